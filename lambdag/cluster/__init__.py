@@ -1,0 +1,1 @@
+"""The state of the cluster, as tensors with one row per node."""

@@ -1,0 +1,86 @@
+"""Gives each node a row, and tracks which rows changed."""
+
+import heapq
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lambdag.kernels.jit import Ints
+from lambdag.model.node import Node
+
+Scalar = TypeVar("Scalar", bound=np.generic)
+
+
+def widened(array: NDArray[Scalar], rows: int) -> NDArray[Scalar]:
+    """`array`, or a copy padded with zeros, whose last axis holds at least `rows`."""
+    width = array.shape[-1]
+    if rows <= width:
+        return array
+    wider = np.zeros((*array.shape[:-1], max(rows, 2 * width)), array.dtype)
+    wider[..., :width] = array
+    return wider
+
+
+class NodeTable:
+    """A row belongs to a name. It has no node while only pods know that name."""
+
+    def __init__(self) -> None:
+        self.rows: dict[str, int] = {}
+        self.names: list[str] = []
+        self.nodes: list[Node | None] = []
+        self.node_count = 0
+        self.generation = 0
+        self._generations = np.zeros(0, np.int64)
+        self._vacant: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def claim_row(self, name: str) -> int:
+        if name not in self.rows:
+            if self._vacant:
+                self.rows[name] = heapq.heappop(self._vacant)
+                self.names[self.rows[name]] = name
+            else:
+                self.rows[name] = len(self.nodes)
+                self.names.append(name)
+                self.nodes.append(None)
+                self._generations = widened(self._generations, len(self.nodes))
+            self.put(self.rows[name], None)
+        return self.rows[name]
+
+    def vacate(self, row: int) -> None:
+        del self.rows[self.names[row]]
+        heapq.heappush(self._vacant, row)
+
+    def put(self, row: int, node: Node | None) -> None:
+        self.node_count += (node is not None) - (self.nodes[row] is not None)
+        self.nodes[row] = node
+        self.generation += 1
+        self._generations[row] = self.generation
+
+    def changed_since(self, generation: int) -> Ints:
+        return np.flatnonzero(self._generations > generation)
+
+
+class PerRow(Generic[Scalar]):
+    """One value per row, derived from the node and recomputed only where a node changed."""
+
+    def __init__(
+        self, table: NodeTable, dtype: type[Scalar], compute: Callable[[Ints], Any]
+    ) -> None:
+        self._table = table
+        self._compute = compute
+        self._values: NDArray[Scalar] = np.zeros(0, dtype)
+        self._generation = 0
+
+    def current(self) -> NDArray[Scalar]:
+        table = self._table
+        if self._generation != table.generation:
+            rows = table.changed_since(self._generation)
+            self._values = widened(self._values, len(table))
+            self._values[rows] = self._compute(rows)
+            self._generation = table.generation
+        return self._values[: len(table)]

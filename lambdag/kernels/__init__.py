@@ -1,0 +1,1 @@
+"""Compiled loops over nodes: arrays in, arrays out."""

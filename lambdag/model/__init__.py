@@ -1,0 +1,1 @@
+"""Kubernetes objects and the config as small typed values."""

@@ -1,0 +1,66 @@
+"""Kubernetes quantities as exact integers."""
+
+import functools
+import re
+from collections.abc import Mapping
+
+from lambdag.model.errors import BadInput
+
+CPU = "cpu"
+MEMORY = "memory"
+PODS = "pods"
+EPHEMERAL_STORAGE = "ephemeral-storage"
+HUGEPAGES_PREFIX = "hugepages-"
+
+# Positive amounts by resource name, sorted: millicores for cpu, whole units for the rest.
+Resources = tuple[tuple[str, int], ...]
+# Exact amounts in thousandths, the API server's precision.
+Thousandths = dict[str, int]
+
+_BINARY_SHIFTS = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
+_DECIMAL_EXPONENTS = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_QUANTITY = re.compile(
+    r"(?P<sign>[+-]?)(?=\.?[0-9])(?P<whole>[0-9]*)(?:\.(?P<fraction>[0-9]*))?"
+    r"(?:(?P<binary>[KMGTPE]i)|[eE](?P<exponent>[+-]?[0-9]+)|(?P<decimal>[numkMGTPE]))?"
+)
+_MAX_LENGTH = 256
+# Past this a value is beyond every node, or below 0.001, so the power need not be computed.
+_MAX_EXPONENT = 2 * _MAX_LENGTH
+
+
+@functools.lru_cache(maxsize=8192)
+def parse_thousandths(text: str) -> int:
+    """The value times 1000, rounded away from zero as the API server does."""
+    match = _QUANTITY.fullmatch(text.strip()) if len(text) <= _MAX_LENGTH else None
+    if match is None:
+        raise ValueError(f"{text[:40]!r} is not a quantity such as 250m, 1.5 or 4Gi")
+    fraction = match["fraction"] or ""
+    digits = int(match["whole"] + fraction) << _BINARY_SHIFTS.get(match["binary"], 0)
+    exponent = int(match["exponent"] or _DECIMAL_EXPONENTS.get(match["decimal"], 0))
+    exponent = max(-_MAX_EXPONENT, min(exponent, _MAX_EXPONENT)) + 3 - len(fraction)
+    size: int = digits * 10**exponent if exponent >= 0 else _ceil_div(digits, 10**-exponent)
+    return -size if match["sign"] == "-" else size
+
+
+def parse_resource_list(quantities: Mapping[str, object], field: str) -> Thousandths:
+    amounts = {}
+    for name, quantity in quantities.items():
+        try:
+            amounts[name] = parse_thousandths(str(quantity))
+        except ValueError as error:
+            raise BadInput(f"{field}.{name}: {error}") from None
+        if amounts[name] < 0:
+            raise BadInput(f"{field}.{name}: {quantity} is negative")
+    return amounts
+
+
+def round_up(amounts: Thousandths) -> Resources:
+    return tuple(
+        (name, amount if name == CPU else _ceil_div(amount, 1000))
+        for name, amount in sorted(amounts.items())
+        if amount > 0
+    )
+
+
+def _ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)

@@ -1,0 +1,1 @@
+"""Events in, actions out: the queue, the bookings and the choice of node."""

@@ -1,0 +1,40 @@
+"""Everything that the planner can ask for."""
+
+import msgspec
+
+from lambdag.model.pod import Pod, Refusal
+
+# kube-scheduler's reasons. Autoscalers add nodes for the first, and only for it.
+UNSCHEDULABLE = "Unschedulable"
+SCHEDULER_ERROR = "SchedulerError"
+
+
+class Bind(msgspec.Struct, frozen=True):
+    """The room is already booked. The outcome must come back as an event."""
+
+    pod: Pod
+    node_name: str
+    attempts: int
+    queued_at: float
+    planned_at: float
+
+
+class Refuse(msgspec.Struct, frozen=True):
+    """An attempt failed."""
+
+    pod: Pod
+    refusal: Refusal
+    announce: bool  # False while a recent event says the same.
+
+    @property
+    def changes_condition(self) -> bool:
+        return self.refusal != self.pod.refusal
+
+
+class Verify(msgspec.Struct, frozen=True):
+    """The mirror has not shown a bind that landed: ask whether the pod still exists."""
+
+    pod: Pod
+
+
+Action = Bind | Refuse | Verify

@@ -1,0 +1,180 @@
+"""The pods that wait for a node, and when each gets its next turn."""
+
+import enum
+import heapq
+import itertools
+import math
+from collections import Counter, OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lambdag.cluster.demand import Demand
+from lambdag.model.pod import NodeConstraints, Pod, Refusal
+from lambdag.model.quantity import Resources
+
+FIRST_BACKOFF = 1.0
+MAX_BACKOFF = 10.0
+RETRY_UNSCHEDULABLE_AFTER = 300.0
+
+
+class Stage(enum.StrEnum):
+    ACTIVE = "active"
+    BACKOFF = "backoff"
+    UNSCHEDULABLE = "unschedulable"
+    GATED = "gated"
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    pod: Pod
+    arrival: int
+    queued_at: float
+    seen_at: float
+    attempts: int = 0
+    attempted_at: float = -math.inf
+    announced: Refusal | None = None
+    announced_at: float = -math.inf
+    stage: Stage | None = None
+    ticket: int = -1  # Heap items with another ticket are stale.
+
+    @property
+    def backoff_ends(self) -> float:
+        doublings = min(max(self.attempts - 1, 0), 10)
+        return self.attempted_at + min(FIRST_BACKOFF * (1 << doublings), MAX_BACKOFF)
+
+
+_Shape = tuple[NodeConstraints, Resources, str | None]
+
+
+def _shape(pod: Pod) -> _Shape:
+    return pod.constraints, pod.requests, pod.blocker
+
+
+class Queue:
+    """Higher priority goes first, then earlier arrival."""
+
+    def __init__(self, demand: Demand) -> None:
+        self.entries: dict[str, Entry] = {}
+        self._sizes: Counter[Stage] = Counter()
+        self._demand = demand
+        self._tickets = itertools.count()
+        self._active: list[tuple[int, int, int, Entry]] = []
+        # By priority for pods that room has opened for; under None for pods that met an error.
+        self._backoff: dict[int | None, list[tuple[float, int, Entry]]] = {}
+        self._unschedulable: OrderedDict[str, Entry] = OrderedDict()  # Oldest attempt first.
+        self._unschedulable_by_shape: dict[_Shape, dict[str, Entry]] = {}
+
+    def size(self, stage: Stage) -> int:
+        return self._sizes[stage]
+
+    def offer(self, pod: Pod, now: float) -> None:
+        """Add a pod, or take note of its newer version."""
+        entry = self.entries.get(pod.uid)
+        if entry is None:
+            self.activate(Entry(pod, next(self._tickets), queued_at=now, seen_at=now))
+            return
+        entry.seen_at = now
+        before = entry.pod
+        if not pod.is_newer_than(before):
+            return
+        if (_shape(pod), pod.labels, pod.gates) == (_shape(before), before.labels, before.gates):
+            entry.pod = pod
+            return
+        self.remove(pod.uid)
+        entry.pod = pod
+        if before.gates:
+            entry.queued_at = now  # Time behind a gate is not the scheduler's latency.
+        self.activate(entry)
+
+    def activate(self, entry: Entry) -> None:
+        if entry.pod.gates:
+            self._move(entry, Stage.GATED)
+        else:
+            self._move(entry, Stage.ACTIVE)
+            heapq.heappush(self._active, (-entry.pod.priority, entry.arrival, entry.ticket, entry))
+
+    def back_off(self, entry: Entry, *, after_error: bool) -> None:
+        self._move(entry, Stage.BACKOFF)
+        heap = self._backoff.setdefault(None if after_error else entry.pod.priority, [])
+        heapq.heappush(heap, (entry.backoff_ends, entry.ticket, entry))
+
+    def park(self, entry: Entry) -> None:
+        """Keep an unschedulable pod aside until `wake` finds room for it."""
+        self._move(entry, Stage.UNSCHEDULABLE)
+        self._unschedulable[entry.pod.uid] = entry
+        self._unschedulable_by_shape.setdefault(_shape(entry.pod), {})[entry.pod.uid] = entry
+
+    def wake(self, is_helped: Callable[[Pod], bool]) -> None:
+        """Asks about one pod of each shape."""
+        for entries in list(self._unschedulable_by_shape.values()):
+            if is_helped(next(iter(entries.values())).pod):
+                for entry in list(entries.values()):
+                    self.back_off(entry, after_error=False)
+
+    def remove(self, uid: str) -> None:
+        if (entry := self.entries.get(uid)) is not None:
+            self._move(entry, None)
+
+    def activate_due(self, now: float) -> None:
+        for priority in list(self._backoff):
+            self._end_backoffs(priority, until=now)
+        while self._unschedulable and self._oldest_retry() <= now:
+            self.activate(next(iter(self._unschedulable.values())))
+
+    def next_active(self) -> Entry | None:
+        """The entry whose turn it is. It stays in the queue until it is moved or removed."""
+        entry = self._peek_active()
+        if entry is None:
+            return None
+        # Backoff must not hand the room that a pod was woken for to a less important pod.
+        for priority in list(self._backoff):
+            if priority is not None and priority > entry.pod.priority:
+                self._end_backoffs(priority, until=math.inf)
+        return self._peek_active()
+
+    def next_turn(self) -> float:
+        """When a pod may next be due, if nothing else happens."""
+        if self._sizes[Stage.ACTIVE]:
+            return -math.inf
+        return min([self._oldest_retry(), *(heap[0][0] for heap in self._backoff.values())])
+
+    def _peek_active(self) -> Entry | None:
+        while self._active:
+            *_, ticket, entry = self._active[0]
+            if ticket == entry.ticket:
+                return entry
+            heapq.heappop(self._active)
+        return None
+
+    def _end_backoffs(self, priority: int | None, until: float) -> None:
+        heap = self._backoff[priority]
+        while heap and heap[0][0] <= until:
+            _, ticket, entry = heapq.heappop(heap)
+            if ticket == entry.ticket:
+                self.activate(entry)
+        if not heap:
+            del self._backoff[priority]
+
+    def _oldest_retry(self) -> float:
+        oldest = next(iter(self._unschedulable.values()), None)
+        return math.inf if oldest is None else oldest.attempted_at + RETRY_UNSCHEDULABLE_AFTER
+
+    def _move(self, entry: Entry, stage: Stage | None) -> None:
+        pod = entry.pod
+        if entry.stage is Stage.UNSCHEDULABLE:
+            del self._unschedulable[pod.uid]
+            same_shape = self._unschedulable_by_shape[_shape(pod)]
+            del same_shape[pod.uid]
+            if not same_shape:
+                del self._unschedulable_by_shape[_shape(pod)]
+        if entry.stage is None:
+            self.entries[pod.uid] = entry
+            self._demand.add(pod.requests, +1)
+        else:
+            self._sizes[entry.stage] -= 1
+        if stage is None:
+            del self.entries[pod.uid]
+            self._demand.add(pod.requests, -1)
+        else:
+            self._sizes[stage] += 1
+        entry.stage, entry.ticket = stage, next(self._tickets)

@@ -1,0 +1,1 @@
+"""Hard constraints, as node masks with reasons."""

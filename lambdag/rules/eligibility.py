@@ -1,0 +1,70 @@
+"""The rules that read only the node itself: pools, cordon, taints and node affinity."""
+
+import enum
+import functools
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lambdag.cluster.nodes import PerRow
+from lambdag.cluster.state import Cluster
+from lambdag.kernels.jit import Ints, Mask
+from lambdag.model import taints, wire
+from lambdag.model.config import POOL_KEY, Config
+from lambdag.model.pod import NodeConstraints
+from lambdag.rules import node_affinity
+
+_CACHED_SHAPES = 2048
+
+
+class Verdict(enum.IntEnum):
+    """The first rule that a node fails."""
+
+    NO_NODE = 0
+    ELIGIBLE = 1
+    OTHER_POOL = 2
+    OUTSIDE_POOL = 3
+    CORDONED = 4
+    TAINTED = 5
+    NOT_SELECTED = 6
+    ONLY_POOL_TAINT = 7  # Eligible, if the pod tolerated our pool's taint.
+
+
+class Eligibility:
+    def __init__(self, cluster: Cluster, config: Config) -> None:
+        self._cluster = cluster
+        self._config = config
+        self.pool_taint = wire.Taint(POOL_KEY, "NoSchedule", config.scheduler_name)
+        self._by_shape = functools.lru_cache(_CACHED_SHAPES)(self._track)
+
+    def verdicts(self, constraints: NodeConstraints) -> NDArray[np.uint8]:
+        return self._by_shape(constraints).current()
+
+    def _track(self, constraints: NodeConstraints) -> PerRow[np.uint8]:
+        return PerRow(self._cluster.table, np.uint8, functools.partial(self._judge, constraints))
+
+    def _judge(self, constraints: NodeConstraints, rows: Ints) -> Ints:
+        attributes = self._cluster.attributes
+        pool = attributes.label(POOL_KEY)
+        not_ours = ~pool.is_one_of([self._config.scheduler_name], rows)
+        heeds_cordon = not taints.is_tolerated(taints.CORDON, constraints.tolerations)
+        tainted = self._tainted(constraints.tolerations, rows)
+        selected = node_affinity.selected(attributes, constraints, rows)
+        pool_toleration = wire.Toleration(POOL_KEY, "Equal", self.pool_taint.value, "NoSchedule")
+        otherwise_tainted = self._tainted((*constraints.tolerations, pool_toleration), rows)
+        failures = {
+            Verdict.NO_NODE: ~attributes.name.is_present(rows),
+            Verdict.OTHER_POOL: not_ours & pool.is_present(rows),
+            Verdict.OUTSIDE_POOL: not_ours & (self._config.pool == "exclusive"),
+            Verdict.CORDONED: attributes.cordoned.is_one_of([True], rows) & heeds_cordon,
+            Verdict.ONLY_POOL_TAINT: tainted & ~otherwise_tainted & selected,
+            Verdict.TAINTED: tainted,
+            Verdict.NOT_SELECTED: ~selected,
+        }
+        return np.select(list(failures.values()), list(failures), Verdict.ELIGIBLE)
+
+    def _tainted(self, tolerations: tuple[wire.Toleration, ...], rows: Ints) -> Mask:
+        return self._cluster.attributes.taints.satisfies(
+            lambda node_taints: any(taints.blocks(taint, tolerations) for taint in node_taints),
+            rows,
+        )
