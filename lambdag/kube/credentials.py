@@ -1,0 +1,96 @@
+"""Finds the cluster and its credentials as kubectl does, and opens an HTTP session with them."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+import yaml
+from kubernetes_asyncio import config as kube_config
+from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.client.rest import RESTClientObject
+
+from lambdag import __version__
+from lambdag.model.errors import BadInput, LambdagError
+from lambdag.model.text import one_line
+
+
+@dataclass(frozen=True)
+class Target:
+    """One cluster, fixed at start so that a later `kubectl config use-context` cannot move us."""
+
+    kubeconfigs: tuple[Path, ...] = ()  # None at all means the pod's service account.
+    context: str | None = None
+
+
+@dataclass(frozen=True)
+class Connection:
+    server: str
+    session: aiohttp.ClientSession
+
+
+def find_target(kubeconfig: Path | None, context: str | None) -> Target:
+    listed = [Path(part) for part in os.environ.get("KUBECONFIG", "").split(os.pathsep) if part]
+    named = [kubeconfig] if kubeconfig else listed
+    candidates = [path.expanduser() for path in named or [Path("~/.kube/config")]]
+    found = tuple(path for path in candidates if path.exists())
+    if found:
+        return Target(found, context or _current_context(found))
+    if not named and context is None and "KUBERNETES_SERVICE_HOST" in os.environ:
+        return Target()
+    looked_in = ", ".join(map(str, candidates))
+    raise BadInput(f"no kubeconfig at {looked_in}; name one with --kubeconfig or KUBECONFIG")
+
+
+def _current_context(paths: tuple[Path, ...]) -> str:
+    """kubectl takes the first file's. The client library would take the last one's."""
+    for path in paths:
+        try:
+            document = yaml.safe_load(path.read_bytes())
+        except (OSError, yaml.YAMLError) as error:
+            raise BadInput(f"{path}: cannot read the kubeconfig: {one_line(error)}") from None
+        if isinstance(document, dict) and document.get("current-context"):
+            return str(document["current-context"])
+    raise BadInput(f"{paths[0]}: the kubeconfig has no current-context; name one with --context")
+
+
+async def connect(target: Target) -> Connection:
+    """Reads the credentials afresh. The session belongs to the running loop."""
+    configuration = Configuration()
+    files = os.pathsep.join(map(str, target.kubeconfigs))
+    try:
+        if files:
+            await kube_config.load_kube_config(files, target.context, configuration)
+        else:
+            kube_config.load_incluster_config(configuration)
+        if not configuration.host or configuration.host == Configuration().host:
+            raise ValueError("the cluster has no server")
+        return Connection(configuration.host, await _open_session(configuration))
+    except Exception as error:  # The loader raises whatever a malformed file makes it trip over.
+        if files:
+            raise BadInput(f"{files}: cannot use the kubeconfig: {one_line(error)}") from None
+        raise LambdagError(f"cannot use the pod's service account: {one_line(error)}") from None
+
+
+async def _open_session(configuration: Configuration) -> aiohttp.ClientSession:
+    headers = {"User-Agent": f"lambdag/{__version__}"}
+    if authorization := await configuration.get_api_key_with_prefix("BearerToken"):
+        headers["Authorization"] = authorization.strip()
+
+    async def name_the_server(
+        request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        request.server_hostname = configuration.tls_server_name
+        return await send(request)
+
+    # The library adds credentials per call. kopf needs a session that carries them itself.
+    library_session = RESTClientObject(configuration).pool_manager
+    connector = library_session.connector
+    library_session.detach()
+    return aiohttp.ClientSession(
+        connector=connector,
+        headers=headers,
+        proxy=configuration.proxy,
+        trust_env=configuration.trust_env,
+        middlewares=[name_the_server] if configuration.tls_server_name else [],
+    )

@@ -1,0 +1,105 @@
+"""List and watch: keeps a consumer in step with one kind, deletions included."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any, Generic, NoReturn, TypeVar
+
+import msgspec
+import structlog
+
+from lambdag.kube.api import Api, ApiError, Backoff, Status, decode_reply
+from lambdag.kube.kinds import Kind, Outline
+from lambdag.kube.listing import list_all
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+# The server ends each watch after this long, so a longer silence is a dead connection.
+_WATCH_SECONDS = 120
+_LONGEST_SILENCE = _WATCH_SECONDS + 15
+_STABLE_AFTER_SECONDS = 30
+
+
+class _WatchEvent(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class Mirror(Generic[T]):
+    """`on_list` gets the whole collection, and the monotonic time at which the list began."""
+
+    def __init__(
+        self,
+        api: Api,
+        kind: Kind[T],
+        on_list: Callable[[list[T], float], None],
+        on_change: Callable[[T], None],
+        on_delete: Callable[[T], None],
+    ) -> None:
+        self._api = api
+        self._kind = kind
+        self._on_list = on_list
+        self._on_change = on_change
+        self._on_delete = on_delete
+        self.watching = asyncio.Event()
+        self.synced = False  # Unlike `watching`, it holds through a routine renewal.
+
+    async def run(self) -> NoReturn:
+        backoff = Backoff(0.5, 15)
+        while True:
+            begun_at = time.monotonic()
+            try:
+                version = await self._list(begun_at)
+                while True:
+                    version = await self._watch(version)
+            except ApiError as error:
+                # Listing again, not resuming, means we never act while replaying a long gap.
+                self.synced = False
+                log.warning("lost the watch; will list again", kind=self._kind.name, error=error)
+                if time.monotonic() - begun_at > _STABLE_AFTER_SECONDS:
+                    backoff = Backoff(0.5, 15)
+                await backoff.wait(error)
+
+    async def _list(self, begun_at: float) -> str:
+        objects, version = await list_all(self._api, self._kind)
+        self._on_list(objects, begun_at)
+        return version
+
+    async def _watch(self, version: str) -> str:
+        params = {
+            "watch": "true",
+            "resourceVersion": version,
+            "fieldSelector": self._kind.field_selector,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(_WATCH_SECONDS),
+        }
+        opened_at = time.monotonic()
+        async with self._api.stream(self._kind.path, params, _LONGEST_SILENCE) as lines:
+            self.watching.set()
+            self.synced = True
+            try:
+                async for line in lines:
+                    version = self._apply(decode_reply(line, _WatchEvent))
+            finally:
+                self.watching.clear()
+        if time.monotonic() - opened_at < 1:
+            raise ApiError("the server ended the watch at once")
+        return version
+
+    def _apply(self, event: _WatchEvent) -> str:
+        if event.type == "ERROR":
+            status = decode_reply(event.object, Status)
+            raise ApiError(status.message, status.code)
+        version = decode_reply(event.object, Outline).metadata.resource_version
+        if event.type == "DELETED":
+            self._on_delete(self._kind.read(event.object))
+        elif event.type != "BOOKMARK":
+            self._on_change(self._kind.read(event.object))
+        return version
+
+
+async def all_watching(*mirrors: Mirror[Any]) -> None:
+    """Returns at a moment when every one of them is connected."""
+    while waiting := [mirror for mirror in mirrors if not mirror.watching.is_set()]:
+        await waiting[0].watching.wait()

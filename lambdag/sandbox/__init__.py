@@ -1,0 +1,1 @@
+"""A throwaway real control plane on loopback, for the demo, tests and benchmarks."""

@@ -1,0 +1,168 @@
+"""Real etcd and kube-apiserver, and on request the programs that work against them."""
+
+import contextlib
+import json
+import secrets
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import urllib3
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from lambdag.sandbox.client import Client, Json
+from lambdag.sandbox.deletions import keep_finishing_deletions
+from lambdag.sandbox.processes import LOOPBACK, Program, Workspace, free_ports
+from lambdag.sandbox.programs import find_program
+
+# The node lifecycle controller must stay out: it would declare nodes without a kubelet dead.
+WORKLOAD_CONTROLLERS = ("deployment", "replicaset", "statefulset", "job", "garbagecollector")
+
+
+@contextlib.contextmanager
+def open_sandbox(*, finish_deletions: bool = True) -> Iterator["Sandbox"]:
+    stop = threading.Event()
+    with contextlib.closing(Workspace()) as workspace:
+        sandbox = Sandbox(workspace)
+        if finish_deletions:
+            arguments = (sandbox.client, stop)
+            threading.Thread(target=keep_finishing_deletions, args=arguments, daemon=True).start()
+        try:
+            yield sandbox
+        finally:
+            stop.set()
+
+
+class Sandbox:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        etcd_port, peer_port, self.port = free_ports(3)
+        self.token = secrets.token_hex(16)
+        self.certificate = workspace.folder / "kube-apiserver" / "apiserver.crt"
+        self.client = Client(f"https://{LOOPBACK}:{self.port}", self.certificate, self.token)
+        self.kubeconfig = self.write_kubeconfig(self.token)
+        self._etcd_url = f"http://{LOOPBACK}:{etcd_port}"
+        self._tokens = self._write(f'{self.token},admin,admin,"system:masters"\n')
+        self._signing_key = self._write(_new_private_key())
+        self._start_etcd(f"http://{LOOPBACK}:{peer_port}")
+        self.api_server = self.start_api_server()
+
+    def write_kubeconfig(self, token: str, **cluster: str) -> Path:
+        """`cluster` adds to or replaces the fields of the kubeconfig's cluster."""
+        defaults = {"server": self.client.server, "certificate-authority": str(self.certificate)}
+        kubeconfig = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "sandbox",
+            "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "user"}}],
+            "clusters": [{"name": "sandbox", "cluster": defaults | cluster}],
+            "users": [{"name": "user", "user": {"token": token}}],
+        }
+        return self._write(json.dumps(kubeconfig))
+
+    def start_api_server(self) -> Program:
+        """Call it again only after killing the one before."""
+        self.api_server = self._start(
+            "kube-apiserver",
+            *self._serving_flags("kube-apiserver", self.port),
+            f"--etcd-servers={self._etcd_url}",
+            f"--advertise-address={LOOPBACK}",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            f"--token-auth-file={self._tokens}",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=lambdag-sandbox",
+            f"--service-account-key-file={self._signing_key}",
+            f"--service-account-signing-key-file={self._signing_key}",
+            # Both wait for parts that the sandbox lacks: a controller, and kubelets.
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+        )
+        self.api_server.wait_until(lambda: self.certificate.exists() and self.client.is_ready())
+        return self.api_server
+
+    def start_kube_scheduler(self, settings: Json | None = None) -> Program:
+        """With its rate limit lifted. `settings` go into its KubeSchedulerConfiguration."""
+        config = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": 1e5, "burst": 100_000},
+            "leaderElection": {"leaderElect": False},
+            **(settings or {}),
+        }
+        config_file = self._write(json.dumps(config))
+        return self._start_component("kube-scheduler", "/readyz", f"--config={config_file}")
+
+    def start_controller_manager(
+        self, controllers: Sequence[str] = WORKLOAD_CONTROLLERS
+    ) -> Program:
+        return self._start_component(
+            "kube-controller-manager",
+            "/healthz",
+            f"--kubeconfig={self.kubeconfig}",
+            f"--controllers={','.join(controllers)}",
+            "--leader-elect=false",
+        )
+
+    def start_lambdag(self, *flags: str, kubeconfig: Path | None = None) -> tuple[Program, str]:
+        """`lambdag run` as a process of its own, once it is ready, and the URL of its probes."""
+        address = f"{LOOPBACK}:{free_ports(1)[0]}"
+        # -P: a folder named lambdag in the working directory must not stand in for the package.
+        command = [sys.executable, "-P", "-m", "lambdag", "run", "--no-leader-elect", *flags]
+        command += [f"--listen={address}", f"--kubeconfig={kubeconfig or self.kubeconfig}"]
+        program = self.workspace.start("lambdag", command)
+        program.wait_until(lambda: _answers(f"http://{address}/readyz"))
+        return program, f"http://{address}"
+
+    def _start_etcd(self, peer_url: str) -> None:
+        etcd = self._start(
+            "etcd",
+            f"--data-dir={self.workspace.folder / 'etcd'}",
+            f"--listen-client-urls={self._etcd_url}",
+            f"--advertise-client-urls={self._etcd_url}",
+            f"--listen-peer-urls={peer_url}",
+            f"--initial-advertise-peer-urls={peer_url}",
+            f"--initial-cluster=default={peer_url}",
+            "--unsafe-no-fsync",
+        )
+        etcd.wait_until(lambda: _answers(f"{self._etcd_url}/health"))
+
+    def _start_component(self, name: str, probe: str, *flags: str) -> Program:
+        (port,) = free_ports(1)
+        program = self._start(name, *self._serving_flags(name, port), *flags)
+        certificate = self.workspace.folder / name / f"{name}.crt"
+        program.wait_until(lambda: _answers(f"https://{LOOPBACK}:{port}{probe}", certificate))
+        return program
+
+    def _serving_flags(self, name: str, port: int) -> list[str]:
+        folder = self.workspace.folder / name
+        return [f"--bind-address={LOOPBACK}", f"--secure-port={port}", f"--cert-dir={folder}"]
+
+    def _start(self, name: str, *flags: str) -> Program:
+        return self.workspace.start(name, [find_program(name), *flags])
+
+    def _write(self, text: str) -> Path:
+        path = self.workspace.folder / secrets.token_hex(4)
+        path.write_text(text)
+        return path
+
+
+def _answers(url: str, certificate: Path | None = None) -> bool:
+    try:
+        with urllib3.PoolManager(ca_certs=certificate and str(certificate)) as pool:
+            return pool.request("GET", url, retries=False, timeout=5).status == 200
+    except urllib3.exceptions.HTTPError:
+        return False
+
+
+def _new_private_key() -> str:
+    return (
+        ec.generate_private_key(ec.SECP256R1())
+        .private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.TraditionalOpenSSL,
+            serialization.NoEncryption(),
+        )
+        .decode()
+    )

@@ -1,0 +1,92 @@
+"""A temporary folder and the programs that run in it, all removed together."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lambdag.model.errors import LambdagError
+from lambdag.sandbox import janitor
+
+LOOPBACK = "127.0.0.1"
+_START_SECONDS = 120
+# These would reconfigure etcd, or point a program at the cluster that we happen to run in.
+_HIDDEN_SETTINGS = ("ETCD_", "KUBERNETES_", "KUBECONFIG")
+
+
+def free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as held:
+        sockets = [held.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in sockets]
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    process: subprocess.Popen[bytes]
+    log: Path
+
+    def require_running(self) -> None:
+        if (code := self.process.poll()) is not None:
+            raise LambdagError(f"{self.name} exited with code {code}: {self._last_words()}")
+
+    def wait_until(self, is_ready: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while not is_ready():
+            self.require_running()
+            if time.monotonic() > deadline:
+                raise LambdagError(f"{self.name} did not become ready: {self._last_words()}")
+            time.sleep(0.1)
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def _last_words(self) -> str:
+        return " | ".join(self.log.read_text(errors="replace").splitlines()[-3:])
+
+
+class Workspace:
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="lambdag-sandbox-"))
+        self.programs: list[Program] = []
+        # A group of its own also keeps Ctrl-C from reaching the programs before it reaches us.
+        self._janitor = subprocess.Popen(
+            [sys.executable, "-I", janitor.__file__, self.folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
+
+    def start(self, name: str, command: Sequence[str | Path]) -> Program:
+        log = self.folder / f"{len(self.programs)}-{name}.log"
+        environment = {k: v for k, v in os.environ.items() if not k.startswith(_HIDDEN_SETTINGS)}
+        try:
+            with log.open("wb") as output:
+                process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    env=environment,
+                    process_group=self._janitor.pid,
+                )
+        except OSError as error:
+            raise LambdagError(f"cannot start {command[0]}: {error.strerror}") from None
+        self.programs.append(Program(name, process, log))
+        return self.programs[-1]
+
+    def close(self) -> None:
+        # Nothing here is worth a graceful stop.
+        for program in reversed(self.programs):
+            program.kill()
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self._janitor.communicate()
