@@ -1,0 +1,3 @@
+from lambdag.cli.app import main
+
+main()

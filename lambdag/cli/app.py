@@ -1,0 +1,168 @@
+"""The commands and their flags.
+
+Each command imports what it needs when it runs, so that --help loads neither numba nor the
+API client.
+"""
+
+import enum
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lambdag import __version__
+from lambdag.model.config import DEFAULT_BATCH
+from lambdag.model.errors import BadInput, LambdagError
+from lambdag.model.text import printable
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+ConfigOption = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="A SchedulerConfig file.")
+]
+KubeconfigOption = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="Default: $KUBECONFIG, ~/.kube/config, then the pod's own account."
+    ),
+]
+ContextOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The kubeconfig's context to use.")
+]
+
+
+class Output(enum.StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+class LogFormat(enum.StrEnum):
+    AUTO = "auto"
+    TEXT = "text"
+    JSON = "json"
+
+
+class LogLevel(enum.StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"lambdag {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def lambdag(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """A Kubernetes scheduler that scores every node, to fit more work on the same machines."""
+
+
+@app.command()
+def run(
+    listen: Annotated[
+        str,
+        typer.Option(metavar="HOST:PORT", help="Where to serve /healthz, /readyz and /metrics."),
+    ] = "127.0.0.1:9259",
+    no_leader_elect: Annotated[
+        bool, typer.Option("--no-leader-elect", help="State that this is the only replica.")
+    ] = False,
+    config: ConfigOption = None,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
+    log_format: Annotated[
+        LogFormat, typer.Option(help="auto is text on a terminal, and JSON elsewhere.")
+    ] = LogFormat.AUTO,
+    log_level: Annotated[LogLevel, typer.Option(help="The least severe to log.")] = LogLevel.INFO,
+) -> None:
+    """Schedule the pods that have schedulerName: lambda-g."""
+    from lambdag.kube.credentials import find_target
+    from lambdag.offline.config_file import load_config
+    from lambdag.operator import logs
+    from lambdag.operator import main as operator
+
+    host, port = _parse_address(listen)
+    settings = load_config(config)
+    target = find_target(kubeconfig, context)
+    as_json = None if log_format is LogFormat.AUTO else log_format is LogFormat.JSON
+    logs.configure(as_json=as_json, level=log_level)
+    operator.run(operator.Options(target, settings, host, port, leader_elect=not no_leader_elect))
+
+
+@app.command()
+def simulate(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[PATH...]",
+            help="YAML or JSON files, folders of them, or - for standard input."
+            " With none, the live cluster is read and nothing is written to it.",
+        ),
+    ] = None,
+    profile: Annotated[str, typer.Option(metavar="NAME", help="How to score nodes.")] = "default",
+    batch: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many pods the planner sees at a time.")
+    ] = DEFAULT_BATCH,
+    output: Annotated[Output, typer.Option("--output", "-o", help="The format.")] = Output.TEXT,
+    config: ConfigOption = None,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
+) -> None:
+    """Show where every pod that has no node would go."""
+    from lambdag.cli import simulation_report, terminal
+    from lambdag.offline.config_file import load_config
+    from lambdag.offline.snapshot import read_files
+    from lambdag.scoring.profiles import profile_named
+
+    settings, tiers = load_config(config), profile_named(profile)
+    if paths:
+        snapshot = read_files(paths)
+    else:
+        from lambdag.kube.credentials import find_target
+        from lambdag.offline.live import read_cluster
+        from lambdag.operator import logs
+
+        logs.configure(as_json=False, level=LogLevel.WARNING)
+        snapshot = read_cluster(find_target(kubeconfig, context))
+    if skipped := snapshot.skipped_kinds:
+        terminal.say("Not used: " + ", ".join(f"{n} {kind}" for kind, n in skipped.items()))
+
+    from lambdag.offline.simulate import simulate
+
+    result = simulate(snapshot, settings, tiers, batch)
+    if output is Output.JSON:
+        simulation_report.print_json(result)
+    else:
+        simulation_report.print_text(snapshot, result)
+
+
+@app.command()
+def demo(config: ConfigOption = None) -> None:
+    """Compare lambdag with the real kube-scheduler, in a throwaway cluster on this machine."""
+    from lambdag.cli import demo_report, terminal
+    from lambdag.demo.comparison import compare
+
+    demo_report.print_comparison(compare(config, terminal.say))
+
+
+def _parse_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and len(port) <= 5 and int(port) < 2**16):
+        raise BadInput(f"--listen: expected HOST:PORT, such as 127.0.0.1:9259, not {address!r}")
+    return host.strip("[]"), int(port)
+
+
+def main() -> None:
+    try:
+        app(prog_name="lambdag")
+    except LambdagError as error:
+        print(f"lambdag: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, BadInput) else 1)

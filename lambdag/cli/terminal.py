@@ -1,0 +1,70 @@
+"""Pieces of terminal output. Names and messages pass through `plain`, so they stay text."""
+
+import sys
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from lambdag.model import quantity
+from lambdag.model.text import printable
+from lambdag.offline.usage import FULL_SHARE, IDLE_SHARE, Usage
+
+STRANDED_MEANS = (
+    f"Stranded: a node has one resource over {FULL_SHARE:.0%} requested"
+    f" and another under {IDLE_SHARE:.0%}."
+)
+_BAR_CELLS = 10
+_WIDTH_OF_A_PIPE = 1000  # Whoever reads a pipe wants whole lines.
+
+
+def console() -> Console:
+    return Console(width=None if sys.stdout.isatty() else _WIDTH_OF_A_PIPE, highlight=False)
+
+
+def say(progress: str) -> None:
+    print(printable(progress), file=sys.stderr, flush=True)
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def table(*headers: str) -> Table:
+    columns = (Column(plain(header), overflow="fold") for header in headers)
+    return Table(
+        *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
+    )
+
+
+def amount(resource: str, units: int) -> str:
+    if resource == quantity.CPU:
+        return f"{units / 1000:g} cores"
+    return f"{units / 2**30:.0f} GiB" if resource == quantity.MEMORY else str(units)
+
+
+def usage_table(usage: Usage) -> Table:
+    rows = table("node", "pods", *usage.resources, "")
+    has_blocks = (sys.stdout.encoding or "").lower().startswith("utf")
+    for node in usage.nodes:
+        bars = (
+            _bar(node.share(name), name in node.stranded, has_blocks)
+            if name in node.capacity
+            else ""
+            for name in usage.resources
+        )
+        verdict = plain("stranded" if node.stranded else "", "red")
+        rows.add_row(plain(node.name), str(node.pod_count), *bars, verdict)
+    return rows
+
+
+def _bar(share: float, stranded: bool, has_blocks: bool) -> Text:
+    full, empty = "█░" if has_blocks else "#."
+    share = min(share, 9.99)
+    cells = round(min(share, 1.0) * _BAR_CELLS)
+    return Text.assemble(
+        (full * cells, "green"),
+        (empty * (_BAR_CELLS - cells), "red" if stranded else "dim"),
+        f" {share:4.0%}",
+    )

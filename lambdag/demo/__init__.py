@@ -1,0 +1,1 @@
+"""One workload under lambdag and under kube-scheduler, in a sandbox."""

@@ -1,0 +1,59 @@
+"""Runs the demo's workload under each scheduler in turn, on the same sandbox."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from lambdag.demo import workload
+from lambdag.kube.credentials import find_target
+from lambdag.offline import usage
+from lambdag.offline.config_file import load_config
+from lambdag.offline.live import read_cluster
+from lambdag.sandbox.client import Client
+from lambdag.sandbox.control_plane import Sandbox, open_sandbox
+from lambdag.sandbox.processes import Program
+
+_PODS = "/api/v1/namespaces/default/pods"
+
+
+@dataclass(frozen=True)
+class Result:
+    scheduler: str
+    placed: int
+    pending: int
+    usage: usage.Usage
+
+
+def compare(config_path: Path | None, say: Callable[[str], None]) -> list[Result]:
+    config = load_config(config_path)
+    flags = [f"--config={config_path}"] if config_path else []
+    say("Starting a sandbox: real etcd and kube-apiserver, on this machine only")
+    with open_sandbox() as sandbox:
+        sandbox.client.create_all(workload.nodes())
+        contenders: list[tuple[str, str, Callable[[], Program]]] = [
+            ("kube-scheduler", "default-scheduler", sandbox.start_kube_scheduler),
+            ("lambdag", config.scheduler_name, lambda: sandbox.start_lambdag(*flags)[0]),
+        ]
+        results = []
+        for title, scheduler_name, start in contenders:
+            pods = workload.pods(scheduler_name)
+            say(f"Scheduling {len(pods)} pods with {title}")
+            for pod in pods:
+                sandbox.client.create(pod)
+            program = start()
+            program.wait_until(lambda: _all_decided(sandbox.client))
+            program.kill()
+            results.append(_measure(title, sandbox))
+            sandbox.client.delete_now(_PODS)
+        return results
+
+
+def _all_decided(client: Client) -> bool:
+    waiting = client.items(_PODS, fieldSelector="spec.nodeName=")
+    return all(pod["status"].get("conditions") for pod in waiting)
+
+
+def _measure(title: str, sandbox: Sandbox) -> Result:
+    snapshot = read_cluster(find_target(sandbox.kubeconfig, None))
+    placed = sum(bool(pod.node_name) for pod in snapshot.pods)
+    return Result(title, placed, len(snapshot.pods) - placed, usage.measure(snapshot, {}))

@@ -1,0 +1,46 @@
+"""The demo's cluster, and a seeded mix of pods that asks for about all of it."""
+
+import random
+
+from lambdag.sandbox import manifests
+from lambdag.sandbox.client import Json
+
+GPU = "nvidia.com/gpu"
+# Kind: count, cores, GiB, GPUs.
+_NODES = {"compute": (4, 32, 64, 0), "memory": (4, 16, 128, 0), "gpu": (4, 32, 128, 4)}
+# Kind: count, cores, GiB, GPUs.
+_PODS = {
+    "encode": (16, 8, 4, 0),
+    "api": (24, 2, 2, 0),
+    "cache": (14, 1, 32, 0),
+    "queue": (20, 0.5, 8, 0),
+    "web": (24, 1, 4, 0),
+    "database": (4, 4, 32, 0),
+    "serve": (8, 4, 16, 1),
+    "train": (4, 8, 32, 2),
+}
+_SEED = 0
+
+
+def nodes() -> list[Json]:
+    return [
+        manifests.node(f"{kind}-{number}", _resources(*size))
+        for kind, (count, *size) in _NODES.items()
+        for number in range(1, count + 1)
+    ]
+
+
+def pods(scheduler_name: str) -> list[Json]:
+    """Names sort in order of arrival, so that both schedulers meet the pods in one order."""
+    arrivals = [kind for kind, (count, *_) in _PODS.items() for _ in range(count)]
+    random.Random(_SEED).shuffle(arrivals)
+    return [
+        manifests.pod(
+            f"{number:03}-{kind}", _resources(*_PODS[kind][1:]), schedulerName=scheduler_name
+        )
+        for number, kind in enumerate(arrivals)
+    ]
+
+
+def _resources(cores: float, gibibytes: float, gpus: float) -> dict[str, object]:
+    return {"cpu": cores, "memory": f"{gibibytes}Gi", **({GPU: gpus} if gpus else {})}

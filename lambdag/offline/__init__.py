@@ -1,0 +1,1 @@
+"""Runs the planner on files or on a copy of a cluster, and reports."""

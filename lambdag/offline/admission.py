@@ -1,0 +1,102 @@
+"""Gives a hand-written pod what the API server would add to it."""
+
+from collections import defaultdict
+
+import msgspec
+
+from lambdag.model import quantity, requests, wire
+from lambdag.model.pod import Pod, pod_from_wire
+from lambdag.offline import documents, kinds
+from lambdag.offline.objects import Objects
+
+_SYSTEM_PRIORITIES = {
+    "system-cluster-critical": 2_000_000_000,
+    "system-node-critical": 2_000_001_000,
+}
+_DEFAULT_TOLERATIONS = [
+    wire.Toleration(key=f"node.kubernetes.io/{state}", operator="Exists", effect="NoExecute")
+    for state in ("not-ready", "unreachable")
+]
+
+
+class Admission:
+    def __init__(self, objects: Objects) -> None:
+        classes = [each for _, each in objects.of(kinds.PriorityClass)]
+        default = min((each.value for each in classes if each.global_default), default=0)
+        self._priorities = {"": default, **_SYSTEM_PRIORITIES}
+        self._priorities |= {each.metadata.name: each.value for each in classes}
+
+        self._runtimes: dict[str, kinds.RuntimeClass] = {}
+        for place, runtime in objects.of(kinds.RuntimeClass):
+            with documents.errors_at(place):
+                quantity.parse_resource_list(runtime.overhead.pod_fixed, "overhead.podFixed")
+            self._runtimes[runtime.metadata.name] = runtime
+
+        self._default_requests: defaultdict[str, wire.Quantities] = defaultdict(dict)
+        for place, limit_range in objects.of(kinds.LimitRange):
+            with documents.errors_at(place):
+                self._add_limit_range(limit_range)
+
+    def admit(self, pod: wire.Pod) -> Pod:
+        """Changes `pod`. One that the API server would turn away gets that as its blocker."""
+        problems = []
+        # A pod with a uid comes from a dump, and was admitted under the rules of its day.
+        if not pod.metadata.uid:
+            self._default_containers(pod)
+            _default_pod_resources(pod)
+            pod.spec.tolerations += _DEFAULT_TOLERATIONS
+            problems = [self._apply_runtime(pod.spec), self._apply_priority(pod.spec)]
+        admitted = pod_from_wire(pod)
+        blocker = next(filter(None, problems), admitted.blocker)
+        # Copied and edited manifests can share a uid, but not a name.
+        return msgspec.structs.replace(admitted, uid=admitted.key, blocker=blocker)
+
+    def _add_limit_range(self, limit_range: kinds.LimitRange) -> None:
+        for index, limit in enumerate(limit_range.spec.limits):
+            if limit.type == "Container":
+                defaults = limit.min | limit.max | limit.default | limit.default_request
+                quantity.parse_resource_list(defaults, f"spec.limits[{index}]")
+                namespace = limit_range.metadata.namespace
+                self._default_requests[namespace] = defaults | self._default_requests[namespace]
+
+    def _default_containers(self, pod: wire.Pod) -> None:
+        namespace_defaults = self._default_requests[pod.metadata.namespace]
+        groups = (("containers", pod.spec.containers), ("initContainers", pod.spec.init_containers))
+        for group, containers in groups:
+            for index, container in enumerate(containers):
+                own = container.resources
+                quantity.parse_resource_list(own.limits, f"spec.{group}[{index}].resources.limits")
+                own.requests = namespace_defaults | own.limits | own.requests
+                for port in container.ports if pod.spec.host_network else ():
+                    port.host_port = port.host_port or port.container_port
+
+    def _apply_priority(self, spec: wire.PodSpec) -> str | None:
+        if spec.priority is None:
+            if spec.priority_class_name not in self._priorities:
+                return f"spec.priorityClassName: no PriorityClass {spec.priority_class_name} given"
+            spec.priority = self._priorities[spec.priority_class_name]
+        return None
+
+    def _apply_runtime(self, spec: wire.PodSpec) -> str | None:
+        name = spec.runtime_class_name
+        if name not in self._runtimes:
+            is_known = not name or spec.overhead
+            return None if is_known else f"spec.runtimeClassName: no RuntimeClass {name} given"
+        runtime = self._runtimes[name]
+        spec.overhead = spec.overhead or runtime.overhead.pod_fixed
+        spec.tolerations += runtime.scheduling.tolerations
+        for key, value in runtime.scheduling.node_selector.items():
+            if spec.node_selector.setdefault(key, value) != value:
+                return f"spec.nodeSelector.{key} conflicts with RuntimeClass {name}"
+        return None
+
+
+def _default_pod_resources(pod: wire.Pod) -> None:
+    """A pod-level limit stands in for a request that neither the pod nor a container makes."""
+    if (own := pod.spec.resources) is None:
+        return
+    quantity.parse_resource_list(own.limits, "spec.resources.limits")
+    from_containers = requests.container_requests(pod)
+    for name, limit in own.limits.items():
+        if name not in from_containers or name.startswith(quantity.HUGEPAGES_PREFIX):
+            own.requests.setdefault(name, limit)

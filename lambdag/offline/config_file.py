@@ -1,0 +1,18 @@
+"""Reads the config file."""
+
+from pathlib import Path
+
+from lambdag.model.config import KIND, Config, config_from_document
+from lambdag.model.errors import BadInput
+from lambdag.offline import documents
+
+
+def load_config(path: Path | None) -> Config:
+    if path is None:
+        return Config()
+    with documents.errors_at(documents.source_name(path)):
+        found = list(documents.read_documents(path))
+        if len(found) != 1 or not isinstance(found[0], dict):
+            raise BadInput(f"expected exactly one document, with apiVersion and kind: {KIND}")
+        with documents.errors_at(KIND):
+            return config_from_document(found[0])

@@ -1,0 +1,87 @@
+"""The kinds that only files need: a live cluster has already acted on them."""
+
+from typing import Annotated
+
+import msgspec
+
+from lambdag.model import wire
+
+Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class PriorityClass(wire.Object):
+    value: int = 0
+    global_default: bool = False
+
+
+class Overhead(wire.Fields):
+    pod_fixed: wire.Quantities = {}
+
+
+class RuntimeScheduling(wire.Fields):
+    node_selector: dict[str, str] = {}
+    tolerations: list[wire.Toleration] = []
+
+
+class RuntimeClass(wire.Object):
+    overhead: Overhead = msgspec.field(default_factory=Overhead)
+    scheduling: RuntimeScheduling = msgspec.field(default_factory=RuntimeScheduling)
+
+
+class Limit(wire.Fields):
+    type: str = ""
+    default_request: wire.Quantities = {}
+    default: wire.Quantities = {}
+    max: wire.Quantities = {}
+    min: wire.Quantities = {}
+
+
+class LimitRangeSpec(wire.Fields):
+    limits: list[Limit] = []
+
+
+class LimitRange(wire.Object):
+    spec: LimitRangeSpec = msgspec.field(default_factory=LimitRangeSpec)
+
+
+class Ordinals(wire.Fields):
+    start: Count = 0
+
+
+class WorkloadSpec(wire.Fields):
+    template: wire.Pod
+    selector: wire.LabelSelector | None = None
+    replicas: Count = 1
+    # StatefulSet
+    ordinals: Ordinals = msgspec.field(default_factory=Ordinals)
+    volume_claim_templates: list[wire.Object] = []
+    # Job
+    parallelism: Count = 1
+    completions: Count | None = None
+    suspend: bool = False
+
+
+class WorkloadStatus(wire.Fields):
+    succeeded: int = 0
+    conditions: list[wire.Condition] = []
+
+
+class Workload(wire.Object, kw_only=True):
+    kind: str
+    spec: WorkloadSpec
+    status: WorkloadStatus = msgspec.field(default_factory=WorkloadStatus)
+
+
+# By API group and kind: other projects have a Node or a Job too.
+SHAPES: dict[tuple[str, str], type[wire.Object]] = {
+    ("", "Node"): wire.Node,
+    ("", "Pod"): wire.Pod,
+    ("", "LimitRange"): LimitRange,
+    ("scheduling.k8s.io", "PriorityClass"): PriorityClass,
+    ("node.k8s.io", "RuntimeClass"): RuntimeClass,
+    ("apps", "Deployment"): Workload,
+    ("apps", "ReplicaSet"): Workload,
+    ("apps", "StatefulSet"): Workload,
+    ("batch", "Job"): Workload,
+}
+CLUSTER_SCOPED = (wire.Node, PriorityClass, RuntimeClass)

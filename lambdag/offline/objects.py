@@ -1,0 +1,95 @@
+"""Collects the Kubernetes objects that a set of files holds."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from lambdag.model import wire
+from lambdag.model.errors import BadInput
+from lambdag.offline import documents, kinds
+
+Shape = TypeVar("Shape", bound=wire.Object)
+_GROUP_OF_KIND = {kind: group for group, kind in kinds.SHAPES}
+
+
+class Objects:
+    """In input order, each with its place: the file, kind and name that errors quote."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._found: dict[str, tuple[str, wire.Object]] = {}
+        self.skipped: Counter[str] = Counter()
+        for path in documents.list_files(paths):
+            source = documents.source_name(path)
+            with documents.errors_at(source):
+                for document in documents.read_documents(path):
+                    for manifest in _manifests(document):
+                        self._add(manifest, source)
+
+    def __iter__(self) -> Iterator[tuple[str, wire.Object]]:
+        return ((f"{source}: {title}", found) for title, (source, found) in self._found.items())
+
+    def of(self, shape: type[Shape]) -> list[tuple[str, Shape]]:
+        return [(place, found) for place, found in self if isinstance(found, shape)]
+
+    def _add(self, manifest: dict[str, Any], source: str) -> None:
+        kind, version = manifest["kind"], manifest.get("apiVersion")
+        group = str(version).rpartition("/")[0] if version else _GROUP_OF_KIND.get(kind, "")
+        if (shape := kinds.SHAPES.get((group, kind))) is None:
+            self.skipped[f"{kind}.{group}" if kind in _GROUP_OF_KIND else kind] += 1
+            return
+        with documents.errors_at(_describe(manifest)):
+            found = _decode(manifest, shape)
+            metadata = found.metadata
+            if not metadata.name:
+                if not metadata.generate_name:
+                    raise BadInput("metadata.name: missing")
+                metadata.name = f"{metadata.generate_name}generated-{len(self._found)}"
+            if isinstance(found, kinds.CLUSTER_SCOPED):
+                title = f"{kind} {metadata.name}"
+            else:
+                metadata.namespace = metadata.namespace or "default"
+                title = f"{kind} {metadata.namespace}/{metadata.name}"
+            # Overlapping dumps may differ in nothing that matters.
+            metadata.resource_version = ""
+            first_source, first = self._found.setdefault(title, (source, found))
+            if first is not found and first != found:
+                raise BadInput(f"defined twice, with different content; also in {first_source}")
+
+
+def _manifests(document: Any, defaults: dict[str, Any] | None = None) -> Iterator[dict[str, Any]]:
+    if isinstance(document, list):
+        for item in filter(None, document):
+            yield from _manifests(item, defaults)
+        return
+    if not isinstance(document, dict):
+        raise BadInput(f"expected a Kubernetes object, found {str(document)[:60]!r}")
+    if not document:
+        return
+    manifest = defaults | document if defaults else document
+    kind = manifest.get("kind")
+    if not isinstance(kind, str) or not kind:
+        keys = ", ".join(list(document)[:5])
+        raise BadInput(f"{_describe(manifest)}: kind: missing, among the keys {keys}")
+    if kind.endswith("List") and ("items" in manifest or kind == "List"):
+        # The items of a PodList straight from the API do not repeat their kind.
+        shared = {"kind": kind.removesuffix("List"), "apiVersion": manifest.get("apiVersion")}
+        yield from _manifests(manifest.get("items") or [], shared if shared["kind"] else None)
+    else:
+        yield manifest
+
+
+def _decode(manifest: dict[str, Any], shape: type[Shape]) -> Shape:
+    try:
+        return wire.decode(manifest, shape)
+    except BadInput:
+        # Only now, because a dump has few nulls and the copy is slow.
+        return wire.decode(documents.without_nulls(manifest), shape)
+
+
+def _describe(manifest: dict[str, Any]) -> str:
+    kind, metadata = manifest.get("kind") or "object", manifest.get("metadata")
+    if not isinstance(metadata, dict) or not metadata.get("name"):
+        return f"unnamed {kind}"
+    namespace = metadata.get("namespace")
+    return f"{kind} {namespace}/{metadata['name']}" if namespace else f"{kind} {metadata['name']}"

@@ -1,0 +1,75 @@
+"""How full each node is, by requests, and what is stranded on it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from lambdag.cluster.demand import Demand
+from lambdag.model import quantity
+from lambdag.offline.snapshot import Snapshot
+
+# The Lambda-G proposal's measure: a node is stranded when it has a resource above the first
+# share and another below the second.
+FULL_SHARE = 0.70
+IDLE_SHARE = 0.30
+
+
+@dataclass(frozen=True)
+class NodeUsage:
+    name: str
+    pod_count: int
+    capacity: dict[str, int]  # Only the counted resources that the node has.
+    used: dict[str, int]
+
+    def share(self, resource: str) -> float:
+        return self.used[resource] / self.capacity[resource]
+
+    @property
+    def stranded(self) -> dict[str, int]:
+        """The free amount of each idle resource. Empty unless the node is stranded."""
+        if not any(self.share(name) > FULL_SHARE for name in self.capacity):
+            return {}
+        return {
+            name: capacity - self.used[name]
+            for name, capacity in self.capacity.items()
+            if self.share(name) < IDLE_SHARE
+        }
+
+
+@dataclass(frozen=True)
+class Usage:
+    resources: list[str]
+    nodes: list[NodeUsage]
+
+    def share(self, resource: str) -> float:
+        having = [node for node in self.nodes if resource in node.capacity]
+        used = sum(node.used[resource] for node in having)
+        return used / sum(node.capacity[resource] for node in having)
+
+    def stranded(self, resource: str) -> int:
+        return sum(node.stranded.get(resource, 0) for node in self.nodes)
+
+    @property
+    def stranded_nodes(self) -> int:
+        return sum(bool(node.stranded) for node in self.nodes)
+
+
+def measure(snapshot: Snapshot, placements: Mapping[str, str]) -> Usage:
+    """With the snapshot's bound pods where they are, and `placements` added to them."""
+    demand = Demand()
+    used: dict[str, Counter[str]] = {node.name: Counter() for node in snapshot.nodes}
+    for pod in snapshot.pods:
+        demand.add(pod.requests, +1)
+        if (node_name := placements.get(pod.key, pod.node_name)) in used:
+            used[node_name].update(dict(pod.requests))
+    counted = demand.packed_resources()
+    nodes = [
+        NodeUsage(
+            node.name,
+            pod_count=used[node.name][quantity.PODS],
+            capacity={name: amount for name, amount in node.allocatable if name in counted},
+            used=used[node.name],
+        )
+        for node in snapshot.nodes
+    ]
+    return Usage([name for name in counted if any(name in n.capacity for n in nodes)], nodes)

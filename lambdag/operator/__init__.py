@@ -1,0 +1,1 @@
+"""The process that connects the planner to a live cluster."""

@@ -1,0 +1,96 @@
+"""Carries out the planner's actions concurrently, and reports their results as events."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from typing import assert_never
+
+import structlog
+
+from lambdag.kube import writes
+from lambdag.kube.api import Api
+from lambdag.operator.binder import CONCURRENT_REQUESTS, Binder
+from lambdag.operator.conditions import ConditionWriter
+from lambdag.operator.metrics import Metrics
+from lambdag.operator.recorder import Recorder
+from lambdag.planner import actions, events
+
+log = structlog.get_logger()
+_FINISH_BINDS_SECONDS = 10
+_FLUSH_EVENTS_SECONDS = 5
+
+
+class Applier:
+    def __init__(
+        self, api: Api, binder: Binder, metrics: Metrics, report: Callable[[events.Event], None]
+    ) -> None:
+        self._binder = binder
+        self._metrics = metrics
+        self._report = report
+        self._binds_are_light = asyncio.Event()
+        self._conditions = ConditionWriter(api, report)
+        self._recorder = Recorder(api, self._binds_are_light, metrics.dropped_events.inc)
+        self._jobs: asyncio.Queue[actions.Bind | actions.Verify] = asyncio.Queue()
+        self.unwritten = 0
+        self._count_unwritten(0)
+
+    def submit(self, planned: Sequence[actions.Action], planning_seconds: float) -> None:
+        for action in planned:
+            match action:
+                case actions.Bind():
+                    self._conditions.cancel(action.pod.uid)
+                    self._count_unwritten(+1)
+                    self._jobs.put_nowait(action)
+                case actions.Verify():
+                    self._jobs.put_nowait(action)
+                case actions.Refuse():
+                    self._refuse(action, planning_seconds / len(planned))
+                case _:
+                    assert_never(action)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._conditions.run())
+            tasks.create_task(self._recorder.run())
+            while True:
+                job = await self._jobs.get()
+                work = self._bind(job) if isinstance(job, actions.Bind) else self._verify(job)
+                tasks.create_task(work).add_done_callback(lambda _: self._jobs.task_done())
+
+    async def finish(self) -> None:
+        """Give the writes in flight a bounded time to end."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._jobs.join(), _FINISH_BINDS_SECONDS)
+            await asyncio.wait_for(self._recorder.flush(), _FLUSH_EVENTS_SECONDS)
+
+    async def _bind(self, bind: actions.Bind) -> None:
+        pod = bind.pod
+        outcome = await self._binder.bind(pod, bind.node_name)
+        self._count_unwritten(-1)
+        self._report(outcome)
+        if outcome == events.BindLanded(pod.uid, bind.node_name):
+            log.info("bound", pod=pod.key, node=bind.node_name)
+            self._metrics.count_bound(bind, time.monotonic())
+            self._recorder.record(writes.scheduled_event(pod, bind.node_name))
+        else:
+            log.debug("not bound as planned", pod=pod.key, outcome=type(outcome).__name__)
+
+    async def _verify(self, verify: actions.Verify) -> None:
+        if await self._binder.is_gone(verify.pod):
+            self._report(events.BookedPodGone(verify.pod.uid))
+
+    def _refuse(self, refuse: actions.Refuse, seconds: float) -> None:
+        self._metrics.count_refused(refuse, seconds)
+        self._conditions.submit(refuse)
+        if refuse.announce:
+            pod, refusal = refuse.pod, refuse.refusal
+            log.info("pending", pod=pod.key, reason=refusal.reason, message=refusal.message)
+            self._recorder.record(writes.failed_scheduling_event(pod, refusal.message))
+
+    def _count_unwritten(self, change: int) -> None:
+        self.unwritten += change
+        if self.unwritten < CONCURRENT_REQUESTS:
+            self._binds_are_light.set()
+        else:
+            self._binds_are_light.clear()

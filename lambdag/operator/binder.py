@@ -1,0 +1,90 @@
+"""Writes one booked pod's binding, and finds out for certain what became of it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+
+import structlog
+
+from lambdag.kube import writes
+from lambdag.kube.api import Api, ApiError, Backoff
+from lambdag.model.pod import Pod, Refusal
+from lambdag.planner import actions, events
+
+log = structlog.get_logger()
+CONCURRENT_REQUESTS = 32
+_MAX_SENDS = 3
+
+Outcome = events.BindLanded | events.BindAbandoned | events.BookedPodGone
+
+
+class Binder:
+    def __init__(
+        self,
+        api: Api,
+        mirror_connected: Callable[[], Awaitable[None]],
+        may_write: Callable[[str], bool],
+    ) -> None:
+        self._api = api
+        self._mirror_connected = mirror_connected
+        self._may_write = may_write
+        self._slots = asyncio.Semaphore(CONCURRENT_REQUESTS)
+
+    async def bind(self, pod: Pod, node_name: str) -> Outcome:
+        backoff = Backoff(0.2, 2)
+        failure: ApiError | None = None
+        in_doubt = False
+        for _ in range(_MAX_SENDS):
+            if failure is not None:
+                await backoff.wait(failure)
+            async with self._slots:
+                await self._mirror_connected()
+                if not self._may_write(pod.uid):
+                    break
+                try:
+                    await writes.bind(self._api, pod, node_name)
+                    return events.BindLanded(pod.uid, node_name)
+                except ApiError as error:
+                    failure = error
+            # These two can mean that the pod is gone, changed or bound, by us or by another.
+            in_doubt |= failure.unclear or failure.status in (404, HTTPStatus.CONFLICT)
+            if not failure.transient:
+                break
+        if failure is None:
+            return events.BindAbandoned(pod)
+        message = f"Binding rejected: {failure}"
+        if in_doubt:
+            return await self._settle(pod, message)
+        return events.BindAbandoned(pod, message)
+
+    async def is_gone(self, pod: Pod) -> bool:
+        """False if the API server does not say."""
+        try:
+            async with self._slots:
+                return await writes.read_back(self._api, pod) is None
+        except ApiError:
+            return False
+
+    async def _settle(self, pod: Pod, message: str) -> Outcome:
+        """The room stays booked until the pod is gone, bound, or at a version we did not send."""
+        backoff = Backoff(0.2, 10)
+        while True:
+            failure = None
+            try:
+                async with self._slots:
+                    current = await writes.read_back(self._api, pod)
+                    if current is None:
+                        return events.BookedPodGone(pod.uid)
+                    if current.node_name:
+                        return events.BindLanded(pod.uid, current.node_name)
+                    if current.version != pod.version:
+                        return events.BindAbandoned(current)
+                    # Reporting the error moves the version, which shuts out a binding in flight.
+                    refusal = Refusal(actions.SCHEDULER_ERROR, message)
+                    current = await writes.set_refusal(self._api, pod, refusal)
+                    if current.version != pod.version:
+                        return events.BindAbandoned(current, message)
+            except ApiError as error:
+                failure = error
+                log.warning("a binding's outcome is not known yet", pod=pod.key, error=error)
+            await backoff.wait(failure)

@@ -1,0 +1,142 @@
+"""The owner of the state. Everything here runs on one thread, so each event applies whole."""
+
+import asyncio
+import contextlib
+import time
+from typing import NoReturn
+
+import structlog
+
+from lambdag.kube import credentials, kinds, listing, mirror
+from lambdag.kube.api import Api, ApiError, Backoff
+from lambdag.model.config import DEFAULT_BATCH, Config
+from lambdag.operator.applier import Applier
+from lambdag.operator.binder import Binder
+from lambdag.operator.intake import Intake
+from lambdag.operator.metrics import Metrics
+from lambdag.planner import events
+from lambdag.planner.scheduler import Scheduler
+from lambdag.planner.warmup import warm_up
+from lambdag.scoring.profiles import PROFILES
+
+log = structlog.get_logger()
+# Bounds both how stale a plan can get and how long an urgent pod waits behind others' writes.
+MAX_UNWRITTEN = 2 * DEFAULT_BATCH
+LIST_PENDING_EVERY_SECONDS = 60.0
+
+
+class Operator:
+    def __init__(self, api: Api, target: credentials.Target, config: Config) -> None:
+        self._api = api
+        self._target = target
+        self._config = config
+        self._scheduler = Scheduler(config, PROFILES["default"])
+        self.metrics = Metrics(self._scheduler.queue, config.scheduler_name)
+        binder = Binder(api, self._mirror_connected, self._may_write)
+        self._applier = Applier(api, binder, self.metrics, self._handle)
+        self._nodes = mirror.Mirror(
+            api,
+            kinds.NODES,
+            on_list=lambda nodes, _: self._handle(events.NodesListed(nodes)),
+            on_change=lambda node: self._handle(events.NodeSeen(node)),
+            on_delete=lambda node: self._handle(events.NodeGone(node.name)),
+        )
+        self._bound_pods = mirror.Mirror(
+            api,
+            kinds.BOUND_PODS,
+            on_list=lambda pods, begun_at: self._handle(events.BoundPodsListed(pods, begun_at)),
+            on_change=lambda pod: self._handle(events.BoundPodSeen(pod)),
+            on_delete=lambda pod: self._handle(events.BoundPodGone(pod.uid)),
+        )
+        self._changed = asyncio.Event()
+        self._started = False
+        self._stop = asyncio.Event()
+
+    def not_ready_because(self) -> str | None:
+        if self._stop.is_set():
+            return "stopping"
+        if not (self._nodes.synced and self._bound_pods.synced):
+            return "not in sync with the API server"
+        return None if self._started else "compiling the kernels and listing pending pods"
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    async def run(self) -> None:
+        """Until `stop`. A fault in any part ends the process: a restart loses nothing."""
+        async with asyncio.TaskGroup() as tasks:
+            parts = (self._nodes, self._bound_pods, self._applier)
+            writing = [tasks.create_task(part.run()) for part in parts]
+            scheduling = tasks.create_task(self._schedule())
+            await self._stop.wait()
+            log.info("stopping")
+            scheduling.cancel()
+            await self._applier.finish()
+            for task in writing:
+                task.cancel()
+
+    async def _schedule(self) -> None:
+        await asyncio.to_thread(warm_up)
+        await self._mirror_connected()
+        # Before kopf starts, so that a backlog is queued in order of creation, not of name.
+        await self._list_pending()
+        self._started = True
+        cluster = self._scheduler.cluster
+        log.info("ready", nodes=cluster.table.node_count, bound_pods=len(cluster.placements))
+
+        loop = asyncio.get_running_loop()
+        intake = Intake(
+            self._target,
+            self._config.scheduler_names,
+            deliver=lambda event: loop.call_soon_threadsafe(self._handle, event),
+        )
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(intake.run())
+            tasks.create_task(self._keep_listing_pending())
+            tasks.create_task(self._keep_planning())
+
+    async def _keep_planning(self) -> NoReturn:
+        while True:
+            await self._mirror_connected()
+            self._changed.clear()
+            has_room = self._applier.unwritten + DEFAULT_BATCH <= MAX_UNWRITTEN
+            delay = self._scheduler.next_plan() - time.monotonic()
+            if has_room and delay <= 0:
+                self._handle(events.Plan(DEFAULT_BATCH))
+                await asyncio.sleep(0)
+                continue
+            with contextlib.suppress(TimeoutError):
+                # The floor keeps the loop's coarser clock from turning a short wait into a spin.
+                async with asyncio.timeout(min(max(delay, 0.005), 60) if has_room else None):
+                    await self._changed.wait()
+
+    async def _keep_listing_pending(self) -> NoReturn:
+        """kopf loses the deletions that it missed, and sees nothing while it restarts."""
+        while True:
+            await asyncio.sleep(LIST_PENDING_EVERY_SECONDS)
+            await self._list_pending()
+
+    async def _list_pending(self) -> None:
+        backoff = Backoff(0.5, 15)
+        while True:
+            begun_at = time.monotonic()
+            try:
+                pods, _ = await listing.list_all(self._api, kinds.PENDING_PODS)
+            except ApiError as error:
+                log.warning("cannot list pending pods", error=error)
+                await backoff.wait(error)
+            else:
+                ours = [pod for pod in pods if pod.scheduler_name in self._config.scheduler_names]
+                return self._handle(events.PendingPodsListed(ours, begun_at))
+
+    def _handle(self, event: events.Event) -> None:
+        now = time.monotonic()
+        if planned := self._scheduler.handle(event, now):
+            self._applier.submit(planned, planning_seconds=time.monotonic() - now)
+        self._changed.set()
+
+    async def _mirror_connected(self) -> None:
+        await mirror.all_watching(self._nodes, self._bound_pods)
+
+    def _may_write(self, uid: str) -> bool:
+        return not self._stop.is_set() and self._scheduler.booking_holds(uid)

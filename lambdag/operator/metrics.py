@@ -1,0 +1,74 @@
+"""Prometheus metrics, under kube-scheduler's names and buckets so that its dashboards work."""
+
+import functools
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from lambdag.planner import actions
+from lambdag.planner.queue import Queue, Stage
+
+_RESULTS = {actions.UNSCHEDULABLE: "unschedulable", actions.SCHEDULER_ERROR: "error"}
+_MANY_ATTEMPTS = 15
+
+
+def _doubling(first: float, count: int) -> list[float]:
+    return [first * 2**step for step in range(count)]
+
+
+class Metrics:
+    def __init__(self, queue: Queue, scheduler_name: str) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self._attempts = Counter(
+            "scheduler_schedule_attempts",
+            "Attempts to schedule a pod, by result.",
+            ["result", "profile"],
+            registry=registry,
+        )
+        self._attempt_seconds = Histogram(
+            "scheduler_scheduling_attempt_duration_seconds",
+            "Time of one attempt: planning, and the binding if there is one.",
+            ["result", "profile"],
+            buckets=_doubling(0.001, 15),
+            registry=registry,
+        )
+        self._pod_seconds = Histogram(
+            "scheduler_pod_scheduling_sli_duration_seconds",
+            "Time from entering the queue, or losing the last gate, to being bound.",
+            ["attempts"],
+            buckets=_doubling(0.01, 20),
+            registry=registry,
+        )
+        self._pod_attempts = Histogram(
+            "scheduler_pod_scheduling_attempts",
+            "Attempts that a pod needed to be bound.",
+            buckets=_doubling(1, 5),
+            registry=registry,
+        )
+        self.dropped_events = Counter(
+            "lambdag_events_dropped",
+            "Events that were not written: too many waited, or the API server refused them.",
+            registry=registry,
+        )
+        pending = Gauge(
+            "scheduler_pending_pods", "Waiting pods, by queue.", ["queue"], registry=registry
+        )
+        for stage in Stage:
+            pending.labels(stage.value).set_function(functools.partial(queue.size, stage))
+        # A rate or an alert needs the series to exist before the first attempt.
+        for result in ("scheduled", *_RESULTS.values()):
+            self._attempts.labels(result, scheduler_name)
+            self._attempt_seconds.labels(result, scheduler_name)
+
+    def count_bound(self, bind: actions.Bind, now: float) -> None:
+        self._count_attempt("scheduled", bind.pod.scheduler_name, now - bind.planned_at)
+        attempts = str(bind.attempts) if bind.attempts < _MANY_ATTEMPTS else f"{_MANY_ATTEMPTS}+"
+        self._pod_seconds.labels(attempts).observe(now - bind.queued_at)
+        self._pod_attempts.observe(bind.attempts)
+
+    def count_refused(self, refuse: actions.Refuse, seconds: float) -> None:
+        self._count_attempt(_RESULTS[refuse.refusal.reason], refuse.pod.scheduler_name, seconds)
+
+    def _count_attempt(self, result: str, profile: str, seconds: float) -> None:
+        self._attempts.labels(result, profile).inc()
+        self._attempt_seconds.labels(result, profile).observe(seconds)
