@@ -1,6 +1,8 @@
 """Finds the cluster and its credentials as kubectl does, and opens an HTTP session with them."""
 
 import os
+import urllib.parse
+import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -90,7 +92,15 @@ async def _open_session(configuration: Configuration) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=connector,
         headers=headers,
-        proxy=configuration.proxy,
-        trust_env=configuration.trust_env,
+        proxy=configuration.proxy or _proxy_from_environment(str(configuration.host)),
         middlewares=[name_the_server] if configuration.tls_server_name else [],
     )
+
+
+def _proxy_from_environment(server: str) -> str | None:
+    """Read once: aiohttp's `trust_env` would do it on a thread for every request."""
+    url = urllib.parse.urlsplit(server)
+    host = url.hostname or ""
+    if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
+        return None
+    return urllib.request.getproxies().get(url.scheme)

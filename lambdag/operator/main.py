@@ -1,6 +1,7 @@
 """Starts and stops the operator's process."""
 
 import asyncio
+import gc
 import signal
 from dataclasses import dataclass
 
@@ -27,6 +28,10 @@ class Options:
 
 
 def run(options: Options) -> None:
+    # A burst allocates many objects and few cycles. By default the collector would keep
+    # walking them, and all that the imports made.
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)
     uvloop.run(_serve(options))
 
 
