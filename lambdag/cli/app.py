@@ -5,6 +5,7 @@ API client.
 """
 
 import enum
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -134,6 +135,8 @@ def simulate(
         snapshot = read_cluster(find_target(kubeconfig, context))
     if skipped := snapshot.skipped_kinds:
         terminal.say("Not used: " + ", ".join(f"{n} {kind}" for kind, n in skipped.items()))
+    if not snapshot.nodes:
+        terminal.say("The input has no nodes; `kubectl get nodes -o yaml` exports them.")
 
     from lambdag.offline.simulate import simulate
 
@@ -161,6 +164,8 @@ def _parse_address(address: str) -> tuple[str, int]:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale lacks.
     try:
         app(prog_name="lambdag")
     except LambdagError as error:

@@ -45,6 +45,8 @@ def parse_thousandths(text: str) -> int:
 def parse_resource_list(quantities: Mapping[str, object], field: str) -> Thousandths:
     amounts = {}
     for name, quantity in quantities.items():
+        if isinstance(quantity, dict | list):
+            raise BadInput(f"{field}.{name}: expected a quantity, found nested values")
         try:
             amounts[name] = parse_thousandths(str(quantity))
         except ValueError as error:

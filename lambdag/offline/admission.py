@@ -39,11 +39,12 @@ class Admission:
 
     def admit(self, pod: wire.Pod) -> Pod:
         """Changes `pod`. One that the API server would turn away gets that as its blocker."""
+        # The API server sets both. A pod from a dump was admitted under the rules of its day.
+        is_new = not pod.metadata.uid or pod.spec.priority is None
+        _default_containers(pod, self._default_requests[pod.metadata.namespace] if is_new else {})
+        _default_pod_resources(pod)
         problems = []
-        # A pod with a uid comes from a dump, and was admitted under the rules of its day.
-        if not pod.metadata.uid:
-            self._default_containers(pod)
-            _default_pod_resources(pod)
+        if is_new:
             pod.spec.tolerations += _DEFAULT_TOLERATIONS
             problems = [self._apply_runtime(pod.spec), self._apply_priority(pod.spec)]
         admitted = pod_from_wire(pod)
@@ -59,29 +60,19 @@ class Admission:
                 namespace = limit_range.metadata.namespace
                 self._default_requests[namespace] = defaults | self._default_requests[namespace]
 
-    def _default_containers(self, pod: wire.Pod) -> None:
-        namespace_defaults = self._default_requests[pod.metadata.namespace]
-        groups = (("containers", pod.spec.containers), ("initContainers", pod.spec.init_containers))
-        for group, containers in groups:
-            for index, container in enumerate(containers):
-                own = container.resources
-                quantity.parse_resource_list(own.limits, f"spec.{group}[{index}].resources.limits")
-                own.requests = namespace_defaults | own.limits | own.requests
-                for port in container.ports if pod.spec.host_network else ():
-                    port.host_port = port.host_port or port.container_port
-
     def _apply_priority(self, spec: wire.PodSpec) -> str | None:
         if spec.priority is None:
-            if spec.priority_class_name not in self._priorities:
-                return f"spec.priorityClassName: no PriorityClass {spec.priority_class_name} given"
-            spec.priority = self._priorities[spec.priority_class_name]
+            if (name := spec.priority_class_name) not in self._priorities:
+                return f"spec.priorityClassName: the input has no PriorityClass {name}"
+            spec.priority = self._priorities[name]
         return None
 
     def _apply_runtime(self, spec: wire.PodSpec) -> str | None:
         name = spec.runtime_class_name
         if name not in self._runtimes:
-            is_known = not name or spec.overhead
-            return None if is_known else f"spec.runtimeClassName: no RuntimeClass {name} given"
+            if not name or spec.overhead:
+                return None
+            return f"spec.runtimeClassName: the input has no RuntimeClass {name}"
         runtime = self._runtimes[name]
         spec.overhead = spec.overhead or runtime.overhead.pod_fixed
         spec.tolerations += runtime.scheduling.tolerations
@@ -89,6 +80,17 @@ class Admission:
             if spec.node_selector.setdefault(key, value) != value:
                 return f"spec.nodeSelector.{key} conflicts with RuntimeClass {name}"
         return None
+
+
+def _default_containers(pod: wire.Pod, namespace_defaults: wire.Quantities) -> None:
+    groups = (("containers", pod.spec.containers), ("initContainers", pod.spec.init_containers))
+    for group, containers in groups:
+        for index, container in enumerate(containers):
+            own = container.resources
+            quantity.parse_resource_list(own.limits, f"spec.{group}[{index}].resources.limits")
+            own.requests = namespace_defaults | own.limits | own.requests
+            for port in container.ports if pod.spec.host_network else ():
+                port.host_port = port.host_port or port.container_port
 
 
 def _default_pod_resources(pod: wire.Pod) -> None:

@@ -22,7 +22,9 @@ def read_json(data: bytes) -> Iterator[Any]:
     try:
         try:
             root = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
-        except msgspec.DecodeError:
+        except msgspec.DecodeError as error:
+            if "truncated" in str(error):  # Spare a cut-off dump the slower parsers.
+                raise BadInput("invalid JSON: the file ends in the middle of a value") from None
             return iter([_checked(document, 1) for document in _concatenated(data)])
     except RecursionError:
         raise BadInput(limits.TOO_DEEP) from None

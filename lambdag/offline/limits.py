@@ -2,9 +2,14 @@
 
 MAX_FILE_BYTES = 8 * 2**30
 MAX_DEPTH = 100
-# Enough for each of 150,000 generated pods to share a whole spec through an alias.
-MAX_ALIASED_VALUES = 100_000_000
+# Values that aliases may stand for. The second term lets any number of pods share a whole spec.
+FREE_ALIASED_VALUES = 1_000_000
+ALIASED_VALUES_PER_WRITTEN_VALUE = 100
 MAX_WORKLOAD_PODS = 1_000_000
 
 TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 TOO_LARGE = f"larger than the limit of {MAX_FILE_BYTES >> 30} GiB"
+TOO_MANY_ALIASES = (
+    f"aliases expand past the limit of {FREE_ALIASED_VALUES:,} values"
+    f" plus {ALIASED_VALUES_PER_WRITTEN_VALUE} for each value written out"
+)

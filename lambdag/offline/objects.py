@@ -11,6 +11,7 @@ from lambdag.offline import documents, kinds
 
 Shape = TypeVar("Shape", bound=wire.Object)
 _GROUP_OF_KIND = {kind: group for group, kind in kinds.SHAPES}
+_KIND_BY_LOWER_CASE = {kind.lower(): kind for kind in _GROUP_OF_KIND}
 
 
 class Objects:
@@ -34,7 +35,12 @@ class Objects:
 
     def _add(self, manifest: dict[str, Any], source: str) -> None:
         kind, version = manifest["kind"], manifest.get("apiVersion")
-        group = str(version).rpartition("/")[0] if version else _GROUP_OF_KIND.get(kind, "")
+        if not isinstance(version, str | None):
+            raise BadInput(f"{_describe(manifest)}: apiVersion: expected text, such as v1")
+        meant = _KIND_BY_LOWER_CASE.get(kind.strip(" .").lower(), kind)
+        group = version.rpartition("/")[0] if version else _GROUP_OF_KIND.get(meant, "")
+        if meant != kind and (group, meant) in kinds.SHAPES:
+            raise BadInput(f"{_describe(manifest)}: kind: write {meant}, not {kind!r}")
         if (shape := kinds.SHAPES.get((group, kind))) is None:
             self.skipped[f"{kind}.{group}" if kind in _GROUP_OF_KIND else kind] += 1
             return

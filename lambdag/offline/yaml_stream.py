@@ -29,6 +29,8 @@ def read_yaml(data: bytes) -> Iterator[Any]:
     try:
         yield from _Reader(data).documents()
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in (error.problem or ""):  # libyaml scans ahead to a limit of its own.
+            raise BadInput(limits.TOO_DEEP) from None
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         raise BadInput(
             f"{line}invalid YAML: {error.problem} {error.context or ''}".strip()
@@ -119,8 +121,9 @@ class _Reader:
             _fail(event, f"the alias *{event.anchor} has no finished anchor before it")
         anchor = self._anchors[event.anchor]
         self._values_aliased += anchor.size
-        if self._values_aliased > limits.MAX_ALIASED_VALUES:
-            _fail(event, f"aliases expand past the limit of {limits.MAX_ALIASED_VALUES:,} values")
+        earned = self._values_read * limits.ALIASED_VALUES_PER_WRITTEN_VALUE
+        if self._values_aliased > limits.FREE_ALIASED_VALUES + earned:
+            _fail(event, limits.TOO_MANY_ALIASES)
         self._reach(depth + anchor.height - 1, event)
         return anchor.value
 

@@ -60,10 +60,13 @@ class Intake:
         thread = threading.Thread(target=serve, name="kopf", daemon=True)
         thread.start()
         try:
-            await asyncio.Future()
-        finally:
+            while thread.is_alive():  # noqa: ASYNC110 (a thread offers nothing to await)
+                await asyncio.sleep(1)
+        except asyncio.CancelledError:
             loop.call_soon_threadsafe(stop.set)
             await asyncio.to_thread(thread.join, _STOP_SECONDS)
+            raise
+        raise RuntimeError("kopf's thread has died")
 
     async def _keep_running(self, stop: asyncio.Event) -> None:
         while not stop.is_set():

@@ -7,7 +7,7 @@ import sys
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
-from lambdag.model.text import printable
+from lambdag.model.text import one_line, printable
 
 
 def configure(*, as_json: bool | None, level: str) -> None:
@@ -41,7 +41,7 @@ def configure(*, as_json: bool | None, level: str) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(
         formatter(
-            foreign_pre_chain=[structlog.stdlib.add_logger_name, *stamps],
+            foreign_pre_chain=[structlog.stdlib.add_logger_name, _shorten_kopf_errors, *stamps],
             processors=[formatter.remove_processors_meta, *renderers],
         )
     )
@@ -50,6 +50,13 @@ def configure(*, as_json: bool | None, level: str) -> None:
     logging.captureWarnings(True)
     # It warns that it cannot handle signals on its thread, which is as we want it.
     logging.getLogger("kopf._core.reactor.running").setLevel(logging.ERROR)
+
+
+def _shorten_kopf_errors(_logger: WrappedLogger, _method: str, fields: EventDict) -> EventDict:
+    """kopf logs a traceback for something as ordinary as a lost connection."""
+    if fields["logger"].startswith("kopf") and (exc_info := fields.pop("exc_info", None)):
+        fields["error"] = one_line(exc_info[1])
+    return fields
 
 
 def _make_printable(_logger: WrappedLogger, _method: str, fields: EventDict) -> EventDict:
