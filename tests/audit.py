@@ -1,0 +1,46 @@
+"""Checks placements from raw API objects. It must import nothing from lambdag."""
+
+import re
+from collections import Counter, defaultdict
+from fractions import Fraction
+
+UNITS = {"": 1, "m": Fraction(1, 1000), "k": 10**3, "M": 10**6, "G": 10**9}
+UNITS |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
+
+
+def value(quantity):
+    number, unit = re.fullmatch(r"([0-9.]+)([A-Za-z]*)", quantity).groups()
+    return Fraction(number) * UNITS[unit]
+
+
+def requests_of(container):
+    requests = container.get("resources", {}).get("requests", {})
+    return Counter({name: value(quantity) for name, quantity in requests.items()})
+
+
+def peak_need(spec):
+    """Plays the pod's start-up, moment by moment."""
+    running, peak = Counter(), Counter()
+    for container in spec.get("initContainers", []):
+        peak |= running + requests_of(container)
+        if container.get("restartPolicy") == "Always":
+            running += requests_of(container)
+    for container in spec["containers"]:
+        running += requests_of(container)
+    return peak | running | Counter(pods=1)
+
+
+def overcommitments(nodes, pods):
+    """One line for each resource of each node that is promised more than it has."""
+    needs = defaultdict(Counter)
+    for pod in pods:
+        finished = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+        if pod["spec"].get("nodeName") and not finished:
+            needs[pod["spec"]["nodeName"]] += peak_need(pod["spec"])
+    capacities = {node["metadata"]["name"]: node["status"]["allocatable"] for node in nodes}
+    return [
+        f"{node}: {resource} {float(need)} > {capacity}"
+        for node, node_needs in needs.items()
+        for resource, need in node_needs.items()
+        if need > value(capacity := capacities.get(node, {}).get(resource, "0"))
+    ]

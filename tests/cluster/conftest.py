@@ -1,0 +1,22 @@
+import pytest
+import yaml
+
+from lambdag.sandbox.control_plane import open_sandbox
+from tests.cluster.live_cluster import LiveCluster
+from tests.helpers import ROOT
+
+
+@pytest.fixture(scope="session")
+def sandbox():
+    with open_sandbox() as opened:
+        for manifest in yaml.safe_load_all((ROOT / "manifests" / "rbac.yaml").read_text()):
+            opened.client.create(manifest)
+        yield opened
+
+
+@pytest.fixture
+def cluster(sandbox):
+    """The shared sandbox, emptied after each test."""
+    live = LiveCluster(sandbox)
+    yield live
+    live.reset()

@@ -1,0 +1,91 @@
+"""What the cluster tests do and ask, through the API server alone."""
+
+import json
+
+import urllib3
+from prometheus_client.parser import text_string_to_metric_families
+
+from lambdag.sandbox.client import ALL_PODS, NODES, object_path
+from tests.audit import overcommitments
+from tests.helpers import eventually
+
+PODS = "/api/v1/namespaces/default/pods"
+EVENTS = "/apis/events.k8s.io/v1/namespaces/default/events"
+
+
+class LiveCluster:
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+        self.client = sandbox.client
+        self._first_program = len(sandbox.workspace.programs)
+        self._to_delete = []
+
+    def reset(self):
+        for program in self.sandbox.workspace.programs[self._first_program :]:
+            if program is not self.sandbox.api_server:
+                program.kill()
+            if program.name == "lambdag":
+                print(program.log.read_text()[-4000:])  # pytest shows it if the test failed.
+        for path in (*self._to_delete, PODS, NODES, EVENTS):
+            self.client.delete_now(path)
+
+    def create(self, *manifests):
+        for manifest in manifests:
+            self.client.create(manifest)
+            if manifest["kind"] not in ("Pod", "Node"):
+                self._to_delete.append(object_path(manifest))
+
+    def token(self, account="lambda-g", **spec):
+        path = f"/api/v1/namespaces/kube-system/serviceaccounts/{account}/token"
+        return self.client.request("POST", path, {"spec": spec})["status"]["token"]
+
+    def start(self, *flags, kubeconfig=None, **cluster):
+        """The operator, with only the rights of manifests/rbac.yaml."""
+        kubeconfig = kubeconfig or self.sandbox.write_kubeconfig(self.token(), **cluster)
+        self.operator, self.url = self.sandbox.start_lambdag(*flags, kubeconfig=kubeconfig)
+
+    def pod(self, name):
+        return self.client.request("GET", f"{PODS}/{name}")
+
+    def placements(self):
+        bound = self.client.items(PODS, fieldSelector="spec.nodeName!=")
+        return {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in bound}
+
+    def wait_for_node(self, name):
+        return eventually(lambda: self.pod(name)["spec"].get("nodeName"))
+
+    def wait_for_refusal(self, name, containing=""):
+        def refusal():
+            conditions = self.pod(name)["status"].get("conditions", [])
+            return next((c for c in conditions if containing in c.get("message", "")), None)
+
+        condition = eventually(refusal)
+        assert (condition["type"], condition["status"]) == ("PodScheduled", "False")
+        return condition
+
+    def wait_until_all_decided(self):
+        def undecided():
+            waiting = self.client.items(PODS, fieldSelector="spec.nodeName=")
+            return [pod for pod in waiting if not pod["status"].get("conditions")]
+
+        eventually(lambda: not undecided(), 120)
+
+    def events(self, name):
+        return [event for event in self.client.items(EVENTS) if event["regarding"]["name"] == name]
+
+    def overcommitments(self):
+        return overcommitments(self.client.items(NODES), self.client.items(ALL_PODS))
+
+    def probe(self, path):
+        return urllib3.request("GET", self.url + path, retries=False)
+
+    def metric(self, name, **labels):
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(self.probe("/metrics").data.decode())
+            for sample in family.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        )
+
+    def logs(self):
+        return [json.loads(line) for line in self.operator.log.read_text().splitlines()]

@@ -1,0 +1,66 @@
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.helpers import error_line, eventually, lambdag
+
+
+def is_running(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.usefixtures("sandbox")  # It has installed the programs.
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_demo_leaves_nothing_behind(tmp_path, ending):
+    with subprocess.Popen(
+        [sys.executable, "-m", "lambdag", "demo"],
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        stderr=subprocess.PIPE,
+        text=True,
+        # A test run in the background inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as demo:
+        assert any("Scheduling" in line for line in demo.stderr)
+        children = psutil.Process(demo.pid).children()
+        assert {"etcd", "kube-apiserver"} <= {child.name() for child in children}
+        assert list(tmp_path.iterdir())
+        demo.send_signal(ending)
+        assert "Traceback" not in demo.stderr.read()
+    eventually(lambda: not any(map(is_running, children)) and not list(tmp_path.iterdir()), 10)
+
+
+def test_everything_listens_on_loopback_only(cluster):
+    cluster.sandbox.start_kube_scheduler()
+    cluster.sandbox.start_controller_manager()
+    cluster.start()
+    addresses = {
+        program.name: {
+            address.ip
+            for connection in psutil.Process(program.process.pid).net_connections()
+            for address in (connection.laddr, connection.raddr)
+            if address
+        }
+        for program in cluster.sandbox.workspace.programs
+        if program.process.poll() is None
+    }
+    names = ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "lambdag"]
+    assert addresses == {name: {"127.0.0.1"} for name in names}
+
+
+def test_a_program_that_is_missing_or_fails_is_one_line(tmp_path):
+    def demo():
+        result = lambdag("demo", env=os.environ | {"LAMBDAG_SANDBOX_BIN": str(tmp_path)})
+        result.stderr = result.stderr.partition("\n")[2]  # The first line is progress.
+        return result
+
+    assert "has no program etcd" in error_line(demo(), 2)
+    (tmp_path / "etcd").write_text("#!/bin/sh\necho disk is full\nexit 3\n")
+    (tmp_path / "etcd").chmod(0o755)
+    assert error_line(demo(), 1) == "lambdag: etcd exited with code 3: disk is full"

@@ -1,0 +1,54 @@
+"""Drives the real planner from manifests, on a clock that the test moves."""
+
+from lambdag.kube.kinds import read_node, read_pod
+from lambdag.model.config import Config
+from lambdag.planner import actions, events
+from lambdag.planner.scheduler import Scheduler
+from lambdag.sandbox import manifests
+from lambdag.scoring.profiles import PROFILES
+
+
+def node(name, allocatable=None, labels=None, **spec):
+    allocatable = {"cpu": 4, "memory": "16Gi"} if allocatable is None else allocatable
+    return read_node(manifests.node(name, allocatable, labels, **spec))
+
+
+def pod(name, requests=None, metadata=None, version=1, status=None, **spec):
+    metadata = {"uid": name, "resourceVersion": str(version), **(metadata or {})}
+    manifest = manifests.pod(name, {"cpu": 1} if requests is None else requests, metadata, **spec)
+    return read_pod(manifest | {"status": status or {}})
+
+
+class Harness:
+    def __init__(self, *nodes, profile=PROFILES["default"], **config):
+        self.scheduler = Scheduler(Config(**config), profile)
+        self.now = 100.0
+        self.send(events.NodesListed(nodes))
+
+    def send(self, event):
+        return self.scheduler.handle(event, self.now)
+
+    def running(self, *pods):
+        for each in pods:
+            self.send(events.BoundPodSeen(each))
+        return self
+
+    def plan(self, *pods, after=0):
+        """Offers the pods. Returns each attempted pod's node or message, in order."""
+        self.now += after
+        for each in pods:
+            self.send(events.PendingPodSeen(each))
+        self.actions = self.send(events.Plan(10_000))
+        return {
+            each.pod.name: each.node_name if type(each) is actions.Bind else each.refusal.message
+            for each in self.actions
+            if type(each) is not actions.Verify
+        }
+
+    def outcome(self, one_pod):
+        return self.plan(one_pod)[one_pod.name]
+
+    def used(self, node_name, resource="cpu"):
+        cluster = self.scheduler.cluster
+        column, row = cluster.tensors.columns[resource], cluster.table.rows[node_name]
+        return cluster.tensors.used[column, row]

@@ -1,0 +1,120 @@
+"""News arrives late, twice or never. Room must be neither given twice nor held for ever."""
+
+import pytest
+
+from lambdag.planner import actions, events
+from tests.helpers import POOL, anti_affinity
+from tests.unit.harness import Harness, node, pod
+
+
+@pytest.fixture
+def booked():
+    harness = Harness(node("n"))
+    assert harness.plan(pod("p", {"cpu": 3})) == {"p": "n"}
+    return harness
+
+
+def test_a_booking_holds_its_room_at_once(booked):
+    assert "Insufficient cpu" in booked.outcome(pod("q", {"cpu": 3}))
+
+
+def test_news_of_pending_pods_never_moves_capacity(booked):
+    booked.send(events.PendingPodGone("p"))
+    booked.send(events.PendingPodsListed([], booked.now + 1))
+    assert booked.plan(pod("p", {"cpu": 3}, version=2)) == {}
+    assert booked.used("n") == 3000
+
+
+def test_a_bound_pod_counts_once_and_is_not_queued_by_late_news(booked):
+    booked.running(pod("p", {"cpu": 3}, version=2, nodeName="n"))
+    booked.send(events.BindLanded("p", "n"))
+    booked.send(events.BindAbandoned(pod("p")))
+    booked.send(events.BookedPodGone("p"))
+    assert booked.plan(pod("p", {"cpu": 3}), after=100) == {}
+    assert booked.actions == []
+    assert booked.used("n") == 3000
+
+
+def test_a_booking_follows_a_pod_that_someone_else_bound(booked):
+    booked.send(events.NodeSeen(node("other")))
+    booked.send(events.BindLanded("p", "other"))
+    assert (booked.used("n"), booked.used("other")) == (0, 3000)
+
+
+def test_only_a_list_begun_after_the_write_ends_a_booking(booked):
+    booked.send(events.BoundPodsListed([], booked.now + 1))
+    assert booked.used("n") == 3000
+    booked.now += 5
+    booked.send(events.BindLanded("p", "n"))
+    booked.send(events.BoundPodsListed([], booked.now - 1))
+    assert booked.used("n") == 3000
+    booked.send(events.BoundPodsListed([], booked.now + 1))
+    assert booked.used("n") == 0
+
+
+def test_a_bind_that_the_mirror_never_shows_is_verified(booked):
+    booked.send(events.BindLanded("p", "n"))
+    booked.plan(after=29)
+    assert booked.actions == []
+    booked.plan(after=1)
+    assert [type(action) for action in booked.actions] == [actions.Verify]
+    booked.send(events.BookedPodGone("p"))
+    assert booked.used("n") == 0
+
+
+def test_an_abandoned_pod_is_planned_again_at_its_newest_version(booked):
+    booked.plan(pod("p", {"cpu": 2}, version=10))
+    booked.send(events.BindAbandoned(pod("p", {"cpu": 3}, version=9)))
+    assert booked.plan() == {"p": "n"}
+    assert (booked.actions[0].pod.version, booked.used("n")) == ("10", 2000)
+
+
+def test_an_abandoned_pod_that_was_deleted_is_forgotten(booked):
+    booked.send(events.PendingPodGone("p"))
+    booked.send(events.BindAbandoned(pod("p")))
+    assert (booked.plan(), booked.used("n")) == ({}, 0)
+
+
+def test_a_refused_binding_is_reported_as_an_error(booked):
+    (refuse,) = booked.send(events.BindAbandoned(pod("p"), "denied"))
+    assert (refuse.refusal.reason, refuse.refusal.message) == ("SchedulerError", "denied")
+
+
+@pytest.mark.parametrize(
+    ("event", "holds"),
+    [
+        (events.BoundPodSeen(pod("rival", {"cpu": 1}, nodeName="n")), True),
+        (events.BoundPodSeen(pod("rival", {"cpu": 2}, nodeName="n")), False),
+        (events.BoundPodSeen(pod("rival", {}, nodeName="n", affinity=anti_affinity({}))), False),
+        (events.NodeSeen(node("n", unschedulable=True)), False),
+        (events.NodeSeen(node("n", labels={POOL: "volcano"})), False),
+        (events.NodeSeen(node("n", {"cpu": 2})), False),
+        (events.NodeGone("n"), False),
+    ],
+)
+def test_the_check_before_a_write(booked, event, holds):
+    booked.send(event)
+    assert booked.scheduler.booking_holds("p") is holds
+
+
+def test_the_pending_list_clears_ghosts_but_not_pods_newer_than_itself():
+    harness = Harness(node("n"))
+    harness.send(events.PendingPodSeen(pod("ghost")))
+    harness.now += 2
+    harness.send(events.PendingPodSeen(pod("new")))
+    harness.send(events.PendingPodsListed([], begun_at=harness.now - 1))
+    assert harness.plan() == {"new": "n"}
+
+
+def test_a_relist_drops_what_is_absent():
+    harness = Harness(node("gone"), node("n")).running(pod("ended", {"cpu": 4}, nodeName="n"))
+    harness.send(events.NodesListed([node("n")]))
+    harness.send(events.BoundPodsListed([], harness.now))
+    assert harness.plan(pod("p", {"cpu": 4})) == {"p": "n"}
+
+
+def test_a_recreated_node_keeps_its_pods_usage():
+    harness = Harness(node("n")).running(pod("old", {"cpu": 4}, nodeName="n"))
+    harness.send(events.NodeGone("n"))
+    harness.send(events.NodeSeen(node("n")))
+    assert "Insufficient cpu" in harness.outcome(pod("p"))

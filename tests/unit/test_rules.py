@@ -1,0 +1,227 @@
+import pytest
+
+from lambdag.kube.kinds import read_node
+from lambdag.model import wire
+from lambdag.planner import events
+from lambdag.sandbox import manifests
+from tests.helpers import GPU, POOL, POOL_TAINT, anti_affinity, node_affinity, term
+from tests.unit.harness import Harness, node, pod
+
+TAINTED = "0/1 nodes are available: 1 node(s) had untolerated taint(s)."
+NOT_SELECTED = "0/1 nodes are available: 1 node(s) didn't match Pod's node affinity/selector."
+
+
+def test_fit_is_exact_to_the_byte():
+    harness = Harness(node("n", {"memory": 2**60}))
+    assert "Insufficient memory" in harness.outcome(pod("over", {"memory": 2**60 + 1}))
+    assert harness.outcome(pod("exact", {"memory": 2**60})) == "n"
+
+
+def test_amounts_beyond_int64_neither_wrap_nor_linger():
+    harness = Harness(node("n", {"memory": "1e30"}))
+    assert "Insufficient memory" in harness.outcome(pod("huge", {"memory": "1e31"}))
+    harness.running(*(pod(name, {"memory": "7Ei"}, nodeName="n") for name in "abc"))
+    harness.running(pod("small", {"memory": 5}, nodeName="n"))
+    assert "Insufficient memory" in harness.outcome(pod("byte", {"memory": 1}))
+    for name in "abc":
+        harness.send(events.BoundPodGone(name))
+    assert harness.used("n", "memory") == 5
+
+
+def test_every_shortage_of_a_node_is_reported_and_entries_sort_as_text():
+    nodes = [node(f"n{number}", {"cpu": 1, "pods": int(number > 1)}) for number in range(10)]
+    assert Harness(*nodes).outcome(pod("p", {"cpu": 2, GPU: 1})) == (
+        "0/10 nodes are available: 10 Insufficient cpu, 10 Insufficient nvidia.com/gpu,"
+        " 2 Too many pods."
+    )
+
+
+def test_an_overdrawn_resource_blocks_only_pods_that_request_it():
+    harness = Harness(node("n", {"cpu": 4, GPU: 1})).running(pod("a", {GPU: 2}, nodeName="n"))
+    assert harness.outcome(pod("cpu-only", {"cpu": 1, GPU: 0})) == "n"
+
+
+def test_usage_counts_when_a_node_gains_the_resource_later():
+    harness = Harness(node("n")).running(pod("a", {GPU: 1}, nodeName="n"))
+    harness.send(events.NodeSeen(node("n", {GPU: 1})))
+    assert "Insufficient nvidia.com/gpu" in harness.outcome(pod("b", {GPU: 1}))
+
+
+def test_terminating_pods_hold_room_and_finished_ones_do_not():
+    harness = Harness(node("n")).running(
+        pod("a", {"cpu": 1}, {"deletionTimestamp": "2026-01-01T00:00:00Z"}, nodeName="n"),
+        pod("b", {"cpu": 2}, status={"phase": "Succeeded"}, nodeName="n"),
+    )
+    assert harness.used("n") == 1000
+
+
+def test_a_cordon_blocks_unless_tolerated():
+    harness = Harness(node("n", unschedulable=True))
+    assert harness.outcome(pod("a")) == "0/1 nodes are available: 1 node(s) were unschedulable."
+    toleration = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}
+    assert harness.outcome(pod("b", tolerations=[toleration])) == "n"
+
+
+@pytest.mark.parametrize(
+    ("effect", "toleration", "expected"),
+    [
+        ("NoSchedule", {"key": "k", "value": "v"}, "n"),
+        ("NoSchedule", {"key": "k", "operator": "Equal", "value": "w"}, TAINTED),
+        ("NoSchedule", {"key": "k"}, TAINTED),
+        ("NoSchedule", {"key": "other", "operator": "Exists"}, TAINTED),
+        ("NoSchedule", {"operator": "Exists", "effect": "NoExecute"}, TAINTED),
+        ("NoSchedule", {"key": "k", "operator": "Gt", "value": "v"}, TAINTED),
+        ("NoExecute", {"operator": "Exists"}, "n"),
+        ("NoExecute", {"key": "other"}, TAINTED),
+        ("PreferNoSchedule", {"key": "other"}, "n"),
+    ],
+)
+def test_taints(effect, toleration, expected):
+    harness = Harness(node("n", taints=[{"key": "k", "value": "v", "effect": effect}]))
+    assert harness.outcome(pod("p", tolerations=[toleration])) == expected
+
+
+def named(operator, name):
+    return {"matchFields": [{"key": "metadata.name", "operator": operator, "values": [name]}]}
+
+
+@pytest.mark.parametrize(
+    ("terms", "matches"),
+    [
+        ([term("zone", "In", "a", "b")], True),
+        ([term("zone", "NotIn", "a")], False),
+        ([term("missing", "NotIn", "a")], True),
+        ([term("missing", "In", "")], False),
+        ([term("zone", "Exists")], True),
+        ([term("zone", "DoesNotExist")], False),
+        ([term("size", "Gt", "9")], True),
+        ([term("size", "Lt", "10")], False),
+        ([term("size", "Lt", "9" * 20)], False),
+        ([term("missing", "Lt", "1")], False),
+        ([term("zone", "Gt", "1")], False),
+        ([term("size", "Gt", "x"), term("zone", "Exists")], True),
+        ([{}], False),
+        ([], False),
+        ([named("In", "n")], True),
+        ([named("NotIn", "n") | term("zone", "Exists")], False),
+    ],
+)
+def test_node_affinity(terms, matches):
+    harness = Harness(node("n", labels={"zone": "a", "size": "10"}))
+    expected = "n" if matches else NOT_SELECTED
+    assert harness.outcome(pod("p", affinity=node_affinity(*terms))) == expected
+
+
+def test_node_selector_and_affinity_must_both_hold():
+    harness = Harness(node("n", labels={"zone": "a"}))
+    affinity = node_affinity(term("zone", "Exists"))
+    assert harness.outcome(pod("a", nodeSelector={"zone": "b"}, affinity=affinity)) == NOT_SELECTED
+    assert harness.outcome(pod("b", nodeSelector={"zone": "a"}, affinity=affinity)) == "n"
+
+
+@pytest.mark.parametrize(
+    ("config", "labels", "expected"),
+    [
+        ({}, {}, "n"),
+        ({}, {POOL: "lambda-g"}, "n"),
+        ({}, {POOL: "volcano"}, "reserved for another scheduler"),
+        ({}, {POOL: ""}, "reserved for another scheduler"),
+        ({"pool": "exclusive"}, {}, "outside this scheduler's exclusive pool"),
+        ({"pool": "exclusive"}, {POOL: "lambda-g"}, "n"),
+        ({"scheduler_name": "team-b"}, {POOL: "lambda-g"}, "reserved for another scheduler"),
+    ],
+)
+def test_pools(config, labels, expected):
+    harness = Harness(node("n", labels=labels), **config)
+    outcome = harness.outcome(pod("p", tolerations=[{"operator": "Exists"}]))
+    assert outcome in (expected, f"0/1 nodes are available: 1 node(s) were {expected}.")
+
+
+def test_only_a_pod_that_the_toleration_would_help_is_told_of_it():
+    harness = Harness(node("n", labels={POOL: "lambda-g"}, taints=[POOL_TAINT]))
+    advice = "{key: lambdag.io/scheduler, operator: Equal, value: lambda-g, effect: NoSchedule}"
+    outcome = harness.outcome(pod("a"))
+    assert outcome.startswith(TAINTED)
+    assert advice in outcome
+    assert harness.outcome(pod("too-large", {"cpu": 9})) == TAINTED
+    assert harness.outcome(pod("elsewhere", nodeSelector={"zone": "b"})) == TAINTED
+    assert harness.outcome(pod("tolerant", tolerations=[POOL_TAINT])) == "n"
+    twice_tainted = node("n", taints=[POOL_TAINT, {"key": "k", "effect": "NoSchedule"}])
+    assert Harness(twice_tainted).outcome(pod("a")) == TAINTED
+
+
+def test_a_running_pods_anti_affinity_keeps_newcomers_out_of_its_domain():
+    nodes = [node(name, labels={"zone": name[0]}) for name in ("a1", "a2", "b1")]
+    guard = pod("guard", nodeName="a1", affinity=anti_affinity({"app": "web"}, "zone"))
+    web = {"labels": {"app": "web"}}
+    assert Harness(*nodes).running(guard).outcome(pod("p", None, web)) == "b1"
+
+    harness = Harness(*nodes[:2]).running(guard)
+    assert harness.outcome(pod("p", None, web)) == (
+        "0/2 nodes are available: 2 node(s) didn't satisfy existing pods anti-affinity rules."
+    )
+    assert harness.outcome(pod("other-app")) in ("a1", "a2")
+    assert harness.outcome(pod("other-namespace", None, web | {"namespace": "x"})) in ("a1", "a2")
+
+
+HOST_PORT = [{"containerPort": 80, "hostPort": 80}]
+
+
+@pytest.mark.parametrize(
+    ("fields", "name"),
+    [
+        ({"containers": [manifests.container({}, ports=HOST_PORT)]}, "ports[0].hostPort"),
+        (
+            {"initContainers": [manifests.container({}, ports=HOST_PORT, restartPolicy="Always")]},
+            "spec.initContainers[0].ports[0].hostPort",
+        ),
+        ({"affinity": anti_affinity({"a": "b"})}, "spec.affinity.podAntiAffinity"),
+        ({"affinity": {"podAffinity": {wire.REQUIRED: [{}]}}}, "spec.affinity.podAffinity"),
+        (
+            {"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]},
+            "spec.topologySpreadConstraints[0]",
+        ),
+        ({"volumes": [{"persistentVolumeClaim": {}}]}, "spec.volumes[0].persistentVolumeClaim"),
+        ({"volumes": [{"ephemeral": {}}]}, "spec.volumes[0].ephemeral"),
+        ({"volumes": [{"iscsi": {}}]}, "spec.volumes[0].iscsi"),
+        ({"resourceClaims": [{"name": "gpu"}]}, "spec.resourceClaims"),
+        ({"workloadRef": {"name": "w"}}, "spec.workloadRef"),
+        ({"schedulingGroup": {"podGroupName": "g"}}, "spec.schedulingGroup"),
+        ({"metadata": {"labels": {"lambdag.io/gang": "g"}}}, "lambdag.io/gang"),
+        ({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}}, "x-k8s.io/pod-group"),
+        ({"metadata": {"labels": {"kueue.x-k8s.io/pod-group-name": "g"}}}, "kueue.x-k8s.io"),
+        ({"metadata": {"annotations": {"scheduling.k8s.io/group-name": "g"}}}, "group-name"),
+        ({"affinity": node_affinity(term("zone", "Near", "a"))}, "unknown operator 'Near'"),
+        ({"affinity": node_affinity(term("zone", "NotIn"))}, "matchExpressions[0] needs values"),
+        ({"overhead": {"cpu": "lots"}}, "spec.overhead.cpu"),
+    ],
+)
+def test_a_constraint_that_cannot_be_honoured_is_named(fields, name):
+    outcomes = Harness(node("n")).plan(pod("blocked", **fields), pod("plain"))
+    assert name in outcomes["blocked"]
+    assert outcomes["plain"] == "n"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"containers": [manifests.container({}, ports=[{"containerPort": 80}])]},
+        {"initContainers": [manifests.container({}, ports=HOST_PORT)]},
+        {"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}]},
+        {"volumes": [{"emptyDir": {}}, {"configMap": {}}, {"projected": {}}, {"csi": {}}]},
+        {
+            "affinity": {
+                "podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}
+            }
+        },
+    ],
+)
+def test_what_binds_no_node_does_not_block(fields):
+    assert Harness(node("n")).outcome(pod("p", **fields)) == "n"
+
+
+def test_an_unreadable_object_closes_only_its_own_node():
+    broken_node = read_node(manifests.node("a", {"cpu": "many"}))
+    harness = Harness(broken_node, node("b"), node("c"))
+    harness.running(pod("unreadable", {"cpu": "lots"}, nodeName="b"))
+    assert harness.outcome(pod("p", {}, tolerations=[{"operator": "Exists"}])) == "c"

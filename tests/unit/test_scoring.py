@@ -1,0 +1,58 @@
+from lambdag.scoring.profiles import Tier
+from tests.helpers import GPU
+from tests.unit.harness import Harness, node, pod
+
+
+def test_a_pod_goes_where_it_leaves_the_node_balanced():
+    harness = Harness(
+        node("compute", {"cpu": 16, "memory": "32Gi"}),
+        node("memory", {"cpu": 8, "memory": "128Gi"}),
+    )
+    assert harness.outcome(pod("cache", {"cpu": 1, "memory": "16Gi"})) == "memory"
+    assert harness.outcome(pod("encode", {"cpu": 4, "memory": "6Gi"})) == "compute"
+
+
+def two_near_nodes(*tiers):
+    """For this pod balance is 100 against 99, and alignment 93.1 against 94.0."""
+    size = {"cpu": 100, "memory": 100}
+    harness = Harness(node("balanced", size), node("aligned", size), profile=tiers)
+    harness.running(
+        pod("a", {"cpu": 10, "memory": 30}, nodeName="balanced"),
+        pod("b", {"cpu": 10, "memory": 32}, nodeName="aligned"),
+    )
+    return harness.outcome(pod("new", {"cpu": 30, "memory": 10}))
+
+
+def test_a_later_tier_decides_only_within_the_tolerance():
+    assert two_near_nodes(Tier({"balance": 1}, 0.9), Tier({"alignment": 1})) == "balanced"
+    assert two_near_nodes(Tier({"balance": 1}, 1.0), Tier({"alignment": 1})) == "aligned"
+
+
+def test_one_tier_is_a_weighted_sum():
+    assert two_near_nodes(Tier({"balance": 5, "alignment": 1})) == "balanced"
+    assert two_near_nodes(Tier({"balance": 1, "alignment": 5})) == "aligned"
+
+
+def test_the_best_of_thousands_of_nodes_is_found():
+    nodes = [node(f"n{number}", {"cpu": 8, "memory": "64Gi"}) for number in range(5000)]
+    nodes[4321] = node("best", {"cpu": 8, "memory": "8Gi"})
+    assert Harness(*nodes).outcome(pod("p", {"cpu": 4, "memory": "4Gi"})) == "best"
+
+
+def test_ties_go_to_the_first_node():
+    assert Harness(node("z"), node("a")).outcome(pod("p")) == "z"
+
+
+def test_plentiful_and_unrequested_resources_do_not_count():
+    size = {"cpu": 4, "memory": "4Gi", "ephemeral-storage": "2Gi", "hugepages-2Mi": "4Mi"}
+    odd = size | {"ephemeral-storage": "1Ti", "hugepages-2Mi": "1Gi", "example.com/idle": 8}
+    wanted = {"cpu": 2, "memory": "2Gi", "ephemeral-storage": "1Gi", "hugepages-2Mi": "2Mi"}
+    assert Harness(node("odd", odd), node("even", size)).outcome(pod("p", wanted)) == "odd"
+
+
+def test_a_resource_counts_once_a_waiting_pod_requests_it():
+    size = {"cpu": 4, "memory": "4Gi"}
+    nodes = node("gpu", size | {GPU: 1}), node("plain", size)
+    first = pod("first", {"cpu": 2, "memory": "2Gi"})
+    assert Harness(*nodes).plan(first) == {"first": "gpu"}
+    assert Harness(*nodes).plan(first, pod("later", {GPU: 1})) == {"first": "plain", "later": "gpu"}
