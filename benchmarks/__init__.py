@@ -1,0 +1,1 @@
+"""Measurements beside the real kube-scheduler. docs/benchmarks.md has the method."""

@@ -1,0 +1,166 @@
+"""Pods bound per second from a backlog, lambdag beside kube-scheduler.
+
+Every run gets a fresh sandbox with the same nodes and pods. Exits 1 if lambdag is the slower.
+"""
+
+import argparse
+import os
+import platform
+import random
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import astuple, dataclass
+
+import psutil
+
+from lambdag.sandbox import manifests
+from lambdag.sandbox.client import ALL_PODS, NODES, Client, Json
+from lambdag.sandbox.control_plane import Sandbox, open_sandbox
+from lambdag.sandbox.processes import Program
+from tests.audit import overcommitments
+
+# Cores, GiB.
+NODE_SHAPES = [(32, 64), (16, 128), (32, 128)]
+POD_SHAPES = [(4, 4), (2, 2), (1, 16), (0.5, 8), (1, 4), (0.25, 0.5), (8, 16), (4, 32)]
+POD_WEIGHTS = [15, 20, 10, 15, 20, 10, 5, 5]
+EVENTS = "/api/v1/namespaces/default/events"
+PATIENCE_SECONDS = 900
+
+
+@dataclass(frozen=True)
+class Contender:
+    title: str
+    scheduler_name: str
+    start: Callable[[Sandbox], Program]
+
+
+LAMBDAG = Contender("lambdag, every node", "lambda-g", lambda sandbox: sandbox.start_lambdag()[0])
+KUBE_SCHEDULER = Contender(
+    "kube-scheduler, its default sample", "default-scheduler", Sandbox.start_kube_scheduler
+)
+KUBE_SCHEDULER_EVERY_NODE = Contender(
+    "kube-scheduler, every node",
+    "default-scheduler",
+    lambda sandbox: sandbox.start_kube_scheduler({"percentageOfNodesToScore": 100}),
+)
+
+
+@dataclass(frozen=True)
+class Figures:
+    pods_per_second: float
+    pods_per_second_with_events: float
+    cpu_ms_per_pod: float
+    peak_mib: float
+
+
+def make_nodes(count: int) -> Iterator[Json]:
+    for number in range(count):
+        cores, gibibytes = NODE_SHAPES[number % len(NODE_SHAPES)]
+        yield manifests.node(f"node-{number:05}", {"cpu": cores, "memory": f"{gibibytes}Gi"})
+
+
+def make_pods(count: int, scheduler_name: str) -> Iterator[Json]:
+    shapes = random.Random(0).choices(POD_SHAPES, POD_WEIGHTS, k=count)
+    for number, (cores, gibibytes) in enumerate(shapes):
+        requests = {"cpu": cores, "memory": f"{gibibytes}Gi"}
+        yield manifests.pod(f"pod-{number:05}", requests, schedulerName=scheduler_name)
+
+
+def time_bindings(client: Client, version: str, count: int) -> tuple[float, float]:
+    """When a watch saw the first and the last of `count` pods become bound."""
+    times = []
+    for line in client.watch(ALL_PODS, version, fieldSelector="spec.nodeName!="):
+        if line.startswith(b'{"type":"ADDED"'):
+            times.append(time.monotonic())
+            if len(times) == count:
+                return times[0], times[-1]
+    raise SystemExit(f"the watch ended after {len(times)} of {count} bindings")
+
+
+def count_events(client: Client) -> int:
+    page = client.request("GET", f"{EVENTS}?limit=1")
+    return len(page["items"]) + int(page["metadata"].get("remainingItemCount", 0))
+
+
+def wait_watching_memory(program: Program, is_done: Callable[[], bool]) -> int:
+    """The most resident bytes seen while waiting."""
+    process, peak, deadline = psutil.Process(program.process.pid), 0, time.monotonic()
+    while not is_done():
+        program.require_running()
+        if time.monotonic() > deadline + PATIENCE_SECONDS:
+            raise SystemExit(f"{program.name} did not finish")
+        peak = max(peak, process.memory_info().rss)
+        time.sleep(0.1)
+    return peak
+
+
+def measure(contender: Contender, node_count: int, pod_count: int) -> Figures:
+    with ThreadPoolExecutor(1) as thread, open_sandbox(finish_deletions=False) as sandbox:
+        client = sandbox.client
+        client.create_all(make_nodes(node_count))
+        client.create_all(make_pods(pod_count, contender.scheduler_name))
+        bindings: Future[tuple[float, float]] = thread.submit(
+            time_bindings, client, client.version(ALL_PODS), pod_count
+        )
+        program = contender.start(sandbox)
+        peak = wait_watching_memory(program, bindings.done)
+        first, last = bindings.result()
+        peak = max(peak, wait_watching_memory(program, lambda: count_events(client) >= pod_count))
+        last_event = time.monotonic()
+        cpu = psutil.Process(program.process.pid).cpu_times()
+        if problems := overcommitments(client.items(NODES), client.items(ALL_PODS)):
+            raise SystemExit(f"{contender.title} overcommitted: {problems[:3]}")
+    return Figures(
+        pods_per_second=(pod_count - 1) / (last - first),
+        pods_per_second_with_events=pod_count / (last_event - first),
+        cpu_ms_per_pod=1000 * (cpu.user + cpu.system) / pod_count,
+        peak_mib=peak / 2**20,
+    )
+
+
+def report(runs: dict[Contender, list[Figures]]) -> float:
+    """Prints the medians, and returns lambdag's rate over kube-scheduler's."""
+    print("| Scheduler | Pods/s | Range | Pods/s to the last Event | CPU per pod | Peak memory |")
+    print("|---|---|---|---|---|---|")
+    medians = {}
+    for contender, figures in runs.items():
+        columns = zip(*map(astuple, figures), strict=True)
+        median = medians[contender] = Figures(*map(statistics.median, columns))
+        rates = [each.pods_per_second for each in figures]
+        print(
+            f"| {contender.title} | {median.pods_per_second:.0f}"
+            f" | {min(rates):.0f}-{max(rates):.0f} | {median.pods_per_second_with_events:.0f}"
+            f" | {median.cpu_ms_per_pod:.1f} ms | {median.peak_mib:.0f} MiB |"
+        )
+    return medians[LAMBDAG].pods_per_second / medians[KUBE_SCHEDULER].pods_per_second
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=5000)
+    parser.add_argument("--pods", type=int, default=5000)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument(
+        "--every-node", action="store_true", help="also run kube-scheduler without sampling"
+    )
+    options = parser.parse_args()
+    contenders = [LAMBDAG, KUBE_SCHEDULER] + [KUBE_SCHEDULER_EVERY_NODE] * options.every_node
+    runs: dict[Contender, list[Figures]] = {contender: [] for contender in contenders}
+    for _ in range(options.repeats):
+        for contender in contenders:
+            runs[contender].append(measure(contender, options.nodes, options.pods))
+            print(f"{contender.title}: {runs[contender][-1]}", file=sys.stderr)
+    print(
+        f"{options.nodes} nodes, {options.pods} pods, medians of {options.repeats};"
+        f" {os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n"
+    )
+    ratio = report(runs)
+    print(f"\nlambdag binds at {ratio:.2f} times kube-scheduler's rate; the target is 1.00.")
+    sys.exit(ratio < 1)
+
+
+if __name__ == "__main__":
+    main()
