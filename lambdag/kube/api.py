@@ -32,6 +32,8 @@ class ApiError(LambdagError):
     @property
     def unclear(self) -> bool:
         """A write that failed this way may have landed, or may land yet."""
+        if self.status == 500 and "failed calling webhook" in str(self):
+            return False  # Admission comes before storage.
         return self.status is None or self.status >= 500 or self.status == 408
 
     @property

@@ -16,8 +16,8 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 # The server ends each watch after this long, so a longer silence is a dead connection.
-_WATCH_SECONDS = 120
-_LONGEST_SILENCE = _WATCH_SECONDS + 15
+_WATCH_SECONDS = 30
+_LONGEST_SILENCE = _WATCH_SECONDS + 10
 _STABLE_AFTER_SECONDS = 30
 
 

@@ -10,7 +10,7 @@ import structlog
 
 from lambdag.kube import writes
 from lambdag.kube.api import Api
-from lambdag.operator.binder import CONCURRENT_REQUESTS, Binder
+from lambdag.operator.binder import CONCURRENT_REQUESTS, Binder, InDoubt
 from lambdag.operator.conditions import ConditionWriter
 from lambdag.operator.metrics import Metrics
 from lambdag.operator.recorder import Recorder
@@ -23,11 +23,17 @@ _FLUSH_EVENTS_SECONDS = 5
 
 class Applier:
     def __init__(
-        self, api: Api, binder: Binder, metrics: Metrics, report: Callable[[events.Event], None]
+        self,
+        api: Api,
+        binder: Binder,
+        metrics: Metrics,
+        report: Callable[[events.Event], None],
+        on_sent: Callable[[], None],
     ) -> None:
         self._binder = binder
         self._metrics = metrics
         self._report = report
+        self._on_sent = on_sent
         self._binds_are_light = asyncio.Event()
         self._conditions = ConditionWriter(api, report)
         self._recorder = Recorder(api, self._binds_are_light, metrics.dropped_events.inc)
@@ -68,6 +74,9 @@ class Applier:
         pod = bind.pod
         outcome = await self._binder.bind(pod, bind.node_name)
         self._count_unwritten(-1)
+        self._on_sent()
+        if isinstance(outcome, InDoubt):
+            outcome = await self._binder.settle(pod, outcome.error)
         self._report(outcome)
         if outcome == events.BindLanded(pod.uid, bind.node_name):
             log.info("bound", pod=pod.key, node=bind.node_name)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
+from typing import NamedTuple
 
 import structlog
 
@@ -13,9 +14,16 @@ from lambdag.planner import actions, events
 
 log = structlog.get_logger()
 CONCURRENT_REQUESTS = 32
+_CONCURRENT_INQUIRIES = 8
 _MAX_SENDS = 3
 
 Outcome = events.BindLanded | events.BindAbandoned | events.BookedPodGone
+
+
+class InDoubt(NamedTuple):
+    """The binding may have landed, or may land yet."""
+
+    error: str
 
 
 class Binder:
@@ -29,8 +37,10 @@ class Binder:
         self._mirror_connected = mirror_connected
         self._may_write = may_write
         self._slots = asyncio.Semaphore(CONCURRENT_REQUESTS)
+        # Apart, so that pods whose outcome cannot be learned hold up no other pod's binding.
+        self._inquiries = asyncio.Semaphore(_CONCURRENT_INQUIRIES)
 
-    async def bind(self, pod: Pod, node_name: str) -> Outcome:
+    async def bind(self, pod: Pod, node_name: str) -> Outcome | InDoubt:
         backoff = Backoff(0.2, 2)
         failure: ApiError | None = None
         in_doubt = False
@@ -53,25 +63,23 @@ class Binder:
         if failure is None:
             return events.BindAbandoned(pod)
         message = f"Binding rejected: {failure}"
-        if in_doubt:
-            return await self._settle(pod, message)
-        return events.BindAbandoned(pod, message)
+        return InDoubt(message) if in_doubt else events.BindAbandoned(pod, message)
 
     async def is_gone(self, pod: Pod) -> bool:
         """False if the API server does not say."""
         try:
-            async with self._slots:
+            async with self._inquiries:
                 return await writes.read_back(self._api, pod) is None
         except ApiError:
             return False
 
-    async def _settle(self, pod: Pod, message: str) -> Outcome:
+    async def settle(self, pod: Pod, message: str) -> Outcome:
         """The room stays booked until the pod is gone, bound, or at a version we did not send."""
         backoff = Backoff(0.2, 10)
+        failure: ApiError | None = None
         while True:
-            failure = None
             try:
-                async with self._slots:
+                async with self._inquiries:
                     current = await writes.read_back(self._api, pod)
                     if current is None:
                         return events.BookedPodGone(pod.uid)
@@ -85,6 +93,7 @@ class Binder:
                     if current.version != pod.version:
                         return events.BindAbandoned(current, message)
             except ApiError as error:
+                if failure is None:
+                    log.warning("a binding's outcome is not known yet", pod=pod.key, error=error)
                 failure = error
-                log.warning("a binding's outcome is not known yet", pod=pod.key, error=error)
             await backoff.wait(failure)

@@ -49,9 +49,10 @@ class ConditionWriter:
             if error.status == HTTPStatus.NOT_FOUND:
                 self._report(events.PendingPodGone(pod.uid))
                 return
-            if error.status != HTTPStatus.CONFLICT:
+            pod_changed = error.status == HTTPStatus.CONFLICT
+            if not pod_changed:
                 log.warning("cannot write a pod's condition", pod=pod.key, error=error)
-            self._report(events.ConditionNotWritten(pod.uid))
+            self._report(events.ConditionNotWritten(pod.uid, pod_changed))
             await asyncio.sleep(error.retry_after)
         else:
             self._report(events.PendingPodSeen(updated))

@@ -33,7 +33,8 @@ class Operator:
         self._scheduler = Scheduler(config, PROFILES["default"])
         self.metrics = Metrics(self._scheduler.queue, config.scheduler_name)
         binder = Binder(api, self._mirror_connected, self._may_write)
-        self._applier = Applier(api, binder, self.metrics, self._handle)
+        self._changed = asyncio.Event()
+        self._applier = Applier(api, binder, self.metrics, self._handle, on_sent=self._changed.set)
         self._nodes = mirror.Mirror(
             api,
             kinds.NODES,
@@ -48,7 +49,6 @@ class Operator:
             on_change=lambda pod: self._handle(events.BoundPodSeen(pod)),
             on_delete=lambda pod: self._handle(events.BoundPodGone(pod.uid)),
         )
-        self._changed = asyncio.Event()
         self._started = False
         self._stop = asyncio.Event()
 

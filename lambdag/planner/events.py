@@ -72,6 +72,7 @@ class BookedPodGone(msgspec.Struct, frozen=True):
 
 class ConditionNotWritten(msgspec.Struct, frozen=True):
     uid: str
+    pod_changed: bool  # Then the write was merely out of date, which is no error.
 
 
 class Plan(msgspec.Struct, frozen=True):

@@ -95,6 +95,8 @@ class Queue:
 
     def back_off(self, entry: Entry, *, after_error: bool) -> None:
         self._move(entry, Stage.BACKOFF)
+        if after_error:
+            entry.arrival = entry.ticket  # Or pods that keep failing would starve all later ones.
         heap = self._backoff.setdefault(None if after_error else entry.pod.priority, [])
         heapq.heappush(heap, (entry.backoff_ends, entry.ticket, entry))
 

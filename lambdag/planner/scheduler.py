@@ -53,10 +53,10 @@ class Scheduler:
             case events.BookedPodGone(uid):
                 if self.is_booked(uid):
                     self.ledger.drop(uid)
-            case events.ConditionNotWritten(uid):
+            case events.ConditionNotWritten(uid, pod_changed):
                 entry = self.queue.entries.get(uid)
                 if entry is not None and entry.stage is Stage.UNSCHEDULABLE:
-                    self.queue.back_off(entry, after_error=True)
+                    self.queue.back_off(entry, after_error=not pod_changed)
             case events.NodeSeen(node):
                 self.cluster.set_node(node)
             case events.NodeGone(name):

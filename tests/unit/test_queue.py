@@ -118,7 +118,7 @@ def test_an_unschedulable_pod_is_retried_after_five_minutes_and_repeats_nothing(
 def test_a_condition_that_was_not_written_is_tried_again():
     harness = full_cluster()
     harness.plan(pod("p"))
-    harness.send(events.ConditionNotWritten("p"))
+    harness.send(events.ConditionNotWritten("p", pod_changed=False))
     assert harness.plan(after=1) == {"p": FULL}
 
 
@@ -126,3 +126,19 @@ def test_an_idle_planner_asks_for_no_turn():
     harness = Harness(node("n"))
     harness.plan(pod("p"))
     assert harness.scheduler.next_plan() == math.inf
+
+
+def test_an_outdated_condition_write_costs_a_pod_no_precedence():
+    harness = full_cluster()
+    harness.plan(pod("high", {"cpu": 4}, priority=9))
+    harness.send(events.ConditionNotWritten("high", pod_changed=True))
+    harness.send(events.BoundPodGone("hog"))
+    assert harness.plan(pod("low")) == {"high": "n", "low": FULL}
+
+
+def test_a_pod_whose_binding_failed_goes_behind_those_that_wait():
+    harness = Harness(node("n"))
+    harness.plan(failing := pod("failing"))
+    harness.send(events.PendingPodSeen(pod("later")))
+    harness.send(events.BindAbandoned(failing, "denied"))
+    assert list(harness.plan(after=1)) == ["later", "failing"]
