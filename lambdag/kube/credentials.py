@@ -1,10 +1,13 @@
 """Finds the cluster and its credentials as kubectl does, and opens an HTTP session with them."""
 
+import logging
 import os
 import urllib.parse
 import urllib.request
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import aiohttp
 import yaml
@@ -15,6 +18,9 @@ from kubernetes_asyncio.client.rest import RESTClientObject
 from lambdag import __version__
 from lambdag.model.errors import BadInput, LambdagError
 from lambdag.model.text import one_line
+
+# It logs each error that it also raises.
+logging.getLogger("kubernetes_asyncio.config.kube_config").setLevel(logging.CRITICAL)
 
 
 @dataclass(frozen=True)
@@ -44,16 +50,36 @@ def find_target(kubeconfig: Path | None, context: str | None) -> Target:
     raise BadInput(f"no kubeconfig at {looked_in}; name one with --kubeconfig or KUBECONFIG")
 
 
-def _current_context(paths: tuple[Path, ...]) -> str:
-    """kubectl takes the first file's. The client library would take the last one's."""
+def _documents(paths: tuple[Path, ...]) -> Iterator[dict[str, Any]]:
     for path in paths:
         try:
             document = yaml.safe_load(path.read_bytes())
         except (OSError, yaml.YAMLError) as error:
             raise BadInput(f"{path}: cannot read the kubeconfig: {one_line(error)}") from None
-        if isinstance(document, dict) and document.get("current-context"):
+        if isinstance(document, dict):
+            yield document
+
+
+def _current_context(paths: tuple[Path, ...]) -> str:
+    """kubectl takes the first file's. The client library would take the last one's."""
+    for document in _documents(paths):
+        if document.get("current-context"):
             return str(document["current-context"])
     raise BadInput(f"{paths[0]}: the kubeconfig has no current-context; name one with --context")
+
+
+def _impersonation(target: Target) -> list[tuple[str, str]]:
+    """The client library ignores `as`, and would act with more rights than the user chose."""
+
+    def first(kind: str, name: str | None) -> dict[str, Any]:
+        documents = _documents(target.kubeconfigs)
+        entries = (entry for document in documents for entry in document.get(f"{kind}s") or ())
+        return next((entry.get(kind) or {} for entry in entries if entry["name"] == name), {})
+
+    user = first("user", first("context", target.context).get("user"))
+    headers = [("Impersonate-User", user.get("as")), ("Impersonate-Uid", user.get("as-uid"))]
+    headers += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
+    return [(name, str(value)) for name, value in headers if value]
 
 
 async def connect(target: Target) -> Connection:
@@ -67,17 +93,22 @@ async def connect(target: Target) -> Connection:
             kube_config.load_incluster_config(configuration)
         if not configuration.host or configuration.host == Configuration().host:
             raise ValueError("the cluster has no server")
-        return Connection(configuration.host, await _open_session(configuration))
+        session = await _open_session(configuration, _impersonation(target))
+        return Connection(configuration.host, session)
     except Exception as error:  # The loader raises whatever a malformed file makes it trip over.
+        if str(error).startswith("exec:"):
+            raise LambdagError(f"the kubeconfig's login plugin failed: {one_line(error)}") from None
         if files:
             raise BadInput(f"{files}: cannot use the kubeconfig: {one_line(error)}") from None
         raise LambdagError(f"cannot use the pod's service account: {one_line(error)}") from None
 
 
-async def _open_session(configuration: Configuration) -> aiohttp.ClientSession:
-    headers = {"User-Agent": f"lambdag/{__version__}"}
+async def _open_session(
+    configuration: Configuration, extra_headers: list[tuple[str, str]]
+) -> aiohttp.ClientSession:
+    headers = [("User-Agent", f"lambdag/{__version__}"), *extra_headers]
     if authorization := await configuration.get_api_key_with_prefix("BearerToken"):
-        headers["Authorization"] = authorization.strip()
+        headers.append(("Authorization", authorization.strip()))
 
     async def name_the_server(
         request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType

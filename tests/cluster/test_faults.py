@@ -1,13 +1,16 @@
 """The operator against the real API server, when requests and watches go wrong."""
 
+import itertools
 import json
 import threading
 
 import pytest
 
 from lambdag.operator.binder import CONCURRENT_REQUESTS
-from lambdag.sandbox.client import NODES
+from lambdag.operator.loop import MAX_UNWRITTEN
+from lambdag.sandbox.client import NODES, RequestFailed
 from lambdag.sandbox.manifests import node, pod
+from lambdag.sandbox.processes import free_ports
 from tests.cluster.live_cluster import PODS
 from tests.cluster.proxy import Proxy
 from tests.helpers import error_line, eventually, lambdag
@@ -73,6 +76,50 @@ def test_a_denied_binding_is_reported_and_retried(cluster, proxy):
     assert cluster.metric("scheduler_schedule_attempts_total", result="error") == 1
 
 
+def test_pods_whose_outcome_cannot_be_learned_hold_up_no_others(cluster, proxy):
+    proxy.handle_request_with = lambda request: (
+        request.fail(500, "broken") if "/pods/stuck" in request.path else request.forward()
+    )
+    cluster.create(node("n", {"pods": 1000}))
+    cluster.client.create_all(pod(f"stuck{i}", {}) for i in range(MAX_UNWRITTEN))
+    cluster.start(server=proxy.url)
+    cluster.create(pod("p", {}))
+    assert cluster.wait_for_node("p") == "n"
+
+
+def test_a_webhook_that_is_down_keeps_no_room_booked(cluster):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["pods/*"]}
+    webhook = {
+        "name": "down.example.com",
+        "clientConfig": {"url": f"https://127.0.0.1:{free_ports(1)[0]}"},
+        "rules": [rule],
+        "matchConditions": [{"name": "first", "expression": "request.name == 'first'"}],
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+    cluster.create(node("n", {"cpu": 1}), pod("first", {"cpu": 1}), pod("second", {"cpu": 1}))
+    cluster.create(
+        {
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": "ValidatingWebhookConfiguration",
+            "metadata": {"name": "down"},
+            "webhooks": [webhook],
+        }
+    )
+
+    def webhook_is_in_force():
+        try:
+            cluster.client.request("PATCH", f"{PODS}/first/status?dryRun=All", {})
+        except RequestFailed:
+            return True
+        return False
+
+    eventually(webhook_is_in_force)
+    cluster.start()
+    assert cluster.wait_for_node("second") == "n"
+    assert any("failed calling webhook" in event["note"] for event in cluster.events("first"))
+
+
 def test_a_throttled_binding_is_sent_again(cluster, proxy):
     remaining = on_bindings(proxy, lambda request: request.fail(429, "slow down", Retry_After="1"))
     start_with_room_for_one(cluster, proxy)
@@ -118,9 +165,10 @@ def test_bookings_not_yet_written_are_withdrawn_from_a_cordoned_node(cluster, pr
     cluster.start(server=proxy.url)
     eventually(lambda: len(held) == CONCURRENT_REQUESTS)
     cluster.client.request("PATCH", f"{NODES}/n", {"spec": {"unschedulable": True}})
-    # Its message shows that the operator has seen the node added after the cordon.
-    cluster.create(node("later", {}), pod("witness", {"cpu": 500}))
-    cluster.wait_for_refusal("witness", "were unschedulable")
+    for number in itertools.count():
+        cluster.create(pod(f"witness{number}", {"cpu": 500}))
+        if "were unschedulable" in cluster.wait_for_refusal(f"witness{number}")["message"]:
+            break
     release.set()
     cluster.wait_until_all_decided()
     assert len(cluster.placements()) == CONCURRENT_REQUESTS
@@ -239,3 +287,11 @@ def test_the_certificate_is_checked_against_the_tls_server_name(cluster):
 
     assert json.loads(simulate("kubernetes").stdout)["placements"] == {}
     assert "certificate" in error_line(simulate("another-name"), 1)
+
+
+def test_impersonation_in_the_kubeconfig_is_honoured(cluster):
+    path = cluster.sandbox.write_kubeconfig(cluster.sandbox.token)
+    kubeconfig = json.loads(path.read_text())
+    kubeconfig["users"][0]["user"]["as"] = "nobody"
+    path.write_text(json.dumps(kubeconfig))
+    assert 'User "nobody" cannot list' in error_line(lambdag("simulate", "--kubeconfig", path), 1)
