@@ -61,7 +61,6 @@ def usage_table(usage: Usage) -> Table:
 
 def _bar(share: float, stranded: bool, has_blocks: bool) -> Text:
     full, empty = "█░" if has_blocks else "#."
-    share = min(share, 9.99)
     cells = round(min(share, 1.0) * _BAR_CELLS)
     return Text.assemble(
         (full * cells, "green"),

@@ -8,6 +8,7 @@ _GANG_LABELS = (
     "lambdag.io/gang",
     "scheduling.x-k8s.io/pod-group",
     "pod-group.scheduling.sigs.k8s.io",
+    "pod-group.scheduling.sigs.k8s.io/name",
     "kueue.x-k8s.io/pod-group-name",
 )
 _GANG_ANNOTATIONS = (
@@ -51,7 +52,9 @@ def _unsupported_constraints(spec: wire.PodSpec) -> Iterator[str]:
         if spread.when_unsatisfiable != "ScheduleAnyway":
             yield f"spec.topologySpreadConstraints[{index}] with DoNotSchedule"
     for index, volume in enumerate(spec.volumes):
-        yield from (f"spec.volumes[{index}].{kind}" for kind in _PLACED_VOLUMES if kind in volume)
+        for kind in _PLACED_VOLUMES:
+            if volume.get(kind) is not None:
+                yield f"spec.volumes[{index}].{kind}"
     if spec.resource_claims:
         yield "spec.resourceClaims"
 

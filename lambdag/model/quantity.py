@@ -48,7 +48,7 @@ def parse_resource_list(quantities: Mapping[str, object], field: str) -> Thousan
         if isinstance(quantity, dict | list):
             raise BadInput(f"{field}.{name}: expected a quantity, found nested values")
         try:
-            amounts[name] = parse_thousandths(str(quantity))
+            amounts[name] = 0 if quantity is None else parse_thousandths(str(quantity))
         except ValueError as error:
             raise BadInput(f"{field}.{name}: {error}") from None
         if amounts[name] < 0:

@@ -1,5 +1,6 @@
 """The fields of API objects that scheduling reads. Decoding skips all others."""
 
+import re
 from typing import Any, TypeVar
 
 import msgspec
@@ -196,7 +197,20 @@ def decode(source: bytes | msgspec.Raw | dict[str, Any], shape: type[T]) -> T:
         if isinstance(source, dict):
             return msgspec.convert(source, shape)
         return msgspec.json.decode(source, type=shape)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeError) as error:
         problem, _, place = str(error).partition(" - at ")
-        field = place.replace("`", "").replace("$.", "").replace("[...]", "")
+        field = place.replace("`", "").replace("$.", "")
+        if field.endswith("[...]"):
+            field = field.removesuffix("[...]") + _key_without_text(source, field)
+        if re.fullmatch(r"Expected `str`, got `(int|float|bool)`", problem):
+            problem += "; put it in quotes"
         raise BadInput(f"{field}: {problem}" if field else problem) from None
+
+
+def _key_without_text(source: Any, field: str) -> str:
+    """msgspec does not say which key of a map is at fault."""
+    if not isinstance(source, dict):
+        return ""
+    for step in re.findall(r"\w+", field):
+        source = source[int(step) if isinstance(source, list) else step]
+    return next((f".{key}" for key, value in source.items() if not isinstance(value, str)), "")

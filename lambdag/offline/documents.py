@@ -50,15 +50,6 @@ def read_documents(path: Path) -> Iterator[Any]:
     return (document for document in _parse(data) if document is not None)
 
 
-def without_nulls(value: Any) -> Any:
-    """To the API server a null is a field left out."""
-    if isinstance(value, dict):
-        return {key: without_nulls(child) for key, child in value.items() if child is not None}
-    if isinstance(value, list):
-        return [without_nulls(child) for child in value if child is not None]
-    return value
-
-
 def _files_below(folder: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise BadInput(f"{error.filename}: {error.strerror}")

@@ -40,7 +40,7 @@ def _with_items_first(root: dict[str, msgspec.Raw]) -> Iterator[Any]:
             document[key] = []
             for raw_item in msgspec.json.decode(raw, type=list[msgspec.Raw]):
                 item = _parsed(raw_item, 3)
-                if isinstance(item, dict) and "kind" in item:
+                if isinstance(item, dict) and item.keys() >= {"kind", "metadata"}:
                     yield item
                 else:
                     document[key].append(item)

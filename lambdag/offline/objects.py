@@ -12,6 +12,9 @@ from lambdag.offline import documents, kinds
 Shape = TypeVar("Shape", bound=wire.Object)
 _GROUP_OF_KIND = {kind: group for group, kind in kinds.SHAPES}
 _KIND_BY_LOWER_CASE = {kind.lower(): kind for kind in _GROUP_OF_KIND}
+_LISTS = {"List", *(f"{kind}List" for kind in _GROUP_OF_KIND)}
+_TEXT_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels")
+_QUANTITY_MAPS = ("requests", "limits")
 
 
 class Objects:
@@ -42,7 +45,7 @@ class Objects:
         if meant != kind and (group, meant) in kinds.SHAPES:
             raise BadInput(f"{_describe(manifest)}: kind: write {meant}, not {kind!r}")
         if (shape := kinds.SHAPES.get((group, kind))) is None:
-            self.skipped[f"{kind}.{group}" if kind in _GROUP_OF_KIND else kind] += 1
+            self.skipped[f"{kind} of {version}" if kind in _GROUP_OF_KIND else kind] += 1
             return
         with documents.errors_at(_describe(manifest)):
             found = _decode(manifest, shape)
@@ -77,7 +80,7 @@ def _manifests(document: Any, defaults: dict[str, Any] | None = None) -> Iterato
     if not isinstance(kind, str) or not kind:
         keys = ", ".join(list(document)[:5])
         raise BadInput(f"{_describe(manifest)}: kind: missing, among the keys {keys}")
-    if kind.endswith("List") and ("items" in manifest or kind == "List"):
+    if kind in _LISTS:
         # The items of a PodList straight from the API do not repeat their kind.
         shared = {"kind": kind.removesuffix("List"), "apiVersion": manifest.get("apiVersion")}
         yield from _manifests(manifest.get("items") or [], shared if shared["kind"] else None)
@@ -90,7 +93,18 @@ def _decode(manifest: dict[str, Any], shape: type[Shape]) -> Shape:
         return wire.decode(manifest, shape)
     except BadInput:
         # Only now, because a dump has few nulls and the copy is slow.
-        return wire.decode(documents.without_nulls(manifest), shape)
+        return wire.decode(_without_nulls(manifest), shape)
+
+
+def _without_nulls(value: Any, field: str = "") -> Any:
+    """To the API server a null is a field left out, but in a map it is an empty value."""
+    if isinstance(value, list):
+        return [_without_nulls(child) for child in value if child is not None]
+    if not isinstance(value, dict) or field in _QUANTITY_MAPS:
+        return value
+    if field in _TEXT_MAPS:
+        return {key: "" if child is None else child for key, child in value.items()}
+    return {key: _without_nulls(child, key) for key, child in value.items() if child is not None}
 
 
 def _describe(manifest: dict[str, Any]) -> str:

@@ -12,6 +12,11 @@ from lambdag.offline.snapshot import Snapshot
 # share and another below the second.
 FULL_SHARE = 0.70
 IDLE_SHARE = 0.30
+_MAX_SHARE = 9  # A pod given its node by hand can ask for more than a float holds.
+
+
+def _share(used: int, capacity: int) -> float:
+    return min(used, _MAX_SHARE * capacity) / capacity
 
 
 @dataclass(frozen=True)
@@ -22,7 +27,7 @@ class NodeUsage:
     used: dict[str, int]
 
     def share(self, resource: str) -> float:
-        return self.used[resource] / self.capacity[resource]
+        return _share(self.used[resource], self.capacity[resource])
 
     @property
     def stranded(self) -> dict[str, int]:
@@ -44,7 +49,7 @@ class Usage:
     def share(self, resource: str) -> float:
         having = [node for node in self.nodes if resource in node.capacity]
         used = sum(node.used[resource] for node in having)
-        return used / sum(node.capacity[resource] for node in having)
+        return _share(used, sum(node.capacity[resource] for node in having))
 
     def stranded(self, resource: str) -> int:
         return sum(node.stranded.get(resource, 0) for node in self.nodes)

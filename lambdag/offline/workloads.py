@@ -93,7 +93,7 @@ class Workloads:
         # The ReplicaSet is not in the input. A Deployment names it <deployment>-<hash>.
         namespace, _, name = owner
         deployment = (namespace, "Deployment", name.rpartition("-")[0])
-        return deployment if deployment in self._known else None
+        return deployment if deployment in self._known else owner
 
 
 def template_pod(workload: kinds.Workload) -> wire.Pod:

@@ -5,7 +5,7 @@ dump, and has no bound on nesting or aliases. This one hands over a list's items
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 import yaml
@@ -16,6 +16,7 @@ from lambdag.offline import limits
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"
 _MERGE_KEY = "<<"
+_OPENING_KEYS = ("apiVersion", "kind")
 
 
 class _Anchor(NamedTuple):
@@ -64,7 +65,7 @@ class _Reader:
             if key == "items" and isinstance(event, yaml.SequenceStartEvent):
                 root[key] = []
                 for item in self._elements(2):
-                    if isinstance(item, dict) and "kind" in item:
+                    if isinstance(item, dict) and item.keys() >= {"kind", "metadata"}:
                         yield item
                     else:
                         root[key].append(item)
@@ -93,7 +94,7 @@ class _Reader:
         if type(event) is yaml.SequenceStartEvent:
             return list(self._elements(depth))
         mapping: dict[str, Any] = {}
-        for key in self._keys(mapping):
+        for key in self._keys():
             mapping[key] = self._value(self._next(), depth + 1)
         return _merged(mapping)
 
@@ -101,7 +102,7 @@ class _Reader:
         while type(event := self._next()) is not yaml.SequenceEndEvent:
             yield self._value(event, depth + 1)
 
-    def _keys(self, mapping: dict[str, Any]) -> Iterator[str]:
+    def _keys(self, root: Container[str] = ()) -> Iterator[str]:
         while type(event := self._next()) is not yaml.MappingEndEvent:
             if type(event) is yaml.ScalarEvent:
                 key = event.value
@@ -111,8 +112,9 @@ class _Reader:
                 type(event) is not yaml.AliasEvent or type(key := self._value(event, 1)) is not str
             ):
                 _fail(event, "a key must be text; is this a template that was not rendered?")
-            if key in mapping:
-                hint = "; put a line of --- between documents" if "apiVersion" in mapping else ""
+            # Deeper down the last value wins, as it does for what Helm renders.
+            if key in root:
+                hint = "; put a line of --- between documents" if key in _OPENING_KEYS else ""
                 _fail(event, f"the key {key} appears twice{hint}")
             yield key
 

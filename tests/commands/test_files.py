@@ -43,6 +43,8 @@ FORMS = {
     "bare timestamp": YAML.replace(
         "name: p\n", "name: p\n  creationTimestamp: 2026-01-01T00:00:00Z\n"
     ),
+    "a repeated inner key": YAML.replace("name: p\n", "name: first\n  name: p\n"),
+    "a kind that only sounds like a list": f"{YAML}---\nkind: AllowList\nitems: [a, {{kind: Pod}}]",
     "a number as quantity": YAML.replace("250m", "0.25"),
     "the same objects twice": f"{YAML}---\n{YAML}",
 }
@@ -55,10 +57,29 @@ def test_files_as_people_have_them(read, form):
     assert [(p.key, dict(p.requests)["cpu"]) for p in snapshot.pods] == [("default/p", 250)]
 
 
+def test_nulls_mean_what_they_mean_to_the_api_server(read):
+    manifest = pod("p", {}, volumes=[{"emptyDir": {}, "persistentVolumeClaim": None}])
+    manifest["spec"]["containers"][0]["resources"] = {
+        "requests": {"cpu": None},
+        "limits": {"cpu": 1},
+    }
+    (found,) = read([manifest]).pods
+    assert (found.requests, found.blocker) == ((("pods", 1),), None)
+
+    manifest["spec"]["nodeSelector"] = {"role": None}
+    snapshot = read([manifest, node("n", {}, {"role": None})])
+    assert snapshot.pods[0].requests == found.requests
+    assert [each.values for each in snapshot.pods[0].constraints.selector] == [("",)]
+    assert snapshot.nodes[0].labels["role"] == ""
+
+
 def test_other_kinds_are_counted_and_skipped(read):
     service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": 5}}
     snapshot = read([service, service, NODE | {"apiVersion": "longhorn.io/v1"}])
-    assert (snapshot.nodes, snapshot.skipped_kinds) == ([], {"Service": 2, "Node.longhorn.io": 1})
+    assert (snapshot.nodes, snapshot.skipped_kinds) == (
+        [],
+        {"Service": 2, "Node of longhorn.io/v1": 1},
+    )
 
 
 def test_a_folder_is_read_in_order_of_name_with_its_subfolders(write, tmp_path):
@@ -97,7 +118,10 @@ BROKEN = {
         [pod("p", {}, priority="high")],
         "Pod default/p: spec.priority: Expected `int | null`, got `str`",
     ),
-    "unquoted label": ([pod("p", {}, nodeSelector={"gpu": True})], "spec.nodeSelector"),
+    "unquoted label": (
+        [pod("p", {}, nodeSelector={"a": "b", "gpu": True})],
+        "spec.nodeSelector.gpu: Expected `str`, got `bool`; put it in quotes",
+    ),
     "no name": ([POD | {"metadata": {}}], "unnamed Pod: metadata.name: missing"),
     "no kind": ("metadata: {name: p}", "object p: kind: missing"),
     "misspelt kind": ([POD | {"kind": "pod"}], "kind: write Pod, not 'pod'"),

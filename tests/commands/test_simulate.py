@@ -44,6 +44,14 @@ def test_the_text_report():
     assert "6 placed, 1 pending; 0 of 4 nodes stranded." in output
 
 
+@pytest.mark.parametrize("cpu", ["3", "1e400"])
+def test_the_text_report_marks_stranded_nodes(write, cpu):
+    running = pod("p", {"cpu": cpu, "memory": 1}, nodeName="n")
+    output = lambdag("simulate", write([node("n", {"cpu": 4, "memory": 4}), running])).stdout
+    assert "25%  stranded" in output
+    assert "1 of 1 nodes stranded" in output
+
+
 def test_pods_of_any_scheduler_are_placed_by_priority_then_input_order(write):
     path = write(
         [

@@ -50,6 +50,7 @@ CASES = {
             workload("Deployment", replicas=2),
             existing("a", namespace="other"),
             existing("b", **owned_by("StatefulSet", "db")),
+            existing("canary", **owned_by("ReplicaSet", "web-v2-5d4f")),
             existing("c", "Failed"),
             existing("d", deletionTimestamp="2026-01-01T00:00:00Z"),
         ],
