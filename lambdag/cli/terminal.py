@@ -46,7 +46,7 @@ def amount(resource: str, units: int) -> str:
 
 def usage_table(usage: Usage) -> Table:
     rows = table("node", "pods", *usage.resources, "")
-    has_blocks = (sys.stdout.encoding or "").lower().startswith("utf")
+    has_blocks = not console().options.ascii_only
     for node in usage.nodes:
         bars = (
             _bar(node.share(name), name in node.stranded, has_blocks)

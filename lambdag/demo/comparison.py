@@ -9,11 +9,9 @@ from lambdag.kube.credentials import find_target
 from lambdag.offline import usage
 from lambdag.offline.config_file import load_config
 from lambdag.offline.live import read_cluster
-from lambdag.sandbox.client import Client
+from lambdag.sandbox.client import PODS
 from lambdag.sandbox.control_plane import Sandbox, open_sandbox
 from lambdag.sandbox.processes import Program
-
-_PODS = "/api/v1/namespaces/default/pods"
 
 
 @dataclass(frozen=True)
@@ -41,16 +39,11 @@ def compare(config_path: Path | None, say: Callable[[str], None]) -> list[Result
             for pod in pods:
                 sandbox.client.create(pod)
             program = start()
-            program.wait_until(lambda: _all_decided(sandbox.client))
+            program.wait_until(sandbox.client.all_pods_decided)
             program.kill()
             results.append(_measure(title, sandbox))
-            sandbox.client.delete_now(_PODS)
+            sandbox.client.delete_now(PODS)
         return results
-
-
-def _all_decided(client: Client) -> bool:
-    waiting = client.items(_PODS, fieldSelector="spec.nodeName=")
-    return all(pod["status"].get("conditions") for pod in waiting)
 
 
 def _measure(title: str, sandbox: Sandbox) -> Result:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 import structlog
@@ -13,7 +13,6 @@ from lambdag.model.node import Node, node_from_wire
 from lambdag.model.pod import Pod, pod_from_wire
 
 T = TypeVar("T")
-Source = bytes | msgspec.Raw | dict[str, Any]
 log = structlog.get_logger()
 
 
@@ -21,7 +20,7 @@ log = structlog.get_logger()
 class Kind(Generic[T]):
     name: str
     path: str
-    read: Callable[[Source], T]
+    read: Callable[[wire.Source], T]
     field_selector: str = ""
 
 
@@ -44,7 +43,7 @@ class Outline(wire.Fields):
     spec: _Assignment = msgspec.field(default_factory=_Assignment)
 
 
-def read_node(source: Source) -> Node:
+def read_node(source: wire.Source) -> Node:
     """An unreadable node has no room."""
     try:
         return node_from_wire(wire.decode(source, wire.Node))
@@ -54,7 +53,7 @@ def read_node(source: Source) -> Node:
         return Node(name, labels={}, taints=(), cordoned=True, allocatable=())
 
 
-def read_pod(source: Source) -> Pod:
+def read_pod(source: wire.Source) -> Pod:
     """An unreadable pod is never placed. If it is bound, it is taken to fill its node."""
     try:
         return pod_from_wire(wire.decode(source, wire.Pod))

@@ -9,6 +9,7 @@ from lambdag.model.errors import BadInput
 
 T = TypeVar("T")
 Quantities = dict[str, Any]
+Source = bytes | msgspec.Raw | dict[str, Any]
 
 
 class Fields(msgspec.Struct, rename="camel", gc=False):
@@ -191,7 +192,12 @@ class Node(Object):
     status: NodeStatus = msgspec.field(default_factory=NodeStatus)
 
 
-def decode(source: bytes | msgspec.Raw | dict[str, Any], shape: type[T]) -> T:
+def is_whole_object(item: Any) -> bool:
+    """Whether an item of a list can be read without the list."""
+    return isinstance(item, dict) and item.keys() >= {"kind", "metadata"}
+
+
+def decode(source: Source, shape: type[T]) -> T:
     """Read JSON text or a parsed object. An error starts with the field at fault."""
     try:
         if isinstance(source, dict):

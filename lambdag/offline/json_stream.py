@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from lambdag.model import wire
 from lambdag.model.errors import BadInput
 from lambdag.offline import limits
 
@@ -40,7 +41,7 @@ def _with_items_first(root: dict[str, msgspec.Raw]) -> Iterator[Any]:
             document[key] = []
             for raw_item in msgspec.json.decode(raw, type=list[msgspec.Raw]):
                 item = _parsed(raw_item, 3)
-                if isinstance(item, dict) and item.keys() >= {"kind", "metadata"}:
+                if wire.is_whole_object(item):
                     yield item
                 else:
                     document[key].append(item)

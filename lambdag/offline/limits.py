@@ -1,4 +1,4 @@
-"""Bounds on input. A dump of 150,000 pods is about 2 GiB and 15 levels deep, with no aliases."""
+"""Bounds on input. The file size allows a dump of 150,000 pods over 50 KiB for each."""
 
 MAX_FILE_BYTES = 8 * 2**30
 MAX_DEPTH = 100

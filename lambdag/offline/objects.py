@@ -30,11 +30,10 @@ class Objects:
                     for manifest in _manifests(document):
                         self._add(manifest, source)
 
-    def __iter__(self) -> Iterator[tuple[str, wire.Object]]:
-        return ((f"{source}: {title}", found) for title, (source, found) in self._found.items())
-
-    def of(self, shape: type[Shape]) -> list[tuple[str, Shape]]:
-        return [(place, found) for place, found in self if isinstance(found, shape)]
+    def of(self, shape: type[Shape]) -> Iterator[tuple[str, Shape]]:
+        for title, (source, found) in self._found.items():
+            if isinstance(found, shape):
+                yield f"{source}: {title}", found
 
     def _add(self, manifest: dict[str, Any], source: str) -> None:
         kind, version = manifest["kind"], manifest.get("apiVersion")

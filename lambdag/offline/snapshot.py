@@ -27,7 +27,7 @@ def read_files(paths: Sequence[Path]) -> Snapshot:
     objects = Objects(paths)
     admission, workloads = Admission(objects), Workloads(objects)
     nodes, pods = [], []
-    for place, found in objects:
+    for place, found in objects.of(wire.Object):
         with documents.errors_at(place):
             if isinstance(found, wire.Node):
                 nodes.append(node_from_wire(found))

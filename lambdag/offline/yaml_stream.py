@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import yaml
 
+from lambdag.model import wire
 from lambdag.model.errors import BadInput
 from lambdag.offline import limits
 
@@ -26,7 +27,7 @@ class _Anchor(NamedTuple):
 
 
 def read_yaml(data: bytes) -> Iterator[Any]:
-    """Each document. Items that state their kind come singly, and are left out of their list."""
+    """Each document. Items that are whole objects come singly, and are left out of their list."""
     try:
         yield from _Reader(data).documents()
     except yaml.MarkedYAMLError as error:
@@ -65,7 +66,7 @@ class _Reader:
             if key == "items" and isinstance(event, yaml.SequenceStartEvent):
                 root[key] = []
                 for item in self._elements(2):
-                    if isinstance(item, dict) and item.keys() >= {"kind", "metadata"}:
+                    if wire.is_whole_object(item):
                         yield item
                     else:
                         root[key].append(item)

@@ -114,6 +114,6 @@ def _settings() -> kopf.OperatorSettings:
     settings.scanning.disabled = True  # Following CRDs would need rights on them.
     settings.queueing.idle_timeout = 0.2  # Each pod keeps a task for this long.
     settings.networking.connect_timeout = 10
-    settings.networking.error_backoffs = (1, 1, 2)  # After these, we restart it.
+    settings.networking.error_backoffs = (1, 1, 2)  # Its default would wait most of a minute.
     settings.process.ultimate_exiting_timeout = None  # It would SIGKILL the whole process.
     return settings

@@ -13,8 +13,10 @@ from lambdag.model.text import one_line, printable
 def configure(*, as_json: bool | None, level: str) -> None:
     """By default a terminal gets text, and anything else JSON."""
     on_terminal = sys.stderr.isatty()
+    if as_json is None:
+        as_json = not on_terminal
     renderers: list[Processor]
-    if not on_terminal if as_json is None else as_json:
+    if as_json:
         renderers = [
             structlog.processors.format_exc_info,
             structlog.processors.JSONRenderer(default=str),

@@ -15,6 +15,7 @@ from lambdag.model.errors import LambdagError
 Json = dict[str, Any]
 NODES = "/api/v1/nodes"
 ALL_PODS = "/api/v1/pods"
+PODS = "/api/v1/namespaces/default/pods"
 _THREADS = 8
 
 
@@ -71,6 +72,11 @@ class Client:
     def items(self, path: str, **query: str) -> list[Json]:
         items: list[Json] = self.request("GET", f"{path}?{urlencode(query)}")["items"]
         return items
+
+    def all_pods_decided(self) -> bool:
+        """Whether each pod of the default namespace is bound, or has been told why not."""
+        waiting = self.items(PODS, fieldSelector="spec.nodeName=")
+        return all(pod["status"].get("conditions") for pod in waiting)
 
     def delete_now(self, path: str) -> None:
         """One object or a whole collection, with no grace period."""

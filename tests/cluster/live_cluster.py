@@ -5,11 +5,10 @@ import json
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
-from lambdag.sandbox.client import ALL_PODS, NODES, object_path
+from lambdag.sandbox.client import ALL_PODS, NODES, PODS, object_path
 from tests.audit import overcommitments
 from tests.helpers import eventually
 
-PODS = "/api/v1/namespaces/default/pods"
 EVENTS = "/apis/events.k8s.io/v1/namespaces/default/events"
 
 
@@ -64,11 +63,7 @@ class LiveCluster:
         return condition
 
     def wait_until_all_decided(self):
-        def undecided():
-            waiting = self.client.items(PODS, fieldSelector="spec.nodeName=")
-            return [pod for pod in waiting if not pod["status"].get("conditions")]
-
-        eventually(lambda: not undecided(), 120)
+        eventually(self.client.all_pods_decided, 120)
 
     def events(self, name):
         return [event for event in self.client.items(EVENTS) if event["regarding"]["name"] == name]

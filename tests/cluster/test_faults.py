@@ -8,10 +8,9 @@ import pytest
 
 from lambdag.operator.binder import CONCURRENT_REQUESTS
 from lambdag.operator.loop import MAX_UNWRITTEN
-from lambdag.sandbox.client import NODES, RequestFailed
+from lambdag.sandbox.client import NODES, PODS, RequestFailed
 from lambdag.sandbox.manifests import node, pod
 from lambdag.sandbox.processes import free_ports
-from tests.cluster.live_cluster import PODS
 from tests.cluster.proxy import Proxy
 from tests.helpers import error_line, eventually, lambdag
 

@@ -5,9 +5,8 @@ import signal
 import pytest
 import yaml
 
-from lambdag.sandbox.client import NODES
+from lambdag.sandbox.client import NODES, PODS
 from lambdag.sandbox.manifests import container, node, pod
-from tests.cluster.live_cluster import PODS
 from tests.helpers import EXAMPLES, GPU, POOL, POOL_TAINT, eventually, lambdag, node_affinity, term
 
 SIZE = {"cpu": 4, "memory": "16Gi"}

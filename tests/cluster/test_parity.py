@@ -7,9 +7,8 @@ import yaml
 
 from lambdag.kube.kinds import read_pod
 from lambdag.offline.snapshot import read_files
-from lambdag.sandbox.client import NODES
+from lambdag.sandbox.client import NODES, PODS
 from lambdag.sandbox.manifests import container, node, pod
-from tests.cluster.live_cluster import PODS
 from tests.helpers import GPU, anti_affinity, eventually, lambdag, node_affinity, term
 
 TAINTS = [
