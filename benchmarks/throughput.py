@@ -16,6 +16,7 @@ from dataclasses import astuple, dataclass
 
 import psutil
 
+from lambdag.model import wire
 from lambdag.sandbox import manifests
 from lambdag.sandbox.client import ALL_PODS, NODES, Client, Json
 from lambdag.sandbox.control_plane import Sandbox, open_sandbox
@@ -56,6 +57,10 @@ class Figures:
     peak_mib: float
 
 
+class WatchEvent(wire.Fields):
+    object: wire.Object
+
+
 def make_nodes(count: int) -> Iterator[Json]:
     for number in range(count):
         cores, gibibytes = NODE_SHAPES[number % len(NODE_SHAPES)]
@@ -72,12 +77,16 @@ def make_pods(count: int, scheduler_name: str) -> Iterator[Json]:
 def time_bindings(client: Client, version: str, count: int) -> tuple[float, float]:
     """When a watch saw the first and the last of `count` pods become bound."""
     times = []
-    for line in client.watch(ALL_PODS, version, fieldSelector="spec.nodeName!="):
-        if line.startswith(b'{"type":"ADDED"'):
-            times.append(time.monotonic())
-            if len(times) == count:
-                return times[0], times[-1]
-    raise SystemExit(f"the watch ended after {len(times)} of {count} bindings")
+    # The API server ends a watch that falls behind in a burst, so resume it.
+    while True:
+        for line in client.watch(ALL_PODS, version, fieldSelector="spec.nodeName!="):
+            if line.startswith(b'{"type":"ERROR"'):
+                raise SystemExit(f"the watch failed after {len(times)} bindings: {line.decode()}")
+            if line.startswith(b'{"type":"ADDED"'):
+                times.append(time.monotonic())
+                if len(times) == count:
+                    return times[0], times[-1]
+            version = wire.decode(line, WatchEvent).object.metadata.resource_version
 
 
 def count_events(client: Client) -> int:
@@ -87,10 +96,11 @@ def count_events(client: Client) -> int:
 
 def wait_watching_memory(program: Program, is_done: Callable[[], bool]) -> int:
     """The most resident bytes seen while waiting."""
-    process, peak, deadline = psutil.Process(program.process.pid), 0, time.monotonic()
+    process, peak = psutil.Process(program.process.pid), 0
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while not is_done():
         program.require_running()
-        if time.monotonic() > deadline + PATIENCE_SECONDS:
+        if time.monotonic() > deadline:
             raise SystemExit(f"{program.name} did not finish")
         peak = max(peak, process.memory_info().rss)
         time.sleep(0.1)
