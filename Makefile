@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint format bench clean
+.PHONY: demo test lint format differential bench clean
 
 demo: $(INSTALLED)
 	$(BIN)/lambdag demo
@@ -19,6 +19,9 @@ lint: $(INSTALLED)
 format: $(INSTALLED)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+differential: $(INSTALLED)
+	$(BIN)/python -m tests.differential $(ARGS)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.throughput $(ARGS)

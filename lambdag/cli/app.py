@@ -135,6 +135,8 @@ def simulate(
         snapshot = read_cluster(find_target(kubeconfig, context))
     if skipped := snapshot.skipped_kinds:
         terminal.say("Not used: " + ", ".join(f"{n} {kind}" for kind, n in skipped.items()))
+    if snapshot.unknown_fields:
+        terminal.say("Unknown fields, ignored: " + ", ".join(snapshot.unknown_fields))
     if not snapshot.nodes:
         terminal.say("The input has no nodes; `kubectl get nodes -o yaml` exports them.")
 

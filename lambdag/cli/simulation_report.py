@@ -16,6 +16,7 @@ def print_json(result: Simulation) -> None:
         "placements": result.placements,
         "unschedulable": result.unschedulable,
         "allocations": {},
+        "preemptions": result.preemptions,
     }
     print(json.dumps(report, indent=2))
 
@@ -24,17 +25,20 @@ def print_text(snapshot: Snapshot, result: Simulation) -> None:
     # Plain lines: there can be 150,000 of them, and people grep them.
     width = max(map(len, [*result.placements, *result.unschedulable]), default=0)
     for pod, node in result.placements.items():
-        print(printable(f"{pod:{width}}  {node}"))
+        victims = ", ".join(result.preemptions.get(pod, ()))
+        print(printable(f"{pod:{width}}  {node}" + (f"  preempts {victims}" if victims else "")))
     for pod, message in result.unschedulable.items():
         print(printable(f"{pod:{width}}  Pending: {message}"))
 
-    measured = usage.measure(snapshot, result.placements)
+    evicted = {victim: "" for victims in result.preemptions.values() for victim in victims}
+    measured = usage.measure(snapshot, evicted | result.placements)
     if 0 < len(measured.nodes) <= _MOST_NODES_TO_DRAW:
         print()
         terminal.console().print(terminal.usage_table(measured))
     print(
-        f"\n{len(result.placements)} placed, {len(result.unschedulable)} pending;"
-        f" {measured.stranded_nodes} of {len(measured.nodes)} nodes stranded."
+        f"\n{len(result.placements)} placed, {len(result.unschedulable)} pending"
+        + (f", {len(evicted)} preempted" if evicted else "")
+        + f"; {measured.stranded_nodes} of {len(measured.nodes)} nodes stranded."
     )
     if measured.stranded_nodes:
         print(terminal.STRANDED_MEANS)

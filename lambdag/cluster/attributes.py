@@ -22,6 +22,7 @@ class Attribute(Generic[Value]):
     def __init__(self, table: NodeTable, read: Callable[[Node], Value | None]) -> None:
         self._table = table
         self._read = read
+        self._sorted_at = -1
         self._reset()
 
     def codes(self) -> NDArray[np.int32]:
@@ -37,13 +38,31 @@ class Attribute(Generic[Value]):
         return wanted[codes]
 
     def satisfies(self, test: Callable[[Value], bool], rows: Ints) -> Mask:
-        """Calls `test` once per distinct value. A missing value fails."""
+        """A missing value fails."""
+        return self.measured(test, rows).astype(np.bool_)
+
+    def measured(self, measure: Callable[[Value], int], rows: Ints) -> Ints:
+        """Calls `measure` once per distinct value. A missing value measures 0."""
         codes = self.codes()[rows]
-        passed = np.zeros(len(self._values), np.bool_)
+        measures = np.zeros(len(self._values), np.int64)
         for code in np.flatnonzero(np.bincount(codes)).tolist():
-            value = self._values[code]
-            passed[code] = value is not None and test(value)
-        return passed[codes]
+            if (value := self._values[code]) is not None:
+                measures[code] = measure(value)
+        return measures[codes]
+
+    def rows_with(self, value: Value) -> Ints:
+        if self._sorted_at != self._table.clock.generation:
+            codes = self.codes()
+            self._sorted_rows = np.argsort(codes, kind="stable")
+            self._starts = [0, *np.bincount(codes, minlength=len(self._values)).cumsum().tolist()]
+            self._sorted_at = self._table.clock.generation
+        if (code := self._code_of.get(value)) is None:
+            return self._sorted_rows[:0]
+        return self._sorted_rows[self._starts[code] : self._starts[code + 1]]
+
+    def domains(self) -> tuple[NDArray[np.int32], int]:
+        """The codes, and a number above them all."""
+        return self.codes(), len(self._values)
 
     def is_present(self, rows: Ints) -> Mask:
         return np.not_equal(self.codes()[rows], MISSING)

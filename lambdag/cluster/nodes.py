@@ -23,6 +23,22 @@ def widened(array: NDArray[Scalar], rows: int) -> NDArray[Scalar]:
     return wider
 
 
+class RowClock:
+    """Remembers when each row last changed."""
+
+    def __init__(self) -> None:
+        self.generation = 0
+        self._generations = np.zeros(0, np.int64)
+
+    def touch(self, row: int) -> None:
+        self.generation += 1
+        self._generations = widened(self._generations, row + 1)
+        self._generations[row] = self.generation
+
+    def changed_since(self, generation: int) -> Ints:
+        return np.flatnonzero(self._generations > generation)
+
+
 class NodeTable:
     """A row belongs to a name. It has no node while only pods know that name."""
 
@@ -31,8 +47,7 @@ class NodeTable:
         self.names: list[str] = []
         self.nodes: list[Node | None] = []
         self.node_count = 0
-        self.generation = 0
-        self._generations = np.zeros(0, np.int64)
+        self.clock = RowClock()
         self._vacant: list[int] = []
 
     def __len__(self) -> int:
@@ -47,7 +62,6 @@ class NodeTable:
                 self.rows[name] = len(self.nodes)
                 self.names.append(name)
                 self.nodes.append(None)
-                self._generations = widened(self._generations, len(self.nodes))
             self.put(self.rows[name], None)
         return self.rows[name]
 
@@ -58,11 +72,7 @@ class NodeTable:
     def put(self, row: int, node: Node | None) -> None:
         self.node_count += (node is not None) - (self.nodes[row] is not None)
         self.nodes[row] = node
-        self.generation += 1
-        self._generations[row] = self.generation
-
-    def changed_since(self, generation: int) -> Ints:
-        return np.flatnonzero(self._generations > generation)
+        self.clock.touch(row)
 
 
 class PerRow(Generic[Scalar]):
@@ -78,9 +88,9 @@ class PerRow(Generic[Scalar]):
 
     def current(self) -> NDArray[Scalar]:
         table = self._table
-        if self._generation != table.generation:
-            rows = table.changed_since(self._generation)
+        if self._generation != table.clock.generation:
+            rows = table.clock.changed_since(self._generation)
             self._values = widened(self._values, len(table))
             self._values[rows] = self._compute(rows)
-            self._generation = table.generation
+            self._generation = table.clock.generation
         return self._values[: len(table)]

@@ -1,39 +1,55 @@
-"""Nodes, and the pods that hold room on them."""
+"""Nodes, the pods that hold room on them, and the other objects that rules read."""
 
-from collections import Counter
-from typing import NamedTuple
+import msgspec
 
-import numpy as np
-
+from lambdag.cluster import changes
+from lambdag.cluster.attachments import Attachments
 from lambdag.cluster.attributes import NodeAttributes
+from lambdag.cluster.census import Census
 from lambdag.cluster.demand import Demand
+from lambdag.cluster.groups import Groups
+from lambdag.cluster.imprints import Imprints
 from lambdag.cluster.nodes import NodeTable
+from lambdag.cluster.objects import Objects
+from lambdag.cluster.residents import Placement, Residents
+from lambdag.cluster.selection import Selection
+from lambdag.cluster.storage import Storage
 from lambdag.cluster.tensors import ResourceTensors
-from lambdag.kernels.jit import Ints
 from lambdag.model.node import Node
-from lambdag.model.pod import AntiAffinity, Pod
-
-
-class Placement(NamedTuple):
-    pod: Pod
-    row: int
+from lambdag.model.pod import Pod
 
 
 class Cluster:
     def __init__(self) -> None:
+        self.changes = changes.Changes()
         self.table = NodeTable()
         self.attributes = NodeAttributes(self.table)
+        self.selection = Selection(self.table, self.attributes)
         self.tensors = ResourceTensors()
         self.demand = Demand()
-        self.placements: dict[str, Placement] = {}  # By uid, booked and bound alike.
-        self.anti_affinity: dict[AntiAffinity, Counter[int]] = {}  # Pods per row, by term.
-        self._opened_rows: set[int] = set()
-        self._opened_everywhere = False
+        self.objects = Objects(self.changes)
+        self.groups = Groups(self.objects)
+        self.storage = Storage(self.objects, self.changes)
+        self.placed = Residents(self.tensors)  # Booked and bound alike.
+        self.placements = self.placed.by_uid
+        # Pods that room is held for. They count on their own node only, and in no tally.
+        self.awaited = Residents(self.tensors)
+        self.census = Census(self.placed, self.objects, self.changes)
+        self.imprints = Imprints(self.census, self.changes)
+        self.attachments = Attachments(
+            self.table, self.placed, self.imprints, self.objects, self.changes
+        )
+
+    def node(self, name: str) -> Node | None:
+        return self.table.nodes[self.table.rows[name]] if name in self.table.rows else None
 
     def set_node(self, node: Node) -> None:
         row = self._row(node.name)
-        if node != self.table.nodes[row]:
+        before = self.table.nodes[row]
+        if before is None or node != msgspec.structs.replace(before, images=node.images):
             self._replace_node(row, node)
+        elif node != before:
+            self.table.put(row, node)  # Images change often, and matter to no rule.
 
     def remove_node(self, name: str) -> None:
         """Its pods keep their usage, in case a node returns under the same name."""
@@ -43,35 +59,37 @@ class Cluster:
 
     def place(self, pod: Pod, node_name: str) -> None:
         """Count `pod` on that node, in place of whatever was counted for its uid."""
-        before = self.placements.get(pod.uid)
-        if before is not None and not (
-            self.table.names[before.row] == node_name
-            and before.pod.requests == pod.requests
-            and before.pod.anti_affinity == pod.anti_affinity
-        ):
+        if not self._refresh(self.placed, pod, node_name):
             self.release(pod.uid)
-            before = None
-        placement = self.placements[pod.uid] = Placement(pod, self._row(node_name))
-        if before is None:
-            self._count(placement, +1)
+            row = self._row(node_name)
+            self.placed.add(pod, row)
+            self._count(Placement(pod, row), +1)
 
     def release(self, uid: str) -> None:
         """Safe for a uid that holds nothing."""
-        if (placement := self.placements.pop(uid, None)) is not None:
+        if (placement := self.placed.remove(uid)) is not None:
             self._count(placement, -1)
-            self._opened_rows.add(placement.row)
-            self._opened_everywhere |= bool(placement.pod.anti_affinity)
-            self._vacate_if_unused(placement.row)
+            self._open(placement.row)
 
-    @property
-    def has_openings(self) -> bool:
-        return bool(self._opened_rows)
+    def hold(self, pod: Pod, node_name: str) -> None:
+        """Keep room for `pod` from every pod of its priority or less."""
+        if not self._refresh(self.awaited, pod, node_name):
+            self.end_hold(pod.uid)
+            self.awaited.add(pod, self._row(node_name))
 
-    def take_openings(self) -> Ints:
-        """The rows that, since the last call, may have come to accept a pod they refused."""
-        rows = range(len(self.table)) if self._opened_everywhere else self._opened_rows
-        self._opened_rows, self._opened_everywhere = set(), False
-        return np.fromiter(rows, np.int64)
+    def end_hold(self, uid: str) -> None:
+        if (placement := self.awaited.remove(uid)) is not None:
+            self._open(placement.row)
+
+    def _refresh(self, residents: Residents, pod: Pod, node_name: str) -> bool:
+        """Whether the pod is already counted just like this."""
+        before = residents.by_uid.get(pod.uid)
+        if before is None or self.table.names[before.row] != node_name:
+            return False
+        if before.pod is not pod and before.pod.footprint != pod.footprint:
+            return False
+        residents.refresh(pod, before.row)
+        return True
 
     def _row(self, name: str) -> int:
         row = self.table.claim_row(name)
@@ -81,22 +99,22 @@ class Cluster:
     def _replace_node(self, row: int, node: Node | None) -> None:
         self.table.put(row, node)
         self.tensors.set_allocatable(row, () if node is None else node.allocatable)
-        self._opened_rows.add(row)
-        # If the node left a domain, its pods' anti-affinity left with it.
-        self._opened_everywhere |= any(row in rows for rows in self.anti_affinity.values())
+        self.changes.opened_rows.add(row)
+        self.changes.topics.add(changes.NODES)
 
     def _count(self, placement: Placement, sign: int) -> None:
         pod, row = placement
         self.tensors.add_usage(row, pod.requests, sign)
+        self.tensors.add_unstated(row, pod.unstated_requests, sign)
         self.demand.add(pod.requests, sign)
-        for term in pod.anti_affinity:
-            rows = self.anti_affinity.setdefault(term, Counter())
-            rows[row] += sign
-            if not rows[row]:
-                del rows[row]
-            if not rows:
-                del self.anti_affinity[term]
+        self.census.record(pod, row, sign)
+        self.imprints.record(pod, row, sign)
+
+    def _open(self, row: int) -> None:
+        self.changes.opened_rows.add(row)
+        self._vacate_if_unused(row)
 
     def _vacate_if_unused(self, row: int) -> None:
-        if self.table.nodes[row] is None and not self.tensors.usage(row):
+        in_use = row in self.placed.by_row or row in self.awaited.by_row
+        if self.table.nodes[row] is None and not in_use:
             self.table.vacate(row)

@@ -10,8 +10,8 @@ from lambdag.kernels.jit import Ints
 from lambdag.model.quantity import Resources
 
 # Larger amounts saturate. Capacity stops one short, so a saturated request never fits.
-_MAX_AMOUNT = 2**63 - 1
-_MAX_CAPACITY = _MAX_AMOUNT - 1
+MAX_AMOUNT = 2**63 - 1
+_MAX_CAPACITY = MAX_AMOUNT - 1
 # All zeros. It stands for every resource that no node has, so pods cannot add columns.
 _ABSENT_COLUMN = 0
 
@@ -26,12 +26,14 @@ class ResourceTensors:
         self.columns: dict[str, int] = {}
         self.allocatable: Ints = np.zeros((1, 0), np.int64)
         self.used: Ints = np.zeros((1, 0), np.int64)
+        self.unstated: Ints = np.zeros((2, 0), np.int64)  # CPU and memory, for LeastAllocated.
         # Unbounded sums behind `used`, so that releasing a saturating pod restores the true value.
         self._exact_used: defaultdict[int, dict[str, int]] = defaultdict(dict)
 
     def ensure_rows(self, count: int) -> None:
         self.allocatable = widened(self.allocatable, count)
         self.used = widened(self.used, count)
+        self.unstated = widened(self.unstated, count)
 
     def set_allocatable(self, row: int, resources: Resources) -> None:
         self.allocatable[:, row] = 0
@@ -45,22 +47,26 @@ class ResourceTensors:
         for name, amount in resources:
             total = exact[name] = exact.get(name, 0) + sign * amount
             if name in self.columns:
-                self.used[self.columns[name], row] = min(total, _MAX_AMOUNT)
+                self.used[self.columns[name], row] = min(total, MAX_AMOUNT)
             if not total:
                 del exact[name]
+
+    def add_unstated(self, row: int, amounts: tuple[int, int], sign: int) -> None:
+        if any(amounts):
+            self.unstated[:, row] += [sign * amount for amount in amounts]
 
     def usage(self, row: int) -> dict[str, int]:
         return self._exact_used[row]
 
-    def most_free(self, rows: Ints) -> dict[str, int]:
+    def most_free(self, rows: Ints, used: Ints) -> dict[str, int]:
         """Per resource, the most room that any of `rows` has."""
-        free = (self.allocatable[:, rows] - self.used[:, rows]).max(axis=1).tolist()
+        free = (self.allocatable[:, rows] - used[:, rows]).max(axis=1).tolist()
         return {name: free[column] for name, column in self.columns.items()}
 
     def request(self, resources: Resources) -> Request:
         return Request(
             np.array([self.columns.get(name, _ABSENT_COLUMN) for name, _ in resources], np.int64),
-            np.array([min(amount, _MAX_AMOUNT) for _, amount in resources], np.int64),
+            np.array([min(amount, MAX_AMOUNT) for _, amount in resources], np.int64),
         )
 
     def _add_column(self, name: str) -> None:
@@ -68,4 +74,4 @@ class ResourceTensors:
         self.allocatable = np.pad(self.allocatable, ((0, 1), (0, 0)))
         self.used = np.pad(self.used, ((0, 1), (0, 0)))
         for row, exact in self._exact_used.items():
-            self.used[column, row] = min(exact.get(name, 0), _MAX_AMOUNT)
+            self.used[column, row] = min(exact.get(name, 0), MAX_AMOUNT)

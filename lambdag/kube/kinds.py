@@ -1,13 +1,14 @@
 """The collections that we read, and what becomes of an object that cannot be read."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import structlog
 
-from lambdag.model import quantity, wire
+from lambdag.model import catalog, fields, quantity, wire
 from lambdag.model.errors import BadInput
 from lambdag.model.node import Node, node_from_wire
 from lambdag.model.pod import Pod, pod_from_wire
@@ -36,36 +37,51 @@ class _Assignment(wire.Fields):
     scheduler_name: str = ""
 
 
+class _Nomination(wire.Fields):
+    nominated_node_name: str = ""
+
+
 class Outline(wire.Fields):
     """The fields that the API server itself relies on, and so always gets right."""
 
     metadata: _Identity = msgspec.field(default_factory=_Identity)
     spec: _Assignment = msgspec.field(default_factory=_Assignment)
+    status: _Nomination = msgspec.field(default_factory=_Nomination)
+
+
+class _WithoutStatus(msgspec.Struct):
+    """Status is the bulk of an object, and says nothing of what is asked of a scheduler."""
+
+    metadata: Any = None
+    spec: Any = None
 
 
 def read_node(source: wire.Source) -> Node:
     """An unreadable node has no room."""
     try:
-        return node_from_wire(wire.decode(source, wire.Node))
+        node = node_from_wire(wire.decode(source, wire.Node))
     except BadInput as error:
         name = wire.decode(source, Outline).metadata.name
         log.warning("cannot read a node; it gets no pods", node=name, error=str(error))
         return Node(name, labels={}, taints=(), cordoned=True, allocatable=())
+    for field in fields.unknown_in_node(_parsed(source)):
+        _log_once(field)
+    return node
 
 
 def read_pod(source: wire.Source) -> Pod:
     """An unreadable pod is never placed. If it is bound, it is taken to fill its node."""
     try:
-        return pod_from_wire(wire.decode(source, wire.Pod))
+        found = wire.decode(source, wire.Pod)
+        if not found.spec.node_name:
+            found.spec.unknown_constraints, others = fields.unknown_in_pod(_parsed(source))
+            for field in others:
+                _log_once(field)
+        return pod_from_wire(found)
     except BadInput as error:
-        outline = wire.decode(source, Outline)
-        pod = Pod(
-            uid=outline.metadata.uid,
-            namespace=outline.metadata.namespace,
-            name=outline.metadata.name,
-            version=outline.metadata.resource_version,
-            scheduler_name=outline.spec.scheduler_name,
-            node_name=outline.spec.node_name,
+        pod = msgspec.structs.replace(
+            _outlined(wire.decode(source, Outline)),
+            evictable=False,  # Its priority is not known.
             requests=((quantity.PODS, 2**63),),
             blocker=f"lambdag cannot read {error}",
         )
@@ -73,10 +89,55 @@ def read_pod(source: wire.Source) -> Pod:
         return pod
 
 
+def read_if_holding_room(source: wire.Source) -> Pod:
+    """Of a pod with neither a node nor a nomination, only the identity."""
+    outline = wire.decode(source, Outline)
+    if outline.spec.node_name or outline.status.nominated_node_name:
+        return read_pod(source)
+    return _outlined(outline)
+
+
+def of(kind: catalog.ObjectKind[T]) -> Kind[tuple[str, T | None]]:
+    """Yields each object's key and value. An unreadable object counts as absent."""
+
+    def read(source: wire.Source) -> tuple[str, T | None]:
+        try:
+            found = wire.decode(source, kind.shape)
+            return found.metadata.key, kind.convert(found)
+        except BadInput as error:
+            identity = wire.decode(source, Outline).metadata
+            key = f"{identity.namespace}/{identity.name}".removeprefix("/")
+            log.warning("cannot read an object", kind=kind.name, name=key, error=str(error))
+            return key, None
+
+    return Kind(kind.plural, kind.path, read)
+
+
+def _outlined(outline: Outline) -> Pod:
+    return Pod(
+        uid=outline.metadata.uid,
+        namespace=outline.metadata.namespace,
+        name=outline.metadata.name,
+        version=outline.metadata.resource_version,
+        scheduler_name=outline.spec.scheduler_name,
+        node_name=outline.spec.node_name,
+    )
+
+
+def _parsed(source: wire.Source) -> dict[str, Any]:
+    return msgspec.structs.asdict(wire.decode(source, _WithoutStatus))
+
+
+@functools.lru_cache(maxsize=4096)
+def _log_once(field: str) -> None:
+    log.warning("ignoring a field that Kubernetes 1.34 lacks", field=field)
+
+
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 NODES = Kind("nodes", "/api/v1/nodes", read_node)
 UNFINISHED_PODS = Kind("pods", "/api/v1/pods", read_pod, _UNFINISHED)
-BOUND_PODS = Kind("bound pods", "/api/v1/pods", read_pod, f"spec.nodeName!=,{_UNFINISHED}")
+# One watch for bound and nominated pods: with two, a pod's room would look free in between.
+MIRRORED_PODS = Kind("pods", "/api/v1/pods", read_if_holding_room, _UNFINISHED)
 # A field selector cannot name two schedulers, so readers of this kind filter again.
 PENDING_PODS = Kind(
     "pending pods",

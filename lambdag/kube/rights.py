@@ -5,6 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from lambdag.kube.api import Api, decode_reply
+from lambdag.model import catalog
 from lambdag.model.errors import LambdagError
 
 
@@ -25,9 +26,17 @@ OPERATOR_RIGHTS = (
     Right("get", "pods"),
     Right("list", "pods"),
     Right("watch", "pods"),
+    Right("delete", "pods"),
     Right("create", "pods", "binding"),
     Right("patch", "pods", "status"),
     Right("create", "events", group="events.k8s.io"),
+    Right("patch", catalog.CLAIMS.plural),
+    Right("patch", catalog.VOLUMES.plural),
+    *(
+        Right(verb, kind.plural, group=kind.group)
+        for kind in catalog.ALL
+        for verb in ("list", "watch")
+    ),
 )
 
 

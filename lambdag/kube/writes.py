@@ -1,4 +1,4 @@
-"""What a scheduler writes: bindings, the PodScheduled condition and events."""
+"""What a scheduler writes: bindings, conditions, evictions, claims to volumes, and events."""
 
 import datetime
 import secrets
@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from lambdag.kube.api import Api, ApiError, decode_reply
 from lambdag.kube.kinds import Outline, read_pod
-from lambdag.model.pod import Pod, Refusal
+from lambdag.model import storage
+from lambdag.model.pod import PREEMPTION_REASON, Pod, Refusal
 
 _MAX_NOTE_BYTES = 1024
 _HOSTNAME = socket.gethostname()
@@ -21,6 +22,7 @@ class Event(NamedTuple):
     action: str
     note: str
     time: datetime.datetime
+    cause: Pod | None = None  # Another pod, whose scheduler reports the event.
 
 
 def scheduled_event(pod: Pod, node_name: str) -> Event:
@@ -30,6 +32,11 @@ def scheduled_event(pod: Pod, node_name: str) -> Event:
 
 def failed_scheduling_event(pod: Pod, message: str) -> Event:
     return Event(pod, "Warning", "FailedScheduling", "Scheduling", message, _now())
+
+
+def preempted_event(victim: Pod, preemptor: Pod, node_name: str) -> Event:
+    note = f"Preempted by pod {preemptor.uid} on node {node_name}"
+    return Event(victim, "Normal", "Preempted", "Preempting", note, _now(), preemptor)
 
 
 async def bind(api: Api, pod: Pod, node_name: str) -> None:
@@ -45,7 +52,7 @@ async def bind(api: Api, pod: Pod, node_name: str) -> None:
 
 async def set_refusal(api: Api, pod: Pod, refusal: Refusal) -> Pod:
     """Fails if the pod has changed, so a late write never marks a bound pod as unscheduled."""
-    now = _now().strftime("%Y-%m-%dT%H:%M:%SZ")
+    now = timestamp()
     condition = {
         "type": "PodScheduled",
         "status": "False",
@@ -55,8 +62,51 @@ async def set_refusal(api: Api, pod: Pod, refusal: Refusal) -> Pod:
     }
     if pod.refusal is None:
         condition["lastTransitionTime"] = now
-    patch = {"metadata": _preconditions(pod), "status": {"conditions": [condition]}}
+    status = {"conditions": [condition], "nominatedNodeName": refusal.nominated_node or None}
+    patch = {"metadata": _preconditions(pod), "status": status}
     return _pod_from(await api.request("PATCH", f"{_path(pod)}/status", patch))
+
+
+async def mark_as_victim(api: Api, victim: Pod, preemptor: Pod) -> None:
+    condition = {
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": PREEMPTION_REASON,
+        "message": f"{preemptor.scheduler_name}: preempting to accommodate a higher priority pod",
+        "lastTransitionTime": timestamp(),
+    }
+    patch = {"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}}
+    await api.request("PATCH", f"{_path(victim)}/status", patch)
+
+
+async def delete(api: Api, pod: Pod, *, dry_run: bool) -> None:
+    """With the pod's own grace period, and never another pod of the same name."""
+    options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else []}
+    await api.request("DELETE", _path(pod), options)
+
+
+async def claim_volume(api: Api, choice: storage.VolumeChoice) -> str:
+    """Returns the version of the object that records the choice. Fails if it has changed."""
+    claim, volume = choice.claim, choice.volume
+    patch: dict[str, object]
+    if volume is None:
+        if claim.selected_node == choice.node_name:
+            return claim.version
+        path = f"/api/v1/namespaces/{claim.namespace}/persistentvolumeclaims/{claim.name}"
+        annotations = {storage.SELECTED_NODE: choice.node_name}
+        patch = {"metadata": {"resourceVersion": claim.version, "annotations": annotations}}
+    else:
+        if volume.claim_uid == claim.uid:
+            return volume.version
+        path = f"/api/v1/persistentvolumes/{volume.name}"
+        # The mark lets the controller undo the reference. It must not undo the admin's own.
+        annotations = {} if volume.claim_key else {"pv.kubernetes.io/bound-by-controller": "yes"}
+        reference = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "uid": claim.uid}
+        patch = {
+            "metadata": {"resourceVersion": volume.version, "annotations": annotations},
+            "spec": {"claimRef": reference | {"namespace": claim.namespace, "name": claim.name}},
+        }
+    return decode_reply(await api.request("PATCH", path, patch), Outline).metadata.resource_version
 
 
 async def read_back(api: Api, pod: Pod) -> Pod | None:
@@ -71,27 +121,31 @@ async def read_back(api: Api, pod: Pod) -> Pod | None:
 
 
 async def post_event(api: Api, event: Event) -> None:
-    pod = event.pod
+    pod, scheduler_name = event.pod, (event.cause or event.pod).scheduler_name
     body = {
         "apiVersion": "events.k8s.io/v1",
         "kind": "Event",
         "metadata": {"name": f"{pod.name[:230].rstrip('.-')}.{secrets.token_hex(8)}"},
         "eventTime": event.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
-        "reportingController": pod.scheduler_name,
-        "reportingInstance": f"{pod.scheduler_name}-{_HOSTNAME}"[:128],
+        "reportingController": scheduler_name,
+        "reportingInstance": f"{scheduler_name}-{_HOSTNAME}"[:128],
         "type": event.type,
         "reason": event.reason,
         "action": event.action,
         "note": _shortened(event.note),
-        "regarding": {
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "namespace": pod.namespace,
-            "name": pod.name,
-            **_preconditions(pod),
-        },
+        "regarding": _reference(pod),
+        "related": event.cause and _reference(event.cause),
     }
     await api.request("POST", f"/apis/events.k8s.io/v1/namespaces/{pod.namespace}/events", body)
+
+
+def timestamp(seconds_ago: float = 0) -> str:
+    return (_now() - datetime.timedelta(seconds=seconds_ago)).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _reference(pod: Pod) -> dict[str, str]:
+    names = {"namespace": pod.namespace, "name": pod.name}
+    return {"apiVersion": "v1", "kind": "Pod", **names, **_preconditions(pod)}
 
 
 def _path(pod: Pod) -> str:

@@ -1,5 +1,6 @@
 """Finds what keeps a pod off every node: a hard constraint that is invalid or not implemented."""
 
+import itertools
 from collections.abc import Iterator
 
 from lambdag.model import selectors, wire
@@ -17,56 +18,38 @@ _GANG_ANNOTATIONS = (
     "kueue.x-k8s.io/pod-group-name",
     "pod-group-name",
 )
-# Volumes that are tied to a zone, clash on a node or count against its attach limit.
-_PLACED_VOLUMES = (
-    "persistentVolumeClaim",
-    "ephemeral",
-    "awsElasticBlockStore",
-    "azureDisk",
-    "cinder",
-    "gcePersistentDisk",
-    "iscsi",
-    "portworxVolume",
-    "rbd",
-    "vsphereVolume",
-)
+_POLICIES = (None, "Honor", "Ignore")
+_MAX_INT32 = 2**31 - 1
 
 
 def find_blocker(pod: wire.Pod) -> str | None:
-    if invalid := next(_invalid_node_affinity(pod.spec.affinity.node_affinity), None):
-        return invalid
-    if fields := [*_unsupported_constraints(pod.spec), *_gang_fields(pod)]:
+    spec = pod.spec
+    if fields := [*spec.unknown_constraints, *_unsupported(spec), *_gang_fields(pod)]:
         return f"lambdag does not support {', '.join(fields)}"
-    return None
+    problems = itertools.chain(
+        _invalid_node_affinity(spec.affinity.node_affinity),
+        _invalid_pod_affinity("podAffinity", spec.affinity.pod_affinity),
+        _invalid_pod_affinity("podAntiAffinity", spec.affinity.pod_anti_affinity),
+        _invalid_spread(spec.topology_spread_constraints),
+    )
+    return next(problems, None)
 
 
-def _unsupported_constraints(spec: wire.PodSpec) -> Iterator[str]:
-    yield from _host_ports(spec)
-    for name, affinity in (
-        ("podAffinity", spec.affinity.pod_affinity),
-        ("podAntiAffinity", spec.affinity.pod_anti_affinity),
-    ):
-        if affinity is not None and affinity.required:
-            yield f"spec.affinity.{name}.{wire.REQUIRED}"
+def _unsupported(spec: wire.PodSpec) -> Iterator[str]:
+    """A value that we do not know may come from a newer release, so it is not called invalid."""
+    for index, toleration in enumerate(spec.tolerations):
+        if toleration.operator not in ("", "Equal", "Exists"):
+            yield f"spec.tolerations[{index}].operator {toleration.operator!r}"
     for index, spread in enumerate(spec.topology_spread_constraints):
-        if spread.when_unsatisfiable != "ScheduleAnyway":
-            yield f"spec.topologySpreadConstraints[{index}] with DoNotSchedule"
-    for index, volume in enumerate(spec.volumes):
-        for kind in _PLACED_VOLUMES:
-            if volume.get(kind) is not None:
-                yield f"spec.volumes[{index}].{kind}"
+        for name, value, known in (
+            ("whenUnsatisfiable", spread.when_unsatisfiable, ("DoNotSchedule", "ScheduleAnyway")),
+            ("nodeAffinityPolicy", spread.node_affinity_policy, _POLICIES),
+            ("nodeTaintsPolicy", spread.node_taints_policy, _POLICIES),
+        ):
+            if value not in known:
+                yield f"spec.topologySpreadConstraints[{index}].{name} {value!r}"
     if spec.resource_claims:
         yield "spec.resourceClaims"
-
-
-def _host_ports(spec: wire.PodSpec) -> Iterator[str]:
-    groups = (("containers", spec.containers), ("initContainers", spec.init_containers))
-    for group, containers in groups:
-        for index, container in enumerate(containers):
-            if group == "containers" or container.is_sidecar:
-                for position, port in enumerate(container.ports):
-                    if port.host_port > 0:
-                        yield f"spec.{group}[{index}].ports[{position}].hostPort"
 
 
 def _gang_fields(pod: wire.Pod) -> Iterator[str]:
@@ -83,28 +66,54 @@ def _gang_fields(pod: wire.Pod) -> Iterator[str]:
 
 
 def _invalid_node_affinity(affinity: wire.NodeAffinity | None) -> Iterator[str]:
-    if affinity is None or affinity.required is None:
+    if affinity is None:
         return
-    for index, term in enumerate(affinity.required.node_selector_terms):
-        field = f"spec.affinity.nodeAffinity.{wire.REQUIRED}.nodeSelectorTerms[{index}]"
-        for position, expression in enumerate(term.match_expressions):
-            if problem := _expression_problem(expression):
-                yield f"{field}.matchExpressions[{position}] {problem}"
-        for position, expression in enumerate(term.match_fields):
-            if (
-                expression.key != "metadata.name"
-                or expression.operator not in selectors.SET_OPERATORS
-                or len(expression.values) != 1
-            ):
-                yield f"{field}.matchFields[{position}] must be metadata.name In or NotIn one value"
+    field = "spec.affinity.nodeAffinity"
+    for index, term in enumerate(
+        affinity.required.node_selector_terms if affinity.required else ()
+    ):
+        for problem in selectors.node_term_problems(term):
+            yield f"{field}.{wire.REQUIRED}.nodeSelectorTerms[{index}].{problem}"
+    for index, weighted in enumerate(affinity.preferred):
+        yield from _invalid_weight(f"{field}.{wire.PREFERRED}[{index}]", weighted.weight)
+        for problem in selectors.node_term_problems(weighted.preference):
+            yield f"{field}.{wire.PREFERRED}[{index}].preference.{problem}"
 
 
-def _expression_problem(expression: wire.Expression) -> str | None:
-    operator, count = expression.operator, len(expression.values)
-    if operator in selectors.SET_OPERATORS:
-        return None if count else f"needs values for {operator}"
-    if operator in selectors.PRESENCE_OPERATORS:
-        return f"must have no values for {operator}" if count else None
-    if operator in selectors.NUMBER_OPERATORS:
-        return None if count == 1 else f"needs exactly one value for {operator}"
-    return f"has the unknown operator {operator!r}"
+def _invalid_pod_affinity(name: str, affinity: wire.PodAffinity | None) -> Iterator[str]:
+    if affinity is None:
+        return
+    for index, term in enumerate(affinity.required):
+        yield from _invalid_pod_term(f"spec.affinity.{name}.{wire.REQUIRED}[{index}]", term)
+    for index, weighted in enumerate(affinity.preferred):
+        field = f"spec.affinity.{name}.{wire.PREFERRED}[{index}]"
+        yield from _invalid_weight(field, weighted.weight)
+        yield from _invalid_pod_term(f"{field}.podAffinityTerm", weighted.pod_affinity_term)
+
+
+def _invalid_pod_term(field: str, term: wire.PodAffinityTerm) -> Iterator[str]:
+    if not term.topology_key:
+        yield f"{field}.topologyKey is missing"
+    yield from _invalid_selector(f"{field}.labelSelector", term.label_selector)
+    yield from _invalid_selector(f"{field}.namespaceSelector", term.namespace_selector)
+
+
+def _invalid_spread(constraints: list[wire.SpreadConstraint]) -> Iterator[str]:
+    for index, spread in enumerate(constraints):
+        field = f"spec.topologySpreadConstraints[{index}]"
+        if not spread.topology_key:
+            yield f"{field}.topologyKey is missing"
+        for name, number in (("maxSkew", spread.max_skew), ("minDomains", spread.min_domains)):
+            if number is not None and not 1 <= number <= _MAX_INT32:
+                yield f"{field}.{name} must be from 1 to {_MAX_INT32}"
+        yield from _invalid_selector(f"{field}.labelSelector", spread.label_selector)
+
+
+def _invalid_selector(field: str, selector: wire.LabelSelector | None) -> Iterator[str]:
+    if selector is not None:
+        yield from (f"{field}.{each}" for each in selectors.label_selector_problems(selector))
+
+
+def _invalid_weight(field: str, weight: int) -> Iterator[str]:
+    if weight not in wire.WEIGHTS:
+        yield f"{field}.weight must be from 1 to 100"

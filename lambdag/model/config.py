@@ -14,6 +14,16 @@ KIND = "SchedulerConfig"
 POOL_KEY = "lambdag.io/scheduler"
 # How many waiting pods the planner sees at a time.
 DEFAULT_BATCH = 256
+DEFAULT_ACCELERATORS = (
+    "nvidia.com/gpu*",
+    "nvidia.com/mig-*",
+    "amd.com/gpu",
+    "gpu.intel.com/i915",
+    "gpu.intel.com/xe",
+    "habana.ai/gaudi",
+    "aws.amazon.com/neuron*",
+    "google.com/tpu",
+)
 
 # It must be valid as a label value, and leave room for the "-strict" suffix.
 _SCHEDULER_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,54}[a-z0-9])?")
@@ -22,10 +32,17 @@ _SCHEDULER_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,54}[a-z0-9])?")
 class Config(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     scheduler_name: str = "lambda-g"
     pool: Literal["shared", "exclusive"] = "shared"
+    accelerators: tuple[str, ...] = DEFAULT_ACCELERATORS
 
     @property
     def scheduler_names(self) -> tuple[str, str]:
         return self.scheduler_name, f"{self.scheduler_name}-strict"
+
+    def is_accelerator(self, resource: str) -> bool:
+        return any(
+            resource.startswith(name[:-1]) if name.endswith("*") else resource == name
+            for name in self.accelerators
+        )
 
 
 def config_from_document(document: dict[str, Any]) -> Config:

@@ -1,8 +1,18 @@
 """A node, reduced to what scheduling reads."""
 
+import bisect
+import functools
+
 import msgspec
 
 from lambdag.model import quantity, wire
+
+HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
+BETA_ZONE = "failure-domain.beta.kubernetes.io/zone"
+BETA_REGION = "failure-domain.beta.kubernetes.io/region"
+_MAX_IMAGE_BYTES = 2**50  # Keeps sums within int64.
 
 
 class Node(msgspec.Struct, frozen=True, gc=False):
@@ -11,6 +21,13 @@ class Node(msgspec.Struct, frozen=True, gc=False):
     taints: tuple[wire.Taint, ...]
     cordoned: bool
     allocatable: quantity.Resources
+    created: str = ""
+    images: tuple[tuple[str, int], ...] = ()  # Name and size, sorted.
+
+    def image_size(self, name: str) -> int:
+        """0 if the node lacks the image."""
+        position = bisect.bisect_left(self.images, (name,))
+        return dict(self.images[position : position + 1]).get(name, 0)
 
 
 def node_from_wire(node: wire.Node) -> Node:
@@ -24,4 +41,18 @@ def node_from_wire(node: wire.Node) -> Node:
         taints=tuple(node.spec.taints),
         cordoned=node.spec.unschedulable,
         allocatable=quantity.round_up(amounts),
+        created=node.metadata.creation_timestamp or "",
+        images=tuple(
+            sorted(
+                _shared_image(name, image.size_bytes)
+                for image in node.status.images
+                for name in image.names or ()
+            )
+        ),
     )
+
+
+@functools.lru_cache(maxsize=16384)
+def _shared_image(name: str, size: int) -> tuple[str, int]:
+    """Most nodes hold the same images, so they share one copy of each name."""
+    return name, min(max(size, 0), _MAX_IMAGE_BYTES)

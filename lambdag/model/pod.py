@@ -1,8 +1,17 @@
 """A pod, reduced to what scheduling reads."""
 
+from collections.abc import Hashable
+from typing import NamedTuple
+
 import msgspec
 
-from lambdag.model import blockers, quantity, requests, selectors, wire
+from lambdag.model import attachable, blockers, exclusive, quantity, requests, selectors, wire
+from lambdag.model.peers import NO_PEERS, Peers, peers_from_wire
+
+PREEMPTION_REASON = "PreemptionByScheduler"
+_MIRROR_POD = "kubernetes.io/config.mirror"
+
+NodePreferences = tuple[tuple[int, selectors.NodeTerm], ...]
 
 
 class NodeConstraints(msgspec.Struct, frozen=True, cache_hash=True):
@@ -10,22 +19,25 @@ class NodeConstraints(msgspec.Struct, frozen=True, cache_hash=True):
 
     tolerations: tuple[wire.Toleration, ...] = ()
     selector: selectors.Selector = ()
-    affinity: tuple[selectors.NodeTerm, ...] | None = None
-
-
-class AntiAffinity(msgspec.Struct, frozen=True, cache_hash=True):
-    """A placed pod's demand that certain pods stay out of its domain."""
-
-    topology_key: str
-    selector: selectors.Selector
-    namespaces: frozenset[str] | None  # None stands for all.
+    affinity: selectors.NodeTerms = None
 
 
 class Refusal(msgspec.Struct, frozen=True, gc=False):
-    """The content of a `PodScheduled=False` condition."""
+    """The status of a pod that waits: its `PodScheduled=False` condition, and its nomination."""
 
     reason: str
     message: str
+    nominated_node: str = ""
+
+
+class Owner(NamedTuple):
+    kind: str
+    key: str
+
+
+class ClaimUse(NamedTuple):
+    key: str
+    ephemeral: bool = False
 
 
 class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -34,17 +46,30 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     name: str
     version: str = ""
     created: str = ""
+    started: str = ""
     labels: dict[str, str] = {}
+    controller: Owner | None = None
     scheduler_name: str = ""
     node_name: str = ""
+    nominated_node: str = ""
     priority: int = 0
+    may_preempt: bool = True
+    evictable: bool = True
     requests: quantity.Resources = ()
+    unstated_requests: tuple[int, int] = (0, 0)
     constraints: NodeConstraints = NodeConstraints()
-    anti_affinity: tuple[AntiAffinity, ...] = ()
+    preferred_nodes: NodePreferences = ()
+    peers: Peers = NO_PEERS
+    ports: exclusive.Use = exclusive.NO_USE
+    disks: exclusive.Use = exclusive.NO_USE
+    claims: tuple[ClaimUse, ...] = ()
+    inline_attachables: tuple[attachable.Attachable, ...] = ()
+    images: tuple[str, ...] = ()  # One per container.
     gates: tuple[str, ...] = ()
     blocker: str | None = None  # Why no node can be chosen, whatever the cluster holds.
     refusal: Refusal | None = None
     terminating: bool = False
+    preempted: bool = False  # Terminating, because a scheduler preempted it.
     finished: bool = False
 
     @property
@@ -55,58 +80,113 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     def needs_node(self) -> bool:
         return not (self.node_name or self.terminating or self.finished)
 
+    @property
+    def footprint(self) -> Hashable:
+        """All that other pods' rules and scores can see of this one."""
+        return (
+            self.namespace,
+            frozenset(self.labels.items()),
+            self.priority,
+            self.evictable,
+            self.requests,
+            self.unstated_requests,
+            self.peers,
+            self.ports,
+            self.disks,
+            self.claims,
+            self.inline_attachables,
+            self.terminating,
+        )
+
+    @property
+    def shape(self) -> Hashable:
+        """Pods of one shape get the same answer from every rule."""
+        return self.footprint, self.constraints, self.may_preempt, self.blocker
+
+    def yields_to(self, priority: int) -> bool:
+        return self.evictable and self.priority < priority
+
     def is_newer_than(self, other: "Pod") -> bool:
-        # Resource versions of one kind are decimal numbers of any length.
-        return (len(self.version), self.version) > (len(other.version), other.version)
+        return is_later_version(self.version, other.version)
+
+
+def is_later_version(version: str, other: str) -> bool:
+    # Resource versions of one kind are decimal numbers of any length.
+    return (len(version), version) > (len(other), other)
 
 
 def pod_from_wire(pod: wire.Pod) -> Pod:
-    metadata, spec = pod.metadata, pod.spec
+    metadata, spec, status = pod.metadata, pod.spec, pod.status
+    owner, node_affinity = metadata.controller, spec.affinity.node_affinity
+    stated = requests.pod_requests(pod)
+    terminating = metadata.deletion_timestamp is not None
+    waiting = not spec.node_name
     return Pod(
         uid=metadata.uid,
         namespace=metadata.namespace,
         name=metadata.name,
         version=metadata.resource_version,
         created=metadata.creation_timestamp or "",
+        started=status.start_time or "",
         labels=metadata.labels,
+        controller=Owner(owner.kind, f"{metadata.namespace}/{owner.name}") if owner else None,
         scheduler_name=spec.scheduler_name,
         node_name=spec.node_name,
+        nominated_node=status.nominated_node_name,
         priority=spec.priority or 0,
-        requests=requests.pod_requests(pod),
+        may_preempt=spec.preemption_policy in (None, "PreemptLowerPriority"),
+        # Deleting the mirror of a static pod stops nothing.
+        evictable=_MIRROR_POD not in metadata.annotations,
+        requests=stated,
+        unstated_requests=requests.unstated_requests(pod, stated),
         constraints=NodeConstraints(
             tuple(spec.tolerations),
             selectors.from_labels(spec.node_selector),
-            selectors.from_node_affinity(spec.affinity.node_affinity),
+            selectors.from_node_selector(node_affinity.required if node_affinity else None),
         ),
-        anti_affinity=_anti_affinity(pod),
+        preferred_nodes=_preferred_nodes(node_affinity) if waiting else (),
+        peers=peers_from_wire(pod),
+        ports=exclusive.host_ports(spec),
+        disks=exclusive.inline_disks(spec),
+        claims=claim_uses(spec.volumes, metadata.namespace, metadata.name),
+        inline_attachables=tuple(filter(None, map(attachable.from_in_tree, spec.volumes))),
+        images=tuple(map(_image, spec.init_containers + spec.containers)) if waiting else (),
         gates=tuple(gate.name for gate in spec.scheduling_gates),
-        blocker=None if spec.node_name else blockers.find_blocker(pod),
-        refusal=_refusal(pod.status),
-        terminating=metadata.deletion_timestamp is not None,
-        finished=pod.status.finished,
+        blocker=blockers.find_blocker(pod) if waiting else None,
+        refusal=_refusal(status),
+        terminating=terminating,
+        preempted=terminating and any(map(_marks_preemption, status.conditions)),
+        finished=status.finished,
     )
 
 
-def _anti_affinity(pod: wire.Pod) -> tuple[AntiAffinity, ...]:
-    affinity = pod.spec.affinity.pod_anti_affinity
-    if affinity is None:
-        return ()
-    return tuple(
-        AntiAffinity(
-            term.topology_key,
-            selectors.from_label_selector(term.label_selector),
-            # Namespace labels are not mirrored. Taking any selector as "all" never breaks the rule.
-            frozenset(term.namespaces or [pod.metadata.namespace])
-            if term.namespace_selector is None
-            else None,
-        )
-        for term in affinity.required
-        if term.label_selector is not None
-    )
+def claim_uses(volumes: list[wire.Volume], namespace: str, pod_name: str) -> tuple[ClaimUse, ...]:
+    uses = []
+    for volume in volumes:
+        if volume.persistent_volume_claim is not None:
+            uses.append(ClaimUse(f"{namespace}/{volume.persistent_volume_claim.claim_name}"))
+        elif volume.ephemeral is not None:
+            uses.append(ClaimUse(f"{namespace}/{pod_name}-{volume.name}", ephemeral=True))
+    return tuple(dict.fromkeys(uses))
+
+
+def _preferred_nodes(affinity: wire.NodeAffinity | None) -> NodePreferences:
+    weighted = affinity.preferred if affinity else ()
+    return tuple((each.weight, selectors.from_node_term(each.preference)) for each in weighted)
+
+
+def _image(container: wire.Container) -> str:
+    has_tag = ":" in container.image.rpartition("/")[2]
+    return container.image if has_tag else f"{container.image}:latest"
+
+
+def _marks_preemption(condition: wire.Condition) -> bool:
+    marks = ("DisruptionTarget", "True", PREEMPTION_REASON)
+    return (condition.type, condition.status, condition.reason) == marks
 
 
 def _refusal(status: wire.PodStatus) -> Refusal | None:
     for condition in status.conditions:
         if condition.type == "PodScheduled" and condition.status == "False":
-            return Refusal(condition.reason, condition.message)
+            return Refusal(condition.reason, condition.message, status.nominated_node_name)
     return None

@@ -42,18 +42,21 @@ def parse_thousandths(text: str) -> int:
     return -size if match["sign"] == "-" else size
 
 
+def parse_quantity(quantity: object, field: str) -> int:
+    """In thousandths. Null is 0."""
+    if isinstance(quantity, dict | list):
+        raise BadInput(f"{field}: expected a quantity, found nested values")
+    try:
+        amount = 0 if quantity is None else parse_thousandths(str(quantity))
+    except ValueError as error:
+        raise BadInput(f"{field}: {error}") from None
+    if amount < 0:
+        raise BadInput(f"{field}: {quantity} is negative")
+    return amount
+
+
 def parse_resource_list(quantities: Mapping[str, object], field: str) -> Thousandths:
-    amounts = {}
-    for name, quantity in quantities.items():
-        if isinstance(quantity, dict | list):
-            raise BadInput(f"{field}.{name}: expected a quantity, found nested values")
-        try:
-            amounts[name] = 0 if quantity is None else parse_thousandths(str(quantity))
-        except ValueError as error:
-            raise BadInput(f"{field}.{name}: {error}") from None
-        if amounts[name] < 0:
-            raise BadInput(f"{field}.{name}: {quantity} is negative")
-    return amounts
+    return {name: parse_quantity(each, f"{field}.{name}") for name, each in quantities.items()}
 
 
 def round_up(amounts: Thousandths) -> Resources:

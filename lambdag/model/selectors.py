@@ -1,7 +1,8 @@
-"""Label selectors and node selector terms."""
+"""Label selectors, and what they select: pods or nodes."""
 
+import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import msgspec
 
@@ -11,6 +12,8 @@ SET_OPERATORS = ("In", "NotIn")
 PRESENCE_OPERATORS = ("Exists", "DoesNotExist")
 NUMBER_OPERATORS = ("Gt", "Lt")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,64}")
+_LABEL_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_LABEL_KEY = re.compile(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_LABEL_NAME.pattern}")
 
 
 class Requirement(msgspec.Struct, frozen=True, order=True, gc=False):
@@ -41,9 +44,27 @@ class Requirement(msgspec.Struct, frozen=True, order=True, gc=False):
 Selector = tuple[Requirement, ...]
 
 
+NOTHING: Selector = (Requirement("", "In"),)
+
+
 class NodeTerm(msgspec.Struct, frozen=True, gc=False):
     labels: Selector
-    name: Selector
+    name: Selector = ()
+
+    def accepts(self, name: str, labels: Mapping[str, str]) -> bool:
+        return matches(self.labels, labels) and all(each.accepts(name) for each in self.name)
+
+
+# One term must hold. None selects every node.
+NodeTerms = tuple[NodeTerm, ...] | None
+
+
+class PodMatch(msgspec.Struct, frozen=True, cache_hash=True):
+    """Pods with these labels, in a namespace that is either named or selected."""
+
+    selector: Selector
+    namespaces: frozenset[str]
+    namespace_selector: Selector | None = None
 
 
 def matches(selector: Selector, labels: Mapping[str, str]) -> bool:
@@ -54,20 +75,78 @@ def from_labels(labels: Mapping[str, str]) -> Selector:
     return tuple(Requirement(key, "In", (value,)) for key, value in sorted(labels.items()))
 
 
-def from_label_selector(selector: wire.LabelSelector) -> Selector:
+def from_label_selector(selector: wire.LabelSelector | None) -> Selector:
+    """A selector that is missing or invalid selects nothing."""
+    if selector is None or next(label_selector_problems(selector), None):
+        return NOTHING
     return from_labels(selector.match_labels) + _from_expressions(selector.match_expressions)
 
 
-def from_node_affinity(affinity: wire.NodeAffinity | None) -> tuple[NodeTerm, ...] | None:
-    """The terms of which one must hold, or None if nothing is required."""
-    if affinity is None or affinity.required is None:
+def from_node_selector(selector: wire.NodeSelector | None) -> NodeTerms:
+    if selector is None:
         return None
-    return tuple(
-        NodeTerm(_from_expressions(term.match_expressions), _from_expressions(term.match_fields))
-        for term in affinity.required.node_selector_terms
-        # An empty term matches no node.
-        if term.match_expressions or term.match_fields
-    )
+    return tuple(map(from_node_term, selector.node_selector_terms))
+
+
+def from_node_term(term: wire.NodeSelectorTerm) -> NodeTerm:
+    if not (term.match_expressions or term.match_fields):
+        return NodeTerm(NOTHING)
+    return NodeTerm(_from_expressions(term.match_expressions), _from_expressions(term.match_fields))
+
+
+def named_nodes(terms: NodeTerms) -> frozenset[str] | None:
+    """The only names that can match, if every term names its node."""
+    per_term = [
+        [set(each.values) for each in term.name if each.operator == "In"] for term in terms or ()
+    ]
+    if not (per_term and all(per_term)):
+        return None
+    return frozenset(name for names in per_term for name in set.intersection(*names))
+
+
+def label_selector_problems(selector: wire.LabelSelector) -> Iterator[str]:
+    for key, value in selector.match_labels.items():
+        if problem := _syntax_problem(key, (value,)):
+            yield f"matchLabels {problem}"
+    for position, each in enumerate(selector.match_expressions):
+        if each.operator in NUMBER_OPERATORS:
+            yield f"matchExpressions[{position}] cannot use {each.operator} on pods"
+        elif problem := _operator_problem(each) or _syntax_problem(each.key, tuple(each.values)):
+            yield f"matchExpressions[{position}] {problem}"
+
+
+def node_term_problems(term: wire.NodeSelectorTerm) -> Iterator[str]:
+    for position, each in enumerate(term.match_expressions):
+        if problem := _operator_problem(each):
+            yield f"matchExpressions[{position}] {problem}"
+    for position, each in enumerate(term.match_fields):
+        if (
+            each.key != "metadata.name"
+            or each.operator not in SET_OPERATORS
+            or len(each.values) != 1
+        ):
+            yield f"matchFields[{position}] must be metadata.name In or NotIn one value"
+
+
+def _operator_problem(expression: wire.Expression) -> str | None:
+    operator, count = expression.operator, len(expression.values)
+    if operator in SET_OPERATORS:
+        return None if count else f"needs values for {operator}"
+    if operator in PRESENCE_OPERATORS:
+        return f"must have no values for {operator}" if count else None
+    if operator in NUMBER_OPERATORS:
+        return None if count == 1 else f"needs exactly one value for {operator}"
+    return f"has the unknown operator {operator!r}"
+
+
+@functools.lru_cache(maxsize=4096)
+def _syntax_problem(key: str, values: tuple[str, ...]) -> str | None:
+    if not _LABEL_KEY.fullmatch(key):
+        return f"has the invalid label key {key[:80]!r}"
+    for value in values:
+        if value and not _LABEL_NAME.fullmatch(value):
+            return f"has the invalid label value {value[:80]!r}"
+    return None
 
 
 def _from_expressions(expressions: list[wire.Expression]) -> Selector:

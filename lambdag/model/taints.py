@@ -21,3 +21,7 @@ def is_tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
 
 def blocks(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
     return taint.effect != "PreferNoSchedule" and not is_tolerated(taint, tolerations)
+
+
+def deters(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
+    return taint.effect == "PreferNoSchedule" and not is_tolerated(taint, tolerations)

@@ -1,7 +1,7 @@
-"""The fields of API objects that scheduling reads. Decoding skips all others."""
+"""The fields of pods and nodes that scheduling reads. Decoding skips all others."""
 
 import re
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
@@ -9,6 +9,7 @@ from lambdag.model.errors import BadInput
 
 T = TypeVar("T")
 Quantities = dict[str, Any]
+Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
 Source = bytes | msgspec.Raw | dict[str, Any]
 
 
@@ -19,6 +20,7 @@ class Fields(msgspec.Struct, rename="camel", gc=False):
 class OwnerReference(Fields):
     kind: str = ""
     name: str = ""
+    uid: str = ""
     controller: bool = False
 
 
@@ -33,6 +35,14 @@ class Metadata(Fields):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: list[OwnerReference] = []
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
 
 
 class Object(Fields):
@@ -60,10 +70,18 @@ class NodeSelector(Fields):
 
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+WEIGHTS = range(1, 101)
+
+
+class WeightedNodeTerm(Fields):
+    weight: int = 0
+    preference: NodeSelectorTerm = msgspec.field(default_factory=NodeSelectorTerm)
 
 
 class NodeAffinity(Fields):
     required: NodeSelector | None = msgspec.field(default=None, name=REQUIRED)
+    preferred: list[WeightedNodeTerm] = msgspec.field(default_factory=list, name=PREFERRED)
 
 
 class PodAffinityTerm(Fields):
@@ -71,10 +89,18 @@ class PodAffinityTerm(Fields):
     label_selector: LabelSelector | None = None
     namespaces: list[str] = []
     namespace_selector: LabelSelector | None = None
+    match_label_keys: list[str] = []
+    mismatch_label_keys: list[str] = []
+
+
+class WeightedPodTerm(Fields):
+    weight: int = 0
+    pod_affinity_term: PodAffinityTerm = msgspec.field(default_factory=PodAffinityTerm)
 
 
 class PodAffinity(Fields):
     required: list[PodAffinityTerm] = msgspec.field(default_factory=list, name=REQUIRED)
+    preferred: list[WeightedPodTerm] = msgspec.field(default_factory=list, name=PREFERRED)
 
 
 class Affinity(Fields):
@@ -104,10 +130,13 @@ class Requirements(Fields):
 class Port(Fields):
     container_port: int = 0
     host_port: int = 0
+    host_ip: str = msgspec.field(default="", name="hostIP")
+    protocol: str = ""
 
 
 class Container(Fields):
     name: str = ""
+    image: str = ""
     resources: Requirements = msgspec.field(default_factory=Requirements)
     restart_policy: str = ""
     ports: list[Port] = []
@@ -119,11 +148,74 @@ class Container(Fields):
 
 
 class SpreadConstraint(Fields):
+    max_skew: int = 0
+    topology_key: str = ""
     when_unsatisfiable: str = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    match_label_keys: list[str] = []
+    min_domains: int | None = None
+    node_affinity_policy: str | None = None
+    node_taints_policy: str | None = None
 
 
 class Named(Fields):
     name: str = ""
+
+
+class Disk(Fields):
+    """What names a disk, in any of the in-tree volume sources."""
+
+    volume_id: str = msgspec.field(default="", name="volumeID")
+    disk_uri: str = msgspec.field(default="", name="diskURI")
+    pd_name: str = ""
+    iqn: str = ""
+    monitors: list[str] = []
+    pool: str = ""
+    image: str = ""
+    read_only: bool = False
+
+
+class DiskSources(Fields):
+    aws_elastic_block_store: Disk | None = None
+    azure_disk: Disk | None = None
+    cinder: Disk | None = None
+    gce_persistent_disk: Disk | None = None
+    iscsi: Disk | None = None
+    portworx_volume: Disk | None = None
+    rbd: Disk | None = None
+
+
+class ClaimSpec(Fields):
+    access_modes: list[str] = []
+    selector: LabelSelector | None = None
+    resources: Requirements = msgspec.field(default_factory=Requirements)
+    volume_name: str = ""
+    storage_class_name: str | None = None
+    volume_mode: str | None = None
+    volume_attributes_class_name: str | None = None
+
+
+class ClaimStatus(Fields):
+    phase: str = ""
+
+
+class Claim(Object):
+    spec: ClaimSpec = msgspec.field(default_factory=ClaimSpec)
+    status: ClaimStatus = msgspec.field(default_factory=ClaimStatus)
+
+
+class ClaimSource(Fields):
+    claim_name: str = ""
+
+
+class EphemeralSource(Fields):
+    volume_claim_template: Claim | None = None
+
+
+class Volume(DiskSources):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: EphemeralSource | None = None
 
 
 class PodSpec(Fields):
@@ -133,8 +225,9 @@ class PodSpec(Fields):
     overhead: Quantities = {}
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
-    priority: int | None = None
+    priority: Int32 | None = None
     priority_class_name: str = ""
+    preemption_policy: str | None = None
     runtime_class_name: str = ""
     node_selector: dict[str, str] = {}
     affinity: Affinity = msgspec.field(default_factory=Affinity)
@@ -142,10 +235,12 @@ class PodSpec(Fields):
     scheduling_gates: list[Named] = []
     host_network: bool = False
     topology_spread_constraints: list[SpreadConstraint] = []
-    volumes: list[dict[str, Any]] = []
+    volumes: list[Volume] = []
     resource_claims: list[Named] = []
     workload_ref: Any = None
     scheduling_group: Any = None
+    # Not on the wire: decoding cannot see these, so `fields` finds them.
+    unknown_constraints: list[str] = msgspec.field(default_factory=list, name="")
 
 
 class Condition(Fields):
@@ -163,6 +258,8 @@ class ContainerStatus(Fields):
 
 class PodStatus(Fields):
     phase: str = ""
+    start_time: str | None = None
+    nominated_node_name: str = ""
     conditions: list[Condition] = []
     container_statuses: list[ContainerStatus] = []
     init_container_statuses: list[ContainerStatus] = []
@@ -182,7 +279,13 @@ class NodeSpec(Fields):
     taints: list[Taint] = []
 
 
+class Image(Fields):
+    names: list[str] | None = None
+    size_bytes: int = 0
+
+
 class NodeStatus(Fields):
+    images: list[Image] = []
     capacity: Quantities = {}
     allocatable: Quantities | None = None
 

@@ -4,14 +4,14 @@ from collections import defaultdict
 
 import msgspec
 
-from lambdag.model import quantity, requests, wire
+from lambdag.model import defaults, quantity, wire
 from lambdag.model.pod import Pod, pod_from_wire
 from lambdag.offline import documents, kinds
 from lambdag.offline.objects import Objects
 
 _SYSTEM_PRIORITIES = {
-    "system-cluster-critical": 2_000_000_000,
-    "system-node-critical": 2_000_001_000,
+    "system-cluster-critical": kinds.PriorityClass(value=2_000_000_000),
+    "system-node-critical": kinds.PriorityClass(value=2_000_001_000),
 }
 _DEFAULT_TOLERATIONS = [
     wire.Toleration(key=f"node.kubernetes.io/{state}", operator="Exists", effect="NoExecute")
@@ -22,9 +22,13 @@ _DEFAULT_TOLERATIONS = [
 class Admission:
     def __init__(self, objects: Objects) -> None:
         classes = [each for _, each in objects.of(kinds.PriorityClass)]
-        default = min((each.value for each in classes if each.global_default), default=0)
+        default = min(
+            (each for each in classes if each.global_default),
+            key=lambda each: each.value,
+            default=kinds.PriorityClass(),
+        )
         self._priorities = {"": default, **_SYSTEM_PRIORITIES}
-        self._priorities |= {each.metadata.name: each.value for each in classes}
+        self._priorities |= {each.metadata.name: each for each in classes}
 
         self._runtimes: dict[str, kinds.RuntimeClass] = {}
         for place, runtime in objects.of(kinds.RuntimeClass):
@@ -41,10 +45,10 @@ class Admission:
         """Changes `pod`. One that the API server would turn away gets that as its blocker."""
         # The API server sets both. A pod from a dump was admitted under the rules of its day.
         is_new = not pod.metadata.uid or pod.spec.priority is None
-        _default_containers(pod, self._default_requests[pod.metadata.namespace] if is_new else {})
-        _default_pod_resources(pod)
+        defaults.fill_in(pod, self._default_requests[pod.metadata.namespace] if is_new else {})
         problems = []
         if is_new:
+            defaults.merge_label_keys(pod)
             pod.spec.tolerations += _DEFAULT_TOLERATIONS
             problems = [self._apply_runtime(pod.spec), self._apply_priority(pod.spec)]
         admitted = pod_from_wire(pod)
@@ -55,16 +59,19 @@ class Admission:
     def _add_limit_range(self, limit_range: kinds.LimitRange) -> None:
         for index, limit in enumerate(limit_range.spec.limits):
             if limit.type == "Container":
-                defaults = limit.min | limit.max | limit.default | limit.default_request
-                quantity.parse_resource_list(defaults, f"spec.limits[{index}]")
+                amounts = limit.min | limit.max | limit.default | limit.default_request
+                quantity.parse_resource_list(amounts, f"spec.limits[{index}]")
                 namespace = limit_range.metadata.namespace
-                self._default_requests[namespace] = defaults | self._default_requests[namespace]
+                self._default_requests[namespace] = amounts | self._default_requests[namespace]
 
     def _apply_priority(self, spec: wire.PodSpec) -> str | None:
         if spec.priority is None:
             if (name := spec.priority_class_name) not in self._priorities:
                 return f"spec.priorityClassName: the input has no PriorityClass {name}"
-            spec.priority = self._priorities[name]
+            spec.priority = self._priorities[name].value
+            spec.preemption_policy = (
+                spec.preemption_policy or self._priorities[name].preemption_policy
+            )
         return None
 
     def _apply_runtime(self, spec: wire.PodSpec) -> str | None:
@@ -80,25 +87,3 @@ class Admission:
             if spec.node_selector.setdefault(key, value) != value:
                 return f"spec.nodeSelector.{key} conflicts with RuntimeClass {name}"
         return None
-
-
-def _default_containers(pod: wire.Pod, namespace_defaults: wire.Quantities) -> None:
-    groups = (("containers", pod.spec.containers), ("initContainers", pod.spec.init_containers))
-    for group, containers in groups:
-        for index, container in enumerate(containers):
-            own = container.resources
-            quantity.parse_resource_list(own.limits, f"spec.{group}[{index}].resources.limits")
-            own.requests = namespace_defaults | own.limits | own.requests
-            for port in container.ports if pod.spec.host_network else ():
-                port.host_port = port.host_port or port.container_port
-
-
-def _default_pod_resources(pod: wire.Pod) -> None:
-    """A pod-level limit stands in for a request that neither the pod nor a container makes."""
-    if (own := pod.spec.resources) is None:
-        return
-    quantity.parse_resource_list(own.limits, "spec.resources.limits")
-    from_containers = requests.container_requests(pod)
-    for name, limit in own.limits.items():
-        if name not in from_containers or name.startswith(quantity.HUGEPAGES_PREFIX):
-            own.requests.setdefault(name, limit)

@@ -1,17 +1,18 @@
-"""The kinds that only files need: a live cluster has already acted on them."""
+"""The kinds that files can hold, and the shapes of those that a live cluster has acted on."""
 
 from typing import Annotated
 
 import msgspec
 
-from lambdag.model import wire
+from lambdag.model import catalog, wire
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class PriorityClass(wire.Object):
-    value: int = 0
+    value: wire.Int32 = 0
     global_default: bool = False
+    preemption_policy: str | None = None
 
 
 class Overhead(wire.Fields):
@@ -54,7 +55,7 @@ class WorkloadSpec(wire.Fields):
     replicas: Count = 1
     # StatefulSet
     ordinals: Ordinals = msgspec.field(default_factory=Ordinals)
-    volume_claim_templates: list[wire.Object] = []
+    volume_claim_templates: list[wire.Claim] = []
     # Job
     parallelism: Count = 1
     completions: Count | None = None
@@ -74,6 +75,7 @@ class Workload(wire.Object, kw_only=True):
 
 # By API group and kind: other projects have a Node or a Job too.
 SHAPES: dict[tuple[str, str], type[wire.Object]] = {
+    **{(kind.group, kind.name): kind.shape for kind in catalog.ALL},
     ("", "Node"): wire.Node,
     ("", "Pod"): wire.Pod,
     ("", "LimitRange"): LimitRange,
@@ -84,4 +86,9 @@ SHAPES: dict[tuple[str, str], type[wire.Object]] = {
     ("apps", "StatefulSet"): Workload,
     ("batch", "Job"): Workload,
 }
-CLUSTER_SCOPED = (wire.Node, PriorityClass, RuntimeClass)
+CLUSTER_SCOPED: tuple[type[wire.Object], ...] = (
+    wire.Node,
+    PriorityClass,
+    RuntimeClass,
+    *(kind.shape for kind in catalog.ALL if not kind.namespaced),
+)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from lambdag.model import wire
+from lambdag.model import fields, wire
 from lambdag.model.errors import BadInput
 from lambdag.offline import documents, kinds
 
@@ -23,6 +23,7 @@ class Objects:
     def __init__(self, paths: Sequence[Path]) -> None:
         self._found: dict[str, tuple[str, wire.Object]] = {}
         self.skipped: Counter[str] = Counter()
+        self.unknown_fields: dict[str, None] = {}
         for path in documents.list_files(paths):
             source = documents.source_name(path)
             with documents.errors_at(source):
@@ -54,15 +55,27 @@ class Objects:
                     raise BadInput("metadata.name: missing")
                 metadata.name = f"{metadata.generate_name}generated-{len(self._found)}"
             if isinstance(found, kinds.CLUSTER_SCOPED):
-                title = f"{kind} {metadata.name}"
+                metadata.namespace = ""
             else:
                 metadata.namespace = metadata.namespace or "default"
-                title = f"{kind} {metadata.namespace}/{metadata.name}"
+            title = f"{kind} {metadata.key}"
+            self._note_unknown_fields(manifest, found)
             # Overlapping dumps may differ in nothing that matters.
             metadata.resource_version = ""
             first_source, first = self._found.setdefault(title, (source, found))
             if first is not found and first != found:
                 raise BadInput(f"defined twice, with different content; also in {first_source}")
+
+    def _note_unknown_fields(self, manifest: dict[str, Any], found: wire.Object) -> None:
+        ignored: list[str] = []
+        if isinstance(found, wire.Node):
+            ignored = fields.unknown_in_node(manifest)
+        elif isinstance(found, wire.Pod) and not found.spec.node_name:
+            found.spec.unknown_constraints, ignored = fields.unknown_in_pod(manifest)
+        elif isinstance(found, kinds.Workload):
+            spec, template = found.spec.template.spec, manifest["spec"]["template"]
+            spec.unknown_constraints, ignored = fields.unknown_in_pod(template)
+        self.unknown_fields |= dict.fromkeys(ignored)
 
 
 def _manifests(document: Any, defaults: dict[str, Any] | None = None) -> Iterator[dict[str, Any]]:

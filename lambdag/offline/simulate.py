@@ -1,5 +1,6 @@
 """Offers a snapshot's waiting pods to the real planner."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from lambdag.model.config import Config
@@ -8,6 +9,8 @@ from lambdag.planner import actions, events
 from lambdag.planner.scheduler import Scheduler
 from lambdag.scoring.profiles import Profile
 
+NOW = 0.0  # The clock stands still: no hold expires, and no pod is retried without a cause.
+
 
 @dataclass(frozen=True)
 class Simulation:
@@ -15,28 +18,52 @@ class Simulation:
 
     placements: dict[str, str] = field(default_factory=dict)
     unschedulable: dict[str, str] = field(default_factory=dict)
+    preemptions: dict[str, list[str]] = field(default_factory=dict)
+
+
+def load(snapshot: Snapshot, config: Config, profile: Profile) -> Scheduler:
+    """A planner that knows the cluster, and has been offered no pod."""
+    scheduler = Scheduler(config, profile)
+    scheduler.handle(events.NodesListed(snapshot.nodes, snapshot.nodes_new_since), NOW)
+    for kind, values in snapshot.objects.items():
+        scheduler.handle(events.ObjectsListed(kind, values), NOW)
+    scheduler.handle(events.BoundPodsListed([p for p in snapshot.pods if p.node_name], NOW), NOW)
+    scheduler.handle(events.UnboundPodsListed([p for p in snapshot.pods if not p.node_name]), NOW)
+    return scheduler
 
 
 def simulate(snapshot: Snapshot, config: Config, profile: Profile, batch: int) -> Simulation:
-    # The clock stands still and no room is ever freed, so each pod gets exactly one attempt.
-    now = 0.0
-    scheduler = Scheduler(config, profile)
-    scheduler.handle(events.NodesListed(snapshot.nodes), now)
-    bound = [pod for pod in snapshot.pods if pod.node_name]
-    scheduler.handle(events.BoundPodsListed(bound, now), now)
-
-    result = Simulation()
+    scheduler, result = load(snapshot, config, profile), Simulation()
     waiting = sorted((pod for pod in snapshot.pods if pod.needs_node), key=lambda p: -p.priority)
     for start in range(0, len(waiting), batch):
         for pod in waiting[start : start + batch]:
-            scheduler.handle(events.PendingPodSeen(pod), now)
+            scheduler.handle(events.PendingPodSeen(pod), NOW)
             if pod.gates:
                 result.unschedulable[pod.key] = (
                     f"Scheduling is blocked by spec.schedulingGates: {', '.join(pod.gates)}"
                 )
-        for action in scheduler.handle(events.Plan(batch), now):
-            if isinstance(action, actions.Bind):
-                result.placements[action.pod.key] = action.node_name
-            elif isinstance(action, actions.Refuse):
-                result.unschedulable[action.pod.key] = action.refusal.message
+        while planned := scheduler.handle(events.Plan(batch, skips_backoff=True), NOW):
+            for action in planned:
+                for event in _carry_out(action, scheduler, result):
+                    scheduler.handle(event, NOW)
     return result
+
+
+def _carry_out(
+    action: actions.Action, scheduler: Scheduler, result: Simulation
+) -> Iterator[events.Event]:
+    """Volumes are taken to come, and victims to go at once."""
+    pod = action.pod
+    match action:
+        case actions.Bind(node_name=node_name) | actions.ClaimVolumes(node_name=node_name):
+            result.placements[pod.key] = node_name
+            result.unschedulable.pop(pod.key, None)
+        case actions.Withdraw():
+            result.placements.pop(pod.key, None)
+            yield events.BindAbandoned(pod)
+        case actions.Refuse():
+            result.unschedulable[pod.key] = action.refusal.message
+            for victim in action.victims:
+                result.preemptions.setdefault(pod.key, []).append(victim.key)
+            for leaving in scheduler.ledger.nominations.remaining(pod.uid):
+                yield events.BoundPodGone(leaving.uid)

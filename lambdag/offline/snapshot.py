@@ -1,46 +1,63 @@
-"""The nodes and pods of a cluster at one moment, and how to read them from files."""
+"""The objects of a cluster at one moment, and how to read them from files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from lambdag.model import wire
+from lambdag.model import catalog, selectors, wire
 from lambdag.model.errors import BadInput
 from lambdag.model.node import Node, node_from_wire
 from lambdag.model.pod import Pod
-from lambdag.offline import documents, kinds
+from lambdag.offline import budgets, documents, kinds, workloads
 from lambdag.offline.admission import Admission
+from lambdag.offline.claims import Claims
 from lambdag.offline.objects import Objects
-from lambdag.offline.workloads import Workloads, template_pod
+
+Values = dict[catalog.ObjectKind[Any], dict[str, Any]]
+_NEVER = "~"  # Sorts after every timestamp.
 
 
 @dataclass(frozen=True)
 class Snapshot:
     nodes: list[Node]
     pods: list[Pod]
+    objects: Values = field(default_factory=dict)
+    nodes_new_since: str = _NEVER  # A node with no time of creation is new in any case.
     skipped_kinds: Mapping[str, int] = field(default_factory=dict)
+    unknown_fields: Sequence[str] = ()
 
 
 def read_files(paths: Sequence[Path]) -> Snapshot:
     objects = Objects(paths)
-    admission, workloads = Admission(objects), Workloads(objects)
-    nodes, pods = [], []
+    admission, claims = Admission(objects), Claims(objects)
+    missing_names = workloads.Workloads(objects).missing_names
+    values: Values = {kind: {} for kind in catalog.ALL}
+    nodes: list[Node] = []
+    pods: list[Pod] = []
     for place, found in objects.of(wire.Object):
         with documents.errors_at(place):
             if isinstance(found, wire.Node):
                 nodes.append(node_from_wire(found))
             elif isinstance(found, wire.Pod):
-                pods.append(_admit(found, admission))
+                pods.append(claims.provide(_admit(found, admission), found.spec.volumes, ()))
             elif isinstance(found, kinds.Workload):
-                try:
-                    template = _admit(template_pod(found), admission)
-                except BadInput as error:
-                    raise BadInput(f"spec.template.{error}") from None
-                pods += (_named(template, name) for name in workloads.missing_names(found))
+                pods += _new_pods(found, missing_names(found), admission, claims)
+                _add_controller(found, values)
     # A StatefulSet reuses the name of a pod that has finished.
-    return Snapshot(nodes, [pod for pod in pods if not pod.finished], objects.skipped)
+    pods = [pod for pod in pods if not pod.finished]
+
+    budgets.fill_in_statuses(objects, pods)
+    values[catalog.CLAIMS] |= claims.made
+    for kind in catalog.ALL:
+        for place, found in objects.of(kind.shape):
+            with documents.errors_at(place):
+                values[kind][found.metadata.key] = kind.convert(found)
+    return Snapshot(
+        nodes, pods, values, skipped_kinds=objects.skipped, unknown_fields=[*objects.unknown_fields]
+    )
 
 
 def _admit(pod: wire.Pod, admission: Admission) -> Pod:
@@ -49,5 +66,22 @@ def _admit(pod: wire.Pod, admission: Admission) -> Pod:
     return admission.admit(pod)
 
 
-def _named(template: Pod, name: str) -> Pod:
-    return msgspec.structs.replace(template, name=name, uid=f"{template.namespace}/{name}")
+def _new_pods(
+    workload: kinds.Workload, names: list[str], admission: Admission, claims: Claims
+) -> Iterator[Pod]:
+    spec = workload.spec
+    try:
+        template = _admit(workloads.template_pod(workload), admission)
+    except BadInput as error:
+        raise BadInput(f"spec.template.{error}") from None
+    for name in names:
+        pod = msgspec.structs.replace(template, name=name, uid=f"{template.namespace}/{name}")
+        yield claims.provide(pod, spec.template.spec.volumes, spec.volume_claim_templates)
+
+
+def _add_controller(workload: kinds.Workload, values: Values) -> None:
+    kind, name = workloads.controller_of_new_pods(workload)
+    if kind in catalog.REPLICA_CONTROLLERS and (selector := workloads.selector_of(workload)):
+        namespace = workload.metadata.namespace
+        replicas = selectors.PodMatch(selector, frozenset([namespace]))
+        values[catalog.REPLICA_CONTROLLERS[kind]][f"{namespace}/{name}"] = replicas

@@ -60,7 +60,7 @@ class Usage:
 
 
 def measure(snapshot: Snapshot, placements: Mapping[str, str]) -> Usage:
-    """With the snapshot's bound pods where they are, and `placements` added to them."""
+    """With the snapshot's bound pods where they are, and `placements` applied; "" is no node."""
     demand = Demand()
     used: dict[str, Counter[str]] = {node.name: Counter() for node in snapshot.nodes}
     for pod in snapshot.pods:

@@ -4,8 +4,6 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 
-import msgspec
-
 from lambdag.model import selectors, wire
 from lambdag.model.errors import BadInput
 from lambdag.offline import kinds, limits
@@ -71,12 +69,7 @@ class Workloads:
         return max(wanted - active, 0)
 
     def _adopted(self, workload: kinds.Workload) -> list[wire.Pod]:
-        if workload.spec.selector is not None:
-            selector = selectors.from_label_selector(workload.spec.selector)
-        elif workload.kind == "Job":
-            selector = selectors.from_labels({"job-name": workload.metadata.name})
-        else:
-            selector = selectors.from_labels(workload.spec.template.metadata.labels)
+        selector = selector_of(workload)
         orphans = self._orphans[workload.metadata.namespace] if selector else []
         return [pod for pod in orphans if selectors.matches(selector, pod.metadata.labels)]
 
@@ -96,6 +89,14 @@ class Workloads:
         return deployment if deployment in self._known else owner
 
 
+def selector_of(workload: kinds.Workload) -> selectors.Selector:
+    if workload.spec.selector is not None:
+        return selectors.from_label_selector(workload.spec.selector)
+    if workload.kind == "Job":
+        return selectors.from_labels({"job-name": workload.metadata.name})
+    return selectors.from_labels(workload.spec.template.metadata.labels)
+
+
 def template_pod(workload: kinds.Workload) -> wire.Pod:
     """A new pod as the workload's controller would submit it, but for its name."""
     template = workload.spec.template
@@ -108,13 +109,16 @@ def template_pod(workload: kinds.Workload) -> wire.Pod:
         namespace=workload.metadata.namespace,
         labels=labels,
         annotations=template.metadata.annotations,
+        owner_references=[wire.OwnerReference(*controller_of_new_pods(workload), controller=True)],
     )
-    claims = [
-        {"name": claim.metadata.name, "persistentVolumeClaim": {}}
-        for claim in workload.spec.volume_claim_templates
-    ]
-    spec = msgspec.structs.replace(template.spec, volumes=template.spec.volumes + claims)
-    return wire.Pod(metadata, spec)
+    return wire.Pod(metadata, template.spec)
+
+
+def controller_of_new_pods(workload: kinds.Workload) -> tuple[str, str]:
+    """Its kind and name. For a Deployment, a ReplicaSet with a name that no real one has."""
+    if workload.kind == "Deployment":
+        return "ReplicaSet", f"{workload.metadata.name} (new)"
+    return workload.kind, workload.metadata.name
 
 
 def _active_job_pods(job: kinds.Workload, pods: list[wire.Pod]) -> int:
@@ -134,5 +138,5 @@ def _identity(workload: kinds.Workload) -> _Owner:
 
 
 def _controller(metadata: wire.Metadata) -> _Owner | None:
-    owners = (owner for owner in metadata.owner_references if owner.controller)
-    return next(((metadata.namespace, owner.kind, owner.name) for owner in owners), None)
+    owner = metadata.controller
+    return (metadata.namespace, owner.kind, owner.name) if owner else None

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
 from typing import assert_never
 
 import structlog
@@ -11,7 +12,10 @@ import structlog
 from lambdag.kube import writes
 from lambdag.kube.api import Api
 from lambdag.operator.binder import CONCURRENT_REQUESTS, Binder, InDoubt
+from lambdag.operator.claimer import Claimer
 from lambdag.operator.conditions import ConditionWriter
+from lambdag.operator.evictor import Evictor
+from lambdag.operator.gate import Gate
 from lambdag.operator.metrics import Metrics
 from lambdag.operator.recorder import Recorder
 from lambdag.planner import actions, events
@@ -25,19 +29,21 @@ class Applier:
     def __init__(
         self,
         api: Api,
-        binder: Binder,
+        gate: Gate,
         metrics: Metrics,
         report: Callable[[events.Event], None],
         on_sent: Callable[[], None],
     ) -> None:
-        self._binder = binder
+        self._binder = Binder(api, gate)
         self._metrics = metrics
         self._report = report
         self._on_sent = on_sent
         self._binds_are_light = asyncio.Event()
         self._conditions = ConditionWriter(api, report)
         self._recorder = Recorder(api, self._binds_are_light, metrics.dropped_events.inc)
-        self._jobs: asyncio.Queue[actions.Bind | actions.Verify] = asyncio.Queue()
+        self._claimer = Claimer(api, gate)
+        self._evictor = Evictor(api, gate, report, self._recorder.record)
+        self._jobs: asyncio.Queue[Callable[[], Coroutine[None, None, None]]] = asyncio.Queue()
         self.unwritten = 0
         self._count_unwritten(0)
 
@@ -47,9 +53,15 @@ class Applier:
                 case actions.Bind():
                     self._conditions.cancel(action.pod.uid)
                     self._count_unwritten(+1)
-                    self._jobs.put_nowait(action)
+                    self._jobs.put_nowait(partial(self._bind, action))
+                case actions.ClaimVolumes():
+                    self._conditions.cancel(action.pod.uid)
+                    self._jobs.put_nowait(partial(self._claim_volumes, action))
+                case actions.Withdraw():
+                    # The check before its write will now fail.
+                    log.info("giving way to a more important pod", pod=action.pod.key)
                 case actions.Verify():
-                    self._jobs.put_nowait(action)
+                    self._jobs.put_nowait(partial(self._verify, action))
                 case actions.Refuse():
                     self._refuse(action, planning_seconds / len(planned))
                 case _:
@@ -61,8 +73,7 @@ class Applier:
             tasks.create_task(self._recorder.run())
             while True:
                 job = await self._jobs.get()
-                work = self._bind(job) if isinstance(job, actions.Bind) else self._verify(job)
-                tasks.create_task(work).add_done_callback(lambda _: self._jobs.task_done())
+                tasks.create_task(job()).add_done_callback(lambda _: self._jobs.task_done())
 
     async def finish(self) -> None:
         """Give the writes in flight a bounded time to end."""
@@ -85,13 +96,23 @@ class Applier:
         else:
             log.debug("not bound as planned", pod=pod.key, outcome=type(outcome).__name__)
 
+    async def _claim_volumes(self, claim: actions.ClaimVolumes) -> None:
+        outcome = await self._claimer.claim(claim)
+        if isinstance(outcome, events.VolumesClaimed):
+            log.info("waiting for volumes", pod=claim.pod.key, node=claim.node_name)
+        self._report(outcome)
+
     async def _verify(self, verify: actions.Verify) -> None:
         if await self._binder.is_gone(verify.pod):
             self._report(events.BookedPodGone(verify.pod.uid))
 
     def _refuse(self, refuse: actions.Refuse, seconds: float) -> None:
         self._metrics.count_refused(refuse, seconds)
-        self._conditions.submit(refuse)
+        if refuse.victims:
+            self._conditions.cancel(refuse.pod.uid)
+            self._jobs.put_nowait(partial(self._evictor.preempt, refuse))
+        else:
+            self._conditions.submit(refuse)
         if refuse.announce:
             pod, refusal = refuse.pod, refuse.refusal
             log.info("pending", pod=pod.key, reason=refusal.reason, message=refusal.message)

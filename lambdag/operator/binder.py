@@ -1,7 +1,6 @@
 """Writes one booked pod's binding, and finds out for certain what became of it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import structlog
 from lambdag.kube import writes
 from lambdag.kube.api import Api, ApiError, Backoff
 from lambdag.model.pod import Pod, Refusal
+from lambdag.operator.gate import Gate
 from lambdag.planner import actions, events
 
 log = structlog.get_logger()
@@ -27,15 +27,9 @@ class InDoubt(NamedTuple):
 
 
 class Binder:
-    def __init__(
-        self,
-        api: Api,
-        mirror_connected: Callable[[], Awaitable[None]],
-        may_write: Callable[[str], bool],
-    ) -> None:
+    def __init__(self, api: Api, gate: Gate) -> None:
         self._api = api
-        self._mirror_connected = mirror_connected
-        self._may_write = may_write
+        self._gate = gate
         self._slots = asyncio.Semaphore(CONCURRENT_REQUESTS)
         # Apart, so that pods whose outcome cannot be learned hold up no other pod's binding.
         self._inquiries = asyncio.Semaphore(_CONCURRENT_INQUIRIES)
@@ -48,8 +42,8 @@ class Binder:
             if failure is not None:
                 await backoff.wait(failure)
             async with self._slots:
-                await self._mirror_connected()
-                if not self._may_write(pod.uid):
+                await self._gate.mirror_connected()
+                if not self._gate.booking_holds(pod.uid):
                     break
                 try:
                     await writes.bind(self._api, pod, node_name)

@@ -7,13 +7,14 @@ from typing import NoReturn
 
 import structlog
 
-from lambdag.kube import credentials, kinds, listing, mirror
+from lambdag.kube import credentials, kinds, listing
 from lambdag.kube.api import Api, ApiError, Backoff
 from lambdag.model.config import DEFAULT_BATCH, Config
 from lambdag.operator.applier import Applier
-from lambdag.operator.binder import Binder
+from lambdag.operator.gate import Gate
 from lambdag.operator.intake import Intake
 from lambdag.operator.metrics import Metrics
+from lambdag.operator.mirrors import Mirrors
 from lambdag.planner import events
 from lambdag.planner.scheduler import Scheduler
 from lambdag.planner.warmup import warm_up
@@ -32,30 +33,18 @@ class Operator:
         self._config = config
         self._scheduler = Scheduler(config, PROFILES["default"])
         self.metrics = Metrics(self._scheduler.queue, config.scheduler_name)
-        binder = Binder(api, self._mirror_connected, self._may_write)
+        self._mirrors = Mirrors(api, self._handle)
         self._changed = asyncio.Event()
-        self._applier = Applier(api, binder, self.metrics, self._handle, on_sent=self._changed.set)
-        self._nodes = mirror.Mirror(
-            api,
-            kinds.NODES,
-            on_list=lambda nodes, _: self._handle(events.NodesListed(nodes)),
-            on_change=lambda node: self._handle(events.NodeSeen(node)),
-            on_delete=lambda node: self._handle(events.NodeGone(node.name)),
-        )
-        self._bound_pods = mirror.Mirror(
-            api,
-            kinds.BOUND_PODS,
-            on_list=lambda pods, begun_at: self._handle(events.BoundPodsListed(pods, begun_at)),
-            on_change=lambda pod: self._handle(events.BoundPodSeen(pod)),
-            on_delete=lambda pod: self._handle(events.BoundPodGone(pod.uid)),
+        self._stop = asyncio.Event()
+        self._applier = Applier(
+            api, self._gate(), self.metrics, self._handle, on_sent=self._changed.set
         )
         self._started = False
-        self._stop = asyncio.Event()
 
     def not_ready_because(self) -> str | None:
         if self._stop.is_set():
             return "stopping"
-        if not (self._nodes.synced and self._bound_pods.synced):
+        if not self._mirrors.synced:
             return "not in sync with the API server"
         return None if self._started else "compiling the kernels and listing pending pods"
 
@@ -65,7 +54,7 @@ class Operator:
     async def run(self) -> None:
         """Until `stop`. A fault in any part ends the process: a restart loses nothing."""
         async with asyncio.TaskGroup() as tasks:
-            parts = (self._nodes, self._bound_pods, self._applier)
+            parts = (self._mirrors, self._applier)
             writing = [tasks.create_task(part.run()) for part in parts]
             scheduling = tasks.create_task(self._schedule())
             await self._stop.wait()
@@ -77,7 +66,7 @@ class Operator:
 
     async def _schedule(self) -> None:
         await asyncio.to_thread(warm_up)
-        await self._mirror_connected()
+        await self._mirrors.connected()
         # Before kopf starts, so that a backlog is queued in order of creation, not of name.
         await self._list_pending()
         self._started = True
@@ -97,7 +86,7 @@ class Operator:
 
     async def _keep_planning(self) -> NoReturn:
         while True:
-            await self._mirror_connected()
+            await self._mirrors.connected()
             self._changed.clear()
             has_room = self._applier.unwritten + DEFAULT_BATCH <= MAX_UNWRITTEN
             delay = self._scheduler.next_plan() - time.monotonic()
@@ -135,8 +124,11 @@ class Operator:
             self._applier.submit(planned, planning_seconds=time.monotonic() - now)
         self._changed.set()
 
-    async def _mirror_connected(self) -> None:
-        await mirror.all_watching(self._nodes, self._bound_pods)
-
-    def _may_write(self, uid: str) -> bool:
-        return not self._stop.is_set() and self._scheduler.booking_holds(uid)
+    def _gate(self) -> Gate:
+        scheduler, stopping = self._scheduler, self._stop.is_set
+        return Gate(
+            self._mirrors.connected,
+            booking_holds=lambda uid: not stopping() and scheduler.booking_holds(uid),
+            claim_holds=lambda claim: not stopping() and scheduler.claim_holds(claim),
+            eviction_holds=lambda *pods: not stopping() and scheduler.eviction_holds(*pods),
+        )

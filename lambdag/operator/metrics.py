@@ -45,6 +45,15 @@ class Metrics:
             buckets=_doubling(1, 5),
             registry=registry,
         )
+        self._preemptions = Counter(
+            "scheduler_preemption_attempts", "Searches for pods to preempt.", registry=registry
+        )
+        self._victims = Histogram(
+            "scheduler_preemption_victims",
+            "Victims chosen by one preemption.",
+            buckets=_doubling(1, 7),
+            registry=registry,
+        )
         self.dropped_events = Counter(
             "lambdag_events_dropped",
             "Events that were not written: too many waited, or the API server refused them.",
@@ -68,6 +77,9 @@ class Metrics:
 
     def count_refused(self, refuse: actions.Refuse, seconds: float) -> None:
         self._count_attempt(_RESULTS[refuse.refusal.reason], refuse.pod.scheduler_name, seconds)
+        self._preemptions.inc(refuse.tried_preemption)
+        if refuse.victims:
+            self._victims.observe(len(refuse.victims))
 
     def _count_attempt(self, result: str, profile: str, seconds: float) -> None:
         self._attempts.labels(result, profile).inc()

@@ -3,6 +3,7 @@
 import msgspec
 
 from lambdag.model.pod import Pod, Refusal
+from lambdag.model.storage import VolumeChoice
 
 # kube-scheduler's reasons. Autoscalers add nodes for the first, and only for it.
 UNSCHEDULABLE = "Unschedulable"
@@ -19,12 +20,29 @@ class Bind(msgspec.Struct, frozen=True):
     planned_at: float
 
 
+class ClaimVolumes(msgspec.Struct, frozen=True):
+    """The room is booked. Once these are written and the claims are bound, a `Bind` follows."""
+
+    pod: Pod
+    node_name: str
+    choices: tuple[VolumeChoice, ...]
+
+
+class Withdraw(msgspec.Struct, frozen=True):
+    """A more important pod needs this booking's room: do not write it."""
+
+    pod: Pod
+
+
 class Refuse(msgspec.Struct, frozen=True):
     """An attempt failed."""
 
     pod: Pod
     refusal: Refusal
     announce: bool  # False while a recent event says the same.
+    tried_preemption: bool = False
+    # To evict from the nominated node, once the nomination is written.
+    victims: tuple[Pod, ...] = ()
 
     @property
     def changes_condition(self) -> bool:
@@ -37,4 +55,4 @@ class Verify(msgspec.Struct, frozen=True):
     pod: Pod
 
 
-Action = Bind | Refuse | Verify
+Action = Bind | ClaimVolumes | Withdraw | Refuse | Verify

@@ -1,11 +1,14 @@
 """Everything that the planner can be told. Times are seconds on the caller's monotonic clock."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import msgspec
 
+from lambdag.model.catalog import ObjectKind
 from lambdag.model.node import Node
 from lambdag.model.pod import Pod
+from lambdag.planner.actions import ClaimVolumes
 
 
 class NodeSeen(msgspec.Struct, frozen=True):
@@ -18,6 +21,18 @@ class NodeGone(msgspec.Struct, frozen=True):
 
 class NodesListed(msgspec.Struct, frozen=True):
     nodes: Sequence[Node]
+    new_since: str = ""  # Of the nodes that we did not know, those created from then on are new.
+
+
+class ObjectSeen(msgspec.Struct, frozen=True):
+    kind: ObjectKind[Any]
+    key: str
+    value: Any  # None if the object is gone.
+
+
+class ObjectsListed(msgspec.Struct, frozen=True):
+    kind: ObjectKind[Any]
+    values: Mapping[str, Any]
 
 
 class BoundPodSeen(msgspec.Struct, frozen=True):
@@ -25,7 +40,7 @@ class BoundPodSeen(msgspec.Struct, frozen=True):
 
 
 class BoundPodGone(msgspec.Struct, frozen=True):
-    """It was deleted, or it finished."""
+    """The mirror saw it deleted or finished, whether or not it had a node."""
 
     uid: str
 
@@ -33,6 +48,16 @@ class BoundPodGone(msgspec.Struct, frozen=True):
 class BoundPodsListed(msgspec.Struct, frozen=True):
     pods: Sequence[Pod]
     begun_at: float
+
+
+class UnboundPodSeen(msgspec.Struct, frozen=True):
+    """Of any scheduler. Only its nomination matters."""
+
+    pod: Pod
+
+
+class UnboundPodsListed(msgspec.Struct, frozen=True):
+    pods: Sequence[Pod]
 
 
 class PendingPodSeen(msgspec.Struct, frozen=True):
@@ -70,6 +95,24 @@ class BookedPodGone(msgspec.Struct, frozen=True):
     uid: str
 
 
+class VolumesClaimed(msgspec.Struct, frozen=True):
+    claim: ClaimVolumes
+    versions: Mapping[str, str]  # By claim: that of the claim or volume as we left it.
+
+
+class VolumesNotClaimed(msgspec.Struct, frozen=True):
+    claim: ClaimVolumes
+    error: str | None  # None if the plan was merely out of date.
+
+
+class VictimsSpared(msgspec.Struct, frozen=True):
+    """They could not be evicted, or no longer should be."""
+
+    preemptor_uid: str
+    victim_uids: frozenset[str]
+    error: str | None = None
+
+
 class ConditionNotWritten(msgspec.Struct, frozen=True):
     uid: str
     pod_changed: bool  # Then the write was merely out of date, which is no error.
@@ -79,12 +122,20 @@ class Plan(msgspec.Struct, frozen=True):
     """Place up to `limit` of the pods whose turn has come."""
 
     limit: int
+    skips_backoff: bool = False  # For callers whose clock stands still.
 
 
 Event = (
     NodeSeen
     | NodeGone
     | NodesListed
+    | ObjectSeen
+    | ObjectsListed
+    | UnboundPodSeen
+    | UnboundPodsListed
+    | VolumesClaimed
+    | VolumesNotClaimed
+    | VictimsSpared
     | BoundPodSeen
     | BoundPodGone
     | BoundPodsListed

@@ -11,21 +11,30 @@ from dataclasses import dataclass
 
 from lambdag.cluster.state import Cluster
 from lambdag.model.pod import Pod
+from lambdag.planner.daemons import DaemonHolds
+from lambdag.planner.nominations import Nominations
 from lambdag.planner.queue import Entry, Queue
+from lambdag.planner.volume_waits import VolumeWaits
 
 VERIFY_LANDED_AFTER = 30.0
+# By then a withdrawn booking has ended, unless the outcome of its write cannot be learned.
+WITHDRAWAL_SECONDS = 10.0
 
 
 @dataclass(slots=True)
 class Booking:
     entry: Entry
     still_wanted: bool = True  # Whether to queue the pod again if the write is abandoned.
+    withdrawn_at: float | None = None
 
 
 class Ledger:
     def __init__(self, cluster: Cluster, queue: Queue) -> None:
         self._cluster = cluster
-        self._queue = queue
+        self.queue = queue
+        self.nominations = Nominations(cluster)
+        self.daemons = DaemonHolds(cluster)
+        self.volume_waits = VolumeWaits(cluster)
         self.bookings: dict[str, Booking] = {}
         # When the API server last confirmed a bind that the mirror has yet to show; oldest first.
         self._landed_at: OrderedDict[str, float] = OrderedDict()
@@ -37,18 +46,20 @@ class Ledger:
             if pod.is_newer_than(booking.entry.pod):
                 booking.entry.pod = pod
         elif pod.uid not in self._cluster.placements:
-            self._queue.offer(pod, now)
+            self.queue.offer(pod, now)
 
     def forget_pending(self, uid: str) -> None:
-        self._queue.remove(uid)
-        if uid in self.bookings:
+        self._dequeue(uid)
+        if uid in self.volume_waits:
+            self.drop(uid)  # No binding of ours is on its way.
+        elif uid in self.bookings:
             self.bookings[uid].still_wanted = False
 
     def list_pending(self, pods: Sequence[Pod], begun_at: float, now: float) -> None:
         listed = {pod.uid for pod in pods}
-        for uid, entry in list(self._queue.entries.items()):
+        for uid, entry in list(self.queue.entries.items()):
             if uid not in listed and entry.seen_at < begun_at:
-                self._queue.remove(uid)
+                self._dequeue(uid)
         for pod in sorted(pods, key=lambda pod: pod.created):
             self.see_pending(pod, now)
 
@@ -56,7 +67,9 @@ class Ledger:
         if pod.finished:
             self.drop(pod.uid)
             return
-        self._queue.remove(pod.uid)
+        self.queue.remove(pod.uid)
+        self.nominations.end(pod.uid)
+        self.daemons.note_pod(pod)
         self._end_booking(pod.uid)
         self._cluster.place(pod, pod.node_name)
 
@@ -69,15 +82,37 @@ class Ledger:
         for pod in pods:
             self.see_bound(pod)
 
+    def see_unbound(self, pod: Pod) -> None:
+        entry = self.queue.entries.get(pod.uid)
+        if entry is None or not entry.attempts:
+            self.nominations.see_status(pod)
+        if pod.nominated_node:
+            self.daemons.note_pod(pod)
+
+    def list_unbound(self, pods: Sequence[Pod]) -> None:
+        self.nominations.end_unlisted({pod.uid for pod in pods})
+        for pod in pods:
+            self.see_unbound(pod)
+
     def drop(self, uid: str) -> None:
-        self._queue.remove(uid)
+        self.queue.remove(uid)
+        self.nominations.end(uid)
         self._end_booking(uid)
         self._cluster.release(uid)
 
     def book(self, entry: Entry, node_name: str) -> None:
-        self._queue.remove(entry.pod.uid)
+        self.queue.remove(entry.pod.uid)
+        self.nominations.end(entry.pod.uid)
         self.bookings[entry.pod.uid] = Booking(entry)
         self._cluster.place(entry.pod, node_name)
+
+    def withdraw(self, uid: str, now: float) -> bool:
+        """Stop a booking from being written. False if it is too late for that."""
+        if (booking := self.bookings.get(uid)) is None or uid in self._landed_at:
+            return False
+        if booking.withdrawn_at is None:
+            booking.withdrawn_at = now
+        return now < booking.withdrawn_at + WITHDRAWAL_SECONDS
 
     def land(self, uid: str, node_name: str, now: float) -> None:
         if uid in self.bookings:
@@ -93,18 +128,28 @@ class Ledger:
         self.drop(pod.uid)
         return booking.entry if booking.still_wanted else None
 
-    def next_verification(self) -> float:
+    def next_deadline(self) -> float:
+        waits, daemons = self.volume_waits.next_review(), self.daemons.next_expiry()
+        return min(self._next_verification(), waits, daemons)
+
+    def _next_verification(self) -> float:
         return next(iter(self._landed_at.values()), math.inf) + VERIFY_LANDED_AFTER
 
     def take_unconfirmed(self, now: float) -> list[Pod]:
         """Pods that the mirror should have shown by now: it may have missed their whole life."""
         pods = []
-        while self.next_verification() <= now:
+        while self._next_verification() <= now:
             uid, _ = self._landed_at.popitem(last=False)
             self._landed_at[uid] = now
             pods.append(self.bookings[uid].entry.pod)
         return pods
 
+    def _dequeue(self, uid: str) -> None:
+        self.queue.remove(uid)
+        if self.nominations.is_ours(uid):
+            self.nominations.end(uid)
+
     def _end_booking(self, uid: str) -> None:
+        self.volume_waits.end(uid)
         self.bookings.pop(uid, None)
         self._landed_at.pop(uid, None)

@@ -9,8 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from lambdag.cluster.demand import Demand
-from lambdag.model.pod import NodeConstraints, Pod, Refusal
-from lambdag.model.quantity import Resources
+from lambdag.model.pod import Pod, Refusal
 
 FIRST_BACKOFF = 1.0
 MAX_BACKOFF = 10.0
@@ -34,6 +33,7 @@ class Entry:
     attempted_at: float = -math.inf
     announced: Refusal | None = None
     announced_at: float = -math.inf
+    eviction_error: str | None = None
     stage: Stage | None = None
     ticket: int = -1  # Heap items with another ticket are stale.
 
@@ -43,17 +43,11 @@ class Entry:
         return self.attempted_at + min(FIRST_BACKOFF * (1 << doublings), MAX_BACKOFF)
 
 
-_Shape = tuple[NodeConstraints, Resources, str | None]
-
-
-def _shape(pod: Pod) -> _Shape:
-    return pod.constraints, pod.requests, pod.blocker
-
-
 class Queue:
     """Higher priority goes first, then earlier arrival."""
 
-    def __init__(self, demand: Demand) -> None:
+    def __init__(self, demand: Demand, on_unpark: Callable[[str], None]) -> None:
+        self._on_unpark = on_unpark
         self.entries: dict[str, Entry] = {}
         self._sizes: Counter[Stage] = Counter()
         self._demand = demand
@@ -62,7 +56,6 @@ class Queue:
         # By priority for pods that room has opened for; under None for pods that met an error.
         self._backoff: dict[int | None, list[tuple[float, int, Entry]]] = {}
         self._unschedulable: OrderedDict[str, Entry] = OrderedDict()  # Oldest attempt first.
-        self._unschedulable_by_shape: dict[_Shape, dict[str, Entry]] = {}
 
     def size(self, stage: Stage) -> int:
         return self._sizes[stage]
@@ -77,7 +70,7 @@ class Queue:
         before = entry.pod
         if not pod.is_newer_than(before):
             return
-        if (_shape(pod), pod.labels, pod.gates) == (_shape(before), before.labels, before.gates):
+        if (pod.shape, pod.gates) == (before.shape, before.gates):
             entry.pod = pod
             return
         self.remove(pod.uid)
@@ -104,22 +97,25 @@ class Queue:
         """Keep an unschedulable pod aside until `wake` finds room for it."""
         self._move(entry, Stage.UNSCHEDULABLE)
         self._unschedulable[entry.pod.uid] = entry
-        self._unschedulable_by_shape.setdefault(_shape(entry.pod), {})[entry.pod.uid] = entry
 
-    def wake(self, is_helped: Callable[[Pod], bool]) -> None:
-        """Asks about one pod of each shape."""
-        for entries in list(self._unschedulable_by_shape.values()):
-            if is_helped(next(iter(entries.values())).pod):
-                for entry in list(entries.values()):
-                    self.back_off(entry, after_error=False)
+    def wake(self, uid: str, *, at_once: bool) -> None:
+        if (entry := self._unschedulable.get(uid)) is None:
+            return
+        if at_once:
+            self.activate(entry)
+        else:
+            self.back_off(entry, after_error=False)
+
+    def parked(self) -> list[str]:
+        return list(self._unschedulable)
 
     def remove(self, uid: str) -> None:
         if (entry := self.entries.get(uid)) is not None:
             self._move(entry, None)
 
-    def activate_due(self, now: float) -> None:
+    def activate_due(self, now: float, backoffs_until: float) -> None:
         for priority in list(self._backoff):
-            self._end_backoffs(priority, until=now)
+            self._end_backoffs(priority, until=backoffs_until)
         while self._unschedulable and self._oldest_retry() <= now:
             self.activate(next(iter(self._unschedulable.values())))
 
@@ -165,10 +161,7 @@ class Queue:
         pod = entry.pod
         if entry.stage is Stage.UNSCHEDULABLE:
             del self._unschedulable[pod.uid]
-            same_shape = self._unschedulable_by_shape[_shape(pod)]
-            del same_shape[pod.uid]
-            if not same_shape:
-                del self._unschedulable_by_shape[_shape(pod)]
+            self._on_unpark(pod.uid)
         if entry.stage is None:
             self.entries[pod.uid] = entry
             self._demand.add(pod.requests, +1)

@@ -4,36 +4,41 @@ import math
 from collections.abc import Sequence
 from typing import assert_never
 
+from lambdag.cluster.changes import Topic
 from lambdag.cluster.state import Cluster
 from lambdag.model.config import Config
 from lambdag.model.node import Node
-from lambdag.model.pod import Pod, Refusal
+from lambdag.model.pod import Pod
 from lambdag.planner import actions, events
+from lambdag.planner.attempts import Attempts
 from lambdag.planner.ledger import Ledger
-from lambdag.planner.queue import Entry, Queue, Stage
-from lambdag.rules import diagnosis
+from lambdag.planner.parking import Parking
+from lambdag.planner.preemption import Preemption
+from lambdag.planner.queue import Queue, Stage
 from lambdag.rules.feasibility import Rules
 from lambdag.scoring.profiles import Profile
 from lambdag.scoring.ranking import Ranking
 
-# The API server deletes events after an hour; a pod that still waits should keep one.
-REANNOUNCE_AFTER = 1800.0
-
 
 class Scheduler:
     def __init__(self, config: Config, profile: Profile) -> None:
-        self.cluster = Cluster()
-        self.queue = Queue(self.cluster.demand)
-        self.ledger = Ledger(self.cluster, self.queue)
-        self._rules = Rules(self.cluster, config)
-        self._ranking = Ranking(self.cluster, profile)
+        self.cluster = cluster = Cluster()
+        self.queue = Queue(cluster.demand, on_unpark=lambda uid: self._parking.discard(uid))
+        self.ledger = Ledger(cluster, self.queue)
+        self.rules = Rules(cluster, config)
+        self.ranking = Ranking(cluster, config, profile)
+        self.preemption = Preemption(self.rules, self.ledger.nominations)
+        self._parking: Parking = Parking(self.rules, self.preemption.search)
+        self._attempts = Attempts(
+            self.rules, self.ranking, self.ledger, self.preemption, self._parking
+        )
         self._had_nodes = False
 
     def handle(self, event: events.Event, now: float) -> Sequence[actions.Action]:
         """The only way to change the state."""
         match event:
-            case events.Plan(limit):
-                return self._plan(limit, now)
+            case events.Plan():
+                return self._plan(event, now)
             case events.PendingPodSeen(pod):
                 self.ledger.see_pending(pod, now)
             case events.PendingPodGone(uid):
@@ -46,98 +51,152 @@ class Scheduler:
                 self.ledger.drop(uid)
             case events.BoundPodsListed(pods, begun_at):
                 self.ledger.list_bound(pods, begun_at)
+            case events.UnboundPodSeen(pod):
+                self.ledger.see_unbound(pod)
+            case events.UnboundPodsListed(pods):
+                self.ledger.list_unbound(pods)
             case events.BindLanded(uid, node_name):
                 self.ledger.land(uid, node_name, now)
             case events.BindAbandoned(pod, error):
-                return self._requeue(pod, error, now)
+                return self._attempts.retry(pod, error, now)
             case events.BookedPodGone(uid):
                 if self.is_booked(uid):
                     self.ledger.drop(uid)
+            case events.VolumesClaimed(claim, versions):
+                self.ledger.volume_waits.note_written(claim.pod.uid, claim.choices, versions)
+            case events.VolumesNotClaimed(claim, error):
+                return self._give_up_volumes(claim, error, now)
+            case events.VictimsSpared():
+                self._spare_victims(event, now)
             case events.ConditionNotWritten(uid, pod_changed):
                 entry = self.queue.entries.get(uid)
                 if entry is not None and entry.stage is Stage.UNSCHEDULABLE:
                     self.queue.back_off(entry, after_error=not pod_changed)
             case events.NodeSeen(node):
-                self.cluster.set_node(node)
+                self._see_node(node, is_new=True)
             case events.NodeGone(name):
-                self.cluster.remove_node(name)
-            case events.NodesListed(nodes):
-                self._list_nodes(nodes)
+                self._remove_node(name)
+            case events.NodesListed(nodes, new_since):
+                self._list_nodes(nodes, new_since)
+            case events.ObjectSeen(kind, key, value):
+                self.cluster.objects.put(kind, key, value)
+            case events.ObjectsListed(kind, values):
+                self.cluster.objects.replace_all(kind, values)
             case _:
                 assert_never(event)
         return ()
 
     def next_plan(self) -> float:
         """When a `Plan` event next has work to do. Any other event can bring this forward."""
-        if self.cluster.has_openings:
+        if self.cluster.changes:
             return -math.inf
-        return min(self.queue.next_turn(), self.ledger.next_verification())
+        return min(self.queue.next_turn(), self.ledger.next_deadline())
 
     def is_booked(self, uid: str) -> bool:
         return uid in self.ledger.bookings
 
     def booking_holds(self, uid: str) -> bool:
-        """The check before each write: the node may have changed or filled since the plan."""
-        return self.is_booked(uid) and self._rules.still_allowed(uid)
+        """The check before each write: the cluster may have changed since the plan."""
+        if not self.is_booked(uid) or self.ledger.bookings[uid].withdrawn_at is not None:
+            return False
+        pod, row = self.cluster.placements[uid]
+        assessment = self.rules.assess(pod)
+        # Our own later nominations allowed for this booking; another scheduler's could not.
+        awaited = assessment.awaited_on(row)
+        unaware = [each for each in awaited if not self.ledger.nominations.is_ours(each.uid)]
+        return assessment.still_holds(row, unaware)
 
-    def _list_nodes(self, nodes: Sequence[Node]) -> None:
-        for name in self.cluster.table.rows.keys() - {node.name for node in nodes}:
-            self.cluster.remove_node(name)
+    def claim_holds(self, claim: actions.ClaimVolumes) -> bool:
+        uid = claim.pod.uid
+        return self.ledger.volume_waits.is_for(uid, claim.choices) and self.booking_holds(uid)
+
+    def eviction_holds(self, preemptor: Pod, victim: Pod) -> bool:
+        entry = self.queue.entries.get(preemptor.uid)
+        return entry is not None and self.preemption.still_works(entry.pod, victim.uid)
+
+    def _see_node(self, node: Node, *, is_new: bool) -> None:
+        before = self.cluster.node(node.name)
+        if before is not None and before.created != node.created:
+            before = None  # Another node has taken the name.
+        if is_new or before is not None:
+            self.ledger.daemons.note_node(before, node)
+        self.cluster.set_node(node)
+
+    def _remove_node(self, name: str) -> None:
+        self.ledger.daemons.note_node_gone(name)
+        self.cluster.remove_node(name)
+
+    def _list_nodes(self, nodes: Sequence[Node], new_since: str) -> None:
+        for name in sorted(self.cluster.table.rows.keys() - {node.name for node in nodes}):
+            self._remove_node(name)
         for node in nodes:
-            self.cluster.set_node(node)
+            self._see_node(node, is_new=not node.created or node.created >= new_since)
 
-    def _plan(self, limit: int, now: float) -> list[actions.Action]:
-        self._wake_helped_pods()
-        self.queue.activate_due(now)
+    def _plan(self, plan: events.Plan, now: float) -> list[actions.Action]:
+        self.ledger.daemons.review(now)
         planned: list[actions.Action] = []
-        while len(planned) < limit and (entry := self.queue.next_active()) is not None:
-            planned.append(self._attempt(entry, now))
+        # Ending a wait for volumes frees room, which the pods that wait must hear of first.
+        while True:
+            opened_rows, topics = self.cluster.changes.take()
+            planned += self._end_volume_waits(topics, now)
+            self._wake_helped_pods(opened_rows, topics)
+            if not self.cluster.changes:
+                break
+        self.queue.activate_due(now, backoffs_until=math.inf if plan.skips_backoff else now)
+        examined = self.preemption.search.nodes_examined
+        for _ in range(plan.limit):
+            # A search for victims is slow, so it ends the plan: events and writes must go on.
+            has_searched = self.preemption.search.nodes_examined != examined
+            if has_searched or (entry := self.queue.next_active()) is None:
+                break
+            planned += self._attempts.make(entry, now)
         return planned + [actions.Verify(pod) for pod in self.ledger.take_unconfirmed(now)]
 
-    def _wake_helped_pods(self) -> None:
-        rows = self.cluster.take_openings()
+    def _wake_helped_pods(self, opened_rows: set[int], topics: set[Topic]) -> None:
         had_nodes, self._had_nodes = self._had_nodes, self.cluster.table.node_count > 0
-        if not len(rows) or not self.queue.size(Stage.UNSCHEDULABLE):
-            return
-        if not had_nodes:
-            self.queue.wake(lambda _: True)  # "No nodes" is no longer anyone's reason.
-            return
-        most_free = self.cluster.tensors.most_free(rows)
-        self.queue.wake(
-            lambda pod: (
-                pod.blocker is None
-                # Cheap, and enough to dismiss most shapes.
-                and all(amount <= most_free.get(name, 0) for name, amount in pod.requests)
-                and self._rules.worth_retrying(pod, rows)
-            )
-        )
+        if self._had_nodes and not had_nodes:
+            helped = self.queue.parked()  # "No nodes" is no longer anyone's reason.
+        else:
+            helped = self._parking.helped(opened_rows, topics)
+        nominations = self.ledger.nominations
+        for uid in nominations.ours_on(opened_rows):
+            if not self.preemption.is_waiting(self.rules.assess(self.queue.entries[uid].pod)):
+                helped.append(uid)
+        for uid in helped:
+            # Room that is held for a pod is idle for as long as the pod waits.
+            self.queue.wake(uid, at_once=nominations.is_ours(uid))
 
-    def _attempt(self, entry: Entry, now: float) -> actions.Action:
-        pod = entry.pod
-        entry.attempts += 1
-        entry.attempted_at = now
-        row = None if pod.blocker else self._ranking.best_row(pod, self._rules.feasible(pod))
-        if row is None:
-            self.queue.park(entry)
-            message = diagnosis.why_unschedulable(self._rules, pod)
-            return self._refuse(entry, Refusal(actions.UNSCHEDULABLE, message), now)
-        node_name = self.cluster.table.names[row]
-        self.ledger.book(entry, node_name)
-        return actions.Bind(pod, node_name, entry.attempts, entry.queued_at, planned_at=now)
+    def _end_volume_waits(self, topics: set[Topic], now: float) -> list[actions.Action]:
+        planned: list[actions.Action] = []
+        for uid, error in self.ledger.volume_waits.review(topics, now):
+            self.ledger.volume_waits.end(uid)
+            entry = self.ledger.bookings[uid].entry
+            if error is not None:
+                planned += self._attempts.retry(entry.pod, f"Binding volumes: {error}", now)
+                continue
+            # The check before the write must see any edit made while the pod waited.
+            node_name = self.cluster.table.names[self.cluster.placements[uid].row]
+            self.cluster.place(entry.pod, node_name)
+            planned.append(actions.Bind(entry.pod, node_name, entry.attempts, entry.queued_at, now))
+        return planned
 
-    def _requeue(self, pod: Pod, error: str | None, now: float) -> Sequence[actions.Action]:
-        entry = self.ledger.abandon(pod, now)
-        if entry is None:
+    def _give_up_volumes(
+        self, claim: actions.ClaimVolumes, error: str | None, now: float
+    ) -> Sequence[actions.Action]:
+        uid = claim.pod.uid
+        if not self.ledger.volume_waits.is_for(uid, claim.choices):
             return ()
-        if error is None:
-            self.queue.activate(entry)
-            return ()
-        entry.attempted_at = now
-        self.queue.back_off(entry, after_error=True)
-        return [self._refuse(entry, Refusal(actions.SCHEDULER_ERROR, error), now)]
+        if error is not None:
+            return self._attempts.retry(claim.pod, f"Binding volumes: {error}", now)
+        # Until the mirror shows what changed, another attempt would repeat this one.
+        if (entry := self.ledger.abandon(claim.pod, now)) is not None:
+            self.queue.back_off(entry, after_error=True)
+        return ()
 
-    def _refuse(self, entry: Entry, refusal: Refusal, now: float) -> actions.Refuse:
-        announce = refusal != entry.announced or now >= entry.announced_at + REANNOUNCE_AFTER
-        if announce:
-            entry.announced, entry.announced_at = refusal, now
-        return actions.Refuse(entry.pod, refusal, announce)
+    def _spare_victims(self, spared: events.VictimsSpared, now: float) -> None:
+        if (preemptor := self.queue.entries.get(spared.preemptor_uid)) is not None:
+            preemptor.eviction_error = spared.error
+        for uid in self.preemption.spare(spared.victim_uids):
+            entry = self.queue.entries[uid]
+            entry.attempted_at = now
+            self.queue.back_off(entry, after_error=True)

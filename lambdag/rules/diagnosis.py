@@ -4,15 +4,11 @@ from collections import Counter
 
 import numpy as np
 
-from lambdag.kernels import fit
-from lambdag.model import quantity
-from lambdag.model.pod import Pod
 from lambdag.rules.eligibility import Verdict
-from lambdag.rules.feasibility import Rules
+from lambdag.rules.feasibility import Assessment
 
 NO_NODES = "no nodes available to schedule pods"
 _UNTOLERATED = "node(s) had untolerated taint(s)"
-_REPELLED = "node(s) didn't satisfy existing pods anti-affinity rules"
 _REASONS = {
     Verdict.OTHER_POOL: "node(s) were reserved for another scheduler",
     Verdict.OUTSIDE_POOL: "node(s) were outside this scheduler's exclusive pool",
@@ -20,43 +16,40 @@ _REASONS = {
     Verdict.TAINTED: _UNTOLERATED,
     Verdict.ONLY_POOL_TAINT: _UNTOLERATED,
     Verdict.NOT_SELECTED: "node(s) didn't match Pod's node affinity/selector",
+    Verdict.NOT_NAMED: "node(s) didn't satisfy plugin(s) [NodeAffinity]",
 }
 
 
-def why_unschedulable(rules: Rules, pod: Pod) -> str:
-    """For a pod that has a blocker, or no feasible node."""
-    node_count = rules.cluster.table.node_count
-    if pod.blocker is not None:
-        return f"0/{node_count} nodes are available: {pod.blocker}."
+def why_unschedulable(assessment: Assessment) -> str:
+    """For a pod that has no feasible node."""
+    node_count = assessment.cluster.table.node_count
+    if assessment.cause is not None:
+        return f"0/{node_count} nodes are available: {assessment.cause}."
     if not node_count:
         return NO_NODES
-    entries = sorted(f"{count} {reason}" for reason, count in _reasons(rules, pod).items() if count)
-    return f"0/{node_count} nodes are available: {', '.join(entries)}.{_pool_advice(rules, pod)}"
+    entries = sorted(f"{count} {reason}" for reason, count in _reasons(assessment).items() if count)
+    return f"0/{node_count} nodes are available: {', '.join(entries)}.{pool_advice(assessment)}"
 
 
-def _reasons(rules: Rules, pod: Pod) -> Counter[str]:
+def _reasons(assessment: Assessment) -> Counter[str]:
     reasons: Counter[str] = Counter()
-    per_verdict = np.bincount(rules.eligibility.verdicts(pod.constraints), minlength=len(Verdict))
+    verdicts = assessment.eligibility.verdicts(assessment.pod.constraints)
+    per_verdict = np.bincount(verdicts, minlength=len(Verdict))
     for verdict, reason in _REASONS.items():
         reasons[reason] += int(per_verdict[verdict])
-
-    tensors = rules.cluster.tensors
-    mask = rules.with_verdict(pod, Verdict.ELIGIBLE)
-    short = np.zeros(len(pod.requests), np.int64)
-    fit.count_short(tensors.allocatable, tensors.used, *tensors.request(pod.requests), mask, short)
-    for (name, _), count in zip(pod.requests, short.tolist(), strict=True):
-        reasons["Too many pods" if name == quantity.PODS else f"Insufficient {name}"] = count
-
-    # Anti-affinity is the last rule, so it removed every node that has room.
-    rules.keep_fitting(pod, mask)
-    reasons[_REPELLED] = int(np.count_nonzero(mask))
+    for check, failed in assessment.rejections():
+        reasons.update(check.reasons(failed))
     return reasons
 
 
-def _pool_advice(rules: Rules, pod: Pod) -> str:
-    if not rules.feasible(pod, Verdict.ONLY_POOL_TAINT).any():
+def pool_advice(assessment: Assessment) -> str:
+    only_pool_taint = Verdict.ONLY_POOL_TAINT
+    if not (
+        assessment.with_verdict(only_pool_taint).any()
+        and assessment.feasible(only_pool_taint).any()
+    ):
         return ""
-    taint = rules.eligibility.pool_taint
+    taint = assessment.eligibility.pool_taint
     return (
         f" Only the pool's taint {taint.key}={taint.value}:{taint.effect} is in the way: add the"
         f" toleration {{key: {taint.key}, operator: Equal, value: {taint.value},"

@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 
 from lambdag.cluster.nodes import PerRow
 from lambdag.cluster.state import Cluster
-from lambdag.kernels.jit import Ints, Mask
-from lambdag.model import taints, wire
+from lambdag.kernels.jit import Ints
+from lambdag.model import selectors, taints, wire
 from lambdag.model.config import POOL_KEY, Config
 from lambdag.model.pod import NodeConstraints
-from lambdag.rules import node_affinity
 
 _CACHED_SHAPES = 2048
 
@@ -28,6 +27,7 @@ class Verdict(enum.IntEnum):
     TAINTED = 5
     NOT_SELECTED = 6
     ONLY_POOL_TAINT = 7  # Eligible, if the pod tolerated our pool's taint.
+    NOT_NAMED = 8  # The pod's affinity names its nodes, and this is not one.
 
 
 class Eligibility:
@@ -44,27 +44,23 @@ class Eligibility:
         return PerRow(self._cluster.table, np.uint8, functools.partial(self._judge, constraints))
 
     def _judge(self, constraints: NodeConstraints, rows: Ints) -> Ints:
-        attributes = self._cluster.attributes
+        attributes, selection = self._cluster.attributes, self._cluster.selection
+        names = selectors.named_nodes(constraints.affinity)
         pool = attributes.label(POOL_KEY)
         not_ours = ~pool.is_one_of([self._config.scheduler_name], rows)
         heeds_cordon = not taints.is_tolerated(taints.CORDON, constraints.tolerations)
-        tainted = self._tainted(constraints.tolerations, rows)
-        selected = node_affinity.selected(attributes, constraints, rows)
+        tainted = selection.tainted(constraints.tolerations, rows)
+        selected = selection.selected(constraints, rows)
         pool_toleration = wire.Toleration(POOL_KEY, "Equal", self.pool_taint.value, "NoSchedule")
-        otherwise_tainted = self._tainted((*constraints.tolerations, pool_toleration), rows)
+        otherwise_tainted = selection.tainted((*constraints.tolerations, pool_toleration), rows)
         failures = {
             Verdict.NO_NODE: ~attributes.name.is_present(rows),
             Verdict.OTHER_POOL: not_ours & pool.is_present(rows),
             Verdict.OUTSIDE_POOL: not_ours & (self._config.pool == "exclusive"),
+            Verdict.NOT_NAMED: ~attributes.name.is_one_of(names or (), rows) & (names is not None),
             Verdict.CORDONED: attributes.cordoned.is_one_of([True], rows) & heeds_cordon,
             Verdict.ONLY_POOL_TAINT: tainted & ~otherwise_tainted & selected,
             Verdict.TAINTED: tainted,
             Verdict.NOT_SELECTED: ~selected,
         }
         return np.select(list(failures.values()), list(failures), Verdict.ELIGIBLE)
-
-    def _tainted(self, tolerations: tuple[wire.Toleration, ...], rows: Ints) -> Mask:
-        return self._cluster.attributes.taints.satisfies(
-            lambda node_taints: any(taints.blocks(taint, tolerations) for taint in node_taints),
-            rows,
-        )

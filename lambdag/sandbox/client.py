@@ -31,8 +31,14 @@ def collection_path(manifest: Json) -> str:
     return (
         ("/api/v1" if version == "v1" else f"/apis/{version}")
         + (f"/namespaces/{namespace}" if namespace else "")
-        + (f"/{kind}es" if kind.endswith("s") else f"/{kind}s")
+        + f"/{_plural(kind)}"
     )
+
+
+def _plural(kind: str) -> str:
+    if kind.endswith("y"):
+        return f"{kind[:-1]}ies"
+    return f"{kind}es" if kind.endswith("s") else f"{kind}s"
 
 
 def object_path(manifest: Json) -> str:

@@ -19,6 +19,8 @@ from lambdag.sandbox.programs import find_program
 
 # The node lifecycle controller must stay out: it would declare nodes without a kubelet dead.
 WORKLOAD_CONTROLLERS = ("deployment", "replicaset", "statefulset", "job", "garbagecollector")
+# They wait for parts that the sandbox lacks: controllers, and kubelets.
+_UNSERVED_ADMISSION = ("ServiceAccount", "StorageObjectInUseProtection", "TaintNodesByCondition")
 
 
 @contextlib.contextmanager
@@ -76,13 +78,12 @@ class Sandbox:
             "--service-account-issuer=lambdag-sandbox",
             f"--service-account-key-file={self._signing_key}",
             f"--service-account-signing-key-file={self._signing_key}",
-            # Both wait for parts that the sandbox lacks: a controller, and kubelets.
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            f"--disable-admission-plugins={','.join(_UNSERVED_ADMISSION)}",
         )
         self.api_server.wait_until(lambda: self.certificate.exists() and self.client.is_ready())
         return self.api_server
 
-    def start_kube_scheduler(self, settings: Json | None = None) -> Program:
+    def start_kube_scheduler(self, settings: Json | None = None, *flags: str) -> Program:
         """With its rate limit lifted. `settings` go into its KubeSchedulerConfiguration."""
         config = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
@@ -92,7 +93,7 @@ class Sandbox:
             **(settings or {}),
         }
         config_file = self._write(json.dumps(config))
-        return self._start_component("kube-scheduler", "/readyz", f"--config={config_file}")
+        return self._start_component("kube-scheduler", "/readyz", f"--config={config_file}", *flags)
 
     def start_controller_manager(
         self, controllers: Sequence[str] = WORKLOAD_CONTROLLERS

@@ -14,8 +14,27 @@ class Tier(msgspec.Struct, frozen=True):
 
 Profile = tuple[Tier, ...]
 
+# With kube-scheduler's weights.
+_PREFERENCES = {"soft-taints": 3.0, "node-affinity": 2, "pod-affinity": 2, "topology-spread": 2}
+
 PROFILES: dict[str, Profile] = {
-    "default": (Tier({"balance": 1}, tolerance=1.0), Tier({"alignment": 1})),
+    "default": (
+        Tier(_PREFERENCES),
+        Tier({"cpu-replica-spread": 1}),
+        Tier({"balance": 1}, tolerance=1.0),
+        Tier({"alignment": 1, "image-locality": 1}),
+    ),
+    "kube-default": (
+        Tier(
+            _PREFERENCES
+            | {
+                "replica-spread": 2,
+                "least-allocated": 1,
+                "cpu-memory-balance": 1,
+                "image-locality": 1,
+            }
+        ),
+    ),
 }
 
 

@@ -74,11 +74,11 @@ def test_nulls_mean_what_they_mean_to_the_api_server(read):
 
 
 def test_other_kinds_are_counted_and_skipped(read):
-    service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": 5}}
-    snapshot = read([service, service, NODE | {"apiVersion": "longhorn.io/v1"}])
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": 5}}
+    snapshot = read([secret, secret, NODE | {"apiVersion": "longhorn.io/v1"}])
     assert (snapshot.nodes, snapshot.skipped_kinds) == (
         [],
-        {"Service": 2, "Node of longhorn.io/v1": 1},
+        {"Secret": 2, "Node of longhorn.io/v1": 1},
     )
 
 

@@ -11,6 +11,7 @@ from tests.helpers import EXAMPLES, GPU, error_line, lambdag
 
 EXAMPLE_FILES = [EXAMPLES / "cluster.yaml", EXAMPLES / "workloads.yaml"]
 CONFIG = "apiVersion: lambdag.io/v1\nkind: SchedulerConfig\n"
+KEYS = ["placements", "unschedulable", "allocations", "preemptions"]
 
 
 def simulate(*arguments, **options):
@@ -21,7 +22,7 @@ def simulate(*arguments, **options):
 
 def test_the_examples():
     report = simulate(*EXAMPLE_FILES)
-    assert list(report) == ["placements", "unschedulable", "allocations"]
+    assert list(report) == KEYS
     assert report["placements"] == {
         **{f"default/cache-new{number}": "memory-1" for number in (1, 2, 3)},
         **{f"default/encode-new{number}": "compute-1" for number in (1, 2)},
@@ -71,6 +72,7 @@ def test_pods_of_any_scheduler_are_placed_by_priority_then_input_order(write):
             "default/gated": "Scheduling is blocked by spec.schedulingGates: quota",
         },
         "allocations": {},
+        "preemptions": {},
     }
 
 
@@ -82,7 +84,7 @@ def test_a_batch_of_one_knows_nothing_of_later_pods(write):
 
 
 def test_an_empty_file_gives_an_empty_report(write):
-    assert simulate(write("")) == {"placements": {}, "unschedulable": {}, "allocations": {}}
+    assert simulate(write("")) == {key: {} for key in KEYS}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii"])

@@ -1,5 +1,6 @@
 import pytest
 
+from lambdag.model import catalog
 from lambdag.model.errors import BadInput
 from lambdag.sandbox.manifests import pod
 
@@ -86,11 +87,12 @@ def test_a_stateful_set_fills_its_missing_ordinals(read):
     assert [each.name for each in read(documents).pods if each.needs_node] == ["web-1", "web-3"]
 
 
-def test_claim_templates_are_a_constraint(read):
-    (made,) = read(
-        [workload("StatefulSet", volumeClaimTemplates=[{"metadata": {"name": "d"}}])]
-    ).pods
-    assert "persistentVolumeClaim" in made.blocker
+def test_each_replica_gets_its_own_claim_from_a_template(read):
+    templates = [{"metadata": {"name": "data"}}]
+    snapshot = read([workload("StatefulSet", replicas=2, volumeClaimTemplates=templates)])
+    expected = ["default/data-web-0", "default/data-web-1"]
+    assert [use.key for made in snapshot.pods for use in made.claims] == expected
+    assert list(snapshot.objects[catalog.CLAIMS]) == expected
 
 
 def test_generated_names_never_collide(read):

@@ -1,11 +1,15 @@
 """Drives the real planner from manifests, on a clock that the test moves."""
 
+from lambdag.kube import kinds
 from lambdag.kube.kinds import read_node, read_pod
+from lambdag.model import catalog
 from lambdag.model.config import Config
 from lambdag.planner import actions, events
 from lambdag.planner.scheduler import Scheduler
 from lambdag.sandbox import manifests
 from lambdag.scoring.profiles import PROFILES
+
+KINDS = {kind.name: kind for kind in catalog.ALL}
 
 
 def node(name, allocatable=None, labels=None, **spec):
@@ -17,6 +21,18 @@ def pod(name, requests=None, metadata=None, version=1, status=None, **spec):
     metadata = {"uid": name, "resourceVersion": str(version), **(metadata or {})}
     manifest = manifests.pod(name, {"cpu": 1} if requests is None else requests, metadata, **spec)
     return read_pod(manifest | {"status": status or {}})
+
+
+def seen(manifest, version=1):
+    """The event for any kind of the catalog."""
+    metadata = {"uid": manifest["metadata"]["name"], "resourceVersion": str(version)}
+    kind = KINDS[manifest["kind"]]
+    found = kinds.of(kind).read(manifest | {"metadata": metadata | manifest["metadata"]})
+    return events.ObjectSeen(kind, *found)
+
+
+def gone(manifest):
+    return events.ObjectSeen(KINDS[manifest["kind"]], seen(manifest).key, None)
 
 
 class Harness:
@@ -38,12 +54,19 @@ class Harness:
         self.now += after
         for each in pods:
             self.send(events.PendingPodSeen(each))
-        self.actions = self.send(events.Plan(10_000))
+        self.actions = []
+        while planned := self.send(events.Plan(10_000)):
+            self.actions += planned
         return {
-            each.pod.name: each.node_name if type(each) is actions.Bind else each.refusal.message
+            each.pod.name: each.refusal.message if type(each) is actions.Refuse else each.node_name
             for each in self.actions
-            if type(each) is not actions.Verify
+            if type(each) not in (actions.Verify, actions.Withdraw)
         }
+
+    def having(self, *manifests, version=1):
+        for manifest in manifests:
+            self.send(seen(manifest, version))
+        return self
 
     def outcome(self, one_pod):
         return self.plan(one_pod)[one_pod.name]

@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from lambdag.kernels import alignment, balance, candidates, fit
+from lambdag.kernels import alignment, allocation, balance, candidates, domains, fit
 
 NODES = 60
 
@@ -99,16 +99,53 @@ def test_candidates(seed, tolerance):
     assert listed[: candidates.keep_near_best(scores, tolerance, listed)].tolist() == expected
 
 
+def test_kube_schedulers_resource_scores_truncate():
+    allocatable, used = (
+        np.array([[3000, 0, 1000], [700, 700, 700]]),
+        np.array([[500] * 3, [100] * 3]),
+    )
+    unstated, request = np.array([[100] * 3, [0] * 3]), (np.arange(2), np.array([600, 100]))
+    free, even = np.zeros(3), np.zeros(3)
+    allocation.add_least_allocated(allocatable, used, unstated, *request, np.arange(3), 2.0, free)
+    allocation.add_pair_balance(allocatable, used, *request, np.arange(3), 1.0, even)
+    assert free.tolist() == [2 * ((60 + 71) // 2), 2 * 71, 2 * (71 // 2)]
+    assert even.tolist() == [95, 100, 64]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_domain_totals(seed):
+    random = np.random.default_rng(seed)
+    codes = random.integers(0, 2 + seed % 5, NODES).astype(np.int32)
+    rows, counts = random.permutation(NODES)[:seed], random.integers(1, 4, seed)
+    eligible = random.random(NODES) < 0.1 * (seed % 10)
+
+    def total(code, counted):
+        return sum(
+            n
+            for row, n in zip(rows, counts, strict=True)
+            if code and codes[row] == code and counted[row]
+        )
+
+    totals = np.ones(NODES, np.int64)
+    domains.add_domain_totals(codes, 9, rows, counts, -2, totals)
+    assert totals.tolist() == [1 - 2 * total(code, [True] * NODES) for code in codes]
+
+    domain_count, *lowest = domains.spread_totals(codes, 9, rows, counts, eligible, totals)
+    per_domain = sorted(total(code, eligible) for code in set(codes[eligible]) - {0})
+    assert totals.tolist() == [total(code, eligible) for code in codes]
+    assert (domain_count, lowest[:domain_count]) == (len(per_domain), per_domain[:2])
+
+
 def test_warm_up_compiles_all_that_planning_needs_even_with_no_writable_cache():
     script = """
-from lambdag.kernels import alignment, balance, candidates, fit
+import gc, numba
 from lambdag.planner.warmup import warm_up
-from tests.unit.harness import Harness, node, pod
-kernels = [alignment.add_alignment, balance.add_balance, fit.keep_fitting, fit.count_short,
-           candidates.list_rows, candidates.keep_near_best]
+from tests.unit.test_changing_cluster import Story
+kernels = [each for each in gc.get_objects() if isinstance(each, numba.core.registry.CPUDispatcher)
+           and each.__module__.startswith("lambdag.")]
 warm_up()
 print({len(each.signatures) for each in kernels}, {each.stats.cache_path for each in kernels})
-Harness(*map(node, "abcde")).plan(pod("none", {}), pod("small"), pod("large", {"cpu": 99}))
+Story(0).tell(steps=20)
 print({len(each.signatures) for each in kernels})
 """
     no_cache = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}

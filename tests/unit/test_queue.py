@@ -96,7 +96,7 @@ def test_backoff_doubles_up_to_ten_seconds():
 
 def test_backoff_does_not_give_freed_room_to_a_lower_priority():
     harness = full_cluster()
-    harness.plan(pod("high", {"cpu": 4}, priority=9))
+    harness.plan(pod("high", {"cpu": 4}, priority=9, preemptionPolicy="Never"))
     harness.send(events.BoundPodGone("hog"))
     assert harness.plan() == {}
     assert harness.plan(pod("low")) == {"high": "n", "low": FULL}
@@ -130,7 +130,7 @@ def test_an_idle_planner_asks_for_no_turn():
 
 def test_an_outdated_condition_write_costs_a_pod_no_precedence():
     harness = full_cluster()
-    harness.plan(pod("high", {"cpu": 4}, priority=9))
+    harness.plan(pod("high", {"cpu": 4}, priority=9, preemptionPolicy="Never"))
     harness.send(events.ConditionNotWritten("high", pod_changed=True))
     harness.send(events.BoundPodGone("hog"))
     assert harness.plan(pod("low")) == {"high": "n", "low": FULL}

@@ -31,6 +31,7 @@ def random_pod(chance, name):
         nodeSelector=chance.choice([{}, {"zone": "a"}]),
         tolerations=[TAINT] * chance.randint(0, 1),
         priority=chance.randint(0, 2),
+        preemptionPolicy="Never",
     )
 
 

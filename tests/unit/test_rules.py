@@ -1,10 +1,12 @@
 import pytest
+import structlog
 
 from lambdag.kube.kinds import read_node
 from lambdag.model import wire
-from lambdag.planner import events
+from lambdag.planner import actions, events
 from lambdag.sandbox import manifests
 from tests.helpers import GPU, POOL, POOL_TAINT, anti_affinity, node_affinity, term
+from tests.objects import HOSTNAME, pod_term, preferred, required, spread
 from tests.unit.harness import Harness, node, pod
 
 TAINTED = "0/1 nodes are available: 1 node(s) had untolerated taint(s)."
@@ -70,7 +72,6 @@ def test_a_cordon_blocks_unless_tolerated():
         ("NoSchedule", {"key": "k"}, TAINTED),
         ("NoSchedule", {"key": "other", "operator": "Exists"}, TAINTED),
         ("NoSchedule", {"operator": "Exists", "effect": "NoExecute"}, TAINTED),
-        ("NoSchedule", {"key": "k", "operator": "Gt", "value": "v"}, TAINTED),
         ("NoExecute", {"operator": "Exists"}, "n"),
         ("NoExecute", {"key": "other"}, TAINTED),
         ("PreferNoSchedule", {"key": "other"}, "n"),
@@ -164,26 +165,43 @@ def test_a_running_pods_anti_affinity_keeps_newcomers_out_of_its_domain():
     assert harness.outcome(pod("other-namespace", None, web | {"namespace": "x"})) in ("a1", "a2")
 
 
-HOST_PORT = [{"containerPort": 80, "hostPort": 80}]
+def spreading(**fields):
+    return {"topologySpreadConstraints": [spread({}, **fields)]}
 
 
 @pytest.mark.parametrize(
     ("fields", "name"),
     [
-        ({"containers": [manifests.container({}, ports=HOST_PORT)]}, "ports[0].hostPort"),
+        ({"tolerations": [{"key": "k", "operator": "Gt"}]}, "spec.tolerations[0].operator 'Gt'"),
+        ({"tolerations": [{}, {"expression": "x"}]}, "support spec.tolerations[1].expression"),
+        ({"affinity": {"rackAffinity": {}}}, "support spec.affinity.rackAffinity"),
         (
-            {"initContainers": [manifests.container({}, ports=HOST_PORT, restartPolicy="Always")]},
-            "spec.initContainers[0].ports[0].hostPort",
+            {"affinity": node_affinity({"matchCEL": ["x"]})},
+            f"nodeAffinity.{wire.REQUIRED}.nodeSelectorTerms[0].matchCEL",
         ),
-        ({"affinity": anti_affinity({"a": "b"})}, "spec.affinity.podAntiAffinity"),
-        ({"affinity": {"podAffinity": {wire.REQUIRED: [{}]}}}, "spec.affinity.podAffinity"),
+        ({"affinity": anti_affinity({}, quorum=2)}, f"podAntiAffinity.{wire.REQUIRED}[0].quorum"),
+        ({"affinity": anti_affinity({"a": "not a value"})}, "invalid label value 'not a value'"),
+        ({"affinity": anti_affinity({"a/b/c": ""})}, "invalid label key 'a/b/c'"),
         (
-            {"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]},
-            "spec.topologySpreadConstraints[0]",
+            {"affinity": anti_affinity({}, namespaceSelector=term("a", "Gt", "1"))},
+            "namespaceSelector.matchExpressions[0] cannot use Gt",
         ),
-        ({"volumes": [{"persistentVolumeClaim": {}}]}, "spec.volumes[0].persistentVolumeClaim"),
-        ({"volumes": [{"ephemeral": {}}]}, "spec.volumes[0].ephemeral"),
-        ({"volumes": [{"iscsi": {}}]}, "spec.volumes[0].iscsi"),
+        ({"affinity": required("podAffinity", {})}, "[0].topologyKey is missing"),
+        ({"affinity": preferred("podAffinity", (0, pod_term({})))}, "[0].weight must be"),
+        (
+            {"affinity": preferred("nodeAffinity", (1, term("a", "Exists", "b")))},
+            "preference.matchExpressions[0] must have no values",
+        ),
+        (spreading(maxDomains=3), "support spec.topologySpreadConstraints[0].maxDomains"),
+        (spreading(when="Eventually"), "[0].whenUnsatisfiable 'Eventually'"),
+        (spreading(nodeTaintsPolicy="Prefer"), "[0].nodeTaintsPolicy 'Prefer'"),
+        (spreading(skew=0), "[0].maxSkew must be from 1"),
+        (spreading(minDomains=2**70), "[0].minDomains must be from 1"),
+        (
+            spreading(labelSelector=term("a", "In")),
+            "labelSelector.matchExpressions[0] needs values",
+        ),
+        ({"resourceClaims": [{"name": "gpu", "pool": "p"}]}, "spec.resourceClaims[0].pool"),
         ({"resourceClaims": [{"name": "gpu"}]}, "spec.resourceClaims"),
         ({"workloadRef": {"name": "w"}}, "spec.workloadRef"),
         ({"schedulingGroup": {"podGroupName": "g"}}, "spec.schedulingGroup"),
@@ -202,22 +220,34 @@ def test_a_constraint_that_cannot_be_honoured_is_named(fields, name):
     assert outcomes["plain"] == "n"
 
 
-@pytest.mark.parametrize(
-    "fields",
-    [
-        {"containers": [manifests.container({}, ports=[{"containerPort": 80}])]},
-        {"initContainers": [manifests.container({}, ports=HOST_PORT)]},
-        {"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}]},
-        {"volumes": [{"emptyDir": {}}, {"configMap": {}}, {"projected": {}}, {"csi": {}}]},
-        {
-            "affinity": {
-                "podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}
-            }
-        },
-    ],
-)
-def test_what_binds_no_node_does_not_block(fields):
-    assert Harness(node("n")).outcome(pod("p", **fields)) == "n"
+def test_any_other_unknown_field_is_logged_once_and_ignored():
+    containers = [manifests.container({}, sparkle=True)]
+    with structlog.testing.capture_logs() as logs:
+        harness = Harness(node("n", podBudget=3), node("m", podBudget=3))
+        pods = [pod(name, containers=containers, warpFactor=9, unset=None) for name in "ab"]
+    assert harness.plan(*pods).keys() == {"a", "b"}
+    assert {type(each) for each in harness.actions} == {actions.Bind}
+    assert sorted(entry["field"] for entry in logs) == [
+        "Node spec.podBudget",
+        "Pod spec.containers[].sparkle",
+        "Pod spec.warpFactor",
+    ]
+
+
+def test_a_running_pod_with_bad_or_unknown_terms_blocks_nobody():
+    invalid = pod_term({}) | {"labelSelector": term("a", "Near")}
+    affinity = required("podAntiAffinity", invalid) | {"rackAffinity": {}}
+    affinity |= preferred("podAffinity", (2**70, pod_term({})))
+    harness = Harness(node("n"), node("m")).running(pod("bad", nodeName="n", affinity=affinity))
+    assert harness.outcome(pod("p", nodeSelector={HOSTNAME: "n"})) == "n"
+    assert harness.outcome(pod("q")) in ("n", "m")
+
+
+def test_a_four_core_pod_with_a_sidecar_does_not_fit_a_four_core_node():
+    sidecar = manifests.container({"cpu": "250m"}, "proxy", restartPolicy="Always")
+    harness = Harness(node("n", {"cpu": 4}))
+    assert "Insufficient cpu" in harness.outcome(pod("p", {"cpu": 4}, initContainers=[sidecar]))
+    assert harness.outcome(pod("without", {"cpu": 4})) == "n"
 
 
 def test_an_unreadable_object_closes_only_its_own_node():

@@ -1,0 +1,48 @@
+"""The objects of every kind in the catalog."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from lambdag.cluster.changes import Changes
+from lambdag.model import catalog
+from lambdag.model.catalog import ObjectKind
+
+T = TypeVar("T")
+
+
+class Objects:
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
+        self._stores: dict[ObjectKind[Any], dict[str, Any]] = {kind: {} for kind in catalog.ALL}
+        self._followers: dict[ObjectKind[Any], list[Callable[[str, Any, Any], None]]] = {
+            kind: [] for kind in catalog.ALL
+        }
+
+    def of(self, kind: ObjectKind[T]) -> Mapping[str, T]:
+        """A live view."""
+        return self._stores[kind]
+
+    def follow(
+        self, kind: ObjectKind[T], on_change: Callable[[str, T | None, T | None], None]
+    ) -> None:
+        """`on_change` gets the key, the old value and the new one."""
+        self._followers[kind].append(on_change)
+
+    def put(self, kind: ObjectKind[T], key: str, value: T | None) -> None:
+        """None removes the object."""
+        store = self._stores[kind]
+        if (before := store.get(key)) == value:
+            return
+        if value is None:
+            del store[key]
+        else:
+            store[key] = value
+        self._changes.topics.update((kind, (kind, key)))
+        for on_change in self._followers[kind]:
+            on_change(key, before, value)
+
+    def replace_all(self, kind: ObjectKind[T], values: Mapping[str, T | None]) -> None:
+        for key in sorted(self._stores[kind].keys() - values.keys()):
+            self.put(kind, key, None)
+        for key, value in values.items():
+            self.put(kind, key, value)

@@ -1,0 +1,1 @@
+"""Matching claims to the things that can satisfy them."""

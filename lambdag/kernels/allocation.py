@@ -1,0 +1,53 @@
+"""kube-scheduler's two resource scores, truncated as it truncates them.
+
+`columns` and `amounts` are those of CPU and memory.
+"""
+
+import math
+
+from lambdag.kernels.jit import Floats, Ints, kernel
+
+
+@kernel
+def add_least_allocated(
+    allocatable: Ints,
+    used: Ints,
+    unstated: Ints,
+    columns: Ints,
+    amounts: Ints,
+    rows: Ints,
+    weight: float,
+    scores: Floats,
+) -> None:
+    """Add weight x the mean percentage that is left free."""
+    for position in range(len(rows)):
+        row = rows[position]
+        count = total = 0
+        for index in range(len(columns)):
+            capacity = float(allocatable[columns[index], row])
+            if capacity > 0:
+                after = float(used[columns[index], row]) + unstated[index, row] + amounts[index]
+                count += 1
+                total += math.floor(max(capacity - after, 0.0) * 100.0 / capacity)
+        scores[position] += weight * (total // max(count, 1))
+
+
+@kernel
+def add_pair_balance(
+    allocatable: Ints,
+    used: Ints,
+    columns: Ints,
+    amounts: Ints,
+    rows: Ints,
+    weight: float,
+    scores: Floats,
+) -> None:
+    """Add weight x 100 x (1 - half the gap between the two shares in use)."""
+    first, second = columns[0], columns[1]
+    for position in range(len(rows)):
+        row = rows[position]
+        gap = 0.0
+        if allocatable[first, row] > 0 and allocatable[second, row] > 0:
+            gap = min((float(used[first, row]) + amounts[0]) / allocatable[first, row], 1.0)
+            gap -= min((float(used[second, row]) + amounts[1]) / allocatable[second, row], 1.0)
+        scores[position] += weight * math.floor((1.0 - abs(gap / 2.0)) * 100.0)

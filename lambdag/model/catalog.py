@@ -1,0 +1,124 @@
+"""The kinds that scheduling reads besides nodes and pods. Watches, rights and files follow it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from lambdag.model import groups, storage, storage_wire, wire
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class ObjectKind(Generic[T]):
+    """Its objects are keyed by `namespace/name`, or by name alone."""
+
+    name: str
+    group: str = field(repr=False)
+    plural: str = field(repr=False)
+    shape: type[wire.Object] = field(repr=False)
+    convert: Callable[[Any], T] = field(repr=False)
+    namespaced: bool = field(default=True, repr=False)
+
+    @property
+    def path(self) -> str:
+        return f"/apis/{self.group}/v1/{self.plural}" if self.group else f"/api/v1/{self.plural}"
+
+
+_STORAGE = "storage.k8s.io"
+NAMESPACES = ObjectKind(
+    "Namespace", "", "namespaces", groups.WireNamespace, groups.namespace_labels, namespaced=False
+)
+SERVICES = ObjectKind("Service", "", "services", groups.WireService, groups.labelled_pods)
+REPLICATION_CONTROLLERS = ObjectKind(
+    "ReplicationController",
+    "",
+    "replicationcontrollers",
+    groups.WireReplicationController,
+    groups.labelled_pods,
+)
+REPLICA_SETS = ObjectKind(
+    "ReplicaSet", "apps", "replicasets", groups.WireController, groups.controlled_pods
+)
+STATEFUL_SETS = ObjectKind(
+    "StatefulSet", "apps", "statefulsets", groups.WireController, groups.controlled_pods
+)
+DAEMON_SETS = ObjectKind(
+    "DaemonSet", "apps", "daemonsets", groups.WireDaemonSet, groups.daemon_from_wire
+)
+BUDGETS = ObjectKind(
+    "PodDisruptionBudget",
+    "policy",
+    "poddisruptionbudgets",
+    groups.WireBudget,
+    groups.budget_from_wire,
+)
+CLAIMS = ObjectKind(
+    "PersistentVolumeClaim", "", "persistentvolumeclaims", wire.Claim, storage.claim_from_wire
+)
+VOLUMES = ObjectKind(
+    "PersistentVolume",
+    "",
+    "persistentvolumes",
+    storage_wire.Volume,
+    storage.volume_from_wire,
+    namespaced=False,
+)
+STORAGE_CLASSES = ObjectKind(
+    "StorageClass",
+    _STORAGE,
+    "storageclasses",
+    storage_wire.StorageClass,
+    storage.class_from_wire,
+    namespaced=False,
+)
+CSI_NODES = ObjectKind(
+    "CSINode",
+    _STORAGE,
+    "csinodes",
+    storage_wire.CsiNode,
+    storage.csi_node_from_wire,
+    namespaced=False,
+)
+CSI_DRIVERS = ObjectKind(
+    "CSIDriver",
+    _STORAGE,
+    "csidrivers",
+    storage_wire.CsiDriver,
+    storage.csi_driver_from_wire,
+    namespaced=False,
+)
+CAPACITIES = ObjectKind(
+    "CSIStorageCapacity",
+    _STORAGE,
+    "csistoragecapacities",
+    storage_wire.Capacity,
+    storage.capacity_from_wire,
+)
+ATTACHMENTS = ObjectKind(
+    "VolumeAttachment",
+    _STORAGE,
+    "volumeattachments",
+    storage_wire.Attachment,
+    storage.attachment_from_wire,
+    namespaced=False,
+)
+
+# The controllers whose replicas are spread by default.
+REPLICA_CONTROLLERS = {
+    kind.name: kind for kind in (REPLICATION_CONTROLLERS, REPLICA_SETS, STATEFUL_SETS)
+}
+ALL: tuple[ObjectKind[Any], ...] = (
+    NAMESPACES,
+    SERVICES,
+    *REPLICA_CONTROLLERS.values(),
+    DAEMON_SETS,
+    BUDGETS,
+    CLAIMS,
+    VOLUMES,
+    STORAGE_CLASSES,
+    CSI_NODES,
+    CSI_DRIVERS,
+    CAPACITIES,
+    ATTACHMENTS,
+)

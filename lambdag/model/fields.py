@@ -1,0 +1,129 @@
+"""Finds the fields that Kubernetes 1.34 lacks: those of a newer release, or misspelt ones."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from lambdag.model import wire
+
+# By field: the schema of its value or items, or None where we look no deeper.
+Schema = dict[str, "Schema | None"]
+
+
+def _schema(leaves: str, **branches: Schema) -> Schema:
+    return {**dict.fromkeys(leaves.split()), **branches}
+
+
+_EXPRESSION = _schema("key operator values")
+_SELECTOR = _schema("matchLabels", matchExpressions=_EXPRESSION)
+_NODE_TERM = _schema("", matchExpressions=_EXPRESSION, matchFields=_EXPRESSION)
+_POD_TERM = _schema(
+    "topologyKey namespaces matchLabelKeys mismatchLabelKeys",
+    labelSelector=_SELECTOR,
+    namespaceSelector=_SELECTOR,
+)
+_POD_AFFINITY: Schema = {
+    wire.REQUIRED: _POD_TERM,
+    wire.PREFERRED: _schema("weight", podAffinityTerm=_POD_TERM),
+}
+_NODE_AFFINITY: Schema = {
+    wire.REQUIRED: _schema("", nodeSelectorTerms=_NODE_TERM),
+    wire.PREFERRED: _schema("weight", preference=_NODE_TERM),
+}
+# Under these, an unknown field may be a constraint that we would break.
+_CONSTRAINTS = {
+    "affinity": _schema(
+        "", nodeAffinity=_NODE_AFFINITY, podAffinity=_POD_AFFINITY, podAntiAffinity=_POD_AFFINITY
+    ),
+    "tolerations": _schema("key operator value effect tolerationSeconds"),
+    "topologySpreadConstraints": _schema(
+        """maxSkew topologyKey whenUnsatisfiable minDomains matchLabelKeys nodeAffinityPolicy
+        nodeTaintsPolicy""",
+        labelSelector=_SELECTOR,
+    ),
+    "resourceClaims": _schema("name resourceClaimName resourceClaimTemplateName"),
+}
+_RESOURCES = _schema("limits requests", claims=_schema("name request"))
+_CONTAINER = _schema(
+    """name image command args workingDir envFrom env resizePolicy restartPolicy restartPolicyRules
+    volumeMounts volumeDevices livenessProbe readinessProbe startupProbe lifecycle
+    terminationMessagePath terminationMessagePolicy imagePullPolicy securityContext stdin stdinOnce
+    tty""",
+    ports=_schema("name hostPort containerPort protocol hostIP"),
+    resources=_RESOURCES,
+)
+_VOLUME = _schema(
+    """name awsElasticBlockStore azureDisk azureFile cephfs cinder configMap csi downwardAPI
+    emptyDir fc flexVolume flocker gcePersistentDisk gitRepo glusterfs hostPath image iscsi nfs
+    photonPersistentDisk portworxVolume projected quobyte rbd scaleIO secret storageos
+    vsphereVolume""",
+    persistentVolumeClaim=_schema("claimName readOnly"),
+    ephemeral=_schema("volumeClaimTemplate"),
+)
+_POD_SPEC = _schema(
+    """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks
+    ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers hostname hostnameOverride
+    imagePullSecrets nodeName nodeSelector os overhead preemptionPolicy priority priorityClassName
+    readinessGates restartPolicy runtimeClassName schedulerName securityContext serviceAccount
+    serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain
+    terminationGracePeriodSeconds
+    workloadRef schedulingGroup""",  # The last two are newer, and `blockers` names them.
+    containers=_CONTAINER,
+    initContainers=_CONTAINER,
+    resources=_RESOURCES,
+    schedulingGates=_schema("name"),
+    volumes=_VOLUME,
+    **_CONSTRAINTS,
+)
+_METADATA = _schema(
+    """annotations creationTimestamp deletionGracePeriodSeconds deletionTimestamp finalizers
+    generateName generation labels managedFields name namespace ownerReferences resourceVersion
+    selfLink uid"""
+)
+_POD = _schema("apiVersion kind status", metadata=_METADATA, spec=_POD_SPEC)
+_NODE_SPEC = _schema(
+    "podCIDR podCIDRs providerID unschedulable configSource externalID",
+    taints=_schema("key value effect timeAdded"),
+)
+_NODE = _schema("apiVersion kind status", metadata=_METADATA, spec=_NODE_SPEC)
+
+_Path = tuple[str | int, ...]
+
+
+class Unknown(NamedTuple):
+    constraints: list[str]
+    others: list[str]  # Without list positions, so that each can be reported once.
+
+
+def unknown_in_pod(pod: Any) -> Unknown:
+    unknown = Unknown([], [])
+    for path in _walk(pod, _POD, ()):
+        if (path[0] == "spec" and path[1] in _CONSTRAINTS) or "claims" in path[:-1]:
+            unknown.constraints.append(_spelled(path, positions=True))
+        else:
+            unknown.others.append(f"Pod {_spelled(path, positions=False)}")
+    return unknown
+
+
+def unknown_in_node(node: Any) -> list[str]:
+    return [f"Node {_spelled(path, positions=False)}" for path in _walk(node, _NODE, ())]
+
+
+def _walk(value: Any, schema: Schema, path: _Path) -> Iterator[_Path]:
+    if isinstance(value, list):
+        for position, item in enumerate(value):
+            yield from _walk(item, schema, (*path, position))
+    elif isinstance(value, dict):
+        for name, child in value.items():
+            if name not in schema:
+                if child is not None:
+                    yield (*path, str(name))
+            elif (deeper := schema[name]) is not None:
+                yield from _walk(child, deeper, (*path, name))
+
+
+def _spelled(path: _Path, *, positions: bool) -> str:
+    steps = (
+        f".{step[:100]}" if isinstance(step, str) else f"[{step if positions else ''}]"
+        for step in path
+    )
+    return "".join(steps).removeprefix(".")

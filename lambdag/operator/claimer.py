@@ -1,0 +1,35 @@
+"""Tells the volume controllers which volume, or which node, each of a pod's claims gets."""
+
+import asyncio
+from http import HTTPStatus
+
+from lambdag.kube import writes
+from lambdag.kube.api import Api, ApiError
+from lambdag.operator.gate import Gate
+from lambdag.planner import actions, events
+
+_CONCURRENT_PODS = 16
+
+
+class Claimer:
+    def __init__(self, api: Api, gate: Gate) -> None:
+        self._api = api
+        self._gate = gate
+        self._slots = asyncio.Semaphore(_CONCURRENT_PODS)
+
+    async def claim(
+        self, claim: actions.ClaimVolumes
+    ) -> events.VolumesClaimed | events.VolumesNotClaimed:
+        """Nothing is undone on failure: the next attempt honours whatever was written."""
+        versions = {}
+        async with self._slots:
+            for choice in claim.choices:
+                await self._gate.mirror_connected()
+                if not self._gate.claim_holds(claim):
+                    return events.VolumesNotClaimed(claim, None)
+                try:
+                    versions[choice.claim.key] = await writes.claim_volume(self._api, choice)
+                except ApiError as error:
+                    is_stale = error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+                    return events.VolumesNotClaimed(claim, None if is_stale else str(error))
+        return events.VolumesClaimed(claim, versions)

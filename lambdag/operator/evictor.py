@@ -1,0 +1,93 @@
+"""Carries out one preemption: the nomination first, then the victims."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+
+import structlog
+
+from lambdag.kube import writes
+from lambdag.kube.api import Api, ApiError
+from lambdag.model.pod import Pod
+from lambdag.operator.gate import Gate
+from lambdag.planner import actions, events
+
+log = structlog.get_logger()
+_CONCURRENT_PREEMPTIONS = 8
+
+
+class Evictor:
+    def __init__(
+        self,
+        api: Api,
+        gate: Gate,
+        report: Callable[[events.Event], None],
+        record: Callable[[writes.Event], None],
+    ) -> None:
+        self._api = api
+        self._gate = gate
+        self._report = report
+        self._record = record
+        self._slots = asyncio.Semaphore(_CONCURRENT_PREEMPTIONS)
+
+    async def preempt(self, refuse: actions.Refuse) -> None:
+        left = [victim for victim in refuse.victims if not victim.terminating]
+        failure = None
+        async with self._slots:
+            try:
+                if await self._nominate(refuse):
+                    await self._evict(refuse, left)
+                    if not left:
+                        return
+            except ApiError as error:
+                failure = str(error)
+                log.warning("cannot preempt", pod=refuse.pod.key, error=error)
+        spared = frozenset(victim.uid for victim in left or refuse.victims)
+        self._report(events.VictimsSpared(refuse.pod.uid, spared, failure))
+
+    async def _nominate(self, refuse: actions.Refuse) -> bool:
+        """Also proves that the pod still waits, just as it was planned."""
+        pod = refuse.pod
+        if not refuse.changes_condition:
+            current = await writes.read_back(self._api, pod)
+            return current is not None and current.version == pod.version
+        try:
+            self._report(
+                events.PendingPodSeen(await writes.set_refusal(self._api, pod, refuse.refusal))
+            )
+        except ApiError as error:
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                raise
+            return False
+        return True
+
+    async def _evict(self, refuse: actions.Refuse, left: list[Pod]) -> None:
+        """Takes each victim off `left` once it is on its way out."""
+        pod, node_name = refuse.pod, refuse.refusal.nominated_node
+        # If admission protects one victim, the others would be evicted for nothing.
+        for victim in left:
+            await self._unless_gone(victim, writes.delete(self._api, victim, dry_run=True))
+        while left:
+            victim = left[-1]  # The least important first.
+            await self._gate.mirror_connected()
+            if not self._gate.eviction_holds(pod, victim):
+                return
+            is_marked = await self._unless_gone(
+                victim, writes.mark_as_victim(self._api, victim, pod)
+            )
+            if is_marked and await self._unless_gone(
+                victim, writes.delete(self._api, victim, dry_run=False)
+            ):
+                log.info("preempted", pod=victim.key, node=node_name, preemptor=pod.key)
+                self._record(writes.preempted_event(victim, pod, node_name))
+            left.pop()
+
+    async def _unless_gone(self, victim: Pod, write: Awaitable[None]) -> bool:
+        """False if the write failed because the victim has gone by itself."""
+        try:
+            await write
+        except ApiError:
+            if await writes.read_back(self._api, victim) is not None:
+                raise
+            return False
+        return True

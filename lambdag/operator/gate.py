@@ -1,0 +1,14 @@
+"""What every write asks just before it is sent."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from lambdag.model.pod import Pod
+from lambdag.planner.actions import ClaimVolumes
+
+
+class Gate(NamedTuple):
+    mirror_connected: Callable[[], Awaitable[None]]
+    booking_holds: Callable[[str], bool]
+    claim_holds: Callable[[ClaimVolumes], bool]
+    eviction_holds: Callable[[Pod, Pod], bool]  # Of the preemptor and one victim.

@@ -1,0 +1,94 @@
+"""Holds room on a new node for the DaemonSet pods that it is about to get.
+
+Their scheduler cannot see our bindings, and a full node would make it preempt or give up.
+"""
+
+import math
+from collections import OrderedDict
+
+import msgspec
+
+from lambdag.cluster.state import Cluster
+from lambdag.model import catalog, selectors, taints
+from lambdag.model.node import Node
+from lambdag.model.pod import Pod
+
+HOLD_SECONDS = 60.0
+
+
+class DaemonHolds:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._daemons = cluster.objects.of(catalog.DAEMON_SETS)
+        # By node: what it was before its unreviewed changes; None if it is new.
+        self._unreviewed: dict[str, Node | None] = {}
+        self._ends: OrderedDict[tuple[str, str], float] = OrderedDict()  # By DaemonSet and node.
+        cluster.objects.follow(catalog.DAEMON_SETS, self._drop_if_gone)
+
+    def note_node(self, before: Node | None, node: Node) -> None:
+        """A node is new to a DaemonSet again when a label or a lifted taint admits it."""
+        if before is None:
+            self._unreviewed[node.name] = None
+        elif (before.labels, before.taints) != (node.labels, node.taints):
+            self._unreviewed.setdefault(node.name, before)
+
+    def note_node_gone(self, name: str) -> None:
+        self._unreviewed[name] = None
+
+    def note_pod(self, pod: Pod) -> None:
+        """The pod has a node, a nomination or its turn, and so needs no stand-in."""
+        if self._ends and pod.controller is not None and pod.controller.kind == "DaemonSet":
+            names = selectors.named_nodes(pod.constraints.affinity) or ()
+            for name in (pod.node_name, *names):
+                self._end(pod.controller.key, name)
+
+    def next_expiry(self) -> float:
+        return next(iter(self._ends.values()), math.inf)
+
+    def review(self, now: float) -> None:
+        while self.next_expiry() <= now:
+            self._end(*next(iter(self._ends)))
+        unreviewed, self._unreviewed = self._unreviewed, {}
+        for name, before in unreviewed.items():
+            node = self._cluster.node(name)
+            for key, daemon in self._daemons.items():
+                if node is None or not _runs_on(daemon, node):
+                    self._end(key, name)
+                elif not (before is not None and _runs_on(daemon, before)):
+                    self._start(key, daemon, node, now)
+
+    def _start(self, key: str, daemon: Pod, node: Node, now: float) -> None:
+        row, capacity = self._cluster.table.rows[node.name], dict(node.allocatable)
+        present = (*self._cluster.placed.on(row), *self._cluster.awaited.on(row))
+        if any(pod.controller == ("DaemonSet", key) for pod in present):
+            return
+        if any(amount > capacity.get(name, 0) for name, amount in daemon.requests):
+            return
+        stand_in = msgspec.structs.replace(daemon, uid=_uid(key, node.name), evictable=False)
+        self._cluster.hold(stand_in, node.name)
+        self._ends[key, node.name] = now + HOLD_SECONDS
+        self._ends.move_to_end((key, node.name))
+
+    def _end(self, key: str, node_name: str) -> None:
+        if self._ends.pop((key, node_name), None) is not None:
+            self._cluster.end_hold(_uid(key, node_name))
+
+    def _drop_if_gone(self, key: str, _: Pod | None, daemon: Pod | None) -> None:
+        if daemon is None or daemon.terminating:
+            for pair in [pair for pair in self._ends if pair[0] == key]:
+                self._end(*pair)
+
+
+def _uid(key: str, node_name: str) -> str:
+    return f"DaemonSet {key} on {node_name}"
+
+
+def _runs_on(daemon: Pod, node: Node) -> bool:
+    constraints, terms = daemon.constraints, daemon.constraints.affinity
+    return (
+        not daemon.terminating
+        and daemon.node_name in ("", node.name)
+        and selectors.matches(constraints.selector, node.labels)
+        and (terms is None or any(term.accepts(node.name, node.labels) for term in terms))
+        and not any(taints.blocks(taint, constraints.tolerations) for taint in node.taints)
+    )

@@ -1,0 +1,104 @@
+"""Holds room for pods that a scheduler has preempted for, and follows our own victims."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from lambdag.cluster.state import Cluster
+from lambdag.model.pod import Pod
+
+
+class _Nomination(NamedTuple):
+    node_name: str
+    leaving: frozenset[str]  # The uids that the pod waits to see gone.
+    victims: frozenset[str]  # Those of them that we evict.
+
+
+class Nominations:
+    """A pod's status speaks for it until we attempt the pod. From then on, our own record does."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._reported: set[str] = set()
+        self._ours: dict[str, _Nomination] = {}
+        self.doomed: set[str] = set()
+
+    def node_of(self, uid: str) -> str:
+        placement = self._cluster.awaited.by_uid.get(uid)
+        return "" if placement is None else self._cluster.table.names[placement.row]
+
+    def is_ours(self, uid: str) -> bool:
+        return uid in self._ours
+
+    def is_victim_of(self, uid: str, victim_uid: str) -> bool:
+        return uid in self._ours and victim_uid in self._ours[uid].victims
+
+    def see_status(self, pod: Pod) -> None:
+        if pod.nominated_node and pod.needs_node and pod.uid not in self._cluster.placements:
+            self._reported.add(pod.uid)
+            self._cluster.hold(pod, pod.nominated_node)
+        elif pod.uid in self._reported:
+            self.end(pod.uid)
+
+    def end_unlisted(self, listed: set[str]) -> None:
+        for uid in sorted(self._reported - listed):
+            self.end(uid)
+
+    def adopt(self, pod: Pod) -> None:
+        """Take over the nomination in the pod's status, such as one from before a restart."""
+        if pod.nominated_node and pod.uid not in self._ours:
+            row = self._cluster.table.rows.get(pod.nominated_node, -1)
+            residents = self._cluster.placed.on(row)
+            leaving = [
+                each for each in residents if each.preempted and each.priority < pod.priority
+            ]
+            self.nominate(pod, pod.nominated_node, victims=(), leaving=leaving)
+        elif pod.uid in self._reported:
+            self.end(pod.uid)
+
+    def nominate(
+        self, pod: Pod, node_name: str, victims: Iterable[Pod], leaving: Iterable[Pod]
+    ) -> None:
+        self._forget(pod.uid)
+        doomed = frozenset(each.uid for each in victims)
+        self._ours[pod.uid] = _Nomination(
+            node_name, doomed | {each.uid for each in leaving}, doomed
+        )
+        self.doomed.update(doomed)
+        self._cluster.hold(pod, node_name)
+
+    def outranked(self, pod: Pod, row: int) -> list[str]:
+        """Our nominees on this node whose room the pod may take."""
+        awaited = self._cluster.awaited.on(row)
+        return [
+            each.uid for each in awaited if self.is_ours(each.uid) and each.priority < pod.priority
+        ]
+
+    def remaining(self, uid: str) -> list[Pod]:
+        """The pods that this one still waits to see gone."""
+        placements = self._cluster.placements
+        leaving = self._ours[uid].leaving if uid in self._ours else ()
+        return [placements[each].pod for each in leaving if each in placements]
+
+    def spare(self, uids: Collection[str]) -> list[str]:
+        """These victims stay after all. Returns the nominees that counted on them."""
+        affected = [uid for uid, each in self._ours.items() if not each.leaving.isdisjoint(uids)]
+        for uid in affected:
+            node_name = self._ours[uid].node_name
+            self._forget(uid)
+            self._ours[uid] = _Nomination(node_name, frozenset(), frozenset())
+        return affected
+
+    def ours_on(self, rows: Iterable[int]) -> list[str]:
+        if not self._ours:
+            return []
+        awaited = (pod for row in rows for pod in self._cluster.awaited.on(row))
+        return [pod.uid for pod in awaited if self.is_ours(pod.uid)]
+
+    def end(self, uid: str) -> None:
+        self._forget(uid)
+        self._cluster.end_hold(uid)
+
+    def _forget(self, uid: str) -> None:
+        self._reported.discard(uid)
+        if (nomination := self._ours.pop(uid, None)) is not None:
+            self.doomed -= nomination.victims

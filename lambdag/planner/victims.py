@@ -1,0 +1,100 @@
+"""Finds the node on which evicting pods of lower priority does the least harm."""
+
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from lambdag.cluster.state import Cluster
+from lambdag.model.pod import Pod
+from lambdag.planner.budgets import Budgets
+from lambdag.rules.feasibility import Assessment, Trial
+
+# As in kube-scheduler, the choice is among this many nodes on which eviction works.
+_MIN_CANDIDATES = 100
+_CANDIDATE_SHARE = 0.1
+_NOT_STARTED = "~"  # Sorts after every timestamp.
+
+
+class Candidate(NamedTuple):
+    row: int
+    victims: list[Pod]  # Most important first.
+    violations: int
+    leaving: list[Pod]  # Preempted earlier and not yet gone; the pod may need their room too.
+
+
+class VictimSearch:
+    def __init__(self, cluster: Cluster, budgets: Budgets, doomed: Container[str]) -> None:
+        self._cluster = cluster
+        self._budgets = budgets
+        self._doomed = doomed
+        self.nodes_examined = 0
+
+    def may_search(self, pod: Pod) -> bool:
+        return pod.may_preempt and self._cluster.placed.any_yields_to(pod.priority)
+
+    def is_leaving(self, pod: Pod) -> bool:
+        return pod.preempted or pod.uid in self._doomed
+
+    def is_possible(self, assessment: Assessment) -> bool:
+        return next(self.candidates(assessment), None) is not None
+
+    def best(self, assessment: Assessment) -> Candidate | None:
+        enough = max(_MIN_CANDIDATES, int(_CANDIDATE_SHARE * self._cluster.table.node_count))
+        found: list[Candidate] = []
+        has_harmless = False
+        for candidate in self.candidates(assessment):
+            found.append(candidate)
+            has_harmless |= not candidate.violations
+            if has_harmless and len(found) >= enough:
+                break
+        # Of equal harms `min` takes the first, which must be the one that loses the least work.
+        found.sort(key=lambda each: _start(each.victims[0]) if each.victims else "", reverse=True)
+        return min(found, key=_harm, default=None)
+
+    def candidates(self, assessment: Assessment) -> Iterator[Candidate]:
+        if not self.may_search(assessment.pod):
+            return
+        rows = np.flatnonzero(assessment.curable())
+        # Nodes with the least important pods come first, since a large search is cut short.
+        lowest = self._cluster.placed.lowest_priorities()[rows]
+        for row in rows[np.argsort(lowest, kind="stable")].tolist():
+            self.nodes_examined += 1
+            if (candidate := self._candidate_on(assessment, row)) is not None:
+                yield candidate
+
+    def _candidate_on(self, assessment: Assessment, row: int) -> Candidate | None:
+        priority = assessment.pod.priority
+        lower = [pod for pod in self._cluster.placed.on(row) if pod.yields_to(priority)]
+        trial = Trial(assessment.checks, row, assessment.awaited_on(row))
+        for pod in lower:
+            trial.shift(pod, -1)
+        if not (lower and trial.passes()):
+            return None
+        leaving = [pod for pod in lower if self.is_leaving(pod)]
+        staying = [pod for pod in lower if not self.is_leaving(pod)]
+        staying.sort(key=_importance)
+        protected = self._budgets.violators(staying)
+        victims = []
+        for pod in sorted(staying, key=lambda pod: pod.uid not in protected):
+            trial.shift(pod, +1)
+            if not trial.passes():
+                trial.shift(pod, -1)
+                victims.append(pod)
+        violations = sum(pod.uid in protected for pod in victims)
+        return Candidate(row, sorted(victims, key=_importance), violations, leaving)
+
+
+def _start(pod: Pod) -> str:
+    return pod.started or _NOT_STARTED
+
+
+def _importance(pod: Pod) -> tuple[int, str]:
+    return -pod.priority, _start(pod)
+
+
+def _harm(candidate: Candidate) -> tuple[float, ...]:
+    priorities = [pod.priority for pod in candidate.victims]
+    # The offset makes every victim add to the sum, whatever its priority.
+    total = sum(priority + 2**31 for priority in priorities)
+    return candidate.violations, max(priorities, default=-np.inf), total, len(priorities)

@@ -1,0 +1,82 @@
+"""Exact fit of a pod's requests."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from lambdag.cluster.state import Cluster
+from lambdag.cluster.tensors import MAX_AMOUNT
+from lambdag.kernels import fit
+from lambdag.kernels.jit import Ints, Mask
+from lambdag.model import quantity
+from lambdag.model.pod import Pod
+from lambdag.rules.checks import Case, Check, Gauge
+
+
+def resources(case: Case) -> Iterator[Check]:
+    yield Fit(case.cluster, case.pod)
+
+
+class Fit(Check):
+    includes_awaited = True
+
+    def __init__(self, cluster: Cluster, pod: Pod) -> None:
+        self._cluster = cluster
+        self._pod = pod
+        self._request = cluster.tensors.request(pod.requests)
+
+    def keep_passing(self, mask: Mask) -> None:
+        self._keep_fitting(self._cluster.tensors.used, mask)
+
+    def keep_curable(self, mask: Mask) -> None:
+        self._keep_fitting(self._cluster.placed.firm_usage(self._pod.priority), mask)
+
+    def gauge(self, row: int) -> Gauge:
+        node, used = self._cluster.table.nodes[row], self._cluster.tensors.usage(row)
+        capacity = dict(node.allocatable if node else ())
+        return _RoomGauge(
+            {
+                name: min(capacity.get(name, 0), MAX_AMOUNT - 1) - used.get(name, 0) - amount
+                for name, amount in self._pod.requests
+            }
+        )
+
+    def reasons(self, failed: Mask) -> Mapping[str, int]:
+        tensors = self._cluster.tensors
+        short = np.zeros(len(self._pod.requests), np.int64)
+        used = self._with_awaited(tensors.used)
+        fit.count_short(tensors.allocatable, used, *self._request, failed, short)
+        return {
+            "Too many pods" if name == quantity.PODS else f"Insufficient {name}": count
+            for (name, _), count in zip(self._pod.requests, short.tolist(), strict=True)
+        }
+
+    def _keep_fitting(self, used: Ints, mask: Mask) -> None:
+        allocatable = self._cluster.tensors.allocatable
+        fit.keep_fitting(allocatable, self._with_awaited(used), *self._request, mask)
+
+    def _with_awaited(self, used: Ints) -> Ints:
+        awaited, tensors = self._cluster.awaited, self._cluster.tensors
+        if not awaited.by_uid:
+            return used
+        held = awaited.firm_usage(self._pod.priority)
+        total = used + np.minimum(held, MAX_AMOUNT - used)
+        if (own := awaited.by_uid.get(self._pod.uid)) is not None:
+            columns, amounts = tensors.request(own.pod.requests)
+            total[columns, own.row] = np.maximum(
+                total[columns, own.row] - amounts, used[columns, own.row]
+            )
+        return total
+
+
+class _RoomGauge:
+    def __init__(self, spare: dict[str, int]) -> None:
+        self._spare = spare
+
+    def shift(self, other: Pod, sign: int) -> None:
+        for name, amount in other.requests:
+            if name in self._spare:
+                self._spare[name] -= sign * amount
+
+    def passes(self) -> bool:
+        return min(self._spare.values(), default=0) >= 0

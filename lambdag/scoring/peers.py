@@ -1,0 +1,93 @@
+"""Scorers of where other pods are: preferred pod affinity, and spreading."""
+
+import math
+
+import numpy as np
+
+from lambdag.cluster.attributes import MISSING
+from lambdag.cluster.census import Query
+from lambdag.kernels import domains
+from lambdag.kernels.jit import Floats, Ints
+from lambdag.model import node
+from lambdag.model.peers import Spread
+from lambdag.scoring.subject import Subject
+
+# kube-scheduler's system default constraints.
+_REPLICA_SKEWS = {node.HOSTNAME: 3, node.ZONE: 5}
+
+
+def pod_affinity(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+    """The pod's own preferences, and those that placed pods have about it."""
+    cluster, pod = subject.cluster, subject.pod
+    pulls = [
+        (w, term, cluster.census.count(Query((term.pods,)))) for w, term in pod.peers.preferred
+    ]
+    pulls += [(1, term, tally) for term, tally in cluster.imprints.attraction.naming(pod)]
+    if not pulls:
+        return False
+    totals = np.zeros(len(cluster.table), np.int64)
+    for pull, term, tally in pulls:
+        codes, code_limit = cluster.attributes.label(term.topology_key).domains()
+        domains.add_domain_totals(codes, code_limit, tally.rows, tally.counts, pull, totals)
+    totals = totals[rows] - totals[rows].min()
+    scores += weight * np.floor(100 * (totals / max(totals.max(), 1)))
+    return True
+
+
+def topology_spread(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+    """Constraints with ScheduleAnyway. A node that lacks one of their labels scores 0."""
+    if not (spreads := subject.pod.peers.soft_spread):
+        return False
+    keys = tuple(spread.topology_key for spread in spreads)
+    label = subject.cluster.attributes.label
+    labelled = np.all([label(key).is_present(rows) for key in keys], axis=0)
+    if labelled.any():
+        scores[labelled] += weight * _evenness(subject, spreads, keys, rows[labelled])
+    return True
+
+
+def replica_spread(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+    """Over nodes and zones, for a pod with no constraint of its own."""
+    peers = subject.pod.peers
+    if peers.hard_spread or peers.soft_spread:
+        return False
+    if (replicas := subject.cluster.groups.replicas_of(subject.pod)) is None:
+        return False
+    spreads = tuple(Spread(key, replicas, skew) for key, skew in _REPLICA_SKEWS.items())
+    scores += weight * _evenness(subject, spreads, (), rows)
+    return True
+
+
+def cpu_replica_spread(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+    """Spreading pods that have accelerators would leave no node whole."""
+    if any(subject.config.is_accelerator(name) for name, _ in subject.pod.requests):
+        return False
+    return replica_spread(subject, rows, weight, scores)
+
+
+def _evenness(
+    subject: Subject, spreads: tuple[Spread, ...], required_keys: tuple[str, ...], rows: Ints
+) -> Floats:
+    cluster = subject.cluster
+    crowding = np.zeros(len(rows))
+    for spread in spreads:
+        tally = cluster.census.count(Query((spread.pods,), skips_terminating=True))
+        codes, code_limit = cluster.attributes.label(spread.topology_key).domains()
+        own_codes, totals = codes[rows], np.zeros(len(codes), np.int64)
+        if spread.topology_key == node.HOSTNAME:
+            totals[tally.rows], domain_count = tally.counts, len(rows)
+        else:
+            eligible = cluster.selection.spread_nodes(
+                spread, subject.pod.constraints, required_keys
+            )
+            domains.spread_totals(codes, code_limit, tally.rows, tally.counts, eligible, totals)
+            domain_count = int(np.count_nonzero(np.bincount(own_codes)))
+        # Among many domains, sharing one is worse. A large skew flattens the differences.
+        cost = totals[rows] * math.log(domain_count + 2) + (spread.max_skew - 1)
+        crowding += cost * (own_codes != MISSING)
+    crowding = np.floor(crowding + 0.5)
+    most, least = crowding.max(), crowding.min()
+    if not most:
+        return np.full(len(rows), 100.0)
+    evenness: Floats = np.floor(100 * (most + least - crowding) / most)
+    return evenness

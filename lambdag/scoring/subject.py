@@ -1,0 +1,50 @@
+"""What scorers know about the pod being placed, and what they remember between pods."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from lambdag.cluster.nodes import PerRow
+from lambdag.cluster.state import Cluster
+from lambdag.cluster.tensors import Request
+from lambdag.kernels.jit import Floats, Ints
+from lambdag.model.config import Config
+from lambdag.model.pod import Pod
+
+_CACHED_COLUMNS = 512
+
+
+class NodeMeasures:
+    """Numbers that depend on the node alone, cached by the function and its argument."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._columns = functools.lru_cache(_CACHED_COLUMNS)(self._track)
+
+    def of(self, measure: Callable[[Cluster, Any, Ints], Any], argument: Hashable) -> Ints:
+        return self._columns(measure, argument).current()
+
+    def _track(self, measure: Callable[..., Any], argument: Hashable) -> PerRow[np.int64]:
+        compute = functools.partial(measure, self._cluster, argument)
+        return PerRow(self._cluster.table, np.int64, compute)
+
+
+class Subject:
+    def __init__(self, cluster: Cluster, config: Config, measures: NodeMeasures, pod: Pod) -> None:
+        self.cluster = cluster
+        self.config = config
+        self.measures = measures
+        self.pod = pod
+
+    @functools.cached_property
+    def packed_request(self) -> Request:
+        """The pod's amount of every packed resource, zeros included."""
+        amounts = dict(self.pod.requests)
+        names = self.cluster.demand.packed_resources()
+        return self.cluster.tensors.request(tuple((name, amounts.get(name, 0)) for name in names))
+
+
+# Adds weight x a score of 0-100 for each of the rows. Returns False if it has nothing to say.
+Scorer = Callable[[Subject, Ints, float, Floats], bool]

@@ -1,0 +1,40 @@
+"""Compares lambdag with the real kube-scheduler on seeded clusters. Exits 1 if they disagree."""
+
+import argparse
+import math
+import sys
+from collections import Counter
+
+from lambdag.sandbox.control_plane import open_sandbox
+from tests.differential.judge import Court, compare
+from tests.differential.scenario import PROBES
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make differential", description=__doc__)
+    parser.add_argument("--cases", type=int, default=3000, help=f"each cluster gives {PROBES}")
+    parser.add_argument("--first-seed", type=int, default=0)
+    options = parser.parse_args()
+    totals = Counter()
+    with open_sandbox(finish_deletions=False) as sandbox:
+        court = Court(sandbox)
+        for seed in range(
+            options.first_seed, options.first_seed + math.ceil(options.cases / PROBES)
+        ):
+            hearing = court.hear(seed)
+            disagreements, explained = compare(hearing)
+            totals.update(disagreements=len(disagreements), explained=explained)
+            for line in disagreements:
+                print(line, flush=True)
+            for each in hearing.expected.values():
+                totals.update(cases=1, pending=not each.feasible, preempting=bool(each.victims))
+            print(f"seed {seed}: {totals['cases']} cases so far", file=sys.stderr)
+    print(
+        f"{totals['cases']} cases, {totals['pending']} with no feasible node and"
+        f" {totals['preempting']} with victims to compare: {totals['disagreements']} disagreements,"
+        f" and {totals['explained']} cases of the upstream bug with nominated pods"
+    )
+    sys.exit(bool(totals["disagreements"]))
+
+
+main()

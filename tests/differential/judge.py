@@ -1,0 +1,158 @@
+"""Builds a scenario in the sandbox, and asks both schedulers about each of its probes."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from lambdag.kube.credentials import find_target
+from lambdag.model.config import Config
+from lambdag.offline.live import read_cluster
+from lambdag.offline.simulate import load
+from lambdag.offline.snapshot import Snapshot
+from lambdag.rules.clashes import CLAIM_TAKEN
+from lambdag.rules.diagnosis import why_unschedulable
+from lambdag.rules.pod_affinity import REPELLED
+from lambdag.sandbox.client import ALL_PODS, collection_path, object_path
+from lambdag.scoring.profiles import PROFILES
+from tests import objects
+from tests.differential import scenario as scenarios
+from tests.differential.extender import Extender
+
+
+class Answer(NamedTuple):
+    feasible: set
+    reasons: str  # The message's first sentence, if no node is feasible.
+    victims: dict  # For each other node that eviction would open: the uids, and budgets broken.
+
+
+class Hearing(NamedTuple):
+    seed: int
+    snapshot: Snapshot
+    expected: dict  # kube-scheduler's answers, by uid.
+
+
+class Court:
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+        self.client = sandbox.client
+        self.client.create_all(scenarios.priority_classes())
+        self.client.create_all(map(objects.namespace, scenarios.NAMESPACES[1:]))
+
+    def hear(self, seed):
+        scenario = scenarios.Scenario(seed)
+        try:
+            probe_uids = self._build(scenario)
+            snapshot = read_cluster(find_target(self.sandbox.kubeconfig, None))
+            return Hearing(seed, snapshot, self._ask_kube_scheduler(probe_uids))
+        finally:
+            self._clear(scenario)
+
+    def _build(self, scenario):
+        for name, labels in scenario.namespace_labels.items():
+            self.client.request(
+                "PATCH", f"/api/v1/namespaces/{name}", {"metadata": {"labels": labels}}
+            )
+        with ThreadPoolExecutor(4) as threads:
+            uids = dict(threads.map(self._create, scenario.pods))
+            for each in scenario.objects:
+                for owner in each["metadata"].get("ownerReferences", []):
+                    owner["uid"] = uids[owner["name"]] if owner["uid"] == "OWNER" else owner["uid"]
+            list(threads.map(self._create, scenario.objects))
+        return {uids[probe["metadata"]["name"]] for probe in scenario.probes}
+
+    def _create(self, manifest):
+        metadata = dict(manifest["metadata"])
+        is_leaving = metadata.pop("deletionTimestamp", None)
+        created = self.client.create(manifest | {"metadata": metadata})
+        if "status" in manifest and manifest["kind"] != "Node":
+            self.client.request(
+                "PATCH", f"{object_path(manifest)}/status", {"status": manifest["status"]}
+            )
+        if is_leaving:
+            self.client.delete_now(object_path(manifest))
+        return metadata["name"], created["metadata"]["uid"]
+
+    def _ask_kube_scheduler(self, probe_uids):
+        messages = {}
+
+        def has_answered():
+            for pod in self.client.items(ALL_PODS, fieldSelector="spec.nodeName="):
+                for condition in pod["status"].get("conditions", []):
+                    messages[pod["metadata"]["uid"]] = condition["message"]
+            return probe_uids <= messages.keys()
+
+        # Started only now, so that its caches hold the whole scenario before its first attempt.
+        with Extender() as extender:
+            program = self.sandbox.start_kube_scheduler(extender.settings)
+            try:
+                program.wait_until(has_answered)
+            finally:
+                program.kill()
+        return {
+            uid: answer(
+                extender.feasible.get(uid, set()), messages[uid], extender.victims.get(uid, {})
+            )
+            for uid in probe_uids
+        }
+
+    def _clear(self, scenario):
+        everything = scenario.pods + scenario.objects
+        for path in {collection_path(each) for each in everything}:
+            self.client.delete_now(path)
+        for each in everything:
+            if "finalizers" in each["metadata"]:
+                self.client.request("PATCH", object_path(each), {"metadata": {"finalizers": None}})
+
+
+def answer(feasible, message, victims):
+    return Answer(feasible, "" if feasible else message.split(". ")[0].rstrip("."), victims)
+
+
+def with_upstream_bug(assessment):
+    """kube-scheduler skips two filters if no placed pod concerns them, and so misses nominees."""
+    pod = assessment.pod
+    skippable = {
+        REPELLED: not (pod.peers.affinity or pod.peers.anti_affinity),
+        CLAIM_TAKEN: not pod.disks.clashes,
+    }
+    assessment.checks = [
+        check
+        for check in assessment.checks
+        if not (skippable.get(getattr(check, "reason", None)) and not check.slack.any())
+    ]
+    return assessment
+
+
+def our_answer(scheduler, assessment):
+    names, feasible = scheduler.cluster.table.names, assessment.feasible()
+    victims = {
+        names[found.row]: ({victim.uid for victim in found.victims}, found.violations)
+        for found in scheduler.preemption.search.candidates(assessment)
+        if not feasible[found.row]
+    }
+    message = why_unschedulable(assessment)
+    return answer({names[row] for row in np.flatnonzero(feasible)}, message, victims)
+
+
+def compare(hearing):
+    """Describes each probe on which the two differ, and counts those that the bug explains."""
+    scheduler = load(hearing.snapshot, Config(), PROFILES["default"])
+    disagreements, explained = [], 0
+    for pod in hearing.snapshot.pods:
+        if (theirs := hearing.expected.get(pod.uid)) is None:
+            continue
+        if (ours := our_answer(scheduler, scheduler.rules.assess(pod))) == theirs:
+            continue
+        if our_answer(scheduler, with_upstream_bug(scheduler.rules.assess(pod))) == theirs:
+            explained += 1
+            continue
+        differences = {
+            field: {"lambdag": mine, "kube-scheduler": other}
+            for field, mine, other in zip(Answer._fields, ours, theirs, strict=True)
+            if mine != other
+        }
+        described = json.dumps(differences, default=sorted)
+        disagreements.append(f"seed {hearing.seed}, {pod.key}: {described}")
+    return disagreements, explained
