@@ -6,27 +6,21 @@ Every run gets a fresh sandbox with the same nodes and pods. Exits 1 if lambdag 
 import argparse
 import os
 import platform
-import random
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import astuple, dataclass
 
 import psutil
 
+from benchmarks import workloads
 from lambdag.model import wire
-from lambdag.sandbox import manifests
-from lambdag.sandbox.client import ALL_PODS, NODES, Client, Json
+from lambdag.sandbox.client import ALL_PODS, NODES, Client
 from lambdag.sandbox.control_plane import Sandbox, open_sandbox
 from lambdag.sandbox.processes import Program
-from tests.audit import overcommitments
 
-# Cores, GiB.
-NODE_SHAPES = [(32, 64), (16, 128), (32, 128)]
-POD_SHAPES = [(4, 4), (2, 2), (1, 16), (0.5, 8), (1, 4), (0.25, 0.5), (8, 16), (4, 32)]
-POD_WEIGHTS = [15, 20, 10, 15, 20, 10, 5, 5]
 EVENTS = "/api/v1/namespaces/default/events"
 PATIENCE_SECONDS = 900
 
@@ -59,19 +53,6 @@ class Figures:
 
 class WatchEvent(wire.Fields):
     object: wire.Object
-
-
-def make_nodes(count: int) -> Iterator[Json]:
-    for number in range(count):
-        cores, gibibytes = NODE_SHAPES[number % len(NODE_SHAPES)]
-        yield manifests.node(f"node-{number:05}", {"cpu": cores, "memory": f"{gibibytes}Gi"})
-
-
-def make_pods(count: int, scheduler_name: str) -> Iterator[Json]:
-    shapes = random.Random(0).choices(POD_SHAPES, POD_WEIGHTS, k=count)
-    for number, (cores, gibibytes) in enumerate(shapes):
-        requests = {"cpu": cores, "memory": f"{gibibytes}Gi"}
-        yield manifests.pod(f"pod-{number:05}", requests, schedulerName=scheduler_name)
 
 
 def time_bindings(client: Client, version: str, count: int) -> tuple[float, float]:
@@ -107,11 +88,11 @@ def wait_watching_memory(program: Program, is_done: Callable[[], bool]) -> int:
     return peak
 
 
-def measure(contender: Contender, node_count: int, pod_count: int) -> Figures:
+def measure(contender: Contender, workload: str, node_count: int, pod_count: int) -> Figures:
     with ThreadPoolExecutor(1) as thread, open_sandbox(finish_deletions=False) as sandbox:
         client = sandbox.client
-        client.create_all(make_nodes(node_count))
-        client.create_all(make_pods(pod_count, contender.scheduler_name))
+        client.create_all(workloads.make_nodes(node_count))
+        client.create_all(workloads.make_pods(workload, pod_count, contender.scheduler_name))
         bindings: Future[tuple[float, float]] = thread.submit(
             time_bindings, client, client.version(ALL_PODS), pod_count
         )
@@ -121,8 +102,8 @@ def measure(contender: Contender, node_count: int, pod_count: int) -> Figures:
         peak = max(peak, wait_watching_memory(program, lambda: count_events(client) >= pod_count))
         last_event = time.monotonic()
         cpu = psutil.Process(program.process.pid).cpu_times()
-        if problems := overcommitments(client.items(NODES), client.items(ALL_PODS)):
-            raise SystemExit(f"{contender.title} overcommitted: {problems[:3]}")
+        if problems := workloads.audit(client.items(NODES), client.items(ALL_PODS)):
+            raise SystemExit(f"{contender.title} broke a rule: {problems[:3]}")
     return Figures(
         pods_per_second=(pod_count - 1) / (last - first),
         pods_per_second_with_events=pod_count / (last_event - first),
@@ -148,8 +129,25 @@ def report(runs: dict[Contender, list[Figures]]) -> float:
     return medians[LAMBDAG].pods_per_second / medians[KUBE_SCHEDULER].pods_per_second
 
 
+def compare(workload: str, options: argparse.Namespace) -> float:
+    contenders = [LAMBDAG, KUBE_SCHEDULER] + [KUBE_SCHEDULER_EVERY_NODE] * options.every_node
+    runs: dict[Contender, list[Figures]] = {contender: [] for contender in contenders}
+    for _ in range(options.repeats):
+        for contender in contenders:
+            runs[contender].append(measure(contender, workload, options.nodes, options.pods))
+            print(f"{contender.title}: {runs[contender][-1]}", file=sys.stderr)
+    print(
+        f"{options.nodes} nodes, {options.pods} {workload} pods, medians of {options.repeats};"
+        f" {os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n"
+    )
+    ratio = report(runs)
+    print(f"\nlambdag binds at {ratio:.2f} times kube-scheduler's rate; the target is 1.00.\n")
+    return ratio
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workload", choices=workloads.NAMES, help="default: each in turn")
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--pods", type=int, default=5000)
     parser.add_argument("--repeats", type=int, default=3)
@@ -157,19 +155,8 @@ def main() -> None:
         "--every-node", action="store_true", help="also run kube-scheduler without sampling"
     )
     options = parser.parse_args()
-    contenders = [LAMBDAG, KUBE_SCHEDULER] + [KUBE_SCHEDULER_EVERY_NODE] * options.every_node
-    runs: dict[Contender, list[Figures]] = {contender: [] for contender in contenders}
-    for _ in range(options.repeats):
-        for contender in contenders:
-            runs[contender].append(measure(contender, options.nodes, options.pods))
-            print(f"{contender.title}: {runs[contender][-1]}", file=sys.stderr)
-    print(
-        f"{options.nodes} nodes, {options.pods} pods, medians of {options.repeats};"
-        f" {os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n"
-    )
-    ratio = report(runs)
-    print(f"\nlambdag binds at {ratio:.2f} times kube-scheduler's rate; the target is 1.00.")
-    sys.exit(ratio < 1)
+    names = [options.workload] if options.workload else workloads.NAMES
+    sys.exit(min(compare(name, options) for name in names) < 1)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 UNITS = {"": 1, "m": Fraction(1, 1000), "k": 10**3, "M": 10**6, "G": 10**9}
 UNITS |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
+ZONE = "topology.kubernetes.io/zone"
 
 
 def value(quantity):
@@ -44,3 +45,20 @@ def overcommitments(nodes, pods):
         for resource, need in node_needs.items()
         if need > value(capacity := capacities.get(node, {}).get(resource, "0"))
     ]
+
+
+def crowded_replicas(nodes, pods, label):
+    """One line for each value of `label` whose pods share a node, or differ by 2 between zones."""
+    zones = {node["metadata"]["name"]: node["metadata"]["labels"][ZONE] for node in nodes}
+    hosts = defaultdict(list)
+    for pod in pods:
+        if "nodeName" in pod["spec"] and label in pod["metadata"].get("labels", {}):
+            hosts[pod["metadata"]["labels"][label]].append(pod["spec"]["nodeName"])
+    problems = []
+    for group, names in hosts.items():
+        per_zone = [sum(zones[name] == zone for name in names) for zone in set(zones.values())]
+        if len(set(names)) < len(names) or max(per_zone) - min(per_zone) > 1:
+            problems.append(
+                f"{group}: {len(names)} pods on {len(set(names))} nodes, {sorted(per_zone)} by zone"
+            )
+    return problems

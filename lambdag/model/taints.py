@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from lambdag.model.wire import Taint, Toleration
 
-CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
+_CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
 def is_tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
@@ -25,3 +25,7 @@ def blocks(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
 
 def deters(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
     return taint.effect == "PreferNoSchedule" and not is_tolerated(taint, tolerations)
+
+
+def heeds_cordon(tolerations: Iterable[Toleration]) -> bool:
+    return not is_tolerated(_CORDON, tolerations)

@@ -6,6 +6,7 @@ Only `on.event` is used, and the handler returns nothing: kopf then never writes
 
 import asyncio
 import contextlib
+import logging
 import threading
 from collections.abc import Callable, Collection
 from typing import Any
@@ -63,6 +64,8 @@ class Intake:
             while thread.is_alive():  # noqa: ASYNC110 (a thread offers nothing to await)
                 await asyncio.sleep(1)
         except asyncio.CancelledError:
+            # kopf closes its session under its own requests, and would report each as a fault.
+            logging.getLogger("kopf").setLevel(logging.CRITICAL)
             loop.call_soon_threadsafe(stop.set)
             await asyncio.to_thread(thread.join, _STOP_SECONDS)
             raise

@@ -48,7 +48,7 @@ class Eligibility:
         names = selectors.named_nodes(constraints.affinity)
         pool = attributes.label(POOL_KEY)
         not_ours = ~pool.is_one_of([self._config.scheduler_name], rows)
-        heeds_cordon = not taints.is_tolerated(taints.CORDON, constraints.tolerations)
+        heeds_cordon = taints.heeds_cordon(constraints.tolerations)
         tainted = selection.tainted(constraints.tolerations, rows)
         selected = selection.selected(constraints, rows)
         pool_toleration = wire.Toleration(POOL_KEY, "Equal", self.pool_taint.value, "NoSchedule")

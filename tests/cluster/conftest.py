@@ -3,6 +3,7 @@ import yaml
 
 from lambdag.sandbox.control_plane import open_sandbox
 from tests.cluster.live_cluster import LiveCluster
+from tests.cluster.proxy import Proxy
 from tests.helpers import ROOT
 
 
@@ -20,3 +21,10 @@ def cluster(sandbox):
     live = LiveCluster(sandbox)
     yield live
     live.reset()
+
+
+@pytest.fixture
+def proxy(sandbox):
+    with Proxy(sandbox) as server:
+        yield server
+        server.shutdown()

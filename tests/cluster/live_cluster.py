@@ -5,11 +5,14 @@ import json
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
-from lambdag.sandbox.client import ALL_PODS, NODES, PODS, object_path
+from lambdag.sandbox.client import ALL_PODS, NODES, PODS, RequestFailed, object_path
 from tests.audit import overcommitments
 from tests.helpers import eventually
 
 EVENTS = "/apis/events.k8s.io/v1/namespaces/default/events"
+CLAIMS = "/api/v1/namespaces/default/persistentvolumeclaims"
+VOLUMES = "/api/v1/persistentvolumes"
+MADE_BY_CONTROLLERS = (CLAIMS, VOLUMES, "/apis/apps/v1/namespaces/default/replicasets")
 
 
 class LiveCluster:
@@ -25,14 +28,26 @@ class LiveCluster:
                 program.kill()
             if program.name == "lambdag":
                 print(program.log.read_text()[-4000:])  # pytest shows it if the test failed.
-        for path in (*self._to_delete, PODS, NODES, EVENTS):
+        for path in (*self._to_delete, *MADE_BY_CONTROLLERS, PODS, NODES, EVENTS):
             self.client.delete_now(path)
+        for left in self.client.items(PODS):
+            self.release(left["metadata"]["name"])
+
+    def release(self, name):
+        """Lets a pod that is being deleted go."""
+        self.client.request("PATCH", f"{PODS}/{name}", {"metadata": {"finalizers": None}})
 
     def create(self, *manifests):
         for manifest in manifests:
             self.client.create(manifest)
-            if manifest["kind"] not in ("Pod", "Node"):
+            if manifest["kind"] not in ("Pod", "Node", "PersistentVolume", "PersistentVolumeClaim"):
                 self._to_delete.append(object_path(manifest))
+
+    def accepts(self, pod):
+        try:
+            return self.client.request("POST", f"{PODS}?dryRun=All", pod)
+        except RequestFailed:
+            return None
 
     def token(self, account="lambda-g", **spec):
         path = f"/api/v1/namespaces/kube-system/serviceaccounts/{account}/token"

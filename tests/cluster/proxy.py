@@ -16,7 +16,7 @@ class Request(BaseHTTPRequestHandler):
         with contextlib.suppress(OSError, urllib3.exceptions.HTTPError):
             self.server.handle_request_with(self)
 
-    do_GET = do_POST = do_PATCH = serve
+    do_GET = do_POST = do_PATCH = do_DELETE = serve
 
     @property
     def is_binding(self):

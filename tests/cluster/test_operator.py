@@ -1,13 +1,25 @@
 import json
 import random
 import signal
+import time
 
 import pytest
 import yaml
 
 from lambdag.sandbox.client import NODES, PODS
 from lambdag.sandbox.manifests import container, node, pod
-from tests.helpers import EXAMPLES, GPU, POOL, POOL_TAINT, eventually, lambdag, node_affinity, term
+from tests.helpers import (
+    EXAMPLES,
+    GPU,
+    POOL,
+    POOL_TAINT,
+    anti_affinity,
+    eventually,
+    lambdag,
+    node_affinity,
+    term,
+)
+from tests.objects import mounts
 
 SIZE = {"cpu": 4, "memory": "16Gi"}
 
@@ -177,15 +189,7 @@ def test_odd_pods_stop_no_others(cluster):
     long_name = "a" * 229 + "-" + "b" * 23
     odd = {
         "huge": (pod("huge", {"memory": "1e40"}), "Insufficient memory"),
-        "port": (
-            pod(
-                "port",
-                {},
-                containers=[container({}, ports=[{"containerPort": 1}])],
-                hostNetwork=True,
-            ),
-            "hostPort",
-        ),
+        "claim": (pod("claim", {}, volumes=mounts("data")), 'claim "data" not found'),
         "gang": (pod("gang", {}, {"labels": {"lambdag.io/gang": "g"}}), "lambdag.io/gang"),
         "text": (pod("text", {}, affinity=node_affinity(term("a", "Gt", "b"))), "didn't match"),
         long_name: (pod(long_name, many_resources), "Insufficient example.com"),
@@ -217,8 +221,76 @@ def test_the_examples_run_with_the_real_controllers(cluster):
     message = cluster.wait_for_refusal("notebook")["message"]
     assert predicted["unschedulable"] == {"default/notebook": message}
 
-    # Nothing else would remove the Job's finalizers once the controllers are gone.
-    for found in before:
-        path = f"{PODS}/{found['metadata']['name']}"
-        cluster.client.request("PATCH", path, {"metadata": {"finalizers": None}})
-    cluster.client.delete_now("/apis/apps/v1/namespaces/default/replicasets")
+
+def test_a_node_that_returns_under_its_name_keeps_its_pods_usage(cluster):
+    cluster.create(node("n", SIZE), pod("resident", {"cpu": 3}, nodeName="n"))
+    cluster.start()
+    cluster.client.delete_now(f"{NODES}/n")
+    cluster.create(pod("large", {"cpu": 2}))
+    cluster.wait_for_refusal("large", "no nodes")
+    cluster.create(node("n", SIZE), pod("small", {"cpu": 1}))
+    cluster.wait_for_refusal("large", "Insufficient cpu")
+    assert cluster.wait_for_node("small") == "n"
+
+
+def test_a_pod_that_returns_under_its_name_is_a_new_pod(cluster):
+    cluster.create(node("n", SIZE), pod("p", {"cpu": 3}))
+    cluster.start()
+    assert cluster.wait_for_node("p") == "n"
+    for cpu, verdict in [(5, cluster.wait_for_refusal), (4, cluster.wait_for_node)] * 2:
+        cluster.client.delete_now(f"{PODS}/p")
+        cluster.create(pod("p", {"cpu": cpu}))
+        verdict("p")
+    assert cluster.overcommitments() == []
+
+
+def test_a_node_that_lost_gpus_still_takes_cpu_pods(cluster):
+    cluster.create(node("n", SIZE | {GPU: 2}), pod("trainer", {GPU: 2}, nodeName="n"))
+    cluster.client.request("PATCH", f"{NODES}/n/status", {"status": {"allocatable": {GPU: "1"}}})
+    cluster.start()
+    cluster.create(pod("gpu", {GPU: 1}), pod("cpu", {"cpu": 1}))
+    assert cluster.wait_for_node("cpu") == "n"
+    cluster.wait_for_refusal("gpu", f"Insufficient {GPU}")
+
+
+def test_a_thousand_unschedulable_pods_cause_no_stream_of_status_writes(cluster):
+    def stuck(index):
+        obstacle = [
+            {"containers": [container({"cpu": 5})]},
+            {"affinity": anti_affinity({"app": "churn"}, "region")},
+            {"volumes": mounts(f"missing{index}")},
+        ][index % 3]
+        return pod(f"stuck{index}", {"cpu": 1}, {"labels": {"index": str(index)}}, **obstacle)
+
+    churn, region = {"labels": {"app": "churn"}}, {"region": "one"}
+    cluster.create(node("n", SIZE, region), pod("anchor", {}, churn, nodeName="n"))
+    cluster.client.create_all(map(stuck, range(1000)))
+    cluster.start()
+    cluster.wait_until_all_decided()
+    before = cluster.client.items(PODS)
+
+    # Room fills and opens, and nodes come and go, so a retry would find other counts to report.
+    for index in range(10):
+        cluster.create(node(f"extra{index}", SIZE, region), pod("churn", {"cpu": 4}, churn))
+        cluster.wait_for_node("churn")
+        cluster.client.delete_now(f"{PODS}/churn")
+    time.sleep(2)  # Past the backoff of any pod that this woke.
+    assert cluster.client.items(PODS) == before
+    assert cluster.metric("scheduler_schedule_attempts_total", result="unschedulable") == 1000
+
+
+def test_fields_of_a_newer_release(cluster, proxy):
+    def upgrade(line):
+        line = line.replace(b'"hostname":"newer"', b'"warpFactor":9')
+        return line.replace(b'"tolerationSeconds":77', b'"expression":"true"')
+
+    proxy.handle_request_with = lambda request: request.forward(upgrade)
+    toleration = {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 77}
+    cluster.create(node("n", SIZE), pod("listed", {}, hostname="newer"))
+    cluster.start(server=proxy.url)
+    cluster.create(pod("watched", {}, hostname="newer"), pod("picky", {}, tolerations=[toleration]))
+    cluster.wait_for_refusal("picky", "does not support spec.tolerations[0].expression")
+    assert cluster.wait_for_node("listed") == cluster.wait_for_node("watched") == "n"
+    assert [entry["field"] for entry in cluster.logs() if "field" in entry] == [
+        "Pod spec.warpFactor"
+    ]

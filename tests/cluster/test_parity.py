@@ -128,6 +128,10 @@ def test_files_get_the_api_servers_defaults(cluster, tmp_path):
         {"runtimeClassName": "kata", "nodeSelector": {"zone": "a"}},
         {"resources": {"limits": {"cpu": "4", "memory": "1Gi"}}},
         {"hostNetwork": True, "containers": [container({}, ports=[{"containerPort": 80}])]},
+        {
+            "metadata": {"labels": {"a": "1", "b": "2"}},
+            "affinity": anti_affinity({}, matchLabelKeys=["a", "c"], mismatchLabelKeys=["b"]),
+        },
     ]
     classes = list(yaml.safe_load_all(HAND_WRITTEN))
     pods = [pod(f"p{index}", {"cpu": 1}, **spec) for index, spec in enumerate(specs)]
@@ -145,8 +149,7 @@ def test_files_get_the_api_servers_defaults(cluster, tmp_path):
 
     def essentials(found):
         tolerations = set(found.constraints.tolerations)
-        selector = found.constraints.selector
-        return found.key, found.priority, found.requests, found.blocker, tolerations, selector
+        return found.key, found.footprint, found.blocker, tolerations, found.constraints.selector
 
     offline = read_files([tmp_path]).pods
     assert list(map(essentials, offline)) == list(map(essentials, admitted))

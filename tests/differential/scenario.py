@@ -54,6 +54,7 @@ class Scenario:
             name: {"team": chance.choice(["x", "y", None])} for name in NAMESPACES
         }
         self.node_names = [f"n{index}" for index in range(chance.randint(4, 9))]
+        self.ports_in_use = set()
         self.storage = RandomStorage(chance, self.node_names)
         self.objects = [*map(self.node, self.node_names), *self.storage.objects]
         self.objects += [self.budget(f"budget{index}") for index in range(3)]
@@ -107,6 +108,15 @@ class Scenario:
         is_stray = self.sometimes(0.03)
         pod = self.pod(f"running{index}", [self.repulsion] if is_stray else self.presence())
         pod["spec"]["nodeName"] = "gone" if is_stray else self.chance.choice(self.node_names)
+        for container in pod["spec"]["containers"] + pod["spec"].get("initContainers", []):
+            # No kubelet runs two pods on one port, and kube-scheduler relies on that.
+            for port in container.get("ports", []):
+                address, protocol = port["hostIP"] or "0.0.0.0", port.get("protocol")
+                while (
+                    use := (pod["spec"]["nodeName"], address, protocol, port["hostPort"])
+                ) in self.ports_in_use:
+                    port["hostPort"] += 1
+                self.ports_in_use.add(use)
         # Distinct, since kube-scheduler orders equals at random.
         pod["status"] = {"startTime": f"2026-01-01T00:{(index * 37) % 60:02}:00Z"}
         pod["status"]["phase"] = "Succeeded" if self.sometimes(0.05) else "Running"
@@ -119,6 +129,7 @@ class Scenario:
     def nominee(self, name):
         # kube-scheduler leaves the nomination of a pod that cannot preempt as it is.
         pod = self.pod(name, self.presence(), "-polite")
+        pod["metadata"]["labels"] |= {"awaited": "yes"}
         return pod | {"status": {"nominatedNodeName": self.chance.choice(self.node_names)}}
 
     def probe(self, name):
@@ -231,6 +242,8 @@ class Scenario:
             pod["metadata"]["labels"] |= {"group": pod["metadata"]["name"][-1]}
             own = {"group": pod["metadata"]["labels"]["group"]}
             terms = [objects.pod_term(own, key) for key in self.chance.sample(KEYS, 2)]
+        elif self.sometimes(0.15):
+            terms = [objects.pod_term({"awaited": "yes"}, namespaceSelector={})]
         else:
             terms = [self.pod_term(pod), self.pod_term(pod)]
         pod["spec"]["affinity"]["podAffinity"] = {

@@ -1,6 +1,14 @@
+import pytest
+
+from lambdag.kube.kinds import read_node
+from lambdag.planner import events
+from lambdag.sandbox import manifests
 from lambdag.scoring.profiles import Tier
-from tests.helpers import GPU
+from tests.helpers import GPU, term
+from tests.objects import HOSTNAME, preferred, service
 from tests.unit.harness import Harness, node, pod
+
+WEB = {"labels": {"app": "web"}}
 
 
 def test_a_pod_goes_where_it_leaves_the_node_balanced():
@@ -56,3 +64,49 @@ def test_a_resource_counts_once_a_waiting_pod_requests_it():
     first = pod("first", {"cpu": 2, "memory": "2Gi"})
     assert Harness(*nodes).plan(first) == {"first": "gpu"}
     assert Harness(*nodes).plan(first, pod("later", {GPU: 1})) == {"first": "plain", "later": "gpu"}
+
+
+def test_a_preference_outranks_replica_spreading_which_outranks_balance():
+    harness = Harness(
+        node("even", {"cpu": 8, "memory": "8Gi"}), node("odd", {"cpu": 8, "memory": "800Gi"})
+    )
+    harness.having(service("web", WEB["labels"]))
+    size = {"cpu": 1, "memory": "1Gi"}
+    assert harness.plan(pod("a", size, WEB), pod("b", size, WEB)) == {"a": "even", "b": "odd"}
+    wish = preferred("nodeAffinity", (1, term(HOSTNAME, "In", "odd")))
+    outcomes = harness.plan(*(pod(name, size, WEB, affinity=wish) for name in "cde"))
+    assert set(outcomes.values()) == {"odd"}
+
+
+@pytest.mark.parametrize(
+    ("resource", "config", "node_count"),
+    [
+        (GPU, {}, 1),
+        ("nvidia.com/mig-1g.5gb", {}, 1),
+        ("example.com/fpga", {}, 2),
+        ("example.com/fpga", {"accelerators": ("example.com/fpga",)}, 1),
+    ],
+)
+def test_replicas_with_accelerators_are_not_spread(resource, config, node_count):
+    harness = Harness(node("a", {resource: 8}), node("b", {resource: 8}), **config)
+    harness.having(service("web", WEB["labels"]))
+    outcomes = harness.plan(*(pod(name, {resource: 1}, WEB) for name in "pq"))
+    assert len(set(outcomes.values())) == node_count
+
+
+def test_a_soft_taint_deters_but_never_refuses():
+    taints = [{"key": "k", "effect": "PreferNoSchedule"}]
+    harness = Harness(node("tainted", taints=taints), node("clean"))
+    assert harness.plan(pod("a", {"cpu": 3}), pod("b", {"cpu": 3})) == {
+        "a": "clean",
+        "b": "tainted",
+    }
+
+
+def test_an_image_that_a_node_has_just_pulled_breaks_a_tie():
+    harness = Harness(node("a"), node("b"))
+    assert harness.outcome(pod("first", {})) == "a"
+    manifest = manifests.node("b", {"cpu": 4, "memory": "16Gi"})
+    manifest["status"]["images"] = [{"names": ["pause:latest"], "sizeBytes": 2**29}]
+    harness.send(events.NodeSeen(read_node(manifest)))
+    assert harness.outcome(pod("second", {})) == "b"
