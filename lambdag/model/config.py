@@ -1,5 +1,6 @@
 """The schema of the config file."""
 
+import functools
 import re
 from typing import Any, Literal
 
@@ -39,10 +40,14 @@ class Config(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=
         return self.scheduler_name, f"{self.scheduler_name}-strict"
 
     def is_accelerator(self, resource: str) -> bool:
-        return any(
-            resource.startswith(name[:-1]) if name.endswith("*") else resource == name
-            for name in self.accelerators
-        )
+        return _is_listed(resource, self.accelerators)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_listed(resource: str, names: tuple[str, ...]) -> bool:
+    return any(
+        resource.startswith(name[:-1]) if name.endswith("*") else resource == name for name in names
+    )
 
 
 def config_from_document(document: dict[str, Any]) -> Config:
