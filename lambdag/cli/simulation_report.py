@@ -28,6 +28,8 @@ def print_text(snapshot: Snapshot, result: Simulation) -> None:
         victims = ", ".join(result.preemptions.get(pod, ()))
         print(printable(f"{pod:{width}}  {node}" + (f"  preempts {victims}" if victims else "")))
     for pod, message in result.unschedulable.items():
+        if pod in result.preemptions:  # A pod of higher priority took the room.
+            message += f" It preempted {', '.join(result.preemptions[pod])}."
         print(printable(f"{pod:{width}}  Pending: {message}"))
 
     evicted = {victim: "" for victims in result.preemptions.values() for victim in victims}

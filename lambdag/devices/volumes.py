@@ -60,14 +60,12 @@ class VolumeMatch:
     def _suitable(self, claim: Claim) -> list[Volume]:
         """Smallest first."""
         storage = self._cluster.storage
-        if reserved := [v for v in storage.reserved_for(claim) if _can_hold(v, claim)]:
+        if reserved := [v for v in storage.reserved_for(claim) if v.can_hold(claim)]:
             return reserved[:1]
         volumes = [
             volume
             for volume in storage.free_volumes(claim.grade.class_name)
-            if _can_hold(volume, claim)
-            and claim.access_modes <= volume.access_modes
-            and selectors.matches(claim.selector, volume.labels)
+            if volume.can_hold(claim) and volume.suits(claim)
         ]
         # Of volumes that reach the same nodes, the pod can use only one for each of its claims.
         seen: Counter[selectors.NodeTerms] = Counter()
@@ -98,7 +96,3 @@ class VolumeMatch:
                 if capacity.largest_volume >= claim.size:
                     undecided[selection.reach(capacity.nodes)] = False
             self.no_capacity |= undecided
-
-
-def _can_hold(volume: Volume, claim: Claim) -> bool:
-    return volume.size >= claim.size and volume.grade == claim.grade and not volume.terminating

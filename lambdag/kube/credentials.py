@@ -117,7 +117,8 @@ async def _open_session(
         return await send(request)
 
     # The library adds credentials per call. kopf needs a session that carries them itself.
-    library_session = RESTClientObject(configuration).pool_manager
+    # The pool is unbounded: watches hold connections for ever, and each writer has its own cap.
+    library_session = RESTClientObject(configuration, maxsize=0).pool_manager
     connector = library_session.connector
     library_session.detach()
     return aiohttp.ClientSession(

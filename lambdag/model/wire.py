@@ -10,6 +10,7 @@ from lambdag.model.errors import BadInput
 T = TypeVar("T")
 Quantities = dict[str, Any]
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
+NOT_YET = "~"  # Sorts after every timestamp.
 Source = bytes | msgspec.Raw | dict[str, Any]
 
 

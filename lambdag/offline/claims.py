@@ -2,42 +2,36 @@
 
 from collections.abc import Sequence
 
-import msgspec
+from msgspec.structs import replace
 
 from lambdag.model import storage, storage_wire, wire
-from lambdag.model.errors import BadInput
 from lambdag.model.pod import Pod, claim_uses
+from lambdag.offline import documents
 from lambdag.offline.objects import Objects
 
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 
 class Claims:
-    """Changes the objects. `made` holds the claims that templates stand for."""
-
     def __init__(self, objects: Objects) -> None:
-        self.made: dict[str, storage.Claim] = {}
-        defaults = [
-            (each.metadata.creation_timestamp or "~", each.metadata.name)
-            for _, each in objects.of(storage_wire.StorageClass)
-            if each.metadata.annotations.get(_DEFAULT_CLASS) == "true"
-        ]
-        # The newest wins, and of those the first by name.
-        newest = max((created for created, _ in defaults), default="")
-        self._default_class = min((name for at, name in defaults if at == newest), default=None)
-
-        volumes = {each.metadata.name: each for _, each in objects.of(storage_wire.Volume)}
-        for volume in volumes.values():
+        classes = [each for _, each in objects.of(storage_wire.StorageClass)]
+        self._default_class = _default_class(classes)
+        self._waiting_classes = {
+            each.metadata.name
+            for each in classes
+            if storage.class_from_wire(each).waits_for_consumer
+        }
+        self.volumes: dict[str, storage.Volume] = {}
+        for place, volume in objects.of(storage_wire.Volume):
             volume.status.phase = volume.status.phase or "Available"
-        self._given: set[str] = set()
-        for _, claim in objects.of(wire.Claim):
-            self._given.add(claim.metadata.key)
-            if not claim.status.phase:
-                self._default(claim)
-                if claim.spec.volume_name in volumes:
-                    _bind(claim, volumes[claim.spec.volume_name])
-            if (owner := claim.metadata.controller) is not None and owner.kind == "Pod":
-                owner.uid = f"{claim.metadata.namespace}/{owner.name}"  # As `Admission` names pods.
+            with documents.errors_at(place):
+                self.volumes[volume.metadata.name] = storage.volume_from_wire(volume)
+        self.claims: dict[str, storage.Claim] = {}
+        # A claim that names its volume gets it before any other can.
+        given = sorted(objects.of(wire.Claim), key=lambda pair: not pair[1].spec.volume_name)
+        for place, claim in given:
+            with documents.errors_at(place):
+                self._add(claim)
 
     def provide(self, pod: Pod, volumes: list[wire.Volume], templates: Sequence[wire.Claim]) -> Pod:
         """The pod with its claims, of which any that a controller would create now exist."""
@@ -47,37 +41,59 @@ class Claims:
         volumes = [volume for volume in volumes if volume.name not in replaced]
         for index, template in enumerate(templates):
             name = f"{template.metadata.name}-{pod.name}"
-            self._make(pod, name, template, f"spec.volumeClaimTemplates[{index}]", is_owned=False)
+            with documents.errors_at(f"spec.volumeClaimTemplates[{index}]"):
+                self._make(pod, name, template, owners=[])
             volumes.append(wire.Volume(persistent_volume_claim=wire.ClaimSource(name)))
         for volume in volumes:
             if volume.ephemeral is not None and volume.ephemeral.volume_claim_template is not None:
-                name, field = f"{pod.name}-{volume.name}", f"volume {volume.name}"
-                self._make(pod, name, volume.ephemeral.volume_claim_template, field, is_owned=True)
-        return msgspec.structs.replace(pod, claims=claim_uses(volumes, pod.namespace, pod.name))
+                name, template = f"{pod.name}-{volume.name}", volume.ephemeral.volume_claim_template
+                with documents.errors_at(f"volume {volume.name}"):
+                    self._make(
+                        pod, name, template, [wire.OwnerReference("Pod", pod.name, controller=True)]
+                    )
+        return replace(pod, claims=claim_uses(volumes, pod.namespace, pod.name))
 
     def _make(
-        self, pod: Pod, name: str, template: wire.Claim, field: str, *, is_owned: bool
+        self, pod: Pod, name: str, template: wire.Claim, owners: list[wire.OwnerReference]
     ) -> None:
-        owners = [wire.OwnerReference("Pod", pod.name, pod.uid, controller=True)] * is_owned
-        annotations = template.metadata.annotations
-        metadata = wire.Metadata(
-            name, namespace=pod.namespace, annotations=annotations, owner_references=owners
+        metadata = replace(
+            template.metadata, name=name, namespace=pod.namespace, owner_references=owners
         )
-        if metadata.key not in self._given:
-            claim = wire.Claim(metadata, template.spec)
-            self._default(claim)
-            try:
-                self.made.setdefault(metadata.key, storage.claim_from_wire(claim))
-            except BadInput as error:
-                raise BadInput(f"{field}: {error}") from None
+        if metadata.key not in self.claims:
+            self._add(wire.Claim(metadata, template.spec))
 
-    def _default(self, claim: wire.Claim) -> None:
-        if claim.spec.storage_class_name is None:
-            claim.spec.storage_class_name = self._default_class
+    def _add(self, found: wire.Claim) -> None:
+        if (owner := found.metadata.controller) is not None and owner.kind == "Pod":
+            owner.uid = f"{found.metadata.namespace}/{owner.name}"  # As `Admission` names pods.
+        is_new = not found.status.phase  # The API server sets it.
+        if is_new and found.spec.storage_class_name is None:
+            found.spec.storage_class_name = self._default_class
+        claim = storage.claim_from_wire(found)
+        if is_new and not claim.bound and (volume := self._volume_bound_at_once(claim)):
+            claim = replace(claim, volume_name=volume.name, bound=True)
+            self.volumes[volume.name] = replace(volume, claim_key=claim.key, available=False)
+        self.claims[claim.key] = claim
+
+    def _volume_bound_at_once(self, claim: storage.Claim) -> storage.Volume | None:
+        if claim.volume_name:
+            volume = self.volumes.get(claim.volume_name)
+            return volume if volume is not None and volume.claim_key in ("", claim.key) else None
+        if claim.grade.class_name in self._waiting_classes:
+            return None
+        suitable = (
+            volume
+            for volume in self.volumes.values()
+            if volume.can_hold(claim)
+            and (volume.is_reserved_for(claim) or (volume.is_free and volume.suits(claim)))
+        )
+        return min(suitable, key=lambda volume: (volume.is_free, volume.size), default=None)
 
 
-def _bind(claim: wire.Claim, volume: storage_wire.Volume) -> None:
-    own = storage_wire.ClaimReference(claim.metadata.namespace, claim.metadata.name)
-    reference = volume.spec.claim_ref = volume.spec.claim_ref or own
-    if (reference.namespace, reference.name) == (own.namespace, own.name):
-        claim.metadata.annotations[storage.BIND_COMPLETED] = "yes"
+def _default_class(classes: list[storage_wire.StorageClass]) -> str | None:
+    """The newest of those so marked, and of equals the first by name."""
+    marked = [
+        each.metadata for each in classes if each.metadata.annotations.get(_DEFAULT_CLASS) == "true"
+    ]
+    marked.sort(key=lambda metadata: metadata.name)
+    newest = max(marked, key=lambda each: each.creation_timestamp or wire.NOT_YET, default=None)
+    return newest.name if newest else None

@@ -17,7 +17,6 @@ from lambdag.offline.claims import Claims
 from lambdag.offline.objects import Objects
 
 Values = dict[catalog.ObjectKind[Any], dict[str, Any]]
-_NEVER = "~"  # Sorts after every timestamp.
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Snapshot:
     nodes: list[Node]
     pods: list[Pod]
     objects: Values = field(default_factory=dict)
-    nodes_new_since: str = _NEVER  # A node with no time of creation is new in any case.
+    nodes_new_since: str = wire.NOT_YET  # A node with no time of creation is new in any case.
     skipped_kinds: Mapping[str, int] = field(default_factory=dict)
     unknown_fields: Sequence[str] = ()
 
@@ -50,8 +49,9 @@ def read_files(paths: Sequence[Path]) -> Snapshot:
     pods = [pod for pod in pods if not pod.finished]
 
     budgets.fill_in_statuses(objects, pods)
-    values[catalog.CLAIMS] |= claims.made
-    for kind in catalog.ALL:
+    settled: Values = {catalog.CLAIMS: claims.claims, catalog.VOLUMES: claims.volumes}
+    values |= settled
+    for kind in (each for each in catalog.ALL if each not in settled):
         for place, found in objects.of(kind.shape):
             with documents.errors_at(place):
                 values[kind][found.metadata.key] = kind.convert(found)

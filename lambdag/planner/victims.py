@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lambdag.cluster.state import Cluster
+from lambdag.model import wire
 from lambdag.model.pod import Pod
 from lambdag.planner.budgets import Budgets
 from lambdag.rules.feasibility import Assessment, Trial
@@ -13,7 +14,6 @@ from lambdag.rules.feasibility import Assessment, Trial
 # As in kube-scheduler, the choice is among this many nodes on which eviction works.
 _MIN_CANDIDATES = 100
 _CANDIDATE_SHARE = 0.1
-_NOT_STARTED = "~"  # Sorts after every timestamp.
 
 
 class Candidate(NamedTuple):
@@ -86,7 +86,7 @@ class VictimSearch:
 
 
 def _start(pod: Pod) -> str:
-    return pod.started or _NOT_STARTED
+    return pod.started or wire.NOT_YET
 
 
 def _importance(pod: Pod) -> tuple[int, str]:
