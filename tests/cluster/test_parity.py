@@ -9,20 +9,9 @@ from lambdag.kube.kinds import read_pod
 from lambdag.offline.snapshot import read_files
 from lambdag.sandbox.client import NODES, PODS
 from lambdag.sandbox.manifests import container, node, pod
+from tests.differential.scenario import TAINTS, TOLERATIONS
 from tests.helpers import GPU, anti_affinity, eventually, lambdag, node_affinity, term
 
-TAINTS = [
-    {"key": "a", "value": "1", "effect": "NoSchedule"},
-    {"key": "b", "effect": "NoExecute"},
-    {"key": "c", "effect": "PreferNoSchedule"},
-]
-TOLERATIONS = [
-    {"key": "a", "value": "1"},
-    {"key": "a", "value": "2"},
-    {"key": "b", "operator": "Exists", "effect": "NoSchedule"},
-    {"key": "b", "operator": "Exists"},
-    {"operator": "Exists", "effect": "NoSchedule"},
-]
 TERMS = [
     term("zone", "In", "a"),
     term("zone", "NotIn", "a", "b"),

@@ -7,7 +7,7 @@ from collections import Counter
 
 from lambdag.sandbox.control_plane import open_sandbox
 from tests.differential.judge import Court, compare
-from tests.differential.scenario import PROBES
+from tests.differential.scenario import PROBES, Scenario
 
 
 def main():
@@ -21,7 +21,7 @@ def main():
         for seed in range(
             options.first_seed, options.first_seed + math.ceil(options.cases / PROBES)
         ):
-            hearing = court.hear(seed)
+            hearing = court.hear(Scenario(seed))
             disagreements, explained = compare(hearing)
             totals.update(disagreements=len(disagreements), explained=explained)
             for line in disagreements:

@@ -40,12 +40,11 @@ class Court:
         self.client.create_all(scenarios.priority_classes())
         self.client.create_all(map(objects.namespace, scenarios.NAMESPACES[1:]))
 
-    def hear(self, seed):
-        scenario = scenarios.Scenario(seed)
+    def hear(self, scenario):
         try:
             probe_uids = self._build(scenario)
             snapshot = read_cluster(find_target(self.sandbox.kubeconfig, None))
-            return Hearing(seed, snapshot, self._ask_kube_scheduler(probe_uids))
+            return Hearing(scenario.seed, snapshot, self._ask_kube_scheduler(probe_uids))
         finally:
             self._clear(scenario)
 

@@ -10,6 +10,7 @@ from lambdag.planner.budgets import Budgets
 from lambdag.rules import feasibility
 from lambdag.sandbox.control_plane import open_sandbox
 from tests.differential.judge import Court, compare
+from tests.differential.scenario import Scenario
 
 SEEDS = range(12)
 
@@ -18,7 +19,7 @@ SEEDS = range(12)
 def hearings():
     with open_sandbox(finish_deletions=False) as sandbox:
         court = Court(sandbox)
-        return [court.hear(seed) for seed in SEEDS]
+        return [court.hear(Scenario(seed)) for seed in SEEDS]
 
 
 def disagreements(hearings):
