@@ -19,10 +19,11 @@ _CACHED_LABELS = 256
 class Attribute(Generic[Value]):
     """Nodes with equal values share a code. `MISSING` stands for no value, or no node."""
 
+    _sorted_at: int  # The generation for which the rows were sorted by code.
+
     def __init__(self, table: NodeTable, read: Callable[[Node], Value | None]) -> None:
         self._table = table
         self._read = read
-        self._sorted_at = -1
         self._reset()
 
     def codes(self) -> NDArray[np.int32]:
@@ -71,6 +72,7 @@ class Attribute(Generic[Value]):
         self._values: list[Value | None] = [None]
         self._code_of: dict[Value | None, int] = {None: MISSING}
         self._codes = PerRow(self._table, np.int32, self._encode)
+        self._sorted_at = -1
 
     def _encode(self, rows: Ints) -> list[int]:
         codes = []

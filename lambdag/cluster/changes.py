@@ -6,6 +6,7 @@ from collections.abc import Hashable
 # or a kind and a key.
 Topic = Hashable
 NODES: Topic = "nodes"
+NOMINEES: Topic = "nominees"  # One of our nominations has ended or been set back.
 
 
 class Changes:

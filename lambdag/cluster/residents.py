@@ -26,7 +26,6 @@ class Residents:
         self.by_uid: dict[str, Placement] = {}
         self.by_row: dict[int, dict[str, Pod]] = {}
         self.clock = RowClock()
-        self.repelling_count = 0  # Pods with required anti-affinity.
         self._evictable_priorities: Counter[int] = Counter()
         self._firm_usage = functools.lru_cache(_CACHED_PRIORITIES)(self._track_firm_usage)
         self._lowest = _Summary(self, _lowest_priority)
@@ -34,7 +33,6 @@ class Residents:
     def add(self, pod: Pod, row: int) -> None:
         self.refresh(pod, row)
         self._evictable_priorities[pod.priority] += pod.evictable
-        self.repelling_count += bool(pod.peers.anti_affinity)
         self.clock.touch(row)
 
     def refresh(self, pod: Pod, row: int) -> None:
@@ -49,7 +47,6 @@ class Residents:
             if not self.by_row[row]:
                 del self.by_row[row]
             self._evictable_priorities[pod.priority] -= pod.evictable
-            self.repelling_count -= bool(pod.peers.anti_affinity)
             if not self._evictable_priorities[pod.priority]:
                 del self._evictable_priorities[pod.priority]
             self.clock.touch(row)

@@ -8,6 +8,7 @@ from lambdag.cluster.attributes import NodeAttributes
 from lambdag.cluster.census import Census
 from lambdag.cluster.demand import Demand
 from lambdag.cluster.groups import Groups
+from lambdag.cluster.holds import Holds
 from lambdag.cluster.imprints import Imprints
 from lambdag.cluster.nodes import NodeTable
 from lambdag.cluster.objects import Objects
@@ -32,8 +33,7 @@ class Cluster:
         self.storage = Storage(self.objects, self.changes)
         self.placed = Residents(self.tensors)  # Booked and bound alike.
         self.placements = self.placed.by_uid
-        # Pods that room is held for. They count on their own node only, and in no tally.
-        self.awaited = Residents(self.tensors)
+        self.awaited = Holds(self.tensors)
         self.census = Census(self.placed, self.objects, self.changes)
         self.imprints = Imprints(self.census, self.changes)
         self.attachments = Attachments(
@@ -71,13 +71,16 @@ class Cluster:
             self._count(placement, -1)
             self._open(placement.row)
 
-    def hold(self, pod: Pod, node_name: str) -> None:
-        """Keep room for `pod` from every pod of its priority or less."""
-        if not self._refresh(self.awaited, pod, node_name):
+    def hold(self, pod: Pod, node_name: str, *, is_ours: bool = False) -> None:
+        """Keep room for `pod` from every pod that it does not yield to."""
+        was_ours = pod.uid in self.awaited.ours
+        if was_ours != is_ours or not self._refresh(self.awaited, pod, node_name):
             self.end_hold(pod.uid)
-            self.awaited.add(pod, self._row(node_name))
+            self.awaited.hold(pod, self._row(node_name), is_ours=is_ours)
 
     def end_hold(self, uid: str) -> None:
+        if uid in self.awaited.ours:
+            self.changes.topics.add(changes.NOMINEES)
         if (placement := self.awaited.remove(uid)) is not None:
             self._open(placement.row)
 

@@ -3,10 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from lambdag.cluster.changes import Changes
+from lambdag.cluster.changes import Changes, Topic
 from lambdag.cluster.objects import Objects
 from lambdag.model import catalog
 from lambdag.model.storage import Capacity, Claim, Volume, VolumeChoice
+
+
+def supply(class_name: str) -> Topic:
+    """The free volumes of a class, and its capacity for new ones."""
+    return "supply", class_name
 
 
 class Storage:
@@ -37,7 +42,9 @@ class Storage:
             if not self._promises[key]:
                 del self._promises[key]
             self._count_promise(choice, -1)
-            self._changes.topics.update((catalog.VOLUMES, (catalog.CLAIMS, key)))
+            self._changes.topics.add((catalog.CLAIMS, key))
+            if choice.volume is not None:
+                self._changes.topics.add(supply(choice.volume.grade.class_name))
 
     def selected_node(self, claim: Claim) -> str | None:
         """The node that the claim's new volume is being made for."""
@@ -69,6 +76,13 @@ class Storage:
                 del self._promised_volumes[name]
 
     def _file_volume(self, name: str, before: Volume | None, after: Volume | None) -> None:
+        for each in filter(None, (before, after)):
+            concerned = (
+                (catalog.CLAIMS, each.claim_key)
+                if each.claim_key
+                else supply(each.grade.class_name)
+            )
+            self._changes.topics.add(concerned)
         if before is not None and before.claim_key:
             del self._reserved[before.claim_key][name]
             if not self._reserved[before.claim_key]:
@@ -85,3 +99,4 @@ class Storage:
             del self.capacities[before.class_name][key]
         if after is not None:
             self.capacities[after.class_name][key] = after
+            self._changes.topics.add(supply(after.class_name))

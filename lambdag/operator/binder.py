@@ -82,7 +82,7 @@ class Binder:
                     if current.version != pod.version:
                         return events.BindAbandoned(current)
                     # Reporting the error moves the version, which shuts out a binding in flight.
-                    refusal = Refusal(actions.SCHEDULER_ERROR, message)
+                    refusal = Refusal(actions.SCHEDULER_ERROR, message, pod.nominated_node)
                     current = await writes.set_refusal(self._api, pod, refusal)
                     if current.version != pod.version:
                         return events.BindAbandoned(current, message)

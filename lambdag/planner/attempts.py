@@ -1,5 +1,9 @@
 """One pod's turn: it is booked on a node, makes room by preemption, or is told why it waits."""
 
+import numpy as np
+
+from lambdag.kernels.jit import Mask
+from lambdag.model.node import ZONE
 from lambdag.model.pod import Pod, Refusal
 from lambdag.planner import actions
 from lambdag.planner.ledger import Ledger
@@ -38,10 +42,11 @@ class Attempts:
         if not entry.attempts:
             self._nominations.adopt(pod)
         self._ledger.daemons.note_pod(pod)
+        self._nominations.keep_volumes(pod.uid, ())  # Any node may do now.
         entry.attempts += 1
         entry.attempted_at = now
         assessment = self._rules.assess(pod)
-        if (row := self._choose_row(assessment)) is None:
+        if (row := self._choose_row(entry, assessment)) is None:
             return self._make_room(entry, assessment, now)
         node_name = self._cluster.table.names[row]
         choices = assessment.volume_choices(row)
@@ -61,50 +66,71 @@ class Attempts:
             return []
         entry.attempted_at = now
         self._queue.back_off(entry, after_error=True)
-        refusal = Refusal(actions.SCHEDULER_ERROR, error)
+        refusal = Refusal(actions.SCHEDULER_ERROR, error, self._nominations.node_of(pod.uid))
         return [actions.Refuse(entry.pod, refusal, _is_news(entry, refusal, now))]
 
-    def _choose_row(self, assessment: Assessment) -> int | None:
+    def _choose_row(self, entry: Entry, assessment: Assessment) -> int | None:
         feasible = assessment.feasible()
-        nomination = self._cluster.awaited.by_uid.get(assessment.pod.uid)
+        if entry.shunned_nodes:
+            feasible = self._without_shunned(entry, feasible)
+        nomination = self._cluster.awaited.by_uid.get(entry.pod.uid)
         if nomination is not None and feasible[nomination.row]:
             return nomination.row
-        return self._ranking.best_row(assessment.pod, feasible)
+        return self._ranking.best_row(entry.pod, feasible)
+
+    def _without_shunned(self, entry: Entry, feasible: Mask) -> Mask:
+        """Another zone if there is one, since storage runs out by zone; else another node."""
+        attributes, rows = self._cluster.attributes, np.arange(len(feasible))
+        nodes = filter(None, map(self._cluster.node, entry.shunned_nodes))
+        zones = [node.labels[ZONE] for node in nodes if ZONE in node.labels]
+        other_nodes = feasible & ~attributes.name.is_one_of(entry.shunned_nodes, rows)
+        other_zones = other_nodes & ~attributes.label(ZONE).is_one_of(zones, rows)
+        if feasible.any() and not other_nodes.any():
+            entry.shunned_nodes = frozenset()  # All have been tried, so go round again.
+        return next((mask for mask in (other_zones, other_nodes) if mask.any()), feasible)
 
     def _make_room(self, entry: Entry, assessment: Assessment, now: float) -> list[actions.Action]:
-        pod, search = entry.pod, self._preemption.search
-        message = diagnosis.why_unschedulable(assessment)
-        planned: list[actions.Action] = []
-        victims: tuple[Pod, ...] = ()
+        pod, message = entry.pod, diagnosis.why_unschedulable(assessment)
+        withdrawals: list[actions.Action] = []
+        victims: list[Pod] = []
         searches = False
         if not self._preemption.is_waiting(assessment):
-            searches = search.may_search(pod) and assessment.cause is None
-            if (candidate := search.best(assessment)) is None:
+            searches = self._preemption.search.may_search(pod) and assessment.cause is None
+            if (candidate := self._find_room(entry, assessment)) is None:
                 self._nominations.end(pod.uid)
-            elif planned := self._withdraw_bookings(candidate, now):
-                self._nominate(pod, candidate._replace(victims=[]))
             else:
-                self._nominate(pod, candidate)
-                victims = tuple(candidate.victims)
+                withdrawals = self._withdraw_bookings(candidate, now)
+                victims = [] if withdrawals else candidate.victims
+                self._preemption.commit(pod, candidate._replace(victims=victims))
 
-        if planned:
+        if node_name := self._nominations.node_of(pod.uid):
+            self._cluster.hold(pod, node_name, is_ours=True)  # It may have been edited.
+            row = self._cluster.table.rows[node_name]
+            self._nominations.keep_volumes(pod.uid, assessment.volume_choices(row))
+            message += f" Preemption is making room on {node_name}."
+            if entry.eviction_error is not None and entry.eviction_error[0] == node_name:
+                message += f" An earlier try failed: {entry.eviction_error[1]}"
+        if withdrawals:
             self._queue.back_off(entry, after_error=True)
         else:
             self._queue.park(entry)
             self._parking.add(assessment)
-        if node_name := self._nominations.node_of(pod.uid):
-            message += f" Preemption is making room on {node_name}."
-            if entry.eviction_error:
-                message += f" The last try failed: {entry.eviction_error}"
         refusal = Refusal(actions.UNSCHEDULABLE, message, node_name)
         is_news = _is_news(entry, refusal, now)
-        return [*planned, actions.Refuse(pod, refusal, is_news, searches, victims)]
+        return [*withdrawals, actions.Refuse(pod, refusal, is_news, searches, tuple(victims))]
 
-    def _nominate(self, pod: Pod, candidate: Candidate) -> None:
-        for uid in self._nominations.outranked(pod, candidate.row):
+    def _find_room(self, entry: Entry, assessment: Assessment) -> Candidate | None:
+        search = self._preemption.search
+        if self._parking.has_twin(entry.pod):
+            return None  # If eviction could help, the twin would not be parked.
+        if (candidate := search.best(assessment, entry.shunned_nodes)) is None:
+            return None
+        outranked = self._nominations.outranked(entry.pod, candidate.row)
+        for uid in outranked:
             self._nominations.end(uid)
             self._queue.wake(uid, at_once=True)
-        self._preemption.commit(pod, candidate)
+        # The victims of those pods may now stay, unless this one evicts them.
+        return search.candidate_on(assessment, candidate.row) if outranked else candidate
 
     def _withdraw_bookings(self, candidate: Candidate, now: float) -> list[actions.Action]:
         """A victim that is not bound yet need not be deleted. Evictions wait for the outcome."""

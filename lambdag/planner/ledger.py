@@ -24,6 +24,7 @@ WITHDRAWAL_SECONDS = 10.0
 @dataclass(slots=True)
 class Booking:
     entry: Entry
+    nominated_node: str  # The room that was made for the pod stays its own if the write fails.
     still_wanted: bool = True  # Whether to queue the pod again if the write is abandoned.
     withdrawn_at: float | None = None
 
@@ -49,7 +50,9 @@ class Ledger:
             self.queue.offer(pod, now)
 
     def forget_pending(self, uid: str) -> None:
-        self._dequeue(uid)
+        self.queue.remove(uid)
+        if self.nominations.is_ours(uid):
+            self.nominations.end(uid)
         if uid in self.volume_waits:
             self.drop(uid)  # No binding of ours is on its way.
         elif uid in self.bookings:
@@ -57,9 +60,13 @@ class Ledger:
 
     def list_pending(self, pods: Sequence[Pod], begun_at: float, now: float) -> None:
         listed = {pod.uid for pod in pods}
-        for uid, entry in list(self.queue.entries.items()):
-            if uid not in listed and entry.seen_at < begun_at:
-                self._dequeue(uid)
+        waiting = [
+            *self.queue.entries.values(),
+            *(self.bookings[u].entry for u in self.volume_waits),
+        ]
+        for entry in waiting:
+            if entry.pod.uid not in listed and entry.seen_at < begun_at:
+                self.forget_pending(entry.pod.uid)
         for pod in sorted(pods, key=lambda pod: pod.created):
             self.see_pending(pod, now)
 
@@ -102,8 +109,8 @@ class Ledger:
 
     def book(self, entry: Entry, node_name: str) -> None:
         self.queue.remove(entry.pod.uid)
+        self.bookings[entry.pod.uid] = Booking(entry, self.nominations.node_of(entry.pod.uid))
         self.nominations.end(entry.pod.uid)
-        self.bookings[entry.pod.uid] = Booking(entry)
         self._cluster.place(entry.pod, node_name)
 
     def withdraw(self, uid: str, now: float) -> bool:
@@ -126,7 +133,11 @@ class Ledger:
             return None
         self.see_pending(pod, now)
         self.drop(pod.uid)
-        return booking.entry if booking.still_wanted else None
+        if not booking.still_wanted:
+            return None
+        if booking.nominated_node and booking.withdrawn_at is None:
+            self.nominations.nominate(booking.entry.pod, booking.nominated_node, (), ())
+        return booking.entry
 
     def next_deadline(self) -> float:
         waits, daemons = self.volume_waits.next_review(), self.daemons.next_expiry()
@@ -143,11 +154,6 @@ class Ledger:
             self._landed_at[uid] = now
             pods.append(self.bookings[uid].entry.pod)
         return pods
-
-    def _dequeue(self, uid: str) -> None:
-        self.queue.remove(uid)
-        if self.nominations.is_ours(uid):
-            self.nominations.end(uid)
 
     def _end_booking(self, uid: str) -> None:
         self.volume_waits.end(uid)

@@ -1,14 +1,15 @@
 """Holds room for pods that a scheduler has preempted for, and follows our own victims."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from lambdag.cluster import changes
 from lambdag.cluster.state import Cluster
 from lambdag.model.pod import Pod
+from lambdag.model.storage import VolumeChoice
 
 
 class _Nomination(NamedTuple):
-    node_name: str
     leaving: frozenset[str]  # The uids that the pod waits to see gone.
     victims: frozenset[str]  # Those of them that we evict.
 
@@ -20,6 +21,7 @@ class Nominations:
         self._cluster = cluster
         self._reported: set[str] = set()
         self._ours: dict[str, _Nomination] = {}
+        self._volumes: dict[str, tuple[VolumeChoice, ...]] = {}
         self.doomed: set[str] = set()
 
     def node_of(self, uid: str) -> str:
@@ -29,8 +31,8 @@ class Nominations:
     def is_ours(self, uid: str) -> bool:
         return uid in self._ours
 
-    def is_victim_of(self, uid: str, victim_uid: str) -> bool:
-        return uid in self._ours and victim_uid in self._ours[uid].victims
+    def victims_of(self, uid: str) -> frozenset[str]:
+        return self._ours[uid].victims if uid in self._ours else frozenset()
 
     def see_status(self, pod: Pod) -> None:
         if pod.nominated_node and pod.needs_node and pod.uid not in self._cluster.placements:
@@ -60,11 +62,16 @@ class Nominations:
     ) -> None:
         self._forget(pod.uid)
         doomed = frozenset(each.uid for each in victims)
-        self._ours[pod.uid] = _Nomination(
-            node_name, doomed | {each.uid for each in leaving}, doomed
-        )
+        self._ours[pod.uid] = _Nomination(doomed | {each.uid for each in leaving}, doomed)
         self.doomed.update(doomed)
-        self._cluster.hold(pod, node_name)
+        self._cluster.hold(pod, node_name, is_ours=True)
+
+    def keep_volumes(self, uid: str, choices: tuple[VolumeChoice, ...]) -> None:
+        """Promise a nominee these volumes, in place of any that it had."""
+        self._cluster.storage.withdraw(uid, self._volumes.pop(uid, ()))
+        if choices:
+            self._volumes[uid] = choices
+            self._cluster.storage.promise(uid, choices)
 
     def outranked(self, pod: Pod, row: int) -> list[str]:
         """Our nominees on this node whose room the pod may take."""
@@ -79,14 +86,16 @@ class Nominations:
         leaving = self._ours[uid].leaving if uid in self._ours else ()
         return [placements[each].pod for each in leaving if each in placements]
 
-    def spare(self, uids: Collection[str]) -> list[str]:
-        """These victims stay after all. Returns the nominees that counted on them."""
-        affected = [uid for uid, each in self._ours.items() if not each.leaving.isdisjoint(uids)]
-        for uid in affected:
-            node_name = self._ours[uid].node_name
-            self._forget(uid)
-            self._ours[uid] = _Nomination(node_name, frozenset(), frozenset())
-        return affected
+    def spare(self, uid: str, victim_uids: frozenset[str]) -> tuple[frozenset[str], list[str]]:
+        """This pod has not evicted them. Returns those that stay, and who counted on them."""
+        # Another nominee may have taken some of them over.
+        staying = victim_uids - (self.doomed - self.victims_of(uid))
+        affected = [u for u, each in self._ours.items() if not each.leaving.isdisjoint(staying)]
+        for each in affected:
+            self._forget(each)
+            self._ours[each] = _Nomination(frozenset(), frozenset())
+        self._cluster.changes.topics.add(changes.NOMINEES)
+        return staying, affected
 
     def ours_on(self, rows: Iterable[int]) -> list[str]:
         if not self._ours:
@@ -95,6 +104,7 @@ class Nominations:
         return [pod.uid for pod in awaited if self.is_ours(pod.uid)]
 
     def end(self, uid: str) -> None:
+        self.keep_volumes(uid, ())
         self._forget(uid)
         self._cluster.end_hold(uid)
 

@@ -15,7 +15,7 @@ from lambdag.kernels import fit
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.pod import NodeConstraints, Pod
 from lambdag.model.quantity import Resources
-from lambdag.planner.victims import VictimSearch
+from lambdag.planner.preemption import Preemption
 from lambdag.rules import diagnosis
 from lambdag.rules.eligibility import Verdict
 from lambdag.rules.feasibility import Assessment, Rules
@@ -28,16 +28,16 @@ class _Need(NamedTuple):
 
     constraints: NodeConstraints
     requests: Resources
-    evicts_below: int | None
+    priority: int
+    may_evict: bool
 
 
 @dataclass(slots=True, eq=False)
 class _Group:
     """Parked pods of one shape."""
 
-    pod: Pod
     need: _Need
-    uids: dict[str, None]
+    pods: dict[str, Pod]
     told: tuple[str | None, str]  # The parts of their message that must not go stale.
     topics: frozenset[Topic] = frozenset()
     # Nodes that a pod's leaving will not open, unless one of the topics changes with it.
@@ -45,10 +45,10 @@ class _Group:
 
 
 class Parking:
-    def __init__(self, rules: Rules, search: VictimSearch) -> None:
+    def __init__(self, rules: Rules, preemption: Preemption) -> None:
         self._rules = rules
         self._cluster = rules.cluster
-        self._search = search
+        self._preemption = preemption
         self._shape_of: dict[str, Hashable] = {}
         self._groups: dict[Hashable, _Group] = {}
         self._by_need: dict[_Need, dict[_Group, None]] = {}
@@ -56,46 +56,55 @@ class Parking:
 
     def add(self, assessment: Assessment) -> None:
         pod = assessment.pod
-        # A nominee's own hold, and the owner of an ephemeral claim, set a pod apart.
-        is_unique = pod.uid in self._cluster.awaited.by_uid or pod.claims
-        shape = self._shape_of[pod.uid] = pod.uid if is_unique else pod.shape
+        shape = self._shape_of[pod.uid] = self._shape(pod)
         if (group := self._groups.get(shape)) is None:
-            need = _Need(pod.constraints, pod.requests, pod.priority if pod.may_preempt else None)
-            group = self._groups[shape] = _Group(pod, need, {}, _told(assessment))
+            may_evict = pod.may_preempt and not self._preemption.is_nominee(pod.uid)
+            need = _Need(pod.constraints, pod.requests, pod.priority, may_evict)
+            group = self._groups[shape] = _Group(need, {}, _told(assessment))
             self._by_need.setdefault(need, {})[group] = None
             self._note_obstacles(group, assessment)
-        group.uids[pod.uid] = None
+        group.pods[pod.uid] = pod
+
+    def has_twin(self, pod: Pod) -> bool:
+        return self._shape(pod) in self._groups
 
     def discard(self, uid: str) -> None:
         if (shape := self._shape_of.pop(uid, None)) is None:
             return
         group = self._groups[shape]
-        del group.uids[uid]
-        if not group.uids:
+        del group.pods[uid]
+        if not group.pods:
             del self._groups[shape]
             _unfile(self._by_need, group.need, group)
             self._set_topics(group, frozenset())
 
     def helped(self, opened_rows: set[int], topics: set[Topic]) -> list[str]:
         """The uids of the pods that could now be placed, preempt, or be told something new."""
-        suspects = {g: None for topic in topics for g in self._by_topic.get(topic, ())}
+        # With each group, the only rows that can have changed for it; None for any.
+        suspects: dict[_Group, Ints | None] = {}
         if opened_rows and self._groups:
-            suspects |= dict.fromkeys(self._with_room(np.fromiter(opened_rows, np.int64)))
-        return [uid for group in suspects if self._is_helped(group) for uid in group.uids]
+            suspects.update(self._with_room(np.fromiter(opened_rows, np.int64)))
+        suspects.update((group, None) for each in topics for group in self._by_topic.get(each, ()))
+        helped = [group for group, rows in suspects.items() if self._is_helped(group, rows)]
+        return [uid for group in helped for uid in group.pods]
 
-    def _with_room(self, rows: Ints) -> Iterator[_Group]:
-        tensors, placed = self._cluster.tensors, self._cluster.placed
+    def _shape(self, pod: Pod) -> Hashable:
+        # A nominee's own hold, and the owner of an ephemeral claim, set a pod apart.
+        return pod.uid if self._preemption.is_nominee(pod.uid) or pod.claims else pod.shape
+
+    def _with_room(self, rows: Ints) -> Iterator[tuple[_Group, Ints]]:
+        """The room held for a nominee counts as taken: its own node is the scheduler's to watch."""
+        cluster, tensors = self._cluster, self._cluster.tensors
 
         @functools.cache
-        def room(evicts_below: int | None) -> tuple[Ints, dict[str, int]]:
-            if evicts_below is None or not placed.any_yields_to(evicts_below):
-                used = tensors.used
-            else:
-                used = placed.firm_usage(evicts_below)
+        def room(priority: int, may_evict: bool) -> tuple[Ints, dict[str, int]]:
+            evicts = may_evict and cluster.placed.any_yields_to(priority)
+            used = cluster.placed.firm_usage(priority) if evicts else tensors.used
+            used = cluster.awaited.added_to(used, priority)
             return used, tensors.most_free(rows, used)
 
         for need, groups in self._by_need.items():
-            used, most_free = room(need.evicts_below)
+            used, most_free = room(need.priority, need.may_evict)
             if any(amount > most_free.get(name, 0) for name, amount in need.requests):
                 continue
             verdicts = self._rules.eligibility.verdicts(need.constraints)
@@ -106,15 +115,16 @@ class Parking:
             if len(roomy := rows[mask[rows]]):
                 for group in groups:
                     if group.closed is None or not widened(group.closed, len(mask))[roomy].all():
-                        yield group
+                        yield group, roomy
 
-    def _is_helped(self, group: _Group) -> bool:
-        assessment = self._rules.assess(group.pod)
+    def _is_helped(self, group: _Group, rows: Ints | None) -> bool:
+        assessment = self._rules.assess(next(iter(group.pods.values())))
         if assessment.feasible().any() or _told(assessment) != group.told:
             return True
-        # A nominee is waiting for its victims, and `Nominations` says when that is over.
-        is_nominee = group.pod.uid in self._cluster.awaited.by_uid
-        if not is_nominee and self._search.is_possible(assessment):
+        if self._preemption.is_nominee(assessment.pod.uid):
+            if not self._preemption.is_waiting(assessment):
+                return True
+        elif self._preemption.search.is_possible(assessment, rows):
             return True
         self._note_obstacles(group, assessment)
         return False
@@ -132,9 +142,12 @@ class Parking:
                 if changes.NODES in check.topics:
                     group.closed |= failed
             group.closed[list(cluster.awaited.by_row)] = False
-            if self._search.may_search(pod):
+            if group.need.may_evict and self._preemption.search.may_search(pod):
                 # Any check can be what keeps eviction from helping.
                 topics.update(topic for check in assessment.checks for topic in check.topics)
+        if self._preemption.is_nominee(pod.uid) and not self._preemption.has_victims_left(pod.uid):
+            topics.update(topic for check in assessment.checks for topic in check.topics)
+            topics.add(changes.NOMINEES)
         self._set_topics(group, frozenset(topics))
 
     def _set_topics(self, group: _Group, topics: frozenset[Topic]) -> None:

@@ -1,12 +1,10 @@
 """Decides, for a pod that fits nowhere, whether to evict others, wait for them, or give up."""
 
-from collections.abc import Collection
-
 from lambdag.model.pod import Pod
 from lambdag.planner.budgets import Budgets
 from lambdag.planner.nominations import Nominations
 from lambdag.planner.victims import Candidate, VictimSearch
-from lambdag.rules.feasibility import Assessment, Rules, Trial
+from lambdag.rules.feasibility import Assessment, Rules
 
 
 class Preemption:
@@ -17,12 +15,21 @@ class Preemption:
         self._budgets = Budgets(rules.cluster)
         self.search = VictimSearch(rules.cluster, self._budgets, nominations.doomed)
 
+    def is_nominee(self, uid: str) -> bool:
+        return self._nominations.is_ours(uid)
+
+    def has_victims_left(self, uid: str) -> bool:
+        return bool(self._nominations.remaining(uid))
+
     def is_waiting(self, assessment: Assessment) -> bool:
-        """Whether pods are still leaving a nominated node that can yet take this one."""
+        """Whether the pod's nomination still leads somewhere, so that it must evict no more."""
         uid = assessment.pod.uid
-        if not self._nominations.remaining(uid):
+        if not self.is_nominee(uid):
             return False
-        return not assessment.is_out_of_reach(self._cluster.awaited.by_uid[uid].row)
+        if self.has_victims_left(uid):
+            return not assessment.is_out_of_reach(self._cluster.awaited.by_uid[uid].row)
+        # Under a spread constraint, nominees must be bound in turn.
+        return self._will_fit(assessment)
 
     def commit(self, pod: Pod, candidate: Candidate) -> None:
         node_name = self._cluster.table.names[candidate.row]
@@ -30,18 +37,21 @@ class Preemption:
         for victim in candidate.victims:
             self._budgets.charge(victim)
 
-    def spare(self, uids: Collection[str]) -> list[str]:
+    def spare(self, uid: str, victim_uids: frozenset[str]) -> list[str]:
         """Returns the nominees that counted on these victims."""
-        self._budgets.refund(uids)
-        return self._nominations.spare(uids)
+        staying, affected = self._nominations.spare(uid, victim_uids)
+        self._budgets.refund(staying)
+        return affected
 
     def still_works(self, pod: Pod, victim_uid: str) -> bool:
-        """The check before each eviction: the pod must fit once the node's victims have gone."""
-        if not self._nominations.is_victim_of(pod.uid, victim_uid):
+        """The check before each eviction: it must be both needed and enough."""
+        if victim_uid not in self._nominations.victims_of(pod.uid):
             return False
-        assessment, row = self._rules.assess(pod), self._cluster.awaited.by_uid[pod.uid].row
-        trial = Trial(assessment.checks, row, assessment.awaited_on(row))
-        for each in self._cluster.placed.on(row):
-            if self.search.is_leaving(each):
-                trial.shift(each, -1)
-        return bool(assessment.with_verdict()[row]) and trial.passes()
+        assessment = self._rules.assess(pod)
+        return self._will_fit(assessment) and not assessment.feasible().any()
+
+    def _will_fit(self, assessment: Assessment) -> bool:
+        row = self._cluster.awaited.by_uid[assessment.pod.uid].row
+        return assessment.will_fit(
+            row, filter(self.search.is_leaving, self._cluster.placed.on(row))
+        )

@@ -33,7 +33,9 @@ class Entry:
     attempted_at: float = -math.inf
     announced: Refusal | None = None
     announced_at: float = -math.inf
-    eviction_error: str | None = None
+    # Where provisioning or eviction failed. Choices are deterministic, and would repeat for ever.
+    shunned_nodes: frozenset[str] = frozenset()
+    eviction_error: tuple[str, str] | None = None  # The node, and what the API server said.
     stage: Stage | None = None
     ticket: int = -1  # Heap items with another ticket are stale.
 
@@ -72,6 +74,10 @@ class Queue:
             return
         if (pod.shape, pod.gates) == (before.shape, before.gates):
             entry.pod = pod
+            # A write that was in flight can leave a nomination that we have since given up.
+            wanted = entry.announced.nominated_node if entry.announced else ""
+            if pod.nominated_node not in (before.nominated_node, wanted):
+                self.wake(pod.uid, at_once=False)
             return
         self.remove(pod.uid)
         entry.pod = pod

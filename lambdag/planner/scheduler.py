@@ -28,7 +28,7 @@ class Scheduler:
         self.rules = Rules(cluster, config)
         self.ranking = Ranking(cluster, config, profile)
         self.preemption = Preemption(self.rules, self.ledger.nominations)
-        self._parking: Parking = Parking(self.rules, self.preemption.search)
+        self._parking: Parking = Parking(self.rules, self.preemption)
         self._attempts = Attempts(
             self.rules, self.ranking, self.ledger, self.preemption, self._parking
         )
@@ -100,11 +100,7 @@ class Scheduler:
         if not self.is_booked(uid) or self.ledger.bookings[uid].withdrawn_at is not None:
             return False
         pod, row = self.cluster.placements[uid]
-        assessment = self.rules.assess(pod)
-        # Our own later nominations allowed for this booking; another scheduler's could not.
-        awaited = assessment.awaited_on(row)
-        unaware = [each for each in awaited if not self.ledger.nominations.is_ours(each.uid)]
-        return assessment.still_holds(row, unaware)
+        return self.rules.assess(pod).still_holds(row)
 
     def claim_holds(self, claim: actions.ClaimVolumes) -> bool:
         uid = claim.pod.uid
@@ -159,23 +155,30 @@ class Scheduler:
         else:
             helped = self._parking.helped(opened_rows, topics)
         nominations = self.ledger.nominations
-        for uid in nominations.ours_on(opened_rows):
-            if not self.preemption.is_waiting(self.rules.assess(self.queue.entries[uid].pod)):
-                helped.append(uid)
+        helped += filter(self._wait_is_over, nominations.ours_on(opened_rows))
         for uid in helped:
             # Room that is held for a pod is idle for as long as the pod waits.
             self.queue.wake(uid, at_once=nominations.is_ours(uid))
+
+    def _wait_is_over(self, uid: str) -> bool:
+        """For a nominee whose node has changed."""
+        assessment = self.rules.assess(self.queue.entries[uid].pod)
+        still_waits = self.preemption.has_victims_left(uid) and self.preemption.is_waiting(
+            assessment
+        )
+        return not still_waits or bool(assessment.feasible().any())
 
     def _end_volume_waits(self, topics: set[Topic], now: float) -> list[actions.Action]:
         planned: list[actions.Action] = []
         for uid, error in self.ledger.volume_waits.review(topics, now):
             self.ledger.volume_waits.end(uid)
             entry = self.ledger.bookings[uid].entry
+            node_name = self.cluster.table.names[self.cluster.placements[uid].row]
             if error is not None:
+                entry.shunned_nodes |= {node_name}
                 planned += self._attempts.retry(entry.pod, f"Binding volumes: {error}", now)
                 continue
             # The check before the write must see any edit made while the pod waited.
-            node_name = self.cluster.table.names[self.cluster.placements[uid].row]
             self.cluster.place(entry.pod, node_name)
             planned.append(actions.Bind(entry.pod, node_name, entry.attempts, entry.queued_at, now))
         return planned
@@ -194,9 +197,13 @@ class Scheduler:
         return ()
 
     def _spare_victims(self, spared: events.VictimsSpared, now: float) -> None:
-        if (preemptor := self.queue.entries.get(spared.preemptor_uid)) is not None:
-            preemptor.eviction_error = spared.error
-        for uid in self.preemption.spare(spared.victim_uids):
+        nominations, preemptor = self.ledger.nominations, spared.preemptor_uid
+        if spared.error is not None and (victims := nominations.victims_of(preemptor)):
+            entry, node_name = self.queue.entries[preemptor], nominations.node_of(preemptor)
+            entry.eviction_error = node_name, spared.error
+            if victims <= spared.victim_uids:  # Nothing is lost by going elsewhere.
+                entry.shunned_nodes |= {node_name}
+        for uid in self.preemption.spare(preemptor, spared.victim_uids):
             entry = self.queue.entries[uid]
             entry.attempted_at = now
             self.queue.back_off(entry, after_error=True)

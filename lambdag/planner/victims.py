@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from lambdag.cluster.state import Cluster
+from lambdag.kernels.jit import Ints
 from lambdag.model import wire
 from lambdag.model.pod import Pod
 from lambdag.planner.budgets import Budgets
-from lambdag.rules.feasibility import Assessment, Trial
+from lambdag.rules.checks import Trial
+from lambdag.rules.feasibility import Assessment
 
 # As in kube-scheduler, the choice is among this many nodes on which eviction works.
 _MIN_CANDIDATES = 100
@@ -36,10 +38,12 @@ class VictimSearch:
     def is_leaving(self, pod: Pod) -> bool:
         return pod.preempted or pod.uid in self._doomed
 
-    def is_possible(self, assessment: Assessment) -> bool:
-        return next(self.candidates(assessment), None) is not None
+    def is_possible(self, assessment: Assessment, among: Ints | None) -> bool:
+        return next(self.candidates(assessment, among), None) is not None
 
-    def best(self, assessment: Assessment) -> Candidate | None:
+    def best(self, assessment: Assessment, shunned: Container[str]) -> Candidate | None:
+        """A shunned node comes last, unless it spares a budget."""
+        names = self._cluster.table.names
         enough = max(_MIN_CANDIDATES, int(_CANDIDATE_SHARE * self._cluster.table.node_count))
         found: list[Candidate] = []
         has_harmless = False
@@ -50,20 +54,21 @@ class VictimSearch:
                 break
         # Of equal harms `min` takes the first, which must be the one that loses the least work.
         found.sort(key=lambda each: _start(each.victims[0]) if each.victims else "", reverse=True)
-        return min(found, key=_harm, default=None)
+        return min(found, key=lambda each: _harm(each, names[each.row] in shunned), default=None)
 
-    def candidates(self, assessment: Assessment) -> Iterator[Candidate]:
+    def candidates(self, assessment: Assessment, among: Ints | None = None) -> Iterator[Candidate]:
         if not self.may_search(assessment.pod):
             return
-        rows = np.flatnonzero(assessment.curable())
+        curable = assessment.curable()
+        rows = np.flatnonzero(curable) if among is None else among[curable[among]]
         # Nodes with the least important pods come first, since a large search is cut short.
         lowest = self._cluster.placed.lowest_priorities()[rows]
         for row in rows[np.argsort(lowest, kind="stable")].tolist():
             self.nodes_examined += 1
-            if (candidate := self._candidate_on(assessment, row)) is not None:
+            if (candidate := self.candidate_on(assessment, row)) is not None:
                 yield candidate
 
-    def _candidate_on(self, assessment: Assessment, row: int) -> Candidate | None:
+    def candidate_on(self, assessment: Assessment, row: int) -> Candidate | None:
         priority = assessment.pod.priority
         lower = [pod for pod in self._cluster.placed.on(row) if pod.yields_to(priority)]
         trial = Trial(assessment.checks, row, assessment.awaited_on(row))
@@ -93,8 +98,9 @@ def _importance(pod: Pod) -> tuple[int, str]:
     return -pod.priority, _start(pod)
 
 
-def _harm(candidate: Candidate) -> tuple[float, ...]:
+def _harm(candidate: Candidate, is_shunned: bool) -> tuple[float, ...]:
     priorities = [pod.priority for pod in candidate.victims]
     # The offset makes every victim add to the sum, whatever its priority.
     total = sum(priority + 2**31 for priority in priorities)
-    return candidate.violations, max(priorities, default=-np.inf), total, len(priorities)
+    top = max(priorities, default=-np.inf)
+    return candidate.violations, is_shunned, top, total, len(priorities)

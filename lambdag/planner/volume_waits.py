@@ -40,6 +40,9 @@ class VolumeWaits:
     def __contains__(self, uid: str) -> bool:
         return uid in self._waits
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._waits)
+
     def start(self, uid: str, choices: tuple[VolumeChoice, ...], now: float) -> None:
         topics = {changes.NODES, catalog.VOLUMES, *((catalog.CLAIMS, c.claim.key) for c in choices)}
         self._waits[uid] = _Wait(choices, now + PATIENCE_SECONDS, frozenset(topics))

@@ -9,7 +9,8 @@ from lambdag.cluster.state import Cluster
 from lambdag.kernels.jit import Mask
 from lambdag.model.attachable import Attachable
 from lambdag.model.pod import Pod
-from lambdag.rules.checks import Case, Check, Gauge
+from lambdag.rules.case import Case
+from lambdag.rules.checks import Check, Gauge
 
 
 def attach_limits(case: Case) -> Iterator[Check]:
@@ -33,6 +34,9 @@ class _AttachLimits(Check):
                 limited, room = found
                 new = [attachments.would_attach(v) for v in self._wanted if v.driver == driver]
                 mask &= ~limited | (np.sum(new, axis=0) <= np.maximum(room, 0))
+
+    def needs_gauge_for(self, awaited: Pod) -> bool:
+        return bool(awaited.claims or awaited.inline_attachables)
 
     def gauge(self, row: int) -> Gauge:
         return _AttachGauge(self._cluster, self._wanted, row)

@@ -9,22 +9,8 @@ import numpy as np
 
 from lambdag.cluster.changes import Topic
 from lambdag.cluster.counts import RowCounts
-from lambdag.cluster.state import Cluster
-from lambdag.devices.volumes import VolumeMatch
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.pod import Pod
-
-
-@dataclass(frozen=True, slots=True)
-class Case:
-    cluster: Cluster
-    pod: Pod
-    volumes: VolumeMatch | None
-
-    @property
-    def awaits_pods(self) -> bool:
-        """Then a rule is needed even if no placed pod concerns it."""
-        return bool(self.cluster.awaited.by_uid)
 
 
 class Gauge(Protocol):
@@ -43,14 +29,16 @@ class Check(abc.ABC):
     topics: Sequence[Topic] = ()
     depends_on_pods = True
     counts_awaited = True
-    # If so, `keep_passing` has counted the awaited pods, and they need no gauge.
-    includes_awaited = False
 
     @abc.abstractmethod
     def keep_passing(self, mask: Mask) -> None: ...
 
     @abc.abstractmethod
     def gauge(self, row: int) -> Gauge: ...
+
+    def needs_gauge_for(self, awaited: Pod) -> bool:
+        """Whether this pod, awaited on a node, may change the answer of `keep_passing`."""
+        return self.depends_on_pods and self.counts_awaited
 
     def keep_curable(self, mask: Mask) -> None:  # noqa: B027 (to rule out none is always right)
         """Quickly rule out nodes on which no eviction could make this check pass."""
@@ -94,15 +82,19 @@ class Fixed(Check):
         return {why: int(np.count_nonzero(failed & each)) for why, each in self._failures.items()}
 
 
-@dataclass(slots=True)
+@dataclass
 class Quota(Check):
     """Certain pods use up a node's slack, and the node passes while it is not negative."""
 
     reason: str
     slack: Ints
-    load: Callable[[Pod, int], int]  # What another pod would use up, from this row.
+    # What another pod would use up from this row; for None, the most from any row.
+    load: Callable[[Pod, int | None], int]
     most_relief: Callable[[], Iterable[RowCounts]]  # At least the load that could be evicted.
     topics: Sequence[Topic] = ()
+
+    def needs_gauge_for(self, awaited: Pod) -> bool:
+        return self.counts_awaited and self.load(awaited, None) > 0
 
     def keep_passing(self, mask: Mask) -> None:
         mask &= self.slack >= 0
@@ -115,3 +107,27 @@ class Quota(Check):
 
     def gauge(self, row: int) -> Gauge:
         return SlackGauge(int(self.slack[row]), lambda other: self.load(other, row))
+
+
+class Trial:
+    """One node as it would be with its awaited pods, and with or without some others."""
+
+    def __init__(self, checks: Iterable[Check], row: int, awaited: Iterable[Pod]) -> None:
+        self._gauges = []
+        self._fixed_pass = True
+        awaited = list(awaited)
+        for check in checks:
+            gauge = check.gauge(row)
+            if not check.depends_on_pods:
+                self._fixed_pass &= gauge.passes()
+                continue
+            for other in awaited if check.counts_awaited else ():
+                gauge.shift(other, +1)
+            self._gauges.append(gauge)
+
+    def shift(self, other: Pod, sign: int) -> None:
+        for gauge in self._gauges:
+            gauge.shift(other, sign)
+
+    def passes(self) -> bool:
+        return self._fixed_pass and all(gauge.passes() for gauge in self._gauges)

@@ -7,7 +7,8 @@ import numpy as np
 from lambdag.cluster.imprints import claim_token
 from lambdag.model.exclusive import Use
 from lambdag.model.pod import Pod
-from lambdag.rules.checks import Case, Check, Quota
+from lambdag.rules.case import Case
+from lambdag.rules.checks import Check, Quota
 
 _PORT_TAKEN = "node(s) didn't have free ports for the requested pod ports"
 _DISK_TAKEN = "node(s) had no available disk"
@@ -32,15 +33,17 @@ def single_pod_claims(case: Case) -> Iterator[Check]:
     keys = {
         use.key for use in case.pod.claims if "ReadWriteOncePod" in claims[use.key].access_modes
     }
-    if keys:
-        holders = [case.cluster.imprints.holders(claim_token(key)) for key in keys]
-        yield Quota(
-            CLAIM_TAKEN,
-            np.full(len(case.cluster.table), -sum(each.counts.sum() for each in holders), np.int64),
-            load=lambda other, _: sum(use.key in keys for use in other.claims),
-            most_relief=lambda: holders,
-            topics=[claim_token(key) for key in keys],
-        )
+    if not keys:
+        return
+
+    def load(other: Pod, _row: int | None = None) -> int:
+        return sum(use.key in keys for use in other.claims)
+
+    holders = [case.cluster.imprints.holders(claim_token(key)) for key in keys]
+    users = sum(each.counts.sum() for each in holders)
+    users += sum(load(cohort.pod) * cohort.counts.sum() for cohort in case.assumed)
+    slack = np.full(len(case.cluster.table), -users, np.int64)
+    yield Quota(CLAIM_TAKEN, slack, load, lambda: holders, [claim_token(key) for key in keys])
 
 
 def _unshared(case: Case, reason: str, use_of: Callable[[Pod], Use]) -> Quota:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from lambdag.cluster import changes
 from lambdag.cluster.state import Cluster
 from lambdag.devices import claims
 from lambdag.devices.volumes import VolumeMatch
@@ -13,7 +14,8 @@ from lambdag.model.config import Config
 from lambdag.model.pod import Pod
 from lambdag.model.storage import VolumeChoice
 from lambdag.rules import attach_limits, clashes, pod_affinity, resources, spread, volumes
-from lambdag.rules.checks import Case, Check
+from lambdag.rules.case import Case
+from lambdag.rules.checks import Check, Trial
 from lambdag.rules.eligibility import Eligibility, Verdict
 
 # After eligibility, in kube-scheduler's order: a node reports the first that it fails.
@@ -25,6 +27,16 @@ RULES = (
     attach_limits.attach_limits,
     volumes.volume_binding,
     volumes.volume_zone,
+    spread.topology_spread,
+    pod_affinity.affinity,
+    pod_affinity.anti_affinity,
+    pod_affinity.existing_anti_affinity,
+    pod_affinity.affinity_without_awaited,
+)
+# These look beyond one node, so they run again as if our own nominees were placed. Otherwise a
+# pod elsewhere in a nominee's domain could make its evictions pointless.
+_WIDE_RULES = (
+    clashes.single_pod_claims,
     spread.topology_spread,
     pod_affinity.affinity,
     pod_affinity.anti_affinity,
@@ -53,13 +65,31 @@ class Assessment:
         self.cause = pod.blocker or _conflict(pod)
         if pod.claims and self.cause is None:
             self.cause = claims.find_problem(cluster.storage, pod)
-        self.checks: list[Check] = []
-        self._volumes = None
+        self._awaited = list(cluster.awaited.facing(pod))
+        self._volumes: VolumeMatch | None = None
+        self._today: list[Check] = []
+        self._local: list[Check] = []
+        self._with_nominees: list[Check] = []
         if self.cause is None:
-            unbound = [c for use in pod.claims if not (c := cluster.storage.claims[use.key]).bound]
-            self._volumes = VolumeMatch(cluster, unbound) if unbound else None
-            case = Case(cluster, pod, self._volumes)
-            self.checks = [check for rule in RULES for check in rule(case)]
+            self._prepare_checks()
+        self.checks = self._today + self._with_nominees
+
+    def _prepare_checks(self) -> None:
+        cluster, pod = self.cluster, self.pod
+        if unbound := [c for use in pod.claims if not (c := cluster.storage.claims[use.key]).bound]:
+            self._volumes = VolumeMatch(cluster, unbound)
+        case = Case(cluster, pod, self._volumes, self._awaited)
+        nominees = [cohort for cohort in self._awaited if cohort.is_ours]
+        for rule in RULES:
+            for check in rule(case):
+                self._today.append(check)
+                if not (nominees and rule in _WIDE_RULES):
+                    self._local.append(check)
+        for rule in _WIDE_RULES if nominees else ():
+            for check in rule(Case(cluster, pod, self._volumes, assumed=nominees)):
+                check.counts_awaited = False
+                check.topics = (*check.topics, changes.NOMINEES)
+                self._with_nominees.append(check)
 
     def with_verdict(self, verdict: Verdict = Verdict.ELIGIBLE) -> Mask:
         if self.cause is not None:
@@ -101,46 +131,35 @@ class Assessment:
             each for each in awaited if each.uid != pod.uid and not each.yields_to(pod.priority)
         ]
 
-    def still_holds(self, row: int, awaited: Iterable[Pod]) -> bool:
+    def still_holds(self, row: int) -> bool:
         """Whether a pod that already has its room on this node could be given it today."""
-        trial = Trial(self.checks, row, awaited)
-        trial.shift(self.pod, -1)
-        return bool(self.with_verdict()[row]) and trial.passes()
+        # Our own later nominations allowed for this pod; another scheduler's could not.
+        unaware = [
+            each for each in self.awaited_on(row) if each.uid not in self.cluster.awaited.ours
+        ]
+        return self._passes(Trial(self._today, row, unaware), row, without=[self.pod])
+
+    def will_fit(self, row: int, leaving: Iterable[Pod]) -> bool:
+        """Once these pods have left the node, and our other nominees have been bound."""
+        trial = Trial(self._local + self._with_nominees, row, self.awaited_on(row))
+        return self._passes(trial, row, without=leaving)
 
     def volume_choices(self, row: int) -> tuple[VolumeChoice, ...]:
         return () if self._volumes is None else self._volumes.choices(row)
 
+    def _passes(self, trial: Trial, row: int, without: Iterable[Pod]) -> bool:
+        for pod in without:
+            trial.shift(pod, -1)
+        return bool(self.with_verdict()[row]) and trial.passes()
+
     def _keep_passing(self, check: Check, mask: Mask) -> None:
-        held_rows = []
-        if check.depends_on_pods and check.counts_awaited and not check.includes_awaited:
-            held_rows = [row for row in self.cluster.awaited.by_row if mask[row]]
+        held_rows: set[int] = set()
+        for cohort in self._awaited:
+            if check.needs_gauge_for(cohort.pod):
+                held_rows.update(cohort.rows[mask[cohort.rows]].tolist())
         check.keep_passing(mask)
         for row in held_rows:
             mask[row] = Trial([check], row, self.awaited_on(row)).passes()
-
-
-class Trial:
-    """One node as it would be with its awaited pods, and with or without some others."""
-
-    def __init__(self, checks: Iterable[Check], row: int, awaited: Iterable[Pod]) -> None:
-        self._gauges = []
-        self._fixed_pass = True
-        awaited = list(awaited)
-        for check in checks:
-            gauge = check.gauge(row)
-            if not check.depends_on_pods:
-                self._fixed_pass &= gauge.passes()
-                continue
-            for other in awaited if check.counts_awaited else ():
-                gauge.shift(other, +1)
-            self._gauges.append(gauge)
-
-    def shift(self, other: Pod, sign: int) -> None:
-        for gauge in self._gauges:
-            gauge.shift(other, sign)
-
-    def passes(self) -> bool:
-        return self._fixed_pass and all(gauge.passes() for gauge in self._gauges)
 
 
 def _conflict(pod: Pod) -> str | None:

@@ -7,14 +7,14 @@ import numpy as np
 from lambdag.cluster import changes
 from lambdag.cluster.attributes import MISSING
 from lambdag.cluster.census import Query
-from lambdag.cluster.counts import RowCounts
 from lambdag.cluster.state import Cluster
 from lambdag.kernels import domains
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model import catalog
 from lambdag.model.peers import Term
 from lambdag.model.pod import Pod
-from lambdag.rules.checks import Case, Check, Gauge, Quota
+from lambdag.rules.case import Case, Tally
+from lambdag.rules.checks import Check, Gauge, Quota
 
 _NO_PARTNER = "node(s) didn't match pod affinity rules"
 _AVOIDED = "node(s) didn't match pod anti-affinity rules"
@@ -28,7 +28,7 @@ def affinity(case: Case) -> Iterator[Check]:
 
 def affinity_without_awaited(case: Case) -> Iterator[Check]:
     """An awaited pod may never come, so it cannot be the only partner."""
-    if case.pod.peers.affinity and case.awaits_pods:
+    if case.pod.peers.affinity and case.awaited:
         yield _Affinity(case, counts_awaited=False)
 
 
@@ -39,7 +39,7 @@ def anti_affinity(case: Case) -> Iterator[Check]:
     queries = [Query((term.pods,)) for term in terms]
     yield Quota(
         _AVOIDED,
-        _negated_totals(cluster, zip(terms, map(census.count, queries), strict=True)),
+        _negated_totals(cluster, zip(terms, map(case.count, queries), strict=True)),
         load=lambda other, row: _count_naming(cluster, terms, other, row),
         most_relief=lambda: [
             census.count(Query((term.pods,), yielding_to=pod.priority)) for term in terms
@@ -51,17 +51,21 @@ def anti_affinity(case: Case) -> Iterator[Check]:
 def existing_anti_affinity(case: Case) -> Iterator[Check]:
     cluster, pod = case.cluster, case.pod
     naming = dict(cluster.imprints.repulsion.naming(pod))
-    if naming or cluster.awaited.repelling_count:
+    tallies = [(term, Tally(each.rows, each.counts)) for term, each in naming.items()]
+    for other, _, rows, counts in case.assumed:
+        terms = (t for t in other.peers.anti_affinity if cluster.census.matches(t.pods, pod))
+        tallies += [(term, Tally(rows, counts)) for term in terms]
+    if tallies or any(cohort.pod.peers.anti_affinity for cohort in case.awaited):
         yield Quota(
             REPELLED,
-            _negated_totals(cluster, naming.items()),
+            _negated_totals(cluster, tallies),
             load=lambda other, row: _count_naming(cluster, other.peers.anti_affinity, pod, row),
             most_relief=naming.values,
             topics=(*naming, changes.NODES, (catalog.NAMESPACES, pod.namespace)),
         )
 
 
-def _negated_totals(cluster: Cluster, tallies: Iterable[tuple[Term, RowCounts]]) -> Ints:
+def _negated_totals(cluster: Cluster, tallies: Iterable[tuple[Term, Tally]]) -> Ints:
     totals = np.zeros(len(cluster.table), np.int64)
     for term, tally in tallies:
         codes, code_limit = cluster.attributes.label(term.topology_key).domains()
@@ -69,11 +73,12 @@ def _negated_totals(cluster: Cluster, tallies: Iterable[tuple[Term, RowCounts]])
     return totals
 
 
-def _count_naming(cluster: Cluster, terms: Iterable[Term], pod: Pod, row: int) -> int:
+def _count_naming(cluster: Cluster, terms: Iterable[Term], pod: Pod, row: int | None) -> int:
     """How many of the terms match the pod, and have a domain on this node."""
-    node = cluster.table.nodes[row]
-    labels = node.labels if node else {}
-    return sum(t.topology_key in labels and cluster.census.matches(t.pods, pod) for t in terms)
+    if row is not None:
+        node = cluster.table.nodes[row]
+        terms = [term for term in terms if node and term.topology_key in node.labels]
+    return sum(cluster.census.matches(term.pods, pod) for term in terms)
 
 
 class _Affinity(Check):
@@ -89,7 +94,7 @@ class _Affinity(Check):
         self.topics = (self.partners, changes.NODES)
         self.is_own_partner = cluster.census.counts(self.partners, case.pod)
 
-        tally = cluster.census.count(self.partners)
+        tally = case.count(self.partners)
         totals = np.zeros((len(terms), len(cluster.table)), np.int64)
         labelled = np.zeros(totals.shape, np.bool_)
         for index, term in enumerate(terms):
@@ -104,6 +109,9 @@ class _Affinity(Check):
         # The first of a group that wants to be together has nobody to join.
         is_first = self.is_own_partner and not self.anywhere
         mask &= self.has_keys if is_first else self.fewest_near > 0
+
+    def needs_gauge_for(self, awaited: Pod) -> bool:
+        return self.counts_awaited and self.census.counts(self.partners, awaited)
 
     def keep_curable(self, mask: Mask) -> None:
         self.keep_passing(mask)

@@ -10,7 +10,8 @@ from lambdag.kernels import fit
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model import quantity
 from lambdag.model.pod import Pod
-from lambdag.rules.checks import Case, Check, Gauge
+from lambdag.rules.case import Case
+from lambdag.rules.checks import Check, Gauge
 
 
 def resources(case: Case) -> Iterator[Check]:
@@ -18,8 +19,6 @@ def resources(case: Case) -> Iterator[Check]:
 
 
 class Fit(Check):
-    includes_awaited = True
-
     def __init__(self, cluster: Cluster, pod: Pod) -> None:
         self._cluster = cluster
         self._pod = pod
@@ -27,6 +26,9 @@ class Fit(Check):
 
     def keep_passing(self, mask: Mask) -> None:
         self._keep_fitting(self._cluster.tensors.used, mask)
+
+    def needs_gauge_for(self, awaited: Pod) -> bool:
+        return False  # The tensors have it.
 
     def keep_curable(self, mask: Mask) -> None:
         self._keep_fitting(self._cluster.placed.firm_usage(self._pod.priority), mask)
@@ -57,10 +59,7 @@ class Fit(Check):
 
     def _with_awaited(self, used: Ints) -> Ints:
         awaited, tensors = self._cluster.awaited, self._cluster.tensors
-        if not awaited.by_uid:
-            return used
-        held = awaited.firm_usage(self._pod.priority)
-        total = used + np.minimum(held, MAX_AMOUNT - used)
+        total = awaited.added_to(used, self._pod.priority)
         if (own := awaited.by_uid.get(self._pod.uid)) is not None:
             columns, amounts = tensors.request(own.pod.requests)
             total[columns, own.row] = np.maximum(

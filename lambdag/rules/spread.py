@@ -10,7 +10,8 @@ from lambdag.cluster.attributes import MISSING
 from lambdag.cluster.census import Query
 from lambdag.kernels import domains
 from lambdag.model.peers import Spread
-from lambdag.rules.checks import Case, Check, Fixed, Quota
+from lambdag.rules.case import Case
+from lambdag.rules.checks import Check, Fixed, Quota
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
 _UNLABELLED = f"{_SKEWED} (missing required label)"
@@ -27,7 +28,7 @@ def topology_spread(case: Case) -> Iterator[Check]:
 def _skew(case: Case, spread: Spread, required_keys: tuple[str, ...]) -> Quota:
     cluster, census, pod = case.cluster, case.cluster.census, case.pod
     query = Query((spread.pods,), skips_terminating=True)
-    tally = census.count(query)
+    tally = case.count(query)
     eligible = cluster.selection.spread_nodes(spread, pod.constraints, required_keys)
     codes, code_limit = cluster.attributes.label(spread.topology_key).domains()
     totals = np.empty(len(codes), np.int64)
@@ -43,7 +44,9 @@ def _skew(case: Case, spread: Spread, required_keys: tuple[str, ...]) -> Quota:
     return Quota(
         _SKEWED,
         slack,
-        load=lambda other, row: bool(eligible[row]) and census.counts(query, other),
+        load=lambda other, row: (
+            (row is None or bool(eligible[row])) and census.counts(query, other)
+        ),
         most_relief=lambda: [
             census.count(msgspec.structs.replace(query, yielding_to=pod.priority))
         ],

@@ -4,20 +4,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lambdag.cluster.changes import NODES, Topic
+from lambdag.cluster.changes import NODES
 from lambdag.cluster.state import Cluster
+from lambdag.cluster.storage import supply
 from lambdag.devices import claims
 from lambdag.kernels.jit import Mask
 from lambdag.model import catalog, node
 from lambdag.model.storage import ZONE_KEYS, Volume
-from lambdag.rules.checks import Case, Check, Fixed
+from lambdag.rules.case import Case
+from lambdag.rules.checks import Check, Fixed
 
 _WRONG_AFFINITY = "node(s) didn't match PersistentVolume's node affinity"
 _MISSING_VOLUME = "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
 _NO_VOLUME = "node(s) didn't find available persistent volumes to bind"
 _NO_CAPACITY = "node(s) did not have enough free storage"
 _WRONG_ZONE = "node(s) had no available volume zone"
-_SUPPLY: list[Topic] = [catalog.VOLUMES, catalog.CAPACITIES, catalog.CSI_DRIVERS]
 _CURRENT_KEYS = {node.BETA_ZONE: node.ZONE, node.BETA_REGION: node.REGION}
 
 
@@ -37,7 +38,8 @@ def volume_binding(case: Case) -> Iterator[Check]:
     topics = [NODES, *claims.topics(storage, case.pod)]
     if case.volumes is not None:
         failures |= {_NO_VOLUME: case.volumes.no_volume, _NO_CAPACITY: case.volumes.no_capacity}
-        topics += _SUPPLY
+        classes = {storage.claims[use.key].grade.class_name for use in case.pod.claims}
+        topics += [catalog.CSI_DRIVERS, *map(supply, classes)]
     yield Fixed(failures, topics)
 
 

@@ -46,7 +46,7 @@ OTHER_RULES = {
     "cordon": (taints, "heeds_cordon", lambda _: False),
     "taints": (taints, "blocks", lambda *_: False),
     "node affinity": (Selection, "selected", lambda _, __, rows: np.ones(len(rows), bool)),
-    "nominations": (Cluster, "hold", lambda *_: None),
+    "nominations": (Cluster, "hold", lambda *_, **__: None),
     "disruption budgets": (Budgets, "violators", lambda *_: set()),
 }
 

@@ -14,8 +14,8 @@ import pytest
 from lambdag.kube.kinds import read_node, read_pod
 from lambdag.model import storage
 from lambdag.planner import actions, events
+from lambdag.rules.checks import Trial
 from lambdag.rules.diagnosis import why_unschedulable
-from lambdag.rules.feasibility import Trial
 from tests import objects
 from tests.differential.scenario import NAMESPACES, PRIORITIES, Scenario
 from tests.unit.harness import Harness, gone, seen
@@ -92,8 +92,6 @@ class Story:
         fresh = Harness()
         for _, event in self.world.values():
             fresh.send(event)
-        for pod, row in self.harness.scheduler.cluster.awaited.by_uid.values():
-            fresh.scheduler.cluster.hold(pod, self.harness.scheduler.cluster.table.names[row])
         return fresh.scheduler
 
     def change_something(self):

@@ -1,9 +1,22 @@
+from collections import Counter
+
 import pytest
 
 from lambdag.planner import actions, events
 from lambdag.sandbox.manifests import container
 from tests.helpers import anti_affinity
-from tests.objects import ZONE, budget, spread
+from tests.objects import (
+    NO_PROVISIONER,
+    ZONE,
+    budget,
+    claim,
+    mounts,
+    pod_term,
+    required,
+    spread,
+    storage_class,
+    volume,
+)
 from tests.unit.harness import Harness, node, pod
 
 WEB = {"labels": {"app": "web"}}
@@ -170,6 +183,7 @@ def test_after_a_restart_a_nominee_waits_for_its_victims():
         events.PendingPodGone("urgent"),
         events.NodeSeen(node("n", unschedulable=True)),
         events.NodeGone("n"),
+        events.NodeSeen(node("empty")),
         events.BoundPodSeen(running("intruder", "n", 1, 200)),
     ],
 )
@@ -186,7 +200,7 @@ def test_a_failed_eviction_is_reported_and_tried_again():
     harness.plan(urgent())
     harness.send(events.VictimsSpared("urgent", frozenset("a"), "denied by policy"))
     assert harness.plan() == {}
-    assert harness.plan(after=1)["urgent"].endswith("on n. The last try failed: denied by policy")
+    assert harness.plan(after=1)["urgent"].endswith("on n. An earlier try failed: denied by policy")
     assert harness.actions[0].victims
 
 
@@ -213,3 +227,104 @@ def test_a_booking_that_landed_all_the_same_is_then_evicted():
     harness.plan(urgent())
     harness.send(events.BindLanded("low", "n"))
     assert preemptions(harness, after=1) == {"urgent": ("n", ["low"])}
+
+
+def full_zones(*names):
+    harness = Harness(*(node(name, labels={ZONE: name[0]}) for name in names))
+    return harness.running(*(running(f"on-{name}", name) for name in names))
+
+
+def let_victims_go(harness, nominations):
+    """One at a time. Returns where the pods were bound; nobody else may be evicted."""
+    outcomes = {}
+    for _, victims in nominations.values():
+        for name in victims:
+            harness.send(events.BoundPodGone(name))
+            outcomes |= harness.plan(pod(f"replacement-{name}", {"cpu": 4}), after=10)
+            assert not any(getattr(each, "victims", ()) for each in harness.actions)
+    return {name: outcome for name, outcome in outcomes.items() if " " not in outcome}
+
+
+@pytest.mark.parametrize(
+    ("rules", "replicas", "per_zone"),
+    [
+        ({"affinity": anti_affinity(WEB["labels"], ZONE)}, 4, {"a": 1, "b": 1, "c": 1}),
+        ({"topologySpreadConstraints": [spread(WEB["labels"])]}, 6, {"a": 2, "b": 2, "c": 2}),
+        ({"affinity": required("podAffinity", pod_term(WEB["labels"], ZONE))}, 4, {"a": 3}),
+    ],
+)
+def test_replicas_that_preempt_together_all_get_their_room(rules, replicas, per_zone):
+    harness = full_zones("a1", "b1", "a2", "a3", "b2", "c1", "c2")
+    nominations = preemptions(harness, *(urgent(f"p{i}", 4, WEB, **rules) for i in range(replicas)))
+    by_node = dict(sorted(nominations.items(), key=lambda pair: pair[1]))
+    bound = let_victims_go(harness, by_node)
+    assert sorted(bound.values()) == sorted(name for name, _ in nominations.values() if name)
+    assert Counter(name[0] for name in bound.values()) == per_zone
+
+
+def test_a_victims_replacement_stays_out_of_the_nominees_domain():
+    harness = Harness(*(node(name, labels={ZONE: "a"}) for name in "nm"))
+    harness.running(running("web", "n", metadata=WEB))
+    wary = urgent(affinity=anti_affinity(WEB["labels"], ZONE))
+    assert preemptions(harness, wary) == {"urgent": ("n", ["web"])}
+    assert "anti-affinity" in harness.outcome(pod("replacement", None, WEB))
+    harness.send(events.PendingPodGone("urgent"))
+    assert harness.plan(after=1) == {"replacement": "m"}
+
+
+@pytest.mark.parametrize("claims", ["cd", "ss"])
+def test_only_one_pod_preempts_for_a_volume_that_only_one_can_have(claims):
+    harness = full_zones("a1", "a2").having(
+        storage_class("local", NO_PROVISIONER), volume("v", "local")
+    )
+    harness.having(claim("c", "local"), claim("d", "local"), volume("single"))
+    harness.having(claim("s", bound_to="single", accessModes=["ReadWriteOncePod"]))
+    pods = [urgent(name, volumes=mounts(each)) for name, each in zip("pq", claims, strict=True)]
+    nominations = preemptions(harness, *pods)
+    assert nominations == {"p": ("a1", ["on-a1"]), "q": ("", [])}
+    assert let_victims_go(harness, nominations) == {"p": "a1"}
+
+
+def test_a_nominee_keeps_its_room_through_a_failed_binding():
+    harness = cluster(running("a", "n"))
+    assert let_victims_go(harness, preemptions(harness, urgent())) == {"urgent": "n"}
+    (refuse,) = harness.send(events.BindAbandoned(urgent(), "denied"))
+    assert refuse.refusal.nominated_node == "n"
+    assert "Insufficient cpu" in harness.outcome(pod("opportunist"))
+    assert harness.plan(after=10) == {"urgent": "n"}
+
+
+def test_a_victim_that_cannot_be_deleted_is_passed_over():
+    harness = cluster(running("a", "n"), running("b", "m"))
+    assert preemptions(harness, urgent()) == {"urgent": ("n", ["a"])}
+    harness.send(events.VictimsSpared("urgent", frozenset("a"), "denied"))
+    assert preemptions(harness, after=1) == {"urgent": ("m", ["b"])}
+
+
+def test_a_pod_that_takes_over_a_nomination_takes_over_the_evictions_it_needs():
+    harness = cluster(running("a", "n", 2), victim := running("b", "n", 2, day=2))
+    preemptions(harness, urgent("p"))
+    assert preemptions(harness, higher := urgent("q", 2, priority=200)) == {
+        "q": ("n", ["b"]),
+        "p": ("", []),
+    }
+    harness.send(events.VictimsSpared("p", frozenset("ab")))
+    assert harness.scheduler.eviction_holds(higher, victim)
+
+
+def test_a_nomination_that_lands_after_it_was_given_up_is_cleared():
+    harness = cluster(running("a", "n"))
+    preemptions(harness, urgent("p"))
+    preemptions(harness, urgent("q", priority=200))
+    late = urgent("p", version=2, status={"nominatedNodeName": "n"})
+    assert preemptions(harness, late, after=10) == {"p": ("", [])}
+
+
+def test_a_pod_that_eviction_cannot_help_costs_one_search():
+    nodes = [f"n{index}" for index in range(20)]
+    harness = cluster(*(running(f"port-{name}", name, 1, 999, **PORT) for name in nodes))
+    harness.running(*(running(f"low-{name}{i}", name, 1) for name in nodes for i in (0, 1)))
+    harness.plan(*(urgent(f"p{index}", **PORT) for index in range(30)))
+    harness.send(events.BoundPodGone("low-n30"))
+    assert harness.plan(after=10) == {}
+    assert harness.scheduler.preemption.search.nodes_examined == 20 + 1

@@ -5,7 +5,8 @@ import pytest
 from lambdag.model.storage import SELECTED_NODE
 from lambdag.planner import actions, events
 from tests import objects
-from tests.objects import DRIVER, HOSTNAME, claim, csi_node, mounts, storage_class, volume
+from tests.helpers import anti_affinity
+from tests.objects import DRIVER, HOSTNAME, ZONE, claim, csi_node, mounts, storage_class, volume
 from tests.unit.harness import Harness, gone, node, pod
 
 LOCAL = storage_class("local", objects.NO_PROVISIONER)
@@ -146,3 +147,32 @@ def test_a_waiting_pod_gives_way_to_a_higher_priority_and_late_news_is_ignored(w
     assert not waiting.scheduler.claim_holds(waiting.claim)
     assert waiting.send(events.VolumesNotClaimed(waiting.claim, "too late")) == ()
     assert waiting.plan(after=1) == {"urgent": "n"}
+
+
+def test_a_volume_is_found_on_its_own_node_while_other_nodes_come_and_go():
+    harness = Harness(node("spare0"), *map(node, "abc"))
+    for name in "abc":
+        harness.having(volume(name, at={HOSTNAME: name}), claim(name, bound_to=name))
+    for turn in range(1, 14):
+        harness.send(events.NodeGone(f"spare{turn - 1}"))
+        harness.send(events.NodeSeen(node(f"spare{turn}")))
+        for name in "abc":
+            assert harness.outcome(user("p", name, affinity=anti_affinity({}))) == name
+            harness.send(events.BoundPodGone("p"))
+
+
+def test_after_a_failure_another_zone_is_tried_and_then_another_node():
+    harness = Harness(*(node(name, labels={ZONE: name[0]}) for name in ("a1", "a2", "b1")))
+    harness.having(storage_class("s"), claim("c", "s"))
+    tried = [harness.outcome(user("p", "c"))]
+    for _ in range(4):
+        assert "no volume" in harness.plan(after=600)["p"]
+        tried.append(harness.plan(after=10)["p"])
+    assert tried == ["a1", "b1", "a2", "a1", "b1"]
+
+
+def test_a_list_that_lacks_the_pod_ends_its_wait(waiting):
+    waiting.send(events.PendingPodsListed([], waiting.now - 1))
+    assert waiting.used("n") == 1000
+    waiting.send(events.PendingPodsListed([], waiting.now + 1))
+    assert waiting.used("n") == 0
