@@ -76,7 +76,7 @@ class Selection:
             rows = np.arange(len(self._table))
         else:
             rows = _joined([self._attributes.label(first.key).rows_with(v) for v in first.values])
-            if len(term.labels) == 1:
+            if len(term.labels) == 1 and not term.name:
                 return rows
         return rows[self.matching(term, rows)]
 

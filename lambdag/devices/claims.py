@@ -57,6 +57,8 @@ def _unusable(found: _Found, pod: Pod) -> str | None:
         return f'{title} bound to non-existent persistentvolume "{claim.volume_name}"'
     if claim.terminating:
         return f"{title} is being deleted"
+    if claim.selector_problem and not claim.bound:
+        return f"{title} is invalid: {claim.selector_problem}"
     if use.ephemeral and claim.controller_uid != pod.uid:
         return f"PVC {claim.key} was not created for pod {pod.key} (pod is not owner)"
     return None

@@ -1,9 +1,9 @@
 """The collections that we read, and what becomes of an object that cannot be read."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 import structlog
@@ -49,13 +49,6 @@ class Outline(wire.Fields):
     status: _Nomination = msgspec.field(default_factory=_Nomination)
 
 
-class _WithoutStatus(msgspec.Struct):
-    """Status is the bulk of an object, and says nothing of what is asked of a scheduler."""
-
-    metadata: Any = None
-    spec: Any = None
-
-
 def read_node(source: wire.Source) -> Node:
     """An unreadable node has no room."""
     try:
@@ -64,8 +57,7 @@ def read_node(source: wire.Source) -> Node:
         name = wire.decode(source, Outline).metadata.name
         log.warning("cannot read a node; it gets no pods", node=name, error=str(error))
         return Node(name, labels={}, taints=(), cordoned=True, allocatable=())
-    for field in fields.unknown_in_node(_parsed(source)):
-        _log_once(field)
+    _log_unknown(fields.unknown_in("Node", source))
     return node
 
 
@@ -74,9 +66,8 @@ def read_pod(source: wire.Source) -> Pod:
     try:
         found = wire.decode(source, wire.Pod)
         if not found.spec.node_name:
-            found.spec.unknown_constraints, others = fields.unknown_in_pod(_parsed(source))
-            for field in others:
-                _log_once(field)
+            found.spec.unknown_constraints, others = fields.unknown_in_pod(source)
+            _log_unknown(others)
         return pod_from_wire(found)
     except BadInput as error:
         pod = msgspec.structs.replace(
@@ -103,6 +94,7 @@ def of(kind: catalog.ObjectKind[T]) -> Kind[tuple[str, T | None]]:
     def read(source: wire.Source) -> tuple[str, T | None]:
         try:
             found = wire.decode(source, kind.shape)
+            _log_unknown(fields.unknown_in(kind.name, source))
             return found.metadata.key, kind.convert(found)
         except BadInput as error:
             identity = wire.decode(source, Outline).metadata
@@ -124,8 +116,9 @@ def _outlined(outline: Outline) -> Pod:
     )
 
 
-def _parsed(source: wire.Source) -> dict[str, Any]:
-    return msgspec.structs.asdict(wire.decode(source, _WithoutStatus))
+def _log_unknown(paths: Iterable[str]) -> None:
+    for field in paths:
+        _log_once(field)
 
 
 @functools.lru_cache(maxsize=4096)

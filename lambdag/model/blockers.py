@@ -110,8 +110,8 @@ def _invalid_spread(constraints: list[wire.SpreadConstraint]) -> Iterator[str]:
 
 
 def _invalid_selector(field: str, selector: wire.LabelSelector | None) -> Iterator[str]:
-    if selector is not None:
-        yield from (f"{field}.{each}" for each in selectors.label_selector_problems(selector))
+    if problem := selectors.label_selector_problem(field, selector):
+        yield problem
 
 
 def _invalid_weight(field: str, weight: int) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from lambdag.model import groups, storage, storage_wire, wire
+from lambdag.model import daemons, groups, storage, storage_wire, wire
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ STATEFUL_SETS = ObjectKind(
     "StatefulSet", "apps", "statefulsets", groups.WireController, groups.controlled_pods
 )
 DAEMON_SETS = ObjectKind(
-    "DaemonSet", "apps", "daemonsets", groups.WireDaemonSet, groups.daemon_from_wire
+    "DaemonSet", "apps", "daemonsets", daemons.WireDaemonSet, daemons.daemon_from_wire
 )
 BUDGETS = ObjectKind(
     "PodDisruptionBudget",

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import msgspec
+
 from lambdag.model import wire
 
 # By field: the schema of its value or items, or None where we look no deeper.
@@ -51,11 +53,11 @@ _CONTAINER = _schema(
     ports=_schema("name hostPort containerPort protocol hostIP"),
     resources=_RESOURCES,
 )
+_SHARED_SOURCES = """awsElasticBlockStore azureDisk azureFile cephfs cinder csi fc flexVolume
+    flocker gcePersistentDisk glusterfs hostPath iscsi nfs photonPersistentDisk portworxVolume
+    quobyte rbd scaleIO storageos vsphereVolume"""
 _VOLUME = _schema(
-    """name awsElasticBlockStore azureDisk azureFile cephfs cinder configMap csi downwardAPI
-    emptyDir fc flexVolume flocker gcePersistentDisk gitRepo glusterfs hostPath image iscsi nfs
-    photonPersistentDisk portworxVolume projected quobyte rbd scaleIO secret storageos
-    vsphereVolume""",
+    f"name configMap downwardAPI emptyDir gitRepo image projected secret {_SHARED_SOURCES}",
     persistentVolumeClaim=_schema("claimName readOnly"),
     ephemeral=_schema("volumeClaimTemplate"),
 )
@@ -80,11 +82,60 @@ _METADATA = _schema(
     selfLink uid"""
 )
 _POD = _schema("apiVersion kind status", metadata=_METADATA, spec=_POD_SPEC)
-_NODE_SPEC = _schema(
-    "podCIDR podCIDRs providerID unschedulable configSource externalID",
-    taints=_schema("key value effect timeAdded"),
+
+
+def _object(spec_leaves: str, **spec_branches: Schema) -> Schema:
+    return _POD | {"spec": _schema(spec_leaves, **spec_branches)}
+
+
+def _workload(leaves: str, **branches: Schema) -> Schema:
+    """Its template is a pod, which `unknown_in_pod` looks into."""
+    return _object(f"template {leaves}", selector=_SELECTOR, **branches)
+
+
+_CLAIM = _object(
+    """accessModes volumeName storageClassName volumeMode dataSource dataSourceRef
+    volumeAttributesClassName""",
+    selector=_SELECTOR,
+    resources=_schema("limits requests"),
 )
-_NODE = _schema("apiVersion kind status", metadata=_METADATA, spec=_NODE_SPEC)
+# The kinds in which a mistake would move a pod.
+_OTHER_KINDS = {
+    "Node": _object(
+        "podCIDR podCIDRs providerID unschedulable configSource externalID",
+        taints=_schema("key value effect timeAdded"),
+    ),
+    "Deployment": _workload(
+        "replicas strategy minReadySeconds revisionHistoryLimit paused progressDeadlineSeconds"
+    ),
+    "ReplicaSet": _workload("replicas minReadySeconds"),
+    "DaemonSet": _workload("updateStrategy minReadySeconds revisionHistoryLimit"),
+    "StatefulSet": _workload(
+        """replicas serviceName podManagementPolicy updateStrategy revisionHistoryLimit
+        minReadySeconds persistentVolumeClaimRetentionPolicy ordinals""",
+        volumeClaimTemplates=_CLAIM,
+    ),
+    "Job": _workload(
+        """parallelism completions activeDeadlineSeconds podFailurePolicy successPolicy backoffLimit
+        backoffLimitPerIndex maxFailedIndexes manualSelector ttlSecondsAfterFinished completionMode
+        suspend podReplacementPolicy managedBy"""
+    ),
+    "PodDisruptionBudget": _object(
+        "minAvailable maxUnavailable unhealthyPodEvictionPolicy", selector=_SELECTOR
+    ),
+    "PersistentVolumeClaim": _CLAIM,
+    "PersistentVolume": _object(
+        f"""capacity accessModes claimRef persistentVolumeReclaimPolicy storageClassName
+        mountOptions volumeMode volumeAttributesClassName local {_SHARED_SOURCES}""",
+        nodeAffinity=_schema("", required=_schema("", nodeSelectorTerms=_NODE_TERM)),
+    ),
+    "StorageClass": _schema(
+        """apiVersion kind provisioner parameters reclaimPolicy mountOptions allowVolumeExpansion
+        volumeBindingMode""",
+        metadata=_METADATA,
+        allowedTopologies=_schema("", matchLabelExpressions=_schema("key values")),
+    ),
+}
 
 _Path = tuple[str | int, ...]
 
@@ -94,18 +145,30 @@ class Unknown(NamedTuple):
     others: list[str]  # Without list positions, so that each can be reported once.
 
 
-def unknown_in_pod(pod: Any) -> Unknown:
+def unknown_in_pod(source: wire.Source) -> Unknown:
     unknown = Unknown([], [])
-    for path in _walk(pod, _POD, ()):
-        if (path[0] == "spec" and path[1] in _CONSTRAINTS) or "claims" in path[:-1]:
+    for path in _walk(_parsed(source), _POD, ()):
+        if (len(path) > 2 and path[1] in _CONSTRAINTS) or "claims" in path[:-1]:
             unknown.constraints.append(_spelled(path, positions=True))
         else:
             unknown.others.append(f"Pod {_spelled(path, positions=False)}")
     return unknown
 
 
-def unknown_in_node(node: Any) -> list[str]:
-    return [f"Node {_spelled(path, positions=False)}" for path in _walk(node, _NODE, ())]
+def unknown_in(kind: str, source: wire.Source) -> list[str]:
+    """For any kind but Pod."""
+    if kind not in _OTHER_KINDS:
+        return []
+    paths = _walk(_parsed(source), _OTHER_KINDS[kind], ())
+    return [f"{kind} {_spelled(path, positions=False)}" for path in paths]
+
+
+def _parsed(source: wire.Source) -> dict[str, Any]:
+    if isinstance(source, dict):
+        return source
+    parts = wire.decode(source, dict[str, msgspec.Raw])
+    # Status is the bulk of an object, and asks nothing of a scheduler.
+    return {name: msgspec.json.decode(part) for name, part in parts.items() if name != "status"}
 
 
 def _walk(value: Any, schema: Schema, path: _Path) -> Iterator[_Path]:

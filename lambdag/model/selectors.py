@@ -77,7 +77,7 @@ def from_labels(labels: Mapping[str, str]) -> Selector:
 
 def from_label_selector(selector: wire.LabelSelector | None) -> Selector:
     """A selector that is missing or invalid selects nothing."""
-    if selector is None or next(label_selector_problems(selector), None):
+    if selector is None or next(_label_selector_problems(selector), None):
         return NOTHING
     return from_labels(selector.match_labels) + _from_expressions(selector.match_expressions)
 
@@ -104,7 +104,18 @@ def named_nodes(terms: NodeTerms) -> frozenset[str] | None:
     return frozenset(name for names in per_term for name in set.intersection(*names))
 
 
-def label_selector_problems(selector: wire.LabelSelector) -> Iterator[str]:
+def label_selector_problem(field: str, selector: wire.LabelSelector | None) -> str | None:
+    problems = _label_selector_problems(selector) if selector else ()
+    return next((f"{field}.{problem}" for problem in problems), None)
+
+
+def needs_a_number(terms: NodeTerms) -> Requirement | None:
+    """The API server lets such a requirement through, and its term matches no node."""
+    numeric = (r for term in terms or () for r in term.labels if r.operator in NUMBER_OPERATORS)
+    return next((r for r in numeric if any(_int64(value) is None for value in r.values)), None)
+
+
+def _label_selector_problems(selector: wire.LabelSelector) -> Iterator[str]:
     for key, value in selector.match_labels.items():
         if problem := _syntax_problem(key, (value,)):
             yield f"matchLabels {problem}"
@@ -130,6 +141,8 @@ def node_term_problems(term: wire.NodeSelectorTerm) -> Iterator[str]:
 
 def _operator_problem(expression: wire.Expression) -> str | None:
     operator, count = expression.operator, len(expression.values)
+    if not expression.key:
+        return "has no key"
     if operator in SET_OPERATORS:
         return None if count else f"needs values for {operator}"
     if operator in PRESENCE_OPERATORS:

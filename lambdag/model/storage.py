@@ -31,6 +31,7 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     size: int  # Like every size here, in thousandths of a byte.
     access_modes: frozenset[str]
     selector: selectors.Selector
+    selector_problem: str | None
     volume_name: str
     bound: bool
     selected_node: str | None
@@ -45,20 +46,20 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
 class Volume(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     name: str
-    version: str
-    labels: dict[str, str]
+    version: str = ""
+    labels: dict[str, str] = {}
     grade: Grade
     size: int
     access_modes: frozenset[str]
     affinity: NodeTerms
-    in_tree_plugin: str
-    migrated_affinity: NodeTerms  # On nodes whose CSINode says that they have migrated the plugin.
-    zones: selectors.Selector
+    in_tree_plugin: str = ""
+    migrated_affinity: NodeTerms = None  # On nodes whose CSINode lists the plugin as migrated.
+    zones: selectors.Selector = ()
     attachable: attachable.Attachable | None
-    claim_key: str
-    claim_uid: str
-    available: bool
-    terminating: bool
+    claim_key: str = ""
+    claim_uid: str = ""
+    available: bool = False
+    terminating: bool = False
 
     @property
     def is_free(self) -> bool:
@@ -122,6 +123,7 @@ def claim_from_wire(claim: wire.Claim) -> Claim:
         size=_storage(spec.resources.requests, "spec.resources.requests"),
         access_modes=frozenset(spec.access_modes),
         selector=() if spec.selector is None else selectors.from_label_selector(spec.selector),
+        selector_problem=selectors.label_selector_problem("spec.selector", spec.selector),
         volume_name=spec.volume_name,
         bound=bool(spec.volume_name) and BIND_COMPLETED in metadata.annotations,
         selected_node=metadata.annotations.get(SELECTED_NODE),

@@ -51,8 +51,8 @@ class Object(Fields):
 
 
 class Expression(Fields):
-    key: str
-    operator: str
+    key: str = ""
+    operator: str = ""
     values: list[str] = []
 
 

@@ -53,8 +53,11 @@ class Admission:
             problems = [self._apply_runtime(pod.spec), self._apply_priority(pod.spec)]
         admitted = pod_from_wire(pod)
         blocker = next(filter(None, problems), admitted.blocker)
+        evictable = admitted.evictable and pod.spec.priority is not None  # Else it is not known.
         # Copied and edited manifests can share a uid, but not a name.
-        return msgspec.structs.replace(admitted, uid=admitted.key, blocker=blocker)
+        return msgspec.structs.replace(
+            admitted, uid=admitted.key, blocker=blocker, evictable=evictable
+        )
 
     def _add_limit_range(self, limit_range: kinds.LimitRange) -> None:
         for index, limit in enumerate(limit_range.spec.limits):
@@ -65,13 +68,12 @@ class Admission:
                 self._default_requests[namespace] = amounts | self._default_requests[namespace]
 
     def _apply_priority(self, spec: wire.PodSpec) -> str | None:
-        if spec.priority is None:
-            if (name := spec.priority_class_name) not in self._priorities:
-                return f"spec.priorityClassName: the input has no PriorityClass {name}"
-            spec.priority = self._priorities[name].value
-            spec.preemption_policy = (
-                spec.preemption_policy or self._priorities[name].preemption_policy
-            )
+        name = spec.priority_class_name
+        if (found := self._priorities.get(name)) is None:
+            missing = f"spec.priorityClassName: the input has no PriorityClass {name}"
+            return missing if spec.priority is None else None
+        spec.priority = found.value if spec.priority is None else spec.priority
+        spec.preemption_policy = spec.preemption_policy or found.preemption_policy
         return None
 
     def _apply_runtime(self, spec: wire.PodSpec) -> str | None:

@@ -17,7 +17,8 @@ def fill_in_statuses(objects: Objects, pods: Sequence[Pod]) -> None:
     for pod in pods:
         by_namespace[pod.namespace].append(pod)
     for place, budget in objects.of(groups.WireBudget):
-        if budget.status.disruptions_allowed is None:
+        # `kubectl create --dry-run` writes a status of zeros.
+        if budget.status.disruptions_allowed is None or budget.status.expected_pods == 0:
             with documents.errors_at(place):
                 neighbours = by_namespace[budget.metadata.namespace]
                 budget.status.disruptions_allowed = _allowed(budget.spec, neighbours)

@@ -9,7 +9,7 @@ from lambdag.model.pod import Pod, claim_uses
 from lambdag.offline import documents
 from lambdag.offline.objects import Objects
 
-_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+_DEFAULT_MARKS = [f"storageclass.{beta}kubernetes.io/is-default-class" for beta in ("", "beta.")]
 
 
 class Claims:
@@ -65,7 +65,7 @@ class Claims:
     def _add(self, found: wire.Claim) -> None:
         if (owner := found.metadata.controller) is not None and owner.kind == "Pod":
             owner.uid = f"{found.metadata.namespace}/{owner.name}"  # As `Admission` names pods.
-        is_new = not found.status.phase  # The API server sets it.
+        is_new = not (found.metadata.uid and found.status.phase)  # The API server sets both.
         if is_new and found.spec.storage_class_name is None:
             found.spec.storage_class_name = self._default_class
         claim = storage.claim_from_wire(found)
@@ -77,7 +77,10 @@ class Claims:
     def _volume_bound_at_once(self, claim: storage.Claim) -> storage.Volume | None:
         if claim.volume_name:
             volume = self.volumes.get(claim.volume_name)
-            return volume if volume is not None and volume.claim_key in ("", claim.key) else None
+            if volume is None or volume.claim_key not in ("", claim.key):
+                return None
+            would_do = volume.can_hold(claim) and claim.access_modes <= volume.access_modes
+            return volume if volume.claim_key or would_do else None
         if claim.grade.class_name in self._waiting_classes:
             return None
         suitable = (
@@ -92,7 +95,9 @@ class Claims:
 def _default_class(classes: list[storage_wire.StorageClass]) -> str | None:
     """The newest of those so marked, and of equals the first by name."""
     marked = [
-        each.metadata for each in classes if each.metadata.annotations.get(_DEFAULT_CLASS) == "true"
+        each.metadata
+        for each in classes
+        if "true" in map(each.metadata.annotations.get, _DEFAULT_MARKS)
     ]
     marked.sort(key=lambda metadata: metadata.name)
     newest = max(marked, key=lambda each: each.creation_timestamp or wire.NOT_YET, default=None)

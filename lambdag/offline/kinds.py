@@ -81,6 +81,7 @@ SHAPES: dict[tuple[str, str], type[wire.Object]] = {
     ("", "LimitRange"): LimitRange,
     ("scheduling.k8s.io", "PriorityClass"): PriorityClass,
     ("node.k8s.io", "RuntimeClass"): RuntimeClass,
+    # A file's controllers also stand for the pods that they lack, so these replace the catalog's.
     ("apps", "Deployment"): Workload,
     ("apps", "ReplicaSet"): Workload,
     ("apps", "StatefulSet"): Workload,

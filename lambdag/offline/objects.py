@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from lambdag.model import fields, wire
+from lambdag.model import daemons, fields, wire
 from lambdag.model.errors import BadInput
 from lambdag.offline import documents, kinds
+from lambdag.offline.overlay import overlaid
 
 Shape = TypeVar("Shape", bound=wire.Object)
 _GROUP_OF_KIND = {kind: group for group, kind in kinds.SHAPES}
@@ -64,17 +65,18 @@ class Objects:
             metadata.resource_version = ""
             first_source, first = self._found.setdefault(title, (source, found))
             if first is not found and first != found:
-                raise BadInput(f"defined twice, with different content; also in {first_source}")
+                if (merged := overlaid(first, found)) is None:
+                    raise BadInput(f"defined twice, with different content; also in {first_source}")
+                self._found[title] = source, merged
 
     def _note_unknown_fields(self, manifest: dict[str, Any], found: wire.Object) -> None:
-        ignored: list[str] = []
-        if isinstance(found, wire.Node):
-            ignored = fields.unknown_in_node(manifest)
-        elif isinstance(found, wire.Pod) and not found.spec.node_name:
+        ignored = fields.unknown_in(manifest["kind"], manifest)
+        if isinstance(found, wire.Pod) and not found.spec.node_name:
             found.spec.unknown_constraints, ignored = fields.unknown_in_pod(manifest)
-        elif isinstance(found, kinds.Workload):
-            spec, template = found.spec.template.spec, manifest["spec"]["template"]
-            spec.unknown_constraints, ignored = fields.unknown_in_pod(template)
+        elif isinstance(found, kinds.Workload | daemons.WireDaemonSet):
+            unknown = fields.unknown_in_pod((manifest.get("spec") or {}).get("template") or {})
+            found.spec.template.spec.unknown_constraints = unknown.constraints
+            ignored += unknown.others
         self.unknown_fields |= dict.fromkeys(ignored)
 
 

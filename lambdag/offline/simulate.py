@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from lambdag.model.config import Config
+from lambdag.offline import provisioning
 from lambdag.offline.snapshot import Snapshot
 from lambdag.planner import actions, events
 from lambdag.planner.scheduler import Scheduler
@@ -58,6 +59,8 @@ def _carry_out(
         case actions.Bind(node_name=node_name) | actions.ClaimVolumes(node_name=node_name):
             result.placements[pod.key] = node_name
             result.unschedulable.pop(pod.key, None)
+            if isinstance(action, actions.ClaimVolumes):
+                yield from provisioning.bind_claims(action, scheduler.cluster)
         case actions.Withdraw():
             result.placements.pop(pod.key, None)
             yield events.BindAbandoned(pod)

@@ -75,7 +75,10 @@ def _new_pods(
     except BadInput as error:
         raise BadInput(f"spec.template.{error}") from None
     for name in names:
-        pod = msgspec.structs.replace(template, name=name, uid=f"{template.namespace}/{name}")
+        uid, labels = f"{template.namespace}/{name}", template.labels
+        if workload.kind == "StatefulSet":
+            labels = labels | workloads.stateful_labels(name)
+        pod = msgspec.structs.replace(template, name=name, uid=uid, labels=labels)
         yield claims.provide(pod, spec.template.spec.volumes, spec.volume_claim_templates)
 
 

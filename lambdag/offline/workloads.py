@@ -114,6 +114,11 @@ def template_pod(workload: kinds.Workload) -> wire.Pod:
     return wire.Pod(metadata, template.spec)
 
 
+def stateful_labels(pod_name: str) -> dict[str, str]:
+    ordinal = pod_name.rpartition("-")[2]
+    return {"statefulset.kubernetes.io/pod-name": pod_name, "apps.kubernetes.io/pod-index": ordinal}
+
+
 def controller_of_new_pods(workload: kinds.Workload) -> tuple[str, str]:
     """Its kind and name. For a Deployment, a ReplicaSet with a name that no real one has."""
     if workload.kind == "Deployment":

@@ -71,7 +71,12 @@ class VictimSearch:
     def candidate_on(self, assessment: Assessment, row: int) -> Candidate | None:
         priority = assessment.pod.priority
         lower = [pod for pod in self._cluster.placed.on(row) if pod.yields_to(priority)]
-        trial = Trial(assessment.checks, row, assessment.awaited_on(row))
+        awaited = assessment.awaited_on(row)
+        # The others stand in for daemons, which may never come: nobody is evicted just for them.
+        nominees = [pod for pod in awaited if pod.evictable]
+        if len(nominees) < len(awaited) and Trial(assessment.checks, row, nominees).passes():
+            return None
+        trial = Trial(assessment.checks, row, awaited)
         for pod in lower:
             trial.shift(pod, -1)
         if not (lower and trial.passes()):

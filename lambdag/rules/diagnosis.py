@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from lambdag.model import selectors
 from lambdag.rules.eligibility import Verdict
 from lambdag.rules.feasibility import Assessment
 
@@ -28,7 +29,8 @@ def why_unschedulable(assessment: Assessment) -> str:
     if not node_count:
         return NO_NODES
     entries = sorted(f"{count} {reason}" for reason, count in _reasons(assessment).items() if count)
-    return f"0/{node_count} nodes are available: {', '.join(entries)}.{pool_advice(assessment)}"
+    advice = pool_advice(assessment) + _held_room(assessment) + _bad_number(assessment)
+    return f"0/{node_count} nodes are available: {', '.join(entries)}.{advice}"
 
 
 def _reasons(assessment: Assessment) -> Counter[str]:
@@ -55,3 +57,18 @@ def pool_advice(assessment: Assessment) -> str:
         f" toleration {{key: {taint.key}, operator: Equal, value: {taint.value},"
         f" effect: {taint.effect}}}."
     )
+
+
+def _held_room(assessment: Assessment) -> str:
+    if (found := assessment.held_room()) is None:
+        return ""
+    row, other = found
+    kind = "pod" if other.evictable else "DaemonSet"
+    return f" Room on {assessment.cluster.table.names[row]} is held for {kind} {other.key}."
+
+
+def _bad_number(assessment: Assessment) -> str:
+    if (bad := selectors.needs_a_number(assessment.pod.constraints.affinity)) is None:
+        return ""
+    value = bad.values[0][:80]
+    return f" In the node affinity, {bad.key} {bad.operator} needs a 64-bit integer, not {value!r}."

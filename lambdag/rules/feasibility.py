@@ -8,6 +8,7 @@ from lambdag.cluster import changes
 from lambdag.cluster.state import Cluster
 from lambdag.devices import claims
 from lambdag.devices.volumes import VolumeMatch
+from lambdag.kernels import fit
 from lambdag.kernels.jit import Mask
 from lambdag.model import selectors
 from lambdag.model.config import Config
@@ -138,6 +139,20 @@ class Assessment:
             each for each in self.awaited_on(row) if each.uid not in self.cluster.awaited.ours
         ]
         return self._passes(Trial(self._today, row, unaware), row, without=[self.pod])
+
+    def held_room(self) -> tuple[int, Pod] | None:
+        """A node that would take the pod but for an awaited one, and that one."""
+        if not self._awaited:
+            return None
+        mask, tensors = self.with_verdict(), self.cluster.tensors
+        fit.keep_fitting(
+            tensors.allocatable, tensors.used, *tensors.request(self.pod.requests), mask
+        )
+        for check in self._today:
+            if not isinstance(check, resources.Fit):
+                check.keep_passing(mask)
+        rows = (int(row) for cohort in self._awaited for row in cohort.rows[mask[cohort.rows]])
+        return next(((row, other) for row in rows for other in self.awaited_on(row)), None)
 
     def will_fit(self, row: int, leaving: Iterable[Pod]) -> bool:
         """Once these pods have left the node, and our other nominees have been bound."""

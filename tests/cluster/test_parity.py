@@ -6,6 +6,7 @@ import random
 import yaml
 
 from lambdag.kube.kinds import read_pod
+from lambdag.model import fields
 from lambdag.offline.snapshot import read_files
 from lambdag.sandbox.client import NODES, PODS
 from lambdag.sandbox.manifests import container, node, pod
@@ -152,3 +153,30 @@ def test_a_dump_simulates_like_the_live_cluster(cluster, tmp_path):
     live = lambdag("simulate", "-o", "json", "--kubeconfig", cluster.sandbox.kubeconfig).stdout
     assert json.loads(live)["placements"] == {"default/a": "n"}
     assert lambdag("simulate", "-o", "json", tmp_path).stdout == live
+
+
+def test_no_field_of_the_api_servers_schema_is_called_unknown(cluster):
+    definitions = cluster.client.request("GET", "/openapi/v2")["definitions"]
+
+    def with_every_field(schema):
+        if "$ref" in schema:
+            return with_every_field(definitions[schema["$ref"].rpartition("/")[2]])
+        if "items" in schema:
+            return [with_every_field(schema["items"])]
+        return {name: with_every_field(each) for name, each in schema.get("properties", {}).items()}
+
+    def example(name):
+        return with_every_field(definitions[f"io.k8s.api.{name}"])
+
+    assert fields.unknown_in_pod(example("core.v1.Pod")) == ([], [])
+    for group, kinds in {
+        "core": ["Node", "PersistentVolume", "PersistentVolumeClaim"],
+        "apps": ["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"],
+        "batch": ["Job"],
+        "policy": ["PodDisruptionBudget"],
+        "storage": ["StorageClass"],
+    }.items():
+        for kind in kinds:
+            assert fields.unknown_in(kind, example(f"{group}.v1.{kind}") | {"new": 1}) == [
+                f"{kind} new"
+            ]

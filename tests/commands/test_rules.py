@@ -2,6 +2,7 @@
 
 import pytest
 
+from lambdag.model import catalog
 from lambdag.model.config import Config
 from lambdag.model.errors import BadInput
 from lambdag.offline.simulate import simulate
@@ -167,9 +168,99 @@ def test_unknown_fields_are_named(write):
         ),
         (objects.budget("b", {}, minAvailable="half"), "default/b: spec.minAvailable: expected"),
         (objects.csi_node("a", {"d": "two"}), r"CSINode a: spec.drivers\[0\].allocatable.count"),
+        (objects.budget("b", {"a b": "c"}), "default/b: spec.selector.matchLabels has the invalid"),
         (pod("p", {}, priority=2**31), "Pod default/p: spec.priority"),
     ],
 )
 def test_a_malformed_object_is_named(read, manifest, error):
     with pytest.raises(BadInput, match=error):
         read([manifest])
+
+
+@pytest.mark.parametrize(
+    ("mode", "hosts"), [("ReadWriteMany", {"a", "a2", "b"}), ("ReadWriteOnce", {"a", "a2"})]
+)
+def test_pods_share_a_volume_once_it_is_provisioned(run, mode, hosts):
+    template = pod("", {}, WEB, affinity=anti_affinity(WEB["labels"]), volumes=mounts("c"))
+    storage = storage_class("s"), claim("c", "s", accessModes=[mode])
+    result = run(
+        *NODES,
+        node("a2", {}, {ZONE: "a"}),
+        *storage,
+        workload("Deployment", "web", template, replicas=3),
+    )
+    assert set(result.placements.values()) == hosts
+
+
+def stored(manifest, **fields):
+    return manifest | {"metadata": manifest["metadata"] | {"uid": "u"}} | fields
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_manifests_are_applied_over_a_dump(run, order):
+    def app(replicas):
+        template = pod("", {}, WEB, volumes=mounts("c"))
+        service = objects.service("web", WEB["labels"])
+        return [service, workload("StatefulSet", "db", template, replicas=replicas)]
+
+    dump = [*map(stored, app(1)), stored(claim("c", bound_to="v"), status={"phase": "Bound"})]
+    dump += [
+        *NODES,
+        objects.volume("v", "other", at={ZONE: "b"}),
+        pod("db-0", {}, WEB, nodeName="b"),
+    ]
+    first, second = [dump, [*app(2), claim("c")]][::order]
+    assert run(*first, *second).placements == {"default/db-1": "b"}
+
+
+@pytest.mark.parametrize(("applied", "allowed"), [(1, 7), (0, 1)])
+def test_a_dumped_budgets_status_holds_until_its_spec_is_changed(read, applied, allowed):
+    dumped = stored(objects.budget("web", WEB["labels"], allowed=7, minAvailable=1))
+    snapshot = read(
+        [
+            dumped,
+            pod("p", {}, WEB, nodeName="a"),
+            objects.budget("web", WEB["labels"], minAvailable=applied),
+        ]
+    )
+    assert snapshot.objects[catalog.BUDGETS]["default/web"].allowed == allowed
+
+
+def test_mistakes_in_other_kinds_are_listed(read):
+    manifests = [
+        workload("Deployment", "web", pod("", {}, WEB), affinity={}),
+        workload("DaemonSet", "agent", pod("", {}, WEB, toleration=[])),
+        objects.budget("b", {}) | {"spec": {"selector": WEB["labels"]}},
+        objects.volume("v", nodeAffinity={"requiredDuringScheduling": {}}),
+        storage_class("s", bindingMode="late"),
+    ]
+    assert read(manifests).unknown_fields == [
+        "Deployment spec.affinity",
+        "Pod spec.toleration",
+        "PodDisruptionBudget spec.selector.app",
+        "PersistentVolume spec.nodeAffinity.requiredDuringScheduling",
+        "StorageClass bindingMode",
+    ]
+
+
+def test_a_bad_selector_stops_only_the_pod_that_needs_it(run):
+    bad = {"matchExpressions": [{"key": "a"}]}
+    running = pod("running", {}, nodeName="a", affinity=anti_affinity({}, labelSelector=bad))
+    storage = storage_class("s"), claim("c", "s", selector=bad)
+    result = run(NODES[0], running, *storage, pod("p", {}, volumes=mounts("c")), pod("q", {}))
+    assert result.placements == {"default/q": "a"}
+    assert '"c" is invalid: spec.selector.matchExpressions[0]' in result.unschedulable["default/p"]
+
+
+def test_a_running_pod_of_unknown_priority_is_no_victim(run):
+    running = pod("db", {"cpu": 4}, nodeName="a", priorityClassName="not-in-the-input")
+    assert run(NODES[0], running, pod("p", {"cpu": 1}, priority=9)).preemptions == {}
+
+
+def test_a_stateful_pod_can_be_selected_by_its_name(run):
+    partner = pod_term({"statefulset.kubernetes.io/pod-name": "db-1"})
+    fan = pod("fan", {}, affinity=required("podAffinity", partner))
+    placements = run(
+        *NODES, workload("StatefulSet", "db", pod("", {}, WEB), replicas=2), fan
+    ).placements
+    assert placements["default/fan"] == placements["default/db-1"] == "b"

@@ -79,7 +79,10 @@ class Scenario:
 
     def budget(self, name):
         labels = self.chance.choice([{}, {"tier": "1"}, *({"app": app} for app in APPS)])
-        return objects.budget(name, labels, allowed=self.chance.choice([0, 0, 1, 2]))
+        made = objects.budget(name, labels, allowed=self.chance.choice([0, 0, 1, 2]))
+        paid_for = self.chance.sample(range(12), self.chance.choice([0, 5]))
+        made["status"]["disruptedPods"] = {f"running{i}": "2026-01-01T00:00:00Z" for i in paid_for}
+        return made
 
     def pod(self, name, features, suffix=""):
         chance = self.chance
@@ -137,6 +140,7 @@ class Scenario:
         features += [self.disk, self.ephemeral_volume, self.bound_claims, self.waiting_claims]
         features += [self.bound_claims, self.waiting_claims, self.affinity, self.anti_affinity]
         features += [self.spread, self.spread, self.affinity, self.anti_affinity]
+        features += [self.crowded_spread, self.crowded_spread]
         chosen = dict.fromkeys(self.chance.sample(features, self.chance.choice([1, 1, 2, 2, 3, 4])))
         chosen = [*chosen, self.broken_claim] if self.sometimes(0.06) else chosen
         return self.pod(name, chosen, "-polite" if self.sometimes(0.1) else "")
@@ -258,6 +262,21 @@ class Scenario:
         # On a newcomer's own terms, kube-scheduler takes these to select every namespace.
         negative = [term("team", "NotIn", "x"), term("team", "DoesNotExist")]
         pod["spec"]["affinity"]["podAntiAffinity"] = {wire.REQUIRED: [self.pod_term(pod, negative)]}
+
+    def crowded_spread(self, pod):
+        """Most domains hold some of these pods, so it matters which domains exist."""
+        chance = self.chance
+        pod["metadata"]["namespace"] = "default"
+        constraint = objects.spread({}, chance.choice(KEYS), chance.randint(1, 3))
+        constraint["labelSelector"] = term("app", "Exists")
+        constraint |= chance.choice(
+            [
+                {"minDomains": chance.randint(3, 4)},
+                {"nodeTaintsPolicy": "Honor"},
+                {"nodeAffinityPolicy": "Ignore"},
+            ]
+        )
+        pod["spec"]["topologySpreadConstraints"] = [constraint]
 
     def spread(self, pod):
         chance, constraints = self.chance, []

@@ -1,11 +1,14 @@
 """The quick set. `make differential` runs many more."""
 
+import dataclasses
+
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from lambdag.cluster.selection import Selection
 from lambdag.cluster.state import Cluster
-from lambdag.model import taints
+from lambdag.model import catalog, taints
 from lambdag.planner.budgets import Budgets
 from lambdag.rules import feasibility
 from lambdag.sandbox.control_plane import open_sandbox
@@ -55,3 +58,44 @@ OTHER_RULES = {
 def test_it_fails_with_any_other_rule_off(hearings, monkeypatch, name):
     monkeypatch.setattr(*OTHER_RULES[name])
     assert any(disagreements(hearings))
+
+
+def spreads_with(**fields):
+    def edit(pod):
+        spreads = tuple(replace(each, **fields) for each in pod.peers.hard_spread)
+        return replace(pod, peers=replace(pod.peers, hard_spread=spreads))
+
+    return "pods", edit
+
+
+FIELDS = {
+    "minDomains": spreads_with(min_domains=1),
+    "maxSkew": spreads_with(max_skew=1),
+    "nodeTaintsPolicy": spreads_with(honors_taints=False),
+    "nodeAffinityPolicy": spreads_with(honors_affinity=True),
+    "preemptionPolicy": ("pods", lambda pod: replace(pod, may_preempt=True)),
+    "namespace labels": (catalog.NAMESPACES, lambda _: None),
+    "disruptedPods": (catalog.BUDGETS, lambda budget: replace(budget, disrupted=frozenset())),
+    "selected-node": (catalog.CLAIMS, lambda claim: replace(claim, selected_node=None)),
+    "a claim's selector": (catalog.CLAIMS, lambda claim: replace(claim, selector=())),
+    "CSI migration": (catalog.VOLUMES, lambda volume: replace(volume, in_tree_plugin="")),
+    "allowedTopologies": (
+        catalog.STORAGE_CLASSES,
+        lambda found: replace(found, provisions_on=None) if found.provisions_on else found,
+    ),
+    "storage capacity": (catalog.CSI_DRIVERS, lambda _: None),
+    "VolumeAttachments": (catalog.ATTACHMENTS, lambda _: None),
+}
+
+
+@pytest.mark.parametrize("name", FIELDS)
+def test_it_fails_with_any_one_field_ignored(hearings, name):
+    kind, edit = FIELDS[name]
+
+    def edited(snapshot):
+        if kind == "pods":
+            return dataclasses.replace(snapshot, pods=list(map(edit, snapshot.pods)))
+        values = {key: edit(value) for key, value in snapshot.objects[kind].items()}
+        return dataclasses.replace(snapshot, objects=snapshot.objects | {kind: values})
+
+    assert any(disagreements(each._replace(snapshot=edited(each.snapshot)) for each in hearings))

@@ -9,7 +9,8 @@ from tests.helpers import anti_affinity, node_affinity
 from tests.objects import owned_by, workload
 from tests.unit.harness import Harness, gone, node, pod
 
-FULL = "0/1 nodes are available: 1 Insufficient cpu."
+HELD = "0/1 nodes are available: 1 Insufficient cpu. Room on n is held for"
+FOR_NOMINEE, FOR_DAEMON = f"{HELD} pod default/theirs.", f"{HELD} DaemonSet default/agent."
 NOT_READY = [{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}]
 
 
@@ -25,7 +26,7 @@ def nominated():
     return harness
 
 
-@pytest.mark.parametrize(("priority", "expected"), [(4, FULL), (5, FULL), (6, "n")])
+@pytest.mark.parametrize(("priority", "expected"), [(4, FOR_NOMINEE), (5, FOR_NOMINEE), (6, "n")])
 def test_a_nomination_binds_pods_of_its_priority_or_less(nominated, priority, expected):
     assert nominated.outcome(pod("p", {"cpu": 2}, priority=priority)) == expected
 
@@ -85,7 +86,7 @@ def daemon_pod(**spec):
 
 def test_a_new_node_keeps_room_for_its_daemons_for_a_minute():
     harness = with_new_node(daemon_set())
-    assert harness.outcome(pod("p", {"cpu": 4}, priority=999)) == FULL
+    assert harness.outcome(pod("p", {"cpu": 4}, priority=999)) == FOR_DAEMON
     assert harness.scheduler.next_plan() == harness.now + 60
     assert harness.plan(after=59) == {}
     assert harness.plan(after=1) == {"p": "n"}
@@ -111,7 +112,7 @@ def test_a_daemon_that_is_ours_to_place_gets_the_held_room():
     outcomes = harness.plan(
         pod("p", {"cpu": 3}), pod("q"), daemon_pod(affinity=node_affinity(named))
     )
-    assert outcomes == {"p": "n", "q": FULL, "agent-x": "n"}
+    assert outcomes == {"p": "n", "q": FOR_DAEMON, "agent-x": "n"}
 
 
 @pytest.mark.parametrize("daemon", [daemon_set(nodeSelector={"gpu": "yes"}), daemon_set(cpu=5)])
@@ -123,13 +124,20 @@ def test_the_minute_starts_when_the_node_becomes_ready():
     harness = with_new_node(daemon_set(), taints=NOT_READY)
     harness.plan(after=500)
     harness.send(events.NodeSeen(node("n")))
-    assert harness.outcome(pod("p", {"cpu": 4})) == FULL
+    assert harness.outcome(pod("p", {"cpu": 4})) == FOR_DAEMON
 
 
-@pytest.mark.parametrize(("created", "expected"), [("2025", "n"), ("2027", FULL)])
+@pytest.mark.parametrize(("created", "expected"), [("2025", "n"), ("2027", FOR_DAEMON)])
 def test_at_start_only_a_young_node_is_new(created, expected):
     manifest = manifests.node("n", {"cpu": 4})
     manifest["metadata"]["creationTimestamp"] = created
     harness = Harness().having(daemon_set())
     harness.send(events.NodesListed([read_node(manifest)], new_since="2026"))
     assert harness.outcome(pod("p", {"cpu": 4})) == expected
+
+
+def test_nobody_is_evicted_for_a_daemon_until_it_comes():
+    harness = with_new_node(daemon_set()).running(pod("low", {"cpu": 3}, nodeName="n"))
+    assert harness.outcome(pod("high", priority=9)) == FOR_DAEMON
+    harness.running(daemon_pod(nodeName="n", priority=99))
+    assert harness.plan(after=1)["high"].endswith("Preemption is making room on n.")

@@ -110,7 +110,7 @@ def named(operator, name):
 def test_node_affinity(terms, matches):
     harness = Harness(node("n", labels={"zone": "a", "size": "10"}))
     expected = "n" if matches else NOT_SELECTED
-    assert harness.outcome(pod("p", affinity=node_affinity(*terms))) == expected
+    assert harness.outcome(pod("p", affinity=node_affinity(*terms))).split(" In the")[0] == expected
 
 
 def test_node_selector_and_affinity_must_both_hold():
@@ -255,3 +255,8 @@ def test_an_unreadable_object_closes_only_its_own_node():
     harness = Harness(broken_node, node("b"), node("c"))
     harness.running(pod("unreadable", {"cpu": "lots"}, nodeName="b"))
     assert harness.outcome(pod("p", {}, tolerations=[{"operator": "Exists"}])) == "c"
+
+
+def test_a_bound_that_is_no_number_is_named():
+    outcome = Harness(node("n")).outcome(pod("p", affinity=node_affinity(term("size", "Gt", "x"))))
+    assert outcome.endswith("In the node affinity, size Gt needs a 64-bit integer, not 'x'.")
