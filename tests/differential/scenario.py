@@ -54,7 +54,7 @@ class Scenario:
             name: {"team": chance.choice(["x", "y", None])} for name in NAMESPACES
         }
         self.node_names = [f"n{index}" for index in range(chance.randint(4, 9))]
-        self.ports_in_use = set()
+        self.taken = set()
         self.storage = RandomStorage(chance, self.node_names)
         self.objects = [*map(self.node, self.node_names), *self.storage.objects]
         self.objects += [self.budget(f"budget{index}") for index in range(3)]
@@ -111,15 +111,7 @@ class Scenario:
         is_stray = self.sometimes(0.03)
         pod = self.pod(f"running{index}", [self.repulsion] if is_stray else self.presence())
         pod["spec"]["nodeName"] = "gone" if is_stray else self.chance.choice(self.node_names)
-        for container in pod["spec"]["containers"] + pod["spec"].get("initContainers", []):
-            # No kubelet runs two pods on one port, and kube-scheduler relies on that.
-            for port in container.get("ports", []):
-                address, protocol = port["hostIP"] or "0.0.0.0", port.get("protocol")
-                while (
-                    use := (pod["spec"]["nodeName"], address, protocol, port["hostPort"])
-                ) in self.ports_in_use:
-                    port["hostPort"] += 1
-                self.ports_in_use.add(use)
+        self.make_possible(pod["spec"])
         # Distinct, since kube-scheduler orders equals at random.
         pod["status"] = {"startTime": f"2026-01-01T00:{(index * 37) % 60:02}:00Z"}
         pod["status"]["phase"] = "Succeeded" if self.sometimes(0.05) else "Running"
@@ -128,6 +120,17 @@ class Scenario:
             # No victim, for kube-scheduler would take it off spread counts that never held it.
             pod["spec"]["priorityClassName"] = "high"
         return pod
+
+    def make_possible(self, spec):
+        """kube-scheduler relies on no two pods having one port or one ReadWriteOncePod claim."""
+        for container in spec["containers"] + spec.get("initContainers", []):
+            for port in container.get("ports", []):
+                place = spec["nodeName"], port["hostIP"] or "0.0.0.0", port.get("protocol")
+                while (place, port["hostPort"]) in self.taken:
+                    port["hostPort"] += 1
+                self.taken.add((place, port["hostPort"]))
+        spec["volumes"] = [each for each in spec["volumes"] if each["name"] not in self.taken]
+        self.taken |= {each["name"] for each in spec["volumes"]} & self.storage.single_pod_claims
 
     def nominee(self, name):
         # kube-scheduler leaves the nomination of a pod that cannot preempt as it is.

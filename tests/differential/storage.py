@@ -30,6 +30,7 @@ class RandomStorage:
             objects.csi_driver(SIZED_DRIVER, reports_capacity=chance.random() < 0.9),
             objects.csi_driver(DRIVER, reports_capacity=False),
         ]
+        self.single_pod_claims = set()
         self.bound = [self.add_bound_claim(f"bound{index}") for index in range(14)]
         self.waiting = [self.add_waiting_claim(f"waiting{index}") for index in range(12)]
         self.broken = self.add_broken_claims()
@@ -61,6 +62,8 @@ class RandomStorage:
             terms = volume["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"]
             terms[0]["matchFields"] = [by_name]
         modes = [chance.choice(["ReadWriteOnce", "ReadWriteMany", "ReadWriteOncePod"])]
+        if modes == ["ReadWriteOncePod"]:
+            self.single_pod_claims.add(name)
         self.objects += [volume, objects.claim(name, bound_to=name, accessModes=modes)]
         return name
 
