@@ -76,7 +76,11 @@ class VictimSearch:
         nominees = [pod for pod in awaited if pod.evictable]
         if len(nominees) < len(awaited) and Trial(assessment.checks, row, nominees).passes():
             return None
-        trial = Trial(assessment.checks, row, awaited)
+        moving = [check for check in assessment.checks if check.feels_evictions(row)]
+        unmoved = [check for check in assessment.checks if not check.feels_evictions(row)]
+        if not Trial(unmoved, row, awaited).passes():
+            return None
+        trial = Trial(moving, row, awaited)
         for pod in lower:
             trial.shift(pod, -1)
         if not (lower and trial.passes()):

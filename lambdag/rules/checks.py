@@ -1,6 +1,7 @@
 """What a rule gives for one pod: an answer for all nodes at once, and a what-if for one node."""
 
 import abc
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -39,6 +40,10 @@ class Check(abc.ABC):
     def needs_gauge_for(self, awaited: Pod) -> bool:
         """Whether this pod, awaited on a node, may change the answer of `keep_passing`."""
         return self.depends_on_pods and self.counts_awaited
+
+    def feels_evictions(self, row: int) -> bool:
+        """False if no pod that could be evicted from this node matters to the check."""
+        return self.depends_on_pods
 
     def keep_curable(self, mask: Mask) -> None:  # noqa: B027 (to rule out none is always right)
         """Quickly rule out nodes on which no eviction could make this check pass."""
@@ -99,14 +104,21 @@ class Quota(Check):
     def keep_passing(self, mask: Mask) -> None:
         mask &= self.slack >= 0
 
+    def feels_evictions(self, row: int) -> bool:
+        return bool(self._relief[row])
+
     def keep_curable(self, mask: Mask) -> None:
-        slack = self.slack.copy()
-        for relief in self.most_relief():
-            slack[relief.rows] += relief.counts
-        mask &= slack >= 0
+        mask &= self.slack + self._relief >= 0
 
     def gauge(self, row: int) -> Gauge:
         return SlackGauge(int(self.slack[row]), lambda other: self.load(other, row))
+
+    @functools.cached_property
+    def _relief(self) -> Ints:
+        total = np.zeros_like(self.slack)
+        for relief in self.most_relief():
+            total[relief.rows] += relief.counts
+        return total
 
 
 class Trial:

@@ -177,3 +177,22 @@ def test_a_new_node_keeps_room_for_its_daemon(cluster):
     cluster.sandbox.start_kube_scheduler()
     eventually(lambda: any(name.startswith("agent-") for name in cluster.placements()))
     assert (len(cluster.placements()), cluster.overcommitments()) == (4, [])
+
+
+def test_pods_share_a_claim_whose_first_write_is_denied(cluster, proxy):
+    def deny(request):
+        is_claim = request.command == "PATCH" and "persistentvolumeclaims" in request.path
+        request.fail(403, "not today") if is_claim else request.forward()
+
+    proxy.handle_request_with = deny
+    create_nodes(cluster, "a1", "a2", "b1")
+    cluster.create(storage_class("zonal", zones="a"), objects.claim("shared", "zonal", 2))
+    rules = {"volumes": mounts("shared"), "affinity": anti_affinity(APP)}
+    cluster.create(*(pod(name, {}, {"labels": APP}, **rules) for name in "pq"))
+    cluster.sandbox.start_controller_manager(VOLUME_CONTROLLERS)
+    cluster.start(server=proxy.url)
+    assert cluster.wait_for_refusal("p", "Binding volumes: not today")["reason"] == "SchedulerError"
+
+    proxy.handle_request_with = lambda request: request.forward()
+    provision(cluster, "shared")
+    assert {cluster.wait_for_node(name) for name in "pq"} == {"a1", "a2"}
