@@ -153,6 +153,11 @@ def test_a_volume_is_found_on_its_own_node_while_other_nodes_come_and_go():
     harness = Harness(node("spare0"), *map(node, "abc"))
     for name in "abc":
         harness.having(volume(name, at={HOSTNAME: name}), claim(name, bound_to=name))
+    # "a" comes back last, so its label is coded out of the order of the rows.
+    harness.send(events.NodeGone("a"))
+    assert harness.outcome(pod("q", {}, nodeSelector={HOSTNAME: "b"})) == "b"
+    harness.send(events.BoundPodGone("q"))
+    harness.send(events.NodeSeen(node("a")))
     for turn in range(1, 14):
         harness.send(events.NodeGone(f"spare{turn - 1}"))
         harness.send(events.NodeSeen(node(f"spare{turn}")))
