@@ -6,6 +6,7 @@ API client.
 
 import enum
 import io
+import json
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -35,6 +36,11 @@ ContextOption = Annotated[
 
 class Output(enum.StrEnum):
     TEXT = "text"
+    JSON = "json"
+
+
+class ConfigFormat(enum.StrEnum):
+    YAML = "yaml"
     JSON = "json"
 
 
@@ -95,7 +101,9 @@ def run(
     target = find_target(kubeconfig, context)
     as_json = None if log_format is LogFormat.AUTO else log_format is LogFormat.JSON
     logs.configure(as_json=as_json, level=log_level)
-    operator.run(operator.Options(target, settings, host, port, leader_elect=not no_leader_elect))
+    operator.run(
+        operator.Options(target, settings, config, host, port, leader_elect=not no_leader_elect)
+    )
 
 
 @app.command()
@@ -108,7 +116,18 @@ def simulate(
             " With none, the live cluster is read and nothing is written to it.",
         ),
     ] = None,
-    profile: Annotated[str, typer.Option(metavar="NAME", help="How to score nodes.")] = "default",
+    profile: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="How to score nodes. Default: the config's defaultProfile."
+            " With --compare, repeat it or separate names by commas.",
+        ),
+    ] = None,
+    compare: Annotated[
+        bool,
+        typer.Option("--compare", help="Run several profiles side by side. Default: all of them."),
+    ] = False,
     batch: Annotated[
         int, typer.Option(min=1, metavar="N", help="How many pods the planner sees at a time.")
     ] = DEFAULT_BATCH,
@@ -118,35 +137,41 @@ def simulate(
     context: ContextOption = None,
 ) -> None:
     """Show where every pod that has no node would go."""
-    from lambdag.cli import simulation_report, terminal
+    from lambdag.cli import inputs
     from lambdag.offline.config_file import load_config
-    from lambdag.offline.snapshot import read_files
-    from lambdag.scoring.profiles import profile_named
 
-    settings, tiers = load_config(config), profile_named(profile)
-    if paths:
-        snapshot = read_files(paths)
-    else:
-        from lambdag.kube.credentials import find_target
-        from lambdag.offline.live import read_cluster
-        from lambdag.operator import logs
+    names = [name.strip() for each in profile or () for name in each.split(",")]
+    configs = inputs.configs_to_try(load_config(config), names, compare=compare)
+    snapshot = inputs.read_snapshot(paths, kubeconfig, context)
 
-        logs.configure(as_json=False, level=LogLevel.WARNING)
-        snapshot = read_cluster(find_target(kubeconfig, context))
-    if skipped := snapshot.skipped_kinds:
-        terminal.say("Not used: " + ", ".join(f"{n} {kind}" for kind, n in skipped.items()))
-    if snapshot.unknown_fields:
-        terminal.say("Unknown fields, ignored: " + ", ".join(snapshot.unknown_fields))
-    if not snapshot.nodes:
-        terminal.say("The input has no nodes; `kubectl get nodes -o yaml` exports them.")
+    from lambdag.cli import simulation
 
-    from lambdag.offline.simulate import simulate
+    simulation.show(snapshot, configs, batch, compare=compare, as_json=output is Output.JSON)
 
-    result = simulate(snapshot, settings, tiers, batch)
-    if output is Output.JSON:
-        simulation_report.print_json(result)
-    else:
-        simulation_report.print_text(snapshot, result)
+
+@app.command()
+def profiles(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME...]", help="Default: all of them.")
+    ] = None,
+    output: Annotated[
+        ConfigFormat, typer.Option("--output", "-o", help="The format.")
+    ] = ConfigFormat.YAML,
+    config: ConfigOption = None,
+) -> None:
+    """Print the scoring profiles, as a config file to copy and edit."""
+    from lambdag.cli.profiles_report import print_profiles
+    from lambdag.offline.config_file import load_config
+
+    print_profiles(load_config(config), names or [], as_json=output is ConfigFormat.JSON)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of the config file."""
+    from lambdag.model.config_document import json_schema
+
+    print(json.dumps(json_schema(), indent=2))
 
 
 @app.command()

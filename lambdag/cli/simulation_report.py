@@ -1,27 +1,46 @@
 """The output of `lambdag simulate`."""
 
 import json
+from collections.abc import Mapping
 
 from lambdag.cli import terminal
 from lambdag.model.text import printable
-from lambdag.offline import usage
+from lambdag.offline.outcome import Outcome
 from lambdag.offline.simulate import Simulation
-from lambdag.offline.snapshot import Snapshot
 
 _MOST_NODES_TO_DRAW = 100
 
 
 def print_json(result: Simulation) -> None:
-    report = {
+    print(json.dumps(_report(result), indent=2))
+
+
+def print_json_comparison(
+    results: Mapping[str, Simulation], outcomes: Mapping[str, Outcome]
+) -> None:
+    reports = {name: _report(results[name]) | _summary(outcomes[name]) for name in results}
+    print(json.dumps({"profiles": reports}, indent=2))
+
+
+def _report(result: Simulation) -> dict[str, object]:
+    return {
         "placements": result.placements,
         "unschedulable": result.unschedulable,
         "allocations": {},
         "preemptions": result.preemptions,
     }
-    print(json.dumps(report, indent=2))
 
 
-def print_text(snapshot: Snapshot, result: Simulation) -> None:
+def _summary(outcome: Outcome) -> dict[str, object]:
+    usage = outcome.usage
+    return {
+        "allocated": {name: usage.share(name) for name in usage.resources},
+        "nodesUsed": usage.occupied_nodes,
+        "strandedNodes": usage.stranded_nodes,
+    }
+
+
+def print_text(result: Simulation, outcome: Outcome) -> None:
     # Plain lines: there can be 150,000 of them, and people grep them.
     width = max(map(len, [*result.placements, *result.unschedulable]), default=0)
     for pod, node in result.placements.items():
@@ -32,14 +51,13 @@ def print_text(snapshot: Snapshot, result: Simulation) -> None:
             message += f" It preempted {', '.join(result.preemptions[pod])}."
         print(printable(f"{pod:{width}}  Pending: {message}"))
 
-    evicted = {victim: "" for victims in result.preemptions.values() for victim in victims}
-    measured = usage.measure(snapshot, evicted | result.placements)
+    measured = outcome.usage
     if 0 < len(measured.nodes) <= _MOST_NODES_TO_DRAW:
         print()
         terminal.console().print(terminal.usage_table(measured))
     print(
-        f"\n{len(result.placements)} placed, {len(result.unschedulable)} pending"
-        + (f", {len(evicted)} preempted" if evicted else "")
+        f"\n{outcome.placed} placed, {outcome.pending} pending"
+        + (f", {outcome.preempted} preempted" if outcome.preempted else "")
         + f"; {measured.stranded_nodes} of {len(measured.nodes)} nodes stranded."
     )
     if measured.stranded_nodes:

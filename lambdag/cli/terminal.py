@@ -7,9 +7,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from lambdag.model import quantity
+from lambdag.model.scorers import FULL_SHARE, IDLE_SHARE
 from lambdag.model.text import printable
-from lambdag.offline.usage import FULL_SHARE, IDLE_SHARE, Usage
+from lambdag.offline.usage import Usage
 
 STRANDED_MEANS = (
     f"Stranded: a node has one resource over {FULL_SHARE:.0%} requested"
@@ -36,12 +36,6 @@ def table(*headers: str) -> Table:
     return Table(
         *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
     )
-
-
-def amount(resource: str, units: int) -> str:
-    if resource == quantity.CPU:
-        return f"{units / 1000:g} cores"
-    return f"{units / 2**30:.0f} GiB" if resource == quantity.MEMORY else str(units)
 
 
 def usage_table(usage: Usage) -> Table:

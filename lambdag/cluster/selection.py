@@ -56,6 +56,10 @@ class Selection:
         )
         return self._spread_nodes(relevant, spread.honors_taints, required_keys).current()
 
+    def admitting(self, constraints: NodeConstraints) -> Mask:
+        """The nodes whose labels and taints suit these constraints. Do not change the result."""
+        return self._spread_nodes(constraints, True, ()).current()
+
     def reach(self, terms: NodeTerms) -> Ints:
         """The rows that a volume's terms select. It is quick for the many that name one node."""
         if self._reaches_at != self._table.clock.generation or len(self._reaches) > _CACHED_REACHES:

@@ -1,5 +1,7 @@
 """Nodes, the pods that hold room on them, and the other objects that rules read."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from lambdag.cluster import changes
@@ -16,18 +18,21 @@ from lambdag.cluster.residents import Placement, Residents
 from lambdag.cluster.selection import Selection
 from lambdag.cluster.storage import Storage
 from lambdag.cluster.tensors import ResourceTensors
+from lambdag.model import dimensions
+from lambdag.model.config import Config
 from lambdag.model.node import Node
 from lambdag.model.pod import Pod
 
 
 class Cluster:
-    def __init__(self) -> None:
+    def __init__(self, config: Config) -> None:
+        self.config = config
         self.changes = changes.Changes()
         self.table = NodeTable()
         self.attributes = NodeAttributes(self.table)
         self.selection = Selection(self.table, self.attributes)
         self.tensors = ResourceTensors()
-        self.demand = Demand()
+        self.demand = Demand(config)
         self.objects = Objects(self.changes)
         self.groups = Groups(self.objects)
         self.storage = Storage(self.objects, self.changes)
@@ -40,16 +45,36 @@ class Cluster:
             self.table, self.placed, self.imprints, self.objects, self.changes
         )
 
+    def reconfigure(self, config: Config, waiting: Iterable[Pod]) -> None:
+        before, self.config = self.config, config
+        if (before.dimensions, before.accelerators) == (config.dimensions, config.accelerators):
+            return
+        for pod, row in self.placements.values():
+            self.tensors.add_usage(row, self.demand.load(pod), -1)
+        self.demand.reset(config)
+        for pod, row in self.placements.values():
+            self.tensors.add_usage(row, self.demand.load(pod), +1)
+            self.demand.add(pod, +1)
+        for pod in waiting:
+            self.demand.add(pod, +1)
+        for row, node in enumerate(self.table.nodes):
+            self._put_node(row, node)
+
+    def declared_capacity(self, node: Node) -> dimensions.Reading:
+        return dimensions.offered(self.config.dimensions, node.labels, node.annotations)
+
     def node(self, name: str) -> Node | None:
         return self.table.nodes[self.table.rows[name]] if name in self.table.rows else None
 
     def set_node(self, node: Node) -> None:
         row = self._row(node.name)
         before = self.table.nodes[row]
-        if before is None or node != msgspec.structs.replace(before, images=node.images):
+        # These change often, and matter to no rule.
+        incidental = {"images": node.images, "annotations": node.annotations}
+        if before is None or node != msgspec.structs.replace(before, **incidental):
             self._replace_node(row, node)
         elif node != before:
-            self.table.put(row, node)  # Images change often, and matter to no rule.
+            self._put_node(row, node)
 
     def remove_node(self, name: str) -> None:
         """Its pods keep their usage, in case a node returns under the same name."""
@@ -89,7 +114,9 @@ class Cluster:
         before = residents.by_uid.get(pod.uid)
         if before is None or self.table.names[before.row] != node_name:
             return False
-        if before.pod is not pod and before.pod.footprint != pod.footprint:
+        if before.pod is not pod and not (
+            before.pod.footprint == pod.footprint and self.demand.counts_alike(before.pod, pod)
+        ):
             return False
         residents.refresh(pod, before.row)
         return True
@@ -99,17 +126,21 @@ class Cluster:
         self.tensors.ensure_rows(len(self.table))
         return row
 
-    def _replace_node(self, row: int, node: Node | None) -> None:
+    def _put_node(self, row: int, node: Node | None) -> None:
         self.table.put(row, node)
-        self.tensors.set_allocatable(row, () if node is None else node.allocatable)
+        capacity = () if node is None else node.allocatable + self.declared_capacity(node).amounts
+        self.tensors.set_allocatable(row, capacity)
+
+    def _replace_node(self, row: int, node: Node | None) -> None:
+        self._put_node(row, node)
         self.changes.opened_rows.add(row)
         self.changes.topics.add(changes.NODES)
 
     def _count(self, placement: Placement, sign: int) -> None:
         pod, row = placement
-        self.tensors.add_usage(row, pod.requests, sign)
+        self.tensors.add_usage(row, self.demand.load(pod), sign)
         self.tensors.add_unstated(row, pod.unstated_requests, sign)
-        self.demand.add(pod.requests, sign)
+        self.demand.add(pod, sign)
         self.census.record(pod, row, sign)
         self.imprints.record(pod, row, sign)
 

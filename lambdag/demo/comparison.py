@@ -1,28 +1,21 @@
 """Runs the demo's workload under each scheduler in turn, on the same sandbox."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from lambdag.demo import workload
 from lambdag.kube.credentials import find_target
+from lambdag.model.config import Config
 from lambdag.offline import usage
 from lambdag.offline.config_file import load_config
 from lambdag.offline.live import read_cluster
+from lambdag.offline.outcome import Outcome
 from lambdag.sandbox.client import PODS
 from lambdag.sandbox.control_plane import Sandbox, open_sandbox
 from lambdag.sandbox.processes import Program
 
 
-@dataclass(frozen=True)
-class Result:
-    scheduler: str
-    placed: int
-    pending: int
-    usage: usage.Usage
-
-
-def compare(config_path: Path | None, say: Callable[[str], None]) -> list[Result]:
+def compare(config_path: Path | None, say: Callable[[str], None]) -> dict[str, Outcome]:
     config = load_config(config_path)
     flags = [f"--config={config_path}"] if config_path else []
     say("Starting a sandbox: real etcd and kube-apiserver, on this machine only")
@@ -32,7 +25,7 @@ def compare(config_path: Path | None, say: Callable[[str], None]) -> list[Result
             ("kube-scheduler", "default-scheduler", sandbox.start_kube_scheduler),
             ("lambdag", config.scheduler_name, lambda: sandbox.start_lambdag(*flags)[0]),
         ]
-        results = []
+        results = {}
         for title, scheduler_name, start in contenders:
             pods = workload.pods(scheduler_name)
             say(f"Scheduling {len(pods)} pods with {title}")
@@ -41,12 +34,12 @@ def compare(config_path: Path | None, say: Callable[[str], None]) -> list[Result
             program = start()
             program.wait_until(sandbox.client.all_pods_decided)
             program.kill()
-            results.append(_measure(title, sandbox))
+            results[title] = _measure(sandbox, config)
             sandbox.client.delete_now(PODS)
         return results
 
 
-def _measure(title: str, sandbox: Sandbox) -> Result:
+def _measure(sandbox: Sandbox, config: Config) -> Outcome:
     snapshot = read_cluster(find_target(sandbox.kubeconfig, None))
     placed = sum(bool(pod.node_name) for pod in snapshot.pods)
-    return Result(title, placed, len(snapshot.pods) - placed, usage.measure(snapshot, {}))
+    return Outcome(placed, len(snapshot.pods) - placed, 0, usage.measure(snapshot, config, {}))

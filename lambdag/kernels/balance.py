@@ -1,8 +1,15 @@
-"""kube-scheduler's BalancedAllocation, over any number of resources."""
+"""How evenly a node's resources are used."""
 
 import math
 
 from lambdag.kernels.jit import Floats, Ints, kernel
+
+
+@kernel
+def evenness(count: int, total: float, squares: float, as_variance: bool) -> float:
+    """0-100, from the sum of `count` shares and the sum of their squares."""
+    variance = max(count * squares - total * total, 0.0) / (count * count) if count > 1 else 0.0
+    return 100.0 * (1.0 - (4.0 * variance if as_variance else math.sqrt(variance)))
 
 
 @kernel
@@ -11,11 +18,11 @@ def add_balance(
     used: Ints,
     columns: Ints,
     amounts: Ints,
+    as_variance: bool,
     rows: Ints,
     weight: float,
     scores: Floats,
 ) -> None:
-    """Add weight x 100 x (1 - standard deviation of the shares in use after the placement)."""
     for position in range(len(rows)):
         row = rows[position]
         count = 0
@@ -23,12 +30,39 @@ def add_balance(
         for index in range(len(columns)):
             capacity = allocatable[columns[index], row]
             if capacity > 0:
-                after = float(used[columns[index], row]) + float(amounts[index])
-                share = min(after / capacity, 1.0)
+                share = min((float(used[columns[index], row]) + amounts[index]) / capacity, 1.0)
                 count += 1
                 total += share
                 squares += share * share
-        deviation = 0.0
-        if count > 1:
-            deviation = math.sqrt(max(count * squares - total * total, 0.0)) / count
-        scores[position] += weight * 100.0 * (1.0 - deviation)
+        scores[position] += weight * evenness(count, total, squares, as_variance)
+
+
+@kernel
+def add_stranding(
+    allocatable: Ints,
+    used: Ints,
+    columns: Ints,
+    amounts: Ints,
+    full: float,
+    idle: float,
+    rows: Ints,
+    weight: float,
+    scores: Floats,
+) -> None:
+    """100, unless one share is over `full` and another under `idle`.
+
+    Such a node scores from 50 down to 0, as more of it lies free in the idle resources.
+    """
+    for position in range(len(rows)):
+        row = rows[position]
+        count = 0
+        fullest = wasted = 0.0
+        for index in range(len(columns)):
+            capacity = allocatable[columns[index], row]
+            if capacity > 0:
+                share = (float(used[columns[index], row]) + amounts[index]) / capacity
+                count += 1
+                fullest = max(fullest, share)
+                wasted += 1.0 - share if share < idle else 0.0
+        is_stranded = fullest > full and wasted > 0.0
+        scores[position] += weight * (50.0 - 50.0 * wasted / (count - 1) if is_stranded else 100.0)

@@ -3,7 +3,7 @@
 from lambdag.kernels.jit import Floats, Ints, Mask, kernel
 
 # Scores this close differ by rounding alone, which must not decide a placement.
-_ROUNDING = 1e-9
+ROUNDING = 1e-9
 
 
 @kernel
@@ -22,7 +22,7 @@ def keep_near_best(scores: Floats, tolerance: float, rows: Ints) -> int:
     best = scores[0]
     for position in range(len(rows)):
         best = max(best, scores[position])
-    threshold = best - tolerance - _ROUNDING
+    threshold = best - tolerance - ROUNDING
     count = 0
     for position in range(len(rows)):
         rows[count] = rows[position]

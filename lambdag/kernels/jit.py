@@ -1,10 +1,14 @@
 """How every kernel is compiled, and the array types that kernels share.
 
 Tensors are indexed [resource, node], so that a pass over the nodes reads memory in order.
-A kernel calls no kernel of another file: numba's cache would miss edits to the callee.
+A scoring kernel adds weight x a score to `scores`, for each of `rows`, as the node would be
+with `amounts` more of the resources in `columns`. It skips a resource that the node lacks.
 """
 
+import hashlib
+import inspect
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -24,3 +28,18 @@ def kernel(function: Function) -> Function:
     except RuntimeError:  # No cache folder is writable, as in a read-only container.
         compiled = numba.njit(function, nogil=True, error_model="numpy")
     return cast(Function, compiled)
+
+
+def kernel_calling(*modules: ModuleType) -> Callable[[Function], Function]:
+    """For a kernel that calls into other files, whose edits numba's cache would miss."""
+    try:
+        sources = "".join(map(inspect.getsource, modules))
+    except OSError:  # With no source, numba caches nothing.
+        sources = ""
+    digest = hashlib.sha256(sources.encode()).hexdigest()[:12]
+
+    def compile_under_digest(function: Function) -> Function:
+        function.__qualname__ += f"_{digest}"  # It names the cache's files.
+        return kernel(function)
+
+    return compile_under_digest

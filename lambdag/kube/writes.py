@@ -31,7 +31,11 @@ def scheduled_event(pod: Pod, node_name: str) -> Event:
 
 
 def failed_scheduling_event(pod: Pod, message: str) -> Event:
-    return Event(pod, "Warning", "FailedScheduling", "Scheduling", message, _now())
+    return warning_event(pod, "FailedScheduling", message)
+
+
+def warning_event(pod: Pod, reason: str, message: str) -> Event:
+    return Event(pod, "Warning", reason, "Scheduling", message, _now())
 
 
 def preempted_event(victim: Pod, preemptor: Pod, node_name: str) -> Event:

@@ -1,13 +1,15 @@
 """The schema of the config file."""
 
 import functools
-import re
-from typing import Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 
-from lambdag.model import wire
+from lambdag.model import profiles, scorers, selectors, settings
+from lambdag.model.dimensions import Dimension
 from lambdag.model.errors import BadInput
+from lambdag.model.profiles import Profile
+from lambdag.model.settings import Settings
 
 API_VERSION = "lambdag.io/v1"
 KIND = "SchedulerConfig"
@@ -25,39 +27,69 @@ DEFAULT_ACCELERATORS = (
     "aws.amazon.com/neuron*",
     "google.com/tpu",
 )
-
-# It must be valid as a label value, and leave room for the "-strict" suffix.
-_SCHEDULER_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,54}[a-z0-9])?")
+ProfileName = Annotated[str, msgspec.Meta(pattern="^[a-z0-9][-a-z0-9]{0,62}$")]
 
 
-class Config(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+class Expression(Settings, frozen=True):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+    values: tuple[str, ...] = ()
+
+
+class NodeSelector(Settings, frozen=True):
+    """Nodes that have all the labels and meet all the expressions."""
+
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Expression, ...] = ()
+
+    @property
+    def term(self) -> selectors.NodeTerm:
+        expressions = (
+            selectors.Requirement(each.key, each.operator, each.values)
+            for each in self.match_expressions
+        )
+        return selectors.NodeTerm((*selectors.from_labels(self.match_labels), *expressions))
+
+
+class Config(Settings, frozen=True):
+    """The settings of lambdag."""
+
     scheduler_name: str = "lambda-g"
     pool: Literal["shared", "exclusive"] = "shared"
     accelerators: tuple[str, ...] = DEFAULT_ACCELERATORS
+    prefer: tuple[NodeSelector, ...] = ()
+    dimensions: tuple[Dimension, ...] = ()
+    default_profile: str = "default"
+    allowed_profiles: tuple[str, ...] = tuple(profiles.FOR_USE)
+    profiles: dict[ProfileName, Profile] = {}
 
     @property
     def scheduler_names(self) -> tuple[str, str]:
         return self.scheduler_name, f"{self.scheduler_name}-strict"
 
+    @property
+    def all_profiles(self) -> dict[str, Profile]:
+        return profiles.BUILT_IN | self.profiles
+
+    def profile_named(self, name: str) -> Profile:
+        if name not in (known := self.all_profiles):
+            raise BadInput(f"unknown profile {name!r}; choose from: {', '.join(known)}")
+        return known[name]
+
+    def with_default_profile(self, name: str) -> "Config":
+        self.profile_named(name)
+        return msgspec.structs.replace(self, default_profile=name)
+
     def is_accelerator(self, resource: str) -> bool:
-        return _is_listed(resource, self.accelerators)
+        return _is_one_of(resource, self.accelerators)
+
+    def names_resource(self, name: str, resource: str) -> bool:
+        """For an entry in a scorer's list of resources."""
+        if name == scorers.ACCELERATORS:
+            return self.is_accelerator(resource)
+        return settings.is_listed(resource, name)
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_listed(resource: str, names: tuple[str, ...]) -> bool:
-    return any(
-        resource.startswith(name[:-1]) if name.endswith("*") else resource == name for name in names
-    )
-
-
-def config_from_document(document: dict[str, Any]) -> Config:
-    settings = dict(document)
-    for key, expected in (("apiVersion", API_VERSION), ("kind", KIND)):
-        if (found := settings.pop(key, None)) != expected:
-            raise BadInput(f"{key}: expected {expected}, found {found or 'nothing'}")
-    config = wire.decode(settings, Config)
-    if not _SCHEDULER_NAME.fullmatch(config.scheduler_name):
-        raise BadInput("schedulerName: use up to 56 lower-case letters, digits and inner dashes")
-    if config.scheduler_name == "default-scheduler":
-        raise BadInput("schedulerName: default-scheduler belongs to kube-scheduler")
-    return config
+def _is_one_of(resource: str, names: tuple[str, ...]) -> bool:
+    return any(settings.is_listed(resource, name) for name in names)

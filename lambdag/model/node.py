@@ -5,7 +5,7 @@ import functools
 
 import msgspec
 
-from lambdag.model import quantity, wire
+from lambdag.model import dimensions, quantity, wire
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
@@ -23,6 +23,7 @@ class Node(msgspec.Struct, frozen=True, gc=False):
     allocatable: quantity.Resources
     created: str = ""
     images: tuple[tuple[str, int], ...] = ()  # Name and size, sorted.
+    annotations: dict[str, str] = {}
 
     def image_size(self, name: str) -> int:
         """0 if the node lacks the image."""
@@ -42,6 +43,7 @@ def node_from_wire(node: wire.Node) -> Node:
         cordoned=node.spec.unschedulable,
         allocatable=quantity.round_up(amounts),
         created=node.metadata.creation_timestamp or "",
+        annotations=dimensions.brief(node.metadata.annotations),
         images=tuple(
             sorted(
                 _shared_image(name, image.size_bytes)

@@ -5,7 +5,16 @@ from typing import NamedTuple
 
 import msgspec
 
-from lambdag.model import attachable, blockers, exclusive, quantity, requests, selectors, wire
+from lambdag.model import (
+    attachable,
+    blockers,
+    dimensions,
+    exclusive,
+    quantity,
+    requests,
+    selectors,
+    wire,
+)
 from lambdag.model.peers import NO_PEERS, Peers, peers_from_wire
 
 PREEMPTION_REASON = "PreemptionByScheduler"
@@ -48,6 +57,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     created: str = ""
     started: str = ""
     labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}  # Only what may name a profile or a declared amount.
     controller: Owner | None = None
     scheduler_name: str = ""
     node_name: str = ""
@@ -129,6 +139,7 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
         created=metadata.creation_timestamp or "",
         started=status.start_time or "",
         labels=metadata.labels,
+        annotations=(dimensions.brief if waiting else dimensions.numeric)(metadata.annotations),
         controller=Owner(owner.kind, f"{metadata.namespace}/{owner.name}") if owner else None,
         scheduler_name=spec.scheduler_name,
         node_name=spec.node_name,

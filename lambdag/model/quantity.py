@@ -42,6 +42,10 @@ def parse_thousandths(text: str) -> int:
     return -size if match["sign"] == "-" else size
 
 
+def looks_valid(text: str) -> bool:
+    return _QUANTITY.fullmatch(text.strip()) is not None
+
+
 def parse_quantity(quantity: object, field: str) -> int:
     """In thousandths. Null is 0."""
     if isinstance(quantity, dict | list):

@@ -109,6 +109,16 @@ def label_selector_problem(field: str, selector: wire.LabelSelector | None) -> s
     return next((f"{field}.{problem}" for problem in problems), None)
 
 
+def requirement_problem(requirement: Requirement) -> str | None:
+    """For one that selects nodes."""
+    key, operator, values = requirement.key, requirement.operator, requirement.values
+    if problem := _operator_problem(wire.Expression(key, operator, list(values))):
+        return problem
+    if operator in NUMBER_OPERATORS and _int64(values[0]) is None:
+        return f"needs an integer for {operator}"
+    return _syntax_problem(key, () if operator in NUMBER_OPERATORS else values)
+
+
 def needs_a_number(terms: NodeTerms) -> Requirement | None:
     """The API server lets such a requirement through, and its term matches no node."""
     numeric = (r for term in terms or () for r in term.labels if r.operator in NUMBER_OPERATORS)

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from lambdag.model.config import KIND, Config, config_from_document
+from lambdag.model.config import KIND, Config
+from lambdag.model.config_document import config_from_document
 from lambdag.model.errors import BadInput
 from lambdag.offline import documents
 

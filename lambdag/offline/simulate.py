@@ -8,7 +8,6 @@ from lambdag.offline import provisioning
 from lambdag.offline.snapshot import Snapshot
 from lambdag.planner import actions, events
 from lambdag.planner.scheduler import Scheduler
-from lambdag.scoring.profiles import Profile
 
 NOW = 0.0  # The clock stands still: no hold expires, and no pod is retried without a cause.
 
@@ -20,11 +19,12 @@ class Simulation:
     placements: dict[str, str] = field(default_factory=dict)
     unschedulable: dict[str, str] = field(default_factory=dict)
     preemptions: dict[str, list[str]] = field(default_factory=dict)
+    warnings: list[tuple[str, str]] = field(default_factory=list)  # The object, and its fault.
 
 
-def load(snapshot: Snapshot, config: Config, profile: Profile) -> Scheduler:
+def load(snapshot: Snapshot, config: Config) -> Scheduler:
     """A planner that knows the cluster, and has been offered no pod."""
-    scheduler = Scheduler(config, profile)
+    scheduler = Scheduler(config)
     scheduler.handle(events.NodesListed(snapshot.nodes, snapshot.nodes_new_since), NOW)
     for kind, values in snapshot.objects.items():
         scheduler.handle(events.ObjectsListed(kind, values), NOW)
@@ -33,8 +33,11 @@ def load(snapshot: Snapshot, config: Config, profile: Profile) -> Scheduler:
     return scheduler
 
 
-def simulate(snapshot: Snapshot, config: Config, profile: Profile, batch: int) -> Simulation:
-    scheduler, result = load(snapshot, config, profile), Simulation()
+def simulate(snapshot: Snapshot, config: Config, batch: int) -> Simulation:
+    scheduler, result = load(snapshot, config), Simulation()
+    for node in snapshot.nodes:
+        if problem := scheduler.cluster.declared_capacity(node).problem:
+            result.warnings.append((f"node {node.name}", problem))
     waiting = sorted((pod for pod in snapshot.pods if pod.needs_node), key=lambda p: -p.priority)
     for start in range(0, len(waiting), batch):
         for pod in waiting[start : start + batch]:
@@ -54,17 +57,18 @@ def _carry_out(
     action: actions.Action, scheduler: Scheduler, result: Simulation
 ) -> Iterator[events.Event]:
     """Volumes are taken to come, and victims to go at once."""
-    pod = action.pod
     match action:
-        case actions.Bind(node_name=node_name) | actions.ClaimVolumes(node_name=node_name):
+        case actions.Bind(pod, node_name) | actions.ClaimVolumes(pod, node_name):
             result.placements[pod.key] = node_name
             result.unschedulable.pop(pod.key, None)
             if isinstance(action, actions.ClaimVolumes):
                 yield from provisioning.bind_claims(action, scheduler.cluster)
-        case actions.Withdraw():
+        case actions.Withdraw(pod):
             result.placements.pop(pod.key, None)
             yield events.BindAbandoned(pod)
-        case actions.Refuse():
+        case actions.Warn(pod, message=message):
+            result.warnings.append((pod.key, message))
+        case actions.Refuse(pod):
             result.unschedulable[pod.key] = action.refusal.message
             for victim in action.victims:
                 result.preemptions.setdefault(pod.key, []).append(victim.key)

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from lambdag.cluster.demand import Demand
-from lambdag.model import quantity
+from lambdag.model import dimensions, quantity
+from lambdag.model.config import Config
+from lambdag.model.node import Node
+from lambdag.model.scorers import FULL_SHARE, IDLE_SHARE
 from lambdag.offline.snapshot import Snapshot
 
-# The Lambda-G proposal's measure: a node is stranded when it has a resource above the first
-# share and another below the second.
-FULL_SHARE = 0.70
-IDLE_SHARE = 0.30
 _MAX_SHARE = 9  # A pod given its node by hand can ask for more than a float holds.
 
 
@@ -51,30 +50,36 @@ class Usage:
         used = sum(node.used[resource] for node in having)
         return _share(used, sum(node.capacity[resource] for node in having))
 
-    def stranded(self, resource: str) -> int:
-        return sum(node.stranded.get(resource, 0) for node in self.nodes)
+    @property
+    def occupied_nodes(self) -> int:
+        return sum(node.pod_count > 0 for node in self.nodes)
 
     @property
     def stranded_nodes(self) -> int:
         return sum(bool(node.stranded) for node in self.nodes)
 
 
-def measure(snapshot: Snapshot, placements: Mapping[str, str]) -> Usage:
+def measure(snapshot: Snapshot, config: Config, placements: Mapping[str, str]) -> Usage:
     """With the snapshot's bound pods where they are, and `placements` applied; "" is no node."""
-    demand = Demand()
+    demand = Demand(config)
     used: dict[str, Counter[str]] = {node.name: Counter() for node in snapshot.nodes}
     for pod in snapshot.pods:
-        demand.add(pod.requests, +1)
+        demand.add(pod, +1)
         if (node_name := placements.get(pod.key, pod.node_name)) in used:
-            used[node_name].update(dict(pod.requests))
+            used[node_name].update(dict(demand.load(pod)))
     counted = demand.packed_resources()
     nodes = [
         NodeUsage(
             node.name,
             pod_count=used[node.name][quantity.PODS],
-            capacity={name: amount for name, amount in node.allocatable if name in counted},
+            capacity={name: amount for name, amount in _capacity(node, config) if name in counted},
             used=used[node.name],
         )
         for node in snapshot.nodes
     ]
     return Usage([name for name in counted if any(name in n.capacity for n in nodes)], nodes)
+
+
+def _capacity(node: Node, config: Config) -> quantity.Resources:
+    declared = dimensions.offered(config.dimensions, node.labels, node.annotations)
+    return node.allocatable + declared.amounts

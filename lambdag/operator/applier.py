@@ -64,6 +64,11 @@ class Applier:
                     self._jobs.put_nowait(partial(self._verify, action))
                 case actions.Refuse():
                     self._refuse(action, planning_seconds / len(planned))
+                case actions.Warn(pod, reason, message):
+                    log.warning("ignoring an annotation", pod=pod.key, message=message)
+                    self._recorder.record(writes.warning_event(pod, reason, message))
+                case actions.WarnOfNode(node_name, message):
+                    log.warning("ignoring a declared capacity", node=node_name, message=message)
                 case _:
                     assert_never(action)
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from pathlib import Path
 from typing import NoReturn
 
 import structlog
@@ -12,13 +13,15 @@ from lambdag.kube.api import Api, ApiError, Backoff
 from lambdag.model.config import DEFAULT_BATCH, Config
 from lambdag.operator.applier import Applier
 from lambdag.operator.gate import Gate
+from lambdag.operator.gathering import Gathering
 from lambdag.operator.intake import Intake
 from lambdag.operator.metrics import Metrics
 from lambdag.operator.mirrors import Mirrors
+from lambdag.operator.reloader import Reloader
 from lambdag.planner import events
+from lambdag.planner.queue import Stage
 from lambdag.planner.scheduler import Scheduler
 from lambdag.planner.warmup import warm_up
-from lambdag.scoring.profiles import PROFILES
 
 log = structlog.get_logger()
 # Bounds both how stale a plan can get and how long an urgent pod waits behind others' writes.
@@ -27,11 +30,15 @@ LIST_PENDING_EVERY_SECONDS = 60.0
 
 
 class Operator:
-    def __init__(self, api: Api, target: credentials.Target, config: Config) -> None:
+    def __init__(
+        self, api: Api, target: credentials.Target, config: Config, config_path: Path | None
+    ) -> None:
         self._api = api
         self._target = target
         self._config = config
-        self._scheduler = Scheduler(config, PROFILES["default"])
+        self._scheduler = Scheduler(config)
+        self._config_path = config_path
+        self._gathering = Gathering()
         self.metrics = Metrics(self._scheduler.queue, config.scheduler_name)
         self._mirrors = Mirrors(api, self._handle)
         self._changed = asyncio.Event()
@@ -77,20 +84,26 @@ class Operator:
         intake = Intake(
             self._target,
             self._config.scheduler_names,
-            deliver=lambda event: loop.call_soon_threadsafe(self._handle, event),
+            deliver=lambda event: loop.call_soon_threadsafe(self._receive, event),
         )
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(intake.run())
             tasks.create_task(self._keep_listing_pending())
             tasks.create_task(self._keep_planning())
+            if self._config_path is not None:
+                reloader = Reloader(
+                    self._config_path, self._config, self.metrics, self._reconfigure
+                )
+                tasks.create_task(reloader.run())
 
     async def _keep_planning(self) -> NoReturn:
         while True:
             await self._mirrors.connected()
             self._changed.clear()
             has_room = self._applier.unwritten + DEFAULT_BATCH <= MAX_UNWRITTEN
-            delay = self._scheduler.next_plan() - time.monotonic()
+            delay = self._next_plan() - time.monotonic()
             if has_room and delay <= 0:
+                self._gathering.note_plan()
                 self._handle(events.Plan(DEFAULT_BATCH))
                 await asyncio.sleep(0)
                 continue
@@ -117,6 +130,24 @@ class Operator:
             else:
                 ours = [pod for pod in pods if pod.scheduler_name in self._config.scheduler_names]
                 return self._handle(events.PendingPodsListed(ours, begun_at))
+
+    def _next_plan(self) -> float:
+        scheduler, config = self._scheduler, self._scheduler.cluster.config
+        if not config.profile_named(config.default_profile).moves_per_pod:
+            return scheduler.next_plan()
+        gathered_at = self._gathering.ends_at(scheduler.queue.size(Stage.ACTIVE))
+        return max(scheduler.next_plan(), gathered_at)
+
+    def _reconfigure(self, config: Config) -> None:
+        self._handle(events.Reconfigured(config))
+
+    def _receive(self, event: events.Event) -> None:
+        """An event from kopf."""
+        waiting = self._scheduler.queue.size(Stage.ACTIVE)
+        self._handle(event)
+        if self._scheduler.queue.size(Stage.ACTIVE) > waiting:
+            has_company = waiting + self._applier.unwritten > 0
+            self._gathering.note_arrival(time.monotonic(), others_are_unbound=has_company)
 
     def _handle(self, event: events.Event) -> None:
         now = time.monotonic()

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import signal
 from dataclasses import dataclass
+from pathlib import Path
 
 import structlog
 import uvloop
@@ -22,6 +23,7 @@ log = structlog.get_logger()
 class Options:
     target: credentials.Target
     config: Config
+    config_path: Path | None
     host: str
     port: int
     leader_elect: bool
@@ -38,7 +40,7 @@ def run(options: Options) -> None:
 async def _serve(options: Options) -> None:
     async with open_api(options.target) as api:
         await rights.require_operator_rights(api)
-        operator = Operator(api, options.target, options.config)
+        operator = Operator(api, options.target, options.config, options.config_path)
         for signal_number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(signal_number, operator.stop)
         async with probes.serve(
@@ -50,6 +52,7 @@ async def _serve(options: Options) -> None:
                 server=api.server,
                 scheduler_name=options.config.scheduler_name,
                 pool=options.config.pool,
+                default_profile=options.config.default_profile,
                 listen=f"{options.host}:{port}",
             )
             if options.leader_elect:

@@ -59,6 +59,12 @@ class Metrics:
             "Events that were not written: too many waited, or the API server refused them.",
             registry=registry,
         )
+        self._config_is_current = True
+        Gauge(
+            "lambdag_config_last_reload_successful",
+            "0 while the config file is refused, and an earlier one is in use.",
+            registry=registry,
+        ).set_function(lambda: self._config_is_current)
         pending = Gauge(
             "scheduler_pending_pods", "Waiting pods, by queue.", ["queue"], registry=registry
         )
@@ -68,6 +74,9 @@ class Metrics:
         for result in ("scheduled", *_RESULTS.values()):
             self._attempts.labels(result, scheduler_name)
             self._attempt_seconds.labels(result, scheduler_name)
+
+    def note_config(self, *, is_current: bool) -> None:
+        self._config_is_current = is_current
 
     def count_bound(self, bind: actions.Bind, now: float) -> None:
         self._count_attempt("scheduled", bind.pod.scheduler_name, now - bind.planned_at)

@@ -8,6 +8,8 @@ from lambdag.model.storage import VolumeChoice
 # kube-scheduler's reasons. Autoscalers add nodes for the first, and only for it.
 UNSCHEDULABLE = "Unschedulable"
 SCHEDULER_ERROR = "SchedulerError"
+INVALID_PROFILE = "InvalidProfile"
+INVALID_DIMENSION = "InvalidDimension"
 
 
 class Bind(msgspec.Struct, frozen=True):
@@ -55,4 +57,19 @@ class Verify(msgspec.Struct, frozen=True):
     pod: Pod
 
 
-Action = Bind | ClaimVolumes | Withdraw | Refuse | Verify
+class Warn(msgspec.Struct, frozen=True):
+    """An annotation of the pod is ignored. That keeps it from no node."""
+
+    pod: Pod
+    reason: str
+    message: str
+
+
+class WarnOfNode(msgspec.Struct, frozen=True):
+    """A label or annotation of the node is ignored."""
+
+    node_name: str
+    message: str
+
+
+Action = Bind | ClaimVolumes | Withdraw | Refuse | Verify | Warn | WarnOfNode

@@ -3,9 +3,11 @@
 import numpy as np
 
 from lambdag.kernels.jit import Mask
+from lambdag.model import dimensions, exclusive
 from lambdag.model.node import ZONE
 from lambdag.model.pod import Pod, Refusal
 from lambdag.planner import actions
+from lambdag.planner.draft import Seat
 from lambdag.planner.ledger import Ledger
 from lambdag.planner.parking import Parking
 from lambdag.planner.preemption import Preemption
@@ -13,7 +15,7 @@ from lambdag.planner.queue import Entry
 from lambdag.planner.victims import Candidate
 from lambdag.rules import diagnosis
 from lambdag.rules.feasibility import Assessment, Rules
-from lambdag.scoring.ranking import Ranking
+from lambdag.scoring.policy import Policy
 
 # The API server deletes events after an hour; a pod that still waits should keep one.
 REANNOUNCE_AFTER = 1800.0
@@ -23,21 +25,20 @@ class Attempts:
     def __init__(
         self,
         rules: Rules,
-        ranking: Ranking,
+        policy: Policy,
         ledger: Ledger,
         preemption: Preemption,
         parking: Parking,
     ) -> None:
         self._cluster = rules.cluster
-        self._rules = rules
-        self._ranking = ranking
+        self._policy = policy
         self._ledger = ledger
         self._queue = ledger.queue
         self._nominations = ledger.nominations
         self._preemption = preemption
         self._parking = parking
 
-    def make(self, entry: Entry, now: float) -> list[actions.Action]:
+    def begin(self, entry: Entry, now: float) -> list[actions.Action]:
         pod = entry.pod
         if not entry.attempts:
             self._nominations.adopt(pod)
@@ -45,51 +46,39 @@ class Attempts:
         self._nominations.keep_volumes(pod.uid, ())  # Any node may do now.
         entry.attempts += 1
         entry.attempted_at = now
-        assessment = self._rules.assess(pod)
-        if (row := self._choose_row(entry, assessment)) is None:
-            return self._make_room(entry, assessment, now)
-        node_name = self._cluster.table.names[row]
-        choices = assessment.volume_choices(row)
-        self._ledger.book(entry, node_name)
-        if choices:
-            self._ledger.volume_waits.start(pod.uid, choices, now)
-            return [actions.ClaimVolumes(pod, node_name, choices)]
-        return [actions.Bind(pod, node_name, entry.attempts, entry.queued_at, planned_at=now)]
+        return self._warnings(entry) if pod.annotations else []
 
-    def retry(self, pod: Pod, error: str | None, now: float) -> list[actions.Action]:
-        """The pod's booking has come to nothing."""
-        entry = self._ledger.abandon(pod, now)
-        if entry is None:
-            return []
-        if error is None:
-            self._queue.activate(entry)
-            return []
-        entry.attempted_at = now
-        self._queue.back_off(entry, after_error=True)
-        refusal = Refusal(actions.SCHEDULER_ERROR, error, self._nominations.node_of(pod.uid))
-        return [actions.Refuse(entry.pod, refusal, _is_news(entry, refusal, now))]
-
-    def _choose_row(self, entry: Entry, assessment: Assessment) -> int | None:
-        feasible = assessment.feasible()
+    def book(
+        self, entry: Entry, assessment: Assessment, now: float, *, may_move: bool
+    ) -> Seat | None:
+        """None if the pod fits nowhere."""
+        pod, feasible = entry.pod, assessment.feasible()
+        if not feasible.any():
+            return None
+        ranking, subject = self._policy.ranking(pod), self._policy.subject(pod)
         if entry.shunned_nodes:
-            feasible = self._without_shunned(entry, feasible)
-        nomination = self._cluster.awaited.by_uid.get(entry.pod.uid)
+            feasible, may_move = self._without_shunned(entry, feasible), False
+        nomination = self._cluster.awaited.by_uid.get(pod.uid)
         if nomination is not None and feasible[nomination.row]:
-            return nomination.row
-        return self._ranking.best_row(entry.pod, feasible)
+            row = nomination.row
+        else:
+            row = ranking.best_row(subject, feasible)
+        standings = None
+        if may_move and ranking.moves_per_pod and nomination is None and not _has_storage(pod):
+            standings = ranking.standings(subject, assessment.feasible_given_room(), feasible, row)
+        seat = Seat(entry, row, assessment.volume_choices(row), ranking, standings)
+        self._ledger.book(entry, self._cluster.table.names[row])
+        if seat.volumes:
+            self._ledger.volume_waits.start(pod.uid, seat.volumes, now)
+        return seat
 
-    def _without_shunned(self, entry: Entry, feasible: Mask) -> Mask:
-        """Another zone if there is one, since storage runs out by zone; else another node."""
-        attributes, rows = self._cluster.attributes, np.arange(len(feasible))
-        nodes = filter(None, map(self._cluster.node, entry.shunned_nodes))
-        zones = [node.labels[ZONE] for node in nodes if ZONE in node.labels]
-        other_nodes = feasible & ~attributes.name.is_one_of(entry.shunned_nodes, rows)
-        other_zones = other_nodes & ~attributes.label(ZONE).is_one_of(zones, rows)
-        if feasible.any() and not other_nodes.any():
-            entry.shunned_nodes = frozenset()  # All have been tried, so go round again.
-        return next((mask for mask in (other_zones, other_nodes) if mask.any()), feasible)
+    def announce(self, seat: Seat, now: float) -> actions.Action:
+        entry, node_name = seat.entry, self._cluster.table.names[seat.row]
+        if seat.volumes:
+            return actions.ClaimVolumes(entry.pod, node_name, seat.volumes)
+        return actions.Bind(entry.pod, node_name, entry.attempts, entry.queued_at, planned_at=now)
 
-    def _make_room(self, entry: Entry, assessment: Assessment, now: float) -> list[actions.Action]:
+    def make_room(self, entry: Entry, assessment: Assessment, now: float) -> list[actions.Action]:
         pod, message = entry.pod, diagnosis.why_unschedulable(assessment)
         withdrawals: list[actions.Action] = []
         victims: list[Pod] = []
@@ -119,6 +108,41 @@ class Attempts:
         is_news = _is_news(entry, refusal, now)
         return [*withdrawals, actions.Refuse(pod, refusal, is_news, searches, tuple(victims))]
 
+    def retry(self, pod: Pod, error: str | None, now: float) -> list[actions.Action]:
+        """The pod's booking has come to nothing."""
+        entry = self._ledger.abandon(pod, now)
+        if entry is None:
+            return []
+        if error is None:
+            self._queue.activate(entry)
+            return []
+        entry.attempted_at = now
+        self._queue.back_off(entry, after_error=True)
+        refusal = Refusal(actions.SCHEDULER_ERROR, error, self._nominations.node_of(pod.uid))
+        return [actions.Refuse(entry.pod, refusal, _is_news(entry, refusal, now))]
+
+    def _warnings(self, entry: Entry) -> list[actions.Action]:
+        """Each is given once."""
+        pod, declared = entry.pod, self._cluster.config.dimensions
+        problems = {
+            actions.INVALID_PROFILE: self._policy.profile_problem(pod),
+            actions.INVALID_DIMENSION: dimensions.requested(declared, pod.annotations).problem,
+        }
+        news = {why: text for why, text in problems.items() if text and text not in entry.warned}
+        entry.warned = entry.warned.union(news.values())
+        return [actions.Warn(pod, why, text) for why, text in news.items()]
+
+    def _without_shunned(self, entry: Entry, feasible: Mask) -> Mask:
+        """Another zone if there is one, since storage runs out by zone; else another node."""
+        attributes, rows = self._cluster.attributes, np.arange(len(feasible))
+        nodes = filter(None, map(self._cluster.node, entry.shunned_nodes))
+        zones = [node.labels[ZONE] for node in nodes if ZONE in node.labels]
+        other_nodes = feasible & ~attributes.name.is_one_of(entry.shunned_nodes, rows)
+        other_zones = other_nodes & ~attributes.label(ZONE).is_one_of(zones, rows)
+        if feasible.any() and not other_nodes.any():
+            entry.shunned_nodes = frozenset()  # All have been tried, so go round again.
+        return next((mask for mask in (other_zones, other_nodes) if mask.any()), feasible)
+
     def _find_room(self, entry: Entry, assessment: Assessment) -> Candidate | None:
         search = self._preemption.search
         if self._parking.has_twin(entry.pod):
@@ -141,6 +165,11 @@ class Attempts:
                 if victim.uid in self._ledger.volume_waits:
                     self.retry(victim, None, now)
         return planned
+
+
+def _has_storage(pod: Pod) -> bool:
+    """What a node can attach depends on its other pods in ways that moves do not follow."""
+    return bool(pod.claims or pod.inline_attachables) or pod.disks != exclusive.NO_USE
 
 
 def _is_news(entry: Entry, refusal: Refusal, now: float) -> bool:

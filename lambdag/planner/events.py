@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from lambdag.model.catalog import ObjectKind
+from lambdag.model.config import Config
 from lambdag.model.node import Node
 from lambdag.model.pod import Pod
 from lambdag.planner.actions import ClaimVolumes
@@ -118,6 +119,12 @@ class ConditionNotWritten(msgspec.Struct, frozen=True):
     pod_changed: bool  # Then the write was merely out of date, which is no error.
 
 
+class Reconfigured(msgspec.Struct, frozen=True):
+    """It applies to the pods that are not yet booked. The scheduler's name must be the same."""
+
+    config: Config
+
+
 class Plan(msgspec.Struct, frozen=True):
     """Place up to `limit` of the pods whose turn has come."""
 
@@ -146,5 +153,6 @@ Event = (
     | BindAbandoned
     | BookedPodGone
     | ConditionNotWritten
+    | Reconfigured
     | Plan
 )

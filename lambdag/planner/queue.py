@@ -36,6 +36,7 @@ class Entry:
     # Where provisioning or eviction failed. Choices are deterministic, and would repeat for ever.
     shunned_nodes: frozenset[str] = frozenset()
     eviction_error: tuple[str, str] | None = None  # The node, and what the API server said.
+    warned: frozenset[str] = frozenset()
     stage: Stage | None = None
     ticket: int = -1  # Heap items with another ticket are stale.
 
@@ -73,6 +74,8 @@ class Queue:
         if not pod.is_newer_than(before):
             return
         if (pod.shape, pod.gates) == (before.shape, before.gates):
+            self._demand.add(before, -1)  # Its declared amounts may have changed.
+            self._demand.add(pod, +1)
             entry.pod = pod
             # A write that was in flight can leave a nomination that we have since given up.
             wanted = entry.announced.nominated_node if entry.announced else ""
@@ -91,6 +94,10 @@ class Queue:
         else:
             self._move(entry, Stage.ACTIVE)
             heapq.heappush(self._active, (-entry.pod.priority, entry.arrival, entry.ticket, entry))
+
+    def set_aside(self, entry: Entry) -> None:
+        """Let later pods go first. The caller must move the entry on before the plan ends."""
+        self._move(entry, Stage.ACTIVE)
 
     def back_off(self, entry: Entry, *, after_error: bool) -> None:
         self._move(entry, Stage.BACKOFF)
@@ -170,12 +177,12 @@ class Queue:
             self._on_unpark(pod.uid)
         if entry.stage is None:
             self.entries[pod.uid] = entry
-            self._demand.add(pod.requests, +1)
+            self._demand.add(pod, +1)
         else:
             self._sizes[entry.stage] -= 1
         if stage is None:
             del self.entries[pod.uid]
-            self._demand.add(pod.requests, -1)
+            self._demand.add(pod, -1)
         else:
             self._sizes[stage] += 1
         entry.stage, entry.ticket = stage, next(self._tickets)

@@ -11,26 +11,29 @@ from lambdag.model.node import Node
 from lambdag.model.pod import Pod
 from lambdag.planner import actions, events
 from lambdag.planner.attempts import Attempts
+from lambdag.planner.batches import Batches
 from lambdag.planner.ledger import Ledger
 from lambdag.planner.parking import Parking
 from lambdag.planner.preemption import Preemption
 from lambdag.planner.queue import Queue, Stage
 from lambdag.rules.feasibility import Rules
-from lambdag.scoring.profiles import Profile
-from lambdag.scoring.ranking import Ranking
+from lambdag.scoring.policy import Policy
 
 
 class Scheduler:
-    def __init__(self, config: Config, profile: Profile) -> None:
-        self.cluster = cluster = Cluster()
+    def __init__(self, config: Config) -> None:
+        self.cluster = cluster = Cluster(config)
         self.queue = Queue(cluster.demand, on_unpark=lambda uid: self._parking.discard(uid))
         self.ledger = Ledger(cluster, self.queue)
-        self.rules = Rules(cluster, config)
-        self.ranking = Ranking(cluster, config, profile)
+        self.rules = Rules(cluster)
+        self.policy = Policy(cluster)
         self.preemption = Preemption(self.rules, self.ledger.nominations)
         self._parking: Parking = Parking(self.rules, self.preemption)
         self._attempts = Attempts(
-            self.rules, self.ranking, self.ledger, self.preemption, self._parking
+            self.rules, self.policy, self.ledger, self.preemption, self._parking
+        )
+        self._batches = Batches(
+            self.rules, self.policy, self.queue, self._attempts, self.preemption
         )
         self._had_nodes = False
 
@@ -73,15 +76,17 @@ class Scheduler:
                 if entry is not None and entry.stage is Stage.UNSCHEDULABLE:
                     self.queue.back_off(entry, after_error=not pod_changed)
             case events.NodeSeen(node):
-                self._see_node(node, is_new=True)
+                return self._see_node(node, is_new=True)
             case events.NodeGone(name):
                 self._remove_node(name)
             case events.NodesListed(nodes, new_since):
-                self._list_nodes(nodes, new_since)
+                return self._list_nodes(nodes, new_since)
             case events.ObjectSeen(kind, key, value):
                 self.cluster.objects.put(kind, key, value)
             case events.ObjectsListed(kind, values):
                 self.cluster.objects.replace_all(kind, values)
+            case events.Reconfigured(config):
+                return self._reconfigure(config)
             case _:
                 assert_never(event)
         return ()
@@ -110,23 +115,45 @@ class Scheduler:
         entry = self.queue.entries.get(preemptor.uid)
         return entry is not None and self.preemption.still_works(entry.pod, victim.uid)
 
-    def _see_node(self, node: Node, *, is_new: bool) -> None:
+    def _reconfigure(self, config: Config) -> list[actions.Action]:
+        cluster, before = self.cluster, self.cluster.config
+        cluster.reconfigure(config, waiting=(each.pod for each in self.queue.entries.values()))
+        self.policy.reconfigure()
+        if config.pool != before.pool:
+            self.rules.reconfigure()
+            for uid in self.queue.parked():
+                self.queue.wake(uid, at_once=True)
+        nodes = filter(None, cluster.table.nodes) if config.dimensions != before.dimensions else ()
+        return [warning for node in nodes for warning in self._node_warnings(None, node)]
+
+    def _node_warnings(self, before: Node | None, node: Node) -> list[actions.Action]:
+        problem = self.cluster.declared_capacity(node).problem
+        if problem is None or (
+            before and problem == self.cluster.declared_capacity(before).problem
+        ):
+            return []
+        return [actions.WarnOfNode(node.name, problem)]
+
+    def _see_node(self, node: Node, *, is_new: bool) -> list[actions.Action]:
         before = self.cluster.node(node.name)
         if before is not None and before.created != node.created:
             before = None  # Another node has taken the name.
         if is_new or before is not None:
             self.ledger.daemons.note_node(before, node)
         self.cluster.set_node(node)
+        return self._node_warnings(before, node)
 
     def _remove_node(self, name: str) -> None:
         self.ledger.daemons.note_node_gone(name)
         self.cluster.remove_node(name)
 
-    def _list_nodes(self, nodes: Sequence[Node], new_since: str) -> None:
+    def _list_nodes(self, nodes: Sequence[Node], new_since: str) -> list[actions.Action]:
         for name in sorted(self.cluster.table.rows.keys() - {node.name for node in nodes}):
             self._remove_node(name)
+        warnings = []
         for node in nodes:
-            self._see_node(node, is_new=not node.created or node.created >= new_since)
+            warnings += self._see_node(node, is_new=not node.created or node.created >= new_since)
+        return warnings
 
     def _plan(self, plan: events.Plan, now: float) -> list[actions.Action]:
         self.ledger.daemons.review(now)
@@ -139,13 +166,7 @@ class Scheduler:
             if not self.cluster.changes:
                 break
         self.queue.activate_due(now, backoffs_until=math.inf if plan.skips_backoff else now)
-        examined = self.preemption.search.nodes_examined
-        for _ in range(plan.limit):
-            # A search for victims is slow, so it ends the plan: events and writes must go on.
-            has_searched = self.preemption.search.nodes_examined != examined
-            if has_searched or (entry := self.queue.next_active()) is None:
-                break
-            planned += self._attempts.make(entry, now)
+        planned += self._batches.plan(plan.limit, now)
         return planned + [actions.Verify(pod) for pod in self.ledger.take_unconfirmed(now)]
 
     def _wake_helped_pods(self, opened_rows: set[int], topics: set[Topic]) -> None:

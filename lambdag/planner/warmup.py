@@ -1,24 +1,30 @@
 """Compiles the kernels before the first real pod has to wait for them."""
 
+from lambdag.model import scorers
 from lambdag.model.config import Config
 from lambdag.model.node import Node
 from lambdag.model.peers import Peers, Spread, Term
 from lambdag.model.pod import Pod
+from lambdag.model.profiles import Profile, tier
 from lambdag.model.selectors import NOTHING, PodMatch
 from lambdag.planner import events
 from lambdag.planner.scheduler import Scheduler
-from lambdag.scoring.profiles import Tier
-from lambdag.scoring.ranking import SCORERS
 
 
 def warm_up() -> None:
-    """Plan a toy cluster, so that each kernel is compiled for the types it will really get."""
-    scheduler = Scheduler(Config(), (Tier(dict.fromkeys(SCORERS, 1.0)),))
-    nodes = [Node(name, {"zone": name}, (), False, (("cpu", 1),)) for name in ("a", "b")]
+    """Plan a toy cluster, so that each kernel is compiled for the types it will really get.
+
+    That is every kernel, since a reloaded config may name any scorer.
+    """
+    every = [kind() for kind in scorers.BY_NAME.values()]
+    every.append(scorers.LambdaGPhi(form="two-resource"))
+    profile = Profile((tier(*every), tier(scorers.Balance())), moves_per_pod=1)
+    scheduler = Scheduler(Config(accelerators=("gpu",), profiles={"default": profile}))
+    nodes = [Node(name, {"zone": name}, (), False, (("cpu", 1), ("gpu", 1))) for name in "ab"]
     scheduler.handle(events.NodesListed(nodes), 0.0)
     nobody = PodMatch(NOTHING, frozenset())
     peers = Peers(anti_affinity=(Term("zone", nobody),), hard_spread=(Spread("zone", nobody, 1),))
-    for name, cpu in (("fits", 1), ("too-large", 2)):
-        pod = Pod(uid=name, namespace="", name=name, requests=(("cpu", cpu),), peers=peers)
+    for name, request in (("a", ("cpu", 1)), ("b", ("gpu", 1)), ("left-over", ("cpu", 2))):
+        pod = Pod(uid=name, namespace="", name=name, requests=(request,), peers=peers)
         scheduler.handle(events.PendingPodSeen(pod), 0.0)
-    scheduler.handle(events.Plan(2), 0.0)
+    scheduler.handle(events.Plan(3), 0.0)

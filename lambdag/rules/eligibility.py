@@ -10,7 +10,7 @@ from lambdag.cluster.nodes import PerRow
 from lambdag.cluster.state import Cluster
 from lambdag.kernels.jit import Ints
 from lambdag.model import selectors, taints, wire
-from lambdag.model.config import POOL_KEY, Config
+from lambdag.model.config import POOL_KEY
 from lambdag.model.pod import NodeConstraints
 
 _CACHED_SHAPES = 2048
@@ -31,9 +31,9 @@ class Verdict(enum.IntEnum):
 
 
 class Eligibility:
-    def __init__(self, cluster: Cluster, config: Config) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._config = config
+        self._config = config = cluster.config
         self.pool_taint = wire.Taint(POOL_KEY, "NoSchedule", config.scheduler_name)
         self._by_shape = functools.lru_cache(_CACHED_SHAPES)(self._track)
 

@@ -11,7 +11,6 @@ from lambdag.devices.volumes import VolumeMatch
 from lambdag.kernels import fit
 from lambdag.kernels.jit import Mask
 from lambdag.model import selectors
-from lambdag.model.config import Config
 from lambdag.model.pod import Pod
 from lambdag.model.storage import VolumeChoice
 from lambdag.rules import attach_limits, clashes, pod_affinity, resources, spread, volumes
@@ -47,9 +46,12 @@ _WIDE_RULES = (
 
 
 class Rules:
-    def __init__(self, cluster: Cluster, config: Config) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self.eligibility = Eligibility(cluster, config)
+        self.eligibility = Eligibility(cluster)
+
+    def reconfigure(self) -> None:
+        self.eligibility = Eligibility(self.cluster)
 
     def assess(self, pod: Pod) -> "Assessment":
         return Assessment(self, pod)
@@ -102,6 +104,14 @@ class Assessment:
         mask = self.with_verdict(verdict)
         for check in self.checks:
             self._keep_passing(check, mask)
+        return mask
+
+    def feasible_given_room(self) -> Mask:
+        """The nodes that pass every check but the fit of the pod's requests."""
+        mask = self.with_verdict()
+        for check in self.checks:
+            if not isinstance(check, resources.Fit):
+                self._keep_passing(check, mask)
         return mask
 
     def rejections(self) -> Iterator[tuple[Check, Mask]]:

@@ -1,4 +1,4 @@
-"""Scorers that read only the node: preferred affinity, PreferNoSchedule and the images it holds."""
+"""Scorers that read only the node: its labels, its soft taints and the images it holds."""
 
 import numpy as np
 
@@ -11,6 +11,13 @@ from lambdag.scoring.subject import Subject
 # kube-scheduler's range for the image bytes that a node already has.
 _NEGLIGIBLE_BYTES = 23 * 2**20
 _AMPLE_BYTES_PER_CONTAINER = 1000 * 2**20
+
+
+def prefer(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+    if not (ranked := subject.config.prefer):
+        return False
+    scores += subject.measures.of(_places_from_last, None)[rows] * (weight * 100 / len(ranked))
+    return True
 
 
 def node_affinity(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
@@ -42,6 +49,14 @@ def image_locality(subject: Subject, rows: Ints, weight: float, scores: Floats) 
     low, high = _NEGLIGIBLE_BYTES, _AMPLE_BYTES_PER_CONTAINER * len(subject.pod.images)
     scores += weight * (100 * (np.clip(np.sum(held, axis=0), low, high) - low) // (high - low))
     return True
+
+
+def _places_from_last(cluster: Cluster, _: None, rows: Ints) -> Ints:
+    """By the first selector that matches; 0 for none."""
+    places = np.zeros(len(rows), np.int64)
+    for place, selector in enumerate(reversed(cluster.config.prefer), start=1):
+        places[cluster.selection.matching(selector.term, rows)] = place
+    return places
 
 
 def _matched_weights(cluster: Cluster, preferences: NodePreferences, rows: Ints) -> Ints:

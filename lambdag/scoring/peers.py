@@ -6,10 +6,12 @@ import numpy as np
 
 from lambdag.cluster.attributes import MISSING
 from lambdag.cluster.census import Query
+from lambdag.cluster.state import Cluster
 from lambdag.kernels import domains
 from lambdag.kernels.jit import Floats, Ints
-from lambdag.model import node
+from lambdag.model import node, scorers
 from lambdag.model.peers import Spread
+from lambdag.model.pod import Pod
 from lambdag.scoring.subject import Subject
 
 # kube-scheduler's system default constraints.
@@ -46,23 +48,28 @@ def topology_spread(subject: Subject, rows: Ints, weight: float, scores: Floats)
     return True
 
 
-def replica_spread(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
-    """Over nodes and zones, for a pod with no constraint of its own."""
-    peers = subject.pod.peers
-    if peers.hard_spread or peers.soft_spread:
+def replica_spread(
+    settings: scorers.ReplicaSpread, subject: Subject, rows: Ints, weight: float, scores: Floats
+) -> bool:
+    if not (spreads := replica_spreads(settings, subject.cluster, subject.pod)):
         return False
-    if (replicas := subject.cluster.groups.replicas_of(subject.pod)) is None:
-        return False
-    spreads = tuple(Spread(key, replicas, skew) for key, skew in _REPLICA_SKEWS.items())
     scores += weight * _evenness(subject, spreads, (), rows)
     return True
 
 
-def cpu_replica_spread(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
-    """Spreading pods that have accelerators would leave no node whole."""
-    if any(subject.config.is_accelerator(name) for name, _ in subject.pod.requests):
-        return False
-    return replica_spread(subject, rows, weight, scores)
+def replica_spreads(
+    settings: scorers.ReplicaSpread, cluster: Cluster, pod: Pod
+) -> tuple[Spread, ...]:
+    """Over nodes and zones, for a pod with no constraint of its own."""
+    if pod.peers.hard_spread or pod.peers.soft_spread:
+        return ()
+    if (replicas := cluster.groups.replicas_of(pod)) is None:
+        return ()
+    if settings.skip_accelerator_pods and any(
+        cluster.config.is_accelerator(name) for name, _ in pod.requests
+    ):
+        return ()
+    return tuple(Spread(key, replicas, skew) for key, skew in _REPLICA_SKEWS.items())
 
 
 def _evenness(

@@ -2,60 +2,94 @@
 
 import numpy as np
 
-from lambdag.cluster.nodes import widened
 from lambdag.cluster.state import Cluster
 from lambdag.kernels import candidates
-from lambdag.kernels.jit import Mask
-from lambdag.model.config import Config
+from lambdag.kernels.board import Standings
+from lambdag.kernels.jit import Floats, Ints, Mask
+from lambdag.model import scorers
+from lambdag.model.peers import Spread
 from lambdag.model.pod import Pod
-from lambdag.scoring import nodes, peers, resources
-from lambdag.scoring.profiles import Profile
-from lambdag.scoring.subject import NodeMeasures, Scorer, Subject
+from lambdag.model.profiles import Profile, Tier
+from lambdag.scoring import peers
+from lambdag.scoring.registry import scorer_for
+from lambdag.scoring.subject import Subject
 
-SCORERS: dict[str, Scorer] = {
-    "soft-taints": nodes.soft_taints,
-    "node-affinity": nodes.node_affinity,
-    "pod-affinity": peers.pod_affinity,
-    "topology-spread": peers.topology_spread,
-    "replica-spread": peers.replica_spread,
-    "cpu-replica-spread": peers.cpu_replica_spread,
-    "balance": resources.balance,
-    "cpu-memory-balance": resources.cpu_memory_balance,
-    "least-allocated": resources.least_allocated,
-    "alignment": resources.alignment,
-    "image-locality": nodes.image_locality,
-}
+_AS_GOOD = 1
+_STANDINGS_PER_TIER = 101
+
+
+class _Judge:
+    """One tier, ready to run."""
+
+    def __init__(self, tier: Tier) -> None:
+        self.tolerance = float(tier.tolerance)
+        total = sum(each.weight for each in tier.scorers)
+        self._scorers = [(scorer_for(s), s.weight / total) for s in tier.scorers if s.weight]
+
+    def scores(self, subject: Subject, rows: Ints) -> Floats | None:
+        """None if no scorer has anything to say."""
+        scores, scored = np.zeros(len(rows)), False
+        for scorer, weight in self._scorers:
+            scored |= scorer(subject, rows, weight, scores)
+        return scores if scored else None
 
 
 class Ranking:
-    def __init__(self, cluster: Cluster, config: Config, profile: Profile) -> None:
-        self._cluster = cluster
-        self._config = config
-        self._profile = profile
-        self._measures = NodeMeasures(cluster)
-        self._rows = np.zeros(0, np.int64)
-        self._scores = np.zeros(0, np.float64)
+    def __init__(self, profile: Profile) -> None:
+        self.moves_per_pod = profile.moves_per_pod
+        self.packing_tiers = [tier for tier in profile.tiers if tier.packs]
+        self._judges = [_Judge(tier) for tier in profile.tiers]
+        ranks = [rank for rank, tier in enumerate(profile.tiers) if tier.packs] or [0]
+        self._first_packing_rank = ranks[0]
+        self._limiting_ranks = [rank for rank in range(ranks[-1]) if rank not in ranks]
+        # A tier below the last packing tier only breaks ties, so moves may ignore it.
+        heeded = profile.tiers[: ranks[-1]] if self.moves_per_pod else profile.tiers
+        self._spreaders = [
+            each
+            for tier in heeded
+            for each in tier.scorers
+            if isinstance(each, scorers.ReplicaSpread)
+        ]
 
-    def subject(self, pod: Pod) -> Subject:
-        return Subject(self._cluster, self._config, self._measures, pod)
-
-    def best_row(self, pod: Pod, feasible: Mask) -> int | None:
-        """None only if no node is feasible: scores never refuse. Ties go to the lowest row."""
-        self._rows = widened(self._rows, len(feasible))
-        self._scores = widened(self._scores, len(feasible))
-        count = candidates.list_rows(feasible, self._rows)
-        if not count:
-            return None
-        subject = self.subject(pod)
-        for tier in self._profile:
-            if count == 1:
+    def best_row(self, subject: Subject, feasible: Mask) -> int:
+        """Some node must be feasible, and then scores never refuse. Ties go to the lowest row."""
+        rows = np.empty(len(feasible), np.int64)
+        rows = rows[: candidates.list_rows(feasible, rows)]
+        for judge in self._judges:
+            if len(rows) == 1:
                 break
-            rows, scores = self._rows[:count], self._scores[:count]
-            scores.fill(0.0)
-            total_weight = sum(tier.weights.values())
-            scored = False
-            for name, weight in tier.weights.items():
-                scored |= SCORERS[name](subject, rows, weight / total_weight, scores)
-            if scored:
-                count = candidates.keep_near_best(scores, float(tier.tolerance), rows)
-        return int(self._rows[0])
+            if (scores := judge.scores(subject, rows)) is not None:
+                rows = rows[: candidates.keep_near_best(scores, judge.tolerance, rows)]
+        return int(rows[0])
+
+    def standings(self, subject: Subject, allowed: Mask, feasible: Mask, chosen: int) -> Standings:
+        """Where the pod may be moved, by the tiers that are not about packing.
+
+        `allowed` also has the nodes that lack room now, since moves may open it. Those that would
+        have won over `chosen` stand higher.
+        """
+        standings, rows = allowed.astype(np.int16), np.flatnonzero(allowed)
+        for rank in self._limiting_ranks:
+            judge = self._judges[rank]
+            if (scores := judge.scores(subject, rows)) is None:
+                continue
+            own, has_room = scores[np.searchsorted(rows, chosen)], feasible[rows]
+            stays = (
+                scores >= min(own, scores[has_room].max() - judge.tolerance) - candidates.ROUNDING
+            )
+            standings[rows[~stays]] = 0
+            if rank < self._first_packing_rank:
+                better = (scores > own + judge.tolerance + candidates.ROUNDING) & ~has_room
+                base = _AS_GOOD + (self._first_packing_rank - rank) * _STANDINGS_PER_TIER
+                standings[rows[better]] = base + scores[better]
+                stays &= ~better
+            rows = rows[stays]
+        return standings
+
+    def replica_spreads(self, cluster: Cluster, pod: Pod) -> list[Spread]:
+        """What this profile spreads the pod by, beyond the pod's own constraints."""
+        return [
+            spread
+            for each in self._spreaders
+            for spread in peers.replica_spreads(each, cluster, pod)
+        ]

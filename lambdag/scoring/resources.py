@@ -1,17 +1,31 @@
 """Scorers of how a pod's requests sit on a node."""
 
+import numpy as np
+
 from lambdag.cluster.tensors import Request
 from lambdag.kernels import alignment as alignment_kernel
 from lambdag.kernels import allocation
-from lambdag.kernels import balance as balance_kernel
 from lambdag.kernels.jit import Floats, Ints
-from lambdag.model import quantity
+from lambdag.model import quantity, scorers
 from lambdag.scoring.subject import Subject
 
 
-def balance(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
-    tensors, request = subject.cluster.tensors, subject.packed_request
-    balance_kernel.add_balance(tensors.allocatable, tensors.used, *request, rows, weight, scores)
+def packing(
+    settings: scorers.PackingScorer, subject: Subject, rows: Ints, weight: float, scores: Floats
+) -> bool:
+    if (term := subject.packing.term(settings)) is None:
+        return False
+    amounts = subject.request(term.resources).amounts
+    if not term.is_penalty:
+        subject.packing.add(term, amounts, rows, weight, scores)
+        return True
+    if not amounts.any():
+        return False
+    # What counts is how much the pod adds to the penalty, against the node where that is least.
+    change = np.zeros(len(rows))
+    subject.packing.add(term, amounts, rows, 1.0, change)
+    subject.packing.add(term, np.zeros_like(amounts), rows, -1.0, change)
+    scores += weight * np.maximum(change + (100.0 - change.max()), 0.0)
     return True
 
 
@@ -43,6 +57,5 @@ def cpu_memory_balance(subject: Subject, rows: Ints, weight: float, scores: Floa
 
 
 def _cpu_and_memory(subject: Subject, extras: tuple[int, int]) -> Request:
-    amounts = dict(subject.pod.requests)
     pairs = zip((quantity.CPU, quantity.MEMORY), extras, strict=True)
-    return subject.cluster.tensors.request(tuple((n, amounts.get(n, 0) + e) for n, e in pairs))
+    return subject.cluster.tensors.request(tuple((n, subject.load.get(n, 0) + e) for n, e in pairs))

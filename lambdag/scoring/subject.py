@@ -1,7 +1,7 @@
 """What scorers know about the pod being placed, and what they remember between pods."""
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ from lambdag.cluster.nodes import PerRow
 from lambdag.cluster.state import Cluster
 from lambdag.cluster.tensors import Request
 from lambdag.kernels.jit import Floats, Ints
-from lambdag.model.config import Config
 from lambdag.model.pod import Pod
+from lambdag.scoring.packing import Packing
 
 _CACHED_COLUMNS = 512
 
@@ -32,18 +32,21 @@ class NodeMeasures:
 
 
 class Subject:
-    def __init__(self, cluster: Cluster, config: Config, measures: NodeMeasures, pod: Pod) -> None:
-        self.cluster = cluster
-        self.config = config
+    def __init__(self, measures: NodeMeasures, packing: Packing, pod: Pod) -> None:
+        self.cluster = packing.cluster
+        self.config = self.cluster.config
         self.measures = measures
+        self.packing = packing
         self.pod = pod
+        self.load = dict(self.cluster.demand.load(pod))
+
+    def request(self, resources: Iterable[str]) -> Request:
+        """The pod's amount of each, zeros included."""
+        return self.cluster.tensors.request(tuple((n, self.load.get(n, 0)) for n in resources))
 
     @functools.cached_property
     def packed_request(self) -> Request:
-        """The pod's amount of every packed resource, zeros included."""
-        amounts = dict(self.pod.requests)
-        names = self.cluster.demand.packed_resources()
-        return self.cluster.tensors.request(tuple((name, amounts.get(name, 0)) for name in names))
+        return self.request(self.packing.resources)
 
 
 # Adds weight x a score of 0-100 for each of the rows. Returns False if it has nothing to say.

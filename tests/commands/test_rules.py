@@ -7,7 +7,6 @@ from lambdag.model.config import Config
 from lambdag.model.errors import BadInput
 from lambdag.offline.simulate import simulate
 from lambdag.sandbox.manifests import node, pod
-from lambdag.scoring.profiles import PROFILES
 from tests import objects
 from tests.helpers import anti_affinity, lambdag
 from tests.objects import HOSTNAME, ZONE, claim, mounts, pod_term, required, storage_class, workload
@@ -19,7 +18,7 @@ NODES = [node(name, {"cpu": 4}, {ZONE: name}) for name in "ab"]
 @pytest.fixture
 def run(read):
     def simulated(*manifests, batch=256):
-        return simulate(read(list(manifests)), Config(), PROFILES["default"], batch)
+        return simulate(read(list(manifests)), Config(), batch)
 
     return simulated
 

@@ -15,7 +15,6 @@ from lambdag.rules.clashes import CLAIM_TAKEN
 from lambdag.rules.diagnosis import why_unschedulable
 from lambdag.rules.pod_affinity import REPELLED
 from lambdag.sandbox.client import ALL_PODS, collection_path, object_path
-from lambdag.scoring.profiles import PROFILES
 from tests import objects
 from tests.differential import scenario as scenarios
 from tests.differential.extender import Extender
@@ -137,7 +136,7 @@ def our_answer(scheduler, assessment):
 
 def compare(hearing):
     """Describes each probe on which the two differ, and counts those that the bug explains."""
-    scheduler = load(hearing.snapshot, Config(), PROFILES["default"])
+    scheduler = load(hearing.snapshot, Config())
     disagreements, explained = [], 0
     for pod in hearing.snapshot.pods:
         if (theirs := hearing.expected.get(pod.uid)) is None:

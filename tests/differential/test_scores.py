@@ -9,14 +9,14 @@ import numpy as np
 from lambdag.kube.credentials import find_target
 from lambdag.kube.kinds import read_pod
 from lambdag.model.config import Config
+from lambdag.model.profiles import BUILT_IN
 from lambdag.offline.live import read_cluster
 from lambdag.offline.simulate import NOW, load
 from lambdag.planner import events
 from lambdag.sandbox.client import PODS
 from lambdag.sandbox.control_plane import open_sandbox
 from lambdag.sandbox.manifests import node, pod
-from lambdag.scoring.profiles import PROFILES
-from lambdag.scoring.ranking import SCORERS
+from lambdag.scoring.registry import scorer_for
 from tests import objects
 from tests.helpers import eventually, term
 from tests.objects import HOSTNAME, ZONE, pod_term, preferred, required, spread
@@ -113,25 +113,28 @@ def test_every_scorer_gives_kube_schedulers_points():
         client.delete_now(PODS)
         snapshot = read_cluster(find_target(sandbox.kubeconfig, None))
 
-    (tier,) = PROFILES["kube-default"]
-    scheduler = load(snapshot, Config(), PROFILES["kube-default"])
+    (tier,) = BUILT_IN["kube-default"].tiers
+    members = {each.__struct_config__.tag: each for each in tier.scorers}
+    scheduler = load(snapshot, Config(default_profile="kube-default"))
     names, varied = scheduler.cluster.table.names, defaultdict(int)
     for manifest, node_name in placements.values():
         waiting = read_pod(manifest)
         feasible = scheduler.rules.assess(waiting).feasible()
         rows, totals = np.flatnonzero(feasible), defaultdict(int)
+        subject = scheduler.policy.subject(waiting)
         for plugin, scorers in PLUGINS.items() if len(rows) > 1 else ():
             theirs = [logged[waiting.key, plugin].get(names[row], 0) for row in rows]
             ours = np.zeros(len(rows))
-            subject = scheduler.ranking.subject(waiting)
-            if any(SCORERS[name](subject, rows, tier.weights[name], ours) for name in scorers):
+            chosen = [members[name] for name in scorers]
+            if any(scorer_for(each)(subject, rows, each.weight, ours) for each in chosen):
                 assert ours.tolist() == theirs, (waiting.key, plugin)
             else:
                 assert len(set(theirs)) == 1, (waiting.key, plugin)
             varied[plugin] += len(set(theirs)) > 1
             for row, points in zip(rows, theirs, strict=True):
                 totals[names[row]] += points
-        assert totals[names[scheduler.ranking.best_row(waiting, feasible)]] == totals[node_name]
+        best = scheduler.policy.ranking(waiting).best_row(subject, feasible)
+        assert totals[names[best]] == totals[node_name]
         bound = manifest | {"spec": manifest["spec"] | {"nodeName": node_name}}
         scheduler.handle(events.BoundPodSeen(read_pod(bound)), NOW)
     assert min(varied.values()) > 20

@@ -7,7 +7,6 @@ from lambdag.model.config import Config
 from lambdag.planner import actions, events
 from lambdag.planner.scheduler import Scheduler
 from lambdag.sandbox import manifests
-from lambdag.scoring.profiles import PROFILES
 
 KINDS = {kind.name: kind for kind in catalog.ALL}
 
@@ -36,13 +35,23 @@ def gone(manifest):
 
 
 class Harness:
-    def __init__(self, *nodes, profile=PROFILES["default"], **config):
-        self.scheduler = Scheduler(Config(**config), profile)
+    def __init__(self, *nodes, profile=None, **config):
+        """`profile` is a name, or a profile to use as the default."""
+        if isinstance(profile, str):
+            config["default_profile"] = profile
+        elif profile is not None:
+            config["profiles"] = {"default": profile}
+        self.scheduler = Scheduler(Config(**config))
         self.now = 100.0
         self.send(events.NodesListed(nodes))
 
     def send(self, event):
         return self.scheduler.handle(event, self.now)
+
+    def seeing(self, *nodes):
+        for each in nodes:
+            self.send(events.NodeSeen(each))
+        return self
 
     def running(self, *pods):
         for each in pods:
@@ -60,7 +69,7 @@ class Harness:
         return {
             each.pod.name: each.refusal.message if type(each) is actions.Refuse else each.node_name
             for each in self.actions
-            if type(each) not in (actions.Verify, actions.Withdraw)
+            if type(each) in (actions.Bind, actions.ClaimVolumes, actions.Refuse)
         }
 
     def having(self, *manifests, version=1):

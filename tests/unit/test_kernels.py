@@ -1,49 +1,19 @@
-"""Each kernel against a slow, obvious version."""
+"""The kernels of rules, and kube-scheduler's scorers, against slow and obvious versions."""
 
-import math
 import os
-import statistics
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-from lambdag.kernels import alignment, allocation, balance, candidates, domains, fit
-
-NODES = 60
+from lambdag.kernels import allocation, candidates, domains, fit
+from tests.unit.tensors import NODES, per_resource, random_case
 
 
 @pytest.fixture(params=range(25))
 def case(request):
-    """Includes absent resources, overfull nodes, zero requests and amounts past 2**53."""
-    random = np.random.default_rng(request.param)
-    scale = random.choice([1, 1000, 2**30, 2**58], size=(7, 1))
-    allocatable = random.integers(0, 9, (7, NODES)) * scale
-    used = np.maximum(random.integers(0, 7, (7, NODES)) * scale + random.integers(-1, 2, NODES), 0)
-    columns = random.permutation(7)[: request.param % 7]
-    amounts = random.integers(0, 3, len(columns)) * scale[columns, 0]
-    return allocatable, used, columns, amounts
-
-
-def per_resource(case, row):
-    allocatable, used, columns, amounts = case
-    return [
-        (int(allocatable[column, row]), int(used[column, row]), int(amount))
-        for column, amount in zip(columns, amounts, strict=True)
-    ]
-
-
-def slow_balance(resources):
-    shares = [min((used + amount) / size, 1) for size, used, amount in resources if size]
-    return 100 * (1 - statistics.pstdev(shares or [0]))
-
-
-def slow_alignment(resources):
-    free = [max(size - used, 0) / size for size, used, _ in resources if size]
-    request = [amount / size for size, _, amount in resources if size]
-    lengths = math.hypot(*free) * math.hypot(*request)
-    return 100 * sum(f * r for f, r in zip(free, request, strict=True)) / lengths if lengths else 0
+    return random_case(request.param)
 
 
 def test_fit(case):
@@ -60,29 +30,6 @@ def test_fit(case):
         sum(short[row][index] for row in range(NODES) if allowed[row])
         for index in range(len(counts))
     ]
-
-
-@pytest.mark.parametrize(
-    ("kernel", "slow"),
-    [(balance.add_balance, slow_balance), (alignment.add_alignment, slow_alignment)],
-)
-def test_scorers_add_their_weighted_score(case, kernel, slow):
-    rows = np.arange(1, NODES, 2)
-    scores = np.full(len(rows), 7.0)
-    kernel(*case, rows, 0.5, scores)
-    expected = [7 + 0.5 * slow(per_resource(case, row)) for row in rows]
-    assert scores.tolist() == pytest.approx(expected, abs=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("kernel", "expected"), [(balance.add_balance, 93.75), (alignment.add_alignment, 99.23)]
-)
-def test_a_worked_example(kernel, expected):
-    # After the placement 8/16 and 40/64 are in use: 100 x (1 - |0.5 - 0.625| / 2).
-    arrays = map(np.array, ([[16], [64]], [[4], [32]], [0, 1], [4, 8], [0]))
-    scores = np.zeros(1)
-    kernel(*arrays, 1.0, scores)
-    assert scores[0] == pytest.approx(expected, abs=0.005)
 
 
 @pytest.mark.parametrize("tolerance", [0.0, 3.0, 100.0])
@@ -140,14 +87,31 @@ def test_warm_up_compiles_all_that_planning_needs_even_with_no_writable_cache():
     script = """
 import gc, numba
 from lambdag.planner.warmup import warm_up
+from tests.unit.test_batches import plan_random_backlog
 from tests.unit.test_changing_cluster import Story
+from lambdag.model.profiles import BUILT_IN
 kernels = [each for each in gc.get_objects() if isinstance(each, numba.core.registry.CPUDispatcher)
            and each.__module__.startswith("lambdag.")]
 warm_up()
-print({len(each.signatures) for each in kernels}, {each.stats.cache_path for each in kernels})
+compiled = [len(each.signatures) for each in kernels]
+print(min(compiled), {each.stats.cache_path for each in kernels})
 Story(0).tell(steps=20)
-print({len(each.signatures) for each in kernels})
+for profile in BUILT_IN:
+    plan_random_backlog(0, profile)
+print(compiled == [len(each.signatures) for each in kernels])
 """
     no_cache = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
     output = subprocess.check_output([sys.executable, "-c", script], env=os.environ | no_cache)
-    assert output.split() == [b"{1}", b"{None}", b"{1}"]
+    assert output.split() == [b"1", b"{None}", b"True"]
+
+
+def test_editing_a_kernel_recompiles_its_callers_in_other_files(tmp_path):
+    callee = "from lambdag.kernels.jit import kernel\n@kernel\ndef answer():\n    return {}\n"
+    (tmp_path / "caller.py").write_text(
+        "import callee\nfrom lambdag.kernels.jit import kernel_calling\n"
+        "@kernel_calling(callee)\ndef relay():\n    return callee.answer()\n"
+    )
+    for answer in (b"1", b"22"):
+        (tmp_path / "callee.py").write_text(callee.format(answer.decode()))
+        command = [sys.executable, "-c", "import caller; print(caller.relay())"]
+        assert subprocess.check_output(command, cwd=tmp_path).strip() == answer

@@ -1,9 +1,10 @@
 import pytest
 
 from lambdag.kube.kinds import read_node
+from lambdag.model.profiles import Profile, tier
+from lambdag.model.scorers import Alignment, Balance
 from lambdag.planner import events
 from lambdag.sandbox import manifests
-from lambdag.scoring.profiles import Tier
 from tests.helpers import GPU, term
 from tests.objects import HOSTNAME, preferred, service
 from tests.unit.harness import Harness, node, pod
@@ -23,7 +24,7 @@ def test_a_pod_goes_where_it_leaves_the_node_balanced():
 def two_near_nodes(*tiers):
     """For this pod balance is 100 against 99, and alignment 93.1 against 94.0."""
     size = {"cpu": 100, "memory": 100}
-    harness = Harness(node("balanced", size), node("aligned", size), profile=tiers)
+    harness = Harness(node("balanced", size), node("aligned", size), profile=Profile(tiers))
     harness.running(
         pod("a", {"cpu": 10, "memory": 30}, nodeName="balanced"),
         pod("b", {"cpu": 10, "memory": 32}, nodeName="aligned"),
@@ -32,13 +33,13 @@ def two_near_nodes(*tiers):
 
 
 def test_a_later_tier_decides_only_within_the_tolerance():
-    assert two_near_nodes(Tier({"balance": 1}, 0.9), Tier({"alignment": 1})) == "balanced"
-    assert two_near_nodes(Tier({"balance": 1}, 1.0), Tier({"alignment": 1})) == "aligned"
+    assert two_near_nodes(tier(Balance(), tolerance=0.9), tier(Alignment())) == "balanced"
+    assert two_near_nodes(tier(Balance(), tolerance=1), tier(Alignment())) == "aligned"
 
 
 def test_one_tier_is_a_weighted_sum():
-    assert two_near_nodes(Tier({"balance": 5, "alignment": 1})) == "balanced"
-    assert two_near_nodes(Tier({"balance": 1, "alignment": 5})) == "aligned"
+    assert two_near_nodes(tier(Balance(5), Alignment(1))) == "balanced"
+    assert two_near_nodes(tier(Balance(1), Alignment(5))) == "aligned"
 
 
 def test_the_best_of_thousands_of_nodes_is_found():

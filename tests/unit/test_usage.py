@@ -1,3 +1,4 @@
+from lambdag.model.config import Config
 from lambdag.offline.snapshot import Snapshot
 from lambdag.offline.usage import measure
 from tests.unit.harness import node, pod
@@ -8,7 +9,7 @@ def test_a_node_is_stranded_above_70_and_below_30_percent():
     size = {"cpu": 100, "memory": 100, "ephemeral-storage": 100, "example.com/idle": 1}
     nodes = [node(name, size) for name in loads]
     pods = [pod(name, {"cpu": cpu, "memory": memory}) for name, (cpu, memory) in loads.items()]
-    usage = measure(Snapshot(nodes, pods), {f"default/{name}": name for name in loads})
+    usage = measure(Snapshot(nodes, pods), Config(), {f"default/{name}": name for name in loads})
     assert [each.stranded for each in usage.nodes] == [{"memory": 71}, {}, {}, {}]
-    assert (usage.stranded_nodes, usage.stranded("memory"), usage.stranded("cpu")) == (1, 71, 0)
+    assert (usage.stranded_nodes, usage.occupied_nodes) == (1, 4)
     assert usage.share("cpu") == 231 / 400

@@ -1,0 +1,1 @@
+"""How much work each profile fits, through the real planner."""

@@ -1,0 +1,126 @@
+"""Clusters with only CPU and memory to pack."""
+
+import itertools
+import random
+from collections.abc import Iterator, Sequence
+
+from benchmarks.quality.floor import Figures, Floor, make_node, make_pod
+from benchmarks.workloads import NODE_SHAPES, POD_SHAPES, POD_WEIGHTS
+from lambdag.model import catalog, selectors
+from lambdag.model.node import ZONE, Node
+from lambdag.model.pod import Owner, Pod
+from lambdag.planner import events
+
+RESOURCES = ("cpu", "memory")
+NODE_COUNT = 60
+ZONES = 3
+# What real nodes have, and no pod here asks for.
+_UNUSED = {"ephemeral-storage": "100Gi", "hugepages-2Mi": 0, "example.com/unused": 4}
+_GIB_PER_CORE = 4  # Of the cluster as a whole. A shape below it is heavy on CPU.
+# Nodes, pods, the fuller resource's demand over capacity, and which shapes are thrice as common.
+PHI_SCENARIOS = {
+    "mixed": (20, 200, 0.75, None),
+    "scale": (50, 500, 0.75, None),
+    "cpu-heavy": (10, 100, 0.75, lambda cores, gib: gib < _GIB_PER_CORE * cores),
+    "memory-heavy": (10, 100, 0.75, lambda cores, gib: gib > _GIB_PER_CORE * cores),
+    "dense": (10, 150, 0.90, None),
+}
+Shape = tuple[float, float]
+
+
+def one_at_a_time(profile: str, seed: int) -> Figures:
+    floors = []
+    for extras in (_UNUSED, {}):
+        floors.append(Floor(_nodes(NODE_COUNT, extras), profile))
+        pods = (_pod(f"p{i}", shape) for i, (shape, _) in enumerate(_arrivals(seed, 1, 1)))
+        allocated = _offer_each(floors[-1], pods)
+        if extras:
+            figures = allocated
+    moved = {(uid, node) for uid, (_, node) in floors[0].placed.items()}
+    moved -= {(uid, node) for uid, (_, node) in floors[1].placed.items()}
+    return figures | {"moved": len(moved)}
+
+
+def deployments(profile: str, seed: int) -> Figures:
+    nodes, sets = _nodes(NODE_COUNT, _UNUSED), list[list[Pod]]()
+    floor = Floor(nodes, profile)
+    for number, (shape, size) in enumerate(_arrivals(seed, 2, 10)):
+        labels, owner = {"app": f"app{number}"}, Owner("ReplicaSet", f"default/app{number}")
+        replicas = selectors.PodMatch(selectors.from_labels(labels), frozenset(["default"]))
+        floor.send(events.ObjectSeen(catalog.REPLICA_CONTROLLERS[owner.kind], owner.key, replicas))
+        names = (f"app{number}-{index}" for index in range(size))
+        sets.append([_pod(name, shape, labels=labels, controller=owner) for name in names])
+    figures = _offer_each(floor, itertools.chain(*sets))
+
+    zone_of = {node.name: node.labels[ZONE] for node in nodes}
+    homes = [[floor.placed[p.uid][1] for p in pods if p.uid in floor.placed] for pods in sets]
+    homes = [names for names in homes if len(names) > 1]
+    return figures | {
+        "shared node": 100 * sum(len(set(names)) < len(names) for names in homes) / len(homes),
+        "one zone": 100 * sum(len({*map(zone_of.get, names)}) == 1 for names in homes) / len(homes),
+    }
+
+
+def phi_scenarios(profile: str, seed: int) -> Figures:
+    chance, figures = random.Random(seed), {}
+    for name, (node_count, pod_count, load, is_common) in PHI_SCENARIOS.items():
+        weights = [
+            weight * (3 if is_common and is_common(*shape) else 1)
+            for shape, weight in zip(POD_SHAPES, POD_WEIGHTS, strict=True)
+        ]
+        shapes = chance.choices(POD_SHAPES, weights, k=pod_count)
+        scale = load / _fuller_share(shapes, node_count)
+        pods = [
+            _pod(f"p{i}", (scale * cores, scale * gib)) for i, (cores, gib) in enumerate(shapes)
+        ]
+        floor = Floor(_nodes(node_count, _UNUSED), profile)
+        floor.offer_backlog(pods, at_once=True)
+        figures[f"{name} stranded"] = len(floor.stranded(RESOURCES))
+        figures[f"{name} pending"] = pod_count - len(floor.placed)
+    return figures
+
+
+def _node_shapes(count: int) -> list[Shape]:
+    return list(itertools.islice(itertools.cycle(NODE_SHAPES), count))
+
+
+def _nodes(count: int, extras: dict[str, object]) -> list[Node]:
+    """Every zone has nodes of every size."""
+    return [
+        make_node(
+            f"n{number}",
+            {"cpu": cores, "memory": f"{gib}Gi", **extras},
+            {ZONE: f"z{number // len(NODE_SHAPES) % ZONES}"},
+        )
+        for number, (cores, gib) in enumerate(_node_shapes(count))
+    ]
+
+
+def _pod(name: str, shape: Shape, **fields: object) -> Pod:
+    cores, gib = shape
+    return make_pod(name, {"cpu": f"{cores * 1000:.0f}m", "memory": round(gib * 2**30)}, **fields)
+
+
+def _fuller_share(shapes: Sequence[Shape], node_count: int) -> float:
+    nodes = _node_shapes(node_count)
+    return max(sum(pod[i] for pod in shapes) / sum(node[i] for node in nodes) for i in (0, 1))
+
+
+def _arrivals(seed: int, fewest: int, most: int) -> Iterator[tuple[Shape, int]]:
+    """Shapes with their number of replicas, until either resource's demand reaches capacity."""
+    chance, total = random.Random(seed), (0.0, 0.0)
+    while _fuller_share([total], NODE_COUNT) < 1:
+        (shape,), size = chance.choices(POD_SHAPES, POD_WEIGHTS), chance.randint(fewest, most)
+        total = (total[0] + size * shape[0], total[1] + size * shape[1])
+        yield shape, size
+
+
+def _offer_each(floor: Floor, pods: Iterator[Pod]) -> Figures:
+    def allocated() -> float:
+        return sum(map(floor.percent, RESOURCES)) / len(RESOURCES)
+
+    figures: Figures = {}
+    for pod in pods:
+        if not floor.offer(pod):
+            figures.setdefault("first refusal", allocated())
+    return {"first refusal": allocated()} | figures | {"end": allocated()}

@@ -1,0 +1,101 @@
+"""Whole GPUs, with the nodes and pods of Alibaba's production trace."""
+
+import csv
+import itertools
+import random
+import statistics
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.quality.floor import Figures, Floor, make_node, make_pod
+
+GPU = "nvidia.com/gpu"
+LARGE = 8
+ROUNDS, FIRST_MEASURED_ROUND, TURNOVER = 50, 26, 0.1
+
+
+class Size(NamedTuple):
+    millicores: int
+    mebibytes: int
+    gpus: int
+
+    @property
+    def listed(self) -> dict[str, object]:
+        return {"cpu": f"{self.millicores}m", "memory": f"{self.mebibytes}Mi", GPU: self.gpus}
+
+
+class Trace(NamedTuple):
+    nodes: list[Size]
+    pods: list[Size]
+
+
+def read_trace(folder: Path) -> Trace:
+    def sizes(file_name: str, gpu_column: str) -> list[Size]:
+        with (folder / file_name).open(encoding="utf-8-sig") as lines:
+            columns = ("cpu_milli", "memory_mib", gpu_column)
+            return [Size(*(int(row[each]) for each in columns)) for row in csv.DictReader(lines)]
+
+    nodes = sizes("openb_node_list_all_node.csv", "gpu")
+    return Trace(nodes, sizes("openb_pod_list_multigpu50.csv", "num_gpu"))
+
+
+def fill(profile: str, trace: Trace, seed: int) -> Figures:
+    """Pods arrive one at a time, until they ask for every GPU."""
+    floor, pods = (
+        _floor(trace.nodes, profile),
+        random.Random(seed).sample(trace.pods, len(trace.pods)),
+    )
+    sizes = _up_to(sum(node.gpus for node in trace.nodes), pods)
+    large = _offer(floor, {f"p{number}": size for number, size in enumerate(sizes)})
+    return {"gpus": floor.percent(GPU), "large": 100 * statistics.fmean(large)}
+
+
+def churn(profile: str, trace: Trace, load: float, seed: int) -> Figures:
+    nodes = [node for node in trace.nodes if node.gpus]
+    floor, numbers = _floor(nodes, profile), itertools.count()
+    arriving, leaving = random.Random(seed), random.Random(f"leaving {seed}")
+    staying: list[str] = []  # Refused pods too, so that every profile meets the same departures.
+    stream = (arriving.choice(trace.pods) for _ in itertools.count())
+    demand = load * sum(node.gpus for node in nodes)
+    large, allocated, packed = list[bool](), list[float](), list[float]()
+    for round_number in range(1, ROUNDS + 1):
+        leavers = {uid for uid in staying if leaving.random() < TURNOVER}
+        for uid in (uid for uid in staying if uid in leavers):
+            floor.remove(uid)
+        wanted = demand if round_number == 1 else TURNOVER * demand
+        arrivals = {f"p{next(numbers)}": size for size in _up_to(wanted, stream)}
+        staying = [uid for uid in staying if uid not in leavers] + list(arrivals)
+        outcomes = _offer(floor, arrivals)
+        if round_number >= FIRST_MEASURED_ROUND:
+            large += outcomes
+            allocated.append(floor.percent(GPU))
+            packed.append(floor.percent(GPU, among=floor.occupied()))
+    return {
+        "gpus": statistics.fmean(allocated),
+        "large": 100 * statistics.fmean(large),
+        "packed": statistics.fmean(packed),
+    }
+
+
+def _floor(nodes: list[Size], profile: str) -> Floor:
+    return Floor([make_node(f"n{i}", size.listed) for i, size in enumerate(nodes)], profile)
+
+
+def _up_to(gpus: float, pods: Iterable[Size]) -> Iterator[Size]:
+    for pod in pods:
+        yield pod
+        if (gpus := gpus - pod.gpus) <= 0:
+            return
+
+
+def _offer(floor: Floor, arrivals: dict[str, Size]) -> list[bool]:
+    """Drops a refused pod. Returns whether each large pod was placed."""
+    large = []
+    for name, size in arrivals.items():
+        pod = make_pod(name, size.listed)
+        if not (is_placed := floor.offer(pod)):
+            floor.remove(pod.uid)
+        if size.gpus == LARGE:
+            large.append(is_placed)
+    return large

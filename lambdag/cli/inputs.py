@@ -1,0 +1,39 @@
+"""Turns the flags that offline commands share into what those commands work on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lambdag.cli import terminal
+from lambdag.model.config import Config
+from lambdag.model.errors import BadInput
+from lambdag.offline.snapshot import Snapshot, read_files
+
+
+def configs_to_try(config: Config, names: Sequence[str], *, compare: bool) -> dict[str, Config]:
+    """By the name of the profile that each has as its default."""
+    if not compare and len(names) > 1:
+        raise BadInput("--profile: several profiles need --compare")
+    if compare and len(set(names)) < 2:  # One profile is compared with the config's own.
+        names = [config.default_profile, *(names or config.all_profiles)]
+    return {name: config.with_default_profile(name) for name in names or [config.default_profile]}
+
+
+def read_snapshot(
+    paths: Sequence[Path] | None, kubeconfig: Path | None, context: str | None
+) -> Snapshot:
+    if paths:
+        snapshot = read_files(paths)
+    else:
+        from lambdag.kube.credentials import find_target
+        from lambdag.offline.live import read_cluster
+        from lambdag.operator import logs
+
+        logs.configure(as_json=False, level="warning")
+        snapshot = read_cluster(find_target(kubeconfig, context))
+    if skipped := snapshot.skipped_kinds:
+        terminal.say("Not used: " + ", ".join(f"{n} {kind}" for kind, n in skipped.items()))
+    if snapshot.unknown_fields:
+        terminal.say("Unknown fields, ignored: " + ", ".join(snapshot.unknown_fields))
+    if not snapshot.nodes:
+        terminal.say("The input has no nodes; `kubectl get nodes -o yaml` exports them.")
+    return snapshot

@@ -1,0 +1,81 @@
+"""Raises the packing scores of a batch's plan by moves and swaps: simulated annealing."""
+
+import math
+
+import numpy as np
+
+from lambdag.kernels import board as steps
+from lambdag.kernels import objective as values
+from lambdag.kernels.board import NOBODY, Board
+from lambdag.kernels.jit import kernel, kernel_calling
+from lambdag.kernels.objective import ROUNDING, Objective
+
+# The first and last temperature, as shares of the mean loss of the steps tried.
+_HOT, _COLD = 0.3, 0.01
+
+
+@kernel
+def _next_random(state: int) -> int:
+    """The minimal standard generator: below 2**31, and the same on every machine."""
+    return state * 48271 % 2147483647
+
+
+@kernel_calling(steps, values, *values.MODULES)
+def anneal(board: Board, objective: Objective, budget: int) -> None:
+    """Try `budget` steps, and leave the board at the best plan seen.
+
+    No step lowers a tier above the last. The plan stays as it was unless some tier gains more
+    than its tolerance.
+    """
+    rows, movable, node_count = board.rows, board.movable, board.standings.shape[1]
+    tier_count = len(objective.tolerances)
+    worth = np.zeros((tier_count, node_count))
+    values.add_values(board.allocatable, board.used, objective, np.arange(node_count), worth)
+    pair, before, after = (
+        np.zeros(2, np.int64),
+        np.zeros((tier_count, 2)),
+        np.zeros((tier_count, 2)),
+    )
+    best_rows = rows.copy()
+    lead = -objective.tolerances[-1]  # Over the best plan.
+    losses, loss_count, chance = 0.0, 0, 20240229
+
+    for turn in range(budget):
+        chance = _next_random(chance)
+        pod = movable[chance % len(movable)]
+        chance = _next_random(chance)
+        # Half are swaps, a quarter join another of the pods, and a quarter go to any node.
+        kind, pick = chance % 4, chance // 4
+        other = movable[pick % len(movable)] if kind < 2 else NOBODY
+        source = rows[pod]
+        target = pick % node_count if kind == 3 else rows[movable[pick % len(movable)]]
+        if not steps.may_step(board, pod, target, other):
+            continue
+
+        steps.step(board, pod, target, other)
+        pair[0], pair[1] = source, target
+        for tier in range(tier_count):
+            before[tier, 0], before[tier, 1] = worth[tier, source], worth[tier, target]
+        after.fill(0.0)
+        values.add_values(board.allocatable, board.used, objective, pair, after)
+        gain = values.gain(before, after, objective.tolerances)
+        is_kept = gain > ROUNDING
+        if -math.inf < gain < -ROUNDING:
+            losses, loss_count = losses - gain, loss_count + 1
+            heat = losses / loss_count * _HOT * (_COLD / _HOT) ** (turn / budget)
+            chance = _next_random(chance)
+            is_kept = chance / 2**31 < math.exp(gain / heat)
+        if not is_kept:
+            steps.step(board, pod, source, other)
+            continue
+
+        for tier in range(tier_count):
+            worth[tier, source], worth[tier, target] = after[tier, 0], after[tier, 1]
+        lead += gain
+        if lead > ROUNDING:
+            lead = 0.0
+            for each in movable:
+                best_rows[each] = rows[each]
+
+    for pod in movable:
+        steps.shift(board, pod, best_rows[pod])

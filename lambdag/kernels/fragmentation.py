@@ -1,0 +1,59 @@
+"""Free accelerators that the expected pods could not use."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lambdag.kernels.jit import Floats, Ints, Mask, kernel
+
+POINTS_PER_ACCELERATOR = 10.0
+
+
+class Shapes(NamedTuple):
+    """The pods to expect. Resources are indexed as in the `columns` that go with them."""
+
+    requests: Ints  # [resource, shape]
+    reach: Mask  # [node, shape]: whether its labels and taints admit the shape.
+    accelerators: Ints  # The resources that are accelerators.
+    weights: Ints  # [weighting, accelerator, shape]; 0 if the shape does not want it.
+    totals: Ints  # [weighting, accelerator]
+
+
+@kernel
+def add_fragments(
+    allocatable: Ints,
+    used: Ints,
+    columns: Ints,
+    amounts: Ints,
+    shapes: Shapes,
+    weighting: int,
+    rows: Ints,
+    weight: float,
+    scores: Floats,
+) -> None:
+    """A penalty for each free accelerator, times the share of the shapes that no longer fit."""
+    requests, reach, accelerators, weights, totals = shapes
+    fits = np.empty(requests.shape[1], np.bool_)
+    for position in range(len(rows)):
+        row = rows[position]
+        has_judged = False
+        for kind in range(len(accelerators)):
+            column = columns[accelerators[kind]]
+            free = max(allocatable[column, row] - used[column, row], 0)
+            free -= amounts[accelerators[kind]]
+            if free <= 0:
+                continue
+            if not has_judged:
+                has_judged = True
+                for shape in range(len(fits)):
+                    fits[shape] = reach[row, shape]
+                for index in range(len(columns)):
+                    room = max(allocatable[columns[index], row] - used[columns[index], row], 0)
+                    room = max(room - amounts[index], 0)
+                    for shape in range(len(fits)):
+                        fits[shape] &= requests[index, shape] <= room
+            served = 0
+            for shape in range(len(fits)):
+                served += weights[weighting, kind, shape] * fits[shape]
+            unserved = 1.0 - served / totals[weighting, kind]
+            scores[position] -= weight * POINTS_PER_ACCELERATOR * free * unserved

@@ -1,0 +1,89 @@
+"""The packing scorers of a profile, tier by tier, as arrays that a kernel can run."""
+
+import math
+from typing import NamedTuple
+
+from lambdag.kernels import balance, fragmentation, fullness
+from lambdag.kernels.fragmentation import Shapes
+from lambdag.kernels.jit import Floats, Ints, kernel, kernel_calling
+
+BALANCE, STRANDING, MOST_ALLOCATED, DOMINANT_SHARE, FRAGMENTS, OVERFLOW = range(6)
+MODULES = (balance, fragmentation, fullness)
+ROUNDING = 1e-5  # A smaller gain or loss counts as none.
+
+
+class Objective(NamedTuple):
+    """A term is one scorer of one tier."""
+
+    tolerances: Floats  # By tier; the rest are by term.
+    kinds: Ints
+    tiers: Ints
+    weights: Floats
+    column_counts: Ints
+    columns: Ints  # [term, resource]
+    parameters: Floats  # [term, parameter]
+    zeros: Ints  # One for each resource.
+    shapes: Shapes
+
+
+@kernel_calling(*MODULES)
+def add_term(
+    kind: int,
+    allocatable: Ints,
+    used: Ints,
+    columns: Ints,
+    amounts: Ints,
+    given: Floats,
+    shapes: Shapes,
+    rows: Ints,
+    weight: float,
+    scores: Floats,
+) -> None:
+    """One packing scorer, with its parameters in `given`."""
+    state = (allocatable, used, columns, amounts)
+    if kind == BALANCE:
+        balance.add_balance(*state, given[0] > 0, rows, weight, scores)
+    elif kind == STRANDING:
+        balance.add_stranding(*state, given[0], given[1], rows, weight, scores)
+    elif kind == MOST_ALLOCATED:
+        fullness.add_most_allocated(*state, given[0] > 0, rows, weight, scores)
+    elif kind == DOMINANT_SHARE:
+        fullness.add_dominant_share(*state, rows, weight, scores)
+    elif kind == FRAGMENTS:
+        fragmentation.add_fragments(*state, shapes, int(given[0]), rows, weight, scores)
+    elif kind == OVERFLOW:
+        fullness.add_overflow(*state, given, rows, weight, scores)
+
+
+@kernel_calling(*MODULES)
+def add_values(
+    allocatable: Ints, used: Ints, objective: Objective, rows: Ints, values: Floats
+) -> None:
+    """Add to `values`, indexed [tier, position], what each of the rows is worth as it stands."""
+    for term in range(len(objective.kinds)):
+        add_term(
+            objective.kinds[term],
+            allocatable,
+            used,
+            objective.columns[term, : objective.column_counts[term]],
+            objective.zeros,
+            objective.parameters[term],
+            objective.shapes,
+            rows,
+            objective.weights[term],
+            values[objective.tiers[term]],
+        )
+
+
+@kernel
+def gain(before: Floats, after: Floats, tolerances: Floats) -> float:
+    """What two nodes have gained in the last tier, or an infinity if a higher tier decides."""
+    change = 0.0
+    for tier in range(len(tolerances)):
+        change = after[tier, 0] + after[tier, 1] - before[tier, 0] - before[tier, 1]
+        if tier < len(tolerances) - 1:
+            if change < -ROUNDING:
+                return -math.inf
+            if change > tolerances[tier] + ROUNDING:
+                return math.inf
+    return change

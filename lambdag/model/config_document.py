@@ -1,0 +1,129 @@
+"""Turns a parsed config file into a `Config`, and describes that file as a JSON Schema."""
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from lambdag.model import quantity, scorers, selectors, wire
+from lambdag.model.config import API_VERSION, KIND, Config, NodeSelector
+from lambdag.model.errors import BadInput
+from lambdag.model.profiles import Profile
+
+HEADER = {"apiVersion": API_VERSION, "kind": KIND}
+# It must be valid as a label value, and leave room for the "-strict" suffix.
+_SCHEDULER_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,54}[a-z0-9])?")
+_NAME = re.compile(r"[a-z0-9][-a-z0-9]{0,62}")
+_RESERVED = (quantity.CPU, quantity.MEMORY, quantity.PODS, scorers.ACCELERATORS)
+
+
+def config_from_document(document: dict[str, Any]) -> Config:
+    settings = dict(document)
+    for key, expected in HEADER.items():
+        if (found := settings.pop(key, None)) != expected:
+            raise BadInput(f"{key}: expected {expected}, found {found or 'nothing'}")
+    # One at a time, because msgspec's errors name neither a map's key nor a scorer.
+    if isinstance(written := settings.get("profiles"), dict):
+        for name, profile in written.items():
+            with _at(f"profiles.{name}"):
+                _check_profile(name, profile)
+    config = wire.decode(settings, Config)
+
+    if not _SCHEDULER_NAME.fullmatch(config.scheduler_name):
+        raise BadInput("schedulerName: use up to 56 lower-case letters, digits and inner dashes")
+    if config.scheduler_name == "default-scheduler":
+        raise BadInput("schedulerName: default-scheduler belongs to kube-scheduler")
+    with _at("defaultProfile"):
+        config.profile_named(config.default_profile)
+    with _at("allowedProfiles"):
+        for name in config.allowed_profiles:
+            config.profile_named(name)
+    for position, selector in enumerate(config.prefer):
+        with _at(f"prefer[{position}]"):
+            _check_selector(selector)
+    _check_dimensions(config)
+    return config
+
+
+def json_schema() -> dict[str, Any]:
+    _, definitions = msgspec.json.schema_components([Config])
+    root = definitions.pop(Config.__name__)
+    header = {key: {"const": value} for key, value in HEADER.items()}
+    root |= {"title": KIND, "properties": header | root["properties"], "required": list(HEADER)}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": definitions}
+
+
+@contextlib.contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise BadInput(f"{place}: {error}") from None
+
+
+def _check_profile(name: object, written: Any) -> None:
+    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+        raise BadInput("a profile's name has up to 63 lower-case letters, digits and dashes")
+    if not (isinstance(written, dict) and written.get("tiers")):
+        raise BadInput("a profile needs a list of at least one tier, under `tiers`")
+    for rank, tier in enumerate(_list_at(written, "tiers")):
+        for position, scorer in enumerate(_list_at(tier, "scorers")):
+            with _at(f"tiers[{rank}].scorers[{position}]"):
+                _check_scorer(scorer)
+    profile = wire.decode(written, Profile)
+    for rank, tier in enumerate(profile.tiers):
+        if not any(each.weight for each in tier.scorers):
+            raise BadInput(f"tiers[{rank}]: every scorer has weight 0")
+    if profile.moves_per_pod and not any(tier.packs for tier in profile.tiers):
+        packing = (
+            n for n, kind in scorers.BY_NAME.items() if issubclass(kind, scorers.PackingScorer)
+        )
+        raise BadInput(f"movesPerPod: needs a tier made only of: {', '.join(packing)}")
+
+
+def _list_at(written: Any, key: str) -> list[Any]:
+    """Any other shape is left for msgspec to report."""
+    value = written.get(key) if isinstance(written, dict) else None
+    return value if isinstance(value, list) else []
+
+
+def _check_scorer(written: Any) -> None:
+    if not (isinstance(written, dict) and isinstance(name := written.get("name"), str)):
+        raise BadInput("expected a scorer with its name, such as {name: balance}")
+    if name not in scorers.BY_NAME:
+        raise BadInput(
+            f"unknown scorer {name!r}; choose from: {', '.join(sorted(scorers.BY_NAME))}"
+        )
+    with _at(name):
+        scorer = wire.decode(written, scorers.BY_NAME[name])
+        if isinstance(scorer, scorers.Stranding) and scorer.idle > scorer.full:
+            raise BadInput("idle must not be above full")
+        if (
+            isinstance(scorer, scorers.PerResource | scorers.ScarceResources)
+            and not scorer.resources
+        ):
+            raise BadInput("resources: the list is empty")
+
+
+def _check_selector(selector: NodeSelector) -> None:
+    if not (requirements := selector.term.labels):
+        raise BadInput("needs matchLabels or matchExpressions")
+    for each in requirements:
+        if problem := selectors.requirement_problem(each):
+            raise BadInput(f"{each.key} {problem}")
+
+
+def _check_dimensions(config: Config) -> None:
+    uses = Counter(each.name for each in config.dimensions)
+    for position, each in enumerate(config.dimensions):
+        with _at(f"dimensions[{position}]"):
+            if uses[each.name] > 1 or each.name in _RESERVED:
+                raise BadInput(f"the name {each.name} is taken")
+            if not (each.node_label or each.node_annotation):
+                raise BadInput(f"{each.name} needs a nodeLabel or a nodeAnnotation")
+            for key in filter(None, (each.pod_annotation, each.node_label, each.node_annotation)):
+                if problem := selectors.requirement_problem(selectors.Requirement(key, "Exists")):
+                    raise BadInput(f"{each.name} {problem}")

@@ -1,0 +1,87 @@
+"""Dimensions that the kubelet does not know, such as IOPS. They score and never block."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from lambdag.model import quantity
+from lambdag.model.errors import BadInput
+from lambdag.model.settings import Settings
+
+_SUFFIX = " (declared)"  # No real resource can have such a name.
+_MAX_TEXT = 64
+_MAX_THOUSANDTHS = 2**53
+Key = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class Dimension(Settings, frozen=True):
+    """Capacity comes from the node's label or, where that is missing, its annotation."""
+
+    name: Annotated[str, msgspec.Meta(pattern="^[a-z0-9][-a-z0-9]{0,62}$")]
+    pod_annotation: Key
+    node_label: Key | None = None
+    node_annotation: Key | None = None
+
+
+class Reading(NamedTuple):
+    amounts: quantity.Resources = ()  # In thousandths.
+    problem: str | None = None  # A value that cannot be read counts as absent.
+
+
+NOTHING = Reading()
+
+
+def is_declared(resource: str) -> bool:
+    return resource.endswith(_SUFFIX)
+
+
+def plain_name(resource: str) -> str:
+    return resource.removesuffix(_SUFFIX)
+
+
+def brief(annotations: Mapping[str, str]) -> dict[str, str]:
+    """Any key can be declared by a later config, but no long value is a quantity."""
+    return {
+        key: value if len(value) <= _MAX_TEXT else value[:_MAX_TEXT] + "..."
+        for key, value in annotations.items()
+    }
+
+
+def numeric(annotations: Mapping[str, str]) -> dict[str, str]:
+    """Running pods are many, so they keep only the values that may be quantities."""
+    return {
+        key: value
+        for key, value in annotations.items()
+        if len(value) <= _MAX_TEXT and quantity.looks_valid(value)
+    }
+
+
+def requested(dimensions: Iterable[Dimension], annotations: Mapping[str, str]) -> Reading:
+    if not (dimensions and annotations):
+        return NOTHING
+    return _read((each, "annotation", each.pod_annotation, annotations) for each in dimensions)
+
+
+def offered(
+    dimensions: Iterable[Dimension], labels: Mapping[str, str], annotations: Mapping[str, str]
+) -> Reading:
+    return _read(
+        (each, "label", each.node_label, labels)
+        if each.node_label in labels
+        else (each, "annotation", each.node_annotation, annotations)
+        for each in dimensions
+    )
+
+
+def _read(sources: Iterable[tuple[Dimension, str, str | None, Mapping[str, str]]]) -> Reading:
+    amounts, problems = [], []
+    for dimension, kind, key, values in sources:
+        if key is not None and key in values:
+            try:
+                amount = quantity.parse_quantity(values[key], f"{kind} {key}")
+            except BadInput as error:
+                problems.append(f"{error}, so {dimension.name} is not counted")
+            else:
+                amounts.append((dimension.name + _SUFFIX, min(amount, _MAX_THOUSANDTHS)))
+    return Reading(tuple(sorted(each for each in amounts if each[1])), "; ".join(problems) or None)

@@ -1,0 +1,108 @@
+"""Plans the pods that wait together: places them, improves the plan, and places what now fits.
+
+Each priority is finished before the next begins, so no pod ever costs a higher one its place.
+"""
+
+from lambdag.cluster.state import Cluster
+from lambdag.planner import actions
+from lambdag.planner.attempts import Attempts
+from lambdag.planner.draft import Draft
+from lambdag.planner.preemption import Preemption
+from lambdag.planner.queue import Entry, Queue, Stage
+from lambdag.rules.feasibility import Assessment, Rules
+from lambdag.scoring.policy import Policy
+
+# How often a plan is improved, if each time lets another pod in.
+MAX_ROUNDS = 3
+
+
+class Batches:
+    def __init__(
+        self, rules: Rules, policy: Policy, queue: Queue, attempts: Attempts, preemption: Preemption
+    ) -> None:
+        self._cluster: Cluster = rules.cluster
+        self._rules = rules
+        self._policy = policy
+        self._queue = queue
+        self._attempts = attempts
+        self._preemption = preemption
+
+    def plan(self, limit: int, now: float) -> list[actions.Action]:
+        planned: list[actions.Action] = []
+        examined = self._preemption.search.nodes_examined
+        # A search for victims is slow, so it ends the plan: events and writes must go on.
+        while limit and self._preemption.search.nodes_examined == examined:
+            if (first := self._queue.next_active()) is None:
+                break
+            limit -= self._plan_priority(first.pod.priority, limit, now, planned)
+        return planned
+
+    def _plan_priority(
+        self, priority: int, limit: int, now: float, planned: list[actions.Action]
+    ) -> int:
+        """Returns how many pods had their turn."""
+        draft, left_over, turns = Draft(self._cluster, self._policy), list[Entry](), 0
+        has_company = limit > 1 and self._queue.size(Stage.ACTIVE) > 1
+        while turns < limit and (entry := self._queue.next_active()):
+            if entry.pod.priority != priority:
+                break
+            turns += 1
+            planned += self._attempts.begin(entry, now)
+            assessment = self._rules.assess(entry.pod)
+            if seat := self._attempts.book(entry, assessment, now, may_move=has_company):
+                draft.add(seat)
+            elif not draft.can_change:
+                planned += self._announce(draft, now)
+                planned += self._attempts.make_room(entry, assessment, now)
+                return turns
+            else:
+                self._queue.set_aside(entry)
+                left_over.append(entry)
+                if self._may_preempt(assessment):
+                    break  # Later pods must not take the room that it would count on.
+
+        left_over = self._improve(draft, left_over, now)
+        planned += self._announce(draft, now)
+        for entry in left_over:
+            assessment = self._rules.assess(entry.pod)
+            if seat := self._attempts.book(entry, assessment, now, may_move=False):
+                planned.append(self._attempts.announce(seat, now))
+            else:
+                planned += self._attempts.make_room(entry, assessment, now)
+        return turns
+
+    def _improve(self, draft: Draft, left_over: list[Entry], now: float) -> list[Entry]:
+        """Returns the pods that are still left over."""
+        for rounds_left in reversed(range(MAX_ROUNDS)):
+            seat_count = len(draft.seats)
+            has_moved = draft.improve()
+            if not (left_over and rounds_left):
+                break
+            if has_moved:
+                left_over = self._book_what_fits(draft, left_over, now)
+            waiting = [self._rules.assess(entry.pod) for entry in left_over]
+            if waiting and draft.clear_room(waiting):
+                left_over = self._book_what_fits(draft, left_over, now)
+            elif len(draft.seats) == seat_count:
+                break
+        return left_over
+
+    def _book_what_fits(self, draft: Draft, entries: list[Entry], now: float) -> list[Entry]:
+        left_over = []
+        for entry in entries:
+            if seat := self._attempts.book(
+                entry, self._rules.assess(entry.pod), now, may_move=True
+            ):
+                draft.add(seat)
+            else:
+                left_over.append(entry)
+        return left_over
+
+    def _announce(self, draft: Draft, now: float) -> list[actions.Action]:
+        return [self._attempts.announce(seat, now) for seat in draft.seats]
+
+    def _may_preempt(self, assessment: Assessment) -> bool:
+        pod = assessment.pod
+        return self._preemption.is_nominee(pod.uid) or (
+            self._preemption.search.may_search(pod) and bool(assessment.curable().any())
+        )

@@ -1,0 +1,120 @@
+"""Pods of one priority that are booked but not yet announced, and so can still be moved."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lambdag.cluster.state import Cluster
+from lambdag.kernels import annealing, clearing
+from lambdag.kernels.board import Board, Standings, promote
+from lambdag.kernels.jit import Ints, Mask
+from lambdag.kernels.objective import Objective
+from lambdag.model import dimensions
+from lambdag.model.storage import VolumeChoice
+from lambdag.planner import ties
+from lambdag.planner.queue import Entry
+from lambdag.rules.feasibility import Assessment
+from lambdag.scoring.policy import Policy
+from lambdag.scoring.ranking import Ranking
+
+
+@dataclass(slots=True)
+class Seat:
+    entry: Entry
+    row: int
+    volumes: tuple[VolumeChoice, ...]
+    ranking: Ranking
+    standings: Standings | None  # None if the pod stays where it is.
+
+
+class Draft:
+    def __init__(self, cluster: Cluster, policy: Policy) -> None:
+        self._cluster = cluster
+        self._policy = policy
+        self.seats: list[Seat] = []
+        self.can_change = False
+
+    def add(self, seat: Seat) -> None:
+        self.seats.append(seat)
+        self.can_change |= seat.standings is not None
+
+    def improve(self) -> bool:
+        """Move pods among the nodes that their rules and higher tiers allow. True if any moved."""
+        if not self.can_change or len(self.seats) < 2:
+            return False
+        board = self._board()
+        for part, objective, budget in self._by_profile(board):
+            annealing.anneal(part, objective, budget)
+        promote(board)
+        return self._adopt(board)
+
+    def clear_room(self, waiting: Sequence[Assessment]) -> bool:
+        """Move pods out of the way of these, which fit nowhere. True if any moved."""
+        tensors = self._cluster.tensors
+        needs = np.zeros((len(waiting), len(tensors.used)), np.int64)
+        for index, assessment in enumerate(waiting):
+            columns, amounts = tensors.request(assessment.pod.requests)
+            needs[index, columns] = amounts
+        board, allowed = self._board(), np.array([each.feasible_given_room() for each in waiting])
+        for part, objective, budget in self._by_profile(board):
+            clearing.clear_room(part, objective, needs, allowed, budget)
+        return self._adopt(board)
+
+    def _by_profile(self, board: Board) -> Iterator[tuple[Board, Objective, int]]:
+        """The board with only one profile's pods movable, what they move for, and their budget."""
+        packing = self._policy.packing()
+        for ranking in dict.fromkeys(seat.ranking for seat in self.seats):
+            movable = [index for index in board.movable if self.seats[index].ranking is ranking]
+            if movable and (objective := packing.objective(ranking.packing_tiers)):
+                part = board._replace(movable=np.array(movable))
+                yield part, objective, ranking.moves_per_pod * len(movable)
+
+    def _adopt(self, board: Board) -> bool:
+        has_moved = False
+        for seat, row in zip(self.seats, board.rows.tolist(), strict=True):
+            if row != seat.row:
+                seat.row, has_moved = row, True
+                self._cluster.place(seat.entry.pod, self._cluster.table.names[row])
+        return has_moved
+
+    def _board(self) -> Board:
+        cluster, tensors = self._cluster, self._cluster.tensors
+        rows = np.array([seat.row for seat in self.seats])
+        standings = np.zeros((len(rows), len(cluster.table)), np.int16)
+        for index, seat in enumerate(self.seats):
+            if seat.standings is not None:
+                standings[index] = seat.standings
+        rivals = self._apply_ties(rows, standings)
+        binding = np.ones(len(tensors.used), np.bool_)
+        binding[[c for name, c in tensors.columns.items() if dimensions.is_declared(name)]] = False
+        taken = cluster.awaited.added_to(tensors.used, self.seats[0].entry.pod.priority)
+        return Board(
+            tensors.allocatable,
+            tensors.used.copy(),
+            tensors.allocatable - taken,
+            self._loads(),
+            binding,
+            rows,
+            np.flatnonzero([seat.standings is not None for seat in self.seats]),
+            standings,
+            rivals,
+            has_rivals=np.any(rivals, axis=1),
+        )
+
+    def _apply_ties(self, rows: Ints, standings: Standings) -> Mask:
+        pods = [seat.entry.pod for seat in self.seats]
+        own_ties = [
+            list(ties.ties_of(pod, seat.ranking.replica_spreads(self._cluster, pod)))
+            for pod, seat in zip(pods, self.seats, strict=True)
+        ]
+        return ties.restrict(self._cluster, pods, own_ties, rows, standings)
+
+    def _loads(self) -> Ints:
+        columns = self._cluster.tensors.columns
+        loads = np.zeros((len(self.seats), len(self._cluster.tensors.used)), np.int64)
+        for index, seat in enumerate(self.seats):
+            for name, amount in self._cluster.demand.load(seat.entry.pod):
+                if name in columns:  # No node may have a declared dimension.
+                    loads[index, columns[name]] = amount
+        return loads

@@ -1,0 +1,43 @@
+"""The profiles of one config, and which of them each pod gets."""
+
+from lambdag.cluster.state import Cluster
+from lambdag.model.pod import Pod
+from lambdag.model.profiles import PROFILE_KEY
+from lambdag.scoring.packing import Packing
+from lambdag.scoring.ranking import Ranking
+from lambdag.scoring.subject import NodeMeasures, Subject
+
+
+class Policy:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.reconfigure()
+
+    def reconfigure(self) -> None:
+        config = self._cluster.config
+        usable = (config.default_profile, *config.allowed_profiles)
+        self._rankings = {name: Ranking(config.profile_named(name)) for name in usable}
+        self._default = self._rankings[config.default_profile]
+        self._measures = NodeMeasures(self._cluster)
+        self._packing = Packing(self._cluster)
+
+    def packing(self) -> Packing:
+        """Valid until the demand or a node changes."""
+        self._packing.refresh()
+        return self._packing
+
+    def subject(self, pod: Pod) -> Subject:
+        return Subject(self._measures, self.packing(), pod)
+
+    def ranking(self, pod: Pod) -> Ranking:
+        return self._rankings.get(pod.annotations.get(PROFILE_KEY, ""), self._default)
+
+    def profile_problem(self, pod: Pod) -> str | None:
+        config, wanted = self._cluster.config, pod.annotations.get(PROFILE_KEY)
+        if wanted is None or wanted in self._rankings:
+            return None
+        fault = "is not in allowedProfiles" if wanted in config.all_profiles else "does not exist"
+        return (
+            f"The profile {wanted!r} in {PROFILE_KEY} {fault}, so {config.default_profile} is used."
+            f" A pod may pick: {', '.join(self._rankings)}."
+        )

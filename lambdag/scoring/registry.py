@@ -1,0 +1,35 @@
+"""Finds the function for each scorer of the config."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from lambdag.kernels.jit import Floats, Ints
+from lambdag.model import scorers
+from lambdag.scoring import nodes, peers, published, resources
+from lambdag.scoring.subject import Scorer, Subject
+
+_PLAIN: dict[type, Scorer] = {
+    scorers.Prefer: nodes.prefer,
+    scorers.SoftTaints: nodes.soft_taints,
+    scorers.NodeAffinity: nodes.node_affinity,
+    scorers.ImageLocality: nodes.image_locality,
+    scorers.PodAffinity: peers.pod_affinity,
+    scorers.TopologySpread: peers.topology_spread,
+    scorers.LeastAllocated: resources.least_allocated,
+    scorers.CpuMemoryBalance: resources.cpu_memory_balance,
+    scorers.Alignment: resources.alignment,
+}
+_WITH_PARAMETERS: dict[type, Callable[[Any, Subject, Ints, float, Floats], bool]] = {
+    scorers.ReplicaSpread: peers.replica_spread,
+    scorers.LambdaGV3: published.lambda_g_v3,
+    scorers.LambdaGPhi: published.lambda_g_phi,
+    scorers.PerResource: published.per_resource,
+    scorers.ScarceResources: published.scarce_resources,
+}
+
+
+def scorer_for(settings: scorers.Scorer) -> Scorer:
+    if isinstance(settings, scorers.PackingScorer):
+        return partial(resources.packing, settings)
+    return _PLAIN.get(type(settings)) or partial(_WITH_PARAMETERS[type(settings)], settings)

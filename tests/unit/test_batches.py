@@ -1,0 +1,250 @@
+"""Improving a batch lets more pods in, and breaks nothing that the greedy pass kept."""
+
+import random
+from collections import Counter
+
+import msgspec
+import pytest
+
+from lambdag.kube.kinds import read_node, read_pod
+from lambdag.model.config import NodeSelector
+from lambdag.model.profiles import BUILT_IN, PROFILE_KEY
+from lambdag.planner import actions, events
+from lambdag.sandbox import manifests
+from tests import objects
+from tests.audit import overcommitments
+from tests.helpers import GPU, anti_affinity, term
+from tests.objects import HOSTNAME, ZONE
+from tests.unit.harness import Harness, node, pod
+
+SIZE = {"cpu": 10, "memory": 10}
+GREEDY = msgspec.structs.replace(BUILT_IN["default"], moves_per_pod=0)
+
+
+def opposites():
+    """Three pods that one node can hold, though the second looks better on an empty one."""
+    return [
+        pod("first", {"cpu": 3, "memory": 1}),
+        pod("second", {"cpu": 3, "memory": 1}),
+        pod("third", {"cpu": 4, "memory": 4}),
+        pod("whole", SIZE),
+    ]
+
+
+def two_nodes(**options):
+    return Harness(node("a", SIZE), node("b", SIZE), **options)
+
+
+def test_moves_make_room_for_a_pod_that_the_greedy_pass_left_out():
+    assert "Insufficient" in two_nodes(profile=GREEDY).plan(*opposites())["whole"]
+    outcomes = two_nodes().plan(*opposites())
+    assert outcomes["first"] == outcomes["second"] == outcomes["third"] != outcomes["whole"]
+    assert set(outcomes.values()) == {"a", "b"}
+
+
+def test_a_pod_that_moves_made_room_for_preempts_nobody_and_is_never_refused():
+    harness = two_nodes()
+    harness.seeing(node("c", SIZE)).running(pod("victim", SIZE, nodeName="c", priority=-1))
+    harness.plan(*opposites())
+    assert [type(each) for each in harness.actions] == [actions.Bind] * 4
+
+
+def test_later_pods_do_not_take_the_room_that_a_preemptor_counts_on():
+    harness = Harness(node("a", {"cpu": 4}), node("b", {"cpu": 1, "memory": 1}))
+    harness.running(pod("victim", {"cpu": 2}, nodeName="a", priority=-1))
+    first = pod("first", {"cpu": 1, "memory": 1})
+    outcomes = harness.plan(first, pod("preemptor", {"cpu": 4}), pod("later", {"cpu": 2}))
+    assert "making room on a" in outcomes["preemptor"]
+    assert "Insufficient cpu" in outcomes["later"]
+
+
+def test_a_pod_that_is_already_announced_stays_where_it_is():
+    harness, (*firsts, whole) = two_nodes(), opposites()
+    outcomes = {each.name: harness.outcome(each) for each in firsts}
+    assert "Insufficient" in harness.plan(whole, pod("tiny", {}))["whole"]
+    cluster = harness.scheduler.cluster
+    for name, node_name in outcomes.items():
+        assert cluster.table.names[cluster.placements[name].row] == node_name
+
+
+def test_moves_respect_held_room():
+    harness = Harness(node("a", SIZE), node("b", SIZE))
+    nominee = pod("nominee", {"cpu": 1}, status={"nominatedNodeName": "a"})
+    harness.send(events.UnboundPodSeen(nominee))
+    *firsts, _ = opposites()
+    assert "Insufficient" in harness.plan(*firsts, pod("wide", {"cpu": 10}))["wide"]
+    assert harness.used("a") <= 9000
+
+
+def test_a_pod_with_a_baseline_profile_is_not_moved():
+    picked = {PROFILE_KEY: "balanced"}
+    pods = [msgspec.structs.replace(each, annotations=picked) for each in opposites()]
+    outcomes = two_nodes(allowed_profiles=("balanced",)).plan(*pods)
+    assert outcomes == two_nodes(profile="balanced").plan(*opposites())
+    assert "Insufficient" in outcomes["whole"]
+
+
+def random_backlog(seed, rules=True):
+    """Tight enough that some pods stay out, and mixed enough that many are moved."""
+    chance = random.Random(seed)
+    nodes = [
+        manifests.node(
+            f"n{index}",
+            {"cpu": chance.choice([8, 16]), "memory": chance.choice([8, 16, 32])}
+            | {GPU: chance.choice([0, 0, 4]), "pods": chance.choice([4, 20, 20])},
+            {ZONE: chance.choice("xy"), "kind": chance.choice(["reserved", "spot", "other"])}
+            | ({HOSTNAME: f"twin{index // 2}"} if seed % 7 == 6 else {}),
+        )
+        for index in range(chance.randint(6, 12))
+    ]
+
+    def apps():
+        return {"app": chance.choice("abcdefgh")}
+
+    def key():
+        return chance.choice([HOSTNAME, HOSTNAME, ZONE])
+
+    def port():
+        return [{"containerPort": 80, "hostPort": chance.choice([80, 81])}]
+
+    features = [
+        lambda: {"affinity": anti_affinity(apps(), key())},
+        lambda: {"affinity": objects.required("podAffinity", objects.pod_term(apps(), key()))},
+        lambda: {"topologySpreadConstraints": [objects.spread(apps(), key())]},
+        lambda: {
+            "topologySpreadConstraints": [objects.spread(apps())],
+            "nodeSelector": {"kind": "spot"},
+        },
+        lambda: {"nodeSelector": {ZONE: chance.choice("xy")}},
+        lambda: {"containers": [manifests.container({"cpu": 1}, ports=port())]},
+    ]
+    in_use = chance.sample(features, 2) if rules else []
+    pods = []
+    for index in range(4 * len(nodes)):
+        requests = {"cpu": chance.randint(0, 6), "memory": chance.randint(0, 8)}
+        requests |= {GPU: chance.choice([0, 0, 0, 0, 0, 0, 1, 2])}
+        spec = chance.choice(in_use)() if in_use and chance.random() < 0.25 else {}
+        metadata = {"uid": f"p{index}", "labels": apps()}
+        pods.append(manifests.pod(f"p{index}", requests, metadata, **spec))
+    return nodes, pods
+
+
+def plan_random_backlog(seed, profile, rules=True, **config):
+    nodes, pods = random_backlog(seed, rules)
+    harness = Harness(*map(read_node, nodes), profile=profile, **config)
+    return harness, harness.plan(*map(read_pod, pods))
+
+
+def bound(manifest, node_name):
+    return manifest | {"spec": manifest["spec"] | {"nodeName": node_name}}
+
+
+@pytest.mark.parametrize(
+    ("profile", "seed"),
+    [
+        (name, seed)
+        for name, each in BUILT_IN.items()
+        for seed in range(80 if each.moves_per_pod else 8)
+    ],
+)
+def test_every_rule_holds_and_no_pod_that_fits_is_left_pending(profile, seed):
+    nodes, pods = random_backlog(seed)
+    by_name = {each["metadata"]["name"]: each for each in pods}
+    harness = Harness(*map(read_node, nodes), profile=profile)
+    for each in pods:
+        harness.send(events.PendingPodSeen(read_pod(each)))
+    # A planner that never moves a pod hears of the bindings in order, and must accept each.
+    judge, placed = Harness(*map(read_node, nodes)), []
+    while planned := harness.send(events.Plan(len(pods), skips_backoff=True)):
+        for bind in (each for each in planned if type(each) is actions.Bind):
+            row = judge.scheduler.cluster.table.rows[bind.node_name]
+            assert judge.scheduler.rules.assess(bind.pod).feasible()[row], bind.pod.name
+            placed.append(bound(by_name.pop(bind.pod.name), bind.node_name))
+            judge.running(read_pod(placed[-1]))
+    assert not overcommitments(nodes, placed)
+    assert len(placed) > len(pods) / 3
+    for left in by_name.values():
+        assert not judge.scheduler.rules.assess(read_pod(left)).feasible().any()
+
+
+def test_the_random_backlogs_are_really_rearranged_and_more_of_them_fits():
+    moved = gained = 0
+    for seed in range(20):
+        greedy, improved = (plan_random_backlog(seed, each)[1] for each in (GREEDY, "default"))
+        moved += sum(greedy[name] != improved[name] and " " not in greedy[name] for name in greedy)
+        gained += sum(" " in text for text in greedy.values())
+        gained -= sum(" " in text for text in improved.values())
+        assert all(" " not in improved[name] for name in greedy if " " not in greedy[name])
+    assert moved > 100
+    assert gained > 0
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_same_input_gives_the_same_plan(seed):
+    assert plan_random_backlog(seed, "default")[1] == plan_random_backlog(seed, "default")[1]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_pods_of_lower_priority_cost_a_higher_one_nothing(seed):
+    nodes, pods = random_backlog(seed, rules=False)
+    pods = [read_pod(each) for each in pods]
+    high = [msgspec.structs.replace(each, priority=1) for each in pods[::2] + pods[1::4]]
+    alone = Harness(*map(read_node, nodes)).plan(*high)
+    together = Harness(*map(read_node, nodes)).plan(*pods[3::4], *high)
+    for name, outcome in alone.items():
+        assert " " in outcome or " " not in together[name]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_pod_is_left_on_a_node_while_a_preferred_one_has_room(seed):
+    kinds = ["reserved", "spot", "other"]
+    prefer = tuple(NodeSelector({"kind": each}) for each in kinds[:2])
+    nodes, pods = random_backlog(seed, rules=False)
+    harness = Harness(*map(read_node, nodes), prefer=prefer)
+    offered = [read_pod(each) for each in pods[: len(pods) * 2 // 3]]
+    outcomes = harness.plan(*offered)
+    ranks = [kinds.index(each["metadata"]["labels"]["kind"]) for each in nodes]
+    for each in (each for each in offered if " " not in outcomes[each.name]):
+        with_room = harness.scheduler.rules.assess(each).feasible().nonzero()[0]
+        assert all(ranks[row] >= ranks[int(outcomes[each.name][1:])] for row in with_room)
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("wish", ["replicas", "anti-affinity", "node"])
+def test_moves_keep_what_higher_tiers_gave(wish, seed):
+    chance = random.Random(seed)
+    sizes = [{"cpu": chance.randint(30, 60), "memory": chance.randint(30, 60)} for _ in range(8)]
+    nodes = [node(f"n{i}", size, {ZONE: f"z{i // 4}"}) for i, size in enumerate(sizes)]
+    pods = []
+    for app in "abcdefgh":
+        size, labels = {"cpu": chance.randint(0, 7), "memory": chance.randint(0, 7)}, {"app": app}
+        affinity = {
+            "replicas": {},
+            "anti-affinity": objects.preferred("podAntiAffinity", (1, objects.pod_term(labels))),
+            "node": objects.preferred("nodeAffinity", (1, term(ZONE, "In", "z1"))),
+        }[wish]
+        pods += [pod(f"{app}{i}", size, {"labels": labels}, affinity=affinity) for i in range(4)]
+
+    def plan(profile):
+        services = [objects.service(app, {"app": app}) for app in "abcdefgh" if wish == "replicas"]
+        return Harness(*nodes, profile=profile).having(*services).plan(*pods)
+
+    def zones(outcomes):
+        return Counter((name[0], int(place[1:]) // 4) for name, place in outcomes.items())
+
+    greedy, improved = plan(GREEDY), plan("default")
+    assert improved != greedy
+    if wish == "replicas":
+        assert zones(improved) == zones(greedy)
+    if wish == "node":
+        assert all(zones(improved)[app, 1] >= zones(greedy)[app, 1] for app in "abcdefgh")
+    if wish != "node":
+        assert len({(name[0], place) for name, place in improved.items()}) == len(pods)
+
+
+def test_balance_never_breaks_up_a_whole_gpu_node():
+    size = {"cpu": 8, "memory": 8, GPU: 8}
+    harness = Harness(node("a", size), node("b", size), node("full", size))
+    harness.running(pod("large", size, nodeName="full"))
+    outcomes = harness.plan(*(pod(f"p{i}", {"cpu": 1, GPU: 1}) for i in range(8)))
+    assert set(outcomes.values()) == {"a"}

@@ -1,0 +1,33 @@
+from lambdag.model.config import DEFAULT_BATCH
+from lambdag.operator.gathering import LONGEST_SECONDS, QUIET_SECONDS, Gathering
+
+
+def after(*times, others_are_unbound=True):
+    gathering = Gathering()
+    for now in times:
+        gathering.note_arrival(now, others_are_unbound=others_are_unbound)
+    return gathering
+
+
+def test_a_lone_pod_never_waits():
+    assert after(5).ends_at(waiting=1) < 0
+    assert after(5, 6).ends_at(waiting=1) < 0
+    assert after(5, 5.001, others_are_unbound=False).ends_at(waiting=1) < 0
+
+
+def test_a_burst_is_planned_once_it_pauses_or_has_gone_on_for_long():
+    assert after(5, 5.001).ends_at(waiting=2) == 5.001 + QUIET_SECONDS
+    steady = after(*(5 + step / 100 for step in range(50)))
+    assert steady.ends_at(waiting=50) == 5 + LONGEST_SECONDS
+
+
+def test_a_full_batch_or_an_older_backlog_does_not_wait():
+    assert after(*[5] * DEFAULT_BATCH).ends_at(waiting=DEFAULT_BATCH) < 0
+    assert after(5, 5.001).ends_at(waiting=3) < 0
+
+
+def test_a_plan_ends_the_burst():
+    gathering = after(5, 5.001)
+    gathering.note_plan()
+    gathering.note_arrival(9, others_are_unbound=True)
+    assert gathering.ends_at(waiting=1) < 0
