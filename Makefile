@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint format differential bench clean
+.PHONY: demo test lint format differential bench bench-quality schema clean
 
 demo: $(INSTALLED)
 	$(BIN)/lambdag demo
@@ -26,8 +26,14 @@ differential: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
 
+bench-quality: $(INSTALLED)
+	$(BIN)/python -m benchmarks.quality $(ARGS)
+
+schema: $(INSTALLED)
+	$(BIN)/lambdag schema > config.schema.json
+
 clean:
-	rm -rf .venv dist .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .venv build dist .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "lambdag needs Python 3.11 or later; name one with PYTHON=...")'

@@ -6,12 +6,17 @@ items:
     kind: Node
     metadata:
       name: compute-1
+      labels:
+        example.com/iops: "3000"
     status:
       allocatable: {cpu: "16", memory: 32Gi, pods: "110"}
   - apiVersion: v1
     kind: Node
     metadata:
       name: memory-1
+      labels:
+        example.com/iops: "16000"
+        karpenter.sh/capacity-type: reserved
     status:
       allocatable: {cpu: "8", memory: 128Gi, pods: "110"}
   - apiVersion: v1

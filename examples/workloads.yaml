@@ -27,6 +27,9 @@ spec:
   parallelism: 2
   completions: 10
   template:
+    metadata:
+      annotations:
+        example.com/iops: "2000"  # It counts with declared-dimensions.yaml.
     spec:
       schedulerName: lambda-g
       restartPolicy: Never

@@ -1,15 +1,13 @@
 """The five scenarios of the Lambda-G proposal (KAI-Scheduler pull request 1374)."""
 
-import csv
 import random
 import statistics
 from collections.abc import Sequence
-from pathlib import Path
 
 from benchmarks.quality.floor import IDLE, Figures, Floor, make_node, make_pod
 
-COLUMNS = ("cpu", "memory", "gpu_compute", "gpu_memory", "iops", "network")
-RESOURCES = ("cpu", "memory", *(f"example.com/{each.replace('_', '-')}" for each in COLUMNS[2:]))
+_EXTENDED = ("gpu-compute", "gpu-memory", "iops", "network")
+RESOURCES = ("cpu", "memory", *(f"example.com/{name}" for name in _EXTENDED))
 MONTHLY_PRICES = (34.50, 4.31, 150, 50, 0.10, 2)
 # Every amount is in thousandths of a unit. This many bytes stand for a thousandth of a GiB.
 _SCALES = (1, 2**30 // 1000, 1, 1, 1, 1)
@@ -28,39 +26,33 @@ POD_KINDS = (
     ((0.2, 1), (0.5, 2), (0, 0), (0, 0), (1, 5), (1, 5)),  # api
     ((1, 4), (8, 32), (0, 0), (0, 0), (50, 150), (5, 20)),  # etl
 )
-# Nodes of each kind, the weight of each kind of pod, and the number of pods.
+# Nodes of each kind, copies of that cluster, the weight of each kind of pod, and how many pods.
 SCENARIOS = {
-    "mixed": ((8, 4, 8, 4, 6), (15, 15, 10, 25, 20, 15), 120),
-    "inference": ((4, 2, 8, 6, 0), (35, 25, 5, 15, 15, 5), 80),
-    "training": ((4, 2, 8, 6, 0), (10, 10, 35, 20, 10, 15), 60),
-    "cpu": ((10, 6, 3, 0, 6), (5, 5, 0, 40, 30, 20), 100),
-    "scale": ((16, 8, 16, 8, 12), (15, 15, 10, 25, 20, 15), 300),
+    "mixed": ((8, 4, 8, 4, 6), 1, (15, 15, 10, 25, 20, 15), 120),
+    "inference": ((4, 2, 8, 6, 0), 1, (35, 25, 5, 15, 15, 5), 80),
+    "training": ((4, 2, 8, 6, 0), 1, (10, 10, 35, 20, 10, 15), 60),
+    "cpu": ((10, 6, 3, 0, 6), 1, (5, 5, 0, 40, 30, 20), 100),
+    "scale": ((8, 4, 8, 4, 6), 2, (15, 15, 10, 25, 20, 15), 300),
 }
+PUBLISHED_SEED = 42
 Amounts = Sequence[int]
 # By scenario: its nodes, and its pods in order of arrival.
 Draw = dict[str, tuple[list[Amounts], list[Amounts]]]
 
 
 def generated(seed: int) -> Draw:
-    chance, draw = random.Random(seed), {}
-    for name, (node_counts, weights, pod_count) in SCENARIOS.items():
-        kinds = (kind for kind, n in zip(NODE_KINDS, node_counts, strict=True) for _ in range(n))
-        draw[name] = (
-            [[1000 * amount for amount in kind] for kind in kinds],
-            [
-                [round(1000 * chance.uniform(*bounds)) for bounds in kind]
-                for kind in chance.choices(POD_KINDS, weights, k=pod_count)
-            ],
-        )
-    return draw
-
-
-def published(folder: Path) -> Draw:
-    draw: Draw = {name: ([], []) for name in SCENARIOS}
-    for side, file_name in enumerate(("nodes.csv", "pods.csv")):
-        with (folder / file_name).open(encoding="utf-8-sig") as lines:
-            for row in csv.DictReader(lines):
-                draw[row["scenario"]][side].append([int(row[column]) for column in COLUMNS])
+    """It uses its random numbers in the proposal's order, so `PUBLISHED_SEED` gives that draw."""
+    draw = {}
+    for name, (node_counts, copies, weights, pod_count) in SCENARIOS.items():
+        chance = random.Random(seed)
+        kinds = [kind for kind, n in zip(NODE_KINDS, node_counts, strict=True) for _ in range(n)]
+        pods = [
+            [round(1000 * chance.uniform(low, high)) if high else 0 for low, high in kind]
+            for _ in range(pod_count)
+            for kind in chance.choices(POD_KINDS, weights)
+        ]
+        chance.shuffle(pods)
+        draw[name] = [[1000 * amount for amount in kind] for kind in kinds * copies], pods
     return draw
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from benchmarks.quality.floor import Figures, Floor, make_node, make_pod
 from benchmarks.workloads import NODE_SHAPES, POD_SHAPES, POD_WEIGHTS
@@ -29,16 +29,13 @@ Shape = tuple[float, float]
 
 
 def one_at_a_time(profile: str, seed: int) -> Figures:
-    floors = []
-    for extras in (_UNUSED, {}):
-        floors.append(Floor(_nodes(NODE_COUNT, extras), profile))
-        pods = (_pod(f"p{i}", shape) for i, (shape, _) in enumerate(_arrivals(seed, 1, 1)))
-        allocated = _offer_each(floors[-1], pods)
-        if extras:
-            figures = allocated
-    moved = {(uid, node) for uid, (_, node) in floors[0].placed.items()}
-    moved -= {(uid, node) for uid, (_, node) in floors[1].placed.items()}
-    return figures | {"moved": len(moved)}
+    """Runs twice: on nodes that have unused resources, and on nodes that lack them."""
+    pods = [_pod(f"p{i}", shape) for i, (shape, _) in enumerate(_arrivals(seed, 1, 1))]
+    real, bare = (Floor(_nodes(NODE_COUNT, extras), profile) for extras in (_UNUSED, {}))
+    _offer_each(bare, pods)
+    figures = _offer_each(real, pods)
+    moved = sum(real.placed.get(pod.uid) != bare.placed.get(pod.uid) for pod in pods)
+    return figures | {"moved": moved}
 
 
 def deployments(profile: str, seed: int) -> Figures:
@@ -115,7 +112,7 @@ def _arrivals(seed: int, fewest: int, most: int) -> Iterator[tuple[Shape, int]]:
         yield shape, size
 
 
-def _offer_each(floor: Floor, pods: Iterator[Pod]) -> Figures:
+def _offer_each(floor: Floor, pods: Iterable[Pod]) -> Figures:
     def allocated() -> float:
         return sum(map(floor.percent, RESOURCES)) / len(RESOURCES)
 

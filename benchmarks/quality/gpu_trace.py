@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.quality.floor import Figures, Floor, make_node, make_pod
+from lambdag.model.errors import BadInput
 
 GPU = "nvidia.com/gpu"
+NODE_FILE, POD_FILE = "openb_node_list_all_node.csv", "openb_pod_list_multigpu50.csv"
 LARGE = 8
 ROUNDS, FIRST_MEASURED_ROUND, TURNOVER = 50, 26, 0.1
 
@@ -30,14 +32,10 @@ class Trace(NamedTuple):
     pods: list[Size]
 
 
-def read_trace(folder: Path) -> Trace:
-    def sizes(file_name: str, gpu_column: str) -> list[Size]:
-        with (folder / file_name).open(encoding="utf-8-sig") as lines:
-            columns = ("cpu_milli", "memory_mib", gpu_column)
-            return [Size(*(int(row[each]) for each in columns)) for row in csv.DictReader(lines)]
-
-    nodes = sizes("openb_node_list_all_node.csv", "gpu")
-    return Trace(nodes, sizes("openb_pod_list_multigpu50.csv", "num_gpu"))
+def read_trace(data: Path) -> Trace:
+    """From that folder, or from `openb` within it."""
+    folder = data / "openb" if (data / "openb").is_dir() else data
+    return Trace(_sizes(folder / NODE_FILE, "gpu"), _sizes(folder / POD_FILE, "num_gpu"))
 
 
 def fill(profile: str, trace: Trace, seed: int) -> Figures:
@@ -99,3 +97,19 @@ def _offer(floor: Floor, arrivals: dict[str, Size]) -> list[bool]:
         if size.gpus == LARGE:
             large.append(is_placed)
     return large
+
+
+def _sizes(path: Path, gpu_column: str) -> list[Size]:
+    columns = ("cpu_milli", "memory_mib", gpu_column)
+    try:
+        with path.open(encoding="utf-8-sig") as lines:
+            sizes = [Size(*(int(row[each]) for each in columns)) for row in csv.DictReader(lines)]
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+    except (KeyError, TypeError, ValueError, csv.Error):
+        raise BadInput(
+            f"{path}: expected UTF-8 CSV with integers in {', '.join(columns)}"
+        ) from None
+    if not any(each.gpus == LARGE for each in sizes):
+        raise BadInput(f"{path}: no row has {LARGE} GPUs")
+    return sizes

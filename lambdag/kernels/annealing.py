@@ -7,20 +7,21 @@ import numpy as np
 from lambdag.kernels import board as steps
 from lambdag.kernels import objective as values
 from lambdag.kernels.board import NOBODY, Board
-from lambdag.kernels.jit import kernel, kernel_calling
+from lambdag.kernels.jit import calling, inlined, kernel
 from lambdag.kernels.objective import ROUNDING, Objective
 
 # The first and last temperature, as shares of the mean loss of the steps tried.
 _HOT, _COLD = 0.3, 0.01
 
 
-@kernel
+@inlined
 def _next_random(state: int) -> int:
     """The minimal standard generator: below 2**31, and the same on every machine."""
     return state * 48271 % 2147483647
 
 
-@kernel_calling(steps, values, *values.MODULES)
+@kernel
+@calling(steps, values, *values.MODULES)
 def anneal(board: Board, objective: Objective, budget: int) -> None:
     """Try `budget` steps, and leave the board at the best plan seen.
 
@@ -30,7 +31,7 @@ def anneal(board: Board, objective: Objective, budget: int) -> None:
     rows, movable, node_count = board.rows, board.movable, board.standings.shape[1]
     tier_count = len(objective.tolerances)
     worth = np.zeros((tier_count, node_count))
-    values.add_values(board.allocatable, board.used, objective, np.arange(node_count), worth)
+    values.evaluate(board.allocatable, board.used, objective, np.arange(node_count), worth)
     pair, before, after = (
         np.zeros(2, np.int64),
         np.zeros((tier_count, 2)),
@@ -56,8 +57,7 @@ def anneal(board: Board, objective: Objective, budget: int) -> None:
         pair[0], pair[1] = source, target
         for tier in range(tier_count):
             before[tier, 0], before[tier, 1] = worth[tier, source], worth[tier, target]
-        after.fill(0.0)
-        values.add_values(board.allocatable, board.used, objective, pair, after)
+        values.evaluate(board.allocatable, board.used, objective, pair, after)
         gain = values.gain(before, after, objective.tolerances)
         is_kept = gain > ROUNDING
         if -math.inf < gain < -ROUNDING:

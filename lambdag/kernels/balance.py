@@ -2,17 +2,17 @@
 
 import math
 
-from lambdag.kernels.jit import Floats, Ints, kernel
+from lambdag.kernels.jit import Floats, Ints, inlined
 
 
-@kernel
+@inlined
 def evenness(count: int, total: float, squares: float, as_variance: bool) -> float:
     """0-100, from the sum of `count` shares and the sum of their squares."""
     variance = max(count * squares - total * total, 0.0) / (count * count) if count > 1 else 0.0
     return 100.0 * (1.0 - (4.0 * variance if as_variance else math.sqrt(variance)))
 
 
-@kernel
+@inlined
 def add_balance(
     allocatable: Ints,
     used: Ints,
@@ -37,7 +37,7 @@ def add_balance(
         scores[position] += weight * evenness(count, total, squares, as_variance)
 
 
-@kernel
+@inlined
 def add_stranding(
     allocatable: Ints,
     used: Ints,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lambdag.kernels.jit import Ints, Mask, kernel
+from lambdag.kernels.jit import Ints, Mask, inlined, kernel
 
 Standings = NDArray[np.int16]
 NOBODY = -1
@@ -27,7 +27,7 @@ class Board(NamedTuple):
     has_rivals: Mask
 
 
-@kernel
+@inlined
 def _has_room(board: Board, pod: int, row: int, leaving: int) -> bool:
     loads, free = board.loads, board.free
     for column in range(loads.shape[1]):
@@ -41,7 +41,7 @@ def _has_room(board: Board, pod: int, row: int, leaving: int) -> bool:
     return True
 
 
-@kernel
+@inlined
 def may_step(board: Board, pod: int, target: int, other: int) -> bool:
     """Whether `pod` may move to `target`, and `other`, if any, from there to its place."""
     source, standings = board.rows[pod], board.standings
@@ -54,7 +54,7 @@ def may_step(board: Board, pod: int, target: int, other: int) -> bool:
     )
 
 
-@kernel
+@inlined
 def shift(board: Board, pod: int, row: int) -> None:
     loads, used, free, source = board.loads, board.used, board.free, board.rows[pod]
     for column in range(loads.shape[1]):
@@ -65,7 +65,7 @@ def shift(board: Board, pod: int, row: int) -> None:
     board.rows[pod] = row
 
 
-@kernel
+@inlined
 def step(board: Board, pod: int, target: int, other: int) -> None:
     """The same step, back to where the pod was, undoes it."""
     if other != NOBODY:

@@ -2,9 +2,7 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from lambdag.kernels.jit import Floats, Ints, Mask, kernel
+from lambdag.kernels.jit import Floats, Ints, Mask, inlined
 
 POINTS_PER_ACCELERATOR = 10.0
 
@@ -17,9 +15,10 @@ class Shapes(NamedTuple):
     accelerators: Ints  # The resources that are accelerators.
     weights: Ints  # [weighting, accelerator, shape]; 0 if the shape does not want it.
     totals: Ints  # [weighting, accelerator]
+    scratch: Mask  # [shape]
 
 
-@kernel
+@inlined
 def add_fragments(
     allocatable: Ints,
     used: Ints,
@@ -32,8 +31,7 @@ def add_fragments(
     scores: Floats,
 ) -> None:
     """A penalty for each free accelerator, times the share of the shapes that no longer fit."""
-    requests, reach, accelerators, weights, totals = shapes
-    fits = np.empty(requests.shape[1], np.bool_)
+    requests, reach, accelerators, weights, totals, fits = shapes
     for position in range(len(rows)):
         row = rows[position]
         has_judged = False

@@ -1,9 +1,9 @@
 """How full a node is."""
 
-from lambdag.kernels.jit import Floats, Ints, kernel
+from lambdag.kernels.jit import Floats, Ints, inlined
 
 
-@kernel
+@inlined
 def add_most_allocated(
     allocatable: Ints,
     used: Ints,
@@ -28,7 +28,7 @@ def add_most_allocated(
         scores[position] += weight * 100.0 * (mean * mean if squared else mean)
 
 
-@kernel
+@inlined
 def add_dominant_share(
     allocatable: Ints,
     used: Ints,
@@ -51,7 +51,7 @@ def add_dominant_share(
         scores[position] += weight * 100.0 * max(1.0 - fullest, 0.0)
 
 
-@kernel
+@inlined
 def add_overflow(
     allocatable: Ints,
     used: Ints,

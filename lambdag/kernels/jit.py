@@ -20,26 +20,49 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Codes = NDArray[np.int32]
 Function = TypeVar("Function", bound=Callable[..., Any])
+_HELPER = {"_nrt": False, "no_cpython_wrapper": True}
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **options: bool) -> Function:
     try:
-        compiled = numba.njit(function, nogil=True, error_model="numpy", cache=True)
+        return _compile(function, cache=True, nogil=True, **options)
     except RuntimeError:  # No cache folder is writable, as in a read-only container.
-        compiled = numba.njit(function, nogil=True, error_model="numpy")
-    return cast(Function, compiled)
+        return _compile(function, nogil=True, **options)
 
 
-def kernel_calling(*modules: ModuleType) -> Callable[[Function], Function]:
-    """For a kernel that calls into other files, whose edits numba's cache would miss."""
+def inlined_kernel(function: Function) -> Function:
+    """For a function that is both: Python calls it, and other kernels inline it."""
+    return kernel(function, forceinline=True, _nrt=False)
+
+
+def helper(function: Function) -> Function:
+    """For a function that makes no array, and that only kernels call: Python must not.
+
+    It counts no references and has no wrapper, so it is quick both to call and to compile.
+    """
+    return _compile(function, **_HELPER)
+
+
+def inlined(function: Function) -> Function:
+    """A helper that is called so often that passing its arrays would cost more than its work."""
+    return _compile(function, forceinline=True, **_HELPER)
+
+
+def calling(*modules: ModuleType) -> Callable[[Function], Function]:
+    """Goes under `kernel`, if that calls into other files: numba's cache would miss their edits."""
     try:
         sources = "".join(map(inspect.getsource, modules))
     except OSError:  # With no source, numba caches nothing.
         sources = ""
     digest = hashlib.sha256(sources.encode()).hexdigest()[:12]
 
-    def compile_under_digest(function: Function) -> Function:
+    def rename(function: Function) -> Function:
         function.__qualname__ += f"_{digest}"  # It names the cache's files.
-        return kernel(function)
+        return function
 
-    return compile_under_digest
+    return rename
+
+
+def _compile(function: Function, **options: bool) -> Function:
+    compiled = numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, **options)
+    return cast(Function, compiled)

@@ -5,14 +5,15 @@ import math
 import numpy as np
 
 from lambdag.kernels import alignment, balance
-from lambdag.kernels.jit import Floats, Ints, kernel, kernel_calling
+from lambdag.kernels.jit import Floats, Ints, calling, inlined, kernel
 
 PHI = (1 + math.sqrt(5)) / 2
 # The two-resource form stays within this distance of 0.
 PHI_PAIR_LIMIT = 100 * PHI + 10
 
 
-@kernel_calling(alignment, balance)
+@kernel
+@calling(alignment, balance)
 def add_v3(
     allocatable: Ints,
     used: Ints,
@@ -49,7 +50,7 @@ def add_v3(
         scores[position] += weight * min(max(score, 0.0), 100.0)
 
 
-@kernel
+@inlined
 def _free_share(capacity: int, taken: float) -> float:
     return max(1.0 - taken / capacity, 0.0) if capacity > 0 else 0.0
 
@@ -77,13 +78,14 @@ def add_phi_pair(
         scores[position] += weight * (100.0 * PHI * closed + 10.0 * (1.0 - cpu_left - memory_left))
 
 
-@kernel
+@inlined
 def _entropy(total: float, weighted_logs: float) -> float:
     """Of shares scaled to sum to 1, from their sum and the sum of share x log(share)."""
     return math.log(total) - weighted_logs / total if total > 0.0 else 0.0
 
 
-@kernel_calling(alignment)
+@kernel
+@calling(alignment)
 def add_phi(
     allocatable: Ints,
     used: Ints,

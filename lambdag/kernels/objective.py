@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lambdag.kernels import balance, fragmentation, fullness
 from lambdag.kernels.fragmentation import Shapes
-from lambdag.kernels.jit import Floats, Ints, kernel, kernel_calling
+from lambdag.kernels.jit import Floats, Ints, calling, helper, inlined, inlined_kernel
 
 BALANCE, STRANDING, MOST_ALLOCATED, DOMINANT_SHARE, FRAGMENTS, OVERFLOW = range(6)
 MODULES = (balance, fragmentation, fullness)
@@ -26,7 +26,8 @@ class Objective(NamedTuple):
     shapes: Shapes
 
 
-@kernel_calling(*MODULES)
+@inlined_kernel
+@calling(*MODULES)
 def add_term(
     kind: int,
     allocatable: Ints,
@@ -55,11 +56,14 @@ def add_term(
         fullness.add_overflow(*state, given, rows, weight, scores)
 
 
-@kernel_calling(*MODULES)
-def add_values(
+@helper
+def evaluate(
     allocatable: Ints, used: Ints, objective: Objective, rows: Ints, values: Floats
 ) -> None:
-    """Add to `values`, indexed [tier, position], what each of the rows is worth as it stands."""
+    """Write to `values`, indexed [tier, position], what each of the rows is worth as it stands."""
+    for tier in range(values.shape[0]):
+        for position in range(len(rows)):
+            values[tier, position] = 0.0
     for term in range(len(objective.kinds)):
         add_term(
             objective.kinds[term],
@@ -75,7 +79,7 @@ def add_values(
         )
 
 
-@kernel
+@inlined
 def gain(before: Floats, after: Floats, tolerances: Floats) -> float:
     """What two nodes have gained in the last tier, or an infinity if a higher tier decides."""
     change = 0.0

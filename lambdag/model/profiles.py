@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 
 from lambdag.model import scorers
-from lambdag.model.settings import Points, Settings
+from lambdag.model.settings import Points, Settings, Weight
 
 # The pod annotation that picks a profile.
 PROFILE_KEY = "lambdag.io/profile"
@@ -24,10 +24,14 @@ class Tier(Settings, frozen=True):
 
 
 class Profile(Settings, frozen=True):
-    """Tiers in order of rank. `movesPerPod` is the budget for improving a batch."""
+    """Tiers in order of rank. `movesPerPod` is the budget for improving a batch.
+
+    `pointsPerPod` is how much of the last packing tier a batch gives up to let one more pod in.
+    """
 
     tiers: Annotated[tuple[Tier, ...], msgspec.Meta(min_length=1, max_length=MAX_TIERS)]
     moves_per_pod: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 0
+    points_per_pod: Weight = 100
 
 
 def tier(*members: scorers.Scorer, tolerance: float = 0) -> Tier:
@@ -57,10 +61,11 @@ FOR_USE = {
             tier(scorers.Fragmentation(), tolerance=1.5),
             _SPREAD,
             *_ACCELERATOR_PACKING,
-            tier(scorers.Balance(3, form="variance"), scorers.Stranding(1), tolerance=0.1),
+            tier(scorers.Balance(3, form="variance"), scorers.Stranding(1), tolerance=0.5),
             _TIE_BREAK,
         ),
-        moves_per_pod=200,
+        moves_per_pod=300,
+        points_per_pod=25,
     ),
     "pack": Profile(
         (

@@ -44,7 +44,7 @@ class Draft:
         if not self.can_change or len(self.seats) < 2:
             return False
         board = self._board()
-        for part, objective, budget in self._by_profile(board):
+        for part, objective, _, budget in self._by_profile(board):
             annealing.anneal(part, objective, budget)
         promote(board)
         return self._adopt(board)
@@ -57,18 +57,18 @@ class Draft:
             columns, amounts = tensors.request(assessment.pod.requests)
             needs[index, columns] = amounts
         board, allowed = self._board(), np.array([each.feasible_given_room() for each in waiting])
-        for part, objective, budget in self._by_profile(board):
-            clearing.clear_room(part, objective, needs, allowed, budget)
+        for part, objective, ranking, budget in self._by_profile(board):
+            clearing.clear_room(part, objective, needs, allowed, ranking.points_per_pod, budget)
         return self._adopt(board)
 
-    def _by_profile(self, board: Board) -> Iterator[tuple[Board, Objective, int]]:
+    def _by_profile(self, board: Board) -> Iterator[tuple[Board, Objective, Ranking, int]]:
         """The board with only one profile's pods movable, what they move for, and their budget."""
         packing = self._policy.packing()
         for ranking in dict.fromkeys(seat.ranking for seat in self.seats):
             movable = [index for index in board.movable if self.seats[index].ranking is ranking]
             if movable and (objective := packing.objective(ranking.packing_tiers)):
                 part = board._replace(movable=np.array(movable))
-                yield part, objective, ranking.moves_per_pod * len(movable)
+                yield part, objective, ranking, ranking.moves_per_pod * len(movable)
 
     def _adopt(self, board: Board) -> bool:
         has_moved = False

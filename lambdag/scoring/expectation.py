@@ -35,7 +35,12 @@ class Expectation:
             kept = weights[0].any(axis=1)
             weights = np.ascontiguousarray(weights[:, kept])
             self._shapes = Shapes(
-                self._requests, self._reach, self._accelerators[kept], weights, weights.sum(axis=2)
+                self._requests,
+                self._reach,
+                self._accelerators[kept],
+                weights,
+                weights.sum(axis=2),
+                scratch=np.zeros(len(listed), np.bool_),
             )
             self._counts, self._basis, self._listed = counts, basis, listed
         return self._shapes

@@ -37,6 +37,7 @@ class _Judge:
 class Ranking:
     def __init__(self, profile: Profile) -> None:
         self.moves_per_pod = profile.moves_per_pod
+        self.points_per_pod = float(profile.points_per_pod)
         self.packing_tiers = [tier for tier in profile.tiers if tier.packs]
         self._judges = [_Judge(tier) for tier in profile.tiers]
         ranks = [rank for rank, tier in enumerate(profile.tiers) if tier.packs] or [0]

@@ -23,14 +23,12 @@ def test_the_demo_runs_from_the_built_wheel_outside_the_checkout(tmp_path):
     assert python("-c", "import lambdag; print(lambdag.__file__)").startswith(str(tmp_path))
     output = python("-m", "lambdag", "demo")
 
-    def row(title):
-        return [int(cell) for cell in re.search(rf"{title} +(\d+) +(\d+)", output).groups()]
-
-    total = len(workload.pods("any"))
-    assert [sum(pair) for pair in zip(row("Pods placed"), row("Pods pending"), strict=True)] == [
-        total
-    ] * 2
-    assert min(row("Pods placed")) > total * 0.8
-    assert sum(row("Stranded nodes")) == len(re.findall(r"% +stranded", output))
+    summary = r"^(kube-scheduler|lambdag) +(\d+) +(\d+) +([\d.]+)% +([\d.]+)% +[\d.]+% +12 +(\d+)"
+    theirs, ours = (tuple(map(float, row[1:])) for row in re.findall(summary, output, re.MULTILINE))
+    placed, pending, cpu, memory, stranded = zip(theirs, ours, strict=True)
+    assert placed[0] + pending[0] == placed[1] + pending[1] == len(workload.pods("any"))
+    assert placed[1] > placed[0] > 90
+    assert cpu[1] + memory[1] > cpu[0] + memory[0]
+    assert sum(stranded) == len(re.findall(r"% +stranded", output))
     for node in workload.nodes():
         assert len(re.findall(rf"{node['metadata']['name']} +\d+ +[█░#.]{{10}}", output)) == 2

@@ -108,8 +108,8 @@ print(compiled == [len(each.signatures) for each in kernels])
 def test_editing_a_kernel_recompiles_its_callers_in_other_files(tmp_path):
     callee = "from lambdag.kernels.jit import kernel\n@kernel\ndef answer():\n    return {}\n"
     (tmp_path / "caller.py").write_text(
-        "import callee\nfrom lambdag.kernels.jit import kernel_calling\n"
-        "@kernel_calling(callee)\ndef relay():\n    return callee.answer()\n"
+        "import callee\nfrom lambdag.kernels.jit import calling, kernel\n"
+        "@kernel\n@calling(callee)\ndef relay():\n    return callee.answer()\n"
     )
     for answer in (b"1", b"22"):
         (tmp_path / "callee.py").write_text(callee.format(answer.decode()))
