@@ -13,8 +13,11 @@ def configs_to_try(config: Config, names: Sequence[str], *, compare: bool) -> di
     """By the name of the profile that each has as its default."""
     if not compare and len(names) > 1:
         raise BadInput("--profile: several profiles need --compare")
-    if compare and len(set(names)) < 2:  # One profile is compared with the config's own.
-        names = [config.default_profile, *(names or config.all_profiles)]
+    if compare and not names:
+        names = [config.default_profile, *config.all_profiles]
+    elif compare and len(set(names)) == 1:
+        peers = (config.default_profile, "kube-default", "default")
+        names = [next(peer for peer in peers if peer not in names), *names]
     return {name: config.with_default_profile(name) for name in names or [config.default_profile]}
 
 

@@ -56,7 +56,7 @@ class Cluster:
             self.tensors.add_usage(row, self.demand.load(pod), +1)
             self.demand.add(pod, +1)
         for pod in waiting:
-            self.demand.add(pod, +1)
+            self.demand.add_waiting(pod, +1)
         for row, node in enumerate(self.table.nodes):
             self._put_node(row, node)
 

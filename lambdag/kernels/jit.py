@@ -63,6 +63,6 @@ def calling(*modules: ModuleType) -> Callable[[Function], Function]:
     return rename
 
 
-def _compile(function: Function, **options: bool) -> Function:
-    compiled = numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, **options)
-    return cast(Function, compiled)
+def _compile(function: Function, **options: Any) -> Function:
+    options |= {"error_model": "numpy", "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(function, **options))

@@ -7,7 +7,7 @@ from lambdag.model import dimensions, exclusive
 from lambdag.model.node import ZONE
 from lambdag.model.pod import Pod, Refusal
 from lambdag.planner import actions
-from lambdag.planner.draft import Seat
+from lambdag.planner.draft import Draft, Seat
 from lambdag.planner.ledger import Ledger
 from lambdag.planner.parking import Parking
 from lambdag.planner.preemption import Preemption
@@ -49,23 +49,24 @@ class Attempts:
         return self._warnings(entry) if pod.annotations else []
 
     def book(
-        self, entry: Entry, assessment: Assessment, now: float, *, may_move: bool
+        self, entry: Entry, assessment: Assessment, now: float, draft: Draft | None
     ) -> Seat | None:
-        """None if the pod fits nowhere."""
+        """None if the pod fits nowhere. With no draft, it stays where it is booked."""
         pod, feasible = entry.pod, assessment.feasible()
         if not feasible.any():
             return None
         ranking, subject = self._policy.ranking(pod), self._policy.subject(pod)
         if entry.shunned_nodes:
-            feasible, may_move = self._without_shunned(entry, feasible), False
+            feasible, draft = self._without_shunned(entry, feasible), None
         nomination = self._cluster.awaited.by_uid.get(pod.uid)
         if nomination is not None and feasible[nomination.row]:
             row = nomination.row
         else:
             row = ranking.best_row(subject, feasible)
         standings = None
-        if may_move and ranking.moves_per_pod and nomination is None and not _has_storage(pod):
-            standings = ranking.standings(subject, assessment.feasible_given_room(), feasible, row)
+        if draft and ranking.moves_per_pod and nomination is None and not _has_storage(pod):
+            allowed = feasible | (assessment.feasible_given_room() & draft.reopenable)
+            standings = ranking.standings(subject, allowed, feasible, row)
         seat = Seat(entry, row, assessment.volume_choices(row), ranking, standings)
         self._ledger.book(entry, self._cluster.table.names[row])
         if seat.volumes:

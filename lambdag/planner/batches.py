@@ -4,6 +4,7 @@ Each priority is finished before the next begins, so no pod ever costs a higher 
 """
 
 from lambdag.cluster.state import Cluster
+from lambdag.kernels.jit import Mask
 from lambdag.planner import actions
 from lambdag.planner.attempts import Attempts
 from lambdag.planner.draft import Draft
@@ -49,7 +50,7 @@ class Batches:
             turns += 1
             planned += self._attempts.begin(entry, now)
             assessment = self._rules.assess(entry.pod)
-            if seat := self._attempts.book(entry, assessment, now, may_move=has_company):
+            if seat := self._attempts.book(entry, assessment, now, draft if has_company else None):
                 draft.add(seat)
             elif not draft.can_change:
                 planned += self._announce(draft, now)
@@ -58,14 +59,16 @@ class Batches:
             else:
                 self._queue.set_aside(entry)
                 left_over.append(entry)
-                if self._may_preempt(assessment):
-                    break  # Later pods must not take the room that it would count on.
+                if (curable := self._preemptible_nodes(assessment)) is not None:
+                    # Neither moves nor later pods may take the room that it would count on.
+                    draft.closed = curable
+                    break
 
         left_over = self._improve(draft, left_over, now)
         planned += self._announce(draft, now)
         for entry in left_over:
             assessment = self._rules.assess(entry.pod)
-            if seat := self._attempts.book(entry, assessment, now, may_move=False):
+            if seat := self._attempts.book(entry, assessment, now, None):
                 planned.append(self._attempts.announce(seat, now))
             else:
                 planned += self._attempts.make_room(entry, assessment, now)
@@ -90,9 +93,7 @@ class Batches:
     def _book_what_fits(self, draft: Draft, entries: list[Entry], now: float) -> list[Entry]:
         left_over = []
         for entry in entries:
-            if seat := self._attempts.book(
-                entry, self._rules.assess(entry.pod), now, may_move=True
-            ):
+            if seat := self._attempts.book(entry, self._rules.assess(entry.pod), now, draft):
                 draft.add(seat)
             else:
                 left_over.append(entry)
@@ -101,8 +102,10 @@ class Batches:
     def _announce(self, draft: Draft, now: float) -> list[actions.Action]:
         return [self._attempts.announce(seat, now) for seat in draft.seats]
 
-    def _may_preempt(self, assessment: Assessment) -> bool:
-        pod = assessment.pod
-        return self._preemption.is_nominee(pod.uid) or (
-            self._preemption.search.may_search(pod) and bool(assessment.curable().any())
-        )
+    def _preemptible_nodes(self, assessment: Assessment) -> Mask | None:
+        """None if the pod will neither preempt nor wait for its victims."""
+        pod, preemption = assessment.pod, self._preemption
+        if not (preemption.is_nominee(pod.uid) or preemption.search.may_search(pod)):
+            return None
+        curable = assessment.curable()
+        return curable if preemption.is_nominee(pod.uid) or curable.any() else None

@@ -34,10 +34,13 @@ class Draft:
         self._policy = policy
         self.seats: list[Seat] = []
         self.can_change = False
+        self.reopenable = np.zeros(len(cluster.table), np.bool_)  # Where moves can open room.
+        self.closed: Mask | None = None  # Nodes that no pod may move to.
 
     def add(self, seat: Seat) -> None:
         self.seats.append(seat)
-        self.can_change |= seat.standings is not None
+        if seat.standings is not None:
+            self.can_change = self.reopenable[seat.row] = True
 
     def improve(self) -> bool:
         """Move pods among the nodes that their rules and higher tiers allow. True if any moved."""
@@ -75,6 +78,7 @@ class Draft:
         for seat, row in zip(self.seats, board.rows.tolist(), strict=True):
             if row != seat.row:
                 seat.row, has_moved = row, True
+                self.reopenable[row] = True
                 self._cluster.place(seat.entry.pod, self._cluster.table.names[row])
         return has_moved
 
@@ -85,6 +89,9 @@ class Draft:
         for index, seat in enumerate(self.seats):
             if seat.standings is not None:
                 standings[index] = seat.standings
+                if self.closed is not None:
+                    standings[index, self.closed] = 0
+                    standings[index, seat.row] = seat.standings[seat.row]
         rivals = self._apply_ties(rows, standings)
         binding = np.ones(len(tensors.used), np.bool_)
         binding[[c for name, c in tensors.columns.items() if dimensions.is_declared(name)]] = False

@@ -74,8 +74,8 @@ class Queue:
         if not pod.is_newer_than(before):
             return
         if (pod.shape, pod.gates) == (before.shape, before.gates):
-            self._demand.add(before, -1)  # Its declared amounts may have changed.
-            self._demand.add(pod, +1)
+            self._demand.add_waiting(before, -1)  # Its declared amounts may have changed.
+            self._demand.add_waiting(pod, +1)
             entry.pod = pod
             # A write that was in flight can leave a nomination that we have since given up.
             wanted = entry.announced.nominated_node if entry.announced else ""
@@ -177,12 +177,12 @@ class Queue:
             self._on_unpark(pod.uid)
         if entry.stage is None:
             self.entries[pod.uid] = entry
-            self._demand.add(pod, +1)
+            self._demand.add_waiting(pod, +1)
         else:
             self._sizes[entry.stage] -= 1
         if stage is None:
             del self.entries[pod.uid]
-            self._demand.add(pod, -1)
+            self._demand.add_waiting(pod, -1)
         else:
             self._sizes[stage] += 1
         entry.stage, entry.ticket = stage, next(self._tickets)

@@ -27,6 +27,7 @@ class Policy:
         return self._packing
 
     def subject(self, pod: Pod) -> Subject:
+        self._cluster.demand.overlook_below(pod.priority)
         return Subject(self._measures, self.packing(), pod)
 
     def ranking(self, pod: Pod) -> Ranking:

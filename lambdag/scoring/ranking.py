@@ -5,6 +5,7 @@ import numpy as np
 from lambdag.cluster.state import Cluster
 from lambdag.kernels import candidates
 from lambdag.kernels.board import Standings
+from lambdag.kernels.candidates import ROUNDING
 from lambdag.kernels.jit import Floats, Ints, Mask
 from lambdag.model import scorers
 from lambdag.model.peers import Spread
@@ -15,7 +16,7 @@ from lambdag.scoring.registry import scorer_for
 from lambdag.scoring.subject import Subject
 
 _AS_GOOD = 1
-_STANDINGS_PER_TIER = 101
+_HIGHEST = np.iinfo(np.int16).max
 
 
 class _Judge:
@@ -66,25 +67,28 @@ class Ranking:
     def standings(self, subject: Subject, allowed: Mask, feasible: Mask, chosen: int) -> Standings:
         """Where the pod may be moved, by the tiers that are not about packing.
 
-        `allowed` also has the nodes that lack room now, since moves may open it. Those that would
-        have won over `chosen` stand higher.
+        `allowed` also has nodes on which moves may open room. Those that would then have won
+        over `chosen` stand higher.
         """
         standings, rows = allowed.astype(np.int16), np.flatnonzero(allowed)
+        is_better, merits = np.zeros(len(allowed), np.bool_), []
         for rank in self._limiting_ranks:
             judge = self._judges[rank]
             if (scores := judge.scores(subject, rows)) is None:
                 continue
             own, has_room = scores[np.searchsorted(rows, chosen)], feasible[rows]
-            stays = (
-                scores >= min(own, scores[has_room].max() - judge.tolerance) - candidates.ROUNDING
-            )
-            standings[rows[~stays]] = 0
             if rank < self._first_packing_rank:
-                better = (scores > own + judge.tolerance + candidates.ROUNDING) & ~has_room
-                base = _AS_GOOD + (self._first_packing_rank - rank) * _STANDINGS_PER_TIER
-                standings[rows[better]] = base + scores[better]
-                stays &= ~better
+                is_better[rows[(scores > own + judge.tolerance + ROUNDING) & ~has_room]] = True
+            merits.append(np.zeros(len(allowed)))
+            merits[-1][rows] = scores
+            least = min(own, scores[has_room].max() - judge.tolerance) - ROUNDING
+            stays = is_better[rows] | (scores >= least)
+            standings[rows[~stays]] = 0
             rows = rows[stays]
+        if len(better := np.flatnonzero(is_better)):
+            by_tier = np.array([each[better] for each in merits]).T
+            order = np.unique(by_tier, axis=0, return_inverse=True)[1]
+            standings[better] = np.minimum(_AS_GOOD + 1 + order, _HIGHEST)
         return standings
 
     def replica_spreads(self, cluster: Cluster, pod: Pod) -> list[Spread]:

@@ -8,7 +8,9 @@ import pytest
 
 from lambdag.kube.kinds import read_node, read_pod
 from lambdag.model.config import NodeSelector
-from lambdag.model.profiles import BUILT_IN, PROFILE_KEY
+from lambdag.model.dimensions import Dimension
+from lambdag.model.profiles import BUILT_IN, PROFILE_KEY, Profile, tier
+from lambdag.model.scorers import Balance
 from lambdag.planner import actions, events
 from lambdag.sandbox import manifests
 from tests import objects
@@ -67,13 +69,82 @@ def test_a_pod_that_is_already_announced_stays_where_it_is():
         assert cluster.table.names[cluster.placements[name].row] == node_name
 
 
-def test_moves_respect_held_room():
-    harness = Harness(node("a", SIZE), node("b", SIZE))
-    nominee = pod("nominee", {"cpu": 1}, status={"nominatedNodeName": "a"})
-    harness.send(events.UnboundPodSeen(nominee))
-    *firsts, _ = opposites()
-    assert "Insufficient" in harness.plan(*firsts, pod("wide", {"cpu": 10}))["wide"]
-    assert harness.used("a") <= 9000
+def test_moves_leave_a_preemptor_its_node():
+    harness = Harness(node("a", {"cpu": 4, "memory": 5}), node("b", {"cpu": 5, "memory": 6}))
+    harness.running(pod("victim", {"cpu": 2, "memory": 4}, nodeName="a", priority=-1))
+    small = pod("p", {"cpu": 1, "memory": 1}), pod("q", {"cpu": 1, "memory": 3})
+    assert "making room on a" in harness.plan(*small, pod("r", {"cpu": 4, "memory": 5}))["r"]
+
+
+@pytest.mark.parametrize(("held", "fits"), [(0, True), (1, False)])
+def test_moves_respect_held_room(held, fits):
+    size = {"cpu": 10, "memory": 10, "ephemeral-storage": 3}
+    harness, disk = Harness(node("a", size), node("b", size)), (("ephemeral-storage", 1),)
+    for name in "ab":
+        nominee = pod(
+            f"for-{name}", {"ephemeral-storage": held}, status={"nominatedNodeName": name}
+        )
+        harness.send(events.UnboundPodSeen(nominee))
+    *small, whole = opposites()
+    small = [msgspec.structs.replace(each, requests=each.requests + disk) for each in small]
+    assert (harness.plan(*small, whole)["whole"] in "ab") == fits
+
+
+def test_a_declared_dimension_stops_no_move():
+    """Neither node has it, so it changes no score."""
+    iops = (Dimension("iops", pod_annotation="iops", node_label="iops"),)
+    harness = two_nodes(dimensions=iops, profile=Profile((tier(Balance()),), 100))
+    harness.seeing(node("no-room", {}, {"iops": "1"}))
+    pods = [msgspec.structs.replace(each, annotations={"iops": "1"}) for each in opposites()]
+    assert set(harness.plan(*pods).values()) == {"a", "b"}
+
+
+@pytest.mark.parametrize("anchor", ["claim", "nomination"])
+def test_some_pods_are_never_moved(anchor):
+    harness, pods = two_nodes(), opposites()
+    for index, node_name in enumerate("ab"):
+        name = pods[index].name
+        harness.having(objects.volume(name), objects.claim(name, bound_to=name))
+        fields = {"volumes": objects.mounts(name)}
+        if anchor == "nomination":
+            fields = {"status": {"nominatedNodeName": node_name}}
+        pods[index] = pod(name, {"cpu": 3, "memory": 1}, **fields)
+    outcomes = harness.plan(*pods)
+    assert (outcomes["first"], outcomes["second"]) == ("a", "b")
+
+
+def test_a_pod_does_not_move_into_the_nodes_that_a_later_pods_spread_counts():
+    nodes = [node("plain", {"cpu": 3, "memory": 1}, {ZONE: "x"})]
+    nodes += [node(f"spot-{z}", {"cpu": 9, "memory": 9}, {ZONE: z, "kind": "spot"}) for z in "xy"]
+    web = {"labels": {"app": "web"}}
+    spread = {"topologySpreadConstraints": [objects.spread(web["labels"])]}
+    harness = Harness(*nodes).running(pod("full", {"cpu": 9, "memory": 9}, nodeName="spot-y"))
+    outcomes = harness.plan(
+        pod("counted", {"cpu": 3, "memory": 1}, web),
+        pod("spreads", {"cpu": 1, "memory": 3}, web, nodeSelector={"kind": "spot"}, **spread),
+    )
+    assert outcomes == {"counted": "plain", "spreads": "spot-x"}
+    harness = Harness(*nodes).running(pod("full", {"cpu": 9, "memory": 9}, nodeName="spot-y"))
+    free = pod("spreads", {"cpu": 1, "memory": 3}, web, nodeSelector={"kind": "spot"})
+    assert harness.plan(pod("counted", {"cpu": 3, "memory": 1}, web), free)["counted"] == "spot-x"
+
+
+def test_a_promoted_pod_takes_the_preferred_node_that_its_own_wishes_rank_first():
+    harness = Harness(
+        node("n0", {"cpu": 12, "memory": 7}, {"kind": "r", ZONE: "y"}),
+        node("n1", {"cpu": 9, "memory": 12}, {"kind": "r", ZONE: "x"}),
+        node("n2", {"cpu": 7, "memory": 12}, {ZONE: "x"}),
+        prefer=(NodeSelector({"kind": "r"}),),
+    )
+    wish = objects.preferred("nodeAffinity", (1, term(ZONE, "In", "y")))
+    sizes = [(5, 2), (0, 4), (3, 5), (3, 1), (4, 3), (3, 1), (6, 1)]
+    pods = [
+        pod(f"p{i}", {"cpu": cpu, "memory": memory}, affinity=wish if i > 3 else {})
+        for i, (cpu, memory) in enumerate(sizes)
+    ]
+    outcomes = harness.plan(*pods)
+    for each in pods[4:]:
+        assert outcomes[each.name] == "n0" or not harness.scheduler.rules.assess(each).feasible()[0]
 
 
 def test_a_pod_with_a_baseline_profile_is_not_moved():
@@ -184,15 +255,14 @@ def test_the_same_input_gives_the_same_plan(seed):
     assert plan_random_backlog(seed, "default")[1] == plan_random_backlog(seed, "default")[1]
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(65, 95))
 def test_pods_of_lower_priority_cost_a_higher_one_nothing(seed):
     nodes, pods = random_backlog(seed, rules=False)
     pods = [read_pod(each) for each in pods]
     high = [msgspec.structs.replace(each, priority=1) for each in pods[::2] + pods[1::4]]
     alone = Harness(*map(read_node, nodes)).plan(*high)
     together = Harness(*map(read_node, nodes)).plan(*pods[3::4], *high)
-    for name, outcome in alone.items():
-        assert " " in outcome or " " not in together[name]
+    assert {name: together[name] for name in alone} == alone
 
 
 @pytest.mark.parametrize("seed", range(40))
