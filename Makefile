@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint format differential bench bench-quality schema clean
+.PHONY: demo test lint format differential bench bench-quality bench-gangs schema clean
 
 demo: $(INSTALLED)
 	$(BIN)/lambdag demo
@@ -28,6 +28,9 @@ bench: $(INSTALLED)
 
 bench-quality: $(INSTALLED)
 	$(BIN)/python -m benchmarks.quality $(ARGS)
+
+bench-gangs: $(INSTALLED)
+	$(BIN)/python -m benchmarks.gangs $(ARGS)
 
 schema: $(INSTALLED)
 	$(BIN)/lambdag schema > config.schema.json

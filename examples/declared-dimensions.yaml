@@ -1,5 +1,5 @@
 # Score what the kubelet does not know. compute-1 has the IOPS for only one encode pod:
-#   lambdag simulate examples/ --config examples/declared-dimensions.yaml
+#   lambdag simulate examples/basics --config examples/declared-dimensions.yaml
 apiVersion: lambdag.io/v1
 kind: SchedulerConfig
 dimensions:

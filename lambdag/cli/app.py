@@ -32,6 +32,14 @@ KubeconfigOption = Annotated[
 ContextOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="The kubeconfig's context to use.")
 ]
+PathsArgument = Annotated[
+    list[Path] | None,
+    typer.Argument(
+        metavar="[PATH...]",
+        help="YAML or JSON files, folders of them, or - for standard input."
+        " With none, the live cluster is read and nothing is written to it.",
+    ),
+]
 
 
 class Output(enum.StrEnum):
@@ -108,14 +116,7 @@ def run(
 
 @app.command()
 def simulate(
-    paths: Annotated[
-        list[Path] | None,
-        typer.Argument(
-            metavar="[PATH...]",
-            help="YAML or JSON files, folders of them, or - for standard input."
-            " With none, the live cluster is read and nothing is written to it.",
-        ),
-    ] = None,
+    paths: PathsArgument = None,
     profile: Annotated[
         list[str] | None,
         typer.Option(
@@ -147,6 +148,27 @@ def simulate(
     from lambdag.cli import simulation
 
     simulation.show(snapshot, configs, batch, compare=compare, as_json=output is Output.JSON)
+
+
+@app.command()
+def topology(
+    paths: PathsArgument = None,
+    output: Annotated[Output, typer.Option("--output", "-o", help="The format.")] = Output.TEXT,
+    config: ConfigOption = None,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
+) -> None:
+    """Draw the network's domains as a tree, with how full each is."""
+    from lambdag.cli import inputs, topology_report
+    from lambdag.offline.config_file import load_config
+    from lambdag.offline.network import describe
+
+    settings = load_config(config)
+    network = describe(inputs.read_snapshot(paths, kubeconfig, context), settings)
+    if output is Output.JSON:
+        topology_report.print_json(network)
+    else:
+        topology_report.print_text(network)
 
 
 @app.command()

@@ -40,12 +40,9 @@ def table(*headers: str) -> Table:
 
 def usage_table(usage: Usage) -> Table:
     rows = table("node", "pods", *usage.resources, "")
-    has_blocks = not console().options.ascii_only
     for node in usage.nodes:
         bars = (
-            _bar(node.share(name), name in node.stranded, has_blocks)
-            if name in node.capacity
-            else ""
+            bar(node.share(name), stranded=name in node.stranded) if name in node.capacity else ""
             for name in usage.resources
         )
         verdict = plain("stranded" if node.stranded else "", "red")
@@ -53,8 +50,8 @@ def usage_table(usage: Usage) -> Table:
     return rows
 
 
-def _bar(share: float, stranded: bool, has_blocks: bool) -> Text:
-    full, empty = "█░" if has_blocks else "#."
+def bar(share: float, *, stranded: bool = False) -> Text:
+    full, empty = "█░" if sys.stdout.encoding.lower().startswith("utf") else "#."
     cells = round(min(share, 1.0) * _BAR_CELLS)
     return Text.assemble(
         (full * cells, "green"),

@@ -29,6 +29,7 @@ class Residents:
         self._evictable_priorities: Counter[int] = Counter()
         self._firm_usage = functools.lru_cache(_CACHED_PRIORITIES)(self._track_firm_usage)
         self._lowest = _Summary(self, _lowest_priority)
+        self._lasting = self._track_usage(lambda pod: pod.lasts)
 
     def add(self, pod: Pod, row: int) -> None:
         self.refresh(pod, row)
@@ -62,15 +63,22 @@ class Residents:
         """[resource, node]: what is taken by the pods that do not yield to this priority."""
         return self._firm_usage(priority).current(self._tensors.used.shape)
 
+    def lasting_usage(self) -> Ints:
+        """[resource, node]: what is taken by the pods that will not end by themselves."""
+        return self._lasting.current(self._tensors.used.shape)
+
     def lowest_priorities(self) -> Ints:
         lowest: Ints = self._lowest.current((1, self._tensors.used.shape[1]))[0]
         return lowest
 
     def _track_firm_usage(self, priority: int) -> "_Summary":
+        return self._track_usage(lambda pod: not pod.yields_to(priority))
+
+    def _track_usage(self, counts: Callable[[Pod], bool]) -> "_Summary":
         def total_requests(pods: Iterable[Pod]) -> list[int]:
             columns, totals = self._tensors.columns, [0] * len(self._tensors.used)
             for pod in pods:
-                for name, amount in () if pod.yields_to(priority) else pod.requests:
+                for name, amount in pod.requests if counts(pod) else ():
                     if name in columns:
                         totals[columns[name]] += amount
             return [min(total, MAX_AMOUNT) for total in totals]

@@ -14,10 +14,13 @@ from lambdag.cluster.holds import Holds
 from lambdag.cluster.imprints import Imprints
 from lambdag.cluster.nodes import NodeTable
 from lambdag.cluster.objects import Objects
+from lambdag.cluster.occupancy import Occupancy
 from lambdag.cluster.residents import Placement, Residents
+from lambdag.cluster.rosters import Rosters
 from lambdag.cluster.selection import Selection
 from lambdag.cluster.storage import Storage
 from lambdag.cluster.tensors import ResourceTensors
+from lambdag.cluster.topology import Topology
 from lambdag.model import dimensions
 from lambdag.model.config import Config
 from lambdag.model.node import Node
@@ -41,12 +44,17 @@ class Cluster:
         self.awaited = Holds(self.tensors)
         self.census = Census(self.placed, self.objects, self.changes)
         self.imprints = Imprints(self.census, self.changes)
+        self.occupancy = Occupancy()
+        self.rosters = Rosters(self.placed, self.objects, self.changes)
+        self.topology = Topology(self.table, self.selection, self.tensors, self.objects)
+        self.topology.configure(config.topology)
         self.attachments = Attachments(
             self.table, self.placed, self.imprints, self.objects, self.changes
         )
 
     def reconfigure(self, config: Config, waiting: Iterable[Pod]) -> None:
         before, self.config = self.config, config
+        self.topology.configure(config.topology)
         if (before.dimensions, before.accelerators) == (config.dimensions, config.accelerators):
             return
         for pod, row in self.placements.values():
@@ -115,7 +123,9 @@ class Cluster:
         if before is None or self.table.names[before.row] != node_name:
             return False
         if before.pod is not pod and not (
-            before.pod.footprint == pod.footprint and self.demand.counts_alike(before.pod, pod)
+            (before.pod.footprint, before.pod.gang) == (pod.footprint, pod.gang)
+            and before.pod.controller == pod.controller
+            and self.demand.counts_alike(before.pod, pod)
         ):
             return False
         residents.refresh(pod, before.row)
@@ -133,6 +143,7 @@ class Cluster:
 
     def _replace_node(self, row: int, node: Node | None) -> None:
         self._put_node(row, node)
+        self.topology.forget_tree()
         self.changes.opened_rows.add(row)
         self.changes.topics.add(changes.NODES)
 
@@ -141,6 +152,9 @@ class Cluster:
         self.tensors.add_usage(row, self.demand.load(pod), sign)
         self.tensors.add_unstated(row, pod.unstated_requests, sign)
         self.demand.add(pod, sign)
+        self.topology.touch(row)
+        self.occupancy.record(pod, row, sign)
+        self.rosters.record(pod, sign)
         self.census.record(pod, row, sign)
         self.imprints.record(pod, row, sign)
 

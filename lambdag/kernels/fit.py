@@ -23,3 +23,13 @@ def count_short(
         for row in range(len(mask)):
             short += mask[row] & (amount > capacity[row] - taken[row])
         counts[index] = short
+
+
+@kernel
+def count_slots(allocatable: Ints, used: Ints, columns: Ints, amounts: Ints, slots: Ints) -> None:
+    """Lower each node's `slots` to the number of copies of the request that it has room for."""
+    for index in range(len(columns)):
+        capacity, taken, amount = allocatable[columns[index]], used[columns[index]], amounts[index]
+        for row in range(len(slots)):
+            free = capacity[row] - taken[row]
+            slots[row] = 0 if free < amount else min(slots[row], free // amount)

@@ -76,10 +76,15 @@ class Api:
         body: object = None,
         *,
         params: Mapping[str, str] | None = None,
+        is_custom: bool = False,
     ) -> bytes:
-        """PATCH bodies are strategic merge patches."""
+        """PATCH bodies are strategic merge patches, or plain ones for a custom kind."""
+        media = "merge-patch+json" if is_custom else "strategic-merge-patch+json"
+        media = media if method == "PATCH" else "json"
         with self._as_api_errors():
-            async with await self._send(method, path, body, params, _REQUEST_TIMEOUT) as response:
+            async with await self._send(
+                method, path, body, params, _REQUEST_TIMEOUT, media
+            ) as response:
                 return await response.read()
 
     @contextlib.asynccontextmanager
@@ -104,8 +109,8 @@ class Api:
         body: object,
         params: Mapping[str, str] | None,
         timeout: aiohttp.ClientTimeout,  # noqa: ASYNC109
+        media: str = "json",
     ) -> aiohttp.ClientResponse:
-        media = "strategic-merge-patch+json" if method == "PATCH" else "json"
         while True:
             connection = self._connection
             response = await connection.session.request(

@@ -23,6 +23,7 @@ class Kind(Generic[T]):
     path: str
     read: Callable[[wire.Source], T]
     field_selector: str = ""
+    is_custom: bool = False
 
 
 class _Identity(wire.Fields):
@@ -102,7 +103,7 @@ def of(kind: catalog.ObjectKind[T]) -> Kind[tuple[str, T | None]]:
             log.warning("cannot read an object", kind=kind.name, name=key, error=str(error))
             return key, None
 
-    return Kind(kind.plural, kind.path, read)
+    return Kind(kind.plural, kind.path, read, kind.field_selector, kind.is_custom)
 
 
 def _outlined(outline: Outline) -> Pod:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from http import HTTPStatus
 from typing import Any, Generic, NoReturn, TypeVar
 
 import msgspec
@@ -19,6 +20,7 @@ log = structlog.get_logger()
 _WATCH_SECONDS = 30
 _LONGEST_SILENCE = _WATCH_SECONDS + 10
 _STABLE_AFTER_SECONDS = 30
+_SECONDS_BETWEEN_LOOKS_FOR_A_DEFINITION = 5
 
 
 class _WatchEvent(msgspec.Struct):
@@ -50,19 +52,30 @@ class Mirror(Generic[T]):
         while True:
             begun_at = time.monotonic()
             try:
-                version = await self._list(begun_at)
+                while (version := await self._list(begun_at)) is None:  # noqa: ASYNC110
+                    await asyncio.sleep(_SECONDS_BETWEEN_LOOKS_FOR_A_DEFINITION)
                 while True:
                     version = await self._watch(version)
             except ApiError as error:
                 # Listing again, not resuming, means we never act while replaying a long gap.
                 self.synced = False
+                self.watching.clear()
                 log.warning("lost the watch; will list again", kind=self._kind.name, error=error)
                 if time.monotonic() - begun_at > _STABLE_AFTER_SECONDS:
                     backoff = Backoff(0.5, 15)
                 await backoff.wait(error)
 
-    async def _list(self, begun_at: float) -> str:
-        objects, version = await list_all(self._api, self._kind)
+    async def _list(self, begun_at: float) -> str | None:
+        """None while the kind is not installed. To have none of it is then to be in step."""
+        try:
+            objects, version = await list_all(self._api, self._kind)
+        except ApiError as error:
+            if not (self._kind.is_custom and error.status == HTTPStatus.NOT_FOUND):
+                raise
+            self._on_list([], begun_at)
+            self.watching.set()
+            self.synced = True
+            return None
         self._on_list(objects, begun_at)
         return version
 

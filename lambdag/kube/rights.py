@@ -32,9 +32,12 @@ OPERATOR_RIGHTS = (
     Right("create", "events", group="events.k8s.io"),
     Right("patch", catalog.CLAIMS.plural),
     Right("patch", catalog.VOLUMES.plural),
+    Right("patch", catalog.VOLCANO_GROUPS.plural, group=catalog.VOLCANO_GROUPS.group),
+    Right("patch", catalog.VOLCANO_GROUPS.plural, "status", catalog.VOLCANO_GROUPS.group),
     *(
         Right(verb, kind.plural, group=kind.group)
         for kind in catalog.ALL
+        if kind is not catalog.SUCCEEDED_MEMBERS
         for verb in ("list", "watch")
     ),
 )

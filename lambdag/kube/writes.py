@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lambdag.kube.api import Api, ApiError, decode_reply
 from lambdag.kube.kinds import Outline, read_pod
-from lambdag.model import storage
+from lambdag.model import catalog, storage
 from lambdag.model.pod import PREEMPTION_REASON, Pod, Refusal
 
 _MAX_NOTE_BYTES = 1024
@@ -16,18 +16,21 @@ _HOSTNAME = socket.gethostname()
 
 
 class Event(NamedTuple):
-    pod: Pod
+    regarding: dict[str, str]
+    reporter: str  # A scheduler's name.
     type: str
     reason: str
     action: str
     note: str
     time: datetime.datetime
-    cause: Pod | None = None  # Another pod, whose scheduler reports the event.
+    related: dict[str, str] | None = None
 
 
 def scheduled_event(pod: Pod, node_name: str) -> Event:
     note = f"Successfully assigned {pod.key} to {node_name}"
-    return Event(pod, "Normal", "Scheduled", "Binding", note, _now())
+    return Event(
+        _reference(pod), pod.scheduler_name, "Normal", "Scheduled", "Binding", note, _now()
+    )
 
 
 def failed_scheduling_event(pod: Pod, message: str) -> Event:
@@ -35,12 +38,23 @@ def failed_scheduling_event(pod: Pod, message: str) -> Event:
 
 
 def warning_event(pod: Pod, reason: str, message: str) -> Event:
-    return Event(pod, "Warning", reason, "Scheduling", message, _now())
+    return Event(
+        _reference(pod), pod.scheduler_name, "Warning", reason, "Scheduling", message, _now()
+    )
 
 
 def preempted_event(victim: Pod, preemptor: Pod, node_name: str) -> Event:
     note = f"Preempted by pod {preemptor.uid} on node {node_name}"
-    return Event(victim, "Normal", "Preempted", "Preempting", note, _now(), preemptor)
+    details = ("Normal", "Preempted", "Preempting", note, _now(), _reference(preemptor))
+    return Event(_reference(victim), preemptor.scheduler_name, *details)
+
+
+def hypernode_event(name: str, uid: str, scheduler_name: str, message: str) -> Event:
+    kind = catalog.HYPERNODES
+    regarding = {"apiVersion": kind.api_version, "kind": kind.name, "name": name, "uid": uid}
+    return Event(
+        regarding, scheduler_name, "Warning", "InvalidHyperNode", "Scheduling", message, _now()
+    )
 
 
 async def bind(api: Api, pod: Pod, node_name: str) -> None:
@@ -72,11 +86,16 @@ async def set_refusal(api: Api, pod: Pod, refusal: Refusal) -> Pod:
 
 
 async def mark_as_victim(api: Api, victim: Pod, preemptor: Pod) -> None:
+    message = f"{preemptor.scheduler_name}: preempting to accommodate a higher priority pod"
+    await mark_as_disrupted(api, victim, PREEMPTION_REASON, message)
+
+
+async def mark_as_disrupted(api: Api, victim: Pod, reason: str, message: str) -> None:
     condition = {
         "type": "DisruptionTarget",
         "status": "True",
-        "reason": PREEMPTION_REASON,
-        "message": f"{preemptor.scheduler_name}: preempting to accommodate a higher priority pod",
+        "reason": reason,
+        "message": message,
         "lastTransitionTime": timestamp(),
     }
     patch = {"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}}
@@ -125,11 +144,12 @@ async def read_back(api: Api, pod: Pod) -> Pod | None:
 
 
 async def post_event(api: Api, event: Event) -> None:
-    pod, scheduler_name = event.pod, (event.cause or event.pod).scheduler_name
+    name, scheduler_name = event.regarding["name"], event.reporter
+    namespace = event.regarding.get("namespace", "default")
     body = {
         "apiVersion": "events.k8s.io/v1",
         "kind": "Event",
-        "metadata": {"name": f"{pod.name[:230].rstrip('.-')}.{secrets.token_hex(8)}"},
+        "metadata": {"name": f"{name[:230].rstrip('.-')}.{secrets.token_hex(8)}"},
         "eventTime": event.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
         "reportingController": scheduler_name,
         "reportingInstance": f"{scheduler_name}-{_HOSTNAME}"[:128],
@@ -137,10 +157,10 @@ async def post_event(api: Api, event: Event) -> None:
         "reason": event.reason,
         "action": event.action,
         "note": _shortened(event.note),
-        "regarding": _reference(pod),
-        "related": event.cause and _reference(event.cause),
+        "regarding": event.regarding,
+        "related": event.related,
     }
-    await api.request("POST", f"/apis/events.k8s.io/v1/namespaces/{pod.namespace}/events", body)
+    await api.request("POST", f"/apis/events.k8s.io/v1/namespaces/{namespace}/events", body)
 
 
 def timestamp(seconds_ago: float = 0) -> str:

@@ -5,19 +5,9 @@ from collections.abc import Iterator
 
 from lambdag.model import selectors, wire
 
-_GANG_LABELS = (
-    "lambdag.io/gang",
-    "scheduling.x-k8s.io/pod-group",
-    "pod-group.scheduling.sigs.k8s.io",
-    "pod-group.scheduling.sigs.k8s.io/name",
-    "kueue.x-k8s.io/pod-group-name",
-)
-_GANG_ANNOTATIONS = (
-    "lambdag.io/gang-size",
-    "scheduling.k8s.io/group-name",
-    "kueue.x-k8s.io/pod-group-name",
-    "pod-group-name",
-)
+# Those of old scheduler-plugins releases, and of KAI.
+_GANG_LABELS = ("pod-group.scheduling.sigs.k8s.io", "pod-group.scheduling.sigs.k8s.io/name")
+_GANG_ANNOTATIONS = ("pod-group-name",)
 _POLICIES = (None, "Honor", "Ignore")
 _MAX_INT32 = 2**31 - 1
 

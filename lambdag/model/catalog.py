@@ -4,7 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from lambdag.model import daemons, groups, storage, storage_wire, wire
+from lambdag.model import (
+    daemons,
+    groups,
+    hypernode,
+    pod_groups,
+    storage,
+    storage_wire,
+    succeeded,
+    wire,
+)
 
 T = TypeVar("T")
 
@@ -17,12 +26,28 @@ class ObjectKind(Generic[T]):
     group: str = field(repr=False)
     plural: str = field(repr=False)
     shape: type[wire.Object] = field(repr=False)
-    convert: Callable[[Any], T] = field(repr=False)
+    convert: Callable[[Any], T | None] = field(repr=False)
     namespaced: bool = field(default=True, repr=False)
+    version: str = field(default="v1", repr=False)
+    field_selector: str = field(default="", repr=False)
+    is_custom: bool = field(default=False, repr=False)  # Its definition may not be installed.
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
 
     @property
     def path(self) -> str:
-        return f"/apis/{self.group}/v1/{self.plural}" if self.group else f"/api/v1/{self.plural}"
+        return f"{self._root}/{self.plural}"
+
+    def path_of(self, key: str) -> str:
+        namespace, _, name = key.rpartition("/")
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"{self._root}{scope}/{self.plural}/{name}"
+
+    @property
+    def _root(self) -> str:
+        return f"/{'apis' if self.group else 'api'}/{self.api_version}"
 
 
 _STORAGE = "storage.k8s.io"
@@ -103,6 +128,52 @@ ATTACHMENTS = ObjectKind(
     storage.attachment_from_wire,
     namespaced=False,
 )
+JOBS = ObjectKind("Job", "batch", "jobs", pod_groups.WireJob, pod_groups.job_from_wire)
+SUCCEEDED_MEMBERS = ObjectKind(
+    "Pod",
+    "",
+    "pods",
+    succeeded.WireSucceededPod,
+    succeeded.member_from_wire,
+    field_selector="status.phase=Succeeded",
+)
+JOB_SETS = ObjectKind(
+    "JobSet",
+    "jobset.x-k8s.io",
+    "jobsets",
+    pod_groups.WireJobSet,
+    pod_groups.job_set_from_wire,
+    version="v1alpha2",
+    is_custom=True,
+)
+VOLCANO_GROUPS = ObjectKind(
+    "PodGroup",
+    "scheduling.volcano.sh",
+    "podgroups",
+    pod_groups.WireVolcanoGroup,
+    pod_groups.volcano_group_from_wire,
+    version="v1beta1",
+    is_custom=True,
+)
+PLUGINS_GROUPS = ObjectKind(
+    "PodGroup",
+    "scheduling.x-k8s.io",
+    "podgroups",
+    pod_groups.WirePluginsGroup,
+    pod_groups.plugins_group_from_wire,
+    version="v1alpha1",
+    is_custom=True,
+)
+HYPERNODES = ObjectKind(
+    "HyperNode",
+    "topology.volcano.sh",
+    "hypernodes",
+    hypernode.WireHyperNode,
+    hypernode.hypernode_from_wire,
+    namespaced=False,
+    version="v1alpha1",
+    is_custom=True,
+)
 
 # The controllers whose replicas are spread by default.
 REPLICA_CONTROLLERS = {
@@ -121,4 +192,10 @@ ALL: tuple[ObjectKind[Any], ...] = (
     CSI_DRIVERS,
     CAPACITIES,
     ATTACHMENTS,
+    JOBS,
+    SUCCEEDED_MEMBERS,
+    JOB_SETS,
+    VOLCANO_GROUPS,
+    PLUGINS_GROUPS,
+    HYPERNODES,
 )

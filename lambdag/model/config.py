@@ -8,6 +8,7 @@ import msgspec
 from lambdag.model import profiles, scorers, selectors, settings
 from lambdag.model.dimensions import Dimension
 from lambdag.model.errors import BadInput
+from lambdag.model.network_settings import GangSettings, TopologySettings
 from lambdag.model.profiles import Profile
 from lambdag.model.settings import Settings
 
@@ -59,6 +60,8 @@ class Config(Settings, frozen=True):
     accelerators: tuple[str, ...] = DEFAULT_ACCELERATORS
     prefer: tuple[NodeSelector, ...] = ()
     dimensions: tuple[Dimension, ...] = ()
+    topology: TopologySettings = TopologySettings()
+    gangs: GangSettings = GangSettings()
     default_profile: str = "default"
     allowed_profiles: tuple[str, ...] = tuple(profiles.FOR_USE)
     profiles: dict[ProfileName, Profile] = {}

@@ -11,6 +11,7 @@ import msgspec
 from lambdag.model import quantity, scorers, selectors, wire
 from lambdag.model.config import API_VERSION, KIND, Config, NodeSelector
 from lambdag.model.errors import BadInput
+from lambdag.model.network_settings import TopologySettings
 from lambdag.model.profiles import Profile
 
 HEADER = {"apiVersion": API_VERSION, "kind": KIND}
@@ -45,6 +46,8 @@ def config_from_document(document: dict[str, Any]) -> Config:
         with _at(f"prefer[{position}]"):
             _check_selector(selector)
     _check_dimensions(config)
+    with _at("topology"):
+        _check_topology(config.topology)
     return config
 
 
@@ -77,6 +80,12 @@ def _check_profile(name: object, written: Any) -> None:
     for rank, tier in enumerate(profile.tiers):
         if not any(each.weight for each in tier.scorers):
             raise BadInput(f"tiers[{rank}]: every scorer has weight 0")
+    if (
+        profile.topology
+        and profile.topology.mode == "hard"
+        and profile.topology.highest_tier is None
+    ):
+        raise BadInput("topology: hard mode needs a highestTier")
     if profile.moves_per_pod and not any(tier.packs for tier in profile.tiers):
         packing = (
             n for n, kind in scorers.BY_NAME.items() if issubclass(kind, scorers.PackingScorer)
@@ -127,3 +136,12 @@ def _check_dimensions(config: Config) -> None:
             for key in filter(None, (each.pod_annotation, each.node_label, each.node_annotation)):
                 if problem := selectors.requirement_problem(selectors.Requirement(key, "Exists")):
                     raise BadInput(f"{each.name} {problem}")
+
+
+def _check_topology(topology: TopologySettings) -> None:
+    if topology.preset and topology.labels:
+        raise BadInput("give either a preset or labels")
+    for key, count in Counter(topology.labels).items():
+        problem = selectors.requirement_problem(selectors.Requirement(key, "Exists"))
+        if problem or count > 1:
+            raise BadInput(f"labels {problem or f'has {key} twice'}")

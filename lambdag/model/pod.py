@@ -15,9 +15,12 @@ from lambdag.model import (
     selectors,
     wire,
 )
+from lambdag.model.membership import GangId, Membership, membership_of
 from lambdag.model.peers import NO_PEERS, Peers, peers_from_wire
 
 PREEMPTION_REASON = "PreemptionByScheduler"
+RESERVATION = "gang"  # The kind of the owner of a stand-in that holds room for a gang.
+_SERVICE_CONTROLLERS = ("DaemonSet", "ReplicaSet", "StatefulSet", "ReplicationController")
 _MIRROR_POD = "kubernetes.io/config.mirror"
 
 NodePreferences = tuple[tuple[int, selectors.NodeTerm], ...]
@@ -59,6 +62,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}  # Only what may name a profile or a declared amount.
     controller: Owner | None = None
+    member: Membership | None = None
     scheduler_name: str = ""
     node_name: str = ""
     nominated_node: str = ""
@@ -87,6 +91,16 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return f"{self.namespace}/{self.name}"
 
     @property
+    def gang(self) -> GangId | None:
+        return None if self.member is None else self.member.gang
+
+    @property
+    def lasts(self) -> bool:
+        """Whether it is meant to run until someone stops it."""
+        is_service = self.controller is not None and self.controller.kind in _SERVICE_CONTROLLERS
+        return (is_service or not self.evictable) and not self.terminating
+
+    @property
     def needs_node(self) -> bool:
         return not (self.node_name or self.terminating or self.finished)
 
@@ -111,7 +125,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     @property
     def shape(self) -> Hashable:
         """Pods of one shape get the same answer from every rule."""
-        return self.footprint, self.constraints, self.may_preempt, self.blocker
+        return self.footprint, self.constraints, self.may_preempt, self.blocker, self.member
 
     def yields_to(self, priority: int) -> bool:
         return self.evictable and self.priority < priority
@@ -141,6 +155,7 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
         labels=metadata.labels,
         annotations=(dimensions.brief if waiting else dimensions.numeric)(metadata.annotations),
         controller=Owner(owner.kind, f"{metadata.namespace}/{owner.name}") if owner else None,
+        member=membership_of(metadata),
         scheduler_name=spec.scheduler_name,
         node_name=spec.node_name,
         nominated_node=status.nominated_node_name,

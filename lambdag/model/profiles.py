@@ -5,6 +5,7 @@ from typing import Annotated
 import msgspec
 
 from lambdag.model import scorers
+from lambdag.model.network_settings import Closeness
 from lambdag.model.settings import Points, Settings, Weight
 
 # The pod annotation that picks a profile.
@@ -27,11 +28,13 @@ class Profile(Settings, frozen=True):
     """Tiers in order of rank. `movesPerPod` is the budget for improving a batch.
 
     `pointsPerPod` is how much of the last packing tier a batch gives up to let one more pod in.
+    `topology` is for gangs that state none.
     """
 
     tiers: Annotated[tuple[Tier, ...], msgspec.Meta(min_length=1, max_length=MAX_TIERS)]
     moves_per_pod: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 0
     points_per_pod: Weight = 100
+    topology: Closeness | None = None
 
 
 def tier(*members: scorers.Scorer, tolerance: float = 0) -> Tier:
@@ -52,6 +55,7 @@ _ACCELERATOR_PACKING = (
     tier(scorers.ScarceResources(packed_only=True)),
     tier(scorers.MostAllocated(accelerators_only=True)),
 )
+_NETWORK = (tier(scorers.BusyDomains()), tier(scorers.HypernodeBinpack()))
 _TIE_BREAK = tier(scorers.Alignment(), scorers.ImageLocality())
 
 FOR_USE = {
@@ -61,6 +65,7 @@ FOR_USE = {
             tier(scorers.Fragmentation(), tolerance=1.5),
             _SPREAD,
             *_ACCELERATOR_PACKING,
+            *_NETWORK,
             tier(scorers.Balance(3, form="variance"), scorers.Stranding(1), tolerance=0.5),
             _TIE_BREAK,
         ),
@@ -73,6 +78,7 @@ FOR_USE = {
             tier(scorers.Fragmentation(), tolerance=2),
             *_ACCELERATOR_PACKING,
             tier(scorers.MostAllocated(), scorers.Balance(), tolerance=0.1),
+            *_NETWORK,
             _SPREAD,
             _TIE_BREAK,
         ),

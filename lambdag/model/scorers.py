@@ -101,6 +101,14 @@ class DeclaredRoom(_Scorer, frozen=True):
     """Room for what the pod asks of the declared dimensions."""
 
 
+class BusyDomains(_Scorer, frozen=True):
+    """Network domains that are far from emptying, because they hold many jobs."""
+
+
+class HypernodeBinpack(_Scorer, frozen=True):
+    """The fullest network domains, at every tier. The config's `topology.binpack` tunes it."""
+
+
 class LambdaGV3(_Scorer, frozen=True, tag="lambda-g-v3"):
     """Balance, alignment and headroom, less penalties for pressure and stranding."""
 
@@ -158,6 +166,8 @@ Scorer = (
     | LeastAllocated
     | CpuMemoryBalance
     | Alignment
+    | BusyDomains
+    | HypernodeBinpack
     | LambdaGV3
     | LambdaGPhi
     | PerResource

@@ -1,4 +1,7 @@
-"""Makes other people's text safe to show."""
+"""Makes other people's text safe to show, and orders it as people do."""
+
+import functools
+import re
 
 
 def printable(text: str) -> str:
@@ -10,3 +13,10 @@ def printable(text: str) -> str:
 
 def one_line(error: BaseException) -> str:
     return " ".join(str(error).split()) or type(error).__name__
+
+
+@functools.lru_cache(maxsize=65536)
+def natural_order(name: str) -> tuple[tuple[int, str], ...]:
+    """A sort key under which worker-2 comes before worker-10."""
+    pieces = re.split("([0-9]+)", name)
+    return tuple((len(piece) * (position % 2), piece) for position, piece in enumerate(pieces))

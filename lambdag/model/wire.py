@@ -23,6 +23,7 @@ class OwnerReference(Fields):
     name: str = ""
     uid: str = ""
     controller: bool = False
+    api_version: str = ""
 
 
 class Metadata(Fields):

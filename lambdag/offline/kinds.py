@@ -73,6 +73,25 @@ class Workload(wire.Object, kw_only=True):
     status: WorkloadStatus = msgspec.field(default_factory=WorkloadStatus)
 
 
+class JobTemplate(wire.Fields):
+    spec: WorkloadSpec
+
+
+class ReplicatedJob(wire.Fields):
+    name: str
+    template: JobTemplate
+    replicas: Count = 1
+
+
+class JobSetSpec(wire.Fields):
+    replicated_jobs: list[ReplicatedJob] = []
+    suspend: bool | None = None
+
+
+class JobSet(wire.Object):
+    spec: JobSetSpec = msgspec.field(default_factory=JobSetSpec)
+
+
 # By API group and kind: other projects have a Node or a Job too.
 SHAPES: dict[tuple[str, str], type[wire.Object]] = {
     **{(kind.group, kind.name): kind.shape for kind in catalog.ALL},
@@ -86,6 +105,7 @@ SHAPES: dict[tuple[str, str], type[wire.Object]] = {
     ("apps", "ReplicaSet"): Workload,
     ("apps", "StatefulSet"): Workload,
     ("batch", "Job"): Workload,
+    (catalog.JOB_SETS.group, "JobSet"): JobSet,
 }
 CLUSTER_SCOPED: tuple[type[wire.Object], ...] = (
     wire.Node,

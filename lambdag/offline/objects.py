@@ -37,6 +37,10 @@ class Objects:
             if isinstance(found, shape):
                 yield f"{source}: {title}", found
 
+    def add_made(self, job: kinds.Workload, place: str) -> None:
+        """One that a controller would create."""
+        self._found.setdefault(f"Job {job.metadata.key}", (place, job))
+
     def _add(self, manifest: dict[str, Any], source: str) -> None:
         kind, version = manifest["kind"], manifest.get("apiVersion")
         if not isinstance(version, str | None):
@@ -59,7 +63,8 @@ class Objects:
                 metadata.namespace = ""
             else:
                 metadata.namespace = metadata.namespace or "default"
-            title = f"{kind} {metadata.key}"
+            # Two projects have a PodGroup.
+            title = f"{kind}{f'.{group}' if kind == 'PodGroup' else ''} {metadata.key}"
             self._note_unknown_fields(manifest, found)
             # Overlapping dumps may differ in nothing that matters.
             metadata.resource_version = ""
@@ -77,6 +82,12 @@ class Objects:
             unknown = fields.unknown_in_pod((manifest.get("spec") or {}).get("template") or {})
             found.spec.template.spec.unknown_constraints = unknown.constraints
             ignored += unknown.others
+        elif isinstance(found, kinds.JobSet):
+            written = filter(None, (manifest.get("spec") or {}).get("replicatedJobs") or ())
+            for job, source in zip(found.spec.replicated_jobs, written, strict=True):
+                unknown = fields.unknown_in_pod(source["template"]["spec"]["template"])
+                job.template.spec.template.spec.unknown_constraints = unknown.constraints
+                ignored += unknown.others
         self.unknown_fields |= dict.fromkeys(ignored)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from lambdag.model.config import Config
+from lambdag.model.pod import Pod
 from lambdag.offline import provisioning
 from lambdag.offline.snapshot import Snapshot
 from lambdag.planner import actions, events
@@ -39,8 +40,8 @@ def simulate(snapshot: Snapshot, config: Config, batch: int) -> Simulation:
         if problem := scheduler.cluster.declared_capacity(node).problem:
             result.warnings.append((f"node {node.name}", problem))
     waiting = sorted((pod for pod in snapshot.pods if pod.needs_node), key=lambda p: -p.priority)
-    for start in range(0, len(waiting), batch):
-        for pod in waiting[start : start + batch]:
+    for pods in _batches(waiting, batch):
+        for pod in pods:
             scheduler.handle(events.PendingPodSeen(pod), NOW)
             if pod.gates:
                 result.unschedulable[pod.key] = (
@@ -51,6 +52,20 @@ def simulate(snapshot: Snapshot, config: Config, batch: int) -> Simulation:
                 for event in _carry_out(action, scheduler, result):
                     scheduler.handle(event, NOW)
     return result
+
+
+def _batches(pods: list[Pod], size: int) -> Iterator[list[Pod]]:
+    """A gang comes whole, in the place of its first member. The last batch can be empty."""
+    arrivals: dict[object, list[Pod]] = {}
+    for pod in pods:
+        arrivals.setdefault(pod.gang or pod.uid, []).append(pod)
+    batch: list[Pod] = []
+    for together in arrivals.values():
+        batch += together
+        if len(batch) >= size:
+            yield batch
+            batch = []
+    yield batch
 
 
 def _carry_out(
@@ -68,6 +83,8 @@ def _carry_out(
             yield events.BindAbandoned(pod)
         case actions.Warn(pod, message=message):
             result.warnings.append((pod.key, message))
+        case actions.WarnOfHyperNode(name, message=message):
+            result.warnings.append((f"HyperNode {name}", message))
         case actions.Refuse(pod):
             result.unschedulable[pod.key] = action.refusal.message
             for victim in action.victims:

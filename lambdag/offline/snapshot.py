@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-from lambdag.model import catalog, selectors, wire
+from lambdag.model import catalog, selectors, succeeded, wire
 from lambdag.model.errors import BadInput
 from lambdag.model.node import Node, node_from_wire
 from lambdag.model.pod import Pod
-from lambdag.offline import budgets, documents, kinds, workloads
+from lambdag.offline import budgets, documents, job_sets, kinds, workloads
 from lambdag.offline.admission import Admission
 from lambdag.offline.claims import Claims
 from lambdag.offline.objects import Objects
@@ -31,6 +31,7 @@ class Snapshot:
 
 def read_files(paths: Sequence[Path]) -> Snapshot:
     objects = Objects(paths)
+    job_sets.add_jobs(objects)
     admission, claims = Admission(objects), Claims(objects)
     missing_names = workloads.Workloads(objects).missing_names
     values: Values = {kind: {} for kind in catalog.ALL}
@@ -42,6 +43,12 @@ def read_files(paths: Sequence[Path]) -> Snapshot:
                 nodes.append(node_from_wire(found))
             elif isinstance(found, wire.Pod):
                 pods.append(claims.provide(_admit(found, admission), found.spec.volumes, ()))
+                if found.status.phase == "Succeeded" and (
+                    member := succeeded.member_from_wire(found)
+                ):
+                    values[catalog.SUCCEEDED_MEMBERS][member.key] = member
+            elif isinstance(found, kinds.JobSet):
+                values[catalog.JOB_SETS][found.metadata.key] = job_sets.gang_sizes(found)
             elif isinstance(found, kinds.Workload):
                 pods += _new_pods(found, missing_names(found), admission, claims)
                 _add_controller(found, values)
@@ -84,6 +91,8 @@ def _new_pods(
 
 def _add_controller(workload: kinds.Workload, values: Values) -> None:
     kind, name = workloads.controller_of_new_pods(workload)
+    if kind == "Job":
+        values[catalog.JOBS][workload.metadata.key] = job_sets.gang_sizes(workload)
     if kind in catalog.REPLICA_CONTROLLERS and (selector := workloads.selector_of(workload)):
         namespace = workload.metadata.namespace
         replicas = selectors.PodMatch(selector, frozenset([namespace]))

@@ -109,7 +109,11 @@ def template_pod(workload: kinds.Workload) -> wire.Pod:
         namespace=workload.metadata.namespace,
         labels=labels,
         annotations=template.metadata.annotations,
-        owner_references=[wire.OwnerReference(*controller_of_new_pods(workload), controller=True)],
+        owner_references=[
+            wire.OwnerReference(
+                *controller_of_new_pods(workload), workload.metadata.uid, controller=True
+            )
+        ],
     )
     return wire.Pod(metadata, template.spec)
 

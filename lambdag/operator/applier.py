@@ -29,11 +29,13 @@ class Applier:
     def __init__(
         self,
         api: Api,
+        scheduler_name: str,
         gate: Gate,
         metrics: Metrics,
         report: Callable[[events.Event], None],
         on_sent: Callable[[], None],
     ) -> None:
+        self._name = scheduler_name
         self._binder = Binder(api, gate)
         self._metrics = metrics
         self._report = report
@@ -69,6 +71,11 @@ class Applier:
                     self._recorder.record(writes.warning_event(pod, reason, message))
                 case actions.WarnOfNode(node_name, message):
                     log.warning("ignoring a declared capacity", node=node_name, message=message)
+                case actions.WarnOfHyperNode(name, uid, message):
+                    log.warning("a HyperNode is invalid", name=name, message=message)
+                    self._recorder.record(writes.hypernode_event(name, uid, self._name, message))
+                case actions.Release():
+                    self._jobs.put_nowait(partial(self._evictor.release, action))
                 case _:
                     assert_never(action)
 

@@ -1,4 +1,4 @@
-"""Carries out one preemption: the nomination first, then the victims."""
+"""Deletes pods: a preemption's victims once the nomination is written, or a stalled gang's."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -8,12 +8,14 @@ import structlog
 
 from lambdag.kube import writes
 from lambdag.kube.api import Api, ApiError
+from lambdag.model.membership import GangId
 from lambdag.model.pod import Pod
 from lambdag.operator.gate import Gate
 from lambdag.planner import actions, events
 
 log = structlog.get_logger()
 _CONCURRENT_PREEMPTIONS = 8
+_RELEASED = "GangReleased"
 
 
 class Evictor:
@@ -45,6 +47,20 @@ class Evictor:
         spared = frozenset(victim.uid for victim in left or refuse.victims)
         self._report(events.VictimsSpared(refuse.pod.uid, spared, failure))
 
+    async def release(self, release: actions.Release) -> None:
+        """The planner asks again if the gang is still short after another timeout."""
+        async with self._slots:
+            await self._gate.mirror_connected()
+            for pod in release.pods if self._gate.release_holds(release.gang) else ():
+                try:
+                    await writes.mark_as_disrupted(self._api, pod, _RELEASED, release.message)
+                    await writes.delete(self._api, pod, dry_run=False)
+                except ApiError as error:
+                    log.warning("cannot release a gang's member", pod=pod.key, error=error)
+                else:
+                    log.info("released", pod=pod.key, node=pod.node_name, message=release.message)
+                    self._record(writes.warning_event(pod, _RELEASED, release.message))
+
     async def _nominate(self, refuse: actions.Refuse) -> bool:
         """Also proves that the pod still waits, just as it was planned."""
         pod = refuse.pod
@@ -63,15 +79,17 @@ class Evictor:
 
     async def _evict(self, refuse: actions.Refuse, left: list[Pod]) -> None:
         """Takes each victim off `left` once it is on its way out."""
-        pod, node_name = refuse.pod, refuse.refusal.nominated_node
+        pod = refuse.pod
+        broken: set[GangId | None] = set()  # Once a gang has lost one of these, the others follow.
         # If admission protects one victim, the others would be evicted for nothing.
         for victim in left:
             await self._unless_gone(victim, writes.delete(self._api, victim, dry_run=True))
         while left:
             victim = left[-1]  # The least important first.
             await self._gate.mirror_connected()
-            if not self._gate.eviction_holds(pod, victim):
+            if victim.gang not in broken and not self._gate.eviction_holds(pod, victim):
                 return
+            node_name = victim.node_name or refuse.refusal.nominated_node
             is_marked = await self._unless_gone(
                 victim, writes.mark_as_victim(self._api, victim, pod)
             )
@@ -81,6 +99,9 @@ class Evictor:
                 log.info("preempted", pod=victim.key, node=node_name, preemptor=pod.key)
                 self._record(writes.preempted_event(victim, pod, node_name))
             left.pop()
+            if victim.gang is not None:
+                broken.add(victim.gang)
+                left.sort(key=lambda each: each.gang in broken)
 
     async def _unless_gone(self, victim: Pod, write: Awaitable[None]) -> bool:
         """False if the write failed because the victim has gone by itself."""

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from lambdag.model.membership import GangId
 from lambdag.model.pod import Pod
 from lambdag.planner.actions import ClaimVolumes
 
@@ -12,3 +13,4 @@ class Gate(NamedTuple):
     booking_holds: Callable[[str], bool]
     claim_holds: Callable[[ClaimVolumes], bool]
     eviction_holds: Callable[[Pod, Pod], bool]  # Of the preemptor and one victim.
+    release_holds: Callable[[GangId], bool]

@@ -14,6 +14,7 @@ from lambdag.model.config import DEFAULT_BATCH, Config
 from lambdag.operator.applier import Applier
 from lambdag.operator.gate import Gate
 from lambdag.operator.gathering import Gathering
+from lambdag.operator.group_status import GroupStatus
 from lambdag.operator.intake import Intake
 from lambdag.operator.metrics import Metrics
 from lambdag.operator.mirrors import Mirrors
@@ -44,7 +45,12 @@ class Operator:
         self._changed = asyncio.Event()
         self._stop = asyncio.Event()
         self._applier = Applier(
-            api, self._gate(), self.metrics, self._handle, on_sent=self._changed.set
+            api,
+            config.scheduler_name,
+            self._gate(),
+            self.metrics,
+            self._handle,
+            on_sent=self._changed.set,
         )
         self._started = False
 
@@ -90,6 +96,9 @@ class Operator:
             tasks.create_task(intake.run())
             tasks.create_task(self._keep_listing_pending())
             tasks.create_task(self._keep_planning())
+            tasks.create_task(
+                GroupStatus(self._api, self._scheduler, self._mirrors.connected).run()
+            )
             if self._config_path is not None:
                 reloader = Reloader(
                     self._config_path, self._config, self.metrics, self._reconfigure
@@ -162,4 +171,7 @@ class Operator:
             booking_holds=lambda uid: not stopping() and scheduler.booking_holds(uid),
             claim_holds=lambda claim: not stopping() and scheduler.claim_holds(claim),
             eviction_holds=lambda *pods: not stopping() and scheduler.eviction_holds(*pods),
+            release_holds=lambda gang: (
+                not stopping() and scheduler.releases.timeout(gang) is not None
+            ),
         )

@@ -7,7 +7,6 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from lambdag.planner import actions
 from lambdag.planner.queue import Queue, Stage
 
-_RESULTS = {actions.UNSCHEDULABLE: "unschedulable", actions.SCHEDULER_ERROR: "error"}
 _MANY_ATTEMPTS = 15
 
 
@@ -71,7 +70,7 @@ class Metrics:
         for stage in Stage:
             pending.labels(stage.value).set_function(functools.partial(queue.size, stage))
         # A rate or an alert needs the series to exist before the first attempt.
-        for result in ("scheduled", *_RESULTS.values()):
+        for result in ("scheduled", "unschedulable", "error"):
             self._attempts.labels(result, scheduler_name)
             self._attempt_seconds.labels(result, scheduler_name)
 
@@ -85,7 +84,8 @@ class Metrics:
         self._pod_attempts.observe(bind.attempts)
 
     def count_refused(self, refuse: actions.Refuse, seconds: float) -> None:
-        self._count_attempt(_RESULTS[refuse.refusal.reason], refuse.pod.scheduler_name, seconds)
+        result = "error" if refuse.refusal.reason == actions.SCHEDULER_ERROR else "unschedulable"
+        self._count_attempt(result, refuse.pod.scheduler_name, seconds)
         self._preemptions.inc(refuse.tried_preemption)
         if refuse.victims:
             self._victims.observe(len(refuse.victims))

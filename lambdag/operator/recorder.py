@@ -53,7 +53,7 @@ class Recorder:
                 return await writes.post_event(self._api, event)
             except ApiError as error:
                 if not (tries_left and error.transient):
-                    log.warning("dropped an event", pod=event.pod.key, error=error)
+                    log.warning("dropped an event", name=event.regarding["name"], error=error)
                     return self._on_drop()
                 await backoff.wait(error)
         return None

@@ -2,12 +2,16 @@
 
 import msgspec
 
+from lambdag.model.membership import GangId
 from lambdag.model.pod import Pod, Refusal
 from lambdag.model.storage import VolumeChoice
 
 # kube-scheduler's reasons. Autoscalers add nodes for the first, and only for it.
 UNSCHEDULABLE = "Unschedulable"
 SCHEDULER_ERROR = "SchedulerError"
+WAITING_FOR_GANG = "WaitingForGang"
+INVALID_GANG = "InvalidGang"
+# The reasons of warnings.
 INVALID_PROFILE = "InvalidProfile"
 INVALID_DIMENSION = "InvalidDimension"
 
@@ -72,4 +76,20 @@ class WarnOfNode(msgspec.Struct, frozen=True):
     message: str
 
 
-Action = Bind | ClaimVolumes | Withdraw | Refuse | Verify | Warn | WarnOfNode
+class WarnOfHyperNode(msgspec.Struct, frozen=True):
+    name: str
+    uid: str
+    message: str
+
+
+class Release(msgspec.Struct, frozen=True):
+    """Delete these members of a gang that cannot be completed."""
+
+    gang: GangId
+    pods: tuple[Pod, ...]
+    message: str
+
+
+Action = (
+    Bind | ClaimVolumes | Withdraw | Refuse | Verify | Warn | WarnOfNode | WarnOfHyperNode | Release
+)

@@ -17,9 +17,6 @@ from lambdag.rules import diagnosis
 from lambdag.rules.feasibility import Assessment, Rules
 from lambdag.scoring.policy import Policy
 
-# The API server deletes events after an hour; a pod that still waits should keep one.
-REANNOUNCE_AFTER = 1800.0
-
 
 class Attempts:
     def __init__(
@@ -89,7 +86,7 @@ class Attempts:
             if (candidate := self._find_room(entry, assessment)) is None:
                 self._nominations.end(pod.uid)
             else:
-                withdrawals = self._withdraw_bookings(candidate, now)
+                withdrawals = self.withdraw_bookings(candidate.victims, now)
                 victims = [] if withdrawals else candidate.victims
                 self._preemption.commit(pod, candidate._replace(victims=victims))
 
@@ -106,7 +103,7 @@ class Attempts:
             self._queue.park(entry)
             self._parking.add(assessment)
         refusal = Refusal(actions.UNSCHEDULABLE, message, node_name)
-        is_news = _is_news(entry, refusal, now)
+        is_news = entry.note_refusal(refusal, now)
         return [*withdrawals, actions.Refuse(pod, refusal, is_news, searches, tuple(victims))]
 
     def retry(self, pod: Pod, error: str | None, now: float) -> list[actions.Action]:
@@ -120,7 +117,7 @@ class Attempts:
         entry.attempted_at = now
         self._queue.back_off(entry, after_error=True)
         refusal = Refusal(actions.SCHEDULER_ERROR, error, self._nominations.node_of(pod.uid))
-        return [actions.Refuse(entry.pod, refusal, _is_news(entry, refusal, now))]
+        return [actions.Refuse(entry.pod, refusal, entry.note_refusal(refusal, now))]
 
     def _warnings(self, entry: Entry) -> list[actions.Action]:
         """Each is given once."""
@@ -157,10 +154,10 @@ class Attempts:
         # The victims of those pods may now stay, unless this one evicts them.
         return search.candidate_on(assessment, candidate.row) if outranked else candidate
 
-    def _withdraw_bookings(self, candidate: Candidate, now: float) -> list[actions.Action]:
+    def withdraw_bookings(self, victims: list[Pod], now: float) -> list[actions.Action]:
         """A victim that is not bound yet need not be deleted. Evictions wait for the outcome."""
         planned: list[actions.Action] = []
-        for victim in candidate.victims:
+        for victim in victims:
             if self._ledger.withdraw(victim.uid, now):
                 planned.append(actions.Withdraw(victim))
                 if victim.uid in self._ledger.volume_waits:
@@ -171,10 +168,3 @@ class Attempts:
 def _has_storage(pod: Pod) -> bool:
     """What a node can attach depends on its other pods in ways that moves do not follow."""
     return bool(pod.claims or pod.inline_attachables) or pod.disks != exclusive.NO_USE
-
-
-def _is_news(entry: Entry, refusal: Refusal, now: float) -> bool:
-    if refusal == entry.announced and now < entry.announced_at + REANNOUNCE_AFTER:
-        return False
-    entry.announced, entry.announced_at = refusal, now
-    return True

@@ -8,6 +8,7 @@ from lambdag.kernels.jit import Mask
 from lambdag.planner import actions
 from lambdag.planner.attempts import Attempts
 from lambdag.planner.draft import Draft
+from lambdag.planner.gangs.turns import Turns
 from lambdag.planner.preemption import Preemption
 from lambdag.planner.queue import Entry, Queue, Stage
 from lambdag.rules.feasibility import Assessment, Rules
@@ -19,7 +20,13 @@ MAX_ROUNDS = 3
 
 class Batches:
     def __init__(
-        self, rules: Rules, policy: Policy, queue: Queue, attempts: Attempts, preemption: Preemption
+        self,
+        rules: Rules,
+        policy: Policy,
+        queue: Queue,
+        attempts: Attempts,
+        preemption: Preemption,
+        gang_turns: Turns,
     ) -> None:
         self._cluster: Cluster = rules.cluster
         self._rules = rules
@@ -27,15 +34,21 @@ class Batches:
         self._queue = queue
         self._attempts = attempts
         self._preemption = preemption
+        self._gang_turns = gang_turns
 
-    def plan(self, limit: int, now: float) -> list[actions.Action]:
+    def plan(self, limit: int, now: float, *, is_patient: bool) -> list[actions.Action]:
         planned: list[actions.Action] = []
         examined = self._preemption.search.nodes_examined
         # A search for victims is slow, so it ends the plan: events and writes must go on.
-        while limit and self._preemption.search.nodes_examined == examined:
+        while limit > 0 and self._preemption.search.nodes_examined == examined:
             if (first := self._queue.next_active()) is None:
                 break
-            limit -= self._plan_priority(first.pod.priority, limit, now, planned)
+            if first.pod.gang is None:
+                limit -= self._plan_priority(first.pod.priority, limit, now, planned)
+            else:
+                for_gang = self._gang_turns.take(first.pod.gang, now, is_patient=is_patient)
+                planned += for_gang
+                limit -= len(for_gang)
         return planned
 
     def _plan_priority(
@@ -45,7 +58,7 @@ class Batches:
         draft, left_over, turns = Draft(self._cluster, self._policy), list[Entry](), 0
         has_company = limit > 1 and self._queue.size(Stage.ACTIVE) > 1
         while turns < limit and (entry := self._queue.next_active()):
-            if entry.pod.priority != priority:
+            if entry.pod.priority != priority or entry.pod.gang is not None:
                 break
             turns += 1
             planned += self._attempts.begin(entry, now)

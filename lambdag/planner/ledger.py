@@ -57,6 +57,7 @@ class Ledger:
             self.drop(uid)  # No binding of ours is on its way.
         elif uid in self.bookings:
             self.bookings[uid].still_wanted = False
+            self._note_change(self.bookings[uid])
 
     def list_pending(self, pods: Sequence[Pod], begun_at: float, now: float) -> None:
         listed = {pod.uid for pod in pods}
@@ -119,6 +120,7 @@ class Ledger:
             return False
         if booking.withdrawn_at is None:
             booking.withdrawn_at = now
+            self._note_change(booking)
         return now < booking.withdrawn_at + WITHDRAWAL_SECONDS
 
     def land(self, uid: str, node_name: str, now: float) -> None:
@@ -157,5 +159,10 @@ class Ledger:
 
     def _end_booking(self, uid: str) -> None:
         self.volume_waits.end(uid)
-        self.bookings.pop(uid, None)
+        if (booking := self.bookings.pop(uid, None)) is not None:
+            self._note_change(booking)
         self._landed_at.pop(uid, None)
+
+    def _note_change(self, booking: Booking) -> None:
+        if booking.entry.pod.gang is not None:
+            self._cluster.changes.topics.add(booking.entry.pod.gang)

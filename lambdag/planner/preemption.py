@@ -2,8 +2,10 @@
 
 from lambdag.model.pod import Pod
 from lambdag.planner.budgets import Budgets
+from lambdag.planner.gangs.journal import TrialSeat
 from lambdag.planner.nominations import Nominations
 from lambdag.planner.victims import Candidate, VictimSearch
+from lambdag.rules.eligibility import Verdict
 from lambdag.rules.feasibility import Assessment, Rules
 
 
@@ -13,6 +15,8 @@ class Preemption:
         self._cluster = rules.cluster
         self._nominations = nominations
         self._budgets = Budgets(rules.cluster)
+        # By the member that evicts for a gang: the others, until they are known to fit.
+        self._unchecked: dict[str, list[Pod]] = {}
         self.search = VictimSearch(rules.cluster, self._budgets, nominations.doomed)
 
     def is_nominee(self, uid: str) -> bool:
@@ -37,6 +41,24 @@ class Preemption:
         for victim in candidate.victims:
             self._budgets.charge(victim)
 
+    def commit_gang(self, seats: list[TrialSeat], victims: list[Pod], leaving: list[Pod]) -> None:
+        """The first member evicts for all."""
+        self.commit(seats[0].pod, Candidate(seats[0].row, victims, 0, leaving))
+        for pod, row, _ in seats[1:]:
+            self.commit(pod, Candidate(row, [], 0, []))
+        self._unchecked = {u: pods for u, pods in self._unchecked.items() if self.is_nominee(u)}
+        self._unchecked[seats[0].pod.uid] = [seat.pod for seat in seats]
+
+    def gang_is_waiting(self, members: list[Pod]) -> bool:
+        """Whether its victims are still leaving, from nodes that it can still use."""
+        nominees = [pod for pod in members if self.is_nominee(pod.uid)]
+        if not any(self.has_victims_left(pod.uid) for pod in nominees):
+            return False
+        verdicts, awaited = self._rules.eligibility.verdicts, self._cluster.awaited.by_uid
+        return all(
+            verdicts(p.constraints)[awaited[p.uid].row] == Verdict.ELIGIBLE for p in nominees
+        )
+
     def spare(self, uid: str, victim_uids: frozenset[str]) -> list[str]:
         """Returns the nominees that counted on these victims."""
         staying, affected = self._nominations.spare(uid, victim_uids)
@@ -47,8 +69,18 @@ class Preemption:
         """The check before each eviction: it must be both needed and enough."""
         if victim_uid not in self._nominations.victims_of(pod.uid):
             return False
+        if pod.gang is not None:
+            return self._gang_will_fit(pod.uid)
         assessment = self._rules.assess(pod)
         return self._will_fit(assessment) and not assessment.feasible().any()
+
+    def _gang_will_fit(self, uid: str) -> bool:
+        """Checked before the first eviction only, since a gang can have thousands."""
+        for pod in self._unchecked.get(uid, ()):
+            if not (self.is_nominee(pod.uid) and self._will_fit(self._rules.assess(pod))):
+                return False
+        self._unchecked.pop(uid, None)
+        return True
 
     def _will_fit(self, assessment: Assessment) -> bool:
         row = self._cluster.awaited.by_uid[assessment.pod.uid].row

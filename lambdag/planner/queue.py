@@ -8,12 +8,16 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from lambdag.cluster.changes import Changes
 from lambdag.cluster.demand import Demand
+from lambdag.model.membership import GangId
 from lambdag.model.pod import Pod, Refusal
 
 FIRST_BACKOFF = 1.0
 MAX_BACKOFF = 10.0
 RETRY_UNSCHEDULABLE_AFTER = 300.0
+# The API server deletes events after an hour; a pod that still waits should keep one.
+REANNOUNCE_AFTER = 1800.0
 
 
 class Stage(enum.StrEnum):
@@ -45,15 +49,24 @@ class Entry:
         doublings = min(max(self.attempts - 1, 0), 10)
         return self.attempted_at + min(FIRST_BACKOFF * (1 << doublings), MAX_BACKOFF)
 
+    def note_refusal(self, refusal: Refusal, now: float) -> bool:
+        """Whether it deserves an event."""
+        if refusal == self.announced and now < self.announced_at + REANNOUNCE_AFTER:
+            return False
+        self.announced, self.announced_at = refusal, now
+        return True
+
 
 class Queue:
     """Higher priority goes first, then earlier arrival."""
 
-    def __init__(self, demand: Demand, on_unpark: Callable[[str], None]) -> None:
+    def __init__(self, demand: Demand, changes: Changes, on_unpark: Callable[[str], None]) -> None:
         self._on_unpark = on_unpark
         self.entries: dict[str, Entry] = {}
         self._sizes: Counter[Stage] = Counter()
         self._demand = demand
+        self._changes = changes
+        self._by_gang: dict[GangId, dict[str, Entry]] = {}
         self._tickets = itertools.count()
         self._active: list[tuple[int, int, int, Entry]] = []
         # By priority for pods that room has opened for; under None for pods that met an error.
@@ -62,6 +75,9 @@ class Queue:
 
     def size(self, stage: Stage) -> int:
         return self._sizes[stage]
+
+    def members(self, gang: GangId) -> list[Entry]:
+        return list(self._by_gang.get(gang, {}).values())
 
     def offer(self, pod: Pod, now: float) -> None:
         """Add a pod, or take note of its newer version."""
@@ -177,12 +193,25 @@ class Queue:
             self._on_unpark(pod.uid)
         if entry.stage is None:
             self.entries[pod.uid] = entry
-            self._demand.add_waiting(pod, +1)
+            self._count(entry, +1)
         else:
             self._sizes[entry.stage] -= 1
         if stage is None:
             del self.entries[pod.uid]
-            self._demand.add_waiting(pod, -1)
+            self._count(entry, -1)
         else:
             self._sizes[stage] += 1
         entry.stage, entry.ticket = stage, next(self._tickets)
+
+    def _count(self, entry: Entry, sign: int) -> None:
+        pod = entry.pod
+        self._demand.add_waiting(pod, sign)
+        if pod.gang is not None:
+            self._changes.topics.add(pod.gang)
+            members = self._by_gang.setdefault(pod.gang, {})
+            if sign > 0:
+                members[pod.uid] = entry
+            else:
+                del members[pod.uid]
+                if not members:
+                    del self._by_gang[pod.gang]

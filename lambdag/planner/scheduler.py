@@ -7,12 +7,17 @@ from typing import assert_never
 from lambdag.cluster.changes import Topic
 from lambdag.cluster.state import Cluster
 from lambdag.model.config import Config
+from lambdag.model.membership import GangId
 from lambdag.model.node import Node
 from lambdag.model.pod import Pod
 from lambdag.planner import actions, events
 from lambdag.planner.attempts import Attempts
 from lambdag.planner.batches import Batches
+from lambdag.planner.gangs.launches import Launches
+from lambdag.planner.gangs.releases import Releases
+from lambdag.planner.gangs.turns import Turns
 from lambdag.planner.ledger import Ledger
+from lambdag.planner.notices import HyperNodeNotices
 from lambdag.planner.parking import Parking
 from lambdag.planner.preemption import Preemption
 from lambdag.planner.queue import Queue, Stage
@@ -23,7 +28,9 @@ from lambdag.scoring.policy import Policy
 class Scheduler:
     def __init__(self, config: Config) -> None:
         self.cluster = cluster = Cluster(config)
-        self.queue = Queue(cluster.demand, on_unpark=lambda uid: self._parking.discard(uid))
+        self.queue = Queue(
+            cluster.demand, cluster.changes, on_unpark=lambda uid: self._parking.discard(uid)
+        )
         self.ledger = Ledger(cluster, self.queue)
         self.rules = Rules(cluster)
         self.policy = Policy(cluster)
@@ -32,8 +39,14 @@ class Scheduler:
         self._attempts = Attempts(
             self.rules, self.policy, self.ledger, self.preemption, self._parking
         )
+        self._launches = Launches(cluster, self.ledger, self.booking_holds)
+        parts = (self.rules, self.policy, self.ledger, self._attempts, self.preemption)
+        turns = Turns(*parts, self._launches)
+        self.waiting_gangs = turns.waiting_room
+        self.releases = Releases(cluster, self.ledger)
+        self._notices = HyperNodeNotices(cluster)
         self._batches = Batches(
-            self.rules, self.policy, self.queue, self._attempts, self.preemption
+            self.rules, self.policy, self.queue, self._attempts, self.preemption, turns
         )
         self._had_nodes = False
 
@@ -95,7 +108,8 @@ class Scheduler:
         """When a `Plan` event next has work to do. Any other event can bring this forward."""
         if self.cluster.changes:
             return -math.inf
-        return min(self.queue.next_turn(), self.ledger.next_deadline())
+        timed = (self.ledger, self.waiting_gangs, self.releases, self._notices)
+        return min(self.queue.next_turn(), *(each.next_deadline() for each in timed))
 
     def is_booked(self, uid: str) -> bool:
         return uid in self.ledger.bookings
@@ -119,6 +133,7 @@ class Scheduler:
         cluster, before = self.cluster, self.cluster.config
         cluster.reconfigure(config, waiting=(each.pod for each in self.queue.entries.values()))
         self.policy.reconfigure()
+        self.waiting_gangs.reconfigure()
         if config.pool != before.pool:
             self.rules.reconfigure()
             for uid in self.queue.parked():
@@ -162,11 +177,15 @@ class Scheduler:
         while True:
             opened_rows, topics = self.cluster.changes.take()
             planned += self._end_volume_waits(topics, now)
+            planned += self._launches.review(now)
+            planned += self.releases.review([t for t in topics if isinstance(t, GangId)], now)
+            self.waiting_gangs.review(opened_rows, topics, now)
             self._wake_helped_pods(opened_rows, topics)
             if not self.cluster.changes:
                 break
         self.queue.activate_due(now, backoffs_until=math.inf if plan.skips_backoff else now)
-        planned += self._batches.plan(plan.limit, now)
+        planned += self._notices.review(now)
+        planned += self._batches.plan(plan.limit, now, is_patient=not plan.skips_backoff)
         return planned + [actions.Verify(pod) for pod in self.ledger.take_unconfirmed(now)]
 
     def _wake_helped_pods(self, opened_rows: set[int], topics: set[Topic]) -> None:
@@ -182,8 +201,10 @@ class Scheduler:
             self.queue.wake(uid, at_once=nominations.is_ours(uid))
 
     def _wait_is_over(self, uid: str) -> bool:
-        """For a nominee whose node has changed."""
-        assessment = self.rules.assess(self.queue.entries[uid].pod)
+        """For a nominee whose node has changed. A gang is woken as a whole."""
+        if (pod := self.queue.entries[uid].pod).gang is not None:
+            return False
+        assessment = self.rules.assess(pod)
         still_waits = self.preemption.has_victims_left(uid) and self.preemption.is_waiting(
             assessment
         )
@@ -198,6 +219,8 @@ class Scheduler:
             if error is not None:
                 entry.shunned_nodes |= {node_name}
                 planned += self._attempts.retry(entry.pod, f"Binding volumes: {error}", now)
+                continue
+            if entry.pod.gang in self._launches:
                 continue
             # The check before the write must see any edit made while the pod waited.
             self.cluster.place(entry.pod, node_name)

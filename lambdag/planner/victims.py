@@ -10,6 +10,7 @@ from lambdag.kernels.jit import Ints
 from lambdag.model import wire
 from lambdag.model.pod import Pod
 from lambdag.planner.budgets import Budgets
+from lambdag.planner.gangs import casualties
 from lambdag.rules.checks import Trial
 from lambdag.rules.feasibility import Assessment
 
@@ -41,13 +42,24 @@ class VictimSearch:
     def is_possible(self, assessment: Assessment, among: Ints | None) -> bool:
         return next(self.candidates(assessment, among), None) is not None
 
-    def best(self, assessment: Assessment, shunned: Container[str]) -> Candidate | None:
+    def harm(self, victims: list[Pod]) -> tuple[float, ...]:
+        return _harm(Candidate(-1, victims, len(self._budgets.violators(victims)), []), False)
+
+    def best(
+        self,
+        assessment: Assessment,
+        shunned: Container[str],
+        among: Ints | None = None,
+        enough: int = 0,
+    ) -> Candidate | None:
         """A shunned node comes last, unless it spares a budget."""
         names = self._cluster.table.names
-        enough = max(_MIN_CANDIDATES, int(_CANDIDATE_SHARE * self._cluster.table.node_count))
+        enough = enough or max(
+            _MIN_CANDIDATES, int(_CANDIDATE_SHARE * self._cluster.table.node_count)
+        )
         found: list[Candidate] = []
         has_harmless = False
-        for candidate in self.candidates(assessment):
+        for candidate in self.candidates(assessment, among):
             found.append(candidate)
             has_harmless |= not candidate.violations
             if has_harmless and len(found) >= enough:
@@ -70,7 +82,16 @@ class VictimSearch:
 
     def candidate_on(self, assessment: Assessment, row: int) -> Candidate | None:
         priority = assessment.pod.priority
-        lower = [pod for pod in self._cluster.placed.on(row) if pod.yields_to(priority)]
+        lower = [
+            pod
+            for pod in self._cluster.placed.on(row)
+            if pod.yields_to(priority)
+            and (
+                pod.member is None
+                or self.is_leaving(pod)
+                or self._fall_with([pod], assessment) is not None
+            )
+        ]
         awaited = assessment.awaited_on(row)
         # The others stand in for daemons, which may never come: nobody is evicted just for them.
         nominees = [pod for pod in awaited if pod.evictable]
@@ -95,16 +116,23 @@ class VictimSearch:
             if not trial.passes():
                 trial.shift(pod, -1)
                 victims.append(pod)
+        if (others := self._fall_with(victims, assessment)) is None:
+            return None
+        if others:
+            protected |= self._budgets.violators(victims := victims + others)
         violations = sum(pod.uid in protected for pod in victims)
         return Candidate(row, sorted(victims, key=_importance), violations, leaving)
+
+    def _fall_with(self, victims: list[Pod], assessment: Assessment) -> list[Pod] | None:
+        return casualties.fall_with(self._cluster, victims, assessment.pod, self.is_leaving)
 
 
 def _start(pod: Pod) -> str:
     return pod.started or wire.NOT_YET
 
 
-def _importance(pod: Pod) -> tuple[int, str]:
-    return -pod.priority, _start(pod)
+def _importance(pod: Pod) -> tuple[int, bool, str]:
+    return -pod.priority, pod.member is None, _start(pod)
 
 
 def _harm(candidate: Candidate, is_shunned: bool) -> tuple[float, ...]:

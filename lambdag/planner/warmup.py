@@ -2,6 +2,8 @@
 
 from lambdag.model import scorers
 from lambdag.model.config import Config
+from lambdag.model.membership import GangId, Membership, Source
+from lambdag.model.network_settings import TopologySettings
 from lambdag.model.node import Node
 from lambdag.model.peers import Peers, Spread, Term
 from lambdag.model.pod import Pod
@@ -19,7 +21,13 @@ def warm_up() -> None:
     every = [kind() for kind in scorers.BY_NAME.values()]
     every.append(scorers.LambdaGPhi(form="two-resource"))
     profile = Profile((tier(*every), tier(scorers.Balance())), moves_per_pod=1)
-    scheduler = Scheduler(Config(accelerators=("gpu",), profiles={"default": profile}))
+    scheduler = Scheduler(
+        Config(
+            accelerators=("gpu",),
+            topology=TopologySettings(labels=("zone",)),
+            profiles={"default": profile},
+        )
+    )
     nodes = [Node(name, {"zone": name}, (), False, (("cpu", 1), ("gpu", 1))) for name in "ab"]
     scheduler.handle(events.NodesListed(nodes), 0.0)
     nobody = PodMatch(NOTHING, frozenset())
@@ -27,4 +35,8 @@ def warm_up() -> None:
     for name, request in (("a", ("cpu", 1)), ("b", ("gpu", 1)), ("left-over", ("cpu", 2))):
         pod = Pod(uid=name, namespace="", name=name, requests=(request,), peers=peers)
         scheduler.handle(events.PendingPodSeen(pod), 0.0)
-    scheduler.handle(events.Plan(3), 0.0)
+    member = Membership(GangId(Source.LABEL, "", "gang"), size=1)
+    scheduler.handle(
+        events.PendingPodSeen(Pod(uid="m", namespace="", name="m", member=member)), 0.0
+    )
+    scheduler.handle(events.Plan(4), 0.0)

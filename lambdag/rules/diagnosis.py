@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 
 from lambdag.model import selectors
+from lambdag.model.pod import RESERVATION
 from lambdag.rules.eligibility import Verdict
 from lambdag.rules.feasibility import Assessment
 
@@ -64,6 +65,8 @@ def _held_room(assessment: Assessment) -> str:
         return ""
     row, other = found
     kind = "pod" if other.evictable else "DaemonSet"
+    if other.controller is not None and other.controller.kind == RESERVATION:
+        kind = RESERVATION
     return f" Room on {assessment.cluster.table.names[row]} is held for {kind} {other.key}."
 
 

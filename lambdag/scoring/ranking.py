@@ -1,5 +1,7 @@
 """Runs a profile's tiers over the feasible nodes."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from lambdag.cluster.state import Cluster
@@ -39,6 +41,7 @@ class Ranking:
     def __init__(self, profile: Profile) -> None:
         self.moves_per_pod = profile.moves_per_pod
         self.points_per_pod = float(profile.points_per_pod)
+        self.closeness = profile.topology
         self.packing_tiers = [tier for tier in profile.tiers if tier.packs]
         self._judges = [_Judge(tier) for tier in profile.tiers]
         ranks = [rank for rank, tier in enumerate(profile.tiers) if tier.packs] or [0]
@@ -56,13 +59,22 @@ class Ranking:
     def best_row(self, subject: Subject, feasible: Mask) -> int:
         """Some node must be feasible, and then scores never refuse. Ties go to the lowest row."""
         rows = np.empty(len(feasible), np.int64)
-        rows = rows[: candidates.list_rows(feasible, rows)]
+        return self.best_of(subject, rows[: candidates.list_rows(feasible, rows)])
+
+    def best_of(self, subject: Subject, rows: Ints) -> int:
+        """Ties go to the first. It overwrites `rows`."""
         for judge in self._judges:
             if len(rows) == 1:
                 break
             if (scores := judge.scores(subject, rows)) is not None:
                 rows = rows[: candidates.keep_near_best(scores, judge.tolerance, rows)]
         return int(rows[0])
+
+    def wishes(self, subject: Subject, rows: Ints) -> Iterator[Floats]:
+        """The scores of each tier that outranks all packing."""
+        for judge in self._judges[: self._first_packing_rank]:
+            if (scores := judge.scores(subject, rows)) is not None:
+                yield scores
 
     def standings(self, subject: Subject, allowed: Mask, feasible: Mask, chosen: int) -> Standings:
         """Where the pod may be moved, by the tiers that are not about packing.

@@ -6,7 +6,7 @@ from typing import Any
 
 from lambdag.kernels.jit import Floats, Ints
 from lambdag.model import scorers
-from lambdag.scoring import nodes, peers, published, resources
+from lambdag.scoring import network, nodes, peers, published, resources
 from lambdag.scoring.subject import Scorer, Subject
 
 _PLAIN: dict[type, Scorer] = {
@@ -18,6 +18,8 @@ _PLAIN: dict[type, Scorer] = {
     scorers.TopologySpread: peers.topology_spread,
     scorers.LeastAllocated: resources.least_allocated,
     scorers.CpuMemoryBalance: resources.cpu_memory_balance,
+    scorers.BusyDomains: network.busy_domains,
+    scorers.HypernodeBinpack: network.hypernode_binpack,
     scorers.Alignment: resources.alignment,
 }
 _WITH_PARAMETERS: dict[type, Callable[[Any, Subject, Ints, float, Floats], bool]] = {

@@ -12,6 +12,7 @@ from tests.helpers import eventually
 EVENTS = "/apis/events.k8s.io/v1/namespaces/default/events"
 CLAIMS = "/api/v1/namespaces/default/persistentvolumeclaims"
 VOLUMES = "/api/v1/persistentvolumes"
+DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 MADE_BY_CONTROLLERS = (CLAIMS, VOLUMES, "/apis/apps/v1/namespaces/default/replicasets")
 
 
@@ -28,8 +29,9 @@ class LiveCluster:
                 program.kill()
             if program.name == "lambdag":
                 print(program.log.read_text()[-4000:])  # pytest shows it if the test failed.
-        for path in (*self._to_delete, *MADE_BY_CONTROLLERS, PODS, NODES, EVENTS):
+        for path in (*reversed(self._to_delete), *MADE_BY_CONTROLLERS, PODS, NODES, EVENTS):
             self.client.delete_now(path)
+        eventually(lambda: not self.client.items(DEFINITIONS))
         for left in self.client.items(PODS):
             self.release(left["metadata"]["name"])
 

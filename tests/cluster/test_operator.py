@@ -202,8 +202,8 @@ def test_odd_pods_stop_no_others(cluster):
 
 
 def test_the_examples_run_with_the_real_controllers(cluster):
-    cluster.create(*yaml.safe_load((EXAMPLES / "cluster.yaml").read_text())["items"])
-    for manifest in yaml.safe_load_all((EXAMPLES / "workloads.yaml").read_text()):
+    cluster.create(*yaml.safe_load((EXAMPLES / "basics/cluster.yaml").read_text())["items"])
+    for manifest in yaml.safe_load_all((EXAMPLES / "basics/workloads.yaml").read_text()):
         manifest["metadata"]["namespace"] = "default"
         cluster.create(manifest)
     cluster.sandbox.start_controller_manager()

@@ -86,7 +86,7 @@ def test_the_schema_refuses_it_too(text):
 
 def test_the_schema_file_is_current_and_accepts_the_examples():
     assert json.loads(lambdag("schema").stdout) == SCHEMA, "run `make schema`"
-    configs = [path for path in EXAMPLES.glob("*.yaml") if "SchedulerConfig" in path.read_text()]
+    configs = [path for path in EXAMPLES.rglob("*.yaml") if "SchedulerConfig" in path.read_text()]
     assert len(configs) >= 3
     for path in configs:
         jsonschema.validate(yaml.safe_load(path.read_text()), SCHEMA)

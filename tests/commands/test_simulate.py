@@ -9,7 +9,7 @@ from lambdag import __version__
 from lambdag.sandbox.manifests import node, pod
 from tests.helpers import EXAMPLES, GPU, error_line, lambdag
 
-EXAMPLE_FILES = [EXAMPLES / "cluster.yaml", EXAMPLES / "workloads.yaml"]
+EXAMPLE_FILES = [EXAMPLES / "basics/cluster.yaml", EXAMPLES / "basics/workloads.yaml"]
 CONFIG = "apiVersion: lambdag.io/v1\nkind: SchedulerConfig\n"
 KEYS = ["placements", "unschedulable", "allocations", "preemptions"]
 
@@ -29,7 +29,7 @@ def test_the_examples():
         "default/train": "gpu-1",
     }
     assert "add the toleration" in report["unschedulable"]["default/notebook"]
-    assert simulate(EXAMPLES) == report
+    assert simulate(EXAMPLES / "basics") == report
 
 
 def test_the_example_config():

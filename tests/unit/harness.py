@@ -8,7 +8,7 @@ from lambdag.planner import actions, events
 from lambdag.planner.scheduler import Scheduler
 from lambdag.sandbox import manifests
 
-KINDS = {kind.name: kind for kind in catalog.ALL}
+KINDS = {(kind.api_version, kind.name): kind for kind in catalog.ALL}
 
 
 def node(name, allocatable=None, labels=None, **spec):
@@ -25,13 +25,15 @@ def pod(name, requests=None, metadata=None, version=1, status=None, **spec):
 def seen(manifest, version=1):
     """The event for any kind of the catalog."""
     metadata = {"uid": manifest["metadata"]["name"], "resourceVersion": str(version)}
-    kind = KINDS[manifest["kind"]]
+    kind = KINDS[manifest["apiVersion"], manifest["kind"]]
     found = kinds.of(kind).read(manifest | {"metadata": metadata | manifest["metadata"]})
     return events.ObjectSeen(kind, *found)
 
 
 def gone(manifest):
-    return events.ObjectSeen(KINDS[manifest["kind"]], seen(manifest).key, None)
+    return events.ObjectSeen(
+        KINDS[manifest["apiVersion"], manifest["kind"]], seen(manifest).key, None
+    )
 
 
 class Harness:

@@ -205,7 +205,7 @@ def spreading(**fields):
         ({"resourceClaims": [{"name": "gpu"}]}, "spec.resourceClaims"),
         ({"workloadRef": {"name": "w"}}, "spec.workloadRef"),
         ({"schedulingGroup": {"podGroupName": "g"}}, "spec.schedulingGroup"),
-        ({"metadata": {"labels": {"lambdag.io/gang": "g"}}}, "lambdag.io/gang"),
+        ({"metadata": {"annotations": {"pod-group-name": "g"}}}, "pod-group-name"),
         ({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}}, "x-k8s.io/pod-group"),
         ({"metadata": {"labels": {"kueue.x-k8s.io/pod-group-name": "g"}}}, "kueue.x-k8s.io"),
         ({"metadata": {"annotations": {"scheduling.k8s.io/group-name": "g"}}}, "group-name"),

@@ -1,0 +1,82 @@
+"""Gangs on a network tree. Exits 1 if a target is missed."""
+
+import argparse
+import statistics
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+from benchmarks.gangs import jobs, speed
+from benchmarks.gangs.jobs import Figures
+from benchmarks.gangs.planner import Planner
+from benchmarks.gangs.rules import RULES
+from lambdag.model.network_settings import GangSettings
+from lambdag.planner.warmup import warm_up
+
+OURS = "lambdag, `default`"
+SETTINGS = {
+    OURS: GangSettings(),
+    "The same, reserving after 5 minutes": GangSettings(reserve_after_seconds=300),
+}
+BASELINES = {rule.title: rule for rule in RULES}
+
+
+def run(title: str, seed: int, count: int) -> Figures:
+    scheduler = Planner(SETTINGS[title]) if title in SETTINGS else BASELINES[title](seed)
+    return jobs.play(jobs.draw(seed, count), scheduler)
+
+
+def compare_waits(seeds: range, count: int) -> bool:
+    print("| Placement | Wait of large jobs | Longest wait | Wait of the others | Nodes in use |")
+    print("|---|---|---|---|---|")
+    means = {}
+    with ProcessPoolExecutor() as pool:
+        for title in (*SETTINGS, *BASELINES):
+            draws = list(pool.map(run, [title] * len(seeds), seeds, [count] * len(seeds)))
+            mean = means[title] = Figures(*map(statistics.fmean, zip(*draws, strict=True)))
+            error = (
+                statistics.pstdev(each.large_wait for each in draws) / max(len(draws) - 1, 1) ** 0.5
+            )
+            print(
+                f"| {title} | {mean.large_wait:.3f} ± {error:.3f} | {mean.longest_wait:.1f}"
+                f" | {mean.small_wait:.3f} | {mean.percent_in_use:.1f}% |",
+                flush=True,
+            )
+    ours, best = means[OURS], min(means[title] for title in BASELINES)
+    saved, gap = (
+        100 * (1 - ours.large_wait / best.large_wait),
+        ours.percent_in_use - best.percent_in_use,
+    )
+    print(f"\nLarge jobs wait {saved:.0f}% less than under the best rule; the target is 25%.")
+    print(f"Node use differs by {gap:+.1f} points; the target is -1.0 or more.\n")
+    return saved >= 25 and gap >= -1
+
+
+def compare_speed() -> bool:
+    gang, plain = speed.median_seconds()
+    print(
+        f"On {speed.NODES} nodes, a hard gang of {speed.PODS} takes {gang:.2f} s and as many plain"
+        f" pods {plain:.2f} s. The ratio is {gang / plain:.2f}; the target is 2.00 or less."
+    )
+    return gang <= 2 * plain
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make bench-gangs", description=__doc__)
+    parser.add_argument("--only", choices=["waits", "speed"])
+    parser.add_argument("--first-seed", type=int, default=1000, help="tuning used those below 100")
+    parser.add_argument("--draws", type=int, default=12)
+    parser.add_argument("--jobs", type=int, default=12_000)
+    options = parser.parse_args()
+    if options.draws < 1 or options.jobs < 100:
+        parser.error("it takes at least 1 draw and 100 jobs")
+    warm_up()
+    seeds = range(options.first_seed, options.first_seed + options.draws)
+    are_met = [
+        options.only == "speed" or compare_waits(seeds, options.jobs),
+        options.only == "waits" or compare_speed(),
+    ]
+    sys.exit(not all(are_met))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+# Two racks in one row, with two GPU nodes each. One pod already runs in rack a.
+apiVersion: v1
+kind: Node
+metadata:
+  name: a1
+  labels: {example.com/rack: a, example.com/row: east}
+status:
+  allocatable: {cpu: "64", memory: 512Gi, nvidia.com/gpu: "8", pods: "110"}
+---
+apiVersion: v1
+kind: Node
+metadata:
+  name: a2
+  labels: {example.com/rack: a, example.com/row: east}
+status:
+  allocatable: {cpu: "64", memory: 512Gi, nvidia.com/gpu: "8", pods: "110"}
+---
+apiVersion: v1
+kind: Node
+metadata:
+  name: b1
+  labels: {example.com/rack: b, example.com/row: east}
+status:
+  allocatable: {cpu: "64", memory: 512Gi, nvidia.com/gpu: "8", pods: "110"}
+---
+apiVersion: v1
+kind: Node
+metadata:
+  name: b2
+  labels: {example.com/rack: b, example.com/row: east}
+status:
+  allocatable: {cpu: "64", memory: 512Gi, nvidia.com/gpu: "8", pods: "110"}
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: serving
+spec:
+  nodeName: a1
+  containers:
+    - name: model
+      image: busybox
+      resources:
+        limits: {nvidia.com/gpu: "4"}

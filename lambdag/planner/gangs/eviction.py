@@ -1,0 +1,38 @@
+"""Finds the domain in which evicting pods of lower priority lets a whole gang in most cheaply."""
+
+from typing import NamedTuple
+
+from lambdag.cluster.tree import ROOT
+from lambdag.model.pod import Pod
+from lambdag.planner.gangs.journal import TrialSeat
+from lambdag.planner.gangs.search import Search
+from lambdag.planner.gangs.seating import Seating
+from lambdag.planner.gangs.units import Unit
+from lambdag.planner.victims import VictimSearch
+
+# In each tier, the choice is among this many domains in which eviction works.
+_OPTIONS_PER_TIER = 3
+
+
+class Eviction(NamedTuple):
+    seats: list[TrialSeat]
+    victims: list[Pod]
+    leaving: list[Pod]  # Preempted earlier, and not yet gone.
+
+
+def cheapest(seating: Seating, victims: VictimSearch, unit: Unit) -> Eviction | None:
+    """Of equal harms, that of the lower tier. The state is left as it was."""
+    search, journal = Search(seating, len(unit.pods)), seating.journal
+    options: list[Eviction] = []
+    for domains in search.candidates(unit, ROOT, unit.needed):
+        enough = len(options) + _OPTIONS_PER_TIER
+        for domain in domains:
+            mark = journal.mark()
+            if len(options) < enough and search.fill(unit, domain, unit.needed):
+                seats, removed = list(journal.seats.values()), list(journal.removed.values())
+                journal.undo_to(mark)
+                leaving = [pod for pod in removed if victims.is_leaving(pod)]
+                options.append(
+                    Eviction(seats, [p for p in removed if not victims.is_leaving(p)], leaving)
+                )
+    return min(options, key=lambda each: victims.harm(each.victims), default=None)

@@ -1,0 +1,37 @@
+"""Says why there is no room for a gang."""
+
+from lambdag.cluster.tree import Tree
+from lambdag.model.membership import GangId
+from lambdag.planner.gangs.survey import Survey
+from lambdag.planner.gangs.units import Unit
+from lambdag.rules import diagnosis
+from lambdag.rules.feasibility import Rules
+
+
+def no_room(rules: Rules, gang: GangId, unit: Unit, failure: str, *, gave_up: bool) -> str:
+    tree, survey = rules.cluster.topology.tree, Survey(rules)
+    pods = f"{unit.needed} {'more ' if unit.anchors else ''}pod{'s' if unit.needed > 1 else ''}"
+    where = (
+        "" if unit.highest_tier is None else f" in one domain of tier {unit.highest_tier} or lower"
+    )
+    start = f"Gang {gang} needs room for {pods}{where}"
+    if not len(domains := unit.domains(tree)):
+        return f"{start}, but {_why_no_domain(tree, unit)}."
+    if (most := int(survey.most_placed(unit)[domains].max())) < unit.needed:
+        holder = "the cluster" if unit.highest_tier is None else "the best"
+        text = f"{start}, and {holder} has room for {most}."
+        stuck = (kind[0] for kind in unit.kinds if not survey.slots(kind[0]).any())
+        if (pod := next(stuck, None)) is not None:
+            text += f" For {pod.name}, {diagnosis.why_unschedulable(rules.assess(pod))}"
+        return text
+    outcome = "the search for one reached its limit" if gave_up else "none was found"
+    text = f"{start}. They need an arrangement that meets all their rules, and {outcome}."
+    return f"{text} {failure}".strip()
+
+
+def _why_no_domain(tree: Tree, unit: Unit) -> str:
+    if len(tree) == 1:
+        return "the cluster has no network topology"
+    if tree.tiers.min() > (unit.highest_tier or 0):
+        return f"the lowest tier is {tree.tiers.min()}"
+    return "no such domain holds the members that already have nodes"

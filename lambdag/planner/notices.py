@@ -1,0 +1,27 @@
+"""Says what is wrong with each HyperNode: when it changes, and again before the event expires."""
+
+import math
+
+from lambdag.cluster.state import Cluster
+from lambdag.model import catalog
+from lambdag.planner import actions
+from lambdag.planner.queue import REANNOUNCE_AFTER
+
+
+class HyperNodeNotices:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._told: dict[actions.WarnOfHyperNode, float] = {}
+
+    def next_deadline(self) -> float:
+        return min(self._told.values(), default=math.inf) + REANNOUNCE_AFTER
+
+    def review(self, now: float) -> list[actions.Action]:
+        hypernodes = self._cluster.objects.of(catalog.HYPERNODES)
+        warnings = [
+            actions.WarnOfHyperNode(name, hypernodes[name].uid, "; ".join(problems))
+            for name, problems in self._cluster.topology.problems().items()
+        ]
+        recent = {each: at for each, at in self._told.items() if now < at + REANNOUNCE_AFTER}
+        self._told = {each: recent.get(each, now) for each in warnings}
+        return [each for each in warnings if each not in recent]

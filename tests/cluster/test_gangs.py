@@ -1,0 +1,243 @@
+"""Gangs and the network, through the real operator and API server."""
+
+import json
+from collections import Counter
+
+import pytest
+import yaml
+
+from lambdag.model import catalog
+from lambdag.sandbox.client import PODS, RequestFailed, object_path
+from lambdag.sandbox.manifests import pod
+from tests import networks, objects
+from tests.cluster.live_cluster import EVENTS
+from tests.helpers import EXAMPLES, eventually, lambdag
+from tests.networks import WHOLE, definition, filling, gang, leaf_nodes, leaves_of, members
+from tests.unit.test_gangs import SOURCES
+
+HEADER = "apiVersion: lambdag.io/v1\nkind: SchedulerConfig\n"
+HYPERNODES = definition(catalog.HYPERNODES.api_version, "HyperNode", "Cluster")
+GROUPS = definition(networks.VOLCANO, "PodGroup")
+STRICT = {"schedulerName": "lambda-g-strict"}
+
+
+@pytest.fixture
+def start(cluster, tmp_path):
+    def with_labels(settings="", **options):
+        path = tmp_path / "config.yaml"
+        path.write_text(
+            f"{HEADER}topology: {{labels: [{networks.LEAF}, {networks.SPINE}]}}\n{settings}"
+        )
+        cluster.start(f"--config={path}", **options)
+
+    return with_labels
+
+
+def install(cluster, *definitions):
+    def is_served(spec):
+        try:
+            path = f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}"
+            return cluster.client.items(path) == []
+        except RequestFailed:
+            return False
+
+    for each in definitions:
+        cluster.create(each)
+        eventually(lambda spec=each["spec"]: is_served(spec))
+
+
+def run(cluster, pods):
+    """Returns the leaves that the gang got, once it has them all or has been told why not."""
+    name = pods[0]["metadata"]["name"][:-2]
+    cluster.create(*pods)
+
+    def is_decided():
+        last = cluster.pod(pods[-1]["metadata"]["name"])["status"].get("conditions", [{}])[0]
+        return last.get("reason") == "Unschedulable" or len(
+            leaves_of(cluster.placements(), name)
+        ) == len(pods)
+
+    eventually(is_decided)
+    return leaves_of(cluster.placements(), name)
+
+
+def remove(cluster, manifests):
+    for each in manifests:
+        cluster.client.delete_now(object_path(each))
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_packing_with_hypernodes_that_are_installed_later(cluster, names):
+    there, cases = networks.packing_cases(*names)
+    cluster.create(*there)
+    cluster.start()
+    early = gang("early", 2, "hard", "leaf", **STRICT)
+    cluster.create(*early)
+    assert cluster.wait_for_refusal("early-0", "no tier is named")["reason"] == "InvalidGang"
+    install(cluster, HYPERNODES)
+    cluster.create(*networks.one_spine(*names), networks.hypernode("broken", 1, pattern="("))
+    cluster.wait_for_node("early-0"), cluster.wait_for_node("early-1")
+    (event,) = eventually(lambda: cluster.events("broken"))
+    assert (event["reason"], event["regarding"]["kind"]) == ("InvalidHyperNode", "HyperNode")
+    remove(cluster, early)
+
+    for pods, expected in cases:
+        assert Counter(run(cluster, pods)) == Counter(expected)
+        assert not cluster.overcommitments()
+        remove(cluster, pods)
+    drawn = lambdag("topology", "-o", "json", "--kubeconfig", cluster.sandbox.kubeconfig)
+    assert json.loads(drawn.stdout)["cluster"]["children"][1]["idleNodeCount"] == 24
+
+
+@pytest.mark.parametrize("leaves", ["abcd", "dbca"])
+def test_a_fill_job_leaves_whole_leaves(cluster, start, leaves):
+    cluster.create(*networks.fragments(leaves))
+    start()
+    assert set(run(cluster, gang("fill", 2))) == set(leaves[:2])
+    assert set(run(cluster, gang("big", 8, "soft"))) == set(leaves[2:])
+
+
+def test_two_gangs_that_do_not_fit_together_never_deadlock(cluster, start):
+    cluster.create(*leaf_nodes("a", 6))
+    start()
+    first, second = gang("first", 4, **STRICT), gang("second", 4, **STRICT)
+    cluster.create(*(each for pair in zip(first[:3], second[:3], strict=True) for each in pair))
+    assert cluster.wait_for_refusal("first-0", "it needs 4")["reason"] == "WaitingForGang"
+    cluster.wait_for_refusal("second-2")
+    assert not cluster.placements()
+    cluster.create(first[3])
+    eventually(lambda: len(cluster.placements()) == 4)
+    cluster.create(second[3])
+    assert cluster.wait_for_refusal("second-0", "has room for 2")["reason"] == "Unschedulable"
+    remove(cluster, first)
+    eventually(lambda: len(leaves_of(cluster.placements(), "second")) == 4)
+
+
+@pytest.mark.parametrize("room_is_taken", [False, True])
+def test_a_kill_between_bindings_ends_with_the_gang_whole_or_released(
+    cluster, start, proxy, room_is_taken
+):
+    nodes = leaf_nodes("a", 4) + leaf_nodes("b", 4)
+    cluster.create(*nodes, *gang("g", 4, "hard", 1, **STRICT))
+
+    def stall_two(request):
+        if not (request.is_binding and (b"g-2" in request.body or b"g-3" in request.body)):
+            return request.forward()
+        return request.rfile.read()  # Until the operator is dead.
+
+    proxy.handle_request_with = stall_two
+    start(server=proxy.url)
+    eventually(lambda: len(cluster.placements()) == 2)
+    cluster.operator.kill()
+    free = [
+        each for each in nodes[:4] if each["metadata"]["name"] not in cluster.placements().values()
+    ]
+    cluster.create(*filling(free[:1] if room_is_taken else []))
+    start("gangs: {releaseAfterSeconds: 3}")
+    if not room_is_taken:
+        eventually(lambda: leaves_of(cluster.placements(), "g") == ["a"] * 4)
+        return
+    eventually(lambda: not leaves_of(cluster.placements(), "g"))
+    assert eventually(
+        lambda: [e for e in cluster.client.items(EVENTS) if e["reason"] == "GangReleased"]
+    )
+    assert cluster.wait_for_refusal("g-3", "it needs 4")["reason"] == "WaitingForGang"
+
+
+def test_a_gang_evicts_a_whole_gang(cluster, start):
+    cluster.create(*leaf_nodes("a", 3), objects.priority_class("urgent", 10))
+    start()
+    assert len(run(cluster, gang("victim", 3))) == 3
+    cluster.create(*gang("urgent", 2, "hard", 1, priorityClassName="urgent"))
+    eventually(lambda: sorted(cluster.placements()) == ["urgent-0", "urgent-1"])
+    assert not cluster.overcommitments()
+
+
+def test_a_starving_gang_gets_the_room_that_opens(cluster, start):
+    nodes = leaf_nodes("a", 4)
+    running = filling(nodes)
+    cluster.create(*nodes, *running, *gang("g", 4))
+    start("gangs: {reserveAfterSeconds: 1}")
+    cluster.wait_for_refusal("g-0", "is reserved for it")
+    remove(cluster, running[:2])
+    cluster.create(pod("small", WHOLE))
+    cluster.wait_for_refusal("small", "is held for gang default/g")
+    remove(cluster, running[2:])
+    eventually(lambda: len(leaves_of(cluster.placements(), "g")) == 4)
+
+
+def test_the_examples_with_the_real_job_controller(cluster):
+    install(cluster, GROUPS)
+    for name in ("cluster", "job", "volcano-podgroup"):
+        for manifest in yaml.safe_load_all((EXAMPLES / f"gangs/{name}.yaml").read_text()):
+            manifest["metadata"] |= {} if manifest["kind"] == "Node" else {"namespace": "default"}
+            cluster.create(manifest)
+        if name == "job":
+            cluster.sandbox.start_controller_manager()
+            cluster.start(f"--config={EXAMPLES / 'gangs/topology.yaml'}")
+            eventually(lambda: len(cluster.placements()) == 3)
+    eventually(lambda: len(cluster.placements()) == 6)
+    by_job = Counter(
+        (name.partition("-")[0], node[0]) for name, node in cluster.placements().items()
+    )
+    assert by_job == {("serving", "a"): 1, ("pretrain", "b"): 2, ("finetune", "a"): 3}
+
+
+def test_the_status_is_written_only_on_our_pod_groups_and_succeeded_members_count(cluster):
+    def owned(name, scheduler_name):
+        template = {"spec": pod("", {}, schedulerName=scheduler_name)["spec"]}
+        spec = {"schedulerName": "volcano", "tasks": [{"template": template}]}
+        job = cluster.client.create(
+            objects.manifest("batch.volcano.sh/v1alpha1", "Job", name, "default", spec=spec)
+        )
+        owner = {key: job[key] for key in ("apiVersion", "kind")} | {
+            "name": name,
+            "uid": job["metadata"]["uid"],
+        }
+        return networks.volcano_group(name, 2, {"ownerReferences": [owner]})
+
+    def status(group):
+        return cluster.client.request("GET", object_path(group)).get("status", {})
+
+    def finish(name):
+        cluster.client.request("PATCH", f"{PODS}/{name}/status", {"status": {"phase": "Succeeded"}})
+
+    install(cluster, GROUPS, definition("batch.volcano.sh/v1alpha1", "Job"))
+    others = owned("theirs", "volcano"), networks.volcano_group("nobodys", 2)
+    ours = owned("ours", "lambda-g")
+    cluster.create(*leaf_nodes("a", 1), *others, ours)
+    cluster.start()
+    eventually(lambda: status(ours).get("phase") == "Inqueue")
+    first, second, third = members("p", 3, networks.in_volcano_group("ours"))
+    cluster.create(first, second)
+    eventually(
+        lambda: any("has room for 1" in each["message"] for each in status(ours)["conditions"])
+    )
+    cluster.create(*leaf_nodes("b", 1))
+    eventually(lambda: (status(ours)["phase"], status(ours)["running"]) == ("Running", 2))
+
+    finish("p-0")
+    remove(cluster, [second])
+    cluster.create(third)
+    cluster.wait_for_node("p-2")
+    finish("p-2")
+    eventually(lambda: (status(ours)["phase"], status(ours)["succeeded"]) == ("Completed", 2))
+    assert [status(each) for each in others] == [{}, {}]
+
+
+def test_the_other_kinds_of_group(cluster):
+    install(
+        cluster,
+        definition(networks.PLUGINS, "PodGroup"),
+        definition(catalog.JOB_SETS.api_version, "JobSet"),
+    )
+    cluster.create(*leaf_nodes("a", 9))
+    cluster.start()
+    for source in ("plugins", "job set", "kueue"):
+        definitions, metadata = SOURCES[source]
+        name = source.replace(" ", "")
+        *some, last = members(name, 3, metadata)
+        cluster.create(*definitions, *some)
+        assert cluster.wait_for_refusal(f"{name}-0", "it needs 3")["reason"] == "WaitingForGang"
+        cluster.create(last)
+        eventually(lambda name=name: len(leaves_of(cluster.placements(), name)) == 3)
