@@ -58,23 +58,26 @@ class Mirror(Generic[T]):
                     version = await self._watch(version)
             except ApiError as error:
                 # Listing again, not resuming, means we never act while replaying a long gap.
-                self.synced = False
-                self.watching.clear()
+                self._note_lost()
                 log.warning("lost the watch; will list again", kind=self._kind.name, error=error)
                 if time.monotonic() - begun_at > _STABLE_AFTER_SECONDS:
                     backoff = Backoff(0.5, 15)
                 await backoff.wait(error)
 
+    def _note_lost(self) -> None:
+        """Room does not rest on a custom kind, so its absence or failure must stop no other pod."""
+        self.synced = self._kind.is_custom
+        (self.watching.set if self._kind.is_custom else self.watching.clear)()
+
     async def _list(self, begun_at: float) -> str | None:
-        """None while the kind is not installed. To have none of it is then to be in step."""
+        """None while the kind is not installed."""
         try:
             objects, version = await list_all(self._api, self._kind)
         except ApiError as error:
             if not (self._kind.is_custom and error.status == HTTPStatus.NOT_FOUND):
                 raise
             self._on_list([], begun_at)
-            self.watching.set()
-            self.synced = True
+            self._note_lost()
             return None
         self._on_list(objects, begun_at)
         return version

@@ -241,3 +241,13 @@ def test_the_other_kinds_of_group(cluster):
         assert cluster.wait_for_refusal(f"{name}-0", "it needs 3")["reason"] == "WaitingForGang"
         cluster.create(last)
         eventually(lambda name=name: len(leaves_of(cluster.placements(), name)) == 3)
+
+
+def test_a_custom_kind_that_cannot_be_listed_stops_no_other_pod(cluster, start, proxy):
+    proxy.handle_request_with = lambda request: (
+        request.fail(500, "conversion failed") if "/jobsets" in request.path else request.forward()
+    )
+    cluster.create(*leaf_nodes("a", 2))
+    start(server=proxy.url)
+    assert run(cluster, gang("g", 2)) == ["a", "a"]
+    assert any("conversion failed" in str(line) for line in cluster.logs())

@@ -261,6 +261,12 @@ def test_members_beyond_the_minimum_take_what_the_limit_allows():
     )
 
 
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_a_gang_that_fits_nowhere_whole_takes_the_roomiest_domain(names):
+    harness = Gangs(*leaf_nodes(names[0], 3), *leaf_nodes(names[1], 2))
+    assert leaves_of(harness.settle(*gang("g", 6, "hard", 1, size=2)), "g") == [names[0]] * 3
+
+
 def test_each_role_gets_its_minimum_before_others_get_more():
     group = volcano_group("g", 3, minTaskMember={"master": 1, "worker": 2})
     workers = members("worker", 4, in_volcano_group("g", "worker"))

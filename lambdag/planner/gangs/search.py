@@ -87,7 +87,11 @@ class Search:
             else 1
             for each in domains.tolist()
         ]
-        keys: list[Floats] = [np.array(spanned, np.float64)]
+        # If none takes all of its pods, the roomiest takes the most.
+        keys: list[Floats] = [
+            -survey.most_placed(unit)[domains] * 1.0,
+            np.array(spanned, np.float64),
+        ]
         keys += [-each[domains] for each in self._wishes(unit, survey)]
         if (shares := network.fullness(self._cluster, unit.requests)) is not None:
             keys.append(-shares[domains])

@@ -1,0 +1,30 @@
+"""The gang benchmark's stream of jobs, shortened, under the real planner and each rule."""
+
+import pytest
+
+from benchmarks.gangs import jobs
+from benchmarks.gangs.planner import Planner
+from benchmarks.gangs.rules import RULES, AtRandom, SmallestFit
+from lambdag.model.network_settings import GangSettings
+
+STREAM = jobs.draw(0, 700)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Planner(GangSettings(reserve_after_seconds=60)),
+        *(lambda r=r: r(0) for r in RULES[1:]),
+    ],
+)
+def test_packing_starts_large_jobs_sooner_than_chance(make):
+    assert jobs.play(STREAM, make()).large_wait < jobs.play(STREAM, AtRandom(0)).large_wait / 2
+
+
+def test_the_books_catch_a_job_that_leaves_its_domain():
+    class Careless(SmallestFit):
+        def nodes(self, job, first, span):
+            return iter(self.free_in(0, jobs.NODE_COUNT))
+
+    with pytest.raises(AssertionError, match="must not get"):
+        jobs.play(STREAM, Careless(0))
