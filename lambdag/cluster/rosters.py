@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from lambdag.cluster.changes import Changes
+from lambdag.cluster.nodes import NodeTable
 from lambdag.cluster.objects import Objects
 from lambdag.cluster.residents import Placement, Residents
 from lambdag.model import catalog
@@ -14,7 +15,10 @@ from lambdag.model.pod_groups import PodGroup
 class Rosters:
     """A gang's id is the topic for any change among its members."""
 
-    def __init__(self, placed: Residents, objects: Objects, changes: Changes) -> None:
+    def __init__(
+        self, table: NodeTable, placed: Residents, objects: Objects, changes: Changes
+    ) -> None:
+        self._nodes = table.nodes
         self._placements = placed.by_uid
         self._changes = changes
         self._placed: dict[GangId, dict[str, None]] = {}
@@ -34,9 +38,9 @@ class Rosters:
                     del self._placed[pod.gang]
 
     def placed(self, gang: GangId) -> list[Placement]:
-        """Booked or bound, and not on their way out."""
+        """Booked or bound, on a node that exists, and not on their way out."""
         placements = (self._placements[uid] for uid in self._placed.get(gang, ()))
-        return [each for each in placements if not each.pod.terminating]
+        return [each for each in placements if self._nodes[each.row] and not each.pod.terminating]
 
     def succeeded(self, gang: GangId) -> list[Pod]:
         # Two watches tell of a pod's end, so for a moment it can be in both.

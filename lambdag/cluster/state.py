@@ -45,7 +45,7 @@ class Cluster:
         self.census = Census(self.placed, self.objects, self.changes)
         self.imprints = Imprints(self.census, self.changes)
         self.occupancy = Occupancy()
-        self.rosters = Rosters(self.placed, self.objects, self.changes)
+        self.rosters = Rosters(self.table, self.placed, self.objects, self.changes)
         self.topology = Topology(self.table, self.selection, self.tensors, self.objects)
         self.topology.configure(config.topology)
         self.attachments = Attachments(

@@ -74,10 +74,14 @@ class Membership(msgspec.Struct, frozen=True, gc=False):
 def membership_of(metadata: wire.Metadata) -> Membership | None:
     labels, annotations = metadata.labels, metadata.annotations
     if not (gangs := list(_gangs(metadata))):
-        if SIZE_KEY not in annotations:
+        # With no gang, a size or a hard limit would silently mean nothing.
+        keys = (
+            (SIZE_KEY,) if annotations.get(MODE_KEY) == "soft" else (SIZE_KEY, MODE_KEY, TIER_KEY)
+        )
+        if (key := next((each for each in keys if each in annotations), None)) is None:
             return None
         alone = GangId(Source.LABEL, metadata.namespace, metadata.name, owner_uid="alone")
-        return Membership(alone, problem=f"the annotation {SIZE_KEY} needs the label {GANG_KEY}")
+        return Membership(alone, problem=f"the annotation {key} needs the label {GANG_KEY}")
     gang, either = gangs[0], labels | annotations
     rank = next((either[key] for key in _RANK_KEYS if key in either), "")
     try:

@@ -57,9 +57,10 @@ class TopologySettings(Settings, frozen=True):
 
 
 class GangSettings(Settings, frozen=True):
-    """A time of null switches that step off."""
+    """A time of null switches that step off. `releaseStarted` covers gangs that once ran whole."""
 
     release_after_seconds: Seconds | None = 120
+    release_started: bool = False
     reserve_after_seconds: Seconds | None = 7200
     reserve_for_seconds: Seconds = 7200
     reserve_min_members: Annotated[int, msgspec.Meta(ge=1)] = 4

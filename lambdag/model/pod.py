@@ -58,6 +58,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     name: str
     version: str = ""
     created: str = ""
+    bound_at: str = ""
     started: str = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}  # Only what may name a profile or a declared amount.
@@ -151,6 +152,7 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
         name=metadata.name,
         version=metadata.resource_version,
         created=metadata.creation_timestamp or "",
+        bound_at=_bound_at(status),
         started=status.start_time or "",
         labels=metadata.labels,
         annotations=(dimensions.brief if waiting else dimensions.numeric)(metadata.annotations),
@@ -216,3 +218,10 @@ def _refusal(status: wire.PodStatus) -> Refusal | None:
         if condition.type == "PodScheduled" and condition.status == "False":
             return Refusal(condition.reason, condition.message, status.nominated_node_name)
     return None
+
+
+def _bound_at(status: wire.PodStatus) -> str:
+    for condition in status.conditions:
+        if condition.type == "PodScheduled" and condition.status == "True":
+            return condition.last_transition_time or ""
+    return ""

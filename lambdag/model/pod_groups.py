@@ -1,5 +1,6 @@
 """The objects that say how large a gang is: PodGroups, Jobs and JobSets."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -163,7 +164,8 @@ class Job(msgspec.Struct, frozen=True):
 
     uid: str
     sizes: dict[str, int]  # By the label's value: how many pods run at once.
-    succeeded: int = 0
+    ended: int = 0  # Its pods that have succeeded, and its indexes that have failed for good.
+    staged: frozenset[str] = frozenset()  # Gangs with a Job that is made only once another runs.
 
 
 class _JobSpec(wire.Fields):
@@ -184,6 +186,12 @@ class _JobSpec(wire.Fields):
 
 class _JobStatus(wire.Fields):
     succeeded: int = 0
+    failed_indexes: str | None = None
+
+    @property
+    def ended(self) -> int:
+        ranges = re.findall(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", self.failed_indexes or "")
+        return self.succeeded + sum(int(last or first) - int(first) + 1 for first, last in ranges)
 
 
 class WireJob(wire.Object):
@@ -197,10 +205,16 @@ class _JobTemplate(wire.Fields):
 
 class _ReplicatedJob(wire.Fields):
     replicas: int = 1
+    depends_on: list[Any] | None = None
     template: _JobTemplate = msgspec.field(default_factory=_JobTemplate)
 
 
+class StartupPolicy(wire.Fields):
+    startup_policy_order: str = ""
+
+
 class _JobSetSpec(wire.Fields):
+    startup_policy: StartupPolicy | None = None
     replicated_jobs: list[_ReplicatedJob] = []
 
 
@@ -210,11 +224,15 @@ class WireJobSet(wire.Object):
 
 def job_from_wire(found: WireJob) -> Job | None:
     sizes = found.spec.sizes
-    return Job(found.metadata.uid, dict(sizes), found.status.succeeded) if sizes else None
+    return Job(found.metadata.uid, dict(sizes), found.status.ended) if sizes else None
 
 
 def job_set_from_wire(found: WireJobSet) -> Job | None:
-    sizes: Counter[str] = Counter()
+    policy, sizes, staged = found.spec.startup_policy, Counter[str](), set[str]()
+    is_in_order = policy is not None and policy.startup_policy_order == "InOrder"
     for each in found.spec.replicated_jobs:
-        sizes.update({name: each.replicas * n for name, n in each.template.spec.sizes.items()})
-    return Job(found.metadata.uid, dict(sizes)) if sizes else None
+        for name, size in each.template.spec.sizes.items():
+            if name in sizes and (is_in_order or each.depends_on):
+                staged.add(name)
+            sizes[name] += each.replicas * size
+    return Job(found.metadata.uid, dict(sizes), staged=frozenset(staged)) if sizes else None

@@ -250,6 +250,7 @@ class Condition(Fields):
     status: str = ""
     reason: str = ""
     message: str = ""
+    last_transition_time: str | None = None
 
 
 class ContainerStatus(Fields):

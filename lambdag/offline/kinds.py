@@ -1,10 +1,10 @@
 """The kinds that files can hold, and the shapes of those that a live cluster has acted on."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
-from lambdag.model import catalog, wire
+from lambdag.model import catalog, pod_groups, wire
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -64,6 +64,7 @@ class WorkloadSpec(wire.Fields):
 
 class WorkloadStatus(wire.Fields):
     succeeded: int = 0
+    failed_indexes: str | None = None
     conditions: list[wire.Condition] = []
 
 
@@ -81,9 +82,11 @@ class ReplicatedJob(wire.Fields):
     name: str
     template: JobTemplate
     replicas: Count = 1
+    depends_on: list[Any] | None = None
 
 
 class JobSetSpec(wire.Fields):
+    startup_policy: pod_groups.StartupPolicy | None = None
     replicated_jobs: list[ReplicatedJob] = []
     suspend: bool | None = None
 

@@ -7,14 +7,14 @@ from http import HTTPStatus
 import structlog
 
 from lambdag.kube import writes
-from lambdag.kube.api import Api, ApiError
-from lambdag.model.membership import GangId
+from lambdag.kube.api import Api, ApiError, Backoff
 from lambdag.model.pod import Pod
 from lambdag.operator.gate import Gate
 from lambdag.planner import actions, events
 
 log = structlog.get_logger()
 _CONCURRENT_PREEMPTIONS = 8
+_TRIES_FOR_A_BROKEN_GANG = 6
 _RELEASED = "GangReleased"
 
 
@@ -80,28 +80,49 @@ class Evictor:
     async def _evict(self, refuse: actions.Refuse, left: list[Pod]) -> None:
         """Takes each victim off `left` once it is on its way out."""
         pod = refuse.pod
-        broken: set[GangId | None] = set()  # Once a gang has lost one of these, the others follow.
         # If admission protects one victim, the others would be evicted for nothing.
         for victim in left:
             await self._unless_gone(victim, writes.delete(self._api, victim, dry_run=True))
         while left:
             victim = left[-1]  # The least important first.
             await self._gate.mirror_connected()
-            if victim.gang not in broken and not self._gate.eviction_holds(pod, victim):
+            if not self._gate.eviction_holds(pod, victim):
                 return
-            node_name = victim.node_name or refuse.refusal.nominated_node
-            is_marked = await self._unless_gone(
-                victim, writes.mark_as_victim(self._api, victim, pod)
-            )
-            if is_marked and await self._unless_gone(
-                victim, writes.delete(self._api, victim, dry_run=False)
-            ):
-                log.info("preempted", pod=victim.key, node=node_name, preemptor=pod.key)
-                self._record(writes.preempted_event(victim, pod, node_name))
+            await self._delete(victim, refuse)
             left.pop()
             if victim.gang is not None:
-                broken.add(victim.gang)
-                left.sort(key=lambda each: each.gang in broken)
+                await self._finish_off(
+                    [each for each in left if each.gang == victim.gang], refuse, left
+                )
+
+    async def _finish_off(
+        self, members: list[Pod], refuse: actions.Refuse, left: list[Pod]
+    ) -> None:
+        """A gang that has lost one victim must lose the others, whatever has changed since."""
+        backoff, failure = Backoff(0.2, 5), None
+        for _ in range(_TRIES_FOR_A_BROKEN_GANG):
+            if failure is not None:
+                await backoff.wait(failure)
+            failure = None
+            for victim in list(members):
+                try:
+                    await self._delete(victim, refuse)
+                except ApiError as error:
+                    failure = error
+                else:
+                    members.remove(victim)
+                    left.remove(victim)
+        if failure is not None:
+            raise failure
+
+    async def _delete(self, victim: Pod, refuse: actions.Refuse) -> None:
+        pod, node_name = refuse.pod, victim.node_name or refuse.refusal.nominated_node
+        is_marked = await self._unless_gone(victim, writes.mark_as_victim(self._api, victim, pod))
+        if is_marked and await self._unless_gone(
+            victim, writes.delete(self._api, victim, dry_run=False)
+        ):
+            log.info("preempted", pod=victim.key, node=node_name, preemptor=pod.key)
+            self._record(writes.preempted_event(victim, pod, node_name))
 
     async def _unless_gone(self, victim: Pod, write: Awaitable[None]) -> bool:
         """False if the write failed because the victim has gone by itself."""

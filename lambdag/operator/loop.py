@@ -171,7 +171,5 @@ class Operator:
             booking_holds=lambda uid: not stopping() and scheduler.booking_holds(uid),
             claim_holds=lambda claim: not stopping() and scheduler.claim_holds(claim),
             eviction_holds=lambda *pods: not stopping() and scheduler.eviction_holds(*pods),
-            release_holds=lambda gang: (
-                not stopping() and scheduler.releases.timeout(gang) is not None
-            ),
+            release_holds=lambda gang: not stopping() and scheduler.releases.is_stuck(gang),
         )

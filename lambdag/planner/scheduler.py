@@ -40,10 +40,10 @@ class Scheduler:
             self.rules, self.policy, self.ledger, self.preemption, self._parking
         )
         self._launches = Launches(cluster, self.ledger, self.booking_holds)
-        parts = (self.rules, self.policy, self.ledger, self._attempts, self.preemption)
-        turns = Turns(*parts, self._launches)
-        self.waiting_gangs = turns.waiting_room
         self.releases = Releases(cluster, self.ledger)
+        parts = (self.rules, self.policy, self.ledger, self._attempts, self.preemption)
+        turns = Turns(*parts, self._launches, self.releases)
+        self.waiting_gangs = turns.waiting_room
         self._notices = HyperNodeNotices(cluster)
         self._batches = Batches(
             self.rules, self.policy, self.queue, self._attempts, self.preemption, turns
@@ -178,7 +178,8 @@ class Scheduler:
             opened_rows, topics = self.cluster.changes.take()
             planned += self._end_volume_waits(topics, now)
             planned += self._launches.review(now)
-            planned += self.releases.review([t for t in topics if isinstance(t, GangId)], now)
+            for gang in (topic for topic in topics if isinstance(topic, GangId)):
+                self.releases.note(gang, now)
             self.waiting_gangs.review(opened_rows, topics, now)
             self._wake_helped_pods(opened_rows, topics)
             if not self.cluster.changes:
@@ -186,6 +187,7 @@ class Scheduler:
         self.queue.activate_due(now, backoffs_until=math.inf if plan.skips_backoff else now)
         planned += self._notices.review(now)
         planned += self._batches.plan(plan.limit, now, is_patient=not plan.skips_backoff)
+        planned += self.releases.take_due(now)
         return planned + [actions.Verify(pod) for pod in self.ledger.take_unconfirmed(now)]
 
     def _wake_helped_pods(self, opened_rows: set[int], topics: set[Topic]) -> None:

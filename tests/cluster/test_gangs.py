@@ -251,3 +251,22 @@ def test_a_custom_kind_that_cannot_be_listed_stops_no_other_pod(cluster, start, 
     start(server=proxy.url)
     assert run(cluster, gang("g", 2)) == ["a", "a"]
     assert any("conversion failed" in str(line) for line in cluster.logs())
+
+
+def test_a_victim_gang_goes_whole_though_a_deletion_fails(cluster, start, proxy):
+    deletions = []
+
+    def fail_the_second(request):
+        if request.command == "DELETE" and b"All" not in request.body:
+            deletions.append(request.path)
+            if len(deletions) == 2:
+                return request.fail(500, "etcd is busy")
+        return request.forward()
+
+    proxy.handle_request_with = fail_the_second
+    cluster.create(*leaf_nodes("a", 4), objects.priority_class("urgent", 10))
+    start(server=proxy.url)
+    assert len(run(cluster, gang("victim", 4))) == 4
+    cluster.create(pod("urgent", WHOLE, priorityClassName="urgent"))
+    eventually(lambda: list(cluster.placements()) == ["urgent"], 20)
+    assert len(deletions) == 5

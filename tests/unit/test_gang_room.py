@@ -2,12 +2,14 @@
 
 import pytest
 
+from lambdag.model.config import Config
 from lambdag.model.network_settings import GangSettings
 from lambdag.planner import actions, events
 from lambdag.sandbox import manifests
 from tests import objects
 from tests.networks import WHOLE, filling, gang, leaf_nodes, leaves_of
 from tests.unit.gang_harness import Gangs, placed
+from tests.unit.test_gangs import sharded
 
 
 def running(pods, nodes):
@@ -196,3 +198,59 @@ def test_a_gang_that_is_completed_in_time_is_not_released():
 def test_a_gang_that_is_winding_down_is_not_released():
     harness = half_bound().delete("g-1")
     assert not released(harness, after=1) + released(harness, after=1000)
+
+
+def ran_whole(**settings):
+    """Its second pod is newer than the binding of its first."""
+    nodes, pods = leaf_nodes("a", 2), gang("g", 2)
+    scheduled = {
+        "type": "PodScheduled",
+        "status": "True",
+        "lastTransitionTime": "2026-01-01T00:00:00Z",
+    }
+    pods[0]["status"] = {"conditions": [scheduled]}
+    pods[1]["metadata"] = pods[1]["metadata"] | {"creationTimestamp": "2026-01-02T00:00:00Z"}
+    harness = Gangs(
+        *nodes, *running(pods[:1], nodes[:1]), *filling(nodes[1:]), gangs=GangSettings(**settings)
+    )
+    harness.settle(pods[1])
+    return harness
+
+
+def test_a_gang_that_ran_is_released_only_if_the_config_says_so():
+    harness = ran_whole()
+    assert not released(harness, after=10**6)
+    harness.send(events.Reconfigured(Config(gangs=GangSettings(release_started=True))))
+    assert (released(harness, after=0), released(harness, after=121)) == ([], ["g-0"])
+
+
+def test_a_gang_whose_room_opens_at_the_last_moment_is_not_released():
+    harness = half_bound().delete("on-a-1")
+    assert not released(harness, after=500)
+    assert [each.pod.name for each in harness.of(actions.Bind)] == ["g-1"]
+    assert not released(harness, after=500)  # The write, or a volume, is slow.
+
+
+def test_a_gang_whose_last_binding_keeps_failing_is_released():
+    harness = half_bound().delete("on-a-1")
+    harness.plan(after=500)
+    harness.send(events.BindAbandoned(harness.actions[0].pod, "a webhook said no"))
+    assert released(harness, after=1) == ["g-0"]
+
+
+def test_a_gang_preempts_for_the_members_that_can_run():
+    nodes, pods = leaf_nodes("a", 2), gang("g", 3, size=2, priority=1)
+    pods[0]["spec"]["nodeSelector"] = {"no": "node"}
+    harness = Gangs(*nodes, *filling(nodes))
+    harness.settle(*pods)
+    assert len(harness.victims()) == 2
+
+
+def test_a_reservation_gives_each_hard_subgroup_a_leaf():
+    nodes = [each for leaf in "abcde" for each in leaf_nodes(leaf, 2)]
+    harness = Gangs(*nodes, *filling(nodes[::2]), gangs=soon())
+    assert not placed(harness.settle(*sharded(2, "pq")))
+    assert "is reserved for it" in harness.settle(after=400)["p-0"]
+    held = [name for _, name in harness.scheduler.waiting_gangs.reservation.holds.values()]
+    assert sorted(held) == ["a-0", "a-1", "b-0", "b-1"]
+    assert len(placed(harness.delete("on-a-0", "on-b-0").plan())) == 4

@@ -204,6 +204,7 @@ def test_two_runs_of_a_job_do_not_merge():
         (gang("p", 1, size=2) + gang("p", 2, size=3)[1:], "disagree about its size"),
         (gang("p", 2, "soft")[:1] + gang("p", 2, "hard", 1)[1:], "disagree about its topology"),
         (gang("p", 2, "strict", 1), "must be hard or soft, not 'strict'"),
+        (members("p", 2, {"annotations": {membership.MODE_KEY: "hard"}}), "needs the label"),
         (gang("p", 2, "hard"), "hard topology needs a highest tier"),
         (gang("p", 2, "hard", "rack"), "no tier is named 'rack'"),
         (gang("p", 2, "hard", ""), "no tier is named ''"),
@@ -357,6 +358,34 @@ def test_the_rules_between_members_hold():
         "didn't match pod anti-affinity"
         in Gangs(*leaf_nodes("a", 3)).settle(*workers, leader)["g-0"]
     )
+
+
+def test_affinity_among_members_is_tried_in_every_domain():
+    together = objects.required("podAffinity", objects.pod_term(LABELLED["labels"], LEAF))
+    outcomes = Gangs(*leaf_nodes("a", 3), *leaf_nodes("b", 6)).settle(
+        *gang("g", 4, affinity=together)
+    )
+    assert leaves_of(outcomes, "g") == ["b"] * 4
+
+
+def test_members_on_deleted_nodes_do_not_count():
+    harness, pods = Gangs(*leaf_nodes("a", 2), *leaf_nodes("b", 1)), gang("g", 3, "hard", 1, size=2)
+    assert leaves_of(harness.settle(*pods), "g") == ["a", "a"]
+    harness.bind().send(events.NodeGone("a-0"))
+    harness.send(events.NodeGone("a-1"))
+    assert not placed(harness.settle(after=400))
+
+
+def test_a_jobs_failed_indexes_are_not_waited_for():
+    harness = Gangs(*leaf_nodes("a", 1), job("j", 5, "u", {"failedIndexes": "0,2-4"}))
+    assert placed(harness.settle(*members("p", 1, LABELLED | objects.owned_by("Job", "j", "u"))))
+
+
+def test_a_job_set_that_starts_in_order_is_told_that_it_cannot_be_one_gang():
+    staged = job_set((1, 1), (1, 2))
+    staged["spec"]["startupPolicy"] = {"startupPolicyOrder": "InOrder"}
+    outcomes = Gangs(*leaf_nodes("a", 3), staged).settle(*members("p", 1, SOURCES["job set"][1]))
+    assert "start one after another" in outcomes["p-0"]
 
 
 def test_a_gang_that_cannot_be_arranged_costs_nothing_while_nothing_changes():

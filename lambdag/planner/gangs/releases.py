@@ -1,15 +1,17 @@
 """Frees the room of a gang that is partly bound and cannot be completed."""
 
 import math
-from collections.abc import Iterable
 
 from lambdag.cluster.state import Cluster
+from lambdag.model import wire
 from lambdag.model.membership import GangId
 from lambdag.model.pod import Pod
 from lambdag.planner import actions
-from lambdag.planner.gangs.terms import Obstacle, terms_of
+from lambdag.planner.gangs.terms import Obstacle, Terms, terms_of
 from lambdag.planner.ledger import Ledger
 from lambdag.planner.queue import Stage
+
+_SECONDS_BETWEEN_LAST_LOOKS = 1.0
 
 
 class Releases:
@@ -23,43 +25,64 @@ class Releases:
     def next_deadline(self) -> float:
         return min(self._deadlines.values(), default=math.inf)
 
-    def review(self, changed: Iterable[GangId], now: float) -> list[actions.Action]:
-        for gang in changed:
-            if (timeout := self.timeout(gang)) is None:
-                self._deadlines.pop(gang, None)
-            else:
-                self._deadlines.setdefault(gang, now + timeout)
+    def note(self, gang: GangId, now: float) -> None:
+        """Its members or its terms may have changed."""
+        if (terms := self._if_short(gang)) is None:
+            self._deadlines.pop(gang, None)
+        else:
+            self._deadlines.setdefault(gang, now + self._timeout(terms))
+
+    def take_due(self, now: float) -> list[actions.Action]:
         planned: list[actions.Action] = []
         for gang in [gang for gang, deadline in self._deadlines.items() if deadline <= now]:
-            del self._deadlines[gang]
-            if (timeout := self.timeout(gang)) is not None:
+            if (terms := self._if_short(gang)) is None:
+                del self._deadlines[gang]
+            elif not self.is_stuck(gang):
+                self._deadlines[gang] = now + _SECONDS_BETWEEN_LAST_LOOKS
+            else:
+                timeout = self._timeout(terms)
                 self._deadlines[gang] = now + timeout  # In case the deletions fail.
                 why = f"Gang {gang} stayed below its minimum for {timeout:g} s."
                 planned.append(actions.Release(gang, tuple(self._bound_by_us(gang)), why))
         return planned
 
-    def timeout(self, gang: GangId) -> float | None:
-        """None unless the gang is short, and is to be released if it stays so."""
-        cluster, ledger = self._cluster, self._ledger
-        default = cluster.config.gangs.release_after_seconds
-        if default is None or not self._bound_by_us(gang):
+    def is_stuck(self, gang: GangId) -> bool:
+        """Short, with no member that is booked, is about to be tried, or is having room made."""
+        ledger = self._ledger
+        if any(pod.uid in ledger.bookings for pod, _ in self._cluster.rosters.placed(gang)):
+            return False
+        for entry in ledger.queue.members(gang):
+            is_invalid = entry.announced and entry.announced.reason == actions.INVALID_GANG
+            if (
+                is_invalid
+                or entry.stage is Stage.ACTIVE
+                or ledger.nominations.remaining(entry.pod.uid)
+            ):
+                return False
+        return self._if_short(gang) is not None
+
+    def _timeout(self, terms: Terms) -> float:
+        return terms.timeout or self._cluster.config.gangs.release_after_seconds or math.inf
+
+    def _if_short(self, gang: GangId) -> Terms | None:
+        cluster, ledger, settings = self._cluster, self._ledger, self._cluster.config.gangs
+        if settings.release_after_seconds is None or not self._bound_by_us(gang):
             return None
         placed = [pod for pod, _ in cluster.rosters.placed(gang)]
         bound = [pod for pod in placed if pod.uid not in ledger.bookings]
-        waiting = [e.pod for e in ledger.queue.members(gang) if e.stage is not Stage.GATED]
-        if not waiting and len(bound) == len(placed):
+        unbound = [pod for pod in placed if pod.uid in ledger.bookings]
+        unbound += [e.pod for e in ledger.queue.members(gang) if e.stage is not Stage.GATED]
+        if not settings.release_started:
+            # A pod made since the last binding is a replacement or an addition, to a gang that ran.
+            last_binding = max(pod.bound_at or wire.NOT_YET for pod in bound)
+            unbound = [pod for pod in unbound if pod.created <= last_binding]
+        if not unbound:
             return None
-        if any(ledger.nominations.remaining(pod.uid) for pod in waiting):
-            return None  # Room is being made.
         try:
-            terms = terms_of(cluster, gang, placed + waiting)
+            terms = terms_of(cluster, gang, bound + unbound)
         except Obstacle:
             return None
-        return (
-            (terms.timeout or default)
-            if terms.lack(bound + cluster.rosters.succeeded(gang))
-            else None
-        )
+        return terms if terms.lack(bound + cluster.rosters.succeeded(gang)) else None
 
     def _bound_by_us(self, gang: GangId) -> list[Pod]:
         names, bookings = self._cluster.config.scheduler_names, self._ledger.bookings

@@ -7,12 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from lambdag.cluster.tensors import MAX_AMOUNT
-from lambdag.cluster.tree import Tree
 from lambdag.kernels.jit import Ints
 from lambdag.model.membership import GangId
 from lambdag.model.pod import RESERVATION, Owner, Pod
 from lambdag.planner.gangs.survey import count_slots
-from lambdag.planner.gangs.units import Unit
+from lambdag.planner.gangs.units import Unit, kinds_of
 from lambdag.rules.feasibility import Rules
 
 
@@ -25,6 +24,7 @@ class Reservation:
         self.gang: GangId | None = None
         self.domain_name = ""
         self.ends_at = math.inf
+        self.is_ripe = False  # All that it holds is free.
         self.holds: dict[str, tuple[Pod, str]] = {}  # By uid: a stand-in, and its node.
 
     def start(self, gang: GangId, unit: Unit, ends_at: float, shunned: str) -> bool:
@@ -32,9 +32,9 @@ class Reservation:
         tree = self._cluster.topology.tree
         domains = unit.domains(tree)
         domains = domains[~np.isin(tree.parents[domains], domains)]  # The widest fill soonest.
-        lacking = np.zeros(len(tree), np.int64)
+        lacking, others = np.zeros(len(tree), np.int64), self._others_holds(unit)
         for kind in unit.kinds:
-            now, later = self._slots(kind[0], np.zeros_like(self._cluster.tensors.used))
+            now, later = self._slots(kind[0], others)
             domains = domains[tree.totals(later)[domains] >= len(kind)]
             lacking += np.maximum(len(kind) - tree.totals(now), 0)
         names = [branch.name for branch in tree.branches]
@@ -46,55 +46,73 @@ class Reservation:
                 return True
         return False
 
-    def adjust(self, unit: Unit) -> bool:
-        """Follow the room that has opened. True if all that is held is now free."""
-        cluster = self._cluster
-        rows, gang = self._rows(cluster.topology.tree), self.gang
+    def adjust(self, unit: Unit) -> None:
+        """Follow the room that has opened. It ends if the domain can no longer hold the gang."""
+        cluster, domain = self._cluster, self._domain()
         wanted: dict[str, tuple[Pod, str]] = {}
-        taken, is_ripe = np.zeros_like(cluster.tensors.used), True
-        for number, kind in enumerate(unit.kinds):
+        held, self.is_ripe = self._others_holds(unit), True
+        pieces: list[tuple[list[Pod], Unit | None]] = []
+        pieces += [(kind, part) for part in unit.parts for kind in part.kinds]
+        pieces += [(kind, None) for kind in kinds_of(unit.loose_pods)]
+        for number, (kind, part) in enumerate(pieces):
             pod, count = kind[0], len(kind)
-            now, later = self._slots(pod, taken)
+            now, later = self._slots(pod, held)
+            if part is None or kind is part.kinds[0]:
+                rows = self._rows(domain, part, count, now, later)
             if later[rows].sum() < count:
-                self.end()
-                return False
-            is_ripe &= bool(now[rows].sum() >= count)
+                return self.end()
+            self.is_ripe &= bool(now[rows].sum() >= count)
             columns, amounts = cluster.tensors.request(pod.requests)
             for copy, row in self._picks(rows, now, later, count):
-                taken[columns, row] += amounts
-                uid = f"{gang} kind {number} copy {copy} on {cluster.table.names[row]}"
+                held[columns, row] += amounts
+                uid = f"{self.gang} piece {number} copy {copy} on {cluster.table.names[row]}"
                 wanted[uid] = self._stand_in(uid, pod), cluster.table.names[row]
         for uid in [uid for uid in self.holds if uid not in wanted]:
             cluster.end_hold(uid)
-        for uid, held in wanted.items():
-            if self.holds.get(uid) != held:
-                cluster.hold(*held, is_ours=True)
+        for uid, hold in wanted.items():
+            if self.holds.get(uid) != hold:
+                cluster.hold(*hold, is_ours=True)
         self.holds = wanted
-        return is_ripe
+        return None
 
     def end(self) -> None:
         for uid in self.holds:
             self._cluster.end_hold(uid)
         self.gang, self.ends_at, self.holds = None, math.inf, {}
 
-    def _rows(self, tree: Tree) -> Ints:
+    def _domain(self) -> int | None:
         """Domains are numbered anew whenever the tree changes, so a node and a tier find ours."""
-        node_name, tier = self._anchor
+        (node_name, tier), tree = self._anchor, self._cluster.topology.tree
         row = self._cluster.table.rows.get(node_name)
         above = tree.upwards(int(tree.homes[row])) if row is not None else ()
-        return next((tree.rows(d) for d in above if tree.tiers[d] == tier), np.zeros(0, np.int64))
+        return next((domain for domain in above if tree.tiers[domain] == tier), None)
 
-    def _slots(self, pod: Pod, taken: Ints) -> tuple[Ints, Ints]:
-        """By node, with `taken` in place of our own holds: now, and when its jobs have ended."""
-        cluster, assessment = self._cluster, self._rules.assess(pod)
-        held = cluster.awaited.added_to(np.zeros_like(taken), pod.priority)
+    def _rows(
+        self, domain: int | None, part: Unit | None, count: int, now: Ints, later: Ints
+    ) -> Ints:
+        """A subgroup with a hard limit gets the domain in ours that is closest to holding it."""
+        tree = self._cluster.topology.tree
+        if domain is not None and part is not None and part.highest_tier is not None:
+            domains = part.domains(tree, domain)
+            domains = domains[tree.totals(later)[domains] >= count]
+            domain = int(domains[tree.totals(now)[domains].argmax()]) if len(domains) else None
+        return np.zeros(0, np.int64) if domain is None else tree.rows(domain)
+
+    def _others_holds(self, unit: Unit) -> Ints:
+        cluster, priority = self._cluster, min(kind[0].priority for kind in unit.kinds)
+        held = cluster.awaited.added_to(np.zeros_like(cluster.tensors.used), priority)
         for stand_in, node_name in self.holds.values():
-            if not stand_in.yields_to(pod.priority):
-                columns, amounts = cluster.tensors.request(stand_in.requests)
-                held[columns, cluster.table.rows[node_name]] -= amounts
-        held, mask = np.maximum(held, 0) + taken, assessment.with_verdict()
+            columns, amounts = cluster.tensors.request(stand_in.requests)
+            held[columns, cluster.table.rows[node_name]] -= amounts
+        return np.maximum(held, 0)
+
+    def _slots(self, pod: Pod, held: Ints) -> tuple[Ints, Ints]:
+        """By node: now, and when its jobs have ended."""
+        cluster, assessment = self._cluster, self._rules.assess(pod)
         now, later = (
-            count_slots(assessment, mask, used + np.minimum(held, MAX_AMOUNT - used))
+            count_slots(
+                assessment, assessment.with_verdict(), used + np.minimum(held, MAX_AMOUNT - used)
+            )
             for used in (cluster.tensors.used, cluster.placed.lasting_usage())
         )
         return now, later

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from lambdag.cluster.attributes import MISSING
 from lambdag.cluster.tree import ROOT
-from lambdag.kernels.jit import Floats, Ints
+from lambdag.kernels.jit import Floats, Ints, Mask
 from lambdag.planner.gangs import spans
 from lambdag.planner.gangs.seating import Seating
 from lambdag.planner.gangs.survey import Survey
@@ -49,6 +50,40 @@ class Search:
             yield (self._ranked(unit, equals, survey) if len(equals) > 1 else equals).tolist()
 
     def fill(self, unit: Unit, domain: int, wanted: int) -> bool:
+        if self._try(unit, domain, wanted):
+            return True
+        outer = self._seating.fence
+        try:
+            for fence in self._fences(unit, domain, wanted) if outer is None else ():
+                self._seating.fence = fence
+                if self._try(unit, domain, wanted):
+                    return True
+        finally:
+            self._seating.fence = outer
+        return False
+
+    def _fences(self, unit: Unit, domain: int, wanted: int) -> Iterator[Mask]:
+        """Under affinity among members, the first pod decides for all. So try each place for it."""
+        matches = self._cluster.census.matches
+        terms = (term for kind in unit.kinds for term in kind[0].peers.affinity)
+        term = next((t for t in terms if any(matches(t.pods, pod) for pod in unit.pods)), None)
+        if term is None or self.is_exhausted:
+            return
+        codes, code_limit = self._cluster.attributes.label(term.topology_key).domains()
+        survey, rows = (
+            Survey(self._seating.rules, evicts=self._seating.evicts),
+            self._tree.rows(domain),
+        )
+        most = np.zeros(code_limit)
+        for kind in unit.kinds:
+            slots = np.bincount(codes[rows], survey.slots(kind[0])[rows], code_limit)
+            most += np.minimum(slots, len(kind))
+        most[MISSING] = 0
+        for code in np.flatnonzero(most >= wanted):
+            if not self.is_exhausted:
+                yield codes == code
+
+    def _try(self, unit: Unit, domain: int, wanted: int) -> bool:
         if self.is_exhausted:
             return False
         mark = self._journal.mark()
@@ -65,13 +100,9 @@ class Search:
             self.settle(part, domain)
             if (spare := spare - sum(pod.uid not in seats for pod in part.pods)) < 0:
                 return False
-        in_parts = {pod.uid for part in unit.parts for pod in part.pods}
-        rest = [pod for pod in unit.pods if pod.uid not in in_parts]
-        near = unit.anchors + [seats[uid].row for uid in in_parts if uid in seats]
-        return (
-            self._seating.seat_all(rest, domain, near if unit.keeps_close else None, spare)
-            is not None
-        )
+        near = unit.anchors + [seats[pod.uid].row for pod in unit.pods if pod.uid in seats]
+        closely = near if unit.keeps_close else None
+        return self._seating.seat_all(unit.loose_pods, domain, closely, spare) is not None
 
     def _ranked(self, unit: Unit, domains: Ints, survey: Survey) -> Ints:
         tree, seating = self._tree, self._seating
@@ -89,7 +120,7 @@ class Search:
         ]
         # If none takes all of its pods, the roomiest takes the most.
         keys: list[Floats] = [
-            -survey.most_placed(unit)[domains] * 1.0,
+            -survey.most_placed(unit)[domains].astype(np.float64),
             np.array(spanned, np.float64),
         ]
         keys += [-each[domains] for each in self._wishes(unit, survey)]

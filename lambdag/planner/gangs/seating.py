@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from lambdag.cluster.changes import Topic
-from lambdag.kernels.jit import Ints
+from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.pod import Pod
 from lambdag.planner.gangs import spans, survey, units
 from lambdag.planner.gangs.journal import Journal, TrialSeat
@@ -34,6 +34,7 @@ class Seating:
         self.policy = policy
         self.journal = journal
         self.evicts = victims is not None
+        self.fence: Mask | None = None  # If set, no pod is seated outside it.
         self.tries = 0
         self.failure = ""  # Of the last pod that found no node at all.
         self.topics: set[Topic] = set()
@@ -70,6 +71,8 @@ class Seating:
     def seat(self, pod: Pod, choices: Sequence[Ints]) -> int | None:
         """On the best node of the first choice that has one. The last choice holds all others."""
         self.tries += 1
+        if self.fence is not None:
+            choices = [rows[self.fence[rows]] for rows in choices]
         assessment = self.rules.assess(pod)
         feasible = assessment.feasible()
         if not feasible[choices[-1]].any():

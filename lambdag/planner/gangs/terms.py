@@ -107,8 +107,11 @@ def terms_of(cluster: Cluster, gang: GangId, pods: Sequence[Pod]) -> Terms:
         if size is None and (job is None or gang.name not in job.sizes):
             raise Obstacle.waiting(gang, f"its size, from the {gang.source} {gang.owner}")
         if job is not None:
-            # A Job remembers its successes when their pods are gone.
-            forgotten = max(job.succeeded - len(cluster.rosters.succeeded(gang)), 0)
+            if size is None and gang.name in job.staged:
+                cause = "its Jobs start one after another, so each needs a gang label of its own"
+                raise Obstacle.invalid(gang, cause)
+            # A Job remembers the pods that it will not make again, even when they are gone.
+            forgotten = max(job.ended - len(cluster.rosters.succeeded(gang)), 0)
             size = (size or job.sizes[gang.name]) - forgotten
 
     if size is None:

@@ -13,6 +13,7 @@ from lambdag.planner.attempts import Attempts
 from lambdag.planner.gangs import eviction, messages
 from lambdag.planner.gangs.journal import Journal, TrialSeat
 from lambdag.planner.gangs.launches import Launches
+from lambdag.planner.gangs.releases import Releases
 from lambdag.planner.gangs.search import Search
 from lambdag.planner.gangs.seating import Seating
 from lambdag.planner.gangs.survey import Survey, topics_of
@@ -35,6 +36,7 @@ class Turns:
         attempts: Attempts,
         preemption: Preemption,
         launches: Launches,
+        releases: Releases,
     ) -> None:
         self._rules = rules
         self._cluster = rules.cluster
@@ -44,11 +46,13 @@ class Turns:
         self._attempts = attempts
         self._preemption = preemption
         self._launches = launches
+        self._releases = releases
         self.waiting_room = WaitingRoom(rules, ledger)
 
     def take(self, gang: GangId, now: float, *, is_patient: bool) -> list[actions.Action]:
         """Afterwards no member is active, unless some were booked."""
         entries = [each for each in self._queue.members(gang) if each.stage is not Stage.GATED]
+        self._releases.note(gang, now)
         try:
             arrangement = self._arrange(gang, [entry.pod for entry in entries])
         except Obstacle as obstacle:
@@ -75,7 +79,10 @@ class Turns:
         if lack := terms.lack(placed + waiting + self._cluster.rosters.succeeded(gang)):
             raise Obstacle.waiting(gang, lack)
         default = self._policy.ranking(waiting[0]).closeness
-        return Arrangement(self._cluster, gang, terms, waiting, default)
+        survey = Survey(self._rules, evicts=True)
+        return Arrangement(
+            self._cluster, gang, terms, waiting, default, lambda pod: not survey.slots(pod).any()
+        )
 
     def _put_off(
         self,
@@ -87,7 +94,7 @@ class Turns:
         is_patient: bool,
     ) -> list[actions.Action]:
         is_waiting = obstacle.reason == actions.WAITING_FOR_GANG
-        self.waiting_room.add(gang, Wait(set() if is_waiting else {changes.NODES}), now)
+        self.waiting_room.add(gang, Wait({changes.NODES}), now)
         # While members are arriving, a write to each would only slow their binding.
         is_growing = is_patient and now < max(each.queued_at for each in entries) + FIRST_BACKOFF
         refusal, planned = Refusal(obstacle.reason, str(obstacle)), list[actions.Action]()

@@ -39,6 +39,12 @@ class Unit:
             total.update({name: len(kind) * amount for name, amount in kind[0].requests})
         return tuple(total.items())
 
+    @functools.cached_property
+    def loose_pods(self) -> list[Pod]:
+        """Those that are in no part."""
+        in_parts = {pod.uid for part in self.parts for pod in part.pods}
+        return [pod for pod in self.pods if pod.uid not in in_parts]
+
     def domains(self, tree: Tree, within: int = ROOT) -> Ints:
         """Those that it may be placed in. The root is no real domain, so it meets no hard limit."""
         if not self.keeps_close:
@@ -74,7 +80,9 @@ class Arrangement:
         terms: Terms,
         waiting: Sequence[Pod],
         default: Closeness | None,
+        is_hopeless: Callable[[Pod], bool],
     ) -> None:
+        self._is_hopeless = is_hopeless
         self._cluster = cluster
         self._gang = gang
         self._terms = terms
@@ -100,7 +108,9 @@ class Arrangement:
     @functools.cached_property
     def core(self) -> Unit:
         """Just enough of the pods, so that the others cannot take the room that these need."""
-        terms, pods = self._terms, self.whole.pods
+        if self.whole.needed >= len(self.whole.pods):
+            return self.whole
+        terms, pods = self._terms, sorted(self.whole.pods, key=self._is_hopeless)
         chosen: dict[str, Pod] = {}
         groups = terms.subgroups(pods)
         for policy in terms.policies:
@@ -121,7 +131,7 @@ class Arrangement:
                     chosen |= {pod.uid: pod for pod in piece}
         if len(chosen) == len(pods):
             return self.whole
-        return self._unit([pod for pod in pods if pod.uid in chosen])
+        return self._unit([pod for pod in self.whole.pods if pod.uid in chosen])
 
     def _unit(self, pods: list[Pod]) -> Unit:
         terms, settled = self._terms, self._settled

@@ -41,6 +41,8 @@ class WaitingRoom:
     def add(self, gang: GangId, wait: Wait, now: float) -> None:
         wait.topics |= {gang, topic_of(gang), catalog.HYPERNODES}
         self._waits[gang] = wait
+        if self.reservation.gang == gang and self.reservation.is_ripe:
+            self.reservation.ends_at = now  # It had all its room, and still did not fit.
         if self._may_reserve(wait):
             self._since.setdefault(gang, now)
             self._next_offer = min(self._next_offer, self._since[gang] + self._patience())
@@ -93,8 +95,10 @@ class WaitingRoom:
             wait = self._waits[gang]
             if now >= reservation.ends_at or wait.core is None:
                 reservation.end()
-            elif has_room_opened and reservation.adjust(wait.core):
-                self._wake(gang, at_once=not wait.had_hope)
+            elif has_room_opened:
+                reservation.adjust(wait.core)
+                if reservation.is_ripe:
+                    self._wake(gang, at_once=True)
             if reservation.gang is not None:
                 return
             # It goes behind the others, and next time tries another domain.
@@ -123,7 +127,12 @@ class WaitingRoom:
 
     def _may_reserve(self, wait: Wait) -> bool:
         """Not if room is not what it lacks, or if preemption is already making some."""
-        if wait.core is None or wait.nominee or wait.had_hope:
+        if wait.core is None or wait.nominee:
+            return False
+        # The survey sees neither subgroups nor affinity, and a reservation sees only the first.
+        if wait.had_hope and all(part.highest_tier is None for part in wait.core.parts):
+            return False
+        if any(kind[0].peers.affinity for kind in wait.core.kinds):
             return False
         size = len(wait.core.pods) + len(wait.core.anchors)
         return size >= self._cluster.config.gangs.reserve_min_members
