@@ -1,7 +1,7 @@
 """The schema of the config file."""
 
 import functools
-from typing import Annotated, Literal
+from typing import Literal
 
 import msgspec
 
@@ -10,7 +10,7 @@ from lambdag.model.dimensions import Dimension
 from lambdag.model.errors import BadInput
 from lambdag.model.network_settings import GangSettings, TopologySettings
 from lambdag.model.profiles import Profile
-from lambdag.model.settings import Settings
+from lambdag.model.settings import Name, Settings
 
 API_VERSION = "lambdag.io/v1"
 KIND = "SchedulerConfig"
@@ -28,7 +28,6 @@ DEFAULT_ACCELERATORS = (
     "aws.amazon.com/neuron*",
     "google.com/tpu",
 )
-ProfileName = Annotated[str, msgspec.Meta(pattern="^[a-z0-9][-a-z0-9]{0,62}$")]
 
 
 class Expression(Settings, frozen=True):
@@ -64,7 +63,7 @@ class Config(Settings, frozen=True):
     gangs: GangSettings = GangSettings()
     default_profile: str = "default"
     allowed_profiles: tuple[str, ...] = tuple(profiles.FOR_USE)
-    profiles: dict[ProfileName, Profile] = {}
+    profiles: dict[Name, Profile] = {}
 
     @property
     def scheduler_names(self) -> tuple[str, str]:

@@ -1,23 +1,21 @@
 """Turns a parsed config file into a `Config`, and describes that file as a JSON Schema."""
 
-import contextlib
 import re
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
 from lambdag.model import quantity, scorers, selectors, wire
 from lambdag.model.config import API_VERSION, KIND, Config, NodeSelector
-from lambdag.model.errors import BadInput
+from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.network_settings import TopologySettings
 from lambdag.model.profiles import Profile
+from lambdag.model.settings import NAME_PATTERN
 
 HEADER = {"apiVersion": API_VERSION, "kind": KIND}
 # It must be valid as a label value, and leave room for the "-strict" suffix.
 _SCHEDULER_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,54}[a-z0-9])?")
-_NAME = re.compile(r"[a-z0-9][-a-z0-9]{0,62}")
 _RESERVED = (quantity.CPU, quantity.MEMORY, quantity.PODS, scorers.ACCELERATORS)
 
 
@@ -29,7 +27,7 @@ def config_from_document(document: dict[str, Any]) -> Config:
     # One at a time, because msgspec's errors name neither a map's key nor a scorer.
     if isinstance(written := settings.get("profiles"), dict):
         for name, profile in written.items():
-            with _at(f"profiles.{name}"):
+            with errors_at(f"profiles.{name}"):
                 _check_profile(name, profile)
     config = wire.decode(settings, Config)
 
@@ -37,16 +35,16 @@ def config_from_document(document: dict[str, Any]) -> Config:
         raise BadInput("schedulerName: use up to 56 lower-case letters, digits and inner dashes")
     if config.scheduler_name == "default-scheduler":
         raise BadInput("schedulerName: default-scheduler belongs to kube-scheduler")
-    with _at("defaultProfile"):
+    with errors_at("defaultProfile"):
         config.profile_named(config.default_profile)
-    with _at("allowedProfiles"):
+    with errors_at("allowedProfiles"):
         for name in config.allowed_profiles:
             config.profile_named(name)
     for position, selector in enumerate(config.prefer):
-        with _at(f"prefer[{position}]"):
+        with errors_at(f"prefer[{position}]"):
             _check_selector(selector)
     _check_dimensions(config)
-    with _at("topology"):
+    with errors_at("topology"):
         _check_topology(config.topology)
     return config
 
@@ -59,22 +57,14 @@ def json_schema() -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": definitions}
 
 
-@contextlib.contextmanager
-def _at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except BadInput as error:
-        raise BadInput(f"{place}: {error}") from None
-
-
 def _check_profile(name: object, written: Any) -> None:
-    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+    if not (isinstance(name, str) and re.fullmatch(NAME_PATTERN, name)):
         raise BadInput("a profile's name has up to 63 lower-case letters, digits and dashes")
     if not (isinstance(written, dict) and written.get("tiers")):
         raise BadInput("a profile needs a list of at least one tier, under `tiers`")
     for rank, tier in enumerate(_list_at(written, "tiers")):
         for position, scorer in enumerate(_list_at(tier, "scorers")):
-            with _at(f"tiers[{rank}].scorers[{position}]"):
+            with errors_at(f"tiers[{rank}].scorers[{position}]"):
                 _check_scorer(scorer)
     profile = wire.decode(written, Profile)
     for rank, tier in enumerate(profile.tiers):
@@ -106,7 +96,7 @@ def _check_scorer(written: Any) -> None:
         raise BadInput(
             f"unknown scorer {name!r}; choose from: {', '.join(sorted(scorers.BY_NAME))}"
         )
-    with _at(name):
+    with errors_at(name):
         scorer = wire.decode(written, scorers.BY_NAME[name])
         if isinstance(scorer, scorers.Stranding) and scorer.idle > scorer.full:
             raise BadInput("idle must not be above full")
@@ -128,7 +118,7 @@ def _check_selector(selector: NodeSelector) -> None:
 def _check_dimensions(config: Config) -> None:
     uses = Counter(each.name for each in config.dimensions)
     for position, each in enumerate(config.dimensions):
-        with _at(f"dimensions[{position}]"):
+        with errors_at(f"dimensions[{position}]"):
             if uses[each.name] > 1 or each.name in _RESERVED:
                 raise BadInput(f"the name {each.name} is taken")
             if not (each.node_label or each.node_annotation):

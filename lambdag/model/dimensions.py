@@ -7,7 +7,7 @@ import msgspec
 
 from lambdag.model import quantity
 from lambdag.model.errors import BadInput
-from lambdag.model.settings import Settings
+from lambdag.model.settings import Name, Settings
 
 _SUFFIX = " (declared)"  # No real resource can have such a name.
 _MAX_TEXT = 64
@@ -18,7 +18,7 @@ Key = Annotated[str, msgspec.Meta(min_length=1)]
 class Dimension(Settings, frozen=True):
     """Capacity comes from the node's label or, where that is missing, its annotation."""
 
-    name: Annotated[str, msgspec.Meta(pattern="^[a-z0-9][-a-z0-9]{0,62}$")]
+    name: Name
     pod_annotation: Key
     node_label: Key | None = None
     node_annotation: Key | None = None

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from lambdag.model import membership, selectors, wire
+from lambdag.model.config import POOL_KEY
 from lambdag.model.errors import BadInput
 from lambdag.model.network_settings import Closeness
 
@@ -119,7 +120,7 @@ def volcano_group_from_wire(found: WireVolcanoGroup) -> PodGroup:
         group,
         uid=metadata.uid,
         owner=metadata.controller or next(iter(metadata.owner_references), None),
-        scheduler_name=metadata.labels.get("lambdag.io/scheduler", ""),
+        scheduler_name=metadata.labels.get(POOL_KEY, ""),
         progress=Progress(status.phase, status.running, status.succeeded, obstacle),
     )
 

@@ -5,8 +5,9 @@ from collections import defaultdict
 import msgspec
 
 from lambdag.model import defaults, quantity, wire
+from lambdag.model.errors import errors_at
 from lambdag.model.pod import Pod, pod_from_wire
-from lambdag.offline import documents, kinds
+from lambdag.offline import kinds
 from lambdag.offline.objects import Objects
 
 _SYSTEM_PRIORITIES = {
@@ -32,13 +33,13 @@ class Admission:
 
         self._runtimes: dict[str, kinds.RuntimeClass] = {}
         for place, runtime in objects.of(kinds.RuntimeClass):
-            with documents.errors_at(place):
+            with errors_at(place):
                 quantity.parse_resource_list(runtime.overhead.pod_fixed, "overhead.podFixed")
             self._runtimes[runtime.metadata.name] = runtime
 
         self._default_requests: defaultdict[str, wire.Quantities] = defaultdict(dict)
         for place, limit_range in objects.of(kinds.LimitRange):
-            with documents.errors_at(place):
+            with errors_at(place):
                 self._add_limit_range(limit_range)
 
     def admit(self, pod: wire.Pod) -> Pod:

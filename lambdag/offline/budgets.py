@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from lambdag.model import groups, selectors
-from lambdag.model.errors import BadInput
+from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.pod import Pod
-from lambdag.offline import documents
 from lambdag.offline.objects import Objects
 
 
@@ -19,7 +18,7 @@ def fill_in_statuses(objects: Objects, pods: Sequence[Pod]) -> None:
     for place, budget in objects.of(groups.WireBudget):
         # `kubectl create --dry-run` writes a status of zeros.
         if budget.status.disruptions_allowed is None or budget.status.expected_pods == 0:
-            with documents.errors_at(place):
+            with errors_at(place):
                 neighbours = by_namespace[budget.metadata.namespace]
                 budget.status.disruptions_allowed = _allowed(budget.spec, neighbours)
 

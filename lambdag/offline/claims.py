@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from lambdag.model import storage, storage_wire, wire
+from lambdag.model.errors import errors_at
 from lambdag.model.pod import Pod, claim_uses
-from lambdag.offline import documents
 from lambdag.offline.objects import Objects
 
 _DEFAULT_MARKS = [f"storageclass.{beta}kubernetes.io/is-default-class" for beta in ("", "beta.")]
@@ -24,13 +24,13 @@ class Claims:
         self.volumes: dict[str, storage.Volume] = {}
         for place, volume in objects.of(storage_wire.Volume):
             volume.status.phase = volume.status.phase or "Available"
-            with documents.errors_at(place):
+            with errors_at(place):
                 self.volumes[volume.metadata.name] = storage.volume_from_wire(volume)
         self.claims: dict[str, storage.Claim] = {}
         # A claim that names its volume gets it before any other can.
         given = sorted(objects.of(wire.Claim), key=lambda pair: not pair[1].spec.volume_name)
         for place, claim in given:
-            with documents.errors_at(place):
+            with errors_at(place):
                 self._add(claim)
 
     def provide(self, pod: Pod, volumes: list[wire.Volume], templates: Sequence[wire.Claim]) -> Pod:
@@ -41,13 +41,13 @@ class Claims:
         volumes = [volume for volume in volumes if volume.name not in replaced]
         for index, template in enumerate(templates):
             name = f"{template.metadata.name}-{pod.name}"
-            with documents.errors_at(f"spec.volumeClaimTemplates[{index}]"):
+            with errors_at(f"spec.volumeClaimTemplates[{index}]"):
                 self._make(pod, name, template, owners=[])
             volumes.append(wire.Volume(persistent_volume_claim=wire.ClaimSource(name)))
         for volume in volumes:
             if volume.ephemeral is not None and volume.ephemeral.volume_claim_template is not None:
                 name, template = f"{pod.name}-{volume.name}", volume.ephemeral.volume_claim_template
-                with documents.errors_at(f"volume {volume.name}"):
+                with errors_at(f"volume {volume.name}"):
                     self._make(
                         pod, name, template, [wire.OwnerReference("Pod", pod.name, controller=True)]
                     )

@@ -1,7 +1,6 @@
 """Turns paths into parsed documents, whatever tool or editor saved them."""
 
 import codecs
-import contextlib
 import json
 import os
 import re
@@ -19,15 +18,6 @@ STDIN = Path("-")
 _SUFFIXES = (".yaml", ".yml", ".json")
 _CHUNK_BYTES = 2**24
 _JSON_START = re.compile(rb"\s*[{\[]")
-
-
-@contextlib.contextmanager
-def errors_at(place: object) -> Iterator[None]:
-    """Prefix bad input's message with where it was found."""
-    try:
-        yield
-    except BadInput as error:
-        raise BadInput(f"{place}: {error}") from None
 
 
 def source_name(path: Path) -> str:

@@ -6,21 +6,23 @@ from collections.abc import Iterator
 import msgspec
 
 from lambdag.model import membership, pod_groups, wire
-from lambdag.model.errors import BadInput
-from lambdag.offline import documents, kinds, limits
+from lambdag.model.errors import BadInput, errors_at
+from lambdag.offline import kinds, limits
 from lambdag.offline.objects import Objects
 
 
 def add_jobs(objects: Objects) -> None:
     """But for a JobSet that already has a Job or a pod in the input."""
+    if not (job_sets := list(objects.of(kinds.JobSet))):
+        return
     started = {
         (found.metadata.namespace, found.metadata.labels.get(membership.JOB_SET_NAME))
         for _, found in objects.of(wire.Object)
     }
-    for place, job_set in list(objects.of(kinds.JobSet)):
+    for place, job_set in job_sets:
         metadata = job_set.metadata
         if not (job_set.spec.suspend or (metadata.namespace, metadata.name) in started):
-            with documents.errors_at(place):
+            with errors_at(place):
                 for job in _jobs(job_set):
                     objects.add_made(job, place)
 

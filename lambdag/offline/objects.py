@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from lambdag.model import daemons, fields, wire
-from lambdag.model.errors import BadInput
+from lambdag.model.errors import BadInput, errors_at
 from lambdag.offline import documents, kinds
 from lambdag.offline.overlay import overlaid
 
@@ -27,7 +27,7 @@ class Objects:
         self.unknown_fields: dict[str, None] = {}
         for path in documents.list_files(paths):
             source = documents.source_name(path)
-            with documents.errors_at(source):
+            with errors_at(source):
                 for document in documents.read_documents(path):
                     for manifest in _manifests(document):
                         self._add(manifest, source)
@@ -52,7 +52,7 @@ class Objects:
         if (shape := kinds.SHAPES.get((group, kind))) is None:
             self.skipped[f"{kind} of {version}" if kind in _GROUP_OF_KIND else kind] += 1
             return
-        with documents.errors_at(_describe(manifest)):
+        with errors_at(_describe(manifest)):
             found = _decode(manifest, shape)
             metadata = found.metadata
             if not metadata.name:

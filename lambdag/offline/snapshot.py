@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 
 from lambdag.model import catalog, selectors, succeeded, wire
-from lambdag.model.errors import BadInput
+from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.node import Node, node_from_wire
 from lambdag.model.pod import Pod
-from lambdag.offline import budgets, documents, job_sets, kinds, workloads
+from lambdag.offline import budgets, job_sets, kinds, workloads
 from lambdag.offline.admission import Admission
 from lambdag.offline.claims import Claims
 from lambdag.offline.objects import Objects
@@ -38,7 +38,7 @@ def read_files(paths: Sequence[Path]) -> Snapshot:
     nodes: list[Node] = []
     pods: list[Pod] = []
     for place, found in objects.of(wire.Object):
-        with documents.errors_at(place):
+        with errors_at(place):
             if isinstance(found, wire.Node):
                 nodes.append(node_from_wire(found))
             elif isinstance(found, wire.Pod):
@@ -60,7 +60,7 @@ def read_files(paths: Sequence[Path]) -> Snapshot:
     values |= settled
     for kind in (each for each in catalog.ALL if each not in settled):
         for place, found in objects.of(kind.shape):
-            with documents.errors_at(place):
+            with errors_at(place):
                 values[kind][found.metadata.key] = kind.convert(found)
     return Snapshot(
         nodes, pods, values, skipped_kinds=objects.skipped, unknown_fields=[*objects.unknown_fields]

@@ -79,6 +79,9 @@ class Queue:
     def members(self, gang: GangId) -> list[Entry]:
         return list(self._by_gang.get(gang, {}).values())
 
+    def ungated_members(self, gang: GangId) -> list[Entry]:
+        return [entry for entry in self.members(gang) if entry.stage is not Stage.GATED]
+
     def offer(self, pod: Pod, now: float) -> None:
         """Add a pod, or take note of its newer version."""
         entry = self.entries.get(pod.uid)

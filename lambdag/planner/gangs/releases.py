@@ -71,7 +71,7 @@ class Releases:
         placed = [pod for pod, _ in cluster.rosters.placed(gang)]
         bound = [pod for pod in placed if pod.uid not in ledger.bookings]
         unbound = [pod for pod in placed if pod.uid in ledger.bookings]
-        unbound += [e.pod for e in ledger.queue.members(gang) if e.stage is not Stage.GATED]
+        unbound += [entry.pod for entry in ledger.queue.ungated_members(gang)]
         if not settings.release_started:
             # A pod made since the last binding is a replacement or an addition, to a gang that ran.
             last_binding = max(pod.bound_at or wire.NOT_YET for pod in bound)

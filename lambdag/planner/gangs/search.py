@@ -102,7 +102,7 @@ class Search:
                 return False
         near = unit.anchors + [seats[pod.uid].row for pod in unit.pods if pod.uid in seats]
         closely = near if unit.keeps_close else None
-        return self._seating.seat_all(unit.loose_pods, domain, closely, spare) is not None
+        return self._seating.seat_all(unit.loose_pods, domain, closely, spare)
 
     def _ranked(self, unit: Unit, domains: Ints, survey: Survey) -> Ints:
         tree, seating = self._tree, self._seating

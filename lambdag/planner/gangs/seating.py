@@ -1,6 +1,6 @@
 """Seats a gang's pods one by one within a domain, under every rule."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -45,10 +45,10 @@ class Seating:
 
     def seat_all(
         self, pods: Sequence[Pod], domain: int, near: list[int] | None, spare: int
-    ) -> int | None:
+    ) -> bool:
         """Close to the rows in `near`, unless that is None.
 
-        Returns how many found no seat, or None as soon as that is more than `spare`.
+        False as soon as more than `spare` have found no seat.
         """
         put_off, missed = list[Pod](), 0
         for kind in self.largest_first(units.kinds_of(pods)):
@@ -58,15 +58,15 @@ class Seating:
                 if row is None and (pod.peers.affinity or pod.peers.hard_spread):
                     put_off.append(pod)  # A later member may open a node for it.
                 elif row is None and (missed := missed + 1) > spare:
-                    return None
+                    return False
                 elif row is not None and near is not None:
                     near.append(previous := row)
         for pod in put_off:
             home = self._tree.lowest_over(near or ())
             row = self.seat(pod, self._choices(pod, None, home, domain))
             if row is None and (missed := missed + 1) > spare:
-                return None
-        return missed
+                return False
+        return True
 
     def seat(self, pod: Pod, choices: Sequence[Ints]) -> int | None:
         """On the best node of the first choice that has one. The last choice holds all others."""
@@ -126,20 +126,15 @@ class Seating:
         return homes + [None] * (len(kind) - len(homes))
 
     def _choices(self, pod: Pod, previous: int | None, home: int | None, domain: int) -> list[Ints]:
-        return list(self._widening(pod, previous, home, domain))
-
-    def _widening(
-        self, pod: Pod, previous: int | None, home: int | None, domain: int
-    ) -> Iterator[Ints]:
-        tree = self._tree
+        """Ever wider, up to the whole domain."""
+        tree, choices = self._tree, []
         if home is not None and domain in (path := list(tree.upwards(home))):
             # The next rank shares the node while there is room, unless it has wishes of its own.
             has_wishes = pod.peers.preferred or pod.peers.soft_spread
             if previous is not None and tree.homes[previous] == home and not has_wishes:
-                yield np.array([previous])
-            yield tree.own_rows(home)
-            yield from map(tree.rows, path[: path.index(domain)])
-        yield tree.rows(domain)
+                choices.append(np.array([previous]))
+            choices += [tree.own_rows(home), *map(tree.rows, path[: path.index(domain)])]
+        return [*choices, tree.rows(domain)]
 
     def _evict_for(self, assessment: Assessment, rows: Ints) -> bool:
         if self._victims is None:

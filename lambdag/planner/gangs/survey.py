@@ -5,7 +5,6 @@ from collections.abc import Hashable
 import numpy as np
 
 from lambdag.cluster.changes import Topic
-from lambdag.cluster.tree import ROOT
 from lambdag.devices import claims
 from lambdag.kernels import fit
 from lambdag.kernels.jit import Ints, Mask
@@ -44,8 +43,8 @@ class Survey:
             most = np.minimum(most, len(unit.pods) - is_short)
         return most
 
-    def has_hope(self, unit: Unit, within: int = ROOT) -> bool:
-        domains = unit.domains(self._cluster.topology.tree, within)
+    def has_hope(self, unit: Unit) -> bool:
+        domains = unit.domains(self._cluster.topology.tree)
         return bool((self.most_placed(unit)[domains] >= unit.needed).any())
 
     def _count(self, pod: Pod) -> tuple[Ints, Ints]:

@@ -51,7 +51,7 @@ class Turns:
 
     def take(self, gang: GangId, now: float, *, is_patient: bool) -> list[actions.Action]:
         """Afterwards no member is active, unless some were booked."""
-        entries = [each for each in self._queue.members(gang) if each.stage is not Stage.GATED]
+        entries = self._queue.ungated_members(gang)
         self._releases.note(gang, now)
         try:
             arrangement = self._arrange(gang, [entry.pod for entry in entries])

@@ -12,7 +12,6 @@ from lambdag.planner.gangs.survey import Survey
 from lambdag.planner.gangs.terms import topic_of
 from lambdag.planner.gangs.units import Unit
 from lambdag.planner.ledger import Ledger
-from lambdag.planner.queue import Stage
 from lambdag.rules.feasibility import Rules
 
 
@@ -140,7 +139,6 @@ class WaitingRoom:
     def _wake(self, gang: GangId, *, at_once: bool) -> None:
         """One member's turn is the whole gang's."""
         queue = self._ledger.queue
-        members = [entry for entry in queue.members(gang) if entry.stage is not Stage.GATED]
-        if members:
+        if members := queue.ungated_members(gang):
             first = min(members, key=lambda entry: (-entry.pod.priority, entry.arrival))
             queue.wake(first.pod.uid, at_once=at_once)
