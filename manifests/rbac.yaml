@@ -38,6 +38,16 @@ rules:
     resources: [jobs]
     verbs: [list, watch]
   # These kinds need not be installed.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices, devicetaintrules]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get, list, watch, patch]
+  # Kubernetes asks for `binding` from 1.36.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status, resourceclaims/binding]
+    verbs: [patch]
   - apiGroups: [jobset.x-k8s.io]
     resources: [jobsets]
     verbs: [list, watch]

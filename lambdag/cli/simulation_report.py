@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping
 
 from lambdag.cli import terminal
+from lambdag.model import quantity
+from lambdag.model.device_claims import Result
 from lambdag.model.text import printable
 from lambdag.offline.outcome import Outcome
 from lambdag.offline.simulate import Simulation
@@ -26,9 +28,23 @@ def _report(result: Simulation) -> dict[str, object]:
     return {
         "placements": result.placements,
         "unschedulable": result.unschedulable,
-        "allocations": {},
+        "allocations": {key: list(map(_device, each)) for key, each in result.allocations.items()},
         "preemptions": result.preemptions,
     }
+
+
+def _device(result: Result) -> dict[str, object]:
+    driver, pool = result.pool
+    return {"request": result.request, "driver": driver, "pool": pool, "device": result.device}
+
+
+def _devices_of(pod: str, result: Simulation) -> str:
+    results = (each for key in result.claims.get(pod, ()) for each in result.allocations[key])
+    return ", ".join(
+        f"{each.request}={each.device}"
+        + "".join(f" {name}:{quantity.spelled(amount)}" for name, amount in each.consumed or ())
+        for each in results
+    )
 
 
 def _summary(outcome: Outcome) -> dict[str, object]:
@@ -45,7 +61,8 @@ def print_text(result: Simulation, outcome: Outcome) -> None:
     width = max(map(len, [*result.placements, *result.unschedulable]), default=0)
     for pod, node in result.placements.items():
         victims = ", ".join(result.preemptions.get(pod, ()))
-        print(printable(f"{pod:{width}}  {node}" + (f"  preempts {victims}" if victims else "")))
+        notes = (_devices_of(pod, result), victims and f"preempts {victims}")
+        print(printable("  ".join([f"{pod:{width}}", node, *filter(None, notes)])))
     for pod, message in result.unschedulable.items():
         if pod in result.preemptions:  # A pod of higher priority took the room.
             message += f" It preempted {', '.join(result.preemptions[pod])}."

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 Topic = Hashable
 NODES: Topic = "nodes"
 NOMINEES: Topic = "nominees"  # One of our nominations has ended or been set back.
+REMOTE_DEVICES: Topic = "remote devices"  # One that several nodes reach has been freed.
 
 
 class Changes:

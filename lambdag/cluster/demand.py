@@ -1,12 +1,14 @@
 """What the cluster's running and waiting pods ask for."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from lambdag.model import dimensions, quantity
 from lambdag.model.config import Config
+from lambdag.model.device_requests import Ask, Want
+from lambdag.model.devices import DEVICES
 from lambdag.model.pod import NodeConstraints, Pod
 from lambdag.model.quantity import Resources
 
@@ -24,6 +26,9 @@ def is_packed(resource: str) -> bool:
 class Shape(NamedTuple):
     requests: Resources
     constraints: NodeConstraints
+    # For a pod with ResourceClaims: the first choice of one of its requests.
+    want: Want | None = None
+    devices: int = 0
 
 
 @dataclass
@@ -40,6 +45,7 @@ class _Counts:
 
 class Demand:
     def __init__(self, config: Config) -> None:
+        self._asks: dict[str, Ask] = {}  # By claim.
         self.reset(config)
 
     def reset(self, config: Config) -> None:
@@ -48,6 +54,8 @@ class Demand:
         # Its shapes are only the changes to `_shapes`, so booking a waiting pod cancels out.
         self._heeded = _Counts()
         self._shapes: dict[Shape, int] = {}
+        self._device_shapes: dict[Shape, int] = {}
+        self._claimants: dict[str, dict[tuple[str, bool], Pod]] = {}
         self._waiting: dict[int, _Counts] = {}  # By priority.
         self._floor = -math.inf
 
@@ -56,12 +64,42 @@ class Demand:
         return pod.requests + dimensions.requested(self._config.dimensions, pod.annotations).amounts
 
     def counts_alike(self, first: Pod, second: Pod) -> bool:
-        return first.constraints == second.constraints and self.load(first) == self.load(second)
+        return (
+            first.constraints == second.constraints
+            and first.device_claims == second.device_claims
+            and self.load(first) == self.load(second)
+        )
+
+    def wants(self, pod: Pod) -> Iterator[tuple[Want, int]]:
+        """The first choice of each request for devices, and how many it takes."""
+        for ask in filter(None, (self._asks.get(use.key) for use in pod.device_claims)):
+            firsts = (request[0] for request in ask.requests)
+            yield from ((each.want, each.count or 1) for each in firsts if not each.is_admin)
+
+    def claimants(self, claim_key: str) -> Iterable[tuple[str, bool]]:
+        """The uid of each pod that names the ResourceClaim, and whether it waits."""
+        return self._claimants.get(claim_key, ())
+
+    def set_ask(self, claim_key: str, ask: Ask | None) -> None:
+        if ask == self._asks.get(claim_key):
+            return
+        claimants = self._claimants.get(claim_key, {}).items()
+        adders = [(self.add_waiting if waits else self.add, pod) for (_, waits), pod in claimants]
+        for add, pod in adders:
+            add(pod, -1)
+        if ask is None:
+            del self._asks[claim_key]
+        else:
+            self._asks[claim_key] = ask
+        for add, pod in adders:
+            add(pod, +1)
 
     def add(self, pod: Pod, sign: int) -> None:
+        self._file(pod, sign, waits=False)
         self._count(pod, sign, self._heeded)
 
     def add_waiting(self, pod: Pod, sign: int) -> None:
+        self._file(pod, sign, waits=True)
         counts = self._waiting.setdefault(pod.priority, _Counts())
         self._count(pod, sign, counts)
         if not counts.pods_by_resource:
@@ -83,12 +121,32 @@ class Demand:
 
     def accelerator_shapes(self) -> dict[Shape, int]:
         """The count of pods with each shape. It is the same object until a count changes."""
-        if changes := self._heeded.pods_by_shape:
-            self._shapes = dict(self._shapes)
-            for shape, change in changes.items():
-                _tally(self._shapes, shape, change)
-            changes.clear()
+        self._apply_changes()
         return self._shapes
+
+    def device_shapes(self) -> dict[Shape, int]:
+        """Likewise, for the requests of ResourceClaims."""
+        self._apply_changes()
+        return self._device_shapes
+
+    def _apply_changes(self) -> None:
+        if not (changes := self._heeded.pods_by_shape):
+            return
+        if any(shape.want is None for shape in changes):
+            self._shapes = dict(self._shapes)
+        if any(shape.want is not None for shape in changes):
+            self._device_shapes = dict(self._device_shapes)
+        for shape, change in changes.items():
+            _tally(self._device_shapes if shape.want else self._shapes, shape, change)
+        changes.clear()
+
+    def _file(self, pod: Pod, sign: int, *, waits: bool) -> None:
+        for key in {use.key for use in pod.device_claims if use.key} if pod.device_claims else ():
+            claimants = self._claimants.setdefault(key, {})
+            if sign > 0:
+                claimants[pod.uid, waits] = pod
+            elif claimants.pop((pod.uid, waits)) and not claimants:
+                del self._claimants[key]
 
     def _count(self, pod: Pod, sign: int, counts: _Counts) -> None:
         has_accelerator = False
@@ -97,6 +155,9 @@ class Demand:
             has_accelerator |= self._config.is_accelerator(name)
         if has_accelerator:
             _tally(counts.pods_by_shape, Shape(pod.requests, pod.constraints), sign)
+        for want, count in self.wants(pod) if pod.device_claims else ():
+            _tally(counts.pods_by_resource, DEVICES, sign)
+            _tally(counts.pods_by_shape, Shape(pod.requests, pod.constraints, want, count), sign)
 
 
 def _tally(counts: dict[Key, int], key: Key, change: int) -> None:

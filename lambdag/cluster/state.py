@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 from lambdag.cluster import changes
+from lambdag.cluster.allocations import Allocations
 from lambdag.cluster.attachments import Attachments
 from lambdag.cluster.attributes import NodeAttributes
 from lambdag.cluster.census import Census
@@ -12,6 +13,7 @@ from lambdag.cluster.demand import Demand
 from lambdag.cluster.groups import Groups
 from lambdag.cluster.holds import Holds
 from lambdag.cluster.imprints import Imprints
+from lambdag.cluster.inventory import Inventory
 from lambdag.cluster.nodes import NodeTable
 from lambdag.cluster.objects import Objects
 from lambdag.cluster.occupancy import Occupancy
@@ -21,7 +23,8 @@ from lambdag.cluster.selection import Selection
 from lambdag.cluster.storage import Storage
 from lambdag.cluster.tensors import ResourceTensors
 from lambdag.cluster.topology import Topology
-from lambdag.model import dimensions
+from lambdag.model import catalog, dimensions
+from lambdag.model.choices import Choices
 from lambdag.model.config import Config
 from lambdag.model.node import Node
 from lambdag.model.pod import Pod
@@ -39,6 +42,12 @@ class Cluster:
         self.objects = Objects(self.changes)
         self.groups = Groups(self.objects)
         self.storage = Storage(self.objects, self.changes)
+        self.inventory = Inventory(self.table, self.selection, self.objects, self.changes)
+        self.allocations = Allocations(self.inventory, self.objects, self.changes)
+        self.objects.follow(
+            catalog.DEVICE_CLAIMS,
+            lambda key, _, claim: self.demand.set_ask(key, claim.ask if claim else None),
+        )
         self.placed = Residents(self.tensors)  # Booked and bound alike.
         self.placements = self.placed.by_uid
         self.awaited = Holds(self.tensors)
@@ -103,6 +112,14 @@ class Cluster:
         if (placement := self.placed.remove(uid)) is not None:
             self._count(placement, -1)
             self._open(placement.row)
+
+    def promise(self, uid: str, choices: Choices) -> None:
+        self.storage.promise(uid, choices.volumes)
+        self.allocations.promise(uid, choices.devices)
+
+    def withdraw(self, uid: str, choices: Choices) -> None:
+        self.storage.withdraw(uid, choices.volumes)
+        self.allocations.withdraw(uid, [each.claim.key for each in choices.devices])
 
     def hold(self, pod: Pod, node_name: str, *, is_ours: bool = False) -> None:
         """Keep room for `pod` from every pod that it does not yield to."""

@@ -38,9 +38,13 @@ class ResourceTensors:
     def set_allocatable(self, row: int, resources: Resources) -> None:
         self.allocatable[:, row] = 0
         for name, amount in resources:
-            if name not in self.columns:
-                self._add_column(name)
-            self.allocatable[self.columns[name], row] = min(amount, _MAX_CAPACITY)
+            column = self.column(name)
+            self.allocatable[column, row] = min(amount, _MAX_CAPACITY)
+
+    def column(self, name: str) -> int:
+        if name not in self.columns:
+            self._add_column(name)
+        return self.columns[name]
 
     def add_usage(self, row: int, resources: Resources, sign: int) -> None:
         exact = self._exact_used[row]

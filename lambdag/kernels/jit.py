@@ -23,7 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _HELPER = {"_nrt": False, "no_cpython_wrapper": True}
 
 
-def kernel(function: Function, **options: bool) -> Function:
+def kernel(function: Function, **options: object) -> Function:
     try:
         return _compile(function, cache=True, nogil=True, **options)
     except RuntimeError:  # No cache folder is writable, as in a read-only container.
@@ -46,6 +46,11 @@ def helper(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """A helper that is called so often that passing its arrays would cost more than its work."""
     return _compile(function, forceinline=True, **_HELPER)
+
+
+def summing(function: Function) -> Function:
+    """A helper that may add floats in any order, so that its loops can be vectorised."""
+    return _compile(function, fastmath={"reassoc", "nnan", "nsz"}, **_HELPER)
 
 
 def calling(*modules: ModuleType) -> Callable[[Function], Function]:

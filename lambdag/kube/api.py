@@ -76,10 +76,10 @@ class Api:
         body: object = None,
         *,
         params: Mapping[str, str] | None = None,
-        is_custom: bool = False,
+        replaces_lists: bool = False,
     ) -> bytes:
-        """PATCH bodies are strategic merge patches, or plain ones for a custom kind."""
-        media = "merge-patch+json" if is_custom else "strategic-merge-patch+json"
+        """PATCH bodies are strategic merge patches, or else plain ones, as a custom kind needs."""
+        media = "merge-patch+json" if replaces_lists else "strategic-merge-patch+json"
         media = media if method == "PATCH" else "json"
         with self._as_api_errors():
             async with await self._send(

@@ -24,6 +24,7 @@ class Kind(Generic[T]):
     read: Callable[[wire.Source], T]
     field_selector: str = ""
     is_custom: bool = False
+    may_be_absent: bool = False
 
 
 class _Identity(wire.Fields):
@@ -103,7 +104,9 @@ def of(kind: catalog.ObjectKind[T]) -> Kind[tuple[str, T | None]]:
             log.warning("cannot read an object", kind=kind.name, name=key, error=str(error))
             return key, None
 
-    return Kind(kind.plural, kind.path, read, kind.field_selector, kind.is_custom)
+    return Kind(
+        kind.plural, kind.path, read, kind.field_selector, kind.is_custom, kind.may_be_absent
+    )
 
 
 def _outlined(outline: Outline) -> Pod:

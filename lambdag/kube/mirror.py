@@ -65,7 +65,7 @@ class Mirror(Generic[T]):
                 await backoff.wait(error)
 
     def _note_lost(self) -> None:
-        """Room does not rest on a custom kind, so its absence or failure must stop no other pod."""
+        """Room does not rest on a custom kind, so its failure must stop no other pod."""
         self.synced = self._kind.is_custom
         (self.watching.set if self._kind.is_custom else self.watching.clear)()
 
@@ -74,10 +74,11 @@ class Mirror(Generic[T]):
         try:
             objects, version = await list_all(self._api, self._kind)
         except ApiError as error:
-            if not (self._kind.is_custom and error.status == HTTPStatus.NOT_FOUND):
+            if not (self._kind.may_be_absent and error.status == HTTPStatus.NOT_FOUND):
                 raise
             self._on_list([], begun_at)
-            self._note_lost()
+            self.synced = True
+            self.watching.set()
             return None
         self._on_list(objects, begun_at)
         return version

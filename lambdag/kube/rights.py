@@ -34,7 +34,12 @@ OPERATOR_RIGHTS = (
     Right("patch", catalog.VOLUMES.plural),
     Right("patch", catalog.VOLCANO_GROUPS.plural, group=catalog.VOLCANO_GROUPS.group),
     Right("patch", catalog.VOLCANO_GROUPS.plural, "status", catalog.VOLCANO_GROUPS.group),
+    Right("get", catalog.DEVICE_CLAIMS.plural, group=catalog.DEVICE_CLAIMS.group),
     *(
+        Right("patch", catalog.DEVICE_CLAIMS.plural, part, catalog.DEVICE_CLAIMS.group)
+        for part in ("", "status", "binding")
+    ),
+    *dict.fromkeys(
         Right(verb, kind.plural, group=kind.group)
         for kind in catalog.ALL
         if kind is not catalog.SUCCEEDED_MEMBERS

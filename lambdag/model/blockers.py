@@ -21,6 +21,7 @@ def find_blocker(pod: wire.Pod) -> str | None:
         _invalid_pod_affinity("podAffinity", spec.affinity.pod_affinity),
         _invalid_pod_affinity("podAntiAffinity", spec.affinity.pod_anti_affinity),
         _invalid_spread(spec.topology_spread_constraints),
+        _invalid_claims(spec.resource_claims),
     )
     return next(problems, None)
 
@@ -38,8 +39,6 @@ def _unsupported(spec: wire.PodSpec) -> Iterator[str]:
         ):
             if value not in known:
                 yield f"spec.topologySpreadConstraints[{index}].{name} {value!r}"
-    if spec.resource_claims:
-        yield "spec.resourceClaims"
 
 
 def _gang_fields(pod: wire.Pod) -> Iterator[str]:
@@ -97,6 +96,13 @@ def _invalid_spread(constraints: list[wire.SpreadConstraint]) -> Iterator[str]:
             if number is not None and not 1 <= number <= _MAX_INT32:
                 yield f"{field}.{name} must be from 1 to {_MAX_INT32}"
         yield from _invalid_selector(f"{field}.labelSelector", spread.label_selector)
+
+
+def _invalid_claims(claims: list[wire.PodClaim]) -> Iterator[str]:
+    for index, claim in enumerate(claims):
+        if bool(claim.resource_claim_name) == bool(claim.resource_claim_template_name):
+            names = "resourceClaimName or resourceClaimTemplateName"
+            yield f"spec.resourceClaims[{index}] needs either {names}"
 
 
 def _invalid_selector(field: str, selector: wire.LabelSelector | None) -> Iterator[str]:

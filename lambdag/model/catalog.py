@@ -6,6 +6,9 @@ from typing import Any, Generic, TypeVar
 
 from lambdag.model import (
     daemons,
+    device_claims,
+    device_wire,
+    devices,
     groups,
     hypernode,
     pod_groups,
@@ -31,6 +34,11 @@ class ObjectKind(Generic[T]):
     version: str = field(default="v1", repr=False)
     field_selector: str = field(default="", repr=False)
     is_custom: bool = field(default=False, repr=False)  # Its definition may not be installed.
+    is_optional: bool = field(default=False, repr=False)  # Built in, but not in every cluster.
+
+    @property
+    def may_be_absent(self) -> bool:
+        return self.is_custom or self.is_optional
 
     @property
     def api_version(self) -> str:
@@ -174,6 +182,47 @@ HYPERNODES = ObjectKind(
     version="v1alpha1",
     is_custom=True,
 )
+_RESOURCE = "resource.k8s.io"
+DEVICE_CLASSES = ObjectKind(
+    "DeviceClass",
+    _RESOURCE,
+    "deviceclasses",
+    device_wire.DeviceClass,
+    devices.class_from_wire,
+    namespaced=False,
+    is_optional=True,
+)
+SLICES = ObjectKind(
+    "ResourceSlice",
+    _RESOURCE,
+    "resourceslices",
+    device_wire.Slice,
+    devices.slice_from_wire,
+    namespaced=False,
+    is_optional=True,
+)
+DEVICE_CLAIMS = ObjectKind(
+    "ResourceClaim",
+    _RESOURCE,
+    "resourceclaims",
+    device_wire.Claim,
+    device_claims.claim_from_wire,
+    is_optional=True,
+)
+# Releases serve them under different versions. A rule that is seen twice does no harm.
+TAINT_RULES = tuple(
+    ObjectKind(
+        "DeviceTaintRule",
+        _RESOURCE,
+        "devicetaintrules",
+        device_wire.TaintRule,
+        devices.rule_from_wire,
+        namespaced=False,
+        version=version,
+        is_optional=True,
+    )
+    for version in ("v1alpha3", "v1beta2", "v1")
+)
 
 # The controllers whose replicas are spread by default.
 REPLICA_CONTROLLERS = {
@@ -198,4 +247,8 @@ ALL: tuple[ObjectKind[Any], ...] = (
     VOLCANO_GROUPS,
     PLUGINS_GROUPS,
     HYPERNODES,
+    DEVICE_CLASSES,
+    SLICES,
+    DEVICE_CLAIMS,
+    *TAINT_RULES,
 )

@@ -6,6 +6,8 @@ from typing import Literal
 import msgspec
 
 from lambdag.model import profiles, scorers, selectors, settings
+from lambdag.model.device_settings import DeviceSettings
+from lambdag.model.devices import DEVICES, accelerator_name
 from lambdag.model.dimensions import Dimension
 from lambdag.model.errors import BadInput
 from lambdag.model.network_settings import GangSettings, TopologySettings
@@ -27,6 +29,7 @@ DEFAULT_ACCELERATORS = (
     "habana.ai/gaudi",
     "aws.amazon.com/neuron*",
     "google.com/tpu",
+    accelerator_name("*"),
 )
 
 
@@ -59,6 +62,7 @@ class Config(Settings, frozen=True):
     accelerators: tuple[str, ...] = DEFAULT_ACCELERATORS
     prefer: tuple[NodeSelector, ...] = ()
     dimensions: tuple[Dimension, ...] = ()
+    devices: DeviceSettings = DeviceSettings()
     topology: TopologySettings = TopologySettings()
     gangs: GangSettings = GangSettings()
     default_profile: str = "default"
@@ -83,7 +87,7 @@ class Config(Settings, frozen=True):
         return msgspec.structs.replace(self, default_profile=name)
 
     def is_accelerator(self, resource: str) -> bool:
-        return _is_one_of(resource, self.accelerators)
+        return resource == DEVICES or _is_one_of(resource, self.accelerators)
 
     def names_resource(self, name: str, resource: str) -> bool:
         """For an entry in a scorer's list of resources."""

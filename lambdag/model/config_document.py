@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from lambdag.model import quantity, scorers, selectors, wire
+from lambdag.model.cel.programs import program
 from lambdag.model.config import API_VERSION, KIND, Config, NodeSelector
 from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.network_settings import TopologySettings
@@ -43,6 +44,9 @@ def config_from_document(document: dict[str, Any]) -> Config:
     for position, selector in enumerate(config.prefer):
         with errors_at(f"prefer[{position}]"):
             _check_selector(selector)
+    for position, expression in enumerate(config.devices.prefer):
+        if problem := program(expression).problem:
+            raise BadInput(f"devices.prefer[{position}]: {problem}")
     _check_dimensions(config)
     with errors_at("topology"):
         _check_topology(config.topology)

@@ -99,6 +99,28 @@ _CLAIM = _object(
     selector=_SELECTOR,
     resources=_schema("limits requests"),
 )
+_DEVICE_SELECTOR = _schema("", cel=_schema("expression"))
+_OPAQUE = _schema("driver parameters")
+_DEVICE_TAINT = _schema("key value effect timeAdded")
+_DEVICE_REQUEST = _schema(
+    "deviceClassName allocationMode count",
+    selectors=_DEVICE_SELECTOR,
+    tolerations=_CONSTRAINTS["tolerations"],
+    capacity=_schema("requests"),
+)
+_DEVICE_CLAIM_SPEC = _schema(
+    "",
+    devices=_schema(
+        "",
+        requests=_schema(
+            "name",
+            exactly=_DEVICE_REQUEST | _schema("adminAccess"),
+            firstAvailable=_DEVICE_REQUEST | _schema("name"),
+        ),
+        constraints=_schema("requests matchAttribute distinctAttribute"),
+        config=_schema("requests", opaque=_OPAQUE),
+    ),
+)
 # The kinds in which a mistake would move a pod.
 _OTHER_KINDS = {
     "Node": _object(
@@ -135,6 +157,25 @@ _OTHER_KINDS = {
         metadata=_METADATA,
         allowedTopologies=_schema("", matchLabelExpressions=_schema("key values")),
     ),
+    "DeviceClass": _object(
+        "extendedResourceName", selectors=_DEVICE_SELECTOR, config=_schema("", opaque=_OPAQUE)
+    ),
+    "ResourceSlice": _object(
+        "driver nodeName nodeSelector allNodes perDeviceNodeSelection",
+        pool=_schema("name generation resourceSliceCount"),
+        sharedCounters=_schema("name counters"),
+        devices=_schema(
+            """name attributes capacity nodeName nodeSelector allNodes allowMultipleAllocations
+            bindsToNode bindingConditions bindingFailureConditions""",
+            consumesCounters=_schema("counterSet counters"),
+            taints=_DEVICE_TAINT,
+        ),
+    ),
+    "DeviceTaintRule": _object(
+        "",
+        deviceSelector=_schema("driver pool device deviceClassName selectors"),
+        taint=_DEVICE_TAINT,
+    ),
 }
 
 _Path = tuple[str | int, ...]
@@ -153,6 +194,11 @@ def unknown_in_pod(source: wire.Source) -> Unknown:
         else:
             unknown.others.append(f"Pod {_spelled(path, positions=False)}")
     return unknown
+
+
+def unknown_in_claim(spec: dict[str, Any]) -> list[str]:
+    """Any of these may be a constraint that we would break."""
+    return [_spelled(path, positions=True) for path in _walk(spec, _DEVICE_CLAIM_SPEC, ("spec",))]
 
 
 def unknown_in(kind: str, source: wire.Source) -> list[str]:

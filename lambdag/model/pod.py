@@ -52,6 +52,12 @@ class ClaimUse(NamedTuple):
     ephemeral: bool = False
 
 
+class DeviceClaimUse(NamedTuple):
+    key: str  # Empty until the claim has been made from its template.
+    template: str = ""
+    name: str = ""  # Within the pod, if it has a template.
+
+
 class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     uid: str
     namespace: str
@@ -78,6 +84,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     ports: exclusive.Use = exclusive.NO_USE
     disks: exclusive.Use = exclusive.NO_USE
     claims: tuple[ClaimUse, ...] = ()
+    device_claims: tuple[DeviceClaimUse, ...] = ()
     inline_attachables: tuple[attachable.Attachable, ...] = ()
     images: tuple[str, ...] = ()  # One per container.
     gates: tuple[str, ...] = ()
@@ -126,6 +133,10 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     @property
     def shape(self) -> Hashable:
         """Pods of one shape get the same answer from every rule."""
+        return self.shape_but_for_devices, self.device_claims
+
+    @property
+    def shape_but_for_devices(self) -> Hashable:
         return self.footprint, self.constraints, self.may_preempt, self.blocker, self.member
 
     def yields_to(self, priority: int) -> bool:
@@ -177,6 +188,7 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
         ports=exclusive.host_ports(spec),
         disks=exclusive.inline_disks(spec),
         claims=claim_uses(spec.volumes, metadata.namespace, metadata.name),
+        device_claims=_device_claim_uses(pod) if spec.resource_claims else (),
         inline_attachables=tuple(filter(None, map(attachable.from_in_tree, spec.volumes))),
         images=tuple(map(_image, spec.init_containers + spec.containers)) if waiting else (),
         gates=tuple(gate.name for gate in spec.scheduling_gates),
@@ -195,6 +207,19 @@ def claim_uses(volumes: list[wire.Volume], namespace: str, pod_name: str) -> tup
             uses.append(ClaimUse(f"{namespace}/{volume.persistent_volume_claim.claim_name}"))
         elif volume.ephemeral is not None:
             uses.append(ClaimUse(f"{namespace}/{pod_name}-{volume.name}", ephemeral=True))
+    return tuple(dict.fromkeys(uses))
+
+
+def _device_claim_uses(pod: wire.Pod) -> tuple[DeviceClaimUse, ...]:
+    made = {each.name: each.resource_claim_name for each in pod.status.resource_claim_statuses}
+    namespace, uses = pod.metadata.namespace, []
+    for claim in pod.spec.resource_claims:
+        if not (template := claim.resource_claim_template_name):
+            uses.append(DeviceClaimUse(f"{namespace}/{claim.resource_claim_name}"))
+        elif claim.name not in made:
+            uses.append(DeviceClaimUse("", template, claim.name))
+        elif made[claim.name]:  # Otherwise the controller has found that none is needed.
+            uses.append(DeviceClaimUse(f"{namespace}/{made[claim.name]}", template, claim.name))
     return tuple(dict.fromkeys(uses))
 
 

@@ -48,7 +48,17 @@ _POD_PREFERENCES = (
     scorers.PodAffinity(2),
     scorers.TopologySpread(2),
 )
-_WISHES = (tier(scorers.Prefer()), tier(*_POD_PREFERENCES), tier(scorers.DeclaredRoom()))
+_WISHES = (
+    tier(scorers.Prefer()),
+    tier(scorers.DeviceChoice()),
+    tier(*_POD_PREFERENCES),
+    tier(scorers.DeclaredRoom()),
+)
+_DEVICES = (
+    tier(scorers.DeviceFragmentation(), tolerance=0.1),
+    tier(scorers.DeviceLocality()),
+    tier(scorers.DeviceWaste()),
+)
 # Spreading pods that have accelerators would leave no node whole.
 _SPREAD = tier(scorers.ReplicaSpread(skip_accelerator_pods=True))
 _ACCELERATOR_PACKING = (
@@ -63,6 +73,7 @@ FOR_USE = {
         (
             *_WISHES,
             tier(scorers.Fragmentation(), tolerance=1.5),
+            *_DEVICES,
             _SPREAD,
             *_ACCELERATOR_PACKING,
             *_NETWORK,
@@ -76,6 +87,7 @@ FOR_USE = {
         (
             *_WISHES,
             tier(scorers.Fragmentation(), tolerance=2),
+            *_DEVICES,
             *_ACCELERATOR_PACKING,
             tier(scorers.MostAllocated(), scorers.Balance(), tolerance=0.1),
             *_NETWORK,
@@ -106,6 +118,11 @@ BASELINES = {
     "most-allocated": Profile((tier(scorers.MostAllocated()),)),
     "balanced": Profile((tier(scorers.Balance(form="variance", count_unrequested=True)),)),
     "dominant": Profile((tier(scorers.DominantShare()),)),
-    "fgd": Profile((tier(scorers.Fragmentation(weighting="popularity")),)),
+    "fgd": Profile(
+        (
+            tier(scorers.Fragmentation(weighting="popularity")),
+            tier(scorers.DeviceFragmentation(weighting="popularity", fill=0)),
+        )
+    ),
 }
 BUILT_IN = FOR_USE | BASELINES

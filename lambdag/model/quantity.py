@@ -30,16 +30,29 @@ _MAX_EXPONENT = 2 * _MAX_LENGTH
 
 @functools.lru_cache(maxsize=8192)
 def parse_thousandths(text: str) -> int:
-    """The value times 1000, rounded away from zero as the API server does."""
+    return parse_scaled(text, digits=3)
+
+
+def parse_scaled(text: str, digits: int) -> int:
+    """The value times 10 ** digits, rounded away from zero as the API server does."""
     match = _QUANTITY.fullmatch(text.strip()) if len(text) <= _MAX_LENGTH else None
     if match is None:
         raise ValueError(f"{text[:40]!r} is not a quantity such as 250m, 1.5 or 4Gi")
     fraction = match["fraction"] or ""
-    digits = int(match["whole"] + fraction) << _BINARY_SHIFTS.get(match["binary"], 0)
+    number = int(match["whole"] + fraction) << _BINARY_SHIFTS.get(match["binary"], 0)
     exponent = int(match["exponent"] or _DECIMAL_EXPONENTS.get(match["decimal"], 0))
-    exponent = max(-_MAX_EXPONENT, min(exponent, _MAX_EXPONENT)) + 3 - len(fraction)
-    size: int = digits * 10**exponent if exponent >= 0 else _ceil_div(digits, 10**-exponent)
+    exponent = max(-_MAX_EXPONENT, min(exponent, _MAX_EXPONENT)) + digits - len(fraction)
+    size: int = number * 10**exponent if exponent >= 0 else _ceil_div(number, 10**-exponent)
     return -size if match["sign"] == "-" else size
+
+
+def spelled(thousandths: int) -> str:
+    whole, rest = divmod(thousandths, 1000)
+    if rest:
+        return f"{thousandths}m"
+    units = (unit for unit, shift in reversed(_BINARY_SHIFTS.items()) if not whole % (1 << shift))
+    unit = next(units, "") if whole else ""
+    return f"{whole >> _BINARY_SHIFTS.get(unit, 0)}{unit}"
 
 
 def looks_valid(text: str) -> bool:

@@ -97,6 +97,25 @@ class Fragmentation(_Scorer, frozen=True):
     weighting: Literal["demand", "popularity"] = "demand"
 
 
+class DeviceChoice(_Scorer, frozen=True):
+    """The config's `devices.prefer` list, and a claim's own order of alternatives."""
+
+
+class DeviceFragmentation(_Scorer, frozen=True):
+    """Free devices, partitions and shares that the cluster's usual claims can still use."""
+
+    weighting: Literal["demand", "popularity"] = "popularity"
+    fill: Share = 0.25
+
+
+class DeviceLocality(_Scorer, frozen=True):
+    """A pod's devices in few groups, by the attributes of the config's `devices.locality`."""
+
+
+class DeviceWaste(_Scorer, frozen=True):
+    """The smallest devices that satisfy the pod's claims."""
+
+
 class DeclaredRoom(_Scorer, frozen=True):
     """Room for what the pod asks of the declared dimensions."""
 
@@ -154,8 +173,11 @@ class ScarceResources(_Scorer, frozen=True):
 
 # Each is a function of one node's state, so it can judge a move as well as a placement.
 PackingScorer = Balance | Stranding | MostAllocated | DominantShare | Fragmentation | DeclaredRoom
+# These also choose the devices within a node.
+DeviceScorer = DeviceChoice | DeviceFragmentation | DeviceLocality | DeviceWaste
 Scorer = (
     PackingScorer
+    | DeviceScorer
     | Prefer
     | SoftTaints
     | NodeAffinity

@@ -12,6 +12,8 @@ Quantities = dict[str, Any]
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
 NOT_YET = "~"  # Sorts after every timestamp.
 Source = bytes | msgspec.Raw | dict[str, Any]
+_TEXT_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels")
+_VERBATIM_MAPS = ("requests", "limits", "parameters")
 
 
 class Fields(msgspec.Struct, rename="camel", gc=False):
@@ -220,6 +222,11 @@ class Volume(DiskSources):
     ephemeral: EphemeralSource | None = None
 
 
+class PodClaim(Named):
+    resource_claim_name: str | None = None
+    resource_claim_template_name: str | None = None
+
+
 class PodSpec(Fields):
     containers: list[Container] = []
     init_containers: list[Container] = []
@@ -238,7 +245,7 @@ class PodSpec(Fields):
     host_network: bool = False
     topology_spread_constraints: list[SpreadConstraint] = []
     volumes: list[Volume] = []
-    resource_claims: list[Named] = []
+    resource_claims: list[PodClaim] = []
     workload_ref: Any = None
     scheduling_group: Any = None
     # Not on the wire: decoding cannot see these, so `fields` finds them.
@@ -266,6 +273,7 @@ class PodStatus(Fields):
     conditions: list[Condition] = []
     container_statuses: list[ContainerStatus] = []
     init_container_statuses: list[ContainerStatus] = []
+    resource_claim_statuses: list[PodClaim] = []
 
     @property
     def finished(self) -> bool:
@@ -317,6 +325,17 @@ def decode(source: Source, shape: type[T]) -> T:
         if re.fullmatch(r"Expected `str`, got `(int|float|bool)`", problem):
             problem += "; put it in quotes"
         raise BadInput(f"{field}: {problem}" if field else problem) from None
+
+
+def without_nulls(value: Any, field: str = "") -> Any:
+    """To the API server a null is a field left out, but in a map it is an empty value."""
+    if isinstance(value, list):
+        return [without_nulls(child) for child in value if child is not None]
+    if not isinstance(value, dict) or field in _VERBATIM_MAPS:
+        return value
+    if field in _TEXT_MAPS:
+        return {key: "" if child is None else child for key, child in value.items()}
+    return {key: without_nulls(child, key) for key, child in value.items() if child is not None}
 
 
 def _key_without_text(source: Any, field: str) -> str:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from lambdag.model import catalog, pod_groups, wire
+from lambdag.model import catalog, device_wire, pod_groups, wire
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -103,6 +103,7 @@ SHAPES: dict[tuple[str, str], type[wire.Object]] = {
     ("", "LimitRange"): LimitRange,
     ("scheduling.k8s.io", "PriorityClass"): PriorityClass,
     ("node.k8s.io", "RuntimeClass"): RuntimeClass,
+    (catalog.DEVICE_CLAIMS.group, "ResourceClaimTemplate"): device_wire.ClaimTemplate,
     # A file's controllers also stand for the pods that they lack, so these replace the catalog's.
     ("apps", "Deployment"): Workload,
     ("apps", "ReplicaSet"): Workload,

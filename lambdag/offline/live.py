@@ -39,7 +39,9 @@ async def _objects(api: Api, kind: catalog.ObjectKind[Any]) -> dict[str, Any]:
         return dict((await list_all(api, kinds.of(kind)))[0])
     except ApiError as error:
         # Rights are checked first, so a kind that is not installed can be forbidden too.
-        if not (kind.is_custom and error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)):
+        if not (
+            kind.may_be_absent and error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
+        ):
             raise
         if error.status == HTTPStatus.FORBIDDEN:
             log.warning(

@@ -14,8 +14,6 @@ Shape = TypeVar("Shape", bound=wire.Object)
 _GROUP_OF_KIND = {kind: group for group, kind in kinds.SHAPES}
 _KIND_BY_LOWER_CASE = {kind.lower(): kind for kind in _GROUP_OF_KIND}
 _LISTS = {"List", *(f"{kind}List" for kind in _GROUP_OF_KIND)}
-_TEXT_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels")
-_QUANTITY_MAPS = ("requests", "limits")
 
 
 class Objects:
@@ -118,18 +116,7 @@ def _decode(manifest: dict[str, Any], shape: type[Shape]) -> Shape:
         return wire.decode(manifest, shape)
     except BadInput:
         # Only now, because a dump has few nulls and the copy is slow.
-        return wire.decode(_without_nulls(manifest), shape)
-
-
-def _without_nulls(value: Any, field: str = "") -> Any:
-    """To the API server a null is a field left out, but in a map it is an empty value."""
-    if isinstance(value, list):
-        return [_without_nulls(child) for child in value if child is not None]
-    if not isinstance(value, dict) or field in _QUANTITY_MAPS:
-        return value
-    if field in _TEXT_MAPS:
-        return {key: "" if child is None else child for key, child in value.items()}
-    return {key: _without_nulls(child, key) for key, child in value.items() if child is not None}
+        return wire.decode(wire.without_nulls(manifest), shape)
 
 
 def _describe(manifest: dict[str, Any]) -> str:

@@ -18,5 +18,5 @@ class Outcome:
 
 def outcome_of(snapshot: Snapshot, config: Config, result: Simulation) -> Outcome:
     evicted = {victim: "" for victims in result.preemptions.values() for victim in victims}
-    usage = measure(snapshot, config, evicted | result.placements)
+    usage = measure(snapshot, config, evicted | result.placements, result.cards)
     return Outcome(len(result.placements), len(result.unschedulable), len(evicted), usage)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from lambdag.model import groups, storage_wire, wire
+from lambdag.model import device_wire, groups, storage_wire, wire
 from lambdag.offline import kinds
 
 
@@ -13,8 +13,8 @@ def overlaid(first: wire.Object, second: wire.Object) -> wire.Object | None:
     ):
         return None
     stored, applied = (first, second) if first.metadata.uid else (second, first)
-    if isinstance(stored, wire.Claim | storage_wire.Volume):
-        return stored  # Its binding is in the spec, and no manifest can change that.
+    if isinstance(stored, wire.Claim | storage_wire.Volume | device_wire.Claim):
+        return stored  # No manifest can change what it is bound or allocated to.
     applied.metadata = replace(
         stored.metadata,
         labels=stored.metadata.labels | applied.metadata.labels,

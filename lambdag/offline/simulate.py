@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from lambdag.model.config import Config
+from lambdag.model.device_claims import Result
+from lambdag.model.devices import DEVICES
 from lambdag.model.pod import Pod
-from lambdag.offline import provisioning
+from lambdag.offline import provisioning, reserving
 from lambdag.offline.snapshot import Snapshot
 from lambdag.planner import actions, events
 from lambdag.planner.scheduler import Scheduler
@@ -20,6 +22,9 @@ class Simulation:
     placements: dict[str, str] = field(default_factory=dict)
     unschedulable: dict[str, str] = field(default_factory=dict)
     preemptions: dict[str, list[str]] = field(default_factory=dict)
+    allocations: dict[str, tuple[Result, ...]] = field(default_factory=dict)  # By claim.
+    claims: dict[str, list[str]] = field(default_factory=dict)  # Those of them, by pod.
+    cards: dict[str, tuple[int, int]] = field(default_factory=dict)  # By node: all, and allocated.
     warnings: list[tuple[str, str]] = field(default_factory=list)  # The object, and its fault.
 
 
@@ -51,7 +56,27 @@ def simulate(snapshot: Snapshot, config: Config, batch: int) -> Simulation:
             for action in planned:
                 for event in _carry_out(action, scheduler, result):
                     scheduler.handle(event, NOW)
+    _note_devices(scheduler, snapshot, result)
     return result
+
+
+def _note_devices(scheduler: Scheduler, snapshot: Snapshot, result: Simulation) -> None:
+    cluster, final = scheduler.cluster, {}
+    for pod in (each for each in snapshot.pods if each.key in result.placements):
+        for key in (use.key for use in pod.device_claims if use.key in result.allocations):
+            final[key] = result.allocations[key]
+            result.claims.setdefault(pod.key, []).append(key)
+    result.allocations.clear()
+    result.allocations.update(final)
+    cluster.demand.overlook_below(-(2**31))
+    scheduler.policy.packing()
+    if scheduler.policy.expects_claims:
+        column, tensors = cluster.tensors.columns[DEVICES], cluster.tensors
+        for name, row in cluster.table.rows.items():
+            result.cards[name] = (
+                int(tensors.allocatable[column, row]),
+                int(tensors.used[column, row]),
+            )
 
 
 def _batches(pods: list[Pod], size: int) -> Iterator[list[Pod]]:
@@ -71,13 +96,21 @@ def _batches(pods: list[Pod], size: int) -> Iterator[list[Pod]]:
 def _carry_out(
     action: actions.Action, scheduler: Scheduler, result: Simulation
 ) -> Iterator[events.Event]:
-    """Volumes are taken to come, and victims to go at once."""
+    """Volumes and devices are taken to come, and victims to go at once."""
     match action:
         case actions.Bind(pod, node_name) | actions.ClaimVolumes(pod, node_name):
             result.placements[pod.key] = node_name
             result.unschedulable.pop(pod.key, None)
             if isinstance(action, actions.ClaimVolumes):
                 yield from provisioning.bind_claims(action, scheduler.cluster)
+        case actions.ClaimDevices(choices=choices):
+            grants = ((each.claim.key, each.grant) for each in choices)
+            result.allocations.update((key, g.allocation.results) for key, g in grants if g)
+            yield from reserving.reserve(action, scheduler.cluster)
+        case actions.ReleaseDevices():
+            yield from reserving.release(action, scheduler.cluster)
+        case actions.WarnOfPool(name, message):
+            result.warnings.append((f"device pool {name}", f"it is skipped: {message}"))
         case actions.Withdraw(pod):
             result.placements.pop(pod.key, None)
             yield events.BindAbandoned(pod)
@@ -91,3 +124,4 @@ def _carry_out(
                 result.preemptions.setdefault(pod.key, []).append(victim.key)
             for leaving in scheduler.ledger.nominations.remaining(pod.uid):
                 yield events.BoundPodGone(leaving.uid)
+                yield from reserving.clear_up_after(leaving, scheduler.cluster)

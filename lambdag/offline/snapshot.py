@@ -14,6 +14,7 @@ from lambdag.model.pod import Pod
 from lambdag.offline import budgets, job_sets, kinds, workloads
 from lambdag.offline.admission import Admission
 from lambdag.offline.claims import Claims
+from lambdag.offline.device_claims import DeviceClaims
 from lambdag.offline.objects import Objects
 
 Values = dict[catalog.ObjectKind[Any], dict[str, Any]]
@@ -53,10 +54,15 @@ def read_files(paths: Sequence[Path]) -> Snapshot:
                 pods += _new_pods(found, missing_names(found), admission, claims)
                 _add_controller(found, values)
     # A StatefulSet reuses the name of a pod that has finished.
-    pods = [pod for pod in pods if not pod.finished]
+    device_claims = DeviceClaims(objects)
+    pods = [device_claims.provide(pod) for pod in pods if not pod.finished]
 
     budgets.fill_in_statuses(objects, pods)
-    settled: Values = {catalog.CLAIMS: claims.claims, catalog.VOLUMES: claims.volumes}
+    settled: Values = {
+        catalog.CLAIMS: claims.claims,
+        catalog.VOLUMES: claims.volumes,
+        catalog.DEVICE_CLAIMS: device_claims.claims,
+    }
     values |= settled
     for kind in (each for each in catalog.ALL if each not in settled):
         for place, found in objects.of(kind.shape):

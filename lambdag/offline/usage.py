@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from lambdag.cluster.demand import Demand
 from lambdag.model import dimensions, quantity
 from lambdag.model.config import Config
+from lambdag.model.devices import DEVICES
 from lambdag.model.node import Node
 from lambdag.model.scorers import FULL_SHARE, IDLE_SHARE
 from lambdag.offline.snapshot import Snapshot
@@ -59,7 +60,12 @@ class Usage:
         return sum(bool(node.stranded) for node in self.nodes)
 
 
-def measure(snapshot: Snapshot, config: Config, placements: Mapping[str, str]) -> Usage:
+def measure(
+    snapshot: Snapshot,
+    config: Config,
+    placements: Mapping[str, str],
+    cards: Mapping[str, tuple[int, int]] | None = None,
+) -> Usage:
     """With the snapshot's bound pods where they are, and `placements` applied; "" is no node."""
     demand = Demand(config)
     used: dict[str, Counter[str]] = {node.name: Counter() for node in snapshot.nodes}
@@ -67,12 +73,16 @@ def measure(snapshot: Snapshot, config: Config, placements: Mapping[str, str]) -
         demand.add(pod, +1)
         if (node_name := placements.get(pod.key, pod.node_name)) in used:
             used[node_name].update(dict(demand.load(pod)))
-    counted = demand.packed_resources()
+    counted, cards = [*demand.packed_resources(), DEVICES], cards or {}
+    for name in used.keys() & cards.keys():
+        used[name][DEVICES] = cards[name][1]
     nodes = [
         NodeUsage(
             node.name,
             pod_count=used[node.name][quantity.PODS],
-            capacity={name: amount for name, amount in _capacity(node, config) if name in counted},
+            capacity={
+                name: amount for name, amount in _capacity(node, config, cards) if name in counted
+            },
             used=used[node.name],
         )
         for node in snapshot.nodes
@@ -80,6 +90,9 @@ def measure(snapshot: Snapshot, config: Config, placements: Mapping[str, str]) -
     return Usage([name for name in counted if any(name in n.capacity for n in nodes)], nodes)
 
 
-def _capacity(node: Node, config: Config) -> quantity.Resources:
+def _capacity(
+    node: Node, config: Config, cards: Mapping[str, tuple[int, int]]
+) -> quantity.Resources:
     declared = dimensions.offered(config.dimensions, node.labels, node.annotations)
-    return node.allocatable + declared.amounts
+    total, _ = cards.get(node.name, (0, 0))
+    return node.allocatable + declared.amounts + (((DEVICES, total),) if total else ())

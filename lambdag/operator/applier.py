@@ -18,11 +18,13 @@ from lambdag.operator.evictor import Evictor
 from lambdag.operator.gate import Gate
 from lambdag.operator.metrics import Metrics
 from lambdag.operator.recorder import Recorder
+from lambdag.operator.reserver import Reserver
 from lambdag.planner import actions, events
 
 log = structlog.get_logger()
 _FINISH_BINDS_SECONDS = 10
 _FLUSH_EVENTS_SECONDS = 5
+_SLOW_CLAIM_SECONDS = 10
 
 
 class Applier:
@@ -44,6 +46,7 @@ class Applier:
         self._conditions = ConditionWriter(api, report)
         self._recorder = Recorder(api, self._binds_are_light, metrics.dropped_events.inc)
         self._claimer = Claimer(api, gate)
+        self._reserver = Reserver(api, gate)
         self._evictor = Evictor(api, gate, report, self._recorder.record)
         self._jobs: asyncio.Queue[Callable[[], Coroutine[None, None, None]]] = asyncio.Queue()
         self.unwritten = 0
@@ -59,6 +62,15 @@ class Applier:
                 case actions.ClaimVolumes():
                     self._conditions.cancel(action.pod.uid)
                     self._jobs.put_nowait(partial(self._claim_volumes, action))
+                case actions.ClaimDevices():
+                    self._conditions.cancel(action.pod.uid)
+                    self._count_unwritten(+1)
+                    self._jobs.put_nowait(partial(self._claim_devices, action))
+                case actions.ReleaseDevices():
+                    self._conditions.cancel(action.pod.uid)
+                    self._jobs.put_nowait(partial(self._release_devices, action))
+                case actions.WarnOfPool(name, message):
+                    log.warning("skipping a pool of devices", pool=name, message=message)
                 case actions.Withdraw():
                     # The check before its write will now fail.
                     log.info("giving way to a more important pod", pod=action.pod.key)
@@ -113,6 +125,21 @@ class Applier:
         if isinstance(outcome, events.VolumesClaimed):
             log.info("waiting for volumes", pod=claim.pod.key, node=claim.node_name)
         self._report(outcome)
+
+    async def _claim_devices(self, claim: actions.ClaimDevices) -> None:
+        writing = asyncio.create_task(self._reserver.reserve(claim))
+        try:
+            # Pods whose outcome cannot be learned must hold up no other pod's planning.
+            await asyncio.wait([writing], timeout=_SLOW_CLAIM_SECONDS)
+            self._count_unwritten(-1)
+            self._on_sent()
+            self._report(await writing)
+        finally:
+            writing.cancel()
+
+    async def _release_devices(self, release: actions.ReleaseDevices) -> None:
+        if kept := await self._reserver.release(release):
+            self._report(events.DevicesKept(release.pod.uid, kept))
 
     async def _verify(self, verify: actions.Verify) -> None:
         if await self._binder.is_gone(verify.pod):

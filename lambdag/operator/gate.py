@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from lambdag.model.membership import GangId
 from lambdag.model.pod import Pod
-from lambdag.planner.actions import ClaimVolumes
+from lambdag.planner.actions import ClaimDevices, ClaimVolumes
 
 
 class Gate(NamedTuple):
     mirror_connected: Callable[[], Awaitable[None]]
     booking_holds: Callable[[str], bool]
     claim_holds: Callable[[ClaimVolumes], bool]
+    devices_hold: Callable[[ClaimDevices], bool]
     eviction_holds: Callable[[Pod, Pod], bool]  # Of the preemptor and one victim.
     release_holds: Callable[[GangId], bool]

@@ -114,6 +114,7 @@ class Operator:
             if has_room and delay <= 0:
                 self._gathering.note_plan()
                 self._handle(events.Plan(DEFAULT_BATCH))
+                self.metrics.skipped_pools.set(len(self._scheduler.cluster.inventory.problems()))
                 await asyncio.sleep(0)
                 continue
             with contextlib.suppress(TimeoutError):
@@ -170,6 +171,7 @@ class Operator:
             self._mirrors.connected,
             booking_holds=lambda uid: not stopping() and scheduler.booking_holds(uid),
             claim_holds=lambda claim: not stopping() and scheduler.claim_holds(claim),
+            devices_hold=lambda claim: not stopping() and scheduler.devices_hold(claim),
             eviction_holds=lambda *pods: not stopping() and scheduler.eviction_holds(*pods),
             release_holds=lambda gang: not stopping() and scheduler.releases.is_stuck(gang),
         )

@@ -58,6 +58,11 @@ class Metrics:
             "Events that were not written: too many waited, or the API server refused them.",
             registry=registry,
         )
+        self.skipped_pools = Gauge(
+            "lambdag_device_pools_skipped",
+            "Pools of devices that are not used, because they are incomplete or inconsistent.",
+            registry=registry,
+        )
         self._config_is_current = True
         Gauge(
             "lambdag_config_last_reload_successful",

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from lambdag.model.device_claims import DeviceChoice, DeviceClaim
 from lambdag.model.membership import GangId
 from lambdag.model.pod import Pod, Refusal
 from lambdag.model.storage import VolumeChoice
@@ -32,6 +33,23 @@ class ClaimVolumes(msgspec.Struct, frozen=True):
     pod: Pod
     node_name: str
     choices: tuple[VolumeChoice, ...]
+
+
+class ClaimDevices(msgspec.Struct, frozen=True):
+    """Likewise. The devices stay held, under the ticket, until the outcome comes back."""
+
+    pod: Pod
+    node_name: str
+    choices: tuple[DeviceChoice, ...]
+    ticket: int
+
+
+class ReleaseDevices(msgspec.Struct, frozen=True):
+    """It follows a `Refuse`, whose status must be written first, to prove that the pod waits."""
+
+    pod: Pod
+    refusal: Refusal
+    claims: tuple[DeviceClaim, ...]
 
 
 class Withdraw(msgspec.Struct, frozen=True):
@@ -82,6 +100,13 @@ class WarnOfHyperNode(msgspec.Struct, frozen=True):
     message: str
 
 
+class WarnOfPool(msgspec.Struct, frozen=True):
+    """Its devices are skipped."""
+
+    name: str
+    message: str
+
+
 class Release(msgspec.Struct, frozen=True):
     """Delete these members of a gang that cannot be completed."""
 
@@ -91,5 +116,16 @@ class Release(msgspec.Struct, frozen=True):
 
 
 Action = (
-    Bind | ClaimVolumes | Withdraw | Refuse | Verify | Warn | WarnOfNode | WarnOfHyperNode | Release
+    Bind
+    | ClaimVolumes
+    | ClaimDevices
+    | ReleaseDevices
+    | WarnOfPool
+    | Withdraw
+    | Refuse
+    | Verify
+    | Warn
+    | WarnOfNode
+    | WarnOfHyperNode
+    | Release
 )

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from lambdag.devices import resource_claims
 from lambdag.kernels.jit import Mask
 from lambdag.model import dimensions, exclusive
+from lambdag.model.choices import Choices
 from lambdag.model.node import ZONE
 from lambdag.model.pod import Pod, Refusal
 from lambdag.planner import actions
@@ -11,7 +13,7 @@ from lambdag.planner.draft import Draft, Seat
 from lambdag.planner.ledger import Ledger
 from lambdag.planner.parking import Parking
 from lambdag.planner.preemption import Preemption
-from lambdag.planner.queue import Entry
+from lambdag.planner.queue import FIRST_BACKOFF, Entry
 from lambdag.planner.victims import Candidate
 from lambdag.rules import diagnosis
 from lambdag.rules.feasibility import Assessment, Rules
@@ -34,6 +36,16 @@ class Attempts:
         self._nominations = ledger.nominations
         self._preemption = preemption
         self._parking = parking
+
+    def awaits_claims(self, entry: Entry, now: float) -> bool:
+        """Whether the pod is so new that its ResourceClaims may be on their way."""
+        is_new = now < entry.queued_at + FIRST_BACKOFF and entry.pod.blocker is None
+        return is_new and resource_claims.is_missing_any(self._cluster, entry.pod)
+
+    def put_off(self, entry: Entry) -> None:
+        """Without a word, since a write to its status would only slow its binding."""
+        entry.attempted_at = entry.queued_at
+        self._queue.back_off(entry, after_error=True)
 
     def begin(self, entry: Entry, now: float) -> list[actions.Action]:
         pod = entry.pod
@@ -61,20 +73,19 @@ class Attempts:
         else:
             row = ranking.best_row(subject, feasible)
         standings = None
-        if draft and ranking.moves_per_pod and nomination is None and not _has_storage(pod):
+        if draft and ranking.moves_per_pod and nomination is None and not _has_claims(pod):
             allowed = feasible | (assessment.feasible_given_room() & draft.reopenable)
             standings = ranking.standings(subject, allowed, feasible, row)
-        seat = Seat(entry, row, assessment.volume_choices(row), ranking, standings)
-        self._ledger.book(entry, self._cluster.table.names[row])
-        if seat.volumes:
-            self._ledger.volume_waits.start(pod.uid, seat.volumes, now)
-        return seat
+        choices = Choices(assessment.volume_choices(row), subject.devices.choices(row))
+        self._ledger.book(entry, node_name := self._cluster.table.names[row])
+        writes = self._ledger.claim_waits.start(pod, node_name, choices, now)
+        return Seat(entry, row, writes, ranking, standings)
 
-    def announce(self, seat: Seat, now: float) -> actions.Action:
+    def announce(self, seat: Seat, now: float) -> list[actions.Action]:
         entry, node_name = seat.entry, self._cluster.table.names[seat.row]
-        if seat.volumes:
-            return actions.ClaimVolumes(entry.pod, node_name, seat.volumes)
-        return actions.Bind(entry.pod, node_name, entry.attempts, entry.queued_at, planned_at=now)
+        return seat.writes or [
+            actions.Bind(entry.pod, node_name, entry.attempts, entry.queued_at, now)
+        ]
 
     def make_room(self, entry: Entry, assessment: Assessment, now: float) -> list[actions.Action]:
         pod, message = entry.pod, diagnosis.why_unschedulable(assessment)
@@ -82,8 +93,10 @@ class Attempts:
         victims: list[Pod] = []
         searches = False
         if not self._preemption.is_waiting(assessment):
-            searches = self._preemption.search.may_search(pod) and assessment.cause is None
-            if (candidate := self._find_room(entry, assessment)) is None:
+            # Devices from an earlier attempt pin it. Without them it may need no victim.
+            is_free = not resource_claims.releasable(self._cluster, pod)
+            searches = is_free and self._preemption.search.may_search(pod) and not assessment.cause
+            if not is_free or (candidate := self._find_room(entry, assessment)) is None:
                 self._nominations.end(pod.uid)
             else:
                 withdrawals = self.withdraw_bookings(candidate.victims, now)
@@ -94,6 +107,7 @@ class Attempts:
             self._cluster.hold(pod, node_name, is_ours=True)  # It may have been edited.
             row = self._cluster.table.rows[node_name]
             self._nominations.keep_volumes(pod.uid, assessment.volume_choices(row))
+            self._hold_devices(pod, row)
             message += f" Preemption is making room on {node_name}."
             if entry.eviction_error is not None and entry.eviction_error[0] == node_name:
                 message += f" An earlier try failed: {entry.eviction_error[1]}"
@@ -102,7 +116,8 @@ class Attempts:
         else:
             self._queue.park(entry)
             self._parking.add(assessment)
-        refusal = Refusal(actions.UNSCHEDULABLE, message, node_name)
+        reason = actions.UNSCHEDULABLE if assessment.fault() is None else actions.SCHEDULER_ERROR
+        refusal = Refusal(reason, message, node_name)
         is_news = entry.note_refusal(refusal, now)
         return [*withdrawals, actions.Refuse(pod, refusal, is_news, searches, tuple(victims))]
 
@@ -118,6 +133,14 @@ class Attempts:
         self._queue.back_off(entry, after_error=True)
         refusal = Refusal(actions.SCHEDULER_ERROR, error, self._nominations.node_of(pod.uid))
         return [actions.Refuse(entry.pod, refusal, entry.note_refusal(refusal, now))]
+
+    def _hold_devices(self, pod: Pod, row: int) -> None:
+        """Those that it would get once its victims have gone."""
+        if pod.device_claims and not resource_claims.find_problem(self._cluster, pod):
+            leaving = filter(self._preemption.search.is_leaving, self._cluster.placed.on(row))
+            freed = resource_claims.freed_for(self._cluster, pod, leaving)
+            choices = self._policy.subject(pod).devices.choices(row, freed)
+            self._cluster.allocations.hold(pod.uid, choices)
 
     def _warnings(self, entry: Entry) -> list[actions.Action]:
         """Each is given once."""
@@ -160,11 +183,12 @@ class Attempts:
         for victim in victims:
             if self._ledger.withdraw(victim.uid, now):
                 planned.append(actions.Withdraw(victim))
-                if victim.uid in self._ledger.volume_waits:
+                if victim.uid in self._ledger.claim_waits:
                     self.retry(victim, None, now)
         return planned
 
 
-def _has_storage(pod: Pod) -> bool:
-    """What a node can attach depends on its other pods in ways that moves do not follow."""
-    return bool(pod.claims or pod.inline_attachables) or pod.disks != exclusive.NO_USE
+def _has_claims(pod: Pod) -> bool:
+    """Attachments and devices depend on a node's other pods in ways that moves do not follow."""
+    has_disks = pod.inline_attachables or pod.disks != exclusive.NO_USE
+    return bool(pod.claims or pod.device_claims or has_disks)

@@ -44,7 +44,7 @@ class Batches:
             if (first := self._queue.next_active()) is None:
                 break
             if first.pod.gang is None:
-                limit -= self._plan_priority(first.pod.priority, limit, now, planned)
+                limit -= self._plan_priority(first.pod.priority, limit, now, planned, is_patient)
             else:
                 for_gang = self._gang_turns.take(first.pod.gang, now, is_patient=is_patient)
                 planned += for_gang
@@ -52,7 +52,7 @@ class Batches:
         return planned
 
     def _plan_priority(
-        self, priority: int, limit: int, now: float, planned: list[actions.Action]
+        self, priority: int, limit: int, now: float, planned: list[actions.Action], is_patient: bool
     ) -> int:
         """Returns how many pods had their turn."""
         draft, left_over, turns = Draft(self._cluster, self._policy), list[Entry](), 0
@@ -61,6 +61,9 @@ class Batches:
             if entry.pod.priority != priority or entry.pod.gang is not None:
                 break
             turns += 1
+            if is_patient and entry.pod.device_claims and self._attempts.awaits_claims(entry, now):
+                self._attempts.put_off(entry)
+                continue
             planned += self._attempts.begin(entry, now)
             assessment = self._rules.assess(entry.pod)
             if seat := self._attempts.book(entry, assessment, now, draft if has_company else None):
@@ -82,7 +85,7 @@ class Batches:
         for entry in left_over:
             assessment = self._rules.assess(entry.pod)
             if seat := self._attempts.book(entry, assessment, now, None):
-                planned.append(self._attempts.announce(seat, now))
+                planned += self._attempts.announce(seat, now)
             else:
                 planned += self._attempts.make_room(entry, assessment, now)
         return turns
@@ -113,7 +116,7 @@ class Batches:
         return left_over
 
     def _announce(self, draft: Draft, now: float) -> list[actions.Action]:
-        return [self._attempts.announce(seat, now) for seat in draft.seats]
+        return [action for seat in draft.seats for action in self._attempts.announce(seat, now)]
 
     def _preemptible_nodes(self, assessment: Assessment) -> Mask | None:
         """None if the pod will neither preempt nor wait for its victims."""

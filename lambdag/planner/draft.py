@@ -11,8 +11,8 @@ from lambdag.kernels.board import Board, Standings, promote
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.kernels.objective import Objective
 from lambdag.model import dimensions
-from lambdag.model.storage import VolumeChoice
-from lambdag.planner import ties
+from lambdag.model.devices import DEVICES
+from lambdag.planner import actions, ties
 from lambdag.planner.queue import Entry
 from lambdag.rules.feasibility import Assessment
 from lambdag.scoring.policy import Policy
@@ -23,7 +23,7 @@ from lambdag.scoring.ranking import Ranking
 class Seat:
     entry: Entry
     row: int
-    volumes: tuple[VolumeChoice, ...]
+    writes: list[actions.Action]  # To its claims, before it can be bound.
     ranking: Ranking
     standings: Standings | None  # None if the pod stays where it is.
 
@@ -59,7 +59,7 @@ class Draft:
         for index, assessment in enumerate(waiting):
             columns, amounts = tensors.request(assessment.pod.requests)
             needs[index, columns] = amounts
-        board, allowed = self._board(), np.array([each.feasible_given_room() for each in waiting])
+        board, allowed = self._board(), np.array([each.feasible_after_moves() for each in waiting])
         for part, objective, ranking, budget in self._by_profile(board):
             clearing.clear_room(part, objective, needs, allowed, ranking.points_per_pod, budget)
         return self._adopt(board)
@@ -86,11 +86,12 @@ class Draft:
         cluster, tensors = self._cluster, self._cluster.tensors
         rows = np.array([seat.row for seat in self.seats])
         standings = np.zeros((len(rows), len(cluster.table)), np.int16)
+        closed = self._closed()
         for index, seat in enumerate(self.seats):
             if seat.standings is not None:
                 standings[index] = seat.standings
-                if self.closed is not None:
-                    standings[index, self.closed] = 0
+                if closed is not None:
+                    standings[index, closed] = 0
                     standings[index, seat.row] = seat.standings[seat.row]
         rivals = self._apply_ties(rows, standings)
         binding = np.ones(len(tensors.used), np.bool_)
@@ -108,6 +109,16 @@ class Draft:
             rivals,
             has_rivals=np.any(rivals, axis=1),
         )
+
+    def _closed(self) -> Mask | None:
+        """Moves do not see what devices they strand, so no pod moves in beside free ones."""
+        self._policy.packing()
+        if not self._policy.expects_claims:
+            return self.closed
+        tensors, size = self._cluster.tensors, len(self._cluster.table)
+        column = tensors.columns[DEVICES]
+        has_free: Mask = tensors.used[column, :size] < tensors.allocatable[column, :size]
+        return has_free if self.closed is None else has_free | self.closed
 
     def _apply_ties(self, rows: Ints, standings: Standings) -> Mask:
         pods = [seat.entry.pod for seat in self.seats]

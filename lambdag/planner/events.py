@@ -7,9 +7,10 @@ import msgspec
 
 from lambdag.model.catalog import ObjectKind
 from lambdag.model.config import Config
+from lambdag.model.device_claims import DeviceClaim
 from lambdag.model.node import Node
 from lambdag.model.pod import Pod
-from lambdag.planner.actions import ClaimVolumes
+from lambdag.planner.actions import ClaimDevices, ClaimVolumes
 
 
 class NodeSeen(msgspec.Struct, frozen=True):
@@ -106,6 +107,21 @@ class VolumesNotClaimed(msgspec.Struct, frozen=True):
     error: str | None  # None if the plan was merely out of date.
 
 
+class DevicesWritten(msgspec.Struct, frozen=True):
+    """Nothing of it is in flight any more. With no error, a claim may be out of date."""
+
+    claim: ClaimDevices
+    versions: Mapping[str, str]  # By claim that is now reserved for the pod: as we left it.
+    error: str | None = None
+
+
+class DevicesKept(msgspec.Struct, frozen=True):
+    """These claims could not be released, and no write to them is in flight."""
+
+    uid: str
+    claims: Sequence[DeviceClaim]
+
+
 class VictimsSpared(msgspec.Struct, frozen=True):
     """They could not be evicted, or no longer should be."""
 
@@ -142,6 +158,8 @@ Event = (
     | UnboundPodsListed
     | VolumesClaimed
     | VolumesNotClaimed
+    | DevicesWritten
+    | DevicesKept
     | VictimsSpared
     | BoundPodSeen
     | BoundPodGone

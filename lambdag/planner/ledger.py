@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 from lambdag.cluster.state import Cluster
 from lambdag.model.pod import Pod
+from lambdag.planner.claim_waits import ClaimWaits
 from lambdag.planner.daemons import DaemonHolds
 from lambdag.planner.nominations import Nominations
 from lambdag.planner.queue import Entry, Queue
-from lambdag.planner.volume_waits import VolumeWaits
 
 VERIFY_LANDED_AFTER = 30.0
 # By then a withdrawn booking has ended, unless the outcome of its write cannot be learned.
@@ -35,7 +35,7 @@ class Ledger:
         self.queue = queue
         self.nominations = Nominations(cluster)
         self.daemons = DaemonHolds(cluster)
-        self.volume_waits = VolumeWaits(cluster)
+        self.claim_waits = ClaimWaits(cluster)
         self.bookings: dict[str, Booking] = {}
         # When the API server last confirmed a bind that the mirror has yet to show; oldest first.
         self._landed_at: OrderedDict[str, float] = OrderedDict()
@@ -53,8 +53,8 @@ class Ledger:
         self.queue.remove(uid)
         if self.nominations.is_ours(uid):
             self.nominations.end(uid)
-        if uid in self.volume_waits:
-            self.drop(uid)  # No binding of ours is on its way.
+        if uid in self.claim_waits:
+            self._release(uid)  # No binding of ours is on its way.
         elif uid in self.bookings:
             self.bookings[uid].still_wanted = False
             self._note_change(self.bookings[uid])
@@ -63,7 +63,7 @@ class Ledger:
         listed = {pod.uid for pod in pods}
         waiting = [
             *self.queue.entries.values(),
-            *(self.bookings[u].entry for u in self.volume_waits),
+            *(self.bookings[u].entry for u in self.claim_waits),
         ]
         for entry in waiting:
             if entry.pod.uid not in listed and entry.seen_at < begun_at:
@@ -103,6 +103,12 @@ class Ledger:
             self.see_unbound(pod)
 
     def drop(self, uid: str) -> None:
+        """The pod is gone, or has finished."""
+        if (placement := self._cluster.placements.get(uid)) and placement.pod.device_claims:
+            self._cluster.allocations.note_departure(*placement)
+        self._release(uid)
+
+    def _release(self, uid: str) -> None:
         self.queue.remove(uid)
         self.nominations.end(uid)
         self._end_booking(uid)
@@ -134,7 +140,7 @@ class Ledger:
         if (booking := self.bookings.get(pod.uid)) is None:
             return None
         self.see_pending(pod, now)
-        self.drop(pod.uid)
+        self._release(pod.uid)
         if not booking.still_wanted:
             return None
         if booking.nominated_node and booking.withdrawn_at is None:
@@ -142,7 +148,7 @@ class Ledger:
         return booking.entry
 
     def next_deadline(self) -> float:
-        waits, daemons = self.volume_waits.next_review(), self.daemons.next_expiry()
+        waits, daemons = self.claim_waits.next_review(), self.daemons.next_expiry()
         return min(self._next_verification(), waits, daemons)
 
     def _next_verification(self) -> float:
@@ -158,7 +164,7 @@ class Ledger:
         return pods
 
     def _end_booking(self, uid: str) -> None:
-        self.volume_waits.end(uid)
+        self.claim_waits.end(uid)
         if (booking := self.bookings.pop(uid, None)) is not None:
             self._note_change(booking)
         self._landed_at.pop(uid, None)

@@ -86,6 +86,12 @@ class Nominations:
         leaving = self._ours[uid].leaving if uid in self._ours else ()
         return [placements[each].pod for each in leaving if each in placements]
 
+    def awaits_room(self, uid: str) -> bool:
+        """Whether some of those are still there, or their devices are."""
+        placements, has_departed = self._cluster.placements, self._cluster.allocations.has_departed
+        leaving = self._ours[uid].leaving if uid in self._ours else ()
+        return any(each in placements or has_departed(each) for each in leaving)
+
     def spare(self, uid: str, victim_uids: frozenset[str]) -> tuple[frozenset[str], list[str]]:
         """This pod has not evicted them. Returns those that stay, and who counted on them."""
         # Another nominee may have taken some of them over.
@@ -105,6 +111,7 @@ class Nominations:
 
     def end(self, uid: str) -> None:
         self.keep_volumes(uid, ())
+        self._cluster.allocations.hold(uid, ())
         self._forget(uid)
         self._cluster.end_hold(uid)
 

@@ -1,14 +1,30 @@
-"""Says what is wrong with each HyperNode: when it changes, and again before the event expires."""
+"""Says what is wrong with the cluster's HyperNodes and device pools."""
 
 import math
 
 from lambdag.cluster.state import Cluster
 from lambdag.model import catalog
+from lambdag.model.devices import PoolId
 from lambdag.planner import actions
 from lambdag.planner.queue import REANNOUNCE_AFTER
 
 
+class PoolNotices:
+    def __init__(self, cluster: Cluster) -> None:
+        self._inventory = cluster.inventory
+        self._told: dict[PoolId, str] = {}
+
+    def review(self) -> list[actions.Action]:
+        if (problems := self._inventory.problems()) == self._told:
+            return []
+        told, self._told = self._told, dict(problems)
+        news = (pool for pool, problem in problems.items() if told.get(pool) != problem)
+        return [actions.WarnOfPool(str(pool), problems[pool]) for pool in news]
+
+
 class HyperNodeNotices:
+    """Each is told when it changes, and again before its event expires."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._told: dict[actions.WarnOfHyperNode, float] = {}

@@ -10,9 +10,10 @@ import numpy as np
 from lambdag.cluster import changes
 from lambdag.cluster.changes import Topic
 from lambdag.cluster.nodes import widened
-from lambdag.devices import claims
+from lambdag.devices import claims, resource_claims
 from lambdag.kernels import fit
 from lambdag.kernels.jit import Ints, Mask
+from lambdag.model import catalog
 from lambdag.model.pod import NodeConstraints, Pod
 from lambdag.model.quantity import Resources
 from lambdag.planner.preemption import Preemption
@@ -90,7 +91,11 @@ class Parking:
 
     def _shape(self, pod: Pod) -> Hashable:
         # A nominee's own hold, and the owner of an ephemeral claim, set a pod apart.
-        return pod.uid if self._preemption.is_nominee(pod.uid) or pod.claims else pod.shape
+        if self._preemption.is_nominee(pod.uid) or pod.claims:
+            return pod.uid
+        return pod.shape_but_for_devices, pod.device_claims and resource_claims.likeness(
+            self._cluster, pod
+        )
 
     def _with_room(self, rows: Ints) -> Iterator[tuple[_Group, Ints]]:
         """The room held for a nominee counts as taken: its own node is the scheduler's to watch."""
@@ -135,6 +140,7 @@ class Parking:
         group.closed = None
         if assessment.cause is not None:
             group.closed = np.ones(len(cluster.table), np.bool_)
+            topics.update([catalog.DEVICE_CLASSES] if pod.device_claims else ())
         elif any(check.topics for check in assessment.checks):
             group.closed = np.zeros(len(cluster.table), np.bool_)
             for check, failed in assessment.rejections():
@@ -159,7 +165,7 @@ class Parking:
 
 
 def _told(assessment: Assessment) -> tuple[str | None, str]:
-    return assessment.cause, diagnosis.pool_advice(assessment)
+    return assessment.cause or assessment.fault(), diagnosis.pool_advice(assessment)
 
 
 def _unfile(index: dict[Key, dict[_Group, None]], key: Key, group: _Group) -> None:

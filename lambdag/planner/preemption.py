@@ -23,7 +23,7 @@ class Preemption:
         return self._nominations.is_ours(uid)
 
     def has_victims_left(self, uid: str) -> bool:
-        return bool(self._nominations.remaining(uid))
+        return self._nominations.awaits_room(uid)
 
     def is_waiting(self, assessment: Assessment) -> bool:
         """Whether the pod's nomination still leads somewhere, so that it must evict no more."""
@@ -46,6 +46,8 @@ class Preemption:
         self.commit(seats[0].pod, Candidate(seats[0].row, victims, 0, leaving))
         for pod, row, _ in seats[1:]:
             self.commit(pod, Candidate(row, [], 0, []))
+        for seat in seats:
+            self._cluster.allocations.hold(seat.pod.uid, seat.choices.devices)
         self._unchecked = {u: pods for u, pods in self._unchecked.items() if self.is_nominee(u)}
         self._unchecked[seats[0].pod.uid] = [seat.pod for seat in seats]
 

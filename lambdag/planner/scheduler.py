@@ -13,11 +13,12 @@ from lambdag.model.pod import Pod
 from lambdag.planner import actions, events
 from lambdag.planner.attempts import Attempts
 from lambdag.planner.batches import Batches
+from lambdag.planner.claim_outcomes import ClaimOutcomes
 from lambdag.planner.gangs.launches import Launches
 from lambdag.planner.gangs.releases import Releases
 from lambdag.planner.gangs.turns import Turns
 from lambdag.planner.ledger import Ledger
-from lambdag.planner.notices import HyperNodeNotices
+from lambdag.planner.notices import HyperNodeNotices, PoolNotices
 from lambdag.planner.parking import Parking
 from lambdag.planner.preemption import Preemption
 from lambdag.planner.queue import Queue, Stage
@@ -33,7 +34,7 @@ class Scheduler:
         )
         self.ledger = Ledger(cluster, self.queue)
         self.rules = Rules(cluster)
-        self.policy = Policy(cluster)
+        self.policy = Policy(self.rules.allocator)
         self.preemption = Preemption(self.rules, self.ledger.nominations)
         self._parking: Parking = Parking(self.rules, self.preemption)
         self._attempts = Attempts(
@@ -45,6 +46,8 @@ class Scheduler:
         turns = Turns(*parts, self._launches, self.releases)
         self.waiting_gangs = turns.waiting_room
         self._notices = HyperNodeNotices(cluster)
+        self._pool_notices = PoolNotices(cluster)
+        self._claims = ClaimOutcomes(cluster, self.ledger, self._attempts, self._launches)
         self._batches = Batches(
             self.rules, self.policy, self.queue, self._attempts, self.preemption, turns
         )
@@ -52,6 +55,10 @@ class Scheduler:
 
     def handle(self, event: events.Event, now: float) -> Sequence[actions.Action]:
         """The only way to change the state."""
+        planned = self._apply(event, now)
+        return self._claims.with_releases(planned) if planned else planned
+
+    def _apply(self, event: events.Event, now: float) -> Sequence[actions.Action]:
         match event:
             case events.Plan():
                 return self._plan(event, now)
@@ -79,9 +86,13 @@ class Scheduler:
                 if self.is_booked(uid):
                     self.ledger.drop(uid)
             case events.VolumesClaimed(claim, versions):
-                self.ledger.volume_waits.note_written(claim.pod.uid, claim.choices, versions)
-            case events.VolumesNotClaimed(claim, error):
-                return self._give_up_volumes(claim, error, now)
+                self.ledger.claim_waits.volumes.note_written(claim.pod.uid, claim.choices, versions)
+            case events.VolumesNotClaimed():
+                return self._claims.give_up_volumes(event, now)
+            case events.DevicesWritten():
+                return self._claims.note_devices(event, now)
+            case events.DevicesKept():
+                self._claims.note_kept(event, now)
             case events.VictimsSpared():
                 self._spare_victims(event, now)
             case events.ConditionNotWritten(uid, pod_changed):
@@ -123,7 +134,14 @@ class Scheduler:
 
     def claim_holds(self, claim: actions.ClaimVolumes) -> bool:
         uid = claim.pod.uid
-        return self.ledger.volume_waits.is_for(uid, claim.choices) and self.booking_holds(uid)
+        return self.ledger.claim_waits.volumes.is_for(uid, claim.choices) and self.booking_holds(
+            uid
+        )
+
+    def devices_hold(self, claim: actions.ClaimDevices) -> bool:
+        return self.ledger.claim_waits.devices.still_holds(claim) and self.booking_holds(
+            claim.pod.uid
+        )
 
     def eviction_holds(self, preemptor: Pod, victim: Pod) -> bool:
         entry = self.queue.entries.get(preemptor.uid)
@@ -173,10 +191,10 @@ class Scheduler:
     def _plan(self, plan: events.Plan, now: float) -> list[actions.Action]:
         self.ledger.daemons.review(now)
         planned: list[actions.Action] = []
-        # Ending a wait for volumes frees room, which the pods that wait must hear of first.
+        # Ending a wait for claims frees room, which the pods that wait must hear of first.
         while True:
             opened_rows, topics = self.cluster.changes.take()
-            planned += self._end_volume_waits(topics, now)
+            planned += self._claims.review(topics, now)
             planned += self._launches.review(now)
             for gang in (topic for topic in topics if isinstance(topic, GangId)):
                 self.releases.note(gang, now)
@@ -185,7 +203,7 @@ class Scheduler:
             if not self.cluster.changes:
                 break
         self.queue.activate_due(now, backoffs_until=math.inf if plan.skips_backoff else now)
-        planned += self._notices.review(now)
+        planned += self._notices.review(now) + self._pool_notices.review()
         planned += self._batches.plan(plan.limit, now, is_patient=not plan.skips_backoff)
         planned += self.releases.take_due(now)
         return planned + [actions.Verify(pod) for pod in self.ledger.take_unconfirmed(now)]
@@ -211,36 +229,6 @@ class Scheduler:
             assessment
         )
         return not still_waits or bool(assessment.feasible().any())
-
-    def _end_volume_waits(self, topics: set[Topic], now: float) -> list[actions.Action]:
-        planned: list[actions.Action] = []
-        for uid, error in self.ledger.volume_waits.review(topics, now):
-            self.ledger.volume_waits.end(uid)
-            entry = self.ledger.bookings[uid].entry
-            node_name = self.cluster.table.names[self.cluster.placements[uid].row]
-            if error is not None:
-                entry.shunned_nodes |= {node_name}
-                planned += self._attempts.retry(entry.pod, f"Binding volumes: {error}", now)
-                continue
-            if entry.pod.gang in self._launches:
-                continue
-            # The check before the write must see any edit made while the pod waited.
-            self.cluster.place(entry.pod, node_name)
-            planned.append(actions.Bind(entry.pod, node_name, entry.attempts, entry.queued_at, now))
-        return planned
-
-    def _give_up_volumes(
-        self, claim: actions.ClaimVolumes, error: str | None, now: float
-    ) -> Sequence[actions.Action]:
-        uid = claim.pod.uid
-        if not self.ledger.volume_waits.is_for(uid, claim.choices):
-            return ()
-        if error is not None:
-            return self._attempts.retry(claim.pod, f"Binding volumes: {error}", now)
-        # Until the mirror shows what changed, another attempt would repeat this one.
-        if (entry := self.ledger.abandon(claim.pod, now)) is not None:
-            self.queue.back_off(entry, after_error=True)
-        return ()
 
     def _spare_victims(self, spared: events.VictimsSpared, now: float) -> None:
         nominations, preemptor = self.ledger.nominations, spared.preemptor_uid

@@ -1,16 +1,20 @@
 """Compiles the kernels before the first real pod has to wait for them."""
 
-from lambdag.model import scorers
+from lambdag.model import catalog, devices, scorers
 from lambdag.model.config import Config
+from lambdag.model.device_claims import DeviceClaim
+from lambdag.model.device_requests import Alternative, Ask, Want
 from lambdag.model.membership import GangId, Membership, Source
 from lambdag.model.network_settings import TopologySettings
 from lambdag.model.node import Node
 from lambdag.model.peers import Peers, Spread, Term
-from lambdag.model.pod import Pod
+from lambdag.model.pod import DeviceClaimUse, Pod
 from lambdag.model.profiles import Profile, tier
 from lambdag.model.selectors import NOTHING, PodMatch
 from lambdag.planner import events
 from lambdag.planner.scheduler import Scheduler
+
+_MEMBER = Membership(GangId(Source.LABEL, "", "gang"), size=1)
 
 
 def warm_up() -> None:
@@ -23,7 +27,7 @@ def warm_up() -> None:
     profile = Profile((tier(*every), tier(scorers.Balance())), moves_per_pod=1)
     scheduler = Scheduler(
         Config(
-            accelerators=("gpu",),
+            accelerators=("gpu", devices.accelerator_name("*")),
             topology=TopologySettings(labels=("zone",)),
             profiles={"default": profile},
         )
@@ -35,8 +39,25 @@ def warm_up() -> None:
     for name, request in (("a", ("cpu", 1)), ("b", ("gpu", 1)), ("left-over", ("cpu", 2))):
         pod = Pod(uid=name, namespace="", name=name, requests=(request,), peers=peers)
         scheduler.handle(events.PendingPodSeen(pod), 0.0)
-    member = Membership(GangId(Source.LABEL, "", "gang"), size=1)
     scheduler.handle(
-        events.PendingPodSeen(Pod(uid="m", namespace="", name="m", member=member)), 0.0
+        events.PendingPodSeen(Pod(uid="m", namespace="", name="m", member=_MEMBER)), 0.0
     )
-    scheduler.handle(events.Plan(4), 0.0)
+    _add_claim(scheduler)
+    scheduler.handle(events.Plan(5), 0.0)
+
+
+def _add_claim(scheduler: Scheduler) -> None:
+    """For a second member of the gang."""
+    pool, reach = devices.PoolId("driver", "a"), devices.Reach("a")
+    device = devices.Device(pool, "gpu", reach, {}, (), (), (), False, False, False)
+    ask = Ask(((Alternative("gpu", Want("gpu"), 1, False, b""),),))
+    for kind, value in (
+        (catalog.DEVICE_CLASSES, devices.DeviceClass(("true",))),
+        (catalog.SLICES, devices.Slice(pool, 0, 1, reach, (device,), {})),
+        (catalog.DEVICE_CLAIMS, DeviceClaim(key="gpu", uid="gpu", ask=ask)),
+    ):
+        scheduler.handle(events.ObjectSeen(kind, "gpu", value), 0.0)
+    pod = Pod(
+        uid="d", namespace="", name="d", member=_MEMBER, device_claims=(DeviceClaimUse("gpu"),)
+    )
+    scheduler.handle(events.PendingPodSeen(pod), 0.0)

@@ -9,6 +9,7 @@ import numpy as np
 from lambdag.cluster.census import Query
 from lambdag.cluster.holds import Cohort
 from lambdag.cluster.state import Cluster
+from lambdag.devices.device_match import DeviceMatch
 from lambdag.devices.volumes import VolumeMatch
 from lambdag.kernels.jit import Ints
 from lambdag.model.pod import Pod
@@ -30,6 +31,7 @@ class Case:
     awaited: Sequence[Cohort] = ()
     # Each counts as if it were placed.
     assumed: Sequence[Cohort] = ()
+    devices: DeviceMatch | None = None
 
     def count(self, query: Query) -> Tally:
         census = self.cluster.census

@@ -25,12 +25,13 @@ _REASONS = {
 def why_unschedulable(assessment: Assessment) -> str:
     """For a pod that has no feasible node."""
     node_count = assessment.cluster.table.node_count
-    if assessment.cause is not None:
-        return f"0/{node_count} nodes are available: {assessment.cause}."
+    if (cause := assessment.cause or assessment.fault()) is not None:
+        return f"0/{node_count} nodes are available: {cause}."
     if not node_count:
         return NO_NODES
     entries = sorted(f"{count} {reason}" for reason, count in _reasons(assessment).items() if count)
     advice = pool_advice(assessment) + _held_room(assessment) + _bad_number(assessment)
+    advice += _skipped_pool(assessment)
     return f"0/{node_count} nodes are available: {', '.join(entries)}.{advice}"
 
 
@@ -68,6 +69,16 @@ def _held_room(assessment: Assessment) -> str:
     if other.controller is not None and other.controller.kind == RESERVATION:
         kind = RESERVATION
     return f" Room on {assessment.cluster.table.names[row]} is held for {kind} {other.key}."
+
+
+def _skipped_pool(assessment: Assessment) -> str:
+    if assessment.devices is None or not assessment.devices.unallocated:
+        return ""
+    if not (problems := assessment.cluster.inventory.problems()):
+        return ""
+    first = min(problems)
+    others = f" So are {len(problems) - 1} more." if len(problems) > 1 else ""
+    return f" The device pool {first} is skipped: {problems[first]}.{others}"
 
 
 def _bad_number(assessment: Assessment) -> str:

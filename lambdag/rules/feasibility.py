@@ -6,14 +6,16 @@ import numpy as np
 
 from lambdag.cluster import changes
 from lambdag.cluster.state import Cluster
-from lambdag.devices import claims
+from lambdag.devices import claims, resource_claims
+from lambdag.devices.allocator import Allocator
+from lambdag.devices.device_match import DeviceMatch
 from lambdag.devices.volumes import VolumeMatch
 from lambdag.kernels import fit
 from lambdag.kernels.jit import Mask
 from lambdag.model import selectors
 from lambdag.model.pod import Pod
 from lambdag.model.storage import VolumeChoice
-from lambdag.rules import attach_limits, clashes, pod_affinity, resources, spread, volumes
+from lambdag.rules import attach_limits, clashes, devices, pod_affinity, resources, spread, volumes
 from lambdag.rules.case import Case
 from lambdag.rules.checks import Check, Trial
 from lambdag.rules.eligibility import Eligibility, Verdict
@@ -32,6 +34,8 @@ RULES = (
     pod_affinity.anti_affinity,
     pod_affinity.existing_anti_affinity,
     pod_affinity.affinity_without_awaited,
+    devices.allocated_claims,
+    devices.free_devices,
 )
 # These look beyond one node, so they run again as if our own nominees were placed. Otherwise a
 # pod elsewhere in a nominee's domain could make its evictions pointless.
@@ -49,6 +53,7 @@ class Rules:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.eligibility = Eligibility(cluster)
+        self.allocator = Allocator(cluster)
 
     def reconfigure(self) -> None:
         self.eligibility = Eligibility(self.cluster)
@@ -68,6 +73,10 @@ class Assessment:
         self.cause = pod.blocker or _conflict(pod)
         if pod.claims and self.cause is None:
             self.cause = claims.find_problem(cluster.storage, pod)
+        self.devices: DeviceMatch | None = None
+        if pod.device_claims and self.cause is None:
+            self.cause = resource_claims.find_problem(cluster, pod)
+            self.devices = None if self.cause else DeviceMatch(rules.allocator, pod)
         self._awaited = list(cluster.awaited.facing(pod))
         self._volumes: VolumeMatch | None = None
         self._today: list[Check] = []
@@ -76,12 +85,14 @@ class Assessment:
         if self.cause is None:
             self._prepare_checks()
         self.checks = self._today + self._with_nominees
+        if self.devices is not None:
+            self.checks.sort(key=lambda check: isinstance(check, devices.FreeDevices))
 
     def _prepare_checks(self) -> None:
         cluster, pod = self.cluster, self.pod
         if unbound := [c for use in pod.claims if not (c := cluster.storage.claims[use.key]).bound]:
             self._volumes = VolumeMatch(cluster, unbound)
-        case = Case(cluster, pod, self._volumes, self._awaited)
+        case = Case(cluster, pod, self._volumes, self._awaited, devices=self.devices)
         nominees = [cohort for cohort in self._awaited if cohort.is_ours]
         for rule in RULES:
             for check in rule(case):
@@ -107,11 +118,18 @@ class Assessment:
         return mask
 
     def feasible_given_room(self) -> Mask:
-        """The nodes that pass every check but the fit of the pod's requests."""
+        """The nodes that pass every check but the fit of the pod's requests and devices."""
         mask = self.with_verdict()
         for check in self.checks:
-            if not isinstance(check, resources.Fit):
+            if not isinstance(check, resources.Fit | devices.FreeDevices):
                 self._keep_passing(check, mask)
+        return mask
+
+    def feasible_after_moves(self) -> Mask:
+        """Those of them that have its devices, since pods that hold devices are not moved."""
+        mask = self.feasible_given_room()
+        if self.devices is not None:
+            self.devices.keep_fitting(mask)
         return mask
 
     def rejections(self) -> Iterator[tuple[Check, Mask]]:
@@ -123,9 +141,19 @@ class Assessment:
             if (failed := before & ~mask).any():
                 yield check, failed
 
+    def fault(self) -> str | None:
+        """An error that the search for devices meets. It stops the pod on every node."""
+        if self.devices is None or not isinstance(last := self.checks[-1], devices.FreeDevices):
+            return None
+        mask = self.with_verdict()
+        for check in self.checks[:-1]:
+            self._keep_passing(check, mask)
+        return None if (row := last.failing_row(mask)) is None else self.devices.fault_on(row)
+
     def curable(self) -> Mask:
         """Holds every node on which evicting the pods of lower priority would make room."""
         mask = self.with_verdict()
+        mask &= self.fault() is None
         for check in self.checks:
             check.keep_curable(mask)
         return mask
@@ -144,6 +172,8 @@ class Assessment:
 
     def still_holds(self, row: int) -> bool:
         """Whether a pod that already has its room on this node could be given it today."""
+        if self.devices is not None and not self.devices.has_all_claims():
+            return False
         # Our own later nominations allowed for this pod; another scheduler's could not.
         unaware = [
             each for each in self.awaited_on(row) if each.uid not in self.cluster.awaited.ours

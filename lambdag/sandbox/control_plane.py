@@ -19,6 +19,11 @@ from lambdag.sandbox.programs import find_program
 
 # The node lifecycle controller must stay out: it would declare nodes without a kubelet dead.
 WORKLOAD_CONTROLLERS = ("deployment", "replicaset", "statefulset", "job", "garbagecollector")
+# With these, Kubernetes 1.34 serves all of Dynamic Resource Allocation that later releases do.
+_DEVICE_GATES = "--feature-gates=" + ",".join(
+    f"DRA{name}=true" for name in ("PartitionableDevices", "ConsumableCapacity", "DeviceTaints")
+)
+_DEVICE_API = "resource.k8s.io/v1alpha3=true"
 # They wait for parts that the sandbox lacks: controllers, and kubelets.
 _UNSERVED_ADMISSION = ("ServiceAccount", "StorageObjectInUseProtection", "TaintNodesByCondition")
 
@@ -64,11 +69,12 @@ class Sandbox:
         }
         return self._write(json.dumps(kubeconfig))
 
-    def start_api_server(self) -> Program:
+    def start_api_server(self, apis: str = _DEVICE_API) -> Program:
         """Call it again only after killing the one before."""
         self.api_server = self._start(
             "kube-apiserver",
-            *self._serving_flags("kube-apiserver", self.port),
+            *self._common_flags("kube-apiserver", self.port),
+            f"--runtime-config={apis}",
             f"--etcd-servers={self._etcd_url}",
             f"--advertise-address={LOOPBACK}",
             "--endpoint-reconciler-type=none",
@@ -131,14 +137,15 @@ class Sandbox:
 
     def _start_component(self, name: str, probe: str, *flags: str) -> Program:
         (port,) = free_ports(1)
-        program = self._start(name, *self._serving_flags(name, port), *flags)
+        program = self._start(name, *self._common_flags(name, port), *flags)
         certificate = self.workspace.folder / name / f"{name}.crt"
         program.wait_until(lambda: _answers(f"https://{LOOPBACK}:{port}{probe}", certificate))
         return program
 
-    def _serving_flags(self, name: str, port: int) -> list[str]:
+    def _common_flags(self, name: str, port: int) -> list[str]:
         folder = self.workspace.folder / name
-        return [f"--bind-address={LOOPBACK}", f"--secure-port={port}", f"--cert-dir={folder}"]
+        serving = [f"--bind-address={LOOPBACK}", f"--secure-port={port}", f"--cert-dir={folder}"]
+        return [*serving, _DEVICE_GATES]
 
     def _start(self, name: str, *flags: str) -> Program:
         return self.workspace.start(name, [find_program(name), *flags])

@@ -26,7 +26,7 @@ class Expectation:
         counts = cluster.demand.accelerator_shapes()
         basis = (resources, cluster.table.clock.generation)
         if counts is not self._counts or basis != self._basis:
-            listed, numbers = _sample(counts)
+            listed, numbers = sample(counts, MAX_SHAPES)
             if listed != self._listed or basis != self._basis:
                 self._describe(listed, resources)
             wanted = np.minimum(self._requests[self._accelerators], _MAX_COUNTED_AMOUNT)
@@ -59,10 +59,10 @@ class Expectation:
         self._accelerators = np.flatnonzero(is_accelerator)
 
 
-def _sample(counts: dict[Shape, int]) -> tuple[list[Shape], Ints]:
+def sample(counts: dict[Shape, int], most: int) -> tuple[list[Shape], Ints]:
     listed, numbers = list(counts), np.fromiter(counts.values(), np.int64, len(counts))
-    if len(listed) <= MAX_SHAPES:
+    if len(listed) <= most:
         return listed, numbers
-    marks = (np.arange(MAX_SHAPES) + 0.5) * (numbers.sum() / MAX_SHAPES)
+    marks = (np.arange(most) + 0.5) * (numbers.sum() / most)
     picked, numbers = np.unique(np.searchsorted(numbers.cumsum(), marks), return_counts=True)
     return [listed[position] for position in picked.tolist()], numbers

@@ -65,8 +65,8 @@ def replica_spreads(
         return ()
     if (replicas := cluster.groups.replicas_of(pod)) is None:
         return ()
-    if settings.skip_accelerator_pods and any(
-        cluster.config.is_accelerator(name) for name, _ in pod.requests
+    if settings.skip_accelerator_pods and (
+        pod.device_claims or any(cluster.config.is_accelerator(name) for name, _ in pod.requests)
     ):
         return ()
     return tuple(Spread(key, replicas, skew) for key, skew in _REPLICA_SKEWS.items())

@@ -1,16 +1,18 @@
 """The profiles of one config, and which of them each pod gets."""
 
-from lambdag.cluster.state import Cluster
+from lambdag.devices.allocator import Allocator
 from lambdag.model.pod import Pod
 from lambdag.model.profiles import PROFILE_KEY
 from lambdag.scoring.packing import Packing
 from lambdag.scoring.ranking import Ranking
 from lambdag.scoring.subject import NodeMeasures, Subject
+from lambdag.scoring.tastes import Tastes
 
 
 class Policy:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, allocator: Allocator) -> None:
+        self._allocator = allocator
+        self._cluster = allocator.cluster
         self.reconfigure()
 
     def reconfigure(self) -> None:
@@ -20,15 +22,24 @@ class Policy:
         self._default = self._rankings[config.default_profile]
         self._measures = NodeMeasures(self._cluster)
         self._packing = Packing(self._cluster)
+        self._tastes = Tastes(self._allocator)
 
     def packing(self) -> Packing:
         """Valid until the demand or a node changes."""
+        self._tastes.forecaster.refresh()
         self._packing.refresh()
         return self._packing
 
+    @property
+    def expects_claims(self) -> bool:
+        """As of the last call of `packing`."""
+        return self._tastes.forecaster.expects_claims
+
     def subject(self, pod: Pod) -> Subject:
         self._cluster.demand.overlook_below(pod.priority)
-        return Subject(self._measures, self.packing(), pod)
+        return Subject(
+            self._measures, self.packing(), self._tastes, self.ranking(pod).priorities, pod
+        )
 
     def ranking(self, pod: Pod) -> Ranking:
         return self._rankings.get(pod.annotations.get(PROFILE_KEY, ""), self._default)

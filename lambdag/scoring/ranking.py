@@ -16,6 +16,7 @@ from lambdag.model.profiles import Profile, Tier
 from lambdag.scoring import peers
 from lambdag.scoring.registry import scorer_for
 from lambdag.scoring.subject import Subject
+from lambdag.scoring.tastes import Priorities
 
 _AS_GOOD = 1
 _HIGHEST = np.iinfo(np.int16).max
@@ -42,6 +43,7 @@ class Ranking:
         self.moves_per_pod = profile.moves_per_pod
         self.points_per_pod = float(profile.points_per_pod)
         self.closeness = profile.topology
+        self.priorities = Priorities(profile)
         self.packing_tiers = [tier for tier in profile.tiers if tier.packs]
         self._judges = [_Judge(tier) for tier in profile.tiers]
         ranks = [rank for rank, tier in enumerate(profile.tiers) if tier.packs] or [0]

@@ -6,7 +6,7 @@ from typing import Any
 
 from lambdag.kernels.jit import Floats, Ints
 from lambdag.model import scorers
-from lambdag.scoring import network, nodes, peers, published, resources
+from lambdag.scoring import devices, network, nodes, peers, published, resources
 from lambdag.scoring.subject import Scorer, Subject
 
 _PLAIN: dict[type, Scorer] = {
@@ -20,6 +20,10 @@ _PLAIN: dict[type, Scorer] = {
     scorers.CpuMemoryBalance: resources.cpu_memory_balance,
     scorers.BusyDomains: network.busy_domains,
     scorers.HypernodeBinpack: network.hypernode_binpack,
+    scorers.DeviceChoice: devices.choice,
+    scorers.DeviceFragmentation: devices.fragmentation,
+    scorers.DeviceLocality: devices.locality,
+    scorers.DeviceWaste: devices.waste,
     scorers.Alignment: resources.alignment,
 }
 _WITH_PARAMETERS: dict[type, Callable[[Any, Subject, Ints, float, Floats], bool]] = {

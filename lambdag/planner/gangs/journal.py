@@ -5,14 +5,14 @@ from functools import partial
 from typing import NamedTuple
 
 from lambdag.cluster.state import Cluster
+from lambdag.model.choices import Choices
 from lambdag.model.pod import Pod
-from lambdag.model.storage import VolumeChoice
 
 
 class TrialSeat(NamedTuple):
     pod: Pod
     row: int
-    volumes: tuple[VolumeChoice, ...]
+    choices: Choices
 
 
 class Journal:
@@ -28,11 +28,12 @@ class Journal:
     def seat(self, seat: TrialSeat) -> None:
         uid, cluster = seat.pod.uid, self._cluster
         cluster.place(seat.pod, cluster.table.names[seat.row])
-        cluster.storage.promise(uid, seat.volumes)
+        cluster.promise(uid, seat.choices)
         self.seats[uid] = seat
         self._undoings.append(partial(self._unseat, uid))
 
-    def remove(self, pods: Iterable[Pod]) -> None:
+    def remove(self, pods: list[Pod]) -> None:
+        """With the devices that they free, and those that are about to be freed in any case."""
         cluster = self._cluster
         for pod in pods:
             node_name = cluster.table.names[cluster.placements[pod.uid].row]
@@ -42,6 +43,11 @@ class Journal:
                 partial(cluster.place, pod, node_name),
                 partial(self.removed.pop, pod.uid),
             ]
+        allocations = cluster.allocations
+        keys = {use.key for pod in pods for use in pod.device_claims} | allocations.draining()
+        for key, _ in list(allocations.freed_by(self.removed, sorted(keys))):
+            allocations.suspend(key, True)
+            self._undoings.append(partial(allocations.suspend, key, False))
 
     def lift_holds(self, uids: Iterable[str]) -> None:
         cluster = self._cluster
@@ -62,7 +68,7 @@ class Journal:
         """Leave the seated pods on their nodes. The caller must book them."""
         seats, self.seats = list(self.seats.values()), {}
         for seat in seats:
-            self._cluster.storage.withdraw(seat.pod.uid, seat.volumes)
+            self._cluster.withdraw(seat.pod.uid, seat.choices)
         self._earlier_changes[1].update(self._cluster.changes.topics)
         return seats
 
@@ -72,5 +78,5 @@ class Journal:
 
     def _unseat(self, uid: str) -> None:
         if (seat := self.seats.pop(uid, None)) is not None:
-            self._cluster.storage.withdraw(uid, seat.volumes)
+            self._cluster.withdraw(uid, seat.choices)
             self._cluster.release(uid)

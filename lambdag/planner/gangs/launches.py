@@ -1,4 +1,4 @@
-"""Holds back a booked gang's bindings until every member has its volumes."""
+"""Holds back a booked gang's bindings until every member has its volumes and devices."""
 
 from collections.abc import Callable
 
@@ -21,13 +21,11 @@ class Launches:
 
     def start(self, gang: GangId, seats: list[TrialSeat], now: float) -> list[actions.Action]:
         ledger, claims, bookings = self._ledger, list[actions.Action](), []
-        for pod, row, volumes in seats:
+        for pod, row, choices in seats:
             node_name = self._cluster.table.names[row]
             ledger.book(ledger.queue.entries[pod.uid], node_name)
             bookings.append(ledger.bookings[pod.uid])
-            if volumes:
-                ledger.volume_waits.start(pod.uid, volumes, now)
-                claims.append(actions.ClaimVolumes(pod, node_name, volumes))
+            claims += ledger.claim_waits.start(pod, node_name, choices, now)
         if not claims:
             return self._binds(bookings, now)
         self._held_back[gang] = bookings
@@ -41,7 +39,7 @@ class Launches:
                 each.still_wanted and each.withdrawn_at is None for each in bookings
             )
             if is_whole and any(
-                each.entry.pod.uid in self._ledger.volume_waits for each in bookings
+                each.entry.pod.uid in self._ledger.claim_waits for each in bookings
             ):
                 continue
             del self._held_back[gang]

@@ -56,7 +56,7 @@ class Releases:
             if (
                 is_invalid
                 or entry.stage is Stage.ACTIVE
-                or ledger.nominations.remaining(entry.pod.uid)
+                or ledger.nominations.awaits_room(entry.pod.uid)
             ):
                 return False
         return self._if_short(gang) is not None

@@ -6,6 +6,7 @@ import numpy as np
 
 from lambdag.cluster.changes import Topic
 from lambdag.kernels.jit import Ints, Mask
+from lambdag.model.choices import Choices
 from lambdag.model.pod import Pod
 from lambdag.planner.gangs import spans, survey, units
 from lambdag.planner.gangs.journal import Journal, TrialSeat
@@ -90,12 +91,17 @@ class Seating:
             feasible = others if others[choices[-1]].any() else feasible
         for choice in choices:
             if len(rows := choice[feasible[choice]]):
-                row = int(rows[0])
-                if len(rows) > 1:
-                    row = self.policy.ranking(pod).best_of(self.policy.subject(pod), rows)
-                self.journal.seat(TrialSeat(pod, row, assessment.volume_choices(row)))
-                return row
+                return self._seat_on_best(assessment, rows)
         return None
+
+    def _seat_on_best(self, assessment: Assessment, rows: Ints) -> int:
+        pod, row, devices = assessment.pod, int(rows[0]), Choices().devices
+        if len(rows) > 1 or pod.device_claims:
+            subject = self.policy.subject(pod)
+            row = self.policy.ranking(pod).best_of(subject, rows)
+            devices = subject.devices.choices(row)
+        self.journal.seat(TrialSeat(pod, row, Choices(assessment.volume_choices(row), devices)))
+        return row
 
     def largest_first(self, kinds: list[list[Pod]]) -> list[list[Pod]]:
         """By the share of the cluster that one pod takes of its scarcest resource."""

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from lambdag.cluster.changes import Topic
-from lambdag.devices import claims
+from lambdag.devices import claims, resource_claims
 from lambdag.kernels import fit
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.exclusive import NO_USE
@@ -52,11 +52,13 @@ class Survey:
         if key not in self._by_kind:
             cluster, assessment = self._cluster, self._rules.assess(pod)
             # The gang's own pods can open nodes for these, or each pod has nodes of its own.
-            is_open = self._evicts or pod.claims or pod.peers.affinity or pod.peers.hard_spread
+            has_claims = pod.claims or pod.device_claims
+            is_open = self._evicts or has_claims or pod.peers.affinity or pod.peers.hard_spread
             mask = assessment.with_verdict() if is_open else assessment.feasible_given_room()
             evicts = self._evicts and pod.may_preempt
             used = cluster.placed.firm_usage(pod.priority) if evicts else cluster.tensors.used
             slots = count_slots(assessment, mask, cluster.awaited.added_to(used, pod.priority))
+            limit_by_devices(assessment, slots, when_idle=evicts)
             self._by_kind[key] = slots, cluster.topology.tree.totals(slots)
         return self._by_kind[key]
 
@@ -74,7 +76,19 @@ def count_slots(assessment: Assessment, mask: Mask, used: Ints) -> Ints:
     return slots
 
 
+def limit_by_devices(assessment: Assessment, slots: Ints, *, when_idle: bool) -> None:
+    """Members that name one claim share its devices, so only a template makes a limit."""
+    match = assessment.devices
+    if match is None or not match.unallocated:
+        return
+    if all(each.controller_uid == assessment.pod.uid for each in match.unallocated):
+        match.limit_slots(slots, match.idle_stock() if when_idle else match.stock)
+    else:
+        slots *= match.has_any(match.idle_stock() if when_idle else match.stock)
+
+
 def topics_of(assessment: Assessment) -> set[Topic]:
     """What could let the pod in, besides room that opens."""
     of_claims = claims.topics(assessment.cluster.storage, assessment.pod)
+    of_claims += resource_claims.TOPICS if assessment.pod.device_claims else ()
     return {*of_claims, *(topic for check in assessment.checks for topic in check.topics)}

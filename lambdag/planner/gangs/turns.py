@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lambdag.cluster import changes
+from lambdag.devices import resource_claims
 from lambdag.model.membership import GangId
 from lambdag.model.pod import Pod, Refusal
 from lambdag.planner import actions
@@ -54,6 +55,8 @@ class Turns:
         entries = self._queue.ungated_members(gang)
         self._releases.note(gang, now)
         try:
+            if is_patient and any(self._attempts.awaits_claims(each, now) for each in entries):
+                raise Obstacle.waiting(gang, "the ResourceClaims of its members")
             arrangement = self._arrange(gang, [entry.pod for entry in entries])
         except Obstacle as obstacle:
             return self._put_off(gang, entries, obstacle, now, is_patient=is_patient)
@@ -72,7 +75,7 @@ class Turns:
 
     def _arrange(self, gang: GangId, waiting: list[Pod]) -> Arrangement:
         if gang in self._launches:
-            raise Obstacle.waiting(gang, "the volumes of its other members")
+            raise Obstacle.waiting(gang, "the claims of its other members")
         placed = [pod for pod, _ in self._cluster.rosters.placed(gang)]
         terms = terms_of(self._cluster, gang, placed + waiting)
         # This much is cheap, and is all that most members' arrivals need.
@@ -172,6 +175,7 @@ class Turns:
             for entry in entries:
                 self._nominations.end(entry.pod.uid)
             searches = any(self._preemption.search.may_search(kind[0]) for kind in core.kinds)
+            searches &= not any(resource_claims.releasable(self._cluster, pod) for pod in core.pods)
             if searches and (found := self._find_victims(gang, core)):
                 if withdrawals := self._attempts.withdraw_bookings(found.victims, now):
                     for entry in entries:

@@ -60,7 +60,8 @@ class Unit:
 
 def kind_of(pod: Pod) -> Hashable:
     """Unlike `shape`, it leaves out the labels and claims that set ranks apart."""
-    return pod.requests, pod.constraints, pod.peers, pod.ports, pod.priority, pod.blocker
+    devices = tuple(use.template or use.key for use in pod.device_claims)
+    return pod.requests, pod.constraints, pod.peers, pod.ports, pod.priority, pod.blocker, devices
 
 
 def kinds_of(pods: Sequence[Pod]) -> list[list[Pod]]:

@@ -80,7 +80,7 @@ class WaitingRoom:
                 if not topics.isdisjoint(wait.topics):
                     self._wake(gang, at_once=False)
             elif wait.nominee and (
-                changes.NODES in topics or not self._ledger.nominations.remaining(wait.nominee)
+                changes.NODES in topics or not self._ledger.nominations.awaits_room(wait.nominee)
             ):
                 self._wake(gang, at_once=True)
             elif survey.has_hope(wait.whole):

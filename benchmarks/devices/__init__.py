@@ -1,0 +1,1 @@
+"""Shared GPUs through ResourceClaims, by the protocol of the FGD paper."""

@@ -1,0 +1,1 @@
+"""Finds and judges a pod's devices, on many nodes in one call."""

@@ -1,0 +1,1 @@
+"""Device selectors, in Kubernetes' dialect of the Common Expression Language."""

@@ -1,0 +1,11 @@
+"""What a pod's claims get on one node."""
+
+from typing import NamedTuple
+
+from lambdag.model.device_claims import DeviceChoice
+from lambdag.model.storage import VolumeChoice
+
+
+class Choices(NamedTuple):
+    volumes: tuple[VolumeChoice, ...] = ()
+    devices: tuple[DeviceChoice, ...] = ()

@@ -1,0 +1,153 @@
+"""The claims to expect next, more of those of the pods that run or wait now, as arrays."""
+
+import numpy as np
+
+from lambdag.cluster.demand import Shape
+from lambdag.cluster.inventory import Layout
+from lambdag.cluster.tensors import MAX_AMOUNT
+from lambdag.devices.allocator import NO_FORECAST, Allocator
+from lambdag.kernels.devices import fragments
+from lambdag.kernels.devices.fragments import Forecast
+from lambdag.kernels.devices.hardware import MATCH
+from lambdag.kernels.jit import Floats, Ints, Mask
+from lambdag.model import devices, quantity, scorers
+from lambdag.model.device_requests import Want
+from lambdag.scoring.expectation import sample
+
+MAX_SHAPES = 512
+_NOTHING_TAKEN = 1e30  # The inverse of an amount of zero.
+
+
+class Forecaster:
+    """It also keeps the cluster's column of cards, which packing scorers count like a resource."""
+
+    def __init__(self, allocator: Allocator) -> None:
+        self._cluster = allocator.cluster
+        self._matching = allocator.matching
+        self._counts: dict[Shape, int] | None = None
+        self._listed: list[Shape] = []
+        self._layout: Layout | None = None
+        self._generation = -1
+        self._counted_at = 0
+        self._forecast = NO_FORECAST
+        self.expects_claims = False  # For accelerators that some node has.
+        self.resources: list[str] = []
+        self.device_kinds = np.zeros(0, np.int64)  # Equal for devices that serve the same needs.
+        self._loads: dict[Want, float] = {}
+
+    def refresh(self) -> None:
+        counts, inventory = self._cluster.demand.device_shapes(), self._cluster.inventory
+        if not counts:
+            self._counts, self._listed, self.expects_claims = counts, [], False
+            return
+        layout, generation = inventory.layout(), self._matching.generation()
+        is_stale = layout is not self._layout or generation != self._generation
+        if is_stale or counts is not self._counts:
+            listed, self._numbers = sample(counts, MAX_SHAPES)
+            if is_stale or listed != self._listed:
+                self._describe(listed, layout)
+                self._counted_at = -1
+            self._counts, self._listed = counts, listed
+            self._layout, self._generation = layout, generation
+        if self._counted_at != inventory.clock.generation:
+            self._count_cards(layout)
+
+    def forecast(self, settings: scorers.DeviceFragmentation) -> Forecast:
+        if not self.expects_claims:
+            return NO_FORECAST
+        weights = self._numbers * (
+            self._sizes if settings.weighting == "demand" else self._sizes > 0
+        )
+        return self._forecast._replace(weights=weights / weights.sum(), fill=float(settings.fill))
+
+    def load(self, want: Want, count: int) -> int:
+        """About how many thousandths of a card such a request takes."""
+        return round(1000 * count * self._loads.get(want, 0.0))
+
+    def _describe(self, listed: list[Shape], layout: Layout) -> None:
+        cluster, hardware = self._cluster, layout.hardware
+        needs = list(dict.fromkeys((each.want, each.devices) for each in listed if each.want))
+        index_of = {need: index for index, need in enumerate(needs)}
+        matches = [self._matching.matches(want) for want, _ in needs]
+        serves = (np.array([each.verdicts for each in matches]) == MATCH) & self._accelerators()
+        takes = np.array([each.takes for each in matches], np.float64)  # [need, form, capacity]
+        units = self._units(takes)
+        # One that serves nothing is no accelerator, or is not on a node.
+        firsts = [int(row.argmax()) if row.any() else -1 for row in serves]
+        self._loads = {
+            want: units[index, hardware.forms[first]] * hardware.worths[first]
+            for index, ((want, _), first) in enumerate(zip(needs, firsts, strict=True))
+            if first >= 0
+        }
+        self._sizes = np.array([self.load(s.want, s.devices) if s.want else 0 for s in listed])
+        self.expects_claims = bool(self._sizes.any())
+        is_wanted = np.zeros(len(hardware.member_starts), np.bool_)
+        is_wanted[hardware.cards[serves.any(axis=0)]] = True
+        self.device_kinds = _digests(serves)
+        by_constraints = {s.constraints: cluster.selection.admitting(s.constraints) for s in listed}
+        self._forecast = Forecast(
+            is_counted=is_wanted[hardware.cards],
+            serves=np.ascontiguousarray(serves.T),
+            inverse_takes=np.ascontiguousarray(_inverse(takes).transpose(1, 2, 0)),
+            units=np.ascontiguousarray(units.T),
+            counts=np.array([count for _, count in needs], np.float64),
+            needs=np.array([index_of[each.want, each.devices] for each in listed if each.want]),
+            weights=NO_FORECAST.weights,
+            inverse_requests=_inverse(self._requests(listed)),
+            reach=np.ascontiguousarray(np.array([by_constraints[s.constraints] for s in listed]).T),
+            reach_kinds=_digests(np.array(list(by_constraints.values()))),
+            fill=0.0,
+        )
+        self._nearby = np.zeros(layout.most_nearby, np.int64)
+        self.device_kinds += self._forecast.is_counted
+
+    def _accelerators(self) -> Mask:
+        """By device: whether it is one, and belongs to one node."""
+        tensors, config = self._cluster.inventory.tensors(), self._cluster.config
+        is_listed = [config.is_accelerator(devices.accelerator_name(d)) for d in tensors.drivers]
+        return np.array([False, *is_listed])[tensors.local_drivers]
+
+    def _units(self, takes: Floats) -> Floats:
+        """[need, form]: the mean share of a device's capacities that one copy takes."""
+        units = np.ones(takes.shape[:2])
+        for form, number in self._cluster.inventory.tensors().forms.items():
+            if form.is_shared:
+                limits = np.array([max(each.value, 1) for each in form.capacities], np.float64)
+                shares = takes[:, number, : len(limits)] / limits
+                units[:, number] = shares.sum(axis=1) / max(len(limits), 1)
+        return units
+
+    def _requests(self, listed: list[Shape]) -> Floats:
+        """Pod slots are left out, or no two nodes would look alike."""
+        names = {name for shape in listed for name, _ in shape.requests} - {quantity.PODS}
+        self.resources = sorted(names)
+        amounts = [dict(shape.requests) for shape in listed]
+        lines = [
+            [min(each.get(name, 0), MAX_AMOUNT) for each in amounts] for name in self.resources
+        ]
+        return np.array(lines, np.float64).reshape(len(names), len(listed))
+
+    def _count_cards(self, layout: Layout) -> None:
+        inventory, tensors = self._cluster.inventory, self._cluster.tensors
+        rows = np.arange(len(self._cluster.table))
+        if self._counted_at >= 0:
+            rows = inventory.clock.changed_since(self._counted_at)
+        column, stock = tensors.column(devices.DEVICES), inventory.tensors().stock
+        lines = tensors.allocatable[column], tensors.used[column]
+        fragments.count_cards(layout.hardware, stock, self._forecast, rows, self._nearby, *lines)
+        self._counted_at = inventory.clock.generation
+
+
+def _inverse(amounts: Floats) -> Floats:
+    return np.where(amounts > 0, 1 / np.maximum(amounts, 1), _NOTHING_TAKEN)
+
+
+def _digests(lines: Mask) -> Ints:
+    """One number for each column."""
+    digests = np.zeros(lines.shape[1], np.int64)
+    for start in range(0, len(lines), 32):
+        part = lines[start : start + 32]
+        digests = digests * 0x2545F4914F6CDD1D + (part << np.arange(1, len(part) + 1)[:, None]).sum(
+            0
+        )
+    return digests
