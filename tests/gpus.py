@@ -105,7 +105,7 @@ def overallocations(slices, claims):
         for counters in spec.get("sharedCounters", []):
             for name, amount in counters["counters"].items():
                 limits[*pool, counters["name"], name] = value(amount["value"])
-        for each in spec.get("devices", []):
+        for each in spec.get("devices") or []:
             own = uses.pop((*pool, each["name"]), [])
             for draw in each.get("consumesCounters", []) if own else []:
                 for name, amount in draw["counters"].items():

@@ -8,7 +8,7 @@ import numpy as np
 from lambdag.cluster.inventory import Layout
 from lambdag.cluster.state import Cluster
 from lambdag.devices.matching import Matching
-from lambdag.kernels.devices import filling, fragments, merits, search
+from lambdag.kernels.devices import fragments, job, merits, search
 from lambdag.kernels.devices.fragments import Forecast
 from lambdag.kernels.devices.hardware import Stock, Wishes
 from lambdag.kernels.devices.merits import Guide, Sheet
@@ -52,7 +52,7 @@ class Order(NamedTuple):
     wishes: Wishes
     alternatives: list[Alternative]
     claims: list[int]  # By alternative.
-    work: filling.Work
+    work: job.Work
 
 
 class Findings(NamedTuple):
@@ -88,9 +88,7 @@ class Allocator:
         found = Findings(np.empty(len(rows), np.int64), np.zeros((judged, merits.CRITERIA)))
         order.work.keys.fill(0)
         search.search(
-            filling.Job(
-                layout.hardware, stock, order.wishes, order.work, taste.guide, forecast, sheet
-            ),
+            job.Job(layout.hardware, stock, order.wishes, order.work, taste.guide, forecast, sheet),
             search.Nodes(
                 tensors.allocatable, tensors.used, taste.columns, taste.amounts, layout.is_unsettled
             ),
@@ -126,18 +124,19 @@ class Allocator:
         return Order(wishes, [each for _, each in flat], [at for at, _ in flat], work)
 
 
-def _work(wishes: Wishes, slots: int, nearby: int) -> filling.Work:
+def _work(wishes: Wishes, slots: int, nearby: int) -> job.Work:
     requests, alternatives = len(wishes.claims), len(wishes.counts)
-    return filling.Work(
+    return job.Work(
         nearby=np.zeros(nearby, np.int64),
-        slots=np.zeros((filling.DEVICE + 1, slots), np.int64),
-        best_slots=np.zeros((filling.DEVICE + 1, slots), np.int64),
+        slots=np.zeros((job.DEVICE + 1, slots), np.int64),
+        best_slots=np.zeros((job.DEVICE + 1, slots), np.int64),
         keys=np.zeros((slots + 3, merits.CRITERIA)),
         bans=np.zeros((requests, nearby), np.int64),
         chosen=np.zeros(requests, np.int64),
         sizes=np.zeros(alternatives, np.int64),
         is_viable=np.zeros(alternatives, np.bool_),
-        notes=np.zeros(filling.BEST_COUNT + 1, np.int64),
+        is_member=np.zeros((alternatives, nearby), np.bool_),
+        notes=np.zeros(job.BEST_COUNT + 1, np.int64),
     )
 
 

@@ -1,13 +1,13 @@
 """One pod's claims against the cluster's devices: where they fit, and on which."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 import numpy as np
 
 from lambdag.devices import grants, resource_claims
 from lambdag.devices.allocator import FIRST_FIT, Allocator, Findings, Taste
-from lambdag.kernels.devices import filling, search
+from lambdag.kernels.devices import job, search
 from lambdag.kernels.devices.hardware import Stock
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.device_claims import DeviceChoice, Result
@@ -18,7 +18,9 @@ from lambdag.model.pod import Pod
 class DeviceMatch:
     """Valid until the cluster changes. The pod's claims must have no problem."""
 
-    def __init__(self, allocator: Allocator, pod: Pod) -> None:
+    def __init__(self, allocator: Allocator, pod: Pod, ignoring: Container[str] = ()) -> None:
+        """`ignoring` has awaited pods whose held devices this one may take."""
+        self._ignoring = ignoring
         self._allocator = allocator
         self.cluster = cluster = allocator.cluster
         self.pod = pod
@@ -37,6 +39,12 @@ class DeviceMatch:
             self.cluster.inventory.apply(stock, held, +1)
         return stock
 
+    @property
+    def has_own_claims(self) -> bool:
+        """Whether it needs devices, and only for claims that no other pod can share."""
+        owners = {each.controller_uid for each in self.unallocated}
+        return owners == {self.pod.uid}
+
     def has_all_claims(self) -> bool:
         """Whether each is allocated and reserved for the pod, or is promised to be."""
         users = self.cluster.allocations.users
@@ -53,7 +61,7 @@ class DeviceMatch:
 
     def keep_fitting(self, mask: Mask) -> None:
         rows = np.flatnonzero(mask)
-        mask[rows] = self.search(rows).outcomes == filling.FOUND
+        mask[rows] = self.search(rows).outcomes == job.FOUND
 
     def choices(
         self,
@@ -66,8 +74,8 @@ class DeviceMatch:
         if not self.fits(row, taste, freed, stock):
             return None
         work, devices = self.order.work, self.cluster.inventory.tensors().devices
-        count = work.notes[filling.BEST_COUNT] if len(self.order.claims) else 0
-        slots = work.best_slots[[filling.ALTERNATIVE, filling.DEVICE], :count].T.tolist()
+        count = work.notes[job.BEST_COUNT] if len(self.order.claims) else 0
+        slots = work.best_slots[[job.ALTERNATIVE, job.DEVICE], :count].T.tolist()
         choices, node_name = list(self.settled), self.cluster.table.names[row]
         for at, claim in enumerate(self.unallocated):
             own = ((a, device) for a, device in slots if self.order.claims[a] == at)
@@ -86,7 +94,7 @@ class DeviceMatch:
         inventory, stock, freed = self.cluster.inventory, stock or self.stock, list(freed)
         inventory.apply(stock, freed, -1)
         try:
-            return bool(self.search(np.array([row]), taste, stock).outcomes[0] == filling.FOUND)
+            return bool(self.search(np.array([row]), taste, stock).outcomes[0] == job.FOUND)
         finally:
             inventory.apply(stock, freed, +1)
 
@@ -103,17 +111,17 @@ class DeviceMatch:
     def fault_on(self, row: int) -> str:
         """For a node whose search ends in an error."""
         outcome, notes = self.search(np.array([row])).outcomes[0], self.order.work.notes
-        number = notes[filling.CULPRIT_ALTERNATIVE]
+        number = notes[job.CULPRIT_ALTERNATIVE]
         alternative, claim = self.order.alternatives[number], self.order.claims[number]
         title = f'resourceclaim "{self.unallocated[claim].name}": request {alternative.name}'
-        if outcome == filling.TOO_MANY:
+        if outcome == job.TOO_MANY:
             where = self.cluster.table.names[row]
             return f"{title}: on node {where}, the claim would have more than {MAX_RESULTS} devices"
-        device = self.cluster.inventory.tensors().devices[notes[filling.CULPRIT]]
+        device = self.cluster.inventory.tensors().devices[notes[job.CULPRIT]]
         name = f"device {device.pool}/{device.name}"
-        if outcome == filling.CONSTRAINT_BROKEN:
+        if outcome == job.CONSTRAINT_BROKEN:
             return f"{title} asks for all devices, but {name} breaks a constraint"
-        error = self._allocator.matching.error(alternative.want, notes[filling.CULPRIT])
+        error = self._allocator.matching.error(alternative.want, notes[job.CULPRIT])
         return f"{title}: CEL error on {name}, in {error}"
 
     def _held_against(self) -> list[Result]:
@@ -124,7 +132,8 @@ class DeviceMatch:
         own, held = {claim.key for claim in self.claims}, {}
         for uid, choices in cluster.allocations.held.items():
             other = cluster.awaited.by_uid.get(uid)
-            if other is not None and uid != pod.uid and not other.pod.yields_to(pod.priority):
+            is_rival = uid != pod.uid and uid not in self._ignoring
+            if is_rival and other is not None and not other.pod.yields_to(pod.priority):
                 for claim, grant in ((each.claim, each.grant) for each in choices):
                     if grant is not None and claim.key not in own:
                         held[claim.key] = grant.allocation.results

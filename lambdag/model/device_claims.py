@@ -99,7 +99,7 @@ def claim_from_wire(claim: device_wire.Claim) -> DeviceClaim:
 
 
 def _allocation(written: device_wire.Allocation) -> Allocation:
-    results = written.devices.results
+    results = written.devices.results or []
     return Allocation(
         tuple(
             Result(r.request, PoolId(r.driver, r.pool), r.device, r.admin_access, _consumed(r))

@@ -90,7 +90,7 @@ class Pool(wire.Fields):
 class SliceSpec(Placed, kw_only=True):
     driver: str
     pool: Pool
-    devices: list[Device] = []
+    devices: list[Device] | None = None
     shared_counters: list[CounterSet] = []
     per_device_node_selection: bool = False
 
@@ -169,7 +169,7 @@ class Result(wire.Fields):
 
 
 class Results(wire.Fields):
-    results: list[Result] = []
+    results: list[Result] | None = None
 
 
 class Allocation(wire.Fields):

@@ -130,7 +130,7 @@ def slice_from_wire(found: device_wire.Slice) -> Slice:
     pool = PoolId(spec.driver, spec.pool.name)
     with errors_at("spec"):
         reach = None if spec.per_device_node_selection else _reach(spec)
-    for index, device in enumerate(spec.devices):
+    for index, device in enumerate(spec.devices or ()):
         with errors_at(f"spec.devices[{index}]"):
             devices.append(_device(device, pool, reach or _reach(device)))
     with errors_at("spec.sharedCounters"):

@@ -6,7 +6,7 @@ import numpy as np
 
 from lambdag.devices import resource_claims
 from lambdag.devices.device_match import DeviceMatch
-from lambdag.kernels.devices import filling, search
+from lambdag.kernels.devices import job, search
 from lambdag.kernels.jit import Mask
 from lambdag.model import catalog
 from lambdag.model.device_claims import MAX_CONSUMERS
@@ -45,34 +45,34 @@ def free_devices(case: Case) -> Iterator[Check]:
 
 
 class FreeDevices(Check):
-    """It must come last: an error counts only on a node that has passed every other check."""
+    """It comes late, since an error counts only on a node that has passed the earlier checks."""
 
     topics = resource_claims.TOPICS
     counts_awaited = False  # The stock has what is held for them.
 
     def __init__(self, match: DeviceMatch) -> None:
         self._match = match
-        self._outcomes = np.full(len(match.cluster.table), filling.UNKNOWN)
+        self._outcomes = np.full(len(match.cluster.table), job.UNKNOWN)
 
     def keep_passing(self, mask: Mask) -> None:
         if self.failing_row(mask) is None:
-            mask &= self._outcomes == filling.FOUND
+            mask &= self._outcomes == job.FOUND
         else:
             mask[:] = False
 
     def failing_row(self, mask: Mask) -> int | None:
         """One of these nodes on which the search meets an error."""
-        if len(rows := np.flatnonzero(mask & (self._outcomes == filling.UNKNOWN))):
+        if len(rows := np.flatnonzero(mask & (self._outcomes == job.UNKNOWN))):
             self._outcomes[rows] = self._match.search(rows).outcomes
-        failing = mask & (self._outcomes >= filling.SELECTOR_FAILED)
+        failing = mask & (self._outcomes >= job.SELECTOR_FAILED)
         return int(failing.argmax()) if failing.any() else None
 
     def keep_curable(self, mask: Mask) -> None:
         match, rows = self._match, np.flatnonzero(mask)
-        mask[rows] = match.search(rows, stock=match.idle_stock()).outcomes != filling.NOT_FOUND
+        mask[rows] = match.search(rows, stock=match.idle_stock()).outcomes != job.NOT_FOUND
 
     def reasons(self, failed: Mask) -> Mapping[str, int]:
-        gave_up = int(np.count_nonzero(failed & (self._outcomes == filling.GAVE_UP)))
+        gave_up = int(np.count_nonzero(failed & (self._outcomes == job.GAVE_UP)))
         return {_NO_DEVICES: int(np.count_nonzero(failed)) - gave_up, _GAVE_UP: gave_up}
 
     def gauge(self, row: int) -> Gauge:

@@ -34,8 +34,8 @@ RULES = (
     pod_affinity.anti_affinity,
     pod_affinity.existing_anti_affinity,
     pod_affinity.affinity_without_awaited,
-    devices.allocated_claims,
     devices.free_devices,
+    devices.allocated_claims,
 )
 # These look beyond one node, so they run again as if our own nominees were placed. Otherwise a
 # pod elsewhere in a nominee's domain could make its evictions pointless.
@@ -85,8 +85,6 @@ class Assessment:
         if self.cause is None:
             self._prepare_checks()
         self.checks = self._today + self._with_nominees
-        if self.devices is not None:
-            self.checks.sort(key=lambda check: isinstance(check, devices.FreeDevices))
 
     def _prepare_checks(self) -> None:
         cluster, pod = self.cluster, self.pod
@@ -143,12 +141,15 @@ class Assessment:
 
     def fault(self) -> str | None:
         """An error that the search for devices meets. It stops the pod on every node."""
-        if self.devices is None or not isinstance(last := self.checks[-1], devices.FreeDevices):
+        if self.devices is None:
             return None
         mask = self.with_verdict()
-        for check in self.checks[:-1]:
+        for check in self.checks:
+            if isinstance(check, devices.FreeDevices):
+                row = check.failing_row(mask)
+                return None if row is None else self.devices.fault_on(row)
             self._keep_passing(check, mask)
-        return None if (row := last.failing_row(mask)) is None else self.devices.fault_on(row)
+        return None
 
     def curable(self) -> Mask:
         """Holds every node on which evicting the pods of lower priority would make room."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from lambdag.devices.allocator import Taste
 from lambdag.devices.device_match import DeviceMatch
-from lambdag.kernels.devices import filling
+from lambdag.kernels.devices import job
 from lambdag.kernels.jit import Floats, Ints
 from lambdag.model.device_claims import DeviceChoice, Result
 from lambdag.model.pod import Pod
@@ -42,7 +42,7 @@ class DeviceScores:
     def merit(self, criterion: int, rows: Ints) -> Floats:
         if self._positions is None or (self._positions[rows] < 0).any():
             outcomes, self._merits = self._match.search(rows, self._taste)
-            self._merits[outcomes != filling.FOUND] = _WORST
+            self._merits[outcomes != job.FOUND] = _WORST
             self._positions = np.full(len(self._match.cluster.table), -1)
             self._positions[rows] = np.arange(len(rows))
         values: Floats = self._merits[self._positions[rows], criterion]

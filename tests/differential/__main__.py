@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 
 from lambdag.sandbox.control_plane import open_sandbox
+from tests.differential.devices import DeviceScenario
 from tests.differential.judge import Court, compare
 from tests.differential.scenario import PROBES, Scenario
 
@@ -14,6 +15,7 @@ def main():
     parser = argparse.ArgumentParser(prog="make differential", description=__doc__)
     parser.add_argument("--cases", type=int, default=3000, help=f"each cluster gives {PROBES}")
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--devices", action="store_true", help="probe with ResourceClaims")
     options = parser.parse_args()
     totals = Counter()
     with open_sandbox(finish_deletions=False) as sandbox:
@@ -21,7 +23,7 @@ def main():
         for seed in range(
             options.first_seed, options.first_seed + math.ceil(options.cases / PROBES)
         ):
-            hearing = court.hear(Scenario(seed))
+            hearing = court.hear((DeviceScenario if options.devices else Scenario)(seed))
             disagreements, explained = compare(hearing)
             totals.update(disagreements=len(disagreements), explained=explained)
             for line in disagreements:

@@ -50,6 +50,9 @@ SELECTORS = [
     '!has(device.attributes["unknown.example.com"].model)',
     "!device.allowMultipleAllocations",
 ]
+# For a request's nth device, kube-scheduler 1.34 checks the capacity of the slice's nth too, and
+# crashes if there is none. These pass that check, and no class selects them.
+DECOYS = [device(f"decoy-{n}", {"memory": "1Ti"}, {"profile": "decoy"}) for n in range(5)]
 FAILING = f"{_OWN}.fast"  # Some devices lack it.
 
 
@@ -63,7 +66,7 @@ class DeviceScenario:
         self.node_names = [f"n{index}" for index in range(chance.randint(3, 6))]
         self.objects = [
             device_class("gpu", f'device.driver == "{DRIVER}"', f"!has({_OWN}.profile)"),
-            device_class("mig", f'device.driver == "{DRIVER}" && has({_OWN}.profile)'),
+            device_class("mig", f'device.driver == "{DRIVER}" && has({_OWN}.parent)'),
             device_class("nic", f'device.driver == "{NICS}"'),
             *(
                 manifests.node(n, {"cpu": chance.choice([1, 4, 4])}, {ZONE: chance.choice("ab")})
@@ -93,9 +96,8 @@ class DeviceScenario:
             ):
                 self.take(name, f"gpu-0-{partition}")
             return made
-        return resource_slice(
-            name, [self.gpu(name, index) for index in range(chance.randint(0, 5))]
-        )
+        own = [self.gpu(name, index) for index in range(chance.choice([0, 2, 3, 4, 5, 5]))]
+        return resource_slice(name, DECOYS + own)
 
     def gpu(self, pool, index):
         chance, name = self.chance, f"gpu-{index}"
@@ -140,7 +142,8 @@ class DeviceScenario:
         spec = {"deviceSelector": which, "taint": TAINTS[0]}
         return objects.manifest("resource.k8s.io/v1alpha3", "DeviceTaintRule", "rule", spec=spec)
 
-    def want(self, may_be_admin):
+    def want(self, position=None):
+        """`position` is its place among alternatives."""
         chance, kind = self.chance, self.chance.choice(["gpu"] * 6 + ["mig", "mig", "nic"])
         selectors, fields = [], {"deviceClassName": kind}
         if kind == "mig":
@@ -151,11 +154,12 @@ class DeviceScenario:
             if self.sometimes(0.3):
                 name = "memory" if self.sometimes(0.95) else "other"
                 fields["share"] = {name: f"{chance.choice([1, 3, 5, 7, 12])}Gi"}
-        if self.sometimes(0.12):
+        # For All, kube-scheduler 1.34 mixes a later alternative up with the first.
+        if self.sometimes(0.12) and not position:
             fields["allocationMode"] = "All"
         else:
-            fields["count"] = chance.choice([1, 1, 1, 2, 2, 3])
-        if may_be_admin and self.sometimes(0.1):
+            fields["count"] = chance.choice([1, 1, 1, 1, 1, 2, 2, 3])
+        if position is None and self.sometimes(0.1):
             fields["adminAccess"] = True
         fields["tolerations"] = chance.sample(TOLERATIONS, chance.choice([0, 0, 1, 2]))
         return want(*selectors, **fields)
@@ -163,23 +167,28 @@ class DeviceScenario:
     def claim(self, name):
         chance = self.chance
         requests = [
-            [self.want(False) for _ in range(chance.randint(1, 3))]
+            [self.want(position) for position in range(chance.randint(1, 3))]
             if self.sometimes(0.25)
-            else self.want(True)
+            else self.want()
             for _ in range(chance.choice([1, 1, 1, 2, 2, 3]))
         ]
         names = [
             f"r{i}/a0" if isinstance(r, list) and self.sometimes(0.5) else f"r{i}"
             for i, r in enumerate(requests)
         ]
+        kinds = ["matchAttribute"]
+        if len(requests) > 1 and self.sometimes(0.3):
+            # kube-scheduler 1.34 heeds this only for shared devices, one to a request.
+            kinds, sizes = ["distinctAttribute"], chance.choices(["1Gi", "3Gi"], k=len(requests))
+            requests = [want("device.allowMultipleAllocations", share={"memory": n}) for n in sizes]
+            names = [f"r{index}" for index in range(len(requests))]
+        attributes = [gpus.ROOT_KEY, gpus.ROOT_KEY, f"{DRIVER}/model", f"{DRIVER}/parent"]
         constraints = [
             {
-                chance.choice(["matchAttribute"] * 2 + ["distinctAttribute"]): chance.choice(
-                    [gpus.ROOT_KEY, gpus.ROOT_KEY, f"{DRIVER}/model", f"{DRIVER}/parent"]
-                ),
+                chance.choice(kinds): chance.choice(attributes),
                 "requests": chance.sample(names, chance.randint(0, len(names))),
             }
-            for _ in range(chance.choice([0, 0, 0, 1, 1, 2]))
+            for _ in range(chance.choice([0, 0, 0, 1, 1, 2]) or kinds != ["matchAttribute"])
         ]
         return claim(name, *requests, constraints=constraints)
 

@@ -19,6 +19,8 @@ from tests import objects
 from tests.differential import scenario as scenarios
 from tests.differential.extender import Extender
 
+FAULT = "an error stops the pod"
+
 
 class Answer(NamedTuple):
     feasible: set
@@ -105,6 +107,8 @@ class Court:
 
 
 def answer(feasible, message, victims):
+    if message.startswith('running "DynamicResources" filter'):
+        message = FAULT
     return Answer(feasible, "" if feasible else message.split(". ")[0].rstrip("."), victims)
 
 
@@ -130,7 +134,7 @@ def our_answer(scheduler, assessment):
         for found in scheduler.preemption.search.candidates(assessment)
         if not feasible[found.row]
     }
-    message = why_unschedulable(assessment)
+    message = FAULT if assessment.fault() else why_unschedulable(assessment)
     return answer({names[row] for row in np.flatnonzero(feasible)}, message, victims)
 
 

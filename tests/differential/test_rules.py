@@ -10,7 +10,7 @@ from lambdag.cluster.selection import Selection
 from lambdag.cluster.state import Cluster
 from lambdag.model import catalog, taints
 from lambdag.planner.budgets import Budgets
-from lambdag.rules import feasibility
+from lambdag.rules import devices, feasibility
 from lambdag.sandbox.control_plane import open_sandbox
 from tests.differential.judge import Court, compare
 from tests.differential.scenario import Scenario
@@ -37,7 +37,11 @@ def test_lambdag_agrees_with_kube_scheduler(hearings):
     assert len({each.reasons for each in answers}) > 100
 
 
-@pytest.mark.parametrize("rule", feasibility.RULES, ids=lambda rule: rule.__name__)
+# test_devices.py has the others.
+OWN_RULES = [rule for rule in feasibility.RULES if rule.__module__ != devices.__name__]
+
+
+@pytest.mark.parametrize("rule", OWN_RULES, ids=lambda rule: rule.__name__)
 def test_it_fails_with_any_one_rule_off(hearings, monkeypatch, rule):
     monkeypatch.setattr(
         feasibility, "RULES", [each for each in feasibility.RULES if each is not rule]

@@ -1,54 +1,30 @@
-"""Backtracking on one node, once each request has its alternative: a device for every slot."""
-
-from typing import NamedTuple
+"""Backtracking on one node: a device for every slot."""
 
 from lambdag.kernels.devices import hardware as devices
 from lambdag.kernels.devices import merits
-from lambdag.kernels.devices.fragments import Forecast
-from lambdag.kernels.devices.hardware import FAULT, LACKING, MATCH, Hardware, Stock, Wishes
-from lambdag.kernels.devices.merits import Guide, Sheet
-from lambdag.kernels.jit import Floats, Ints, Mask, inlined
-
-# What a search of one node comes to. The last three stop the pod on every node.
-UNKNOWN, FOUND, NOT_FOUND, GAVE_UP, SELECTOR_FAILED, TOO_MANY, CONSTRAINT_BROKEN = range(7)
-REQUEST, ALTERNATIVE, FIXED, POSITION, DEVICE = range(5)  # The lines of `Work.slots`.
-ANY, NONE = -1, -2  # For a position among the node's devices.
-BUDGET, DEEPEST, CULPRIT, CULPRIT_ALTERNATIVE, BEST_COUNT = range(5)  # In `Work.notes`.
-
-
-class Work(NamedTuple):
-    """Working memory for searching one node."""
-
-    nearby: Ints
-    slots: Ints  # [line, slot]
-    best_slots: Ints
-    keys: Floats  # [slot, criterion]; the last three lines are spare.
-    bans: Ints  # [request, position]: 1 + the slot at which the device led nowhere.
-    chosen: Ints  # By request: its alternative.
-    sizes: Ints  # By alternative: its slots on this node.
-    is_viable: Mask
-    notes: Ints
-
-
-class Job(NamedTuple):
-    hardware: Hardware
-    stock: Stock
-    wishes: Wishes
-    work: Work
-    guide: Guide
-    forecast: Forecast
-    sheet: Sheet
-
-
-@inlined
-def is_available(job: Job, alternative: int, device: int) -> bool:
-    hardware, stock, wishes = job.hardware, job.stock, job.wishes
-    return bool(
-        wishes.verdicts[alternative, device] == MATCH
-        and (wishes.is_admin[alternative] or not stock.owners[device])
-        and devices.has_room(hardware, stock, wishes.takes, alternative, device)
-        and devices.has_counters(hardware, stock, device)
-    )
+from lambdag.kernels.devices import slots as layout
+from lambdag.kernels.devices.hardware import FAULT, LACKING
+from lambdag.kernels.devices.job import (
+    ALTERNATIVE,
+    ANY,
+    BUDGET,
+    CONSTRAINT_BROKEN,
+    CULPRIT,
+    CULPRIT_ALTERNATIVE,
+    DEEPEST,
+    DEVICE,
+    FIXED,
+    FOUND,
+    GAVE_UP,
+    NONE,
+    NOT_FOUND,
+    REQUEST,
+    SELECTOR_FAILED,
+    SLOT_COUNT,
+    Job,
+    is_available,
+)
+from lambdag.kernels.jit import Floats, Ints, inlined
 
 
 @inlined
@@ -166,7 +142,7 @@ def _pick(job: Job, nearby: Ints, depth: int, left: int, anchor: int, is_choosy:
             break
     if best == NONE or supply < left:
         return NOT_FOUND
-    slots[POSITION, depth], slots[DEVICE, depth] = best, nearby[best]
+    slots[DEVICE, depth] = nearby[best]
     return FOUND
 
 
@@ -177,17 +153,19 @@ def _shift(job: Job, slot: int, sign: int) -> None:
 
 
 @inlined
-def fill(job: Job, nearby: Ints, slot_count: int, anchor: int, is_choosy: bool) -> int:
+def fill(job: Job, nearby: Ints, anchor: int, is_choosy: bool) -> int:
     """The first device must be a neighbour of `anchor`. The stock is left as it was.
 
     A device that led nowhere is banned for the request's later slots, so each set is tried once.
+    Unless it is choosy, it tries a request's next alternative before other devices for the earlier
+    requests. That is kube-scheduler's order, so it meets the same errors.
     """
     work, slots = job.work, job.work.slots
     depth, outcome, has_banned = 0, FOUND, False
     work.notes[DEEPEST] = 0
-    while depth < slot_count:
+    while depth < work.notes[SLOT_COUNT]:
         request, left = slots[REQUEST, depth], 1
-        while depth + left < slot_count and slots[REQUEST, depth + left] == request:
+        while depth + left < work.notes[SLOT_COUNT] and slots[REQUEST, depth + left] == request:
             left += 1
         work.notes[DEEPEST] = max(work.notes[DEEPEST], request)
         outcome = _pick(job, nearby, depth, left, anchor, is_choosy)
@@ -195,7 +173,10 @@ def fill(job: Job, nearby: Ints, slot_count: int, anchor: int, is_choosy: bool) 
             _shift(job, depth, 1)
             depth += 1
             continue
-        if outcome != NOT_FOUND or depth == 0:
+        start, end = layout.bounds(job, request)
+        is_first = depth == 0 or slots[REQUEST, depth - 1] != request
+        may_switch = is_first and end > start + 1 and not is_choosy
+        if outcome != NOT_FOUND or (depth == 0 and not may_switch):
             break
         if work.notes[BUDGET] <= 0:
             outcome = GAVE_UP
@@ -203,6 +184,10 @@ def fill(job: Job, nearby: Ints, slot_count: int, anchor: int, is_choosy: bool) 
         work.notes[BUDGET] -= 1
         for position in range(len(nearby)):
             work.bans[request, position] *= work.bans[request, position] != depth + 1
+        if may_switch and layout.switch(job, request):
+            continue
+        if depth == 0:
+            break
         depth, has_banned = depth - 1, True
         _shift(job, depth, -1)
         request, device = slots[REQUEST, depth], slots[DEVICE, depth]

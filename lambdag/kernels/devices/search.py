@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 from lambdag.kernels.devices import alternatives, filling, fragments, merits
 from lambdag.kernels.devices import hardware as devices
-from lambdag.kernels.devices.filling import BUDGET, FOUND, GAVE_UP, Job
+from lambdag.kernels.devices import job as jobs
+from lambdag.kernels.devices import slots as layout
 from lambdag.kernels.devices.hardware import MATCH, Hardware, Stock, Wishes
+from lambdag.kernels.devices.job import BUDGET, FOUND, GAVE_UP, Job
 from lambdag.kernels.jit import Floats, Ints, Mask, calling, inlined, inlined_kernel, kernel
 
 # Steps back. A node gets the first number until the second is spent, and from then on the third.
@@ -70,7 +72,7 @@ def _take_stock(job: Job, nodes: Nodes, nearby: Ints, row: int) -> None:
 
 
 @inlined_kernel
-@calling(alternatives, filling, fragments, merits, devices)
+@calling(alternatives, filling, layout, jobs, fragments, merits, devices)
 def search(job: Job, nodes: Nodes, rows: Ints, table: Ints, outcomes: Ints, found: Floats) -> None:
     """Write each row's outcome and, if the guide has criteria, the merits of its best devices.
 

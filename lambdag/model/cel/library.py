@@ -1,7 +1,8 @@
 """The functions that Kubernetes adds to CEL: quantities, versions, regular expressions and lists.
 
 The engine has no custom types, so a quantity or a version is tagged bytes. Equal values have equal
-bytes, and their order as bytes is their order as values.
+bytes, and their order as bytes is their order as values. Numbers are spelled in hex, since the
+engine cuts bytes short at a zero.
 """
 
 import functools
@@ -17,22 +18,21 @@ from lambdag.model import quantity
 
 _QUANTITY, _VERSION = b"q", b"v"
 _NANOS = 10**9
-_WIDTH = 24
-_OFFSET = 1 << (8 * _WIDTH - 1)
+_OFFSET = 1 << 191
 _NUMBER = "(0|[1-9][0-9]{0,17})"
 _LABELS = r"[0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*"
 _SEMVER = re.compile(rf"{_NUMBER}\.{_NUMBER}\.{_NUMBER}(?:-({_LABELS}))?(?:\+{_LABELS})?")
-_RELEASE = b"\xff"  # It sorts after every pre-release.
+_RELEASE = b"~"  # It sorts after every pre-release.
 
 
 def quantity_value(nanos: int) -> bytes:
-    return _QUANTITY + (max(-_OFFSET, min(nanos, _OFFSET - 1)) + _OFFSET).to_bytes(_WIDTH)
+    return b"%s%048x" % (_QUANTITY, max(-_OFFSET, min(nanos, _OFFSET - 1)) + _OFFSET)
 
 
 def version_value(text: str, normalize: bool = False) -> bytes:
     if (match := _SEMVER.fullmatch(_normalized(text) if normalize else text)) is None:
         raise ValueError(f"{text[:40]!r} is not a version such as 1.2.3")
-    numbers = b"".join(int(each).to_bytes(8) for each in match.groups()[:3])
+    numbers = b"".join(b"%016x" % int(each) for each in match.groups()[:3])
     if match[4] is None:
         return _VERSION + numbers + _RELEASE
     labels = (f"\1{e:0>64}" if e.isdigit() else f"\2{e}" for e in match[4].split("."))
@@ -54,7 +54,7 @@ def _nanos(value: bytes | int) -> int:
         return value * _NANOS
     if value[:1] != _QUANTITY:
         raise ValueError("expected a quantity")
-    return int.from_bytes(value[1:]) - _OFFSET
+    return int(value[1:], 16) - _OFFSET
 
 
 def _is_integer(value: bytes) -> bool:
@@ -77,7 +77,7 @@ def _compare(first: bytes, second: bytes) -> int:
 def _part(position: int, value: bytes) -> int:
     if value[:1] != _VERSION:
         raise ValueError("expected a version")
-    return int.from_bytes(value[1 + 8 * position :][:8])
+    return int(value[1 + 16 * position :][:16], 16)
 
 
 def _succeeds(parse: Callable[..., bytes], *arguments: Any) -> bool:

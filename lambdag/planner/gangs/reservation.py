@@ -10,6 +10,7 @@ from lambdag.cluster.tensors import MAX_AMOUNT
 from lambdag.kernels.jit import Ints
 from lambdag.model.membership import GangId
 from lambdag.model.pod import RESERVATION, Owner, Pod
+from lambdag.planner.gangs.device_room import DeviceRoom
 from lambdag.planner.gangs.survey import count_slots
 from lambdag.planner.gangs.units import Unit, kinds_of
 from lambdag.rules.feasibility import Rules
@@ -33,8 +34,10 @@ class Reservation:
         domains = unit.domains(tree)
         domains = domains[~np.isin(tree.parents[domains], domains)]  # The widest fill soonest.
         lacking, others = np.zeros(len(tree), np.int64), self._others_holds(unit)
+        devices = DeviceRoom(self._rules.allocator, self.holds)
         for kind in unit.kinds:
             now, later = self._slots(kind[0], others)
+            devices.limit(kind[0], now, later)
             domains = domains[tree.totals(later)[domains] >= len(kind)]
             lacking += np.maximum(len(kind) - tree.totals(now), 0)
         names = [branch.name for branch in tree.branches]
@@ -51,12 +54,14 @@ class Reservation:
         cluster, domain = self._cluster, self._domain()
         wanted: dict[str, tuple[Pod, str]] = {}
         held, self.is_ripe = self._others_holds(unit), True
+        devices, kept = DeviceRoom(self._rules.allocator, self.holds), {}
         pieces: list[tuple[list[Pod], Unit | None]] = []
         pieces += [(kind, part) for part in unit.parts for kind in part.kinds]
         pieces += [(kind, None) for kind in kinds_of(unit.loose_pods)]
         for number, (kind, part) in enumerate(pieces):
             pod, count = kind[0], len(kind)
             now, later = self._slots(pod, held)
+            devices.limit(pod, now, later)
             if part is None or kind is part.kinds[0]:
                 rows = self._rows(domain, part, count, now, later)
             if later[rows].sum() < count:
@@ -67,9 +72,11 @@ class Reservation:
                 held[columns, row] += amounts
                 uid = f"{self.gang} piece {number} copy {copy} on {cluster.table.names[row]}"
                 wanted[uid] = self._stand_in(uid, pod), cluster.table.names[row]
+                kept[uid] = devices.keep(uid, row)
         for uid in [uid for uid in self.holds if uid not in wanted]:
-            cluster.end_hold(uid)
+            self._end_hold(uid)
         for uid, hold in wanted.items():
+            cluster.allocations.hold(uid, kept[uid])
             if self.holds.get(uid) != hold:
                 cluster.hold(*hold, is_ours=True)
         self.holds = wanted
@@ -77,8 +84,12 @@ class Reservation:
 
     def end(self) -> None:
         for uid in self.holds:
-            self._cluster.end_hold(uid)
+            self._end_hold(uid)
         self.gang, self.ends_at, self.holds = None, math.inf, {}
+
+    def _end_hold(self, uid: str) -> None:
+        self._cluster.end_hold(uid)
+        self._cluster.allocations.hold(uid, ())
 
     def _domain(self) -> int | None:
         """Domains are numbered anew whenever the tree changes, so a node and a tier find ours."""

@@ -81,7 +81,7 @@ def limit_by_devices(assessment: Assessment, slots: Ints, *, when_idle: bool) ->
     match = assessment.devices
     if match is None or not match.unallocated:
         return
-    if all(each.controller_uid == assessment.pod.uid for each in match.unallocated):
+    if match.has_own_claims:
         match.limit_slots(slots, match.idle_stock() if when_idle else match.stock)
     else:
         slots *= match.has_any(match.idle_stock() if when_idle else match.stock)

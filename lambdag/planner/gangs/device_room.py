@@ -1,0 +1,64 @@
+"""The devices that a reservation keeps for a gang: free ones, or those of jobs that will end."""
+
+import functools
+from collections.abc import Container
+
+from msgspec.structs import replace
+
+from lambdag.devices import resource_claims
+from lambdag.devices.allocator import Allocator
+from lambdag.devices.device_match import DeviceMatch
+from lambdag.kernels.devices.hardware import Stock
+from lambdag.kernels.jit import Ints
+from lambdag.model.device_claims import DeviceChoice, Result
+from lambdag.model.pod import Pod
+
+
+class DeviceRoom:
+    """For one pass over a gang's kinds of pod. What is held for its `stand_ins` counts as free."""
+
+    def __init__(self, allocator: Allocator, stand_ins: Container[str]) -> None:
+        self._allocator = allocator
+        self._cluster = allocator.cluster
+        self._stand_ins = stand_ins
+        self._kept: list[Result] = []
+        self._match: DeviceMatch | None = None
+        self._stocks: tuple[Stock, ...] = ()
+
+    def limit(self, pod: Pod, now: Ints, later: Ints) -> None:
+        """Lower the pod's slots to what the devices allow. `keep` is then for such pods."""
+        self._match = None
+        if not pod.device_claims or resource_claims.find_problem(self._cluster, pod):
+            return
+        match = DeviceMatch(self._allocator, pod, ignoring=self._stand_ins)
+        if match.has_own_claims:
+            self._match = match
+            self._stocks = Stock(*(each.copy() for each in match.stock)), match.idle_stock()
+            self._cluster.inventory.apply(self._stocks[1], self._lasting, +1)
+            for slots, stock in zip((now, later), self._stocks, strict=True):
+                self._cluster.inventory.apply(stock, self._kept, +1)
+                match.limit_slots(slots, stock)
+
+    def keep(self, uid: str, row: int) -> tuple[DeviceChoice, ...]:
+        if (match := self._match) is None:
+            return ()
+        found = next(filter(None, (match.choices(row, stock=each) for each in self._stocks)), ())
+        results = [r for each in found if each.grant for r in each.grant.allocation.results]
+        self._kept += results
+        for stock in self._stocks:
+            self._cluster.inventory.apply(stock, results, +1)
+        # Each stand-in needs claims of its own.
+        return tuple(
+            DeviceChoice(replace(c.claim, key=f"{uid} {c.claim.key}"), c.grant) for c in found
+        )
+
+    @functools.cached_property
+    def _lasting(self) -> list[Result]:
+        placements = self._cluster.placements
+        return [
+            result
+            for claim in self._cluster.allocations.claims.values()
+            if claim.allocation is not None
+            and any(c.uid in placements and placements[c.uid].pod.lasts for c in claim.consumers)
+            for result in claim.allocation.results
+        ]

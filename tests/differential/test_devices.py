@@ -1,0 +1,101 @@
+"""The quick set for claims. `make differential ARGS=--devices` runs many more."""
+
+import dataclasses
+
+import pytest
+from msgspec.structs import replace
+
+from lambdag.model import catalog
+from lambdag.rules import devices, feasibility
+from lambdag.sandbox.control_plane import open_sandbox
+from tests.differential.devices import DeviceScenario
+from tests.differential.judge import FAULT, Court, compare
+
+SEEDS = range(12)
+
+
+@pytest.fixture(scope="module")
+def hearings():
+    with open_sandbox(finish_deletions=False) as sandbox:
+        court = Court(sandbox)
+        return [court.hear(DeviceScenario(seed)) for seed in SEEDS]
+
+
+def disagreements(hearings):
+    return (line for hearing in hearings for line in compare(hearing)[0])
+
+
+def test_lambdag_finds_devices_exactly_where_kube_scheduler_does(hearings):
+    assert list(disagreements(hearings)) == []
+    answers = [each for hearing in hearings for each in hearing.expected.values()]
+    assert sum(bool(each.feasible) for each in answers) > 120
+    assert sum(each.reasons == FAULT for each in answers) > 10
+
+
+@pytest.mark.parametrize("rule", [devices.free_devices, devices.allocated_claims])
+def test_it_fails_with_either_rule_off(hearings, monkeypatch, rule):
+    monkeypatch.setattr(feasibility, "RULES", [r for r in feasibility.RULES if r is not rule])
+    assert any(disagreements(hearings))
+
+
+def each_device(edit):
+    return catalog.SLICES, lambda found: replace(found, devices=tuple(map(edit, found.devices)))
+
+
+def each_ask(edit):
+    return catalog.DEVICE_CLAIMS, lambda claim: replace(claim, ask=edit(claim.ask))
+
+
+def each_request(edit):
+    return each_ask(lambda ask: replace(ask, requests=tuple(map(edit, ask.requests))))
+
+
+def each_alternative(edit):
+    return each_request(lambda request: tuple(map(edit, request)))
+
+
+def wanting(**fields):
+    return each_alternative(lambda each: replace(each, want=replace(each.want, **fields)))
+
+
+def only_constraints(is_distinct):
+    def edit(ask):
+        kept = tuple(each for each in ask.constraints if each.is_distinct == is_distinct)
+        return replace(ask, constraints=kept)
+
+    return each_ask(edit)
+
+
+def without_policies(device):
+    plain = (type(each)(each.name, each.value) for each in device.capacities)
+    return replace(device, capacities=tuple(plain))
+
+
+FIELDS = {
+    "taints": each_device(lambda device: replace(device, taints=())),
+    "consumesCounters": each_device(lambda device: replace(device, draws=())),
+    "requestPolicy": each_device(without_policies),
+    "nodeSelector": each_device(lambda each: replace(each, reach=replace(each.reach, term=None))),
+    "DeviceTaintRule": (catalog.TAINT_RULES[0], lambda _: None),
+    "a class's selectors": (catalog.DEVICE_CLASSES, lambda found: replace(found, selectors=())),
+    "selectors": wanting(selectors=()),
+    "tolerations": wanting(tolerations=()),
+    "capacity": wanting(capacity=()),
+    "count": each_alternative(lambda each: replace(each, count=min(each.count, 1))),
+    "All": each_alternative(lambda each: replace(each, count=each.count or 1)),
+    "adminAccess": each_alternative(lambda each: replace(each, is_admin=False)),
+    "firstAvailable": each_request(lambda request: request[:1]),
+    "matchAttribute": only_constraints(True),
+    "distinctAttribute": only_constraints(False),
+}
+
+
+@pytest.mark.parametrize("name", FIELDS)
+def test_it_fails_with_any_one_field_ignored(hearings, name):
+    kind, edit = FIELDS[name]
+
+    def edited(snapshot):
+        values = {key: edit(value) for key, value in snapshot.objects[kind].items()}
+        return dataclasses.replace(snapshot, objects=snapshot.objects | {kind: values})
+
+    assert any(disagreements(each._replace(snapshot=edited(each.snapshot)) for each in hearings))
