@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint format differential bench bench-quality bench-gangs schema clean
+.PHONY: demo test lint format differential bench bench-quality bench-gangs bench-devices schema clean
 
 demo: $(INSTALLED)
 	$(BIN)/lambdag demo
@@ -31,6 +31,9 @@ bench-quality: $(INSTALLED)
 
 bench-gangs: $(INSTALLED)
 	$(BIN)/python -m benchmarks.gangs $(ARGS)
+
+bench-devices: $(INSTALLED)
+	$(BIN)/python -m benchmarks.devices $(ARGS)
 
 schema: $(INSTALLED)
 	$(BIN)/lambdag schema > config.schema.json

@@ -1,13 +1,13 @@
 """What the cluster's running and waiting pods ask for."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from lambdag.model import dimensions, quantity
 from lambdag.model.config import Config
-from lambdag.model.device_requests import Ask, Want
+from lambdag.model.device_requests import Ask, Options
 from lambdag.model.devices import DEVICES
 from lambdag.model.pod import NodeConstraints, Pod
 from lambdag.model.quantity import Resources
@@ -26,9 +26,7 @@ def is_packed(resource: str) -> bool:
 class Shape(NamedTuple):
     requests: Resources
     constraints: NodeConstraints
-    # For a pod with ResourceClaims: the first choice of one of its requests.
-    want: Want | None = None
-    devices: int = 0
+    options: Options | None = None  # One of its requests for devices.
 
 
 @dataclass
@@ -70,11 +68,9 @@ class Demand:
             and self.load(first) == self.load(second)
         )
 
-    def wants(self, pod: Pod) -> Iterator[tuple[Want, int]]:
-        """The first choice of each request for devices, and how many it takes."""
-        for ask in filter(None, (self._asks.get(use.key) for use in pod.device_claims)):
-            firsts = (request[0] for request in ask.requests)
-            yield from ((each.want, each.count or 1) for each in firsts if not each.is_admin)
+    def device_requests(self, pod: Pod) -> list[Options]:
+        asks = [self._asks[use.key] for use in pod.device_claims if use.key in self._asks]
+        return [options for ask in asks for options in ask.options]
 
     def claimants(self, claim_key: str) -> Iterable[tuple[str, bool]]:
         """The uid of each pod that names the ResourceClaim, and whether it waits."""
@@ -132,12 +128,12 @@ class Demand:
     def _apply_changes(self) -> None:
         if not (changes := self._heeded.pods_by_shape):
             return
-        if any(shape.want is None for shape in changes):
+        if any(shape.options is None for shape in changes):
             self._shapes = dict(self._shapes)
-        if any(shape.want is not None for shape in changes):
+        if any(shape.options is not None for shape in changes):
             self._device_shapes = dict(self._device_shapes)
         for shape, change in changes.items():
-            _tally(self._device_shapes if shape.want else self._shapes, shape, change)
+            _tally(self._device_shapes if shape.options else self._shapes, shape, change)
         changes.clear()
 
     def _file(self, pod: Pod, sign: int, *, waits: bool) -> None:
@@ -155,9 +151,9 @@ class Demand:
             has_accelerator |= self._config.is_accelerator(name)
         if has_accelerator:
             _tally(counts.pods_by_shape, Shape(pod.requests, pod.constraints), sign)
-        for want, count in self.wants(pod) if pod.device_claims else ():
+        for options in self.device_requests(pod) if pod.device_claims else ():
             _tally(counts.pods_by_resource, DEVICES, sign)
-            _tally(counts.pods_by_shape, Shape(pod.requests, pod.constraints, want, count), sign)
+            _tally(counts.pods_by_shape, Shape(pod.requests, pod.constraints, options), sign)
 
 
 def _tally(counts: dict[Key, int], key: Key, change: int) -> None:

@@ -27,6 +27,7 @@ NO_FORECAST = Forecast(
     weights=_NO_FLOATS,
     inverse_requests=np.zeros((0, 0)),
     reach=np.zeros((0, 0), np.bool_),
+    constraints=_NO_INTS,
     reach_kinds=_NO_INTS,
     fill=0.0,
 )

@@ -76,10 +76,11 @@ class Api:
         body: object = None,
         *,
         params: Mapping[str, str] | None = None,
-        replaces_lists: bool = False,
+        is_custom: bool = False,
     ) -> bytes:
-        """PATCH bodies are strategic merge patches, or else plain ones, as a custom kind needs."""
-        media = "merge-patch+json" if replaces_lists else "strategic-merge-patch+json"
+        """A list is a JSON Patch. Other patches merge: strategically, but for a custom kind."""
+        media = "merge-patch+json" if is_custom else "strategic-merge-patch+json"
+        media = "json-patch+json" if isinstance(body, list) else media
         media = media if method == "PATCH" else "json"
         with self._as_api_errors():
             async with await self._send(

@@ -2,7 +2,6 @@
 
 import uuid
 from http import HTTPStatus
-from typing import Any
 
 import msgspec
 
@@ -32,15 +31,16 @@ async def read_back(api: Api, claim: DeviceClaim) -> DeviceClaim | None:
 
 
 async def protect(api: Api, claim: DeviceClaim) -> DeviceClaim:
-    return await _patch(api, claim, "", finalizers=[*claim.finalizers, FINALIZER])
+    return await _set(api, claim, "", {"/metadata/finalizers": [*claim.finalizers, FINALIZER]})
 
 
 async def reserve(api: Api, claim: DeviceClaim, pod: Pod, grant: Grant | None) -> DeviceClaim:
     """The allocation comes in one write with its first consumer, so it never belongs to nobody."""
-    status: Json = {"reservedFor": _consumers((*claim.consumers, Consumer(pod.uid, pod.name)))}
+    consumers = (*claim.consumers, Consumer(pod.uid, pod.name))
+    fields: Json = {"/status/reservedFor": _consumers(consumers)}
     if grant is not None:
-        status["allocation"] = _allocation(grant)
-    return await _patch(api, claim, "/status", status)
+        fields["/status/allocation"] = _allocation(grant)
+    return await _set(api, claim, "/status", fields)
 
 
 async def release(api: Api, claim: DeviceClaim, pod: Pod) -> None:
@@ -49,20 +49,16 @@ async def release(api: Api, claim: DeviceClaim, pod: Pod) -> None:
     The finalizer stays. kube-controller-manager removes it when the claim is deleted.
     """
     released = claim.released_by(pod.uid)
-    status: Json = {"reservedFor": _consumers(released.consumers)}
-    if released.allocation is None:
-        status |= {"allocation": None, "devices": None}
-    await _patch(api, claim, "/status", status)
+    fields: Json = {"/status/reservedFor": _consumers(released.consumers)}
+    await _set(api, claim, "/status", fields if released.allocation else {"/status": {}})
 
 
-async def _patch(
-    api: Api, claim: DeviceClaim, part: str, status: Json | None = None, **metadata: Any
-) -> DeviceClaim:
-    patch: Json = {"metadata": {"resourceVersion": claim.version, **metadata}}
-    if status is not None:
-        patch["status"] = status
+async def _set(api: Api, claim: DeviceClaim, part: str, fields: Json) -> DeviceClaim:
+    """Not by a merge patch, which would drop the nulls in a driver's parameters."""
+    fields = {"/metadata/resourceVersion": claim.version, **fields}
+    patch = [{"op": "add", "path": path, "value": value} for path, value in fields.items()]
     path = catalog.DEVICE_CLAIMS.path_of(claim.key) + part
-    return _claim_from(await api.request("PATCH", path, patch, replaces_lists=True))
+    return _claim_from(await api.request("PATCH", path, patch))
 
 
 def _claim_from(reply: bytes) -> DeviceClaim:

@@ -45,11 +45,11 @@ async def set_progress(api: Api, key: str, uid: str, progress: Progress) -> None
     patch, path = {"metadata": {"uid": uid}, "status": status}, catalog.VOLCANO_GROUPS.path_of(key)
     try:
         # Volcano's definition has no status subresource. One that has ignores the other route.
-        await api.request("PATCH", f"{path}/status", patch, replaces_lists=True)
+        await api.request("PATCH", f"{path}/status", patch, is_custom=True)
     except ApiError as error:
         if error.status != HTTPStatus.NOT_FOUND:
             raise
-        await api.request("PATCH", path, patch, replaces_lists=True)
+        await api.request("PATCH", path, patch, is_custom=True)
 
 
 def _pod_specs(value: Any) -> Iterator[dict[str, Any]]:

@@ -34,6 +34,12 @@ class Alternative(msgspec.Struct, frozen=True):
         return not names or self.name in names or self.name.partition("/")[0] in names
 
 
+class Options(msgspec.Struct, frozen=True, cache_hash=True):
+    """One request, reduced to what it would take: each alternative's devices and their count."""
+
+    in_order: tuple[tuple[Want, int], ...]
+
+
 class Constraint(msgspec.Struct, frozen=True):
     requests: tuple[str, ...]
     attribute: str
@@ -50,6 +56,7 @@ class Ask(msgspec.Struct, frozen=True, cache_hash=True):
     constraints: tuple[Constraint, ...] = ()
     config: tuple[Config, ...] = ()
     problem: str | None = None  # Why it cannot be allocated, whatever the cluster holds.
+    options: tuple[Options, ...] = ()  # Of the requests that take devices away from others.
 
 
 def ask_from_spec(spec: device_wire.Json) -> Ask:
@@ -71,7 +78,11 @@ def _ask(text: bytes) -> Ask:
     except BadInput as error:
         return Ask(problem=str(error))
     config = (Config(tuple(c.requests), msgspec.json.encode(c.opaque)) for c in written.config)
-    return Ask(requests, constraints, tuple(config))
+    taking = (request for request in requests if not request[0].is_admin)
+    options = (
+        Options(tuple((each.want, each.count or 1) for each in request)) for request in taking
+    )
+    return Ask(requests, constraints, tuple(config), options=tuple(options))
 
 
 def _names(alternative: Alternative) -> tuple[str, str]:

@@ -64,7 +64,7 @@ class Attempts:
         pod, feasible = entry.pod, assessment.feasible()
         if not feasible.any():
             return None
-        ranking, subject = self._policy.ranking(pod), self._policy.subject(pod)
+        ranking, subject = self._policy.ranking(pod), self._policy.subject(pod, assessment.devices)
         if entry.shunned_nodes:
             feasible, draft = self._without_shunned(entry, feasible), None
         nomination = self._cluster.awaited.by_uid.get(pod.uid)

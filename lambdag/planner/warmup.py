@@ -3,7 +3,7 @@
 from lambdag.model import catalog, devices, scorers
 from lambdag.model.config import Config
 from lambdag.model.device_claims import DeviceClaim
-from lambdag.model.device_requests import Alternative, Ask, Want
+from lambdag.model.device_requests import ask_from_spec
 from lambdag.model.membership import GangId, Membership, Source
 from lambdag.model.network_settings import TopologySettings
 from lambdag.model.node import Node
@@ -50,7 +50,7 @@ def _add_claim(scheduler: Scheduler) -> None:
     """For a second member of the gang."""
     pool, reach = devices.PoolId("driver", "a"), devices.Reach("a")
     device = devices.Device(pool, "gpu", reach, {}, (), (), (), False, False, False)
-    ask = Ask(((Alternative("gpu", Want("gpu"), 1, False, b""),),))
+    ask = ask_from_spec({"devices": {"requests": [{"exactly": {"deviceClassName": "gpu"}}]}})
     for kind, value in (
         (catalog.DEVICE_CLASSES, devices.DeviceClass(("true",))),
         (catalog.SLICES, devices.Slice(pool, 0, 1, reach, (device,), {})),

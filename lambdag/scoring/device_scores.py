@@ -18,12 +18,18 @@ _WORST = 1e18
 
 class DeviceScores:
     def __init__(
-        self, tastes: Tastes, priorities: Priorities, pod: Pod, load: dict[str, int]
+        self,
+        tastes: Tastes,
+        priorities: Priorities,
+        pod: Pod,
+        load: dict[str, int],
+        match: DeviceMatch | None,
     ) -> None:
         self._tastes = tastes
         self._priorities = priorities
         self._pod = pod
         self._load = load
+        self._known_match = match
         self._positions: Ints | None = None
 
     @property
@@ -60,7 +66,7 @@ class DeviceScores:
 
     @functools.cached_property
     def _match(self) -> DeviceMatch:
-        return DeviceMatch(self._tastes.allocator, self._pod)
+        return self._known_match or DeviceMatch(self._tastes.allocator, self._pod)
 
     @functools.cached_property
     def _taste(self) -> Taste:

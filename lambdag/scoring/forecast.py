@@ -11,7 +11,8 @@ from lambdag.kernels.devices.fragments import Forecast
 from lambdag.kernels.devices.hardware import MATCH
 from lambdag.kernels.jit import Floats, Ints, Mask
 from lambdag.model import devices, quantity, scorers
-from lambdag.model.device_requests import Want
+from lambdag.model.device_requests import Options, Want
+from lambdag.model.pod import NodeConstraints
 from lambdag.scoring.expectation import sample
 
 MAX_SHAPES = 512
@@ -33,7 +34,8 @@ class Forecaster:
         self.expects_claims = False  # For accelerators that some node has.
         self.resources: list[str] = []
         self.device_kinds = np.zeros(0, np.int64)  # Equal for devices that serve the same needs.
-        self._loads: dict[Want, float] = {}
+        self._need_of: dict[Options, int] = {}
+        self._loads: dict[Options, int] = {}
 
     def refresh(self) -> None:
         counts, inventory = self._cluster.demand.device_shapes(), self._cluster.inventory
@@ -45,8 +47,10 @@ class Forecaster:
         if is_stale or counts is not self._counts:
             listed, self._numbers = sample(counts, MAX_SHAPES)
             if is_stale or listed != self._listed:
-                self._describe(listed, layout)
-                self._counted_at = -1
+                requests = [each.options for each in listed if each.options]
+                if is_stale or not self._listed or self._need_of.keys() != set(requests):
+                    self._describe_needs(requests, layout)
+                self._describe_shapes(listed, requests)
             self._counts, self._listed = counts, listed
             self._layout, self._generation = layout, generation
         if self._counted_at != inventory.clock.generation:
@@ -60,46 +64,55 @@ class Forecaster:
         )
         return self._forecast._replace(weights=weights / weights.sum(), fill=float(settings.fill))
 
-    def load(self, want: Want, count: int) -> int:
+    def load(self, options: Options) -> int:
         """About how many thousandths of a card such a request takes."""
-        return round(1000 * count * self._loads.get(want, 0.0))
+        return self._loads.get(options, 0)
 
-    def _describe(self, listed: list[Shape], layout: Layout) -> None:
-        cluster, hardware = self._cluster, layout.hardware
-        needs = list(dict.fromkeys((each.want, each.devices) for each in listed if each.want))
-        index_of = {need: index for index, need in enumerate(needs)}
-        matches = [self._matching.matches(want) for want, _ in needs]
-        serves = (np.array([each.verdicts for each in matches]) == MATCH) & self._accelerators()
+    def _describe_needs(self, requests: list[Options], layout: Layout) -> None:
+        cluster, hardware, accelerators = self._cluster, layout.hardware, self._accelerators()
+        need_of = {each: self._likely(each) for each in dict.fromkeys(requests)}
+        index_of = {need: index for index, need in enumerate(dict.fromkeys(need_of.values()))}
+        matches = [self._matching.matches(want) for want, _ in index_of]
+        serves = (np.array([each.verdicts for each in matches]) == MATCH) & accelerators
         takes = np.array([each.takes for each in matches], np.float64)  # [need, form, capacity]
         units = self._units(takes)
-        # One that serves nothing is no accelerator, or is not on a node.
-        firsts = [int(row.argmax()) if row.any() else -1 for row in serves]
-        self._loads = {
-            want: units[index, hardware.forms[first]] * hardware.worths[first]
-            for index, ((want, _), first) in enumerate(zip(needs, firsts, strict=True))
-            if first >= 0
-        }
-        self._sizes = np.array([self.load(s.want, s.devices) if s.want else 0 for s in listed])
-        self.expects_claims = bool(self._sizes.any())
-        is_wanted = np.zeros(len(hardware.member_starts), np.bool_)
-        is_wanted[hardware.cards[serves.any(axis=0)]] = True
-        self.device_kinds = _digests(serves)
-        by_constraints = {s.constraints: cluster.selection.admitting(s.constraints) for s in listed}
-        self._forecast = Forecast(
-            is_counted=is_wanted[hardware.cards],
+        self._loads = {}
+        for options, need in need_of.items():
+            if len(found := np.flatnonzero(serves[index_of[need]])):
+                unit = units[index_of[need], hardware.forms[found[0]]] * hardware.worths[found[0]]
+                self._loads[options] = round(1000 * need[1] * unit)
+        self._need_of = {options: index_of[need] for options, need in need_of.items()}
+        drivers = cluster.inventory.tensors().local_drivers
+        is_counted = np.isin(drivers, np.unique(drivers[serves.any(axis=0)]))
+        self.device_kinds = _digests(serves) + is_counted
+        self._forecast = NO_FORECAST._replace(
+            is_counted=is_counted,
             serves=np.ascontiguousarray(serves.T),
             inverse_takes=np.ascontiguousarray(_inverse(takes).transpose(1, 2, 0)),
             units=np.ascontiguousarray(units.T),
-            counts=np.array([count for _, count in needs], np.float64),
-            needs=np.array([index_of[each.want, each.devices] for each in listed if each.want]),
-            weights=NO_FORECAST.weights,
-            inverse_requests=_inverse(self._requests(listed)),
-            reach=np.ascontiguousarray(np.array([by_constraints[s.constraints] for s in listed]).T),
-            reach_kinds=_digests(np.array(list(by_constraints.values()))),
-            fill=0.0,
+            counts=np.array([count for _, count in index_of], np.float64),
         )
-        self._nearby = np.zeros(layout.most_nearby, np.int64)
-        self.device_kinds += self._forecast.is_counted
+        self._nearby, self._counted_at = np.zeros(layout.most_nearby, np.int64), -1
+
+    def _describe_shapes(self, listed: list[Shape], requests: list[Options]) -> None:
+        self._sizes = np.array([self.load(each) for each in requests])
+        self.expects_claims = bool(self._sizes.any())
+        kinds: dict[NodeConstraints, int] = {}
+        kind_of = [kinds.setdefault(each.constraints, len(kinds)) for each in listed]
+        reach = np.array([self._cluster.selection.admitting(each) for each in kinds])
+        self._forecast = self._forecast._replace(
+            needs=np.array([self._need_of[each] for each in requests]),
+            inverse_requests=_inverse(self._requests(listed)),
+            reach=np.ascontiguousarray(reach.T),
+            constraints=np.array(kind_of),
+            reach_kinds=_digests(reach),
+        )
+
+    def _likely(self, options: Options) -> tuple[Want, int]:
+        """The first alternative for which the cluster has any device."""
+        *earlier, last = options.in_order
+        verdicts = ((each, self._matching.matches(each[0]).verdicts) for each in earlier)
+        return next((each for each, own in verdicts if (own == MATCH).any()), last)
 
     def _accelerators(self) -> Mask:
         """By device: whether it is one, and belongs to one node."""
@@ -143,11 +156,8 @@ def _inverse(amounts: Floats) -> Floats:
 
 
 def _digests(lines: Mask) -> Ints:
-    """One number for each column."""
+    """One even number for each column."""
     digests = np.zeros(lines.shape[1], np.int64)
-    for start in range(0, len(lines), 32):
-        part = lines[start : start + 32]
-        digests = digests * 0x2545F4914F6CDD1D + (part << np.arange(1, len(part) + 1)[:, None]).sum(
-            0
-        )
-    return digests
+    for line in np.packbits(lines, axis=0):
+        digests = digests * 0x2545F4914F6CDD1D + line
+    return 2 * digests

@@ -1,8 +1,11 @@
 """The profiles of one config, and which of them each pod gets."""
 
 from lambdag.devices.allocator import Allocator
+from lambdag.devices.device_match import DeviceMatch
+from lambdag.model.devices import DEVICES
 from lambdag.model.pod import Pod
 from lambdag.model.profiles import PROFILE_KEY
+from lambdag.scoring.device_scores import DeviceScores
 from lambdag.scoring.packing import Packing
 from lambdag.scoring.ranking import Ranking
 from lambdag.scoring.subject import NodeMeasures, Subject
@@ -35,11 +38,15 @@ class Policy:
         """As of the last call of `packing`."""
         return self._tastes.forecaster.expects_claims
 
-    def subject(self, pod: Pod) -> Subject:
+    def subject(self, pod: Pod, match: DeviceMatch | None = None) -> Subject:
+        """`match` saves looking the pod's claims up again."""
         self._cluster.demand.overlook_below(pod.priority)
-        return Subject(
-            self._measures, self.packing(), self._tastes, self.ranking(pod).priorities, pod
-        )
+        packing, load = self.packing(), dict(self._cluster.demand.load(pod))
+        requests = self._cluster.demand.device_requests(pod) if pod.device_claims else ()
+        if cards := sum(map(self._tastes.forecaster.load, requests)):
+            load[DEVICES] = cards
+        devices = DeviceScores(self._tastes, self.ranking(pod).priorities, pod, load, match)
+        return Subject(self._measures, packing, pod, load, devices)
 
     def ranking(self, pod: Pod) -> Ranking:
         return self._rankings.get(pod.annotations.get(PROFILE_KEY, ""), self._default)

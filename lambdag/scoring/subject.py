@@ -10,11 +10,9 @@ from lambdag.cluster.nodes import PerRow
 from lambdag.cluster.state import Cluster
 from lambdag.cluster.tensors import Request
 from lambdag.kernels.jit import Floats, Ints
-from lambdag.model.devices import DEVICES
 from lambdag.model.pod import Pod
 from lambdag.scoring.device_scores import DeviceScores
 from lambdag.scoring.packing import Packing
-from lambdag.scoring.tastes import Priorities, Tastes
 
 _CACHED_COLUMNS = 512
 
@@ -39,20 +37,17 @@ class Subject:
         self,
         measures: NodeMeasures,
         packing: Packing,
-        tastes: Tastes,
-        priorities: Priorities,
         pod: Pod,
+        load: dict[str, int],
+        devices: DeviceScores,
     ) -> None:
         self.cluster = packing.cluster
         self.config = self.cluster.config
         self.measures = measures
         self.packing = packing
         self.pod = pod
-        self.load = dict(self.cluster.demand.load(pod))
-        wants = self.cluster.demand.wants(pod) if pod.device_claims else ()
-        if cards := sum(tastes.forecaster.load(*each) for each in wants):
-            self.load[DEVICES] = cards
-        self.devices = DeviceScores(tastes, priorities, pod, self.load)
+        self.load = load
+        self.devices = devices
 
     def request(self, resources: Iterable[str]) -> Request:
         """The pod's amount of each, zeros included."""

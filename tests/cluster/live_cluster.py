@@ -13,7 +13,14 @@ EVENTS = "/apis/events.k8s.io/v1/namespaces/default/events"
 CLAIMS = "/api/v1/namespaces/default/persistentvolumeclaims"
 VOLUMES = "/api/v1/persistentvolumes"
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-MADE_BY_CONTROLLERS = (CLAIMS, VOLUMES, "/apis/apps/v1/namespaces/default/replicasets")
+DEVICE_CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
+SLICES = "/apis/resource.k8s.io/v1/resourceslices"
+MADE_BY_CONTROLLERS = (
+    CLAIMS,
+    VOLUMES,
+    DEVICE_CLAIMS,
+    "/apis/apps/v1/namespaces/default/replicasets",
+)
 
 
 class LiveCluster:
@@ -34,10 +41,12 @@ class LiveCluster:
         eventually(lambda: not self.client.items(DEFINITIONS))
         for left in self.client.items(PODS):
             self.release(left["metadata"]["name"])
+        for left in self.client.items(DEVICE_CLAIMS):
+            self.release(left["metadata"]["name"], DEVICE_CLAIMS)
 
-    def release(self, name):
-        """Lets a pod that is being deleted go."""
-        self.client.request("PATCH", f"{PODS}/{name}", {"metadata": {"finalizers": None}})
+    def release(self, name, collection=PODS):
+        """Lets an object that is being deleted go."""
+        self.client.request("PATCH", f"{collection}/{name}", {"metadata": {"finalizers": None}})
 
     def create(self, *manifests):
         for manifest in manifests:

@@ -34,7 +34,7 @@ def main():
     print(
         f"{totals['cases']} cases, {totals['pending']} with no feasible node and"
         f" {totals['preempting']} with victims to compare: {totals['disagreements']} disagreements,"
-        f" and {totals['explained']} cases of the upstream bug with nominated pods"
+        f" and {totals['explained']} cases of kube-scheduler's known bugs"
     )
     sys.exit(bool(totals["disagreements"]))
 

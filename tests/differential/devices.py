@@ -176,19 +176,14 @@ class DeviceScenario:
             f"r{i}/a0" if isinstance(r, list) and self.sometimes(0.5) else f"r{i}"
             for i, r in enumerate(requests)
         ]
-        kinds = ["matchAttribute"]
-        if len(requests) > 1 and self.sometimes(0.3):
-            # kube-scheduler 1.34 heeds this only for shared devices, one to a request.
-            kinds, sizes = ["distinctAttribute"], chance.choices(["1Gi", "3Gi"], k=len(requests))
-            requests = [want("device.allowMultipleAllocations", share={"memory": n}) for n in sizes]
-            names = [f"r{index}" for index in range(len(requests))]
+        # kube-scheduler 1.34 does not enforce distinctAttribute.
         attributes = [gpus.ROOT_KEY, gpus.ROOT_KEY, f"{DRIVER}/model", f"{DRIVER}/parent"]
         constraints = [
             {
-                chance.choice(kinds): chance.choice(attributes),
+                "matchAttribute": chance.choice(attributes),
                 "requests": chance.sample(names, chance.randint(0, len(names))),
             }
-            for _ in range(chance.choice([0, 0, 0, 1, 1, 2]) or kinds != ["matchAttribute"])
+            for _ in range(chance.choice([0, 0, 0, 1, 1, 2]))
         ]
         return claim(name, *requests, constraints=constraints)
 

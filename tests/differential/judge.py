@@ -127,6 +127,18 @@ def with_upstream_bug(assessment):
     return assessment
 
 
+def has_leaked_counters(assessment, ours, theirs):
+    """kube-scheduler keeps a partition's counters after a taint or constraint rules it out."""
+    if assessment.devices is None or not theirs.feasible < ours.feasible:
+        return False
+    asks = [claim.ask for claim in assessment.devices.unallocated]
+    wanted = {each.want.class_name for ask in asks for request in ask.requests for each in request}
+    has_constraints = any(ask.constraints for ask in asks)
+    devices = assessment.cluster.inventory.tensors().devices
+    leaky = {d.reach.node_name for d in devices if d.draws and (d.taints or has_constraints)}
+    return "mig" in wanted and ours.feasible - theirs.feasible <= leaky
+
+
 def our_answer(scheduler, assessment):
     names, feasible = scheduler.cluster.table.names, assessment.feasible()
     victims = {
@@ -139,7 +151,7 @@ def our_answer(scheduler, assessment):
 
 
 def compare(hearing):
-    """Describes each probe on which the two differ, and counts those that the bug explains."""
+    """Describes each probe on which the two differ, and counts those that its bugs explain."""
     scheduler = load(hearing.snapshot, Config())
     disagreements, explained = [], 0
     for pod in hearing.snapshot.pods:
@@ -148,6 +160,9 @@ def compare(hearing):
         if (ours := our_answer(scheduler, scheduler.rules.assess(pod))) == theirs:
             continue
         if our_answer(scheduler, with_upstream_bug(scheduler.rules.assess(pod))) == theirs:
+            explained += 1
+            continue
+        if has_leaked_counters(scheduler.rules.assess(pod), ours, theirs):
             explained += 1
             continue
         differences = {

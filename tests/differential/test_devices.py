@@ -1,24 +1,42 @@
 """The quick set for claims. `make differential ARGS=--devices` runs many more."""
 
 import dataclasses
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
 from lambdag.model import catalog
+from lambdag.model.config import Config
+from lambdag.offline.simulate import load
 from lambdag.rules import devices, feasibility
+from lambdag.sandbox import manifests
 from lambdag.sandbox.control_plane import open_sandbox
+from lambdag.sandbox.device_manifests import (
+    DRIVER,
+    claim,
+    claiming,
+    device_class,
+    resource_slice,
+    want,
+)
+from tests import gpus
 from tests.differential.devices import DeviceScenario
 from tests.differential.judge import FAULT, Court, compare
+from tests.objects import HOSTNAME
 
 SEEDS = range(12)
 
 
 @pytest.fixture(scope="module")
-def hearings():
+def court():
     with open_sandbox(finish_deletions=False) as sandbox:
-        court = Court(sandbox)
-        return [court.hear(DeviceScenario(seed)) for seed in SEEDS]
+        yield Court(sandbox)
+
+
+@pytest.fixture(scope="module")
+def hearings(court):
+    return [court.hear(DeviceScenario(seed)) for seed in SEEDS]
 
 
 def disagreements(hearings):
@@ -58,14 +76,6 @@ def wanting(**fields):
     return each_alternative(lambda each: replace(each, want=replace(each.want, **fields)))
 
 
-def only_constraints(is_distinct):
-    def edit(ask):
-        kept = tuple(each for each in ask.constraints if each.is_distinct == is_distinct)
-        return replace(ask, constraints=kept)
-
-    return each_ask(edit)
-
-
 def without_policies(device):
     plain = (type(each)(each.name, each.value) for each in device.capacities)
     return replace(device, capacities=tuple(plain))
@@ -85,8 +95,7 @@ FIELDS = {
     "All": each_alternative(lambda each: replace(each, count=each.count or 1)),
     "adminAccess": each_alternative(lambda each: replace(each, is_admin=False)),
     "firstAvailable": each_request(lambda request: request[:1]),
-    "matchAttribute": only_constraints(True),
-    "distinctAttribute": only_constraints(False),
+    "matchAttribute": each_ask(lambda ask: replace(ask, constraints=())),
 }
 
 
@@ -99,3 +108,44 @@ def test_it_fails_with_any_one_field_ignored(hearings, name):
         return dataclasses.replace(snapshot, objects=snapshot.objects | {kind: values})
 
     assert any(disagreements(each._replace(snapshot=edited(each.snapshot)) for each in hearings))
+
+
+def test_where_kube_scheduler_breaks_the_apis_rules_we_keep_them(court):
+    """The scenarios leave out the first two of these bugs. The judge allows for the third."""
+    on_twins, on_a100 = ({"nodeSelector": {HOSTNAME: name}} for name in ("twins", "a100"))
+    twins = [gpus.gpu(name, model="a") for name in "xy"]
+    lacking = [{"matchAttribute": "example.com/lacking", "requests": ["r0/a0"]}]
+    cases = {
+        "distinct": (
+            on_twins,
+            claim(
+                "distinct", want(), want(), constraints=[{"distinctAttribute": f"{DRIVER}/model"}]
+            ),
+        ),
+        "all": (
+            on_twins,
+            claim("all", [gpus.model("b"), gpus.model("a", allocationMode="All")], want()),
+        ),
+        "counters": (on_a100, claim("counters", [gpus.mig("7g.40gb")] * 2, constraints=lacking)),
+    }
+    pods = [
+        manifests.pod(
+            name, {}, schedulerName="default-scheduler", resourceClaims=claiming(name), **where
+        )
+        for name, (where, _) in cases.items()
+    ]
+    made = [manifests.node(name, {}) for name in ("twins", "a100")]
+    made += [device_class(), resource_slice("twins", twins), gpus.a100s("a100", 1)]
+    made += [each for _, each in cases.values()]
+    hearing = court.hear(
+        SimpleNamespace(seed=0, namespace_labels={}, objects=made, pods=pods, probes=pods)
+    )
+    rules = load(hearing.snapshot, Config()).rules
+    fits = {
+        pod.name: (
+            bool(hearing.expected[pod.uid].feasible),
+            bool(rules.assess(pod).feasible().any()),
+        )
+        for pod in hearing.snapshot.pods
+    }
+    assert fits == {"distinct": (True, False), "all": (True, False), "counters": (False, True)}

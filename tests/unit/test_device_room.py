@@ -220,4 +220,5 @@ def test_small_pods_cannot_starve_a_gang_of_devices():
         harness.leave(f"old{index}")
         assert FULL in harness.ask(f"new{index}")
     harness.leave("old3")
-    assert sorted(harness.settle(after=10)[f"g{index}"] for index in range(2)) == ["a1", "a2"]
+    outcomes = harness.settle(after=10)
+    assert {outcomes["g0"], outcomes["g1"]} == {"a1", "a2"}

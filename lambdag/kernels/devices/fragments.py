@@ -21,7 +21,7 @@ UNBOUNDED = 1e9
 class Forecast(NamedTuple):
     """A need is a kind of device and a count. A shape is a need, and a pod's other requests."""
 
-    is_counted: Mask  # By device: on one node only, and wanted by some need.
+    is_counted: Mask  # By device: on one node only, and of a driver that serves some need.
     serves: Mask  # [device, need]
     inverse_takes: Floats  # [form, capacity, need]
     units: Floats  # [form, need]: the share of a device that one copy takes.
@@ -29,7 +29,8 @@ class Forecast(NamedTuple):
     needs: Ints  # By shape.
     weights: Floats
     inverse_requests: Floats  # [resource, shape]
-    reach: Mask  # [node, shape]
+    reach: Mask  # [node, set of node constraints]
+    constraints: Ints  # By shape.
     reach_kinds: Ints  # By node: equal where `reach` is.
     fill: float  # The weight of the second view.
 
@@ -106,8 +107,12 @@ def _add_partitions(
 @inlined
 def count_pods(forecast: Forecast, row: int, room: Floats, pods: Floats) -> None:
     """By shape: how many pods the node's other resources would hold."""
+    is_open_to_all = True
+    for kind in range(forecast.reach.shape[1]):
+        is_open_to_all &= forecast.reach[row, kind]
     for shape in range(len(pods)):
-        pods[shape] = UNBOUNDED * forecast.reach[row, shape]
+        is_open = is_open_to_all or forecast.reach[row, forecast.constraints[shape]]
+        pods[shape] = UNBOUNDED * is_open
     for resource in range(len(room)):
         for shape in range(len(pods)):
             fitting = (room[resource] + 0.5) * forecast.inverse_requests[resource, shape]
@@ -127,10 +132,10 @@ def usable(
         survey[SPARE, need] = survey[FILLED, need] * counts[need] / max(survey[COPIES, need], 1.0)
     total = 0.0
     for shape in range(len(needs)):
-        need = needs[shape]
-        count = min(pods[shape], survey[SCRATCH, need])
-        opened = min(count, 1.0) * survey[OPEN, need]
-        total += weights[shape] * ((1.0 - fill) * opened + fill * count * survey[SPARE, need])
+        at = np.uint64(needs[shape])  # Unsigned, or each read would allow for a negative index.
+        count = min(pods[shape], survey[SCRATCH, at])
+        opened = min(count, 1.0) * survey[OPEN, at]
+        total += weights[shape] * ((1.0 - fill) * opened + fill * count * survey[SPARE, at])
     return total
 
 

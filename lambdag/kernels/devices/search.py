@@ -59,16 +59,23 @@ def _first_with(table: Ints, digest: int, index: int) -> int:
 
 
 @inlined
-def _take_stock(job: Job, nodes: Nodes, nearby: Ints, row: int) -> None:
-    """Survey the node as it is, and see what its other resources hold with and without the pod."""
+def _take_stock(job: Job, nodes: Nodes, nearby: Ints, row: int) -> bool:
+    """Survey the node, and see what its other resources hold with and without the pod.
+
+    False if the pod can make no difference there.
+    """
     sheet = job.sheet
     merits.survey(job.hardware, job.stock, job.forecast, sheet, nearby, 0)
-    for with_pod in range(2):
+    is_at_stake = len(job.wishes.claims) > 0
+    for need in range(len(job.forecast.counts)):
+        is_at_stake |= sheet.surveys[0, fragments.PLACES, need] >= job.forecast.counts[need]
+    for with_pod in range(2 * is_at_stake):
         for index in range(len(nodes.columns)):
             column = nodes.columns[index]
             free = max(nodes.allocatable[column, row] - nodes.used[column, row], 0)
             sheet.room[index] = max(free - with_pod * nodes.amounts[index], 0)
         fragments.count_pods(job.forecast, row, sheet.room, sheet.pods[with_pod])
+    return is_at_stake
 
 
 @inlined_kernel
@@ -90,8 +97,9 @@ def search(job: Job, nodes: Nodes, rows: Ints, table: Ints, outcomes: Ints, foun
                 for criterion in range(merits.CRITERIA):
                     found[index, criterion] = found[twin, criterion]
                 continue
-            if is_forecast:
-                _take_stock(job, nodes, nearby, row)
+            if is_forecast and not _take_stock(job, nodes, nearby, row):
+                outcomes[index] = FOUND
+                continue
 
         outcome = FOUND
         for attempt in range(0 if is_judged else 1, 2 if len(job.wishes.claims) else 0):

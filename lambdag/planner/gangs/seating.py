@@ -97,7 +97,7 @@ class Seating:
     def _seat_on_best(self, assessment: Assessment, rows: Ints) -> int:
         pod, row, devices = assessment.pod, int(rows[0]), Choices().devices
         if len(rows) > 1 or pod.device_claims:
-            subject = self.policy.subject(pod)
+            subject = self.policy.subject(pod, assessment.devices)
             row = self.policy.ranking(pod).best_of(subject, rows)
             devices = subject.devices.choices(row)
         self.journal.seat(TrialSeat(pod, row, Choices(assessment.volume_choices(row), devices)))
