@@ -322,7 +322,7 @@ def decode(source: Source, shape: type[T]) -> T:
         field = place.replace("`", "").replace("$.", "")
         if field.endswith("[...]"):
             field = field.removesuffix("[...]") + _key_without_text(source, field)
-        if re.fullmatch(r"Expected `str`, got `(int|float|bool)`", problem):
+        if re.fullmatch(r"Expected `str( \| null)?`, got `(int|float|bool)`", problem):
             problem += "; put it in quotes"
         raise BadInput(f"{field}: {problem}" if field else problem) from None
 
