@@ -71,3 +71,9 @@ def calling(*modules: ModuleType) -> Callable[[Function], Function]:
 def _compile(function: Function, **options: Any) -> Function:
     options |= {"error_model": "numpy", "no_cfunc_wrapper": True}
     return cast(Function, numba.njit(function, **options))
+
+
+@inlined
+def zero() -> int:
+    """To start a counter. Given a literal, numba compiles what it is passed to twice."""
+    return int(np.int64(0))

@@ -10,6 +10,7 @@ import structlog
 
 from lambdag.kube import credentials, kinds, listing
 from lambdag.kube.api import Api, ApiError, Backoff
+from lambdag.model import catalog
 from lambdag.model.config import DEFAULT_BATCH, Config
 from lambdag.operator.applier import Applier
 from lambdag.operator.gate import Gate
@@ -53,6 +54,7 @@ class Operator:
             on_sent=self._changed.set,
         )
         self._started = False
+        self._has_device_kernels = False
 
     def not_ready_because(self) -> str | None:
         if self._stop.is_set():
@@ -78,8 +80,8 @@ class Operator:
                 task.cancel()
 
     async def _schedule(self) -> None:
-        await asyncio.to_thread(warm_up)
-        await self._mirrors.connected()
+        await asyncio.to_thread(warm_up, with_devices=False)
+        await self._ready_to_plan()
         # Before kopf starts, so that a backlog is queued in order of creation, not of name.
         await self._list_pending()
         self._started = True
@@ -107,7 +109,7 @@ class Operator:
 
     async def _keep_planning(self) -> NoReturn:
         while True:
-            await self._mirrors.connected()
+            await self._ready_to_plan()
             self._changed.clear()
             has_room = self._applier.unwritten + DEFAULT_BATCH <= MAX_UNWRITTEN
             delay = self._next_plan() - time.monotonic()
@@ -121,6 +123,16 @@ class Operator:
                 # The floor keeps the loop's coarser clock from turning a short wait into a spin.
                 async with asyncio.timeout(min(max(delay, 0.005), 60) if has_room else None):
                     await self._changed.wait()
+
+    async def _ready_to_plan(self) -> None:
+        await self._mirrors.connected()
+        stored = self._scheduler.cluster.objects.of
+        if not self._has_device_kernels and (
+            stored(catalog.SLICES) or stored(catalog.DEVICE_CLAIMS)
+        ):
+            await asyncio.to_thread(warm_up)
+            self._has_device_kernels = True
+            await self._mirrors.connected()
 
     async def _keep_listing_pending(self) -> NoReturn:
         """kopf loses the deletions that it missed, and sees nothing while it restarts."""

@@ -17,10 +17,11 @@ from lambdag.planner.scheduler import Scheduler
 _MEMBER = Membership(GangId(Source.LABEL, "", "gang"), size=1)
 
 
-def warm_up() -> None:
+def warm_up(*, with_devices: bool = True) -> None:
     """Plan a toy cluster, so that each kernel is compiled for the types it will really get.
 
-    That is every kernel, since a reloaded config may name any scorer.
+    That is every kernel, since a reloaded config may name any scorer. Those for devices take the
+    longest, and only a cluster that has slices or claims needs them.
     """
     every = [kind() for kind in scorers.BY_NAME.values()]
     every.append(scorers.LambdaGPhi(form="two-resource"))
@@ -42,7 +43,8 @@ def warm_up() -> None:
     scheduler.handle(
         events.PendingPodSeen(Pod(uid="m", namespace="", name="m", member=_MEMBER)), 0.0
     )
-    _add_claim(scheduler)
+    if with_devices:
+        _add_claim(scheduler)
     scheduler.handle(events.Plan(5), 0.0)
 
 

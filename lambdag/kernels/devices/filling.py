@@ -24,7 +24,7 @@ from lambdag.kernels.devices.job import (
     Job,
     is_available,
 )
-from lambdag.kernels.jit import Floats, Ints, inlined
+from lambdag.kernels.jit import Floats, Ints, inlined, zero
 
 
 @inlined
@@ -108,7 +108,7 @@ def _pick(job: Job, nearby: Ints, depth: int, left: int, anchor: int, is_choosy:
     is_judged, is_admin = len(guide.criteria) > 0, wishes.is_admin[alternative]
     if is_judged and depth and len(job.forecast.needs):
         merits.survey(job.hardware, job.stock, job.forecast, job.sheet, nearby, 1)
-    best, supply, trials, key = NONE, 0, 0, work.keys[-1]
+    best, supply, trials, key = NONE, 0, zero(), work.keys[-1]
     for position in range(max(fixed, 0), len(nearby) if fixed == ANY else fixed + 1):
         device = nearby[position]
         if work.bans[request, position] or (is_admin and _is_in_claim(job, depth, device)):
@@ -161,7 +161,7 @@ def fill(job: Job, nearby: Ints, anchor: int, is_choosy: bool) -> int:
     requests. That is kube-scheduler's order, so it meets the same errors.
     """
     work, slots = job.work, job.work.slots
-    depth, outcome, has_banned = 0, FOUND, False
+    depth, outcome, has_banned = zero(), FOUND, False
     work.notes[DEEPEST] = 0
     while depth < work.notes[SLOT_COUNT]:
         request, left = slots[REQUEST, depth], 1
