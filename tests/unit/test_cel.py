@@ -36,6 +36,7 @@ def verdict(expression):
         f'{SIZES}.memory.compareTo(quantity("80G")) == 1',
         f'{SIZES}.memory.isLessThan(quantity("80Gi").add(1))',
         f'{SIZES}.memory.sub(quantity("79Gi")).asInteger() == 1073741824',
+        f"lists.range({OWN}.index) == [0, 1, 2]",
         'quantity("1n").isGreaterThan(quantity("0")) && sign(quantity("-1m")) == -1',
         '!quantity("1.5").isInteger() && quantity("1.5").asApproximateFloat() == 1.5',
         'isQuantity("1e3") && !isQuantity("1GB")',
@@ -77,6 +78,8 @@ def test_it_holds_and_its_opposite_does_not(expression):
         ('url("x").getHost() == ""', "undeclared reference to 'url'"),
         ("true || " * 2000 + "true", "longer than 10240 bytes"),
         ("lists.range(200).all(a, lists.range(200).all(b, true))", "too costly"),
+        ("lists.range(1 * 900000).size() > 0", "too costly"),
+        ("lists.range(1 * 900).map(a, lists.range(1 * 900)).size() > 0", "too costly"),
         ("'aaaa'" + ".replace('a', 'aaaaaaaaaaaaaaaa')" * 9 + " == ''", "too costly"),
         (
             "cel.bind(a, 'x', " + "cel.bind(a, a + a + a + a, " * 15 + "a == ''" + ")" * 16,
@@ -127,6 +130,12 @@ def test_devices_that_differ_in_what_is_read_get_their_own_verdicts(expression):
     first, second = Program(expression).judge(pair, {})
     assert first is not True
     assert second is True
+
+
+def test_a_bad_version_fails_only_the_selectors_that_read_it():
+    bad = devices_of(device("a", {}, {"model": "x", "driver": {"version": "one"}}))
+    assert Program(f"{OWN}.model == 'x'").judge(bad, {}) == [True]
+    assert "'one' is not a version" in Program(f"{OWN}.driver.major() == 1").judge(bad, {})[0]
 
 
 def test_a_selector_that_would_hold_up_other_pods_is_not_run(runs, monkeypatch):

@@ -15,6 +15,7 @@ import re2
 from cel_expr_python import cel
 
 from lambdag.model import quantity
+from lambdag.model.cel import syntax
 
 _QUANTITY, _VERSION = b"q", b"v"
 _NANOS = 10**9
@@ -94,6 +95,12 @@ def _find_all(text: str, pattern: str, limit: int = -1) -> list[str]:
     return found if limit < 0 else found[:limit]
 
 
+def _limited_length(length: int) -> int:
+    if length > syntax.MAX_ITERATIONS:
+        raise ValueError(f"it is too costly: a range of more than {syntax.MAX_ITERATIONS:,} items")
+    return length
+
+
 def declarations() -> list[cel.FunctionDecl]:
     types = cel.Type
     tagged, text, whole, truth = types.BYTES, types.STRING, types.INT, types.BOOL
@@ -128,6 +135,7 @@ def declarations() -> list[cel.FunctionDecl]:
     declare(".find", [text, text], text, lambda a, b: "".join(_find_all(a, b, 1)))
     for takes in ([text, text], [text, text, whole]):
         declare(".findAll", takes, texts, _find_all)
+    declare(syntax.RANGE_GUARD, [whole], whole, _limited_length)
     declare(".sum", [anything], types.DYN, sum)
     declare(".min", [anything], types.DYN, min)
     declare(".max", [anything], types.DYN, max)

@@ -54,7 +54,7 @@ class Program:
 
     def _run(self, device: Device) -> Verdict:
         try:
-            result = self._compiled.eval(data={"device": _variable(device)})
+            result = self._compiled.eval(data={"device": _variable(device, self._fields)})
         except (RuntimeError, ValueError) as error:
             if "Iteration budget" in str(error):
                 return f"it is too costly: more than {syntax.MAX_ITERATIONS:,} iterations"
@@ -79,8 +79,10 @@ def _environment() -> cel.Env:
     )
 
 
-def _variable(device: Device) -> dict[str, Any]:
+def _variable(device: Device, fields: tuple[str, ...] | None) -> dict[str, Any]:
+    """Only with the attributes that are read, so that a bad one spoils no other selector."""
     driver = device.pool.driver
+    read = {n: a for n, a in device.attributes.items() if fields is None or n in fields}
     capacities = {
         qualified(each.name, driver): library.quantity_value(each.value * _NANOS_PER_THOUSANDTH)
         for each in device.capacities
@@ -88,7 +90,7 @@ def _variable(device: Device) -> dict[str, Any]:
     return {
         "driver": driver,
         "allowMultipleAllocations": device.is_shared,
-        "attributes": _by_domain({name: _value(each) for name, each in device.attributes.items()}),
+        "attributes": _by_domain({name: _value(each) for name, each in read.items()}),
         "capacity": _by_domain(capacities),
     }
 

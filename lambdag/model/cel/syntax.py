@@ -19,11 +19,12 @@ _LOOPS = (
     *("transformList", "transformMap", "transformMapEntry"),
 )
 MAX_ITERATIONS = 10_000  # The engine's own limit.
+RANGE_GUARD = "limitedLength"
 _USUAL_LENGTH = 16
 
 
 class Reading(NamedTuple):
-    text: str  # Rewritten, so that an unknown domain reads as an empty map.
+    text: str  # Rewritten: an unknown domain reads as an empty map, and a range has a limit.
     fields: tuple[str, ...] | None  # The domain/name pairs that it reads. None if it may read any.
     steps: int  # An estimate, for one device.
 
@@ -31,12 +32,15 @@ class Reading(NamedTuple):
 def read(expression: str) -> Reading:
     found = [each for each in _TOKEN.finditer(expression) if not each[0].startswith("//")]
     tokens = [each[0] for each in found]
-    return Reading(_with_empty_domains(expression, found), _fields(tokens), _steps(tokens))
+    return Reading(_rewritten(expression, found), _fields(tokens), _steps(tokens))
 
 
-def _with_empty_domains(expression: str, found: list[re.Match[str]]) -> str:
+def _rewritten(expression: str, found: list[re.Match[str]]) -> str:
     tokens, inserts = [each[0] for each in found], []
     for at in range(len(tokens) - 4):
+        if tokens[at : at + 4] == ["lists", ".", "range", "("]:
+            end = _closing(tokens, at + 3)
+            inserts += [(found[at + 3].end(), f"{RANGE_GUARD}("), (found[end].end(), ")")]
         is_map = tokens[at : at + 2] == ["device", "."] and tokens[at + 2] in _MAPS
         if not is_map or tokens[at + 4] == "?":
             continue
@@ -78,7 +82,8 @@ def _fields(tokens: list[str]) -> tuple[str, ...] | None:
 
 def _steps(tokens: list[str]) -> int:
     """Loops multiply the work, and so does each step that can make a text or a list longer."""
-    ranges = [tokens[at + 2] for at, token in enumerate(tokens[:-2]) if token == "range"]
+    calls = [at + 1 for at, token in enumerate(tokens[:-2]) if token == "range"]
+    ranges = ["".join(tokens[at + 1 : _closing(tokens, at)]) for at in calls]
     longest = max(
         [_USUAL_LENGTH, *(int(n[:9]) if n.isdecimal() else MAX_ITERATIONS for n in ranges)]
     )
