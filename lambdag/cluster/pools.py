@@ -1,17 +1,18 @@
 """Puts slices together as pools of devices, and finds the pools that must be skipped."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from lambdag.cluster.objects import Objects
 from lambdag.model import catalog
-from lambdag.model.cel.programs import program
+from lambdag.model.cel.programs import Verdict, program
 from lambdag.model.devices import Device, DeviceClass, PoolId, Reach, Slice, TaintRule
 
 MAX_AMOUNT = 2**60  # In thousandths. Sums of a few must stay within int64.
+_MAX_VERDICTS = 100_000
 
 
 class Pool(NamedTuple):
@@ -30,6 +31,7 @@ class Pools:
         self._objects = objects
         self._slices: dict[PoolId, dict[str, Slice]] = {}
         self.changed: set[PoolId] = set()
+        self._verdicts: dict[str, dict[Hashable, Verdict]] = {}  # By a rule's selector.
         objects.follow(catalog.SLICES, self._file_slice)
         objects.follow(catalog.DEVICE_CLASSES, self._note_class)
         for kind in catalog.TAINT_RULES:
@@ -59,9 +61,20 @@ class Pools:
         return (rule for kind in catalog.TAINT_RULES for rule in self._objects.of(kind).values())
 
     def _tainted(self, device: Device, rules: list[TaintRule]) -> Device:
-        classes = self._objects.of(catalog.DEVICE_CLASSES)
-        added = tuple(rule.taint for rule in rules if _applies(rule, device, classes))
+        added = tuple(rule.taint for rule in rules if self._applies(rule, device))
         return replace(device, taints=device.taints + added) if added else device
+
+    def _applies(self, rule: TaintRule, device: Device) -> bool:
+        classes = self._objects.of(catalog.DEVICE_CLASSES)
+        if not rule.may_name(device) or (rule.class_name and rule.class_name not in classes):
+            return False
+        selectors = (classes[rule.class_name].selectors if rule.class_name else ()) + rule.selectors
+        return all(self._accepts(each, device) for each in selectors)
+
+    def _accepts(self, selector: str, device: Device) -> bool:
+        if len(known := self._verdicts.setdefault(selector, {})) > _MAX_VERDICTS:
+            known.clear()
+        return program(selector).judge([device], known) == [True]
 
     def _file_slice(self, name: str, before: Slice | None, after: Slice | None) -> None:
         if before is not None:
@@ -74,6 +87,7 @@ class Pools:
             self._slices.setdefault(after.pool, {})[name] = after
 
     def _note_rule(self, _: str, before: TaintRule | None, after: TaintRule | None) -> None:
+        self._verdicts.clear()
         for driver, name, _device in (rule.names for rule in (before, after) if rule):
             named = (
                 p for p in self._slices if driver in (None, p.driver) and name in (None, p.name)
@@ -88,13 +102,6 @@ class Pools:
 
 class _Inconsistent(Exception):
     pass
-
-
-def _applies(rule: TaintRule, device: Device, classes: Mapping[str, DeviceClass]) -> bool:
-    if not rule.may_name(device) or (rule.class_name and rule.class_name not in classes):
-        return False
-    selectors = (classes[rule.class_name].selectors if rule.class_name else ()) + rule.selectors
-    return all(program(each).judge([device], {}) == [True] for each in selectors)
 
 
 def _check(slices: list[Slice]) -> None:
