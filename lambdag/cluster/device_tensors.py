@@ -117,7 +117,6 @@ class DeviceTensors:
         for members in _cards(pool):
             number = len(self.hardware.member_starts) - 1 + len(added["member_starts"])
             added["member_starts"].append(len(members))
-            added["members"] += [first + member for member in members]
             self.largest_card = max(self.largest_card, len(members))
             names = {pool.devices[member].reach.node_name for member in members}
             home = names.pop() if len(names) == 1 else ""
@@ -135,6 +134,7 @@ class DeviceTensors:
                     (forms[member], place, 0 if home else number + 1, *draws, *limits)
                 )
                 cards[member], homes[member] = number, home
+            added["members"] += [first + each for each in sorted(members, key=worths.__getitem__)]
         added["cards"] += cards
         added["builds"] += builds
         added["worths"] += worths

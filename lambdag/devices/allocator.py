@@ -117,6 +117,7 @@ class Allocator:
             is_admin=np.array([each.is_admin for _, each in flat], np.bool_),
             verdicts=np.array([m.verdicts for m in matches], np.int8).reshape(len(flat), size),
             takes=np.array([m.takes for m in matches], np.int64).reshape(len(flat), *takes_shape),
+            excess=np.array([m.excess for m in matches], np.float64).reshape(len(flat), size),
             binds=np.array(binds, np.bool_).reshape(len(flat), len(constraints)),
             is_distinct=np.array([each.is_distinct for _, each in constraints], np.bool_),
             codes=np.array(codes, np.int32).reshape(len(constraints), size),

@@ -9,7 +9,7 @@ import numpy as np
 from lambdag.cluster.device_tensors import DeviceTensors, Form
 from lambdag.cluster.state import Cluster
 from lambdag.kernels.devices.hardware import BARRED, FAULT, LACKING, MATCH, NO_MATCH, Verdicts
-from lambdag.kernels.jit import Codes, Ints
+from lambdag.kernels.jit import Codes, Floats, Ints, Mask
 from lambdag.model import catalog, taints
 from lambdag.model.cel.programs import Verdict, program
 from lambdag.model.device_requests import Want
@@ -21,6 +21,7 @@ _CACHED_COLUMNS = 1024
 class Matches(NamedTuple):
     verdicts: Verdicts  # By device.
     takes: Ints  # [form, capacity]
+    excess: Floats  # By device, in cards.
 
 
 class _Column:
@@ -121,7 +122,7 @@ class Matching:
         verdicts = np.full(len(tensors.devices), NO_MATCH, np.int8)
         takes = np.zeros((len(tensors.forms), tensors.widest_form), np.int64)
         if want.class_name not in self.classes:
-            return Matches(verdicts, takes)
+            return Matches(verdicts, takes, np.zeros(len(verdicts)))
         by_form = np.zeros((len(tensors.forms), 2), np.int8)  # If selected, and if at fault.
         for form, number in tensors.forms.items():
             if not form.has_binding_conditions:
@@ -133,7 +134,27 @@ class Matching:
             verdicts[is_failing] = by_form[tensors.hardware.forms[is_failing], 1]
             is_open &= codes == MATCH
         verdicts[is_open] = by_form[tensors.hardware.forms[is_open], 0]
-        return Matches(verdicts, takes)
+        return Matches(verdicts, takes, _excess(want, tensors, verdicts == MATCH))
+
+
+def _excess(want: Want, tensors: DeviceTensors, serves: Mask) -> Floats:
+    """What a device has beyond the smallest partition of its card, or a share, that would do.
+
+    Taking too much leaves no fragments behind, so it would otherwise look ideal.
+    """
+    hardware, requested = tensors.hardware, dict(want.capacity)
+    least = np.ones(len(hardware.member_starts))
+    np.minimum.at(least, hardware.cards[serves], hardware.worths[serves])
+    needed = least[hardware.cards]
+    if requested and hardware.is_shared[serves].any():
+        shares = np.ones(len(tensors.forms))
+        for form, number in tensors.forms.items():
+            own = [
+                requested[c.name] / max(c.value, 1) for c in form.capacities if c.name in requested
+            ]
+            shares[number] = 1 if form.is_shared else max(own, default=1)
+        needed = np.minimum(needed, hardware.worths * shares[hardware.forms])
+    return np.where(serves, hardware.worths - needed, 0.0)
 
 
 def _verdict(want: Want, form: Form, takes: Ints) -> int:

@@ -158,6 +158,27 @@ def test_seven_small_partitions_fill_one_card(nodes, at_once):
     assert "cannot allocate" in harness.ask("eighth", mig("1g.5gb"))
 
 
+@pytest.mark.parametrize(("gibibytes", "profile", "count"), [(4, "1g5gb", 7), (9, "2g10gb", 3)])
+def test_a_minimum_of_memory_gets_the_smallest_partition(gibibytes, profile, count):
+    harness = Devices(gpus.a100s("n", 2))
+    chosen = [harness.ask(f"p{at}", want(gpus.at_least(gibibytes)))[0] for at in range(count)]
+    assert {name.rpartition("-")[0] for name in chosen} == {f"n/gpu-0-{profile}"}
+
+
+@either_order
+@pytest.mark.parametrize(("whole", "winner"), [(80, "shared"), (10, "whole")])
+def test_a_share_takes_a_whole_device_only_if_little_is_lost(order, whole, winner):
+    harness = Devices(resource_slice("n", order([gpu("whole", whole), shared("shared", 16)])))
+    assert harness.ask("p", share(10)) == [f"n/{winner}"]
+
+
+def test_devices_that_must_match_are_the_smallest_as_a_set():
+    sizes = {"a4": 4, "a80": 80, "b8": 8, "b9": 9}
+    harness = Devices(resource_slice("n", [gpu(n, size, bus=n[0]) for n, size in sizes.items()]))
+    chosen = harness.ask("p", want(count=2), constraints=[{"matchAttribute": f"{DRIVER}/bus"}])
+    assert chosen == ["n/b8", "n/b9"]
+
+
 def test_several_partitions_of_one_claim_come_from_one_card():
     chosen = Devices(gpus.a100s("n", 2)).ask("p", mig("2g.10gb", count=3))
     assert len({name.partition("-2g")[0] for name in chosen}) == 1

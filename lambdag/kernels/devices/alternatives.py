@@ -14,6 +14,7 @@ from lambdag.kernels.devices.job import (
     NOT_FOUND,
     SLOT_COUNT,
     Job,
+    are_neighbours,
     is_available,
 )
 from lambdag.kernels.jit import Ints, inlined
@@ -60,12 +61,11 @@ def _is_best_choice(job: Job, slot_count: int) -> bool:
 
 @inlined
 def _opens_group(job: Job, nearby: Ints, position: int) -> bool:
-    """Whether it is the first device of its locality group that the first slot could take."""
+    """Whether it is the first device of its group that the first slot could take."""
     alternative, device = job.work.slots[ALTERNATIVE, 0], nearby[position]
     for other in nearby[: position + 1]:
-        if merits.are_neighbours(job.guide, other, device):  # noqa: SIM102
-            if is_available(job, alternative, other):
-                return bool(other == device)
+        if are_neighbours(job, other, device) and is_available(job, alternative, other):
+            return bool(other == device)
     return False
 
 
@@ -81,7 +81,8 @@ def solve(job: Job, nearby: Ints, is_unsettled: bool, is_choosy: bool) -> int:
     while True:
         layout.lay_out(job)
         failed_at = len(work.chosen) - 1
-        is_anchored = is_choosy and work.notes[SLOT_COUNT] > 1 and len(job.guide.groups) > 0
+        has_groups = len(job.guide.groups) + len(job.wishes.is_distinct) > 0
+        is_anchored = is_choosy and work.notes[SLOT_COUNT] > 1 and has_groups
         # First freely. Then from each group, since the first device decides where the rest go.
         for position in range(-1, len(nearby) * is_anchored):
             if position >= 0 and not _opens_group(job, nearby, position):

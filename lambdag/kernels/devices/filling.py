@@ -22,6 +22,7 @@ from lambdag.kernels.devices.job import (
     SELECTOR_FAILED,
     SLOT_COUNT,
     Job,
+    are_neighbours,
     is_available,
 )
 from lambdag.kernels.jit import Floats, Ints, inlined, zero
@@ -92,7 +93,9 @@ def _judge(job: Job, nearby: Ints, depth: int, device: int, trials: int, key: Fl
         sheet.results[trial] = merits.fragments_after(
             hardware, stock, job.wishes, job.forecast, sheet, min(depth, 1), alternative, device
         )
-    key[merits.FRAGMENTS] = sheet.results[trial]
+    key[merits.FRAGMENTS] = sheet.results[trial] + job.wishes.excess[alternative, device]
+    for slot in range(depth):
+        key[merits.FRAGMENTS] += job.wishes.excess[slots[ALTERNATIVE, slot], picked[slot]]
     return max(trials, trial + 1)
 
 
@@ -128,7 +131,7 @@ def _pick(job: Job, nearby: Ints, depth: int, left: int, anchor: int, is_choosy:
                 return CONSTRAINT_BROKEN
             continue
         supply += left if fixed != ANY or job.hardware.is_shared[device] else 1
-        if depth == 0 and anchor != ANY and not merits.are_neighbours(guide, anchor, device):
+        if depth == 0 and anchor != ANY and not are_neighbours(job, anchor, device):
             continue
         if is_judged and (is_choosy or best == NONE):
             trials = _judge(job, nearby, depth, device, trials, key)

@@ -31,7 +31,7 @@ class Hardware(NamedTuple):
     draw_counters: Ints
     draw_amounts: Ints
     member_starts: Ints  # By card.
-    members: Ints
+    members: Ints  # The smallest first.
     span_starts: Ints  # By node: the runs of devices that it reaches.
     spans: Ints  # [span, 2]
 
@@ -52,6 +52,7 @@ class Wishes(NamedTuple):
     is_admin: Mask
     verdicts: Verdicts  # [alternative, device]
     takes: Ints  # [alternative, form, capacity]
+    excess: Floats  # [alternative, device]: cards that it would get and not need.
     binds: Mask  # [alternative, constraint]
     is_distinct: Mask  # By constraint.
     codes: Codes  # [constraint, device]

@@ -49,3 +49,15 @@ def is_available(job: Job, alternative: int, device: int) -> bool:
         and devices.has_room(hardware, stock, wishes.takes, alternative, device)
         and devices.has_counters(hardware, stock, device)
     )
+
+
+@inlined
+def are_neighbours(job: Job, first: int, second: int) -> bool:
+    """In every locality attribute, and in every attribute that must match."""
+    groups, wishes, is_same = job.guide.groups, job.wishes, True
+    for attribute in range(len(groups)):
+        is_same &= groups[attribute, first] == groups[attribute, second]
+    for constraint in range(len(wishes.is_distinct)):
+        is_equal = wishes.codes[constraint, first] == wishes.codes[constraint, second]
+        is_same &= is_equal or wishes.is_distinct[constraint]
+    return bool(is_same)

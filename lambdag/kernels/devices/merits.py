@@ -120,14 +120,6 @@ def scatter(guide: Guide, picked: Ints, device: int) -> float:
 
 
 @inlined
-def are_neighbours(guide: Guide, first: int, second: int) -> bool:
-    for attribute in range(len(guide.groups)):
-        if guide.groups[attribute, first] != guide.groups[attribute, second]:
-            return False
-    return True
-
-
-@inlined
 def slack(hardware: Hardware, stock: Stock, guide: Guide, nearby: Ints, device: int) -> float:
     """The fullest card, then the place that shuts out the least, then the fullest group."""
     free = devices.free_share(hardware, stock, device)
