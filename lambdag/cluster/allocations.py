@@ -3,6 +3,7 @@
 from collections.abc import Container, Hashable, Iterable, Iterator
 
 from lambdag.cluster.changes import Changes
+from lambdag.cluster.demand import Demand
 from lambdag.cluster.inventory import Inventory
 from lambdag.cluster.objects import Objects
 from lambdag.model import catalog
@@ -74,11 +75,29 @@ class Allocations:
         if keys := {claim.key for claim in claims if claim.is_reserved_for(pod.uid)}:
             self._departed[pod.uid] = row, keys
 
+    def note_absentees(self, node_name: str, row: int, demand: Demand) -> None:
+        """The consumers of this node's devices that left before we began to watch."""
+        for claim in self.claims.values():
+            known = {uid for uid, _ in demand.claimants(claim.key)}
+            absent = [c.uid for c in claim.consumers if c.resource == "pods" and c.uid not in known]
+            results = claim.allocation.results if absent and claim.allocation else ()
+            devices = filter(None, map(self._inventory.device, results))
+            for uid in absent if any(d.reach.node_name == node_name for d in devices) else ():
+                self._departed.setdefault(uid, (row, set()))[1].add(claim.key)
+
+    def note_arrival(self, uid: str) -> None:
+        """An absentee may only have been on its way."""
+        if uid in self._departed:
+            self._changes.opened_rows.add(self._departed.pop(uid)[0])
+
     def has_departed(self, uid: str) -> bool:
         return uid in self._departed
 
     def draining(self) -> set[str]:
         return {key for _, keys in self._departed.values() for key in keys}
+
+    def draining_rows(self) -> list[int]:
+        return [row for row, _ in self._departed.values()]
 
     def freed_by(
         self, leaving: Container[str], keys: Iterable[str]

@@ -106,6 +106,8 @@ class Cluster:
             row = self._row(node_name)
             self.placed.add(pod, row)
             self._count(Placement(pod, row), +1)
+            if pod.device_claims:
+                self.allocations.note_arrival(pod.uid)
 
     def release(self, uid: str) -> None:
         """Safe for a uid that holds nothing."""

@@ -54,6 +54,9 @@ class Nominations:
                 each for each in residents if each.preempted and each.priority < pod.priority
             ]
             self.nominate(pod, pod.nominated_node, victims=(), leaving=leaving)
+            if pod.device_claims and row >= 0:
+                allocations, demand = self._cluster.allocations, self._cluster.demand
+                allocations.note_absentees(pod.nominated_node, row, demand)
         elif pod.uid in self._reported:
             self.end(pod.uid)
 

@@ -75,7 +75,10 @@ class VictimSearch:
         rows = np.flatnonzero(curable) if among is None else among[curable[among]]
         # Nodes with the least important pods come first, since a large search is cut short.
         lowest = self._cluster.placed.lowest_priorities()[rows]
-        for row in rows[np.argsort(lowest, kind="stable")].tolist():
+        order = np.argsort(lowest, kind="stable")
+        if draining := self._draining_rows(assessment.pod):
+            order = order[np.argsort(~np.isin(rows[order], draining), kind="stable")]
+        for row in rows[order].tolist():
             self.nodes_examined += 1
             if (candidate := self.candidate_on(assessment, row)) is not None:
                 yield candidate
@@ -104,7 +107,7 @@ class VictimSearch:
         trial = Trial(moving, row, awaited)
         for pod in lower:
             trial.shift(pod, -1)
-        if not (lower and trial.passes()):
+        if not ((lower or row in self._draining_rows(assessment.pod)) and trial.passes()):
             return None
         leaving = [pod for pod in lower if self.is_leaving(pod)]
         staying = [pod for pod in lower if not self.is_leaving(pod)]
@@ -122,6 +125,10 @@ class VictimSearch:
             protected |= self._budgets.violators(victims := victims + others)
         violations = sum(pod.uid in protected for pod in victims)
         return Candidate(row, sorted(victims, key=_importance), violations, leaving)
+
+    def _draining_rows(self, pod: Pod) -> list[int]:
+        """Where pods have gone and their devices are about to be free, for no victim at all."""
+        return self._cluster.allocations.draining_rows() if pod.device_claims else []
 
     def _fall_with(self, victims: list[Pod], assessment: Assessment) -> list[Pod] | None:
         return casualties.fall_with(self._cluster, victims, assessment.pod, self.is_leaving)

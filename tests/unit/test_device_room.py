@@ -1,5 +1,7 @@
 """Preemption and gangs, when it is devices that are short."""
 
+import itertools
+
 import pytest
 
 from lambdag.model.network_settings import GangSettings, TopologySettings
@@ -90,6 +92,36 @@ def test_the_preemptor_waits_for_the_devices_too_and_nobody_takes_them_meanwhile
     assert harness.settle()["urgent"] == "n"
 
 
+def test_nobody_is_evicted_while_enough_devices_are_about_to_be_free():
+    harness = Devices(gpus.gpus("a", 1), gpus.gpus("b", 1))
+    run(harness, "done")
+    run(harness, "low")
+    home = harness.devices("done")
+    done = harness.leave("done", is_cleared=False)
+    harness.ask("urgent", priority=9)
+    assert victims(harness) == []
+    harness.clear_up_after(done)
+    harness.settle()
+    assert harness.devices("urgent") == home
+
+
+@pytest.mark.parametrize("turns_up", [False, True])
+def test_after_a_restart_a_nominee_waits_for_the_devices_of_a_victim_that_has_gone(turns_up):
+    harness = Devices(gpus.gpus("n", 2))
+    for name, device in (("gone", "gpu-0"), ("low", "gpu-1")):
+        harness.having(gpus.allocated(claim(name), "n", device, pod=name))
+    harness.running(claimant("low", nodeName="n"))
+    harness.ask("urgent", priority=9, status={"nominatedNodeName": "n"})
+    assert victims(harness) == []
+    if turns_up:
+        harness.running(claimant("gone", nodeName="n", priority=20))
+        harness.settle(after=10)
+        assert victims(harness) == ["low"]
+    else:
+        harness.having(claim("gone"))
+        assert harness.settle(after=10) == {"urgent": "n"}
+
+
 def test_a_higher_priority_may_take_the_held_device():
     harness = Devices(gpus.gpus("n", 2))
     run(harness, "low")
@@ -107,23 +139,25 @@ def test_held_devices_are_let_go_with_the_nominee():
     assert harness.settle(after=10) == {"small": "n"}
 
 
-def gang(harness, size, *requests, name="g", annotations=None, **fields):
+def gang(harness, size, *requests, name="g", annotations=None, each_its_own=False, **fields):
     """Each member has a claim from a template."""
     metadata = {
         "labels": {"lambdag.io/gang": name},
         "annotations": {"lambdag.io/gang-size": str(size), **(annotations or {})},
     }
     members = []
-    for member in (f"{name}{index}" for index in range(size)):
-        harness.having(owned(claim(member, *requests), member))
-        status = {"resourceClaimStatuses": [{"name": "gpu", "resourceClaimName": member}]}
+    for index in range(size):
+        member = f"{name}{index}"
+        own, template = ([requests[index]], member) if each_its_own else (requests, "gpu")
+        harness.having(owned(claim(member, *own), member))
+        status = {"resourceClaimStatuses": [{"name": template, "resourceClaimName": member}]}
         members.append(
             pod(
                 member,
                 None,
                 metadata,
                 status=status,
-                resourceClaims=from_templates("gpu"),
+                resourceClaims=from_templates(template),
                 **fields,
             )
         )
@@ -138,6 +172,22 @@ def test_a_gang_gets_all_its_devices_or_none():
     harness.having(gpus.gpus("b", 4))
     assert sorted(harness.settle(after=10).values()) == list("aabb")
     assert len({each for index in range(4) for each in harness.devices(f"g{index}")}) == 8
+
+
+@pytest.mark.parametrize(
+    "profiles", sorted(set(itertools.permutations(["1g.5gb", "1g.5gb", "2g.10gb", "3g.20gb"])))
+)
+def test_a_gang_that_fills_a_card_fits_in_any_order(profiles):
+    harness = Devices(gpus.a100s("n", 1))
+    members = gang(harness, 4, *map(mig, profiles), each_its_own=True)
+    assert set(harness.settle(*members).values()) == {"n"}
+
+
+def test_a_member_with_alternatives_leaves_the_only_device_of_another():
+    harness = Devices(resource_slice("n", [gpus.gpu(name, model=name) for name in "ab"]))
+    requests = [gpus.model("a"), gpus.model("b")], gpus.model("a")
+    harness.settle(*gang(harness, 2, *requests, each_its_own=True))
+    assert [harness.devices(name) for name in ("g0", "g1")] == [["n/b"], ["n/a"]]
 
 
 def test_no_member_is_bound_before_all_claims_are_written_and_a_failure_undoes_them():

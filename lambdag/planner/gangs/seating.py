@@ -7,6 +7,7 @@ import numpy as np
 from lambdag.cluster.changes import Topic
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.choices import Choices
+from lambdag.model.membership import MAX_SIZE
 from lambdag.model.pod import Pod
 from lambdag.planner.gangs import spans, survey, units
 from lambdag.planner.gangs.journal import Journal, TrialSeat
@@ -104,14 +105,21 @@ class Seating:
         return row
 
     def largest_first(self, kinds: list[list[Pod]]) -> list[list[Pod]]:
-        """By the share of the cluster that one pod takes of its scarcest resource."""
+        """By the share of the cluster that one pod takes of its scarcest resource or device."""
         if len(kinds) < 2:
             return kinds
         capacity = np.maximum(self._cluster.topology.totals()[0][:, 0], 1)
 
         def size(kind: list[Pod]) -> float:
             columns, amounts = self._cluster.tensors.request(kind[0].requests)
-            return float((amounts / capacity[columns]).max(initial=0))
+            return max(float((amounts / capacity[columns]).max(initial=0)), of_devices(kind[0]))
+
+        def of_devices(pod: Pod) -> float:
+            if not pod.device_claims:
+                return 0.0
+            slots = np.full(len(self._cluster.table), MAX_SIZE)
+            survey.limit_by_devices(self.rules.assess(pod), slots, when_idle=self.evicts)
+            return 1 / max(int(slots.sum()), 1)
 
         return sorted(kinds, key=size, reverse=True)
 
