@@ -126,10 +126,9 @@ class Operator:
 
     async def _ready_to_plan(self) -> None:
         await self._mirrors.connected()
-        stored = self._scheduler.cluster.objects.of
-        if not self._has_device_kernels and (
-            stored(catalog.SLICES) or stored(catalog.DEVICE_CLAIMS)
-        ):
+        objects = self._scheduler.cluster.objects
+        has_devices = objects.of(catalog.SLICES) or objects.of(catalog.DEVICE_CLAIMS)
+        if has_devices and not self._has_device_kernels:
             await asyncio.to_thread(warm_up)
             self._has_device_kernels = True
             await self._mirrors.connected()
