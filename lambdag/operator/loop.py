@@ -127,7 +127,7 @@ class Operator:
     async def _ready_to_plan(self) -> None:
         await self._mirrors.connected()
         objects = self._scheduler.cluster.objects
-        has_devices = objects.of(catalog.SLICES) or objects.of(catalog.DEVICE_CLAIMS)
+        has_devices = any([objects.of(catalog.SLICES), objects.of(catalog.DEVICE_CLAIMS)])
         if has_devices and not self._has_device_kernels:
             await asyncio.to_thread(warm_up)
             self._has_device_kernels = True
