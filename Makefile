@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint format differential bench bench-quality bench-gangs bench-devices schema clean
+.PHONY: demo test test-image lint format differential chaos soak schema manifests clean
+.PHONY: bench bench-quality bench-gangs bench-devices bench-collisions
 
 demo: $(INSTALLED)
 	$(BIN)/lambdag demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-image: $(INSTALLED)
+	$(BIN)/pytest tests/image.py $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -23,6 +27,12 @@ format: $(INSTALLED)
 differential: $(INSTALLED)
 	$(BIN)/python -m tests.differential $(ARGS)
 
+chaos: $(INSTALLED)
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+soak: $(INSTALLED)
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
 
@@ -35,8 +45,14 @@ bench-gangs: $(INSTALLED)
 bench-devices: $(INSTALLED)
 	$(BIN)/python -m benchmarks.devices $(ARGS)
 
+bench-collisions: $(INSTALLED)
+	$(BIN)/python -m benchmarks.collisions $(ARGS)
+
 schema: $(INSTALLED)
 	$(BIN)/lambdag schema > config.schema.json
+
+manifests: schema
+	$(BIN)/python -m charts.generate
 
 clean:
 	rm -rf .venv build dist .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

@@ -1,14 +1,23 @@
-# The account and the least rights that `lambdag run` needs.
+# Generated from charts/lambda-g by `make manifests`.
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: lambda-g
-  namespace: kube-system
+  name: "lambda-g"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: lambda-g
+    app.kubernetes.io/version: 0.1.0
+    lambdag.io/release: lambda-g
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: lambda-g
+  name: "lambda-g"
+  labels:
+    app.kubernetes.io/name: lambda-g
+    lambdag.io/release: "lambda-g"
+    app.kubernetes.io/version: "0.1.0"
 rules:
   - apiGroups: [""]
     resources: [nodes, namespaces, services, replicationcontrollers]
@@ -73,16 +82,93 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: ["lambda-g-webhook"]
+    verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: lambda-g
+  name: "lambda-g"
+  labels:
+    app.kubernetes.io/name: lambda-g
+    lambdag.io/release: "lambda-g"
+    app.kubernetes.io/version: "0.1.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: lambda-g
+  name: "lambda-g"
 subjects:
   - kind: ServiceAccount
-    name: lambda-g
-    namespace: kube-system
+    name: "lambda-g"
+    namespace: "kube-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "lambda-g-lease"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: lambda-g
+    app.kubernetes.io/version: 0.1.0
+    lambdag.io/release: lambda-g
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: ["lambda-g"]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "lambda-g-webhook"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: lambda-g
+    app.kubernetes.io/version: 0.1.0
+    lambdag.io/release: lambda-g
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: ["lambda-g-webhook"]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "lambda-g-lease"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: lambda-g
+    app.kubernetes.io/version: 0.1.0
+    lambdag.io/release: lambda-g
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "lambda-g-lease"
+subjects:
+  - kind: ServiceAccount
+    name: "lambda-g"
+    namespace: "kube-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "lambda-g-webhook"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: lambda-g
+    app.kubernetes.io/version: 0.1.0
+    lambdag.io/release: lambda-g
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "lambda-g-webhook"
+subjects:
+  - kind: ServiceAccount
+    name: "lambda-g"
+    namespace: "kube-system"

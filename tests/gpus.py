@@ -93,6 +93,25 @@ def results_of(claim):
     return claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", [])
 
 
+def leaks(pods, claims):
+    """Devices of a claim that no bound pod uses, and bound pods without theirs."""
+    bound = {each["metadata"]["uid"]: each for each in pods if "nodeName" in each["spec"]}
+    found, served = [], set()
+    for each in filter(results_of, claims):
+        consumers = {consumer["uid"] for consumer in each["status"].get("reservedFor", [])}
+        served |= consumers
+        if not consumers or consumers - bound.keys():
+            found.append(f"{each['metadata']['name']} is allocated to nobody")
+        pools = {result["pool"] for result in results_of(each)}
+        found += [
+            f"{uid} is far from its devices"
+            for uid in consumers & bound.keys()
+            if {bound[uid]["spec"]["nodeName"]} != pools
+        ]
+    needy = {uid for uid, each in bound.items() if each["spec"].get("resourceClaims")}
+    return found + [f"{bound[uid]['metadata']['name']} has no devices" for uid in needy - served]
+
+
 def overallocations(slices, claims):
     """One line for each device, capacity or counter that is given out more often than it exists."""
     uses = defaultdict(list)

@@ -14,24 +14,14 @@ from typing import Annotated
 import typer
 
 from lambdag import __version__
+from lambdag.cli import run_command
+from lambdag.cli.options import ConfigOption, ContextOption, KubeconfigOption
 from lambdag.model.config import DEFAULT_BATCH
 from lambdag.model.errors import BadInput, LambdagError
 from lambdag.model.text import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-ConfigOption = Annotated[
-    Path | None, typer.Option("--config", metavar="FILE", help="A SchedulerConfig file.")
-]
-KubeconfigOption = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="FILE", help="Default: $KUBECONFIG, ~/.kube/config, then the pod's own account."
-    ),
-]
-ContextOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The kubeconfig's context to use.")
-]
 PathsArgument = Annotated[
     list[Path] | None,
     typer.Argument(
@@ -52,19 +42,6 @@ class ConfigFormat(enum.StrEnum):
     JSON = "json"
 
 
-class LogFormat(enum.StrEnum):
-    AUTO = "auto"
-    TEXT = "text"
-    JSON = "json"
-
-
-class LogLevel(enum.StrEnum):
-    DEBUG = "debug"
-    INFO = "info"
-    WARNING = "warning"
-    ERROR = "error"
-
-
 def _print_version(wanted: bool) -> None:
     if wanted:
         print(f"lambdag {__version__}")
@@ -81,37 +58,7 @@ def lambdag(
     """A Kubernetes scheduler that scores every node, to fit more work on the same machines."""
 
 
-@app.command()
-def run(
-    listen: Annotated[
-        str,
-        typer.Option(metavar="HOST:PORT", help="Where to serve /healthz, /readyz and /metrics."),
-    ] = "127.0.0.1:9259",
-    no_leader_elect: Annotated[
-        bool, typer.Option("--no-leader-elect", help="State that this is the only replica.")
-    ] = False,
-    config: ConfigOption = None,
-    kubeconfig: KubeconfigOption = None,
-    context: ContextOption = None,
-    log_format: Annotated[
-        LogFormat, typer.Option(help="auto is text on a terminal, and JSON elsewhere.")
-    ] = LogFormat.AUTO,
-    log_level: Annotated[LogLevel, typer.Option(help="The least severe to log.")] = LogLevel.INFO,
-) -> None:
-    """Schedule the pods that have schedulerName: lambda-g."""
-    from lambdag.kube.credentials import find_target
-    from lambdag.offline.config_file import load_config
-    from lambdag.operator import logs
-    from lambdag.operator import main as operator
-
-    host, port = _parse_address(listen)
-    settings = load_config(config)
-    target = find_target(kubeconfig, context)
-    as_json = None if log_format is LogFormat.AUTO else log_format is LogFormat.JSON
-    logs.configure(as_json=as_json, level=log_level)
-    operator.run(
-        operator.Options(target, settings, config, host, port, leader_elect=not no_leader_elect)
-    )
+app.command()(run_command.run)
 
 
 @app.command()
@@ -203,13 +150,6 @@ def demo(config: ConfigOption = None) -> None:
     from lambdag.demo.comparison import compare
 
     demo_report.print_comparison(compare(config, terminal.say))
-
-
-def _parse_address(address: str) -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    if not (host and port.isdecimal() and len(port) <= 5 and int(port) < 2**16):
-        raise BadInput(f"--listen: expected HOST:PORT, such as 127.0.0.1:9259, not {address!r}")
-    return host.strip("[]"), int(port)
 
 
 def main() -> None:

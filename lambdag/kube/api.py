@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import random
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from http import HTTPStatus
 from typing import TypeVar
 
@@ -16,7 +16,6 @@ from lambdag.model.errors import LambdagError
 from lambdag.model.text import one_line
 
 T = TypeVar("T")
-_REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
 _MIN_SECONDS_BETWEEN_LOGINS = 5.0
 _MAX_RETRY_AFTER = 60.0
 
@@ -58,7 +57,11 @@ class Backoff:
 
 
 class Api:
-    def __init__(self, target: credentials.Target, connection: credentials.Connection) -> None:
+    def __init__(
+        self, target: credentials.Target, connection: credentials.Connection, request_seconds: float
+    ) -> None:
+        self.may_write: Callable[[], bool] = lambda: True  # The last check before each write.
+        self._timeout = aiohttp.ClientTimeout(total=request_seconds, sock_connect=10)
         self._target = target
         self._connection = connection
         self._previous: credentials.Connection | None = None
@@ -77,14 +80,18 @@ class Api:
         *,
         params: Mapping[str, str] | None = None,
         is_custom: bool = False,
+        is_harmless: bool = False,
     ) -> bytes:
         """A list is a JSON Patch. Other patches merge: strategically, but for a custom kind."""
+        if not (method == "GET" or is_harmless or self.may_write()):
+            # Nothing was sent and a later try may work, which is just what this status means.
+            raise ApiError("this replica does not hold the Lease", HTTPStatus.TOO_MANY_REQUESTS)
         media = "merge-patch+json" if is_custom else "strategic-merge-patch+json"
         media = "json-patch+json" if isinstance(body, list) else media
         media = media if method == "PATCH" else "json"
         with self._as_api_errors():
             async with await self._send(
-                method, path, body, params, _REQUEST_TIMEOUT, media
+                method, path, body, params, self._timeout, media
             ) as response:
                 return await response.read()
 
@@ -170,8 +177,9 @@ class Api:
 
 
 @contextlib.asynccontextmanager
-async def open_api(target: credentials.Target) -> AsyncIterator[Api]:
-    async with contextlib.aclosing(Api(target, await credentials.connect(target))) as api:
+async def open_api(target: credentials.Target, request_seconds: float = 30) -> AsyncIterator[Api]:
+    connection = await credentials.connect(target)
+    async with contextlib.aclosing(Api(target, connection, request_seconds)) as api:
         yield api
 
 

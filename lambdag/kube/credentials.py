@@ -19,6 +19,7 @@ from lambdag import __version__
 from lambdag.model.errors import BadInput, LambdagError
 from lambdag.model.text import one_line
 
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 # It logs each error that it also raises.
 logging.getLogger("kubernetes_asyncio.config.kube_config").setLevel(logging.CRITICAL)
 
@@ -68,15 +69,26 @@ def _current_context(paths: tuple[Path, ...]) -> str:
     raise BadInput(f"{paths[0]}: the kubeconfig has no current-context; name one with --context")
 
 
+def own_namespace(target: Target) -> str:
+    """The pod's, else that of the kubeconfig's context."""
+    if "KUBERNETES_SERVICE_HOST" in os.environ and _POD_NAMESPACE.exists():
+        return _POD_NAMESPACE.read_text().strip()
+    return str(_entry(target, "context", target.context).get("namespace") or "default")
+
+
+def _entry(target: Target, kind: str, name: str | None) -> dict[str, Any]:
+    """A malformed file has none, and is reported when we connect."""
+    for document in _documents(target.kubeconfigs):
+        entries = document.get(f"{kind}s")
+        for entry in entries if isinstance(entries, list) else ():
+            if isinstance(entry, dict) and entry.get("name") == name:
+                return found if isinstance(found := entry.get(kind), dict) else {}
+    return {}
+
+
 def _impersonation(target: Target) -> list[tuple[str, str]]:
     """The client library ignores `as`, and would act with more rights than the user chose."""
-
-    def first(kind: str, name: str | None) -> dict[str, Any]:
-        documents = _documents(target.kubeconfigs)
-        entries = (entry for document in documents for entry in document.get(f"{kind}s") or ())
-        return next((entry.get(kind) or {} for entry in entries if entry["name"] == name), {})
-
-    user = first("user", first("context", target.context).get("user"))
+    user = _entry(target, "user", _entry(target, "context", target.context).get("user"))
     headers = [("Impersonate-User", user.get("as")), ("Impersonate-Uid", user.get("as-uid"))]
     headers += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
     return [(name, str(value)) for name, value in headers if value]

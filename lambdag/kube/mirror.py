@@ -1,6 +1,8 @@
 """List and watch: keeps a consumer in step with one kind, deletions included."""
 
 import asyncio
+import contextlib
+import math
 import time
 from collections.abc import Callable
 from http import HTTPStatus
@@ -46,17 +48,20 @@ class Mirror(Generic[T]):
         self._on_delete = on_delete
         self.watching = asyncio.Event()
         self.synced = False  # Unlike `watching`, it holds through a routine renewal.
+        self._interruption: asyncio.Timeout | None = None
+        self._list_begun_at = -math.inf
+        self._listed = asyncio.Event()
 
     async def run(self) -> NoReturn:
         backoff = Backoff(0.5, 15)
         while True:
             begun_at = time.monotonic()
             try:
-                while (version := await self._list(begun_at)) is None:  # noqa: ASYNC110
-                    await asyncio.sleep(_SECONDS_BETWEEN_LOOKS_FOR_A_DEFINITION)
-                while True:
-                    version = await self._watch(version)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(None) as self._interruption:
+                        await self._list_and_watch()
             except ApiError as error:
+                self._interruption = None
                 # Listing again, not resuming, means we never act while replaying a long gap.
                 self._note_lost()
                 log.warning("lost the watch; will list again", kind=self._kind.name, error=error)
@@ -64,23 +69,40 @@ class Mirror(Generic[T]):
                     backoff = Backoff(0.5, 15)
                 await backoff.wait(error)
 
+    async def list_again(self) -> None:
+        """Returns once the consumer has a list that began after this call."""
+        asked_at = time.monotonic()
+        if self._interruption is not None and not self._interruption.expired():
+            self._interruption.reschedule(0)
+        while self._list_begun_at < asked_at:
+            self._listed.clear()
+            await self._listed.wait()
+
+    async def _list_and_watch(self) -> NoReturn:
+        while (version := await self._list()) is None:  # noqa: ASYNC110
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS_FOR_A_DEFINITION)
+        while True:
+            version = await self._watch(version)
+
     def _note_lost(self) -> None:
         """Room does not rest on a custom kind, so its failure must stop no other pod."""
         self.synced = self._kind.is_custom
         (self.watching.set if self._kind.is_custom else self.watching.clear)()
 
-    async def _list(self, begun_at: float) -> str | None:
+    async def _list(self) -> str | None:
         """None while the kind is not installed."""
+        begun_at = time.monotonic()
+        version: str | None
         try:
             objects, version = await list_all(self._api, self._kind)
         except ApiError as error:
             if not (self._kind.may_be_absent and error.status == HTTPStatus.NOT_FOUND):
                 raise
-            self._on_list([], begun_at)
-            self.synced = True
+            objects, version, self.synced = [], None, True
             self.watching.set()
-            return None
         self._on_list(objects, begun_at)
+        self._list_begun_at = begun_at
+        self._listed.set()
         return version
 
     async def _watch(self, version: str) -> str:

@@ -160,7 +160,8 @@ async def post_event(api: Api, event: Event) -> None:
         "regarding": event.regarding,
         "related": event.related,
     }
-    await api.request("POST", f"/apis/events.k8s.io/v1/namespaces/{namespace}/events", body)
+    path = f"/apis/events.k8s.io/v1/namespaces/{namespace}/events"
+    await api.request("POST", path, body, is_harmless=True)
 
 
 def timestamp(seconds_ago: float = 0) -> str:

@@ -17,6 +17,10 @@ from lambdag.model.settings import NAME_PATTERN
 HEADER = {"apiVersion": API_VERSION, "kind": KIND}
 # It must be valid as a label value, and leave room for the "-strict" suffix.
 _SCHEDULER_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,54}[a-z0-9])?")
+# The name is also that of our Lease, which we would take from its owner.
+_OWNERS = {"default-scheduler": "kube-scheduler"} | dict.fromkeys(
+    ("kube-scheduler", "kube-controller-manager", "cloud-controller-manager"), "Kubernetes"
+)
 _RESERVED = (quantity.CPU, quantity.MEMORY, quantity.PODS, scorers.ACCELERATORS)
 
 
@@ -34,8 +38,8 @@ def config_from_document(document: dict[str, Any]) -> Config:
 
     if not _SCHEDULER_NAME.fullmatch(config.scheduler_name):
         raise BadInput("schedulerName: use up to 56 lower-case letters, digits and inner dashes")
-    if config.scheduler_name == "default-scheduler":
-        raise BadInput("schedulerName: default-scheduler belongs to kube-scheduler")
+    if owner := _OWNERS.get(config.scheduler_name):
+        raise BadInput(f"schedulerName: {config.scheduler_name} belongs to {owner}")
     with errors_at("defaultProfile"):
         config.profile_named(config.default_profile)
     with errors_at("allowedProfiles"):

@@ -99,10 +99,15 @@ class Applier:
                 job = await self._jobs.get()
                 tasks.create_task(job()).add_done_callback(lambda _: self._jobs.task_done())
 
-    async def finish(self) -> None:
-        """Give the writes in flight a bounded time to end."""
+    async def finish_writes(self) -> bool:
+        """Gives those in flight a bounded time to end, and says whether they did."""
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._jobs.join(), _FINISH_BINDS_SECONDS)
+            return True
+        return False
+
+    async def flush_events(self) -> None:
+        with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._recorder.flush(), _FLUSH_EVENTS_SECONDS)
 
     async def _bind(self, bind: actions.Bind) -> None:

@@ -42,7 +42,7 @@ class Binder:
             if failure is not None:
                 await backoff.wait(failure)
             async with self._slots:
-                await self._gate.mirror_connected()
+                await self._gate.until_open()
                 if not self._gate.booking_holds(pod.uid):
                     break
                 try:

@@ -24,7 +24,7 @@ class Claimer:
         versions = {}
         async with self._slots:
             for choice in claim.choices:
-                await self._gate.mirror_connected()
+                await self._gate.until_open()
                 if not self._gate.claim_holds(claim):
                     return events.VolumesNotClaimed(claim, None)
                 try:

@@ -50,7 +50,7 @@ class Evictor:
     async def release(self, release: actions.Release) -> None:
         """The planner asks again if the gang is still short after another timeout."""
         async with self._slots:
-            await self._gate.mirror_connected()
+            await self._gate.until_open()
             for pod in release.pods if self._gate.release_holds(release.gang) else ():
                 try:
                     await writes.mark_as_disrupted(self._api, pod, _RELEASED, release.message)
@@ -85,7 +85,7 @@ class Evictor:
             await self._unless_gone(victim, writes.delete(self._api, victim, dry_run=True))
         while left:
             victim = left[-1]  # The least important first.
-            await self._gate.mirror_connected()
+            await self._gate.until_open()
             if not self._gate.eviction_holds(pod, victim):
                 return
             await self._delete(victim, refuse)

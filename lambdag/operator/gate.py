@@ -9,7 +9,7 @@ from lambdag.planner.actions import ClaimDevices, ClaimVolumes
 
 
 class Gate(NamedTuple):
-    mirror_connected: Callable[[], Awaitable[None]]
+    until_open: Callable[[], Awaitable[None]]  # We lead, and the mirrors are connected.
     booking_holds: Callable[[str], bool]
     claim_holds: Callable[[ClaimVolumes], bool]
     devices_hold: Callable[[ClaimDevices], bool]

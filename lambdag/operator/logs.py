@@ -8,6 +8,7 @@ import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
 from lambdag.model.text import one_line, printable
+from lambdag.operator import threads
 
 
 def configure(*, as_json: bool | None, level: str) -> None:
@@ -41,6 +42,8 @@ def configure(*, as_json: bool | None, level: str) -> None:
 
     formatter = structlog.stdlib.ProcessorFormatter
     handler = logging.StreamHandler(sys.stderr)
+    # kopf closes its session under its own requests, and would report each as a fault.
+    handler.addFilter(lambda record: not str(record.threadName).endswith(threads.STOPPING))
     handler.setFormatter(
         formatter(
             foreign_pre_chain=[structlog.stdlib.add_logger_name, _shorten_kopf_errors, *stamps],

@@ -1,137 +1,148 @@
 """The owner of the state. Everything here runs on one thread, so each event applies whole."""
 
 import asyncio
-import contextlib
 import time
-from pathlib import Path
+from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 import structlog
+from msgspec.structs import replace
 
 from lambdag.kube import credentials, kinds, listing
 from lambdag.kube.api import Api, ApiError, Backoff
-from lambdag.model import catalog
 from lambdag.model.config import DEFAULT_BATCH, Config
+from lambdag.model.pod import Pod
+from lambdag.operator import intake, waiting
 from lambdag.operator.applier import Applier
+from lambdag.operator.election.campaign import Campaign
+from lambdag.operator.election.term import Term
 from lambdag.operator.gate import Gate
 from lambdag.operator.gathering import Gathering
 from lambdag.operator.group_status import GroupStatus
-from lambdag.operator.intake import Intake
+from lambdag.operator.health import PULSE_SECONDS, Health
 from lambdag.operator.metrics import Metrics
-from lambdag.operator.mirrors import Mirrors
-from lambdag.operator.reloader import Reloader
+from lambdag.operator.view import View
 from lambdag.planner import events
 from lambdag.planner.queue import Stage
-from lambdag.planner.scheduler import Scheduler
-from lambdag.planner.warmup import warm_up
 
 log = structlog.get_logger()
 # Bounds both how stale a plan can get and how long an urgent pod waits behind others' writes.
 MAX_UNWRITTEN = 2 * DEFAULT_BATCH
 LIST_PENDING_EVERY_SECONDS = 60.0
+_SECONDS_BETWEEN_LOOKS_AT_THE_TERM = 0.05
 
 
 class Operator:
+    """It follows, and then leads for one term. What it planned means nothing after that."""
+
     def __init__(
-        self, api: Api, target: credentials.Target, config: Config, config_path: Path | None
+        self,
+        api: Api,
+        target: credentials.Target,
+        config: Config,
+        campaign: Campaign | None,
+        health: Health,
+        metrics: Metrics,
     ) -> None:
         self._api = api
         self._target = target
-        self._config = config
-        self._scheduler = Scheduler(config)
-        self._config_path = config_path
+        self._campaign = campaign
+        self._health = health
+        self._metrics = metrics
+        self._term = None if campaign else Term()
+        self.view = View(api, config, self.handle)
+        self._scheduler = self.view.scheduler
         self._gathering = Gathering()
-        self.metrics = Metrics(self._scheduler.queue, config.scheduler_name)
-        self._mirrors = Mirrors(api, self._handle)
         self._changed = asyncio.Event()
-        self._stop = asyncio.Event()
+        self._is_stopping = False
         self._applier = Applier(
-            api,
-            config.scheduler_name,
-            self._gate(),
-            self.metrics,
-            self._handle,
-            on_sent=self._changed.set,
+            api, config.scheduler_name, self._gate(), metrics, self.handle, self._note_sent
         )
-        self._started = False
-        self._has_device_kernels = False
+        api.may_write = self.may_write
 
-    def not_ready_because(self) -> str | None:
-        if self._stop.is_set():
-            return "stopping"
-        if not self._mirrors.synced:
-            return "not in sync with the API server"
-        return None if self._started else "compiling the kernels and listing pending pods"
+    def may_write(self) -> bool:
+        return self._term is not None and self._term.allows_writes(time.monotonic())
 
-    def stop(self) -> None:
-        self._stop.set()
+    def handle(self, event: events.Event) -> None:
+        now = time.monotonic()
+        if planned := self._scheduler.handle(event, now):
+            self._applier.submit(planned, planning_seconds=time.monotonic() - now)
+        self._changed.set()
 
-    async def run(self) -> None:
-        """Until `stop`. A fault in any part ends the process: a restart loses nothing."""
+    async def run(self, stop: asyncio.Event, step_down: Callable[[bool], Awaitable[None]]) -> None:
+        """Until the term is over, or `stop`. `step_down` is told whether every write has ended."""
         async with asyncio.TaskGroup() as tasks:
-            parts = (self._mirrors, self._applier)
-            writing = [tasks.create_task(part.run()) for part in parts]
+            writing = [tasks.create_task(part.run()) for part in (self.view.mirrors, self._applier)]
             scheduling = tasks.create_task(self._schedule())
-            await self._stop.wait()
-            log.info("stopping")
+            while not (stop.is_set() or (self._term and self._term.is_over)):
+                if self._has_room() or not self._may_act():
+                    self._health.note_pulse()
+                await waiting.pause(stop, PULSE_SECONDS)
+            self._is_stopping = True
             scheduling.cancel()
-            await self._applier.finish()
+            if stop.is_set():
+                await step_down(await self._applier.finish_writes())
+                await self._applier.flush_events()
             for task in writing:
                 task.cancel()
 
     async def _schedule(self) -> None:
-        await asyncio.to_thread(warm_up, with_devices=False)
-        await self._ready_to_plan()
+        await self.view.until_it_can_plan()
+        if self._campaign is not None:
+            self.view.start()
+            self._term = await self._follow(self._campaign)
+            await self.view.mirrors.catch_up_with_schedulers()
         # Before kopf starts, so that a backlog is queued in order of creation, not of name.
-        await self._list_pending()
-        self._started = True
-        cluster = self._scheduler.cluster
-        log.info("ready", nodes=cluster.table.node_count, bound_pods=len(cluster.placements))
+        await self._list_pending(outdates_refusals=bool(self._term and self._term.follows_silence))
+        self.view.start()
 
-        loop = asyncio.get_running_loop()
-        intake = Intake(
-            self._target,
-            self._config.scheduler_names,
-            deliver=lambda event: loop.call_soon_threadsafe(self._receive, event),
-        )
+        loop, names = asyncio.get_running_loop(), self._scheduler.cluster.config.scheduler_names
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(intake.run())
+            tasks.create_task(
+                intake.run(self._target, names, lambda e: loop.call_soon_threadsafe(self._take, e))
+            )
             tasks.create_task(self._keep_listing_pending())
             tasks.create_task(self._keep_planning())
-            tasks.create_task(
-                GroupStatus(self._api, self._scheduler, self._mirrors.connected).run()
-            )
-            if self._config_path is not None:
-                reloader = Reloader(
-                    self._config_path, self._config, self.metrics, self._reconfigure
-                )
-                tasks.create_task(reloader.run())
+            tasks.create_task(GroupStatus(self._api, self._scheduler, self._until_we_may_act).run())
+
+    async def _follow(self, campaign: Campaign) -> Term:
+        while True:
+            await self.view.until_it_can_plan()
+            if (term := campaign.term) is not None and term.allows_writes(time.monotonic()):
+                return term
+            self.handle(events.Followed())
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS_AT_THE_TERM)
 
     async def _keep_planning(self) -> NoReturn:
         while True:
-            await self._ready_to_plan()
+            while not (self.view.can_plan() and self.may_write()):
+                await self.view.until_it_can_plan()
+                await self._until_we_may_act()
             self._changed.clear()
-            has_room = self._applier.unwritten + DEFAULT_BATCH <= MAX_UNWRITTEN
-            delay = self._next_plan() - time.monotonic()
+            has_room, delay = self._has_room(), self._next_plan() - time.monotonic()
             if has_room and delay <= 0:
                 self._gathering.note_plan()
-                self._handle(events.Plan(DEFAULT_BATCH))
-                self.metrics.skipped_pools.set(len(self._scheduler.cluster.inventory.problems()))
+                self.handle(events.Plan(DEFAULT_BATCH))
+                self._metrics.skipped_pools.set(len(self._scheduler.cluster.inventory.problems()))
                 await asyncio.sleep(0)
-                continue
-            with contextlib.suppress(TimeoutError):
-                # The floor keeps the loop's coarser clock from turning a short wait into a spin.
-                async with asyncio.timeout(min(max(delay, 0.005), 60) if has_room else None):
-                    await self._changed.wait()
+            else:
+                await waiting.pause_until_due(self._changed, delay if has_room else 60)
 
-    async def _ready_to_plan(self) -> None:
-        await self._mirrors.connected()
-        objects = self._scheduler.cluster.objects
-        has_devices = any([objects.of(catalog.SLICES), objects.of(catalog.DEVICE_CLAIMS)])
-        if has_devices and not self._has_device_kernels:
-            await asyncio.to_thread(warm_up)
-            self._has_device_kernels = True
-            await self._mirrors.connected()
+    def _has_room(self) -> bool:
+        return self._applier.unwritten + DEFAULT_BATCH <= MAX_UNWRITTEN
+
+    def _may_act(self) -> bool:
+        return self.view.mirrors.is_connected and self.may_write()
+
+    async def _until_we_may_act(self) -> None:
+        while not self._may_act():
+            await self.view.mirrors.connected()
+            if not self.may_write():
+                await asyncio.sleep(_SECONDS_BETWEEN_LOOKS_AT_THE_TERM)
+
+    def _note_sent(self) -> None:
+        self._health.note_pulse()
+        self._changed.set()
 
     async def _keep_listing_pending(self) -> NoReturn:
         """kopf loses the deletions that it missed, and sees nothing while it restarts."""
@@ -139,8 +150,8 @@ class Operator:
             await asyncio.sleep(LIST_PENDING_EVERY_SECONDS)
             await self._list_pending()
 
-    async def _list_pending(self) -> None:
-        backoff = Backoff(0.5, 15)
+    async def _list_pending(self, *, outdates_refusals: bool = False) -> None:
+        backoff, names = Backoff(0.5, 15), self._scheduler.cluster.config.scheduler_names
         while True:
             begun_at = time.monotonic()
             try:
@@ -149,8 +160,9 @@ class Operator:
                 log.warning("cannot list pending pods", error=error)
                 await backoff.wait(error)
             else:
-                ours = [pod for pod in pods if pod.scheduler_name in self._config.scheduler_names]
-                return self._handle(events.PendingPodsListed(ours, begun_at))
+                ours = [pod for pod in pods if pod.scheduler_name in names]
+                ours = list(map(_with_outdated_refusal, ours)) if outdates_refusals else ours
+                return self.handle(events.PendingPodsListed(ours, begun_at))
 
     def _next_plan(self) -> float:
         scheduler, config = self._scheduler, self._scheduler.cluster.config
@@ -159,30 +171,30 @@ class Operator:
         gathered_at = self._gathering.ends_at(scheduler.queue.size(Stage.ACTIVE))
         return max(scheduler.next_plan(), gathered_at)
 
-    def _reconfigure(self, config: Config) -> None:
-        self._handle(events.Reconfigured(config))
-
-    def _receive(self, event: events.Event) -> None:
+    def _take(self, event: events.Event) -> None:
         """An event from kopf."""
-        waiting = self._scheduler.queue.size(Stage.ACTIVE)
-        self._handle(event)
-        if self._scheduler.queue.size(Stage.ACTIVE) > waiting:
-            has_company = waiting + self._applier.unwritten > 0
+        active = self._scheduler.queue.size(Stage.ACTIVE)
+        self.handle(event)
+        if self._scheduler.queue.size(Stage.ACTIVE) > active:
+            has_company = active + self._applier.unwritten > 0
             self._gathering.note_arrival(time.monotonic(), others_are_unbound=has_company)
 
-    def _handle(self, event: events.Event) -> None:
-        now = time.monotonic()
-        if planned := self._scheduler.handle(event, now):
-            self._applier.submit(planned, planning_seconds=time.monotonic() - now)
-        self._changed.set()
-
     def _gate(self) -> Gate:
-        scheduler, stopping = self._scheduler, self._stop.is_set
+        scheduler = self._scheduler
+
+        def unless_stopping(holds: Callable[..., bool]) -> Callable[..., bool]:
+            return lambda *subjects: not self._is_stopping and holds(*subjects)
+
         return Gate(
-            self._mirrors.connected,
-            booking_holds=lambda uid: not stopping() and scheduler.booking_holds(uid),
-            claim_holds=lambda claim: not stopping() and scheduler.claim_holds(claim),
-            devices_hold=lambda claim: not stopping() and scheduler.devices_hold(claim),
-            eviction_holds=lambda *pods: not stopping() and scheduler.eviction_holds(*pods),
-            release_holds=lambda gang: not stopping() and scheduler.releases.is_stuck(gang),
+            self._until_we_may_act,
+            booking_holds=unless_stopping(scheduler.booking_holds),
+            claim_holds=unless_stopping(scheduler.claim_holds),
+            devices_hold=unless_stopping(scheduler.devices_hold),
+            eviction_holds=unless_stopping(scheduler.eviction_holds),
+            release_holds=unless_stopping(scheduler.releases.is_stuck),
         )
+
+
+def _with_outdated_refusal(pod: Pod) -> Pod:
+    """Writing it again moves the pod's version, which shuts out the last leader's binding."""
+    return replace(pod, refusal=pod.refusal and replace(pod.refusal, message=""))

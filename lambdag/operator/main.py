@@ -3,30 +3,20 @@
 import asyncio
 import gc
 import signal
-from dataclasses import dataclass
-from pathlib import Path
 
 import structlog
 import uvloop
 
 from lambdag import __version__
-from lambdag.kube import credentials, rights
-from lambdag.kube.api import open_api
-from lambdag.model.config import Config
+from lambdag.kube import rights
+from lambdag.kube.api import Api, open_api
+from lambdag.model.errors import LambdagError
 from lambdag.operator import probes
-from lambdag.operator.loop import Operator
+from lambdag.operator.admission import webhook
+from lambdag.operator.options import Options
+from lambdag.operator.replica import Replica
 
 log = structlog.get_logger()
-
-
-@dataclass(frozen=True)
-class Options:
-    target: credentials.Target
-    config: Config
-    config_path: Path | None
-    host: str
-    port: int
-    leader_elect: bool
 
 
 def run(options: Options) -> None:
@@ -34,18 +24,21 @@ def run(options: Options) -> None:
     # walking them, and all that the imports made.
     gc.freeze()
     gc.set_threshold(50_000, 10, 10)
-    uvloop.run(_serve(options))
+    try:
+        uvloop.run(_serve(options))
+    except* LambdagError as errors:
+        raise _first(errors) from None
 
 
 async def _serve(options: Options) -> None:
+    if options.webhook is not None:
+        webhook.check(options.webhook)
     async with open_api(options.target) as api:
-        await rights.require_operator_rights(api)
-        operator = Operator(api, options.target, options.config, options.config_path)
+        await _require_rights(api, options)
+        replica = Replica(api, options)
         for signal_number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(signal_number, operator.stop)
-        async with probes.serve(
-            options.host, options.port, operator.metrics.registry, operator.not_ready_because
-        ) as port:
+            asyncio.get_running_loop().add_signal_handler(signal_number, replica.stop)
+        async with probes.serve(options.listen, replica.metrics.registry, replica.health) as port:
             log.info(
                 "starting",
                 version=__version__,
@@ -53,8 +46,22 @@ async def _serve(options: Options) -> None:
                 scheduler_name=options.config.scheduler_name,
                 pool=options.config.pool,
                 default_profile=options.config.default_profile,
-                listen=f"{options.host}:{port}",
+                listen=f"{options.listen.host}:{port}",
+                **({"dry_run": True} if options.dry_run else {}),
             )
-            if options.leader_elect:
-                log.warning("this version takes no Lease: run one replica only")
-            await operator.run()
+            await replica.run()
+
+
+async def _require_rights(api: Api, options: Options) -> None:
+    if options.dry_run:
+        return await rights.require_reading(api)
+    needed = list(rights.OPERATOR_RIGHTS)
+    if options.leader_elect:
+        needed += rights.to_elect(options.namespace, options.config.scheduler_name)
+    if options.webhook is not None and options.webhook.certificates is None:
+        needed += rights.to_make_certificates(options.namespace, options.webhook.object_name)
+    return await rights.require(api, needed)
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -1,11 +1,13 @@
 """Prometheus metrics, under kube-scheduler's names and buckets so that its dashboards work."""
 
 import functools
+from collections.abc import Callable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from lambdag.planner import actions
-from lambdag.planner.queue import Queue, Stage
+from lambdag.planner.queue import Stage
+from lambdag.planner.scheduler import Scheduler
 
 _MANY_ATTEMPTS = 15
 
@@ -15,7 +17,7 @@ def _doubling(first: float, count: int) -> list[float]:
 
 
 class Metrics:
-    def __init__(self, queue: Queue, scheduler_name: str) -> None:
+    def __init__(self, scheduler_name: str, planner: Callable[[], Scheduler]) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._attempts = Counter(
@@ -58,22 +60,40 @@ class Metrics:
             "Events that were not written: too many waited, or the API server refused them.",
             registry=registry,
         )
-        self.skipped_pools = Gauge(
-            "lambdag_device_pools_skipped",
+        self.skipped_pools = self._gauge(
+            "device_pools_skipped",
             "Pools of devices that are not used, because they are incomplete or inconsistent.",
-            registry=registry,
         )
         self._config_is_current = True
-        Gauge(
-            "lambdag_config_last_reload_successful",
+        self._gauge(
+            "config_last_reload_successful",
             "0 while the config file is refused, and an earlier one is in use.",
-            registry=registry,
         ).set_function(lambda: self._config_is_current)
         pending = Gauge(
             "scheduler_pending_pods", "Waiting pods, by queue.", ["queue"], registry=registry
         )
         for stage in Stage:
-            pending.labels(stage.value).set_function(functools.partial(queue.size, stage))
+            size = functools.partial(lambda stage: planner().queue.size(stage), stage)
+            pending.labels(stage.value).set_function(size)
+        self._gauge("bookings", "Pods with room held that no watch shows bound yet.").set_function(
+            lambda: len(planner().ledger.bookings)
+        )
+        self.leads = self._gauge("leader", "1 while this replica may bind pods.")
+        self.is_fit = self._gauge("ready", "1 while this replica is in sync, warm and not stuck.")
+        self.standby_leads = self._gauge("standby_leads", "1 while the standby holds the Lease.")
+        self.admissions = self._by_result(
+            "admissions",
+            "New pods that the webhook saw.",
+            *("taken", "exempt", "unhealthy", "unsupported", "error"),
+        )
+        self.dry_run_plans = self._by_result(
+            "dry_run_plans", "Pods that a dry run has planned.", "placed", "refused"
+        )
+        self.dry_run_comparisons = self._by_result(
+            "dry_run_comparisons",
+            "Pods that their own scheduler has bound, by what the dry run had planned.",
+            *("same_node", "other_node", "refused", "not_planned"),
+        )
         # A rate or an alert needs the series to exist before the first attempt.
         for result in ("scheduled", "unschedulable", "error"):
             self._attempts.labels(result, scheduler_name)
@@ -94,6 +114,15 @@ class Metrics:
         self._preemptions.inc(refuse.tried_preemption)
         if refuse.victims:
             self._victims.observe(len(refuse.victims))
+
+    def _gauge(self, name: str, meaning: str) -> Gauge:
+        return Gauge(f"lambdag_{name}", meaning, registry=self.registry)
+
+    def _by_result(self, name: str, meaning: str, *results: str) -> Counter:
+        counter = Counter(f"lambdag_{name}", meaning, ["result"], registry=self.registry)
+        for result in results:
+            counter.labels(result)
+        return counter
 
     def _count_attempt(self, result: str, profile: str, seconds: float) -> None:
         self._attempts.labels(result, profile).inc()

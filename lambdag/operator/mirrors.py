@@ -12,9 +12,13 @@ from lambdag.model.node import Node
 from lambdag.model.pod import Pod
 from lambdag.planner import daemons, events
 
+_SCHEDULERS_WRITE = (catalog.CLAIMS, catalog.VOLUMES, catalog.DEVICE_CLAIMS)
+
 
 class Mirrors:
-    def __init__(self, api: Api, handle: Callable[[events.Event], None]) -> None:
+    def __init__(
+        self, api: Api, handle: Callable[[events.Event], None], pod_kind: kinds.Kind[Pod]
+    ) -> None:
         self._api = api
         self._handle = handle
         nodes = Mirror(
@@ -26,19 +30,29 @@ class Mirrors:
         )
         pods = Mirror(
             api,
-            kinds.MIRRORED_PODS,
+            pod_kind,
             on_list=self._list_pods,
             on_change=self._see_pod,
             on_delete=lambda pod: handle(events.BoundPodGone(pod.uid)),
         )
-        self._all: list[Mirror[Any]] = [nodes, pods, *map(self._mirror_of, catalog.ALL)]
+        others = {kind: self._mirror_of(kind) for kind in catalog.ALL}
+        self._all: list[Mirror[Any]] = [nodes, pods, *others.values()]
+        self._written: list[Mirror[Any]] = [pods, *(others[each] for each in _SCHEDULERS_WRITE)]
 
     @property
     def synced(self) -> bool:
         return all(mirror.synced for mirror in self._all)
 
+    @property
+    def is_connected(self) -> bool:
+        return all(mirror.watching.is_set() for mirror in self._all)
+
     async def connected(self) -> None:
         await all_watching(*self._all)
+
+    async def catch_up_with_schedulers(self) -> None:
+        """A watch can lag, so only a list is sure to show the last leader's final writes."""
+        await asyncio.gather(*(mirror.list_again() for mirror in self._written))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

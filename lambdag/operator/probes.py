@@ -1,29 +1,27 @@
 """Serves /healthz, /readyz and /metrics, from the scheduling loop so that a stuck one shows."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 
 import prometheus_client
 from aiohttp import web
 
 from lambdag.model.errors import LambdagError
+from lambdag.operator.health import Health
+from lambdag.operator.options import Endpoint
 
 
 @contextlib.asynccontextmanager
 async def serve(
-    host: str,
-    port: int,
-    registry: prometheus_client.CollectorRegistry,
-    not_ready_because: Callable[[], str | None],
+    endpoint: Endpoint, registry: prometheus_client.CollectorRegistry, health: Health
 ) -> AsyncIterator[int]:
-    """Yields the port, which the system chooses if `port` is 0."""
+    """Yields the port, which the system chooses if that of `endpoint` is 0."""
 
     async def healthz(_: web.Request) -> web.Response:
-        return web.Response(text="ok")
+        return _verdict(health.not_alive_because())
 
     async def readyz(_: web.Request) -> web.Response:
-        reason = not_ready_because()
-        return web.Response(text=reason or "ok", status=503 if reason else 200)
+        return _verdict(health.not_alive_because() or health.not_ready_because())
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(
@@ -39,9 +37,13 @@ async def serve(
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host, port).start()
+            await web.TCPSite(runner, *endpoint).start()
         except OSError as error:
-            raise LambdagError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+            raise LambdagError(f"cannot listen on {endpoint}: {error.strerror}") from None
         yield runner.addresses[0][1]
     finally:
         await runner.cleanup()
+
+
+def _verdict(problem: str | None) -> web.Response:
+    return web.Response(text=problem or "ok", status=503 if problem else 200)

@@ -1,13 +1,13 @@
 """Writes Events. One costs the API server nearly as much as a binding, so they trail behind."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable
 
 import structlog
 
 from lambdag.kube import writes
 from lambdag.kube.api import Api, ApiError, Backoff
+from lambdag.operator import waiting
 
 log = structlog.get_logger()
 MAX_WAITING = 20_000
@@ -40,9 +40,7 @@ class Recorder:
     async def _work(self) -> None:
         while True:
             event = await self._waiting.get()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_SECONDS_BETWEEN_EVENTS_IN_A_BURST):
-                    await self._binds_are_light.wait()
+            await waiting.pause(self._binds_are_light, _SECONDS_BETWEEN_EVENTS_IN_A_BURST)
             await self._write(event)
             self._waiting.task_done()
 

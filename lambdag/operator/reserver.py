@@ -105,7 +105,7 @@ class Reserver:
         while True:
             try:
                 async with self._slots:
-                    await self._gate.mirror_connected()
+                    await self._gate.until_open()
                     if plan is None or self._gate.devices_hold(plan):
                         return await request()
                 # By then the mirror has shown the earlier write, if it landed.

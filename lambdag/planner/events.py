@@ -141,6 +141,10 @@ class Reconfigured(msgspec.Struct, frozen=True):
     config: Config
 
 
+class Followed(msgspec.Struct, frozen=True):
+    """In place of `Plan` while another replica leads, and so no pod waits here."""
+
+
 class Plan(msgspec.Struct, frozen=True):
     """Place up to `limit` of the pods whose turn has come."""
 
@@ -172,5 +176,6 @@ Event = (
     | BookedPodGone
     | ConditionNotWritten
     | Reconfigured
+    | Followed
     | Plan
 )

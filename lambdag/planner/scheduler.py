@@ -62,6 +62,9 @@ class Scheduler:
         match event:
             case events.Plan():
                 return self._plan(event, now)
+            case events.Followed():
+                self.ledger.daemons.review(now)
+                self.cluster.changes.take()
             case events.PendingPodSeen(pod):
                 self.ledger.see_pending(pod, now)
             case events.PendingPodGone(uid):

@@ -29,10 +29,10 @@ _UNSERVED_ADMISSION = ("ServiceAccount", "StorageObjectInUseProtection", "TaintN
 
 
 @contextlib.contextmanager
-def open_sandbox(*, finish_deletions: bool = True) -> Iterator["Sandbox"]:
+def open_sandbox(*api_flags: str, finish_deletions: bool = True) -> Iterator["Sandbox"]:
     stop = threading.Event()
     with contextlib.closing(Workspace()) as workspace:
-        sandbox = Sandbox(workspace)
+        sandbox = Sandbox(workspace, api_flags)
         if finish_deletions:
             arguments = (sandbox.client, stop)
             threading.Thread(target=keep_finishing_deletions, args=arguments, daemon=True).start()
@@ -43,8 +43,9 @@ def open_sandbox(*, finish_deletions: bool = True) -> Iterator["Sandbox"]:
 
 
 class Sandbox:
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, api_flags: Sequence[str]) -> None:
         self.workspace = workspace
+        self._api_flags = api_flags
         etcd_port, peer_port, self.port = free_ports(3)
         self.token = secrets.token_hex(16)
         self.certificate = workspace.folder / "kube-apiserver" / "apiserver.crt"
@@ -85,6 +86,7 @@ class Sandbox:
             f"--service-account-key-file={self._signing_key}",
             f"--service-account-signing-key-file={self._signing_key}",
             f"--disable-admission-plugins={','.join(_UNSERVED_ADMISSION)}",
+            *self._api_flags,
         )
         self.api_server.wait_until(lambda: self.certificate.exists() and self.client.is_ready())
         return self.api_server
@@ -99,12 +101,12 @@ class Sandbox:
             **(settings or {}),
         }
         config_file = self._write(json.dumps(config))
-        return self._start_component("kube-scheduler", "/readyz", f"--config={config_file}", *flags)
+        return self.start_component("kube-scheduler", "/readyz", f"--config={config_file}", *flags)
 
     def start_controller_manager(
         self, controllers: Sequence[str] = WORKLOAD_CONTROLLERS
     ) -> Program:
-        return self._start_component(
+        return self.start_component(
             "kube-controller-manager",
             "/healthz",
             f"--kubeconfig={self.kubeconfig}",
@@ -122,6 +124,14 @@ class Sandbox:
         program.wait_until(lambda: _answers(f"http://{address}/readyz"))
         return program, f"http://{address}"
 
+    def start_component(self, name: str, probe: str, *flags: str) -> Program:
+        """On a free loopback port, whatever `flags` say. Returns once `probe` answers."""
+        (port,) = free_ports(1)
+        program = self._start(name, *flags, *self._common_flags(name, port))
+        certificate = self.workspace.folder / name / f"{name}.crt"
+        program.wait_until(lambda: _answers(f"https://{LOOPBACK}:{port}{probe}", certificate))
+        return program
+
     def _start_etcd(self, peer_url: str) -> None:
         etcd = self._start(
             "etcd",
@@ -134,13 +144,6 @@ class Sandbox:
             "--unsafe-no-fsync",
         )
         etcd.wait_until(lambda: _answers(f"{self._etcd_url}/health"))
-
-    def _start_component(self, name: str, probe: str, *flags: str) -> Program:
-        (port,) = free_ports(1)
-        program = self._start(name, *self._common_flags(name, port), *flags)
-        certificate = self.workspace.folder / name / f"{name}.crt"
-        program.wait_until(lambda: _answers(f"https://{LOOPBACK}:{port}{probe}", certificate))
-        return program
 
     def _common_flags(self, name: str, port: int) -> list[str]:
         folder = self.workspace.folder / name

@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 
 import filelock
 import rattler
@@ -14,8 +15,18 @@ from lambdag.model.errors import BadInput, LambdagError
 from lambdag.model.text import one_line
 
 FOLDER_SETTING = "LAMBDAG_SANDBOX_BIN"
-_KUBERNETES_VERSION = "1.34"
-_PACKAGES = [f"kubernetes-server={_KUBERNETES_VERSION}", "etcd"]
+
+
+class _Bundle(NamedTuple):
+    title: str
+    folder: str
+    packages: tuple[str, ...]
+
+
+_CONTROL_PLANE = _Bundle(
+    "etcd and Kubernetes", "kubernetes-1.34", ("kubernetes-server=1.34", "etcd")
+)
+_HELM = _Bundle("Helm", "helm-4.2", ("kubernetes-helm=4.2",))
 
 
 def find_program(name: str) -> Path:
@@ -26,12 +37,12 @@ def find_program(name: str) -> Path:
         raise BadInput(f"{FOLDER_SETTING}={folder} has no program {name}")
     if found := shutil.which(name):
         return Path(found).absolute()
-    return _installed_prefix() / "bin" / name
+    return _installed_prefix(_HELM if name == "helm" else _CONTROL_PLANE) / "bin" / name
 
 
-def _installed_prefix() -> Path:
+def _installed_prefix(bundle: _Bundle) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "lambdag"
-    prefix = cache / f"kubernetes-{_KUBERNETES_VERSION}"
+    prefix = cache / bundle.folder
     complete = prefix / "complete"
     if complete.exists():
         return prefix
@@ -40,20 +51,20 @@ def _installed_prefix() -> Path:
         with filelock.FileLock(cache / "install.lock"):
             if not complete.exists():
                 shutil.rmtree(prefix, ignore_errors=True)
-                asyncio.run(_install(prefix, cache / "downloads"))
+                asyncio.run(_install(bundle, prefix, cache / "downloads"))
                 shutil.rmtree(cache / "downloads", ignore_errors=True)
                 complete.touch()
     except Exception as error:  # rattler's errors share no base class.
         raise LambdagError(
-            f"cannot install etcd and Kubernetes from conda-forge into {cache}: {one_line(error)};"
+            f"cannot install {bundle.title} from conda-forge into {cache}: {one_line(error)};"
             f" if you have the programs, put them on PATH or name their folder in {FOLDER_SETTING}"
         ) from None
     return prefix
 
 
-async def _install(prefix: Path, downloads: Path) -> None:
+async def _install(bundle: _Bundle, prefix: Path, downloads: Path) -> None:
     with progress.Progress(
-        progress.TextColumn("Installing etcd and Kubernetes from conda-forge"),
+        progress.TextColumn(f"Installing {bundle.title} from conda-forge"),
         progress.BarColumn(),
         progress.DownloadColumn(),
         console=Console(stderr=True),
@@ -61,7 +72,7 @@ async def _install(prefix: Path, downloads: Path) -> None:
         task = bar.add_task("", total=None)
         records = await rattler.solve(
             ["conda-forge"],
-            _PACKAGES,
+            bundle.packages,
             gateway=rattler.Gateway(cache_dir=downloads / "index"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )

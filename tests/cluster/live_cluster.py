@@ -1,12 +1,8 @@
 """What the cluster tests do and ask, through the API server alone."""
 
-import json
-
-import urllib3
-from prometheus_client.parser import text_string_to_metric_families
-
 from lambdag.sandbox.client import ALL_PODS, NODES, PODS, RequestFailed, object_path
 from tests.audit import overcommitments
+from tests.cluster.replica import Replica
 from tests.helpers import eventually
 
 EVENTS = "/apis/events.k8s.io/v1/namespaces/default/events"
@@ -60,8 +56,8 @@ class LiveCluster:
         except RequestFailed:
             return None
 
-    def token(self, account="lambda-g", **spec):
-        path = f"/api/v1/namespaces/kube-system/serviceaccounts/{account}/token"
+    def token(self, account="lambda-g", namespace="kube-system", **spec):
+        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
         return self.client.request("POST", path, {"spec": spec})["status"]["token"]
 
     def start(self, *flags, kubeconfig=None, **cluster):
@@ -98,15 +94,10 @@ class LiveCluster:
         return overcommitments(self.client.items(NODES), self.client.items(ALL_PODS))
 
     def probe(self, path):
-        return urllib3.request("GET", self.url + path, retries=False)
+        return Replica(self.operator, self.url).probe(path)
 
     def metric(self, name, **labels):
-        return sum(
-            sample.value
-            for family in text_string_to_metric_families(self.probe("/metrics").data.decode())
-            for sample in family.samples
-            if sample.name == name and labels.items() <= sample.labels.items()
-        )
+        return Replica(self.operator, self.url).metric(name, **labels)
 
     def logs(self):
-        return [json.loads(line) for line in self.operator.log.read_text().splitlines()]
+        return Replica(self.operator, self.url).logs()

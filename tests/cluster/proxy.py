@@ -7,6 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import urllib3
 
+EXPIRED = b'{"type":"ERROR","object":{"kind":"Status","code":410,"message":"too old"}}\n'
+
 
 class Request(BaseHTTPRequestHandler):
     """HTTP/1.0: a reply ends when its connection closes."""
@@ -16,7 +18,7 @@ class Request(BaseHTTPRequestHandler):
         with contextlib.suppress(OSError, urllib3.exceptions.HTTPError):
             self.server.handle_request_with(self)
 
-    do_GET = do_POST = do_PATCH = do_DELETE = serve
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = serve
 
     @property
     def is_binding(self):

@@ -58,26 +58,8 @@ def devices_of(cluster, name):
 
 
 def faults(cluster):
-    """Devices given out twice, or to a claim that no bound pod uses, and pods without theirs."""
-    bound = {
-        each["metadata"]["uid"]: each
-        for each in cluster.client.items(PODS)
-        if "nodeName" in each["spec"]
-    }
-    found, served = gpus.overallocations(cluster.client.items(SLICES), claims(cluster)), set()
-    for each in filter(gpus.results_of, claims(cluster)):
-        consumers = {consumer["uid"] for consumer in each["status"].get("reservedFor", [])}
-        served |= consumers
-        if not consumers or consumers - bound.keys():
-            found.append(f"{each['metadata']['name']} is allocated to nobody")
-        pools = {result["pool"] for result in gpus.results_of(each)}
-        found += [
-            f"{uid} is far from its devices"
-            for uid in consumers & bound.keys()
-            if {bound[uid]["spec"]["nodeName"]} != pools
-        ]
-    needy = {uid for uid, each in bound.items() if each["spec"].get("resourceClaims")}
-    return found + [f"{bound[uid]['metadata']['name']} has no devices" for uid in needy - served]
+    pods, slices, found = cluster.client.items(PODS), cluster.client.items(SLICES), claims(cluster)
+    return gpus.overallocations(slices, found) + gpus.leaks(pods, found)
 
 
 def test_the_best_devices_are_chosen_and_the_controller_releases_them(cluster):

@@ -11,9 +11,9 @@ from lambdag.operator.loop import MAX_UNWRITTEN
 from lambdag.sandbox.client import NODES, PODS, RequestFailed
 from lambdag.sandbox.manifests import node, pod
 from lambdag.sandbox.processes import free_ports
+from tests.cluster.proxy import EXPIRED
 from tests.helpers import error_line, eventually, lambdag
 
-EXPIRED = b'{"type":"ERROR","object":{"kind":"Status","code":410,"message":"too old"}}\n'
 BROKEN = b'{"type":"ERROR","object":{"kind":"Status","code":500,"message":"broken"}}\n'
 
 

@@ -1,0 +1,1 @@
+"""The Helm chart, and the files that are generated from it."""

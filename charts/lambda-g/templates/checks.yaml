@@ -1,0 +1,16 @@
+{{- $name := include "lambda-g.name" . }}
+{{- if has $name (list "default-scheduler" "kube-scheduler" "kube-controller-manager" "cloud-controller-manager") }}
+{{- fail (printf "config.schedulerName: %s belongs to Kubernetes" $name) }}
+{{- end }}
+{{- if regexMatch "-(strict|standby|webhook|dashboard|lease)$" $name }}
+{{- fail (printf "config.schedulerName: %s ends like a name that another release would use" $name) }}
+{{- end }}
+{{- if not (or (include "lambda-g.isActive" .) .Values.standby.enabled) }}
+{{- fail "mode: standby-only needs standby.enabled, or nothing would place the pods" }}
+{{- end }}
+{{- if and (include "lambda-g.isActive" .) .Values.standby.takesStrictPods }}
+{{- fail "standby.takesStrictPods would split gangs during an outage; it needs mode: standby-only" }}
+{{- end }}
+{{- if and .Values.alerts.enabled (not .Values.serviceMonitor.enabled) }}
+{{- fail "alerts.enabled needs serviceMonitor.enabled: the rules read the series that it labels" }}
+{{- end }}

@@ -1,0 +1,86 @@
+# `standby-only` is the off switch: it removes lambdag and its webhook, and the standby places
+# the pods that name lambdag.
+mode: active
+
+# The config file, without its apiVersion and kind. A change needs no restart.
+config:
+  # Also names every object of the release, so a second release needs its own.
+  schedulerName: lambda-g
+  # `exclusive` keeps lambdag and the standby to nodes labelled lambdag.io/scheduler=<name>.
+  pool: shared
+
+# Build it from the Dockerfile and push it to your own registry.
+image:
+  repository: lambdag
+  tag: ""  # Default: the chart's appVersion.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 2
+# The standby takes over when no replica has renewed the Lease for this long.
+leaseSeconds: 20
+logLevel: info
+extraArgs: []
+extraEnv: []
+# There are no limits: memory grows with the cluster, and a throttled leader can lose its Lease.
+resources:
+  requests:
+    cpu: 500m
+    memory: 768Mi
+
+# These four apply to the standby too.
+nodeSelector: {}
+tolerations: []
+podLabels: {}
+podAnnotations: {}
+# Replaces the default, which prefers a node and a zone of its own for each pod of the release.
+affinity: {}
+
+disruptionBudget:
+  enabled: true
+
+priorityClass:
+  # Names an existing class. If empty, the chart makes one with this value.
+  existing: ""
+  value: 1000000000
+
+webhook:
+  enabled: true
+  # Whether lambdag.io/schedule=true means this release. Its scheduler name always does.
+  isDefault: true
+  timeoutSeconds: 2
+  # Without cert-manager, the replicas make and renew a self-signed certificate.
+  certManager:
+    enabled: false
+    # Default: a self-signed Issuer of the release's own.
+    issuerRef: {}
+
+standby:
+  enabled: true
+  # It would split gangs, so this is only for retiring lambdag, with `mode: standby-only`.
+  takesStrictPods: false
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    tag: ""  # Default: the cluster's version, without a vendor's suffix.
+    digest: ""
+    pullPolicy: IfNotPresent
+  # Give it the --feature-gates of the cluster's own scheduler.
+  extraArgs: []
+  resources:
+    requests:
+      cpu: 100m
+      memory: 256Mi
+
+# The first two need the Prometheus operator's CRDs, which this chart does not install.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+alerts:
+  enabled: false
+  labels: {}
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"

@@ -1,0 +1,69 @@
+"""Reads and writes the Lease that we share with kube-scheduler."""
+
+import datetime
+from http import HTTPStatus
+from typing import Any, NamedTuple
+
+import msgspec
+
+from lambdag.kube.api import Api, ApiError, decode_reply
+
+GROUP = "coordination.k8s.io"
+
+
+class Spec(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    acquire_time: str | None = None
+    renew_time: str | None = None
+    lease_transitions: int = 0
+
+
+class Lease(msgspec.Struct, frozen=True):
+    metadata: dict[str, Any] = {}  # Whole, so that a write keeps what others have added.
+    spec: Spec = Spec()
+
+    @property
+    def exists(self) -> bool:
+        return "resourceVersion" in self.metadata
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return dict(self.metadata.get("annotations") or {})
+
+
+class Address(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def collection(self) -> str:
+        return f"/apis/{GROUP}/v1/namespaces/{self.namespace}/leases"
+
+
+async def read(api: Api, address: Address) -> Lease | None:
+    try:
+        return decode_reply(await api.request("GET", f"{address.collection}/{address.name}"), Lease)
+    except ApiError as error:
+        if error.status == HTTPStatus.NOT_FOUND:
+            return None
+        raise
+
+
+async def write(api: Api, address: Address, lease: Lease) -> Lease:
+    """Fails with a conflict if another has written it since it was read."""
+    body = {
+        "apiVersion": f"{GROUP}/v1",
+        "kind": "Lease",
+        "metadata": lease.metadata | {"name": address.name},
+        "spec": lease.spec,
+    }
+    method, suffix = ("PUT", f"/{address.name}") if lease.exists else ("POST", "")
+    return decode_reply(await api.request(method, address.collection + suffix, body), Lease)
+
+
+def timestamp() -> str:
+    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

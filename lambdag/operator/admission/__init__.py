@@ -1,0 +1,1 @@
+"""The webhook that hands new pods to lambdag while it is healthy."""

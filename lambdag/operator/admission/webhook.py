@@ -1,0 +1,130 @@
+"""Serves admission through kopf, apart from the watch on pods so that it outlives its faults."""
+
+import asyncio
+import socket
+import ssl
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import kopf
+import structlog
+
+from lambdag.kube import credentials, kinds
+from lambdag.model.config import Config
+from lambdag.model.errors import BadInput, LambdagError
+from lambdag.model.pod import Pod
+from lambdag.model.text import one_line
+from lambdag.operator import embedded_kopf
+from lambdag.operator.admission import stamping
+from lambdag.operator.admission.keeper import CERTIFICATE, KEY, CertificateKeeper
+from lambdag.operator.metrics import Metrics
+from lambdag.operator.options import WebhookOptions
+
+log = structlog.get_logger()
+PATH = "schedule"
+_SECONDS_BETWEEN_LOOKS_AT_THE_FILES = 2
+_WAITS_FOR_A_NAMESPACE = (0.02, 0.08, 0.2)
+
+
+def check(options: WebhookOptions) -> None:
+    """kopf would only log these faults, over and over."""
+    if (folder := options.certificates) is not None:
+        try:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(folder / CERTIFICATE, folder / KEY, password="")
+        except OSError as error:
+            cause = "not a matching pair" if isinstance(error, ssl.SSLError) else error.strerror
+            raise BadInput(f"{folder}: expected {CERTIFICATE} and {KEY} in PEM: {cause}") from None
+    try:
+        family = socket.AF_INET6 if ":" in options.listen.host else socket.AF_INET
+        socket.create_server(options.listen, family=family, reuse_port=True).close()
+    except OSError as error:
+        raise LambdagError(f"cannot listen on {options.listen}: {error.strerror}") from None
+
+
+class Webhook:
+    """The two callbacks are called on kopf's thread."""
+
+    def __init__(
+        self,
+        options: WebhookOptions,
+        config: Config,
+        metrics: Metrics,
+        is_healthy: Callable[[], bool],
+        labels_of_namespace: Callable[[str], Mapping[str, str]],
+    ) -> None:
+        self._options = options
+        self._config = config
+        self._metrics = metrics
+        self._is_healthy = is_healthy
+        self._labels_of_namespace = labels_of_namespace
+
+    async def run(self, target: credentials.Target, namespace: str) -> None:
+        """Until cancelled."""
+        if (given := self._options.certificates) is not None:
+            return await self._serve(target, given / CERTIFICATE, given / KEY)
+        with _temporary_folder() as folder:
+            # One file, so that kopf never reads a key without its certificate.
+            pair = Path(folder) / "pair.pem"
+            keeper = CertificateKeeper(target, namespace, self._options.object_name, pair)
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(keeper.run())
+                await keeper.has_written.wait()
+                return await self._serve(target, pair, pair)
+
+    async def _serve(self, target: credentials.Target, certificate: Path, key: Path) -> None:
+        def set_up(registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings) -> None:
+            kopf.on.mutate("", "v1", "pods", id=PATH, registry=registry)(self._admit)
+            settings.admission.server = kopf.WebhookServer(
+                addr=self._options.listen.host,
+                port=self._options.listen.port,
+                certfile=certificate,
+                pkeyfile=key,
+                file_check_interval=_SECONDS_BETWEEN_LOOKS_AT_THE_FILES,
+            )
+
+        await embedded_kopf.run(target, set_up)
+
+    async def _admit(self, **call: Any) -> None:
+        try:
+            result = await self._review(**call)
+        except Exception as error:  # kopf would deny the pod, whatever the failure policy.
+            log.warning("cannot review a new pod; it is left alone", error=one_line(error))
+            result = "error"
+        self._metrics.admissions.labels(result).inc()
+
+    async def _review(
+        self, body: kopf.Body, patch: kopf.Patch, operation: str, warnings: list[str], **_: Any
+    ) -> str:
+        pod = kinds.read_pod(dict(body))
+        if operation != "CREATE" or stamping.is_exempt(pod, self._config):
+            return "exempt"
+        if not self._is_healthy():
+            return "unhealthy"
+        if not await self._opts_in(pod):
+            return "exempt"
+        if pod.blocker is not None:  # It would wait for ever.
+            warnings.append(f"not handed to {self._config.scheduler_name}: {pod.blocker}")
+            return "unsupported"
+        patch.spec.update(stamping.stamp(pod, dict(body.spec), self._config))
+        return "taken"
+
+    async def _opts_in(self, pod: Pod) -> bool:
+        values = self._options.opt_in_values
+        if (own := pod.labels.get(stamping.OPT_IN_KEY)) is not None:
+            return own in values
+        # A namespace can be so new that the API server knows its label, and our mirror does not.
+        for seconds in (0, *_WAITS_FOR_A_NAMESPACE):
+            await asyncio.sleep(seconds)
+            if self._labels_of_namespace(pod.namespace).get(stamping.OPT_IN_KEY) in values:
+                return True
+        return False
+
+
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    try:
+        return tempfile.TemporaryDirectory(prefix="lambdag-")
+    except OSError as error:
+        raise LambdagError(f"the webhook needs a writable TMPDIR: {one_line(error)}") from None

@@ -1,0 +1,1 @@
+"""Which replica may write, and when the standby kube-scheduler takes over."""

@@ -1,0 +1,39 @@
+"""What `lambdag run` was asked to do."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from lambdag.kube import credentials
+from lambdag.model.config import Config
+from lambdag.operator.election.timing import Timing
+
+
+class Endpoint(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class WebhookOptions:
+    listen: Endpoint
+    opt_in_values: tuple[str, ...]
+    certificates: Path | None  # A folder. With none, we make them.
+    object_name: str  # Then, of their Secret and of the MutatingWebhookConfiguration.
+
+
+@dataclass(frozen=True)
+class Options:
+    target: credentials.Target
+    config: Config
+    config_path: Path | None
+    listen: Endpoint
+    namespace: str
+    timing: Timing
+    leader_elect: bool
+    dry_run: bool
+    shadowed: tuple[str, ...]
+    webhook: WebhookOptions | None

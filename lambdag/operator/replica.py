@@ -1,0 +1,103 @@
+"""The parts of the process that outlast a term as leader, around the one that does not."""
+
+import asyncio
+import gc
+from collections.abc import Coroutine, Iterator, Mapping
+
+import structlog
+
+from lambdag.kube import lease
+from lambdag.kube.api import Api
+from lambdag.model import catalog
+from lambdag.model.config import Config
+from lambdag.operator.admission.webhook import Webhook
+from lambdag.operator.election.campaign import Campaign
+from lambdag.operator.health import Health
+from lambdag.operator.loop import Operator
+from lambdag.operator.metrics import Metrics
+from lambdag.operator.options import Options
+from lambdag.operator.reloader import Reloader
+from lambdag.operator.shadow import Shadow
+from lambdag.planner import events
+
+log = structlog.get_logger()
+
+
+class Replica:
+    def __init__(self, api: Api, options: Options) -> None:
+        self._api = api
+        self._options = options
+        self._config = config = options.config
+        self._stop = asyncio.Event()
+        self.health = Health(options.timing.patience, self._not_ready_because)
+        self.metrics = Metrics(config.scheduler_name, lambda: self._worker.view.scheduler)
+        self._campaign = None
+        if options.leader_elect:
+            address = lease.Address(options.namespace, config.scheduler_name)
+            self._campaign = Campaign(options.target, address, options.timing, self.health)
+            self.metrics.standby_leads.set_function(self._campaign.standby_leads)
+        self._electing: asyncio.Task[None] | None = None
+        self._worker = self._new_worker()
+        self.metrics.leads.set_function(lambda: api.may_write())
+        self.metrics.is_fit.set_function(self.health.is_fit)
+
+    def stop(self) -> None:
+        if not self._stop.is_set():
+            log.info("stopping")
+        self._stop.set()
+
+    async def run(self) -> None:
+        """Until `stop`. A fault in any part ends the process: a restart loses nothing."""
+        async with asyncio.TaskGroup() as tasks:
+            helpers = list(map(tasks.create_task, self._helpers()))
+            if self._campaign is not None:
+                self._electing = tasks.create_task(self._campaign.run())
+            await self._work()
+            while not self._stop.is_set():
+                self._worker = self._new_worker()
+                gc.collect()  # The old state is all cycles, and as large as the new one will be.
+                await self._work()
+            for task in filter(None, (*helpers, self._electing)):
+                task.cancel()
+
+    async def _work(self) -> None:
+        if isinstance(self._worker, Shadow):
+            await self._worker.run(self._stop)
+        else:
+            await self._worker.run(self._stop, self._step_down)
+
+    def _new_worker(self) -> Operator | Shadow:
+        api, options, reporting = self._api, self._options, (self.health, self.metrics)
+        if options.dry_run:
+            api.may_write = lambda: False
+            return Shadow(api, self._config, options.shadowed, *reporting)
+        return Operator(api, options.target, self._config, self._campaign, *reporting)
+
+    def _helpers(self) -> Iterator[Coroutine[None, None, None]]:
+        options = self._options
+        if options.config_path is not None:
+            yield Reloader(options.config_path, self._config, self.metrics, self._reconfigure).run()
+        if options.webhook is not None:
+            webhook = Webhook(
+                options.webhook, self._config, self.metrics, self._takes_pods, self._labels_of
+            )
+            yield webhook.run(options.target, options.namespace)
+
+    async def _step_down(self, writes_have_ended: bool) -> None:
+        if self._campaign is not None and self._electing is not None:
+            self._campaign.releases_at_end = writes_have_ended
+            self._electing.cancel()
+            await asyncio.wait([self._electing])
+
+    def _not_ready_because(self) -> str | None:
+        return "stopping" if self._stop.is_set() else self._worker.view.not_ready_because()
+
+    def _takes_pods(self) -> bool:
+        return self.health.is_fit() and (not self._campaign or self._campaign.is_ours_or_free())
+
+    def _labels_of(self, namespace: str) -> Mapping[str, str]:
+        return self._worker.view.scheduler.cluster.objects.of(catalog.NAMESPACES).get(namespace, {})
+
+    def _reconfigure(self, config: Config) -> None:
+        self._config = config
+        self._worker.handle(events.Reconfigured(config))

@@ -1,0 +1,71 @@
+# Generated from charts/lambda-g by `make manifests`.
+---
+# The replicas fill it in. It is made here so that they need no right to create Secrets.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: "lambda-g-webhook"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: lambda-g
+    app.kubernetes.io/version: 0.1.0
+    lambdag.io/release: lambda-g
+type: Opaque
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: "lambda-g-webhook"
+  labels:
+    app.kubernetes.io/name: lambda-g
+    lambdag.io/release: "lambda-g"
+    app.kubernetes.io/version: "0.1.0"
+# Selectors cannot say "or", so there is one entry for each place that the label can be.
+webhooks:
+  - name: by-pod.lambda-g.lambdag.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    reinvocationPolicy: IfNeeded
+    clientConfig:
+      service:
+        name: "lambda-g"
+        namespace: "kube-system"
+        path: /schedule
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE]
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/name, operator: NotIn, values: [lambda-g]}
+        - {key: lambdag.io/schedule, operator: In, values: ["true","lambda-g"]}
+  - name: by-namespace.lambda-g.lambdag.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    reinvocationPolicy: IfNeeded
+    clientConfig:
+      service:
+        name: "lambda-g"
+        namespace: "kube-system"
+        path: /schedule
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE]
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
+        - {key: lambdag.io/schedule, operator: In, values: ["true","lambda-g"]}
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/name, operator: NotIn, values: [lambda-g]}
+        - {key: lambdag.io/schedule, operator: DoesNotExist}

@@ -1,0 +1,121 @@
+"""What goes wrong. Each fault returns once it has struck."""
+
+import signal
+import time
+
+from tests.cluster.release import LEASE_SECONDS
+from tests.helpers import eventually
+
+# How often each is drawn, of 100.
+WEIGHTS = {
+    "kill_the_leader_in_a_binding": 5,
+    "kill_the_leader_after_a_claim_write": 3,
+    "kill_every_replica": 2,
+    "stop_the_leader": 3,
+    "pause_the_leader_past_the_lease": 5,
+    "restart_the_api_server": 3,
+    "drop_the_reply_to_a_binding": 18,
+    "drop_the_reply_to_a_claim_write": 7,
+    "drop_the_reply_to_a_renewal": 4,
+    "deliver_a_binding_late": 8,
+    "slow_a_write": 6,
+    "throttle_writes": 6,
+    "fail_writes": 6,
+    "miss_pod_deletions": 14,
+    "miss_claim_deletions": 6,
+    "rotate_the_token": 4,
+}
+
+
+def is_binding(request):
+    return request.is_binding
+
+
+def is_claim_write(request):
+    return request.command == "PATCH" and "/resourceclaims/" in request.path
+
+
+def is_write(request):
+    return (request.command != "GET" and "/pods/" in request.path) or is_claim_write(request)
+
+
+class Faults:
+    def __init__(self, crew, wire, chance):
+        self._crew, self._wire, self._chance = crew, wire, chance
+
+    def kill_the_leader_in_a_binding(self):
+        self._await(self._wire.call_after(is_binding, self._crew.leader().program.kill))
+
+    def kill_the_leader_after_a_claim_write(self):
+        def allocates(request):
+            return is_claim_write(request) and b'"results"' in request.body
+
+        self._await(self._wire.call_after(allocates, self._crew.leader().program.kill))
+
+    def kill_every_replica(self):
+        for replica in self._crew.release.running():
+            replica.program.kill()
+        eventually(lambda: not self._crew.release.holder().startswith("lambdag/"))
+        time.sleep(self._chance.uniform(0, 2))
+
+    def stop_the_leader(self):
+        assert self._crew.leader().stop() == 0
+
+    def pause_the_leader_past_the_lease(self):
+        process = self._crew.leader().program.process
+        self._await(self._wire.call_after(is_write, lambda: process.send_signal(signal.SIGSTOP)))
+        time.sleep(LEASE_SECONDS + self._chance.uniform(0.5, 3))
+        process.send_signal(signal.SIGCONT)
+
+    def restart_the_api_server(self):
+        self._crew.restart_api_server()
+
+    def drop_the_reply_to_a_binding(self):
+        self._await(self._wire.drop_reply(is_binding))
+
+    def drop_the_reply_to_a_claim_write(self):
+        self._await(self._wire.drop_reply(is_claim_write))
+
+    def drop_the_reply_to_a_renewal(self):
+        self._await(self._wire.drop_reply(lambda request: request.command == "PUT"))
+
+    def deliver_a_binding_late(self):
+        """Every try of one pod's, so that lambdag has moved on when they arrive."""
+        chosen = []
+
+        def is_the_pods(request):
+            if request.is_binding and not chosen:
+                chosen.append(request.path)
+            return request.path in chosen
+
+        seconds = self._chance.uniform(0.1, 3)
+        first, *_ = [self._wire.deliver_late(is_the_pods, seconds) for _ in range(3)]
+        self._await(first)
+
+    def slow_a_write(self):
+        self._await(self._wire.delay(is_write, self._chance.uniform(0.5, 3)))
+
+    def throttle_writes(self):
+        self._await(*(self._wire.refuse(is_write, 429, Retry_After="1") for _ in range(4)))
+
+    def fail_writes(self):
+        codes = self._chance.choices([500, 502, 503], k=4)
+        self._await(*(self._wire.refuse(is_write, code) for code in codes))
+
+    def miss_pod_deletions(self):
+        self._miss("/pods", self._chance.randint(2, 5))
+
+    def miss_claim_deletions(self):
+        self._miss("/resourceclaims", self._chance.randint(1, 2))
+
+    def rotate_the_token(self):
+        self._await(self._wire.expire(self._crew.replace_token()))
+
+    def _miss(self, path, count):
+        struck = self._wire.miss_deletions(path, count)
+        self._await(struck)
+        time.sleep(0.2)  # The other replica's watch is at the same event.
+
+    def _await(self, *events):
+        for event in events:
+            assert event.wait(90), "the fault never struck: nothing is being scheduled"

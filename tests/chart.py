@@ -1,0 +1,29 @@
+"""Renders the chart."""
+
+import json
+
+import yaml
+
+from charts.generate import CHART, KUBERNETES_VERSION, helm
+
+NAMESPACE = "scheduling"
+MONITORING = {name: {"enabled": True} for name in ("serviceMonitor", "alerts", "dashboard")}
+
+
+def template(values=None, version=KUBERNETES_VERSION):
+    flags = f"--namespace={NAMESPACE}", f"--kube-version={version}", "--values=-"
+    return helm("template", "any", CHART, *flags, stdin=json.dumps(values or {}))
+
+
+def render(values=None, **options):
+    """By kind and name."""
+    result = template(values, **options)
+    assert result.returncode == 0, result.stderr
+    found = list(filter(None, yaml.safe_load_all(result.stdout)))
+    by_name = {(each["kind"], each["metadata"]["name"]): each for each in found}
+    assert len(by_name) == len(found)
+    return by_name
+
+
+def pod_spec(deployment):
+    return deployment["spec"]["template"]["spec"]

@@ -1,0 +1,120 @@
+"""What Helm makes of the chart, with no cluster."""
+
+import pytest
+import yaml
+
+from charts import generate
+from lambdag import __version__
+from lambdag.offline.config_file import load_config
+from tests import chart
+from tests.helpers import EXAMPLES
+
+EVERYTHING = chart.MONITORING | {"webhook": {"certManager": {"enabled": True}}}
+
+
+def config_of(values, write):
+    return load_config(write(chart.render(values)["ConfigMap", "lambda-g"]["data"]["config.yaml"]))
+
+
+@pytest.mark.parametrize("values", [{}, EVERYTHING, {"mode": "standby-only"}])
+def test_it_passes_strict_lint_and_renders_the_same_every_time(values, write):
+    result = generate.helm("lint", "--strict", generate.CHART, f"--values={write([values])}")
+    assert result.returncode == 0, result.stdout
+    assert len({chart.template(values).stdout for _ in range(3)}) == 1
+    assert "CustomResourceDefinition" not in {kind for kind, _ in chart.render(values)}
+    assert not (generate.CHART / "crds").exists()
+
+
+def test_the_generated_files_are_current():
+    """If not, run `make manifests`."""
+    assert (generate.CHART / "values.schema.json").read_text() == generate.values_schema()
+    stored = {path.name: path.read_text() for path in generate.MANIFESTS.iterdir()}
+    assert stored == generate.manifests()
+    assert yaml.safe_load((generate.CHART / "Chart.yaml").read_text())["appVersion"] == __version__
+
+
+@pytest.mark.parametrize(
+    "version", ["v1.34.2", "1.34.2", "v1.34.2-eks-1a2b3c4", "v1.34.2-gke.1200", "v1.34.2+k3s1"]
+)
+def test_the_standby_follows_the_version_of_the_cluster(version):
+    standby = chart.render(version=version)["Deployment", "lambda-g-standby"]
+    assert chart.pod_spec(standby)["containers"][0]["image"].endswith("/kube-scheduler:v1.34.2")
+
+
+def test_images_can_be_replaced():
+    digest = "sha256:" + "0" * 64
+    values = {
+        "image": {"repository": "mirror.example/lambdag", "digest": digest},
+        "standby": {"image": {"repository": "mirror.example/standby", "tag": "own"}},
+        "imagePullSecrets": [{"name": "login"}],
+    }
+    found = chart.render(values)
+    specs = [chart.pod_spec(found["Deployment", f"lambda-g{end}"]) for end in ("", "-standby")]
+    assert [each["containers"][0]["image"] for each in specs] == [
+        f"mirror.example/lambdag:{__version__}@{digest}",
+        "mirror.example/standby:own",
+    ]
+    assert [each["imagePullSecrets"] for each in specs] == [[{"name": "login"}]] * 2
+
+
+def test_a_config_file_means_the_same_as_values(write):
+    paths = [path for path in EXAMPLES.rglob("*.yaml") if "SchedulerConfig" in path.read_text()]
+    assert paths
+    for path in paths:
+        assert config_of({"config": yaml.safe_load(path.read_text())}, write) == load_config(path)
+    gangs = {"releaseAfterSeconds": None, "reserveForSeconds": 10**9, "reserveMinMembers": 10**7}
+    read = config_of({"config": {"gangs": gangs}}, write).gangs
+    assert (read.release_after_seconds, read.reserve_for_seconds) == (None, 10**9)
+    assert read.reserve_min_members == 10**7
+
+
+def test_two_releases_share_no_object():
+    first, second = (
+        chart.render(chart.MONITORING | {"config": {"schedulerName": name}}) for name in ("a", "no")
+    )
+    assert len(first) == len(second)
+    assert not first.keys() & second.keys()
+
+
+def test_the_off_switch_leaves_only_the_standby_running():
+    found = chart.render(chart.MONITORING | {"mode": "standby-only"})
+    assert [name for kind, name in found if kind == "Deployment"] == ["lambda-g-standby"]
+    assert not {"MutatingWebhookConfiguration", "PrometheusRule"} & {kind for kind, _ in found}
+    assert (
+        found["Deployment", "lambda-g-standby"] == chart.render()["Deployment", "lambda-g-standby"]
+    )
+
+
+def test_the_webhook_fails_open_and_sees_only_new_pods():
+    webhooks = chart.render()["MutatingWebhookConfiguration", "lambda-g-webhook"]["webhooks"]
+    assert {(each["failurePolicy"], each["timeoutSeconds"]) for each in webhooks} == {("Ignore", 2)}
+    assert [rule["operations"] for each in webhooks for rule in each["rules"]] == [["CREATE"]] * 2
+
+
+def test_labels_from_values_cannot_break_a_selector():
+    values = {"podLabels": {"app.kubernetes.io/name": "other", "team": "{{ x }}"}}
+    spec = chart.render(values)["Deployment", "lambda-g"]["spec"]
+    labels = spec["template"]["metadata"]["labels"]
+    assert spec["selector"]["matchLabels"].items() | {("team", "{{ x }}")} <= labels.items()
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"replica": 3}, "replica"),
+        ({"mode": "off"}, "mode"),
+        ({"leaseSeconds": 2}, "leaseSeconds"),
+        ({"config": {"pools": "exclusive"}}, "pools"),
+        ({"config": {"gangs": {"releaseAfterSeconds": "soon"}}}, "releaseAfterSeconds"),
+        ({"config": {"schedulerName": "Has Spaces"}}, "schedulerName"),
+        ({"config": {"schedulerName": "kube-scheduler"}}, "belongs to Kubernetes"),
+        ({"config": {"schedulerName": "lambda-g-strict"}}, "another release"),
+        ({"mode": "standby-only", "standby": {"enabled": False}}, "needs standby.enabled"),
+        ({"standby": {"takesStrictPods": True}}, "would split gangs"),
+        ({"alerts": {"enabled": True}}, "needs serviceMonitor.enabled"),
+    ],
+)
+def test_wrong_values_are_refused_by_name(values, cause):
+    result = chart.template(values)
+    assert result.returncode != 0
+    assert cause in result.stderr

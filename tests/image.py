@@ -1,0 +1,82 @@
+"""The Dockerfile's steps, with no container engine. `make test-image` runs it: it takes minutes."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from lambdag.sandbox.manifests import node, pod
+from lambdag.sandbox.processes import LOOPBACK, Program, free_ports
+from tests import chart
+from tests.cluster.conftest import cluster, sandbox  # noqa: F401
+from tests.cluster.replica import Replica
+from tests.helpers import ROOT, eventually
+
+
+@pytest.fixture
+def root():
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+def build(root):
+    """Plays the instructions under `root`. Returns those that describe the container."""
+    text = (ROOT / "Dockerfile").read_text().replace("\\\n", "")
+    text = text.replace("/tmp/", f"{root}/tmp/").replace("/opt/", f"{root}/opt/")
+    folder, settings = root, {}
+    for line in filter(None, text.splitlines()):
+        instruction, _, rest = line.partition(" ")
+        if instruction == "WORKDIR":
+            (folder := root / rest.lstrip("/")).mkdir()
+        elif instruction == "COPY" and not rest.startswith("--from"):
+            *sources, target = rest.split()
+            for source in sources:
+                assert f"!{source}" in (ROOT / ".dockerignore").read_text().split()
+                copy = shutil.copytree if (ROOT / source).is_dir() else shutil.copy
+                copy(ROOT / source, folder / target)
+        elif instruction == "RUN":
+            subprocess.run(rest, shell=True, cwd=folder, check=True)
+        else:
+            settings[instruction] = rest
+    shutil.rmtree(folder)  # The last stage has no source.
+    return settings
+
+
+@pytest.mark.timeout(900)
+def test_it_installs_and_schedules_with_nothing_writable_but_tmp(cluster, root):  # noqa: F811
+    settings = build(root)
+    user, group = map(int, settings["USER"].split(":"))
+    security = chart.pod_spec(chart.render()["Deployment", "lambda-g"])["securityContext"]
+    assert (user, group) == (security["runAsUser"], security["runAsGroup"])
+
+    (root / "home").mkdir()
+    certificate = shutil.copy(cluster.sandbox.certificate, root)
+    trust = {"certificate-authority": certificate}
+    kubeconfig = shutil.copy(cluster.sandbox.write_kubeconfig(cluster.token(), **trust), root)
+    (scratch := root / "tmp").mkdir()
+    subprocess.run(["chmod", "-R", "a+rX,a-w", root], check=True)
+    scratch.chmod(0o777)
+    environment = dict(each.split("=") for each in shlex.split(settings["ENV"]))
+    environment |= {"HOME": str(root / "home"), "TMPDIR": str(scratch), "KUBECONFIG": kubeconfig}
+    address = f"{LOOPBACK}:{free_ports(1)[0]}"
+    command = json.loads(settings["ENTRYPOINT"]) + json.loads(settings["CMD"])
+    command += [f"--listen={address}", "--namespace=kube-system"]
+    # Permissions do not bind root.
+    identity = {"user": user, "group": group, "extra_groups": []} if os.getuid() == 0 else {}
+    with (log := scratch / "log").open("wb") as output:
+        process = subprocess.Popen(command, env=environment, cwd=root, stderr=output, **identity)
+    replica = Replica(Program("lambdag", process, log), f"http://{address}")
+    try:
+        eventually(lambda: replica.program.require_running() or replica.leads(), 400)
+        cluster.create(node("n", {"cpu": 1}), pod("p", {"cpu": 1}))
+        assert cluster.wait_for_node("p") == "n"
+        assert replica.stop() == 0
+    finally:
+        replica.program.kill()
+    assert {each["level"] for each in replica.logs()} == {"info"}
+    assert list(Path(environment["NUMBA_CACHE_DIR"]).rglob("*.nbc"))

@@ -1,0 +1,176 @@
+"""The election and the standby, by breaking things."""
+
+import contextlib
+import itertools
+import signal
+import threading
+import time
+
+from lambdag.operator.loop import MAX_UNWRITTEN
+from lambdag.sandbox.manifests import node, pod
+from tests.cluster.release import LEASE_SECONDS, QUICK, Release, opted_in, pool_node, pool_pod
+from tests.helpers import POOL, eventually
+
+ROOMY = {"cpu": 64, "pods": 5000}
+ALONE = QUICK | {"webhook": {"enabled": False}}
+HANGS_ON_A_POD = """
+import time
+from lambdag.cli.app import main
+from lambdag.planner.ledger import Ledger
+
+see_pending = Ledger.see_pending
+Ledger.see_pending = lambda self, pod, now: (
+    time.sleep(600) if pod.name == "poison" else see_pending(self, pod, now)
+)
+main()
+"""
+
+
+@contextlib.contextmanager
+def arrivals(cluster):
+    """So that two schedulers that ran at once would both have pods to bind."""
+    stop = threading.Event()
+
+    def create():
+        for number in itertools.count():
+            if stop.wait(0.1):
+                return
+            cluster.create(pool_pod(f"load-{number}", {"cpu": "10m"}))
+
+    thread = threading.Thread(target=create)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def wait_for_turns(audit_log, count):
+    eventually(lambda: len(turns := audit_log.turns()) >= count and len(turns[-1]) > 10)
+
+
+def accounts_in_turn(audit_log):
+    turns = audit_log.turns()
+    for earlier, later in itertools.pairwise(turns):
+        assert max(each.ended for each in earlier) < later[0].begun
+    return [turn[0].account for turn in turns]
+
+
+def test_the_standby_covers_for_lambdag_and_hands_back(cluster, audit_log):
+    cluster.create(pool_node("pool", ROOMY), node("shared", {"cpu": 512}))
+    release = Release(cluster, QUICK | {"config": {"pool": "exclusive"}})
+    replicas = [release.launch_replica(), release.launch_replica()]
+    release.wait_for_leader()
+    standby = release.start_standby()
+    cluster.sandbox.start_kube_scheduler()
+    release.wait_for_webhook()
+    with arrivals(cluster):
+        wait_for_turns(audit_log, 1)
+        for replica in replicas:
+            replica.program.kill()
+        killed_at = time.time()
+        cluster.create(
+            pool_pod("waiting", {"cpu": 1}),
+            pool_pod("strict", {"cpu": 1}, schedulerName="lambda-g-strict"),
+            pool_pod("too-large-for-the-pool", {"cpu": 100}),
+            opted_in("new"),
+        )
+        assert cluster.wait_for_node("new") == "shared"
+        assert cluster.pod("new")["spec"]["schedulerName"] == "default-scheduler"
+        assert cluster.wait_for_node("waiting") == "pool"
+        cluster.wait_for_refusal("too-large-for-the-pool")
+        wait_for_turns(audit_log, 2)
+        assert audit_log.turns()[1][0].ended < killed_at + LEASE_SECONDS + 10
+        assert cluster.pod("strict")["status"].get("conditions") is None
+
+        release.start_replica()
+        assert cluster.wait_for_node("strict") == "pool"
+        wait_for_turns(audit_log, 3)
+    assert standby.process.wait(10) == 1  # Its kubelet would start it again.
+    assert accounts_in_turn(audit_log) == ["lambda-g", "lambda-g-standby", "lambda-g"]
+    assert [name for name, host in cluster.placements().items() if host != "pool"] == ["new"]
+    assert cluster.overcommitments() == []
+
+
+def test_replicas_succeed_each_other_and_the_standby_binds_nothing(cluster, audit_log):
+    cluster.create(pool_node("pool", ROOMY))
+    release = Release(cluster, ALONE)
+    first = release.start_replica()
+    release.wait_for_leader()
+    second = release.start_replica()
+    standby = release.start_standby()
+    with arrivals(cluster):
+        wait_for_turns(audit_log, 1)
+        assert not second.leads()
+        first.program.kill()
+        wait_for_turns(audit_log, 2)
+
+        third = release.start_replica()
+        assert second.stop() == 0
+        wait_for_turns(audit_log, 3)
+    assert second.logs("released the Lease")
+    assert third.leads()
+    standby.require_running()
+    assert accounts_in_turn(audit_log) == ["lambda-g"] * 3
+    assert {each.account for each in audit_log.writes() if each.code < 300} == {"lambda-g"}
+    assert cluster.overcommitments() == []
+
+
+def test_a_leader_that_was_paused_binds_nothing_on_what_it_knew(cluster, proxy):
+    held = []
+    proxy.handle_request_with = lambda request: (
+        held.append(request) or time.sleep(5) if request.is_binding else request.forward()
+    )
+    cluster.create(node("n", {"cpu": 1}))
+    release = Release(cluster, ALONE)
+    paused = release.start_replica(server=proxy.url)
+    release.wait_for_leader()
+    successor = release.start_replica()
+    cluster.create(pod("late", {"cpu": 1}))
+    eventually(lambda: held)
+    paused.program.process.send_signal(signal.SIGSTOP)
+    proxy.handle_request_with = lambda request: request.forward()
+    cluster.create(release.objects["PriorityClass", "lambda-g"] | {"metadata": {"name": "high"}})
+    cluster.create(pod("urgent", {"cpu": 1}, priorityClassName="high"))
+    assert cluster.wait_for_node("urgent") == "n"
+    cluster.wait_for_refusal("late", "Insufficient cpu")
+    assert held[0].send_upstream().status == 409
+
+    paused.program.process.send_signal(signal.SIGCONT)
+    eventually(lambda: any(each["level"] == "warning" for each in paused.logs("following")))
+    paused.wait_until_ready()
+    assert (paused.leads(), paused.metric("lambdag_bookings")) == (False, 0)
+    assert cluster.placements() == {"urgent": "n"}
+
+    assert successor.stop() == 0
+    cluster.create(node("more", {"cpu": 1}))
+    assert cluster.wait_for_node("late") == "more"
+
+
+def test_a_loop_that_hangs_fails_its_probe_and_loses_the_lease(cluster):
+    cluster.create(
+        node("shared", {"cpu": 1}), node("foreign", {"cpu": 64}, {POOL: "another-scheduler"})
+    )
+    release = Release(cluster, ALONE)
+    replica = release.start_replica(entry=("-c", HANGS_ON_A_POD))
+    release.wait_for_leader()
+    release.start_standby()
+    cluster.create(pod("poison", {"cpu": 1}))
+    eventually(lambda: replica.status("/healthz", seconds=1) is None)
+    assert cluster.wait_for_node("poison") == "shared"
+    assert replica.logs("giving up the Lease: the scheduling loop is stuck")
+
+
+def test_a_leader_whose_writes_all_hang_gives_way(cluster, proxy):
+    proxy.handle_request_with = lambda request: (
+        time.sleep(29) if request.is_binding else request.forward()
+    )
+    cluster.create(node("n", ROOMY))
+    cluster.client.create_all(pod(f"p{n}", {"cpu": "10m"}) for n in range(MAX_UNWRITTEN))
+    release = Release(cluster, ALONE)
+    stuck = release.start_replica(server=proxy.url)
+    release.wait_for_leader()
+    release.start_replica()
+    eventually(lambda: stuck.status("/healthz") == 503)
+    eventually(lambda: len(cluster.placements()) == MAX_UNWRITTEN)

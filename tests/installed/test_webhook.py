@@ -1,0 +1,146 @@
+"""The webhook, as the real API server calls it."""
+
+import base64
+import datetime
+import ssl
+
+from lambdag.operator.admission import certificates
+from lambdag.sandbox.client import NODES, collection_path
+from lambdag.sandbox.processes import LOOPBACK
+from tests import objects
+from tests.cluster.release import OPT_IN, QUICK, Release, opted_in, pool_node
+from tests.helpers import POOL, eventually
+
+TOLERATION = {"key": POOL, "operator": "Equal", "value": "lambda-g", "effect": "NoSchedule"}
+DEFAULT = "default-scheduler"
+
+
+def admitted(cluster, pod):
+    """Its scheduler, and its tolerations of the pool."""
+    spec = cluster.client.request("POST", f"{collection_path(pod)}?dryRun=All", pod)["spec"]
+    return spec["schedulerName"], [each for each in spec["tolerations"] if each["key"] == POOL]
+
+
+def in_namespace(name, **labels):
+    return opted_in("p", metadata={"namespace": name, "labels": labels})
+
+
+def served(release):
+    try:
+        return ssl.get_server_certificate((LOOPBACK, release.webhook_port)).encode()
+    except OSError:  # Its server is restarting.
+        return None
+
+
+def encoded(data):
+    return base64.b64encode(data).decode()
+
+
+def test_which_pods_are_taken(cluster):
+    cluster.create(pool_node("pool", {"cpu": 1}))
+    release = Release(cluster, QUICK)
+    replica = release.start_replica()
+    release.wait_for_webhook()
+    cluster.client.create(objects.namespace("team", **{OPT_IN: "true"}))
+    generated = opted_in("", metadata={"generateName": "web-"})
+    for pod in (
+        opted_in("p"),
+        opted_in("p", "lambda-g"),
+        opted_in("p", schedulerName="lambda-g"),
+        opted_in("p", tolerations=[TOLERATION]),
+        generated,
+        in_namespace("team"),
+    ):
+        eventually(lambda pod=pod: admitted(cluster, pod) == ("lambda-g", [TOLERATION]), 5)
+
+    size = {"annotations": {"lambdag.io/gang-size": "2"}}
+    for pod in (
+        opted_in("p", labels={"lambdag.io/gang": "g"}, metadata=size),
+        opted_in("p", labels={"scheduling.x-k8s.io/pod-group": "g"}),
+        opted_in("p", schedulerName="lambda-g-strict"),
+    ):
+        assert admitted(cluster, pod) == ("lambda-g-strict", [TOLERATION])
+
+    for pod in (
+        in_namespace("default"),
+        in_namespace("team", **{OPT_IN: "false"}),
+        in_namespace("team", **{OPT_IN: "another-release"}),
+        in_namespace("kube-system", **{OPT_IN: "true"}),
+        opted_in("p", schedulerName="volcano"),
+        opted_in("p", nodeName="pool"),
+        opted_in("p", metadata=objects.owned_by("DaemonSet", "agent")),
+        opted_in("p", labels=release.read("Deployment")["spec"]["template"]["metadata"]["labels"]),
+    ):
+        assert admitted(cluster, pod) == (pod["spec"]["schedulerName"], [])
+
+    own = {"key": "own", "operator": "Exists"}
+    cluster.create(opted_in("real", tolerations=[own]))
+    assert cluster.wait_for_node("real") == "pool"
+    assert own in cluster.pod("real")["spec"]["tolerations"]
+    assert replica.metric("lambdag_admissions_total", result="error") == 0
+
+
+def test_pods_are_left_alone_while_lambdag_is_out_of_step(cluster, proxy):
+    def refuse_nodes(request):
+        return request.fail(503, "away") if request.path.startswith(NODES) else request.forward()
+
+    proxy.handle_request_with = refuse_nodes
+    release = Release(cluster, QUICK)
+    replica = release.launch_replica(server=proxy.url)
+
+    def is_declined():
+        assert admitted(cluster, opted_in("p")) == (DEFAULT, [])
+        is_up = replica.status("/healthz") == 200
+        return is_up and replica.metric("lambdag_admissions_total", result="unhealthy")
+
+    eventually(is_declined)
+    assert release.lease() is None
+    proxy.handle_request_with = lambda request: request.forward()
+    release.wait_for_webhook()
+
+
+def test_replicas_share_a_certificate_and_renew_it(cluster):
+    release = Release(cluster, QUICK)
+    release.launch_replica(), release.launch_replica()
+    release.wait_for_webhook()
+    long_ago = datetime.datetime.now(datetime.UTC) - 0.9 * certificates.LIFETIME
+    old = certificates.make([LOOPBACK], long_ago)
+    first = served(release)
+    data = {"tls.crt": encoded(old.certificate), "tls.key": encoded(old.key)}
+    cluster.client.request("PATCH", release.path("Secret", "-webhook"), {"data": data})
+
+    def stored():
+        return base64.b64decode(release.read("Secret", "-webhook")["data"]["tls.crt"])
+
+    eventually(lambda: {served(release) for _ in range(20)} == {stored()})
+    assert stored() not in (first, old.certificate)
+    for webhook in release.read("MutatingWebhookConfiguration", "-webhook")["webhooks"]:
+        assert base64.b64decode(webhook["clientConfig"]["caBundle"]) == stored() + old.certificate
+    release.wait_for_webhook()
+    assert (
+        sum(len(each.logs("made a certificate for the webhook")) for each in release.replicas) == 2
+    )
+
+
+def test_certificates_that_another_program_issues_are_followed(cluster):
+    release = Release(cluster, QUICK | {"webhook": {"certManager": {"enabled": True}}})
+    folder = release.mount("/etc/lambdag/tls")
+    folder.mkdir(parents=True)
+
+    def issue():
+        pair = certificates.make([LOOPBACK], datetime.datetime.now(datetime.UTC))
+        (folder / "tls.key").write_bytes(pair.key)
+        (folder / "tls.crt").write_bytes(pair.certificate)
+        configuration = release.read("MutatingWebhookConfiguration", "-webhook")
+        for webhook in configuration["webhooks"]:
+            webhook["clientConfig"]["caBundle"] = encoded(pair.certificate)
+        path = release.path("MutatingWebhookConfiguration", "-webhook")
+        cluster.client.request("PUT", path, configuration)
+        return pair.certificate
+
+    issue()
+    release.start_replica()
+    release.wait_for_webhook()
+    renewed = issue()
+    eventually(lambda: served(release) == renewed)
+    release.wait_for_webhook()
