@@ -64,9 +64,10 @@ properties:
   standby:
     type: object
     additionalProperties: false
-    required: [image]
+    required: [image, replicas]
     properties:
       enabled: *switch
+      replicas: {type: integer, minimum: 1}
       takesStrictPods: *switch
       image: *image
       extraArgs: *arguments

@@ -41,7 +41,7 @@ disruptionBudget:
   enabled: true
 
 priorityClass:
-  # Names an existing class. If empty, the chart makes one with this value.
+  # Names an existing class. If empty, the chart makes one with this value, which no upgrade can change.
   existing: ""
   value: 1000000000
 
@@ -58,6 +58,8 @@ webhook:
 
 standby:
   enabled: true
+  # It exits when lambdag takes over. A second one covers for it while its kubelet backs off.
+  replicas: 1
   # It would split gangs, so this is only for retiring lambdag, with `mode: standby-only`.
   takesStrictPods: false
   image:

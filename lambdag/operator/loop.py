@@ -54,7 +54,7 @@ class Operator:
         self._scheduler = self.view.scheduler
         self._gathering = Gathering()
         self._changed = asyncio.Event()
-        self._is_stopping = False
+        self._is_stopping = self._cannot_begin = False
         self._applier = Applier(
             api, config.scheduler_name, self._gate(), metrics, self.handle, self._note_sent
         )
@@ -75,7 +75,7 @@ class Operator:
             writing = [tasks.create_task(part.run()) for part in (self.view.mirrors, self._applier)]
             scheduling = tasks.create_task(self._schedule())
             while not (stop.is_set() or (self._term and self._term.is_over)):
-                if self._has_room() or not self._may_act():
+                if (self._has_room() and not self._cannot_begin) or not self._may_act():
                     self._health.note_pulse()
                 await waiting.pause(stop, PULSE_SECONDS)
             self._is_stopping = True
@@ -93,7 +93,7 @@ class Operator:
             self._term = await self._follow(self._campaign)
             await self.view.mirrors.catch_up_with_schedulers()
         # Before kopf starts, so that a backlog is queued in order of creation, not of name.
-        await self._list_pending(outdates_refusals=bool(self._term and self._term.follows_silence))
+        await self._list_pending(is_first=True)
         self.view.start()
 
         loop, names = asyncio.get_running_loop(), self._scheduler.cluster.config.scheduler_names
@@ -150,7 +150,7 @@ class Operator:
             await asyncio.sleep(LIST_PENDING_EVERY_SECONDS)
             await self._list_pending()
 
-    async def _list_pending(self, *, outdates_refusals: bool = False) -> None:
+    async def _list_pending(self, *, is_first: bool = False) -> None:
         backoff, names = Backoff(0.5, 15), self._scheduler.cluster.config.scheduler_names
         while True:
             begun_at = time.monotonic()
@@ -158,10 +158,13 @@ class Operator:
                 pods, _ = await listing.list_all(self._api, kinds.PENDING_PODS)
             except ApiError as error:
                 log.warning("cannot list pending pods", error=error)
+                self._cannot_begin = is_first
                 await backoff.wait(error)
             else:
+                self._cannot_begin = False
                 ours = [pod for pod in pods if pod.scheduler_name in names]
-                ours = list(map(_with_outdated_refusal, ours)) if outdates_refusals else ours
+                if is_first and self._term is not None and self._term.follows_silence:
+                    ours = list(map(_with_outdated_refusal, ours))
                 return self.handle(events.PendingPodsListed(ours, begun_at))
 
     def _next_plan(self) -> float:

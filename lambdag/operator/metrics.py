@@ -81,6 +81,9 @@ class Metrics:
         self.leads = self._gauge("leader", "1 while this replica may bind pods.")
         self.is_fit = self._gauge("ready", "1 while this replica is in sync, warm and not stuck.")
         self.standby_leads = self._gauge("standby_leads", "1 while the standby holds the Lease.")
+        self.certificate_fails = self._gauge(
+            "webhook_certificate_failing", "1 while the self-signed certificate cannot be kept."
+        )
         self.admissions = self._by_result(
             "admissions",
             "New pods that the webhook saw.",

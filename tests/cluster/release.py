@@ -121,11 +121,10 @@ class Release:
         volumes = {each["name"]: each for each in spec["volumes"]}
         arguments = [each.replace("$(POD_IP)", LOOPBACK) for each in container["args"]]
         for mount in container["volumeMounts"]:
-            path, folder = mount["mountPath"], self.mount(mount["mountPath"])
+            folder = self.mount(mount["mountPath"])
             folder.mkdir(parents=True, exist_ok=True)
             if source := volumes[mount["name"]].get("configMap"):
                 for name, text in self.objects["ConfigMap", source["name"]]["data"].items():
                     (folder / "draft").write_text(text)
                     (folder / "draft").replace(folder / name)
-            arguments = [each.replace(f"={path}", f"={folder}") for each in arguments]
-        return arguments
+        return [each.replace("=/", f"={self._folder}/") for each in arguments]

@@ -5,7 +5,9 @@ import itertools
 import signal
 import threading
 import time
+from urllib.parse import parse_qs, urlsplit
 
+from lambdag.kube import kinds
 from lambdag.operator.loop import MAX_UNWRITTEN
 from lambdag.sandbox.manifests import node, pod
 from tests.cluster.release import LEASE_SECONDS, QUICK, Release, opted_in, pool_node, pool_pod
@@ -139,8 +141,8 @@ def test_a_leader_that_was_paused_binds_nothing_on_what_it_knew(cluster, proxy):
 
     paused.program.process.send_signal(signal.SIGCONT)
     eventually(lambda: any(each["level"] == "warning" for each in paused.logs("following")))
-    paused.wait_until_ready()
-    assert (paused.leads(), paused.metric("lambdag_bookings")) == (False, 0)
+    eventually(lambda: paused.metric("lambdag_bookings") == 0)
+    assert not paused.wait_until_ready().leads()
     assert cluster.placements() == {"urgent": "n"}
 
     assert successor.stop() == 0
@@ -148,18 +150,24 @@ def test_a_leader_that_was_paused_binds_nothing_on_what_it_knew(cluster, proxy):
     assert cluster.wait_for_node("late") == "more"
 
 
-def test_a_loop_that_hangs_fails_its_probe_and_loses_the_lease(cluster):
+def test_a_pod_that_hangs_each_replica_in_turn_goes_to_the_standby(cluster):
     cluster.create(
         node("shared", {"cpu": 1}), node("foreign", {"cpu": 64}, {POOL: "another-scheduler"})
     )
     release = Release(cluster, ALONE)
-    replica = release.start_replica(entry=("-c", HANGS_ON_A_POD))
+    first = release.start_replica(entry=("-c", HANGS_ON_A_POD))
     release.wait_for_leader()
+    second = release.start_replica(entry=("-c", HANGS_ON_A_POD))
     release.start_standby()
     cluster.create(pod("poison", {"cpu": 1}))
-    eventually(lambda: replica.status("/healthz", seconds=1) is None)
+    eventually(lambda: first.status("/healthz", seconds=1) is None)
+    eventually(lambda: second.logs("leading"))
+    first.program.kill()  # As its liveness probe would.
+    restarted = release.start_replica(entry=("-c", HANGS_ON_A_POD))
     assert cluster.wait_for_node("poison") == "shared"
-    assert replica.logs("giving up the Lease: the scheduling loop is stuck")
+    assert not restarted.logs("leading")
+    for replica in (first, second):
+        assert replica.logs("giving up the Lease: the scheduling loop is stuck")
 
 
 def test_a_leader_whose_writes_all_hang_gives_way(cluster, proxy):
@@ -174,3 +182,20 @@ def test_a_leader_whose_writes_all_hang_gives_way(cluster, proxy):
     release.start_replica()
     eventually(lambda: stuck.status("/healthz") == 503)
     eventually(lambda: len(cluster.placements()) == MAX_UNWRITTEN)
+
+
+def test_a_leader_that_cannot_list_waiting_pods_gives_way(cluster, proxy):
+    def refuse_the_list(request):
+        selectors = parse_qs(urlsplit(request.path).query).get("fieldSelector")
+        is_list = selectors == [kinds.PENDING_PODS.field_selector]
+        return request.fail(429, "too many requests") if is_list else request.forward()
+
+    proxy.handle_request_with = refuse_the_list
+    cluster.create(node("n", {"cpu": 1}), pod("p", {"cpu": 1}))
+    release = Release(cluster, ALONE)
+    blind = release.start_replica(server=proxy.url)
+    release.wait_for_leader()
+    release.start_replica()
+    assert cluster.wait_for_node("p") == "n"
+    assert blind.logs("cannot list pending pods")
+    assert blind.status("/healthz") == 503

@@ -122,6 +122,16 @@ def test_replicas_share_a_certificate_and_renew_it(cluster):
     )
 
 
+def test_a_missing_secret_shows_until_it_is_back(cluster):
+    release = Release(cluster, QUICK)
+    cluster.client.request("DELETE", release.path("Secret", "-webhook"))
+    replica = release.start_replica()
+    eventually(lambda: replica.metric("lambdag_webhook_certificate_failing") == 1)
+    cluster.client.create(release.objects["Secret", "lambda-g-webhook"])
+    release.wait_for_webhook()
+    assert replica.metric("lambdag_webhook_certificate_failing") == 0
+
+
 def test_certificates_that_another_program_issues_are_followed(cluster):
     release = Release(cluster, QUICK | {"webhook": {"certManager": {"enabled": True}}})
     folder = release.mount("/etc/lambdag/tls")

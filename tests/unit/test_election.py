@@ -63,6 +63,15 @@ def test_a_silent_leader_stops_before_a_replica_takes_over_ahead_of_the_standby(
     assert successor.term.follows_silence
 
 
+def test_when_the_successor_fails_too_the_standby_goes_first(store):
+    waits = [store.seconds_until_writes(last := Candidate(TIMING)) for _ in range(3)]
+    assert waits == [0, 15, 25]
+    for _ in range(120):
+        store.now += 1
+        store.turn(last)
+    assert store.seconds_until_writes(Candidate(TIMING)) == 15
+
+
 def test_a_released_lease_is_taken_at_once(store):
     store.turn(leader := Candidate(TIMING))
     spec = store.write(leader.release("now")).spec

@@ -36,6 +36,11 @@
   for: 15m
   severity: warning
   summary: The webhook cannot review new pods, so kube-scheduler gets them.
+- alert: LambdagCannotKeepItsCertificate
+  expr: max(lambdag_webhook_certificate_failing{RELEASE}) == 1
+  for: 10m
+  severity: warning
+  summary: A replica that restarts will not serve the webhook. The log says why.
 - alert: LambdagSkipsDevicePools
   expr: max(lambdag_device_pools_skipped{RELEASE}) > 0
   for: 15m

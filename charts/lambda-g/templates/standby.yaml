@@ -36,7 +36,7 @@ kind: Deployment
 metadata:
   {{- include "lambda-g.metadata" (list . "-standby") | nindent 2 }}
 spec:
-  replicas: 1
+  replicas: {{ int .Values.standby.replicas }}
   selector:
     matchLabels:
       {{- include "lambda-g.selector" . | nindent 6 }}

@@ -34,21 +34,22 @@ class CertificateKeeper:
         self._file = pair
         self._served: certificates.Pair | None = None
         self.has_written = asyncio.Event()
+        self.last_error = ""
 
     async def run(self) -> None:
         """Until cancelled."""
-        backoff, last_error = Backoff(0.2, _EVERY_SECONDS), ""
+        backoff = Backoff(0.2, _EVERY_SECONDS)
         async with open_api(self._target) as api:
             while True:
                 try:
                     await self._keep(api)
                 except ApiError as error:
-                    if error.status != HTTPStatus.CONFLICT and str(error) != last_error:
+                    if error.status != HTTPStatus.CONFLICT and str(error) != self.last_error:
                         log.warning("cannot keep the webhook's certificate", error=error)
-                    last_error = str(error)
+                    self.last_error = str(error)
                     await backoff.wait(error)
                 else:
-                    backoff, last_error = Backoff(0.2, _EVERY_SECONDS), ""
+                    backoff, self.last_error = Backoff(0.2, _EVERY_SECONDS), ""
                     await asyncio.sleep(_EVERY_SECONDS)
 
     async def _keep(self, api: Api) -> None:

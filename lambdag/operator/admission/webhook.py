@@ -69,6 +69,7 @@ class Webhook:
             # One file, so that kopf never reads a key without its certificate.
             pair = Path(folder) / "pair.pem"
             keeper = CertificateKeeper(target, namespace, self._options.object_name, pair)
+            self._metrics.certificate_fails.set_function(lambda: bool(keeper.last_error))
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(keeper.run())
                 await keeper.has_written.wait()

@@ -17,6 +17,7 @@ OURS = "lambdag/"
 RELEASED = f"{OURS}released"
 # "SECONDS TIME": the standby lost the Lease at TIME, and may go on binding for SECONDS.
 OUSTED_KEY = "lambdag.io/standby-ousted"
+# How often a replica has lately had to take the Lease from the standby or from a silent leader.
 TAKEBACKS_KEY = "lambdag.io/takebacks"
 
 
@@ -60,14 +61,17 @@ class Candidate:
             return None
         spec, annotations = self._lease.spec, self._lease.annotations
         silence, is_free = now - self._changed_at, self.holder in ("", RELEASED)
+        takebacks = _leading_number(annotations.get(TAKEBACKS_KEY, ""), 0)
         if self.standby_holds and silence < spec.lease_duration_seconds:
-            takebacks = _leading_number(annotations.get(TAKEBACKS_KEY, ""), 0)
             if now < self._holder_since + self._timing.takeback_delay(takebacks):
                 return None
             annotations[OUSTED_KEY] = f"{spec.lease_duration_seconds} {stamp}"
+        elif not is_free:
+            theirs = Timing(spec.lease_duration_seconds)
+            if silence < (theirs.late_takeover if takebacks else theirs.takeover):
+                return None
+        if not is_free:
             annotations[TAKEBACKS_KEY] = str(takebacks + 1)
-        elif not is_free and silence < Timing(spec.lease_duration_seconds).takeover:
-            return None
         self._follows_silence = not is_free
         spec = replace(
             spec,

@@ -15,6 +15,11 @@ class Timing(NamedTuple):
         return 0.75 * self.seconds
 
     @property
+    def late_takeover(self) -> float:
+        """When leaders keep failing, the standby goes first."""
+        return 1.25 * self.seconds
+
+    @property
     def deadline(self) -> float:
         """A leader writes nothing once its last renewal is this old."""
         return self.seconds / 2
