@@ -128,7 +128,7 @@ def test_never_two_writers(store, seed):
     chance, candidates = random.Random(seed), [Candidate(TIMING) for _ in range(2)]
     paused_until, writers_seen = [0.0, 0.0], set()
     seen, seen_at, standby_until = None, 0.0, 0.0
-    for _ in range(3000):
+    for _ in range(8000):
         store.now += 0.5
         for index, candidate in enumerate(candidates):
             if (roll := chance.random()) < 0.015:
