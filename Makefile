@@ -3,13 +3,19 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 
 .PHONY: demo test test-image lint format differential chaos soak schema manifests clean
-.PHONY: bench bench-quality bench-gangs bench-devices bench-collisions
+.PHONY: bench bench-quality bench-gangs bench-devices bench-collisions bench-audit browser
 
 demo: $(INSTALLED)
 	$(BIN)/lambdag demo
 
-test: $(INSTALLED)
+test: $(INSTALLED) browser
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+# The audit's page is tested in Chromium. Only root can be given it here.
+browser:
+	@[ -n "$$LAMBDAG_CHROMIUM" ] || which chromium chromium-browser google-chrome | grep -q . \
+		|| [ "$$(id -u)" != 0 ] \
+		|| { apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium >/dev/null; }
 
 test-image: $(INSTALLED)
 	$(BIN)/pytest tests/image.py $(ARGS)
@@ -47,6 +53,9 @@ bench-devices: $(INSTALLED)
 
 bench-collisions: $(INSTALLED)
 	$(BIN)/python -m benchmarks.collisions $(ARGS)
+
+bench-audit: $(INSTALLED)
+	$(BIN)/python -m benchmarks.audit $(ARGS)
 
 schema: $(INSTALLED)
 	$(BIN)/lambdag schema > config.schema.json

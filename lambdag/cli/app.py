@@ -8,38 +8,35 @@ import enum
 import io
 import json
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer.completion import get_completion_script  # type: ignore[attr-defined]
 
 from lambdag import __version__
-from lambdag.cli import run_command
-from lambdag.cli.options import ConfigOption, ContextOption, KubeconfigOption
+from lambdag.cli import audit_command, explain_command, run_command, snapshot_command
+from lambdag.cli.options import (
+    ConfigOption,
+    ContextOption,
+    DataFormat,
+    DataFormatOption,
+    KubeconfigOption,
+    Output,
+    OutputOption,
+    PathsArgument,
+)
 from lambdag.model.config import DEFAULT_BATCH
 from lambdag.model.errors import BadInput, LambdagError
 from lambdag.model.text import printable
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-
-PathsArgument = Annotated[
-    list[Path] | None,
-    typer.Argument(
-        metavar="[PATH...]",
-        help="YAML or JSON files, folders of them, or - for standard input."
-        " With none, the live cluster is read and nothing is written to it.",
-    ),
-]
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 
 
-class Output(enum.StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
-class ConfigFormat(enum.StrEnum):
-    YAML = "yaml"
-    JSON = "json"
+class Shell(enum.StrEnum):
+    BASH = "bash"
+    ZSH = "zsh"
+    FISH = "fish"
+    POWERSHELL = "powershell"
 
 
 def _print_version(wanted: bool) -> None:
@@ -58,6 +55,9 @@ def lambdag(
     """A Kubernetes scheduler that scores every node, to fit more work on the same machines."""
 
 
+app.command()(audit_command.audit)
+app.command()(explain_command.explain)
+app.command()(snapshot_command.snapshot)
 app.command()(run_command.run)
 
 
@@ -79,7 +79,7 @@ def simulate(
     batch: Annotated[
         int, typer.Option(min=1, metavar="N", help="How many pods the planner sees at a time.")
     ] = DEFAULT_BATCH,
-    output: Annotated[Output, typer.Option("--output", "-o", help="The format.")] = Output.TEXT,
+    output: OutputOption = Output.TEXT,
     config: ConfigOption = None,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
@@ -100,7 +100,7 @@ def simulate(
 @app.command()
 def topology(
     paths: PathsArgument = None,
-    output: Annotated[Output, typer.Option("--output", "-o", help="The format.")] = Output.TEXT,
+    output: OutputOption = Output.TEXT,
     config: ConfigOption = None,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
@@ -123,40 +123,53 @@ def profiles(
     names: Annotated[
         list[str] | None, typer.Argument(metavar="[NAME...]", help="Default: all of them.")
     ] = None,
-    output: Annotated[
-        ConfigFormat, typer.Option("--output", "-o", help="The format.")
-    ] = ConfigFormat.YAML,
+    output: DataFormatOption = DataFormat.YAML,
     config: ConfigOption = None,
 ) -> None:
     """Print the scoring profiles, as a config file to copy and edit."""
     from lambdag.cli.profiles_report import print_profiles
     from lambdag.offline.config_file import load_config
 
-    print_profiles(load_config(config), names or [], as_json=output is ConfigFormat.JSON)
+    print_profiles(load_config(config), names or [], as_json=output is DataFormat.JSON)
 
 
 @app.command()
-def schema() -> None:
+def schema(output: DataFormatOption = DataFormat.JSON) -> None:
     """Print the JSON Schema of the config file."""
+    import yaml
+
     from lambdag.model.config_document import json_schema
 
-    print(json.dumps(json_schema(), indent=2))
+    text = json.dumps(json_schema(), indent=2)
+    print(text if output is DataFormat.JSON else yaml.safe_dump(json.loads(text), sort_keys=False))
 
 
 @app.command()
-def demo(config: ConfigOption = None) -> None:
+def completion(shell: Annotated[Shell, typer.Argument(help="The shell.")]) -> None:
+    """Print the script that completes lambdag's commands and flags in a shell."""
+    variable = "_LAMBDAG_COMPLETE"
+    print(get_completion_script(prog_name="lambdag", complete_var=variable, shell=shell))
+
+
+@app.command()
+def demo(output: OutputOption = Output.TEXT, config: ConfigOption = None) -> None:
     """Compare lambdag with the real kube-scheduler, in a throwaway cluster on this machine."""
     from lambdag.cli import demo_report, terminal
     from lambdag.demo.comparison import compare
 
-    demo_report.print_comparison(compare(config, terminal.say))
+    show = demo_report.print_json if output is Output.JSON else demo_report.print_comparison
+    show(compare(config, terminal.say))
 
 
-def main() -> None:
+def main(name: str = "lambdag") -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale lacks.
     try:
-        app(prog_name="lambdag")
+        app(prog_name=name)
     except LambdagError as error:
         print(f"lambdag: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, BadInput) else 1)
+
+
+def kubectl_plugin() -> None:
+    main("kubectl lambdag")

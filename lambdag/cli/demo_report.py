@@ -2,8 +2,16 @@
 
 from collections.abc import Mapping
 
-from lambdag.cli import comparison_report, terminal
+from lambdag.cli import comparison_report, simulation_report, terminal
 from lambdag.offline.outcome import Outcome
+
+
+def print_json(outcomes: Mapping[str, Outcome]) -> None:
+    schedulers = {
+        name: {"placed": each.placed, "pending": each.pending} | simulation_report.summary(each)
+        for name, each in outcomes.items()
+    }
+    terminal.print_json({"schedulers": schedulers})
 
 
 def print_comparison(outcomes: Mapping[str, Outcome]) -> None:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from lambdag.cli import terminal
+from lambdag.cli import progress, terminal
 from lambdag.model.config import Config
 from lambdag.model.errors import BadInput
+from lambdag.offline.blind_spots import blind_spots
 from lambdag.offline.snapshot import Snapshot, read_files
 
 
@@ -22,17 +23,24 @@ def configs_to_try(config: Config, names: Sequence[str], *, compare: bool) -> di
 
 
 def read_snapshot(
-    paths: Sequence[Path] | None, kubeconfig: Path | None, context: str | None
+    paths: Sequence[Path] | None,
+    kubeconfig: Path | None,
+    context: str | None,
+    *,
+    warns_of_unseen: bool = True,
 ) -> Snapshot:
-    if paths:
-        snapshot = read_files(paths)
-    else:
-        from lambdag.kube.credentials import find_target
-        from lambdag.offline.live import read_cluster
-        from lambdag.operator import logs
+    with progress.shown() as report:
+        if paths:
+            snapshot = read_files(paths, report)
+        else:
+            from lambdag.kube.credentials import find_target
+            from lambdag.offline.live import read_cluster
+            from lambdag.operator import logs
 
-        logs.configure(as_json=False, level="warning")
-        snapshot = read_cluster(find_target(kubeconfig, context))
+            logs.configure(as_json=False, level="warning")
+            snapshot = read_cluster(find_target(kubeconfig, context), report)
+    if warns_of_unseen:
+        warn_of_unseen(snapshot.unseen)
     if skipped := snapshot.skipped_kinds:
         terminal.say("Not used: " + ", ".join(f"{n} {kind}" for kind, n in skipped.items()))
     if snapshot.unknown_fields:
@@ -40,3 +48,8 @@ def read_snapshot(
     if not snapshot.nodes:
         terminal.say("The input has no nodes; `kubectl get nodes -o yaml` exports them.")
     return snapshot
+
+
+def warn_of_unseen(unseen: Sequence[str]) -> None:
+    for each in blind_spots(unseen):
+        terminal.say(f"Warning: {each}")

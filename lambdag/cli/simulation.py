@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from lambdag.cli import comparison_report, simulation_report, terminal
+from lambdag.cli import comparison_report, progress, simulation_report, terminal
 from lambdag.model.config import Config
 from lambdag.offline.outcome import outcome_of
 from lambdag.offline.simulate import Simulation, simulate
@@ -17,7 +17,8 @@ def show(
     for name, config in configs.items():
         if compare:
             terminal.say(f"Simulating {name}")
-        results[name] = simulate(snapshot, config, batch)
+        with progress.shown() as report:
+            results[name] = simulate(snapshot, config, batch, report)
     first_name, first = next(iter(results.items()))
     _warn(first)
     if as_json and not compare:

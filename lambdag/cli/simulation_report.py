@@ -20,7 +20,7 @@ def print_json(result: Simulation) -> None:
 def print_json_comparison(
     results: Mapping[str, Simulation], outcomes: Mapping[str, Outcome]
 ) -> None:
-    reports = {name: _report(results[name]) | _summary(outcomes[name]) for name in results}
+    reports = {name: _report(results[name]) | summary(outcomes[name]) for name in results}
     print(json.dumps({"profiles": reports}, indent=2))
 
 
@@ -47,7 +47,7 @@ def _devices_of(pod: str, result: Simulation) -> str:
     )
 
 
-def _summary(outcome: Outcome) -> dict[str, object]:
+def summary(outcome: Outcome) -> dict[str, object]:
     usage = outcome.usage
     return {
         "allocated": {name: usage.share(name) for name in usage.resources},

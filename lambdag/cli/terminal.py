@@ -1,9 +1,14 @@
 """Pieces of terminal output. Names and messages pass through `plain`, so they stay text."""
 
+import json
+import os
 import sys
+from collections.abc import Iterable
 
+import msgspec
 from rich import box
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -16,11 +21,30 @@ STRANDED_MEANS = (
     f" and another under {IDLE_SHARE:.0%}."
 )
 _BAR_CELLS = 10
+_BESIDE_A_BAR = len(" 100%  ")
 _WIDTH_OF_A_PIPE = 1000  # Whoever reads a pipe wants whole lines.
 
 
 def console() -> Console:
-    return Console(width=None if sys.stdout.isatty() else _WIDTH_OF_A_PIPE, highlight=False)
+    width = None if sys.stdout.isatty() else _WIDTH_OF_A_PIPE
+    if os.environ.get("NO_COLOR"):  # rich would keep bold and dim.
+        return Console(width=width, highlight=False, color_system=None)
+    return Console(width=width, highlight=False)
+
+
+def print_json(value: object) -> None:
+    """In ASCII, so that no character of a name can reach a terminal as a control."""
+    print(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+def section(console: Console, title: str) -> None:
+    console.print()
+    console.print(plain(title, "bold"))
+
+
+def print_items(console: Console, lines: Iterable[str], style: str = "") -> None:
+    for line in lines:
+        console.print(Padding(plain(line, style), (0, 0, 0, 2), expand=False))
 
 
 def say(progress: str) -> None:
@@ -38,11 +62,21 @@ def table(*headers: str) -> Table:
     )
 
 
+def bar_width(bars: int, other_columns: int) -> int:
+    """Bars shrink in a narrow window, down to the bare figure."""
+    cells = min((console().width - other_columns) // max(bars, 1) - _BESIDE_A_BAR, _BAR_CELLS)
+    return cells if cells >= 4 else 0
+
+
 def usage_table(usage: Usage) -> Table:
     rows = table("node", "pods", *usage.resources, "")
+    longest = max((len(node.name) for node in usage.nodes), default=0)
+    width = bar_width(len(usage.resources), longest + len(" pods  stranded"))
     for node in usage.nodes:
         bars = (
-            bar(node.share(name), stranded=name in node.stranded) if name in node.capacity else ""
+            bar(node.share(name), stranded=name in node.stranded, width=width)
+            if name in node.capacity
+            else ""
             for name in usage.resources
         )
         verdict = plain("stranded" if node.stranded else "", "red")
@@ -50,11 +84,11 @@ def usage_table(usage: Usage) -> Table:
     return rows
 
 
-def bar(share: float, *, stranded: bool = False) -> Text:
+def bar(share: float, *, stranded: bool = False, width: int = _BAR_CELLS) -> Text:
     full, empty = "█░" if sys.stdout.encoding.lower().startswith("utf") else "#."
-    cells = round(min(share, 1.0) * _BAR_CELLS)
+    cells = round(min(share, 1.0) * width)
     return Text.assemble(
         (full * cells, "green"),
-        (empty * (_BAR_CELLS - cells), "red" if stranded else "dim"),
-        f" {share:4.0%}",
+        (empty * (width - cells), "red" if stranded else "dim"),
+        (f"{' ' * bool(width)}{share:4.0%}", "red" if stranded and not width else ""),
     )

@@ -25,7 +25,7 @@ class Occupancy:
         return jobs
 
     def record(self, pod: Pod, row: int, sign: int) -> None:
-        if not pod.evictable or (pod.controller and pod.controller.kind == "DaemonSet"):
+        if pod.belongs_to_node:
             return
         self._counts = counts = widened(self._counts, row + 1)
         counts[0, row] += sign

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from lambdag.kube.api import Api, ApiError, decode_reply
 from lambdag.kube.kinds import Outline, read_pod
 from lambdag.model import catalog, storage
-from lambdag.model.pod import PREEMPTION_REASON, Pod, Refusal
+from lambdag.model.pod import PREEMPTION_REASON, REASON_KEY, Pod, Refusal
 
 _MAX_NOTE_BYTES = 1024
 _HOSTNAME = socket.gethostname()
@@ -57,12 +57,15 @@ def hypernode_event(name: str, uid: str, scheduler_name: str, message: str) -> E
     )
 
 
-async def bind(api: Api, pod: Pod, node_name: str) -> None:
-    """Lands only on the very version of the pod that was planned, so resending is safe."""
+async def bind(api: Api, pod: Pod, node_name: str, reason: str) -> None:
+    """Lands only on the very version of the pod that was planned, so resending is safe.
+
+    The API server copies its annotations to the pod.
+    """
     binding = {
         "apiVersion": "v1",
         "kind": "Binding",
-        "metadata": {"name": pod.name, **_preconditions(pod)},
+        "metadata": {"name": pod.name, "annotations": {REASON_KEY: reason}, **_preconditions(pod)},
         "target": {"kind": "Node", "name": node_name},
     }
     await api.request("POST", f"{_path(pod)}/binding", binding)

@@ -7,7 +7,7 @@ from lambdag.model import selectors, wire
 
 # Those of old scheduler-plugins releases, and of KAI.
 _GANG_LABELS = ("pod-group.scheduling.sigs.k8s.io", "pod-group.scheduling.sigs.k8s.io/name")
-_GANG_ANNOTATIONS = ("pod-group-name",)
+GANG_ANNOTATIONS = ("pod-group-name",)
 _POLICIES = (None, "Honor", "Ignore")
 _MAX_INT32 = 2**31 - 1
 
@@ -45,7 +45,7 @@ def _gang_fields(pod: wire.Pod) -> Iterator[str]:
     for key in _GANG_LABELS:
         if key in pod.metadata.labels:
             yield f"gangs (label {key})"
-    for key in _GANG_ANNOTATIONS:
+    for key in GANG_ANNOTATIONS:
         if key in pod.metadata.annotations:
             yield f"gangs (annotation {key})"
     if pod.spec.workload_ref is not None:

@@ -41,6 +41,11 @@ class ObjectKind(Generic[T]):
         return self.is_custom or self.is_optional
 
     @property
+    def title(self) -> str:
+        """As kubectl and RBAC name it."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    @property
     def api_version(self) -> str:
         return f"{self.group}/{self.version}" if self.group else self.version
 

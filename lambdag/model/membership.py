@@ -33,6 +33,8 @@ _RANK_KEYS = (
     "training.kubeflow.org/replica-index",
     "volcano.sh/task-index",
 )
+# Those of other projects that are read here.
+ANNOTATIONS = (_VOLCANO_KEY, _VOLCANO_ROLE, _KUEUE_KEY, KUEUE_SIZE, JOB_SET_INDEX, *_RANK_KEYS)
 _NUMBER = re.compile(r"[0-9]{1,9}")
 
 

@@ -19,9 +19,10 @@ from lambdag.model.membership import GangId, Membership, membership_of
 from lambdag.model.peers import NO_PEERS, Peers, peers_from_wire
 
 PREEMPTION_REASON = "PreemptionByScheduler"
+REASON_KEY = "lambdag.io/reason"
 RESERVATION = "gang"  # The kind of the owner of a stand-in that holds room for a gang.
 _SERVICE_CONTROLLERS = ("DaemonSet", "ReplicaSet", "StatefulSet", "ReplicationController")
-_MIRROR_POD = "kubernetes.io/config.mirror"
+MIRROR_POD = "kubernetes.io/config.mirror"
 
 NodePreferences = tuple[tuple[int, selectors.NodeTerm], ...]
 
@@ -90,6 +91,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     gates: tuple[str, ...] = ()
     blocker: str | None = None  # Why no node can be chosen, whatever the cluster holds.
     refusal: Refusal | None = None
+    reason: str = ""  # What lambdag recorded when it bound the pod.
     terminating: bool = False
     preempted: bool = False  # Terminating, because a scheduler preempted it.
     finished: bool = False
@@ -107,6 +109,11 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         """Whether it is meant to run until someone stops it."""
         is_service = self.controller is not None and self.controller.kind in _SERVICE_CONTROLLERS
         return (is_service or not self.evictable) and not self.terminating
+
+    @property
+    def belongs_to_node(self) -> bool:
+        """A DaemonSet's pod, or a static one."""
+        return not self.evictable or bool(self.controller and self.controller.kind == "DaemonSet")
 
     @property
     def needs_node(self) -> bool:
@@ -151,12 +158,13 @@ def is_later_version(version: str, other: str) -> bool:
     return (len(version), version) > (len(other), other)
 
 
-def pod_from_wire(pod: wire.Pod) -> Pod:
+def pod_from_wire(pod: wire.Pod, *, whole: bool = False) -> Pod:
+    """Unless it is wanted `whole`, a bound pod lacks what only served to place it."""
     metadata, spec, status = pod.metadata, pod.spec, pod.status
     owner, node_affinity = metadata.controller, spec.affinity.node_affinity
     stated = requests.pod_requests(pod)
     terminating = metadata.deletion_timestamp is not None
-    waiting = not spec.node_name
+    whole |= not spec.node_name
     return Pod(
         uid=metadata.uid,
         namespace=metadata.namespace,
@@ -166,7 +174,7 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
         bound_at=_bound_at(status),
         started=status.start_time or "",
         labels=metadata.labels,
-        annotations=(dimensions.brief if waiting else dimensions.numeric)(metadata.annotations),
+        annotations=(dimensions.brief if whole else dimensions.numeric)(metadata.annotations),
         controller=Owner(owner.kind, f"{metadata.namespace}/{owner.name}") if owner else None,
         member=membership_of(metadata),
         scheduler_name=spec.scheduler_name,
@@ -175,7 +183,7 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
         priority=spec.priority or 0,
         may_preempt=spec.preemption_policy in (None, "PreemptLowerPriority"),
         # Deleting the mirror of a static pod stops nothing.
-        evictable=_MIRROR_POD not in metadata.annotations,
+        evictable=MIRROR_POD not in metadata.annotations,
         requests=stated,
         unstated_requests=requests.unstated_requests(pod, stated),
         constraints=NodeConstraints(
@@ -183,17 +191,18 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
             selectors.from_labels(spec.node_selector),
             selectors.from_node_selector(node_affinity.required if node_affinity else None),
         ),
-        preferred_nodes=_preferred_nodes(node_affinity) if waiting else (),
+        preferred_nodes=_preferred_nodes(node_affinity) if whole else (),
         peers=peers_from_wire(pod),
         ports=exclusive.host_ports(spec),
         disks=exclusive.inline_disks(spec),
         claims=claim_uses(spec.volumes, metadata.namespace, metadata.name),
         device_claims=_device_claim_uses(pod) if spec.resource_claims else (),
         inline_attachables=tuple(filter(None, map(attachable.from_in_tree, spec.volumes))),
-        images=tuple(map(_image, spec.init_containers + spec.containers)) if waiting else (),
+        images=tuple(map(_image, spec.init_containers + spec.containers)) if whole else (),
         gates=tuple(gate.name for gate in spec.scheduling_gates),
-        blocker=blockers.find_blocker(pod) if waiting else None,
+        blocker=blockers.find_blocker(pod) if whole else None,
         refusal=_refusal(status),
+        reason=metadata.annotations.get(REASON_KEY, "")[:1024] if whole else "",
         terminating=terminating,
         preempted=terminating and any(map(_marks_preemption, status.conditions)),
         finished=status.finished,

@@ -198,3 +198,7 @@ Scorer = (
 BY_NAME: dict[str, type[Scorer]] = {
     kind.__struct_config__.tag: kind for kind in typing.get_args(Scorer)
 }
+
+
+def name_of(scorer: Scorer) -> str:
+    return str(scorer.__struct_config__.tag)

@@ -9,6 +9,7 @@ SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 _MIGRATED_PLUGINS = "storage.alpha.kubernetes.io/migrated-plugins"
+ANNOTATIONS = (SELECTED_NODE, BIND_COMPLETED, BETA_CLASS, _MIGRATED_PLUGINS)
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
 _MAX_INT32 = 2**31 - 1
 ZONE_KEYS = (node.ZONE, node.REGION, node.BETA_ZONE, node.BETA_REGION)

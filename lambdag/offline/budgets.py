@@ -16,6 +16,8 @@ def fill_in_statuses(objects: Objects, pods: Sequence[Pod]) -> None:
     for pod in pods:
         by_namespace[pod.namespace].append(pod)
     for place, budget in objects.of(groups.WireBudget):
+        if budget.metadata.uid in objects.saved_uids:
+            continue
         # `kubectl create --dry-run` writes a status of zeros.
         if budget.status.disruptions_allowed is None or budget.status.expected_pods == 0:
             with errors_at(place):

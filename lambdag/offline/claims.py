@@ -9,7 +9,7 @@ from lambdag.model.errors import errors_at
 from lambdag.model.pod import Pod, claim_uses
 from lambdag.offline.objects import Objects
 
-_DEFAULT_MARKS = [f"storageclass.{beta}kubernetes.io/is-default-class" for beta in ("", "beta.")]
+DEFAULT_MARKS = [f"storageclass.{beta}kubernetes.io/is-default-class" for beta in ("", "beta.")]
 
 
 class Claims:
@@ -97,7 +97,7 @@ def _default_class(classes: list[storage_wire.StorageClass]) -> str | None:
     marked = [
         each.metadata
         for each in classes
-        if "true" in map(each.metadata.annotations.get, _DEFAULT_MARKS)
+        if "true" in map(each.metadata.annotations.get, DEFAULT_MARKS)
     ]
     marked.sort(key=lambda metadata: metadata.name)
     newest = max(marked, key=lambda each: each.creation_timestamp or wire.NOT_YET, default=None)

@@ -36,8 +36,15 @@ def list_files(paths: Sequence[Path]) -> Iterator[Path]:
 
 def read_documents(path: Path) -> Iterator[Any]:
     """The documents of one file, but for empty ones."""
-    data = _as_utf8(_read_bytes(path))
+    return parse(read_utf8(path))
+
+
+def parse(data: bytes) -> Iterator[Any]:
     return (document for document in _parse(data) if document is not None)
+
+
+def read_utf8(path: Path) -> bytes:
+    return _as_utf8(_read_bytes(path))
 
 
 def _files_below(folder: Path) -> Iterator[Path]:

@@ -95,9 +95,22 @@ class JobSet(wire.Object):
     spec: JobSetSpec = msgspec.field(default_factory=JobSetSpec)
 
 
+class SnapshotHeader(wire.Object):
+    """The first item of a file that `lambdag snapshot` wrote."""
+
+    nodes_new_since: str = wire.NOT_YET
+    unseen: list[str] = []
+
+
+# In such a file a controller stands for no pods, as in the live cluster.
+SHAPES_IN_A_SNAPSHOT = {
+    (kind.group, kind.name): kind.shape
+    for kind in (catalog.REPLICA_SETS, catalog.STATEFUL_SETS, catalog.JOBS, catalog.JOB_SETS)
+}
 # By API group and kind: other projects have a Node or a Job too.
 SHAPES: dict[tuple[str, str], type[wire.Object]] = {
     **{(kind.group, kind.name): kind.shape for kind in catalog.ALL},
+    ("lambdag.io", "Snapshot"): SnapshotHeader,
     ("", "Node"): wire.Node,
     ("", "Pod"): wire.Pod,
     ("", "LimitRange"): LimitRange,
@@ -112,6 +125,7 @@ SHAPES: dict[tuple[str, str], type[wire.Object]] = {
     (catalog.JOB_SETS.group, "JobSet"): JobSet,
 }
 CLUSTER_SCOPED: tuple[type[wire.Object], ...] = (
+    SnapshotHeader,
     wire.Node,
     PriorityClass,
     RuntimeClass,

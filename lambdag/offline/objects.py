@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from lambdag.model import daemons, fields, wire
+from lambdag.model.config import API_VERSION
 from lambdag.model.errors import BadInput, errors_at
 from lambdag.offline import documents, kinds
 from lambdag.offline.overlay import overlaid
+from lambdag.offline.progress import Progress
 
 Shape = TypeVar("Shape", bound=wire.Object)
 _GROUP_OF_KIND = {kind: group for group, kind in kinds.SHAPES}
@@ -19,20 +21,23 @@ _LISTS = {"List", *(f"{kind}List" for kind in _GROUP_OF_KIND)}
 class Objects:
     """In input order, each with its place: the file, kind and name that errors quote."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Path], progress: Progress) -> None:
         self._found: dict[str, tuple[str, wire.Object]] = {}
+        # Of those from a snapshot. What their controllers have not done is not made up for them.
+        self.saved_uids: set[str] = set()
         self.skipped: Counter[str] = Counter()
         self.unknown_fields: dict[str, None] = {}
         for path in documents.list_files(paths):
-            source = documents.source_name(path)
+            source, self._shapes = documents.source_name(path), kinds.SHAPES
             with errors_at(source):
                 for document in documents.read_documents(path):
                     for manifest in _manifests(document):
                         self._add(manifest, source)
+                        progress("Reading objects", len(self._found), None)
 
-    def of(self, shape: type[Shape]) -> Iterator[tuple[str, Shape]]:
+    def of(self, shape: type[Shape], kind: str = "") -> Iterator[tuple[str, Shape]]:
         for title, (source, found) in self._found.items():
-            if isinstance(found, shape):
+            if isinstance(found, shape) and title.startswith(kind):
                 yield f"{source}: {title}", found
 
     def add_made(self, job: kinds.Workload, place: str) -> None:
@@ -47,12 +52,18 @@ class Objects:
         group = version.rpartition("/")[0] if version else _GROUP_OF_KIND.get(meant, "")
         if meant != kind and (group, meant) in kinds.SHAPES:
             raise BadInput(f"{_describe(manifest)}: kind: write {meant}, not {kind!r}")
-        if (shape := kinds.SHAPES.get((group, kind))) is None:
+        if (shape := self._shapes.get((group, kind))) is None:
             self.skipped[f"{kind} of {version}" if kind in _GROUP_OF_KIND else kind] += 1
             return
         with errors_at(_describe(manifest)):
             found = _decode(manifest, shape)
+            if isinstance(found, kinds.SnapshotHeader):
+                if version != API_VERSION:
+                    raise BadInput(f"apiVersion: this lambdag reads only {API_VERSION}")
+                self._shapes = kinds.SHAPES | kinds.SHAPES_IN_A_SNAPSHOT
             metadata = found.metadata
+            if self._shapes is not kinds.SHAPES and metadata.uid:
+                self.saved_uids.add(metadata.uid)
             if not metadata.name:
                 if not metadata.generate_name:
                     raise BadInput("metadata.name: missing")
@@ -74,8 +85,9 @@ class Objects:
 
     def _note_unknown_fields(self, manifest: dict[str, Any], found: wire.Object) -> None:
         ignored = fields.unknown_in(manifest["kind"], manifest)
-        if isinstance(found, wire.Pod) and not found.spec.node_name:
-            found.spec.unknown_constraints, ignored = fields.unknown_in_pod(manifest)
+        if isinstance(found, wire.Pod):
+            found.spec.unknown_constraints, others = fields.unknown_in_pod(manifest)
+            ignored = [] if found.spec.node_name else others
         elif isinstance(found, kinds.Workload | daemons.WireDaemonSet):
             unknown = fields.unknown_in_pod((manifest.get("spec") or {}).get("template") or {})
             found.spec.template.spec.unknown_constraints = unknown.constraints

@@ -1,6 +1,6 @@
 """Offers a snapshot's waiting pods to the real planner."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from lambdag.model.config import Config
@@ -8,6 +8,7 @@ from lambdag.model.device_claims import Result
 from lambdag.model.devices import DEVICES
 from lambdag.model.pod import Pod
 from lambdag.offline import provisioning, reserving
+from lambdag.offline.progress import Progress, silent
 from lambdag.offline.snapshot import Snapshot
 from lambdag.planner import actions, events
 from lambdag.planner.scheduler import Scheduler
@@ -39,47 +40,63 @@ def load(snapshot: Snapshot, config: Config) -> Scheduler:
     return scheduler
 
 
-def simulate(snapshot: Snapshot, config: Config, batch: int) -> Simulation:
+def simulate(
+    snapshot: Snapshot, config: Config, batch: int, progress: Progress = silent
+) -> Simulation:
     scheduler, result = load(snapshot, config), Simulation()
     for node in snapshot.nodes:
         if problem := scheduler.cluster.declared_capacity(node).problem:
             result.warnings.append((f"node {node.name}", problem))
     waiting = sorted((pod for pod in snapshot.pods if pod.needs_node), key=lambda p: -p.priority)
-    for pods in _batches(waiting, batch):
-        for pod in pods:
-            scheduler.handle(events.PendingPodSeen(pod), NOW)
-            if pod.gates:
-                result.unschedulable[pod.key] = (
-                    f"Scheduling is blocked by spec.schedulingGates: {', '.join(pod.gates)}"
-                )
-        while planned := scheduler.handle(events.Plan(batch, skips_backoff=True), NOW):
-            for action in planned:
-                for event in _carry_out(action, scheduler, result):
-                    scheduler.handle(event, NOW)
+    for pods in batches(waiting, batch):
+        progress(f"Simulating {config.default_profile}", len(result.placements), len(waiting))
+        offer(scheduler, pods, batch, result)
     _note_devices(scheduler, snapshot, result)
     return result
 
 
+def offer(scheduler: Scheduler, pods: Iterable[Pod], batch: int, result: Simulation) -> None:
+    """Returns once the planner has nothing more to do, for these pods or for earlier ones."""
+    for pod in pods:
+        scheduler.handle(events.PendingPodSeen(pod), NOW)
+        if pod.gates:
+            result.unschedulable[pod.key] = why_gated(pod)
+    while planned := scheduler.handle(events.Plan(batch, skips_backoff=True), NOW):
+        for action in planned:
+            for event in _carry_out(action, scheduler, result):
+                scheduler.handle(event, NOW)
+
+
+def why_gated(pod: Pod) -> str:
+    return f"Scheduling is blocked by spec.schedulingGates: {', '.join(pod.gates)}"
+
+
+def count_cards(scheduler: Scheduler) -> dict[str, tuple[int, int]]:
+    """By node: thousandths of its DRA accelerators, all and allocated. Empty if none is claimed."""
+    cluster = scheduler.cluster
+    cluster.demand.overlook_below(-(2**31))
+    scheduler.policy.packing()
+    if not scheduler.policy.expects_claims:
+        return {}
+    column, tensors = cluster.tensors.columns[DEVICES], cluster.tensors
+    return {
+        name: (int(tensors.allocatable[column, row]), int(tensors.used[column, row]))
+        for name, row in cluster.table.rows.items()
+    }
+
+
 def _note_devices(scheduler: Scheduler, snapshot: Snapshot, result: Simulation) -> None:
-    cluster, final = scheduler.cluster, {}
+    final = {}
     for pod in (each for each in snapshot.pods if each.key in result.placements):
         for key in (use.key for use in pod.device_claims if use.key in result.allocations):
             final[key] = result.allocations[key]
             result.claims.setdefault(pod.key, []).append(key)
     result.allocations.clear()
     result.allocations.update(final)
-    cluster.demand.overlook_below(-(2**31))
-    scheduler.policy.packing()
-    if scheduler.policy.expects_claims:
-        column, tensors = cluster.tensors.columns[DEVICES], cluster.tensors
-        for name, row in cluster.table.rows.items():
-            result.cards[name] = (
-                int(tensors.allocatable[column, row]),
-                int(tensors.used[column, row]),
-            )
+    result.cards.update(count_cards(scheduler))
 
 
-def _batches(pods: list[Pod], size: int) -> Iterator[list[Pod]]:
+def batches(pods: list[Pod], size: int) -> Iterator[list[Pod]]:
     """A gang comes whole, in the place of its first member. The last batch can be empty."""
     arrivals: dict[object, list[Pod]] = {}
     for pod in pods:

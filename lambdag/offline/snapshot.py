@@ -16,6 +16,7 @@ from lambdag.offline.admission import Admission
 from lambdag.offline.claims import Claims
 from lambdag.offline.device_claims import DeviceClaims
 from lambdag.offline.objects import Objects
+from lambdag.offline.progress import Progress, silent
 
 Values = dict[catalog.ObjectKind[Any], dict[str, Any]]
 
@@ -28,22 +29,30 @@ class Snapshot:
     nodes_new_since: str = wire.NOT_YET  # A node with no time of creation is new in any case.
     skipped_kinds: Mapping[str, int] = field(default_factory=dict)
     unknown_fields: Sequence[str] = ()
+    unseen: Sequence[str] = ()  # What the account that read the cluster could not list.
 
 
-def read_files(paths: Sequence[Path]) -> Snapshot:
-    objects = Objects(paths)
+def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
+    objects = Objects(paths, progress)
     job_sets.add_jobs(objects)
     admission, claims = Admission(objects), Claims(objects)
     missing_names = workloads.Workloads(objects).missing_names
     values: Values = {kind: {} for kind in catalog.ALL}
     nodes: list[Node] = []
     pods: list[Pod] = []
+    saved: set[str] = set()
     for place, found in objects.of(wire.Object):
+        progress("Preparing pods", len(pods), None)
         with errors_at(place):
             if isinstance(found, wire.Node):
                 nodes.append(node_from_wire(found))
             elif isinstance(found, wire.Pod):
-                pods.append(claims.provide(_admit(found, admission), found.spec.volumes, ()))
+                pod = _admit(found, admission)
+                if found.metadata.uid in objects.saved_uids:
+                    saved.add(pod.key)
+                pods.append(
+                    pod if pod.key in saved else claims.provide(pod, found.spec.volumes, ())
+                )
                 if found.status.phase == "Succeeded" and (
                     member := succeeded.member_from_wire(found)
                 ):
@@ -55,7 +64,7 @@ def read_files(paths: Sequence[Path]) -> Snapshot:
                 _add_controller(found, values)
     # A StatefulSet reuses the name of a pod that has finished.
     device_claims = DeviceClaims(objects)
-    pods = [device_claims.provide(pod) for pod in pods if not pod.finished]
+    pods = [p if p.key in saved else device_claims.provide(p) for p in pods if not p.finished]
 
     budgets.fill_in_statuses(objects, pods)
     settled: Values = {
@@ -65,12 +74,12 @@ def read_files(paths: Sequence[Path]) -> Snapshot:
     }
     values |= settled
     for kind in (each for each in catalog.ALL if each not in settled):
-        for place, found in objects.of(kind.shape):
+        for place, found in objects.of(kind.shape, kind.name):
             with errors_at(place):
                 values[kind][found.metadata.key] = kind.convert(found)
-    return Snapshot(
-        nodes, pods, values, skipped_kinds=objects.skipped, unknown_fields=[*objects.unknown_fields]
-    )
+    header = next((each for _, each in objects.of(kinds.SnapshotHeader)), kinds.SnapshotHeader())
+    notes = objects.skipped, [*objects.unknown_fields], header.unseen
+    return Snapshot(nodes, pods, values, header.nodes_new_since, *notes)
 
 
 def _admit(pod: wire.Pod, admission: Admission) -> Pod:

@@ -112,14 +112,14 @@ class Applier:
 
     async def _bind(self, bind: actions.Bind) -> None:
         pod = bind.pod
-        outcome = await self._binder.bind(pod, bind.node_name)
+        outcome = await self._binder.bind(pod, bind.node_name, bind.reason)
         self._count_unwritten(-1)
         self._on_sent()
         if isinstance(outcome, InDoubt):
             outcome = await self._binder.settle(pod, outcome.error)
         self._report(outcome)
         if outcome == events.BindLanded(pod.uid, bind.node_name):
-            log.info("bound", pod=pod.key, node=bind.node_name)
+            log.info("bound", pod=pod.key, node=bind.node_name, reason=bind.reason)
             self._metrics.count_bound(bind, time.monotonic())
             self._recorder.record(writes.scheduled_event(pod, bind.node_name))
         else:

@@ -34,7 +34,7 @@ class Binder:
         # Apart, so that pods whose outcome cannot be learned hold up no other pod's binding.
         self._inquiries = asyncio.Semaphore(_CONCURRENT_INQUIRIES)
 
-    async def bind(self, pod: Pod, node_name: str) -> Outcome | InDoubt:
+    async def bind(self, pod: Pod, node_name: str, reason: str) -> Outcome | InDoubt:
         backoff = Backoff(0.2, 2)
         failure: ApiError | None = None
         in_doubt = False
@@ -46,7 +46,7 @@ class Binder:
                 if not self._gate.booking_holds(pod.uid):
                     break
                 try:
-                    await writes.bind(self._api, pod, node_name)
+                    await writes.bind(self._api, pod, node_name, reason)
                     return events.BindLanded(pod.uid, node_name)
                 except ApiError as error:
                     failure = error

@@ -6,6 +6,7 @@ from lambdag.model.device_claims import DeviceChoice, DeviceClaim
 from lambdag.model.membership import GangId
 from lambdag.model.pod import Pod, Refusal
 from lambdag.model.storage import VolumeChoice
+from lambdag.planner.queue import Entry
 
 # kube-scheduler's reasons. Autoscalers add nodes for the first, and only for it.
 UNSCHEDULABLE = "Unschedulable"
@@ -25,6 +26,11 @@ class Bind(msgspec.Struct, frozen=True):
     attempts: int
     queued_at: float
     planned_at: float
+    reason: str
+
+    @classmethod
+    def of(cls, entry: Entry, node_name: str, now: float) -> "Bind":
+        return cls(entry.pod, node_name, entry.attempts, entry.queued_at, now, entry.reason)
 
 
 class ClaimVolumes(msgspec.Struct, frozen=True):

@@ -69,9 +69,10 @@ class Attempts:
             feasible, draft = self._without_shunned(entry, feasible), None
         nomination = self._cluster.awaited.by_uid.get(pod.uid)
         if nomination is not None and feasible[nomination.row]:
-            row = nomination.row
+            row, entry.reason = nomination.row, "room was made and held for it there"
         else:
-            row = ranking.best_row(subject, feasible)
+            ruling, profile = ranking.best(subject, feasible), self._policy.profile_name(pod)
+            row, entry.reason = ruling.row, f"profile {profile}: {ruling}"
         standings = None
         if draft and ranking.moves_per_pod and nomination is None and not _has_claims(pod):
             allowed = feasible | (assessment.feasible_given_room() & draft.reopenable)
@@ -79,13 +80,16 @@ class Attempts:
         choices = Choices(assessment.volume_choices(row), subject.devices.choices(row))
         self._ledger.book(entry, node_name := self._cluster.table.names[row])
         writes = self._ledger.claim_waits.start(pod, node_name, choices, now)
-        return Seat(entry, row, writes, ranking, standings)
+        return Seat(entry, row, row, writes, ranking, standings)
 
     def announce(self, seat: Seat, now: float) -> list[actions.Action]:
-        entry, node_name = seat.entry, self._cluster.table.names[seat.row]
-        return seat.writes or [
-            actions.Bind(entry.pod, node_name, entry.attempts, entry.queued_at, now)
-        ]
+        entry, names = seat.entry, self._cluster.table.names
+        if seat.row != seat.first_row:
+            entry.reason = (
+                f"profile {self._policy.profile_name(entry.pod)}: moved from"
+                f" {names[seat.first_row]}, to pack better with the pods that waited with it"
+            )
+        return seat.writes or [actions.Bind.of(entry, names[seat.row], now)]
 
     def make_room(self, entry: Entry, assessment: Assessment, now: float) -> list[actions.Action]:
         pod, message = entry.pod, diagnosis.why_unschedulable(assessment)

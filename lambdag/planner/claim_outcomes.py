@@ -36,9 +36,7 @@ class ClaimOutcomes:
             elif entry.pod.gang not in self._launches:
                 # The check before the write must see any edit made while the pod waited.
                 self._cluster.place(entry.pod, node_name)
-                planned.append(
-                    actions.Bind(entry.pod, node_name, entry.attempts, entry.queued_at, now)
-                )
+                planned.append(actions.Bind.of(entry, node_name, now))
         return planned
 
     def give_up_volumes(

@@ -23,6 +23,7 @@ from lambdag.scoring.ranking import Ranking
 class Seat:
     entry: Entry
     row: int
+    first_row: int  # Before any move.
     writes: list[actions.Action]  # To its claims, before it can be bound.
     ranking: Ranking
     standings: Standings | None  # None if the pod stays where it is.

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from lambdag.kernels.jit import Mask
 from lambdag.model.catalog import ObjectKind
 from lambdag.model.config import Config
 from lambdag.model.device_claims import DeviceClaim
@@ -24,6 +25,12 @@ class NodeGone(msgspec.Struct, frozen=True):
 class NodesListed(msgspec.Struct, frozen=True):
     nodes: Sequence[Node]
     new_since: str = ""  # Of the nodes that we did not know, those created from then on are new.
+
+
+class NodesClosed(msgspec.Struct, frozen=True):
+    """No pod may go to these rows, and the others are open again. For a fixed set of nodes."""
+
+    rows: Mask
 
 
 class ObjectSeen(msgspec.Struct, frozen=True):
@@ -156,6 +163,7 @@ Event = (
     NodeSeen
     | NodeGone
     | NodesListed
+    | NodesClosed
     | ObjectSeen
     | ObjectsListed
     | UnboundPodSeen

@@ -41,6 +41,7 @@ class Entry:
     shunned_nodes: frozenset[str] = frozenset()
     eviction_error: tuple[str, str] | None = None  # The node, and what the API server said.
     warned: frozenset[str] = frozenset()
+    reason: str = ""  # Why it was last booked where it was.
     stage: Stage | None = None
     ticket: int = -1  # Heap items with another ticket are stale.
 

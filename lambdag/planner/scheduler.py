@@ -4,8 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import assert_never
 
+import numpy as np
+
 from lambdag.cluster.changes import Topic
 from lambdag.cluster.state import Cluster
+from lambdag.kernels.jit import Mask
 from lambdag.model.config import Config
 from lambdag.model.membership import GangId
 from lambdag.model.node import Node
@@ -108,6 +111,8 @@ class Scheduler:
                 self._remove_node(name)
             case events.NodesListed(nodes, new_since):
                 return self._list_nodes(nodes, new_since)
+            case events.NodesClosed(rows):
+                self._close_nodes(rows)
             case events.ObjectSeen(kind, key, value):
                 self.cluster.objects.put(kind, key, value)
             case events.ObjectsListed(kind, values):
@@ -178,6 +183,11 @@ class Scheduler:
             self.ledger.daemons.note_node(before, node)
         self.cluster.set_node(node)
         return self._node_warnings(before, node)
+
+    def _close_nodes(self, rows: Mask) -> None:
+        before, self.rules.eligibility.closed = self.rules.eligibility.closed, rows.copy()
+        if before is not None:
+            self.cluster.changes.opened_rows.update(np.flatnonzero(before & ~rows).tolist())
 
     def _remove_node(self, name: str) -> None:
         self.ledger.daemons.note_node_gone(name)

@@ -11,7 +11,7 @@ from lambdag.rules.feasibility import Assessment
 
 NO_NODES = "no nodes available to schedule pods"
 _UNTOLERATED = "node(s) had untolerated taint(s)"
-_REASONS = {
+VERDICTS = {
     Verdict.OTHER_POOL: "node(s) were reserved for another scheduler",
     Verdict.OUTSIDE_POOL: "node(s) were outside this scheduler's exclusive pool",
     Verdict.CORDONED: "node(s) were unschedulable",
@@ -29,21 +29,22 @@ def why_unschedulable(assessment: Assessment) -> str:
         return f"0/{node_count} nodes are available: {cause}."
     if not node_count:
         return NO_NODES
-    entries = sorted(f"{count} {reason}" for reason, count in _reasons(assessment).items() if count)
+    entries = sorted(f"{count} {reason}" for reason, count in reasons(assessment).items())
     advice = pool_advice(assessment) + _held_room(assessment) + _bad_number(assessment)
     advice += _skipped_pool(assessment)
     return f"0/{node_count} nodes are available: {', '.join(entries)}.{advice}"
 
 
-def _reasons(assessment: Assessment) -> Counter[str]:
-    reasons: Counter[str] = Counter()
+def reasons(assessment: Assessment) -> Counter[str]:
+    """How many nodes each rule is the first to rule out, in the order of the rules."""
+    counts: Counter[str] = Counter()
     verdicts = assessment.eligibility.verdicts(assessment.pod.constraints)
     per_verdict = np.bincount(verdicts, minlength=len(Verdict))
-    for verdict, reason in _REASONS.items():
-        reasons[reason] += int(per_verdict[verdict])
+    for verdict, reason in VERDICTS.items():
+        counts[reason] += int(per_verdict[verdict])
     for check, failed in assessment.rejections():
-        reasons.update(check.reasons(failed))
-    return reasons
+        counts.update(check.reasons(failed))
+    return +counts
 
 
 def pool_advice(assessment: Assessment) -> str:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from lambdag.cluster.nodes import PerRow
 from lambdag.cluster.state import Cluster
-from lambdag.kernels.jit import Ints
+from lambdag.kernels.jit import Ints, Mask
 from lambdag.model import selectors, taints, wire
 from lambdag.model.config import POOL_KEY
 from lambdag.model.pod import NodeConstraints
@@ -36,9 +36,13 @@ class Eligibility:
         self._config = config = cluster.config
         self.pool_taint = wire.Taint(POOL_KEY, "NoSchedule", config.scheduler_name)
         self._by_shape = functools.lru_cache(_CACHED_SHAPES)(self._track)
+        self.closed: Mask | None = None  # Like a cordon that nothing tolerates.
 
     def verdicts(self, constraints: NodeConstraints) -> NDArray[np.uint8]:
-        return self._by_shape(constraints).current()
+        verdicts = self._by_shape(constraints).current()
+        if self.closed is None:
+            return verdicts
+        return np.where(self.closed, np.uint8(Verdict.CORDONED), verdicts)
 
     def _track(self, constraints: NodeConstraints) -> PerRow[np.uint8]:
         return PerRow(self._cluster.table, np.uint8, functools.partial(self._judge, constraints))

@@ -139,6 +139,12 @@ class Assessment:
             if (failed := before & ~mask).any():
                 yield check, failed
 
+    def failures(self, among: Mask) -> Iterator[tuple[Check, Mask]]:
+        """Each check with all of these nodes that it fails, whatever else they fail."""
+        for check in self.checks:
+            self._keep_passing(check, passing := among.copy())
+            yield check, among & ~passing
+
     def fault(self) -> str | None:
         """An error that the search for devices meets. It stops the pod on every node."""
         if self.devices is None:

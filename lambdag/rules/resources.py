@@ -53,6 +53,12 @@ class Fit(Check):
             for (name, _), count in zip(self._pod.requests, short.tolist(), strict=True)
         }
 
+    def room(self) -> Ints:
+        """[request, node]: what is free for the pod."""
+        tensors, columns = self._cluster.tensors, self._request.columns
+        room: Ints = tensors.allocatable[columns] - self._with_awaited(tensors.used)[columns]
+        return room[:, : len(self._cluster.table)]
+
     def _keep_fitting(self, used: Ints, mask: Mask) -> None:
         allocatable = self._cluster.tensors.allocatable
         fit.keep_fitting(allocatable, self._with_awaited(used), *self._request, mask)

@@ -26,7 +26,10 @@ class _Bundle(NamedTuple):
 _CONTROL_PLANE = _Bundle(
     "etcd and Kubernetes", "kubernetes-1.34", ("kubernetes-server=1.34", "etcd")
 )
-_HELM = _Bundle("Helm", "helm-4.2", ("kubernetes-helm=4.2",))
+_CLIENTS = {
+    "helm": _Bundle("Helm", "helm-4.2", ("kubernetes-helm=4.2",)),
+    "kubectl": _Bundle("kubectl", "kubectl-1.34", ("kubernetes-client=1.34",)),
+}
 
 
 def find_program(name: str) -> Path:
@@ -37,7 +40,7 @@ def find_program(name: str) -> Path:
         raise BadInput(f"{FOLDER_SETTING}={folder} has no program {name}")
     if found := shutil.which(name):
         return Path(found).absolute()
-    return _installed_prefix(_HELM if name == "helm" else _CONTROL_PLANE) / "bin" / name
+    return _installed_prefix(_CLIENTS.get(name, _CONTROL_PLANE)) / "bin" / name
 
 
 def _installed_prefix(bundle: _Bundle) -> Path:

@@ -8,6 +8,7 @@ from lambdag.model.profiles import PROFILE_KEY
 from lambdag.scoring.device_scores import DeviceScores
 from lambdag.scoring.packing import Packing
 from lambdag.scoring.ranking import Ranking
+from lambdag.scoring.rulings import Ruling
 from lambdag.scoring.subject import NodeMeasures, Subject
 from lambdag.scoring.tastes import Tastes
 
@@ -16,13 +17,17 @@ class Policy:
     def __init__(self, allocator: Allocator) -> None:
         self._allocator = allocator
         self._cluster = allocator.cluster
+        self._watched: dict[str, list[Ruling]] = {}
         self.reconfigure()
+
+    def watch(self, uid: str) -> list[Ruling]:
+        """The list gains each choice of a node for this pod, with all its scores."""
+        return self._watched.setdefault(uid, [])
 
     def reconfigure(self) -> None:
         config = self._cluster.config
         usable = (config.default_profile, *config.allowed_profiles)
         self._rankings = {name: Ranking(config.profile_named(name)) for name in usable}
-        self._default = self._rankings[config.default_profile]
         self._measures = NodeMeasures(self._cluster)
         self._packing = Packing(self._cluster)
         self._tastes = Tastes(self._allocator)
@@ -46,10 +51,14 @@ class Policy:
         if cards := sum(map(self._tastes.forecaster.load, requests)):
             load[DEVICES] = cards
         devices = DeviceScores(self._tastes, self.ranking(pod).priorities, pod, load, match)
-        return Subject(self._measures, packing, pod, load, devices)
+        return Subject(self._measures, packing, pod, load, devices, self._watched.get(pod.uid))
 
     def ranking(self, pod: Pod) -> Ranking:
-        return self._rankings.get(pod.annotations.get(PROFILE_KEY, ""), self._default)
+        return self._rankings[self.profile_name(pod)]
+
+    def profile_name(self, pod: Pod) -> str:
+        wanted = pod.annotations.get(PROFILE_KEY, "")
+        return wanted if wanted in self._rankings else self._cluster.config.default_profile
 
     def profile_problem(self, pod: Pod) -> str | None:
         config, wanted = self._cluster.config, pod.annotations.get(PROFILE_KEY)

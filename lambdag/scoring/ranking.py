@@ -15,6 +15,7 @@ from lambdag.model.pod import Pod
 from lambdag.model.profiles import Profile, Tier
 from lambdag.scoring import peers
 from lambdag.scoring.registry import scorer_for
+from lambdag.scoring.rulings import Round, Ruling
 from lambdag.scoring.subject import Subject
 from lambdag.scoring.tastes import Priorities
 
@@ -25,7 +26,10 @@ _HIGHEST = np.iinfo(np.int16).max
 class _Judge:
     """One tier, ready to run."""
 
-    def __init__(self, tier: Tier) -> None:
+    def __init__(self, rank: int, tier: Tier) -> None:
+        self._rank = rank
+        self._names = [scorers.name_of(each) for each in tier.scorers if each.weight]
+        self.title = f"tier {rank} ({', '.join(self._names)})"
         self.tolerance = float(tier.tolerance)
         total = sum(each.weight for each in tier.scorers)
         self._scorers = [(scorer_for(s), s.weight / total) for s in tier.scorers if s.weight]
@@ -37,6 +41,14 @@ class _Judge:
             scored |= scorer(subject, rows, weight, scores)
         return scores if scored else None
 
+    def round(self, subject: Subject, rows: Ints, scores: Floats) -> Round:
+        kept, by_scorer = rows.copy(), {}
+        for name, (scorer, _) in zip(self._names, self._scorers, strict=True):
+            if scorer(subject, rows, 1.0, own := np.zeros(len(rows))):
+                by_scorer[name] = own
+        kept = kept[: candidates.keep_near_best(scores, self.tolerance, kept)]
+        return Round(self._rank, self.tolerance, rows.copy(), scores, by_scorer, kept)
+
 
 class Ranking:
     def __init__(self, profile: Profile) -> None:
@@ -45,7 +57,7 @@ class Ranking:
         self.closeness = profile.topology
         self.priorities = Priorities(profile)
         self.packing_tiers = [tier for tier in profile.tiers if tier.packs]
-        self._judges = [_Judge(tier) for tier in profile.tiers]
+        self._judges = [_Judge(rank, tier) for rank, tier in enumerate(profile.tiers, start=1)]
         ranks = [rank for rank, tier in enumerate(profile.tiers) if tier.packs] or [0]
         self._first_packing_rank = ranks[0]
         self._limiting_ranks = [rank for rank in range(ranks[-1]) if rank not in ranks]
@@ -58,19 +70,26 @@ class Ranking:
             if isinstance(each, scorers.ReplicaSpread)
         ]
 
-    def best_row(self, subject: Subject, feasible: Mask) -> int:
+    def best(self, subject: Subject, feasible: Mask) -> Ruling:
         """Some node must be feasible, and then scores never refuse. Ties go to the lowest row."""
         rows = np.empty(len(feasible), np.int64)
         return self.best_of(subject, rows[: candidates.list_rows(feasible, rows)])
 
-    def best_of(self, subject: Subject, rows: Ints) -> int:
+    def best_of(self, subject: Subject, rows: Ints) -> Ruling:
         """Ties go to the first. It overwrites `rows`."""
+        fitting, decider, rounds = len(rows), "", []
         for judge in self._judges:
             if len(rows) == 1:
                 break
             if (scores := judge.scores(subject, rows)) is not None:
-                rows = rows[: candidates.keep_near_best(scores, judge.tolerance, rows)]
-        return int(rows[0])
+                if subject.rulings is not None:
+                    rounds.append(judge.round(subject, rows, scores))
+                if (kept := candidates.keep_near_best(scores, judge.tolerance, rows)) < len(rows):
+                    rows, decider = rows[:kept], judge.title
+        ruling = Ruling(int(rows[0]), fitting, len(rows), decider, tuple(rounds))
+        if subject.rulings is not None:
+            subject.rulings.append(ruling)
+        return ruling
 
     def wishes(self, subject: Subject, rows: Ints) -> Iterator[Floats]:
         """The scores of each tier that outranks all packing."""

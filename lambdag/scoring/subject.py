@@ -13,6 +13,7 @@ from lambdag.kernels.jit import Floats, Ints
 from lambdag.model.pod import Pod
 from lambdag.scoring.device_scores import DeviceScores
 from lambdag.scoring.packing import Packing
+from lambdag.scoring.rulings import Ruling
 
 _CACHED_COLUMNS = 512
 
@@ -40,6 +41,7 @@ class Subject:
         pod: Pod,
         load: dict[str, int],
         devices: DeviceScores,
+        rulings: list[Ruling] | None,
     ) -> None:
         self.cluster = packing.cluster
         self.config = self.cluster.config
@@ -48,6 +50,7 @@ class Subject:
         self.pod = pod
         self.load = load
         self.devices = devices
+        self.rulings = rulings
 
     def request(self, resources: Iterable[str]) -> Request:
         """The pod's amount of each, zeros included."""

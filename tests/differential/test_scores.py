@@ -133,7 +133,7 @@ def test_every_scorer_gives_kube_schedulers_points():
             varied[plugin] += len(set(theirs)) > 1
             for row, points in zip(rows, theirs, strict=True):
                 totals[names[row]] += points
-        best = scheduler.policy.ranking(waiting).best_row(subject, feasible)
+        best = scheduler.policy.ranking(waiting).best(subject, feasible).row
         assert totals[names[best]] == totals[node_name]
         bound = manifest | {"spec": manifest["spec"] | {"nodeName": node_name}}
         scheduler.handle(events.BoundPodSeen(read_pod(bound)), NOW)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from lambdag.cluster.state import Cluster
 from lambdag.model.membership import GangId
 from lambdag.planner import actions
+from lambdag.planner.gangs import messages
 from lambdag.planner.gangs.journal import TrialSeat
 from lambdag.planner.ledger import Booking, Ledger
 
@@ -21,8 +22,10 @@ class Launches:
 
     def start(self, gang: GangId, seats: list[TrialSeat], now: float) -> list[actions.Action]:
         ledger, claims, bookings = self._ledger, list[actions.Action](), []
+        reason = messages.seated(self._cluster.topology.tree, gang, [seat.row for seat in seats])
         for pod, row, choices in seats:
             node_name = self._cluster.table.names[row]
+            ledger.queue.entries[pod.uid].reason = reason
             ledger.book(ledger.queue.entries[pod.uid], node_name)
             bookings.append(ledger.bookings[pod.uid])
             claims += ledger.claim_waits.start(pod, node_name, choices, now)
@@ -65,12 +68,8 @@ class Launches:
         binds: list[actions.Action] = []
         for booking in bookings:
             # If one write fails, no other pod may take that room from the gang.
-            entry, booking.nominated_node = booking.entry, self._node_of(booking)
-            binds.append(
-                actions.Bind(
-                    entry.pod, booking.nominated_node, entry.attempts, entry.queued_at, now
-                )
-            )
+            booking.nominated_node = self._node_of(booking)
+            binds.append(actions.Bind.of(booking.entry, booking.nominated_node, now))
         return binds
 
     def _node_of(self, booking: Booking) -> str:

@@ -1,11 +1,19 @@
-"""Says why there is no room for a gang."""
+"""Says where a gang went, or why there is no room for it."""
 
-from lambdag.cluster.tree import Tree
+from lambdag.cluster.tree import ROOT, Tree
 from lambdag.model.membership import GangId
+from lambdag.model.text import counted
 from lambdag.planner.gangs.survey import Survey
 from lambdag.planner.gangs.units import Unit
 from lambdag.rules import diagnosis
 from lambdag.rules.feasibility import Rules
+
+
+def seated(tree: Tree, gang: GangId, rows: list[int]) -> str:
+    text = f"gang {gang}: {counted(len(rows), 'pod')} on {counted(len(set(rows)), 'node')} at once"
+    if (domain := tree.lowest_over(rows) or ROOT) == ROOT:
+        return text
+    return f"{text}, within {tree.branches[domain].name} (tier {tree.tiers[domain]})"
 
 
 def no_room(rules: Rules, gang: GangId, unit: Unit, failure: str, *, gave_up: bool) -> str:

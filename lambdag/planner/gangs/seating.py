@@ -99,7 +99,7 @@ class Seating:
         pod, row, devices = assessment.pod, int(rows[0]), Choices().devices
         if len(rows) > 1 or pod.device_claims:
             subject = self.policy.subject(pod, assessment.devices)
-            row = self.policy.ranking(pod).best_of(subject, rows)
+            row = self.policy.ranking(pod).best_of(subject, rows).row
             devices = subject.devices.choices(row)
         self.journal.seat(TrialSeat(pod, row, Choices(assessment.volume_choices(row), devices)))
         return row

@@ -48,6 +48,9 @@ class WaitingRoom:
         elif self.reservation.gang == gang:
             self.reservation.end()
 
+    def lacking_room(self, gang: GangId) -> Unit | None:
+        return self._waits[gang].whole if gang in self._waits else None
+
     def discard(self, gang: GangId) -> None:
         for records in (self._waits, self._since, self._last_domain):
             records.pop(gang, None)

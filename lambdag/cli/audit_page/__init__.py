@@ -1,0 +1,57 @@
+"""The audit as one self-contained page."""
+
+import base64
+import datetime
+import hashlib
+from collections.abc import Iterator
+from importlib import resources
+
+import jinja2
+from markupsafe import Markup
+
+from lambdag import __version__
+from lambdag.cli import audit_wording
+from lambdag.cli.audit_page import charts
+from lambdag.model import units
+from lambdag.model.text import printable
+from lambdag.offline.audit import report
+
+# A browser lays out this many rows quickly, and a printout stays short. The others are hidden.
+ROWS_SHOWN = 50
+
+
+def render(audit: report.Audit) -> Iterator[str]:
+    script, style = _own_file("page.js"), _own_file("page.css")
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "figure": lambda value: units.number(units.rounded(value)),
+        "percent": "{:.0%}".format,
+        "unit_title": units.title,
+    }
+    return environment.from_string(_own_file("page.html")).generate(
+        audit=audit,
+        words=audit_wording.Wording(audit),
+        wording=audit_wording,
+        charts=charts,
+        rows_shown=ROWS_SHOWN,
+        made=f"{datetime.date.today():%-d %B %Y}",
+        version=__version__,
+        style=Markup(style),
+        script=Markup(script),
+        script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
+    )
+
+
+def _as_text(value: object) -> object:
+    """Escaping leaves in the characters that turn text around or hide it."""
+    return printable(value) if type(value) is str else value
+
+
+def _own_file(name: str) -> str:
+    return resources.files(__name__).joinpath(name).read_text(encoding="utf-8")

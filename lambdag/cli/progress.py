@@ -1,0 +1,48 @@
+"""Shows long work on stderr: a bar on a terminal, and elsewhere a line now and then."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+
+from rich import progress
+from rich.console import Console
+
+from lambdag.cli import terminal
+from lambdag.model.text import printable
+from lambdag.offline.progress import Progress
+
+_STARTED_AT = time.monotonic()
+_QUIET_SECONDS = 1.0
+_SECONDS_BETWEEN_FRAMES = 0.1
+_SECONDS_BETWEEN_LINES = 10.0
+
+
+@contextlib.contextmanager
+def shown() -> Iterator[Progress]:
+    console = Console(stderr=True)
+    is_drawn = sys.stderr.isatty() and not console.is_dumb_terminal
+    next_at = _STARTED_AT + (_QUIET_SECONDS if is_drawn else _SECONDS_BETWEEN_LINES)
+    columns = progress.TextColumn("{task.description}", markup=False), progress.BarColumn()
+    bar = progress.Progress(*columns, console=console, transient=True, disable=not is_drawn)
+
+    def report(stage: str, done: int, total: int | None) -> None:
+        nonlocal next_at
+        if (now := time.monotonic()) < next_at:
+            return None
+        next_at = now + (_SECONDS_BETWEEN_FRAMES if is_drawn else _SECONDS_BETWEEN_LINES)
+        text = (
+            stage + (f": {done:,}" if done else "") + (f" of {total:,}" if done and total else "")
+        )
+        if not is_drawn:
+            return terminal.say(text)
+        for task in bar.task_ids:
+            bar.remove_task(task)
+        bar.add_task(printable(text), completed=done, total=total)
+        return bar.start()
+
+    try:
+        yield report
+    finally:
+        if bar.task_ids:
+            bar.stop()

@@ -1,0 +1,1 @@
+"""What a cluster strands, what that costs, and what lambdag would change."""

@@ -1,0 +1,91 @@
+"""Accelerators that are free, but that no kind of pod in the cluster could take, and why."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from lambdag.kernels.jit import Floats
+from lambdag.model import quantity, units, wire
+from lambdag.model.devices import DEVICES
+from lambdag.model.pod import NodeConstraints, Pod
+from lambdag.offline.audit import report
+from lambdag.offline.audit.probes import Probe, free_of, probe
+from lambdag.planner.scheduler import Scheduler
+from lambdag.rules.eligibility import Verdict
+
+_ANY_TAINT = NodeConstraints((wire.Toleration(operator="Exists"),))
+_BY_VERDICT = {
+    Verdict.CORDONED: "the node is cordoned",
+    Verdict.TAINTED: "no pod that asks for them tolerates the node's taints",
+    Verdict.ONLY_POOL_TAINT: "no pod that asks for them tolerates the node's taints",
+}
+_NOT_SELECTED = "no pod that asks for them selects the node"
+
+
+def unusable_accelerators(scheduler: Scheduler, probes: list[Probe]) -> list[report.UnusableGpus]:
+    cluster, found = scheduler.cluster, []
+    for resource in filter(cluster.config.is_accelerator, list(cluster.tensors.columns)):
+        asking = [each for each in probes if each.load.get(resource)]
+        if asking or resource != DEVICES:
+            found += _of_one(scheduler, resource, asking or [_smallest(scheduler, resource)])
+    return sorted(found, key=lambda each: -each.amount)
+
+
+def _of_one(scheduler: Scheduler, resource: str, asking: list[Probe]) -> list[report.UnusableGpus]:
+    free, names = free_of(scheduler, resource), scheduler.cluster.table.names
+    takes: Floats = np.array([each.slots * float(each.load[resource]) for each in asking])
+    left, doctor = free - takes.max(axis=0), _Doctor(scheduler, resource, asking, takes)
+    rows_by_reason: defaultdict[str, list[int]] = defaultdict(list)
+    for row in np.flatnonzero(left > 0).tolist():
+        if reason := doctor.why(row):
+            rows_by_reason[reason].append(row)
+    return [
+        report.UnusableGpus(
+            resource,
+            units.in_units(resource, float(left[rows].sum())),
+            why,
+            [names[r] for r in rows],
+        )
+        for why, rows in rows_by_reason.items()
+    ]
+
+
+def _smallest(scheduler: Scheduler, resource: str) -> Probe:
+    requests = ((quantity.CPU, 1), (quantity.MEMORY, 1), (resource, 1), (quantity.PODS, 1))
+    pod = Pod(uid=resource, namespace="", name=resource, requests=requests, constraints=_ANY_TAINT)
+    return probe(scheduler, pod, 1)
+
+
+class _Doctor:
+    def __init__(
+        self, scheduler: Scheduler, resource: str, asking: list[Probe], takes: Floats
+    ) -> None:
+        self._resource, self._asking, self._takes = resource, asking, takes
+        verdicts = scheduler.rules.eligibility.verdicts
+        self._verdicts = np.array([verdicts(each.pod.constraints) for each in asking])
+        needed = {name for each in asking for name in each.load}
+        self._free = {name: free_of(scheduler, name) for name in needed}
+
+    def why(self, row: int) -> str | None:
+        """None on a node of another scheduler, whose pods may well use it."""
+        verdicts = self._verdicts[:, row]
+        if verdicts[0] in (Verdict.OTHER_POOL, Verdict.OUTSIDE_POOL):
+            return None
+        if not (is_eligible := verdicts == Verdict.ELIGIBLE).any():
+            return _BY_VERDICT.get(Verdict(verdicts[0]), _NOT_SELECTED)
+        candidates = [self._asking[index] for index in np.flatnonzero(is_eligible)]
+        left = self._free[self._resource][row] - self._takes[:, row].max()
+        if not (small := [each for each in candidates if each.load[self._resource] <= left]):
+            return "too few are left on the node for any pod that asks for them"
+        best = max(small, key=lambda each: (each.slots[row], each.alike))
+        copies = int(best.slots[row]) + 1
+        short = [
+            "pod slots" if name == quantity.PODS else name
+            for name, amount in best.pod.requests
+            if name != self._resource and copies * amount > self._free[name][row]
+        ]
+        if short:
+            return f"the node has run out of {' and '.join(short)}"
+        if best.pod.device_claims:
+            return "what is free suits no claim"
+        return "host ports or held room keep pods away"

@@ -1,0 +1,66 @@
+"""Says in a sentence whether lambdag would help."""
+
+from typing import NamedTuple
+
+from lambdag.model import units
+from lambdag.model.text import counted
+from lambdag.offline.audit import report
+
+# A difference in room counts once it is this share of the cluster's capacity.
+_NOTABLE_ROOM = 0.02
+_THEIRS = "kube-scheduler's scoring"
+
+
+class Verdict(NamedTuple):
+    helps: bool
+    headline: str
+    monthly_saving: float | None
+
+
+def judge(
+    ours: report.Fleet,
+    theirs: report.Fleet,
+    totals: report.Amounts,
+    currency: str,
+    *,
+    is_same_work: bool,
+) -> Verdict:
+    if more := theirs.unplaced - ours.unplaced:  # Then their costs are not for the same work.
+        pods = f"{counted(abs(more), 'pod')} {'more' if more > 0 else 'fewer'}"
+        return _verdict(more > 0, f"places {pods} than {_THEIRS}", None)
+    if not is_same_work:
+        return _verdict(False, f"leaves as many pods unplaced as {_THEIRS}, though others", None)
+    saving = None
+    if ours.monthly_cost is not None and theirs.monthly_cost is not None:
+        saving = round(theirs.monthly_cost - ours.monthly_cost, 2)
+    nodes = f"runs these pods on {counted(ours.nodes_needed, 'node')}"
+    fewer = theirs.nodes_needed - ours.nodes_needed
+    if saving:
+        price = f"{units.money(abs(saving), currency)} a month {'less' if saving > 0 else 'more'}"
+        # Fewer nodes can cost more, so name those that make the difference.
+        if fewer * saving <= 0 and ours.accelerator_nodes != theirs.accelerator_nodes:
+            why = counted(ours.accelerator_nodes, "GPU node")
+            why += f" instead of {theirs.accelerator_nodes:,}"
+        elif fewer * saving <= 0:
+            why = f"{'cheaper' if saving > 0 else 'dearer'} nodes"
+        else:
+            why = f"{counted(ours.nodes_needed, 'node')} instead of {theirs.nodes_needed:,}"
+        return _verdict(saving > 0, f"runs these pods for {price} than {_THEIRS}, on {why}", saving)
+    if fewer:
+        return _verdict(
+            fewer > 0, f"{nodes}, where {_THEIRS} needs {theirs.nodes_needed:,}", saving
+        )
+    gains = {
+        name: gain
+        for name, room in (ours.room_left or {}).items()
+        if abs(gain := room - (theirs.room_left or {}).get(name, 0)) >= _NOTABLE_ROOM * totals[name]
+    }
+    if gains and min(gains.values()) > 0:
+        room = ", ".join(units.spelled(n, round(each, 1), more=True) for n, each in gains.items())
+        return _verdict(True, f"{nodes}, as {_THEIRS} does, but leaves room for {room}", saving)
+    return _verdict(False, f"{nodes}, and so does {_THEIRS}", saving)
+
+
+def _verdict(helps: bool, what_it_does: str, saving: float | None) -> Verdict:
+    subject = "lambdag" if helps else "lambdag would not help here. It"
+    return Verdict(helps, f"{subject} {what_it_does}.", saving)

@@ -1,0 +1,64 @@
+"""Which conclusions suffer when a kind could not be listed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from lambdag.model import catalog
+
+OTHER_NAMESPACES = "pods of some namespaces"
+_EFFECTS: dict[str, Sequence[catalog.ObjectKind[Any]]] = {
+    "Affinity rules that select namespaces by label match no pod.": [catalog.NAMESPACES],
+    "Replicas are not spread as they would be, so scores and the replay can differ.": [
+        catalog.SERVICES,
+        *catalog.REPLICA_CONTROLLERS.values(),
+    ],
+    "No room is held for DaemonSets on new nodes.": [catalog.DAEMON_SETS],
+    "Preemption may pick victims that a budget protects.": [catalog.BUDGETS],
+    "Pods with volumes can look unschedulable, or miss a volume's limits. The replay may leave"
+    " them where they are.": [
+        catalog.CLAIMS,
+        catalog.VOLUMES,
+        catalog.STORAGE_CLASSES,
+        catalog.CSI_NODES,
+        catalog.CSI_DRIVERS,
+        catalog.CAPACITIES,
+        catalog.ATTACHMENTS,
+    ],
+    "Gangs can look incomplete, and then the replay does not place them.": [
+        catalog.JOBS,
+        catalog.JOB_SETS,
+        catalog.VOLCANO_GROUPS,
+        catalog.PLUGINS_GROUPS,
+        catalog.SUCCEEDED_MEMBERS,
+    ],
+    "The network is unknown: no domain is shown as fragmented, and gangs get no closeness.": [
+        catalog.HYPERNODES
+    ],
+    "DRA devices can be missing from usage, waste and room, and pods that claim them can look"
+    " unschedulable.": [
+        catalog.DEVICE_CLASSES,
+        catalog.SLICES,
+        catalog.DEVICE_CLAIMS,
+        *catalog.TAINT_RULES,
+    ],
+}
+_EFFECT_OF = {kind.title: effect for effect, kinds in _EFFECTS.items() for kind in kinds} | {
+    OTHER_NAMESPACES: "Nodes look emptier than they are, so every figure can be wrong."
+}
+
+
+class BlindSpot(msgspec.Struct, frozen=True):
+    kinds: list[str]
+    affects: str
+
+    def __str__(self) -> str:
+        return f"Could not list {', '.join(self.kinds)}. {self.affects}"
+
+
+def blind_spots(unseen: Sequence[str]) -> list[BlindSpot]:
+    by_effect: dict[str, list[str]] = {}
+    for title in unseen:
+        by_effect.setdefault(_EFFECT_OF.get(title, "Its effect is not known."), []).append(title)
+    return [BlindSpot(titles, effect) for effect, titles in by_effect.items()]

@@ -1,0 +1,1 @@
+"""Why a pod is on its node, or on none."""

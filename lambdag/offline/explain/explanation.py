@@ -1,0 +1,200 @@
+"""Puts together why one pod is where it is."""
+
+import difflib
+from collections.abc import Iterator
+
+from lambdag.model import catalog
+from lambdag.model.config import Config
+from lambdag.model.errors import BadInput
+from lambdag.model.pod import Pod
+from lambdag.model.text import counted
+from lambdag.offline.blind_spots import blind_spots
+from lambdag.offline.explain import report, standings
+from lambdag.offline.explain.gang_remedies import gang_remedies
+from lambdag.offline.explain.lacks import Lacks
+from lambdag.offline.explain.remedies import remedies
+from lambdag.offline.explain.turn import Turn
+from lambdag.offline.simulate import why_gated
+from lambdag.offline.snapshot import Snapshot
+from lambdag.rules import diagnosis
+
+_NEAREST_MISSES = 3
+
+
+def explain(snapshot: Snapshot, config: Config, name: str, asked: str | None) -> report.Explanation:
+    pod, node_names = _find(snapshot, name), [node.name for node in snapshot.nodes]
+    if asked is not None and asked not in node_names:
+        raise BadInput(f"--node: there is no node {asked}{_guess(asked, node_names)}")
+    if pod.node_name and not (pod.evictable or pod.blocker):
+        return _static(pod, len(node_names), asked)
+    turn = Turn(snapshot, config, pod)
+    found = report.Explanation(
+        pod=pod.key,
+        bound=bool(pod.node_name),
+        recorded=(pod.reason if pod.node_name else pod.refusal and pod.refusal.message) or None,
+        node_count=len(node_names),
+        notes=list(_notes(turn, config)),
+        unseen=blind_spots(snapshot.unseen),
+    )
+    own_lacks = _apply_rules(found, turn, pod.node_name, asked)
+    turn.take()
+    _add_choice(found, turn, pod, own_lacks)
+    found.devices = list(_devices(snapshot, turn, pod))
+    found.gang = _gang(turn, is_bound=found.bound)
+    if found.asked is not None:
+        found.asked.message = _why_not(found, found.asked, turn)
+    return found
+
+
+def _static(pod: Pod, node_count: int, asked: str | None) -> report.Explanation:
+    why = "It is a static pod: its node's kubelet runs it, and no scheduler places it."
+    answer = None if asked is None else report.Asked(asked, asked == pod.node_name, [], why)
+    return report.Explanation(
+        pod=pod.key,
+        node=pod.node_name,
+        message=why,
+        bound=True,
+        recorded=None,
+        node_count=node_count,
+        asked=answer,
+    )
+
+
+def _find(snapshot: Snapshot, name: str) -> Pod:
+    found = [pod for pod in snapshot.pods if name in (pod.key, pod.name)]
+    if not found:
+        known = [pod.key if "/" in name else pod.name for pod in snapshot.pods]
+        raise BadInput(f"there is no pod {name}, or it has finished{_guess(name, known)}")
+    if len(found) > 1:
+        raise BadInput(f"name the namespace, as in {found[0].key} or {found[1].key}")
+    if not (found[0].node_name or found[0].needs_node):
+        raise BadInput(f"the pod {found[0].key} is being deleted, and gets no node")
+    return found[0]
+
+
+def _guess(name: str, known: list[str]) -> str:
+    alike = [each for each in known if each[:2] == name[:2]][:5000]
+    return "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name, alike, 1))
+
+
+def _notes(turn: Turn, config: Config) -> Iterator[str]:
+    if (name := turn.pod.scheduler_name) not in config.scheduler_names:
+        yield f"The pod names the scheduler {name}. This is what lambdag would do with it."
+    if problem := turn.scheduler.policy.profile_problem(turn.pod):
+        yield problem
+    if turn.rivals:
+        yield f"Also waiting, and able to take room first: {counted(turn.rivals, 'other pod')}."
+
+
+def _apply_rules(found: report.Explanation, turn: Turn, own: str, asked: str | None) -> list[str]:
+    """To the pod alone, before its turn changes the state. Returns what its own node lacks."""
+    rules, table = turn.scheduler.rules, turn.scheduler.cluster.table
+    assessment = rules.assess(turn.pod)
+    cause, lacks = assessment.cause or assessment.fault(), Lacks(assessment)
+
+    def lacks_of(name: str) -> list[str]:
+        if rules.cluster.node(name) is None:
+            return ["is not in the cluster"]
+        return [cause] if cause else lacks.of(table.rows[name])
+
+    found.fitting_nodes = int(assessment.feasible().sum())
+    counts = {cause: table.node_count} if cause else diagnosis.reasons(assessment)
+    found.filters = [
+        report.Filter(reason.removeprefix("node(s) "), n) for reason, n in counts.items()
+    ]
+    if not (found.fitting_nodes or cause):
+        nearest = lacks.nearest(_NEAREST_MISSES)
+        found.nearest_misses = [report.Miss(table.names[row], lacks.of(row)) for row in nearest]
+        found.would_help = [] if own else remedies(rules, assessment, lacks)
+    if asked is not None:
+        found.asked = report.Asked(asked, not lacks_of(asked), lacks_of(asked), "")
+    return lacks_of(own) if own else []
+
+
+def _add_choice(found: report.Explanation, turn: Turn, pod: Pod, own_lacks: list[str]) -> None:
+    table, row, ruling = turn.scheduler.cluster.table, turn.row, turn.ruling
+    if row is None:
+        found.message = why_gated(pod) if turn.refusal is None else turn.refusal.refusal.message
+        if pod.gates:
+            found.would_help.insert(0, f"Have its gates lifted: {', '.join(pod.gates)}.")
+        elif not pod.node_name:
+            found.preemption = _preemption(turn)
+            if pod.gang and (unit := turn.scheduler.waiting_gangs.lacking_room(pod.gang)):
+                is_on_its_way = found.preemption is not None and found.preemption.node
+                advice = () if is_on_its_way else gang_remedies(turn.scheduler.rules, unit, pod)
+                found.would_help[:0] = advice
+    else:
+        # Ties go by the order in which the operator met the nodes, which no snapshot shows.
+        own = table.rows.get(pod.node_name, row)
+        if ruling and not (own_lacks or pod.gang) and standings.is_among_the_best(ruling, own):
+            row = own
+        found.choice_today, found.message = table.names[row], turn.reason
+        if ruling is not None:
+            profile = turn.scheduler.policy.profile_name(pod)
+            found.ranking = standings.ranking(ruling, row, table.names, profile)
+    found.node = pod.node_name or found.choice_today
+    if pod.node_name and found.choice_today != pod.node_name:
+        today = f"it would go to {found.choice_today}" if found.choice_today else "it would wait"
+        why = _why_not(found, report.Asked(pod.node_name, not own_lacks, own_lacks, ""), turn)
+        found.message = f"Placed anew, {today}: {found.message.rstrip('.')}. {why}"
+
+
+def _why_not(found: report.Explanation, asked: report.Asked, turn: Turn) -> str:
+    name = asked.node
+    if asked.lacks:
+        return f"{name} does not take the pod: {'; '.join(asked.lacks)}."
+    row = turn.scheduler.cluster.table.rows[name]
+    if name == found.choice_today:
+        return f"{name} is the node that lambdag chooses."
+    if turn.ruling is not None and (loss := standings.why_it_lost(turn.ruling, row)):
+        return f"{name} fits, but {loss}."
+    if turn.pod.gates:
+        return f"{name} fits, but the pod is gated."
+    if turn.pod.gang is not None:
+        verdict = "is kept together elsewhere" if found.choice_today else "must be placed whole"
+        return f"{name} fits this pod alone, but its gang {verdict}."
+    if turn.ruling is None:
+        return f"{name} fits, but room is held for the pod on {found.choice_today}."
+    return f"{name} fits, and is as good as {found.choice_today}. Ties go to the first."
+
+
+def _preemption(turn: Turn) -> report.Preemption | None:
+    if turn.refusal is None or turn.refusal.refusal.reason != "Unschedulable":
+        return None
+    victims = [each.key for each in turn.victims]
+    if node := turn.refusal.refusal.nominated_node:
+        evicts = f"It evicts {', '.join(victims)}" if victims else "It waits for pods to leave"
+        return report.Preemption(node, victims, f"{evicts}, and then goes to {node}.")
+    if not turn.pod.may_preempt:
+        why = "its preemptionPolicy is Never"
+    elif not turn.scheduler.preemption.search.may_search(turn.pod):
+        why = f"no running pod has a priority below its own, {turn.pod.priority}"
+    else:
+        why = "evicting pods of lower priority would not make room"
+    return report.Preemption(None, [], f"It evicts nobody: {why}.")
+
+
+def _devices(snapshot: Snapshot, turn: Turn, pod: Pod) -> Iterator[report.Device]:
+    """Those that it has, or else would get."""
+    allocations = {each.claim.key: each.allocation for each in turn.devices}
+    if pod.node_name:
+        claims = (snapshot.objects[catalog.DEVICE_CLAIMS].get(u.key) for u in pod.device_claims)
+        allocations = {claim.key: claim.allocation for claim in claims if claim}
+    for key, allocation in allocations.items():
+        for each in allocation.results if allocation else ():
+            yield report.Device(key, each.request, *each.pool, each.device)
+
+
+def _gang(turn: Turn, *, is_bound: bool) -> report.Gang | None:
+    """Where its members are, or else would go."""
+    if turn.pod.gang is None:
+        return None
+    cluster = turn.scheduler.cluster
+    table, tree = cluster.table, cluster.topology.tree
+    homes = {pod.key: pod.node_name for pod in turn.fellows if pod.node_name}
+    bound = len(homes)
+    if not is_bound:
+        homes = {pod.key: table.names[row] for pod, row in cluster.rosters.placed(turn.pod.gang)}
+    domain = tree.lowest_over(table.rows[name] for name in homes.values() if name in table.rows)
+    name, tier = (tree.branches[domain].name, int(tree.tiers[domain])) if domain else (None, None)
+    return report.Gang(str(turn.pod.gang), len(turn.fellows), bound, name, tier, homes)

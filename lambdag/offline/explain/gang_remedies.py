@@ -1,0 +1,28 @@
+"""What would let a gang in, by the count of its members that each domain has room for."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lambdag.model.pod import Pod
+from lambdag.model.text import counted
+from lambdag.planner.gangs.survey import Survey
+from lambdag.planner.gangs.units import Unit
+from lambdag.rules.feasibility import Rules
+
+
+def gang_remedies(rules: Rules, unit: Unit, member: Pod) -> Iterator[str]:
+    tree, most = rules.cluster.topology.tree, Survey(rules).most_placed(unit)
+    domains = unit.domains(tree)
+    best = int(domains[np.argmax(most[domains])]) if len(domains) else None
+    if best is not None and most[best] < unit.needed:
+        room, missing = int(most[best]), counted(unit.needed - int(most[best]), "more pod")
+        holds = f"{tree.branches[best].name} has room for {counted(room, 'member')}"
+        yield f"Make room for {missing} like {member.name}: {holds}."
+    if unit.highest_tier is not None and (best is None or most[best] < unit.needed):
+        wider = [each for each in range(1, len(tree)) if most[each] >= unit.needed]
+        if wider := [each for each in wider if tree.tiers[each] > unit.highest_tier]:
+            domain = min(wider, key=lambda each: tree.tiers[each])
+            yield f"Allow tier {tree.tiers[domain]}: {tree.branches[domain].name} has the room."
+        elif most[0] >= unit.needed:
+            yield "Make its topology soft: the cluster as a whole has the room."

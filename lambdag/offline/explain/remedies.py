@@ -1,0 +1,76 @@
+"""What would let a pod in. Each change to the pod is tried under the real rules first."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from lambdag.model import exclusive, quantity, taints, units, wire
+from lambdag.model.pod import Pod
+from lambdag.model.text import counted
+from lambdag.offline.explain.lacks import Lacks, spelled
+from lambdag.rules.eligibility import Verdict
+from lambdag.rules.feasibility import Assessment, Rules
+
+_MOST_TAINT_SETS = 20
+_UNCORDON = wire.Toleration("node.kubernetes.io/unschedulable", "Exists")
+
+
+def remedies(rules: Rules, assessment: Assessment, lacks: Lacks) -> list[str]:
+    """For a pod that fits nowhere."""
+    if assessment.cause is not None or assessment.fault() is not None:
+        return []
+    found = list(_about_room(rules, assessment.pod, lacks))
+    for advice, changed in _looser(rules, assessment.pod):
+        if count := int(rules.assess(changed).feasible().sum()):
+            found.append(f"{advice}: {counted(count, 'node')} would then fit.")
+    needs = units.all_spelled(units.all_in_units(dict(assessment.pod.requests)))
+    devices = ", and devices for its claims" if assessment.pod.device_claims else ""
+    if not assessment.with_verdict(Verdict.NOT_NAMED).any():
+        found.append(f"Add a node that meets the pod's rules, with room for {needs}{devices}.")
+    return found
+
+
+def _about_room(rules: Rules, pod: Pod, lacks: Lacks) -> Iterator[str]:
+    nearest = lacks.nearest(len(rules.cluster.table))
+    if (row := next(filter(lacks.lacks_only_room, nearest), None)) is None:
+        return
+    node, short, requests = rules.cluster.table.nodes[row], lacks.short_of(row), dict(pod.requests)
+    assert node is not None
+    if all(requests[name] <= dict(node.allocatable).get(name, 0) for name in short):
+        amounts = {name: units.in_units(name, amount) for name, amount in short.items()}
+        yield f"Free {units.all_spelled(amounts)} on {node.name}."
+    lower = {name: requests[name] - amount for name, amount in short.items()}
+    if quantity.PODS not in lower and min(lower.values()) > 0:
+        exact = (
+            quantity.spelled(n if name == quantity.CPU else 1000 * n) for name, n in lower.items()
+        )
+        changes = ", ".join(f"{name}: {text}" for name, text in zip(lower, exact, strict=True))
+        yield f"Lower the pod's requests to {changes}, and it fits on {node.name}."
+
+
+def _looser(rules: Rules, pod: Pod) -> Iterator[tuple[str, Pod]]:
+    constraints, peers = pod.constraints, pod.peers
+
+    def tolerating(*more: wire.Toleration) -> Pod:
+        tolerations = (*constraints.tolerations, *more)
+        return replace(pod, constraints=replace(constraints, tolerations=tolerations))
+
+    yield "Uncordon the nodes that are cordoned", tolerating(_UNCORDON)
+    in_the_way = dict.fromkeys(
+        tuple(each for each in node.taints if taints.blocks(each, constraints.tolerations))
+        for node in rules.cluster.table.nodes
+        if node and not node.cordoned
+    )
+    for together in list(filter(None, in_the_way))[:_MOST_TAINT_SETS]:
+        tolerations = (wire.Toleration(t.key, "Equal", t.value, t.effect) for t in together)
+        yield f"Tolerate {' and '.join(map(spelled, together))}", tolerating(*tolerations)
+    for what, changed in {
+        "nodeSelector": replace(pod, constraints=replace(constraints, selector=())),
+        "required node affinity": replace(pod, constraints=replace(constraints, affinity=None)),
+        "required pod affinity": replace(pod, peers=replace(peers, affinity=())),
+        "required pod anti-affinity": replace(pod, peers=replace(peers, anti_affinity=())),
+        "DoNotSchedule spread constraints": replace(pod, peers=replace(peers, hard_spread=())),
+        "host ports": replace(pod, ports=exclusive.NO_USE),
+    }.items():
+        if changed != pod:
+            yield f"Drop or loosen the pod's {what}", changed

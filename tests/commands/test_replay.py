@@ -1,0 +1,132 @@
+"""The audit's comparison: the cluster's own pods, placed anew under two profiles."""
+
+import random
+
+import pytest
+
+from lambdag.model.config import Config
+from lambdag.offline.audit.cast import cast_of, movable
+from lambdag.offline.audit.replay import Replay
+from lambdag.offline.progress import silent
+from lambdag.offline.simulate import load
+from lambdag.offline.usage import measure
+from lambdag.sandbox.manifests import node, pod
+from tests import networks, objects
+from tests.audit import crowded_replicas, overcommitments
+from tests.audited import SIZE, audit, filled
+from tests.helpers import GPU, anti_affinity
+
+STATIC = {"annotations": {"kubernetes.io/config.mirror": "hash"}}
+
+
+def in_order(pods):
+    for second, each in enumerate(pods):
+        each["metadata"]["creationTimestamp"] = f"2026-01-01T00:{second // 60:02}:{second % 60:02}Z"
+    return pods
+
+
+def needed(comparison):
+    return {name: each.nodes_needed for name, each in comparison.profiles.items()}
+
+
+def test_spreading_small_gpu_pods_costs_a_node(read):
+    nodes = [node(name, {"cpu": 8, GPU: 4}) for name in "abc"]
+    homes = [("a", 2), ("b", 2), ("c", 4)]
+    pods = in_order([pod(n, {"cpu": count, GPU: count}, nodeName=n) for n, count in homes])
+    found = audit(read([*nodes, *reversed(pods)])).comparison
+    assert needed(found) == {"default": 2, "kube-default": 3}
+    assert (found.helps, found.monthly_saving) == (True, 8 * 34.5 + 4 * 1460)
+    assert found.headline.endswith(
+        "$6,116 a month less than kube-scheduler's scoring, on 2 nodes instead of 3."
+    )
+    assert found.profiles["default"].room_left[GPU] == 4
+    assert found.profiles["kube-default"].room_left[GPU] == 2
+    assert (found.today.nodes_needed, found.repack.nodes_needed) == (3, 2)
+
+
+def test_it_says_when_lambdag_would_not_help(read):
+    found = audit(read([*filled("a", 9, 90), *filled("b", 9, 90)])).comparison
+    assert (found.helps, found.monthly_saving) == (False, 0)
+    assert found.headline.startswith("lambdag would not help here.")
+
+
+def test_a_repack_sees_the_pods_that_come_later(read):
+    cores = [3, 3, 3, 3, 7, 7, 7, 7]
+    pods = [pod(f"p{n}", {"cpu": each}, nodeName=f"n{n}") for n, each in enumerate(cores)]
+    found = audit(read([*(node(f"n{n}", SIZE) for n in range(8)), *in_order(pods)])).comparison
+    assert (found.today.nodes_needed, found.repack.nodes_needed) == (8, 4)
+    assert found.repack.nodes_needed <= min(needed(found).values())
+
+
+def test_daemons_static_pods_and_those_that_could_not_return_stay(read):
+    cluster = [
+        *(node(name, SIZE) for name in "abc"),
+        *filled("cordoned", 1, 1, unschedulable=True),
+        *filled("tainted", 1, 1, taints=[{"key": "later", "effect": "NoSchedule"}]),
+        pod("daemon", {"cpu": 6}, objects.owned_by("DaemonSet", "agent"), nodeName="a"),
+        pod("static", {"cpu": 6}, STATIC, nodeName="b"),
+        pod("unread-volume", {"cpu": 4}, nodeName="c", volumes=objects.mounts("missing")),
+        pod("first", {"cpu": 4}, nodeName="a"),
+        pod("second", {"cpu": 4}, nodeName="b"),
+    ]
+    found = audit(read(cluster)).comparison
+    assert (found.pods, found.pods_kept_in_place) == (2, 5)
+    assert needed(found) == {"default": 4, "kube-default": 4}
+
+
+def test_a_pod_that_tolerates_everything_takes_no_extra_node(read):
+    anywhere = {"tolerations": [{"operator": "Exists"}]}
+    pods = [pod(f"p{n}", {"cpu": 2}, nodeName=f"n{n}", **anywhere) for n in range(10)]
+    found = audit(read([*(node(f"n{n}", SIZE) for n in range(10)), *pods])).comparison
+    assert needed(found) == {"default": 2, "kube-default": 2}
+
+
+def test_a_running_pod_that_a_replay_shuts_out_stays_for_both(read):
+    homes = [("a", 5), ("a", 5), ("b", 10)]
+    pods = in_order([pod(f"p{n}", {"cpu": c}, nodeName=home) for n, (home, c) in enumerate(homes)])
+    found = audit(read([node("a", SIZE), node("b", SIZE), *pods])).comparison
+    assert [each.unplaced for each in found.profiles.values()] == [0, 0]
+    assert (found.pods_kept_in_place, found.helps) == (1, False)
+
+
+def test_a_gang_keeps_its_hard_topology_and_waiting_pods_are_tried(read):
+    nodes = [
+        each
+        for pair in zip(*(networks.leaf_nodes(leaf, 3) for leaf in "ab"), strict=True)
+        for each in pair
+    ]
+    waiting = [*networks.gang("job", 3, "hard", 1), *networks.gang("half", 1, size=2)]
+    found = audit(read([*nodes, *networks.one_spine("a", "b"), *waiting])).comparison
+    assert needed(found) == {"default": 3, "kube-default": 3}
+    assert (found.today.unplaced, found.profiles["default"].unplaced) == (4, 1)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("profile", ["default", "kube-default"])
+def test_a_replay_breaks_no_rule(read, seed, profile):
+    chance = random.Random(seed)
+    nodes = [node(f"n{n}", SIZE, {objects.ZONE: f"z{n % 3}"}) for n in range(30)]
+    pods = [pod(f"d{n}", {"cpu": 1}, STATIC, nodeName=f"n{n}") for n in range(30)]
+    for number in range(60):
+        labels = {"app": f"app{number % 7}"}
+        rules = {
+            "affinity": anti_affinity(labels),
+            "topologySpreadConstraints": [objects.spread(labels)],
+        }
+        requests = {"cpu": chance.randint(1, 3), "memory": f"{chance.randint(1, 30)}Gi"}
+        pods.append(pod(f"p{number}", requests, {"labels": labels}, **rules))
+    snapshot, config = read(nodes + pods), Config(default_profile=profile)
+    cast = cast_of(
+        snapshot,
+        today := load(snapshot, config),
+        movable(snapshot, today),
+        measure(snapshot, config, {}),
+        set(),
+    )
+    replay = Replay(cast, config, cast.first_nodes).run(cast.arrivals, 1, "", silent)
+    cluster = replay.scheduler.cluster
+    for each in pods:
+        home = cluster.table.names[cluster.placements[f"default/{each['metadata']['name']}"].row]
+        assert each["spec"].setdefault("nodeName", home) == home
+    assert overcommitments(nodes, pods) + crowded_replicas(nodes, pods[30:], "app") == []
+    assert len({each["spec"]["nodeName"] for each in pods[30:]}) < 22
