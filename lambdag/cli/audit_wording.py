@@ -88,6 +88,8 @@ class Wording:
         return (
             f"Pods replayed: {comparison.pods:,}. Kept in place: {kept}"
             " (DaemonSet and static pods, and those that cannot be moved)."
+            + " Pods that stay unplaced use no node, so compare the other columns with care."
+            * any(each.unplaced for each in comparison.profiles.values())
         )
 
     def unusable(self) -> Iterator[str]:

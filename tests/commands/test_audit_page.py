@@ -94,7 +94,9 @@ def test_five_thousand_nodes_stay_usable(show):
     assert page.evaluate("document.querySelectorAll('*').length") < 5000
     assert sort_by(page, "Node")[:3] == ["n0", "n1", "n2"]
     assert sort_by(page, "Node")[0] == "n4999"
-    assert len(printed(page)) <= 4
+    pages = printed(page)
+    assert 2 <= len(pages) <= 4
+    assert "Status" in pages[-1]
     page.click("#more")
     assert len(shown_names(page)) == 200
     page.fill("#filter", "n432")

@@ -77,8 +77,8 @@ class Comparer:
         room = usable_room(replay.scheduler, probes, self._usage.resources)
         replay = Replay(cast, config, cast.first_nodes, unplaced)
         replay.run(cast.arrivals, 1, f"{stage}, on as few as it can", self._progress)
-        unplaced = unplaced | replay.unplaced
-        return _Replayed(self._fleet(replay.scheduler, len(unplaced), room), unplaced)
+        fleet = self._fleet(replay.scheduler, max(len(unplaced), len(replay.unplaced)), room)
+        return _Replayed(fleet, unplaced | replay.unplaced)
 
     def _repacked(
         self, cast: Cast, config: Config, hopeless: set[str], others: list[report.Fleet]

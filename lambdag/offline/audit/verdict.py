@@ -26,8 +26,8 @@ def judge(
     is_same_work: bool,
 ) -> Verdict:
     if more := theirs.unplaced - ours.unplaced:  # Then their costs are not for the same work.
-        pods = f"{counted(abs(more), 'pod')} {'more' if more > 0 else 'fewer'}"
-        return _verdict(more > 0, f"places {pods} than {_THEIRS}", None)
+        pods = counted(abs(more), "more pod" if more > 0 else "fewer pod")
+        return _verdict(more > 0, f"fits {pods} on these nodes than {_THEIRS}", None)
     if not is_same_work:
         return _verdict(False, f"leaves as many pods unplaced as {_THEIRS}, though others", None)
     saving = None
