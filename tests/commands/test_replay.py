@@ -1,12 +1,15 @@
 """The audit's comparison: the cluster's own pods, placed anew under two profiles."""
 
 import random
+import re
 
 import pytest
 
 from lambdag.model.config import Config
 from lambdag.offline.audit.cast import cast_of, movable
 from lambdag.offline.audit.replay import Replay
+from lambdag.offline.audit.report import Fleet
+from lambdag.offline.audit.verdict import judge
 from lambdag.offline.progress import silent
 from lambdag.offline.simulate import load
 from lambdag.offline.usage import measure
@@ -42,6 +45,25 @@ def test_spreading_small_gpu_pods_costs_a_node(read):
     assert found.profiles["default"].room_left[GPU] == 4
     assert found.profiles["kube-default"].room_left[GPU] == 2
     assert (found.today.nodes_needed, found.repack.nodes_needed) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "helps", "saving", "words"),
+    [
+        ((5, 1, 90, 0), (5, 1, 100, 2), True, 10, "2 more pods than .* cost 10 a month less"),
+        ((5, 1, 90, 1), (5, 1, 100, 2), True, None, "fits 1 more pod than [^,]*$"),
+        ((4, 1, 80, 1), (5, 1, 100, 0), False, None, "would not help.* 1 fewer pod"),
+        ((6, 1, 90, 0), (5, 2, 100, 0), True, 10, "on 1 GPU node instead of 2"),
+        ((6, 0, 110, 0), (5, 0, 100, 0), False, -10, "would not help.* 10 a month more"),
+        ((4, 0, None, 0), (5, 0, None, 0), True, None, "on 4 nodes, where .* needs 5"),
+        ((5, 0, 100, 0), (5, 0, 100, 0), True, 0, "leaves room for 3 more cores"),
+    ],
+)
+def test_the_headline(ours, theirs, helps, saving, words):
+    fleets = Fleet(*ours, {"cpu": 13}), Fleet(*theirs, {"cpu": 10})
+    found = judge(*fleets, {"cpu": 100}, "", is_same_work=True)
+    assert (found.helps, found.monthly_saving) == (helps, saving)
+    assert re.search(words, found.headline)
 
 
 def test_it_says_when_lambdag_would_not_help(read):

@@ -25,14 +25,18 @@ def judge(
     *,
     is_same_work: bool,
 ) -> Verdict:
-    if more := theirs.unplaced - ours.unplaced:  # Then their costs are not for the same work.
-        pods = counted(abs(more), "more pod" if more > 0 else "fewer pod")
-        return _verdict(more > 0, f"fits {pods} on these nodes than {_THEIRS}", None)
-    if not is_same_work:
-        return _verdict(False, f"leaves as many pods unplaced as {_THEIRS}, though others", None)
     saving = None
     if ours.monthly_cost is not None and theirs.monthly_cost is not None:
         saving = round(theirs.monthly_cost - ours.monthly_cost, 2)
+    if more := theirs.unplaced - ours.unplaced:  # Then their costs are not for the same work.
+        pods = counted(abs(more), "more pod" if more > 0 else "fewer pod")
+        text = f"fits {pods} than {_THEIRS}"
+        if not ours.unplaced and saving is not None and saving > 0:  # More work, and for less.
+            less = f"{units.money(saving, currency)} a month less"
+            return _verdict(True, f"{text}, on nodes that cost {less}", saving)
+        return _verdict(more > 0, text, None)
+    if not is_same_work:
+        return _verdict(False, f"leaves as many pods unplaced as {_THEIRS}, though others", None)
     nodes = f"runs these pods on {counted(ours.nodes_needed, 'node')}"
     fewer = theirs.nodes_needed - ours.nodes_needed
     if saving:
