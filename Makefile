@@ -2,14 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-image lint format differential chaos soak schema manifests clean
-.PHONY: bench bench-quality bench-gangs bench-devices bench-collisions bench-audit browser
+.PHONY: demo test compiled browser test-image lint format differential chaos soak schema manifests clean
+.PHONY: bench bench-quality bench-gangs bench-devices bench-collisions bench-audit
 
 demo: $(INSTALLED)
 	$(BIN)/lambdag demo
 
-test: $(INSTALLED) browser
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+# GOGC trades the memory of the sandbox's programs for their CPU.
+test: compiled browser
+	GOGC=400 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# Once, and not in each of the many processes that the tests start.
+compiled: $(INSTALLED)
+	$(BIN)/python -m compileall -q --invalidation-mode checked-hash lambdag
+	$(BIN)/python -c 'from lambdag.planner.warmup import warm_up; warm_up()'
 
 # The audit's page is tested in Chromium. Only root can be given it here.
 browser:

@@ -4,9 +4,12 @@ Each command imports what it needs when it runs, so that --help loads neither nu
 API client.
 """
 
+import atexit
 import enum
+import gc
 import io
 import json
+import os
 import sys
 from typing import Annotated
 
@@ -162,6 +165,11 @@ def demo(output: OutputOption = Output.TEXT, config: ConfigOption = None) -> Non
 
 
 def main(name: str = "lambdag") -> None:
+    # Imports, files and bursts of pods make many objects and few cycles. By default the collector
+    # would keep walking them.
+    gc.set_threshold(50_000, 10, 10)
+    atexit.register(gc.freeze)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads would spin, and get no work.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale lacks.
     try:

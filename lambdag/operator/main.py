@@ -20,10 +20,7 @@ log = structlog.get_logger()
 
 
 def run(options: Options) -> None:
-    # A burst allocates many objects and few cycles. By default the collector would keep
-    # walking them, and all that the imports made.
-    gc.freeze()
-    gc.set_threshold(50_000, 10, 10)
+    gc.freeze()  # The collector need never walk what the imports made.
     try:
         uvloop.run(_serve(options))
     except* LambdagError as errors:

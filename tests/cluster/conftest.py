@@ -7,7 +7,7 @@ from tests.cluster.proxy import Proxy
 from tests.helpers import ROOT
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def sandbox():
     with open_sandbox() as opened:
         for manifest in yaml.safe_load_all((ROOT / "manifests" / "rbac.yaml").read_text()):

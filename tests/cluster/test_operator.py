@@ -60,7 +60,9 @@ def test_a_thousand_pods_on_two_hundred_shared_nodes(cluster):
     assert cluster.overcommitments() == []
     assert not [name for name in placements.values() if name.startswith("foreign")]
     pods = cluster.client.items(PODS)
-    assert not [each for each in pods if each["metadata"].keys() & {"finalizers", "annotations"}]
+    assert not [each for each in pods if "finalizers" in each["metadata"]]
+    added = {key for each in pods for key in each["metadata"].get("annotations", ())}
+    assert added == {"lambdag.io/reason"}
     assert [each for each in pods if each["spec"]["schedulerName"] != "lambda-g"] == untouched
     assert {entry["level"] for entry in cluster.logs()} == {"info"}
 

@@ -96,7 +96,7 @@ def test_five_thousand_nodes_stay_usable(show):
     assert sort_by(page, "Node")[0] == "n4999"
     pages = printed(page)
     assert 2 <= len(pages) <= 4
-    assert "Status" in pages[-1]
+    assert "Status" in pages[1]
     page.click("#more")
     assert len(shown_names(page)) == 200
     page.fill("#filter", "n432")

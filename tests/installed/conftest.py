@@ -8,7 +8,7 @@ from tests.cluster.live_cluster import LiveCluster
 from tests.cluster.release import LEASES
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def audited():
     with open_audited_sandbox() as opened:
         yield opened
