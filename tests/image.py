@@ -4,7 +4,9 @@ import json
 import os
 import shlex
 import shutil
+import stat
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -24,7 +26,16 @@ def root():
         yield Path(folder)
 
 
-def build(root):
+def base_image(root):
+    """The settings that find a Python which any user may run: ours may be in a private home."""
+    if all(each.stat().st_mode & stat.S_IXOTH for each in Path(sys.base_prefix).parents):
+        return {"PATH": f"{sys.base_prefix}/bin:{os.environ['PATH']}"}
+    skipped = shutil.ignore_patterns("site-packages", "test")
+    copy = shutil.copytree(sys.base_prefix, root / "python", symlinks=True, ignore=skipped)
+    return {"PATH": f"{copy}/bin:{os.environ['PATH']}", "LD_LIBRARY_PATH": f"{copy}/lib"}
+
+
+def build(root, base):
     """Plays the instructions under `root`. Returns those that describe the container."""
     text = (ROOT / "Dockerfile").read_text().replace("\\\n", "")
     text = text.replace("/tmp/", f"{root}/tmp/").replace("/opt/", f"{root}/opt/")
@@ -40,7 +51,7 @@ def build(root):
                 copy = shutil.copytree if (ROOT / source).is_dir() else shutil.copy
                 copy(ROOT / source, folder / target)
         elif instruction == "RUN":
-            subprocess.run(rest, shell=True, cwd=folder, check=True)
+            subprocess.run(rest, shell=True, cwd=folder, env=os.environ | base, check=True)
         else:
             settings[instruction] = rest
     shutil.rmtree(folder)  # The last stage has no source.
@@ -49,7 +60,7 @@ def build(root):
 
 @pytest.mark.timeout(900)
 def test_it_installs_and_schedules_with_nothing_writable_but_tmp(cluster, root):  # noqa: F811
-    settings = build(root)
+    settings = build(root, base := base_image(root))
     user, group = map(int, settings["USER"].split(":"))
     security = chart.pod_spec(chart.render()["Deployment", "lambda-g"])["securityContext"]
     assert (user, group) == (security["runAsUser"], security["runAsGroup"])
@@ -61,7 +72,7 @@ def test_it_installs_and_schedules_with_nothing_writable_but_tmp(cluster, root):
     (scratch := root / "tmp").mkdir()
     subprocess.run(["chmod", "-R", "a+rX,a-w", root], check=True)
     scratch.chmod(0o777)
-    environment = dict(each.split("=") for each in shlex.split(settings["ENV"]))
+    environment = base | dict(each.split("=") for each in shlex.split(settings["ENV"]))
     environment |= {"HOME": str(root / "home"), "TMPDIR": str(scratch), "KUBECONFIG": kubeconfig}
     address = f"{LOOPBACK}:{free_ports(1)[0]}"
     command = json.loads(settings["ENTRYPOINT"]) + json.loads(settings["CMD"])

@@ -47,14 +47,19 @@ def _print_comparison(console: Console, audit: report.Audit, words: Wording) -> 
     if audit.comparison is None:
         return
     terminal.section(console, "The same pods, replayed")
-    names = list(audit.comparison.today.room_left or ())
-    rooms = (f"room left, {units.title(name)}" for name in names)
-    table = terminal.table("", "nodes needed", "per month", "unplaced", *rooms)
-    for title, fleet in words.fleets():
-        room = fleet.room_left or {}
-        figures = (units.number(units.rounded(room[n])) if n in room else "" for n in names)
-        cost = plain(words.money(fleet.monthly_cost))
-        table.add_row(title, words.needed(fleet), cost, f"{fleet.unplaced:,}", *figures)
+    fleets = [fleet for _, fleet in words.fleets()]
+    rows = {"nodes needed": [f"{each.nodes_needed:,}" for each in fleets]}
+    if any(each.accelerator_nodes for each in fleets):
+        rows["  with GPUs"] = [f"{each.accelerator_nodes:,}" for each in fleets]
+    rows["per month"] = [words.money(each.monthly_cost) for each in fleets]
+    rows["unplaced pods"] = [f"{each.unplaced:,}" for each in fleets]
+    for name in audit.comparison.today.room_left or ():
+        rooms = ((each.room_left or {}).get(name) for each in fleets)
+        cells = ["" if each is None else units.number(units.rounded(each)) for each in rooms]
+        rows[f"room, {units.title(name)}"] = cells
+    table = terminal.table("", "today", "kube-default", "lambdag", "repack (bound)")
+    for title, cells in rows.items():
+        table.add_row(*map(plain, (title, *cells)))
     console.print(table)
     console.print(plain(f"{audit_wording.REPLAY_METHOD} {words.replayed()}", "dim"))
 
