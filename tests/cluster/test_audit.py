@@ -59,7 +59,7 @@ def test_a_cluster_that_kube_scheduler_filled_and_its_snapshot(cluster, tmp_path
         *workload.nodes(),
         networks.hypernode("rack", 1, pattern="^gpu-"),
         *(device_class(config=opaque), gpus.gpus("compute-1", 2), claim("gpu", config=opaque)),
-        pod("device", {"cpu": 1}, resourceClaims=claiming("gpu"), **theirs),
+        pod("device", {}, resourceClaims=claiming("gpu"), **theirs),
         *(objects.workload(kind, "private", private) for kind in ("ReplicaSet", "DaemonSet")),
         objects.workload(
             "StatefulSet", "lacking", pod("", {}, {"labels": {"app": "b"}}), replicas=3
@@ -68,6 +68,7 @@ def test_a_cluster_that_kube_scheduler_filled_and_its_snapshot(cluster, tmp_path
         *workload.pods("default-scheduler"),
     )
     cluster.sandbox.start_kube_scheduler().wait_until(cluster.client.all_pods_decided)
+    cluster.wait_for_node("device")
     role = yaml.safe_load((EXAMPLES / "rights" / "reader.yaml").read_text())
     assert {verb for rule in role["rules"] for verb in rule["verbs"]} == {"list"}
     access = account(cluster, *bound(role))
