@@ -32,14 +32,9 @@ def print_text(audit: report.Audit, *, all_nodes: bool) -> None:
     fragmented = words.fragmented()
     if not shows_all and len(fragmented) > _MOST_DOMAINS:
         fragmented[_MOST_DOMAINS:] = [f"and {len(fragmented) - _MOST_DOMAINS:,} more"]
-    for title, lines in {
-        "GPUs that are free but unusable": list(words.unusable()),
-        "The largest that still fits": list(words.largest()),
-        "Fragmented network domains": fragmented,
-    }.items():
-        if lines:
-            terminal.section(console, title)
-            terminal.print_items(console, lines)
+    terminal.print_list(console, "GPUs that are free but unusable", list(words.unusable()))
+    terminal.print_list(console, "The largest that still fits", list(words.largest()))
+    terminal.print_list(console, "Fragmented network domains", fragmented)
     return _print_nodes(console, audit, words, len(audit.nodes) if shows_all else _MOST_NODES)
 
 

@@ -24,31 +24,27 @@ def print_text(found: report.Explanation) -> None:
     terminal.section(console, "Recomputed on today's state")
     terminal.print_items(console, [found.message])
     if found.asked is not None:
-        _print_list(console, f"Why not {found.asked.node}?", [found.asked.message])
+        terminal.print_list(console, f"Why not {found.asked.node}?", [found.asked.message])
     if found.filters or found.fitting_nodes:
         _print_filters(console, found)
     if found.ranking is not None and found.ranking.tiers:
         _print_ranking(console, found.ranking)
     misses = [f"{each.node}: {'; '.join(each.lacks)}" for each in found.nearest_misses]
-    _print_list(console, "Nearest misses", misses)
-    _print_list(console, "Gang", list(_gang(found.gang)) if found.gang else [])
+    terminal.print_list(console, "Nearest misses", misses)
+    terminal.print_list(console, "Gang", list(_gang(found.gang)) if found.gang else [])
     devices = [f"{d.claim} {d.request}: {d.driver}/{d.pool}/{d.device}" for d in found.devices]
-    _print_list(console, "Devices", devices)
-    _print_list(console, "Preemption", [found.preemption.message] if found.preemption else [])
-    _print_list(console, "What would help", found.would_help)
-    _print_list(console, "Notes", found.notes)
+    terminal.print_list(console, "Devices", devices)
+    terminal.print_list(
+        console, "Preemption", [found.preemption.message] if found.preemption else []
+    )
+    terminal.print_list(console, "What would help", found.would_help)
+    terminal.print_list(console, "Notes", found.notes)
 
 
 def _headline(found: report.Explanation) -> str:
     if found.bound:
         return f"{found.pod} is on {found.node}"
     return f"{found.pod} " + (f"would go to {found.node}" if found.node else "stays pending")
-
-
-def _print_list(console: Console, title: str, lines: list[str]) -> None:
-    if lines:
-        terminal.section(console, title)
-        terminal.print_items(console, lines)
 
 
 def _print_filters(console: Console, found: report.Explanation) -> None:

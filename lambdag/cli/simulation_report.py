@@ -1,6 +1,5 @@
 """The output of `lambdag simulate`."""
 
-import json
 from collections.abc import Mapping
 
 from lambdag.cli import terminal
@@ -14,14 +13,14 @@ _MOST_NODES_TO_DRAW = 100
 
 
 def print_json(result: Simulation) -> None:
-    print(json.dumps(_report(result), indent=2))
+    terminal.print_json(_report(result))
 
 
 def print_json_comparison(
     results: Mapping[str, Simulation], outcomes: Mapping[str, Outcome]
 ) -> None:
     reports = {name: _report(results[name]) | summary(outcomes[name]) for name in results}
-    print(json.dumps({"profiles": reports}, indent=2))
+    terminal.print_json({"profiles": reports})
 
 
 def _report(result: Simulation) -> dict[str, object]:

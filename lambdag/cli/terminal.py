@@ -47,6 +47,12 @@ def print_items(console: Console, lines: Iterable[str], style: str = "") -> None
         console.print(Padding(plain(line, style), (0, 0, 0, 2), expand=False))
 
 
+def print_list(console: Console, title: str, lines: list[str]) -> None:
+    if lines:
+        section(console, title)
+        print_items(console, lines)
+
+
 def say(progress: str) -> None:
     print(printable(progress), file=sys.stderr, flush=True)
 

@@ -1,6 +1,5 @@
 """The output of `lambdag topology`."""
 
-import json
 from collections.abc import Iterator
 
 from lambdag.cli import terminal
@@ -26,7 +25,7 @@ def print_json(network: Network) -> None:
         domain["children"] = own
         if each.parent is not None:
             children[each.parent].append(domain)
-    print(json.dumps({"cluster": domains[0], "problems": network.problems}, indent=2))
+    terminal.print_json({"cluster": domains[0], "problems": network.problems})
 
 
 def print_text(network: Network) -> None:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from lambdag.model import profiles, scorers, selectors, settings
+from lambdag.model import profiles, scorers, selectors, settings, wire
 from lambdag.model.device_settings import DeviceSettings
 from lambdag.model.devices import DEVICES, accelerator_name
 from lambdag.model.dimensions import Dimension
@@ -72,6 +72,10 @@ class Config(Settings, frozen=True):
     @property
     def scheduler_names(self) -> tuple[str, str]:
         return self.scheduler_name, f"{self.scheduler_name}-strict"
+
+    @property
+    def pool_taint(self) -> wire.Taint:
+        return wire.Taint(POOL_KEY, "NoSchedule", self.scheduler_name)
 
     @property
     def all_profiles(self) -> dict[str, Profile]:

@@ -34,7 +34,7 @@ class Eligibility:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._config = config = cluster.config
-        self.pool_taint = wire.Taint(POOL_KEY, "NoSchedule", config.scheduler_name)
+        self.pool_taint = config.pool_taint
         self._by_shape = functools.lru_cache(_CACHED_SHAPES)(self._track)
         self.closed: Mask | None = None  # Like a cordon that nothing tolerates.
 

@@ -16,6 +16,7 @@ from lambdag.offline.explain.remedies import remedies
 from lambdag.offline.explain.turn import Turn
 from lambdag.offline.simulate import why_gated
 from lambdag.offline.snapshot import Snapshot
+from lambdag.planner import actions
 from lambdag.rules import diagnosis
 
 _NEAREST_MISSES = 3
@@ -107,7 +108,8 @@ def _apply_rules(found: report.Explanation, turn: Turn, own: str, asked: str | N
         found.nearest_misses = [report.Miss(table.names[row], lacks.of(row)) for row in nearest]
         found.would_help = [] if own else remedies(rules, assessment, lacks)
     if asked is not None:
-        found.asked = report.Asked(asked, not lacks_of(asked), lacks_of(asked), "")
+        missing = lacks_of(asked)
+        found.asked = report.Asked(asked, not missing, missing, "")
     return lacks_of(own) if own else []
 
 
@@ -159,7 +161,7 @@ def _why_not(found: report.Explanation, asked: report.Asked, turn: Turn) -> str:
 
 
 def _preemption(turn: Turn) -> report.Preemption | None:
-    if turn.refusal is None or turn.refusal.refusal.reason != "Unschedulable":
+    if turn.refusal is None or turn.refusal.refusal.reason != actions.UNSCHEDULABLE:
         return None
     victims = [each.key for each in turn.victims]
     if node := turn.refusal.refusal.nominated_node:

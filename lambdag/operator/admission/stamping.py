@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lambdag.model import taints, wire
+from lambdag.model import taints
 from lambdag.model.config import POOL_KEY, Config
 from lambdag.model.pod import Pod
 
@@ -26,8 +26,7 @@ def stamp(pod: Pod, spec: dict[str, Any], config: Config) -> dict[str, Any]:
     name, strict = config.scheduler_names
     is_strict = pod.member is not None or pod.scheduler_name == strict
     changes: dict[str, Any] = {"schedulerName": strict if is_strict else name}
-    pool_taint = wire.Taint(POOL_KEY, "NoSchedule", name)
-    if not taints.is_tolerated(pool_taint, pod.constraints.tolerations):
+    if not taints.is_tolerated(config.pool_taint, pod.constraints.tolerations):
         toleration = {"key": POOL_KEY, "operator": "Equal", "value": name, "effect": "NoSchedule"}
         changes["tolerations"] = [*(spec.get("tolerations") or ()), toleration]
     return changes

@@ -88,7 +88,7 @@ class Candidate:
         self.observe(written, now)
         writes_until = sent_at + self._timing.deadline
         if self.term is None:
-            self.term = Term(now, self._quiet_until, writes_until, self._follows_silence)
+            self.term = Term(self._quiet_until, writes_until, self._follows_silence)
         self.term.writes_until = writes_until
 
     def release(self, stamp: str) -> Lease | None:
