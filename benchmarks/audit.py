@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import commands
-from lambdag.model.wire import Json
+from lambdag.model.api.wire import Json
 from lambdag.sandbox import manifests
 from tests import networks, objects
 from tests.helpers import GPU

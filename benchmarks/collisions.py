@@ -7,7 +7,7 @@ import time
 from collections import Counter
 
 from benchmarks import workloads
-from lambdag.model.wire import Json
+from lambdag.model.api.wire import Json
 from lambdag.sandbox import manifests
 from lambdag.sandbox.client import NODES, PODS
 from lambdag.sandbox.control_plane import open_sandbox

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from lambdag.model.wire import Json
+from lambdag.model.api.wire import Json
 
 # A child's peak starts at its parent's size, so a small process stands in between.
 _REPORTER = """

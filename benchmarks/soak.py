@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import psutil
 
 from benchmarks import workloads
-from lambdag.model.wire import Json
+from lambdag.model.api.wire import Json
 from lambdag.sandbox import manifests
 from lambdag.sandbox.client import PODS
 from lambdag.sandbox.control_plane import open_sandbox

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterator
 
-from lambdag.model.wire import Json
+from lambdag.model.api.wire import Json
 from lambdag.sandbox import manifests
 from tests import objects
 

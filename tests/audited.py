@@ -2,9 +2,9 @@
 
 import json
 
-from lambdag.model.config import Config
+from lambdag.config.config import Config
 from lambdag.offline.audit import auditing, report
-from lambdag.offline.audit.prices import DEFAULT_PRICES
+from lambdag.offline.audit.prices.prices import DEFAULT_PRICES
 from lambdag.sandbox.manifests import node, pod
 from tests.helpers import GPU, lambdag
 

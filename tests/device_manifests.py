@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lambdag.model.wire import Json
+from lambdag.model.api.wire import Json
 
 API_VERSION = "resource.k8s.io/v1"
 DRIVER = "gpu.example.com"

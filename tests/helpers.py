@@ -3,7 +3,7 @@ import sys
 import time
 from pathlib import Path
 
-from lambdag.model import wire
+from lambdag.model.api import wire
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"

@@ -1,6 +1,6 @@
 """Short ways to write gangs and the network."""
 
-from lambdag.model import membership
+from lambdag.model.pods import membership
 from lambdag.sandbox import manifests
 from tests.helpers import GPU
 from tests.objects import manifest

@@ -1,6 +1,7 @@
 """Short ways to write the manifests of everything but nodes and pods."""
 
-from lambdag.model import storage, wire
+from lambdag.model.api import wire
+from lambdag.model.storage import storage
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"

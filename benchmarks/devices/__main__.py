@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.devices import protocol, trace
-from lambdag.model.config import Config
+from lambdag.config.config import Config
 from lambdag.model.errors import BadInput
 from lambdag.planner.warmup import warm_up
 

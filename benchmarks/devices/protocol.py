@@ -11,12 +11,12 @@ import msgspec
 
 from benchmarks.devices.trace import WHOLE, Machine, Task
 from benchmarks.quality.floor import make_node, make_pod
-from lambdag.kube import kinds
+from lambdag.config.config import Config
+from lambdag.kube.watch import kinds
 from lambdag.model import catalog
-from lambdag.model.config import Config
-from lambdag.model.device_claims import DeviceClaim, Result
-from lambdag.model.pod import DeviceClaimUse
-from lambdag.offline import reserving
+from lambdag.model.dra.claims import DeviceClaim, Result
+from lambdag.model.pods.pod import DeviceClaimUse
+from lambdag.offline.simulate import reserving
 from lambdag.planner import actions, events
 from lambdag.planner.scheduler import Scheduler
 from tests import device_manifests as manifests

@@ -9,7 +9,7 @@ from benchmarks.gangs import jobs, speed
 from benchmarks.gangs.jobs import Figures
 from benchmarks.gangs.planner import Planner
 from benchmarks.gangs.rules import RULES
-from lambdag.model.network_settings import GangSettings
+from lambdag.config.network_settings import GangSettings
 from lambdag.planner.warmup import warm_up
 
 OURS = "lambdag, `default`"

@@ -7,10 +7,10 @@ import msgspec
 
 from benchmarks.gangs.jobs import NODE_COUNT, SPANS, Job
 from benchmarks.quality.floor import make_node, make_pod
-from lambdag.model.config import DEFAULT_BATCH, Config
-from lambdag.model.membership import GangId, Membership, Source
-from lambdag.model.network_settings import Closeness, GangSettings, TopologySettings
-from lambdag.model.pod import Pod
+from lambdag.config.config import DEFAULT_BATCH, Config
+from lambdag.config.network_settings import GangSettings, TopologySettings
+from lambdag.model.pods.membership import Closeness, GangId, Membership, Source
+from lambdag.model.pods.pod import Pod
 from lambdag.planner import actions, events
 from lambdag.planner.scheduler import Scheduler
 

@@ -5,9 +5,9 @@ import time
 
 from benchmarks.gangs import planner
 from benchmarks.quality.floor import make_pod
-from lambdag.model.config import DEFAULT_BATCH
-from lambdag.model.network_settings import GangSettings
-from lambdag.model.pod import Pod
+from lambdag.config.config import DEFAULT_BATCH
+from lambdag.config.network_settings import GangSettings
+from lambdag.model.pods.pod import Pod
 from lambdag.planner import actions, events
 
 NODES, PODS, REPEATS = 5000, 1000, 5

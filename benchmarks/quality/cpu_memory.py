@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from benchmarks.quality.floor import Figures, Floor, make_node, make_pod
 from benchmarks.workloads import NODE_SHAPES, POD_SHAPES, POD_WEIGHTS
-from lambdag.model import catalog, selectors
+from lambdag.model import catalog
 from lambdag.model.node import ZONE, Node
-from lambdag.model.pod import Owner, Pod
+from lambdag.model.pods.pod import Owner, Pod
+from lambdag.model.values import selectors
 from lambdag.planner import events
 
 RESOURCES = ("cpu", "memory")

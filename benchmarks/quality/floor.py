@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
-from lambdag.kube.kinds import read_node, read_pod
-from lambdag.model.config import Config
+from lambdag.config.config import Config
+from lambdag.config.profiles import Profile, tier
+from lambdag.config.scorers import Balance, LambdaGPhi, LambdaGV3
+from lambdag.kube.watch.kinds import read_node, read_pod
 from lambdag.model.node import Node
-from lambdag.model.pod import Pod
-from lambdag.model.profiles import Profile, tier
-from lambdag.model.scorers import Balance, LambdaGPhi, LambdaGV3
+from lambdag.model.pods.pod import Pod
 from lambdag.planner import actions, events
 from lambdag.planner.scheduler import Scheduler
 from lambdag.sandbox import manifests

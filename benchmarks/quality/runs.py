@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from benchmarks.quality import balance, cpu_memory, gpu_trace
 from benchmarks.quality.floor import VARIANTS, Figures
-from lambdag.model.profiles import BUILT_IN
+from lambdag.config.profiles import BUILT_IN
 
 # `default`, shown one pod at a time where it could have seen a backlog.
 UNBATCHED = "default, one at a time"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from benchmarks import workloads
 from benchmarks.speed import contenders, watcher
 from benchmarks.speed.figures import Setting
-from lambdag.model.wire import Json
+from lambdag.model.api.wire import Json
 from lambdag.sandbox import manifests
 from lambdag.sandbox.client import ALL_PODS, NODES, Client, collection_path
 from lambdag.sandbox.control_plane import Sandbox, open_sandbox

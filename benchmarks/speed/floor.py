@@ -6,9 +6,11 @@ from pathlib import Path
 
 import uvloop
 
-from lambdag.kube import credentials, kinds, listing, writes
-from lambdag.kube.api import open_api
-from lambdag.operator.binder import CONCURRENT_REQUESTS
+from lambdag.kube.client import credentials
+from lambdag.kube.client.api import open_api
+from lambdag.kube.watch import kinds, listing
+from lambdag.kube.writes import writes
+from lambdag.operator.writers.binder import CONCURRENT_REQUESTS
 
 
 async def bind_all(kubeconfig: Path) -> None:

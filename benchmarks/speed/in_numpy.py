@@ -5,9 +5,9 @@
 
 import numpy as np
 
-from lambdag.kernels.fragmentation import POINTS_PER_ACCELERATOR, Shapes
 from lambdag.kernels.jit import Codes, Floats, Ints, Mask
-from lambdag.kernels.lambda_g import PHI
+from lambdag.kernels.scores.fragmentation import POINTS_PER_ACCELERATOR, Shapes
+from lambdag.kernels.scores.lambda_g import PHI
 
 
 def short(capacity: Ints, used: Ints, request: Ints) -> Mask:

@@ -6,19 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.speed import in_numpy
-from lambdag.kernels import (
-    alignment,
-    allocation,
-    candidates,
-    domains,
-    fit,
-    fit_plus,
-    hypernodes,
-    lambda_g,
-    objective,
-    sweep,
-)
-from lambdag.kernels.fragmentation import Shapes
+from lambdag.kernels import candidates, domains, fit, hypernodes
+from lambdag.kernels.scores import alignment, allocation, dense, fit_plus, lambda_g, objective
+from lambdag.kernels.scores.fragmentation import Shapes
 
 _SHAPES = 32
 
@@ -167,7 +157,7 @@ class Cases:
                 title, equal, objective.add_term, kind, *self._state, parameters, shapes
             )
             yield case._replace(reads=case.reads + (shapes.reach,) * (kind == objective.FRAGMENTS))
-            if kind in sweep.KINDS:
+            if kind in dense.KINDS:
                 yield self._swept(title, equal, kind, *given)
 
     def _other_scorers(self) -> Iterator[Case]:
@@ -187,7 +177,7 @@ class Cases:
             return in_numpy.least_allocated(*plain)
 
         yield self._scorer("`alignment`", cosines, alignment.add_alignment, *state)
-        yield self._swept("`alignment`", cosines, sweep.ALIGNMENT, 0, 0)
+        yield self._swept("`alignment`", cosines, dense.ALIGNMENT, 0, 0)
         yield self._scorer(
             "`hypernode-binpack`", lambda: 50 * (fullness[0] + fullness)[homes], binpack
         )._replace(reads=(homes,))
@@ -242,7 +232,7 @@ class Cases:
         terms, wanted = np.array([[kind, 1, *given]], np.float64), np.ones(self._size, np.bool_)
 
         def call() -> Any:
-            sweep.add_terms(*self._state, terms, wanted, scores := np.zeros(self._size))
+            dense.add_terms(*self._state, terms, wanted, scores := np.zeros(self._size))
             return scores
 
         return Case(f"{title}, as a sweep", self._tensors, call, equal)

@@ -9,9 +9,9 @@ from benchmarks.speed import backlogs, contenders, throughput
 from benchmarks.speed.figures import Setting, in_turn, medians, print_table
 from benchmarks.target import Target
 from lambdag.cli.app import tune_collector
-from lambdag.kube import kinds
+from lambdag.config.config import DEFAULT_BATCH, Config
+from lambdag.kube.watch import kinds
 from lambdag.model import catalog
-from lambdag.model.config import DEFAULT_BATCH, Config
 from lambdag.planner import actions, events
 from lambdag.planner.scheduler import Scheduler
 from lambdag.planner.warmup import warm_up

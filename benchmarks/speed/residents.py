@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import msgspec
 import urllib3
 
-from lambdag.model.wire import Json
+from lambdag.model.api.wire import Json
 from lambdag.sandbox import manifests
 from lambdag.sandbox.client import object_path
 from lambdag.sandbox.control_plane import Sandbox

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 
-from lambdag.model import wire
+from lambdag.model.api import wire
 from lambdag.sandbox.client import ALL_PODS, Client
 from lambdag.sandbox.processes import Program
 

@@ -17,8 +17,8 @@ import typer
 from typer.completion import get_completion_script  # type: ignore[attr-defined]
 
 from lambdag import __version__
-from lambdag.cli import audit_command, explain_command, run_command, snapshot_command
-from lambdag.cli.options import (
+from lambdag.cli.commands import audit_command, explain_command, run_command, snapshot_command
+from lambdag.cli.commands.options import (
     ConfigOption,
     ContextOption,
     DataFormat,
@@ -28,9 +28,9 @@ from lambdag.cli.options import (
     OutputOption,
     PathsArgument,
 )
-from lambdag.model.config import DEFAULT_BATCH
+from lambdag.config.config import DEFAULT_BATCH
 from lambdag.model.errors import BadInput, LambdagError
-from lambdag.model.text import printable
+from lambdag.model.values.text import printable
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -88,14 +88,14 @@ def simulate(
     context: ContextOption = None,
 ) -> None:
     """Show where every pod that has no node would go."""
-    from lambdag.cli import inputs
-    from lambdag.offline.config_file import load_config
+    from lambdag.cli.commands import inputs
+    from lambdag.inputs.config_file import load_config
 
     names = [name.strip() for each in profile or () for name in each.split(",")]
     configs = inputs.configs_to_try(load_config(config), names, compare=compare)
     snapshot = inputs.read_snapshot(paths, kubeconfig, context)
 
-    from lambdag.cli import simulation
+    from lambdag.cli.commands import simulation
 
     simulation.show(snapshot, configs, batch, compare=compare, as_json=output is Output.JSON)
 
@@ -109,8 +109,9 @@ def topology(
     context: ContextOption = None,
 ) -> None:
     """Draw the network's domains as a tree, with how full each is."""
-    from lambdag.cli import inputs, topology_report
-    from lambdag.offline.config_file import load_config
+    from lambdag.cli.commands import inputs
+    from lambdag.cli.reports import topology_report
+    from lambdag.inputs.config_file import load_config
     from lambdag.offline.network import describe
 
     settings = load_config(config)
@@ -130,8 +131,8 @@ def profiles(
     config: ConfigOption = None,
 ) -> None:
     """Print the scoring profiles, as a config file to copy and edit."""
-    from lambdag.cli.profiles_report import print_profiles
-    from lambdag.offline.config_file import load_config
+    from lambdag.cli.reports.profiles_report import print_profiles
+    from lambdag.inputs.config_file import load_config
 
     print_profiles(load_config(config), names or [], as_json=output is DataFormat.JSON)
 
@@ -141,7 +142,7 @@ def schema(output: DataFormatOption = DataFormat.JSON) -> None:
     """Print the JSON Schema of the config file."""
     import yaml
 
-    from lambdag.model.config_document import json_schema
+    from lambdag.config.document import json_schema
 
     text = json.dumps(json_schema(), indent=2)
     print(text if output is DataFormat.JSON else yaml.safe_dump(json.loads(text), sort_keys=False))
@@ -157,7 +158,8 @@ def completion(shell: Annotated[Shell, typer.Argument(help="The shell.")]) -> No
 @app.command()
 def demo(output: OutputOption = Output.TEXT, config: ConfigOption = None) -> None:
     """Compare lambdag with the real kube-scheduler, in a throwaway cluster on this machine."""
-    from lambdag.cli import demo_report, terminal
+    from lambdag.cli import terminal
+    from lambdag.cli.reports import demo_report
     from lambdag.demo.comparison import compare
 
     show = demo_report.print_json if output is Output.JSON else demo_report.print_comparison

@@ -9,8 +9,8 @@ from rich import progress
 from rich.console import Console
 
 from lambdag.cli import terminal
-from lambdag.model.text import printable
-from lambdag.offline.progress import Progress
+from lambdag.inputs.progress import Progress
+from lambdag.model.values.text import printable
 
 _STARTED_AT = time.monotonic()
 _QUIET_SECONDS = 1.0

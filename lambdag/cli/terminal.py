@@ -12,7 +12,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from lambdag.model.text import printable
+from lambdag.model.values.text import printable
 
 _BAR_CELLS = 10
 _BESIDE_A_BAR = len(" 100%  ")

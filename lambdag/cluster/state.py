@@ -5,29 +5,30 @@ from collections.abc import Iterable
 import msgspec
 
 from lambdag.cluster import changes
-from lambdag.cluster.allocations import Allocations
-from lambdag.cluster.attachments import Attachments
-from lambdag.cluster.attributes import NodeAttributes
-from lambdag.cluster.census import Census
-from lambdag.cluster.demand import Demand
-from lambdag.cluster.groups import Groups
-from lambdag.cluster.holds import Holds
-from lambdag.cluster.imprints import Imprints
-from lambdag.cluster.inventory import Inventory
-from lambdag.cluster.nodes import NodeTable
+from lambdag.cluster.dra.allocations import Allocations
+from lambdag.cluster.dra.inventory import Inventory
+from lambdag.cluster.nodes.attributes import NodeAttributes
+from lambdag.cluster.nodes.selection import Selection
+from lambdag.cluster.nodes.table import NodeTable
+from lambdag.cluster.nodes.tensors import ResourceTensors
 from lambdag.cluster.objects import Objects
-from lambdag.cluster.occupancy import Occupancy
-from lambdag.cluster.residents import Residents
-from lambdag.cluster.rosters import Rosters
-from lambdag.cluster.selection import Selection
-from lambdag.cluster.storage import Storage
-from lambdag.cluster.tensors import ResourceTensors
-from lambdag.cluster.topology import Topology
-from lambdag.model import catalog, dimensions
+from lambdag.cluster.pods.by_node import Residents
+from lambdag.cluster.pods.constraints import Imprints
+from lambdag.cluster.pods.demand import Demand
+from lambdag.cluster.pods.gangs import Rosters
+from lambdag.cluster.pods.pod_selectors import Groups
+from lambdag.cluster.pods.reservations import Holds
+from lambdag.cluster.pods.selector_counts import Census
+from lambdag.cluster.storage.attachments import Attachments
+from lambdag.cluster.storage.storage import Storage
+from lambdag.cluster.topology.job_counts import Occupancy
+from lambdag.cluster.topology.topology import Topology
+from lambdag.config import dimensions
+from lambdag.config.config import Config
+from lambdag.model import catalog
 from lambdag.model.choices import Choices
-from lambdag.model.config import Config
 from lambdag.model.node import Node
-from lambdag.model.pod import Pod
+from lambdag.model.pods.pod import Pod
 
 
 class Cluster:

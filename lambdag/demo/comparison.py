@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from lambdag.config.config import Config
 from lambdag.demo import workload
-from lambdag.kube.credentials import find_target
-from lambdag.model.config import Config
+from lambdag.inputs.config_file import load_config
+from lambdag.inputs.live.cluster import read_cluster
+from lambdag.kube.client.credentials import find_target
 from lambdag.offline import usage
-from lambdag.offline.config_file import load_config
-from lambdag.offline.live import read_cluster
-from lambdag.offline.outcome import Outcome
+from lambdag.offline.simulate.outcome import Outcome
 from lambdag.sandbox.client import PODS
 from lambdag.sandbox.control_plane import Sandbox, open_sandbox
 from lambdag.sandbox.processes import Program

@@ -2,7 +2,7 @@
 
 import random
 
-from lambdag.model.wire import Json
+from lambdag.model.api.wire import Json
 from lambdag.sandbox import manifests
 
 GPU = "nvidia.com/gpu"

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from lambdag.kube.api import Api, decode_reply
+from lambdag.kube.client.api import Api, decode_reply
 
 GROUP = "coordination.k8s.io"
 

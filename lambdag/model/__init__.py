@@ -1,1 +1,1 @@
-"""Kubernetes objects and the config as small typed values."""
+"""Kubernetes objects as small typed values."""

@@ -4,20 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from lambdag.model import (
-    daemons,
-    device_claims,
-    device_wire,
-    devices,
-    groups,
-    hypernode,
-    jobs,
-    pod_groups,
-    storage,
-    storage_wire,
-    succeeded,
-    wire,
-)
+from lambdag.model import hypernode
+from lambdag.model.api import device_wire, storage_wire, wire
+from lambdag.model.dra import claims, devices
+from lambdag.model.gangs import jobs, pod_groups, succeeded
+from lambdag.model.pods import daemons, groups
+from lambdag.model.storage import storage
 
 T = TypeVar("T")
 
@@ -212,7 +204,7 @@ DEVICE_CLAIMS = ObjectKind(
     _RESOURCE,
     "resourceclaims",
     device_wire.Claim,
-    device_claims.claim_from_wire,
+    claims.claim_from_wire,
     is_optional=True,
 )
 # Releases serve them under different versions. A rule that is seen twice does no harm.

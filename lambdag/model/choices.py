@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from lambdag.model.device_claims import DeviceChoice
-from lambdag.model.storage import VolumeChoice
+from lambdag.model.dra.claims import DeviceChoice
+from lambdag.model.storage.storage import VolumeChoice
 
 
 class Choices(NamedTuple):

@@ -2,7 +2,8 @@
 
 import msgspec
 
-from lambdag.model import name_patterns, selectors, wire
+from lambdag.model.api import wire
+from lambdag.model.values import name_patterns, selectors
 
 
 class _RegexMatch(wire.Fields):

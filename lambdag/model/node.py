@@ -5,13 +5,16 @@ import functools
 
 import msgspec
 
-from lambdag.model import dimensions, quantity, wire
+from lambdag.model.api import wire
+from lambdag.model.values import quantity
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 REGION = "topology.kubernetes.io/region"
 BETA_ZONE = "failure-domain.beta.kubernetes.io/zone"
 BETA_REGION = "failure-domain.beta.kubernetes.io/region"
+# The key of both the node label and the node taint that make a pool.
+POOL_KEY = "lambdag.io/scheduler"
 _MAX_IMAGE_BYTES = 2**50  # Keeps sums within int64.
 
 
@@ -43,7 +46,7 @@ def node_from_wire(node: wire.Node) -> Node:
         cordoned=node.spec.unschedulable,
         allocatable=quantity.round_up(amounts),
         created=node.metadata.creation_timestamp or "",
-        annotations=dimensions.brief(node.metadata.annotations),
+        annotations=quantity.brief(node.metadata.annotations),
         images=tuple(
             sorted(
                 _shared_image(name, image.size_bytes)

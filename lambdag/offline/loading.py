@@ -1,9 +1,9 @@
 """Puts a snapshot into the real planner."""
 
-from lambdag.model.config import Config
-from lambdag.model.devices import DEVICES
-from lambdag.model.pod import LOWEST_PRIORITY
-from lambdag.offline.snapshot import Snapshot
+from lambdag.config.config import Config
+from lambdag.inputs.snapshot import Snapshot
+from lambdag.model.pods.pod import LOWEST_PRIORITY
+from lambdag.model.values.quantity import DEVICES
 from lambdag.planner import events
 from lambdag.planner.scheduler import Scheduler
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lambdag.model import quantity
-from lambdag.model.config import Config
+from lambdag.config.config import Config
+from lambdag.inputs.snapshot import Snapshot
+from lambdag.model.values import quantity
 from lambdag.offline.loading import load
-from lambdag.offline.snapshot import Snapshot
 
 
 @dataclass(frozen=True)

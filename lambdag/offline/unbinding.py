@@ -5,9 +5,9 @@ from collections.abc import Container
 
 from msgspec.structs import replace
 
+from lambdag.inputs.snapshot import Snapshot
 from lambdag.model import catalog
-from lambdag.model.pod import Pod
-from lambdag.offline.snapshot import Snapshot
+from lambdag.model.pods.pod import Pod
 
 
 def unbound(snapshot: Snapshot, uids: Container[str]) -> Snapshot:

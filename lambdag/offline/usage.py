@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from lambdag.cluster.demand import Demand
-from lambdag.model import dimensions, quantity
-from lambdag.model.config import Config
-from lambdag.model.devices import DEVICES
+from lambdag.cluster.pods.demand import Demand
+from lambdag.config import dimensions
+from lambdag.config.config import Config
+from lambdag.config.scorers import FULL_SHARE, IDLE_SHARE
+from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.node import Node
-from lambdag.model.scorers import FULL_SHARE, IDLE_SHARE
-from lambdag.offline.snapshot import Snapshot
+from lambdag.model.values import quantity
+from lambdag.model.values.quantity import DEVICES
 
 _MAX_SHARE = 9  # A pod given its node by hand can ask for more than a float holds.
 

@@ -11,8 +11,8 @@ import aiohttp
 import kopf
 import structlog
 
-from lambdag.kube import credentials
-from lambdag.model.text import one_line
+from lambdag.kube.client import credentials
+from lambdag.model.values.text import one_line
 from lambdag.operator import threads, waiting
 
 log = structlog.get_logger()

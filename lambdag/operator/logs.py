@@ -7,7 +7,7 @@ import sys
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
-from lambdag.model.text import one_line, printable
+from lambdag.model.values.text import one_line, printable
 from lambdag.operator import threads
 
 

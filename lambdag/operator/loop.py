@@ -5,22 +5,22 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
-from lambdag.kube import credentials
-from lambdag.kube.api import Api
-from lambdag.model.config import DEFAULT_BATCH, Config
+from lambdag.config.config import DEFAULT_BATCH, Config
+from lambdag.kube.client import credentials
+from lambdag.kube.client.api import Api
 from lambdag.operator import waiting
-from lambdag.operator.applier import Applier
-from lambdag.operator.election.campaign import Campaign
+from lambdag.operator.batch_window import Gathering
+from lambdag.operator.election.elector import Campaign
 from lambdag.operator.election.term import Term
-from lambdag.operator.gate import Gate
-from lambdag.operator.gathering import Gathering
-from lambdag.operator.group_status import GroupStatus
-from lambdag.operator.health import PULSE_SECONDS, Health
-from lambdag.operator.metrics import Metrics
-from lambdag.operator.pending import PendingPods
-from lambdag.operator.view import View
+from lambdag.operator.status.health import PULSE_SECONDS, Health
+from lambdag.operator.status.metrics import Metrics
+from lambdag.operator.synced import View
+from lambdag.operator.watch.pending import PendingPods
+from lambdag.operator.writers.applier import Applier
+from lambdag.operator.writers.group_status import GroupStatus
+from lambdag.operator.writers.guard import Gate
 from lambdag.planner import events
-from lambdag.planner.queue import Stage
+from lambdag.planner.queue.queue import Stage
 
 # Bounds both how stale a plan can get and how long an urgent pod waits behind others' writes.
 MAX_UNWRITTEN = 2 * DEFAULT_BATCH

@@ -8,13 +8,13 @@ import structlog
 import uvloop
 
 from lambdag import __version__
-from lambdag.kube import rights
-from lambdag.kube.api import Api, open_api
+from lambdag.kube import rbac
+from lambdag.kube.client.api import Api, open_api
 from lambdag.model.errors import LambdagError
-from lambdag.operator import probes
 from lambdag.operator.admission import webhook
 from lambdag.operator.options import Options
 from lambdag.operator.replica import Replica
+from lambdag.operator.status import probes
 
 log = structlog.get_logger()
 
@@ -52,13 +52,13 @@ async def _serve(options: Options) -> None:
 
 async def _require_rights(api: Api, options: Options) -> None:
     if options.dry_run:
-        return await rights.require_reading(api)
-    needed = list(rights.OPERATOR_RIGHTS)
+        return await rbac.require_reading(api)
+    needed = list(rbac.OPERATOR_RIGHTS)
     if options.leader_elect:
-        needed += rights.to_elect(options.namespace, options.config.scheduler_name)
+        needed += rbac.to_elect(options.namespace, options.config.scheduler_name)
     if options.webhook is not None and options.webhook.certificates is None:
-        needed += rights.to_make_certificates(options.namespace, options.webhook.object_name)
-    return await rights.require(api, needed)
+        needed += rbac.to_make_certificates(options.namespace, options.webhook.object_name)
+    return await rbac.require(api, needed)
 
 
 def _first(error: BaseException) -> BaseException:

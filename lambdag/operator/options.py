@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from lambdag.kube import credentials
-from lambdag.model.config import Config
+from lambdag.config.config import Config
+from lambdag.kube.client import credentials
 from lambdag.operator.election.timing import Timing
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import structlog
 
-from lambdag.model.config import Config
+from lambdag.config.config import Config
+from lambdag.inputs.config_file import load_config
+from lambdag.inputs.files import documents
 from lambdag.model.errors import BadInput
-from lambdag.offline import documents
-from lambdag.offline.config_file import load_config
-from lambdag.operator.metrics import Metrics
+from lambdag.operator.status.metrics import Metrics
 
 log = structlog.get_logger()
 POLL_SECONDS = 1.0

@@ -6,18 +6,18 @@ from collections.abc import Coroutine, Iterator, Mapping
 
 import structlog
 
+from lambdag.config.config import Config
 from lambdag.kube import lease
-from lambdag.kube.api import Api
+from lambdag.kube.client.api import Api
 from lambdag.model import catalog
-from lambdag.model.config import Config
 from lambdag.operator.admission.webhook import Webhook
-from lambdag.operator.election.campaign import Campaign
-from lambdag.operator.health import Health
+from lambdag.operator.dry_run import Shadow
+from lambdag.operator.election.elector import Campaign
 from lambdag.operator.loop import Operator
-from lambdag.operator.metrics import Metrics
 from lambdag.operator.options import Options
 from lambdag.operator.reloader import Reloader
-from lambdag.operator.shadow import Shadow
+from lambdag.operator.status.health import Health
+from lambdag.operator.status.metrics import Metrics
 from lambdag.planner import events
 
 log = structlog.get_logger()

@@ -1,1 +1,1 @@
-"""Events in, actions out: the queue, the bookings and the choice of node."""
+"""The scheduler as a state machine: events in, actions out."""

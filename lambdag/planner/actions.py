@@ -2,11 +2,11 @@
 
 import msgspec
 
-from lambdag.model.device_claims import DeviceChoice, DeviceClaim
-from lambdag.model.membership import GangId
-from lambdag.model.pod import Pod, Refusal
-from lambdag.model.storage import VolumeChoice
-from lambdag.planner.queue import Entry
+from lambdag.model.dra.claims import DeviceChoice, DeviceClaim
+from lambdag.model.pods.membership import GangId
+from lambdag.model.pods.pod import Pod, Refusal
+from lambdag.model.storage.storage import VolumeChoice
+from lambdag.planner.queue.queue import Entry
 
 # kube-scheduler's reasons. Autoscalers add nodes for the first, and only for it.
 UNSCHEDULABLE = "Unschedulable"

@@ -9,9 +9,10 @@ from collections import OrderedDict
 import msgspec
 
 from lambdag.cluster.state import Cluster
-from lambdag.model import catalog, selectors, taints
+from lambdag.model import catalog
 from lambdag.model.node import Node
-from lambdag.model.pod import Pod
+from lambdag.model.pods.pod import Pod
+from lambdag.model.values import selectors, taints
 
 HOLD_SECONDS = 60.0
 

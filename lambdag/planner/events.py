@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
+from lambdag.config.config import Config
 from lambdag.kernels.jit import Mask
 from lambdag.model.catalog import ObjectKind
-from lambdag.model.config import Config
-from lambdag.model.device_claims import DeviceClaim
+from lambdag.model.dra.claims import DeviceClaim
 from lambdag.model.node import Node
-from lambdag.model.pod import Pod
+from lambdag.model.pods.pod import Pod
 from lambdag.planner.actions import ClaimDevices, ClaimVolumes
 
 

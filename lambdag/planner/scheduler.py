@@ -8,26 +8,26 @@ import numpy as np
 
 from lambdag.cluster.changes import Topic
 from lambdag.cluster.state import Cluster
+from lambdag.config.config import Config
+from lambdag.filters.pod_filters import Rules
 from lambdag.kernels.jit import Mask
-from lambdag.model.config import Config
-from lambdag.model.membership import GangId
+from lambdag.model.pods.membership import GangId
 from lambdag.planner import actions, events
-from lambdag.planner.attempts import Attempts
-from lambdag.planner.batches import Batches
-from lambdag.planner.claim_outcomes import ClaimOutcomes
-from lambdag.planner.gangs.launches import Launches
-from lambdag.planner.gangs.releases import Releases
-from lambdag.planner.gangs.turns import Turns
-from lambdag.planner.ledger import Ledger
-from lambdag.planner.node_news import NodeNews
-from lambdag.planner.notices import HyperNodeNotices, PoolNotices
-from lambdag.planner.parking import Parking
-from lambdag.planner.preemption import Preemption
-from lambdag.planner.queue import Queue, Stage
-from lambdag.planner.refusals import Refusals
-from lambdag.planner.write_checks import WriteChecks
-from lambdag.rules.feasibility import Rules
-from lambdag.scoring.policy import Policy
+from lambdag.planner.binding.assume import Ledger
+from lambdag.planner.binding.prebind_results import ClaimOutcomes
+from lambdag.planner.binding.recheck import WriteChecks
+from lambdag.planner.gangs.permit import Launches
+from lambdag.planner.gangs.scheduler import Turns
+from lambdag.planner.gangs.stale import Releases
+from lambdag.planner.nodes import NodeNews
+from lambdag.planner.placement.batch import Batches
+from lambdag.planner.placement.failures import Refusals
+from lambdag.planner.placement.place_pod import Attempts
+from lambdag.planner.preemption.preemption import Preemption
+from lambdag.planner.queue.hints import Parking
+from lambdag.planner.queue.queue import Queue, Stage
+from lambdag.planner.warnings import HyperNodeNotices, PoolNotices
+from lambdag.scoring.profiles import Policy
 
 
 class Scheduler:

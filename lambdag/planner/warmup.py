@@ -1,16 +1,18 @@
 """Compiles the kernels before the first real pod has to wait for them."""
 
-from lambdag.model import catalog, devices, scorers
-from lambdag.model.config import Config
-from lambdag.model.device_claims import DeviceClaim
-from lambdag.model.device_requests import ask_from_spec
-from lambdag.model.membership import GangId, Membership, Source
-from lambdag.model.network_settings import TopologySettings
+from lambdag.config import scorers
+from lambdag.config.config import Config
+from lambdag.config.network_settings import TopologySettings
+from lambdag.config.profiles import Profile, tier
+from lambdag.model import catalog
+from lambdag.model.dra import devices
+from lambdag.model.dra.claims import DeviceClaim
+from lambdag.model.dra.requests import ask_from_spec
 from lambdag.model.node import Node
-from lambdag.model.peers import Peers, Spread, Term
-from lambdag.model.pod import DeviceClaimUse, Pod
-from lambdag.model.profiles import Profile, tier
-from lambdag.model.selectors import NOTHING, PodMatch
+from lambdag.model.pods.inter_pod import Peers, Spread, Term
+from lambdag.model.pods.membership import GangId, Membership, Source
+from lambdag.model.pods.pod import DeviceClaimUse, Pod
+from lambdag.model.values.selectors import NOTHING, PodMatch
 from lambdag.planner import events
 from lambdag.planner.scheduler import Scheduler
 

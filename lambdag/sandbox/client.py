@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 import msgspec
 import urllib3
 
+from lambdag.model.api.wire import Json
 from lambdag.model.errors import LambdagError
-from lambdag.model.wire import Json
 
 NODES = "/api/v1/nodes"
 ALL_PODS = "/api/v1/pods"

@@ -13,7 +13,7 @@ import urllib3
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from lambdag.model.wire import Json
+from lambdag.model.api.wire import Json
 from lambdag.sandbox.client import Client
 from lambdag.sandbox.deletions import keep_finishing_deletions
 from lambdag.sandbox.processes import LOOPBACK, Program, Workspace, free_ports

@@ -5,7 +5,7 @@ import threading
 
 import msgspec
 
-from lambdag.model.wire import Json
+from lambdag.model.api.wire import Json
 from lambdag.sandbox.client import ALL_PODS, Client, RequestFailed
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lambdag.model.wire import Json
+from lambdag.model.api.wire import Json
 
 
 def node(

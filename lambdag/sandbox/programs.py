@@ -12,7 +12,7 @@ from rich import progress
 from rich.console import Console
 
 from lambdag.model.errors import BadInput, LambdagError
-from lambdag.model.text import one_line
+from lambdag.model.values.text import one_line
 
 FOLDER_SETTING = "LAMBDAG_SANDBOX_BIN"
 

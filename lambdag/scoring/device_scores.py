@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from lambdag.devices.allocator import Taste
-from lambdag.devices.device_match import DeviceMatch
-from lambdag.kernels.devices import job
+from lambdag.claims.dra.allocator import Taste
+from lambdag.claims.dra.match import DeviceMatch
+from lambdag.kernels.dra import state
 from lambdag.kernels.jit import Floats, Ints
-from lambdag.model.device_claims import DeviceChoice, Result
-from lambdag.model.pod import Pod
-from lambdag.scoring.tastes import Priorities, Tastes
+from lambdag.model.dra.claims import DeviceChoice, Result
+from lambdag.model.pods.pod import Pod
+from lambdag.scoring.device_policies import Priorities, Tastes
 
 _WORST = 1e18
 
@@ -48,7 +48,7 @@ class DeviceScores:
     def merit(self, criterion: int, rows: Ints) -> Floats:
         if self._positions is None or (self._positions[rows] < 0).any():
             outcomes, self._merits = self._match.search(rows, self._taste)
-            self._merits[outcomes != job.FOUND] = _WORST
+            self._merits[outcomes != state.FOUND] = _WORST
             self._positions = np.full(len(self._match.cluster.table), -1)
             self._positions[rows] = np.arange(len(rows))
         values: Floats = self._merits[self._positions[rows], criterion]

@@ -5,14 +5,15 @@ from typing import NamedTuple, assert_never
 
 import numpy as np
 
-from lambdag.cluster.demand import is_packed
+from lambdag.cluster.pods.demand import is_packed
 from lambdag.cluster.state import Cluster
-from lambdag.kernels import objective
+from lambdag.config import scorers
+from lambdag.config.profiles import Tier
 from lambdag.kernels.jit import Floats, Ints
-from lambdag.kernels.objective import Objective
-from lambdag.model import dimensions, scorers
-from lambdag.model.profiles import Tier
-from lambdag.scoring.expectation import WEIGHTINGS, Expectation
+from lambdag.kernels.scores import objective
+from lambdag.kernels.scores.objective import Objective
+from lambdag.model.values import quantity
+from lambdag.scoring.demand.resources import WEIGHTINGS, Expectation
 
 
 class Term(NamedTuple):
@@ -109,7 +110,7 @@ class Packing:
                     objective.FRAGMENTS, counted, WEIGHTINGS.index(settings.weighting)
                 )
             case scorers.DeclaredRoom():
-                declared = list(filter(dimensions.is_declared, packed))
+                declared = list(filter(quantity.is_declared, packed))
                 capacities = self.cluster.tensors.allocatable[self._columns(declared)]
                 return self._term(objective.OVERFLOW, declared, *capacities.max(axis=1, initial=1))
             case _:

@@ -4,18 +4,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from lambdag.config import scorers
 from lambdag.kernels.jit import Floats, Ints
-from lambdag.model import scorers
-from lambdag.scoring import devices, network, nodes, peers, published, resources
-from lambdag.scoring.subject import Scorer, Subject
+from lambdag.scoring.context import Scorer, Subject
+from lambdag.scoring.plugins import devices, inter_pod, network, nodes, resources, third_party
 
 _PLAIN: dict[type, Scorer] = {
     scorers.Prefer: nodes.prefer,
     scorers.SoftTaints: nodes.soft_taints,
     scorers.NodeAffinity: nodes.node_affinity,
     scorers.ImageLocality: nodes.image_locality,
-    scorers.PodAffinity: peers.pod_affinity,
-    scorers.TopologySpread: peers.topology_spread,
+    scorers.PodAffinity: inter_pod.pod_affinity,
+    scorers.TopologySpread: inter_pod.topology_spread,
     scorers.LeastAllocated: resources.least_allocated,
     scorers.CpuMemoryBalance: resources.cpu_memory_balance,
     scorers.BusyDomains: network.busy_domains,
@@ -27,11 +27,11 @@ _PLAIN: dict[type, Scorer] = {
 }
 _WITH_PARAMETERS: dict[type, Callable[[Any, Subject, Ints, float, Floats], bool]] = {
     scorers.Alignment: resources.alignment,
-    scorers.ReplicaSpread: peers.replica_spread,
-    scorers.LambdaGV3: published.lambda_g_v3,
-    scorers.LambdaGPhi: published.lambda_g_phi,
-    scorers.PerResource: published.per_resource,
-    scorers.ScarceResources: published.scarce_resources,
+    scorers.ReplicaSpread: inter_pod.replica_spread,
+    scorers.LambdaGV3: third_party.lambda_g_v3,
+    scorers.LambdaGPhi: third_party.lambda_g_phi,
+    scorers.PerResource: third_party.per_resource,
+    scorers.ScarceResources: third_party.scarce_resources,
 }
 
 

@@ -5,11 +5,11 @@ import random
 
 import yaml
 
+from lambdag.config.config import Config
 from lambdag.demo import workload
-from lambdag.kube.credentials import find_target
-from lambdag.model.config import Config
+from lambdag.inputs.live.cluster import read_cluster
+from lambdag.kube.client.credentials import find_target
 from lambdag.offline.explain.explanation import explain
-from lambdag.offline.live import read_cluster
 from lambdag.sandbox.client import PODS
 from lambdag.sandbox.manifests import node, pod
 from tests import gpus, networks, objects

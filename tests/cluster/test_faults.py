@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from lambdag.operator.binder import CONCURRENT_REQUESTS
 from lambdag.operator.loop import MAX_UNWRITTEN
+from lambdag.operator.writers.binder import CONCURRENT_REQUESTS
 from lambdag.sandbox.client import NODES, PODS, RequestFailed
 from lambdag.sandbox.manifests import node, pod
 from lambdag.sandbox.processes import free_ports

@@ -5,9 +5,9 @@ import random
 
 import yaml
 
-from lambdag.kube.kinds import read_pod
-from lambdag.model import fields
-from lambdag.offline.from_files import read_files
+from lambdag.inputs.from_files import read_files
+from lambdag.kube.watch.kinds import read_pod
+from lambdag.model.api import fields
 from lambdag.sandbox.client import NODES, PODS
 from lambdag.sandbox.manifests import container, node, pod
 from tests.differential.scenario import TAINTS, TOLERATIONS

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lambdag.model.profiles import PROFILE_KEY
+from lambdag.config.profiles import PROFILE_KEY
 from lambdag.sandbox.manifests import node, pod
 from tests.helpers import GPU, eventually
 from tests.objects import HOSTNAME

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from lambdag.model.storage import SELECTED_NODE
+from lambdag.model.storage.storage import SELECTED_NODE
 from lambdag.sandbox.client import NODES, PODS
 from lambdag.sandbox.manifests import node, pod
 from tests import objects

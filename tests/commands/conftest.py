@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from lambdag.offline.from_files import read_files
+from lambdag.inputs.from_files import read_files
 
 
 @pytest.fixture

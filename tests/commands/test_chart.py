@@ -5,7 +5,7 @@ import yaml
 
 from charts import generate
 from lambdag import __version__
-from lambdag.offline.config_file import load_config
+from lambdag.inputs.config_file import load_config
 from tests import chart
 from tests.helpers import EXAMPLES
 

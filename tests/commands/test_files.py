@@ -4,10 +4,10 @@ import json
 import pytest
 import yaml
 
+from lambdag.inputs.files import limits
+from lambdag.inputs.files.yaml_stream import read_yaml
+from lambdag.inputs.from_files import read_files
 from lambdag.model.errors import BadInput
-from lambdag.offline import limits
-from lambdag.offline.from_files import read_files
-from lambdag.offline.yaml_stream import read_yaml
 from lambdag.sandbox.manifests import node, pod
 
 NODE, POD = node("n", {"cpu": 4}), pod("p", {"cpu": "250m"})

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from lambdag.model import membership
+from lambdag.model.pods import membership
 from lambdag.sandbox.manifests import pod
 from tests import networks
 from tests.commands.test_simulate import CONFIG, simulate

@@ -9,8 +9,8 @@ import typer
 import yaml
 
 from lambdag.cli.app import app
-from lambdag.model import scorers
-from lambdag.model.config_document import HEADER, config_from_document
+from lambdag.config import scorers
+from lambdag.config.document import HEADER, config_from_document
 from tests.helpers import ROOT
 from tests.manual import PAGES, blocks, prose
 

@@ -6,10 +6,10 @@ import jsonschema
 import pytest
 import yaml
 
-from lambdag.model.config import Config
+from lambdag.config.config import Config
+from lambdag.config.profiles import BUILT_IN, PROFILE_KEY
+from lambdag.inputs.config_file import load_config
 from lambdag.model.errors import BadInput
-from lambdag.model.profiles import BUILT_IN, PROFILE_KEY
-from lambdag.offline.config_file import load_config
 from lambdag.sandbox.manifests import node, pod
 from tests.commands.test_simulate import CONFIG, EXAMPLE_FILES, KEYS, simulate
 from tests.helpers import EXAMPLES, GPU, ROOT, error_line, lambdag

@@ -5,12 +5,12 @@ import json
 
 import pytest
 
+from lambdag.config.config import Config
+from lambdag.inputs.files import kinds
+from lambdag.inputs.live.trimming import Trimmer
 from lambdag.model import catalog
-from lambdag.model.config import Config
-from lambdag.offline import kinds
 from lambdag.offline.explain.explanation import explain
-from lambdag.offline.simulate import simulate
-from lambdag.offline.trimming import Trimmer
+from lambdag.offline.simulate.simulate import simulate
 from tests.audited import audit
 from tests.differential.devices import DeviceScenario
 from tests.differential.scenario import Scenario, priority_classes

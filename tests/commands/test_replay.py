@@ -5,13 +5,13 @@ import re
 
 import pytest
 
-from lambdag.model.config import Config
-from lambdag.offline.audit.cast import cast_of, movable
-from lambdag.offline.audit.replay import Replay
+from lambdag.config.config import Config
+from lambdag.inputs.progress import silent
+from lambdag.offline.audit.replay.plan import cast_of, movable
+from lambdag.offline.audit.replay.replay import Replay
 from lambdag.offline.audit.report import Fleet
 from lambdag.offline.audit.verdict import judge
 from lambdag.offline.loading import load
-from lambdag.offline.progress import silent
 from lambdag.offline.usage import measure
 from lambdag.sandbox.manifests import node, pod
 from tests import networks, objects

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lambdag.kube.credentials import find_target
-from lambdag.model.config import Config
-from lambdag.offline.live import read_cluster
+from lambdag.config.config import Config
+from lambdag.filters.diagnosis import why_unschedulable
+from lambdag.filters.plugins.conflicts import CLAIM_TAKEN
+from lambdag.filters.plugins.pod_affinity import REPELLED
+from lambdag.inputs.live.cluster import read_cluster
+from lambdag.inputs.snapshot import Snapshot
+from lambdag.kube.client.credentials import find_target
 from lambdag.offline.loading import load
-from lambdag.offline.snapshot import Snapshot
-from lambdag.rules.clashes import CLAIM_TAKEN
-from lambdag.rules.diagnosis import why_unschedulable
-from lambdag.rules.pod_affinity import REPELLED
 from lambdag.sandbox.client import ALL_PODS, collection_path, object_path
 from tests import objects
 from tests.differential import scenario as scenarios

@@ -2,7 +2,7 @@
 
 import random
 
-from lambdag.model import wire
+from lambdag.model.api import wire
 from lambdag.sandbox import manifests
 from tests import objects
 from tests.differential.storage import BETA_ZONE, EBS_ZONE, REGION, RandomStorage

@@ -2,7 +2,7 @@
 
 import itertools
 
-from lambdag.model import storage
+from lambdag.model.storage import storage
 from tests import objects
 from tests.objects import DRIVER, HOSTNAME, ZONE
 

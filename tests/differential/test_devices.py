@@ -6,10 +6,11 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
+from lambdag.config.config import Config
+from lambdag.filters import pod_filters
+from lambdag.filters.plugins import devices
 from lambdag.model import catalog
-from lambdag.model.config import Config
 from lambdag.offline.loading import load
-from lambdag.rules import devices, feasibility
 from lambdag.sandbox import manifests
 from lambdag.sandbox.control_plane import open_sandbox
 from tests import gpus
@@ -52,7 +53,7 @@ def test_lambdag_finds_devices_exactly_where_kube_scheduler_does(hearings):
 
 @pytest.mark.parametrize("rule", [devices.free_devices, devices.allocated_claims])
 def test_it_fails_with_either_rule_off(hearings, monkeypatch, rule):
-    monkeypatch.setattr(feasibility, "RULES", [r for r in feasibility.RULES if r is not rule])
+    monkeypatch.setattr(pod_filters, "RULES", [r for r in pod_filters.RULES if r is not rule])
     assert any(disagreements(hearings))
 
 

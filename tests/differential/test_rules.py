@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from lambdag.cluster.selection import Selection
+from lambdag.cluster.nodes.selection import Selection
 from lambdag.cluster.state import Cluster
-from lambdag.model import catalog, taints
-from lambdag.planner.budgets import Budgets
-from lambdag.rules import devices, feasibility
+from lambdag.filters import pod_filters
+from lambdag.filters.plugins import devices
+from lambdag.model import catalog
+from lambdag.model.values import taints
+from lambdag.planner.preemption.pdb import Budgets
 from lambdag.sandbox.control_plane import open_sandbox
 from tests.differential.judge import Court, compare
 from tests.differential.scenario import Scenario
@@ -38,13 +40,13 @@ def test_lambdag_agrees_with_kube_scheduler(hearings):
 
 
 # test_devices.py has the others.
-OWN_RULES = [rule for rule in feasibility.RULES if rule.__module__ != devices.__name__]
+OWN_RULES = [rule for rule in pod_filters.RULES if rule.__module__ != devices.__name__]
 
 
 @pytest.mark.parametrize("rule", OWN_RULES, ids=lambda rule: rule.__name__)
 def test_it_fails_with_any_one_rule_off(hearings, monkeypatch, rule):
     monkeypatch.setattr(
-        feasibility, "RULES", [each for each in feasibility.RULES if each is not rule]
+        pod_filters, "RULES", [each for each in pod_filters.RULES if each is not rule]
     )
     assert any(disagreements(hearings))
 

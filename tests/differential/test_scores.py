@@ -6,11 +6,11 @@ from collections import defaultdict
 
 import numpy as np
 
-from lambdag.kube.credentials import find_target
-from lambdag.kube.kinds import read_pod
-from lambdag.model.config import Config
-from lambdag.model.profiles import BUILT_IN
-from lambdag.offline.live import read_cluster
+from lambdag.config.config import Config
+from lambdag.config.profiles import BUILT_IN
+from lambdag.inputs.live.cluster import read_cluster
+from lambdag.kube.client.credentials import find_target
+from lambdag.kube.watch.kinds import read_pod
 from lambdag.offline.loading import NOW, load
 from lambdag.planner import events
 from lambdag.sandbox.client import PODS

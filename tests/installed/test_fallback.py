@@ -7,7 +7,7 @@ import threading
 import time
 from urllib.parse import parse_qs, urlsplit
 
-from lambdag.kube import kinds
+from lambdag.kube.watch import kinds
 from lambdag.operator.loop import MAX_UNWRITTEN
 from lambdag.sandbox.manifests import node, pod
 from tests.cluster.release import LEASE_SECONDS, QUICK, Release, opted_in, pool_node, pool_pod

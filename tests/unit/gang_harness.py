@@ -2,8 +2,8 @@
 
 import copy
 
-from lambdag.kube.kinds import read_node, read_pod
-from lambdag.model.network_settings import TopologySettings
+from lambdag.config.network_settings import TopologySettings
+from lambdag.kube.watch.kinds import read_node, read_pod
 from lambdag.planner import actions, events
 from tests.networks import LEAF, SPINE
 from tests.unit.harness import Harness

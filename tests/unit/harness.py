@@ -1,9 +1,9 @@
 """Drives the real planner from manifests, on a clock that the test moves."""
 
-from lambdag.kube import kinds
-from lambdag.kube.kinds import read_node, read_pod
+from lambdag.config.config import Config
+from lambdag.kube.watch import kinds
+from lambdag.kube.watch.kinds import read_node, read_pod
 from lambdag.model import catalog
-from lambdag.model.config import Config
 from lambdag.planner import actions, events
 from lambdag.planner.scheduler import Scheduler
 from lambdag.sandbox import manifests

@@ -6,11 +6,11 @@ from collections import Counter
 import msgspec
 import pytest
 
-from lambdag.kube.kinds import read_node, read_pod
-from lambdag.model.config import NodeSelector
-from lambdag.model.dimensions import Dimension
-from lambdag.model.profiles import BUILT_IN, PROFILE_KEY, Profile, tier
-from lambdag.model.scorers import Balance
+from lambdag.config.config import NodeSelector
+from lambdag.config.dimensions import Dimension
+from lambdag.config.profiles import BUILT_IN, PROFILE_KEY, Profile, tier
+from lambdag.config.scorers import Balance
+from lambdag.kube.watch.kinds import read_node, read_pod
 from lambdag.planner import actions, events
 from lambdag.sandbox import manifests
 from tests import objects

@@ -1,9 +1,9 @@
 import pytest
 
-from lambdag.kube import kinds
+from lambdag.kube.watch import kinds
 from lambdag.model import catalog
-from lambdag.model.cel import programs
-from lambdag.model.cel.programs import Program
+from lambdag.model.dra.cel import programs
+from lambdag.model.dra.cel.programs import Program
 from tests import gpus
 from tests.device_manifests import DRIVER, claim, device, resource_slice, want
 from tests.unit.device_harness import Devices, claimant

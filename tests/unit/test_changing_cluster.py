@@ -11,11 +11,11 @@ import random
 import numpy as np
 import pytest
 
-from lambdag.kube.kinds import read_node, read_pod
-from lambdag.model import storage
+from lambdag.filters.diagnosis import why_unschedulable
+from lambdag.filters.filter import Trial
+from lambdag.kube.watch.kinds import read_node, read_pod
+from lambdag.model.storage import storage
 from lambdag.planner import actions, events
-from lambdag.rules.checks import Trial
-from lambdag.rules.diagnosis import why_unschedulable
 from tests import objects
 from tests.differential.scenario import NAMESPACES, PRIORITIES, Scenario
 from tests.unit.harness import Harness, gone, seen

@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks.devices import protocol, trace
 from benchmarks.devices.trace import Machine, Task
-from lambdag.kernels.devices.hardware import MATCH
-from lambdag.model.config import Config
+from lambdag.config.config import Config
+from lambdag.kernels.dra.tables import MATCH
 from lambdag.model.errors import BadInput
 
 MACHINES = [Machine(96_000, 400_000, 8, "a"), Machine(32_000, 130_000, 2, "b")] * 20
@@ -38,7 +38,7 @@ def test_the_default_allocates_more_than_the_first_fit():
 
 
 def test_the_books_catch_a_gpu_of_the_wrong_model(monkeypatch):
-    monkeypatch.setattr("lambdag.model.cel.programs.Program._run", lambda *_: MATCH)
+    monkeypatch.setattr("lambdag.model.dra.cel.programs.Program._run", lambda *_: MATCH)
     with pytest.raises(AssertionError, match="must not get"):
         protocol.run(Config(), MACHINES[:1], [Task(1, 1, 1, 100, ("b",))])
 

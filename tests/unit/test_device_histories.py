@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from lambdag.model import catalog
-from lambdag.model.device_claims import FINALIZER, Consumer
+from lambdag.model.dra.claims import FINALIZER, Consumer
 from lambdag.planner import actions, events
 from tests import gpus
 from tests.device_manifests import claim, resource_slice, want

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from lambdag.model.network_settings import GangSettings, TopologySettings
+from lambdag.config.network_settings import GangSettings, TopologySettings
 from lambdag.planner import actions, events
 from tests import gpus
 from tests.device_manifests import claim, from_templates, resource_slice, want

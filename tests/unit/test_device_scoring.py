@@ -1,8 +1,8 @@
 import pytest
 
-from lambdag.model.device_settings import DeviceSettings
-from lambdag.model.profiles import Profile, tier
-from lambdag.model.scorers import DeviceLocality, DeviceWaste
+from lambdag.config.device_settings import DeviceSettings
+from lambdag.config.profiles import Profile, tier
+from lambdag.config.scorers import DeviceLocality, DeviceWaste
 from tests import gpus
 from tests.device_manifests import (
     DRIVER,

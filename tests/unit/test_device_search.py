@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from lambdag.kernels.devices import alternatives, hardware, search, slots
-from lambdag.model import device_requests
+from lambdag.kernels.dra import alternatives, search, slots, tables
+from lambdag.model.dra import requests as device_requests
 from tests import gpus
 from tests.device_manifests import DRIVER, claim, resource_slice, want
 from tests.unit.device_harness import Devices, claimant
@@ -167,4 +167,4 @@ def test_a_constraint_tells_types_apart():
 def test_the_kernels_limits_are_those_of_the_model():
     """Kernels may not import it, and do not check the buffers that it sizes."""
     model = device_requests.MAX_RESULTS, device_requests.MAX_ALTERNATIVES, device_requests.EVERY
-    assert model == (slots.MAX_RESULTS, alternatives._MAX_ALTERNATIVES, hardware.EVERY)
+    assert model == (slots.MAX_RESULTS, alternatives._MAX_ALTERNATIVES, tables.EVERY)

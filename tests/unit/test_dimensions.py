@@ -1,8 +1,8 @@
 import msgspec
 import pytest
 
-from lambdag.model.config import Config
-from lambdag.model.dimensions import Dimension
+from lambdag.config.config import Config
+from lambdag.config.dimensions import Dimension
 from lambdag.planner import actions, events
 from tests.unit.harness import Harness, node, pod
 

@@ -8,16 +8,18 @@ import numpy as np
 import pytest
 
 from benchmarks.speed.kernel_cases import Cases
-from lambdag.kernels import alignment, objective, sweep
-from lambdag.kube.kinds import read_node
-from lambdag.model import fields
-from lambdag.model.config import NodeSelector
-from lambdag.model.dimensions import Dimension
-from lambdag.model.membership import GANG_KEY, SIZE_KEY
-from lambdag.model.profiles import BUILT_IN, PROFILE_KEY
-from lambdag.planner import actions, events, precedents
+from lambdag.config.config import NodeSelector
+from lambdag.config.dimensions import Dimension
+from lambdag.config.profiles import BUILT_IN, PROFILE_KEY
+from lambdag.kernels.scores import alignment, dense, objective
+from lambdag.kube.watch.kinds import read_node
+from lambdag.model.api import fields
+from lambdag.model.pods.membership import GANG_KEY, SIZE_KEY
+from lambdag.planner import actions, events
+from lambdag.planner.placement import signature_cache
 from lambdag.sandbox import manifests
-from lambdag.scoring import resources, shortcut
+from lambdag.scoring import cached
+from lambdag.scoring.plugins import resources
 from tests import objects
 from tests.device_manifests import claim
 from tests.gpus import gpus
@@ -33,7 +35,7 @@ TERMS = [
     (objective.STRANDING, 0.2, 0.7, 0.3),
     (objective.BALANCE, 0.1, 0, 0),
     (objective.MOST_ALLOCATED, 0.15, 0, 0),
-    (sweep.ALIGNMENT, 0.25, 0, 0),
+    (dense.ALIGNMENT, 0.25, 0, 0),
 ]
 IOPS = Dimension("iops", pod_annotation="iops", node_label="iops")
 
@@ -49,12 +51,12 @@ def test_a_sweep_gives_the_same_bits_as_the_kernels_that_take_rows(seed):
         np.zeros(size),
     )
     for kind, weight, *given in terms:
-        if kind == sweep.ALIGNMENT:
+        if kind == dense.ALIGNMENT:
             alignment.add_alignment(*state, rows, weight, plain)
         else:
             objective.add_term(kind, *state, np.array(given, float), shapes, rows, weight, plain)
     wanted, swept = rows >= 20 * seed, np.zeros(size)
-    sweep.add_terms(*state, np.array(terms, float), wanted, swept)
+    dense.add_terms(*state, np.array(terms, float), wanted, swept)
     assert swept[wanted].tolist() == plain[wanted].tolist()
 
 
@@ -127,8 +129,8 @@ def decisions(seed):
 
 @pytest.fixture
 def shortcuts_taken(monkeypatch):
-    taken, best = [], shortcut.Shortcut.best
-    monkeypatch.setattr(shortcut.Shortcut, "best", lambda *a: taken.append(a[1]) or best(*a))
+    taken, best = [], cached.Shortcut.best
+    monkeypatch.setattr(cached.Shortcut, "best", lambda *a: taken.append(a[1]) or best(*a))
     return taken
 
 
@@ -138,7 +140,7 @@ def test_the_fast_path_changes_no_node_and_no_reason(first_seed, monkeypatch, sh
     fast = list(map(decisions, seeds))
     assert len(shortcuts_taken) > 100
     shortcuts_taken.clear()
-    monkeypatch.setattr(precedents.Precedents, "follow", lambda *_: None)
+    monkeypatch.setattr(signature_cache.Precedents, "follow", lambda *_: None)
     monkeypatch.setattr(resources, "_WORTH_A_SWEEP", math.inf)
     for seed, made in zip(seeds, fast, strict=True):
         assert decisions(seed) == made, seed
@@ -170,7 +172,7 @@ def test_a_claim_among_lookalikes_changes_their_scores_as_on_the_plain_path(monk
         return harness.settle(*first, claiming, *last)
 
     fast = placements()
-    monkeypatch.setattr(precedents.Precedents, "follow", lambda *_: None)
+    monkeypatch.setattr(signature_cache.Precedents, "follow", lambda *_: None)
     assert fast == placements()
     assert (fast["p3"], fast["q0"]) == ("a", "b")
 

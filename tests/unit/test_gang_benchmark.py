@@ -5,7 +5,7 @@ import pytest
 from benchmarks.gangs import jobs
 from benchmarks.gangs.planner import Planner
 from benchmarks.gangs.rules import RULES, AtRandom, SmallestFit
-from lambdag.model.network_settings import GangSettings
+from lambdag.config.network_settings import GangSettings
 
 STREAM = jobs.draw(0, 700)
 

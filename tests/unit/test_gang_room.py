@@ -2,8 +2,8 @@
 
 import pytest
 
-from lambdag.model.config import Config
-from lambdag.model.network_settings import GangSettings
+from lambdag.config.config import Config
+from lambdag.config.network_settings import GangSettings
 from lambdag.planner import actions, events
 from lambdag.sandbox import manifests
 from tests import objects

@@ -6,11 +6,15 @@ from collections import Counter
 
 import pytest
 
-from lambdag.kube.kinds import read_pod
-from lambdag.model import catalog, membership, succeeded, wire
-from lambdag.model.config import NodeSelector
-from lambdag.model.network_settings import Closeness, TopologySettings
-from lambdag.model.profiles import BUILT_IN, Profile
+from lambdag.config.config import NodeSelector
+from lambdag.config.network_settings import TopologySettings
+from lambdag.config.profiles import BUILT_IN, Profile
+from lambdag.kube.watch.kinds import read_pod
+from lambdag.model import catalog
+from lambdag.model.api import wire
+from lambdag.model.gangs import succeeded
+from lambdag.model.pods import membership
+from lambdag.model.pods.membership import Closeness
 from lambdag.planner import actions, events
 from lambdag.sandbox import manifests
 from tests import networks, objects

@@ -1,5 +1,5 @@
-from lambdag.model.config import DEFAULT_BATCH
-from lambdag.operator.gathering import LONGEST_SECONDS, QUIET_SECONDS, Gathering
+from lambdag.config.config import DEFAULT_BATCH
+from lambdag.operator.batch_window import LONGEST_SECONDS, QUIET_SECONDS, Gathering
 
 
 def after(*times, others_are_unbound=True):

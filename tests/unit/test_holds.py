@@ -2,7 +2,7 @@
 
 import pytest
 
-from lambdag.kube.kinds import read_node
+from lambdag.kube.watch.kinds import read_node
 from lambdag.planner import events
 from lambdag.sandbox import manifests
 from tests.helpers import anti_affinity, node_affinity

@@ -7,7 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from lambdag.kernels import allocation, candidates, domains, fit
+from lambdag.kernels import candidates, domains, fit
+from lambdag.kernels.scores import allocation
 from tests.unit.tensors import NODES, per_resource, random_case
 
 

@@ -8,8 +8,8 @@ import aiohttp
 import uvloop
 from aiohttp import test_utils, web
 
-from lambdag.operator import intake
-from lambdag.operator.kopf_feed import Feed
+from lambdag.operator.watch import intake
+from lambdag.operator.watch.watch_filter import Feed
 
 
 def event(kind, uid, scheduler_name="ours"):

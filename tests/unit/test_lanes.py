@@ -9,9 +9,9 @@ import pytest
 import uvloop
 from aiohttp import test_utils, web
 
-from lambdag.kube import credentials, lanes
-from lambdag.kube.api import ApiError, open_api
-from lambdag.kube.lanes import Lanes, Reply
+from lambdag.kube.client import credentials, fast_http
+from lambdag.kube.client.api import ApiError, open_api
+from lambdag.kube.client.fast_http import Lanes, Reply
 from lambdag.operator.admission import certificates
 
 OK = b"HTTP/1.1 201 Created\r\nContent-Length: 2\r\n\r\n{}"
@@ -109,7 +109,7 @@ def test_a_connection_that_was_closed_or_spoke_out_of_turn_is_not_used_again(scr
 
 
 def test_a_connection_that_has_long_been_idle_is_not_used_again(monkeypatch):
-    monkeypatch.setattr(lanes, "_IDLE_SECONDS", 0)
+    monkeypatch.setattr(fast_http, "_IDLE_SECONDS", 0)
     assert len(exchange([OK], [OK])[1]) == 2
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from lambdag.cluster.census import Census
+from lambdag.cluster.pods.selector_counts import Census
 from lambdag.planner import events
 from lambdag.sandbox.manifests import container
 from tests.helpers import anti_affinity, term

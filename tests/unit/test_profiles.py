@@ -2,8 +2,8 @@
 
 import pytest
 
-from lambdag.model.config import Config, Expression, NodeSelector
-from lambdag.model.profiles import PROFILE_KEY
+from lambdag.config.config import Config, Expression, NodeSelector
+from lambdag.config.profiles import PROFILE_KEY
 from lambdag.planner import actions, events
 from tests import objects
 from tests.helpers import GPU, POOL, term

@@ -1,7 +1,7 @@
 import pytest
 
 from lambdag.model.errors import BadInput
-from lambdag.model.quantity import parse_resource_list, parse_thousandths, round_up
+from lambdag.model.values.quantity import parse_resource_list, parse_thousandths, round_up
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from lambdag.planner import events
-from lambdag.planner.queue import Stage
+from lambdag.planner.queue.queue import Stage
 from tests.helpers import POOL_TAINT, anti_affinity
 from tests.unit.harness import Harness, node, pod
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from lambdag.kube.kinds import read_node, read_pod
+from lambdag.kube.watch.kinds import read_node, read_pod
 from lambdag.planner import events
 from lambdag.sandbox import manifests
 from tests.audit import overcommitments

@@ -1,8 +1,8 @@
 import pytest
 import structlog
 
-from lambdag.kube.kinds import read_node
-from lambdag.model import wire
+from lambdag.kube.watch.kinds import read_node
+from lambdag.model.api import wire
 from lambdag.planner import actions, events
 from lambdag.sandbox import manifests
 from tests.helpers import GPU, POOL, POOL_TAINT, anti_affinity, node_affinity, term

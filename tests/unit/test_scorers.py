@@ -8,10 +8,10 @@ import statistics
 import numpy as np
 import pytest
 
-from lambdag.kernels.lambda_g import PHI, PHI_PAIR_LIMIT
-from lambdag.model import scorers
-from lambdag.model.dimensions import Dimension
-from lambdag.scoring import expectation
+from lambdag.config import scorers
+from lambdag.config.dimensions import Dimension
+from lambdag.kernels.scores.lambda_g import PHI, PHI_PAIR_LIMIT
+from lambdag.scoring.demand import resources
 from lambdag.scoring.registry import scorer_for
 from tests.helpers import GPU
 from tests.unit.harness import Harness, node, pod
@@ -185,7 +185,7 @@ def test_fragmentation_against_a_slow_version(seed, weighting):
 
 
 def test_a_sample_stands_for_very_many_shapes():
-    count, size = 8 * expectation.MAX_SHAPES, {"memory": 10**6, GPU: 8}
+    count, size = 8 * resources.MAX_SHAPES, {"memory": 10**6, GPU: 8}
     harness = Harness(node("whole", size), node("broken", size))
     harness.running(pod("first", {GPU: 1}, nodeName="broken"))
     gpus = itertools.cycle([1, 1, 8])

@@ -1,8 +1,8 @@
 import pytest
 
-from lambdag.kube.kinds import read_node
-from lambdag.model.profiles import Profile, tier
-from lambdag.model.scorers import Alignment, Balance
+from lambdag.config.profiles import Profile, tier
+from lambdag.config.scorers import Alignment, Balance
+from lambdag.kube.watch.kinds import read_node
 from lambdag.planner import events
 from lambdag.sandbox import manifests
 from tests.helpers import GPU, term

@@ -6,12 +6,13 @@ import re
 import numpy as np
 import pytest
 
-from lambdag.model import name_patterns, scorers
-from lambdag.model.config import Config
-from lambdag.model.network_settings import Binpack, TopologySettings, Weighted
+from lambdag.config import scorers
+from lambdag.config.config import Config
+from lambdag.config.network_settings import Binpack, TopologySettings, Weighted
+from lambdag.model.values import name_patterns
 from lambdag.planner import actions, events
 from lambdag.sandbox import manifests
-from lambdag.scoring import network
+from lambdag.scoring.plugins import network
 from tests.helpers import GPU
 from tests.networks import (
     LEAF,

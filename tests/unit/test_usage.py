@@ -1,5 +1,5 @@
-from lambdag.model.config import Config
-from lambdag.offline.snapshot import Snapshot
+from lambdag.config.config import Config
+from lambdag.inputs.snapshot import Snapshot
 from lambdag.offline.usage import measure
 from tests.unit.harness import node, pod
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lambdag.model.storage import SELECTED_NODE
+from lambdag.model.storage.storage import SELECTED_NODE
 from lambdag.planner import actions, events
 from tests import objects
 from tests.helpers import anti_affinity

@@ -10,10 +10,10 @@ import jinja2
 from markupsafe import Markup
 
 from lambdag import __version__
-from lambdag.cli import audit_wording
 from lambdag.cli.audit_page import charts
-from lambdag.model import units
-from lambdag.model.text import printable
+from lambdag.cli.reports import audit_wording
+from lambdag.model.values import units
+from lambdag.model.values.text import printable
 from lambdag.offline.audit import report
 
 # A browser lays out this many rows quickly, and a printout stays short. The others are hidden.

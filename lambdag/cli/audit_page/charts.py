@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lambdag.model import quantity
-from lambdag.model.text import counted
+from lambdag.model.values import quantity
+from lambdag.model.values.text import counted
 from lambdag.offline.audit import report
 
 _MOST_COLUMNS = 120

@@ -3,17 +3,17 @@
 from collections import Counter
 from typing import get_args
 
-from lambdag.model.config import Config
+from lambdag.config.config import Config
+from lambdag.inputs.blind_spots import blind_spots
+from lambdag.inputs.progress import Progress, silent
+from lambdag.inputs.snapshot import Snapshot
 from lambdag.offline.audit import largest, report, waste
-from lambdag.offline.audit.comparison import Comparer
 from lambdag.offline.audit.domains import domains
-from lambdag.offline.audit.prices import Prices, instance_type
-from lambdag.offline.audit.probes import probes_for
+from lambdag.offline.audit.prices.prices import Prices, instance_type
+from lambdag.offline.audit.replay.comparison import Comparer
+from lambdag.offline.audit.samples import probes_for
 from lambdag.offline.audit.unusable import unusable_accelerators
-from lambdag.offline.blind_spots import blind_spots
 from lambdag.offline.loading import count_cards, load
-from lambdag.offline.progress import Progress, silent
-from lambdag.offline.snapshot import Snapshot
 from lambdag.offline.usage import measure
 
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from lambdag.model import quantity, units
-from lambdag.model.pod import NodeConstraints
+from lambdag.filters.static import Verdict
+from lambdag.model.pods.pod import NodeConstraints
+from lambdag.model.values import quantity, units
 from lambdag.offline.audit import report
-from lambdag.offline.audit.probes import Probe, free_of
+from lambdag.offline.audit.samples import Probe, free_of
 from lambdag.planner.scheduler import Scheduler
-from lambdag.rules.eligibility import Verdict
 
 
 def largest_pods(

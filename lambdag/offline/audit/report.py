@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from lambdag.offline.blind_spots import BlindSpot
+from lambdag.inputs.blind_spots import BlindSpot
 
 Status = Literal["balanced", "leaking", "critical"]
 Amounts = dict[str, float]

@@ -4,14 +4,15 @@ from collections import defaultdict
 
 import numpy as np
 
+from lambdag.filters.static import Verdict
 from lambdag.kernels.jit import Floats
-from lambdag.model import quantity, units, wire
-from lambdag.model.devices import DEVICES
-from lambdag.model.pod import NodeConstraints, Pod
+from lambdag.model.api import wire
+from lambdag.model.pods.pod import NodeConstraints, Pod
+from lambdag.model.values import quantity, units
+from lambdag.model.values.quantity import DEVICES
 from lambdag.offline.audit import report
-from lambdag.offline.audit.probes import Probe, free_of, probe
+from lambdag.offline.audit.samples import Probe, free_of, probe
 from lambdag.planner.scheduler import Scheduler
-from lambdag.rules.eligibility import Verdict
 
 _ANY_TAINT = NodeConstraints((wire.Toleration(operator="Exists"),))
 _BY_VERDICT = {

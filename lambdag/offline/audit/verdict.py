@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from lambdag.model import units
-from lambdag.model.text import counted
+from lambdag.model.values import units
+from lambdag.model.values.text import counted
 from lambdag.offline.audit import report
 
 # A difference in room counts once it is this share of the cluster's capacity.

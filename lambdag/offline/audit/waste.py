@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from fractions import Fraction
 
-from lambdag.model import units
-from lambdag.model.config import Config
+from lambdag.config.config import Config
 from lambdag.model.node import Node
+from lambdag.model.values import units
 from lambdag.offline.audit import report
-from lambdag.offline.audit.prices import Prices, instance_type
+from lambdag.offline.audit.prices.prices import Prices, instance_type
 from lambdag.offline.usage import NodeUsage
 
 

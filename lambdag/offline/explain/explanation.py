@@ -3,21 +3,21 @@
 import difflib
 from collections.abc import Iterator
 
+from lambdag.config.config import Config
+from lambdag.filters import diagnosis
+from lambdag.inputs.blind_spots import blind_spots
+from lambdag.inputs.snapshot import Snapshot
 from lambdag.model import catalog
-from lambdag.model.config import Config
 from lambdag.model.errors import BadInput
-from lambdag.model.pod import Pod
-from lambdag.model.text import counted
-from lambdag.offline.blind_spots import blind_spots
-from lambdag.offline.explain import report, standings
+from lambdag.model.pods.pod import Pod
+from lambdag.model.values.text import counted
+from lambdag.offline.explain import report, scores
+from lambdag.offline.explain.attempt import Turn
 from lambdag.offline.explain.gang_remedies import gang_remedies
-from lambdag.offline.explain.lacks import Lacks
 from lambdag.offline.explain.remedies import remedies
-from lambdag.offline.explain.turn import Turn
-from lambdag.offline.simulate import why_gated
-from lambdag.offline.snapshot import Snapshot
+from lambdag.offline.explain.unmet import Lacks
+from lambdag.offline.simulate.simulate import why_gated
 from lambdag.planner import actions
-from lambdag.rules import diagnosis
 
 _NEAREST_MISSES = 3
 
@@ -128,12 +128,12 @@ def _add_choice(found: report.Explanation, turn: Turn, pod: Pod, own_lacks: list
     else:
         # Ties go by the order in which the operator met the nodes, which no snapshot shows.
         own = table.rows.get(pod.node_name, row)
-        if ruling and not (own_lacks or pod.gang) and standings.is_among_the_best(ruling, own):
+        if ruling and not (own_lacks or pod.gang) and scores.is_among_the_best(ruling, own):
             row = own
         found.choice_today, found.message = table.names[row], turn.reason
         if ruling is not None:
             profile = turn.scheduler.policy.profile_name(pod)
-            found.ranking = standings.ranking(ruling, row, table.names, profile)
+            found.ranking = scores.ranking(ruling, row, table.names, profile)
     found.node = pod.node_name or found.choice_today
     if pod.node_name and found.choice_today != pod.node_name:
         today = f"it would go to {found.choice_today}" if found.choice_today else "it would wait"
@@ -148,7 +148,7 @@ def _why_not(found: report.Explanation, asked: report.Asked, turn: Turn) -> str:
     row = turn.scheduler.cluster.table.rows[name]
     if name == found.choice_today:
         return f"{name} is the node that lambdag chooses."
-    if turn.ruling is not None and (loss := standings.why_it_lost(turn.ruling, row)):
+    if turn.ruling is not None and (loss := scores.why_it_lost(turn.ruling, row)):
         return f"{name} fits, but {loss}."
     if turn.pod.gates:
         return f"{name} fits, but the pod is gated."

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lambdag.model.pod import Pod
-from lambdag.model.text import counted
-from lambdag.planner.gangs.survey import Survey
-from lambdag.planner.gangs.units import Unit
-from lambdag.rules.feasibility import Rules
+from lambdag.filters.pod_filters import Rules
+from lambdag.model.pods.pod import Pod
+from lambdag.model.values.text import counted
+from lambdag.planner.gangs.capacity import Survey
+from lambdag.planner.gangs.sub_gangs import Unit
 
 
 def gang_remedies(rules: Rules, unit: Unit, member: Pod) -> Iterator[str]:

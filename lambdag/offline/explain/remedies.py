@@ -4,13 +4,15 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from lambdag.model import exclusive, quantity, taints, units, wire
-from lambdag.model.pod import Pod
-from lambdag.model.taints import CORDON
-from lambdag.model.text import counted
-from lambdag.offline.explain.lacks import Lacks, spelled
-from lambdag.rules.eligibility import Verdict
-from lambdag.rules.feasibility import Assessment, Rules
+from lambdag.filters.pod_filters import Assessment, Rules
+from lambdag.filters.static import Verdict
+from lambdag.model.api import wire
+from lambdag.model.pods import exclusive
+from lambdag.model.pods.pod import Pod
+from lambdag.model.values import quantity, taints, units
+from lambdag.model.values.taints import CORDON
+from lambdag.model.values.text import counted
+from lambdag.offline.explain.unmet import Lacks, spelled
 
 _MOST_TAINT_SETS = 20
 _UNCORDON = wire.Toleration(CORDON.key, "Exists")

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from lambdag.offline.blind_spots import BlindSpot
+from lambdag.inputs.blind_spots import BlindSpot
 
 
 class _Part(msgspec.Struct, rename="camel", kw_only=True):

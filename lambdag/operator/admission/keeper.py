@@ -12,9 +12,9 @@ from pathlib import Path
 
 import structlog
 
-from lambdag.kube import credentials
-from lambdag.kube.api import Api, ApiError, Backoff, decode_reply, open_api
-from lambdag.model.wire import Json
+from lambdag.kube.client import credentials
+from lambdag.kube.client.api import Api, ApiError, Backoff, decode_reply, open_api
+from lambdag.model.api.wire import Json
 from lambdag.operator.admission import certificates
 
 log = structlog.get_logger()

@@ -11,16 +11,17 @@ from typing import Any
 import kopf
 import structlog
 
-from lambdag.kube import credentials, kinds
-from lambdag.model.config import Config
+from lambdag.config.config import Config
+from lambdag.kube.client import credentials
+from lambdag.kube.watch import kinds
 from lambdag.model.errors import BadInput, LambdagError
-from lambdag.model.pod import Pod
-from lambdag.model.text import one_line
+from lambdag.model.pods.pod import Pod
+from lambdag.model.values.text import one_line
 from lambdag.operator import embedded_kopf
-from lambdag.operator.admission import stamping
+from lambdag.operator.admission import mutation
 from lambdag.operator.admission.keeper import CERTIFICATE, KEY, CertificateKeeper
-from lambdag.operator.metrics import Metrics
 from lambdag.operator.options import WebhookOptions
+from lambdag.operator.status.metrics import Metrics
 
 log = structlog.get_logger()
 PATH = "schedule"
@@ -100,7 +101,7 @@ class Webhook:
         self, body: kopf.Body, patch: kopf.Patch, operation: str, warnings: list[str], **_: Any
     ) -> str:
         pod = kinds.read_pod(dict(body))
-        if operation != "CREATE" or stamping.is_exempt(pod, self._config):
+        if operation != "CREATE" or mutation.is_exempt(pod, self._config):
             return "exempt"
         if not self._is_healthy():
             return "unhealthy"
@@ -109,17 +110,17 @@ class Webhook:
         if pod.blocker is not None:  # It would wait for ever.
             warnings.append(f"not handed to {self._config.scheduler_name}: {pod.blocker}")
             return "unsupported"
-        patch.spec.update(stamping.stamp(pod, dict(body.spec), self._config))
+        patch.spec.update(mutation.stamp(pod, dict(body.spec), self._config))
         return "taken"
 
     async def _opts_in(self, pod: Pod) -> bool:
         values = self._options.opt_in_values
-        if (own := pod.labels.get(stamping.OPT_IN_KEY)) is not None:
+        if (own := pod.labels.get(mutation.OPT_IN_KEY)) is not None:
             return own in values
         # A namespace can be so new that the API server knows its label, and our mirror does not.
         for seconds in (0, *_WAITS_FOR_A_NAMESPACE):
             await asyncio.sleep(seconds)
-            if self._labels_of_namespace(pod.namespace).get(stamping.OPT_IN_KEY) in values:
+            if self._labels_of_namespace(pod.namespace).get(mutation.OPT_IN_KEY) in values:
                 return True
         return False
 

@@ -5,13 +5,13 @@ from collections.abc import Container
 
 from msgspec.structs import replace
 
-from lambdag.devices import resource_claims
-from lambdag.devices.allocator import Allocator
-from lambdag.devices.device_match import DeviceMatch
-from lambdag.kernels.devices.hardware import Stock
+from lambdag.claims.dra import resource_claims
+from lambdag.claims.dra.allocator import Allocator
+from lambdag.claims.dra.match import DeviceMatch
+from lambdag.kernels.dra.tables import Stock
 from lambdag.kernels.jit import Ints
-from lambdag.model.device_claims import DeviceChoice, Result
-from lambdag.model.pod import Pod
+from lambdag.model.dra.claims import DeviceChoice, Result
+from lambdag.model.pods.pod import Pod
 
 
 class DeviceRoom:

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from lambdag.cluster.tree import ROOT
-from lambdag.model.pod import Pod
+from lambdag.cluster.topology.tree import ROOT
+from lambdag.model.pods.pod import Pod
 from lambdag.planner.gangs.journal import TrialSeat
+from lambdag.planner.gangs.placer import Seating
 from lambdag.planner.gangs.search import Search
-from lambdag.planner.gangs.seating import Seating
-from lambdag.planner.gangs.units import Unit
-from lambdag.planner.victims import VictimSearch
+from lambdag.planner.gangs.sub_gangs import Unit
+from lambdag.planner.preemption.victims import VictimSearch
 
 # In each tier, the choice is among this many domains in which eviction works.
 _OPTIONS_PER_TIER = 3

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lambdag.cluster.state import Cluster
 from lambdag.model.choices import Choices
-from lambdag.model.pod import Pod
+from lambdag.model.pods.pod import Pod
 
 
 class TrialSeat(NamedTuple):

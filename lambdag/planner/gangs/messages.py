@@ -1,12 +1,12 @@
 """Says where a gang went, or why there is no room for it."""
 
-from lambdag.cluster.tree import ROOT, Tree
-from lambdag.model.membership import GangId
-from lambdag.model.text import counted
-from lambdag.planner.gangs.survey import Survey
-from lambdag.planner.gangs.units import Unit
-from lambdag.rules import diagnosis
-from lambdag.rules.feasibility import Rules
+from lambdag.cluster.topology.tree import ROOT, Tree
+from lambdag.filters import diagnosis
+from lambdag.filters.pod_filters import Rules
+from lambdag.model.pods.membership import GangId
+from lambdag.model.values.text import counted
+from lambdag.planner.gangs.capacity import Survey
+from lambdag.planner.gangs.sub_gangs import Unit
 
 
 def seated(tree: Tree, gang: GangId, rows: list[int]) -> str:

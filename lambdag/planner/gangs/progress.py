@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from lambdag.cluster.state import Cluster
-from lambdag.model.membership import GangId, Source
-from lambdag.model.pod_groups import PodGroup, Progress
-from lambdag.planner.ledger import Ledger
+from lambdag.model.gangs.pod_groups import PodGroup, Progress
+from lambdag.model.pods.membership import GangId, Source
+from lambdag.planner.binding.assume import Ledger
 
 
 class Report(NamedTuple):

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lambdag.cluster.tensors import MAX_AMOUNT
+from lambdag.cluster.nodes.tensors import MAX_AMOUNT
+from lambdag.filters.pod_filters import Rules
 from lambdag.kernels.jit import Ints
-from lambdag.model.membership import GangId
-from lambdag.model.pod import RESERVATION, Owner, Pod
+from lambdag.model.pods.membership import GangId
+from lambdag.model.pods.pod import RESERVATION, Owner, Pod
+from lambdag.planner.gangs.capacity import count_slots
 from lambdag.planner.gangs.device_room import DeviceRoom
-from lambdag.planner.gangs.survey import count_slots
-from lambdag.planner.gangs.units import Unit, kinds_of
-from lambdag.rules.feasibility import Rules
+from lambdag.planner.gangs.sub_gangs import Unit, kinds_of
 
 
 class Reservation:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lambdag.cluster.attributes import MISSING
-from lambdag.cluster.tree import ROOT
+from lambdag.cluster.nodes.attributes import MISSING
+from lambdag.cluster.topology.tree import ROOT
 from lambdag.kernels.jit import Floats, Ints, Mask
-from lambdag.planner.gangs import spans
-from lambdag.planner.gangs.seating import Seating
-from lambdag.planner.gangs.survey import Survey
-from lambdag.planner.gangs.units import Unit
-from lambdag.scoring import network
+from lambdag.planner.gangs import distribute
+from lambdag.planner.gangs.capacity import Survey
+from lambdag.planner.gangs.placer import Seating
+from lambdag.planner.gangs.sub_gangs import Unit
+from lambdag.scoring.plugins import network
 
 # A search gives up after trying this many pods, and this many more for each member.
 _BASE_TRIES = 2000
@@ -113,7 +113,7 @@ class Search:
         main = max(unit.kinds, key=len)
         slots, members = survey.domain_slots(main[0]), seating.members_by_domain(unit.anchors)
         spanned = [
-            len(spans.share_out(tree, each, len(main), slots, members))
+            len(distribute.share_out(tree, each, len(main), slots, members))
             if tree.children[each]
             else 1
             for each in domains.tolist()

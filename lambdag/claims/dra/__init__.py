@@ -1,0 +1,1 @@
+"""Finds devices for ResourceClaims."""

@@ -1,0 +1,58 @@
+"""Turns the devices that a search has picked for a claim into its allocation."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+
+from lambdag.model.api.wire import Json
+from lambdag.model.dra.claims import Allocation, Grant, Result
+from lambdag.model.dra.devices import Device, DeviceClass
+from lambdag.model.dra.requests import Alternative, Ask
+from lambdag.model.values import selectors
+
+
+def grant(
+    ask: Ask,
+    picks: Sequence[tuple[Alternative, Device]],
+    node_name: str,
+    classes: Mapping[str, DeviceClass],
+) -> Grant:
+    devices = tuple(device for _, device in picks)
+    return Grant(
+        Allocation(tuple(_result(*pick) for pick in picks), _nodes(devices, node_name)),
+        devices,
+        tuple(alternative.written_tolerations for alternative, _ in picks),
+        tuple(_config(ask, list({each.name: each for each, _ in picks}.values()), classes)),
+    )
+
+
+def _result(alternative: Alternative, device: Device) -> Result:
+    consumed, requested = None, dict(alternative.want.capacity)
+    if device.is_shared:
+        consumed = tuple(
+            (c.name, c.taken_by(requested.get(c.name)) or 0) for c in device.capacities
+        )
+    return Result(alternative.name, device.pool, device.name, alternative.is_admin, consumed)
+
+
+def _nodes(devices: Sequence[Device], node_name: str) -> selectors.NodeTerms:
+    if any(each.reach.node_name or each.binds_to_node for each in devices):
+        return (selectors.NodeTerm((), selectors.from_labels({"metadata.name": node_name})),)
+    if not (terms := [each.reach.term for each in devices if each.reach.term]):
+        return None
+    labels = dict.fromkeys(requirement for term in terms for requirement in term.labels)
+    names = dict.fromkeys(requirement for term in terms for requirement in term.name)
+    return (selectors.NodeTerm(tuple(labels), tuple(names)),)
+
+
+def _config(
+    ask: Ask, chosen: list[Alternative], classes: Mapping[str, DeviceClass]
+) -> Iterator[Json]:
+    for name in dict.fromkeys(each.want.class_name for each in chosen):
+        users = [each.name for each in chosen if each.want.class_name == name]
+        for entry in classes[name].config:
+            yield {"source": "FromClass", "requests": users, **entry}
+    for config in ask.config:
+        if not config.requests or any(each.is_among(config.requests) for each in chosen):
+            opaque = msgspec.json.decode(config.opaque)
+            yield {"source": "FromClaim", "requests": list(config.requests), "opaque": opaque}

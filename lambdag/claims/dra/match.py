@@ -1,0 +1,140 @@
+"""One pod's claims against the cluster's devices: where they fit, and on which."""
+
+import functools
+from collections.abc import Container, Iterable
+
+import numpy as np
+
+from lambdag.claims.dra import allocation, resource_claims
+from lambdag.claims.dra.allocator import FIRST_FIT, Allocator, Findings, Taste
+from lambdag.kernels.dra import search, state
+from lambdag.kernels.dra.tables import Stock
+from lambdag.kernels.jit import Ints, Mask
+from lambdag.model.dra.claims import DeviceChoice, Result
+from lambdag.model.dra.requests import MAX_RESULTS
+from lambdag.model.pods.pod import Pod
+
+
+class DeviceMatch:
+    """Valid until the cluster changes. The pod's claims must have no problem."""
+
+    def __init__(self, allocator: Allocator, pod: Pod, ignoring: Container[str] = ()) -> None:
+        """`ignoring` has awaited pods whose held devices this one may take."""
+        self._ignoring = ignoring
+        self._allocator = allocator
+        self.cluster = cluster = allocator.cluster
+        self.pod = pod
+        self.claims = list({c.key: c for c in resource_claims.found(cluster, pod)}.values())
+        choices = [cluster.allocations.choice_for(claim) for claim in self.claims]
+        self.settled = [each for each in choices if each is not None]
+        self.unallocated = [c for c, choice in zip(self.claims, choices, strict=True) if not choice]
+        self.order = allocator.order(tuple(claim.ask for claim in self.unallocated))
+
+    @functools.cached_property
+    def stock(self) -> Stock:
+        """Less what is held against the pod. Leave it as it is."""
+        stock = self.cluster.inventory.tensors().stock
+        if held := self._held_against():
+            stock = Stock(*(each.copy() for each in stock))
+            self.cluster.inventory.apply(stock, held, +1)
+        return stock
+
+    @property
+    def has_own_claims(self) -> bool:
+        """Whether it needs devices, and only for claims that no other pod can share."""
+        owners = {each.controller_uid for each in self.unallocated}
+        return owners == {self.pod.uid}
+
+    def has_all_claims(self) -> bool:
+        """Whether each is allocated and reserved for the pod, or is promised to be."""
+        users = self.cluster.allocations.users
+        return not self.unallocated and all(self.pod.uid in users(each) for each in self.claims)
+
+    def idle_stock(self) -> Stock:
+        """As it would be with nothing allocated, less what is held against the pod."""
+        stock = self.cluster.inventory.tensors().idle_stock()
+        self.cluster.inventory.apply(stock, self._held_against(), +1)
+        return stock
+
+    def search(self, rows: Ints, taste: Taste = FIRST_FIT, stock: Stock | None = None) -> Findings:
+        return self._allocator.search(self.order, stock or self.stock, rows, taste)
+
+    def keep_fitting(self, mask: Mask) -> None:
+        rows = np.flatnonzero(mask)
+        mask[rows] = self.search(rows).outcomes == state.FOUND
+
+    def choices(
+        self,
+        row: int,
+        taste: Taste = FIRST_FIT,
+        freed: Iterable[Result] = (),
+        stock: Stock | None = None,
+    ) -> tuple[DeviceChoice, ...] | None:
+        """For all its claims, once `freed` is free. None if the node has no devices for them."""
+        if not self.fits(row, taste, freed, stock):
+            return None
+        work, devices = self.order.work, self.cluster.inventory.tensors().devices
+        count = work.notes[state.BEST_COUNT] if len(self.order.claims) else 0
+        slots = work.best_slots[[state.ALTERNATIVE, state.DEVICE], :count].T.tolist()
+        choices, node_name = list(self.settled), self.cluster.table.names[row]
+        for at, claim in enumerate(self.unallocated):
+            own = ((a, device) for a, device in slots if self.order.claims[a] == at)
+            picks = [(self.order.alternatives[a], devices[device]) for a, device in own]
+            grant = allocation.grant(claim.ask, picks, node_name, self._allocator.matching.classes)
+            choices.append(DeviceChoice(claim, grant))
+        return tuple(choices)
+
+    def fits(
+        self,
+        row: int,
+        taste: Taste = FIRST_FIT,
+        freed: Iterable[Result] = (),
+        stock: Stock | None = None,
+    ) -> bool:
+        inventory, stock, freed = self.cluster.inventory, stock or self.stock, list(freed)
+        inventory.apply(stock, freed, -1)
+        try:
+            return bool(self.search(np.array([row]), taste, stock).outcomes[0] == state.FOUND)
+        finally:
+            inventory.apply(stock, freed, +1)
+
+    def limit_slots(self, slots: Ints, stock: Stock) -> None:
+        """Lower each node's count of such pods to what its devices allow, or a little more."""
+        hardware, order = self.cluster.inventory.layout().hardware, self.order
+        search.count_slots(hardware, stock, order.wishes, order.work.nearby, slots)
+
+    def has_any(self, stock: Stock) -> Mask:
+        slots = np.ones(len(self.cluster.table), np.int64)
+        self.limit_slots(slots, stock)
+        return slots > 0
+
+    def fault_on(self, row: int) -> str:
+        """For a node whose search ends in an error."""
+        outcome, notes = self.search(np.array([row])).outcomes[0], self.order.work.notes
+        number = notes[state.CULPRIT_ALTERNATIVE]
+        alternative, claim = self.order.alternatives[number], self.order.claims[number]
+        title = f'resourceclaim "{self.unallocated[claim].name}": request {alternative.name}'
+        if outcome == state.TOO_MANY:
+            where = self.cluster.table.names[row]
+            return f"{title}: on node {where}, the claim would have more than {MAX_RESULTS} devices"
+        device = self.cluster.inventory.tensors().devices[notes[state.CULPRIT]]
+        name = f"device {device.pool}/{device.name}"
+        if outcome == state.CONSTRAINT_BROKEN:
+            return f"{title} asks for all devices, but {name} breaks a constraint"
+        error = self._allocator.matching.error(alternative.want, notes[state.CULPRIT])
+        return f"{title}: CEL error on {name}, in {error}"
+
+    def _held_against(self) -> list[Result]:
+        """Our own later nominations allowed for a pod that is booked."""
+        cluster, pod = self.cluster, self.pod
+        if not cluster.allocations.held or pod.uid in cluster.placements:
+            return []
+        own, held = {claim.key for claim in self.claims}, {}
+        for uid, choices in cluster.allocations.held.items():
+            other = cluster.awaited.by_uid.get(uid)
+            is_rival = uid != pod.uid and uid not in self._ignoring
+            if is_rival and other is not None and not other.pod.yields_to(pod.priority):
+                for claim, grant in ((each.claim, each.grant) for each in choices):
+                    if grant is not None and claim.key not in own:
+                        held[claim.key] = grant.allocation.results
+        return [result for results in held.values() for result in results]

@@ -1,0 +1,188 @@
+"""Which devices can serve a request, and how much of a shared one it takes."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lambdag.cluster.dra.tensors import DeviceTensors, Form
+from lambdag.cluster.state import Cluster
+from lambdag.kernels.dra.tables import BARRED, FAULT, LACKING, MATCH, NO_MATCH, Verdicts
+from lambdag.kernels.jit import Codes, Floats, Ints, Mask
+from lambdag.model import catalog
+from lambdag.model.dra.cel.programs import Verdict, program
+from lambdag.model.dra.devices import Attribute, Device
+from lambdag.model.dra.requests import Want
+from lambdag.model.values import taints
+
+_CACHED_COLUMNS = 1024
+
+
+class Matches(NamedTuple):
+    verdicts: Verdicts  # By device.
+    takes: Ints  # [form, capacity]
+    excess: Floats  # By device, in cards.
+
+
+class _Column:
+    """One number per device, worked out only for the devices that are new."""
+
+    def __init__(
+        self, dtype: type[np.integer], compute: Callable[[Sequence[Device]], list[int]]
+    ) -> None:
+        self._compute = compute
+        self._values: Any = np.zeros(0, dtype)
+        self._tensors: DeviceTensors | None = None
+
+    def of(self, tensors: DeviceTensors) -> Any:
+        if tensors is not self._tensors:
+            self._tensors, self._values = tensors, self._values[:0]
+        if new := tensors.devices[len(self._values) :]:
+            added = np.array(self._compute(new), self._values.dtype)
+            self._values = np.concatenate([self._values, added])
+        return self._values
+
+
+class _Selector:
+    def __init__(self, expression: str) -> None:
+        self._program = program(expression)
+        self._known: dict[Hashable, Verdict] = {}
+        self._errors: dict[str, int] = {}
+        self._column = _Column(np.int32, self._judge)
+
+    def codes(self, tensors: DeviceTensors) -> Codes:
+        """`NO_MATCH`, `MATCH`, or `FAULT` and up for each distinct error."""
+        if len(self._known) > 2 * len(tensors.devices):  # Those of departed devices pile up.
+            self._known.clear()
+        codes: Codes = self._column.of(tensors)
+        return codes
+
+    def error(self, code: int) -> str:
+        return list(self._errors)[code - FAULT]
+
+    def _judge(self, devices: Sequence[Device]) -> list[int]:
+        errors = self._errors
+        return [
+            errors.setdefault(each, FAULT + len(errors)) if isinstance(each, str) else each
+            for each in self._program.judge(devices, self._known)
+        ]
+
+
+class Matching:
+    def __init__(self, cluster: Cluster) -> None:
+        self._inventory = cluster.inventory
+        self.classes = cluster.objects.of(catalog.DEVICE_CLASSES)
+        self._selector = functools.lru_cache(_CACHED_COLUMNS)(_Selector)
+        self._attribute = functools.lru_cache(_CACHED_COLUMNS)(_attribute_column)
+        self._matches = functools.lru_cache(_CACHED_COLUMNS)(self._match)
+        self._basis: tuple[object, ...] = ()
+        self._generation = 0
+        cluster.objects.follow(catalog.DEVICE_CLASSES, self._forget)
+
+    def generation(self) -> int:
+        """It moves on whenever earlier answers may be out of date."""
+        tensors = self._inventory.tensors()
+        if self._basis != (tensors, len(tensors.devices)):
+            self._forget()
+            self._basis = (tensors, len(tensors.devices))
+        return self._generation
+
+    def matches(self, want: Want) -> Matches:
+        self.generation()
+        return self._matches(want)
+
+    def accepted(self, expression: str) -> np.typing.NDArray[np.bool_]:
+        """An error counts as no match."""
+        return np.equal(self._selector(expression).codes(self._inventory.tensors()), MATCH)
+
+    def attribute(self, name: str, *, takes_first: bool = False) -> Codes:
+        """Equal values share a code. A longer list counts as lacking, or else as its first item."""
+        codes: Codes = self._attribute(name, takes_first).of(self._inventory.tensors())
+        return codes
+
+    def error(self, want: Want, device: int) -> str:
+        """For a device whose verdict is `FAULT`."""
+        own = len(self.classes[want.class_name].selectors)
+        for index, expression in enumerate(self._expressions(want)):
+            selector = self._selector(expression)
+            if (code := selector.codes(self._inventory.tensors())[device]) >= FAULT:
+                place = f"{index} of class {want.class_name}" if index < own else index - own
+                return f"selector {place}: {selector.error(code)}"
+        raise AssertionError("no selector fails on the device")
+
+    def _forget(self, *_: object) -> None:
+        self._matches.cache_clear()
+        self._generation += 1
+
+    def _expressions(self, want: Want) -> tuple[str, ...]:
+        return self.classes[want.class_name].selectors + want.selectors
+
+    def _match(self, want: Want) -> Matches:
+        tensors = self._inventory.tensors()
+        verdicts = np.full(len(tensors.devices), NO_MATCH, np.int8)
+        takes = np.zeros((len(tensors.forms), tensors.widest_form), np.int64)
+        if want.class_name not in self.classes:
+            return Matches(verdicts, takes, np.zeros(len(verdicts)))
+        by_form = np.zeros((len(tensors.forms), 2), np.int8)  # If selected, and if at fault.
+        for form, number in tensors.forms.items():
+            if not form.has_binding_conditions:
+                by_form[number] = _verdict(want, form, takes[number]), FAULT
+        is_open = np.ones(len(verdicts), np.bool_)
+        for expression in self._expressions(want):
+            codes = self._selector(expression).codes(tensors)
+            is_failing = is_open & (codes >= FAULT)
+            verdicts[is_failing] = by_form[tensors.hardware.forms[is_failing], 1]
+            is_open &= codes == MATCH
+        verdicts[is_open] = by_form[tensors.hardware.forms[is_open], 0]
+        return Matches(verdicts, takes, _excess(want, tensors, verdicts == MATCH))
+
+
+def _excess(want: Want, tensors: DeviceTensors, serves: Mask) -> Floats:
+    """What a device has beyond the smallest partition of its card, or a share, that would do.
+
+    Taking too much leaves no fragments behind, so it would otherwise look ideal.
+    """
+    hardware, requested = tensors.hardware, dict(want.capacity)
+    least = np.ones(len(hardware.member_starts))
+    np.minimum.at(least, hardware.cards[serves], hardware.worths[serves])
+    needed = least[hardware.cards]
+    if requested and hardware.is_shared[serves].any():
+        shares = np.ones(len(tensors.forms))
+        for form, number in tensors.forms.items():
+            own = [
+                requested[c.name] / max(c.value, 1) for c in form.capacities if c.name in requested
+            ]
+            shares[number] = 1 if form.is_shared else max(own, default=1)
+        needed = np.minimum(needed, hardware.worths * shares[hardware.forms])
+    return np.where(serves, hardware.worths - needed, 0.0)
+
+
+def _verdict(want: Want, form: Form, takes: Ints) -> int:
+    requested = dict(want.capacity)
+    if requested.keys() - {each.name for each in form.capacities}:
+        return NO_MATCH
+    for at, capacity in enumerate(form.capacities):
+        if (amount := capacity.taken_by(requested.get(capacity.name))) is None:
+            return NO_MATCH
+        if form.is_shared:
+            takes[at] = amount
+    return MATCH if all(taints.is_tolerated(t, want.tolerations) for t in form.taints) else BARRED
+
+
+def _attribute_column(name: str, takes_first: bool) -> _Column:
+    codes: dict[Attribute | None, int] = {None: LACKING}
+
+    def scalar(attribute: Attribute | None) -> Attribute | None:
+        if attribute is None or not isinstance(items := attribute.value, tuple):
+            return attribute
+        if not items or (len(items) > 1 and not takes_first):
+            return None
+        return Attribute(
+            {"ints": "number", "bools": "truth"}.get(attribute.type, "string"), items[0]
+        )
+
+    def encode(devices: Sequence[Device]) -> list[int]:
+        return [codes.setdefault(scalar(each.attributes.get(name)), len(codes)) for each in devices]
+
+    return _Column(np.int32, encode)

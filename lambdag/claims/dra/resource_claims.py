@@ -1,0 +1,98 @@
+"""Looks up a pod's ResourceClaims, and finds what would stop it on every node."""
+
+from collections.abc import Hashable, Iterable
+
+from lambdag.cluster import changes
+from lambdag.cluster.state import Cluster
+from lambdag.model import catalog
+from lambdag.model.dra.claims import DeviceClaim, Result
+from lambdag.model.pods.pod import DeviceClaimUse, Pod
+
+# What a search for devices rests on. A change to one of its own claims wakes a pod in any case.
+TOPICS = (catalog.DEVICE_CLASSES, catalog.SLICES, *catalog.TAINT_RULES, changes.REMOTE_DEVICES)
+
+
+def found(cluster: Cluster, pod: Pod) -> list[DeviceClaim]:
+    """Those that exist."""
+    claims = cluster.allocations.claims
+    return [claims[use.key] for use in pod.device_claims if use.key in claims]
+
+
+def is_missing_any(cluster: Cluster, pod: Pod) -> bool:
+    return any(use.key not in cluster.allocations.claims for use in pod.device_claims)
+
+
+def likeness(cluster: Cluster, pod: Pod) -> Hashable:
+    """Pods that are equal in this, and otherwise, get the same answer about devices."""
+    claims, allocations = found(cluster, pod), cluster.allocations
+    if find_problem(cluster, pod) or any(map(allocations.choice_for, claims)):
+        return pod.uid
+    if allocations.held:  # A claim that is held for a nominee is not in its own way.
+        held = {each.claim.key for choices in allocations.held.values() for each in choices}
+        if any(claim.key in held for claim in claims):
+            return pod.uid
+    return tuple(claim.ask for claim in claims)
+
+
+def freed_for(cluster: Cluster, pod: Pod, leaving: Iterable[Pod]) -> list[Result]:
+    """What these pods' going would free, and what those that have gone are about to free."""
+    allocations, pods = cluster.allocations, {each.uid: each for each in leaving}
+    keys = {
+        use.key for each in pods.values() for use in each.device_claims
+    } | allocations.draining()
+    freed = allocations.freed_by(pods, keys - {use.key for use in pod.device_claims})
+    return [result for _, allocation in freed for result in allocation.results]
+
+
+def releasable(cluster: Cluster, pod: Pod) -> list[DeviceClaim]:
+    """The claims in which a pod that has no node holds a reservation or idle devices."""
+    allocations = cluster.allocations
+    return [
+        claim
+        for claim in found(cluster, pod)
+        if claim.released_by(pod.uid) != claim
+        and not (allocations.is_promised(claim.key) or allocations.releaser(claim.key))
+        and not _has_other_resident(cluster, claim, pod)
+    ]
+
+
+def _has_other_resident(cluster: Cluster, claim: DeviceClaim, pod: Pod) -> bool:
+    """One that was given its node by hand has no reservation until the controller adds it."""
+    others = {uid for uid, _ in cluster.demand.claimants(claim.key)} - {pod.uid}
+    return any(u in cluster.placements and not claim.is_reserved_for(u) for u in others)
+
+
+def find_problem(cluster: Cluster, pod: Pod) -> str | None:
+    return next(filter(None, (_problem(cluster, pod, use) for use in pod.device_claims)), None)
+
+
+def _problem(cluster: Cluster, pod: Pod, use: DeviceClaimUse) -> str | None:
+    if not use.key:
+        return (
+            f'waiting for the ResourceClaim "{use.name}" to be made from template "{use.template}"'
+        )
+    title = f'resourceclaim "{use.key.partition("/")[2]}"'
+    if (claim := cluster.allocations.claims.get(use.key)) is None:
+        return f"{title} not found"
+    if claim.terminating:
+        return f"{title} is being deleted"
+    if use.template and claim.controller_uid != pod.uid:
+        return f"{title} was not created for pod {pod.key} (pod is not owner)"
+    if cluster.allocations.releaser(claim.key) == pod.uid:
+        return f"{title} is giving back the devices of an earlier attempt"
+    if claim.allocation is None:
+        problem = claim.ask.problem or _class_problem(cluster, claim)
+        return problem and f"{title}: {problem}"
+    if claim.allocation.has_binding_conditions:
+        return f"{title}: lambdag does not support bindingConditions"
+    return None
+
+
+def _class_problem(cluster: Cluster, claim: DeviceClaim) -> str | None:
+    classes = cluster.objects.of(catalog.DEVICE_CLASSES)
+    for alternative in (each for request in claim.ask.requests for each in request):
+        if (name := alternative.want.class_name) not in classes:
+            return f"request {alternative.name}: device class {name} does not exist"
+        if problem := classes[name].problem:
+            return f"lambdag does not support {problem} of device class {name}"
+    return None

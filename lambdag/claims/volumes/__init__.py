@@ -1,0 +1,1 @@
+"""Finds volumes for PersistentVolumeClaims."""

@@ -1,0 +1,45 @@
+"""The flags of `lambdag explain`."""
+
+from typing import Annotated
+
+import typer
+
+from lambdag.cli.commands.options import (
+    ConfigOption,
+    ContextOption,
+    KubeconfigOption,
+    Output,
+    OutputOption,
+    PathsArgument,
+)
+
+
+def explain(
+    pod: Annotated[
+        str,
+        typer.Argument(metavar="NAMESPACE/POD", help="The name alone will do, if it is unique."),
+    ],
+    paths: PathsArgument = None,
+    node: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Also say why it is not on this node.")
+    ] = None,
+    output: OutputOption = Output.TEXT,
+    config: ConfigOption = None,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
+) -> None:
+    """Say why a pod is on its node, or why no node takes it."""
+    from lambdag.cli import progress, terminal
+    from lambdag.cli.commands import inputs
+    from lambdag.cli.reports import explain_report
+    from lambdag.inputs.config_file import load_config
+    from lambdag.offline.explain import explanation
+
+    settings, as_json = load_config(config), output is Output.JSON
+    snapshot = inputs.read_snapshot(paths, kubeconfig, context)
+    with progress.shown() as report:
+        report("Planning the pod", 0, None)
+        found = explanation.explain(snapshot, settings, pod, node)
+    (terminal.print_json if as_json else explain_report.print_text)(found)
+    if config is None and found.bound and found.recorded and found.choice_today != found.node:
+        terminal.say("This was recomputed with the default config; --config takes the operator's.")

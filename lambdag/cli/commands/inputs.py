@@ -1,0 +1,56 @@
+"""Turns the flags that offline commands share into what those commands work on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lambdag.cli import progress, terminal
+from lambdag.config.config import Config
+from lambdag.inputs.blind_spots import blind_spots
+from lambdag.inputs.from_files import read_files
+from lambdag.inputs.snapshot import Snapshot
+from lambdag.model.errors import BadInput
+
+
+def configs_to_try(config: Config, names: Sequence[str], *, compare: bool) -> dict[str, Config]:
+    """By the name of the profile that each has as its default."""
+    if not compare and len(names) > 1:
+        raise BadInput("--profile: several profiles need --compare")
+    if compare and not names:
+        names = [config.default_profile, *config.all_profiles]
+    elif compare and len(set(names)) == 1:
+        peers = (config.default_profile, "kube-default", "default")
+        names = [next(peer for peer in peers if peer not in names), *names]
+    return {name: config.with_default_profile(name) for name in names or [config.default_profile]}
+
+
+def read_snapshot(
+    paths: Sequence[Path] | None,
+    kubeconfig: Path | None,
+    context: str | None,
+    *,
+    warns_of_unseen: bool = True,
+) -> Snapshot:
+    with progress.shown() as report:
+        if paths:
+            snapshot = read_files(paths, report)
+        else:
+            from lambdag.inputs.live.cluster import read_cluster
+            from lambdag.kube.client.credentials import find_target
+            from lambdag.operator import logs
+
+            logs.configure(as_json=False, level="warning")
+            snapshot = read_cluster(find_target(kubeconfig, context), report)
+    if warns_of_unseen:
+        warn_of_unseen(snapshot.unseen)
+    if skipped := snapshot.skipped_kinds:
+        terminal.say("Not used: " + ", ".join(f"{n} {kind}" for kind, n in skipped.items()))
+    if snapshot.unknown_fields:
+        terminal.say("Unknown fields, ignored: " + ", ".join(snapshot.unknown_fields))
+    if paths and not snapshot.nodes:
+        terminal.say("The input has no nodes; `kubectl get nodes -o yaml` exports them.")
+    return snapshot
+
+
+def warn_of_unseen(unseen: Sequence[str]) -> None:
+    for each in blind_spots(unseen):
+        terminal.say(f"Warning: {each}")

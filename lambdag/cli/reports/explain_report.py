@@ -1,0 +1,89 @@
+"""The text of `lambdag explain`."""
+
+from collections.abc import Iterator
+
+from rich.console import Console
+
+from lambdag.cli import terminal
+from lambdag.cli.terminal import plain
+from lambdag.model.values.text import counted
+from lambdag.offline.explain import report
+
+_MOST_MEMBERS = 8
+
+
+def print_text(found: report.Explanation) -> None:
+    console = terminal.console()
+    console.print(plain(_headline(found), "bold"))
+    if found.bound:
+        terminal.section(console, "Recorded when it was bound")
+        terminal.print_items(console, [found.recorded or "Nothing: lambdag did not bind this pod."])
+    elif found.recorded and found.recorded != found.message:
+        terminal.section(console, "Recorded by its scheduler")
+        terminal.print_items(console, [found.recorded])
+    terminal.section(console, "Recomputed on today's state")
+    terminal.print_items(console, [found.message])
+    if found.asked is not None:
+        terminal.print_list(console, f"Why not {found.asked.node}?", [found.asked.message])
+    if found.filters or found.fitting_nodes:
+        _print_filters(console, found)
+    if found.ranking is not None and found.ranking.tiers:
+        _print_ranking(console, found.ranking)
+    misses = [f"{each.node}: {'; '.join(each.lacks)}" for each in found.nearest_misses]
+    terminal.print_list(console, "Nearest misses", misses)
+    terminal.print_list(console, "Gang", list(_gang(found.gang)) if found.gang else [])
+    devices = [f"{d.claim} {d.request}: {d.driver}/{d.pool}/{d.device}" for d in found.devices]
+    terminal.print_list(console, "Devices", devices)
+    terminal.print_list(
+        console, "Preemption", [found.preemption.message] if found.preemption else []
+    )
+    terminal.print_list(console, "What would help", found.would_help)
+    terminal.print_list(console, "Notes", found.notes)
+
+
+def _headline(found: report.Explanation) -> str:
+    if found.bound:
+        return f"{found.pod} is on {found.node}"
+    return f"{found.pod} " + (f"would go to {found.node}" if found.node else "stays pending")
+
+
+def _print_filters(console: Console, found: report.Explanation) -> None:
+    alone = " it alone" if found.gang else ""
+    terminal.section(
+        console, f"Rules: {found.fitting_nodes:,} of {counted(found.node_count, 'node')} fit{alone}"
+    )
+    width = len(f"{found.node_count:,}")
+    terminal.print_items(
+        console, (f"{f.nodes:>{width},} ruled out: {f.reason}" for f in found.filters)
+    )
+    if sum(each.nodes for each in found.filters) > found.node_count - found.fitting_nodes:
+        terminal.print_items(console, ["A node counts once for each thing that it lacks."], "dim")
+
+
+def _print_ranking(console: Console, ranking: report.Ranking) -> None:
+    terminal.section(console, f"Scores under the profile {ranking.profile}, tier by tier")
+    longest = max(len(each.node) for each in ranking.contenders)
+    shown = ranking.contenders[: max(2, (console.width - 40) // (longest + 3))]
+    table = terminal.table("tier", "nodes left", *(each.node for each in shown))
+    for tier in ranking.tiers:
+        decided = tier == ranking.decided_by
+        title = f"{tier.tier} {', '.join(tier.scorers)}" + " (decided)" * decided
+        scores = [next((s for s in each.scores if s.tier == tier.tier), None) for each in shown]
+        cells = (
+            "" if score is None else f"{score.score:.2f}" + " out" * (each.out_at_tier == tier.tier)
+            for each, score in zip(shown, scores, strict=True)
+        )
+        left = f"{tier.nodes_left:,} of {tier.nodes_in:,}"
+        table.add_row(plain(title), left, *cells, style="bold" if decided else None)
+        for name in tier.scorers if decided and len(tier.scorers) > 1 else ():
+            parts = ("" if score is None else f"{score.scorers[name]:.2f}" for score in scores)
+            table.add_row(plain(f"    {name}"), "", *parts, style="dim")
+    console.print(table)
+
+
+def _gang(gang: report.Gang) -> Iterator[str]:
+    where = f", within {gang.domain} (tier {gang.tier})" if gang.domain else ""
+    yield f"{gang.name}: {counted(gang.members, 'member')}, {gang.bound:,} bound{where}"
+    yield from (f"{pod}: {node}" for pod, node in list(gang.placements.items())[:_MOST_MEMBERS])
+    if (rest := len(gang.placements) - _MOST_MEMBERS) > 0:
+        yield f"and {rest:,} more"

@@ -1,0 +1,167 @@
+"""Which claim has which devices: by the mirror, by our promise, or held for a nominee."""
+
+from collections.abc import Container, Hashable, Iterable, Iterator
+
+from lambdag.cluster.changes import Changes
+from lambdag.cluster.dra.inventory import Inventory
+from lambdag.cluster.objects import Objects
+from lambdag.cluster.pods.demand import Demand
+from lambdag.model import catalog
+from lambdag.model.dra.claims import FINALIZER, Allocation, DeviceChoice, DeviceClaim, Grant
+from lambdag.model.pods.pod import Pod, is_later_version
+
+
+class Allocations:
+    """A promise's holder is a pod's uid, or anything else for a write that the mirror lacks."""
+
+    def __init__(self, inventory: Inventory, objects: Objects, changes: Changes) -> None:
+        self._inventory = inventory
+        self._changes = changes
+        self.claims = objects.of(catalog.DEVICE_CLAIMS)
+        self.held: dict[str, tuple[DeviceChoice, ...]] = {}  # By the awaited pod.
+        self._counted: dict[str, Allocation] = {}
+        self._promises: dict[str, dict[Hashable, DeviceChoice]] = {}  # By claim, then by holder.
+        self._landed: dict[str, dict[Hashable, str]] = {}  # Likewise: the version to wait for.
+        self._suspended: set[str] = set()
+        # Pods that have gone and are still consumers: each one's node, and those claims.
+        self._departed: dict[str, tuple[int, set[str]]] = {}
+        self._releasing: dict[str, tuple[str, str]] = {}  # By claim: its version, and the pod.
+        objects.follow(catalog.DEVICE_CLAIMS, self._see_claim)
+
+    def choice_for(self, claim: DeviceClaim) -> DeviceChoice | None:
+        """None if the claim has yet to be allocated."""
+        if claim.allocation is not None:
+            return DeviceChoice(claim, None)
+        return None if (grant := self._promised(claim)) is None else DeviceChoice(claim, grant)
+
+    def users(self, claim: DeviceClaim) -> set[str]:
+        """The uids that it is reserved for, or is about to be."""
+        promised = (each for each in self._promises.get(claim.key, ()) if isinstance(each, str))
+        return {*(each.uid for each in claim.consumers), *promised}
+
+    def is_promised(self, key: str) -> bool:
+        return key in self._promises
+
+    def promise(self, holder: Hashable, choices: Iterable[DeviceChoice]) -> None:
+        for choice in choices:
+            self._promises.setdefault(choice.claim.key, {})[holder] = choice
+            self._recount(choice.claim.key)
+
+    def withdraw(self, holder: Hashable, keys: Iterable[str]) -> None:
+        for key in keys:
+            if self._promises.get(key, {}).pop(holder, None) is not None:
+                if not self._promises[key]:
+                    del self._promises[key]
+                self._changes.topics.add((catalog.DEVICE_CLAIMS, key))
+                self._recount(key)
+
+    def withdraw_once_seen(self, holder: Hashable, key: str, version: str) -> None:
+        self._landed.setdefault(key, {})[holder] = version
+        self._withdraw_seen(key)
+
+    def hold(self, uid: str, choices: tuple[DeviceChoice, ...]) -> None:
+        """In place of any that it had. They count against the pods that it does not yield to."""
+        before = self.held.pop(uid, ())
+        if choices:
+            self.held[uid] = choices
+        if not before:
+            return
+        former = {each.grant.allocation for each in before if each.grant}
+        for allocation in former - {each.allocation for each in choices}:
+            self._inventory.open(allocation.results)
+
+    def note_departure(self, pod: Pod, row: int) -> None:
+        """Its devices stay allocated until kube-controller-manager gets to them."""
+        claims = filter(None, (self.claims.get(use.key) for use in pod.device_claims))
+        if keys := {claim.key for claim in claims if claim.is_reserved_for(pod.uid)}:
+            self._departed[pod.uid] = row, keys
+
+    def note_absentees(self, node_name: str, row: int, demand: Demand) -> None:
+        """The consumers of this node's devices that left before we began to watch."""
+        for claim in self.claims.values():
+            known = {uid for uid, _ in demand.claimants(claim.key)}
+            absent = [c.uid for c in claim.consumers if c.resource == "pods" and c.uid not in known]
+            results = claim.allocation.results if absent and claim.allocation else ()
+            devices = filter(None, map(self._inventory.device, results))
+            for uid in absent if any(d.reach.node_name == node_name for d in devices) else ():
+                self._departed.setdefault(uid, (row, set()))[1].add(claim.key)
+
+    def note_arrival(self, uid: str) -> None:
+        """An absentee may only have been on its way."""
+        if uid in self._departed:
+            self._changes.opened_rows.add(self._departed.pop(uid)[0])
+
+    def has_departed(self, uid: str) -> bool:
+        return uid in self._departed
+
+    def draining(self) -> set[str]:
+        return {key for _, keys in self._departed.values() for key in keys}
+
+    def draining_rows(self) -> list[int]:
+        return [row for row, _ in self._departed.values()]
+
+    def freed_by(
+        self, leaving: Container[str], keys: Iterable[str]
+    ) -> Iterator[tuple[str, Allocation]]:
+        """Of these claims, those that lose their devices once these pods have gone."""
+        for key in keys:
+            if (allocation := self._counted.get(key)) is None:
+                continue
+            claim = self.claims[key]
+            is_cleared = (
+                FINALIZER in claim.finalizers or claim.controller_uid or not claim.allocation
+            )
+            users = self.users(claim)
+            if is_cleared and users and all(u in leaving or u in self._departed for u in users):
+                yield key, allocation
+
+    def suspend(self, key: str, is_suspended: bool) -> None:
+        """For a trial, in which the claim's pods are gone."""
+        (self._suspended.add if is_suspended else self._suspended.discard)(key)
+        self._recount(key)
+
+    def start_release(self, claim: DeviceClaim, uid: str) -> None:
+        self._releasing[claim.key] = claim.version, uid
+
+    def end_release(self, claim: DeviceClaim, uid: str) -> None:
+        """The write is certain not to land."""
+        if self._releasing.get(claim.key) == (claim.version, uid):
+            del self._releasing[claim.key]
+
+    def releaser(self, key: str) -> str | None:
+        """The pod whose reservation may be dropped at any moment."""
+        return self._releasing[key][1] if key in self._releasing else None
+
+    def _promised(self, claim: DeviceClaim) -> Grant | None:
+        choices = self._promises.get(claim.key, {}).values()
+        return next((c.grant for c in choices if c.grant and c.claim.uid == claim.uid), None)
+
+    def _see_claim(self, key: str, before: DeviceClaim | None, claim: DeviceClaim | None) -> None:
+        self._releasing.pop(key, None)  # Its write needed the version before.
+        for uid in (each.uid for each in before.consumers) if before and self._departed else ():
+            if uid in self._departed and not (claim and claim.is_reserved_for(uid)):
+                row, keys = self._departed[uid]
+                keys.discard(key)
+                if not keys:
+                    del self._departed[uid]
+                    self._changes.opened_rows.add(row)
+        self._withdraw_seen(key)
+        self._recount(key)
+
+    def _withdraw_seen(self, key: str) -> None:
+        claim, waiting = self.claims.get(key), self._landed.pop(key, {})
+        for holder, version in waiting.items():
+            if claim is not None and is_later_version(version, claim.version):
+                self._landed.setdefault(key, {})[holder] = version
+            else:
+                self.withdraw(holder, [key])
+
+    def _recount(self, key: str) -> None:
+        claim = None if key in self._suspended else self.claims.get(key)
+        choice = self.choice_for(claim) if claim else None
+        before, after = self._counted.pop(key, None), choice.allocation if choice else None
+        if after is not None:
+            self._counted[key] = after
+        if (before and before.results) != (after and after.results):
+            self._inventory.count(before.results if before else (), -1)
+            self._inventory.count(after.results if after else (), +1)

@@ -1,0 +1,172 @@
+"""The cluster's devices: which node reaches which, and how much of each is allocated."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from lambdag.cluster import changes
+from lambdag.cluster.dra.pools import Pool, Pools
+from lambdag.cluster.dra.tensors import DeviceTensors
+from lambdag.cluster.nodes.selection import Selection
+from lambdag.cluster.nodes.table import NodeTable, RowClock
+from lambdag.cluster.objects import Objects
+from lambdag.kernels.dra.tables import Hardware, Stock
+from lambdag.kernels.jit import Ints, Mask
+from lambdag.model.dra.claims import Result
+from lambdag.model.dra.devices import Device, PoolId, Reach
+
+_SPARE_DEVICES = 1024  # Besides as many as are in use, this many may be out of date.
+
+
+class Layout(NamedTuple):
+    """It is the same object until a device or a node changes."""
+
+    hardware: Hardware
+    is_unsettled: Mask  # By node: whether it reaches a pool that is skipped.
+    most_nearby: int
+
+
+class _Entry(NamedTuple):
+    pool: Pool
+    numbers: dict[str, int]  # By the device's name.
+    runs: list[tuple[Reach, int, int]]
+
+
+class Inventory:
+    """A pool that changes is added again under new numbers, when a pod next needs devices."""
+
+    def __init__(
+        self, table: NodeTable, selection: Selection, objects: Objects, news: changes.Changes
+    ) -> None:
+        self._table = table
+        self._selection = selection
+        self._changes = news
+        self._pools = Pools(objects)
+        self._tensors = DeviceTensors()
+        self._entries: dict[PoolId, _Entry] = {}
+        self._problems: dict[PoolId, str] = {}
+        self._results: dict[PoolId, Counter[Result]] = {}
+        self._live_count = 0
+        self._layout: Layout | None = None
+        self._laid_out_at = -1
+        self.clock = RowClock()  # Of the nodes whose own devices were allocated or freed.
+
+    def tensors(self) -> DeviceTensors:
+        if self._pools.changed:
+            self._update()
+        return self._tensors
+
+    def problems(self) -> dict[PoolId, str]:
+        """Why each skipped pool is skipped."""
+        self.tensors()
+        return self._problems
+
+    def layout(self) -> Layout:
+        tensors = self.tensors()
+        if self._layout is None or self._laid_out_at != self._table.clock.generation:
+            self._layout, self._laid_out_at = self._lay_out(tensors), self._table.clock.generation
+        return self._layout
+
+    def device(self, result: Result) -> Device | None:
+        devices = self.tensors().devices
+        return None if (number := self._number(result)) is None else devices[number]
+
+    def count(self, results: Iterable[Result], sign: int) -> None:
+        """A result for a device that is not published counts from when it is."""
+        for result in (each for each in results if not each.is_admin):
+            counted = self._results.setdefault(result.pool, Counter())
+            counted[result] += sign
+            if not counted[result]:
+                del counted[result]
+                if not counted:
+                    del self._results[result.pool]
+            if (number := self._number(result)) is not None:
+                self._tensors.apply(self._tensors.stock, number, result, sign)
+                self._note(self._table.rows.get(self._tensors.homes[number]), is_freed=sign < 0)
+
+    def open(self, results: Iterable[Result]) -> None:
+        """These devices were held, and are no longer."""
+        for number in (self._number(each) for each in results):
+            if number is not None:
+                self._note(self._table.rows.get(self._tensors.homes[number]), is_freed=True)
+
+    def apply(self, stock: Stock, results: Iterable[Result], sign: int) -> None:
+        """It changes `stock` alone, and wakes no pod."""
+        for result in results:
+            if not result.is_admin and (number := self._number(result)) is not None:
+                self._tensors.apply(stock, number, result, sign)
+
+    def is_overdrawn(self, stock: Stock, results: Iterable[Result]) -> bool:
+        numbers = (self._number(each) for each in results if not each.is_admin)
+        return any(n is not None and self._tensors.is_overdrawn(stock, n) for n in numbers)
+
+    def _number(self, result: Result) -> int | None:
+        entry = self._entries.get(result.pool)
+        return None if entry is None else entry.numbers.get(result.device)
+
+    def _note(self, row: int | None, *, is_freed: bool) -> None:
+        if row is not None:
+            self.clock.touch(row)
+        if is_freed and row is not None:
+            self._changes.opened_rows.add(row)
+        elif is_freed:
+            self._changes.topics.add(changes.REMOTE_DEVICES)
+
+    def _update(self) -> None:
+        changed, self._pools.changed = self._pools.changed, set()
+        if len(self._tensors.devices) > 2 * self._live_count + _SPARE_DEVICES:
+            self._tensors, changed = DeviceTensors(), changed | self._pools.all_ids()
+        pools: dict[PoolId, Pool] = {}
+        for key in sorted(changed):
+            self._problems.pop(key, None)
+            if (old := self._entries.pop(key, None)) is not None:
+                self._live_count -= len(old.numbers)
+            if (pool := self._pools.assemble(key)) is not None:
+                pools[key] = pool
+        tensors, first = self._tensors, len(self._tensors.devices)
+        tensors.extend(pools.values())
+        for key, pool in pools.items():
+            self._entries[key] = _entry(pool, first)
+            first += len(pool.devices)
+            self._live_count += len(pool.devices)
+            if pool.problem is not None:
+                self._problems[key] = pool.problem
+            self.apply(tensors.stock, self._results.get(key, Counter()).elements(), +1)
+        self._layout = None
+
+    def _lay_out(self, tensors: DeviceTensors) -> Layout:
+        size, known = len(self._table), self._table.rows
+        is_unsettled = np.zeros(size, np.bool_)
+        own, parts = list[tuple[int, int, int]](), list[Ints]()  # Of a row, a start and an end.
+        for key in sorted(self._entries):
+            pool, _, runs = self._entries[key]
+            for reach in pool.reaches if pool.problem else ():
+                is_unsettled[self._rows(reach)] = True
+            for reach, start, end in runs:
+                if reach.node_name in known:
+                    own.append((known[reach.node_name], start, end))
+                elif len(rows := self._rows(reach)):
+                    parts.append(np.column_stack([rows, np.tile((start, end), (len(rows), 1))]))
+        runs_by_row = np.concatenate([np.array(own, np.int64).reshape(-1, 3), *parts])
+        rows, starts, ends = runs_by_row[np.lexsort((runs_by_row[:, 1], runs_by_row[:, 0]))].T
+        hardware = tensors.hardware._replace(
+            span_starts=np.searchsorted(rows, np.arange(size + 1)),
+            spans=np.column_stack([starts, ends]),
+        )
+        return Layout(hardware, is_unsettled, int(np.bincount(rows, ends - starts).max(initial=0)))
+
+    def _rows(self, reach: Reach) -> Ints:
+        if not reach.node_name:
+            return self._selection.reach(None if reach.term is None else (reach.term,))
+        row = self._table.rows.get(reach.node_name)
+        return np.array([] if row is None else [row], np.int64)
+
+
+def _entry(pool: Pool, first: int) -> _Entry:
+    runs, start = [], first
+    for reach, devices in itertools.groupby(pool.devices, lambda device: device.reach):
+        runs.append((reach, start, start := start + len(list(devices))))
+    return _Entry(pool, {device.name: first + at for at, device in enumerate(pool.devices)}, runs)

@@ -1,0 +1,151 @@
+"""Puts slices together as pools of devices, and finds the pools that must be skipped."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from lambdag.cluster.objects import Objects
+from lambdag.model import catalog
+from lambdag.model.dra.cel.programs import Verdict, program
+from lambdag.model.dra.devices import Device, DeviceClass, PoolId, Reach, Slice, TaintRule
+
+MAX_THOUSANDTHS = 2**60  # In thousandths. Sums of a few must stay within int64.
+_MAX_VERDICTS = 100_000
+
+
+class Pool(NamedTuple):
+    """One that is skipped has a problem, and no devices."""
+
+    reaches: tuple[Reach, ...]
+    problem: str | None = None
+    devices: tuple[Device, ...] = ()
+    draws: tuple[dict[int, int], ...] = ()  # By device: amounts, by the counter's position.
+    counters: tuple[int, ...] = ()
+    counter_sets: tuple[int, ...] = ()  # By counter.
+
+
+class Pools:
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+        self._slices: dict[PoolId, dict[str, Slice]] = {}
+        self.changed: set[PoolId] = set()
+        self._verdicts: dict[str, dict[Hashable, Verdict]] = {}  # By a rule's selector.
+        objects.follow(catalog.SLICES, self._file_slice)
+        objects.follow(catalog.DEVICE_CLASSES, self._note_class)
+        for kind in catalog.TAINT_RULES:
+            objects.follow(kind, self._note_rule)
+
+    def all_ids(self) -> set[PoolId]:
+        return set(self._slices)
+
+    def assemble(self, pool: PoolId) -> Pool | None:
+        if not (known := self._slices.get(pool)):
+            return None
+        generation = max(each.generation for each in known.values())
+        slices = [known[name] for name in sorted(known) if known[name].generation == generation]
+        reaches = [each.reach for each in slices if each.reach]
+        reaches += [device.reach for each in slices for device in each.devices]
+        skipped = Pool(tuple(dict.fromkeys(reaches)))
+        try:
+            _check(slices)
+            draws, counters, counter_sets = _resolve_counters(slices)
+        except _Inconsistent as problem:
+            return skipped._replace(problem=str(problem))
+        rules = list(self._rules())
+        devices = (self._tainted(device, rules) for each in slices for device in each.devices)
+        return Pool(skipped.reaches, None, tuple(devices), draws, counters, counter_sets)
+
+    def _rules(self) -> Iterator[TaintRule]:
+        return (rule for kind in catalog.TAINT_RULES for rule in self._objects.of(kind).values())
+
+    def _tainted(self, device: Device, rules: list[TaintRule]) -> Device:
+        added = tuple(rule.taint for rule in rules if self._applies(rule, device))
+        return replace(device, taints=device.taints + added) if added else device
+
+    def _applies(self, rule: TaintRule, device: Device) -> bool:
+        classes = self._objects.of(catalog.DEVICE_CLASSES)
+        if not rule.may_name(device) or (rule.class_name and rule.class_name not in classes):
+            return False
+        selectors = (classes[rule.class_name].selectors if rule.class_name else ()) + rule.selectors
+        return all(self._accepts(each, device) for each in selectors)
+
+    def _accepts(self, selector: str, device: Device) -> bool:
+        if len(known := self._verdicts.setdefault(selector, {})) > _MAX_VERDICTS:
+            known.clear()
+        return program(selector).judge([device], known) == [True]
+
+    def _file_slice(self, name: str, before: Slice | None, after: Slice | None) -> None:
+        if before is not None:
+            self.changed.add(before.pool)
+            del self._slices[before.pool][name]
+            if not self._slices[before.pool]:
+                del self._slices[before.pool]
+        if after is not None:
+            self.changed.add(after.pool)
+            self._slices.setdefault(after.pool, {})[name] = after
+
+    def _note_rule(self, _: str, before: TaintRule | None, after: TaintRule | None) -> None:
+        self._verdicts.clear()
+        for driver, name, _device in (rule.names for rule in (before, after) if rule):
+            named = (
+                p for p in self._slices if driver in (None, p.driver) and name in (None, p.name)
+            )
+            self.changed.update(named)
+
+    def _note_class(self, name: str, *_: DeviceClass | None) -> None:
+        for rule in self._rules():
+            if rule.class_name == name:
+                self._note_rule(name, rule, None)
+
+
+class _Inconsistent(Exception):
+    pass
+
+
+def _check(slices: list[Slice]) -> None:
+    for expected in sorted({each.slice_count for each in slices} - {len(slices)}):
+        state = "incomplete" if expected > len(slices) else "inconsistent"
+        raise _Inconsistent(f"it is {state}: it has {len(slices)} of {expected} slices")
+    devices = [device for each in slices for device in each.devices]
+    for name, count in Counter(device.name for device in devices).items():
+        if count > 1:
+            raise _Inconsistent(f"it has the device {name} twice")
+    amounts = [each.value for device in devices if device.is_shared for each in device.capacities]
+    amounts += [
+        n for each in slices for counters in each.counter_sets.values() for _, n in counters
+    ]
+    if max(amounts, default=0) > MAX_THOUSANDTHS:
+        raise _Inconsistent("it has a counter or a shared capacity above 1Pi")
+
+
+def _resolve_counters(
+    slices: list[Slice],
+) -> tuple[tuple[dict[int, int], ...], tuple[int, ...], tuple[int, ...]]:
+    """A device's own slice comes first: in Kubernetes 1.34, a set's name is unique only there."""
+    counters, counter_sets = list[int](), list[int]()
+    positions: dict[str, dict[int, dict[str, int]]] = {}  # By set, slice and counter.
+    for number, each in enumerate(slices):
+        for set_name, amounts in each.counter_sets.items():
+            own = {name: len(counters) + at for at, (name, _) in enumerate(amounts)}
+            positions.setdefault(set_name, {})[number] = own
+            counter_sets += [len(counters)] * len(amounts)
+            counters += [amount for _, amount in amounts]
+
+    def draws_of(device: Device, number: int) -> dict[int, int]:
+        draws: dict[int, int] = {}
+        for set_name, amounts in device.draws:
+            homes = positions.get(set_name, {})
+            if number not in homes and len(homes) != 1:
+                fault = "is defined twice" if homes else "is missing"
+                raise _Inconsistent(f"the counter set {set_name} of {device.name} {fault}")
+            own = homes[number if number in homes else next(iter(homes))]
+            for name, amount in amounts:
+                if name not in own:
+                    raise _Inconsistent(f"the counter {name} of {device.name} is missing")
+                draws[own[name]] = min(draws.get(own[name], 0) + amount, MAX_THOUSANDTHS + 1)
+        return draws
+
+    draws = tuple(draws_of(d, number) for number, each in enumerate(slices) for d in each.devices)
+    return draws, tuple(counters), tuple(counter_sets)

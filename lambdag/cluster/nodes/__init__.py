@@ -1,0 +1,1 @@
+"""Nodes as rows of arrays: resources, labels and taints."""

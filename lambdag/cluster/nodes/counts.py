@@ -1,0 +1,42 @@
+"""A number per node, for things that most nodes have none of."""
+
+import numpy as np
+
+from lambdag.cluster.nodes.table import widened
+from lambdag.kernels.jit import Ints
+
+
+class RowCounts:
+    """Holds only the rows whose count is not zero, in arrays that a kernel can read."""
+
+    __slots__ = ("_entries", "_positions")
+
+    def __init__(self) -> None:
+        self._positions: dict[int, int] = {}
+        self._entries = np.zeros((2, 1), np.int64)
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __getitem__(self, row: int) -> int:
+        return int(self._entries[1, self._positions[row]]) if row in self._positions else 0
+
+    @property
+    def rows(self) -> Ints:
+        return self._entries[0, : len(self)]
+
+    @property
+    def counts(self) -> Ints:
+        return self._entries[1, : len(self)]
+
+    def add(self, row: int, amount: int) -> None:
+        total = self[row] + amount
+        position = self._positions.setdefault(row, len(self))
+        if total:
+            self._entries = widened(self._entries, position + 1)
+            self._entries[0, position], self._entries[1, position] = row, total
+            return
+        del self._positions[row]
+        if position != len(self):
+            self._entries[:, position] = self._entries[:, len(self)]
+            self._positions[int(self._entries[0, position])] = position

@@ -1,0 +1,79 @@
+"""Capacity and usage as int64 tensors, indexed [resource, node].
+
+As in a table of nodes, a node is called a row and a resource a column, whatever numpy calls them.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from lambdag.cluster.nodes.table import widened
+from lambdag.kernels.jit import Ints
+from lambdag.model.values.quantity import Resources
+
+# Larger amounts saturate. Capacity stops one short, so a saturated request never fits.
+MAX_AMOUNT = 2**63 - 1
+MAX_CAPACITY = MAX_AMOUNT - 1
+# All zeros. It stands for every resource that no node has, so pods cannot add columns.
+_ABSENT_COLUMN = 0
+
+
+class Request(NamedTuple):
+    columns: Ints
+    amounts: Ints
+
+
+class ResourceTensors:
+    def __init__(self) -> None:
+        self.columns: dict[str, int] = {}
+        self.allocatable: Ints = np.zeros((1, 0), np.int64)
+        self.used: Ints = np.zeros((1, 0), np.int64)
+        self.unstated: Ints = np.zeros((2, 0), np.int64)  # CPU and memory, for LeastAllocated.
+        # Unbounded sums behind `used`, so that releasing a saturating pod restores the true value.
+        self._exact_used: defaultdict[int, dict[str, int]] = defaultdict(dict)
+
+    def ensure_rows(self, count: int) -> None:
+        self.allocatable = widened(self.allocatable, count)
+        self.used = widened(self.used, count)
+        self.unstated = widened(self.unstated, count)
+
+    def set_allocatable(self, row: int, resources: Resources) -> None:
+        self.allocatable[:, row] = 0
+        for name, amount in resources:
+            column = self.column(name)
+            self.allocatable[column, row] = min(amount, MAX_CAPACITY)
+
+    def column(self, name: str) -> int:
+        if name not in self.columns:
+            self._add_column(name)
+        return self.columns[name]
+
+    def add_usage(self, row: int, resources: Resources, sign: int) -> None:
+        exact, columns, used = self._exact_used[row], self.columns, self.used
+        for name, amount in resources:
+            total = exact[name] = exact.get(name, 0) + sign * amount
+            if name in columns:
+                used[columns[name], row] = total if total < MAX_AMOUNT else MAX_AMOUNT
+            if not total:
+                del exact[name]
+
+    def add_unstated(self, row: int, amounts: tuple[int, int], sign: int) -> None:
+        if amounts != (0, 0):
+            self.unstated[:, row] += [sign * amount for amount in amounts]
+
+    def usage(self, row: int) -> dict[str, int]:
+        return self._exact_used[row]
+
+    def request(self, resources: Resources) -> Request:
+        return Request(
+            np.array([self.columns.get(name, _ABSENT_COLUMN) for name, _ in resources], np.int64),
+            np.array([min(amount, MAX_AMOUNT) for _, amount in resources], np.int64),
+        )
+
+    def _add_column(self, name: str) -> None:
+        column = self.columns[name] = len(self.allocatable)
+        self.allocatable = np.pad(self.allocatable, ((0, 1), (0, 0)))
+        self.used = np.pad(self.used, ((0, 1), (0, 0)))
+        for row, exact in self._exact_used.items():
+            self.used[column, row] = min(exact.get(name, 0), MAX_AMOUNT)

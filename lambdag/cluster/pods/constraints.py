@@ -1,0 +1,87 @@
+"""What placed pods impose on newcomers, counted per node: their terms, ports, disks and claims."""
+
+from collections.abc import Hashable, Iterator
+from typing import Generic, TypeVar
+
+from lambdag.cluster.changes import Changes
+from lambdag.cluster.nodes.counts import RowCounts
+from lambdag.cluster.pods.match_index import MatchIndex
+from lambdag.cluster.pods.selector_counts import Census
+from lambdag.model.pods.exclusive import Token
+from lambdag.model.pods.inter_pod import NO_PEERS, Term
+from lambdag.model.pods.pod import Pod
+
+Key = TypeVar("Key", bound=Hashable)
+# kube-scheduler's hardPodAffinityWeight: how much a required affinity attracts the pods it names.
+_REQUIRED_AFFINITY_WEIGHT = 1
+
+
+class _Counts(Generic[Key]):
+    def __init__(self) -> None:
+        self.by_key: dict[Key, RowCounts] = {}
+
+    def add(self, key: Key, row: int, amount: int) -> None:
+        if key not in self.by_key:
+            self.by_key[key] = RowCounts()
+        self.by_key[key].add(row, amount)
+        if not self.by_key[key]:
+            del self.by_key[key]
+
+
+class TermCounts(_Counts[Term]):
+    def __init__(self, census: Census) -> None:
+        super().__init__()
+        self._census = census
+        self._index: MatchIndex[Term] = MatchIndex()
+
+    def add(self, key: Term, row: int, amount: int) -> None:
+        if key not in self.by_key:
+            self._index.add(key, key.pods)
+        super().add(key, row, amount)
+        if key not in self.by_key:
+            self._index.discard(key)
+
+    def naming(self, pod: Pod) -> Iterator[tuple[Term, RowCounts]]:
+        for term in self._index.candidates(pod):
+            if self._census.matches(term.pods, pod):
+                yield term, self.by_key[term]
+
+
+class Imprints:
+    def __init__(self, census: Census, changes: Changes) -> None:
+        self._changes = changes
+        self._tokens: _Counts[Token] = _Counts()
+        self.terms_recorded = 0
+        self.repulsion = TermCounts(census)  # Pods, by their required anti-affinity terms.
+        self.attraction = TermCounts(census)  # Signed weights, by the terms that only score.
+
+    def holders(self, token: Token) -> RowCounts:
+        return self._tokens.by_key.get(token) or RowCounts()
+
+    def record(self, pod: Pod, row: int, sign: int) -> None:
+        if pod.ports.holds or pod.disks.holds or pod.claims:
+            self._record_tokens(pod, row, sign)
+        if pod.peers is not NO_PEERS:
+            self._record_terms(pod, row, sign)
+
+    def _record_tokens(self, pod: Pod, row: int, sign: int) -> None:
+        claims = (claim_token(use.key) for use in pod.claims)
+        for token in (*pod.ports.holds, *pod.disks.holds, *claims):
+            self._tokens.add(token, row, sign)
+            if sign < 0:
+                self._changes.topics.add(token)
+
+    def _record_terms(self, pod: Pod, row: int, sign: int) -> None:
+        self.terms_recorded += 1
+        for term in pod.peers.anti_affinity:
+            self.repulsion.add(term, row, sign)
+            if sign < 0:
+                self._changes.topics.add(term)
+        for term in pod.peers.affinity:
+            self.attraction.add(term, row, sign * _REQUIRED_AFFINITY_WEIGHT)
+        for weight, term in pod.peers.preferred:
+            self.attraction.add(term, row, sign * weight)
+
+
+def claim_token(claim_key: str) -> Token:
+    return "claim", claim_key

@@ -1,0 +1,171 @@
+"""What the cluster's running and waiting pods ask for."""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from lambdag.config import dimensions
+from lambdag.config.config import Config
+from lambdag.model.dra.requests import Ask, Options
+from lambdag.model.pods.pod import NodeConstraints, Pod
+from lambdag.model.values import quantity
+from lambdag.model.values.quantity import DEVICES, Resources
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+@functools.lru_cache(1024)
+def is_packed(resource: str) -> bool:
+    """False for what every node has in plenty, which would swamp a measure of balance."""
+    return not (
+        resource in (quantity.PODS, quantity.EPHEMERAL_STORAGE)
+        or resource.startswith(quantity.HUGEPAGES_PREFIX)
+    )
+
+
+class Shape(NamedTuple):
+    requests: Resources
+    constraints: NodeConstraints
+    options: Options | None = None  # One of its requests for devices.
+
+
+@dataclass
+class _Counts:
+    # By the resources that they ask for, whatever the amounts.
+    pods_by_names: dict[tuple[str, ...], int] = field(default_factory=dict)
+    pods_by_shape: dict[Shape, int] = field(default_factory=dict)  # Only those with accelerators.
+
+    def add(self, other: "_Counts", sign: int) -> None:
+        for names, count in other.pods_by_names.items():
+            _tally(self.pods_by_names, names, sign * count)
+        for shape, count in other.pods_by_shape.items():
+            _tally(self.pods_by_shape, shape, sign * count)
+
+
+class Demand:
+    def __init__(self, config: Config) -> None:
+        self._asks: dict[str, Ask] = {}  # By claim.
+        self.reset(config)
+
+    def reset(self, config: Config) -> None:
+        """Forget every pod."""
+        self._config = config
+        self._has_accelerator = functools.lru_cache(1024)(
+            lambda *names: any(map(config.is_accelerator, names))
+        )
+        # Its shapes are only the changes to `_shapes`, so booking a waiting pod cancels out.
+        self._heeded = _Counts()
+        self._shapes: dict[Shape, int] = {}
+        self._device_shapes: dict[Shape, int] = {}
+        self._claimants: dict[str, dict[tuple[str, bool], Pod]] = {}
+        self._waiting: defaultdict[int, _Counts] = defaultdict(_Counts)  # By priority.
+        self._floor = -math.inf
+
+    def load(self, pod: Pod) -> Resources:
+        """The pod's requests, and what it asks of the declared dimensions."""
+        if not self._config.dimensions:
+            return pod.requests
+        return pod.requests + dimensions.requested(self._config.dimensions, pod.annotations).amounts
+
+    def counts_alike(self, first: Pod, second: Pod) -> bool:
+        return (
+            first.constraints == second.constraints
+            and first.device_claims == second.device_claims
+            and self.load(first) == self.load(second)
+        )
+
+    def device_requests(self, pod: Pod) -> list[Options]:
+        asks = [self._asks[use.key] for use in pod.device_claims if use.key in self._asks]
+        return [options for ask in asks for options in ask.options]
+
+    def claimants(self, claim_key: str) -> Iterable[tuple[str, bool]]:
+        """The uid of each pod that names the ResourceClaim, and whether it waits."""
+        return self._claimants.get(claim_key, ())
+
+    def set_ask(self, claim_key: str, ask: Ask | None) -> None:
+        if ask == self._asks.get(claim_key):
+            return
+        claimants = self._claimants.get(claim_key, {}).items()
+        adders = [(self.add_waiting if waits else self.add, pod) for (_, waits), pod in claimants]
+        for add, pod in adders:
+            add(pod, -1)
+        if ask is None:
+            del self._asks[claim_key]
+        else:
+            self._asks[claim_key] = ask
+        for add, pod in adders:
+            add(pod, +1)
+
+    def add(self, pod: Pod, sign: int) -> None:
+        if pod.device_claims:
+            self._file(pod, sign, waits=False)
+        self._count(pod, sign, (self._heeded,))
+
+    def add_waiting(self, pod: Pod, sign: int) -> None:
+        if pod.device_claims:
+            self._file(pod, sign, waits=True)
+        counts = self._waiting[pod.priority]
+        self._count(pod, sign, (counts, self._heeded) if pod.priority >= self._floor else (counts,))
+        if not counts.pods_by_names:
+            del self._waiting[pod.priority]
+
+    def overlook_below(self, priority: int) -> None:
+        """Waiting pods of lower priority must not steer a pod, or they could cost it its place."""
+        if priority != self._floor:
+            for each, counts in self._waiting.items():
+                if change := (each >= priority) - (each >= self._floor):
+                    self._heeded.add(counts, change)
+            self._floor = priority
+
+    def packed_resources(self) -> list[str]:
+        """The resources that packing scorers count, in a fixed order."""
+        return sorted(filter(is_packed, set().union(*self._heeded.pods_by_names)))
+
+    def accelerator_shapes(self) -> dict[Shape, int]:
+        """The count of pods with each shape. It is the same object until a count changes."""
+        self._apply_changes()
+        return self._shapes
+
+    def device_shapes(self) -> dict[Shape, int]:
+        """Likewise, for the requests of ResourceClaims."""
+        self._apply_changes()
+        return self._device_shapes
+
+    def _apply_changes(self) -> None:
+        if not (changes := self._heeded.pods_by_shape):
+            return
+        if any(shape.options is None for shape in changes):
+            self._shapes = dict(self._shapes)
+        if any(shape.options is not None for shape in changes):
+            self._device_shapes = dict(self._device_shapes)
+        for shape, change in changes.items():
+            _tally(self._device_shapes if shape.options else self._shapes, shape, change)
+        changes.clear()
+
+    def _file(self, pod: Pod, sign: int, *, waits: bool) -> None:
+        for key in {use.key for use in pod.device_claims if use.key}:
+            claimants = self._claimants.setdefault(key, {})
+            if sign > 0:
+                claimants[pod.uid, waits] = pod
+            elif claimants.pop((pod.uid, waits)) and not claimants:
+                del self._claimants[key]
+
+    def _count(self, pod: Pod, sign: int, books: tuple[_Counts, ...]) -> None:
+        names = tuple(dict(self.load(pod)))
+        for counts in books:
+            _tally(counts.pods_by_names, names, sign)
+            if self._has_accelerator(*names):
+                _tally(counts.pods_by_shape, Shape(pod.requests, pod.constraints), sign)
+            for options in self.device_requests(pod) if pod.device_claims else ():
+                _tally(counts.pods_by_names, (DEVICES,), sign)
+                _tally(counts.pods_by_shape, Shape(pod.requests, pod.constraints, options), sign)
+
+
+def _tally(counts: dict[Key, int], key: Key, change: int) -> None:
+    if total := counts.get(key, 0) + change:
+        counts[key] = total
+    else:
+        counts.pop(key, None)

@@ -1,0 +1,44 @@
+"""Finds which of many selectors match a pod, without trying them all."""
+
+from collections.abc import Hashable, Iterator
+from typing import Generic, TypeVar
+
+from lambdag.model.pods.pod import Pod
+from lambdag.model.values.selectors import PodMatch
+
+Item = TypeVar("Item", bound=Hashable)
+_Bucket = tuple[str | None, str, str]  # Namespace or None for any, label key, label value.
+_ANY_LABEL = ("", "")
+
+
+class MatchIndex(Generic[Item]):
+    """Files each item under one label that a matching pod must have."""
+
+    def __init__(self) -> None:
+        self._buckets: dict[_Bucket, dict[Item, None]] = {}
+        self._homes: dict[Item, set[_Bucket]] = {}
+
+    def add(self, item: Item, match: PodMatch) -> None:
+        scopes = match.namespaces if match.namespace_selector is None else [None]
+        choices: list[set[_Bucket]] = [
+            {(scope, each.key, value) for scope in scopes for value in each.values}
+            for each in match.selector
+            if each.operator == "In"
+        ] or [{(scope, *_ANY_LABEL) for scope in scopes}]
+        homes = min(choices, key=lambda homes: sum(len(self._buckets.get(h, ())) for h in homes))
+        self._homes[item] = homes
+        for home in homes:
+            self._buckets.setdefault(home, {})[item] = None
+
+    def discard(self, item: Item) -> None:
+        for home in self._homes.pop(item, ()):
+            del self._buckets[home][item]
+            if not self._buckets[home]:
+                del self._buckets[home]
+
+    def candidates(self, pod: Pod) -> Iterator[Item]:
+        """Every item that matches, once, and some that do not."""
+        if self._buckets:
+            for key, value in dict([_ANY_LABEL, *pod.labels.items()]).items():
+                yield from self._buckets.get((pod.namespace, key, value), ())
+                yield from self._buckets.get((None, key, value), ())

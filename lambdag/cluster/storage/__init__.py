@@ -1,0 +1,1 @@
+"""Volumes, and their attachments to nodes."""

@@ -1,0 +1,102 @@
+"""Storage objects by class, and the volumes that booked pods were promised."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from lambdag.cluster.changes import Changes, Topic
+from lambdag.cluster.objects import Objects
+from lambdag.model import catalog
+from lambdag.model.storage.storage import Capacity, Claim, Volume, VolumeChoice
+
+
+def supply(class_name: str) -> Topic:
+    """The free volumes of a class, and its capacity for new ones."""
+    return "supply", class_name
+
+
+class Storage:
+    def __init__(self, objects: Objects, changes: Changes) -> None:
+        self._changes = changes
+        self.claims = objects.of(catalog.CLAIMS)
+        self.volumes = objects.of(catalog.VOLUMES)
+        self.classes = objects.of(catalog.STORAGE_CLASSES)
+        self.drivers = objects.of(catalog.CSI_DRIVERS)
+        self.capacities: defaultdict[str, dict[str, Capacity]] = defaultdict(dict)  # By class.
+        self._unreserved: defaultdict[str, dict[str, Volume]] = defaultdict(dict)  # By class.
+        self._reserved: dict[str, dict[str, Volume]] = {}  # By claim.
+        self._promises: dict[str, dict[str, VolumeChoice]] = {}  # By claim, then by pod.
+        self._promised_volumes: dict[str, int] = {}
+        objects.follow(catalog.VOLUMES, self._file_volume)
+        objects.follow(catalog.CAPACITIES, self._file_capacity)
+
+    def promise(self, uid: str, choices: Iterable[VolumeChoice]) -> None:
+        """Stands in for the writes until the mirror shows them."""
+        for choice in choices:
+            self._promises.setdefault(choice.claim.key, {})[uid] = choice
+            self._count_promise(choice, +1)
+
+    def withdraw(self, uid: str, choices: Iterable[VolumeChoice]) -> None:
+        for choice in choices:
+            key = choice.claim.key
+            del self._promises[key][uid]
+            if not self._promises[key]:
+                del self._promises[key]
+            self._count_promise(choice, -1)
+            self._changes.topics.add((catalog.CLAIMS, key))
+            if choice.volume is not None:
+                self._changes.topics.add(supply(choice.volume.grade.class_name))
+
+    def selected_node(self, claim: Claim) -> str | None:
+        """The node that the claim's new volume is being made for."""
+        if claim.selected_node is not None:
+            return claim.selected_node
+        return next((each.node_name for each in self._promised(claim) if each.volume is None), None)
+
+    def reserved_for(self, claim: Claim) -> list[Volume]:
+        volumes = [
+            v for v in self._reserved.get(claim.key, {}).values() if v.is_reserved_for(claim)
+        ]
+        unreserved = self._unreserved[claim.grade.class_name]
+        promised = {each.volume.name for each in self._promised(claim) if each.volume is not None}
+        return volumes + [unreserved[name] for name in sorted(promised) if name in unreserved]
+
+    def free_volumes(self, class_name: str) -> list[Volume]:
+        volumes = self._unreserved[class_name].values()
+        return [v for v in volumes if v.available and v.name not in self._promised_volumes]
+
+    def _promised(self, claim: Claim) -> list[VolumeChoice]:
+        choices = self._promises.get(claim.key, {}).values()
+        return [choice for choice in choices if choice.claim.uid == claim.uid]
+
+    def _count_promise(self, choice: VolumeChoice, sign: int) -> None:
+        if choice.volume is not None:
+            name = choice.volume.name
+            self._promised_volumes[name] = self._promised_volumes.get(name, 0) + sign
+            if not self._promised_volumes[name]:
+                del self._promised_volumes[name]
+
+    def _file_volume(self, name: str, before: Volume | None, after: Volume | None) -> None:
+        for each in filter(None, (before, after)):
+            concerned = (
+                (catalog.CLAIMS, each.claim_key)
+                if each.claim_key
+                else supply(each.grade.class_name)
+            )
+            self._changes.topics.add(concerned)
+        if before is not None and before.claim_key:
+            del self._reserved[before.claim_key][name]
+            if not self._reserved[before.claim_key]:
+                del self._reserved[before.claim_key]
+        elif before is not None:
+            del self._unreserved[before.grade.class_name][name]
+        if after is not None and after.claim_key:
+            self._reserved.setdefault(after.claim_key, {})[name] = after
+        elif after is not None:
+            self._unreserved[after.grade.class_name][name] = after
+
+    def _file_capacity(self, key: str, before: Capacity | None, after: Capacity | None) -> None:
+        if before is not None:
+            del self.capacities[before.class_name][key]
+        if after is not None:
+            self.capacities[after.class_name][key] = after
+            self._changes.topics.add(supply(after.class_name))

@@ -1,0 +1,103 @@
+"""The network as a tree of domains, numbered depth first. Domain 0 is the whole cluster."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lambdag.cluster.nodes.table import NodeTable
+from lambdag.kernels.jit import Ints
+from lambdag.model.values.text import natural_order
+
+ROOT = 0
+ROOT_NAME = "the cluster"
+
+
+@dataclass(eq=False)
+class Branch:
+    """A domain as its source describes it. Each child has a lower tier."""
+
+    name: str
+    tier: int
+    tier_name: str = ""
+    rows: list[int] = field(default_factory=list)  # The nodes that are in no child.
+    children: list["Branch"] = field(default_factory=list)
+
+
+class Tree:
+    def __init__(
+        self, tops: list[Branch], table: NodeTable, problems: dict[str, list[str]]
+    ) -> None:
+        self.problems = problems  # By HyperNode.
+        root = Branch(ROOT_NAME, max((each.tier for each in tops), default=0) + 1, children=tops)
+        walk = list(_depth_first(root))
+        self.branches = [branch for branch, _ in walk]
+        self.parents = np.array([parent for _, parent in walk])
+        self.tiers = np.array([branch.tier for branch in self.branches])
+        self.children: list[list[int]] = [[] for _ in walk]
+        for domain, (_, parent) in enumerate(walk[1:], start=1):
+            self.children[parent].append(domain)
+
+        # Each node's lowest domain, or -1 for a row that has no node.
+        self.homes = np.array([ROOT if node else -1 for node in table.nodes], np.int64)
+        for domain, branch in enumerate(self.branches):
+            self.homes[branch.rows] = domain
+        # In this order, the nodes of any domain are adjacent.
+        names = table.names
+        by_name = sorted(
+            np.flatnonzero(self.homes >= 0).tolist(), key=lambda r: natural_order(names[r])
+        )
+        self._rows = np.array(by_name, np.int64)
+        self._rows = self._rows[np.argsort(self.homes[self._rows], kind="stable")]
+        self._past = np.arange(1, len(walk) + 1)  # The first domain after each one's descendants.
+        for domain in range(len(walk) - 1, 0, -1):
+            parent = self.parents[domain]
+            self._past[parent] = max(self._past[parent], self._past[domain])
+        self._starts = np.searchsorted(self.homes[self._rows], np.arange(len(walk) + 1))
+
+    def __len__(self) -> int:
+        return len(self.branches)
+
+    def rows(self, domain: int) -> Ints:
+        return self._rows[self._starts[domain] : self._starts[self._past[domain]]]
+
+    def own_rows(self, domain: int) -> Ints:
+        """The nodes that are in no child."""
+        return self._rows[self._starts[domain] : self._starts[domain + 1]]
+
+    def within(self, domain: int) -> Ints:
+        """The domain and its descendants."""
+        return np.arange(domain, self._past[domain])
+
+    def upwards(self, domain: int) -> Iterator[int]:
+        while domain >= 0:
+            yield domain
+            domain = int(self.parents[domain])
+
+    def totals(self, per_row: np.typing.NDArray[np.int64]) -> Ints:
+        """The sum over each domain's nodes."""
+        running = np.concatenate([[0], per_row[self._rows].cumsum()])
+        totals: Ints = running[self._starts[self._past]] - running[self._starts[:-1]]
+        return totals
+
+    def lowest_over(self, rows: Iterable[int]) -> int | None:
+        """The lowest domain that holds all of these nodes. None if there are none."""
+        homes = [self.homes[row] for row in rows if row < len(self.homes) and self.homes[row] >= 0]
+        if not homes:
+            return None
+        last = max(homes)
+        return next(each for each in self.upwards(int(min(homes))) if self._past[each] > last)
+
+    def tiers_named(self, name: str) -> set[int]:
+        return {each.tier for each in self.branches if each.tier_name == name}
+
+
+def _depth_first(root: Branch) -> Iterator[tuple[Branch, int]]:
+    """Each branch, with its parent's number."""
+    stack, number = [(root, -1)], 0
+    while stack:
+        branch, parent = stack.pop()
+        yield branch, parent
+        in_order = sorted(branch.children, key=lambda each: natural_order(each.name), reverse=True)
+        stack += [(child, number) for child in in_order]
+        number += 1

@@ -1,0 +1,128 @@
+"""A profile ranks scorers in tiers. The built-in ones are ordinary config."""
+
+from typing import Annotated
+
+import msgspec
+
+from lambdag.config import scorers
+from lambdag.model.pods.membership import Closeness
+from lambdag.model.values.settings import Points, Settings, Weight
+
+# The pod annotation that picks a profile.
+PROFILE_KEY = "lambdag.io/profile"
+MAX_TIERS = 32
+
+
+class Tier(Settings, frozen=True):
+    """A weighted mean of scorers. Nodes within `tolerance` points of the best go on."""
+
+    scorers: Annotated[tuple[scorers.Scorer, ...], msgspec.Meta(min_length=1)]
+    tolerance: Points = 0
+
+    @property
+    def packs(self) -> bool:
+        return all(isinstance(each, scorers.PackingScorer) for each in self.scorers)
+
+
+class Profile(Settings, frozen=True):
+    """Tiers in order of rank. `movesPerPod` is the budget for improving a batch.
+
+    `pointsPerPod` is how much of the last packing tier a batch gives up to let one more pod in.
+    `topology` is for gangs that state none.
+    """
+
+    tiers: Annotated[tuple[Tier, ...], msgspec.Meta(min_length=1, max_length=MAX_TIERS)]
+    moves_per_pod: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 0
+    points_per_pod: Weight = 100
+    topology: Closeness | None = None
+
+
+def tier(*members: scorers.Scorer, tolerance: float = 0) -> Tier:
+    return Tier(members, tolerance)
+
+
+# With kube-scheduler's weights.
+_POD_PREFERENCES = (
+    scorers.SoftTaints(3),
+    scorers.NodeAffinity(2),
+    scorers.PodAffinity(2),
+    scorers.TopologySpread(2),
+)
+_WISHES = (
+    tier(scorers.Prefer()),
+    tier(scorers.DeviceChoice()),
+    tier(*_POD_PREFERENCES),
+    tier(scorers.DeclaredRoom()),
+)
+_DEVICES = (
+    tier(scorers.DeviceFragmentation(), tolerance=0.1),
+    tier(scorers.DeviceLocality()),
+    tier(scorers.DeviceWaste()),
+)
+# Spreading pods that have accelerators would leave no node whole.
+_SPREAD = tier(scorers.ReplicaSpread(skip_accelerator_pods=True))
+_ACCELERATOR_PACKING = (
+    tier(scorers.ScarceResources(packed_only=True)),
+    tier(scorers.MostAllocated(accelerators_only=True)),
+)
+_NETWORK = (tier(scorers.BusyDomains()), tier(scorers.HypernodeBinpack()))
+_TIE_BREAK = tier(scorers.Alignment(), scorers.ImageLocality())
+
+FOR_USE = {
+    "default": Profile(
+        (
+            *_WISHES,
+            tier(scorers.Fragmentation(), tolerance=1.5),
+            *_DEVICES,
+            _SPREAD,
+            *_ACCELERATOR_PACKING,
+            *_NETWORK,
+            tier(scorers.Balance(3, form="variance"), scorers.Stranding(1), tolerance=0.5),
+            _TIE_BREAK,
+        ),
+        moves_per_pod=300,
+        points_per_pod=25,
+    ),
+    "pack": Profile(
+        (
+            *_WISHES,
+            tier(scorers.Fragmentation(), tolerance=2),
+            *_DEVICES,
+            *_ACCELERATOR_PACKING,
+            tier(scorers.MostAllocated(), scorers.Balance(), tolerance=0.1),
+            *_NETWORK,
+            _SPREAD,
+            _TIE_BREAK,
+        ),
+        moves_per_pod=200,
+    ),
+    "lambda-g-v3": Profile((*_WISHES, _SPREAD, tier(scorers.LambdaGV3()))),
+    "lambda-g-phi": Profile((*_WISHES, _SPREAD, tier(scorers.LambdaGPhi()))),
+    "fit-plus": Profile(
+        (*_WISHES, _SPREAD, tier(scorers.PerResource(), scorers.ScarceResources()))
+    ),
+}
+BASELINES = {
+    "kube-default": Profile(
+        (
+            tier(
+                *_POD_PREFERENCES,
+                scorers.ReplicaSpread(2),
+                scorers.LeastAllocated(),
+                scorers.CpuMemoryBalance(),
+                scorers.ImageLocality(),
+            ),
+        )
+    ),
+    "least-allocated": Profile((tier(scorers.LeastAllocated()),)),
+    "most-allocated": Profile((tier(scorers.MostAllocated()),)),
+    "balanced": Profile((tier(scorers.Balance(form="variance", count_unrequested=True)),)),
+    "dominant": Profile((tier(scorers.DominantShare()),)),
+    "fgd": Profile(
+        (
+            tier(scorers.Fragmentation(weighting="popularity")),
+            tier(scorers.DeviceFragmentation(weighting="popularity", fill=0)),
+        )
+    ),
+}
+BUILT_IN = FOR_USE | BASELINES

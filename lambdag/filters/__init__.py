@@ -1,0 +1,1 @@
+"""Filters: the hard constraints, as node masks with reasons."""

@@ -1,0 +1,1 @@
+"""The filter plugins, one family to a file."""

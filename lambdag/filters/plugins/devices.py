@@ -1,0 +1,102 @@
+"""Where a pod's ResourceClaims are allocated, or can be."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from lambdag.claims.dra import resource_claims
+from lambdag.claims.dra.match import DeviceMatch
+from lambdag.filters.filter import Check, Fixed, Gauge
+from lambdag.filters.inputs import Case
+from lambdag.kernels.dra import search, state
+from lambdag.kernels.jit import Mask
+from lambdag.model import catalog
+from lambdag.model.dra.claims import MAX_CONSUMERS
+from lambdag.model.pods.pod import Pod
+
+_ELSEWHERE = "resourceclaim not available on the node"
+_IN_USE = "resourceclaim in use"
+_CONTESTED = "resourceclaim has a device that is also given to another claim"
+_NO_DEVICES = "cannot allocate all claims"
+_GAVE_UP = f"node(s) reached the limit of the search for devices ({search.STEPS_PER_NODE:,} steps)"
+
+
+def allocated_claims(case: Case) -> Iterator[Check]:
+    if (match := case.devices) is None:
+        return
+    cluster, uid, size = case.cluster, case.pod.uid, len(case.cluster.table)
+    for choice in match.settled:
+        if (allocation := choice.allocation) is None:
+            continue
+        others = cluster.allocations.users(choice.claim) - {uid}
+        # Another scheduler can write the same device at the same time. The API server allows it.
+        is_contested = cluster.inventory.is_overdrawn(match.stock, allocation.results) and not any(
+            each in cluster.placements and choice.claim.is_reserved_for(each) for each in others
+        )
+        failures = {_ELSEWHERE: ~cluster.selection.reach_mask(allocation.nodes)}
+        if len(others) >= MAX_CONSUMERS or is_contested:
+            failures = {_CONTESTED if is_contested else _IN_USE: np.ones(size, np.bool_)}
+        yield Fixed(failures, [catalog.DEVICE_CLAIMS] if is_contested else ())
+
+
+def free_devices(case: Case) -> Iterator[Check]:
+    if case.devices is not None and case.devices.unallocated:
+        yield FreeDevices(case.devices)
+
+
+class FreeDevices(Check):
+    """It comes late, since an error counts only on a node that has passed the earlier checks."""
+
+    topics = resource_claims.TOPICS
+    counts_awaited = False  # The stock has what is held for them.
+
+    def __init__(self, match: DeviceMatch) -> None:
+        self._match = match
+        self._outcomes = np.full(len(match.cluster.table), state.UNKNOWN)
+
+    def keep_passing(self, mask: Mask) -> None:
+        if self.failing_row(mask) is None:
+            mask &= self._outcomes == state.FOUND
+        else:
+            mask[:] = False
+
+    def failing_row(self, mask: Mask) -> int | None:
+        """One of these nodes on which the search meets an error."""
+        if len(rows := np.flatnonzero(mask & (self._outcomes == state.UNKNOWN))):
+            self._outcomes[rows] = self._match.search(rows).outcomes
+        failing = mask & (self._outcomes >= state.SELECTOR_FAILED)
+        return int(failing.argmax()) if failing.any() else None
+
+    def keep_curable(self, mask: Mask) -> None:
+        match, rows = self._match, np.flatnonzero(mask)
+        mask[rows] = match.search(rows, stock=match.idle_stock()).outcomes != state.NOT_FOUND
+
+    def reasons(self, failed: Mask) -> Mapping[str, int]:
+        gave_up = int(np.count_nonzero(failed & (self._outcomes == state.GAVE_UP)))
+        return {_NO_DEVICES: int(np.count_nonzero(failed)) - gave_up, _GAVE_UP: gave_up}
+
+    def gauge(self, row: int) -> Gauge:
+        return _DeviceGauge(self._match, row)
+
+
+class _DeviceGauge:
+    def __init__(self, match: DeviceMatch, row: int) -> None:
+        self._match = match
+        self._row = row
+        self._leaving: dict[str, Pod] = {}
+        self._passes: bool | None = None
+
+    def shift(self, other: Pod, sign: int) -> None:
+        if other.device_claims:
+            self._passes = None
+            if sign < 0:
+                self._leaving[other.uid] = other
+            else:
+                self._leaving.pop(other.uid, None)
+
+    def passes(self) -> bool:
+        if self._passes is None:
+            match = self._match
+            freed = resource_claims.freed_for(match.cluster, match.pod, self._leaving.values())
+            self._passes = self._match.fits(self._row, freed=freed)
+        return self._passes

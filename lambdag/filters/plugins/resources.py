@@ -1,0 +1,90 @@
+"""Exact fit of a pod's requests."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from lambdag.cluster.nodes.tensors import MAX_CAPACITY, Request
+from lambdag.cluster.state import Cluster
+from lambdag.filters.filter import Check, Gauge
+from lambdag.filters.inputs import Case
+from lambdag.kernels import fit
+from lambdag.kernels.jit import Ints, Mask
+from lambdag.model.pods.pod import Pod
+from lambdag.model.values import quantity
+
+
+def resources(case: Case) -> Iterator[Check]:
+    yield Fit(case.cluster, case.pod)
+
+
+class Fit(Check):
+    def __init__(self, cluster: Cluster, pod: Pod) -> None:
+        self._cluster = cluster
+        self._pod = pod
+
+    @property
+    def _request(self) -> Request:
+        return self._cluster.tensors.request(self._pod.requests)
+
+    def keep_passing(self, mask: Mask) -> None:
+        self._keep_fitting(self._cluster.tensors.used, mask)
+
+    def needs_gauge_for(self, awaited: Pod) -> bool:
+        return False  # The tensors have it.
+
+    def keep_curable(self, mask: Mask) -> None:
+        self._keep_fitting(self._cluster.placed.firm_usage(self._pod.priority), mask)
+
+    def gauge(self, row: int) -> Gauge:
+        node, used = self._cluster.table.nodes[row], self._cluster.tensors.usage(row)
+        capacity = dict(node.allocatable if node else ())
+        return _RoomGauge(
+            {
+                name: min(capacity.get(name, 0), MAX_CAPACITY) - used.get(name, 0) - amount
+                for name, amount in self._pod.requests
+            }
+        )
+
+    def reasons(self, failed: Mask) -> Mapping[str, int]:
+        tensors = self._cluster.tensors
+        short = np.zeros(len(self._pod.requests), np.int64)
+        used = self._with_awaited(tensors.used)
+        fit.count_short(tensors.allocatable, used, *self._request, failed, short)
+        return {
+            "Too many pods" if name == quantity.PODS else f"Insufficient {name}": count
+            for (name, _), count in zip(self._pod.requests, short.tolist(), strict=True)
+        }
+
+    def room(self) -> Ints:
+        """[request, node]: what is free for the pod."""
+        tensors, columns = self._cluster.tensors, self._request.columns
+        room: Ints = tensors.allocatable[columns] - self._with_awaited(tensors.used)[columns]
+        return room[:, : len(self._cluster.table)]
+
+    def _keep_fitting(self, used: Ints, mask: Mask) -> None:
+        allocatable = self._cluster.tensors.allocatable
+        fit.keep_fitting(allocatable, self._with_awaited(used), *self._request, mask)
+
+    def _with_awaited(self, used: Ints) -> Ints:
+        awaited, tensors = self._cluster.awaited, self._cluster.tensors
+        total = awaited.added_to(used, self._pod.priority)
+        if (own := awaited.by_uid.get(self._pod.uid)) is not None:
+            columns, amounts = tensors.request(own.pod.requests)
+            total[columns, own.row] = np.maximum(
+                total[columns, own.row] - amounts, used[columns, own.row]
+            )
+        return total
+
+
+class _RoomGauge:
+    def __init__(self, spare: dict[str, int]) -> None:
+        self._spare = spare
+
+    def shift(self, other: Pod, sign: int) -> None:
+        for name, amount in other.requests:
+            if name in self._spare:
+                self._spare[name] -= sign * amount
+
+    def passes(self) -> bool:
+        return min(self._spare.values(), default=0) >= 0

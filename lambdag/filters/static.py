@@ -1,0 +1,71 @@
+"""The rules that read only the node itself: pools, cordon, taints and node affinity."""
+
+import enum
+import functools
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lambdag.cluster.nodes.table import PerRow
+from lambdag.cluster.state import Cluster
+from lambdag.kernels.jit import Ints, Mask
+from lambdag.model.api import wire
+from lambdag.model.node import POOL_KEY
+from lambdag.model.pods.pod import NodeConstraints
+from lambdag.model.values import selectors, taints
+
+_CACHED_SHAPES = 2048
+
+
+class Verdict(enum.IntEnum):
+    """The first rule that a node fails."""
+
+    NO_NODE = 0
+    ELIGIBLE = 1
+    OTHER_POOL = 2
+    OUTSIDE_POOL = 3
+    CORDONED = 4
+    TAINTED = 5
+    NOT_SELECTED = 6
+    ONLY_POOL_TAINT = 7  # Eligible, if the pod tolerated our pool's taint.
+    NOT_NAMED = 8  # The pod's affinity names its nodes, and this is not one.
+
+
+class Eligibility:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._config = config = cluster.config
+        self.pool_taint = config.pool_taint
+        self._by_shape = functools.lru_cache(_CACHED_SHAPES)(self._track)
+        self.closed: Mask | None = None  # Like a cordon that nothing tolerates.
+
+    def verdicts(self, constraints: NodeConstraints) -> NDArray[np.uint8]:
+        verdicts = self._by_shape(constraints).current()
+        if self.closed is None:
+            return verdicts
+        return np.where(self.closed, np.uint8(Verdict.CORDONED), verdicts)
+
+    def _track(self, constraints: NodeConstraints) -> PerRow[np.uint8]:
+        return PerRow(self._cluster.table, np.uint8, functools.partial(self._judge, constraints))
+
+    def _judge(self, constraints: NodeConstraints, rows: Ints) -> Ints:
+        attributes, selection = self._cluster.attributes, self._cluster.selection
+        names = selectors.named_nodes(constraints.affinity)
+        pool = attributes.label(POOL_KEY)
+        not_ours = ~pool.is_one_of([self._config.scheduler_name], rows)
+        heeds_cordon = taints.heeds_cordon(constraints.tolerations)
+        tainted = selection.tainted(constraints.tolerations, rows)
+        selected = selection.selected(constraints, rows)
+        pool_toleration = wire.Toleration(POOL_KEY, "Equal", self.pool_taint.value, "NoSchedule")
+        otherwise_tainted = selection.tainted((*constraints.tolerations, pool_toleration), rows)
+        failures = {
+            Verdict.NO_NODE: ~attributes.name.is_present(rows),
+            Verdict.OTHER_POOL: not_ours & pool.is_present(rows),
+            Verdict.OUTSIDE_POOL: not_ours & (self._config.pool == "exclusive"),
+            Verdict.NOT_NAMED: ~attributes.name.is_one_of(names or (), rows) & (names is not None),
+            Verdict.CORDONED: attributes.cordoned.is_one_of([True], rows) & heeds_cordon,
+            Verdict.ONLY_POOL_TAINT: tainted & ~otherwise_tainted & selected,
+            Verdict.TAINTED: tainted,
+            Verdict.NOT_SELECTED: ~selected,
+        }
+        return np.select(list(failures.values()), list(failures), Verdict.ELIGIBLE)

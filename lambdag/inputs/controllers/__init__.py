@@ -1,0 +1,1 @@
+"""Does for manifests what admission and the controllers would do in a cluster."""

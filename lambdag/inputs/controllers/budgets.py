@@ -1,0 +1,44 @@
+"""Works out what a hand-written PodDisruptionBudget allows, as its controller would."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from lambdag.inputs.files.objects import Objects
+from lambdag.model.errors import BadInput, errors_at
+from lambdag.model.pods import groups
+from lambdag.model.pods.pod import Pod
+from lambdag.model.values import selectors
+
+
+def fill_in_statuses(objects: Objects, pods: Sequence[Pod]) -> None:
+    """Every bound pod is taken to be healthy."""
+    by_namespace: defaultdict[str, list[Pod]] = defaultdict(list)
+    for pod in pods:
+        by_namespace[pod.namespace].append(pod)
+    for place, budget in objects.of(groups.WireBudget):
+        if budget.metadata.uid in objects.saved_uids:
+            continue
+        # `kubectl create --dry-run` writes a status of zeros.
+        if budget.status.disruptions_allowed is None or budget.status.expected_pods == 0:
+            with errors_at(place):
+                neighbours = by_namespace[budget.metadata.namespace]
+                budget.status.disruptions_allowed = _allowed(budget.spec, neighbours)
+
+
+def _allowed(spec: groups.BudgetSpec, pods: Sequence[Pod]) -> int:
+    selector = selectors.from_label_selector(spec.selector)
+    covered = [p for p in pods if not p.terminating and selectors.matches(selector, p.labels)]
+    if spec.max_unavailable is not None:
+        needed = len(covered) - _pods(spec.max_unavailable, len(covered), "maxUnavailable")
+    else:
+        needed = _pods(spec.min_available or 0, len(covered), "minAvailable")
+    return max(sum(bool(pod.node_name) for pod in covered) - max(needed, 0), 0)
+
+
+def _pods(amount: int | str, total: int, field: str) -> int:
+    if isinstance(amount, int):
+        return amount
+    if not re.fullmatch(r"[0-9]{1,3}%", amount):
+        raise BadInput(f"spec.{field}: expected a number or a percentage, found {amount[:40]!r}")
+    return -(-int(amount[:-1]) * total // 100)

@@ -1,0 +1,60 @@
+"""Does for files what kube-controller-manager would do for ResourceClaims."""
+
+from msgspec.structs import replace
+
+from lambdag.inputs.files.objects import Objects
+from lambdag.model.api import device_wire
+from lambdag.model.dra.claims import FINALIZER, Consumer, DeviceClaim, claim_from_wire
+from lambdag.model.dra.requests import ask_from_spec
+from lambdag.model.errors import errors_at
+from lambdag.model.pods.pod import DeviceClaimUse, Pod
+
+
+class DeviceClaims:
+    """Here a pod's uid is its key, as `Admission` has it."""
+
+    def __init__(self, objects: Objects) -> None:
+        self._templates = {
+            t.metadata.key: t.spec.spec for _, t in objects.of(device_wire.ClaimTemplate)
+        }
+        self._handwritten: set[str] = set()
+        self.claims: dict[str, DeviceClaim] = {}
+        for place, found in objects.of(device_wire.Claim):
+            namespace = found.metadata.namespace
+            if (owner := found.metadata.controller) is not None and owner.kind == "Pod":
+                owner.uid = f"{namespace}/{owner.name}"
+            for consumer in found.status.reserved_for:
+                if consumer.resource == "pods":
+                    consumer.uid = f"{namespace}/{consumer.name}"
+            with errors_at(place):
+                self.claims[found.metadata.key] = claim_from_wire(found)
+            if not found.metadata.uid:
+                self._handwritten.add(found.metadata.key)
+
+    def provide(self, pod: Pod) -> Pod:
+        """The pod with its claims, of which any that the controller would create now exist."""
+        if pod.finished or not pod.device_claims:
+            return pod
+        uses = tuple(use if use.key else self._make(pod, use) for use in pod.device_claims)
+        for claim in filter(None, (self.claims.get(use.key) for use in uses)):
+            if pod.node_name and claim.allocation:
+                self.claims[claim.key] = self._reserved(claim, pod)
+        missing = (use.template for use in uses if not use.key)
+        problem = next((f"the input has no ResourceClaimTemplate {name}" for name in missing), None)
+        return replace(pod, device_claims=uses, blocker=pod.blocker or problem)
+
+    def _make(self, pod: Pod, use: DeviceClaimUse) -> DeviceClaimUse:
+        if (spec := self._templates.get(f"{pod.namespace}/{use.template}")) is None:
+            return use
+        key = f"{pod.key}-{use.name}"
+        while key in self.claims:
+            key += "-x"
+        self.claims[key] = DeviceClaim(
+            key=key, uid=key, controller_uid=pod.uid, ask=ask_from_spec(spec)
+        )
+        return use._replace(key=key)
+
+    def _reserved(self, claim: DeviceClaim, pod: Pod) -> DeviceClaim:
+        if not claim.is_reserved_for(pod.uid):
+            claim = replace(claim, consumers=(*claim.consumers, Consumer(pod.uid, pod.name)))
+        return replace(claim, finalizers=(FINALIZER,)) if claim.key in self._handwritten else claim

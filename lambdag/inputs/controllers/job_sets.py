@@ -1,0 +1,57 @@
+"""A JobSet in a file stands for the Jobs that its controller would create."""
+
+import copy
+from collections.abc import Iterator
+
+import msgspec
+
+from lambdag.inputs.files import kinds, limits
+from lambdag.inputs.files.objects import Objects
+from lambdag.model.api import wire
+from lambdag.model.errors import BadInput, errors_at
+from lambdag.model.gangs import jobs
+from lambdag.model.pods import membership
+
+
+def add_jobs(objects: Objects) -> None:
+    """But for a JobSet that already has a Job or a pod in the input."""
+    if not (job_sets := list(objects.of(kinds.JobSet))):
+        return
+    started = {
+        (found.metadata.namespace, found.metadata.labels.get(membership.JOB_SET_NAME))
+        for _, found in objects.of(wire.Object)
+    }
+    for place, job_set in job_sets:
+        metadata = job_set.metadata
+        if not (job_set.spec.suspend or (metadata.namespace, metadata.name) in started):
+            with errors_at(place):
+                for job in _jobs(job_set):
+                    objects.add_made(job, place)
+
+
+def _jobs(job_set: kinds.JobSet) -> Iterator[kinds.Workload]:
+    metadata, index = job_set.metadata, 0
+    if sum(each.replicas for each in job_set.spec.replicated_jobs) > limits.MAX_JOBS_OF_A_SET:
+        raise BadInput(f"spec.replicatedJobs: over the limit of {limits.MAX_JOBS_OF_A_SET:,} Jobs")
+    for replicated in job_set.spec.replicated_jobs:
+        for replica in range(replicated.replicas):
+            spec = copy.deepcopy(replicated.template.spec)
+            spec.template.metadata.labels |= {
+                membership.JOB_SET_NAME: metadata.name,
+                membership.JOB_SET_INDEX: str(index),
+                "jobset.sigs.k8s.io/replicatedjob-name": replicated.name,
+                "jobset.sigs.k8s.io/job-index": str(replica),
+            }
+            name = f"{metadata.name}-{replicated.name}-{replica}"
+            yield kinds.Workload(
+                wire.Metadata(name, namespace=metadata.namespace), kind="Job", spec=spec
+            )
+            index += 1
+
+
+def gang_sizes(found: kinds.Workload | kinds.JobSet) -> jobs.Job | None:
+    """As the operator would read them from the same object."""
+    plain = msgspec.to_builtins(found)
+    if isinstance(found, kinds.JobSet):
+        return jobs.job_set_from_wire(wire.decode(plain, jobs.WireJobSet))
+    return jobs.job_from_wire(wire.decode(plain, jobs.WireJob))

@@ -1,0 +1,1 @@
+"""Reads manifests from YAML and JSON files."""

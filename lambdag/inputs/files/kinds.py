@@ -1,0 +1,135 @@
+"""The kinds that files can hold, and the shapes of those that a live cluster has acted on."""
+
+from typing import Annotated, Any
+
+import msgspec
+
+from lambdag.model import catalog
+from lambdag.model.api import device_wire, wire
+from lambdag.model.gangs import jobs
+
+Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class PriorityClass(wire.Object):
+    value: wire.Int32 = 0
+    global_default: bool = False
+    preemption_policy: str | None = None
+
+
+class Overhead(wire.Fields):
+    pod_fixed: wire.Quantities = {}
+
+
+class RuntimeScheduling(wire.Fields):
+    node_selector: dict[str, str] = {}
+    tolerations: list[wire.Toleration] = []
+
+
+class RuntimeClass(wire.Object):
+    overhead: Overhead = msgspec.field(default_factory=Overhead)
+    scheduling: RuntimeScheduling = msgspec.field(default_factory=RuntimeScheduling)
+
+
+class Limit(wire.Fields):
+    type: str = ""
+    default_request: wire.Quantities = {}
+    default: wire.Quantities = {}
+    max: wire.Quantities = {}
+    min: wire.Quantities = {}
+
+
+class LimitRangeSpec(wire.Fields):
+    limits: list[Limit] = []
+
+
+class LimitRange(wire.Object):
+    spec: LimitRangeSpec = msgspec.field(default_factory=LimitRangeSpec)
+
+
+class Ordinals(wire.Fields):
+    start: Count = 0
+
+
+class WorkloadSpec(wire.Fields):
+    template: wire.Pod
+    selector: wire.LabelSelector | None = None
+    replicas: Count = 1
+    # StatefulSet
+    ordinals: Ordinals = msgspec.field(default_factory=Ordinals)
+    volume_claim_templates: list[wire.Claim] = []
+    # Job
+    parallelism: Count = 1
+    completions: Count | None = None
+    suspend: bool = False
+
+
+class WorkloadStatus(wire.Fields):
+    succeeded: int = 0
+    failed_indexes: str | None = None
+    conditions: list[wire.Condition] = []
+
+
+class Workload(wire.Object, kw_only=True):
+    kind: str
+    spec: WorkloadSpec
+    status: WorkloadStatus = msgspec.field(default_factory=WorkloadStatus)
+
+
+class JobTemplate(wire.Fields):
+    spec: WorkloadSpec
+
+
+class ReplicatedJob(wire.Fields):
+    name: str
+    template: JobTemplate
+    replicas: Count = 1
+    depends_on: list[Any] | None = None
+
+
+class JobSetSpec(wire.Fields):
+    startup_policy: jobs.StartupPolicy | None = None
+    replicated_jobs: list[ReplicatedJob] = []
+    suspend: bool | None = None
+
+
+class JobSet(wire.Object):
+    spec: JobSetSpec = msgspec.field(default_factory=JobSetSpec)
+
+
+class SnapshotHeader(wire.Object):
+    """The first item of a file that `lambdag snapshot` wrote."""
+
+    nodes_new_since: str = wire.NOT_YET
+    unseen: list[str] = []
+
+
+# In such a file a controller stands for no pods, as in the live cluster.
+SHAPES_IN_A_SNAPSHOT = {
+    (kind.group, kind.name): kind.shape
+    for kind in (catalog.REPLICA_SETS, catalog.STATEFUL_SETS, catalog.JOBS, catalog.JOB_SETS)
+}
+# By API group and kind: other projects have a Node or a Job too.
+SHAPES: dict[tuple[str, str], type[wire.Object]] = {
+    **{(kind.group, kind.name): kind.shape for kind in catalog.ALL},
+    ("lambdag.io", "Snapshot"): SnapshotHeader,
+    ("", "Node"): wire.Node,
+    ("", "Pod"): wire.Pod,
+    ("", "LimitRange"): LimitRange,
+    ("scheduling.k8s.io", "PriorityClass"): PriorityClass,
+    ("node.k8s.io", "RuntimeClass"): RuntimeClass,
+    (catalog.DEVICE_CLAIMS.group, "ResourceClaimTemplate"): device_wire.ClaimTemplate,
+    # A file's controllers also stand for the pods that they lack, so these replace the catalog's.
+    ("apps", "Deployment"): Workload,
+    ("apps", "ReplicaSet"): Workload,
+    ("apps", "StatefulSet"): Workload,
+    ("batch", "Job"): Workload,
+    (catalog.JOB_SETS.group, "JobSet"): JobSet,
+}
+CLUSTER_SCOPED: tuple[type[wire.Object], ...] = (
+    SnapshotHeader,
+    wire.Node,
+    PriorityClass,
+    RuntimeClass,
+    *(kind.shape for kind in catalog.ALL if not kind.namespaced),
+)

@@ -1,0 +1,104 @@
+"""Makes a snapshot of the manifests in files."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from lambdag.inputs.controllers import budgets, job_sets, workloads
+from lambdag.inputs.controllers.admission import Admission
+from lambdag.inputs.controllers.device_claims import DeviceClaims
+from lambdag.inputs.controllers.volume_claims import Claims
+from lambdag.inputs.files import kinds
+from lambdag.inputs.files.objects import Objects
+from lambdag.inputs.progress import Progress, silent
+from lambdag.inputs.snapshot import Snapshot, Values
+from lambdag.model import catalog
+from lambdag.model.api import wire
+from lambdag.model.errors import BadInput, errors_at
+from lambdag.model.gangs import succeeded
+from lambdag.model.node import Node, node_from_wire
+from lambdag.model.pods.pod import Pod
+from lambdag.model.values import selectors
+
+
+def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
+    objects = Objects(paths, progress)
+    job_sets.add_jobs(objects)
+    admission, claims = Admission(objects), Claims(objects)
+    missing_names = workloads.Workloads(objects).missing_names
+    values: Values = {kind: {} for kind in catalog.ALL}
+    nodes: list[Node] = []
+    pods: list[Pod] = []
+    saved: set[str] = set()
+    for place, found in objects.of(wire.Object):
+        progress("Preparing pods", len(pods), None)
+        with errors_at(place):
+            if isinstance(found, wire.Node):
+                nodes.append(node_from_wire(found))
+            elif isinstance(found, wire.Pod):
+                pod = _admit(found, admission)
+                if found.metadata.uid in objects.saved_uids:
+                    saved.add(pod.key)
+                pods.append(
+                    pod if pod.key in saved else claims.provide(pod, found.spec.volumes, ())
+                )
+                if found.status.phase == "Succeeded" and (
+                    member := succeeded.member_from_wire(found)
+                ):
+                    values[catalog.SUCCEEDED_MEMBERS][member.key] = member
+            elif isinstance(found, kinds.JobSet):
+                values[catalog.JOB_SETS][found.metadata.key] = job_sets.gang_sizes(found)
+            elif isinstance(found, kinds.Workload):
+                pods += _new_pods(found, missing_names(found), admission, claims)
+                _add_controller(found, values)
+    # A StatefulSet reuses the name of a pod that has finished.
+    device_claims = DeviceClaims(objects)
+    pods = [p if p.key in saved else device_claims.provide(p) for p in pods if not p.finished]
+
+    budgets.fill_in_statuses(objects, pods)
+    settled: Values = {
+        catalog.CLAIMS: claims.claims,
+        catalog.VOLUMES: claims.volumes,
+        catalog.DEVICE_CLAIMS: device_claims.claims,
+    }
+    values |= settled
+    for kind in (each for each in catalog.ALL if each not in settled):
+        for place, found in objects.of(kind.shape, kind.name):
+            with errors_at(place):
+                values[kind][found.metadata.key] = kind.convert(found)
+    header = next((each for _, each in objects.of(kinds.SnapshotHeader)), kinds.SnapshotHeader())
+    notes = objects.skipped, [*objects.unknown_fields], header.unseen
+    return Snapshot(nodes, pods, values, header.nodes_new_since, *notes)
+
+
+def _admit(pod: wire.Pod, admission: Admission) -> Pod:
+    if not pod.spec.containers:
+        raise BadInput("spec.containers: missing")
+    return admission.admit(pod)
+
+
+def _new_pods(
+    workload: kinds.Workload, names: list[str], admission: Admission, claims: Claims
+) -> Iterator[Pod]:
+    spec = workload.spec
+    try:
+        template = _admit(workloads.template_pod(workload), admission)
+    except BadInput as error:
+        raise BadInput(f"spec.template.{error}") from None
+    for name in names:
+        uid, labels = f"{template.namespace}/{name}", template.labels
+        if workload.kind == "StatefulSet":
+            labels = labels | workloads.stateful_labels(name)
+        pod = msgspec.structs.replace(template, name=name, uid=uid, labels=labels)
+        yield claims.provide(pod, spec.template.spec.volumes, spec.volume_claim_templates)
+
+
+def _add_controller(workload: kinds.Workload, values: Values) -> None:
+    kind, name = workloads.controller_of_new_pods(workload)
+    if kind == "Job":
+        values[catalog.JOBS][workload.metadata.key] = job_sets.gang_sizes(workload)
+    if kind in catalog.REPLICA_CONTROLLERS and (selector := workloads.selector_of(workload)):
+        namespace = workload.metadata.namespace
+        replicas = selectors.PodMatch(selector, frozenset([namespace]))
+        values[catalog.REPLICA_CONTROLLERS[kind]][f"{namespace}/{name}"] = replicas

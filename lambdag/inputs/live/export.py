@@ -1,0 +1,95 @@
+"""Reads a live cluster into the items of a snapshot file."""
+
+import asyncio
+import dataclasses
+from typing import Any, NamedTuple
+
+import msgspec
+
+from lambdag.config.config import API_VERSION, Config
+from lambdag.inputs.files import kinds
+from lambdag.inputs.live.lister import Lister
+from lambdag.inputs.live.trimming import Trimmer
+from lambdag.inputs.progress import Progress
+from lambdag.kube import clock
+from lambdag.kube.client import credentials
+from lambdag.kube.client.api import open_api
+from lambdag.kube.watch import kinds as live_kinds
+from lambdag.model import catalog
+from lambdag.model.api import device_wire, wire
+from lambdag.model.api.wire import Json
+from lambdag.model.pods import membership
+from lambdag.planner.daemons import HOLD_SECONDS
+
+
+def _kind(name: str, group: str, plural: str, shape: type[wire.Object]) -> catalog.ObjectKind[Any]:
+    return catalog.ObjectKind(name, group, plural, shape, lambda found: found, is_optional=True)
+
+
+_NODES, _PODS = _kind("Node", "", "nodes", wire.Node), _kind("Pod", "", "pods", wire.Pod)
+# Only pods from manifests need these, so it is no loss if they cannot be listed.
+_FOR_NEW_PODS = (
+    _kind("PriorityClass", "scheduling.k8s.io", "priorityclasses", kinds.PriorityClass),
+    _kind("RuntimeClass", "node.k8s.io", "runtimeclasses", kinds.RuntimeClass),
+    _kind("LimitRange", "", "limitranges", kinds.LimitRange),
+    _kind(
+        "ResourceClaimTemplate",
+        catalog.DEVICE_CLAIMS.group,
+        "resourceclaimtemplates",
+        device_wire.ClaimTemplate,
+    ),
+)
+
+
+class _Item(NamedTuple):
+    name: str
+    created: str
+    text: bytes
+
+
+class Export(NamedTuple):
+    items: list[bytes]  # In JSON, which takes far less memory than the parsed objects.
+    unseen: list[str]
+
+
+def export(target: credentials.Target, config: Config, progress: Progress) -> Export:
+    async def read() -> Export:
+        async with open_api(target) as api:
+            return await _read(Lister(api, target, progress), Trimmer(config))
+
+    return asyncio.run(read())
+
+
+async def _read(lister: Lister, trimmer: Trimmer) -> Export:
+    def reading(source: catalog.ObjectKind[Any]) -> live_kinds.Kind[_Item | None]:
+        def read(raw: wire.Source) -> _Item | None:
+            metadata = wire.decode(raw, wire.Object).metadata
+            if source is catalog.SUCCEEDED_MEMBERS and not membership.membership_of(metadata):
+                return None
+            shape = wire.Pod if source.name == "Pod" else source.shape
+            identity = {"apiVersion": source.api_version, "kind": source.name}
+            text = msgspec.json.encode(identity | trimmer.trimmed(wire.decode(raw, Json), shape))
+            return _Item(f"{source.title} {metadata.key}", metadata.creation_timestamp or "", text)
+
+        place = source.plural, source.path
+        return live_kinds.Kind(
+            *place, read, source.field_selector, may_be_absent=source.may_be_absent
+        )
+
+    unfinished = dataclasses.replace(_PODS, field_selector=live_kinds.WHOLE_PODS.field_selector)
+    found, pods = await lister.nodes(reading(_NODES)), await lister.pods(reading(unfinished))
+    found += sorted(pods, key=lambda each: each.created if each else "")
+    for source in catalog.ALL:
+        found += await lister.objects(source, reading(source))
+    for source in _FOR_NEW_PODS:
+        found += await lister.if_allowed(reading(source)) or ()
+    # A pod can succeed between two lists. The later copy counts.
+    texts = {each.name: each.text for each in found if each}
+    header = {
+        "apiVersion": API_VERSION,
+        "kind": "Snapshot",
+        "metadata": {"name": "cluster", "creationTimestamp": clock.timestamp()},
+        "nodesNewSince": clock.timestamp(HOLD_SECONDS),
+        "unseen": lister.unseen,
+    }
+    return Export([msgspec.json.encode(header), *texts.values()], lister.unseen)

@@ -1,0 +1,61 @@
+"""Cuts an object down to the fields that scheduling reads."""
+
+import functools
+from typing import Any
+
+import msgspec.inspect
+
+from lambdag.config.config import Config
+from lambdag.inputs.controllers.volume_claims import DEFAULT_MARKS
+from lambdag.model.api import wire
+from lambdag.model.api.fields import CONSTRAINTS
+from lambdag.model.pods import membership, pod, unsupported
+from lambdag.model.storage import storage
+
+_ANNOTATIONS = (
+    *(*membership.ANNOTATIONS, *unsupported.GANG_ANNOTATIONS, *storage.ANNOTATIONS, *DEFAULT_MARKS),
+    pod.MIRROR_POD,
+)
+# A driver's parameters can be secret, and a version says nothing once the cluster has moved on.
+_LEFT_OUT = ("config", "resourceVersion")
+_CONDITIONS = ("PodScheduled", "PodResizePending", "DisruptionTarget", "Unschedulable")
+
+_type_of = functools.cache(msgspec.inspect.type_info)
+
+
+class Trimmer:
+    def __init__(self, config: Config) -> None:
+        declared = (key for d in config.dimensions for key in (d.pod_annotation, d.node_annotation))
+        self._annotations = {*_ANNOTATIONS, *declared}
+
+    def trimmed(self, manifest: dict[str, Any], shape: type[wire.Object]) -> dict[str, Any]:
+        kept: dict[str, Any] = self._walk(manifest, _type_of(shape))
+        return kept
+
+    def _walk(self, value: Any, kind: msgspec.inspect.Type) -> Any:
+        match kind, value:
+            case msgspec.inspect.StructType(cls=shape, fields=fields), dict():
+                return {
+                    name: self._field(shape, name, value[name], field.type)
+                    for field in fields
+                    if value.get(name := field.encode_name) is not None and name not in _LEFT_OUT
+                }
+            case msgspec.inspect.ListType(item_type=item), list():
+                return [self._walk(each, item) for each in value]
+            case msgspec.inspect.UnionType(types=[first, *_]), _:
+                return self._walk(value, first)
+        return value
+
+    def _field(self, shape: type, name: str, value: Any, kind: msgspec.inspect.Type) -> Any:
+        if name == "annotations":
+            return {key: text for key, text in value.items() if self._is_read(key)}
+        if name == "conditions":
+            value = [each for each in value if each.get("type") in _CONDITIONS]
+        if name == "spec" and isinstance(devices := value.get("devices"), dict):  # Of a claim.
+            return value | {"devices": {k: v for k, v in devices.items() if k not in _LEFT_OUT}}
+        # A field that a newer release adds to these keeps the pod pending, so it must survive.
+        is_whole = name == "resources" or (shape is wire.PodSpec and name in CONSTRAINTS)
+        return value if is_whole else self._walk(value, kind)
+
+    def _is_read(self, annotation: str) -> bool:
+        return annotation in self._annotations or annotation.startswith("lambdag.io/")

@@ -1,0 +1,23 @@
+"""The objects of a cluster at one moment."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lambdag.model import catalog
+from lambdag.model.api import wire
+from lambdag.model.node import Node
+from lambdag.model.pods.pod import Pod
+
+Values = dict[catalog.ObjectKind[Any], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    nodes: list[Node]
+    pods: list[Pod]
+    objects: Values = field(default_factory=dict)
+    nodes_new_since: str = wire.NOT_YET  # A node with no time of creation is new in any case.
+    skipped_kinds: Mapping[str, int] = field(default_factory=dict)
+    unknown_fields: Sequence[str] = ()
+    unseen: Sequence[str] = ()  # What the account that read the cluster could not list.

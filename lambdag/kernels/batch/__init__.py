@@ -1,0 +1,1 @@
+"""Improves a batch's plan by moving its pods."""

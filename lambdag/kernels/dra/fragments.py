@@ -1,0 +1,160 @@
+"""A node's free devices that the expected pods could not use, in cards.
+
+For one shape, the usable part is a blend of two views: all that is free on the cards with room for
+it, and what copies of it would really fill. Partitions take only the second. Under the first, the
+last partition of a card would always look like a loss, and every card would be opened.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lambdag.kernels.dra import tables as devices
+from lambdag.kernels.dra.tables import Hardware, Stock
+from lambdag.kernels.jit import Floats, Ints, Mask, calling, inlined, kernel, summing
+
+OPEN, FILLED, COPIES, PLACES, SCRATCH, SPARE = range(6)  # The lines of a survey, by need.
+LINES = 6
+UNBOUNDED = 1e9
+
+
+class Forecast(NamedTuple):
+    """A need is a kind of device and a count. A shape is a need, and a pod's other requests."""
+
+    is_counted: Mask  # By device: on one node only, and of a driver that serves some need.
+    serves: Mask  # [device, need]
+    inverse_takes: Floats  # [form, capacity, need]
+    units: Floats  # [form, need]: the share of a device that one copy takes.
+    counts: Floats  # By need.
+    needs: Ints  # By shape.
+    weights: Floats
+    inverse_requests: Floats  # [resource, shape]
+    reach: Mask  # [node, set of node constraints]
+    constraints: Ints  # By shape.
+    reach_kinds: Ints  # By node: equal where `reach` is.
+    fill: float  # The weight of the second view.
+
+
+@inlined
+def leads_card(hardware: Hardware, forecast: Forecast, device: int) -> bool:
+    first = hardware.members[hardware.member_starts[hardware.cards[device]]]
+    return bool(forecast.is_counted[device] and first == device)
+
+
+@inlined
+def add_card(
+    hardware: Hardware,
+    stock: Stock,
+    forecast: Forecast,
+    device: int,
+    sign: float,
+    survey: Floats,
+    trail: Ints,
+) -> float:
+    """Add what the device's card offers each need. Returns its free share, with the sign."""
+    free = devices.free_share(hardware, stock, device)
+    if free <= 0:
+        return 0.0
+    if devices.is_partition(hardware, device):
+        _add_partitions(hardware, stock, forecast, hardware.cards[device], sign, survey, trail)
+        return sign * free
+    start, end = hardware.room_starts[device], hardware.room_starts[device + 1]
+    form, most = hardware.forms[device], UNBOUNDED if hardware.is_shared[device] else 1.0
+    for need in range(len(forecast.counts)):
+        survey[SCRATCH, need] = most * forecast.serves[device, need]
+    for at in range(start, end):
+        room = max(stock.room[at], 0) + 0.5  # The half keeps rounding from losing a copy.
+        for need in range(len(forecast.counts)):
+            fitting = room * forecast.inverse_takes[form, at - start, need]
+            survey[SCRATCH, need] = min(survey[SCRATCH, need], fitting)
+    for need in range(len(forecast.counts)):
+        copies = np.floor(survey[SCRATCH, need])
+        survey[OPEN, need] += sign * free * min(copies, 1.0)
+        survey[FILLED, need] += sign * copies * forecast.units[form, need]
+        survey[COPIES, need] += sign * copies
+        survey[PLACES, need] += sign * min(copies, 1.0)
+    return sign * free
+
+
+@inlined
+def _add_partitions(
+    hardware: Hardware,
+    stock: Stock,
+    forecast: Forecast,
+    card: int,
+    sign: float,
+    survey: Floats,
+    trail: Ints,
+) -> None:
+    for need in range(len(forecast.counts)):
+        copies, filled = 0, 0.0
+        for at in range(hardware.member_starts[card], hardware.member_starts[card + 1]):
+            member = hardware.members[at]
+            is_idle = forecast.serves[member, need] and not stock.users[member]
+            if is_idle and devices.has_counters(hardware, stock, member):
+                devices.draw(hardware, stock, member, 1)
+                trail[copies] = member
+                copies += 1
+                filled += hardware.worths[member]
+        for at in range(copies):
+            devices.draw(hardware, stock, trail[at], -1)
+        survey[OPEN, need] += sign * filled
+        survey[FILLED, need] += sign * filled
+        survey[COPIES, need] += sign * copies
+        survey[PLACES, need] += sign * copies
+
+
+@inlined
+def count_pods(forecast: Forecast, row: int, room: Floats, pods: Floats) -> None:
+    """By shape: how many pods the node's other resources would hold."""
+    is_open_to_all = True
+    for kind in range(forecast.reach.shape[1]):
+        is_open_to_all &= forecast.reach[row, kind]
+    for shape in range(len(pods)):
+        is_open = is_open_to_all or forecast.reach[row, forecast.constraints[shape]]
+        pods[shape] = UNBOUNDED * is_open
+    for resource in range(len(room)):
+        for shape in range(len(pods)):
+            fitting = (room[resource] + 0.5) * forecast.inverse_requests[resource, shape]
+            pods[shape] = min(pods[shape], fitting)
+    for shape in range(len(pods)):
+        pods[shape] = np.floor(pods[shape])
+
+
+@summing
+def usable(
+    survey: Floats, pods: Floats, counts: Floats, needs: Ints, weights: Floats, fill: float
+) -> float:
+    """The mean, over the expected shapes, of the cards that each could use."""
+    for need in range(len(counts)):
+        has_places = survey[PLACES, need] > counts[need] - 0.5
+        survey[SCRATCH, need] = has_places * np.floor((survey[COPIES, need] + 0.5) / counts[need])
+        survey[SPARE, need] = survey[FILLED, need] * counts[need] / max(survey[COPIES, need], 1.0)
+    total = 0.0
+    for shape in range(len(needs)):
+        at = np.uint64(needs[shape])  # Unsigned, or each read would allow for a negative index.
+        count = min(pods[shape], survey[SCRATCH, at])
+        opened = min(count, 1.0) * survey[OPEN, at]
+        total += weights[shape] * ((1.0 - fill) * opened + fill * count * survey[SPARE, at])
+    return total
+
+
+@kernel
+@calling(devices)
+def count_cards(
+    hardware: Hardware,
+    stock: Stock,
+    forecast: Forecast,
+    rows: Ints,
+    nearby: Ints,
+    totals: Ints,
+    taken: Ints,
+) -> None:
+    """Each node's counted cards, and how much of them is allocated, in thousandths."""
+    for row in rows:
+        cards, free = 0, 0.0
+        for position in range(devices.gather(hardware, row, nearby)):
+            if leads_card(hardware, forecast, nearby[position]):
+                cards += 1
+                free += devices.free_share(hardware, stock, nearby[position])
+        totals[row], taken[row] = 1000 * cards, round(1000 * (cards - free))

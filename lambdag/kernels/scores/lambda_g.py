@@ -1,0 +1,126 @@
+"""The published Lambda-G formulas. Every amount is taken as a share of the node's capacity."""
+
+import math
+
+import numpy as np
+
+from lambdag.kernels.jit import Floats, Ints, calling, inlined, kernel
+from lambdag.kernels.scores import alignment, balance
+
+PHI = (1 + math.sqrt(5)) / 2
+# The two-resource form stays within this distance of 0.
+PHI_PAIR_LIMIT = 100 * PHI + 10
+
+
+@kernel
+@calling(alignment, balance)
+def add_v3(
+    allocatable: Ints,
+    used: Ints,
+    columns: Ints,
+    amounts: Ints,
+    as_variance: bool,
+    factors: Floats,
+    rows: Ints,
+    weight: float,
+    scores: Floats,
+) -> None:
+    """`factors` are those of balance, alignment, headroom, pressure and stranding."""
+    sums = np.zeros(len(rows))
+    balance.add_balance(allocatable, used, columns, amounts, as_variance, rows, factors[0], sums)
+    alignment.add_alignment(allocatable, used, columns, amounts, rows, factors[1], sums)
+    for position in range(len(rows)):
+        row = rows[position]
+        count = nearly_full = nearly_empty = 0
+        free = pressure = 0.0
+        for index in range(len(columns)):
+            capacity = allocatable[columns[index], row]
+            if capacity > 0:
+                share = (float(used[columns[index], row]) + amounts[index]) / capacity
+                count += 1
+                free += max(capacity - used[columns[index], row], 0) / capacity
+                nearly_full += share > 0.80
+                nearly_empty += share < 0.20
+                if share > 0.92:
+                    pressure += 500.0 * (share - 0.92)
+                elif share > 0.85:
+                    pressure += 50.0 * (share - 0.85)
+        score = sums[position] + factors[2] * 100.0 * free / max(count, 1)
+        score -= factors[3] * pressure + factors[4] * 15.0 * nearly_full * nearly_empty
+        scores[position] += weight * min(max(score, 0.0), 100.0)
+
+
+@inlined
+def _free_share(capacity: int, taken: float) -> float:
+    return max(1.0 - taken / capacity, 0.0) if capacity > 0 else 0.0
+
+
+@kernel
+def add_phi_pair(
+    allocatable: Ints,
+    used: Ints,
+    columns: Ints,
+    amounts: Ints,
+    rows: Ints,
+    weight: float,
+    scores: Floats,
+) -> None:
+    """`columns` are CPU and memory. The score is as published: it can be negative."""
+    cpu, memory = columns[0], columns[1]
+    for position in range(len(rows)):
+        row = rows[position]
+        cpu_used, memory_used = float(used[cpu, row]), float(used[memory, row])
+        gap = _free_share(allocatable[cpu, row], cpu_used)
+        gap -= _free_share(allocatable[memory, row], memory_used)
+        cpu_left = _free_share(allocatable[cpu, row], cpu_used + amounts[0])
+        memory_left = _free_share(allocatable[memory, row], memory_used + amounts[1])
+        closed = abs(gap) - abs(cpu_left - memory_left)
+        scores[position] += weight * (100.0 * PHI * closed + 10.0 * (1.0 - cpu_left - memory_left))
+
+
+@inlined
+def _entropy(total: float, weighted_logs: float) -> float:
+    """Of shares scaled to sum to 1, from their sum and the sum of share x log(share)."""
+    return math.log(total) - weighted_logs / total if total > 0.0 else 0.0
+
+
+@kernel
+@calling(alignment)
+def add_phi(
+    allocatable: Ints,
+    used: Ints,
+    columns: Ints,
+    amounts: Ints,
+    cpu_and_memory: Ints,
+    entropy_sign: float,
+    rows: Ints,
+    weight: float,
+    scores: Floats,
+) -> None:
+    """The general form. A sign of +1, as published, rewards a less even remainder."""
+    cosines = np.zeros(len(rows))
+    alignment.add_alignment(allocatable, used, columns, amounts, rows, 0.01, cosines)
+    for position in range(len(rows)):
+        row = rows[position]
+        free_sum = free_squares = free_logs = left_sum = left_squares = left_logs = penalty = 0.0
+        for index in range(len(columns)):
+            capacity, taken = allocatable[columns[index], row], float(used[columns[index], row])
+            free, left = _free_share(capacity, taken), _free_share(capacity, taken + amounts[index])
+            if free > 0.0:
+                free_sum += free
+                free_squares += free * free
+                free_logs += free * math.log(free)
+            if left > 0.0:
+                left_sum += left
+                left_squares += left * left
+                left_logs += left * math.log(left)
+                penalty += 0.15 * (left > 0.7 and amounts[index] / capacity < 0.1)
+        bonus = entropy_sign * PHI * (_entropy(free_sum, free_logs) - _entropy(left_sum, left_logs))
+        if free_squares > 0.0:
+            bonus += 1.0 - math.sqrt(left_squares / free_squares)
+        score = min(max(30.0 * (PHI * cosines[position] + bonus - penalty) + 50.0, 0.0), 100.0)
+        for column in cpu_and_memory:
+            capacity = allocatable[column, row]
+            if capacity > 0 and (capacity - used[column, row]) / capacity < 0.2:
+                score = 5.0
+        scores[position] += weight * score

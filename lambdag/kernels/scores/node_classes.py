@@ -1,0 +1,159 @@
+"""Nodes that are alike in all that a pod's choice reads, held as one, and the choice among them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lambdag.kernels import candidates, fit
+from lambdag.kernels.candidates import ROUNDING
+from lambdag.kernels.jit import MIXER, Floats, Ints, Mask, calling, helper, inlined, kernel, zero
+from lambdag.kernels.scores import balance, dense, objective
+
+NOWHERE = -1
+
+
+class Twins(NamedTuple):
+    """There is room for a set for each node."""
+
+    capacity: Ints  # [resource, set]
+    taken: Ints
+    fixed: Floats  # [tier, set]: the points that no placement changes.
+    firsts: Ints  # By set: its lowest row.
+    sizes: Ints
+    in_use: Ints  # One number: how many sets there are.
+    sets: Ints  # By row.
+    nexts: Ints  # By row: the next that was its twin when they were grouped.
+
+
+@helper
+def _are_alike(twins: Twins, first: int, second: int) -> bool:
+    capacity, taken, fixed = twins.capacity, twins.taken, twins.fixed
+    are_alike = True
+    for line in range(len(capacity)):
+        are_alike &= capacity[line, first] == capacity[line, second]
+        are_alike &= taken[line, first] == taken[line, second]
+    for tier in range(len(fixed)):
+        are_alike &= fixed[tier, first] == fixed[tier, second]
+    return are_alike
+
+
+@inlined
+def _start_set(twins: Twins, row: int, like: int) -> int:
+    new = twins.in_use[0]
+    for line in range(len(twins.capacity)):
+        twins.capacity[line, new] = twins.capacity[line, like]
+        twins.taken[line, new] = twins.taken[line, like]
+    for tier in range(len(twins.fixed)):
+        twins.fixed[tier, new] = twins.fixed[tier, like]
+    twins.firsts[new], twins.sizes[new], twins.sets[row], twins.in_use[0] = row, 1, new, new + 1
+    return int(new)
+
+
+@kernel
+def group(twins: Twins, eligible: Mask) -> None:
+    """Its tensors come indexed by row, and are left indexed by set."""
+    slots, lasts = np.full(2 * len(eligible), NOWHERE), np.empty(len(eligible), np.int64)
+    for row in range(len(eligible)):
+        twins.sets[row] = NOWHERE
+        if not eligible[row]:
+            continue
+        digest = zero()
+        for line in range(len(twins.capacity)):
+            digest = ((digest + twins.capacity[line, row]) * MIXER >> 7) + twins.taken[line, row]
+        for tier in range(len(twins.fixed)):
+            digest = digest * MIXER + int(1024 * twins.fixed[tier, row])
+        slot = (digest * MIXER >> 32 & 0xFFFFFFFF) * len(slots) >> 32
+        while slots[slot] != NOWHERE and not _are_alike(twins, slots[slot], row):
+            slot = slot + 1 if slot + 1 < len(slots) else 0
+        found = slots[slot]
+        if found == NOWHERE:
+            found = _start_set(twins, row, row)
+            slots[slot] = found
+        else:
+            twins.sets[row], twins.nexts[lasts[found]] = found, row
+            twins.sizes[found] += 1
+        lasts[found] = row
+
+
+@inlined
+def _catch_up(twins: Twins, used: Ints, columns: Ints, row: int) -> None:
+    own = twins.sets[row]
+    if own == NOWHERE:
+        return
+    if twins.sizes[own] > 1:
+        former, own = own, _start_set(twins, row, own)
+        twins.sizes[former] -= 1
+        while twins.sets[twins.firsts[former]] != former:
+            twins.firsts[former] = twins.nexts[twins.firsts[former]]
+    for line in range(len(columns)):
+        twins.taken[line, own] = used[columns[line], row]
+
+
+@helper
+def _count_nodes(sizes: Ints, mask: Mask) -> int:
+    total = zero()
+    for index in range(len(mask)):
+        total += sizes[index] & -np.int64(mask[index])
+    return total
+
+
+@helper
+def _greatest(values: Ints, sign: int, mask: Mask) -> int:
+    """Of `sign` x the values that the mask allows."""
+    greatest = zero() - 2**62
+    for index in range(len(mask)):
+        value = values[index] if sign > 0 else -values[index]
+        greatest = max(greatest, value if mask[index] else -(2**62))
+    return greatest
+
+
+@helper
+def _keep_near_best(scores: Floats, tolerance: float, mask: Mask) -> None:
+    # Scores are not negative, so their bits are in their order, and that loop can be vectorised.
+    best = np.int64(max(_greatest(scores.view(np.int64), +1, mask), 0)).view(np.float64)
+    for index in range(len(mask)):
+        mask[index] &= scores[index] >= best - tolerance - ROUNDING
+
+
+@kernel
+@calling(balance, candidates, fit, objective, dense)
+def choose(
+    twins: Twins,
+    used: Ints,
+    changed_rows: Ints,
+    columns: Ints,
+    amounts: Ints,
+    binding: Ints,
+    scored: Ints,
+    terms: Floats,
+    tolerances: Floats,
+) -> tuple[int, int, int, int]:
+    """The best row, how many fit, how many are left, and the last tier that ruled any out.
+
+    `columns` and `amounts` go with the twins' resources, of which `binding` must fit and `scored`
+    are scored. `terms` is indexed by tier.
+    """
+    for row in changed_rows:
+        _catch_up(twins, used, columns, row)
+    mask = np.ones(twins.in_use[0], np.bool_)
+    fit.keep_fitting(twins.capacity, twins.taken, binding, _picked(amounts, binding), mask)
+    fitting = left = _count_nodes(twins.sizes, mask)
+    decider, request = NOWHERE, _picked(amounts, scored)
+    for tier in range(len(tolerances)):
+        if left <= 1:
+            break
+        scores = twins.fixed[tier, : len(mask)].copy()
+        dense.add_terms(twins.capacity, twins.taken, scored, request, terms[tier], mask, scores)
+        _keep_near_best(scores, tolerances[tier], mask)
+        kept = _count_nodes(twins.sizes, mask)
+        if kept < left:
+            left, decider = kept, tier
+    return -_greatest(twins.firsts, -1, mask), fitting, left, decider
+
+
+@kernel
+def _picked(amounts: Ints, lines: Ints) -> Ints:
+    picked = np.empty(len(lines), np.int64)
+    for index in range(len(lines)):
+        picked[index] = amounts[lines[index]]
+    return picked

@@ -1,0 +1,114 @@
+"""Checks at start that the operator may do its job, so that it does not fail pod by pod."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from http import HTTPStatus
+from typing import NamedTuple
+
+import msgspec
+
+from lambdag.kube import lease
+from lambdag.kube.client.api import Api, ApiError, Backoff, decode_reply
+from lambdag.kube.watch import kinds
+from lambdag.model import catalog
+from lambdag.model.errors import LambdagError
+
+_TRIES = 6
+
+
+class Right(NamedTuple):
+    verb: str
+    resource: str
+    subresource: str = ""
+    group: str = ""
+    namespace: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        resource = f"{self.resource}.{self.group}".rstrip(".")
+        words = [self.verb, f"{resource}/{self.subresource}".rstrip("/"), self.name]
+        return " ".join(filter(None, [*words, self.namespace and f"in {self.namespace}"]))
+
+
+OPERATOR_RIGHTS = (
+    Right("list", "nodes"),
+    Right("watch", "nodes"),
+    Right("get", "pods"),
+    Right("list", "pods"),
+    Right("watch", "pods"),
+    Right("delete", "pods"),
+    Right("create", "pods", "binding"),
+    Right("patch", "pods", "status"),
+    Right("create", "events", group="events.k8s.io"),
+    Right("patch", catalog.CLAIMS.plural),
+    Right("patch", catalog.VOLUMES.plural),
+    Right("patch", catalog.VOLCANO_GROUPS.plural, group=catalog.VOLCANO_GROUPS.group),
+    Right("patch", catalog.VOLCANO_GROUPS.plural, "status", catalog.VOLCANO_GROUPS.group),
+    Right("get", catalog.DEVICE_CLAIMS.plural, group=catalog.DEVICE_CLAIMS.group),
+    *(
+        Right("patch", catalog.DEVICE_CLAIMS.plural, part, catalog.DEVICE_CLAIMS.group)
+        for part in ("", "status", "binding")
+    ),
+    *dict.fromkeys(
+        Right(verb, kind.plural, group=kind.group)
+        for kind in catalog.ALL
+        if kind is not catalog.SUCCEEDED_MEMBERS
+        for verb in ("list", "watch")
+    ),
+)
+
+
+class _Decision(msgspec.Struct):
+    allowed: bool
+
+
+class _Review(msgspec.Struct):
+    status: _Decision
+
+
+def to_elect(namespace: str, name: str) -> list[Right]:
+    names = {"get": name, "update": name, "create": ""}
+    return [Right(verb, "leases", "", lease.GROUP, namespace, each) for verb, each in names.items()]
+
+
+def to_make_certificates(namespace: str, name: str) -> list[Right]:
+    webhooks = "mutatingwebhookconfigurations", "", "admissionregistration.k8s.io", ""
+    places = (("secrets", "", "", namespace), webhooks)
+    return [Right(verb, *place, name) for place in places for verb in ("get", "patch")]
+
+
+async def require(api: Api, rights: Iterable[Right]) -> None:
+    if missing := [right for right in rights if not await _is_allowed(api, right)]:
+        listed = ", ".join(map(str, missing))
+        raise LambdagError(f"forbidden: this account needs the right to {listed}")
+
+
+async def require_reading(api: Api) -> None:
+    """By trying, since a dry run sends nothing but reads."""
+    built_in = (kind for kind in catalog.ALL if not kind.is_custom)
+    for path in (kinds.NODES.path, *(kind.path for kind in built_in)):
+        try:
+            await _patiently(partial(api.request, "GET", path, params={"limit": "1"}))
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND or path == kinds.NODES.path:
+                raise
+
+
+async def _is_allowed(api: Api, right: Right) -> bool:
+    review = {"spec": {"resourceAttributes": right._asdict()}}
+    path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+    reply = await _patiently(partial(api.request, "POST", path, review))
+    return decode_reply(reply, _Review).status.allowed
+
+
+async def _patiently(request: Callable[[], Awaitable[bytes]]) -> bytes:
+    """A busy server is waited for. One that cannot be reached is likely the wrong one."""
+    backoff = Backoff(0.2, 2)
+    for _ in range(_TRIES - 1):
+        try:
+            return await request()
+        except ApiError as error:
+            if error.status is None or not error.transient:
+                raise
+            await backoff.wait(error)
+    return await request()

@@ -1,0 +1,147 @@
+"""The collections that we read, and what becomes of an object that cannot be read."""
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import msgspec
+import structlog
+
+from lambdag.model import catalog
+from lambdag.model.api import fields, wire
+from lambdag.model.errors import BadInput
+from lambdag.model.node import Node, node_from_wire
+from lambdag.model.pods.pod import Pod, pod_from_wire
+from lambdag.model.values import quantity
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Kind(Generic[T]):
+    name: str
+    path: str
+    read: Callable[[wire.Source], T]
+    field_selector: str = ""
+    is_custom: bool = False
+    may_be_absent: bool = False
+
+
+class _Identity(wire.Fields):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _Assignment(wire.Fields):
+    node_name: str = ""
+    scheduler_name: str = ""
+
+
+class _Nomination(wire.Fields):
+    nominated_node_name: str = ""
+
+
+class Outline(wire.Fields):
+    """The fields that the API server itself relies on, and so always gets right."""
+
+    metadata: _Identity = msgspec.field(default_factory=_Identity)
+    spec: _Assignment = msgspec.field(default_factory=_Assignment)
+    status: _Nomination = msgspec.field(default_factory=_Nomination)
+
+
+def read_node(source: wire.Source) -> Node:
+    """An unreadable node has no room."""
+    try:
+        node = node_from_wire(wire.decode(source, wire.Node))
+    except BadInput as error:
+        name = wire.decode(source, Outline).metadata.name
+        log.warning("cannot read a node; it gets no pods", node=name, error=str(error))
+        return Node(name, labels={}, taints=(), cordoned=True, allocatable=())
+    _log_unknown(fields.unknown_in("Node", source))
+    return node
+
+
+def read_pod(source: wire.Source, *, whole: bool = False) -> Pod:
+    """An unreadable pod is never placed. If it is bound, it is taken to fill its node."""
+    try:
+        found = wire.decode(source, wire.Pod)
+        if whole or not found.spec.node_name:
+            found.spec.unknown_constraints, others = fields.unknown_in_pod(source)
+            _log_unknown(others)
+        return pod_from_wire(found, whole=whole)
+    except BadInput as error:
+        pod = msgspec.structs.replace(
+            _outlined(wire.decode(source, Outline)),
+            evictable=False,  # Its priority is not known.
+            requests=((quantity.PODS, 2**63),),
+            blocker=f"lambdag cannot read {error}",
+        )
+        log.warning("cannot read a pod", pod=pod.key, node=pod.node_name, error=str(error))
+        return pod
+
+
+def read_if_holding_room(source: wire.Source) -> Pod:
+    """Of a pod with neither a node nor a nomination, only the identity."""
+    outline = wire.decode(source, Outline)
+    if outline.spec.node_name or outline.status.nominated_node_name:
+        return read_pod(source)
+    return _outlined(outline)
+
+
+def of(kind: catalog.ObjectKind[T]) -> Kind[tuple[str, T | None]]:
+    """Yields each object's key and value. An unreadable object counts as absent."""
+
+    def read(source: wire.Source) -> tuple[str, T | None]:
+        try:
+            found = wire.decode(source, kind.shape)
+            _log_unknown(fields.unknown_in(kind.name, source))
+            return found.metadata.key, kind.convert(found)
+        except BadInput as error:
+            identity = wire.decode(source, Outline).metadata
+            key = f"{identity.namespace}/{identity.name}".removeprefix("/")
+            log.warning("cannot read an object", kind=kind.name, name=key, error=str(error))
+            return key, None
+
+    return Kind(
+        kind.plural, kind.path, read, kind.field_selector, kind.is_custom, kind.may_be_absent
+    )
+
+
+def _outlined(outline: Outline) -> Pod:
+    return Pod(
+        uid=outline.metadata.uid,
+        namespace=outline.metadata.namespace,
+        name=outline.metadata.name,
+        version=outline.metadata.resource_version,
+        scheduler_name=outline.spec.scheduler_name,
+        node_name=outline.spec.node_name,
+    )
+
+
+def _log_unknown(paths: Iterable[str]) -> None:
+    for field in paths:
+        _log_once(field)
+
+
+@functools.lru_cache(maxsize=4096)
+def _log_once(field: str) -> None:
+    log.warning("ignoring a field that Kubernetes 1.34 lacks", field=field)
+
+
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+NODES = Kind("nodes", "/api/v1/nodes", read_node)
+UNFINISHED_PODS = Kind("pods", "/api/v1/pods", read_pod, _UNFINISHED)
+WHOLE_PODS = Kind("pods", "/api/v1/pods", functools.partial(read_pod, whole=True), _UNFINISHED)
+# One watch for bound and nominated pods: with two, a pod's room would look free in between.
+MIRRORED_PODS = Kind("pods", "/api/v1/pods", read_if_holding_room, _UNFINISHED)
+# A field selector cannot name two schedulers, so readers of this kind filter again.
+PENDING_PODS = Kind(
+    "pending pods",
+    "/api/v1/pods",
+    read_pod,
+    "spec.nodeName=,spec.schedulerName!=default-scheduler",
+)

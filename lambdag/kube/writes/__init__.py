@@ -1,0 +1,1 @@
+"""Everything that the scheduler writes to pods, claims, PodGroups and Events."""

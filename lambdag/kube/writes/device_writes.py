@@ -1,0 +1,100 @@
+"""Writes to ResourceClaims. Each carries the claim's version, so it lands once or not at all."""
+
+import uuid
+
+import msgspec
+
+from lambdag.kube.client.api import Api, ApiError, decode_reply
+from lambdag.model import catalog
+from lambdag.model.api import device_wire
+from lambdag.model.api.wire import Json
+from lambdag.model.dra.claims import (
+    FINALIZER,
+    Consumer,
+    DeviceClaim,
+    Grant,
+    Result,
+    claim_from_wire,
+)
+from lambdag.model.pods.pod import Pod
+from lambdag.model.values import quantity, selectors
+
+
+async def read_back(api: Api, claim: DeviceClaim) -> DeviceClaim | None:
+    """The claim as it is now. None if it is gone, or if another has taken its name."""
+    if (reply := await api.get_if_present(catalog.DEVICE_CLAIMS.path_of(claim.key))) is None:
+        return None
+    current = _claim_from(reply)
+    return current if current.uid == claim.uid else None
+
+
+async def protect(api: Api, claim: DeviceClaim) -> DeviceClaim:
+    return await _set(api, claim, "", {"/metadata/finalizers": [*claim.finalizers, FINALIZER]})
+
+
+async def reserve(api: Api, claim: DeviceClaim, pod: Pod, grant: Grant | None) -> DeviceClaim:
+    """The allocation comes in one write with its first consumer, so it never belongs to nobody."""
+    consumers = (*claim.consumers, Consumer(pod.uid, pod.name))
+    fields: Json = {"/status/reservedFor": _consumers(consumers)}
+    if grant is not None:
+        fields["/status/allocation"] = _allocation(grant)
+    return await _set(api, claim, "/status", fields)
+
+
+async def release(api: Api, claim: DeviceClaim, pod: Pod) -> None:
+    """Drop the pod's reservation and, if it is the last, the allocation.
+
+    The finalizer stays. kube-controller-manager removes it when the claim is deleted.
+    """
+    released = claim.released_by(pod.uid)
+    fields: Json = {"/status/reservedFor": _consumers(released.consumers)}
+    await _set(api, claim, "/status", fields if released.allocation else {"/status": {}})
+
+
+async def _set(api: Api, claim: DeviceClaim, part: str, fields: Json) -> DeviceClaim:
+    """Not by a merge patch, which would drop the nulls in a driver's parameters."""
+    fields = {"/metadata/resourceVersion": claim.version, **fields}
+    patch = [{"op": "add", "path": path, "value": value} for path, value in fields.items()]
+    path = catalog.DEVICE_CLAIMS.path_of(claim.key) + part
+    return _claim_from(await api.request("PATCH", path, patch))
+
+
+def _claim_from(reply: bytes) -> DeviceClaim:
+    if not (claim := claim_from_wire(decode_reply(reply, device_wire.Claim))).uid:
+        raise ApiError("the server's reply is not a claim")
+    return claim
+
+
+def _consumers(consumers: tuple[Consumer, ...]) -> list[Json]:
+    return [
+        {"apiGroup": each.api_group, "resource": each.resource, "name": each.name, "uid": each.uid}
+        for each in consumers
+    ]
+
+
+def _allocation(grant: Grant) -> Json:
+    results = list(map(_result, grant.allocation.results, grant.tolerations))
+    allocation: Json = {"devices": {"results": results, "config": grant.config}}
+    if (terms := grant.allocation.nodes) is not None:
+        allocation["nodeSelector"] = {"nodeSelectorTerms": list(map(_term, terms))}
+    return allocation
+
+
+def _result(result: Result, tolerations: bytes) -> Json:
+    written: Json = {
+        "request": result.request,
+        "driver": result.pool.driver,
+        "pool": result.pool.name,
+        "device": result.device,
+        "tolerations": msgspec.Raw(tolerations),
+    }
+    if result.is_admin:
+        written["adminAccess"] = True
+    if result.consumed is not None:
+        written["shareID"] = str(uuid.uuid4())
+        written["consumedCapacity"] = {name: quantity.spelled(n) for name, n in result.consumed}
+    return written
+
+
+def _term(term: selectors.NodeTerm) -> Json:
+    return {"matchExpressions": term.labels, "matchFields": term.name}

@@ -1,0 +1,61 @@
+"""Volcano PodGroups: whose they are, and their status."""
+
+import uuid
+from collections.abc import Iterator
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import quote
+
+from lambdag.kube import clock
+from lambdag.kube.client.api import Api, ApiError, decode_reply
+from lambdag.model import catalog
+from lambdag.model.api import wire
+from lambdag.model.gangs.pod_groups import Progress
+
+# The controllers that create no pod until their group has been accepted.
+OWNER_GROUPS = ("batch.volcano.sh", "kubeflow.org")
+
+
+async def schedulers_of_owner(api: Api, namespace: str, owner: wire.OwnerReference) -> set[str]:
+    """Those that its pod templates name. Empty for an owner that does not wait for us."""
+    group, _, version = owner.api_version.partition("/")
+    if group not in OWNER_GROUPS:
+        return set()
+    steps = (group, version, "namespaces", namespace, f"{owner.kind.lower()}s", owner.name)
+    reply = await api.request("GET", "/apis/" + "/".join(quote(each, safe="") for each in steps))
+    spec = decode_reply(reply, dict[str, Any]).get("spec")
+    fallback = spec.get("schedulerName") if isinstance(spec, dict) else None
+    return {str(each.get("schedulerName") or fallback) for each in _pod_specs(spec)}
+
+
+async def set_progress(api: Api, key: str, uid: str, progress: Progress) -> None:
+    conditions = []
+    if progress.obstacle or progress.phase in ("Running", "Completed"):
+        conditions.append(
+            {
+                "type": "Unschedulable" if progress.obstacle else "Scheduled",
+                "status": "True",
+                "reason": "NotEnoughResources" if progress.obstacle else "tasks in gang are ready",
+                "message": progress.obstacle,
+                "transitionID": str(uuid.uuid4()),
+                "lastTransitionTime": clock.timestamp(),
+            }
+        )
+    counts = {"running": progress.running, "succeeded": progress.succeeded}
+    status = {"phase": progress.phase, **counts, "conditions": conditions}
+    patch, path = {"metadata": {"uid": uid}, "status": status}, catalog.VOLCANO_GROUPS.path_of(key)
+    try:
+        # Volcano's definition has no status subresource. One that has ignores the other route.
+        await api.request("PATCH", f"{path}/status", patch, is_custom=True)
+    except ApiError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
+        await api.request("PATCH", path, patch, is_custom=True)
+
+
+def _pod_specs(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict) and "containers" in value:
+        yield value
+    elif isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from _pod_specs(child)

@@ -1,0 +1,108 @@
+"""What a scheduler writes: bindings, conditions, evictions, and claims to volumes."""
+
+from lambdag.kube.client.api import Api, ApiError, decode_reply
+from lambdag.kube.clock import timestamp
+from lambdag.kube.watch.kinds import Outline, read_pod
+from lambdag.model import catalog
+from lambdag.model.pods.pod import PREEMPTION_REASON, REASON_KEY, Pod, Refusal
+from lambdag.model.storage import storage
+
+
+async def bind(api: Api, pod: Pod, node_name: str, reason: str) -> None:
+    """Lands only on the very version of the pod that was planned, so resending is safe.
+
+    The API server copies its annotations to the pod.
+    """
+    binding = {
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": {"name": pod.name, "annotations": {REASON_KEY: reason}, **_preconditions(pod)},
+        "target": {"kind": "Node", "name": node_name},
+    }
+    await api.request("POST", f"{_path(pod)}/binding", binding)
+
+
+async def set_refusal(api: Api, pod: Pod, refusal: Refusal) -> Pod:
+    """Fails if the pod has changed, so a late write never marks a bound pod as unscheduled."""
+    now = timestamp()
+    condition = {
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": refusal.reason,
+        "message": refusal.message,
+        "lastProbeTime": now,
+    }
+    if pod.refusal is None:
+        condition["lastTransitionTime"] = now
+    status = {"conditions": [condition], "nominatedNodeName": refusal.nominated_node or None}
+    patch = {"metadata": _preconditions(pod), "status": status}
+    return _pod_from(await api.request("PATCH", f"{_path(pod)}/status", patch))
+
+
+async def mark_as_victim(api: Api, victim: Pod, preemptor: Pod) -> None:
+    message = f"{preemptor.scheduler_name}: preempting to accommodate a higher priority pod"
+    await mark_as_disrupted(api, victim, PREEMPTION_REASON, message)
+
+
+async def mark_as_disrupted(api: Api, victim: Pod, reason: str, message: str) -> None:
+    condition = {
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": reason,
+        "message": message,
+        "lastTransitionTime": timestamp(),
+    }
+    patch = {"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}}
+    await api.request("PATCH", f"{_path(victim)}/status", patch)
+
+
+async def delete(api: Api, pod: Pod, *, dry_run: bool) -> None:
+    """With the pod's own grace period, and never another pod of the same name."""
+    options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else []}
+    await api.request("DELETE", _path(pod), options)
+
+
+async def claim_volume(api: Api, choice: storage.VolumeChoice) -> str:
+    """Returns the version of the object that records the choice. Fails if it has changed."""
+    claim, volume = choice.claim, choice.volume
+    patch: dict[str, object]
+    if volume is None:
+        if claim.selected_node == choice.node_name:
+            return claim.version
+        path = catalog.CLAIMS.path_of(claim.key)
+        annotations = {storage.SELECTED_NODE: choice.node_name}
+        patch = {"metadata": {"resourceVersion": claim.version, "annotations": annotations}}
+    else:
+        if volume.claim_uid == claim.uid:
+            return volume.version
+        path = catalog.VOLUMES.path_of(volume.name)
+        # The mark lets the controller undo the reference. It must not undo the admin's own.
+        annotations = {} if volume.claim_key else {"pv.kubernetes.io/bound-by-controller": "yes"}
+        reference = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "uid": claim.uid}
+        patch = {
+            "metadata": {"resourceVersion": volume.version, "annotations": annotations},
+            "spec": {"claimRef": reference | {"namespace": claim.namespace, "name": claim.name}},
+        }
+    return decode_reply(await api.request("PATCH", path, patch), Outline).metadata.resource_version
+
+
+async def read_back(api: Api, pod: Pod) -> Pod | None:
+    """The pod as it is now. None if it is gone or finished, or if another has taken its name."""
+    if (reply := await api.get_if_present(_path(pod))) is None:
+        return None
+    current = _pod_from(reply)
+    return current if current.uid == pod.uid and not current.finished else None
+
+
+def _path(pod: Pod) -> str:
+    return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+
+
+def _preconditions(pod: Pod) -> dict[str, str]:
+    return {"uid": pod.uid, "resourceVersion": pod.version}
+
+
+def _pod_from(reply: bytes) -> Pod:
+    if not decode_reply(reply, Outline).metadata.uid:
+        raise ApiError("the server's reply is not a pod")
+    return read_pod(reply)

@@ -1,0 +1,206 @@
+"""The fields of Dynamic Resource Allocation's objects that scheduling reads."""
+
+from typing import Any
+
+import msgspec
+
+from lambdag.model.api import wire
+from lambdag.model.api.wire import Json
+
+
+class Cel(wire.Fields):
+    expression: str = ""
+
+
+class Selector(wire.Fields):
+    cel: Cel | None = None
+
+
+class ClassSpec(wire.Fields):
+    selectors: list[Selector] = []
+    config: list[Json] = []
+
+
+class DeviceClass(wire.Object):
+    spec: ClassSpec = msgspec.field(default_factory=ClassSpec)
+
+
+class ValidRange(wire.Fields):
+    min: Any = None
+    max: Any = None
+    step: Any = None
+
+
+class RequestPolicy(wire.Fields):
+    default: Any = None
+    valid_values: list[Any] = []
+    valid_range: ValidRange | None = None
+
+
+class Amount(wire.Fields):
+    value: Any
+    request_policy: RequestPolicy | None = None
+
+
+class CounterSet(wire.Named):
+    counters: dict[str, Amount] = {}
+
+
+class Consumption(wire.Fields):
+    counter_set: str
+    counters: dict[str, Amount] = {}
+
+
+class Attribute(wire.Fields):
+    number: int | None = msgspec.field(default=None, name="int")
+    truth: bool | None = msgspec.field(default=None, name="bool")
+    string: str | None = None
+    version: str | None = None
+    ints: list[int] | None = None
+    bools: list[bool] | None = None
+    strings: list[str] | None = None
+
+
+class Placed(wire.Fields):
+    """The nodes that can use a slice, or one device."""
+
+    node_name: str = ""
+    node_selector: wire.NodeSelector | None = None
+    all_nodes: bool = False
+
+
+class Device(Placed, kw_only=True):
+    name: str
+    attributes: dict[str, Attribute] = {}
+    capacity: dict[str, Amount] = {}
+    consumes_counters: list[Consumption] = []
+    taints: list[wire.Taint] = []
+    allow_multiple_allocations: bool = False
+    binds_to_node: bool = False
+    binding_conditions: list[str] = []
+
+
+class Pool(wire.Fields):
+    name: str
+    generation: int = 0
+    resource_slice_count: int = 1
+
+
+class SliceSpec(Placed, kw_only=True):
+    driver: str
+    pool: Pool
+    devices: list[Device] | None = None
+    shared_counters: list[CounterSet] = []
+    per_device_node_selection: bool = False
+
+
+class Slice(wire.Object, kw_only=True):
+    spec: SliceSpec
+
+
+class RuleSelector(wire.Fields):
+    driver: str | None = None
+    pool: str | None = None
+    device: str | None = None
+    # These two were dropped after 1.34.
+    device_class_name: str | None = None
+    selectors: list[Selector] = []
+
+
+class RuleSpec(wire.Fields):
+    taint: wire.Taint
+    device_selector: RuleSelector | None = None
+
+
+class TaintRule(wire.Object, kw_only=True):
+    spec: RuleSpec
+
+
+class CapacityRequests(wire.Fields):
+    requests: wire.Quantities = {}
+
+
+class Exactly(wire.Named):
+    device_class_name: str = ""
+    selectors: list[Selector] = []
+    allocation_mode: str = ""
+    count: int = 0
+    admin_access: bool = False
+    tolerations: list[Json] = []
+    capacity: CapacityRequests | None = None
+
+
+class Request(wire.Named):
+    exactly: Exactly | None = None
+    first_available: list[Exactly] = []
+
+
+class Constraint(wire.Fields):
+    requests: list[str] = []
+    match_attribute: str = ""
+    distinct_attribute: str = ""
+
+
+class Configuration(wire.Fields):
+    requests: list[str] = []
+    opaque: Json | None = None
+
+
+class DeviceRequests(wire.Fields):
+    requests: list[Request] = []
+    constraints: list[Constraint] = []
+    config: list[Configuration] = []
+
+
+class ClaimSpec(wire.Fields):
+    devices: DeviceRequests = msgspec.field(default_factory=DeviceRequests)
+
+
+class Result(wire.Fields):
+    driver: str
+    pool: str
+    device: str
+    request: str = ""
+    admin_access: bool = False
+    share_id: str | None = msgspec.field(default=None, name="shareID")
+    consumed_capacity: wire.Quantities = {}
+    binding_conditions: list[str] = []
+
+
+class Results(wire.Fields):
+    results: list[Result] | None = None
+
+
+class Allocation(wire.Fields):
+    devices: Results = msgspec.field(default_factory=Results)
+    node_selector: wire.NodeSelector | None = None
+
+
+class Consumer(wire.Named):
+    uid: str = ""
+    resource: str = ""
+    api_group: str = ""
+
+
+class ClaimStatus(wire.Fields):
+    allocation: Allocation | None = None
+    reserved_for: list[Consumer] = []
+
+
+class ClaimMetadata(wire.Metadata):
+    finalizers: list[str] = []
+
+
+class Claim(wire.Object):
+    metadata: ClaimMetadata = msgspec.field(default_factory=ClaimMetadata)
+    # Read apart: a spec that we cannot read must not hide the devices that the claim holds.
+    spec: Json = {}
+    status: ClaimStatus = msgspec.field(default_factory=ClaimStatus)
+
+
+class TemplateSpec(wire.Fields):
+    spec: Json
+
+
+class ClaimTemplate(wire.Object, kw_only=True):
+    spec: TemplateSpec

@@ -1,0 +1,261 @@
+"""Finds the fields that Kubernetes 1.34 lacks: those of a newer release, or misspelt ones."""
+
+from collections.abc import Iterable, Iterator
+from types import GenericAlias
+from typing import Any, NamedTuple
+
+import msgspec
+
+from lambdag.model.api import wire
+from lambdag.model.errors import BadInput
+
+# By field: the schema of its value or items, or None where we look no deeper.
+Schema = dict[str, "Schema | None"]
+
+
+def _schema(leaves: str, **branches: Schema) -> Schema:
+    return {**dict.fromkeys(leaves.split()), **branches}
+
+
+_EXPRESSION = _schema("key operator values")
+_SELECTOR = _schema("matchLabels", matchExpressions=_EXPRESSION)
+_NODE_TERM = _schema("", matchExpressions=_EXPRESSION, matchFields=_EXPRESSION)
+_POD_TERM = _schema(
+    "topologyKey namespaces matchLabelKeys mismatchLabelKeys",
+    labelSelector=_SELECTOR,
+    namespaceSelector=_SELECTOR,
+)
+_POD_AFFINITY: Schema = {
+    wire.REQUIRED: _POD_TERM,
+    wire.PREFERRED: _schema("weight", podAffinityTerm=_POD_TERM),
+}
+_NODE_AFFINITY: Schema = {
+    wire.REQUIRED: _schema("", nodeSelectorTerms=_NODE_TERM),
+    wire.PREFERRED: _schema("weight", preference=_NODE_TERM),
+}
+# Under these, an unknown field may be a constraint that we would break.
+CONSTRAINTS = {
+    "affinity": _schema(
+        "", nodeAffinity=_NODE_AFFINITY, podAffinity=_POD_AFFINITY, podAntiAffinity=_POD_AFFINITY
+    ),
+    "tolerations": _schema("key operator value effect tolerationSeconds"),
+    "topologySpreadConstraints": _schema(
+        """maxSkew topologyKey whenUnsatisfiable minDomains matchLabelKeys nodeAffinityPolicy
+        nodeTaintsPolicy""",
+        labelSelector=_SELECTOR,
+    ),
+    "resourceClaims": _schema("name resourceClaimName resourceClaimTemplateName"),
+}
+_RESOURCES = _schema("limits requests", claims=_schema("name request"))
+_CONTAINER = _schema(
+    """name image command args workingDir envFrom env resizePolicy restartPolicy restartPolicyRules
+    volumeMounts volumeDevices livenessProbe readinessProbe startupProbe lifecycle
+    terminationMessagePath terminationMessagePolicy imagePullPolicy securityContext stdin stdinOnce
+    tty""",
+    ports=_schema("name hostPort containerPort protocol hostIP"),
+    resources=_RESOURCES,
+)
+_SHARED_SOURCES = """awsElasticBlockStore azureDisk azureFile cephfs cinder csi fc flexVolume
+    flocker gcePersistentDisk glusterfs hostPath iscsi nfs photonPersistentDisk portworxVolume
+    quobyte rbd scaleIO storageos vsphereVolume"""
+_VOLUME = _schema(
+    f"name configMap downwardAPI emptyDir gitRepo image projected secret {_SHARED_SOURCES}",
+    persistentVolumeClaim=_schema("claimName readOnly"),
+    ephemeral=_schema("volumeClaimTemplate"),
+)
+_POD_SPEC = _schema(
+    """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks
+    ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers hostname hostnameOverride
+    imagePullSecrets nodeName nodeSelector os overhead preemptionPolicy priority priorityClassName
+    readinessGates restartPolicy runtimeClassName schedulerName securityContext serviceAccount
+    serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain
+    terminationGracePeriodSeconds
+    workloadRef schedulingGroup""",  # The last two are newer, and `blockers` names them.
+    containers=_CONTAINER,
+    initContainers=_CONTAINER,
+    resources=_RESOURCES,
+    schedulingGates=_schema("name"),
+    volumes=_VOLUME,
+    **CONSTRAINTS,
+)
+_METADATA = _schema(
+    """annotations creationTimestamp deletionGracePeriodSeconds deletionTimestamp finalizers
+    generateName generation labels managedFields name namespace ownerReferences resourceVersion
+    selfLink uid"""
+)
+_POD = _schema("apiVersion kind status", metadata=_METADATA, spec=_POD_SPEC)
+
+
+def _object(spec_leaves: str, **spec_branches: Schema) -> Schema:
+    return _POD | {"spec": _schema(spec_leaves, **spec_branches)}
+
+
+def _workload(leaves: str, **branches: Schema) -> Schema:
+    """Its template is a pod, which `unknown_in_pod` looks into."""
+    return _object(f"template {leaves}", selector=_SELECTOR, **branches)
+
+
+_CLAIM = _object(
+    """accessModes volumeName storageClassName volumeMode dataSource dataSourceRef
+    volumeAttributesClassName""",
+    selector=_SELECTOR,
+    resources=_schema("limits requests"),
+)
+_DEVICE_SELECTOR = _schema("", cel=_schema("expression"))
+_OPAQUE = _schema("driver parameters")
+_DEVICE_TAINT = _schema("key value effect timeAdded")
+_DEVICE_REQUEST = _schema(
+    "deviceClassName allocationMode count",
+    selectors=_DEVICE_SELECTOR,
+    tolerations=CONSTRAINTS["tolerations"],
+    capacity=_schema("requests"),
+)
+_DEVICE_CLAIM_SPEC = _schema(
+    "",
+    devices=_schema(
+        "",
+        requests=_schema(
+            "name",
+            exactly=_DEVICE_REQUEST | _schema("adminAccess"),
+            firstAvailable=_DEVICE_REQUEST | _schema("name"),
+        ),
+        constraints=_schema("requests matchAttribute distinctAttribute"),
+        config=_schema("requests", opaque=_OPAQUE),
+    ),
+)
+# The kinds in which a mistake would move a pod.
+_OTHER_KINDS = {
+    "Node": _object(
+        "podCIDR podCIDRs providerID unschedulable configSource externalID",
+        taints=_schema("key value effect timeAdded"),
+    ),
+    "Deployment": _workload(
+        "replicas strategy minReadySeconds revisionHistoryLimit paused progressDeadlineSeconds"
+    ),
+    "ReplicaSet": _workload("replicas minReadySeconds"),
+    "DaemonSet": _workload("updateStrategy minReadySeconds revisionHistoryLimit"),
+    "StatefulSet": _workload(
+        """replicas serviceName podManagementPolicy updateStrategy revisionHistoryLimit
+        minReadySeconds persistentVolumeClaimRetentionPolicy ordinals""",
+        volumeClaimTemplates=_CLAIM,
+    ),
+    "Job": _workload(
+        """parallelism completions activeDeadlineSeconds podFailurePolicy successPolicy backoffLimit
+        backoffLimitPerIndex maxFailedIndexes manualSelector ttlSecondsAfterFinished completionMode
+        suspend podReplacementPolicy managedBy"""
+    ),
+    "PodDisruptionBudget": _object(
+        "minAvailable maxUnavailable unhealthyPodEvictionPolicy", selector=_SELECTOR
+    ),
+    "PersistentVolumeClaim": _CLAIM,
+    "PersistentVolume": _object(
+        f"""capacity accessModes claimRef persistentVolumeReclaimPolicy storageClassName
+        mountOptions volumeMode volumeAttributesClassName local {_SHARED_SOURCES}""",
+        nodeAffinity=_schema("", required=_schema("", nodeSelectorTerms=_NODE_TERM)),
+    ),
+    "StorageClass": _schema(
+        """apiVersion kind provisioner parameters reclaimPolicy mountOptions allowVolumeExpansion
+        volumeBindingMode""",
+        metadata=_METADATA,
+        allowedTopologies=_schema("", matchLabelExpressions=_schema("key values")),
+    ),
+    "DeviceClass": _object(
+        "extendedResourceName", selectors=_DEVICE_SELECTOR, config=_schema("", opaque=_OPAQUE)
+    ),
+    "ResourceSlice": _object(
+        "driver nodeName nodeSelector allNodes perDeviceNodeSelection",
+        pool=_schema("name generation resourceSliceCount"),
+        sharedCounters=_schema("name counters"),
+        devices=_schema(
+            """name attributes capacity nodeName nodeSelector allNodes allowMultipleAllocations
+            bindsToNode bindingConditions bindingFailureConditions""",
+            consumesCounters=_schema("counterSet counters"),
+            taints=_DEVICE_TAINT,
+        ),
+    ),
+    "DeviceTaintRule": _object(
+        "",
+        deviceSelector=_schema("driver pool device deviceClassName selectors"),
+        taint=_DEVICE_TAINT,
+    ),
+}
+
+_Path = tuple[str | int, ...]
+_strict_shapes: dict[tuple[str, bool], Any] = {}
+
+
+class Unknown(NamedTuple):
+    constraints: list[str]
+    others: list[str]  # Without list positions, so that each can be reported once.
+
+
+def unknown_in_pod(source: wire.Source) -> Unknown:
+    unknown = Unknown([], [])
+    for path in _unknown_paths("Pod", _POD, source):
+        if (len(path) > 2 and path[1] in CONSTRAINTS) or "claims" in path[:-1]:
+            unknown.constraints.append(_spelled(path, positions=True))
+        else:
+            unknown.others.append(f"Pod {_spelled(path, positions=False)}")
+    return unknown
+
+
+def unknown_in_claim(spec: dict[str, Any]) -> list[str]:
+    """Any of these may be a constraint that we would break."""
+    return [_spelled(path, positions=True) for path in _walk(spec, _DEVICE_CLAIM_SPEC, ("spec",))]
+
+
+def unknown_in(kind: str, source: wire.Source) -> list[str]:
+    """For any kind but Pod."""
+    if kind not in _OTHER_KINDS:
+        return []
+    paths = _unknown_paths(kind, _OTHER_KINDS[kind], source)
+    return [f"{kind} {_spelled(path, positions=False)}" for path in paths]
+
+
+def _unknown_paths(kind: str, schema: Schema, source: wire.Source) -> Iterable[_Path]:
+    """Most objects have none, which a strict decoder finds out much sooner than a walk."""
+    is_parsed = isinstance(source, dict)
+    if (kind, is_parsed) not in _strict_shapes:
+        _strict_shapes[kind, is_parsed] = _strict(schema, Any if is_parsed else msgspec.Raw)
+    try:
+        wire.decode(source, _strict_shapes[kind, is_parsed])
+    except BadInput:
+        return _walk(_parsed(source), schema, ())
+    return ()
+
+
+def _strict(schema: Schema, leaf: Any) -> Any:
+    def shape_of(deeper: Schema | None) -> Any:
+        return leaf if deeper is None else (one := _strict(deeper, leaf)) | GenericAlias(list, one)
+
+    members = [(name, shape_of(deeper), None) for name, deeper in schema.items()]
+    return msgspec.defstruct("Strict", members, forbid_unknown_fields=True, gc=False)
+
+
+def _parsed(source: wire.Source) -> dict[str, Any]:
+    if isinstance(source, dict):
+        return source
+    parts = wire.decode(source, dict[str, msgspec.Raw])
+    # Status is the bulk of an object, and asks nothing of a scheduler.
+    return {name: msgspec.json.decode(part) for name, part in parts.items() if name != "status"}
+
+
+def _walk(value: Any, schema: Schema, path: _Path) -> Iterator[_Path]:
+    if isinstance(value, list):
+        for position, item in enumerate(value):
+            yield from _walk(item, schema, (*path, position))
+    elif isinstance(value, dict):
+        for name, child in value.items():
+            if name not in schema:
+                if child is not None:
+                    yield (*path, str(name))
+            elif (deeper := schema[name]) is not None:
+                yield from _walk(child, deeper, (*path, name))
+
+
+def _spelled(path: _Path, *, positions: bool) -> str:
+    steps = (
+        f".{step[:100]}" if isinstance(step, str) else f"[{step if positions else ''}]"
+        for step in path
+    )
+    return "".join(steps).removeprefix(".")

@@ -1,0 +1,1 @@
+"""Dynamic Resource Allocation (DRA): devices, and the claims that ask for them."""

@@ -1,0 +1,120 @@
+"""A ResourceClaim: the devices that it holds, and the pods that it is reserved for."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from lambdag.model.api import device_wire, wire
+from lambdag.model.dra.devices import Amounts, Device, PoolId
+from lambdag.model.dra.requests import Ask, ask_from_spec
+from lambdag.model.errors import BadInput
+from lambdag.model.values import selectors
+from lambdag.model.values.quantity import parse_resource_list
+
+# With it, kube-controller-manager frees the devices when the last consumer has gone.
+FINALIZER = "resource.kubernetes.io/delete-protection"
+MAX_CONSUMERS = 256
+
+
+class Result(msgspec.Struct, frozen=True, gc=False):
+    request: str
+    pool: PoolId
+    device: str
+    is_admin: bool = False
+    consumed: Amounts | None = None  # None for the whole device.
+
+
+class Allocation(msgspec.Struct, frozen=True, gc=False):
+    results: tuple[Result, ...]
+    nodes: selectors.NodeTerms
+    has_binding_conditions: bool = False
+
+
+class Consumer(NamedTuple):
+    uid: str
+    name: str
+    resource: str = "pods"
+    api_group: str = ""
+
+
+class DeviceClaim(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    key: str
+    uid: str
+    version: str = ""
+    controller_uid: str = ""
+    terminating: bool = False
+    finalizers: tuple[str, ...] = ()
+    ask: Ask
+    allocation: Allocation | None = None
+    consumers: tuple[Consumer, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.key.partition("/")[2]
+
+    def is_reserved_for(self, uid: str) -> bool:
+        return any(each.uid == uid for each in self.consumers)
+
+    def released_by(self, uid: str) -> "DeviceClaim":
+        """Without the finalizer, the allocation is not a scheduler's to clear."""
+        others = tuple(each for each in self.consumers if each.uid != uid)
+        allocation = self.allocation if others or FINALIZER not in self.finalizers else None
+        return msgspec.structs.replace(self, consumers=others, allocation=allocation)
+
+
+class Grant(msgspec.Struct, frozen=True, gc=False):
+    """An allocation that we have chosen, with all that it takes to write it."""
+
+    allocation: Allocation
+    devices: tuple[Device, ...]  # One for each result, as it was when it was chosen.
+    tolerations: tuple[bytes, ...]  # Likewise, as JSON.
+    config: tuple[wire.Json, ...]
+
+
+class DeviceChoice(msgspec.Struct, frozen=True, gc=False):
+    """A claim to reserve for a pod. With no grant, it is allocated already."""
+
+    claim: DeviceClaim
+    grant: Grant | None
+
+    @property
+    def allocation(self) -> Allocation | None:
+        return self.grant.allocation if self.grant else self.claim.allocation
+
+
+def claim_from_wire(claim: device_wire.Claim) -> DeviceClaim:
+    metadata, status = claim.metadata, claim.status
+    return DeviceClaim(
+        key=metadata.key,
+        uid=metadata.uid,
+        version=metadata.resource_version,
+        controller_uid=owner.uid if (owner := metadata.controller) else "",
+        terminating=metadata.deletion_timestamp is not None,
+        finalizers=tuple(metadata.finalizers),
+        ask=ask_from_spec(claim.spec),
+        allocation=_allocation(status.allocation) if status.allocation else None,
+        consumers=tuple(
+            Consumer(c.uid, c.name, c.resource, c.api_group) for c in status.reserved_for
+        ),
+    )
+
+
+def _allocation(written: device_wire.Allocation) -> Allocation:
+    results = written.devices.results or []
+    return Allocation(
+        tuple(
+            Result(r.request, PoolId(r.driver, r.pool), r.device, r.admin_access, _consumed(r))
+            for r in results
+        ),
+        selectors.from_node_selector(written.node_selector),
+        any(each.binding_conditions for each in results),
+    )
+
+
+def _consumed(result: device_wire.Result) -> Amounts | None:
+    if result.share_id is None:
+        return None
+    try:
+        return tuple(sorted(parse_resource_list(result.consumed_capacity, "").items()))
+    except BadInput:
+        return None  # A share of unknown size takes the whole device.

@@ -1,0 +1,206 @@
+"""What drivers and admins publish: devices in slices, classes, and rules that taint devices."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from lambdag.model.api import device_wire, wire
+from lambdag.model.errors import BadInput, errors_at
+from lambdag.model.values import selectors
+from lambdag.model.values.quantity import parse_quantity
+
+_BARRING_EFFECTS = ("NoSchedule", "NoExecute")
+
+Amounts = tuple[tuple[str, int], ...]  # In thousandths, by name.
+
+
+class PoolId(NamedTuple):
+    driver: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.driver}/{self.name}"
+
+
+class Attribute(NamedTuple):
+    """The type sets `1`, `true` and a version apart from what Python finds equal to them."""
+
+    type: str
+    value: int | bool | str | tuple[int | bool | str, ...]
+
+
+class Capacity(msgspec.Struct, frozen=True, gc=False):
+    """With its policy for shares. Amounts are in thousandths."""
+
+    name: str
+    value: int
+    default: int | None = None
+    valid_values: tuple[int, ...] = ()
+    least: int = 0
+    most: int | None = None
+    step: int = 0
+
+    def taken_by(self, requested: int | None) -> int | None:
+        """None if even an idle device refuses the request."""
+        if requested is None:
+            amount = self.value if self.default is None else self.default
+        elif self.valid_values:
+            amount = next((each for each in self.valid_values if each >= requested), -1)
+        else:
+            amount = max(requested, self.least)
+            amount += -(amount - self.least) % self.step if self.step else 0
+            if self.most is not None and amount > self.most:
+                return None
+        return amount if 0 <= amount <= self.value else None
+
+
+class Reach(msgspec.Struct, frozen=True, gc=False):
+    """One node, or the nodes of a term. With neither, every node."""
+
+    node_name: str = ""
+    term: selectors.NodeTerm | None = None
+
+
+class Device(msgspec.Struct, frozen=True, gc=False):
+    pool: PoolId
+    name: str
+    reach: Reach
+    attributes: dict[str, Attribute]  # By domain/name.
+    capacities: tuple[Capacity, ...]
+    draws: tuple[tuple[str, Amounts], ...]  # By counter set.
+    taints: tuple[wire.Taint, ...]
+    is_shared: bool
+    binds_to_node: bool
+    has_binding_conditions: bool
+
+
+class Slice(msgspec.Struct, frozen=True, gc=False):
+    pool: PoolId
+    generation: int
+    slice_count: int
+    reach: Reach | None  # None if each device has its own.
+    devices: tuple[Device, ...]
+    counter_sets: dict[str, Amounts]
+
+
+class DeviceClass(msgspec.Struct, frozen=True, gc=False):
+    selectors: tuple[str, ...]
+    config: tuple[wire.Json, ...] = ()
+    problem: str | None = None
+
+
+class TaintRule(msgspec.Struct, frozen=True, gc=False):
+    taint: wire.Taint
+    names: tuple[str | None, str | None, str | None]  # Driver, pool and device; None for any.
+    class_name: str | None
+    selectors: tuple[str, ...]
+
+    def may_name(self, device: Device) -> bool:
+        own = (*device.pool, device.name)
+        return all(name in (None, each) for name, each in zip(self.names, own, strict=True))
+
+
+def accelerator_name(driver: str) -> str:
+    """How the config's `accelerators` names a driver's devices."""
+    return f"dra:{driver}"
+
+
+def qualified(name: str, driver: str) -> str:
+    return name if "/" in name else f"{driver}/{name}"
+
+
+def class_from_wire(found: device_wire.DeviceClass) -> DeviceClass:
+    spec = found.spec
+    unknown = (f"spec.selectors[{i}]" for i, each in enumerate(spec.selectors) if not each.cel)
+    return DeviceClass(expressions(spec.selectors), tuple(spec.config), next(unknown, None))
+
+
+def rule_from_wire(found: device_wire.TaintRule) -> TaintRule | None:
+    which, taint = found.spec.device_selector, found.spec.taint
+    if which is None or taint.effect not in _BARRING_EFFECTS:
+        return None
+    names = (which.driver, which.pool, which.device)
+    return TaintRule(taint, names, which.device_class_name, expressions(which.selectors))
+
+
+def slice_from_wire(found: device_wire.Slice) -> Slice:
+    spec, devices = found.spec, []
+    pool = PoolId(spec.driver, spec.pool.name)
+    with errors_at("spec"):
+        reach = None if spec.per_device_node_selection else _reach(spec)
+    for index, device in enumerate(spec.devices or ()):
+        with errors_at(f"spec.devices[{index}]"):
+            devices.append(_device(device, pool, reach or _reach(device)))
+    with errors_at("spec.sharedCounters"):
+        counter_sets = {each.name: _counters(each.counters) for each in spec.shared_counters}
+    return Slice(
+        pool,
+        spec.pool.generation,
+        spec.pool.resource_slice_count,
+        reach,
+        tuple(devices),
+        counter_sets,
+    )
+
+
+def expressions(written: list[device_wire.Selector]) -> tuple[str, ...]:
+    return tuple(each.cel.expression for each in written if each.cel)
+
+
+def _reach(placed: device_wire.Placed) -> Reach:
+    terms = selectors.from_node_selector(placed.node_selector)
+    if bool(placed.node_name) + (terms is not None) + placed.all_nodes != 1:
+        raise BadInput("needs exactly one of nodeName, nodeSelector and allNodes")
+    if terms is not None and len(terms) != 1:
+        raise BadInput("nodeSelector needs exactly one term")
+    return Reach(placed.node_name, terms[0] if terms else None)
+
+
+def _device(device: device_wire.Device, pool: PoolId, reach: Reach) -> Device:
+    return Device(
+        pool,
+        device.name,
+        reach,
+        {
+            qualified(name, pool.driver): value
+            for name, written in device.attributes.items()
+            if (value := _attribute(written)) is not None
+        },
+        tuple(_capacity(name, device.capacity[name]) for name in sorted(device.capacity)),
+        tuple((each.counter_set, _counters(each.counters)) for each in device.consumes_counters),
+        tuple(taint for taint in device.taints if taint.effect in _BARRING_EFFECTS),
+        device.allow_multiple_allocations,
+        device.binds_to_node,
+        bool(device.binding_conditions),
+    )
+
+
+def _attribute(written: device_wire.Attribute) -> Attribute | None:
+    """None for a type of a later release."""
+    for field in written.__struct_fields__:
+        if (value := getattr(written, field)) is not None:
+            return Attribute(field, tuple(value) if isinstance(value, list) else value)
+    return None
+
+
+def _counters(counters: Mapping[str, device_wire.Amount]) -> Amounts:
+    return tuple((n, parse_quantity(counters[n].value, f"counters.{n}")) for n in sorted(counters))
+
+
+def _capacity(name: str, written: device_wire.Amount) -> Capacity:
+    def amount(value: object) -> int:
+        return parse_quantity(value, f"capacity.{name}")
+
+    if (policy := written.request_policy) is None:
+        return Capacity(name, amount(written.value))
+    limits = policy.valid_range or device_wire.ValidRange()
+    return Capacity(
+        name,
+        amount(written.value),
+        None if policy.default is None else amount(policy.default),
+        tuple(sorted(map(amount, policy.valid_values))),
+        amount(limits.min),
+        None if limits.max is None else amount(limits.max),
+        amount(limits.step),
+    )

@@ -1,0 +1,89 @@
+"""How large the gangs of a Job or a JobSet are."""
+
+import re
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from lambdag.model.api import wire
+from lambdag.model.pods import membership
+
+
+class Job(msgspec.Struct, frozen=True):
+    """A Job or a JobSet whose pods have our gang label."""
+
+    uid: str
+    sizes: dict[str, int]  # By the label's value: how many pods run at once.
+    ended: int = 0  # Its pods that have succeeded, and its indexes that have failed for good.
+    staged: frozenset[str] = frozenset()  # Gangs with a Job that is made only once another runs.
+
+
+class _JobSpec(wire.Fields):
+    parallelism: int = 1
+    completions: int | None = None
+    template: wire.Object = msgspec.field(default_factory=wire.Object)
+
+    @property
+    def sizes(self) -> Counter[str]:
+        name = self.template.metadata.labels.get(membership.GANG_KEY)
+        size = (
+            self.parallelism
+            if self.completions is None
+            else min(self.parallelism, self.completions)
+        )
+        return Counter({} if name is None else {name: size})
+
+
+class _JobStatus(wire.Fields):
+    succeeded: int = 0
+    failed_indexes: str | None = None
+
+    @property
+    def ended(self) -> int:
+        ranges = re.findall(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", self.failed_indexes or "")
+        return self.succeeded + sum(int(last or first) - int(first) + 1 for first, last in ranges)
+
+
+class WireJob(wire.Object):
+    spec: _JobSpec = msgspec.field(default_factory=_JobSpec)
+    status: _JobStatus = msgspec.field(default_factory=_JobStatus)
+
+
+class _JobTemplate(wire.Fields):
+    spec: _JobSpec = msgspec.field(default_factory=_JobSpec)
+
+
+class _ReplicatedJob(wire.Fields):
+    replicas: int = 1
+    depends_on: list[Any] | None = None
+    template: _JobTemplate = msgspec.field(default_factory=_JobTemplate)
+
+
+class StartupPolicy(wire.Fields):
+    startup_policy_order: str = ""
+
+
+class _JobSetSpec(wire.Fields):
+    startup_policy: StartupPolicy | None = None
+    replicated_jobs: list[_ReplicatedJob] = []
+
+
+class WireJobSet(wire.Object):
+    spec: _JobSetSpec = msgspec.field(default_factory=_JobSetSpec)
+
+
+def job_from_wire(found: WireJob) -> Job | None:
+    sizes = found.spec.sizes
+    return Job(found.metadata.uid, dict(sizes), found.status.ended) if sizes else None
+
+
+def job_set_from_wire(found: WireJobSet) -> Job | None:
+    policy, sizes, staged = found.spec.startup_policy, Counter[str](), set[str]()
+    is_in_order = policy is not None and policy.startup_policy_order == "InOrder"
+    for each in found.spec.replicated_jobs:
+        for name, size in each.template.spec.sizes.items():
+            if name in sizes and (is_in_order or each.depends_on):
+                staged.add(name)
+            sizes[name] += each.replicas * size
+    return Job(found.metadata.uid, dict(sizes), staged=frozenset(staged)) if sizes else None

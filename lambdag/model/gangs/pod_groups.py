@@ -1,0 +1,160 @@
+"""The PodGroups of Volcano and of scheduler-plugins."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from lambdag.model.api import wire
+from lambdag.model.errors import BadInput
+from lambdag.model.node import POOL_KEY
+from lambdag.model.pods import membership
+from lambdag.model.pods.membership import Closeness
+from lambdag.model.values import selectors
+
+
+class _NetworkTopology(wire.Fields):
+    mode: str = ""
+    highest_tier_allowed: int | None = None
+    highest_tier_name: str = ""
+
+
+class _SubGroupPolicy(wire.Fields):
+    name: str = ""
+    label_selector: wire.LabelSelector | None = None
+    match_label_keys: list[str] = []
+    sub_group_size: int = 1
+    min_sub_groups: int = 0
+    network_topology: _NetworkTopology | None = None
+
+
+class _GroupSpec(wire.Fields):
+    min_member: int = 0
+    min_task_member: dict[str, int] = {}
+    network_topology: _NetworkTopology | None = None
+    sub_group_policy: list[_SubGroupPolicy] = []
+    schedule_timeout_seconds: int | None = None
+
+
+class _GroupStatus(wire.Fields):
+    phase: str = ""
+    running: int = 0
+    succeeded: int = 0
+    conditions: list[dict[str, Any]] | None = None
+
+
+class WireVolcanoGroup(wire.Object):
+    spec: _GroupSpec = msgspec.field(default_factory=_GroupSpec)
+    status: _GroupStatus = msgspec.field(default_factory=_GroupStatus)
+
+
+class WirePluginsGroup(wire.Object):
+    spec: _GroupSpec = msgspec.field(default_factory=_GroupSpec)
+
+
+class SubGroupPolicy(msgspec.Struct, frozen=True):
+    name: str
+    selector: selectors.Selector
+    keys: tuple[str, ...]
+    size: int
+    minimum: int
+    closeness: Closeness | None
+
+    def captures(self, labels: Mapping[str, str]) -> bool:
+        has_keys = bool(self.keys) and all(key in labels for key in self.keys)
+        return has_keys and selectors.matches(self.selector, labels)
+
+
+class Progress(msgspec.Struct, frozen=True):
+    """What we write in a Volcano PodGroup's status."""
+
+    phase: str = ""
+    running: int = 0
+    succeeded: int = 0
+    obstacle: str = ""
+
+
+class PodGroup(msgspec.Struct, frozen=True):
+    minimum: int = 0
+    roles: dict[str, int] = {}
+    policies: tuple[SubGroupPolicy, ...] = ()
+    closeness: Closeness | None = None
+    timeout: int | None = None
+    problem: str | None = None
+    # For writing its status.
+    uid: str = ""
+    owner: wire.OwnerReference | None = None
+    scheduler_name: str = ""
+    progress: Progress = Progress()
+
+
+def plugins_group_from_wire(found: WirePluginsGroup) -> PodGroup:
+    try:
+        minimum = _count("spec.minMember", found.spec.min_member, least=1)
+        closeness = membership.closeness_of(found.metadata.annotations)
+    except BadInput as error:
+        return PodGroup(problem=f"in its PodGroup, {error}")
+    timeout = found.spec.schedule_timeout_seconds
+    return PodGroup(minimum, closeness=closeness, timeout=timeout if (timeout or 0) > 0 else None)
+
+
+def volcano_group_from_wire(found: WireVolcanoGroup) -> PodGroup:
+    spec, metadata, status = found.spec, found.metadata, found.status
+    try:
+        minimum = _count("spec.minMember", spec.min_member)
+        roles = {k: _count(f"spec.minTaskMember.{k}", n) for k, n in spec.min_task_member.items()}
+        group = PodGroup(
+            minimum,
+            roles if sum(roles.values()) <= minimum else {},
+            tuple(
+                _policy(f"spec.subGroupPolicy[{i}]", p) for i, p in enumerate(spec.sub_group_policy)
+            ),
+            _closeness("spec", spec.network_topology)
+            or membership.closeness_of(metadata.annotations),
+        )
+    except BadInput as error:
+        group = PodGroup(problem=f"in its PodGroup, {error}")
+    blocked = (c for c in status.conditions or () if c.get("type") == "Unschedulable")
+    obstacle = next((str(c.get("message")) for c in blocked if c.get("status") == "True"), "")
+    return msgspec.structs.replace(
+        group,
+        uid=metadata.uid,
+        owner=metadata.controller or next(iter(metadata.owner_references), None),
+        scheduler_name=metadata.labels.get(POOL_KEY, ""),
+        progress=Progress(status.phase, status.running, status.succeeded, obstacle),
+    )
+
+
+def _policy(field: str, found: _SubGroupPolicy) -> SubGroupPolicy:
+    if problem := selectors.label_selector_problem(f"{field}.labelSelector", found.label_selector):
+        raise BadInput(problem)
+    return SubGroupPolicy(
+        found.name,
+        selectors.from_label_selector(found.label_selector) if found.label_selector else (),
+        tuple(found.match_label_keys),
+        _count(f"{field}.subGroupSize", found.sub_group_size, least=1),
+        _count(f"{field}.minSubGroups", found.min_sub_groups),
+        _closeness(field, found.network_topology),
+    )
+
+
+def _closeness(parent: str, found: _NetworkTopology | None) -> Closeness | None:
+    if found is None:
+        return None
+    field, number, name = (
+        f"{parent}.networkTopology",
+        found.highest_tier_allowed,
+        found.highest_tier_name,
+    )
+    if found.mode not in ("", "hard", "soft"):
+        raise BadInput(f"{field}.mode must be hard or soft, not {found.mode[:40]!r}")
+    if number is not None and name:
+        raise BadInput(f"{field} has both highestTierAllowed and highestTierName")
+    tier = name or None if number is None else _count(f"{field}.highestTierAllowed", number)
+    return Closeness("soft" if found.mode == "soft" else "hard", tier)
+
+
+def _count(field: str, number: int, least: int = 0) -> int:
+    if not least <= number <= membership.MAX_SIZE:
+        raise BadInput(f"{field} must be from {least} to {membership.MAX_SIZE}, not {number}")
+    return number

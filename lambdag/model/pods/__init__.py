@@ -1,0 +1,1 @@
+"""A pod and its constraints, and the objects that select or make pods."""

@@ -1,0 +1,82 @@
+"""What a pod asks of other pods' places: affinity, anti-affinity and topology spread."""
+
+import msgspec
+
+from lambdag.model.api import wire
+from lambdag.model.values import selectors
+from lambdag.model.values.selectors import PodMatch
+from lambdag.model.values.sharing import shared
+
+
+class Term(msgspec.Struct, frozen=True, cache_hash=True):
+    """A domain is one value of the node label `topology_key`."""
+
+    topology_key: str
+    pods: PodMatch
+
+
+class Spread(msgspec.Struct, frozen=True, cache_hash=True):
+    topology_key: str
+    pods: PodMatch
+    max_skew: int
+    min_domains: int = 1
+    honors_affinity: bool = True
+    honors_taints: bool = False
+
+
+class Peers(msgspec.Struct, frozen=True, cache_hash=True):
+    affinity: tuple[Term, ...] = ()
+    anti_affinity: tuple[Term, ...] = ()
+    preferred: tuple[tuple[int, Term], ...] = ()  # The weight is negative for anti-affinity.
+    hard_spread: tuple[Spread, ...] = ()
+    soft_spread: tuple[Spread, ...] = ()
+
+
+NO_PEERS = Peers()
+_NO_AFFINITY = wire.PodAffinity()
+
+
+def peers_from_wire(pod: wire.Pod) -> Peers:
+    affinity, spreads = pod.spec.affinity, pod.spec.topology_spread_constraints
+    if not (affinity.pod_affinity or affinity.pod_anti_affinity or spreads):
+        return NO_PEERS
+    near, far = affinity.pod_affinity or _NO_AFFINITY, affinity.pod_anti_affinity or _NO_AFFINITY
+    owner = pod.metadata
+    peers = Peers(
+        tuple(_term(term, owner) for term in near.required),
+        tuple(_term(term, owner) for term in far.required),
+        tuple(
+            (sign * each.weight, _term(each.pod_affinity_term, owner))
+            for sign, terms in ((+1, near.preferred), (-1, far.preferred))
+            for each in terms
+            if each.weight in wire.WEIGHTS
+        ),
+        tuple(_spread(s, owner) for s in spreads if s.when_unsatisfiable != "ScheduleAnyway"),
+        tuple(_spread(s, owner) for s in spreads if s.when_unsatisfiable == "ScheduleAnyway"),
+    )
+    return shared(peers)
+
+
+def _term(term: wire.PodAffinityTerm, owner: wire.Metadata) -> Term:
+    selector = selectors.from_label_selector(term.label_selector)
+    if term.namespace_selector is None:
+        match = PodMatch(selector, frozenset(term.namespaces or [owner.namespace]))
+    else:
+        namespace_selector = selectors.from_label_selector(term.namespace_selector)
+        match = PodMatch(selector, frozenset(term.namespaces), namespace_selector)
+    return Term(term.topology_key, match)
+
+
+def _spread(spread: wire.SpreadConstraint, owner: wire.Metadata) -> Spread:
+    own_labels = {key: owner.labels[key] for key in spread.match_label_keys if key in owner.labels}
+    selector = selectors.from_label_selector(spread.label_selector)
+    selector += selectors.from_labels(own_labels)
+    return Spread(
+        spread.topology_key,
+        # Unlike in affinity, an empty selector counts no pod.
+        PodMatch(selector or selectors.NOTHING, frozenset([owner.namespace])),
+        spread.max_skew,
+        spread.min_domains or 1,
+        honors_affinity=spread.node_affinity_policy != "Ignore",
+        honors_taints=spread.node_taints_policy == "Honor",
+    )

@@ -1,0 +1,266 @@
+"""A pod, reduced to what scheduling reads."""
+
+import functools
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import msgspec
+
+from lambdag.model.api import wire
+from lambdag.model.pods import exclusive, requests, unsupported
+from lambdag.model.pods.inter_pod import NO_PEERS, Peers, peers_from_wire
+from lambdag.model.pods.membership import GangId, Membership, membership_of
+from lambdag.model.storage import attachable
+from lambdag.model.values import quantity, selectors
+from lambdag.model.values.sharing import shared
+
+LOWEST_PRIORITY = -(2**31)
+PREEMPTION_REASON = "PreemptionByScheduler"
+REASON_KEY = "lambdag.io/reason"
+RESERVATION = "gang"  # The kind of the owner of a stand-in that holds room for a gang.
+_SERVICE_CONTROLLERS = ("DaemonSet", "ReplicaSet", "StatefulSet", "ReplicationController")
+MIRROR_POD = "kubernetes.io/config.mirror"
+
+NodePreferences = tuple[tuple[int, selectors.NodeTerm], ...]
+
+
+class NodeConstraints(msgspec.Struct, frozen=True, cache_hash=True):
+    """What a pod asks of a node's labels and taints. Equal values share one cached mask."""
+
+    tolerations: tuple[wire.Toleration, ...] = ()
+    selector: selectors.Selector = ()
+    affinity: selectors.NodeTerms = None
+
+
+class Refusal(msgspec.Struct, frozen=True, gc=False):
+    """The status of a pod that waits: its `PodScheduled=False` condition, and its nomination."""
+
+    reason: str
+    message: str
+    nominated_node: str = ""
+
+
+class Owner(NamedTuple):
+    kind: str
+    key: str
+
+
+class ClaimUse(NamedTuple):
+    key: str
+    ephemeral: bool = False
+
+
+class DeviceClaimUse(NamedTuple):
+    key: str  # Empty until the claim has been made from its template.
+    template: str = ""
+    name: str = ""  # Within the pod, if it has a template.
+
+
+class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    uid: str
+    namespace: str
+    name: str
+    version: str = ""
+    created: str = ""
+    bound_at: str = ""
+    started: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}  # Only what may name a profile or a declared amount.
+    controller: Owner | None = None
+    member: Membership | None = None
+    scheduler_name: str = ""
+    node_name: str = ""
+    nominated_node: str = ""
+    priority: int = 0
+    may_preempt: bool = True
+    evictable: bool = True
+    requests: quantity.Resources = ()
+    unstated_requests: tuple[int, int] = (0, 0)
+    constraints: NodeConstraints = NodeConstraints()
+    preferred_nodes: NodePreferences = ()
+    peers: Peers = NO_PEERS
+    ports: exclusive.Use = exclusive.NO_USE
+    disks: exclusive.Use = exclusive.NO_USE
+    claims: tuple[ClaimUse, ...] = ()
+    device_claims: tuple[DeviceClaimUse, ...] = ()
+    inline_attachables: tuple[attachable.Attachable, ...] = ()
+    images: tuple[str, ...] = ()  # One per container.
+    gates: tuple[str, ...] = ()
+    blocker: str | None = None  # Why no node can be chosen, whatever the cluster holds.
+    refusal: Refusal | None = None
+    reason: str = ""  # What lambdag recorded when it bound the pod.
+    terminating: bool = False
+    preempted: bool = False  # Terminating, because a scheduler preempted it.
+    finished: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def gang(self) -> GangId | None:
+        return None if self.member is None else self.member.gang
+
+    @property
+    def lasts(self) -> bool:
+        """Whether it is meant to run until someone stops it."""
+        is_service = self.controller is not None and self.controller.kind in _SERVICE_CONTROLLERS
+        return (is_service or not self.evictable) and not self.terminating
+
+    @property
+    def belongs_to_node(self) -> bool:
+        """A DaemonSet's pod, or a static one."""
+        return not self.evictable or bool(self.controller and self.controller.kind == "DaemonSet")
+
+    @property
+    def needs_node(self) -> bool:
+        return not (self.node_name or self.terminating or self.finished)
+
+    @property
+    def footprint(self) -> Hashable:
+        """All that other pods' rules and scores can see of this one."""
+        return (
+            self.namespace,
+            frozenset(self.labels.items()),
+            self.priority,
+            self.evictable,
+            self.requests,
+            self.unstated_requests,
+            self.peers,
+            self.ports,
+            self.disks,
+            self.claims,
+            self.inline_attachables,
+            self.terminating,
+        )
+
+    @property
+    def shape(self) -> Hashable:
+        """Pods of one shape get the same answer from every rule."""
+        return self.shape_but_for_devices, self.device_claims
+
+    @property
+    def shape_but_for_devices(self) -> Hashable:
+        return self.footprint, self.constraints, self.may_preempt, self.blocker, self.member
+
+    def yields_to(self, priority: int) -> bool:
+        return self.evictable and self.priority < priority
+
+    def is_newer_than(self, other: "Pod") -> bool:
+        return is_later_version(self.version, other.version)
+
+
+def is_later_version(version: str, other: str) -> bool:
+    # Resource versions of one kind are decimal numbers of any length.
+    return (len(version), version) > (len(other), other)
+
+
+def pod_from_wire(pod: wire.Pod, *, whole: bool = False) -> Pod:
+    """Unless it is wanted `whole`, a bound pod lacks what only served to place it."""
+    metadata, spec, status = pod.metadata, pod.spec, pod.status
+    owner, node_affinity = metadata.controller, spec.affinity.node_affinity
+    stated = requests.pod_requests(pod)
+    terminating = metadata.deletion_timestamp is not None
+    whole |= not spec.node_name
+    constraints = NodeConstraints(
+        tuple(spec.tolerations),
+        selectors.from_labels(spec.node_selector),
+        selectors.from_node_selector(node_affinity.required if node_affinity else None),
+    )
+    return Pod(
+        uid=metadata.uid,
+        namespace=shared(metadata.namespace),
+        name=metadata.name,
+        version=metadata.resource_version,
+        created=metadata.creation_timestamp or "",
+        bound_at=_bound_at(status),
+        started=status.start_time or "",
+        labels=_shared_labels(tuple(metadata.labels.items())),
+        annotations=(quantity.brief if whole else quantity.numeric)(metadata.annotations),
+        controller=shared(
+            Owner(owner.kind, f"{metadata.namespace}/{owner.name}") if owner else None
+        ),
+        member=membership_of(metadata),
+        scheduler_name=shared(spec.scheduler_name),
+        node_name=spec.node_name,
+        nominated_node=status.nominated_node_name,
+        priority=spec.priority or 0,
+        may_preempt=spec.preemption_policy in (None, "PreemptLowerPriority"),
+        # Deleting the mirror of a static pod stops nothing.
+        evictable=MIRROR_POD not in metadata.annotations,
+        requests=shared(stated),
+        unstated_requests=requests.unstated_requests(pod, stated),
+        constraints=shared(constraints),
+        preferred_nodes=_preferred_nodes(node_affinity) if whole else (),
+        peers=peers_from_wire(pod),
+        ports=exclusive.host_ports(spec),
+        disks=exclusive.inline_disks(spec),
+        claims=claim_uses(spec.volumes, metadata.namespace, metadata.name),
+        device_claims=_device_claim_uses(pod) if spec.resource_claims else (),
+        inline_attachables=tuple(filter(None, map(attachable.from_in_tree, spec.volumes))),
+        images=tuple(map(_image, spec.init_containers + spec.containers)) if whole else (),
+        gates=tuple(gate.name for gate in spec.scheduling_gates),
+        blocker=unsupported.find_blocker(pod) if whole else None,
+        refusal=_refusal(status),
+        reason=metadata.annotations.get(REASON_KEY, "")[:1024] if whole else "",
+        terminating=terminating,
+        preempted=terminating and any(map(_marks_preemption, status.conditions)),
+        finished=status.finished,
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _shared_labels(labels: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    return {shared(key): value for key, value in labels}
+
+
+def claim_uses(volumes: list[wire.Volume], namespace: str, pod_name: str) -> tuple[ClaimUse, ...]:
+    uses = []
+    for volume in volumes:
+        if volume.persistent_volume_claim is not None:
+            uses.append(ClaimUse(f"{namespace}/{volume.persistent_volume_claim.claim_name}"))
+        elif volume.ephemeral is not None:
+            uses.append(ClaimUse(f"{namespace}/{pod_name}-{volume.name}", ephemeral=True))
+    return tuple(dict.fromkeys(uses))
+
+
+def _device_claim_uses(pod: wire.Pod) -> tuple[DeviceClaimUse, ...]:
+    made = {each.name: each.resource_claim_name for each in pod.status.resource_claim_statuses}
+    namespace, uses = pod.metadata.namespace, []
+    for claim in pod.spec.resource_claims:
+        if not (template := claim.resource_claim_template_name):
+            uses.append(DeviceClaimUse(f"{namespace}/{claim.resource_claim_name}"))
+        elif claim.name not in made:
+            uses.append(DeviceClaimUse("", template, claim.name))
+        elif made[claim.name]:  # Otherwise the controller has found that none is needed.
+            uses.append(DeviceClaimUse(f"{namespace}/{made[claim.name]}", template, claim.name))
+    return tuple(dict.fromkeys(uses))
+
+
+def _preferred_nodes(affinity: wire.NodeAffinity | None) -> NodePreferences:
+    weighted = affinity.preferred if affinity else ()
+    return tuple((each.weight, selectors.from_node_term(each.preference)) for each in weighted)
+
+
+def _image(container: wire.Container) -> str:
+    has_tag = ":" in container.image.rpartition("/")[2]
+    return container.image if has_tag else f"{container.image}:latest"
+
+
+def _marks_preemption(condition: wire.Condition) -> bool:
+    marks = ("DisruptionTarget", "True", PREEMPTION_REASON)
+    return (condition.type, condition.status, condition.reason) == marks
+
+
+def _refusal(status: wire.PodStatus) -> Refusal | None:
+    for condition in status.conditions:
+        if condition.type == "PodScheduled" and condition.status == "False":
+            return Refusal(condition.reason, condition.message, status.nominated_node_name)
+    return None
+
+
+def _bound_at(status: wire.PodStatus) -> str:
+    for condition in status.conditions:
+        if condition.type == "PodScheduled" and condition.status == "True":
+            return condition.last_transition_time or ""
+    return ""

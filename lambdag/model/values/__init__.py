@@ -1,0 +1,1 @@
+"""What many kinds have in common: quantities, selectors, taints and text."""

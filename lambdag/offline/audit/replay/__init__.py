@@ -1,0 +1,1 @@
+"""Places a cluster's pods anew, to compare two profiles."""

@@ -1,0 +1,111 @@
+"""The same pods under lambdag's scoring and under kube-scheduler's."""
+
+from collections.abc import Mapping, Set
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from lambdag.config.config import DEFAULT_BATCH, Config
+from lambdag.inputs.progress import Progress
+from lambdag.inputs.snapshot import Snapshot
+from lambdag.model.pods.pod import Pod
+from lambdag.model.values import units
+from lambdag.offline.audit import report, verdict
+from lambdag.offline.audit.replay.plan import Cast, cast_of, movable
+from lambdag.offline.audit.replay.replay import Replay
+from lambdag.offline.audit.samples import Probe, probes_for, usable_room
+from lambdag.offline.usage import Usage
+from lambdag.planner.scheduler import Scheduler
+
+OURS, THEIRS = "default", "kube-default"
+_ROUNDS = 3
+
+
+class _Replayed(NamedTuple):
+    fleet: report.Fleet
+    unplaced: set[str]
+
+
+class Comparer:
+    def __init__(
+        self,
+        usage: Usage,
+        costs: Mapping[str, float | None],
+        with_cards: Set[str],
+        progress: Progress,
+    ) -> None:
+        self._usage = usage
+        self._costs = costs  # By node.
+        self._with_cards = with_cards
+        self._progress = progress
+        self._totals = {
+            name: sum(node.capacity.get(name, 0) for node in usage.nodes)
+            for name in usage.resources
+        }
+
+    def compare(
+        self, snapshot: Snapshot, today: Scheduler, probes: list[Probe], currency: str
+    ) -> report.Comparison | None:
+        """None if there is no pod to place."""
+        config, moving = today.cluster.config, movable(snapshot, today)
+        if not moving:
+            return None
+        running = {pod.uid for pod in snapshot.pods if pod.node_name}
+        for _ in range(_ROUNDS):
+            cast = cast_of(snapshot, today, moving, self._usage, self._with_cards)
+            ours, theirs = (self._replayed(cast, config, name) for name in (OURS, THEIRS))
+            # A pod that runs did fit in its day. It stays, so that both do the same work.
+            if not (shut_out := running & (ours.unplaced | theirs.unplaced)):
+                break
+            moving -= shut_out
+        room = usable_room(today, probes, self._usage.resources)
+        now = self._fleet(today, len(moving - running), room)
+        profiles = {OURS: ours.fleet, THEIRS: theirs.fleet}
+        repack = self._repacked(cast, config, ours.unplaced, [now, *profiles.values()])
+        totals, is_same_work = units.all_in_units(self._totals), ours.unplaced == theirs.unplaced
+        judged = verdict.judge(
+            ours.fleet, theirs.fleet, totals, currency, is_same_work=is_same_work
+        )
+        return report.Comparison(*judged, len(cast.arrivals), cast.kept, now, profiles, repack)
+
+    def _replayed(self, cast: Cast, config: Config, profile: str) -> _Replayed:
+        config, stage = config.with_default_profile(profile), f"Replaying under {profile}"
+        replay = Replay(cast, config, set(cast.nodes))
+        replay.run(cast.arrivals, 1, f"{stage}, on every node", self._progress)
+        unplaced, probes = replay.unplaced, probes_for(replay.scheduler, cast.arrivals)
+        room = usable_room(replay.scheduler, probes, self._usage.resources)
+        replay = Replay(cast, config, cast.first_nodes, unplaced)
+        replay.run(cast.arrivals, 1, f"{stage}, on as few as it can", self._progress)
+        fleet = self._fleet(replay.scheduler, max(len(unplaced), len(replay.unplaced)), room)
+        return _Replayed(fleet, unplaced | replay.unplaced)
+
+    def _repacked(
+        self, cast: Cast, config: Config, hopeless: set[str], others: list[report.Fleet]
+    ) -> report.Fleet:
+        """A repack could always copy one of the other layouts, so it is never worse than they."""
+
+        def size(pod: Pod) -> tuple[bool, float]:
+            shares = (n / self._totals[name] for name, n in pod.requests if name in self._totals)
+            return bool(pod.device_claims), max(shares, default=0)
+
+        replay = Replay(cast, config.with_default_profile(OURS), cast.first_nodes, hopeless)
+        pods = sorted(cast.arrivals, key=size, reverse=True)
+        replay.run(pods, DEFAULT_BATCH, "Repacking", self._progress)
+        fleets = [self._fleet(replay.scheduler, len(replay.unplaced), None), *others]
+        are_priced = all(each.monthly_cost is not None for each in fleets)
+        best = min(
+            fleets, key=lambda f: (f.unplaced, are_priced and f.monthly_cost, f.nodes_needed)
+        )
+        return replace(best, room_left=None)
+
+    def _fleet(
+        self, scheduler: Scheduler, unplaced: int, room: report.Amounts | None
+    ) -> report.Fleet:
+        table = scheduler.cluster.table
+        rows = np.flatnonzero(scheduler.cluster.occupancy.pods(len(table)))
+        names = [node.name for row in rows if (node := table.nodes[row])]
+        known = [cost for name in names if (cost := self._costs[name]) is not None]
+        total = round(sum(known), 2) if len(known) == len(names) else None
+        with_cards = sum(name in self._with_cards for name in names)
+        return report.Fleet(len(names), with_cards, total, unplaced, room)

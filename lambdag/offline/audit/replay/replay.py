@@ -1,0 +1,79 @@
+"""Places a cluster's pods anew with the real planner, taking nodes into use as it must."""
+
+from collections.abc import Collection, Container, Sequence
+
+import numpy as np
+
+from lambdag.config.config import Config
+from lambdag.filters.pod_filters import Rules
+from lambdag.inputs.progress import Progress
+from lambdag.model.pods.pod import Pod
+from lambdag.offline.audit.replay.plan import Cast
+from lambdag.offline.loading import NOW, load
+from lambdag.offline.simulate.simulate import Simulation, batches, offer
+from lambdag.planner import actions, events
+
+_GROWTH = 8  # For a large gang, nodes are added by this fraction of those added so far.
+
+
+class Replay:
+    """A node that is not in use yet takes no pod, but still counts as a domain for spreading."""
+
+    def __init__(
+        self, cast: Cast, config: Config, in_use: Collection[str], hopeless: Container[str] = ()
+    ) -> None:
+        """No node is added for a gang that is `hopeless`, since all would be tried in vain."""
+        self.scheduler = load(cast.stage, config)
+        self._hopeless = hopeless
+        self._entries = self.scheduler.queue.entries
+        self._with_every_node = Rules(self.scheduler.cluster)
+        self._result = Simulation()
+        rows = self.scheduler.cluster.table.rows
+        self._order = np.array([rows[name] for name in cast.nodes], np.int64)
+        self._is_closed = np.zeros(len(self.scheduler.cluster.table), np.bool_)
+        self._set_closed([rows[name] for name in cast.nodes if name not in in_use], True)
+
+    @property
+    def unplaced(self) -> set[str]:
+        return set(self._entries)
+
+    def run(self, pods: Sequence[Pod], batch: int, stage: str, progress: Progress) -> "Replay":
+        for together in batches(list(pods), batch):
+            progress(stage, len(self._result.placements), len(pods))
+            offer(self.scheduler, together, batch, self._result)
+            self._grow_for(together, batch)
+        # A pod can be refused for want of a partner that came later.
+        for together in batches([each.pod for each in self._entries.values()], 1):
+            self._grow_for(together, batch)
+        return self
+
+    def _grow_for(self, pods: list[Pod], batch: int) -> None:
+        opened: list[int] = []
+        for pod in pods:
+            own = 0
+            while self._lacks_room(pod):
+                if not (rows := self._closed_nodes_for(pod)[: max(1, own // _GROWTH)]):
+                    break
+                self._set_closed(rows, False)
+                opened += rows
+                own += len(rows)
+                offer(self.scheduler, (), batch, self._result)
+        if opened:
+            counts = self.scheduler.cluster.occupancy.pods(len(self._is_closed))
+            self._set_closed([row for row in opened if not counts[row]], True)
+
+    def _lacks_room(self, pod: Pod) -> bool:
+        if pod.uid not in self._entries or (pod.gang and pod.uid in self._hopeless):
+            return False
+        refusal = self._entries[pod.uid].announced
+        return refusal is None or refusal.reason == actions.UNSCHEDULABLE
+
+    def _closed_nodes_for(self, pod: Pod) -> list[int]:
+        if not self._is_closed.any():
+            return []
+        would_do = self._with_every_node.assess(pod).feasible() & self._is_closed
+        return list(map(int, self._order[would_do[self._order]]))
+
+    def _set_closed(self, rows: list[int], is_closed: bool) -> None:
+        self._is_closed[rows] = is_closed
+        self.scheduler.handle(events.NodesClosed(self._is_closed), NOW)

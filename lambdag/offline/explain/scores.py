@@ -1,0 +1,59 @@
+"""Turns a ruling into the scores of the winner and of those that came closest."""
+
+import numpy as np
+
+from lambdag.offline.explain import report
+from lambdag.scoring.result import Round, Ruling
+
+_CONTENDERS = 4
+
+
+def ranking(ruling: Ruling, winner: int, names: list[str], profile: str) -> report.Ranking:
+    tiers = [
+        report.Tier(each.rank, list(each.by_scorer), each.tolerance, len(each.rows), len(each.kept))
+        for each in ruling.rounds
+    ]
+    rows = [winner]
+    for each in reversed(ruling.rounds):
+        best_first = each.rows[np.argsort(-each.scores, kind="stable")]
+        rows += best_first[: 2 * _CONTENDERS].tolist()
+    return report.Ranking(
+        profile,
+        next((each for each in reversed(tiers) if each.nodes_left < each.nodes_in), None),
+        ruling.equals,
+        tiers,
+        [_contender(ruling, row, names) for row in list(dict.fromkeys(rows))[:_CONTENDERS]],
+    )
+
+
+def is_among_the_best(ruling: Ruling, row: int) -> bool:
+    """For a node that fits."""
+    return row == ruling.row or not ruling.rounds or row in ruling.rounds[-1].kept
+
+
+def why_it_lost(ruling: Ruling, row: int) -> str | None:
+    """None if it was among the best to the end, or was never in the running."""
+    if (last := _lost_in(ruling, row)) is None:
+        return None
+    margin = f", more than the tolerance of {last.tolerance:g}" if last.tolerance else ""
+    own, best = _score(last, row).score, float(last.scores.max())
+    return (
+        f"it drops out at tier {last.rank} ({', '.join(last.by_scorer)}), with {own:.2f} points:"
+        f" {best - own:.3g} behind the best{margin}"
+    )
+
+
+def _contender(ruling: Ruling, row: int, names: list[str]) -> report.Contender:
+    scores = [_score(each, row) for each in ruling.rounds if row in each.rows]
+    last = _lost_in(ruling, row)
+    return report.Contender(names[row], scores, None if last is None else last.rank)
+
+
+def _lost_in(ruling: Ruling, row: int) -> Round | None:
+    return next((each for each in ruling.rounds if row in each.rows and row not in each.kept), None)
+
+
+def _score(found: Round, row: int) -> report.Score:
+    at = int(np.argmax(found.rows == row))
+    parts = {name: round(float(scores[at]), 4) for name, scores in found.by_scorer.items()}
+    return report.Score(found.rank, round(float(found.scores[at]), 4), parts)

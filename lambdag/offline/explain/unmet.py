@@ -1,0 +1,126 @@
+"""All that a node lacks for a pod, and the nodes that lack the least."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lambdag.filters.filter import Check
+from lambdag.filters.plugins import devices, resources
+from lambdag.filters.pod_filters import Assessment
+from lambdag.filters.static import Verdict
+from lambdag.kernels.jit import Floats, Mask
+from lambdag.model.api import wire
+from lambdag.model.node import POOL_KEY, Node
+from lambdag.model.values import selectors, taints, units
+
+# A node that the pod may not use at all is further off than any that is merely full.
+_INELIGIBLE = 1.5
+_TOO_SMALL = 1
+
+
+class Lacks:
+    """Valid until the cluster changes."""
+
+    def __init__(self, assessment: Assessment) -> None:
+        self._assessment = assessment
+        self._cluster, self._pod = assessment.cluster, assessment.pod
+        self._verdicts = assessment.eligibility.verdicts(self._pod.constraints)
+        self._eligible: Mask = self._verdicts == Verdict.ELIGIBLE
+        self._present: Mask = self._verdicts != Verdict.NO_NODE
+        # Apart, since an error about one node's devices fails all that are searched with it.
+        self._failures = [
+            *assessment.failures(self._eligible),
+            *assessment.failures(self._present & ~self._eligible),
+        ]
+        self._room = resources.Fit(self._cluster, self._pod).room()
+
+    def nearest(self, count: int) -> list[int]:
+        """Of the nodes that the pod does not fit."""
+        distance = _INELIGIBLE * ~self._eligible + self._shortfall()
+        for _, failed in self._failures:
+            distance += failed
+        rows = np.flatnonzero(self._present & (distance > 0))
+        return list(map(int, rows[np.argsort(distance[rows], kind="stable")][:count]))
+
+    def of(self, row: int) -> list[str]:
+        node = self._cluster.table.nodes[row]
+        assert node is not None
+        found = [*self._of_the_node(node)]
+        for check, failed in self._failures:
+            found += self._of_check(check, row, node) if failed[row] else ()
+        return list(dict.fromkeys(found))
+
+    def short_of(self, row: int) -> dict[str, int]:
+        rooms = zip(self._pod.requests, self._room[:, row].tolist(), strict=True)
+        return {name: amount - room for (name, amount), room in rooms if amount > room}
+
+    def lacks_only_room(self, row: int) -> bool:
+        failing = (check for check, failed in self._failures if failed[row])
+        return bool(self._eligible[row]) and all(isinstance(c, resources.Fit) for c in failing)
+
+    def _shortfall(self) -> Floats:
+        """The largest share of a request that is missing, halved so that it only breaks ties."""
+        tensors = self._cluster.tensors
+        columns, amounts = tensors.request(self._pod.requests)
+        missing = np.clip(1 - self._room / amounts[:, None], 0, 1).max(axis=0, initial=0)
+        capacity = tensors.allocatable[columns, : len(self._cluster.table)]
+        shortfall: Floats = missing / 2 + _TOO_SMALL * (capacity < amounts[:, None]).any(axis=0)
+        return shortfall
+
+    def _of_the_node(self, node: Node) -> Iterator[str]:
+        config, constraints = self._cluster.config, self._pod.constraints
+        if (owner := node.labels.get(POOL_KEY)) not in (None, config.scheduler_name):
+            yield f"is reserved for the scheduler {owner}"
+        elif owner is None and config.pool == "exclusive":
+            yield f"needs the label {POOL_KEY}={config.scheduler_name} of the exclusive pool"
+        if node.cordoned and taints.heeds_cordon(constraints.tolerations):
+            yield "is cordoned"
+        for taint in node.taints:
+            if taints.blocks(taint, constraints.tolerations):
+                yield f"has the taint {spelled(taint)}, which the pod does not tolerate"
+        yield from _unmet(constraints.selector, node)
+        terms = constraints.affinity
+        if terms is not None and not any(term.accepts(node.name, node.labels) for term in terms):
+            unmet = min((list(_unmet(term.labels, node)) for term in terms), key=len, default=[])
+            yield from unmet or ["is not among the nodes that the pod's affinity names"]
+
+    def _of_check(self, check: Check, row: int, node: Node) -> Iterator[str]:
+        if isinstance(check, resources.Fit):
+            yield from self._of_room(row, node)
+        elif isinstance(check, devices.FreeDevices) and (match := self._assessment.devices):
+            claims = ", ".join(claim.name for claim in match.unallocated)
+            if match.fits(row, stock=match.idle_stock()):
+                yield f"has devices for {claims}, but too many of them are allocated"
+            else:
+                yield f"has too few devices that suit {claims}, even with none allocated"
+        else:
+            alone = np.arange(len(self._present)) == row
+            for reason, count in check.reasons(alone).items():
+                yield from [reason.removeprefix("node(s) ")] * count
+
+    def _of_room(self, row: int, node: Node) -> Iterator[str]:
+        capacity, requests = dict(node.allocatable), dict(self._pod.requests)
+        for name, amount in self.short_of(row).items():
+            text = f"needs {units.spelled(name, units.in_units(name, amount), more=True)}"
+            if (total := capacity.get(name, 0)) < requests[name]:
+                has = f"only {units.spelled(name, units.in_units(name, total))} in all"
+                text += f" (it has {has if total else 'none'})"
+            yield text
+        for other in self._assessment.awaited_on(row)[:3]:
+            yield f"holds room for {other.key}"
+
+
+def spelled(taint: wire.Taint) -> str:
+    return f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}"
+
+
+def _unmet(selector: selectors.Selector, node: Node) -> Iterator[str]:
+    for each in selector:
+        if each.accepts(own := node.labels.get(each.key)):
+            continue
+        has = "" if own is None else f" (it has {own})"
+        if each.operator == "In":
+            yield f"needs the label {each.key}={' or '.join(each.values)}{has}"
+        else:
+            rule = " ".join([each.key, each.operator, *each.values])
+            yield f"needs a label that meets {rule}{has}"

@@ -1,0 +1,1 @@
+"""Runs the planner against a simulated API server."""

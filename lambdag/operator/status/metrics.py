@@ -1,0 +1,138 @@
+"""Prometheus metrics, under kube-scheduler's names and buckets so that its dashboards work."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from lambdag.planner import actions
+from lambdag.planner.queue.queue import Stage
+from lambdag.planner.scheduler import Scheduler
+
+_MANY_ATTEMPTS = 15
+
+
+def _doubling(first: float, count: int) -> list[float]:
+    return [first * 2**step for step in range(count)]
+
+
+@functools.lru_cache(maxsize=256)
+def _series(metric: Counter | Histogram, *labels: str) -> Any:
+    return metric.labels(*labels)
+
+
+class Metrics:
+    def __init__(self, scheduler_name: str, planner: Callable[[], Scheduler]) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self._attempts = Counter(
+            "scheduler_schedule_attempts",
+            "Attempts to schedule a pod, by result.",
+            ["result", "profile"],
+            registry=registry,
+        )
+        self._attempt_seconds = Histogram(
+            "scheduler_scheduling_attempt_duration_seconds",
+            "Time of one attempt: planning, and the binding if there is one.",
+            ["result", "profile"],
+            buckets=_doubling(0.001, 15),
+            registry=registry,
+        )
+        self._pod_seconds = Histogram(
+            "scheduler_pod_scheduling_sli_duration_seconds",
+            "Time from entering the queue, or losing the last gate, to being bound.",
+            ["attempts"],
+            buckets=_doubling(0.01, 20),
+            registry=registry,
+        )
+        self._pod_attempts = Histogram(
+            "scheduler_pod_scheduling_attempts",
+            "Attempts that a pod needed to be bound.",
+            buckets=_doubling(1, 5),
+            registry=registry,
+        )
+        self._preemptions = Counter(
+            "scheduler_preemption_attempts", "Searches for pods to preempt.", registry=registry
+        )
+        self._victims = Histogram(
+            "scheduler_preemption_victims",
+            "Victims chosen by one preemption.",
+            buckets=_doubling(1, 7),
+            registry=registry,
+        )
+        self.dropped_events = Counter(
+            "lambdag_events_dropped",
+            "Events that were not written: too many waited, or the API server refused them.",
+            registry=registry,
+        )
+        self.skipped_pools = self._gauge(
+            "device_pools_skipped",
+            "Pools of devices that are not used, because they are incomplete or inconsistent.",
+        )
+        self._config_is_current = True
+        self._gauge(
+            "config_last_reload_successful",
+            "0 while the config file is refused, and an earlier one is in use.",
+        ).set_function(lambda: self._config_is_current)
+        pending = Gauge(
+            "scheduler_pending_pods", "Waiting pods, by queue.", ["queue"], registry=registry
+        )
+        for stage in Stage:
+            size = functools.partial(lambda stage: planner().queue.size(stage), stage)
+            pending.labels(stage.value).set_function(size)
+        self._gauge("bookings", "Pods with room held that no watch shows bound yet.").set_function(
+            lambda: len(planner().ledger.bookings)
+        )
+        self.leads = self._gauge("leader", "1 while this replica may bind pods.")
+        self.is_fit = self._gauge("ready", "1 while this replica is in sync, warm and not stuck.")
+        self.standby_leads = self._gauge("standby_leads", "1 while the standby holds the Lease.")
+        self.certificate_fails = self._gauge(
+            "webhook_certificate_failing", "1 while the self-signed certificate cannot be kept."
+        )
+        self.admissions = self._by_result(
+            "admissions",
+            "New pods that the webhook saw.",
+            *("taken", "exempt", "unhealthy", "unsupported", "error"),
+        )
+        self.dry_run_plans = self._by_result(
+            "dry_run_plans", "Pods that a dry run has planned.", "placed", "refused"
+        )
+        self.dry_run_comparisons = self._by_result(
+            "dry_run_comparisons",
+            "Pods that their own scheduler has bound, by what the dry run had planned.",
+            *("same_node", "other_node", "refused", "not_planned"),
+        )
+        # A rate or an alert needs the series to exist before the first attempt.
+        for result in ("scheduled", "unschedulable", "error"):
+            self._attempts.labels(result, scheduler_name)
+            self._attempt_seconds.labels(result, scheduler_name)
+
+    def note_config(self, *, is_current: bool) -> None:
+        self._config_is_current = is_current
+
+    def count_bound(self, bind: actions.Bind, now: float) -> None:
+        self._count_attempt("scheduled", bind.pod.scheduler_name, now - bind.planned_at)
+        attempts = str(bind.attempts) if bind.attempts < _MANY_ATTEMPTS else f"{_MANY_ATTEMPTS}+"
+        _series(self._pod_seconds, attempts).observe(now - bind.queued_at)
+        self._pod_attempts.observe(bind.attempts)
+
+    def count_refused(self, refuse: actions.Refuse, seconds: float) -> None:
+        result = "error" if refuse.refusal.reason == actions.SCHEDULER_ERROR else "unschedulable"
+        self._count_attempt(result, refuse.pod.scheduler_name, seconds)
+        self._preemptions.inc(refuse.tried_preemption)
+        if refuse.victims:
+            self._victims.observe(len(refuse.victims))
+
+    def _gauge(self, name: str, meaning: str) -> Gauge:
+        return Gauge(f"lambdag_{name}", meaning, registry=self.registry)
+
+    def _by_result(self, name: str, meaning: str, *results: str) -> Counter:
+        counter = Counter(f"lambdag_{name}", meaning, ["result"], registry=self.registry)
+        for result in results:
+            counter.labels(result)
+        return counter
+
+    def _count_attempt(self, result: str, profile: str, seconds: float) -> None:
+        _series(self._attempts, result, profile).inc()
+        _series(self._attempt_seconds, result, profile).observe(seconds)

@@ -1,0 +1,1 @@
+"""Turns what the API server reports into the planner's events."""

@@ -1,0 +1,94 @@
+"""Brings the planner its waiting pods: a list first, then kopf's watch from that list on."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+
+import structlog
+from msgspec.structs import replace
+
+from lambdag.kube.client import credentials
+from lambdag.kube.client.api import Api, ApiError, Backoff
+from lambdag.kube.watch import kinds, listing
+from lambdag.model.pods.pod import Pod
+from lambdag.operator import waiting
+from lambdag.operator.watch import intake
+from lambdag.operator.watch.watch_filter import Feed
+from lambdag.planner import events
+from lambdag.planner.scheduler import Scheduler
+
+log = structlog.get_logger()
+LIST_EVERY_SECONDS = 60.0  # In case a watch has missed something without failing.
+
+
+class PendingPods:
+    def __init__(
+        self, api: Api, scheduler: Scheduler, handle: Callable[[events.Event], None]
+    ) -> None:
+        self._api = api
+        self._names = scheduler.cluster.config.scheduler_names
+        self._is_placed = scheduler.is_placed
+        self._handle = handle
+        self._unwatched_version: str | None = None
+        self._requests: list[Future[str]] = []
+        self._is_requested = asyncio.Event()
+        self.cannot_begin = False
+
+    async def list_first(self, *, rewrites_refusals: bool) -> None:
+        self._unwatched_version = await self._list(is_first=True, rewrites=rewrites_refusals)
+
+    async def watch(
+        self, target: credentials.Target, on_news: Callable[[events.Event], None]
+    ) -> None:
+        """Until cancelled. kopf has a thread of its own, but `on_news` is called on this one."""
+        loop = asyncio.get_running_loop()
+
+        def ask_for_list() -> Future[str]:
+            loop.call_soon_threadsafe(self._note_request, request := Future[str]())
+            return request
+
+        def deliver(event: events.Event) -> None:
+            loop.call_soon_threadsafe(on_news, event)
+
+        feed = Feed(self._names, ask_for_list, self._is_placed)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(intake.run(target, feed, deliver))
+            while True:
+                await waiting.pause(self._is_requested, LIST_EVERY_SECONDS)
+                self._is_requested.clear()
+                requests, self._requests = self._requests, []
+                version = await self._list()
+                for request in requests:
+                    request.set_result(version)
+
+    def _note_request(self, request: Future[str]) -> None:
+        version, self._unwatched_version = self._unwatched_version, None
+        if version is None:
+            self._requests.append(request)
+            self._is_requested.set()
+        else:
+            request.set_result(version)
+
+    async def _list(self, *, is_first: bool = False, rewrites: bool = False) -> str:
+        """Returns the version to watch from."""
+        backoff = Backoff(0.5, 15)
+        while True:
+            begun_at = time.monotonic()
+            try:
+                pods, version = await listing.list_all(self._api, kinds.PENDING_PODS)
+            except ApiError as error:
+                log.warning("cannot list pending pods", error=error)
+                self.cannot_begin = is_first
+                await backoff.wait(error)
+            else:
+                self.cannot_begin = False
+                ours = [pod for pod in pods if pod.scheduler_name in self._names]
+                ours = list(map(_with_outdated_refusal, ours)) if rewrites else ours
+                self._handle(events.PendingPodsListed(ours, begun_at))
+                return version
+
+
+def _with_outdated_refusal(pod: Pod) -> Pod:
+    """Writing it again moves the pod's version, which shuts out the last leader's binding."""
+    return replace(pod, refusal=pod.refusal and replace(pod.refusal, message=""))

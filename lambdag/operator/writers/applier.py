@@ -1,0 +1,172 @@
+"""Carries out the planner's actions concurrently, and reports their results as events."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
+from typing import assert_never
+
+import structlog
+
+from lambdag.kube.client.api import Api
+from lambdag.kube.writes import event_writes
+from lambdag.operator.status.metrics import Metrics
+from lambdag.operator.writers.binder import CONCURRENT_REQUESTS, Binder, InDoubt
+from lambdag.operator.writers.conditions import ConditionWriter
+from lambdag.operator.writers.device_reserver import DeviceReserver
+from lambdag.operator.writers.evictor import Evictor
+from lambdag.operator.writers.guard import Gate
+from lambdag.operator.writers.recorder import Recorder
+from lambdag.operator.writers.volume_claimer import VolumeClaimer
+from lambdag.planner import actions, events
+
+log = structlog.get_logger()
+_FINISH_BINDS_SECONDS = 10
+_FLUSH_EVENTS_SECONDS = 5
+_SLOW_CLAIM_SECONDS = 10
+
+
+class Applier:
+    def __init__(
+        self,
+        api: Api,
+        scheduler_name: str,
+        gate: Gate,
+        metrics: Metrics,
+        report: Callable[[events.Event], None],
+        on_sent: Callable[[], None],
+    ) -> None:
+        self._name = scheduler_name
+        self._binder = Binder(api, gate)
+        self._metrics = metrics
+        self._report = report
+        self._on_sent = on_sent
+        self._binds_are_light = asyncio.Event()
+        self._conditions = ConditionWriter(api, report)
+        self._recorder = Recorder(api, self._binds_are_light, metrics.dropped_events.inc)
+        self._claimer = VolumeClaimer(api, gate)
+        self._reserver = DeviceReserver(api, gate)
+        self._evictor = Evictor(api, gate, report, self._recorder.record)
+        self._jobs: asyncio.Queue[Callable[[], Coroutine[None, None, None]]] = asyncio.Queue()
+        self.unwritten = 0
+        self._count_unwritten(0)
+
+    def submit(self, planned: Sequence[actions.Action], planning_seconds: float) -> None:
+        for action in planned:
+            match action:
+                case actions.Bind():
+                    self._conditions.cancel(action.pod.uid)
+                    self._count_unwritten(+1)
+                    self._jobs.put_nowait(partial(self._bind, action))
+                case actions.ClaimVolumes():
+                    self._conditions.cancel(action.pod.uid)
+                    self._jobs.put_nowait(partial(self._claim_volumes, action))
+                case actions.ClaimDevices():
+                    self._conditions.cancel(action.pod.uid)
+                    self._count_unwritten(+1)
+                    self._jobs.put_nowait(partial(self._claim_devices, action))
+                case actions.ReleaseDevices():
+                    self._conditions.cancel(action.pod.uid)
+                    self._jobs.put_nowait(partial(self._release_devices, action))
+                case actions.WarnOfPool(name, message):
+                    log.warning("skipping a pool of devices", pool=name, message=message)
+                case actions.Withdraw():
+                    # The check before its write will now fail.
+                    log.info("giving way to a more important pod", pod=action.pod.key)
+                case actions.Verify():
+                    self._jobs.put_nowait(partial(self._verify, action))
+                case actions.Refuse():
+                    self._refuse(action, planning_seconds / len(planned))
+                case actions.Warn(pod, reason, message):
+                    log.warning("ignoring an annotation", pod=pod.key, message=message)
+                    self._recorder.record(event_writes.warning_event(pod, reason, message))
+                case actions.WarnOfNode(node_name, message):
+                    log.warning("ignoring a declared capacity", node=node_name, message=message)
+                case actions.WarnOfHyperNode(name, uid, message):
+                    log.warning("a HyperNode is invalid", name=name, message=message)
+                    self._recorder.record(
+                        event_writes.hypernode_event(name, uid, self._name, message)
+                    )
+                case actions.Release():
+                    self._jobs.put_nowait(partial(self._evictor.release, action))
+                case _:
+                    assert_never(action)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._conditions.run())
+            tasks.create_task(self._recorder.run())
+            while True:
+                job = await self._jobs.get()
+                tasks.create_task(job()).add_done_callback(lambda _: self._jobs.task_done())
+
+    async def finish_writes(self) -> bool:
+        """Gives those in flight a bounded time to end, and says whether they did."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._jobs.join(), _FINISH_BINDS_SECONDS)
+            return True
+        return False
+
+    async def flush_events(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._recorder.flush(), _FLUSH_EVENTS_SECONDS)
+
+    async def _bind(self, bind: actions.Bind) -> None:
+        pod = bind.pod
+        outcome = await self._binder.bind(pod, bind.node_name, bind.reason)
+        self._count_unwritten(-1)
+        self._on_sent()
+        if isinstance(outcome, InDoubt):
+            outcome = await self._binder.settle(pod, outcome.error)
+        self._report(outcome)
+        if outcome == events.BindLanded(pod.uid, bind.node_name):
+            log.info("bound", pod=pod.key, node=bind.node_name, reason=bind.reason)
+            self._metrics.count_bound(bind, time.monotonic())
+            self._recorder.record(event_writes.scheduled_event(pod, bind.node_name))
+        else:
+            log.debug("not bound as planned", pod=pod.key, outcome=type(outcome).__name__)
+
+    async def _claim_volumes(self, claim: actions.ClaimVolumes) -> None:
+        outcome = await self._claimer.claim(claim)
+        if isinstance(outcome, events.VolumesClaimed):
+            log.info("waiting for volumes", pod=claim.pod.key, node=claim.node_name)
+        self._report(outcome)
+
+    async def _claim_devices(self, claim: actions.ClaimDevices) -> None:
+        writing = asyncio.create_task(self._reserver.reserve(claim))
+        try:
+            # Pods whose outcome cannot be learned must hold up no other pod's planning.
+            await asyncio.wait([writing], timeout=_SLOW_CLAIM_SECONDS)
+            self._count_unwritten(-1)
+            self._on_sent()
+            self._report(await writing)
+        finally:
+            writing.cancel()
+
+    async def _release_devices(self, release: actions.ReleaseDevices) -> None:
+        if kept := await self._reserver.release(release):
+            self._report(events.DevicesKept(release.pod.uid, kept))
+
+    async def _verify(self, verify: actions.Verify) -> None:
+        if await self._binder.is_gone(verify.pod):
+            self._report(events.BookedPodGone(verify.pod.uid))
+
+    def _refuse(self, refuse: actions.Refuse, seconds: float) -> None:
+        self._metrics.count_refused(refuse, seconds)
+        if refuse.victims:
+            self._conditions.cancel(refuse.pod.uid)
+            self._jobs.put_nowait(partial(self._evictor.preempt, refuse))
+        else:
+            self._conditions.submit(refuse)
+        if refuse.announce:
+            pod, refusal = refuse.pod, refuse.refusal
+            log.info("pending", pod=pod.key, reason=refusal.reason, message=refusal.message)
+            self._recorder.record(event_writes.failed_scheduling_event(pod, refusal.message))
+
+    def _count_unwritten(self, change: int) -> None:
+        self.unwritten += change
+        if self.unwritten < CONCURRENT_REQUESTS:
+            self._binds_are_light.set()
+        else:
+            self._binds_are_light.clear()

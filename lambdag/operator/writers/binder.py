@@ -1,0 +1,92 @@
+"""Writes one booked pod's binding, and finds out for certain what became of it."""
+
+import asyncio
+from typing import NamedTuple
+
+import structlog
+
+from lambdag.kube.client.api import Api, ApiError, Backoff
+from lambdag.kube.writes import writes
+from lambdag.model.pods.pod import Pod, Refusal
+from lambdag.operator.writers.guard import Gate
+from lambdag.planner import actions, events
+
+log = structlog.get_logger()
+CONCURRENT_REQUESTS = 32
+_CONCURRENT_INQUIRIES = 8
+_MAX_SENDS = 3
+
+Outcome = events.BindLanded | events.BindAbandoned | events.BookedPodGone
+
+
+class InDoubt(NamedTuple):
+    """The binding may have landed, or may land yet."""
+
+    error: str
+
+
+class Binder:
+    def __init__(self, api: Api, gate: Gate) -> None:
+        self._api = api
+        self._gate = gate
+        self._slots = asyncio.Semaphore(CONCURRENT_REQUESTS)
+        # Apart, so that pods whose outcome cannot be learned hold up no other pod's binding.
+        self._inquiries = asyncio.Semaphore(_CONCURRENT_INQUIRIES)
+
+    async def bind(self, pod: Pod, node_name: str, reason: str) -> Outcome | InDoubt:
+        backoff = Backoff(0.2, 2)
+        failure: ApiError | None = None
+        in_doubt = False
+        for _ in range(_MAX_SENDS):
+            if failure is not None:
+                await backoff.wait(failure)
+            async with self._slots:
+                await self._gate.until_open()
+                if not self._gate.booking_holds(pod.uid):
+                    break
+                try:
+                    await writes.bind(self._api, pod, node_name, reason)
+                    return events.BindLanded(pod.uid, node_name)
+                except ApiError as error:
+                    failure = error
+            # A pod that has changed may have been bound, by us or by another.
+            in_doubt |= failure.unclear or failure.stale
+            if not failure.transient:
+                break
+        if failure is None:
+            return events.BindAbandoned(pod)
+        message = f"Binding rejected: {failure}"
+        return InDoubt(message) if in_doubt else events.BindAbandoned(pod, message)
+
+    async def is_gone(self, pod: Pod) -> bool:
+        """False if the API server does not say."""
+        try:
+            async with self._inquiries:
+                return await writes.read_back(self._api, pod) is None
+        except ApiError:
+            return False
+
+    async def settle(self, pod: Pod, message: str) -> Outcome:
+        """The room stays booked until the pod is gone, bound, or at a version we did not send."""
+        backoff = Backoff(0.2, 10)
+        failure: ApiError | None = None
+        while True:
+            try:
+                async with self._inquiries:
+                    current = await writes.read_back(self._api, pod)
+                    if current is None:
+                        return events.BookedPodGone(pod.uid)
+                    if current.node_name:
+                        return events.BindLanded(pod.uid, current.node_name)
+                    if current.version != pod.version:
+                        return events.BindAbandoned(current)
+                    # Reporting the error moves the version, which shuts out a binding in flight.
+                    refusal = Refusal(actions.SCHEDULER_ERROR, message, pod.nominated_node)
+                    current = await writes.set_refusal(self._api, pod, refusal)
+                    if current.version != pod.version:
+                        return events.BindAbandoned(current, message)
+            except ApiError as error:
+                if failure is None:
+                    log.warning("a binding's outcome is not known yet", pod=pod.key, error=error)
+                failure = error
+            await backoff.wait(failure)

@@ -1,0 +1,58 @@
+"""Writes the PodScheduled condition of pods that stay pending."""
+
+import asyncio
+from collections.abc import Callable
+from http import HTTPStatus
+
+import structlog
+
+from lambdag.kube.client.api import Api, ApiError
+from lambdag.kube.writes import writes
+from lambdag.planner import actions, events
+
+log = structlog.get_logger()
+_WRITERS = 8
+
+
+class ConditionWriter:
+    def __init__(self, api: Api, report: Callable[[events.Event], None]) -> None:
+        self._api = api
+        self._report = report
+        self._wanted: dict[str, actions.Refuse] = {}  # Only a pod's latest refusal is written.
+        self._turns: asyncio.Queue[str] = asyncio.Queue()
+
+    def submit(self, refuse: actions.Refuse) -> None:
+        uid = refuse.pod.uid
+        if not refuse.changes_condition:
+            self.cancel(uid)
+            return
+        if uid not in self._wanted:
+            self._turns.put_nowait(uid)
+        self._wanted[uid] = refuse
+
+    def cancel(self, uid: str) -> None:
+        self._wanted.pop(uid, None)
+
+    async def run(self) -> None:
+        await asyncio.gather(*(self._work() for _ in range(_WRITERS)))
+
+    async def _work(self) -> None:
+        while True:
+            if (refuse := self._wanted.pop(await self._turns.get(), None)) is not None:
+                await self._write(refuse)
+
+    async def _write(self, refuse: actions.Refuse) -> None:
+        pod = refuse.pod
+        try:
+            updated = await writes.set_refusal(self._api, pod, refuse.refusal)
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                self._report(events.PendingPodGone(pod.uid))
+                return
+            pod_changed = error.status == HTTPStatus.CONFLICT
+            if not pod_changed:
+                log.warning("cannot write a pod's condition", pod=pod.key, error=error)
+            self._report(events.ConditionNotWritten(pod.uid, pod_changed))
+            await asyncio.sleep(error.retry_after)
+        else:
+            self._report(events.PendingPodSeen(updated))

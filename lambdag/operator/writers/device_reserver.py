@@ -1,0 +1,135 @@
+"""Writes a pod's devices into its claims, or takes them back, and learns what became of it."""
+
+import asyncio
+import time
+import weakref
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
+
+import structlog
+
+from lambdag.kube.client.api import Api, ApiError, Backoff
+from lambdag.kube.writes import device_writes, writes
+from lambdag.model.dra.claims import FINALIZER, DeviceChoice, DeviceClaim
+from lambdag.operator.writers.guard import Gate
+from lambdag.planner import actions, events
+
+T = TypeVar("T")
+log = structlog.get_logger()
+_CONCURRENT_REQUESTS = 32
+_MAX_REREADS = 5
+_SECONDS_IN_FLIGHT = 60  # The API server's own limit on a request.
+
+
+class DeviceReserver:
+    def __init__(self, api: Api, gate: Gate) -> None:
+        self._api = api
+        self._gate = gate
+        self._slots = asyncio.Semaphore(_CONCURRENT_REQUESTS)
+        # Pods that share a claim take turns, or most of their writes would conflict.
+        self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
+
+    async def reserve(self, action: actions.ClaimDevices) -> events.DevicesWritten:
+        """Nothing is undone here: the planner asks for that if the pod then finds no node."""
+        versions: dict[str, str] = {}
+        for choice in action.choices:
+            try:
+                async with self._turns.setdefault(choice.claim.key, asyncio.Lock()):
+                    claim = await self._reserve_one(action, choice)
+            except ApiError as error:
+                return events.DevicesWritten(action, versions, str(error))
+            if claim is None:
+                break
+            versions[claim.key] = claim.version
+        return events.DevicesWritten(action, versions)
+
+    async def release(self, action: actions.ReleaseDevices) -> list[DeviceClaim]:
+        """Returns the claims that stay as they were. The mirror will show the others."""
+        api, pod, kept = self._api, action.pod, []
+        try:
+            # This proves that the pod has no node, and shuts out a binding that is in flight.
+            async with self._slots:
+                await writes.set_refusal(api, pod, action.refusal)
+        except ApiError:
+            return list(action.claims)
+        for claim in action.claims:
+            try:
+                await self._insist(partial(device_writes.release, api, claim, pod), claim)
+                log.info("released a claim", claim=claim.key, pod=pod.key)
+            except ApiError as error:
+                if not error.stale:
+                    log.warning("cannot release a claim", claim=claim.key, error=error)
+                    kept.append(claim)
+        return kept
+
+    async def _reserve_one(
+        self, action: actions.ClaimDevices, choice: DeviceChoice
+    ) -> DeviceClaim | None:
+        """None if the plan is out of date."""
+        api, pod = self._api, action.pod
+        claim: DeviceClaim | None = choice.claim
+        for _ in range(_MAX_REREADS):
+            if claim is None or claim.is_reserved_for(pod.uid):
+                break
+            grant = None if claim.allocation else choice.grant
+            if claim.terminating or not (grant or _has_devices_of(choice, claim)):
+                return None
+            try:
+                if grant and FINALIZER not in claim.finalizers:
+                    claim = await self._insist(
+                        partial(device_writes.protect, api, claim), claim, action
+                    )
+                write = partial(device_writes.reserve, api, claim, pod, grant)
+                claim = await self._insist(write, claim, action)
+            except _OutOfDate:
+                return None
+            except ApiError as error:
+                if not error.stale:
+                    raise
+                read = partial(device_writes.read_back, api, choice.claim)
+                claim = await self._insist(read, choice.claim, patience=_SECONDS_IN_FLIGHT)
+        return claim if claim is not None and claim.is_reserved_for(pod.uid) else None
+
+    async def _insist(
+        self,
+        request: Callable[[], Awaitable[T]],
+        claim: DeviceClaim,
+        plan: actions.ClaimDevices | None = None,
+        patience: float = 0,
+    ) -> T:
+        """Until the answer is clear. Meanwhile the devices stay held, since the write may land."""
+        backoff, sure_at = Backoff(0.2, 10), time.monotonic() + patience
+        while True:
+            try:
+                async with self._slots:
+                    await self._gate.until_open()
+                    if plan is None or self._gate.devices_hold(plan):
+                        return await request()
+                # By then the mirror has shown the earlier write, if it landed.
+                if time.monotonic() >= sure_at:
+                    raise _OutOfDate
+                await backoff.wait()
+            except ApiError as error:
+                now = time.monotonic()
+                if error.stale or (not error.transient and now >= sure_at):
+                    raise
+                if error.unclear:
+                    if now >= sure_at:
+                        log.warning(
+                            "a claim's state is not known yet", claim=claim.key, error=error
+                        )
+                    sure_at = now + _SECONDS_IN_FLIGHT
+                await backoff.wait(error)
+
+
+class _OutOfDate(Exception):
+    pass
+
+
+def _has_devices_of(choice: DeviceChoice, claim: DeviceClaim) -> bool:
+    ours, theirs = (
+        each and [(r.request, r.pool, r.device) for r in each.results]
+        for each in (choice.allocation, claim.allocation)
+    )
+    return ours == theirs

@@ -1,0 +1,74 @@
+"""Keeps the status of our Volcano PodGroups true."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+import structlog
+
+from lambdag.kube.client.api import Api, ApiError
+from lambdag.kube.writes import pod_groups
+from lambdag.model import catalog
+from lambdag.model.gangs.pod_groups import PodGroup
+from lambdag.planner.gangs import progress
+from lambdag.planner.scheduler import Scheduler
+
+log = structlog.get_logger()
+_EVERY_SECONDS = 0.5
+_SECONDS_AFTER_FAILURE = 10
+
+
+class GroupStatus:
+    def __init__(
+        self, api: Api, scheduler: Scheduler, connected: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._api = api
+        self._scheduler = scheduler
+        self._connected = connected
+        self._groups = scheduler.cluster.objects.of(catalog.VOLCANO_GROUPS)
+        # By the group's uid.
+        self._schedulers: dict[str, set[str]] = {}
+        self._not_before: dict[str, float] = {}
+
+    async def run(self) -> NoReturn:
+        while True:
+            uids = {group.uid for group in self._groups.values()}
+            self._schedulers = {u: names for u, names in self._schedulers.items() if u in uids}
+            self._not_before = {
+                u: at for u, at in self._not_before.items() if at > time.monotonic()
+            }
+            for key in list(self._groups):
+                await self._connected()
+                if (group := self._groups.get(key)) and group.uid not in self._not_before:
+                    await self._update(key, group)
+            await asyncio.sleep(_EVERY_SECONDS)
+
+    async def _update(self, key: str, group: PodGroup) -> None:
+        cluster = self._scheduler.cluster
+        report = progress.report(cluster, self._scheduler.ledger, key, group)
+        if report.scheduler_names:
+            self._schedulers[group.uid] = report.scheduler_names
+        if report.progress == group.progress:
+            return
+        try:
+            if (names := await self._schedulers_of(key, group)) and names <= set(
+                cluster.config.scheduler_names
+            ):
+                await pod_groups.set_progress(self._api, key, group.uid, report.progress)
+        except ApiError as error:
+            log.warning("cannot update a PodGroup", name=key, error=error)
+            self._not_before[group.uid] = time.monotonic() + _SECONDS_AFTER_FAILURE
+
+    async def _schedulers_of(self, key: str, group: PodGroup) -> set[str]:
+        """A group names no scheduler, so its pods, a label or its owner must."""
+        if group.uid not in self._schedulers:
+            if group.scheduler_name:
+                return {group.scheduler_name}
+            if group.owner is None:
+                return set()
+            namespace = key.partition("/")[0]
+            self._schedulers[group.uid] = await pod_groups.schedulers_of_owner(
+                self._api, namespace, group.owner
+            )
+        return self._schedulers[group.uid]

@@ -1,0 +1,17 @@
+"""What bindings, claims and evictions ask just before they are sent."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from lambdag.model.pods.membership import GangId
+from lambdag.model.pods.pod import Pod
+from lambdag.planner.actions import ClaimDevices, ClaimVolumes
+
+
+class Gate(NamedTuple):
+    until_open: Callable[[], Awaitable[None]]  # We lead, and the mirrors are connected.
+    booking_holds: Callable[[str], bool]
+    volumes_hold: Callable[[ClaimVolumes], bool]
+    devices_hold: Callable[[ClaimDevices], bool]
+    eviction_holds: Callable[[Pod, Pod], bool]  # Of the preemptor and one victim.
+    release_holds: Callable[[GangId], bool]

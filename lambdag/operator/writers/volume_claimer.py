@@ -1,0 +1,33 @@
+"""Tells the volume controllers which volume, or which node, each of a pod's claims gets."""
+
+import asyncio
+
+from lambdag.kube.client.api import Api, ApiError
+from lambdag.kube.writes import writes
+from lambdag.operator.writers.guard import Gate
+from lambdag.planner import actions, events
+
+_CONCURRENT_PODS = 16
+
+
+class VolumeClaimer:
+    def __init__(self, api: Api, gate: Gate) -> None:
+        self._api = api
+        self._gate = gate
+        self._slots = asyncio.Semaphore(_CONCURRENT_PODS)
+
+    async def claim(
+        self, claim: actions.ClaimVolumes
+    ) -> events.VolumesClaimed | events.VolumesNotClaimed:
+        """Nothing is undone on failure: the next attempt honours whatever was written."""
+        versions = {}
+        async with self._slots:
+            for choice in claim.choices:
+                await self._gate.until_open()
+                if not self._gate.volumes_hold(claim):
+                    return events.VolumesNotClaimed(claim, None)
+                try:
+                    versions[choice.claim.key] = await writes.claim_volume(self._api, choice)
+                except ApiError as error:
+                    return events.VolumesNotClaimed(claim, None if error.stale else str(error))
+        return events.VolumesClaimed(claim, versions)

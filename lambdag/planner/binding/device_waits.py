@@ -1,0 +1,91 @@
+"""Booked pods whose ResourceClaims are being written."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from lambdag.cluster.changes import Topic
+from lambdag.cluster.state import Cluster
+from lambdag.model import catalog
+from lambdag.model.dra.claims import DeviceChoice
+from lambdag.model.pods.pod import Pod, is_later_version
+from lambdag.planner.actions import ClaimDevices
+
+
+@dataclass(slots=True)
+class _Wait:
+    action: ClaimDevices
+    written: Mapping[str, str] | None = None  # By claim: the version that our write gave it.
+
+
+class DeviceWaits:
+    """A write holds its devices apart from its pod, since it can outlast the booking."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._allocations = cluster.allocations
+        self._waits: dict[str, _Wait] = {}
+        self._written: dict[str, _Wait] = {}
+        self._tickets = itertools.count()
+        self.has_unreviewed = False
+
+    def __contains__(self, uid: str) -> bool:
+        return uid in self._waits
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._waits)
+
+    def start(self, pod: Pod, node_name: str, choices: tuple[DeviceChoice, ...]) -> ClaimDevices:
+        action = ClaimDevices(pod, node_name, choices, next(self._tickets))
+        self._waits[pod.uid] = _Wait(action)
+        self._allocations.promise(pod.uid, choices)
+        self._allocations.promise(action.ticket, choices)
+        return action
+
+    def is_for(self, action: ClaimDevices) -> bool:
+        wait = self._waits.get(action.pod.uid)
+        return wait is not None and wait.action is action
+
+    def still_holds(self, action: ClaimDevices) -> bool:
+        """Whether each claim and each device that we chose is as it was."""
+        if not self.is_for(action):
+            return False
+        for claim, grant in ((each.claim, each.grant) for each in action.choices):
+            current = self._allocations.claims.get(claim.key)
+            if current is None or current.uid != claim.uid:
+                return False
+            if grant is not None and current.allocation is None:
+                devices = map(self._cluster.inventory.device, grant.allocation.results)
+                if tuple(devices) != grant.devices:
+                    return False
+        return True
+
+    def note_outcome(self, action: ClaimDevices, versions: Mapping[str, str]) -> None:
+        """No write is in flight any more. Those in `versions` have landed."""
+        for key in (choice.claim.key for choice in action.choices):
+            if key in versions:
+                self._allocations.withdraw_once_seen(action.ticket, key, versions[key])
+            else:
+                self._allocations.withdraw(action.ticket, [key])
+        if self.is_for(action) and len(versions) == len(action.choices):
+            wait = self._written[action.pod.uid] = self._waits[action.pod.uid]
+            wait.written, self.has_unreviewed = versions, True
+
+    def end(self, uid: str) -> None:
+        self._written.pop(uid, None)
+        if (wait := self._waits.pop(uid, None)) is not None:
+            self._allocations.withdraw(uid, [each.claim.key for each in wait.action.choices])
+
+    def review(self, topics: set[Topic]) -> list[str]:
+        """The pods whose writes the mirror has caught up with. The caller must end their waits."""
+        if not (self.has_unreviewed or catalog.DEVICE_CLAIMS in topics):
+            return []
+        self.has_unreviewed, claims = False, self._allocations.claims
+        return [
+            uid
+            for uid, wait in self._written.items()
+            if not any(
+                key in claims and is_later_version(version, claims[key].version)
+                for key, version in (wait.written or {}).items()
+            )
+        ]

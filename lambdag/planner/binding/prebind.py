@@ -1,0 +1,52 @@
+"""A booked pod is bound only once its claims, to volumes and to devices, are in order."""
+
+import math
+from collections.abc import Iterator
+
+from lambdag.cluster.changes import Topic
+from lambdag.cluster.state import Cluster
+from lambdag.model.choices import Choices
+from lambdag.model.pods.pod import Pod
+from lambdag.planner import actions
+from lambdag.planner.binding.device_waits import DeviceWaits
+from lambdag.planner.binding.volume_waits import Ended, VolumeWaits
+
+
+class ClaimWaits:
+    def __init__(self, cluster: Cluster) -> None:
+        self.volumes = VolumeWaits(cluster)
+        self.devices = DeviceWaits(cluster)
+
+    def __contains__(self, uid: str) -> bool:
+        return uid in self.volumes or uid in self.devices
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys([*self.volumes, *self.devices]))
+
+    def start(self, pod: Pod, node_name: str, choices: Choices, now: float) -> list[actions.Action]:
+        """The writes to make. With none, the pod can be bound at once."""
+        writes: list[actions.Action] = []
+        if choices.volumes:
+            self.volumes.start(pod.uid, choices.volumes, now)
+            writes.append(actions.ClaimVolumes(pod, node_name, choices.volumes))
+        if not all(each.claim.is_reserved_for(pod.uid) for each in choices.devices):
+            writes.append(self.devices.start(pod, node_name, choices.devices))
+        return writes
+
+    def end(self, uid: str) -> None:
+        self.volumes.end(uid)
+        self.devices.end(uid)
+
+    def next_review(self) -> float:
+        return -math.inf if self.devices.has_unreviewed else self.volumes.next_review()
+
+    def review(self, topics: set[Topic], now: float) -> Iterator[Ended]:
+        """The pods that wait for nothing more, or have met an error."""
+        for ended in self.volumes.review(topics, now):
+            self.volumes.end(ended.uid)
+            if ended.error is not None or ended.uid not in self.devices:
+                yield ended
+        for uid in self.devices.review(topics):
+            self.devices.end(uid)
+            if uid not in self.volumes:
+                yield Ended(uid, None)

@@ -1,0 +1,1 @@
+"""Makes room by evicting pods of lower priority."""

@@ -1,0 +1,91 @@
+"""Decides, for a pod that fits nowhere, whether to evict others, wait for them, or give up."""
+
+from lambdag.filters.pod_filters import Assessment, Rules
+from lambdag.filters.static import Verdict
+from lambdag.model.pods.pod import Pod
+from lambdag.planner.gangs.journal import TrialSeat
+from lambdag.planner.preemption.nominator import Nominations
+from lambdag.planner.preemption.pdb import Budgets
+from lambdag.planner.preemption.victims import Candidate, VictimSearch
+
+
+class Preemption:
+    def __init__(self, rules: Rules, nominations: Nominations) -> None:
+        self._rules = rules
+        self._cluster = rules.cluster
+        self._nominations = nominations
+        self._budgets = Budgets(rules.cluster)
+        # By the member that evicts for a gang: the others, until they are known to fit.
+        self._unchecked: dict[str, list[Pod]] = {}
+        self.search = VictimSearch(rules.cluster, self._budgets, nominations.doomed)
+
+    def is_nominee(self, uid: str) -> bool:
+        return self._nominations.is_ours(uid)
+
+    def awaits_room(self, uid: str) -> bool:
+        return self._nominations.awaits_room(uid)
+
+    def is_waiting(self, assessment: Assessment) -> bool:
+        """Whether the pod's nomination still leads somewhere, so that it must evict no more."""
+        uid = assessment.pod.uid
+        if not self.is_nominee(uid):
+            return False
+        if self.awaits_room(uid):
+            return not assessment.is_out_of_reach(self._cluster.awaited.by_uid[uid].row)
+        # Under a spread constraint, nominees must be bound in turn.
+        return self._will_fit(assessment)
+
+    def commit(self, pod: Pod, candidate: Candidate) -> None:
+        node_name = self._cluster.table.names[candidate.row]
+        self._nominations.nominate(pod, node_name, candidate.victims, candidate.leaving)
+        for victim in candidate.victims:
+            self._budgets.charge(victim)
+
+    def commit_gang(self, seats: list[TrialSeat], victims: list[Pod], leaving: list[Pod]) -> None:
+        """The first member evicts for all."""
+        self.commit(seats[0].pod, Candidate(seats[0].row, victims, 0, leaving))
+        for pod, row, _ in seats[1:]:
+            self.commit(pod, Candidate(row, [], 0, []))
+        for seat in seats:
+            self._cluster.allocations.hold(seat.pod.uid, seat.choices.devices)
+        self._unchecked = {u: pods for u, pods in self._unchecked.items() if self.is_nominee(u)}
+        self._unchecked[seats[0].pod.uid] = [seat.pod for seat in seats]
+
+    def gang_is_waiting(self, members: list[Pod]) -> bool:
+        """Whether its victims are still leaving, from nodes that it can still use."""
+        nominees = [pod for pod in members if self.is_nominee(pod.uid)]
+        if not any(self.awaits_room(pod.uid) for pod in nominees):
+            return False
+        verdicts, awaited = self._rules.eligibility.verdicts, self._cluster.awaited.by_uid
+        return all(
+            verdicts(p.constraints)[awaited[p.uid].row] == Verdict.ELIGIBLE for p in nominees
+        )
+
+    def spare(self, uid: str, victim_uids: frozenset[str]) -> list[str]:
+        """Returns the nominees that counted on these victims."""
+        staying, affected = self._nominations.spare(uid, victim_uids)
+        self._budgets.refund(staying)
+        return affected
+
+    def still_works(self, pod: Pod, victim_uid: str) -> bool:
+        """The check before each eviction: it must be both needed and enough."""
+        if victim_uid not in self._nominations.victims_of(pod.uid):
+            return False
+        if pod.gang is not None:
+            return self._gang_will_fit(pod.uid)
+        assessment = self._rules.assess(pod)
+        return self._will_fit(assessment) and not assessment.feasible().any()
+
+    def _gang_will_fit(self, uid: str) -> bool:
+        """Checked before the first eviction only, since a gang can have thousands."""
+        for pod in self._unchecked.get(uid, ()):
+            if not (self.is_nominee(pod.uid) and self._will_fit(self._rules.assess(pod))):
+                return False
+        self._unchecked.pop(uid, None)
+        return True
+
+    def _will_fit(self, assessment: Assessment) -> bool:
+        row = self._cluster.awaited.by_uid[assessment.pod.uid].row
+        return assessment.will_fit(
+            row, filter(self.search.is_leaving, self._cluster.placed.on(row))
+        )

@@ -1,1 +1,0 @@
-"""Hard constraints, as node masks with reasons."""

@@ -1,0 +1,88 @@
+"""A profile's choice in one kernel call, where only the nodes' resources and images have a say."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lambdag.cluster.nodes.tensors import MAX_AMOUNT
+from lambdag.config import scorers
+from lambdag.kernels.jit import Floats, Mask
+from lambdag.kernels.scores import node_classes
+from lambdag.model.pods.pod import Pod
+from lambdag.model.values.quantity import DEVICES
+from lambdag.scoring.context import Subject
+from lambdag.scoring.pipeline import Judge, Ranking
+from lambdag.scoring.plugins import resources
+from lambdag.scoring.result import Ruling
+
+
+class _Tier(NamedTuple):
+    judge: Judge
+    terms: list[resources.Swept]
+    fixed: Floats  # By row.
+
+
+class Shortcut:
+    """For pods that differ from the subject's in their amounts alone, while no node changes."""
+
+    def __init__(self, subject: Subject, eligible: Mask, tiers: list[_Tier]) -> None:
+        self._tensors = tensors = subject.cluster.tensors
+        requested, packed = [name for name, _ in subject.pod.requests], subject.packing.resources
+        others = [name for name in packed if name not in requested]
+        names, size = requested + others, len(eligible)
+        self._columns, amounts = subject.request(names)
+        self._other_amounts = amounts[len(requested) :].tolist()
+        self._titles = [each.judge.title for each in tiers]
+        terms = np.zeros((len(tiers), max((len(each.terms) for each in tiers), default=0), 4))
+        for own, tier in zip(terms, tiers, strict=True):
+            own[: len(tier.terms)] = np.reshape(tier.terms, (-1, 4))
+        self._profile = (
+            np.arange(len(requested)),
+            np.array([names.index(name) for name in packed], np.int64),
+            terms,
+            np.array([each.judge.tolerance for each in tiers], np.float64),
+        )
+        self._twins = node_classes.Twins(
+            np.ascontiguousarray(tensors.allocatable[self._columns, :size]),
+            np.ascontiguousarray(tensors.used[self._columns, :size]),
+            np.array([each.fixed for each in tiers], np.float64).reshape(len(tiers), size),
+            *(np.zeros(length, np.int64) for length in (size, size, 1, size, size)),
+        )
+        node_classes.group(self._twins, eligible)
+
+    def best(self, pod: Pod, changed_rows: list[int]) -> Ruling | None:
+        """None if it fits nowhere. `changed_rows` have gained a pod since the last call."""
+        amounts = [min(amount, MAX_AMOUNT) for _, amount in pod.requests] + self._other_amounts
+        row, fitting, equals, decider = node_classes.choose(
+            self._twins,
+            self._tensors.used,
+            np.array(changed_rows, np.int64),
+            self._columns,
+            np.array(amounts, np.int64),
+            *self._profile,
+        )
+        if not fitting:
+            return None
+        return Ruling(row, fitting, equals, "" if decider < 0 else self._titles[decider])
+
+
+def find_shortcut(ranking: Ranking, subject: Subject, eligible: Mask) -> Shortcut | None:
+    """None if another scorer has a say, or if a tier limits where the pod may be moved."""
+    if DEVICES in subject.packing.resources:  # Their count lags behind a booking.
+        return None
+    tiers, any_row, size = [], np.flatnonzero(eligible)[:1], len(eligible)
+    for judge in ranking.judges:
+        members = [each for each in judge.members if each.score(subject, any_row, 1.0, np.zeros(1))]
+        if not members:
+            continue
+        if ranking.moves_per_pod and judge in ranking.limiting_judges:
+            return None
+        tiers.append(tier := _Tier(judge, [], np.zeros(size)))
+        for settings, score, weight in members:
+            if isinstance(settings, scorers.ImageLocality):
+                score(subject, np.arange(size), weight, tier.fixed)
+            elif term := resources.swept(settings, subject, weight):
+                tier.terms.append(term)
+            else:
+                return None
+    return Shortcut(subject, eligible, tiers)

@@ -1,0 +1,69 @@
+"""What scorers know about the pod being placed, and what they remember between pods."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from lambdag.cluster.nodes.table import PerRow
+from lambdag.cluster.nodes.tensors import Request
+from lambdag.cluster.state import Cluster
+from lambdag.kernels.jit import Floats, Ints
+from lambdag.model.pods.pod import Pod
+from lambdag.scoring.device_scores import DeviceScores
+from lambdag.scoring.packing import Packing
+from lambdag.scoring.result import Ruling
+
+_CACHED_COLUMNS = 512
+NO_SCORES = np.zeros(0)
+
+
+class NodeMeasures:
+    """Numbers that depend on the node alone, cached by the function and its argument."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._columns = functools.lru_cache(_CACHED_COLUMNS)(self._track)
+
+    def of(self, measure: Callable[[Cluster, Any, Ints], Any], argument: Hashable) -> Ints:
+        return self._columns(measure, argument).current()
+
+    def _track(self, measure: Callable[..., Any], argument: Hashable) -> PerRow[np.int64]:
+        compute = functools.partial(measure, self._cluster, argument)
+        return PerRow(self._cluster.table, np.int64, compute)
+
+
+class Subject:
+    def __init__(
+        self,
+        measures: NodeMeasures,
+        packing: Packing,
+        pod: Pod,
+        load: dict[str, int],
+        devices: DeviceScores,
+        rulings: list[Ruling] | None,
+    ) -> None:
+        self.cluster = packing.cluster
+        self.config = self.cluster.config
+        self.measures = measures
+        self.packing = packing
+        self.pod = pod
+        self.load = load
+        self.devices = devices
+        self.rulings = rulings
+        # Most tiers have nothing to say, whatever the rows. They leave the zeros for the next.
+        self.silent: set[object] = set()
+        self.blank: Floats = NO_SCORES
+
+    def request(self, resources: Iterable[str]) -> Request:
+        """The pod's amount of each, zeros included."""
+        return self.cluster.tensors.request(tuple((n, self.load.get(n, 0)) for n in resources))
+
+    @functools.cached_property
+    def packed_request(self) -> Request:
+        return self.request(self.packing.resources)
+
+
+# Adds weight x a score of 0-100 for each of the rows. Returns False if it has nothing to say.
+Scorer = Callable[[Subject, Ints, float, Floats], bool]

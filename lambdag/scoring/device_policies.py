@@ -1,0 +1,90 @@
+"""Turns a profile's device scorers into the order in which a node's devices are chosen."""
+
+import numpy as np
+
+from lambdag.claims.dra.allocator import FIRST_FIT, NO_FORECAST, Allocator, Taste
+from lambdag.config import scorers
+from lambdag.config.profiles import Profile
+from lambdag.kernels.candidates import ROUNDING
+from lambdag.kernels.dra import costs
+from lambdag.kernels.dra.costs import Guide
+from lambdag.kernels.dra.tables import LACKING
+from lambdag.kernels.jit import MIXER, Ints
+from lambdag.scoring.demand.devices import Forecaster
+
+POINTS_PER_CARD = 10.0
+_CRITERIA: dict[type, int] = {
+    scorers.DeviceChoice: costs.RANK,
+    scorers.DeviceFragmentation: costs.FRAGMENTS,
+    scorers.DeviceLocality: costs.SCATTER,
+    scorers.DeviceWaste: costs.SIZE,
+}
+
+
+class Priorities:
+    """Within a node nothing is blended: the scorers of one tier count in the order listed."""
+
+    def __init__(self, profile: Profile) -> None:
+        self.fragmentation: scorers.DeviceFragmentation | None = None
+        self.tolerances = np.full(costs.CRITERIA, ROUNDING)
+        criteria = []
+        for tier in profile.tiers:
+            for each in (s for s in tier.scorers if s.weight and type(s) in _CRITERIA):
+                criteria.append(_CRITERIA[type(each)])
+                if isinstance(each, scorers.DeviceFragmentation) and self.fragmentation is None:
+                    self.fragmentation = each
+                    self.tolerances[costs.FRAGMENTS] += tier.tolerance / POINTS_PER_CARD
+        ranked = [costs.REPEATS, *dict.fromkeys(criteria), costs.SLACK] if criteria else []
+        self.criteria = np.array(ranked, np.int64)
+        self.heeds_rank, self.heeds_locality = costs.RANK in ranked, costs.SCATTER in ranked
+
+
+class Tastes:
+    def __init__(self, allocator: Allocator) -> None:
+        self.allocator = allocator
+        self.forecaster = Forecaster(allocator)
+        self._settings = allocator.cluster.config.devices
+        self._generation = -1
+        self._kinds_from: Ints | None = None
+
+    def taste(self, priorities: Priorities, load: dict[str, int]) -> Taste:
+        """For a pod with this load. The forecaster must be fresh."""
+        if not len(priorities.criteria):
+            return FIRST_FIT
+        forecaster, forecast = self.forecaster, NO_FORECAST
+        if priorities.fragmentation is not None:
+            forecast = forecaster.forecast(priorities.fragmentation)
+        self._refresh(forecaster.device_kinds if forecast is not NO_FORECAST else None)
+        settings = self._settings
+        guide = Guide(
+            priorities.criteria,
+            priorities.tolerances,
+            self._ranks,
+            self._groups if priorities.heeds_locality else self._groups[:0],
+            self._kinds,
+            priorities.heeds_rank and bool(settings.prefer) and settings.precedence == "admin",
+            breaks_ties=False,
+        )
+        if forecast is NO_FORECAST:
+            return Taste(guide)
+        amounts = tuple((name, load.get(name, 0)) for name in forecaster.resources)
+        return Taste(guide, forecast, *self.allocator.cluster.tensors.request(amounts))
+
+    def _refresh(self, forecast_kinds: Ints | None) -> None:
+        matching = self.allocator.matching
+        if self._generation == matching.generation() and self._kinds_from is forecast_kinds:
+            return
+        self._generation, self._kinds_from = matching.generation(), forecast_kinds
+        builds, prefer = (
+            self.allocator.cluster.inventory.tensors().hardware.builds,
+            self._settings.prefer,
+        )
+        self._ranks = np.full(len(builds), len(prefer))
+        for rank in reversed(range(len(prefer))):
+            self._ranks[matching.accepted(prefer[rank])] = rank
+        columns = (matching.attribute(name, takes_first=True) for name in self._settings.locality)
+        known = [codes for codes in columns if (codes != LACKING).any()]
+        self._groups = np.array(known, np.int32).reshape(len(known), len(builds))
+        self._kinds = (builds * 37 + self._ranks) * MIXER
+        if forecast_kinds is not None:
+            self._kinds += forecast_kinds

@@ -1,0 +1,1 @@
+"""The score plugins, one family to a file."""

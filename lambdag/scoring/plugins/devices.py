@@ -1,0 +1,46 @@
+"""Scorers of the devices that a pod would get on each node, and of those that it would strand."""
+
+import numpy as np
+
+from lambdag.kernels.dra import costs
+from lambdag.kernels.jit import Floats, Ints
+from lambdag.scoring.context import Subject
+from lambdag.scoring.device_policies import POINTS_PER_CARD
+
+
+def choice(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+    """The pairs of the admin's rank and the pod's choice, in order, evenly spaced."""
+    settings = subject.config.devices
+    if not (subject.devices.are_needed and (settings.prefer or subject.devices.has_alternatives)):
+        return False
+    pair = [subject.devices.merit(each, rows).round(12) for each in (costs.RANK, costs.CHOICE)]
+    first, second = pair if settings.precedence == "admin" else pair[::-1]
+    places = np.unique(first, return_inverse=True)[1] * len(rows)
+    ranked, places = np.unique(
+        places + np.unique(second, return_inverse=True)[1], return_inverse=True
+    )
+    scores += weight * 100 * (1 - places / max(len(ranked) - 1, 1))
+    return True
+
+
+def fragmentation(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+    if not subject.devices.are_expected:
+        return False
+    growth = subject.devices.merit(costs.FRAGMENTS, rows)
+    scores += weight * np.maximum(100 - POINTS_PER_CARD * (growth - growth.min()), 0)
+    return True
+
+
+def locality(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+    if not subject.devices.are_needed:
+        return False
+    scores += weight * 100 / (1 + subject.devices.merit(costs.SCATTER, rows))
+    return True
+
+
+def waste(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+    if not subject.devices.are_needed:
+        return False
+    sizes = 1 + subject.devices.merit(costs.SIZE, rows)
+    scores += weight * 100 * sizes.min() / sizes
+    return True

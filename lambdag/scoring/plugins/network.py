@@ -1,0 +1,64 @@
+"""Scorers that fill some domains of the network, so that others stay whole."""
+
+import numpy as np
+
+from lambdag.cluster.state import Cluster
+from lambdag.cluster.topology.tree import ROOT
+from lambdag.kernels import hypernodes
+from lambdag.kernels.jit import Floats, Ints
+from lambdag.model.values.quantity import Resources
+from lambdag.scoring.context import Subject
+
+
+def hypernode_binpack(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+    topology = subject.cluster.topology
+    if not topology.has_source or len(tree := topology.tree) == 1:
+        return False
+    if (shares := fullness(subject.cluster, subject.pod.requests)) is None:
+        return False
+    fading, levels = subject.config.topology.binpack.fading, tree.tiers - tree.tiers.min()
+    count = int(levels[0]) + 1  # Every tier up to the root's counts, whether or not it has domains.
+    total = count if fading == 1 else (1 - fading**count) / (1 - fading)
+    tier_weights = np.power(float(fading), levels) / total
+    hypernodes.add_binpack(shares, tier_weights, tree.homes, tree.parents, rows, weight, scores)
+    return True
+
+
+def busy_domains(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+    """0 in an idle domain. Elsewhere from 50, by the jobs in the domain above the node's own."""
+    cluster = subject.cluster
+    is_on = cluster.topology.has_source and cluster.config.topology.binpack.enabled
+    if not is_on or len(tree := cluster.topology.tree) == 1:
+        return False
+    jobs = jobs_around(cluster)
+    points = 50 + 50 * jobs / (jobs.max() + 1)
+    points[tree.totals(cluster.occupancy.pods(len(tree.homes))) == 0] = 0
+    points[ROOT] = 100
+    scores += weight * points[np.maximum(tree.homes[rows], ROOT)]
+    return True
+
+
+def jobs_around(cluster: Cluster) -> Ints:
+    """For each domain, how many jobs its parent holds."""
+    tree = cluster.topology.tree
+    jobs: Ints = tree.totals(cluster.occupancy.jobs(len(tree.homes)))[
+        np.maximum(tree.parents, ROOT)
+    ]
+    return jobs
+
+
+def fullness(cluster: Cluster, requests: Resources) -> Floats | None:
+    """Of each domain, from 0 to 1, with the requests added. None if none of them counts."""
+    config = cluster.config
+    settings, counted, weights = config.topology.binpack, [], []
+    for name, amount in requests if settings.enabled else ():
+        entries = (each for each in settings.resources if config.names_resource(each.name, name))
+        if weight := next((each.weight for each in entries), 0):
+            counted.append((name, amount))
+            weights.append(weight)
+    if not counted:
+        return None
+    capacity, used = cluster.topology.totals()
+    shares, request = np.empty(used.shape[1]), cluster.tensors.request(tuple(counted))
+    hypernodes.fullness(capacity, used, *request, np.array(weights, np.float64), shares)
+    return shares

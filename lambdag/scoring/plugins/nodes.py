@@ -1,0 +1,80 @@
+"""Scorers that read only the node: its labels, its soft taints and the images it holds."""
+
+import numpy as np
+
+from lambdag.cluster.state import Cluster
+from lambdag.kernels.jit import Floats, Ints
+from lambdag.model.api import wire
+from lambdag.model.pods.pod import NodePreferences
+from lambdag.model.values import taints
+from lambdag.scoring.context import Subject
+
+# kube-scheduler's range for the image bytes that a node already has.
+_NEGLIGIBLE_BYTES = 23 * 2**20
+_AMPLE_BYTES_PER_CONTAINER = 1000 * 2**20
+
+
+def prefer(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+    if not (ranked := subject.config.prefer):
+        return False
+    scores += subject.measures.of(_places_from_last, None)[rows] * (weight * 100 / len(ranked))
+    return True
+
+
+def node_affinity(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+    if not subject.pod.preferred_nodes:
+        return False
+    weights = subject.measures.of(_matched_weights, subject.pod.preferred_nodes)[rows]
+    scores += weight * (100 * weights // max(weights.max(), 1))
+    return True
+
+
+def soft_taints(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+    counts = subject.measures.of(_untolerated_soft_taints, subject.pod.constraints.tolerations)
+    if not np.count_nonzero(counts):
+        return False
+    counts = counts[rows]
+    scores += weight * (100 - 100 * counts // max(counts.max(), 1))
+    return True
+
+
+def image_locality(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+    held = []
+    for image in subject.pod.images:
+        sizes = subject.measures.of(_image_sizes, image)
+        if holders := np.count_nonzero(sizes):
+            # A rare image counts for less, or its few nodes would draw every pod that uses it.
+            held.append(np.floor(sizes[rows] * (holders / subject.cluster.table.node_count)))
+    if not held:
+        return False
+    low, high = _NEGLIGIBLE_BYTES, _AMPLE_BYTES_PER_CONTAINER * len(subject.pod.images)
+    scores += weight * (100 * (np.clip(np.sum(held, axis=0), low, high) - low) // (high - low))
+    return True
+
+
+def _places_from_last(cluster: Cluster, _: None, rows: Ints) -> Ints:
+    """By the first selector that matches; 0 for none."""
+    places = np.zeros(len(rows), np.int64)
+    for place, selector in enumerate(reversed(cluster.config.prefer), start=1):
+        places[cluster.selection.matching(selector.term, rows)] = place
+    return places
+
+
+def _matched_weights(cluster: Cluster, preferences: NodePreferences, rows: Ints) -> Ints:
+    weights = np.zeros(len(rows), np.int64)
+    for weight, term in preferences:
+        weights[cluster.selection.matching(term, rows)] += weight
+    return weights
+
+
+def _untolerated_soft_taints(
+    cluster: Cluster, tolerations: tuple[wire.Toleration, ...], rows: Ints
+) -> Ints:
+    return cluster.attributes.taints.measured(
+        lambda node_taints: sum(taints.deters(taint, tolerations) for taint in node_taints), rows
+    )
+
+
+def _image_sizes(cluster: Cluster, image: str, rows: Ints) -> list[int]:
+    nodes = (cluster.table.nodes[row] for row in rows.tolist())
+    return [node.image_size(image) if node and node.images else 0 for node in nodes]
