@@ -14,8 +14,8 @@ from benchmarks.quality.floor import make_node, make_pod
 from lambdag.config.config import Config
 from lambdag.kube.watch import kinds
 from lambdag.model import catalog
-from lambdag.model.dra.claims import DeviceClaim, Result
-from lambdag.model.pods.pod import DeviceClaimUse
+from lambdag.model.dra.claims import ResourceClaim, Result
+from lambdag.model.pods.pod import ResourceClaimUse
 from lambdag.offline.simulate import reserving
 from lambdag.planner import actions, events
 from lambdag.planner.scheduler import Scheduler
@@ -65,10 +65,12 @@ class _Site:
     def offer(self, name: str, task: Task) -> float | None:
         """The planner's time, from the claim's arrival to the binding. None if it is refused."""
         key, self._seconds, spent = f"default/{name}", 0.0, None
-        pod = make_pod(name, _listed(task), device_claims=(DeviceClaimUse(key),) * bool(task.gpus))
+        pod = make_pod(
+            name, _listed(task), resource_claims=(ResourceClaimUse(key),) * bool(task.gpus)
+        )
         if task.gpus:
             claim = msgspec.structs.replace(_claim(*task[2:]), key=key, uid=key)
-            self._send(events.ObjectSeen(catalog.DEVICE_CLAIMS, key, claim))
+            self._send(events.ObjectSeen(catalog.RESOURCE_CLAIMS, key, claim))
         self._send(events.PendingPodSeen(pod))
         cluster = self._scheduler.cluster
         while planned := self._send(events.Plan(1, skips_backoff=True)):
@@ -114,7 +116,7 @@ def _seen(kind: catalog.ObjectKind, manifest: dict) -> events.ObjectSeen:
 
 
 @functools.cache
-def _claim(gpus: int, share: int, models: tuple[str, ...]) -> DeviceClaim:
+def _claim(gpus: int, share: int, models: tuple[str, ...]) -> ResourceClaim:
     selectors = [f'device.attributes["{manifests.DRIVER}"].model in {json.dumps(models)}']
     want = manifests.want(*selectors[: len(models)], share={"share": share}, count=gpus)
-    return _seen(catalog.DEVICE_CLAIMS, manifests.claim("claim", want)).value
+    return _seen(catalog.RESOURCE_CLAIMS, manifests.claim("claim", want)).value

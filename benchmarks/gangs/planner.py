@@ -9,7 +9,7 @@ from benchmarks.gangs.jobs import NODE_COUNT, SPANS, Job
 from benchmarks.quality.floor import make_node, make_pod
 from lambdag.config.config import DEFAULT_BATCH, Config
 from lambdag.config.network_settings import GangSettings, TopologySettings
-from lambdag.model.pods.membership import Closeness, GangId, Membership, Source
+from lambdag.model.pods.membership import GangId, Membership, Source, TopologyConstraint
 from lambdag.model.pods.pod import Pod
 from lambdag.planner import actions, events
 from lambdag.planner.scheduler import Scheduler
@@ -33,8 +33,8 @@ def on_tree(node_count: int, gangs: GangSettings) -> Scheduler:
 
 
 def gang_of(name: str, size: int, tier: int | None, requests: dict[str, object]) -> list[Pod]:
-    closeness = None if tier is None else Closeness("hard", tier)
-    member = Membership(GangId(Source.LABEL, "default", name), size, closeness)
+    topology = None if tier is None else TopologyConstraint("hard", tier)
+    member = Membership(GangId(Source.LABEL, "default", name), size, topology)
     return [make_pod(f"{name}-{rank}", requests, member=member) for rank in range(size)]
 
 

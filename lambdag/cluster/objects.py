@@ -37,7 +37,7 @@ class Objects:
             del store[key]
         else:
             store[key] = value
-        self._changes.topics.update((kind, (kind, key)))
+        self._changes.change_keys.update((kind, (kind, key)))
         for on_change in self._followers[kind]:
             on_change(key, before, value)
 

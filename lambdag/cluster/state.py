@@ -12,16 +12,16 @@ from lambdag.cluster.nodes.selection import Selection
 from lambdag.cluster.nodes.table import NodeTable
 from lambdag.cluster.nodes.tensors import ResourceTensors
 from lambdag.cluster.objects import Objects
-from lambdag.cluster.pods.by_node import Residents
-from lambdag.cluster.pods.constraints import Imprints
+from lambdag.cluster.pods.by_node import PodsByNode
+from lambdag.cluster.pods.constraints import ExistingPodConstraints
 from lambdag.cluster.pods.demand import Demand
-from lambdag.cluster.pods.gangs import Rosters
-from lambdag.cluster.pods.pod_selectors import Groups
-from lambdag.cluster.pods.reservations import Holds
-from lambdag.cluster.pods.selector_counts import Census
+from lambdag.cluster.pods.gangs import GangIndex
+from lambdag.cluster.pods.pod_selectors import PodSelectors
+from lambdag.cluster.pods.reservations import Reservations
+from lambdag.cluster.pods.selector_counts import SelectorCounts
 from lambdag.cluster.storage.attachments import Attachments
 from lambdag.cluster.storage.storage import Storage
-from lambdag.cluster.topology.job_counts import Occupancy
+from lambdag.cluster.topology.job_counts import JobCounts
 from lambdag.cluster.topology.topology import Topology
 from lambdag.config import dimensions
 from lambdag.config.config import Config
@@ -41,25 +41,25 @@ class Cluster:
         self.tensors = ResourceTensors()
         self.demand = Demand(config)
         self.objects = Objects(self.changes)
-        self.groups = Groups(self.objects)
+        self.groups = PodSelectors(self.objects)
         self.storage = Storage(self.objects, self.changes)
         self.inventory = Inventory(self.table, self.selection, self.objects, self.changes)
         self.allocations = Allocations(self.inventory, self.objects, self.changes)
         self.objects.follow(
-            catalog.DEVICE_CLAIMS,
+            catalog.RESOURCE_CLAIMS,
             lambda key, _, claim: self.demand.set_ask(key, claim.ask if claim else None),
         )
-        self.placed = Residents(self.tensors)  # Booked and bound alike.
+        self.placed = PodsByNode(self.tensors)  # Booked and bound alike.
         self.placements = self.placed.by_uid
-        self.awaited = Holds(self.tensors)
-        self.census = Census(self.placed, self.objects, self.changes)
-        self.imprints = Imprints(self.census, self.changes)
-        self.occupancy = Occupancy()
-        self.rosters = Rosters(self.table, self.placed, self.objects, self.changes)
+        self.reservations = Reservations(self.tensors)
+        self.selector_counts = SelectorCounts(self.placed, self.objects, self.changes)
+        self.existing_constraints = ExistingPodConstraints(self.selector_counts, self.changes)
+        self.job_counts = JobCounts()
+        self.gangs = GangIndex(self.table, self.placed, self.objects, self.changes)
         self.topology = Topology(self.table, self.selection, self.tensors, self.objects)
         self.topology.configure(config.topology)
         self.attachments = Attachments(
-            self.table, self.placed, self.imprints, self.objects, self.changes
+            self.table, self.placed, self.existing_constraints, self.objects, self.changes
         )
 
     def reconfigure(self, config: Config, waiting: Iterable[Pod]) -> None:
@@ -107,7 +107,7 @@ class Cluster:
             row = self._row(node_name)
             self.placed.add(pod, row)
             self._count(pod, row, +1)
-            if pod.device_claims:
+            if pod.resource_claims:
                 self.allocations.note_arrival(pod.uid)
 
     def move(self, uid: str, row: int) -> None:
@@ -132,18 +132,18 @@ class Cluster:
 
     def hold(self, pod: Pod, node_name: str, *, is_ours: bool = False) -> None:
         """Keep room for `pod` from every pod that it does not yield to."""
-        was_ours = pod.uid in self.awaited.ours
-        if was_ours != is_ours or not self._refresh(self.awaited, pod, node_name):
+        was_ours = pod.uid in self.reservations.ours
+        if was_ours != is_ours or not self._refresh(self.reservations, pod, node_name):
             self.end_hold(pod.uid)
-            self.awaited.hold(pod, self._row(node_name), is_ours=is_ours)
+            self.reservations.hold(pod, self._row(node_name), is_ours=is_ours)
 
     def end_hold(self, uid: str) -> None:
-        if uid in self.awaited.ours:
-            self.changes.topics.add(changes.NOMINEES)
-        if (placement := self.awaited.remove(uid)) is not None:
+        if uid in self.reservations.ours:
+            self.changes.change_keys.add(changes.NOMINEES)
+        if (placement := self.reservations.remove(uid)) is not None:
             self._open(placement.row)
 
-    def _refresh(self, residents: Residents, pod: Pod, node_name: str) -> bool:
+    def _refresh(self, residents: PodsByNode, pod: Pod, node_name: str) -> bool:
         """Whether the pod is already counted just like this."""
         before = residents.by_uid.get(pod.uid)
         if before is None or self.table.names[before.row] != node_name:
@@ -172,25 +172,27 @@ class Cluster:
         self._put_node(row, node)
         self.topology.forget_tree()
         self.changes.opened_rows.add(row)
-        self.changes.topics.add(changes.NODES)
+        self.changes.change_keys.add(changes.NODES)
 
     def _count(self, pod: Pod, row: int, sign: int) -> None:
         self.demand.add(pod, sign)
-        self.rosters.record(pod, sign)
+        self.gangs.record(pod, sign)
         self._count_on_node(pod, row, sign)
 
     def _count_on_node(self, pod: Pod, row: int, sign: int) -> None:
         self.tensors.add_usage(row, self.demand.load(pod), sign)
         self.tensors.add_unstated(row, pod.unstated_requests, sign)
         self.topology.touch(row)
-        self.occupancy.record(pod, row, sign)
-        self.census.record(pod, row, sign)
-        self.imprints.record(pod, row, sign)
+        self.job_counts.record(pod, row, sign)
+        self.selector_counts.record(pod, row, sign)
+        self.existing_constraints.record(pod, row, sign)
 
     def _open(self, row: int) -> None:
         self.changes.opened_rows.add(row)
         self._vacate_if_unused(row)
 
     def _vacate_if_unused(self, row: int) -> None:
-        if not (self.table.nodes[row] or row in self.placed.by_row or row in self.awaited.by_row):
+        if not (
+            self.table.nodes[row] or row in self.placed.by_row or row in self.reservations.by_row
+        ):
             self.table.vacate(row)

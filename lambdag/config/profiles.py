@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 
 from lambdag.config import scorers
-from lambdag.model.pods.membership import Closeness
+from lambdag.model.pods.membership import TopologyConstraint
 from lambdag.model.values.settings import Points, Settings, Weight
 
 # The pod annotation that picks a profile.
@@ -34,7 +34,7 @@ class Profile(Settings, frozen=True):
     tiers: Annotated[tuple[Tier, ...], msgspec.Meta(min_length=1, max_length=MAX_TIERS)]
     moves_per_pod: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 0
     points_per_pod: Weight = 100
-    topology: Closeness | None = None
+    topology: TopologyConstraint | None = None
 
 
 def tier(*members: scorers.Scorer, tolerance: float = 0) -> Tier:

@@ -4,57 +4,57 @@ from collections import Counter
 
 import numpy as np
 
-from lambdag.filters.pod_filters import Assessment
-from lambdag.filters.static import Verdict
+from lambdag.filters.pod_filters import PodFilters
+from lambdag.filters.static import StaticFilterResult
 from lambdag.model.pods.pod import RESERVATION
 from lambdag.model.values import selectors
 
 NO_NODES = "no nodes available to schedule pods"
 _UNTOLERATED = "node(s) had untolerated taint(s)"
-VERDICTS = {
-    Verdict.OTHER_POOL: "node(s) were reserved for another scheduler",
-    Verdict.OUTSIDE_POOL: "node(s) were outside this scheduler's exclusive pool",
-    Verdict.CORDONED: "node(s) were unschedulable",
-    Verdict.TAINTED: _UNTOLERATED,
-    Verdict.ONLY_POOL_TAINT: _UNTOLERATED,
-    Verdict.NOT_SELECTED: "node(s) didn't match Pod's node affinity/selector",
-    Verdict.NOT_NAMED: "node(s) didn't satisfy plugin(s) [NodeAffinity]",
+STATIC_REASONS = {
+    StaticFilterResult.OTHER_POOL: "node(s) were reserved for another scheduler",
+    StaticFilterResult.OUTSIDE_POOL: "node(s) were outside this scheduler's exclusive pool",
+    StaticFilterResult.CORDONED: "node(s) were unschedulable",
+    StaticFilterResult.TAINTED: _UNTOLERATED,
+    StaticFilterResult.ONLY_POOL_TAINT: _UNTOLERATED,
+    StaticFilterResult.NOT_SELECTED: "node(s) didn't match Pod's node affinity/selector",
+    StaticFilterResult.NOT_NAMED: "node(s) didn't satisfy plugin(s) [NodeAffinity]",
 }
 
 
-def why_unschedulable(assessment: Assessment) -> str:
+def why_unschedulable(pod_filters: PodFilters) -> str:
     """For a pod that has no feasible node."""
-    node_count = assessment.cluster.table.node_count
-    if (cause := assessment.cause or assessment.fault()) is not None:
+    node_count = pod_filters.cluster.table.node_count
+    if (cause := pod_filters.cause or pod_filters.fault()) is not None:
         return f"0/{node_count} nodes are available: {cause}."
     if not node_count:
         return NO_NODES
-    entries = sorted(f"{count} {reason}" for reason, count in reasons(assessment).items())
-    advice = pool_advice(assessment) + _held_room(assessment) + _bad_number(assessment)
-    advice += _skipped_pool(assessment)
+    entries = sorted(f"{count} {reason}" for reason, count in reasons(pod_filters).items())
+    advice = pool_advice(pod_filters) + _reserved_room(pod_filters) + _bad_number(pod_filters)
+    advice += _skipped_pool(pod_filters)
     return f"0/{node_count} nodes are available: {', '.join(entries)}.{advice}"
 
 
-def reasons(assessment: Assessment) -> Counter[str]:
+def reasons(pod_filters: PodFilters) -> Counter[str]:
     """How many nodes each rule is the first to rule out, in the order of the rules."""
     counts: Counter[str] = Counter()
-    verdicts = assessment.eligibility.verdicts(assessment.pod.constraints)
-    per_verdict = np.bincount(verdicts, minlength=len(Verdict))
-    for verdict, reason in VERDICTS.items():
-        counts[reason] += int(per_verdict[verdict])
-    for check, failed in assessment.rejections():
-        counts.update(check.reasons(failed))
+    results = pod_filters.static.results(pod_filters.pod.constraints)
+    per_result = np.bincount(results, minlength=len(StaticFilterResult))
+    for result, reason in STATIC_REASONS.items():
+        counts[reason] += int(per_result[result])
+    for filter_, failed in pod_filters.rejections():
+        counts.update(filter_.reasons(failed))
     return +counts
 
 
-def pool_advice(assessment: Assessment) -> str:
-    only_pool_taint = Verdict.ONLY_POOL_TAINT
+def pool_advice(pod_filters: PodFilters) -> str:
+    only_pool_taint = StaticFilterResult.ONLY_POOL_TAINT
     if not (
-        assessment.with_verdict(only_pool_taint).any()
-        and assessment.feasible(only_pool_taint).any()
+        pod_filters.with_static_result(only_pool_taint).any()
+        and pod_filters.feasible(only_pool_taint).any()
     ):
         return ""
-    taint = assessment.eligibility.pool_taint
+    taint = pod_filters.static.pool_taint
     return (
         f" Only the pool's taint {taint.key}={taint.value}:{taint.effect} is in the way: add the"
         f" toleration {{key: {taint.key}, operator: Equal, value: {taint.value},"
@@ -62,28 +62,28 @@ def pool_advice(assessment: Assessment) -> str:
     )
 
 
-def _held_room(assessment: Assessment) -> str:
-    if (found := assessment.held_room()) is None:
+def _reserved_room(pod_filters: PodFilters) -> str:
+    if (found := pod_filters.blocking_reservation()) is None:
         return ""
     row, other = found
     kind = "pod" if other.evictable else "DaemonSet"
     if other.controller is not None and other.controller.kind == RESERVATION:
         kind = RESERVATION
-    return f" Room on {assessment.cluster.table.names[row]} is held for {kind} {other.key}."
+    return f" Room on {pod_filters.cluster.table.names[row]} is held for {kind} {other.key}."
 
 
-def _skipped_pool(assessment: Assessment) -> str:
-    if assessment.devices is None or not assessment.devices.unallocated:
+def _skipped_pool(pod_filters: PodFilters) -> str:
+    if pod_filters.devices is None or not pod_filters.devices.unallocated:
         return ""
-    if not (problems := assessment.cluster.inventory.problems()):
+    if not (problems := pod_filters.cluster.inventory.problems()):
         return ""
     first = min(problems)
     others = f" So are {len(problems) - 1} more." if len(problems) > 1 else ""
     return f" The device pool {first} is skipped: {problems[first]}.{others}"
 
 
-def _bad_number(assessment: Assessment) -> str:
-    if (bad := selectors.needs_a_number(assessment.pod.constraints.affinity)) is None:
+def _bad_number(pod_filters: PodFilters) -> str:
+    if (bad := selectors.needs_a_number(pod_filters.pod.constraints.affinity)) is None:
         return ""
     value = bad.values[0][:80]
     return f" In the node affinity, {bad.key} {bad.operator} needs a 64-bit integer, not {value!r}."

@@ -8,13 +8,13 @@ from typing import Protocol
 
 import numpy as np
 
-from lambdag.cluster.changes import Topic
+from lambdag.cluster.changes import ChangeKey
 from lambdag.cluster.nodes.counts import RowCounts
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.pods.pod import Pod
 
 
-class Gauge(Protocol):
+class NodeWhatIf(Protocol):
     """Follows one check on one node, as pods are taken away or put back."""
 
     def shift(self, other: Pod, sign: int) -> None: ...
@@ -22,30 +22,30 @@ class Gauge(Protocol):
     def passes(self) -> bool: ...
 
 
-class Check(abc.ABC):
+class Filter(abc.ABC):
     """Valid until the cluster changes."""
 
     reason: str
     # What can change the answer for a node, apart from that node and its own pods.
-    topics: Sequence[Topic] = ()
+    change_keys: Sequence[ChangeKey] = ()
     depends_on_pods = True
-    counts_awaited = True
+    counts_reserved = True
 
     @abc.abstractmethod
     def keep_passing(self, mask: Mask) -> None: ...
 
     @abc.abstractmethod
-    def gauge(self, row: int) -> Gauge: ...
+    def what_if(self, row: int) -> NodeWhatIf: ...
 
-    def needs_gauge_for(self, awaited: Pod) -> bool:
+    def is_affected_by(self, reserved: Pod) -> bool:
         """Whether this pod, awaited on a node, may change the answer of `keep_passing`."""
-        return self.depends_on_pods and self.counts_awaited
+        return self.depends_on_pods and self.counts_reserved
 
     def feels_evictions(self, row: int) -> bool:
         """False if no pod that could be evicted from this node matters to the check."""
         return self.depends_on_pods
 
-    def keep_curable(self, mask: Mask) -> None:  # noqa: B027 (to rule out none is always right)
+    def keep_resolvable(self, mask: Mask) -> None:  # noqa: B027 (to rule out none is always right)
         """Quickly rule out nodes on which no eviction could make this check pass."""
 
     def reasons(self, failed: Mask) -> Mapping[str, int]:
@@ -53,7 +53,7 @@ class Check(abc.ABC):
 
 
 @dataclass(slots=True)
-class SlackGauge:
+class SlackWhatIf:
     slack: int
     load: Callable[[Pod], int]
 
@@ -64,31 +64,31 @@ class SlackGauge:
         return self.slack >= 0
 
 
-class Fixed(Check):
+class FixedFilter(Filter):
     """No eviction changes it. A node reports every reason whose mask holds it."""
 
     depends_on_pods = False
 
-    def __init__(self, failures: Mapping[str, Mask], topics: Sequence[Topic] = ()) -> None:
+    def __init__(self, failures: Mapping[str, Mask], change_keys: Sequence[ChangeKey] = ()) -> None:
         self._failures = failures
-        self.topics = topics
+        self.change_keys = change_keys
 
     def keep_passing(self, mask: Mask) -> None:
         for failed in self._failures.values():
             mask &= ~failed
 
-    def keep_curable(self, mask: Mask) -> None:
+    def keep_resolvable(self, mask: Mask) -> None:
         self.keep_passing(mask)
 
-    def gauge(self, row: int) -> Gauge:
-        return SlackGauge(-sum(bool(each[row]) for each in self._failures.values()), lambda _: 0)
+    def what_if(self, row: int) -> NodeWhatIf:
+        return SlackWhatIf(-sum(bool(each[row]) for each in self._failures.values()), lambda _: 0)
 
     def reasons(self, failed: Mask) -> Mapping[str, int]:
         return {why: int(np.count_nonzero(failed & each)) for why, each in self._failures.items()}
 
 
 @dataclass
-class Quota(Check):
+class SlackFilter(Filter):
     """Certain pods use up a node's slack, and the node passes while it is not negative."""
 
     reason: str
@@ -96,10 +96,10 @@ class Quota(Check):
     # What another pod would use up from this row; for None, the most from any row.
     load: Callable[[Pod, int | None], int]
     most_relief: Callable[[], Iterable[RowCounts]]  # At least the load that could be evicted.
-    topics: Sequence[Topic] = ()
+    change_keys: Sequence[ChangeKey] = ()
 
-    def needs_gauge_for(self, awaited: Pod) -> bool:
-        return self.counts_awaited and self.load(awaited, None) > 0
+    def is_affected_by(self, reserved: Pod) -> bool:
+        return self.counts_reserved and self.load(reserved, None) > 0
 
     def keep_passing(self, mask: Mask) -> None:
         mask &= self.slack >= 0
@@ -107,11 +107,11 @@ class Quota(Check):
     def feels_evictions(self, row: int) -> bool:
         return bool(self._relief[row])
 
-    def keep_curable(self, mask: Mask) -> None:
+    def keep_resolvable(self, mask: Mask) -> None:
         mask &= self.slack + self._relief >= 0
 
-    def gauge(self, row: int) -> Gauge:
-        return SlackGauge(int(self.slack[row]), lambda other: self.load(other, row))
+    def what_if(self, row: int) -> NodeWhatIf:
+        return SlackWhatIf(int(self.slack[row]), lambda other: self.load(other, row))
 
     @functools.cached_property
     def _relief(self) -> Ints:
@@ -121,25 +121,25 @@ class Quota(Check):
         return total
 
 
-class Trial:
+class NodeDryRun:
     """One node as it would be with its awaited pods, and with or without some others."""
 
-    def __init__(self, checks: Iterable[Check], row: int, awaited: Iterable[Pod]) -> None:
-        self._gauges = []
+    def __init__(self, filters: Iterable[Filter], row: int, reserved: Iterable[Pod]) -> None:
+        self._what_ifs = []
         self._fixed_pass = True
-        awaited = list(awaited)
-        for check in checks:
-            gauge = check.gauge(row)
-            if not check.depends_on_pods:
-                self._fixed_pass &= gauge.passes()
+        reserved = list(reserved)
+        for filter_ in filters:
+            what_if = filter_.what_if(row)
+            if not filter_.depends_on_pods:
+                self._fixed_pass &= what_if.passes()
                 continue
-            for other in awaited if check.counts_awaited else ():
-                gauge.shift(other, +1)
-            self._gauges.append(gauge)
+            for other in reserved if filter_.counts_reserved else ():
+                what_if.shift(other, +1)
+            self._what_ifs.append(what_if)
 
     def shift(self, other: Pod, sign: int) -> None:
-        for gauge in self._gauges:
-            gauge.shift(other, sign)
+        for what_if in self._what_ifs:
+            what_if.shift(other, sign)
 
     def passes(self) -> bool:
-        return self._fixed_pass and all(gauge.passes() for gauge in self._gauges)
+        return self._fixed_pass and all(what_if.passes() for what_if in self._what_ifs)

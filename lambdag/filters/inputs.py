@@ -8,37 +8,37 @@ import numpy as np
 
 from lambdag.claims.dra.match import DeviceMatch
 from lambdag.claims.volumes.match import VolumeMatch
-from lambdag.cluster.pods.reservations import Cohort
-from lambdag.cluster.pods.selector_counts import Query
+from lambdag.cluster.pods.reservations import ReservedGroup
+from lambdag.cluster.pods.selector_counts import PodQuery
 from lambdag.cluster.state import Cluster
 from lambdag.kernels.jit import Ints
 from lambdag.model.pods.pod import Pod
 
 
-class Tally(NamedTuple):
+class PodCounts(NamedTuple):
     """A row can occur more than once."""
 
     rows: Ints
     counts: Ints
 
 
-class Case(msgspec.Struct, frozen=True):
+class FilterInput(msgspec.Struct, frozen=True):
     cluster: Cluster
     pod: Pod
     volumes: VolumeMatch | None
     # Each counts on its own node, so a rule can be needed though no placed pod concerns it.
-    awaited: Sequence[Cohort] = ()
+    reserved: Sequence[ReservedGroup] = ()
     # Each counts as if it were placed.
-    assumed: Sequence[Cohort] = ()
+    assumed: Sequence[ReservedGroup] = ()
     devices: DeviceMatch | None = None
 
-    def count(self, query: Query) -> Tally:
-        census = self.cluster.census
-        placed = census.count(query)
-        parts = [cohort for cohort in self.assumed if census.counts(query, cohort.pod)]
+    def count(self, query: PodQuery) -> PodCounts:
+        selector_counts = self.cluster.selector_counts
+        placed = selector_counts.count(query)
+        parts = [group for group in self.assumed if selector_counts.counts(query, group.pod)]
         if not parts:
-            return Tally(placed.rows, placed.counts)
-        return Tally(
+            return PodCounts(placed.rows, placed.counts)
+        return PodCounts(
             np.concatenate([placed.rows, *(each.rows for each in parts)]),
             np.concatenate([placed.counts, *(each.counts for each in parts)]),
         )

@@ -11,8 +11,8 @@ from lambdag.claims.volumes import volume_claims
 from lambdag.claims.volumes.match import VolumeMatch
 from lambdag.cluster import changes
 from lambdag.cluster.state import Cluster
-from lambdag.filters.filter import Check, Trial
-from lambdag.filters.inputs import Case
+from lambdag.filters.filter import Filter, NodeDryRun
+from lambdag.filters.inputs import FilterInput
 from lambdag.filters.plugins import (
     attach_limits,
     conflicts,
@@ -22,7 +22,7 @@ from lambdag.filters.plugins import (
     spread,
     volumes,
 )
-from lambdag.filters.static import Eligibility, Verdict
+from lambdag.filters.static import StaticFilterResult, StaticFilters
 from lambdag.kernels import fit
 from lambdag.kernels.jit import Mask
 from lambdag.model.pods.pod import Pod
@@ -42,7 +42,7 @@ RULES = (
     pod_affinity.affinity,
     pod_affinity.anti_affinity,
     pod_affinity.existing_anti_affinity,
-    pod_affinity.affinity_without_awaited,
+    pod_affinity.affinity_without_reserved,
     devices.free_devices,
     devices.allocated_claims,
 )
@@ -54,82 +54,82 @@ _WIDE_RULES = (
     pod_affinity.affinity,
     pod_affinity.anti_affinity,
     pod_affinity.existing_anti_affinity,
-    pod_affinity.affinity_without_awaited,
+    pod_affinity.affinity_without_reserved,
 )
 
 
-class Rules:
+class Filters:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self.eligibility = Eligibility(cluster)
+        self.static = StaticFilters(cluster)
         self.allocator = Allocator(cluster)
 
     def reconfigure(self) -> None:
-        self.eligibility = Eligibility(self.cluster)
+        self.static = StaticFilters(self.cluster)
 
-    def assess(self, pod: Pod) -> "Assessment":
-        return Assessment(self, pod)
+    def for_pod(self, pod: Pod) -> "PodFilters":
+        return PodFilters(self, pod)
 
 
-class Assessment:
+class PodFilters:
     """The rules, prepared for one pod. Valid until the cluster changes."""
 
-    def __init__(self, rules: Rules, pod: Pod) -> None:
-        self.cluster = cluster = rules.cluster
-        self.eligibility = rules.eligibility
+    def __init__(self, filters: Filters, pod: Pod) -> None:
+        self.cluster = cluster = filters.cluster
+        self.static = filters.static
         self.pod = pod
         # If set, it rules out every node.
-        self.cause = pod.blocker or _conflict(pod)
-        if pod.claims and self.cause is None:
+        self.cause = pod.unsupported or _conflict(pod)
+        if pod.pvcs and self.cause is None:
             self.cause = volume_claims.find_problem(cluster.storage, pod)
         self.devices: DeviceMatch | None = None
-        if pod.device_claims and self.cause is None:
+        if pod.resource_claims and self.cause is None:
             self.cause = resource_claims.find_problem(cluster, pod)
-            self.devices = None if self.cause else DeviceMatch(rules.allocator, pod)
-        self._awaited = list(cluster.awaited.facing(pod))
+            self.devices = None if self.cause else DeviceMatch(filters.allocator, pod)
+        self._reserved = list(cluster.reservations.facing(pod))
         self._volumes: VolumeMatch | None = None
-        self._today: list[Check] = []
-        self._local: list[Check] = []
-        self._with_nominees: list[Check] = []
+        self._today: list[Filter] = []
+        self._local: list[Filter] = []
+        self._with_nominees: list[Filter] = []
         if self.cause is None:
-            self._prepare_checks()
-        self.checks = self._today + self._with_nominees
+            self._prepare()
+        self.filters = self._today + self._with_nominees
 
-    def _prepare_checks(self) -> None:
+    def _prepare(self) -> None:
         cluster, pod = self.cluster, self.pod
-        if unbound := [c for use in pod.claims if not (c := cluster.storage.claims[use.key]).bound]:
+        if unbound := [c for use in pod.pvcs if not (c := cluster.storage.claims[use.key]).bound]:
             self._volumes = VolumeMatch(cluster, unbound)
-        case = Case(cluster, pod, self._volumes, self._awaited, devices=self.devices)
-        nominees = [cohort for cohort in self._awaited if cohort.is_ours]
+        given = FilterInput(cluster, pod, self._volumes, self._reserved, devices=self.devices)
+        nominees = [group for group in self._reserved if group.is_ours]
         for rule in RULES:
-            for check in rule(case):
-                self._today.append(check)
+            for filter_ in rule(given):
+                self._today.append(filter_)
                 if not (nominees and rule in _WIDE_RULES):
-                    self._local.append(check)
+                    self._local.append(filter_)
         for rule in _WIDE_RULES if nominees else ():
-            for check in rule(Case(cluster, pod, self._volumes, assumed=nominees)):
-                check.counts_awaited = False
-                check.topics = (*check.topics, changes.NOMINEES)
-                self._with_nominees.append(check)
+            for filter_ in rule(FilterInput(cluster, pod, self._volumes, assumed=nominees)):
+                filter_.counts_reserved = False
+                filter_.change_keys = (*filter_.change_keys, changes.NOMINEES)
+                self._with_nominees.append(filter_)
 
-    def with_verdict(self, verdict: Verdict = Verdict.ELIGIBLE) -> Mask:
+    def with_static_result(self, result: StaticFilterResult = StaticFilterResult.ELIGIBLE) -> Mask:
         if self.cause is not None:
             return np.zeros(len(self.cluster.table), np.bool_)
-        return np.equal(self.eligibility.verdicts(self.pod.constraints), int(verdict))
+        return np.equal(self.static.results(self.pod.constraints), int(result))
 
-    def feasible(self, verdict: Verdict = Verdict.ELIGIBLE) -> Mask:
+    def feasible(self, result: StaticFilterResult = StaticFilterResult.ELIGIBLE) -> Mask:
         """The nodes with this verdict that pass every check."""
-        mask = self.with_verdict(verdict)
-        for check in self.checks:
-            self._keep_passing(check, mask)
+        mask = self.with_static_result(result)
+        for filter_ in self.filters:
+            self._keep_passing(filter_, mask)
         return mask
 
     def feasible_given_room(self) -> Mask:
         """The nodes that pass every check but the fit of the pod's requests and devices."""
-        mask = self.with_verdict()
-        for check in self.checks:
-            if not isinstance(check, resources.Fit | devices.FreeDevices):
-                self._keep_passing(check, mask)
+        mask = self.with_static_result()
+        for filter_ in self.filters:
+            if not isinstance(filter_, resources.Fit | devices.DeviceFit):
+                self._keep_passing(filter_, mask)
         return mask
 
     def feasible_after_moves(self) -> Mask:
@@ -139,51 +139,53 @@ class Assessment:
             self.devices.keep_fitting(mask)
         return mask
 
-    def rejections(self) -> Iterator[tuple[Check, Mask]]:
+    def rejections(self) -> Iterator[tuple[Filter, Mask]]:
         """Each check that is the first to fail some eligible node, with those nodes."""
-        mask = self.with_verdict()
-        for check in self.checks:
+        mask = self.with_static_result()
+        for filter_ in self.filters:
             before = mask.copy()
-            self._keep_passing(check, mask)
+            self._keep_passing(filter_, mask)
             if (failed := before & ~mask).any():
-                yield check, failed
+                yield filter_, failed
 
-    def failures(self, among: Mask) -> Iterator[tuple[Check, Mask]]:
+    def failures(self, among: Mask) -> Iterator[tuple[Filter, Mask]]:
         """Each check with all of these nodes that it fails, whatever else they fail."""
-        for check in self.checks:
-            self._keep_passing(check, passing := among.copy())
-            yield check, among & ~passing
+        for filter_ in self.filters:
+            self._keep_passing(filter_, passing := among.copy())
+            yield filter_, among & ~passing
 
     def fault(self) -> str | None:
         """An error that the search for devices meets. It stops the pod on every node."""
         if self.devices is None:
             return None
-        mask = self.with_verdict()
-        for check in self.checks:
-            if isinstance(check, devices.FreeDevices):
-                row = check.failing_row(mask)
+        mask = self.with_static_result()
+        for filter_ in self.filters:
+            if isinstance(filter_, devices.DeviceFit):
+                row = filter_.failing_row(mask)
                 return None if row is None else self.devices.fault_on(row)
-            self._keep_passing(check, mask)
+            self._keep_passing(filter_, mask)
         return None
 
-    def curable(self) -> Mask:
+    def resolvable(self) -> Mask:
         """Holds every node on which evicting the pods of lower priority would make room."""
-        mask = self.with_verdict()
+        mask = self.with_static_result()
         mask &= self.fault() is None
-        for check in self.checks:
-            check.keep_curable(mask)
+        for filter_ in self.filters:
+            filter_.keep_resolvable(mask)
         return mask
 
     def is_out_of_reach(self, row: int) -> bool:
         """Whether the node fails a rule that no pod's leaving can change."""
-        fixed = (check for check in self.checks if not check.depends_on_pods)
-        return not (self._is_eligible(row) and Trial(fixed, row, ()).passes())
+        fixed = (filter_ for filter_ in self.filters if not filter_.depends_on_pods)
+        return not (self._is_eligible(row) and NodeDryRun(fixed, row, ()).passes())
 
-    def awaited_on(self, row: int) -> list[Pod]:
+    def reserved_on(self, row: int) -> list[Pod]:
         """The pods whose held room this pod must leave alone."""
-        pod, awaited = self.pod, self.cluster.awaited.on(row)
+        pod, reserved = self.pod, self.cluster.reservations.on(row)
         return [
-            each for each in awaited if each.uid != pod.uid and not each.yields_to(pod.priority)
+            each
+            for each in reserved
+            if each.uid != pod.uid and not each.is_preemptible_by(pod.priority)
         ]
 
     def still_holds(self, row: int) -> bool:
@@ -192,50 +194,50 @@ class Assessment:
             return False
         # Our own later nominations allowed for this pod; another scheduler's could not.
         unaware = [
-            each for each in self.awaited_on(row) if each.uid not in self.cluster.awaited.ours
+            each for each in self.reserved_on(row) if each.uid not in self.cluster.reservations.ours
         ]
-        return self._passes(Trial(self._today, row, unaware), row, without=[self.pod])
+        return self._passes(NodeDryRun(self._today, row, unaware), row, without=[self.pod])
 
-    def held_room(self) -> tuple[int, Pod] | None:
+    def blocking_reservation(self) -> tuple[int, Pod] | None:
         """A node that would take the pod but for an awaited one, and that one."""
-        if not self._awaited:
+        if not self._reserved:
             return None
-        mask, tensors = self.with_verdict(), self.cluster.tensors
+        mask, tensors = self.with_static_result(), self.cluster.tensors
         fit.keep_fitting(
             tensors.allocatable, tensors.used, *tensors.request(self.pod.requests), mask
         )
-        for check in self._today:
-            if not isinstance(check, resources.Fit):
-                check.keep_passing(mask)
-        rows = (int(row) for cohort in self._awaited for row in cohort.rows[mask[cohort.rows]])
-        return next(((row, other) for row in rows for other in self.awaited_on(row)), None)
+        for filter_ in self._today:
+            if not isinstance(filter_, resources.Fit):
+                filter_.keep_passing(mask)
+        rows = (int(row) for group in self._reserved for row in group.rows[mask[group.rows]])
+        return next(((row, other) for row in rows for other in self.reserved_on(row)), None)
 
     def will_fit(self, row: int, leaving: Iterable[Pod]) -> bool:
         """Once these pods have left the node, and our other nominees have been bound."""
-        trial = Trial(self._local + self._with_nominees, row, self.awaited_on(row))
-        return self._passes(trial, row, without=leaving)
+        dry_run = NodeDryRun(self._local + self._with_nominees, row, self.reserved_on(row))
+        return self._passes(dry_run, row, without=leaving)
 
     def volume_choices(self, row: int) -> tuple[VolumeChoice, ...]:
         return () if self._volumes is None else self._volumes.choices(row)
 
     def _is_eligible(self, row: int) -> bool:
         return self.cause is None and (
-            self.eligibility.verdicts(self.pod.constraints).item(row) == Verdict.ELIGIBLE
+            self.static.results(self.pod.constraints).item(row) == StaticFilterResult.ELIGIBLE
         )
 
-    def _passes(self, trial: Trial, row: int, without: Iterable[Pod]) -> bool:
+    def _passes(self, dry_run: NodeDryRun, row: int, without: Iterable[Pod]) -> bool:
         for pod in without:
-            trial.shift(pod, -1)
-        return self._is_eligible(row) and trial.passes()
+            dry_run.shift(pod, -1)
+        return self._is_eligible(row) and dry_run.passes()
 
-    def _keep_passing(self, check: Check, mask: Mask) -> None:
+    def _keep_passing(self, filter_: Filter, mask: Mask) -> None:
         held_rows: set[int] = set()
-        for cohort in self._awaited:
-            if check.needs_gauge_for(cohort.pod):
-                held_rows.update(cohort.rows[mask[cohort.rows]].tolist())
-        check.keep_passing(mask)
+        for group in self._reserved:
+            if filter_.is_affected_by(group.pod):
+                held_rows.update(group.rows[mask[group.rows]].tolist())
+        filter_.keep_passing(mask)
         for row in held_rows:
-            mask[row] = Trial([check], row, self.awaited_on(row)).passes()
+            mask[row] = NodeDryRun([filter_], row, self.reserved_on(row)).passes()
 
 
 def _conflict(pod: Pod) -> str | None:

@@ -17,7 +17,7 @@ from lambdag.model.values import selectors, taints
 _CACHED_SHAPES = 2048
 
 
-class Verdict(enum.IntEnum):
+class StaticFilterResult(enum.IntEnum):
     """The first rule that a node fails."""
 
     NO_NODE = 0
@@ -31,7 +31,7 @@ class Verdict(enum.IntEnum):
     NOT_NAMED = 8  # The pod's affinity names its nodes, and this is not one.
 
 
-class Eligibility:
+class StaticFilters:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._config = config = cluster.config
@@ -39,16 +39,16 @@ class Eligibility:
         self._by_shape = functools.lru_cache(_CACHED_SHAPES)(self._track)
         self.closed: Mask | None = None  # Like a cordon that nothing tolerates.
 
-    def verdicts(self, constraints: NodeConstraints) -> NDArray[np.uint8]:
-        verdicts = self._by_shape(constraints).current()
+    def results(self, constraints: NodeConstraints) -> NDArray[np.uint8]:
+        results = self._by_shape(constraints).current()
         if self.closed is None:
-            return verdicts
-        return np.where(self.closed, np.uint8(Verdict.CORDONED), verdicts)
+            return results
+        return np.where(self.closed, np.uint8(StaticFilterResult.CORDONED), results)
 
     def _track(self, constraints: NodeConstraints) -> PerRow[np.uint8]:
-        return PerRow(self._cluster.table, np.uint8, functools.partial(self._judge, constraints))
+        return PerRow(self._cluster.table, np.uint8, functools.partial(self._evaluate, constraints))
 
-    def _judge(self, constraints: NodeConstraints, rows: Ints) -> Ints:
+    def _evaluate(self, constraints: NodeConstraints, rows: Ints) -> Ints:
         attributes, selection = self._cluster.attributes, self._cluster.selection
         names = selectors.named_nodes(constraints.affinity)
         pool = attributes.label(POOL_KEY)
@@ -59,13 +59,14 @@ class Eligibility:
         pool_toleration = wire.Toleration(POOL_KEY, "Equal", self.pool_taint.value, "NoSchedule")
         otherwise_tainted = selection.tainted((*constraints.tolerations, pool_toleration), rows)
         failures = {
-            Verdict.NO_NODE: ~attributes.name.is_present(rows),
-            Verdict.OTHER_POOL: not_ours & pool.is_present(rows),
-            Verdict.OUTSIDE_POOL: not_ours & (self._config.pool == "exclusive"),
-            Verdict.NOT_NAMED: ~attributes.name.is_one_of(names or (), rows) & (names is not None),
-            Verdict.CORDONED: attributes.cordoned.is_one_of([True], rows) & heeds_cordon,
-            Verdict.ONLY_POOL_TAINT: tainted & ~otherwise_tainted & selected,
-            Verdict.TAINTED: tainted,
-            Verdict.NOT_SELECTED: ~selected,
+            StaticFilterResult.NO_NODE: ~attributes.name.is_present(rows),
+            StaticFilterResult.OTHER_POOL: not_ours & pool.is_present(rows),
+            StaticFilterResult.OUTSIDE_POOL: not_ours & (self._config.pool == "exclusive"),
+            StaticFilterResult.NOT_NAMED: ~attributes.name.is_one_of(names or (), rows)
+            & (names is not None),
+            StaticFilterResult.CORDONED: attributes.cordoned.is_one_of([True], rows) & heeds_cordon,
+            StaticFilterResult.ONLY_POOL_TAINT: tainted & ~otherwise_tainted & selected,
+            StaticFilterResult.TAINTED: tainted,
+            StaticFilterResult.NOT_SELECTED: ~selected,
         }
-        return np.select(list(failures.values()), list(failures), Verdict.ELIGIBLE)
+        return np.select(list(failures.values()), list(failures), StaticFilterResult.ELIGIBLE)

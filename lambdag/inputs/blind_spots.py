@@ -18,7 +18,7 @@ _EFFECTS: dict[str, Sequence[catalog.ObjectKind[Any]]] = {
     "Preemption may pick victims that a budget protects.": [catalog.BUDGETS],
     "Pods with volumes can look unschedulable, or miss a volume's limits. The replay may leave"
     " them where they are.": [
-        catalog.CLAIMS,
+        catalog.PVCS,
         catalog.VOLUMES,
         catalog.STORAGE_CLASSES,
         catalog.CSI_NODES,
@@ -40,7 +40,7 @@ _EFFECTS: dict[str, Sequence[catalog.ObjectKind[Any]]] = {
     " unschedulable.": [
         catalog.DEVICE_CLASSES,
         catalog.SLICES,
-        catalog.DEVICE_CLAIMS,
+        catalog.RESOURCE_CLAIMS,
         *catalog.TAINT_RULES,
     ],
 }

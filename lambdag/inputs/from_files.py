@@ -10,7 +10,7 @@ from lambdag.inputs.controllers.admission import Admission
 from lambdag.inputs.controllers.device_claims import DeviceClaims
 from lambdag.inputs.controllers.volume_claims import Claims
 from lambdag.inputs.files import kinds
-from lambdag.inputs.files.objects import Objects
+from lambdag.inputs.files.objects import Manifests
 from lambdag.inputs.progress import Progress, silent
 from lambdag.inputs.snapshot import Snapshot, Values
 from lambdag.model import catalog
@@ -23,7 +23,7 @@ from lambdag.model.values import selectors
 
 
 def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
-    objects = Objects(paths, progress)
+    objects = Manifests(paths, progress)
     job_sets.add_jobs(objects)
     admission, claims = Admission(objects), Claims(objects)
     missing_names = workloads.Workloads(objects).missing_names
@@ -58,13 +58,13 @@ def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
 
     budgets.fill_in_statuses(objects, pods)
     settled: Values = {
-        catalog.CLAIMS: claims.claims,
+        catalog.PVCS: claims.claims,
         catalog.VOLUMES: claims.volumes,
-        catalog.DEVICE_CLAIMS: device_claims.claims,
+        catalog.RESOURCE_CLAIMS: device_claims.claims,
     }
     values |= settled
     for kind in (each for each in catalog.ALL if each not in settled):
-        for place, found in objects.of(kind.shape, kind.name):
+        for place, found in objects.of(kind.wire_type, kind.name):
             with errors_at(place):
                 values[kind][found.metadata.key] = kind.convert(found)
     header = next((each for _, each in objects.of(kinds.SnapshotHeader)), kinds.SnapshotHeader())

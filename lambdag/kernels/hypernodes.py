@@ -11,7 +11,7 @@ def recount(
     allocatable: Ints,
     amounts: Ints,
     rows: Ints,
-    homes: Ints,
+    leaf_of: Ints,
     parents: Ints,
     counted: Ints,
     totals: Ints,
@@ -20,7 +20,7 @@ def recount(
     for row in rows:
         for column in range(len(totals)):
             amount = min(amounts[column, row], allocatable[column, row], _MAX_AMOUNT)
-            change, domain = amount - counted[column, row], homes[row]
+            change, domain = amount - counted[column, row], leaf_of[row]
             counted[column, row] = amount
             while change and domain >= 0:
                 totals[column, domain] += change
@@ -48,7 +48,7 @@ def fullness(
 def add_binpack(
     shares: Floats,
     tier_weights: Floats,
-    homes: Ints,
+    leaf_of: Ints,
     parents: Ints,
     rows: Ints,
     weight: float,
@@ -62,4 +62,4 @@ def add_binpack(
         above = shares[parents[domain]] if domain else 1.0
         shares[domain] = above - tier_weights[domain] * (1.0 - shares[domain])
     for position in range(len(rows)):
-        scores[position] += weight * 100.0 * shares[max(homes[rows[position]], 0)]
+        scores[position] += weight * 100.0 * shares[max(leaf_of[rows[position]], 0)]

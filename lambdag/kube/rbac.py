@@ -40,13 +40,13 @@ OPERATOR_RIGHTS = (
     Right("create", "pods", "binding"),
     Right("patch", "pods", "status"),
     Right("create", "events", group="events.k8s.io"),
-    Right("patch", catalog.CLAIMS.plural),
+    Right("patch", catalog.PVCS.plural),
     Right("patch", catalog.VOLUMES.plural),
     Right("patch", catalog.VOLCANO_GROUPS.plural, group=catalog.VOLCANO_GROUPS.group),
     Right("patch", catalog.VOLCANO_GROUPS.plural, "status", catalog.VOLCANO_GROUPS.group),
-    Right("get", catalog.DEVICE_CLAIMS.plural, group=catalog.DEVICE_CLAIMS.group),
+    Right("get", catalog.RESOURCE_CLAIMS.plural, group=catalog.RESOURCE_CLAIMS.group),
     *(
-        Right("patch", catalog.DEVICE_CLAIMS.plural, part, catalog.DEVICE_CLAIMS.group)
+        Right("patch", catalog.RESOURCE_CLAIMS.plural, part, catalog.RESOURCE_CLAIMS.group)
         for part in ("", "status", "binding")
     ),
     *dict.fromkeys(

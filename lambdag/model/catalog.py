@@ -21,7 +21,7 @@ class ObjectKind(Generic[T]):
     name: str
     group: str = field(repr=False)
     plural: str = field(repr=False)
-    shape: type[wire.Object] = field(repr=False)
+    wire_type: type[wire.Object] = field(repr=False)
     convert: Callable[[Any], T | None] = field(repr=False)
     namespaced: bool = field(default=True, repr=False)
     version: str = field(default="v1", repr=False)
@@ -84,7 +84,7 @@ BUDGETS = ObjectKind(
     groups.WireBudget,
     groups.budget_from_wire,
 )
-CLAIMS = ObjectKind(
+PVCS = ObjectKind(
     "PersistentVolumeClaim", "", "persistentvolumeclaims", wire.Claim, storage.claim_from_wire
 )
 VOLUMES = ObjectKind(
@@ -199,7 +199,7 @@ SLICES = ObjectKind(
     namespaced=False,
     is_optional=True,
 )
-DEVICE_CLAIMS = ObjectKind(
+RESOURCE_CLAIMS = ObjectKind(
     "ResourceClaim",
     _RESOURCE,
     "resourceclaims",
@@ -232,7 +232,7 @@ ALL: tuple[ObjectKind[Any], ...] = (
     *REPLICA_CONTROLLERS.values(),
     DAEMON_SETS,
     BUDGETS,
-    CLAIMS,
+    PVCS,
     VOLUMES,
     STORAGE_CLASSES,
     CSI_NODES,
@@ -247,6 +247,6 @@ ALL: tuple[ObjectKind[Any], ...] = (
     HYPERNODES,
     DEVICE_CLASSES,
     SLICES,
-    DEVICE_CLAIMS,
+    RESOURCE_CLAIMS,
     *TAINT_RULES,
 )

@@ -28,7 +28,7 @@ def count_cards(scheduler: Scheduler) -> dict[str, tuple[int, int]]:
     """
     cluster = scheduler.cluster
     cluster.demand.overlook_below(LOWEST_PRIORITY)
-    if not scheduler.policy.expects_claims():
+    if not scheduler.profiles.expects_claims():
         return {}
     column, tensors = cluster.tensors.columns[DEVICES], cluster.tensors
     return {

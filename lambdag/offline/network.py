@@ -36,7 +36,7 @@ def describe(snapshot: Snapshot, config: Config) -> Network:
     columns = cluster.tensors.columns
     resources = [name for name in (quantity.CPU, quantity.MEMORY) if name in columns]
     resources += sorted(filter(config.is_accelerator, columns))
-    idle_counts = tree.totals((cluster.occupancy.pods(len(cluster.table)) == 0).astype(np.int64))
+    idle_counts = tree.totals((cluster.job_counts.pods(len(cluster.table)) == 0).astype(np.int64))
     domains = [
         Domain(
             branch.name,
@@ -49,6 +49,6 @@ def describe(snapshot: Snapshot, config: Config) -> Network:
             {name: int(capacity[columns[name], index]) for name in resources},
             {name: int(used[columns[name], index]) for name in resources},
         )
-        for index, branch in enumerate(tree.branches)
+        for index, branch in enumerate(tree.domains)
     ]
     return Network(resources, domains, cluster.topology.problems())

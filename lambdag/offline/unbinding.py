@@ -12,16 +12,16 @@ from lambdag.model.pods.pod import Pod
 
 def unbound(snapshot: Snapshot, uids: Container[str]) -> Snapshot:
     """They give up their devices. Their volumes stay where they are."""
-    claims = dict(snapshot.objects.get(catalog.DEVICE_CLAIMS, {}))
+    claims = dict(snapshot.objects.get(catalog.RESOURCE_CLAIMS, {}))
     for pod in (each for each in snapshot.pods if each.uid in uids):
-        for key in (use.key for use in pod.device_claims if claims.get(use.key)):
+        for key in (use.key for use in pod.resource_claims if claims.get(use.key)):
             claims[key] = claims[key].released_by(pod.uid)
     return dataclasses.replace(
         snapshot,
         pods=[as_new(pod) if pod.uid in uids else pod for pod in snapshot.pods],
-        objects=snapshot.objects | {catalog.DEVICE_CLAIMS: claims},
+        objects=snapshot.objects | {catalog.RESOURCE_CLAIMS: claims},
     )
 
 
 def as_new(pod: Pod) -> Pod:
-    return replace(pod, node_name="", nominated_node="", refusal=None, terminating=False)
+    return replace(pod, node_name="", nominated_node="", failure=None, terminating=False)

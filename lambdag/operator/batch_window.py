@@ -8,7 +8,7 @@ QUIET_SECONDS = 0.02
 LONGEST_SECONDS = 0.2
 
 
-class Gathering:
+class BatchWindow:
     def __init__(self) -> None:
         self._last_at = -math.inf
         self.note_plan()

@@ -18,14 +18,14 @@ from lambdag.model.pods.pod import Pod
 from lambdag.operator import waiting
 from lambdag.operator.status.health import PULSE_SECONDS, Health
 from lambdag.operator.status.metrics import Metrics
-from lambdag.operator.synced import View
+from lambdag.operator.synced import SyncedScheduler
 from lambdag.planner import actions, events
 
 log = structlog.get_logger()
 _NO_NODE = ""
 
 
-class Shadow:
+class DryRun:
     """A planned pod holds its room here until it is really bound, or gone."""
 
     def __init__(
@@ -34,8 +34,8 @@ class Shadow:
         self._names = names  # With none, every scheduler is shadowed.
         self._health = health
         self._metrics = metrics
-        self.view = View(api, config, self.handle, kinds.UNFINISHED_PODS)
-        self._scheduler = self.view.scheduler
+        self.synced_scheduler = SyncedScheduler(api, config, self.handle, kinds.UNFINISHED_PODS)
+        self._scheduler = self.synced_scheduler.scheduler
         self._changed = asyncio.Event()
         # By the uid of each pod that waits. Its verdict is None until it has been planned.
         self._verdicts: dict[str, str | None] = {}
@@ -52,12 +52,12 @@ class Shadow:
         match event:
             case events.UnboundPodSeen(pod) if self._shadows(pod):
                 self._offer(pod)
-                if self.view.can_plan():
+                if self.synced_scheduler.can_plan():
                     self._plan()
             case events.UnboundPodsListed(pods):
                 for uid in self._verdicts.keys() - {pod.uid for pod in pods}:
                     self._forget(uid)
-                    self._apply(events.BookedPodGone(uid))
+                    self._apply(events.AssumedPodGone(uid))
                     self._apply(events.PendingPodGone(uid))
                 for pod in sorted(filter(self._shadows, pods), key=lambda pod: pod.created):
                     self._offer(pod)
@@ -67,7 +67,12 @@ class Shadow:
 
     async def run(self, stop: asyncio.Event) -> None:
         async with asyncio.TaskGroup() as tasks:
-            parts = list(map(tasks.create_task, (self.view.mirrors.run(), self._keep_planning())))
+            parts = list(
+                map(
+                    tasks.create_task,
+                    (self.synced_scheduler.informers.run(), self._keep_planning()),
+                )
+            )
             while not stop.is_set():
                 self._health.note_pulse()
                 await waiting.pause(stop, PULSE_SECONDS)
@@ -76,8 +81,8 @@ class Shadow:
 
     async def _keep_planning(self) -> NoReturn:
         while True:
-            await self.view.until_it_can_plan()
-            self.view.mark_ready()
+            await self.synced_scheduler.until_it_can_plan()
+            self.synced_scheduler.mark_ready()
             self._changed.clear()
             if (delay := self._scheduler.next_plan() - time.monotonic()) <= 0:
                 self._plan()
@@ -96,7 +101,7 @@ class Shadow:
         self._apply(events.Plan(DEFAULT_BATCH))
         # The actions would not do: a gang's bindings wait for writes to its claims.
         cluster, booked = self._scheduler.cluster, []
-        for uid in reversed(self._scheduler.ledger.bookings):
+        for uid in reversed(self._scheduler.cache.assumed):
             pod, row = cluster.placements[uid]
             if self._verdicts.get(uid) == cluster.table.names[row]:
                 break
@@ -111,13 +116,13 @@ class Shadow:
     def _answer(self, planned: Sequence[actions.Action]) -> None:
         for action in planned:
             match action:
-                case actions.Refuse(pod, refusal) if action.announce:
+                case actions.MarkUnschedulable(pod, failure) if action.announce:
                     victims = [each.key for each in action.victims]
                     details = {"victims": victims} if victims else {}
-                    log.info("would leave pending", pod=pod.key, message=refusal.message, **details)
+                    log.info("would leave pending", pod=pod.key, message=failure.message, **details)
                     self._note_verdict(pod, _NO_NODE)
                 case actions.Withdraw(pod):
-                    self._apply(events.BindAbandoned(pod))
+                    self._apply(events.BindFailed(pod))
                 case actions.ClaimDevices(pod):
                     self._end_device_write(pod.uid)
                     self._device_writes[pod.uid] = action

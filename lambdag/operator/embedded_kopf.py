@@ -22,7 +22,7 @@ SetUp = Callable[[kopf.OperatorRegistry, kopf.OperatorSettings], None]
 
 
 async def run(
-    target: credentials.Target,
+    target: credentials.KubeConfig,
     set_up: SetUp,
     middlewares: Sequence[aiohttp.ClientMiddlewareType] = (),
     memories: Any = None,

@@ -9,18 +9,18 @@ from lambdag.config.config import DEFAULT_BATCH, Config
 from lambdag.kube.client import credentials
 from lambdag.kube.client.api import Api
 from lambdag.operator import waiting
-from lambdag.operator.batch_window import Gathering
-from lambdag.operator.election.elector import Campaign
-from lambdag.operator.election.term import Term
+from lambdag.operator.batch_window import BatchWindow
+from lambdag.operator.election.elector import LeaderElector
+from lambdag.operator.election.term import LeaderTerm
 from lambdag.operator.status.health import PULSE_SECONDS, Health
 from lambdag.operator.status.metrics import Metrics
-from lambdag.operator.synced import View
+from lambdag.operator.synced import SyncedScheduler
 from lambdag.operator.watch.pending import PendingPods
 from lambdag.operator.writers.applier import Applier
 from lambdag.operator.writers.group_status import GroupStatus
-from lambdag.operator.writers.guard import Gate
+from lambdag.operator.writers.guard import WriteGuard
 from lambdag.planner import events
-from lambdag.planner.queue.queue import Stage
+from lambdag.planner.queue.queue import SubQueue
 
 # Bounds both how stale a plan can get and how long an urgent pod waits behind others' writes.
 MAX_UNWRITTEN = 2 * DEFAULT_BATCH
@@ -33,26 +33,26 @@ class Operator:
     def __init__(
         self,
         api: Api,
-        target: credentials.Target,
+        target: credentials.KubeConfig,
         config: Config,
-        campaign: Campaign | None,
+        elector: LeaderElector | None,
         health: Health,
         metrics: Metrics,
     ) -> None:
         self._api = api
         self._target = target
-        self._campaign = campaign
+        self._elector = elector
         self._health = health
         self._metrics = metrics
-        self._term = None if campaign else Term()
-        self.view = View(api, config, self.handle)
-        self._scheduler = self.view.scheduler
+        self._term = None if elector else LeaderTerm()
+        self.synced_scheduler = SyncedScheduler(api, config, self.handle)
+        self._scheduler = self.synced_scheduler.scheduler
         self._pending = PendingPods(api, self._scheduler, self.handle)
-        self._gathering = Gathering()
+        self._batch_window = BatchWindow()
         self._changed = asyncio.Event()
         self._is_stopping = False
         self._applier = Applier(
-            api, config.scheduler_name, self._gate(), metrics, self.handle, self._note_sent
+            api, config.scheduler_name, self._guard(), metrics, self.handle, self._note_sent
         )
         api.may_write = self.may_write
 
@@ -68,7 +68,10 @@ class Operator:
     async def run(self, stop: asyncio.Event, step_down: Callable[[bool], Awaitable[None]]) -> None:
         """Until the term is over, or `stop`. `step_down` is told whether every write has ended."""
         async with asyncio.TaskGroup() as tasks:
-            writing = [tasks.create_task(part.run()) for part in (self.view.mirrors, self._applier)]
+            writing = [
+                tasks.create_task(part.run())
+                for part in (self.synced_scheduler.informers, self._applier)
+            ]
             scheduling = tasks.create_task(self._schedule())
             while not (stop.is_set() or (self._term and self._term.is_over)):
                 if (self._has_room() and not self._pending.cannot_begin) or not self._may_act():
@@ -83,37 +86,37 @@ class Operator:
                 task.cancel()
 
     async def _schedule(self) -> None:
-        await self.view.until_it_can_plan()
-        if self._campaign is not None:
-            self.view.mark_ready()
-            self._term = await self._follow(self._campaign)
-            await self.view.mirrors.catch_up_with_schedulers()
+        await self.synced_scheduler.until_it_can_plan()
+        if self._elector is not None:
+            self.synced_scheduler.mark_ready()
+            self._term = await self._follow(self._elector)
+            await self.synced_scheduler.informers.catch_up_with_schedulers()
         follows_silence = self._term is not None and self._term.follows_silence
-        await self._pending.list_first(rewrites_refusals=follows_silence)
-        self.view.mark_ready()
+        await self._pending.list_first(rewrites_failures=follows_silence)
+        self.synced_scheduler.mark_ready()
 
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._pending.watch(self._target, self._take))
             tasks.create_task(self._keep_planning())
             tasks.create_task(GroupStatus(self._api, self._scheduler, self._until_we_may_act).run())
 
-    async def _follow(self, campaign: Campaign) -> Term:
+    async def _follow(self, elector: LeaderElector) -> LeaderTerm:
         while True:
-            await self.view.until_it_can_plan()
-            if (term := campaign.term) is not None and term.allows_writes(time.monotonic()):
+            await self.synced_scheduler.until_it_can_plan()
+            if (term := elector.term) is not None and term.allows_writes(time.monotonic()):
                 return term
-            self.handle(events.Followed())
+            self.handle(events.Sync())
             await asyncio.sleep(_SECONDS_BETWEEN_LOOKS_AT_THE_TERM)
 
     async def _keep_planning(self) -> NoReturn:
         while True:
-            while not (self.view.can_plan() and self.may_write()):
-                await self.view.until_it_can_plan()
+            while not (self.synced_scheduler.can_plan() and self.may_write()):
+                await self.synced_scheduler.until_it_can_plan()
                 await self._until_we_may_act()
             self._changed.clear()
             has_room, delay = self._has_room(), self._next_plan() - time.monotonic()
             if has_room and delay <= 0:
-                self._gathering.note_plan()
+                self._batch_window.note_plan()
                 self.handle(events.Plan(DEFAULT_BATCH))
                 self._metrics.skipped_pools.set(len(self._scheduler.cluster.inventory.problems()))
                 await asyncio.sleep(0)
@@ -124,11 +127,11 @@ class Operator:
         return self._applier.unwritten + DEFAULT_BATCH <= MAX_UNWRITTEN
 
     def _may_act(self) -> bool:
-        return self.view.mirrors.is_connected and self.may_write()
+        return self.synced_scheduler.informers.is_connected and self.may_write()
 
     async def _until_we_may_act(self) -> None:
         while not self._may_act():
-            await self.view.mirrors.connected()
+            await self.synced_scheduler.informers.connected()
             if not self.may_write():
                 await asyncio.sleep(_SECONDS_BETWEEN_LOOKS_AT_THE_TERM)
 
@@ -140,26 +143,26 @@ class Operator:
         scheduler, config = self._scheduler, self._scheduler.cluster.config
         if not config.profile_named(config.default_profile).moves_per_pod:
             return scheduler.next_plan()
-        gathered_at = self._gathering.ends_at(scheduler.queue.size(Stage.ACTIVE))
+        gathered_at = self._batch_window.ends_at(scheduler.queue.size(SubQueue.ACTIVE))
         return max(scheduler.next_plan(), gathered_at)
 
     def _take(self, event: events.Event) -> None:
         """An event from kopf."""
-        active = self._scheduler.queue.size(Stage.ACTIVE)
+        active = self._scheduler.queue.size(SubQueue.ACTIVE)
         self.handle(event)
-        if self._scheduler.queue.size(Stage.ACTIVE) > active:
+        if self._scheduler.queue.size(SubQueue.ACTIVE) > active:
             has_company = active + self._applier.unwritten > 0
-            self._gathering.note_arrival(time.monotonic(), others_are_unbound=has_company)
+            self._batch_window.note_arrival(time.monotonic(), others_are_unbound=has_company)
 
-    def _gate(self) -> Gate:
-        checks = self._scheduler.write_checks
+    def _guard(self) -> WriteGuard:
+        checks = self._scheduler.recheck
 
         def unless_stopping(holds: Callable[..., bool]) -> Callable[..., bool]:
             return lambda *subjects: not self._is_stopping and holds(*subjects)
 
-        return Gate(
+        return WriteGuard(
             self._until_we_may_act,
-            booking_holds=unless_stopping(checks.booking_holds),
+            assumption_holds=unless_stopping(checks.assumption_holds),
             volumes_hold=unless_stopping(checks.volumes_hold),
             devices_hold=unless_stopping(checks.devices_hold),
             eviction_holds=unless_stopping(checks.eviction_holds),

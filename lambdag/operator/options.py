@@ -27,7 +27,7 @@ class WebhookOptions:
 
 @dataclass(frozen=True)
 class Options:
-    target: credentials.Target
+    target: credentials.KubeConfig
     config: Config
     config_path: Path | None
     listen: Endpoint

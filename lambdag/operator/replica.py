@@ -11,8 +11,8 @@ from lambdag.kube import lease
 from lambdag.kube.client.api import Api
 from lambdag.model import catalog
 from lambdag.operator.admission.webhook import Webhook
-from lambdag.operator.dry_run import Shadow
-from lambdag.operator.election.elector import Campaign
+from lambdag.operator.dry_run import DryRun
+from lambdag.operator.election.elector import LeaderElector
 from lambdag.operator.loop import Operator
 from lambdag.operator.options import Options
 from lambdag.operator.reloader import Reloader
@@ -30,12 +30,14 @@ class Replica:
         self._config = config = options.config
         self._stop = asyncio.Event()
         self.health = Health(options.timing.patience, self._not_ready_because)
-        self.metrics = Metrics(config.scheduler_name, lambda: self._worker.view.scheduler)
-        self._campaign = None
+        self.metrics = Metrics(
+            config.scheduler_name, lambda: self._worker.synced_scheduler.scheduler
+        )
+        self._elector = None
         if options.leader_elect:
             address = lease.Address(options.namespace, config.scheduler_name)
-            self._campaign = Campaign(options.target, address, options.timing, self.health)
-            self.metrics.standby_leads.set_function(self._campaign.standby_leads)
+            self._elector = LeaderElector(options.target, address, options.timing, self.health)
+            self.metrics.standby_leads.set_function(self._elector.standby_leads)
         self._electing: asyncio.Task[None] | None = None
         self._worker = self._new_worker()
         self.metrics.leads.set_function(lambda: api.may_write())
@@ -50,8 +52,8 @@ class Replica:
         """Until `stop`. A fault in any part ends the process: a restart loses nothing."""
         async with asyncio.TaskGroup() as tasks:
             helpers = list(map(tasks.create_task, self._helpers()))
-            if self._campaign is not None:
-                self._electing = tasks.create_task(self._campaign.run())
+            if self._elector is not None:
+                self._electing = tasks.create_task(self._elector.run())
             await self._work()
             while not self._stop.is_set():
                 self._worker = self._new_worker()
@@ -61,17 +63,17 @@ class Replica:
                 task.cancel()
 
     async def _work(self) -> None:
-        if isinstance(self._worker, Shadow):
+        if isinstance(self._worker, DryRun):
             await self._worker.run(self._stop)
         else:
             await self._worker.run(self._stop, self._step_down)
 
-    def _new_worker(self) -> Operator | Shadow:
+    def _new_worker(self) -> Operator | DryRun:
         api, options, reporting = self._api, self._options, (self.health, self.metrics)
         if options.dry_run:
             api.may_write = lambda: False
-            return Shadow(api, self._config, options.shadowed, *reporting)
-        return Operator(api, options.target, self._config, self._campaign, *reporting)
+            return DryRun(api, self._config, options.shadowed, *reporting)
+        return Operator(api, options.target, self._config, self._elector, *reporting)
 
     def _helpers(self) -> Iterator[Coroutine[None, None, None]]:
         options = self._options
@@ -84,19 +86,23 @@ class Replica:
             yield webhook.run(options.target, options.namespace)
 
     async def _step_down(self, writes_have_ended: bool) -> None:
-        if self._campaign is not None and self._electing is not None:
-            self._campaign.releases_at_end = writes_have_ended
+        if self._elector is not None and self._electing is not None:
+            self._elector.releases_at_end = writes_have_ended
             self._electing.cancel()
             await asyncio.wait([self._electing])
 
     def _not_ready_because(self) -> str | None:
-        return "stopping" if self._stop.is_set() else self._worker.view.not_ready_because()
+        return (
+            "stopping" if self._stop.is_set() else self._worker.synced_scheduler.not_ready_because()
+        )
 
     def _takes_pods(self) -> bool:
-        return self.health.is_fit() and (not self._campaign or self._campaign.is_ours_or_free())
+        return self.health.is_fit() and (not self._elector or self._elector.is_ours_or_free())
 
     def _labels_of(self, namespace: str) -> Mapping[str, str]:
-        return self._worker.view.scheduler.cluster.objects.of(catalog.NAMESPACES).get(namespace, {})
+        return self._worker.synced_scheduler.scheduler.cluster.objects.of(catalog.NAMESPACES).get(
+            namespace, {}
+        )
 
     def _reconfigure(self, config: Config) -> None:
         self._config = config

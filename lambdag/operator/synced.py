@@ -10,7 +10,7 @@ from lambdag.kube.client.api import Api
 from lambdag.kube.watch import kinds
 from lambdag.model import catalog
 from lambdag.model.pods.pod import Pod
-from lambdag.operator.watch.informers import Mirrors
+from lambdag.operator.watch.informers import Informers
 from lambdag.planner import events
 from lambdag.planner.scheduler import Scheduler
 from lambdag.planner.warmup import warm_up
@@ -18,16 +18,16 @@ from lambdag.planner.warmup import warm_up
 log = structlog.get_logger()
 
 
-class View:
+class SyncedScheduler:
     def __init__(
         self,
         api: Api,
         config: Config,
         handle: Callable[[events.Event], None],
-        pods: kinds.Kind[Pod] = kinds.MIRRORED_PODS,
+        pods: kinds.Kind[Pod] = kinds.PODS_WITH_ROOM,
     ) -> None:
         self.scheduler = Scheduler(config)
-        self.mirrors = Mirrors(api, handle, pods)
+        self.informers = Informers(api, handle, pods)
         self._has_kernels = self._has_device_kernels = False
         self._is_started = False
 
@@ -39,19 +39,21 @@ class View:
         self._is_started = True
 
     def not_ready_because(self) -> str | None:
-        if not self.mirrors.synced:
+        if not self.informers.synced:
             return "not in sync with the API server"
         return None if self._is_started else "compiling the kernels and listing pending pods"
 
     def can_plan(self) -> bool:
-        return self.mirrors.is_connected and self._has_kernels and not self._lacks_device_kernels()
+        return (
+            self.informers.is_connected and self._has_kernels and not self._lacks_device_kernels()
+        )
 
     async def until_it_can_plan(self) -> None:
         while not self.can_plan():
             if not self._has_kernels:
                 await asyncio.to_thread(warm_up, with_devices=False)
                 self._has_kernels = True
-            await self.mirrors.connected()
+            await self.informers.connected()
             if self._lacks_device_kernels():
                 await asyncio.to_thread(warm_up)
                 self._has_device_kernels = True

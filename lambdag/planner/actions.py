@@ -2,11 +2,11 @@
 
 import msgspec
 
-from lambdag.model.dra.claims import DeviceChoice, DeviceClaim
+from lambdag.model.dra.claims import DeviceChoice, ResourceClaim
 from lambdag.model.pods.membership import GangId
-from lambdag.model.pods.pod import Pod, Refusal
+from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.model.storage.storage import VolumeChoice
-from lambdag.planner.queue.queue import Entry
+from lambdag.planner.queue.queue import QueuedPod
 
 # kube-scheduler's reasons. Autoscalers add nodes for the first, and only for it.
 UNSCHEDULABLE = "Unschedulable"
@@ -29,8 +29,8 @@ class Bind(msgspec.Struct, frozen=True):
     reason: str
 
     @classmethod
-    def of(cls, entry: Entry, node_name: str, now: float) -> "Bind":
-        return cls(entry.pod, node_name, entry.attempts, entry.queued_at, now, entry.reason)
+    def of(cls, queued: QueuedPod, node_name: str, now: float) -> "Bind":
+        return cls(queued.pod, node_name, queued.attempts, queued.queued_at, now, queued.reason)
 
 
 class ClaimVolumes(msgspec.Struct, frozen=True):
@@ -51,11 +51,11 @@ class ClaimDevices(msgspec.Struct, frozen=True):
 
 
 class ReleaseDevices(msgspec.Struct, frozen=True):
-    """It follows a `Refuse`, whose status must be written first, to prove that the pod waits."""
+    """Frees the devices of a pod that waits. The status that proves this is written first."""
 
     pod: Pod
-    refusal: Refusal
-    claims: tuple[DeviceClaim, ...]
+    failure: SchedulingFailure
+    claims: tuple[ResourceClaim, ...]
 
 
 class Withdraw(msgspec.Struct, frozen=True):
@@ -64,11 +64,11 @@ class Withdraw(msgspec.Struct, frozen=True):
     pod: Pod
 
 
-class Refuse(msgspec.Struct, frozen=True):
+class MarkUnschedulable(msgspec.Struct, frozen=True):
     """An attempt failed."""
 
     pod: Pod
-    refusal: Refusal
+    failure: SchedulingFailure
     announce: bool  # False while a recent event says the same.
     tried_preemption: bool = False
     # To evict from the nominated node, once the nomination is written.
@@ -76,7 +76,7 @@ class Refuse(msgspec.Struct, frozen=True):
 
     @property
     def changes_condition(self) -> bool:
-        return self.refusal != self.pod.refusal
+        return self.failure != self.pod.failure
 
 
 class Verify(msgspec.Struct, frozen=True):
@@ -113,7 +113,7 @@ class WarnOfPool(msgspec.Struct, frozen=True):
     message: str
 
 
-class Release(msgspec.Struct, frozen=True):
+class EvictStaleGang(msgspec.Struct, frozen=True):
     """Delete these members of a gang that cannot be completed."""
 
     gang: GangId
@@ -128,10 +128,10 @@ Action = (
     | ReleaseDevices
     | WarnOfPool
     | Withdraw
-    | Refuse
+    | MarkUnschedulable
     | Verify
     | Warn
     | WarnOfNode
     | WarnOfHyperNode
-    | Release
+    | EvictStaleGang
 )

@@ -14,10 +14,10 @@ from lambdag.model.node import Node
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors, taints
 
-HOLD_SECONDS = 60.0
+RESERVE_SECONDS = 60.0
 
 
-class DaemonHolds:
+class DaemonReservations:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._daemons = cluster.objects.of(catalog.DAEMON_SETS)
@@ -60,14 +60,14 @@ class DaemonHolds:
 
     def _start(self, key: str, daemon: Pod, node: Node, now: float) -> None:
         row, capacity = self._cluster.table.rows[node.name], dict(node.allocatable)
-        present = (*self._cluster.placed.on(row), *self._cluster.awaited.on(row))
+        present = (*self._cluster.placed.on(row), *self._cluster.reservations.on(row))
         if any(pod.controller == ("DaemonSet", key) for pod in present):
             return
         if any(amount > capacity.get(name, 0) for name, amount in daemon.requests):
             return
         stand_in = msgspec.structs.replace(daemon, uid=_uid(key, node.name), evictable=False)
         self._cluster.hold(stand_in, node.name)
-        self._ends[key, node.name] = now + HOLD_SECONDS
+        self._ends[key, node.name] = now + RESERVE_SECONDS
         self._ends.move_to_end((key, node.name))
 
     def _end(self, key: str, node_name: str) -> None:
@@ -85,11 +85,11 @@ def _uid(key: str, node_name: str) -> str:
 
 
 def _runs_on(daemon: Pod, node: Node) -> bool:
-    constraints, terms = daemon.constraints, daemon.constraints.affinity
+    constraints, spec = daemon.constraints, daemon.constraints.affinity
     return (
         not daemon.terminating
         and daemon.node_name in ("", node.name)
         and selectors.matches(constraints.selector, node.labels)
-        and (terms is None or any(term.accepts(node.name, node.labels) for term in terms))
+        and (spec is None or any(term.accepts(node.name, node.labels) for term in spec))
         and not any(taints.blocks(taint, constraints.tolerations) for taint in node.taints)
     )

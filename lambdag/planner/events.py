@@ -8,7 +8,7 @@ import msgspec
 from lambdag.config.config import Config
 from lambdag.kernels.jit import Mask
 from lambdag.model.catalog import ObjectKind
-from lambdag.model.dra.claims import DeviceClaim
+from lambdag.model.dra.claims import ResourceClaim
 from lambdag.model.node import Node
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.actions import ClaimDevices, ClaimVolumes
@@ -84,21 +84,21 @@ class PendingPodsListed(msgspec.Struct, frozen=True):
     begun_at: float
 
 
-class BindLanded(msgspec.Struct, frozen=True):
+class BindSucceeded(msgspec.Struct, frozen=True):
     """The API server has the pod on this node, by our write or by another's."""
 
     uid: str
     node_name: str
 
 
-class BindAbandoned(msgspec.Struct, frozen=True):
+class BindFailed(msgspec.Struct, frozen=True):
     """The write did not land and never can. `pod` is the newest version known."""
 
     pod: Pod
     error: str | None = None
 
 
-class BookedPodGone(msgspec.Struct, frozen=True):
+class AssumedPodGone(msgspec.Struct, frozen=True):
     """The API server no longer has the pod, or it has finished."""
 
     uid: str
@@ -126,7 +126,7 @@ class DevicesKept(msgspec.Struct, frozen=True):
     """These claims could not be released, and no write to them is in flight."""
 
     uid: str
-    claims: Sequence[DeviceClaim]
+    claims: Sequence[ResourceClaim]
 
 
 class VictimsSpared(msgspec.Struct, frozen=True):
@@ -148,7 +148,7 @@ class Reconfigured(msgspec.Struct, frozen=True):
     config: Config
 
 
-class Followed(msgspec.Struct, frozen=True):
+class Sync(msgspec.Struct, frozen=True):
     """In place of `Plan`: catches up with the changes, and places no pod."""
 
 
@@ -179,11 +179,11 @@ Event = (
     | PendingPodSeen
     | PendingPodGone
     | PendingPodsListed
-    | BindLanded
-    | BindAbandoned
-    | BookedPodGone
+    | BindSucceeded
+    | BindFailed
+    | AssumedPodGone
     | ConditionNotWritten
     | Reconfigured
-    | Followed
+    | Sync
     | Plan
 )

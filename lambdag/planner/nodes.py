@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from lambdag.cluster.state import Cluster
 from lambdag.model.node import Node
 from lambdag.planner import actions
-from lambdag.planner.daemons import DaemonHolds
+from lambdag.planner.daemons import DaemonReservations
 
 
-class NodeNews:
-    def __init__(self, cluster: Cluster, daemons: DaemonHolds) -> None:
+class NodeEvents:
+    def __init__(self, cluster: Cluster, daemons: DaemonReservations) -> None:
         self._cluster = cluster
         self._daemons = daemons
 

@@ -6,12 +6,12 @@ from lambdag.config.network_settings import TopologySettings
 from lambdag.config.profiles import Profile, tier
 from lambdag.model import catalog
 from lambdag.model.dra import devices
-from lambdag.model.dra.claims import DeviceClaim
-from lambdag.model.dra.requests import ask_from_spec
+from lambdag.model.dra.claims import ResourceClaim
+from lambdag.model.dra.requests import spec_from_wire
 from lambdag.model.node import Node
-from lambdag.model.pods.inter_pod import Peers, Spread, Term
+from lambdag.model.pods.inter_pod import AffinityTerm, InterPodRules, Spread
 from lambdag.model.pods.membership import GangId, Membership, Source
-from lambdag.model.pods.pod import DeviceClaimUse, Pod
+from lambdag.model.pods.pod import Pod, ResourceClaimUse
 from lambdag.model.values.selectors import NOTHING, PodMatch
 from lambdag.planner import events
 from lambdag.planner.scheduler import Scheduler
@@ -39,9 +39,11 @@ def warm_up(*, with_devices: bool = True) -> None:
     scheduler.handle(events.NodesListed(nodes), 0.0)
     nobody = PodMatch(NOTHING, frozenset())
     spreads = (Spread("zone", nobody, 1),)
-    peers = Peers(anti_affinity=(Term("zone", nobody),), hard_spread=spreads, soft_spread=spreads)
+    peers = InterPodRules(
+        anti_affinity=(AffinityTerm("zone", nobody),), hard_spread=spreads, soft_spread=spreads
+    )
     for name, request in (("a", ("cpu", 1)), ("b", ("gpu", 1)), ("left-over", ("cpu", 2))):
-        pod = Pod(uid=name, namespace="", name=name, requests=(request,), peers=peers)
+        pod = Pod(uid=name, namespace="", name=name, requests=(request,), inter_pod=peers)
         scheduler.handle(events.PendingPodSeen(pod), 0.0)
     scheduler.handle(
         events.PendingPodSeen(Pod(uid="m", namespace="", name="m", member=_MEMBER)), 0.0
@@ -64,16 +66,16 @@ def _plan_lookalikes(nodes: list[Node]) -> None:
 
 def _add_claim(scheduler: Scheduler) -> None:
     """For a second member of the gang."""
-    pool, reach = devices.PoolId("driver", "a"), devices.Reach("a")
+    pool, reach = devices.PoolId("driver", "a"), devices.NodeSelection("a")
     device = devices.Device(pool, "gpu", reach, {}, (), (), (), False, False, False)
-    ask = ask_from_spec({"devices": {"requests": [{"exactly": {"deviceClassName": "gpu"}}]}})
+    ask = spec_from_wire({"devices": {"requests": [{"exactly": {"deviceClassName": "gpu"}}]}})
     for kind, value in (
         (catalog.DEVICE_CLASSES, devices.DeviceClass(("true",))),
         (catalog.SLICES, devices.Slice(pool, 0, 1, reach, (device,), {})),
-        (catalog.DEVICE_CLAIMS, DeviceClaim(key="gpu", uid="gpu", ask=ask)),
+        (catalog.RESOURCE_CLAIMS, ResourceClaim(key="gpu", uid="gpu", ask=ask)),
     ):
         scheduler.handle(events.ObjectSeen(kind, "gpu", value), 0.0)
     pod = Pod(
-        uid="d", namespace="", name="d", member=_MEMBER, device_claims=(DeviceClaimUse("gpu"),)
+        uid="d", namespace="", name="d", member=_MEMBER, resource_claims=(ResourceClaimUse("gpu"),)
     )
     scheduler.handle(events.PendingPodSeen(pod), 0.0)

@@ -9,7 +9,7 @@ from lambdag.planner import actions
 from lambdag.planner.queue.queue import REANNOUNCE_AFTER
 
 
-class PoolNotices:
+class DevicePoolWarnings:
     def __init__(self, cluster: Cluster) -> None:
         self._inventory = cluster.inventory
         self._told: dict[PoolId, str] = {}
@@ -22,7 +22,7 @@ class PoolNotices:
         return [actions.WarnOfPool(str(pool), problems[pool]) for pool in news]
 
 
-class HyperNodeNotices:
+class HyperNodeWarnings:
     """Each is told when it changes, and again before its event expires."""
 
     def __init__(self, cluster: Cluster) -> None:

@@ -10,29 +10,29 @@ from lambdag.kernels.jit import Floats, Mask
 from lambdag.kernels.scores import node_classes
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.quantity import DEVICES
-from lambdag.scoring.context import Subject
-from lambdag.scoring.pipeline import Judge, Ranking
+from lambdag.scoring.context import ScoreContext
+from lambdag.scoring.pipeline import ScoringPipeline, TierScorer
 from lambdag.scoring.plugins import resources
-from lambdag.scoring.result import Ruling
+from lambdag.scoring.result import ScheduleResult
 
 
 class _Tier(NamedTuple):
-    judge: Judge
+    tier_scorer: TierScorer
     terms: list[resources.Swept]
     fixed: Floats  # By row.
 
 
-class Shortcut:
+class CachedScorer:
     """For pods that differ from the subject's in their amounts alone, while no node changes."""
 
-    def __init__(self, subject: Subject, eligible: Mask, tiers: list[_Tier]) -> None:
-        self._tensors = tensors = subject.cluster.tensors
-        requested, packed = [name for name, _ in subject.pod.requests], subject.packing.resources
+    def __init__(self, context: ScoreContext, eligible: Mask, tiers: list[_Tier]) -> None:
+        self._tensors = tensors = context.cluster.tensors
+        requested, packed = [name for name, _ in context.pod.requests], context.packing.resources
         others = [name for name in packed if name not in requested]
         names, size = requested + others, len(eligible)
-        self._columns, amounts = subject.request(names)
+        self._columns, amounts = context.request(names)
         self._other_amounts = amounts[len(requested) :].tolist()
-        self._titles = [each.judge.title for each in tiers]
+        self._titles = [each.tier_scorer.title for each in tiers]
         terms = np.zeros((len(tiers), max((len(each.terms) for each in tiers), default=0), 4))
         for own, tier in zip(terms, tiers, strict=True):
             own[: len(tier.terms)] = np.reshape(tier.terms, (-1, 4))
@@ -40,21 +40,21 @@ class Shortcut:
             np.arange(len(requested)),
             np.array([names.index(name) for name in packed], np.int64),
             terms,
-            np.array([each.judge.tolerance for each in tiers], np.float64),
+            np.array([each.tier_scorer.tolerance for each in tiers], np.float64),
         )
-        self._twins = node_classes.Twins(
+        self._classes = node_classes.NodeClasses(
             np.ascontiguousarray(tensors.allocatable[self._columns, :size]),
             np.ascontiguousarray(tensors.used[self._columns, :size]),
             np.array([each.fixed for each in tiers], np.float64).reshape(len(tiers), size),
             *(np.zeros(length, np.int64) for length in (size, size, 1, size, size)),
         )
-        node_classes.group(self._twins, eligible)
+        node_classes.group(self._classes, eligible)
 
-    def best(self, pod: Pod, changed_rows: list[int]) -> Ruling | None:
+    def best(self, pod: Pod, changed_rows: list[int]) -> ScheduleResult | None:
         """None if it fits nowhere. `changed_rows` have gained a pod since the last call."""
         amounts = [min(amount, MAX_AMOUNT) for _, amount in pod.requests] + self._other_amounts
         row, fitting, equals, decider = node_classes.choose(
-            self._twins,
+            self._classes,
             self._tensors.used,
             np.array(changed_rows, np.int64),
             self._columns,
@@ -63,26 +63,30 @@ class Shortcut:
         )
         if not fitting:
             return None
-        return Ruling(row, fitting, equals, "" if decider < 0 else self._titles[decider])
+        return ScheduleResult(row, fitting, equals, "" if decider < 0 else self._titles[decider])
 
 
-def find_shortcut(ranking: Ranking, subject: Subject, eligible: Mask) -> Shortcut | None:
+def cached_scorer(
+    pipeline: ScoringPipeline, context: ScoreContext, eligible: Mask
+) -> CachedScorer | None:
     """None if another scorer has a say, or if a tier limits where the pod may be moved."""
-    if DEVICES in subject.packing.resources:  # Their count lags behind a booking.
+    if DEVICES in context.packing.resources:  # Their count lags behind a booking.
         return None
     tiers, any_row, size = [], np.flatnonzero(eligible)[:1], len(eligible)
-    for judge in ranking.judges:
-        members = [each for each in judge.members if each.score(subject, any_row, 1.0, np.zeros(1))]
+    for tier_scorer in pipeline.tier_scorers:
+        members = [
+            each for each in tier_scorer.members if each.score(context, any_row, 1.0, np.zeros(1))
+        ]
         if not members:
             continue
-        if ranking.moves_per_pod and judge in ranking.limiting_judges:
+        if pipeline.moves_per_pod and tier_scorer in pipeline.limiting_tiers:
             return None
-        tiers.append(tier := _Tier(judge, [], np.zeros(size)))
+        tiers.append(tier := _Tier(tier_scorer, [], np.zeros(size)))
         for settings, score, weight in members:
             if isinstance(settings, scorers.ImageLocality):
-                score(subject, np.arange(size), weight, tier.fixed)
-            elif term := resources.swept(settings, subject, weight):
+                score(context, np.arange(size), weight, tier.fixed)
+            elif term := resources.swept(settings, context, weight):
                 tier.terms.append(term)
             else:
                 return None
-    return Shortcut(subject, eligible, tiers)
+    return CachedScorer(context, eligible, tiers)

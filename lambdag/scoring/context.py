@@ -13,7 +13,7 @@ from lambdag.kernels.jit import Floats, Ints
 from lambdag.model.pods.pod import Pod
 from lambdag.scoring.device_scores import DeviceScores
 from lambdag.scoring.packing import Packing
-from lambdag.scoring.result import Ruling
+from lambdag.scoring.result import ScheduleResult
 
 _CACHED_COLUMNS = 512
 NO_SCORES = np.zeros(0)
@@ -34,7 +34,7 @@ class NodeMeasures:
         return PerRow(self._cluster.table, np.int64, compute)
 
 
-class Subject:
+class ScoreContext:
     def __init__(
         self,
         measures: NodeMeasures,
@@ -42,7 +42,7 @@ class Subject:
         pod: Pod,
         load: dict[str, int],
         devices: DeviceScores,
-        rulings: list[Ruling] | None,
+        results: list[ScheduleResult] | None,
     ) -> None:
         self.cluster = packing.cluster
         self.config = self.cluster.config
@@ -51,9 +51,9 @@ class Subject:
         self.pod = pod
         self.load = load
         self.devices = devices
-        self.rulings = rulings
+        self.results = results
         # Most tiers have nothing to say, whatever the rows. They leave the zeros for the next.
-        self.silent: set[object] = set()
+        self.skipped: set[object] = set()
         self.blank: Floats = NO_SCORES
 
     def request(self, resources: Iterable[str]) -> Request:
@@ -66,4 +66,4 @@ class Subject:
 
 
 # Adds weight x a score of 0-100 for each of the rows. Returns False if it has nothing to say.
-Scorer = Callable[[Subject, Ints, float, Floats], bool]
+ScoreFunction = Callable[[ScoreContext, Ints, float, Floats], bool]

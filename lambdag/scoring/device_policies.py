@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from lambdag.claims.dra.allocator import FIRST_FIT, NO_FORECAST, Allocator, Taste
+from lambdag.claims.dra.allocator import FIRST_FIT, NO_FORECAST, Allocator, DevicePolicy
 from lambdag.config import scorers
 from lambdag.config.profiles import Profile
 from lambdag.kernels.candidates import ROUNDING
 from lambdag.kernels.dra import costs
-from lambdag.kernels.dra.costs import Guide
+from lambdag.kernels.dra.costs import Criteria
 from lambdag.kernels.dra.tables import LACKING
 from lambdag.kernels.jit import MIXER, Ints
-from lambdag.scoring.demand.devices import Forecaster
+from lambdag.scoring.demand.devices import DeviceDemand
 
 POINTS_PER_CARD = 10.0
 _CRITERIA: dict[type, int] = {
@@ -21,12 +21,12 @@ _CRITERIA: dict[type, int] = {
 }
 
 
-class Priorities:
+class DeviceCriteria:
     """Within a node nothing is blended: the scorers of one tier count in the order listed."""
 
     def __init__(self, profile: Profile) -> None:
         self.fragmentation: scorers.DeviceFragmentation | None = None
-        self.tolerances = np.full(costs.CRITERIA, ROUNDING)
+        self.tolerances = np.full(costs.CRITERION_COUNT, ROUNDING)
         criteria = []
         for tier in profile.tiers:
             for each in (s for s in tier.scorers if s.weight and type(s) in _CRITERIA):
@@ -39,36 +39,36 @@ class Priorities:
         self.heeds_rank, self.heeds_locality = costs.RANK in ranked, costs.SCATTER in ranked
 
 
-class Tastes:
+class DevicePolicies:
     def __init__(self, allocator: Allocator) -> None:
         self.allocator = allocator
-        self.forecaster = Forecaster(allocator)
+        self.device_demand = DeviceDemand(allocator)
         self._settings = allocator.cluster.config.devices
         self._generation = -1
         self._kinds_from: Ints | None = None
 
-    def taste(self, priorities: Priorities, load: dict[str, int]) -> Taste:
+    def policy(self, criteria: DeviceCriteria, load: dict[str, int]) -> DevicePolicy:
         """For a pod with this load. The forecaster must be fresh."""
-        if not len(priorities.criteria):
+        if not len(criteria.criteria):
             return FIRST_FIT
-        forecaster, forecast = self.forecaster, NO_FORECAST
-        if priorities.fragmentation is not None:
-            forecast = forecaster.forecast(priorities.fragmentation)
-        self._refresh(forecaster.device_kinds if forecast is not NO_FORECAST else None)
+        device_demand, forecast = self.device_demand, NO_FORECAST
+        if criteria.fragmentation is not None:
+            forecast = device_demand.forecast(criteria.fragmentation)
+        self._refresh(device_demand.device_kinds if forecast is not NO_FORECAST else None)
         settings = self._settings
-        guide = Guide(
-            priorities.criteria,
-            priorities.tolerances,
+        guide = Criteria(
+            criteria.criteria,
+            criteria.tolerances,
             self._ranks,
-            self._groups if priorities.heeds_locality else self._groups[:0],
+            self._groups if criteria.heeds_locality else self._groups[:0],
             self._kinds,
-            priorities.heeds_rank and bool(settings.prefer) and settings.precedence == "admin",
+            criteria.heeds_rank and bool(settings.prefer) and settings.precedence == "admin",
             breaks_ties=False,
         )
         if forecast is NO_FORECAST:
-            return Taste(guide)
-        amounts = tuple((name, load.get(name, 0)) for name in forecaster.resources)
-        return Taste(guide, forecast, *self.allocator.cluster.tensors.request(amounts))
+            return DevicePolicy(guide)
+        amounts = tuple((name, load.get(name, 0)) for name in device_demand.resources)
+        return DevicePolicy(guide, forecast, *self.allocator.cluster.tensors.request(amounts))
 
     def _refresh(self, forecast_kinds: Ints | None) -> None:
         matching = self.allocator.matching

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from lambdag.claims.dra.allocator import Taste
+from lambdag.claims.dra.allocator import DevicePolicy
 from lambdag.claims.dra.match import DeviceMatch
 from lambdag.kernels.dra import state
 from lambdag.kernels.jit import Floats, Ints
 from lambdag.model.dra.claims import DeviceChoice, Result
 from lambdag.model.pods.pod import Pod
-from lambdag.scoring.device_policies import Priorities, Tastes
+from lambdag.scoring.device_policies import DeviceCriteria, DevicePolicies
 
 _WORST = 1e18
 
@@ -19,14 +19,14 @@ _WORST = 1e18
 class DeviceScores:
     def __init__(
         self,
-        tastes: Tastes,
-        priorities: Priorities,
+        policies: DevicePolicies,
+        criteria: DeviceCriteria,
         pod: Pod,
         load: dict[str, int],
         match: DeviceMatch | None,
     ) -> None:
-        self._tastes = tastes
-        self._priorities = priorities
+        self._policies = policies
+        self._criteria = criteria
         self._pod = pod
         self._load = load
         self._known_match = match
@@ -34,40 +34,40 @@ class DeviceScores:
 
     @property
     def are_needed(self) -> bool:
-        return bool(self._pod.device_claims and self._match.order.alternatives)
+        return bool(self._pod.resource_claims and self._match.compiled.alternatives)
 
     @property
     def has_alternatives(self) -> bool:
-        order = self._match.order
-        return len(order.alternatives) > len(order.wishes.claims)
+        compiled = self._match.compiled
+        return len(compiled.alternatives) > len(compiled.wishes.claims)
 
     @property
     def are_expected(self) -> bool:
-        return self._tastes.forecaster.expects_claims
+        return self._policies.device_demand.expects_claims
 
-    def merit(self, criterion: int, rows: Ints) -> Floats:
+    def cost(self, criterion: int, rows: Ints) -> Floats:
         if self._positions is None or (self._positions[rows] < 0).any():
-            outcomes, self._merits = self._match.search(rows, self._taste)
-            self._merits[outcomes != state.FOUND] = _WORST
+            outcomes, self._costs = self._match.search(rows, self._policy)
+            self._costs[outcomes != state.FOUND] = _WORST
             self._positions = np.full(len(self._match.cluster.table), -1)
             self._positions[rows] = np.arange(len(rows))
-        values: Floats = self._merits[self._positions[rows], criterion]
+        values: Floats = self._costs[self._positions[rows], criterion]
         return values
 
     def choices(self, row: int, freed: Iterable[Result] = ()) -> tuple[DeviceChoice, ...]:
         """None at all, if the node has no devices for the pod."""
-        if not self._pod.device_claims:
+        if not self._pod.resource_claims:
             return ()
-        taste, freed = self._taste, list(freed)
-        exacting = taste._replace(guide=taste.guide._replace(breaks_ties=True))
+        policy, freed = self._policy, list(freed)
+        exacting = policy._replace(guide=policy.guide._replace(breaks_ties=True))
         return (
             self._match.choices(row, exacting, freed) or self._match.choices(row, freed=freed) or ()
         )
 
     @functools.cached_property
     def _match(self) -> DeviceMatch:
-        return self._known_match or DeviceMatch(self._tastes.allocator, self._pod)
+        return self._known_match or DeviceMatch(self._policies.allocator, self._pod)
 
     @functools.cached_property
-    def _taste(self) -> Taste:
-        return self._tastes.taste(self._priorities, self._load)
+    def _policy(self) -> DevicePolicy:
+        return self._policies.policy(self._criteria, self._load)

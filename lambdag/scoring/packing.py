@@ -13,10 +13,10 @@ from lambdag.kernels.jit import Floats, Ints
 from lambdag.kernels.scores import objective
 from lambdag.kernels.scores.objective import Objective
 from lambdag.model.values import quantity
-from lambdag.scoring.demand.resources import WEIGHTINGS, Expectation
+from lambdag.scoring.demand.resources import WEIGHTINGS, ResourceDemand
 
 
-class Term(NamedTuple):
+class PackingTerm(NamedTuple):
     kind: int
     resources: list[str]
     columns: Ints
@@ -31,32 +31,34 @@ class Term(NamedTuple):
 class Packing:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self._expectation = Expectation(cluster)
+        self._resource_demand = ResourceDemand(cluster)
         self._basis: tuple[object, ...] = ()
-        self._terms: dict[scorers.PackingScorer, Term | None] = {}
+        self._terms: dict[scorers.PackingScorer, PackingTerm | None] = {}
 
     def refresh(self) -> None:
         """Call this after any change to the cluster."""
         self.resources = self.cluster.demand.packed_resources()
-        self._shapes = self._expectation.shapes(self.resources)
+        self._shapes = self._resource_demand.shapes(self.resources)
         columns, clock = self.cluster.tensors.columns, self.cluster.table.clock
         if (basis := (self.resources, len(columns), clock.generation)) != self._basis:
             self._basis, self._terms = basis, {}
 
-    def term(self, settings: scorers.PackingScorer) -> Term | None:
+    def term(self, settings: scorers.PackingScorer) -> PackingTerm | None:
         """None if no pod asks for a resource that the scorer is about."""
         if settings not in self._terms:
             self._terms[settings] = self._build(settings)
         return self._terms[settings]
 
-    def add(self, term: Term, amounts: Ints, rows: Ints, weight: float, scores: Floats) -> None:
+    def add(
+        self, term: PackingTerm, amounts: Ints, rows: Ints, weight: float, scores: Floats
+    ) -> None:
         tensors = self.cluster.tensors
         state = (tensors.allocatable, tensors.used, term.columns, amounts)
         objective.add_term(term.kind, *state, term.parameters, self._shapes, rows, weight, scores)
 
     def objective(self, tiers: Sequence[Tier]) -> Objective | None:
         """Of the tiers that have something to say. None if no tier has."""
-        terms: list[tuple[int, float, Term]] = []
+        terms: list[tuple[int, float, PackingTerm]] = []
         tolerances: list[float] = []
         for tier in tiers:
             total = sum(each.weight for each in tier.scorers)
@@ -88,7 +90,7 @@ class Packing:
             shapes=self._shapes,
         )
 
-    def _build(self, settings: scorers.PackingScorer) -> Term | None:
+    def _build(self, settings: scorers.PackingScorer) -> PackingTerm | None:
         packed = self.resources
         offered = (name for name in packed if name in self.cluster.tensors.columns)
         accelerators = list(filter(self.cluster.config.is_accelerator, offered))
@@ -116,10 +118,12 @@ class Packing:
             case _:
                 assert_never(settings)
 
-    def _term(self, kind: int, resources: list[str], *parameters: float) -> Term | None:
+    def _term(self, kind: int, resources: list[str], *parameters: float) -> PackingTerm | None:
         if not resources:
             return None
-        return Term(kind, resources, self._columns(resources), np.array(parameters, np.float64))
+        return PackingTerm(
+            kind, resources, self._columns(resources), np.array(parameters, np.float64)
+        )
 
     def _columns(self, resources: list[str]) -> Ints:
         return self.cluster.tensors.request(tuple((name, 0) for name in resources)).columns

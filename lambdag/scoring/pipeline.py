@@ -9,27 +9,27 @@ from lambdag.cluster.state import Cluster
 from lambdag.config import scorers
 from lambdag.config.profiles import Profile, Tier
 from lambdag.kernels import candidates
-from lambdag.kernels.batch.arrays import AS_GOOD, Standings
+from lambdag.kernels.batch.arrays import AS_GOOD, MoveRanks
 from lambdag.kernels.candidates import ROUNDING
 from lambdag.kernels.jit import Floats, Ints, Mask
 from lambdag.model.pods.inter_pod import Spread
 from lambdag.model.pods.pod import Pod
-from lambdag.scoring.context import NO_SCORES, Scorer, Subject
-from lambdag.scoring.device_policies import Priorities
+from lambdag.scoring.context import NO_SCORES, ScoreContext, ScoreFunction
+from lambdag.scoring.device_policies import DeviceCriteria
 from lambdag.scoring.plugins import inter_pod
 from lambdag.scoring.registry import scorer_for
-from lambdag.scoring.result import Round, Ruling
+from lambdag.scoring.result import ScheduleResult, TierScores
 
 _HIGHEST = np.iinfo(np.int16).max
 
 
 class Member(NamedTuple):
     settings: scorers.Scorer
-    score: Scorer
+    score: ScoreFunction
     weight: float  # Its share of the tier.
 
 
-class Judge:
+class TierScorer:
     """One tier, ready to run."""
 
     def __init__(self, rank: int, tier: Tier) -> None:
@@ -42,41 +42,43 @@ class Judge:
             Member(s, scorer_for(s), s.weight / total) for s in tier.scorers if s.weight
         ]
 
-    def scores(self, subject: Subject, rows: Ints) -> Floats | None:
+    def scores(self, context: ScoreContext, rows: Ints) -> Floats | None:
         """None if no scorer has anything to say."""
-        if self in subject.silent:
+        if self in context.skipped:
             return None
-        if len(subject.blank) != len(rows):
-            subject.blank = np.zeros(len(rows))
-        scores, scored = subject.blank, False
+        if len(context.blank) != len(rows):
+            context.blank = np.zeros(len(rows))
+        scores, scored = context.blank, False
         for _, scorer, weight in self.members:
-            scored |= scorer(subject, rows, weight, scores)
+            scored |= scorer(context, rows, weight, scores)
         if not scored:
-            subject.silent.add(self)
+            context.skipped.add(self)
             return None
-        subject.blank = NO_SCORES
+        context.blank = NO_SCORES
         return scores
 
-    def round(self, subject: Subject, rows: Ints, scores: Floats) -> Round:
+    def round(self, context: ScoreContext, rows: Ints, scores: Floats) -> TierScores:
         kept, by_scorer = rows.copy(), {}
         for name, (_, scorer, _) in zip(self._names, self.members, strict=True):
-            if scorer(subject, rows, 1.0, own := np.zeros(len(rows))):
+            if scorer(context, rows, 1.0, own := np.zeros(len(rows))):
                 by_scorer[name] = own
         kept = kept[: candidates.keep_near_best(scores, self.tolerance, kept)]
-        return Round(self._rank, self.tolerance, rows.copy(), scores, by_scorer, kept)
+        return TierScores(self._rank, self.tolerance, rows.copy(), scores, by_scorer, kept)
 
 
-class Ranking:
+class ScoringPipeline:
     def __init__(self, profile: Profile) -> None:
         self.moves_per_pod = profile.moves_per_pod
         self.points_per_pod = float(profile.points_per_pod)
-        self.closeness = profile.topology
-        self.priorities = Priorities(profile)
+        self.topology = profile.topology
+        self.criteria = DeviceCriteria(profile)
         self.packing_tiers = [tier for tier in profile.tiers if tier.packs]
-        self.judges = [Judge(rank, tier) for rank, tier in enumerate(profile.tiers, start=1)]
+        self.tier_scorers = [
+            TierScorer(rank, tier) for rank, tier in enumerate(profile.tiers, start=1)
+        ]
         ranks = [rank for rank, tier in enumerate(profile.tiers) if tier.packs] or [0]
-        self._wishing_judges = self.judges[: ranks[0]]
-        self.limiting_judges = [self.judges[r] for r in range(ranks[-1]) if r not in ranks]
+        self._preference_tiers = self.tier_scorers[: ranks[0]]
+        self.limiting_tiers = [self.tier_scorers[r] for r in range(ranks[-1]) if r not in ranks]
         # A tier below the last packing tier only breaks ties, so moves may ignore it.
         heeded = profile.tiers[: ranks[-1]] if self.moves_per_pod else profile.tiers
         self._spreaders = [
@@ -86,60 +88,66 @@ class Ranking:
             if isinstance(each, scorers.ReplicaSpread)
         ]
 
-    def best(self, subject: Subject, feasible: Mask) -> Ruling:
+    def best(self, context: ScoreContext, feasible: Mask) -> ScheduleResult:
         """Some node must be feasible, and then scores never refuse. Ties go to the lowest row."""
         rows = np.empty(len(feasible), np.int64)
-        return self.best_of(subject, rows[: candidates.list_rows(feasible, rows)])
+        return self.best_of(context, rows[: candidates.list_rows(feasible, rows)])
 
-    def best_of(self, subject: Subject, rows: Ints) -> Ruling:
+    def best_of(self, context: ScoreContext, rows: Ints) -> ScheduleResult:
         """Ties go to the first. It overwrites `rows`."""
-        fitting, decider, rounds = len(rows), "", []
-        for judge in self.judges:
+        fitting, decider, tiers = len(rows), "", []
+        for tier_scorer in self.tier_scorers:
             if len(rows) == 1:
                 break
-            if (scores := judge.scores(subject, rows)) is not None:
-                if subject.rulings is not None:
-                    rounds.append(judge.round(subject, rows, scores))
-                if (kept := candidates.keep_near_best(scores, judge.tolerance, rows)) < len(rows):
-                    rows, decider = rows[:kept], judge.title
-        ruling = Ruling(int(rows[0]), fitting, len(rows), decider, tuple(rounds))
-        if subject.rulings is not None:
-            subject.rulings.append(ruling)
-        return ruling
+            if (scores := tier_scorer.scores(context, rows)) is not None:
+                if context.results is not None:
+                    tiers.append(tier_scorer.round(context, rows, scores))
+                if (kept := candidates.keep_near_best(scores, tier_scorer.tolerance, rows)) < len(
+                    rows
+                ):
+                    rows, decider = rows[:kept], tier_scorer.title
+        result = ScheduleResult(int(rows[0]), fitting, len(rows), decider, tuple(tiers))
+        if context.results is not None:
+            context.results.append(result)
+        return result
 
-    def wishes(self, subject: Subject, rows: Ints) -> Iterator[Floats]:
+    def wishes(self, context: ScoreContext, rows: Ints) -> Iterator[Floats]:
         """The scores of each tier that outranks all packing."""
-        for judge in self._wishing_judges:
-            if (scores := judge.scores(subject, rows)) is not None:
+        for tier_scorer in self._preference_tiers:
+            if (scores := tier_scorer.scores(context, rows)) is not None:
                 yield scores
 
-    def standings(self, subject: Subject, allowed: Mask, feasible: Mask, chosen: int) -> Standings:
+    def move_ranks(
+        self, context: ScoreContext, allowed: Mask, feasible: Mask, chosen: int
+    ) -> MoveRanks:
         """Where the pod may be moved, by the tiers that are not about packing.
 
         `allowed` also has nodes on which moves may open room. Those that would then have won
         over `chosen` stand higher.
         """
-        standings = allowed.astype(np.int16)
-        if subject.silent.issuperset(self.limiting_judges):
-            return standings
+        move_ranks = allowed.astype(np.int16)
+        if context.skipped.issuperset(self.limiting_tiers):
+            return move_ranks
         rows, is_better, merits = np.flatnonzero(allowed), np.zeros(len(allowed), np.bool_), []
-        for judge in self.limiting_judges:
-            if (scores := judge.scores(subject, rows)) is None:
+        for tier_scorer in self.limiting_tiers:
+            if (scores := tier_scorer.scores(context, rows)) is None:
                 continue
             own, has_room = scores[np.searchsorted(rows, chosen)], feasible[rows]
-            if judge in self._wishing_judges:
-                is_better[rows[(scores > own + judge.tolerance + ROUNDING) & ~has_room]] = True
+            if tier_scorer in self._preference_tiers:
+                is_better[rows[(scores > own + tier_scorer.tolerance + ROUNDING) & ~has_room]] = (
+                    True
+                )
             merits.append(np.zeros(len(allowed)))
             merits[-1][rows] = scores
-            least = min(own, scores[has_room].max() - judge.tolerance) - ROUNDING
+            least = min(own, scores[has_room].max() - tier_scorer.tolerance) - ROUNDING
             stays = is_better[rows] | (scores >= least)
-            standings[rows[~stays]] = 0
+            move_ranks[rows[~stays]] = 0
             rows = rows[stays]
         if len(better := np.flatnonzero(is_better)):
             by_tier = np.array([each[better] for each in merits]).T
             order = np.unique(by_tier, axis=0, return_inverse=True)[1]
-            standings[better] = np.minimum(AS_GOOD + 1 + order, _HIGHEST)
-        return standings
+            move_ranks[better] = np.minimum(AS_GOOD + 1 + order, _HIGHEST)
+        return move_ranks
 
     def replica_spreads(self, cluster: Cluster, pod: Pod) -> list[Spread]:
         """What this profile spreads the pod by, beyond the pod's own constraints."""

@@ -5,22 +5,22 @@ from lambdag.claims.dra.match import DeviceMatch
 from lambdag.config.profiles import PROFILE_KEY
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.quantity import DEVICES
-from lambdag.scoring.context import NodeMeasures, Subject
-from lambdag.scoring.device_policies import Tastes
+from lambdag.scoring.context import NodeMeasures, ScoreContext
+from lambdag.scoring.device_policies import DevicePolicies
 from lambdag.scoring.device_scores import DeviceScores
 from lambdag.scoring.packing import Packing
-from lambdag.scoring.pipeline import Ranking
-from lambdag.scoring.result import Ruling
+from lambdag.scoring.pipeline import ScoringPipeline
+from lambdag.scoring.result import ScheduleResult
 
 
-class Policy:
+class Profiles:
     def __init__(self, allocator: Allocator) -> None:
         self._allocator = allocator
         self._cluster = allocator.cluster
-        self._watched: dict[str, list[Ruling]] = {}
+        self._watched: dict[str, list[ScheduleResult]] = {}
         self.reconfigure()
 
-    def watch(self, uid: str) -> list[Ruling]:
+    def watch(self, uid: str) -> list[ScheduleResult]:
         """The list gains each choice of a node for this pod, with all its scores."""
         return self._watched.setdefault(uid, [])
 
@@ -30,45 +30,45 @@ class Policy:
     def reconfigure(self) -> None:
         config = self._cluster.config
         usable = (config.default_profile, *config.allowed_profiles)
-        self._rankings = {name: Ranking(config.profile_named(name)) for name in usable}
+        self._pipelines = {name: ScoringPipeline(config.profile_named(name)) for name in usable}
         self._measures = NodeMeasures(self._cluster)
         self._packing = Packing(self._cluster)
-        self._tastes = Tastes(self._allocator)
+        self._policies = DevicePolicies(self._allocator)
 
     def packing(self) -> Packing:
         """Valid until the demand or a node changes."""
-        self._tastes.forecaster.refresh()
+        self._policies.device_demand.refresh()
         self._packing.refresh()
         return self._packing
 
     def expects_claims(self) -> bool:
         """It also brings the cluster's count of cards up to date."""
-        self._tastes.forecaster.refresh()
-        return self._tastes.forecaster.expects_claims
+        self._policies.device_demand.refresh()
+        return self._policies.device_demand.expects_claims
 
-    def subject(self, pod: Pod, match: DeviceMatch | None = None) -> Subject:
+    def context(self, pod: Pod, match: DeviceMatch | None = None) -> ScoreContext:
         """`match` saves looking the pod's claims up again."""
         self._cluster.demand.overlook_below(pod.priority)
         packing, load = self.packing(), dict(self._cluster.demand.load(pod))
-        requests = self._cluster.demand.device_requests(pod) if pod.device_claims else ()
-        if cards := sum(map(self._tastes.forecaster.load, requests)):
+        requests = self._cluster.demand.device_requests(pod) if pod.resource_claims else ()
+        if cards := sum(map(self._policies.device_demand.load, requests)):
             load[DEVICES] = cards
-        devices = DeviceScores(self._tastes, self.ranking(pod).priorities, pod, load, match)
-        return Subject(self._measures, packing, pod, load, devices, self._watched.get(pod.uid))
+        devices = DeviceScores(self._policies, self.pipeline(pod).criteria, pod, load, match)
+        return ScoreContext(self._measures, packing, pod, load, devices, self._watched.get(pod.uid))
 
-    def ranking(self, pod: Pod) -> Ranking:
-        return self._rankings[self.profile_name(pod)]
+    def pipeline(self, pod: Pod) -> ScoringPipeline:
+        return self._pipelines[self.profile_name(pod)]
 
     def profile_name(self, pod: Pod) -> str:
         wanted = pod.annotations.get(PROFILE_KEY, "")
-        return wanted if wanted in self._rankings else self._cluster.config.default_profile
+        return wanted if wanted in self._pipelines else self._cluster.config.default_profile
 
     def profile_problem(self, pod: Pod) -> str | None:
         config, wanted = self._cluster.config, pod.annotations.get(PROFILE_KEY)
-        if wanted is None or wanted in self._rankings:
+        if wanted is None or wanted in self._pipelines:
             return None
         fault = "is not in allowedProfiles" if wanted in config.all_profiles else "does not exist"
         return (
             f"The profile {wanted!r} in {PROFILE_KEY} {fault}, so {config.default_profile} is used."
-            f" A pod may pick: {', '.join(self._rankings)}."
+            f" A pod may pick: {', '.join(self._pipelines)}."
         )

@@ -6,10 +6,10 @@ from typing import Any
 
 from lambdag.config import scorers
 from lambdag.kernels.jit import Floats, Ints
-from lambdag.scoring.context import Scorer, Subject
+from lambdag.scoring.context import ScoreContext, ScoreFunction
 from lambdag.scoring.plugins import devices, inter_pod, network, nodes, resources, third_party
 
-_PLAIN: dict[type, Scorer] = {
+_PLAIN: dict[type, ScoreFunction] = {
     scorers.Prefer: nodes.prefer,
     scorers.SoftTaints: nodes.soft_taints,
     scorers.NodeAffinity: nodes.node_affinity,
@@ -25,7 +25,7 @@ _PLAIN: dict[type, Scorer] = {
     scorers.DeviceLocality: devices.locality,
     scorers.DeviceWaste: devices.waste,
 }
-_WITH_PARAMETERS: dict[type, Callable[[Any, Subject, Ints, float, Floats], bool]] = {
+_WITH_PARAMETERS: dict[type, Callable[[Any, ScoreContext, Ints, float, Floats], bool]] = {
     scorers.Alignment: resources.alignment,
     scorers.ReplicaSpread: inter_pod.replica_spread,
     scorers.LambdaGV3: third_party.lambda_g_v3,
@@ -35,7 +35,7 @@ _WITH_PARAMETERS: dict[type, Callable[[Any, Subject, Ints, float, Floats], bool]
 }
 
 
-def scorer_for(settings: scorers.Scorer) -> Scorer:
+def scorer_for(settings: scorers.Scorer) -> ScoreFunction:
     if isinstance(settings, scorers.PackingScorer):
         return partial(resources.packing, settings)
     return _PLAIN.get(type(settings)) or partial(_WITH_PARAMETERS[type(settings)], settings)

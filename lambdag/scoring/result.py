@@ -5,7 +5,7 @@ from typing import NamedTuple
 from lambdag.kernels.jit import Floats, Ints
 
 
-class Round(NamedTuple):
+class TierScores(NamedTuple):
     """One tier's scores, for the nodes that were still in the running."""
 
     rank: int
@@ -16,12 +16,12 @@ class Round(NamedTuple):
     kept: Ints
 
 
-class Ruling(NamedTuple):
+class ScheduleResult(NamedTuple):
     row: int
     fitting: int  # How many nodes there were to choose from.
     equals: int  # How many of them were left at the end. The first won.
     decider: str  # The last tier that ruled any out.
-    rounds: tuple[Round, ...] = ()  # Only for a pod that is watched.
+    tiers: tuple[TierScores, ...] = ()  # Only for a pod that is watched.
 
     def __str__(self) -> str:
         if self.fitting == 1:

@@ -139,7 +139,13 @@ def test_files_get_the_api_servers_defaults(cluster, tmp_path):
 
     def essentials(found):
         tolerations = set(found.constraints.tolerations)
-        return found.key, found.footprint, found.blocker, tolerations, found.constraints.selector
+        return (
+            found.key,
+            found.footprint,
+            found.unsupported,
+            tolerations,
+            found.constraints.selector,
+        )
 
     offline = read_files([tmp_path]).pods
     assert list(map(essentials, offline)) == list(map(essentials, admitted))

@@ -15,7 +15,7 @@ def test_a_dumped_pod_needs_neither_its_classes_nor_todays_limit_range(read):
     }
     classes = {"priorityClassName": "gone", "runtimeClassName": "gone"}
     (dumped,) = read([limit_range, pod("p", {"cpu": 1}, {"uid": "1"}, priority=7, **classes)]).pods
-    assert (dumped.priority, dumped.blocker) == (7, None)
+    assert (dumped.priority, dumped.unsupported) == (7, None)
     assert dict(dumped.requests) == {"cpu": 1000, "pods": 1}
 
 
@@ -28,8 +28,8 @@ def test_copies_that_share_a_uid_are_separate_pods_with_defaults(read):
 @pytest.mark.parametrize("field", ["priorityClassName", "runtimeClassName"])
 def test_a_class_that_is_not_in_the_input_is_named(read, field):
     (found,) = read([pod("p", {}, **{field: "gold"})]).pods
-    assert found.blocker.startswith(f"spec.{field}: ")
-    assert "gold" in found.blocker
+    assert found.unsupported.startswith(f"spec.{field}: ")
+    assert "gold" in found.unsupported
 
 
 def test_generate_name_makes_distinct_pods(read):

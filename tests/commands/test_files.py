@@ -64,7 +64,7 @@ def test_nulls_mean_what_they_mean_to_the_api_server(read):
         "limits": {"cpu": 1},
     }
     (found,) = read([manifest]).pods
-    assert (found.requests, found.blocker) == ((("pods", 1),), None)
+    assert (found.requests, found.unsupported) == ((("pods", 1),), None)
 
     manifest["spec"]["nodeSelector"] = {"role": None}
     snapshot = read([manifest, node("n", {}, {"role": None})])

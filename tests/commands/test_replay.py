@@ -7,9 +7,9 @@ import pytest
 
 from lambdag.config.config import Config
 from lambdag.inputs.progress import silent
-from lambdag.offline.audit.replay.plan import cast_of, movable
+from lambdag.offline.audit.replay.plan import movable, plan_replay
 from lambdag.offline.audit.replay.replay import Replay
-from lambdag.offline.audit.report import Fleet
+from lambdag.offline.audit.report import NodeCost
 from lambdag.offline.audit.verdict import judge
 from lambdag.offline.loading import load
 from lambdag.offline.usage import measure
@@ -60,7 +60,7 @@ def test_spreading_small_gpu_pods_costs_a_node(read):
     ],
 )
 def test_the_headline(ours, theirs, helps, saving, words):
-    fleets = Fleet(*ours, {"cpu": 13}), Fleet(*theirs, {"cpu": 10})
+    fleets = NodeCost(*ours, {"cpu": 13}), NodeCost(*theirs, {"cpu": 10})
     found = judge(*fleets, {"cpu": 100}, "", is_same_work=True)
     assert (found.helps, found.monthly_saving) == (helps, saving)
     assert re.search(words, found.headline)
@@ -138,7 +138,7 @@ def test_a_replay_breaks_no_rule(read, seed, profile):
         requests = {"cpu": chance.randint(1, 3), "memory": f"{chance.randint(1, 30)}Gi"}
         pods.append(pod(f"p{number}", requests, {"labels": labels}, **rules))
     snapshot, config = read(nodes + pods), Config(default_profile=profile)
-    cast = cast_of(
+    cast = plan_replay(
         snapshot,
         today := load(snapshot, config),
         movable(snapshot, today),

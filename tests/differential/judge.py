@@ -112,41 +112,41 @@ def answer(feasible, message, victims):
     return Answer(feasible, "" if feasible else message.split(". ")[0].rstrip("."), victims)
 
 
-def with_upstream_bug(assessment):
+def with_upstream_bug(pod_filters):
     """kube-scheduler skips two filters if no placed pod concerns them, and so misses nominees."""
-    pod = assessment.pod
+    pod = pod_filters.pod
     skippable = {
-        REPELLED: not (pod.peers.affinity or pod.peers.anti_affinity),
+        REPELLED: not (pod.inter_pod.affinity or pod.inter_pod.anti_affinity),
         CLAIM_TAKEN: not pod.disks.clashes,
     }
-    assessment.checks = [
+    pod_filters.filters = [
         check
-        for check in assessment.checks
+        for check in pod_filters.filters
         if not (skippable.get(getattr(check, "reason", None)) and not check.slack.any())
     ]
-    return assessment
+    return pod_filters
 
 
-def has_leaked_counters(assessment, ours, theirs):
+def has_leaked_counters(pod_filters, ours, theirs):
     """kube-scheduler keeps a partition's counters after a taint or constraint rules it out."""
-    if assessment.devices is None or not theirs.feasible < ours.feasible:
+    if pod_filters.devices is None or not theirs.feasible < ours.feasible:
         return False
-    asks = [claim.ask for claim in assessment.devices.unallocated]
+    asks = [claim.ask for claim in pod_filters.devices.unallocated]
     wanted = {each.want.class_name for ask in asks for request in ask.requests for each in request}
     has_constraints = any(ask.constraints for ask in asks)
-    devices = assessment.cluster.inventory.tensors().devices
+    devices = pod_filters.cluster.inventory.tensors().devices
     leaky = {d.reach.node_name for d in devices if d.draws and (d.taints or has_constraints)}
     return "mig" in wanted and ours.feasible - theirs.feasible <= leaky
 
 
-def our_answer(scheduler, assessment):
-    names, feasible = scheduler.cluster.table.names, assessment.feasible()
+def our_answer(scheduler, pod_filters):
+    names, feasible = scheduler.cluster.table.names, pod_filters.feasible()
     victims = {
         names[found.row]: ({victim.uid for victim in found.victims}, found.violations)
-        for found in scheduler.preemption.search.candidates(assessment)
+        for found in scheduler.preemption.search.candidates(pod_filters)
         if not feasible[found.row]
     }
-    message = FAULT if assessment.fault() else why_unschedulable(assessment)
+    message = FAULT if pod_filters.fault() else why_unschedulable(pod_filters)
     return answer({names[row] for row in np.flatnonzero(feasible)}, message, victims)
 
 
@@ -157,12 +157,12 @@ def compare(hearing):
     for pod in hearing.snapshot.pods:
         if (theirs := hearing.expected.get(pod.uid)) is None:
             continue
-        if (ours := our_answer(scheduler, scheduler.rules.assess(pod))) == theirs:
+        if (ours := our_answer(scheduler, scheduler.filters.for_pod(pod))) == theirs:
             continue
-        if our_answer(scheduler, with_upstream_bug(scheduler.rules.assess(pod))) == theirs:
+        if our_answer(scheduler, with_upstream_bug(scheduler.filters.for_pod(pod))) == theirs:
             explained += 1
             continue
-        if has_leaked_counters(scheduler.rules.assess(pod), ours, theirs):
+        if has_leaked_counters(scheduler.filters.for_pod(pod), ours, theirs):
             explained += 1
             continue
         differences = {

@@ -62,7 +62,7 @@ def each_device(edit):
 
 
 def each_ask(edit):
-    return catalog.DEVICE_CLAIMS, lambda claim: replace(claim, ask=edit(claim.ask))
+    return catalog.RESOURCE_CLAIMS, lambda claim: replace(claim, ask=edit(claim.ask))
 
 
 def each_request(edit):
@@ -145,7 +145,7 @@ def test_where_kube_scheduler_breaks_the_apis_rules_we_keep_them(court):
     fits = {
         pod.name: (
             bool(hearing.expected[pod.uid].feasible),
-            bool(rules.assess(pod).feasible().any()),
+            bool(rules.for_pod(pod).feasible().any()),
         )
         for pod in hearing.snapshot.pods
     }

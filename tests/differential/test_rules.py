@@ -12,7 +12,7 @@ from lambdag.filters import pod_filters
 from lambdag.filters.plugins import devices
 from lambdag.model import catalog
 from lambdag.model.values import taints
-from lambdag.planner.preemption.pdb import Budgets
+from lambdag.planner.preemption.pdb import PdbTracker
 from lambdag.sandbox.control_plane import open_sandbox
 from tests.differential.judge import Court, compare
 from tests.differential.scenario import Scenario
@@ -56,7 +56,7 @@ OTHER_RULES = {
     "taints": (taints, "blocks", lambda *_: False),
     "node affinity": (Selection, "selected", lambda _, __, rows: np.ones(len(rows), bool)),
     "nominations": (Cluster, "hold", lambda *_, **__: None),
-    "disruption budgets": (Budgets, "violators", lambda *_: set()),
+    "disruption budgets": (PdbTracker, "violators", lambda *_: set()),
 }
 
 
@@ -68,8 +68,8 @@ def test_it_fails_with_any_other_rule_off(hearings, monkeypatch, name):
 
 def spreads_with(**fields):
     def edit(pod):
-        spreads = tuple(replace(each, **fields) for each in pod.peers.hard_spread)
-        return replace(pod, peers=replace(pod.peers, hard_spread=spreads))
+        spreads = tuple(replace(each, **fields) for each in pod.inter_pod.hard_spread)
+        return replace(pod, inter_pod=replace(pod.inter_pod, hard_spread=spreads))
 
     return "pods", edit
 
@@ -82,8 +82,8 @@ FIELDS = {
     "preemptionPolicy": ("pods", lambda pod: replace(pod, may_preempt=True)),
     "namespace labels": (catalog.NAMESPACES, lambda _: None),
     "disruptedPods": (catalog.BUDGETS, lambda budget: replace(budget, disrupted=frozenset())),
-    "selected-node": (catalog.CLAIMS, lambda claim: replace(claim, selected_node=None)),
-    "a claim's selector": (catalog.CLAIMS, lambda claim: replace(claim, selector=())),
+    "selected-node": (catalog.PVCS, lambda claim: replace(claim, selected_node=None)),
+    "a claim's selector": (catalog.PVCS, lambda claim: replace(claim, selector=())),
     "CSI migration": (catalog.VOLUMES, lambda volume: replace(volume, in_tree_plugin="")),
     "allowedTopologies": (
         catalog.STORAGE_CLASSES,

@@ -119,9 +119,9 @@ def test_every_scorer_gives_kube_schedulers_points():
     names, varied = scheduler.cluster.table.names, defaultdict(int)
     for manifest, node_name in placements.values():
         waiting = read_pod(manifest)
-        feasible = scheduler.rules.assess(waiting).feasible()
+        feasible = scheduler.filters.for_pod(waiting).feasible()
         rows, totals = np.flatnonzero(feasible), defaultdict(int)
-        subject = scheduler.policy.subject(waiting)
+        subject = scheduler.profiles.context(waiting)
         for plugin, scorers in PLUGINS.items() if len(rows) > 1 else ():
             theirs = [logged[waiting.key, plugin].get(names[row], 0) for row in rows]
             ours = np.zeros(len(rows))
@@ -133,7 +133,7 @@ def test_every_scorer_gives_kube_schedulers_points():
             varied[plugin] += len(set(theirs)) > 1
             for row, points in zip(rows, theirs, strict=True):
                 totals[names[row]] += points
-        best = scheduler.policy.ranking(waiting).best(subject, feasible).row
+        best = scheduler.profiles.pipeline(waiting).best(subject, feasible).row
         assert totals[names[best]] == totals[node_name]
         bound = manifest | {"spec": manifest["spec"] | {"nodeName": node_name}}
         scheduler.handle(events.BoundPodSeen(read_pod(bound)), NOW)

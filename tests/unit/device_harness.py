@@ -36,7 +36,7 @@ class Devices(Harness):
 
     def carry_out(self, action):
         is_claim = type(action) is actions.ClaimDevices
-        assert not is_claim or self.scheduler.write_checks.devices_hold(action)
+        assert not is_claim or self.scheduler.recheck.devices_hold(action)
         for event in (reserving.reserve if is_claim else reserving.release)(action, self.cluster):
             self.send(event)
 
@@ -47,7 +47,7 @@ class Devices(Harness):
         return self.devices(name) or outcome
 
     def claim(self, name):
-        return self.cluster.objects.of(catalog.DEVICE_CLAIMS)[f"default/{name}"]
+        return self.cluster.objects.of(catalog.RESOURCE_CLAIMS)[f"default/{name}"]
 
     def devices(self, name):
         allocation = self.claim(name).allocation

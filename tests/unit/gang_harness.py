@@ -38,7 +38,7 @@ class Gangs(Harness):
         earlier = self.actions
         outcomes |= self.plan(after=11)
         self.actions = earlier + self.actions
-        self.reasons |= {a.pod.name: a.refusal.reason for a in self.of(actions.Refuse)}
+        self.reasons |= {a.pod.name: a.failure.reason for a in self.of(actions.MarkUnschedulable)}
         return outcomes
 
     def of(self, kind):
@@ -47,7 +47,7 @@ class Gangs(Harness):
     def bind(self, *names):
         """The mirror shows these bookings as bound; by default, all of them."""
         cluster = self.scheduler.cluster
-        for name in names or list(self.scheduler.ledger.bookings):
+        for name in names or list(self.scheduler.cache.assumed):
             manifest = self.manifests[name]
             manifest["spec"]["nodeName"] = cluster.table.names[cluster.placements[name].row]
             self.send(events.BoundPodSeen(read_pod(manifest)))
@@ -59,7 +59,9 @@ class Gangs(Harness):
         return self
 
     def victims(self):
-        return sorted(pod.name for each in self.of(actions.Refuse) for pod in each.victims)
+        return sorted(
+            pod.name for each in self.of(actions.MarkUnschedulable) for pod in each.victims
+        )
 
 
 def placed(outcomes):

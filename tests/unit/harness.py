@@ -69,9 +69,11 @@ class Harness:
         while planned := self.send(events.Plan(10_000)):
             self.actions += planned
         return {
-            each.pod.name: each.refusal.message if type(each) is actions.Refuse else each.node_name
+            each.pod.name: each.failure.message
+            if type(each) is actions.MarkUnschedulable
+            else each.node_name
             for each in self.actions
-            if type(each) in (actions.Bind, actions.ClaimVolumes, actions.Refuse)
+            if type(each) in (actions.Bind, actions.ClaimVolumes, actions.MarkUnschedulable)
         }
 
     def having(self, *manifests, version=1):

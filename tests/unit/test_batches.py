@@ -144,7 +144,9 @@ def test_a_promoted_pod_takes_the_preferred_node_that_its_own_wishes_rank_first(
     ]
     outcomes = harness.plan(*pods)
     for each in pods[4:]:
-        assert outcomes[each.name] == "n0" or not harness.scheduler.rules.assess(each).feasible()[0]
+        assert (
+            outcomes[each.name] == "n0" or not harness.scheduler.filters.for_pod(each).feasible()[0]
+        )
 
 
 def test_a_pod_with_a_baseline_profile_is_not_moved():
@@ -229,13 +231,13 @@ def test_every_rule_holds_and_no_pod_that_fits_is_left_pending(profile, seed):
     while planned := harness.send(events.Plan(len(pods), skips_backoff=True)):
         for bind in (each for each in planned if type(each) is actions.Bind):
             row = judge.scheduler.cluster.table.rows[bind.node_name]
-            assert judge.scheduler.rules.assess(bind.pod).feasible()[row], bind.pod.name
+            assert judge.scheduler.filters.for_pod(bind.pod).feasible()[row], bind.pod.name
             placed.append(bound(by_name.pop(bind.pod.name), bind.node_name))
             judge.running(read_pod(placed[-1]))
     assert not overcommitments(nodes, placed)
     assert len(placed) > len(pods) / 3
     for left in by_name.values():
-        assert not judge.scheduler.rules.assess(read_pod(left)).feasible().any()
+        assert not judge.scheduler.filters.for_pod(read_pod(left)).feasible().any()
 
 
 def test_the_random_backlogs_are_really_rearranged_and_more_of_them_fits():
@@ -275,7 +277,7 @@ def test_no_pod_is_left_on_a_node_while_a_preferred_one_has_room(seed):
     outcomes = harness.plan(*offered)
     ranks = [kinds.index(each["metadata"]["labels"]["kind"]) for each in nodes]
     for each in (each for each in offered if " " not in outcomes[each.name]):
-        with_room = harness.scheduler.rules.assess(each).feasible().nonzero()[0]
+        with_room = harness.scheduler.filters.for_pod(each).feasible().nonzero()[0]
         assert all(ranks[row] >= ranks[int(outcomes[each.name][1:])] for row in with_room)
 
 

@@ -156,7 +156,7 @@ def test_an_error_stops_that_pod_alone_and_only_where_it_would_be_met():
         f' {DRIVER}/bare/gpu-0, in selector 0: no such key: "model".',
         "q": "good",
     }
-    assert [each.refusal.reason for each in harness.history if hasattr(each, "refusal")] == [
+    assert [each.failure.reason for each in harness.history if hasattr(each, "failure")] == [
         "SchedulerError"
     ]
     harness.having(gpus.gpus("bare", 1, model="b"))

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from lambdag.filters.diagnosis import why_unschedulable
-from lambdag.filters.filter import Trial
+from lambdag.filters.filter import NodeDryRun
 from lambdag.kube.watch.kinds import read_node, read_pod
 from lambdag.model.storage import storage
 from lambdag.planner import actions, events
@@ -38,12 +38,19 @@ def identity(manifest):
 
 
 def verdict(scheduler, pod):
-    names, assessment = scheduler.cluster.table.names, scheduler.rules.assess(pod)
-    feasible = assessment.feasible()
-    for row in np.flatnonzero(assessment.with_verdict()):
-        assert Trial(assessment.checks, row, assessment.awaited_on(row)).passes() == feasible[row]
-    curable = {names[each.row] for each in scheduler.preemption.search.candidates(assessment)}
-    return {names[row] for row in np.flatnonzero(feasible)}, curable, why_unschedulable(assessment)
+    names, pod_filters = scheduler.cluster.table.names, scheduler.filters.for_pod(pod)
+    feasible = pod_filters.feasible()
+    for row in np.flatnonzero(pod_filters.with_static_result()):
+        assert (
+            NodeDryRun(pod_filters.filters, row, pod_filters.reserved_on(row)).passes()
+            == feasible[row]
+        )
+    resolvable = {names[each.row] for each in scheduler.preemption.search.candidates(pod_filters)}
+    return (
+        {names[row] for row in np.flatnonzero(feasible)},
+        resolvable,
+        why_unschedulable(pod_filters),
+    )
 
 
 class Story:
@@ -115,17 +122,17 @@ class Story:
 
     def carry_out(self, action):
         pod = action.pod
-        if type(action) is actions.Refuse:
+        if type(action) is actions.MarkUnschedulable:
             self.counts["victims"] += len(action.victims)
             for victim in action.victims:
                 assert victim.priority < pod.priority
-                assert self.harness.scheduler.write_checks.eviction_holds(pod, victim)
+                assert self.harness.scheduler.recheck.eviction_holds(pod, victim)
                 self.remove("Pod", victim.name)
             if action.victims:
-                assert action.refusal.nominated_node in verdict(self.restarted(), pod)[0]
+                assert action.failure.nominated_node in verdict(self.restarted(), pod)[0]
             return
         self.counts[type(action)] += 1
-        assert self.harness.scheduler.write_checks.booking_holds(pod.uid)
+        assert self.harness.scheduler.recheck.assumption_holds(pod.uid)
         assert action.node_name in verdict(self.restarted(), pod)[0]
         for choice in getattr(action, "choices", ()):
             self.bind_claim(choice)
@@ -150,9 +157,9 @@ class Story:
                 self.carry_out(*planned)
             fresh = self.restarted()
             for pod in (self.harness.scheduler.queue.entries[uid].pod for uid in self.waiting):
-                feasible, curable, message = verdict(fresh, pod)
-                assert verdict(self.harness.scheduler, pod) == (feasible, curable, message)
-                assert not (feasible or curable), f"{pod.name} was not woken"
+                feasible, resolvable, message = verdict(fresh, pod)
+                assert verdict(self.harness.scheduler, pod) == (feasible, resolvable, message)
+                assert not (feasible or resolvable), f"{pod.name} was not woken"
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -167,4 +174,7 @@ def test_counts_stay_true_and_no_pod_that_could_be_placed_is_left_waiting(seed):
         story.harness.send(events.PendingPodGone(uid))
     cluster = story.harness.scheduler.cluster
     assert not (cluster.table.rows or cluster.tensors.used.any() or cluster.tensors.unstated.any())
-    assert not (cluster.imprints.repulsion.by_key or cluster.imprints.attraction.by_key)
+    assert not (
+        cluster.existing_constraints.anti_affinity_counts.by_key
+        or cluster.existing_constraints.affinity_weights.by_key
+    )

@@ -224,20 +224,20 @@ def written(harness, version):
 
 
 def test_the_binding_waits_until_the_mirror_shows_the_write(writing):
-    assert writing.scheduler.write_checks.devices_hold(writing.write)
+    assert writing.scheduler.recheck.devices_hold(writing.write)
     writing.send(events.DevicesWritten(writing.write, {"default/p": "3"}))
     writing.having(claim("p"), version=2)
     assert writing.plan() == {}
     written(writing, 3)
     assert writing.plan() == {"p": "n"}
-    assert writing.scheduler.write_checks.booking_holds("p")
+    assert writing.scheduler.recheck.assumption_holds("p")
     writing.having(claim("p"), version=4)
-    assert not writing.scheduler.write_checks.booking_holds("p")
+    assert not writing.scheduler.recheck.assumption_holds("p")
 
 
 def test_devices_stay_held_for_a_write_that_outlasts_its_pod(writing):
     writing.send(events.PendingPodGone("p"))
-    assert not writing.scheduler.write_checks.devices_hold(writing.write)
+    assert not writing.scheduler.recheck.devices_hold(writing.write)
     assert FULL in writing.plan(claimant("q"))["q"]
     writing.send(events.DevicesWritten(writing.write, {"default/p": "3"}))
     assert writing.plan(after=10) == {}
@@ -249,7 +249,7 @@ def test_devices_stay_held_for_a_write_that_outlasts_its_pod(writing):
 
 def test_a_write_that_fails_frees_the_device_at_once(writing):
     (refuse,) = writing.send(events.DevicesWritten(writing.write, {}, "forbidden"))
-    assert refuse.refusal.message == "Allocating devices: forbidden"
+    assert refuse.failure.message == "Allocating devices: forbidden"
     assert writing.settle(claimant("q")) == {"q": "n"}
 
 
@@ -265,15 +265,15 @@ def test_a_write_that_fails_frees_the_device_at_once(writing):
 )
 def test_the_check_before_the_write_sees_a_change(writing, change):
     writing.having(change, version=2)
-    assert not writing.scheduler.write_checks.devices_hold(writing.write)
+    assert not writing.scheduler.recheck.devices_hold(writing.write)
 
 
 def test_when_another_scheduler_took_the_same_device_we_give_way(writing):
     writing.carry_out(writing.write)
     writing.plan()
     writing.having(allocated(claim("rival"), "n", "gpu-0", pod="rival"), gpus.gpus("n", 2))
-    assert not writing.scheduler.write_checks.booking_holds("p")
-    writing.send(events.BindAbandoned(claimant("p")))
+    assert not writing.scheduler.recheck.assumption_holds("p")
+    writing.send(events.BindFailed(claimant("p")))
     assert "also given to another claim" in writing.settle()["p"]
     assert writing.settle(after=10) == {"p": "n"}
     assert writing.devices("p") == ["n/gpu-1"]
@@ -282,7 +282,7 @@ def test_when_another_scheduler_took_the_same_device_we_give_way(writing):
 def test_a_rejected_binding_gives_the_devices_back(writing):
     writing.carry_out(writing.write)
     writing.plan()
-    _, release = writing.send(events.BindAbandoned(claimant("p"), "denied"))
+    _, release = writing.send(events.BindFailed(claimant("p"), "denied"))
     # Were it bound now, the release could still land and leave it with no device.
     assert "giving back" in writing.plan(after=10)["p"]
     writing.carry_out(release)
@@ -312,7 +312,7 @@ def test_if_that_node_is_full_it_starts_afresh_and_evicts_nobody(consumer):
     harness = Devices(gpus.gpus("a", 1), gpus.gpus("b", 1), left)
     harness.running(pod("filler", {"cpu": 64}, nodeName="b"))
     harness.settle(claimant("p", priority=9))
-    assert not any(each.victims for each in harness.of_type(actions.Refuse))
+    assert not any(each.victims for each in harness.of_type(actions.MarkUnschedulable))
     assert harness.settle(after=10) == {"p": "a"}
 
 

@@ -42,7 +42,7 @@ class World:
         self.harness = Devices(
             *SLICES, nodes=[node(name, {"cpu": 5}) for name in ("whole", "shared")]
         )
-        self.harness.send(events.ObjectsListed(catalog.DEVICE_CLAIMS, dict(self.claims)))
+        self.harness.send(events.ObjectsListed(catalog.RESOURCE_CLAIMS, dict(self.claims)))
         for each in self.pods.values():
             self.send((events.BoundPodSeen if each.node_name else events.PendingPodSeen)(each))
 
@@ -51,7 +51,7 @@ class World:
 
     def store(self, found):
         self.claims[found.key] = found = replace(found, version=str(next(self.versions)))
-        self.mirror.append(events.ObjectSeen(catalog.DEVICE_CLAIMS, found.key, found))
+        self.mirror.append(events.ObjectSeen(catalog.RESOURCE_CLAIMS, found.key, found))
         return found
 
     def add_pod(self):
@@ -94,13 +94,13 @@ class World:
                 for each in (each for each in claims if self.claims[each.key] == each):
                     self.store(each.released_by(pod.uid))
             case actions.Bind(pod, node_name):
-                if fails or not scheduler.write_checks.booking_holds(pod.uid):
-                    return self.send(events.BindAbandoned(pod, "denied" if fails else None))
+                if fails or not scheduler.recheck.assumption_holds(pod.uid):
+                    return self.send(events.BindFailed(pod, "denied" if fails else None))
                 self.pods[pod.uid] = replace(pod, node_name=node_name)
                 self.send(events.BoundPodSeen(self.pods[pod.uid]))
-            case actions.Refuse(pod, victims=victims) if victims:
+            case actions.MarkUnschedulable(pod, victims=victims) if victims:
                 for index, victim in enumerate(victims):
-                    if not scheduler.write_checks.eviction_holds(pod, victim):
+                    if not scheduler.recheck.eviction_holds(pod, victim):
                         return self.send(
                             events.VictimsSpared(pod.uid, frozenset(v.uid for v in victims[index:]))
                         )
@@ -118,7 +118,7 @@ class World:
                 allocation = found.allocation or (choice.grant and choice.allocation)
                 if (
                     allocation != choice.allocation
-                    or not self.harness.scheduler.write_checks.devices_hold(action)
+                    or not self.harness.scheduler.recheck.devices_hold(action)
                 ):
                     break
                 consumers = (*found.consumers, Consumer(action.pod.uid, action.pod.name))
@@ -169,7 +169,7 @@ class World:
             )
         assert max(taken.values(), default=0) <= 1
         for each in (each for each in self.pods.values() if each.node_name):
-            for found in (self.claims[use.key] for use in each.device_claims):
+            for found in (self.claims[use.key] for use in each.resource_claims):
                 assert found.is_reserved_for(each.uid)
                 assert {r.pool.name for r in found.allocation.results} <= {each.node_name, "fabric"}
 
@@ -191,6 +191,6 @@ def test_no_device_is_given_twice_or_left_to_nobody_and_no_pod_that_fits_waits(f
         waiting = [each for each in world.pods.values() if not (each.node_name or each.gang)]
         world.restart()
         assert not any(
-            world.harness.scheduler.rules.assess(each).feasible().any() for each in waiting
+            world.harness.scheduler.filters.for_pod(each).feasible().any() for each in waiting
         ), seed
     assert min(counts[each] for each in (actions.Bind, actions.ReleaseDevices, "victims")) > 5

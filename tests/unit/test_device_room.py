@@ -31,7 +31,9 @@ def fields_of(value):
 
 def victims(harness):
     return sorted(
-        each.name for refuse in harness.of_type(actions.Refuse) for each in refuse.victims
+        each.name
+        for refuse in harness.of_type(actions.MarkUnschedulable)
+        for each in refuse.victims
     )
 
 
@@ -42,7 +44,7 @@ def test_only_the_pod_that_has_the_right_device_is_evicted():
     run(harness, "has-b", gpus.model("b"))
     assert "making room on n" in harness.ask("urgent", gpus.model("b"), priority=9)
     assert victims(harness) == ["has-b"]
-    assert harness.scheduler.write_checks.eviction_holds(claimant("urgent"), claimant("has-b"))
+    assert harness.scheduler.recheck.eviction_holds(claimant("urgent"), claimant("has-b"))
 
 
 def test_just_enough_shares_are_evicted():
@@ -244,13 +246,15 @@ def test_a_gang_evicts_for_devices_and_waits_until_they_are_free():
     for index in range(4):
         run(harness, f"low{index}")
     harness.settle(*gang(harness, 3, priority=9))
-    doomed = victims(harness)
-    assert len(doomed) == 3
-    assert harness.scheduler.write_checks.eviction_holds(
-        *next((r.pod, r.victims[0]) for r in harness.of_type(actions.Refuse) if r.victims)
+    pending_victims = victims(harness)
+    assert len(pending_victims) == 3
+    assert harness.scheduler.recheck.eviction_holds(
+        *next(
+            (r.pod, r.victims[0]) for r in harness.of_type(actions.MarkUnschedulable) if r.victims
+        )
     )
-    harness.leave(doomed[0])
-    leavers = [harness.leave(name, is_cleared=False) for name in doomed[1:]]
+    harness.leave(pending_victims[0])
+    leavers = [harness.leave(name, is_cleared=False) for name in pending_victims[1:]]
     assert FULL in harness.ask("small")
     harness.settle(after=400)
     assert victims(harness) == []

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from lambdag.kube.lease import Lease, Spec
-from lambdag.operator.election.candidate import OUSTED_KEY, RELEASED, Candidate
+from lambdag.operator.election.candidate import OUSTED_KEY, RELEASED, LeaseCandidate
 from lambdag.operator.election.timing import Timing
 
 TIMING = Timing()
@@ -54,43 +54,43 @@ def store():
 
 
 def test_a_silent_leader_stops_before_a_replica_takes_over_ahead_of_the_standby(store):
-    leader = Candidate(TIMING)
+    leader = LeaseCandidate(TIMING)
     assert store.seconds_until_writes(leader) == 0
     assert store.lease.spec.holder_identity.startswith("lambdag/")
     assert store.lease.spec.lease_duration_seconds == 20
     assert (may_write(leader, 9.9), may_write(leader, 10)) == (True, False)
-    assert store.seconds_until_writes(successor := Candidate(TIMING)) == 15
+    assert store.seconds_until_writes(successor := LeaseCandidate(TIMING)) == 15
     assert successor.term.follows_silence
 
 
 def test_when_the_successor_fails_too_the_standby_goes_first(store):
-    waits = [store.seconds_until_writes(last := Candidate(TIMING)) for _ in range(3)]
+    waits = [store.seconds_until_writes(last := LeaseCandidate(TIMING)) for _ in range(3)]
     assert waits == [0, 15, 25]
     for _ in range(120):
         store.now += 1
         store.turn(last)
-    assert store.seconds_until_writes(Candidate(TIMING)) == 15
+    assert store.seconds_until_writes(LeaseCandidate(TIMING)) == 15
 
 
 def test_a_released_lease_is_taken_at_once(store):
-    store.turn(leader := Candidate(TIMING))
+    store.turn(leader := LeaseCandidate(TIMING))
     spec = store.write(leader.release("now")).spec
     assert (spec.holder_identity, spec.lease_duration_seconds) == (RELEASED, 5)
     assert not may_write(leader, 0)
-    assert store.seconds_until_writes(Candidate(TIMING)) == 0
+    assert store.seconds_until_writes(LeaseCandidate(TIMING)) == 0
 
 
 def test_an_unfit_replica_leaves_the_lease_alone(store):
-    store.turn(Candidate(TIMING), is_fit=False)
+    store.turn(LeaseCandidate(TIMING), is_fit=False)
     assert store.lease is None
 
 
 def test_a_successor_honours_the_mark_of_an_ousted_standby(store):
     store.give_to_standby()
-    store.turn(first := Candidate(TIMING))
+    store.turn(first := LeaseCandidate(TIMING))
     assert OUSTED_KEY in store.lease.annotations
     store.write(first.release("now"))
-    assert store.seconds_until_writes(Candidate(TIMING)) == STANDBY_SECONDS
+    assert store.seconds_until_writes(LeaseCandidate(TIMING)) == STANDBY_SECONDS
     assert OUSTED_KEY not in store.lease.annotations
 
 
@@ -101,7 +101,7 @@ def test_a_crash_loop_leaves_the_standby_ever_longer_turns_until_it_ends(store):
                 store.give_to_standby()
 
         store.give_to_standby()
-        candidate = Candidate(TIMING)
+        candidate = LeaseCandidate(TIMING)
         return candidate, store.seconds_until_writes(candidate, renew) - STANDBY_SECONDS
 
     candidates, turns = zip(*(take_back() for _ in range(8)), strict=True)
@@ -113,7 +113,7 @@ def test_a_crash_loop_leaves_the_standby_ever_longer_turns_until_it_ends(store):
 
 
 def test_deleting_the_lease_makes_no_second_leader(store):
-    leader, follower = Candidate(TIMING), Candidate(TIMING)
+    leader, follower = LeaseCandidate(TIMING), LeaseCandidate(TIMING)
     store.turn(leader), store.turn(follower)
     store.lease = None
     store.turn(follower)
@@ -125,7 +125,7 @@ def test_deleting_the_lease_makes_no_second_leader(store):
 @pytest.mark.parametrize("seed", range(20))
 def test_never_two_writers(store, seed):
     """The standby is client-go's: it waits out the duration written, and is slow to stop."""
-    chance, candidates = random.Random(seed), [Candidate(TIMING) for _ in range(2)]
+    chance, candidates = random.Random(seed), [LeaseCandidate(TIMING) for _ in range(2)]
     paused_until, writers_seen = [0.0, 0.0], set()
     seen, seen_at, standby_until = None, 0.0, 0.0
     for _ in range(8000):
@@ -139,7 +139,7 @@ def test_never_two_writers(store, seed):
                 candidate.observe(store.lease, store.now)
                 if chance.random() < 0.5 and (released := candidate.release(str(store.now))):
                     store.write(released)
-                candidates[index] = Candidate(TIMING)
+                candidates[index] = LeaseCandidate(TIMING)
             elif roll < 0.03:
                 candidate.resign()
             else:

@@ -46,7 +46,7 @@ def test_a_sweep_gives_the_same_bits_as_the_kernels_that_take_rows(seed):
     state, size = (np.tile(allocatable, 10), np.tile(used, 10), *request), 10 * NODES
     terms = random.Random(seed).sample(TERMS, 1 + seed % len(TERMS))
     shapes, rows, plain = (
-        Harness().scheduler.policy.packing()._shapes,
+        Harness().scheduler.profiles.packing()._shapes,
         np.arange(size),
         np.zeros(size),
     )
@@ -118,9 +118,9 @@ def decisions(seed):
         made += [
             (each.pod.name, each.node_name, each.reason)
             if isinstance(each, actions.Bind)
-            else (each.pod.name, each.refusal)
+            else (each.pod.name, each.failure)
             for each in harness.actions
-            if isinstance(each, actions.Bind | actions.Refuse)
+            if isinstance(each, actions.Bind | actions.MarkUnschedulable)
         ]
         for name in chance.sample(sorted(placed), len(placed) // 3):
             harness.send(events.BoundPodGone(name))
@@ -129,8 +129,8 @@ def decisions(seed):
 
 @pytest.fixture
 def shortcuts_taken(monkeypatch):
-    taken, best = [], cached.Shortcut.best
-    monkeypatch.setattr(cached.Shortcut, "best", lambda *a: taken.append(a[1]) or best(*a))
+    taken, best = [], cached.CachedScorer.best
+    monkeypatch.setattr(cached.CachedScorer, "best", lambda *a: taken.append(a[1]) or best(*a))
     return taken
 
 
@@ -140,7 +140,7 @@ def test_the_fast_path_changes_no_node_and_no_reason(first_seed, monkeypatch, sh
     fast = list(map(decisions, seeds))
     assert len(shortcuts_taken) > 100
     shortcuts_taken.clear()
-    monkeypatch.setattr(signature_cache.Precedents, "follow", lambda *_: None)
+    monkeypatch.setattr(signature_cache.SignatureCache, "follow", lambda *_: None)
     monkeypatch.setattr(resources, "_WORTH_A_SWEEP", math.inf)
     for seed, made in zip(seeds, fast, strict=True):
         assert decisions(seed) == made, seed
@@ -158,10 +158,10 @@ def test_a_pod_that_joins_the_batch_can_keep_its_followers_off_a_node(shortcuts_
 
 def test_a_pod_that_is_watched_gets_every_score(shortcuts_taken):
     harness = Harness(node("a", {"cpu": 20}), node("b", {"cpu": 30}))
-    rulings = harness.scheduler.policy.watch("p3")
+    results = harness.scheduler.profiles.watch("p3")
     harness.plan(*(pod(f"p{n}") for n in range(5)))
     assert [each.name for each in shortcuts_taken] == ["p2", "p4"]
-    assert rulings[0].rounds
+    assert results[0].tiers
 
 
 def test_a_claim_among_lookalikes_changes_their_scores_as_on_the_plain_path(monkeypatch):
@@ -172,7 +172,7 @@ def test_a_claim_among_lookalikes_changes_their_scores_as_on_the_plain_path(monk
         return harness.settle(*first, claiming, *last)
 
     fast = placements()
-    monkeypatch.setattr(signature_cache.Precedents, "follow", lambda *_: None)
+    monkeypatch.setattr(signature_cache.SignatureCache, "follow", lambda *_: None)
     assert fast == placements()
     assert (fast["p3"], fast["q0"]) == ("a", "b")
 
@@ -182,7 +182,7 @@ def test_only_a_pod_whose_binding_is_out_counts_as_placed():
     metadata = {"labels": {GANG_KEY: "g"}, "annotations": {SIZE_KEY: "2"}}
     harness = Devices(gpus("a", 1), claim("worker"))
     harness.plan(claimant("worker", metadata=metadata), pod("launcher", metadata=metadata))
-    assert harness.scheduler.is_booked("launcher")
+    assert harness.scheduler.is_assumed("launcher")
     assert not any(map(harness.scheduler.is_placed, ["worker", "launcher", "unknown"]))
     harness.carry_out(*harness.actions)
     harness.plan()

@@ -24,21 +24,20 @@ def test_a_gang_preempts_in_the_one_domain_where_that_costs_least():
     outcomes = harness.settle(*gang("g", 3, "hard", 1, priority=1))
     assert harness.victims() == ["on-b-0", "on-b-1"]
     assert all("Preemption is making room." in each for each in outcomes.values())
-    assert {each.refusal.nominated_node for each in harness.of(actions.Refuse)} == {
+    assert {each.failure.nominated_node for each in harness.of(actions.MarkUnschedulable)} == {
         "b-0",
         "b-1",
         "b-2",
     }
-    (evicting,) = (each for each in harness.of(actions.Refuse) if each.victims)
+    (evicting,) = (each for each in harness.of(actions.MarkUnschedulable) if each.victims)
     assert all(
-        harness.scheduler.write_checks.eviction_holds(evicting.pod, each)
-        for each in evicting.victims
+        harness.scheduler.recheck.eviction_holds(evicting.pod, each) for each in evicting.victims
     )
 
     assert not placed(harness.delete("on-b-0").settle(manifests.pod("thief", WHOLE), after=400))
     assert not harness.victims()
     assert leaves_of(harness.delete("on-b-1").plan(), "g") == ["b"] * 3
-    assert not harness.scheduler.cluster.awaited.by_uid
+    assert not harness.scheduler.cluster.reservations.by_uid
 
 
 @pytest.mark.parametrize("obstacle", ["priority", "policy"])
@@ -57,12 +56,12 @@ def test_the_evictions_are_off_if_the_gang_would_no_longer_fit(change):
     nodes = leaf_nodes("a", 2)
     harness = Gangs(*nodes, *filling(nodes))
     harness.settle(*gang("g", 2, priority=1))
-    (evicting,) = (each for each in harness.of(actions.Refuse) if each.victims)
+    (evicting,) = (each for each in harness.of(actions.MarkUnschedulable) if each.victims)
     other = "g-1" if evicting.pod.name == "g-0" else "g-0"
     harness.send(events.PendingPodGone(other) if change == "member" else events.NodeGone("a-1"))
-    assert not harness.scheduler.write_checks.eviction_holds(evicting.pod, evicting.victims[0])
+    assert not harness.scheduler.recheck.eviction_holds(evicting.pod, evicting.victims[0])
     harness.settle()
-    assert not harness.scheduler.cluster.awaited.by_uid
+    assert not harness.scheduler.cluster.reservations.by_uid
 
 
 def test_a_soft_gang_evicts_no_more_for_the_sake_of_closeness():
@@ -129,7 +128,7 @@ def test_a_gang_that_has_waited_keeps_the_room_that_opens_in_one_domain():
     assert harness.delete("on-a-0").settle()["late"] == "a-0"
     assert harness.settle(small("urgent", priority=1))["urgent"].startswith("b-")
     assert leaves_of(harness.delete("urgent", "on-b-1", "on-b-2").plan(), "g") == ["b"] * 4
-    assert not harness.scheduler.cluster.awaited.by_uid
+    assert not harness.scheduler.cluster.reservations.by_uid
 
 
 def test_the_reservation_expires_and_passes_to_the_next_gang():
@@ -166,7 +165,7 @@ def test_a_reservation_holds_no_more_than_the_gang_needs_and_follows_the_room():
     harness = Gangs(*nodes, *filling(nodes), gangs=soon())
     harness.settle(*gang("g", 4))
     harness.settle(after=400)
-    assert len(harness.scheduler.cluster.awaited.by_uid) == 4
+    assert len(harness.scheduler.cluster.reservations.by_uid) == 4
     assert not placed(harness.delete("on-a-9", "on-a-10", "on-a-11").settle(small("late")))
     assert sorted(placed(harness.delete("on-a-7").plan())) == [f"g-{index}" for index in range(4)]
 
@@ -183,7 +182,7 @@ def half_bound(**settings):
 
 def released(harness, after):
     harness.plan(after=after)
-    return [pod.name for each in harness.of(actions.Release) for pod in each.pods]
+    return [pod.name for each in harness.of(actions.EvictStaleGang) for pod in each.pods]
 
 
 def test_a_gang_that_stays_below_its_minimum_is_released():
@@ -237,7 +236,7 @@ def test_a_gang_whose_room_opens_at_the_last_moment_is_not_released():
 def test_a_gang_whose_last_binding_keeps_failing_is_released():
     harness = half_bound().delete("on-a-1")
     harness.plan(after=500)
-    harness.send(events.BindAbandoned(harness.actions[0].pod, "a webhook said no"))
+    harness.send(events.BindFailed(harness.actions[0].pod, "a webhook said no"))
     assert released(harness, after=1) == ["g-0"]
 
 

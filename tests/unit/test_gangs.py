@@ -14,7 +14,7 @@ from lambdag.model import catalog
 from lambdag.model.api import wire
 from lambdag.model.gangs import succeeded
 from lambdag.model.pods import membership
-from lambdag.model.pods.membership import Closeness
+from lambdag.model.pods.membership import TopologyConstraint
 from lambdag.planner import actions, events
 from lambdag.sandbox import manifests
 from tests import networks, objects
@@ -105,7 +105,7 @@ def test_a_tier_can_be_named_and_a_profile_can_set_the_mode():
     nodes = leaf_nodes("a", 2) + leaf_nodes("b", 2)
     assert not placed(Gangs(*nodes).settle(*gang("g", 3, tier=LEAF)))
     assert len(placed(Gangs(*nodes).settle(*gang("g", 3, tier=networks.SPINE)))) == 3
-    strict = Profile(BUILT_IN["default"].tiers, topology=Closeness("hard", 1))
+    strict = Profile(BUILT_IN["default"].tiers, topology=TopologyConstraint("hard", 1))
     assert not placed(Gangs(*nodes, profile=strict).settle(*gang("g", 3)))
     assert len(placed(Gangs(*nodes, profile=strict).settle(*gang("g", 3, "soft")))) == 3
 
@@ -430,7 +430,7 @@ def test_a_member_whose_binding_fails_keeps_its_room():
     harness = Gangs(*leaf_nodes("a", 2))
     harness.settle(*gang("g", 2))
     failed = harness.of(actions.Bind)[1]
-    harness.bind("g-0").send(events.BindAbandoned(failed.pod, "a webhook said no"))
+    harness.bind("g-0").send(events.BindFailed(failed.pod, "a webhook said no"))
     assert (
         "is held for pod default/g-1" in harness.add(manifests.pod("other", WHOLE)).plan()["other"]
     )

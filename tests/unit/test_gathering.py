@@ -1,9 +1,9 @@
 from lambdag.config.config import DEFAULT_BATCH
-from lambdag.operator.batch_window import LONGEST_SECONDS, QUIET_SECONDS, Gathering
+from lambdag.operator.batch_window import LONGEST_SECONDS, QUIET_SECONDS, BatchWindow
 
 
 def after(*times, others_are_unbound=True):
-    gathering = Gathering()
+    gathering = BatchWindow()
     for now in times:
         gathering.note_arrival(now, others_are_unbound=others_are_unbound)
     return gathering

@@ -65,7 +65,7 @@ def test_a_nomination_stops_a_binding_that_is_not_written_yet():
     harness = Harness(node("n"))
     harness.plan(pod("p", {"cpu": 2}))
     harness.send(events.UnboundPodSeen(nominee()))
-    assert not harness.scheduler.write_checks.booking_holds("p")
+    assert not harness.scheduler.recheck.assumption_holds("p")
 
 
 def daemon_set(cpu=1, **spec):

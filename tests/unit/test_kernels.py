@@ -90,7 +90,7 @@ import gc, numba
 from lambdag.planner.warmup import warm_up
 from tests.unit.test_batches import plan_random_backlog
 from tests.unit.test_changing_cluster import Story
-from lambdag.model.profiles import BUILT_IN
+from lambdag.config.profiles import BUILT_IN
 kernels = [each for each in gc.get_objects() if isinstance(each, numba.core.registry.CPUDispatcher)
            and each.__module__.startswith("lambdag.")]
 warm_up()

@@ -9,7 +9,7 @@ import uvloop
 from aiohttp import test_utils, web
 
 from lambdag.operator.watch import intake
-from lambdag.operator.watch.watch_filter import Feed
+from lambdag.operator.watch.watch_filter import WatchFilter
 
 
 def event(kind, uid, scheduler_name="ours"):
@@ -41,7 +41,10 @@ def watch(query, *replies):
         return listed
 
     async def run():
-        app, feed = web.Application(), Feed(["ours"], ask_for_list, lambda uid: uid == "placed")
+        app, feed = (
+            web.Application(),
+            WatchFilter(["ours"], ask_for_list, lambda uid: uid == "placed"),
+        )
         app.router.add_get("/api/v1/pods", serve)
         async with (
             test_utils.TestServer(app, host="127.0.0.1") as server,

@@ -11,7 +11,7 @@ from aiohttp import test_utils, web
 
 from lambdag.kube.client import credentials, fast_http
 from lambdag.kube.client.api import ApiError, open_api
-from lambdag.kube.client.fast_http import Lanes, Reply
+from lambdag.kube.client.fast_http import ConnectionPool, Reply
 from lambdag.operator.admission import certificates
 
 OK = b"HTTP/1.1 201 Created\r\nContent-Length: 2\r\n\r\n{}"
@@ -43,7 +43,7 @@ def exchange(*scripts, path="/pods", seconds=20, prefix="", pause=0):
         async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
             url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}{prefix}"
             client, outcomes = (
-                Lanes(url, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), None, [("A", "b")]),
+                ConnectionPool(url, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), None, [("A", "b")]),
                 [],
             )
             for _ in range(len(scripts)):
@@ -115,7 +115,7 @@ def test_a_connection_that_has_long_been_idle_is_not_used_again(monkeypatch):
 
 def test_a_credential_cannot_add_a_header():
     with pytest.raises(ValueError, match="control character"):
-        Lanes(
+        ConnectionPool(
             "http://127.0.0.1", ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), None, [("A", "b\r\nC: d")]
         )
 
@@ -141,7 +141,7 @@ def test_writes_and_reads_both_show_the_client_certificate_and_check_the_servers
         parts = {"cluster": cluster, "user": user, "context": {"cluster": "a", "user": "a"}}
         path = tmp_path / "kubeconfig"
         path.write_text(json.dumps({f"{k}s": [{"name": "a", k: v}] for k, v in parts.items()}))
-        async with open_api(credentials.Target((path,), "a")) as api:
+        async with open_api(credentials.KubeConfig((path,), "a")) as api:
             requests = api.request("GET", "/"), api.request("POST", "/", {})
             return await asyncio.gather(*requests, return_exceptions=True)
 

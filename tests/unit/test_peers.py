@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from lambdag.cluster.pods.selector_counts import Census
+from lambdag.cluster.pods.selector_counts import SelectorCounts
 from lambdag.planner import events
 from lambdag.sandbox.manifests import container
 from tests.helpers import anti_affinity, term
@@ -50,9 +50,9 @@ def test_a_pod_is_retried_when_its_partner_comes_and_withdrawn_if_it_goes():
     assert harness.plan(after=10) == {}
     harness.running(pod("star", None, WEB, nodeName="b1"))
     assert harness.plan() == {"fan": "b1"}
-    assert harness.scheduler.write_checks.booking_holds("fan")
+    assert harness.scheduler.recheck.assumption_holds("fan")
     harness.send(events.BoundPodGone("star"))
-    assert not harness.scheduler.write_checks.booking_holds("fan")
+    assert not harness.scheduler.recheck.assumption_holds("fan")
 
 
 def test_a_negative_namespace_selector_follows_the_namespaces_labels():
@@ -78,9 +78,11 @@ def test_the_work_for_a_pod_does_not_grow_with_the_pods_in_the_cluster(monkeypat
             )
         rules = {"affinity": anti_affinity(APP), "topologySpreadConstraints": [spread(APP)]}
         harness.plan(pod("first", {}, WEB, **rules))
-        calls, matches = [], Census.matches
+        calls, matches = [], SelectorCounts.matches
         with monkeypatch.context() as patch:
-            patch.setattr(Census, "matches", lambda *given: calls.append(1) or matches(*given))
+            patch.setattr(
+                SelectorCounts, "matches", lambda *given: calls.append(1) or matches(*given)
+            )
             assert harness.outcome(pod("second", {}, WEB, **rules)).startswith("n")
         return len(calls)
 

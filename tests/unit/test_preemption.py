@@ -47,9 +47,9 @@ def preemptions(harness, *pods, after=0):
     """For each refused pod, its nominated node and the victims."""
     harness.plan(*pods, after=after)
     return {
-        each.pod.name: (each.refusal.nominated_node, [victim.name for victim in each.victims])
+        each.pod.name: (each.failure.nominated_node, [victim.name for victim in each.victims])
         for each in harness.actions
-        if type(each) is actions.Refuse
+        if type(each) is actions.MarkUnschedulable
     }
 
 
@@ -141,7 +141,7 @@ def test_two_pods_share_one_victims_room():
     harness = cluster(running("a", "n"), running("b", "m"))
     outcomes = preemptions(harness, urgent("p", 2), urgent("q", 2))
     assert outcomes == {"p": ("n", ["a"]), "q": ("n", [])}
-    assert harness.scheduler.write_checks.eviction_holds(urgent("p"), running("a", "n"))
+    assert harness.scheduler.recheck.eviction_holds(urgent("p"), running("a", "n"))
     harness.send(events.BoundPodGone("a"))
     assert harness.plan() == {"p": "n", "q": "n"}
 
@@ -190,9 +190,9 @@ def test_after_a_restart_a_nominee_waits_for_its_victims():
 def test_an_eviction_is_called_off_once_it_would_not_help(event):
     harness = cluster(victim := running("a", "n"))
     harness.plan(urgent())
-    assert harness.scheduler.write_checks.eviction_holds(urgent(), victim)
+    assert harness.scheduler.recheck.eviction_holds(urgent(), victim)
     harness.send(event)
-    assert not harness.scheduler.write_checks.eviction_holds(urgent(), victim)
+    assert not harness.scheduler.recheck.eviction_holds(urgent(), victim)
 
 
 def test_a_failed_eviction_is_reported_and_tried_again():
@@ -215,8 +215,8 @@ def test_a_booking_gives_way_without_being_deleted():
     harness = Harness(node("n"))
     harness.plan(low := pod("low"))
     assert preemptions(harness, urgent()) == {"urgent": ("n", [])}
-    assert not harness.scheduler.write_checks.booking_holds("low")
-    harness.send(events.BindAbandoned(low))
+    assert not harness.scheduler.recheck.assumption_holds("low")
+    harness.send(events.BindFailed(low))
     assert "Insufficient cpu" in harness.plan()["low"]
     assert harness.plan(after=1)["urgent"] == "n"
 
@@ -225,7 +225,7 @@ def test_a_booking_that_landed_all_the_same_is_then_evicted():
     harness = Harness(node("n"))
     harness.plan(pod("low"))
     harness.plan(urgent())
-    harness.send(events.BindLanded("low", "n"))
+    harness.send(events.BindSucceeded("low", "n"))
     assert preemptions(harness, after=1) == {"urgent": ("n", ["low"])}
 
 
@@ -234,10 +234,10 @@ def full_zones(*names):
     return harness.running(*(running(f"on-{name}", name) for name in names))
 
 
-def let_victims_go(harness, nominations):
+def let_victims_go(harness, nominator):
     """One at a time. Returns where the pods were bound; nobody else may be evicted."""
     outcomes = {}
-    for _, victims in nominations.values():
+    for _, victims in nominator.values():
         for name in victims:
             harness.send(events.BoundPodGone(name))
             outcomes |= harness.plan(pod(f"replacement-{name}", {"cpu": 4}), after=10)
@@ -255,10 +255,10 @@ def let_victims_go(harness, nominations):
 )
 def test_replicas_that_preempt_together_all_get_their_room(rules, replicas, per_zone):
     harness = full_zones("a1", "b1", "a2", "a3", "b2", "c1", "c2")
-    nominations = preemptions(harness, *(urgent(f"p{i}", 4, WEB, **rules) for i in range(replicas)))
-    by_node = dict(sorted(nominations.items(), key=lambda pair: pair[1]))
+    nominator = preemptions(harness, *(urgent(f"p{i}", 4, WEB, **rules) for i in range(replicas)))
+    by_node = dict(sorted(nominator.items(), key=lambda pair: pair[1]))
     bound = let_victims_go(harness, by_node)
-    assert sorted(bound.values()) == sorted(name for name, _ in nominations.values() if name)
+    assert sorted(bound.values()) == sorted(name for name, _ in nominator.values() if name)
     assert Counter(name[0] for name in bound.values()) == per_zone
 
 
@@ -280,16 +280,16 @@ def test_only_one_pod_preempts_for_a_volume_that_only_one_can_have(claims):
     harness.having(claim("c", "local"), claim("d", "local"), volume("single"))
     harness.having(claim("s", bound_to="single", accessModes=["ReadWriteOncePod"]))
     pods = [urgent(name, volumes=mounts(each)) for name, each in zip("pq", claims, strict=True)]
-    nominations = preemptions(harness, *pods)
-    assert nominations == {"p": ("a1", ["on-a1"]), "q": ("", [])}
-    assert let_victims_go(harness, nominations) == {"p": "a1"}
+    nominator = preemptions(harness, *pods)
+    assert nominator == {"p": ("a1", ["on-a1"]), "q": ("", [])}
+    assert let_victims_go(harness, nominator) == {"p": "a1"}
 
 
 def test_a_nominee_keeps_its_room_through_a_failed_binding():
     harness = cluster(running("a", "n"))
     assert let_victims_go(harness, preemptions(harness, urgent())) == {"urgent": "n"}
-    (refuse,) = harness.send(events.BindAbandoned(urgent(), "denied"))
-    assert refuse.refusal.nominated_node == "n"
+    (refuse,) = harness.send(events.BindFailed(urgent(), "denied"))
+    assert refuse.failure.nominated_node == "n"
     assert "Insufficient cpu" in harness.outcome(pod("opportunist"))
     assert harness.plan(after=10) == {"urgent": "n"}
 
@@ -309,7 +309,7 @@ def test_a_pod_that_takes_over_a_nomination_takes_over_the_evictions_it_needs():
         "p": ("", []),
     }
     harness.send(events.VictimsSpared("p", frozenset("ab")))
-    assert harness.scheduler.write_checks.eviction_holds(higher, victim)
+    assert harness.scheduler.recheck.eviction_holds(higher, victim)
 
 
 def test_a_nomination_that_lands_after_it_was_given_up_is_cleared():

@@ -136,7 +136,7 @@ def test_a_new_pool_setting_wakes_waiting_pods_and_stops_bookings_outside_it():
     harness.send(events.Reconfigured(Config()))
     assert harness.plan() == {"p": "shared"}
     harness.send(events.Reconfigured(Config(pool="exclusive")))
-    assert not harness.scheduler.write_checks.booking_holds("p")
+    assert not harness.scheduler.recheck.assumption_holds("p")
 
 
 def test_a_new_accelerator_is_counted_in_the_pods_that_already_run_and_wait():

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from lambdag.planner import events
-from lambdag.planner.queue.queue import Stage
+from lambdag.planner.queue.queue import SubQueue
 from tests.helpers import POOL_TAINT, anti_affinity
 from tests.unit.harness import Harness, node, pod
 
@@ -30,7 +30,7 @@ def test_a_listed_backlog_queues_in_order_of_creation():
 def test_a_gated_pod_is_left_alone_until_its_gates_go():
     harness = Harness(node("n"))
     assert harness.plan(pod("p", schedulingGates=[{"name": "quota"}])) == {}
-    assert harness.scheduler.queue.size(Stage.GATED) == 1
+    assert harness.scheduler.queue.size(SubQueue.GATED) == 1
     assert harness.plan(pod("p", version=2), after=50) == {"p": "n"}
     assert harness.actions[0].queued_at == harness.now
 
@@ -88,7 +88,7 @@ def test_backoff_doubles_up_to_ten_seconds():
     harness = Harness(node("n"))
     harness.plan(waiting := pod("p"))
     for delay in (1, 2, 4, 8, 10, 10):
-        harness.send(events.BindAbandoned(waiting, "denied"))
+        harness.send(events.BindFailed(waiting, "denied"))
         assert harness.plan(after=delay - 0.25) == {}
         assert harness.scheduler.next_plan() == harness.now + 0.25
         assert harness.plan(after=0.25) == {"p": "n"}
@@ -140,5 +140,5 @@ def test_a_pod_whose_binding_failed_goes_behind_those_that_wait():
     harness = Harness(node("n"))
     harness.plan(failing := pod("failing"))
     harness.send(events.PendingPodSeen(pod("later")))
-    harness.send(events.BindAbandoned(failing, "denied"))
+    harness.send(events.BindFailed(failing, "denied"))
     assert list(harness.plan(after=1)) == ["later", "failing"]

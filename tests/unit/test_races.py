@@ -27,9 +27,9 @@ def test_news_of_pending_pods_never_moves_capacity(booked):
 
 def test_a_bound_pod_counts_once_and_is_not_queued_by_late_news(booked):
     booked.running(pod("p", {"cpu": 3}, version=2, nodeName="n"))
-    booked.send(events.BindLanded("p", "n"))
-    booked.send(events.BindAbandoned(pod("p")))
-    booked.send(events.BookedPodGone("p"))
+    booked.send(events.BindSucceeded("p", "n"))
+    booked.send(events.BindFailed(pod("p")))
+    booked.send(events.AssumedPodGone("p"))
     assert booked.plan(pod("p", {"cpu": 3}), after=100) == {}
     assert booked.actions == []
     assert booked.used("n") == 3000
@@ -37,7 +37,7 @@ def test_a_bound_pod_counts_once_and_is_not_queued_by_late_news(booked):
 
 def test_a_booking_follows_a_pod_that_someone_else_bound(booked):
     booked.send(events.NodeSeen(node("other")))
-    booked.send(events.BindLanded("p", "other"))
+    booked.send(events.BindSucceeded("p", "other"))
     assert (booked.used("n"), booked.used("other")) == (0, 3000)
 
 
@@ -45,7 +45,7 @@ def test_only_a_list_begun_after_the_write_ends_a_booking(booked):
     booked.send(events.BoundPodsListed([], booked.now + 1))
     assert booked.used("n") == 3000
     booked.now += 5
-    booked.send(events.BindLanded("p", "n"))
+    booked.send(events.BindSucceeded("p", "n"))
     booked.send(events.BoundPodsListed([], booked.now - 1))
     assert booked.used("n") == 3000
     booked.send(events.BoundPodsListed([], booked.now + 1))
@@ -53,31 +53,31 @@ def test_only_a_list_begun_after_the_write_ends_a_booking(booked):
 
 
 def test_a_bind_that_the_mirror_never_shows_is_verified(booked):
-    booked.send(events.BindLanded("p", "n"))
+    booked.send(events.BindSucceeded("p", "n"))
     booked.plan(after=29)
     assert booked.actions == []
     booked.plan(after=1)
     assert [type(action) for action in booked.actions] == [actions.Verify]
-    booked.send(events.BookedPodGone("p"))
+    booked.send(events.AssumedPodGone("p"))
     assert booked.used("n") == 0
 
 
 def test_an_abandoned_pod_is_planned_again_at_its_newest_version(booked):
     booked.plan(pod("p", {"cpu": 2}, version=10))
-    booked.send(events.BindAbandoned(pod("p", {"cpu": 3}, version=9)))
+    booked.send(events.BindFailed(pod("p", {"cpu": 3}, version=9)))
     assert booked.plan() == {"p": "n"}
     assert (booked.actions[0].pod.version, booked.used("n")) == ("10", 2000)
 
 
 def test_an_abandoned_pod_that_was_deleted_is_forgotten(booked):
     booked.send(events.PendingPodGone("p"))
-    booked.send(events.BindAbandoned(pod("p")))
+    booked.send(events.BindFailed(pod("p")))
     assert (booked.plan(), booked.used("n")) == ({}, 0)
 
 
 def test_a_refused_binding_is_reported_as_an_error(booked):
-    (refuse,) = booked.send(events.BindAbandoned(pod("p"), "denied"))
-    assert (refuse.refusal.reason, refuse.refusal.message) == ("SchedulerError", "denied")
+    (refuse,) = booked.send(events.BindFailed(pod("p"), "denied"))
+    assert (refuse.failure.reason, refuse.failure.message) == ("SchedulerError", "denied")
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_a_refused_binding_is_reported_as_an_error(booked):
 )
 def test_the_check_before_a_write(booked, event, holds):
     booked.send(event)
-    assert booked.scheduler.write_checks.booking_holds("p") is holds
+    assert booked.scheduler.recheck.assumption_holds("p") is holds
 
 
 def test_the_pending_list_clears_ghosts_but_not_pods_newer_than_itself():

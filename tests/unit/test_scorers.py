@@ -24,7 +24,7 @@ def scores(settings, harness, waiting, weight=1.0):
     cluster = harness.scheduler.cluster
     cluster.demand.add(waiting, +1)
     found = np.zeros(len(cluster.table))
-    subject = harness.scheduler.policy.subject(waiting)
+    subject = harness.scheduler.profiles.context(waiting)
     spoke = scorer_for(settings)(subject, np.arange(len(found)), weight, found)
     cluster.demand.add(waiting, -1)
     return found.tolist() if spoke else None

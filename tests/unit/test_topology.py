@@ -37,7 +37,7 @@ def domains(harness):
     tree = cluster.topology.tree
     return {
         (each.name, each.tier): "".join(cluster.table.names[row] for row in tree.rows(index))
-        for index, each in enumerate(tree.branches)
+        for index, each in enumerate(tree.domains)
         if index
     }
 
@@ -75,7 +75,7 @@ def test_a_label_value_under_two_spines_is_two_domains_and_a_tier_can_be_skipped
         *(manifests.node(name, WHOLE, each) for name, each in zip("abcde", labels, strict=True))
     )
     tree = harness.scheduler.cluster.topology.tree
-    assert [(each.name, each.tier, each.rows) for each in tree.branches[1:]] == [
+    assert [(each.name, each.tier, each.rows) for each in tree.domains[1:]] == [
         ("2", 1, [3]), ("x", 2, [2]), ("1", 1, [0]), ("y", 2, []), ("1", 1, [1]),
     ]  # fmt: skip
     assert tree.own_rows(0).tolist() == [4]

@@ -97,13 +97,13 @@ def test_the_binding_follows_once_the_claim_and_its_volume_are_seen(waiting):
     waiting.plan()
     ((kind, version),) = [(type(each), each.pod.version) for each in waiting.actions]
     assert (kind, version) == (actions.Bind, "7")
-    assert waiting.scheduler.write_checks.booking_holds("p")
+    assert waiting.scheduler.recheck.assumption_holds("p")
 
 
 def test_a_volume_that_was_made_in_the_wrong_place_stops_the_binding(waiting):
     waiting.having(claim("c", "s", bound_to="v"), volume("v", at=ON_M), version=6)
     waiting.plan()
-    assert not waiting.scheduler.write_checks.booking_holds("p")
+    assert not waiting.scheduler.recheck.assumption_holds("p")
 
 
 def test_a_provisioner_that_gives_up_frees_the_room(waiting):
@@ -144,7 +144,7 @@ def test_a_volume_that_is_taken_away_ends_the_wait():
 def test_a_waiting_pod_gives_way_to_a_higher_priority_and_late_news_is_ignored(waiting):
     outcomes = waiting.plan(pod("urgent", {"cpu": 4}, priority=9))
     assert "Insufficient cpu" in outcomes["p"]
-    assert not waiting.scheduler.write_checks.volumes_hold(waiting.claim)
+    assert not waiting.scheduler.recheck.volumes_hold(waiting.claim)
     assert waiting.send(events.VolumesNotClaimed(waiting.claim, "too late")) == ()
     assert waiting.plan(after=1) == {"urgent": "n"}
 

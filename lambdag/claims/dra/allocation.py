@@ -5,20 +5,20 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 
 from lambdag.model.api.wire import Json
-from lambdag.model.dra.claims import Allocation, Grant, Result
+from lambdag.model.dra.claims import Allocation, PlannedAllocation, Result
 from lambdag.model.dra.devices import Device, DeviceClass
-from lambdag.model.dra.requests import Alternative, Ask
+from lambdag.model.dra.requests import Alternative, ClaimSpec
 from lambdag.model.values import selectors
 
 
-def grant(
-    ask: Ask,
+def plan_allocation(
+    ask: ClaimSpec,
     picks: Sequence[tuple[Alternative, Device]],
     node_name: str,
     classes: Mapping[str, DeviceClass],
-) -> Grant:
+) -> PlannedAllocation:
     devices = tuple(device for _, device in picks)
-    return Grant(
+    return PlannedAllocation(
         Allocation(tuple(_result(*pick) for pick in picks), _nodes(devices, node_name)),
         devices,
         tuple(alternative.written_tolerations for alternative, _ in picks),
@@ -46,7 +46,7 @@ def _nodes(devices: Sequence[Device], node_name: str) -> selectors.NodeTerms:
 
 
 def _config(
-    ask: Ask, chosen: list[Alternative], classes: Mapping[str, DeviceClass]
+    ask: ClaimSpec, chosen: list[Alternative], classes: Mapping[str, DeviceClass]
 ) -> Iterator[Json]:
     for name in dict.fromkeys(each.want.class_name for each in chosen):
         users = [each.name for each in chosen if each.want.class_name == name]

@@ -9,13 +9,13 @@ from lambdag.claims.dra.matching import Matching
 from lambdag.cluster.dra.inventory import Layout
 from lambdag.cluster.state import Cluster
 from lambdag.kernels.dra import costs, fragments, search, state
-from lambdag.kernels.dra.costs import Guide, Sheet
+from lambdag.kernels.dra.costs import Criteria, ScoreScratch
 from lambdag.kernels.dra.fragments import Forecast
-from lambdag.kernels.dra.tables import Stock, Wishes
+from lambdag.kernels.dra.tables import FreeDevices, RequestTable
 from lambdag.kernels.jit import Floats, Ints
-from lambdag.model.dra.requests import MAX_RESULTS, Alternative, Ask
+from lambdag.model.dra.requests import MAX_RESULTS, Alternative, ClaimSpec
 
-_CACHED_ORDERS = 512
+_CACHED_CLAIMS = 512
 _NO_INTS, _NO_FLOATS = np.zeros(0, np.int64), np.zeros(0)
 NO_FORECAST = Forecast(
     is_counted=np.zeros(0, np.bool_),
@@ -33,67 +33,83 @@ NO_FORECAST = Forecast(
 )
 
 
-class Taste(NamedTuple):
+class DevicePolicy(NamedTuple):
     """What the search is to look for, beyond devices that fit."""
 
-    guide: Guide
+    guide: Criteria
     forecast: Forecast = NO_FORECAST
     columns: Ints = _NO_INTS  # The forecast's resources, and what the pod takes of them.
     amounts: Ints = _NO_INTS
 
 
-FIRST_FIT = Taste(
-    Guide(_NO_INTS, _NO_FLOATS, _NO_INTS, np.zeros((0, 0), np.int32), _NO_INTS, False, False)
+FIRST_FIT = DevicePolicy(
+    Criteria(_NO_INTS, _NO_FLOATS, _NO_INTS, np.zeros((0, 0), np.int32), _NO_INTS, False, False)
 )
 
 
-class Order(NamedTuple):
+class CompiledClaims(NamedTuple):
     """Some claims' requests, in one row."""
 
-    wishes: Wishes
+    wishes: RequestTable
     alternatives: list[Alternative]
     claims: list[int]  # By alternative.
-    work: state.Work
+    work: state.Scratch
 
 
 class Findings(NamedTuple):
     outcomes: Ints
-    merits: Floats  # [row, criterion]
+    costs: Floats  # [row, criterion]
 
 
 class Allocator:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.matching = Matching(cluster)
-        self._orders = functools.lru_cache(_CACHED_ORDERS)(self._order)
+        self._compiled = functools.lru_cache(_CACHED_CLAIMS)(self._compile)
         self._sheets = functools.lru_cache(4)(_sheet)
         self._basis = (-1, -1)
 
-    def order(self, asks: tuple[Ask, ...]) -> Order:
+    def compiled(self, asks: tuple[ClaimSpec, ...]) -> CompiledClaims:
         basis = self.matching.generation(), self.cluster.inventory.layout().most_nearby
         if basis != self._basis:
             self._basis = basis
-            self._orders.cache_clear()
-        return self._orders(asks)
+            self._compiled.cache_clear()
+        return self._compiled(asks)
 
-    def search(self, order: Order, stock: Stock, rows: Ints, taste: Taste = FIRST_FIT) -> Findings:
+    def search(
+        self,
+        compiled: CompiledClaims,
+        free_devices: FreeDevices,
+        rows: Ints,
+        policy: DevicePolicy = FIRST_FIT,
+    ) -> Findings:
         """Afterwards `order.work` holds the result for the last row."""
-        inventory, tensors, forecast = self.cluster.inventory, self.cluster.tensors, taste.forecast
+        inventory, tensors, forecast = self.cluster.inventory, self.cluster.tensors, policy.forecast
         layout: Layout = inventory.layout()
         sheet = self._sheets(
             len(forecast.counts),
             *forecast.inverse_requests.shape,
             max(layout.most_nearby, inventory.tensors().largest_card),
         )
-        judged = len(rows) if len(taste.guide.criteria) else 0
-        found = Findings(np.empty(len(rows), np.int64), np.zeros((judged, costs.CRITERIA)))
-        order.work.keys.fill(0)
+        judged = len(rows) if len(policy.guide.criteria) else 0
+        found = Findings(np.empty(len(rows), np.int64), np.zeros((judged, costs.CRITERION_COUNT)))
+        compiled.work.keys.fill(0)
         search.search(
-            state.Job(
-                layout.hardware, stock, order.wishes, order.work, taste.guide, forecast, sheet
+            state.Search(
+                layout.hardware,
+                free_devices,
+                compiled.wishes,
+                compiled.work,
+                policy.guide,
+                forecast,
+                sheet,
             ),
             search.Nodes(
-                tensors.allocatable, tensors.used, taste.columns, taste.amounts, layout.is_unsettled
+                tensors.allocatable,
+                tensors.used,
+                policy.columns,
+                policy.amounts,
+                layout.is_unsettled,
             ),
             rows,
             np.zeros((2, 2 << judged.bit_length()), np.int64),
@@ -101,7 +117,7 @@ class Allocator:
         )
         return found
 
-    def _order(self, asks: tuple[Ask, ...]) -> Order:
+    def _compile(self, asks: tuple[ClaimSpec, ...]) -> CompiledClaims:
         tensors = self.cluster.inventory.tensors()
         requests = [(at, request) for at, ask in enumerate(asks) for request in ask.requests]
         flat = [(at, each) for at, request in requests for each in request]
@@ -112,7 +128,7 @@ class Allocator:
         ]
         codes = [self.matching.attribute(each.attribute) for _, each in constraints]
         size, takes_shape = len(tensors.devices), (len(tensors.forms), tensors.widest_form)
-        wishes = Wishes(
+        wishes = RequestTable(
             alternative_starts=np.cumsum([0, *(len(request) for _, request in requests)]),
             claims=np.array([at for at, _ in requests], np.int64),
             counts=np.array([each.count for _, each in flat], np.int64),
@@ -125,16 +141,16 @@ class Allocator:
             codes=np.array(codes, np.int32).reshape(len(constraints), size),
         )
         work = _work(wishes, MAX_RESULTS * len(asks) + 1, self._basis[1])
-        return Order(wishes, [each for _, each in flat], [at for at, _ in flat], work)
+        return CompiledClaims(wishes, [each for _, each in flat], [at for at, _ in flat], work)
 
 
-def _work(wishes: Wishes, slots: int, nearby: int) -> state.Work:
+def _work(wishes: RequestTable, slots: int, nearby: int) -> state.Scratch:
     requests, alternatives = len(wishes.claims), len(wishes.counts)
-    return state.Work(
+    return state.Scratch(
         nearby=np.zeros(nearby, np.int64),
         slots=np.zeros((state.DEVICE + 1, slots), np.int64),
         best_slots=np.zeros((state.DEVICE + 1, slots), np.int64),
-        keys=np.zeros((slots + 3, costs.CRITERIA)),
+        keys=np.zeros((slots + 3, costs.CRITERION_COUNT)),
         bans=np.zeros((requests, nearby), np.int64),
         chosen=np.zeros(requests, np.int64),
         sizes=np.zeros(alternatives, np.int64),
@@ -144,8 +160,8 @@ def _work(wishes: Wishes, slots: int, nearby: int) -> state.Work:
     )
 
 
-def _sheet(needs: int, resources: int, shapes: int, devices: int) -> Sheet:
-    return Sheet(
+def _sheet(needs: int, resources: int, shapes: int, devices: int) -> ScoreScratch:
+    return ScoreScratch(
         surveys=np.zeros((3, fragments.LINES, needs)),
         free=np.zeros(3),
         pods=np.zeros((2, shapes)),

@@ -6,9 +6,9 @@ from collections.abc import Container, Iterable
 import numpy as np
 
 from lambdag.claims.dra import allocation, resource_claims
-from lambdag.claims.dra.allocator import FIRST_FIT, Allocator, Findings, Taste
+from lambdag.claims.dra.allocator import FIRST_FIT, Allocator, DevicePolicy, Findings
 from lambdag.kernels.dra import search, state
-from lambdag.kernels.dra.tables import Stock
+from lambdag.kernels.dra.tables import FreeDevices
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.dra.claims import DeviceChoice, Result
 from lambdag.model.dra.requests import MAX_RESULTS
@@ -28,16 +28,16 @@ class DeviceMatch:
         choices = [cluster.allocations.choice_for(claim) for claim in self.claims]
         self.settled = [each for each in choices if each is not None]
         self.unallocated = [c for c, choice in zip(self.claims, choices, strict=True) if not choice]
-        self.order = allocator.order(tuple(claim.ask for claim in self.unallocated))
+        self.compiled = allocator.compiled(tuple(claim.ask for claim in self.unallocated))
 
     @functools.cached_property
-    def stock(self) -> Stock:
+    def free_devices(self) -> FreeDevices:
         """Less what is held against the pod. Leave it as it is."""
-        stock = self.cluster.inventory.tensors().stock
+        free_devices = self.cluster.inventory.tensors().free_devices
         if held := self._held_against():
-            stock = Stock(*(each.copy() for each in stock))
-            self.cluster.inventory.apply(stock, held, +1)
-        return stock
+            free_devices = FreeDevices(*(each.copy() for each in free_devices))
+            self.cluster.inventory.apply(free_devices, held, +1)
+        return free_devices
 
     @property
     def has_own_claims(self) -> bool:
@@ -50,14 +50,18 @@ class DeviceMatch:
         users = self.cluster.allocations.users
         return not self.unallocated and all(self.pod.uid in users(each) for each in self.claims)
 
-    def idle_stock(self) -> Stock:
+    def idle_devices(self) -> FreeDevices:
         """As it would be with nothing allocated, less what is held against the pod."""
-        stock = self.cluster.inventory.tensors().idle_stock()
-        self.cluster.inventory.apply(stock, self._held_against(), +1)
-        return stock
+        free_devices = self.cluster.inventory.tensors().idle_devices()
+        self.cluster.inventory.apply(free_devices, self._held_against(), +1)
+        return free_devices
 
-    def search(self, rows: Ints, taste: Taste = FIRST_FIT, stock: Stock | None = None) -> Findings:
-        return self._allocator.search(self.order, stock or self.stock, rows, taste)
+    def search(
+        self, rows: Ints, policy: DevicePolicy = FIRST_FIT, free_devices: FreeDevices | None = None
+    ) -> Findings:
+        return self._allocator.search(
+            self.compiled, free_devices or self.free_devices, rows, policy
+        )
 
     def keep_fitting(self, mask: Mask) -> None:
         rows = np.flatnonzero(mask)
@@ -66,53 +70,61 @@ class DeviceMatch:
     def choices(
         self,
         row: int,
-        taste: Taste = FIRST_FIT,
+        policy: DevicePolicy = FIRST_FIT,
         freed: Iterable[Result] = (),
-        stock: Stock | None = None,
+        free_devices: FreeDevices | None = None,
     ) -> tuple[DeviceChoice, ...] | None:
         """For all its claims, once `freed` is free. None if the node has no devices for them."""
-        if not self.fits(row, taste, freed, stock):
+        if not self.fits(row, policy, freed, free_devices):
             return None
-        work, devices = self.order.work, self.cluster.inventory.tensors().devices
-        count = work.notes[state.BEST_COUNT] if len(self.order.claims) else 0
+        work, devices = self.compiled.work, self.cluster.inventory.tensors().devices
+        count = work.notes[state.BEST_COUNT] if len(self.compiled.claims) else 0
         slots = work.best_slots[[state.ALTERNATIVE, state.DEVICE], :count].T.tolist()
         choices, node_name = list(self.settled), self.cluster.table.names[row]
         for at, claim in enumerate(self.unallocated):
-            own = ((a, device) for a, device in slots if self.order.claims[a] == at)
-            picks = [(self.order.alternatives[a], devices[device]) for a, device in own]
-            grant = allocation.grant(claim.ask, picks, node_name, self._allocator.matching.classes)
+            own = ((a, device) for a, device in slots if self.compiled.claims[a] == at)
+            picks = [(self.compiled.alternatives[a], devices[device]) for a, device in own]
+            grant = allocation.plan_allocation(
+                claim.ask, picks, node_name, self._allocator.matching.classes
+            )
             choices.append(DeviceChoice(claim, grant))
         return tuple(choices)
 
     def fits(
         self,
         row: int,
-        taste: Taste = FIRST_FIT,
+        policy: DevicePolicy = FIRST_FIT,
         freed: Iterable[Result] = (),
-        stock: Stock | None = None,
+        free_devices: FreeDevices | None = None,
     ) -> bool:
-        inventory, stock, freed = self.cluster.inventory, stock or self.stock, list(freed)
-        inventory.apply(stock, freed, -1)
+        inventory, free_devices, freed = (
+            self.cluster.inventory,
+            free_devices or self.free_devices,
+            list(freed),
+        )
+        inventory.apply(free_devices, freed, -1)
         try:
-            return bool(self.search(np.array([row]), taste, stock).outcomes[0] == state.FOUND)
+            return bool(
+                self.search(np.array([row]), policy, free_devices).outcomes[0] == state.FOUND
+            )
         finally:
-            inventory.apply(stock, freed, +1)
+            inventory.apply(free_devices, freed, +1)
 
-    def limit_slots(self, slots: Ints, stock: Stock) -> None:
+    def limit_slots(self, slots: Ints, free_devices: FreeDevices) -> None:
         """Lower each node's count of such pods to what its devices allow, or a little more."""
-        hardware, order = self.cluster.inventory.layout().hardware, self.order
-        search.count_slots(hardware, stock, order.wishes, order.work.nearby, slots)
+        hardware, compiled = self.cluster.inventory.layout().hardware, self.compiled
+        search.count_slots(hardware, free_devices, compiled.wishes, compiled.work.nearby, slots)
 
-    def has_any(self, stock: Stock) -> Mask:
+    def has_any(self, free_devices: FreeDevices) -> Mask:
         slots = np.ones(len(self.cluster.table), np.int64)
-        self.limit_slots(slots, stock)
+        self.limit_slots(slots, free_devices)
         return slots > 0
 
     def fault_on(self, row: int) -> str:
         """For a node whose search ends in an error."""
-        outcome, notes = self.search(np.array([row])).outcomes[0], self.order.work.notes
+        outcome, notes = self.search(np.array([row])).outcomes[0], self.compiled.work.notes
         number = notes[state.CULPRIT_ALTERNATIVE]
-        alternative, claim = self.order.alternatives[number], self.order.claims[number]
+        alternative, claim = self.compiled.alternatives[number], self.compiled.claims[number]
         title = f'resourceclaim "{self.unallocated[claim].name}": request {alternative.name}'
         if outcome == state.TOO_MANY:
             where = self.cluster.table.names[row]
@@ -131,9 +143,9 @@ class DeviceMatch:
             return []
         own, held = {claim.key for claim in self.claims}, {}
         for uid, choices in cluster.allocations.held.items():
-            other = cluster.awaited.by_uid.get(uid)
+            other = cluster.reservations.by_uid.get(uid)
             is_rival = uid != pod.uid and uid not in self._ignoring
-            if is_rival and other is not None and not other.pod.yields_to(pod.priority):
+            if is_rival and other is not None and not other.pod.is_preemptible_by(pod.priority):
                 for claim, grant in ((each.claim, each.grant) for each in choices):
                     if grant is not None and claim.key not in own:
                         held[claim.key] = grant.allocation.results

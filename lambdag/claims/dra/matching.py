@@ -6,21 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lambdag.cluster.dra.tensors import DeviceTensors, Form
+from lambdag.cluster.dra.tensors import DeviceTensors, DeviceType
 from lambdag.cluster.state import Cluster
-from lambdag.kernels.dra.tables import BARRED, FAULT, LACKING, MATCH, NO_MATCH, Verdicts
+from lambdag.kernels.dra.tables import BARRED, FAULT, LACKING, MATCH, NO_MATCH, MatchCodes
 from lambdag.kernels.jit import Codes, Floats, Ints, Mask
 from lambdag.model import catalog
-from lambdag.model.dra.cel.programs import Verdict, program
+from lambdag.model.dra.cel.programs import CelResult, program
 from lambdag.model.dra.devices import Attribute, Device
-from lambdag.model.dra.requests import Want
+from lambdag.model.dra.requests import DeviceFilter
 from lambdag.model.values import taints
 
 _CACHED_COLUMNS = 1024
 
 
 class Matches(NamedTuple):
-    verdicts: Verdicts  # By device.
+    verdicts: MatchCodes  # By device.
     takes: Ints  # [form, capacity]
     excess: Floats  # By device, in cards.
 
@@ -47,7 +47,7 @@ class _Column:
 class _Selector:
     def __init__(self, expression: str) -> None:
         self._program = program(expression)
-        self._known: dict[Hashable, Verdict] = {}
+        self._known: dict[Hashable, CelResult] = {}
         self._errors: dict[str, int] = {}
         self._column = _Column(np.int32, self._judge)
 
@@ -88,7 +88,7 @@ class Matching:
             self._basis = (tensors, len(tensors.devices))
         return self._generation
 
-    def matches(self, want: Want) -> Matches:
+    def matches(self, want: DeviceFilter) -> Matches:
         self.generation()
         return self._matches(want)
 
@@ -101,7 +101,7 @@ class Matching:
         codes: Codes = self._attribute(name, takes_first).of(self._inventory.tensors())
         return codes
 
-    def error(self, want: Want, device: int) -> str:
+    def error(self, want: DeviceFilter, device: int) -> str:
         """For a device whose verdict is `FAULT`."""
         own = len(self.classes[want.class_name].selectors)
         for index, expression in enumerate(self._expressions(want)):
@@ -115,10 +115,10 @@ class Matching:
         self._matches.cache_clear()
         self._generation += 1
 
-    def _expressions(self, want: Want) -> tuple[str, ...]:
+    def _expressions(self, want: DeviceFilter) -> tuple[str, ...]:
         return self.classes[want.class_name].selectors + want.selectors
 
-    def _match(self, want: Want) -> Matches:
+    def _match(self, want: DeviceFilter) -> Matches:
         tensors = self._inventory.tensors()
         verdicts = np.full(len(tensors.devices), NO_MATCH, np.int8)
         takes = np.zeros((len(tensors.forms), tensors.widest_form), np.int64)
@@ -138,7 +138,7 @@ class Matching:
         return Matches(verdicts, takes, _excess(want, tensors, verdicts == MATCH))
 
 
-def _excess(want: Want, tensors: DeviceTensors, serves: Mask) -> Floats:
+def _excess(want: DeviceFilter, tensors: DeviceTensors, serves: Mask) -> Floats:
     """What a device has beyond the smallest partition of its card, or a share, that would do.
 
     Taking too much leaves no fragments behind, so it would otherwise look ideal.
@@ -158,7 +158,7 @@ def _excess(want: Want, tensors: DeviceTensors, serves: Mask) -> Floats:
     return np.where(serves, hardware.worths - needed, 0.0)
 
 
-def _verdict(want: Want, form: Form, takes: Ints) -> int:
+def _verdict(want: DeviceFilter, form: DeviceType, takes: Ints) -> int:
     requested = dict(want.capacity)
     if requested.keys() - {each.name for each in form.capacities}:
         return NO_MATCH

@@ -5,21 +5,21 @@ from collections.abc import Hashable, Iterable
 from lambdag.cluster import changes
 from lambdag.cluster.state import Cluster
 from lambdag.model import catalog
-from lambdag.model.dra.claims import DeviceClaim, Result
-from lambdag.model.pods.pod import DeviceClaimUse, Pod
+from lambdag.model.dra.claims import ResourceClaim, Result
+from lambdag.model.pods.pod import Pod, ResourceClaimUse
 
 # What a search for devices rests on. A change to one of its own claims wakes a pod in any case.
-TOPICS = (catalog.DEVICE_CLASSES, catalog.SLICES, *catalog.TAINT_RULES, changes.REMOTE_DEVICES)
+CHANGE_KEYS = (catalog.DEVICE_CLASSES, catalog.SLICES, *catalog.TAINT_RULES, changes.REMOTE_DEVICES)
 
 
-def found(cluster: Cluster, pod: Pod) -> list[DeviceClaim]:
+def found(cluster: Cluster, pod: Pod) -> list[ResourceClaim]:
     """Those that exist."""
     claims = cluster.allocations.claims
-    return [claims[use.key] for use in pod.device_claims if use.key in claims]
+    return [claims[use.key] for use in pod.resource_claims if use.key in claims]
 
 
 def is_missing_any(cluster: Cluster, pod: Pod) -> bool:
-    return any(use.key not in cluster.allocations.claims for use in pod.device_claims)
+    return any(use.key not in cluster.allocations.claims for use in pod.resource_claims)
 
 
 def likeness(cluster: Cluster, pod: Pod) -> Hashable:
@@ -38,13 +38,13 @@ def freed_for(cluster: Cluster, pod: Pod, leaving: Iterable[Pod]) -> list[Result
     """What these pods' going would free, and what those that have gone are about to free."""
     allocations, pods = cluster.allocations, {each.uid: each for each in leaving}
     keys = {
-        use.key for each in pods.values() for use in each.device_claims
+        use.key for each in pods.values() for use in each.resource_claims
     } | allocations.draining()
-    freed = allocations.freed_by(pods, keys - {use.key for use in pod.device_claims})
+    freed = allocations.freed_by(pods, keys - {use.key for use in pod.resource_claims})
     return [result for _, allocation in freed for result in allocation.results]
 
 
-def releasable(cluster: Cluster, pod: Pod) -> list[DeviceClaim]:
+def releasable(cluster: Cluster, pod: Pod) -> list[ResourceClaim]:
     """The claims in which a pod that has no node holds a reservation or idle devices."""
     allocations = cluster.allocations
     return [
@@ -56,17 +56,17 @@ def releasable(cluster: Cluster, pod: Pod) -> list[DeviceClaim]:
     ]
 
 
-def _has_other_resident(cluster: Cluster, claim: DeviceClaim, pod: Pod) -> bool:
+def _has_other_resident(cluster: Cluster, claim: ResourceClaim, pod: Pod) -> bool:
     """One that was given its node by hand has no reservation until the controller adds it."""
     others = {uid for uid, _ in cluster.demand.claimants(claim.key)} - {pod.uid}
     return any(u in cluster.placements and not claim.is_reserved_for(u) for u in others)
 
 
 def find_problem(cluster: Cluster, pod: Pod) -> str | None:
-    return next(filter(None, (_problem(cluster, pod, use) for use in pod.device_claims)), None)
+    return next(filter(None, (_problem(cluster, pod, use) for use in pod.resource_claims)), None)
 
 
-def _problem(cluster: Cluster, pod: Pod, use: DeviceClaimUse) -> str | None:
+def _problem(cluster: Cluster, pod: Pod, use: ResourceClaimUse) -> str | None:
     if not use.key:
         return (
             f'waiting for the ResourceClaim "{use.name}" to be made from template "{use.template}"'
@@ -88,7 +88,7 @@ def _problem(cluster: Cluster, pod: Pod, use: DeviceClaimUse) -> str | None:
     return None
 
 
-def _class_problem(cluster: Cluster, claim: DeviceClaim) -> str | None:
+def _class_problem(cluster: Cluster, claim: ResourceClaim) -> str | None:
     classes = cluster.objects.of(catalog.DEVICE_CLASSES)
     for alternative in (each for request in claim.ask.requests for each in request):
         if (name := alternative.want.class_name) not in classes:

@@ -2,20 +2,20 @@
 
 from typing import NamedTuple
 
-from lambdag.cluster.changes import Topic
+from lambdag.cluster.changes import ChangeKey
 from lambdag.cluster.storage.storage import Storage
 from lambdag.model import catalog
-from lambdag.model.pods.pod import ClaimUse, Pod
+from lambdag.model.pods.pod import Pod, PvcUse
 from lambdag.model.storage.storage import Claim
 
 _UNBOUND_IMMEDIATE = "pod has unbound immediate PersistentVolumeClaims"
 
 
-def topics(storage: Storage, pod: Pod) -> list[Topic]:
+def change_keys(storage: Storage, pod: Pod) -> list[ChangeKey]:
     """What the pod's claims rest on, apart from the supply of volumes."""
-    found: list[Topic] = []
-    for use in pod.claims:
-        found.append((catalog.CLAIMS, use.key))
+    found: list[ChangeKey] = []
+    for use in pod.pvcs:
+        found.append((catalog.PVCS, use.key))
         if (claim := storage.claims.get(use.key)) is not None:
             found.append((catalog.VOLUMES, claim.volume_name))
             found.append((catalog.STORAGE_CLASSES, claim.grade.class_name))
@@ -23,14 +23,14 @@ def topics(storage: Storage, pod: Pod) -> list[Topic]:
 
 
 class _Found(NamedTuple):
-    use: ClaimUse
+    use: PvcUse
     name: str
     claim: Claim | None
 
 
 def find_problem(storage: Storage, pod: Pod) -> str | None:
     """In kube-scheduler's words, and the one that it would report first."""
-    found = [_Found(u, u.key.partition("/")[2], storage.claims.get(u.key)) for u in pod.claims]
+    found = [_Found(u, u.key.partition("/")[2], storage.claims.get(u.key)) for u in pod.pvcs]
     for use, name, claim in found:
         if claim is None and not use.ephemeral:
             return f'persistentvolumeclaim "{name}" not found'

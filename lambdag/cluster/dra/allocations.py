@@ -7,7 +7,13 @@ from lambdag.cluster.dra.inventory import Inventory
 from lambdag.cluster.objects import Objects
 from lambdag.cluster.pods.demand import Demand
 from lambdag.model import catalog
-from lambdag.model.dra.claims import FINALIZER, Allocation, DeviceChoice, DeviceClaim, Grant
+from lambdag.model.dra.claims import (
+    FINALIZER,
+    Allocation,
+    DeviceChoice,
+    PlannedAllocation,
+    ResourceClaim,
+)
 from lambdag.model.pods.pod import Pod, is_later_version
 
 
@@ -17,7 +23,7 @@ class Allocations:
     def __init__(self, inventory: Inventory, objects: Objects, changes: Changes) -> None:
         self._inventory = inventory
         self._changes = changes
-        self.claims = objects.of(catalog.DEVICE_CLAIMS)
+        self.claims = objects.of(catalog.RESOURCE_CLAIMS)
         self.held: dict[str, tuple[DeviceChoice, ...]] = {}  # By the awaited pod.
         self._counted: dict[str, Allocation] = {}
         self._promises: dict[str, dict[Hashable, DeviceChoice]] = {}  # By claim, then by holder.
@@ -26,15 +32,15 @@ class Allocations:
         # Pods that have gone and are still consumers: each one's node, and those claims.
         self._departed: dict[str, tuple[int, set[str]]] = {}
         self._releasing: dict[str, tuple[str, str]] = {}  # By claim: its version, and the pod.
-        objects.follow(catalog.DEVICE_CLAIMS, self._see_claim)
+        objects.follow(catalog.RESOURCE_CLAIMS, self._see_claim)
 
-    def choice_for(self, claim: DeviceClaim) -> DeviceChoice | None:
+    def choice_for(self, claim: ResourceClaim) -> DeviceChoice | None:
         """None if the claim has yet to be allocated."""
         if claim.allocation is not None:
             return DeviceChoice(claim, None)
         return None if (grant := self._promised(claim)) is None else DeviceChoice(claim, grant)
 
-    def users(self, claim: DeviceClaim) -> set[str]:
+    def users(self, claim: ResourceClaim) -> set[str]:
         """The uids that it is reserved for, or is about to be."""
         promised = (each for each in self._promises.get(claim.key, ()) if isinstance(each, str))
         return {*(each.uid for each in claim.consumers), *promised}
@@ -52,7 +58,7 @@ class Allocations:
             if self._promises.get(key, {}).pop(holder, None) is not None:
                 if not self._promises[key]:
                     del self._promises[key]
-                self._changes.topics.add((catalog.DEVICE_CLAIMS, key))
+                self._changes.change_keys.add((catalog.RESOURCE_CLAIMS, key))
                 self._recount(key)
 
     def withdraw_once_seen(self, holder: Hashable, key: str, version: str) -> None:
@@ -72,7 +78,7 @@ class Allocations:
 
     def note_departure(self, pod: Pod, row: int) -> None:
         """Its devices stay allocated until kube-controller-manager gets to them."""
-        claims = filter(None, (self.claims.get(use.key) for use in pod.device_claims))
+        claims = filter(None, (self.claims.get(use.key) for use in pod.resource_claims))
         if keys := {claim.key for claim in claims if claim.is_reserved_for(pod.uid)}:
             self._departed[pod.uid] = row, keys
 
@@ -120,10 +126,10 @@ class Allocations:
         (self._suspended.add if is_suspended else self._suspended.discard)(key)
         self._recount(key)
 
-    def start_release(self, claim: DeviceClaim, uid: str) -> None:
+    def start_release(self, claim: ResourceClaim, uid: str) -> None:
         self._releasing[claim.key] = claim.version, uid
 
-    def end_release(self, claim: DeviceClaim, uid: str) -> None:
+    def end_release(self, claim: ResourceClaim, uid: str) -> None:
         """The write is certain not to land."""
         if self._releasing.get(claim.key) == (claim.version, uid):
             del self._releasing[claim.key]
@@ -132,11 +138,13 @@ class Allocations:
         """The pod whose reservation may be dropped at any moment."""
         return self._releasing[key][1] if key in self._releasing else None
 
-    def _promised(self, claim: DeviceClaim) -> Grant | None:
+    def _promised(self, claim: ResourceClaim) -> PlannedAllocation | None:
         choices = self._promises.get(claim.key, {}).values()
         return next((c.grant for c in choices if c.grant and c.claim.uid == claim.uid), None)
 
-    def _see_claim(self, key: str, before: DeviceClaim | None, claim: DeviceClaim | None) -> None:
+    def _see_claim(
+        self, key: str, before: ResourceClaim | None, claim: ResourceClaim | None
+    ) -> None:
         self._releasing.pop(key, None)  # Its write needed the version before.
         for uid in (each.uid for each in before.consumers) if before and self._departed else ():
             if uid in self._departed and not (claim and claim.is_reserved_for(uid)):

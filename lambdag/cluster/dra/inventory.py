@@ -13,10 +13,10 @@ from lambdag.cluster.dra.tensors import DeviceTensors
 from lambdag.cluster.nodes.selection import Selection
 from lambdag.cluster.nodes.table import NodeTable, RowClock
 from lambdag.cluster.objects import Objects
-from lambdag.kernels.dra.tables import Hardware, Stock
+from lambdag.kernels.dra.tables import DeviceTable, FreeDevices
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.dra.claims import Result
-from lambdag.model.dra.devices import Device, PoolId, Reach
+from lambdag.model.dra.devices import Device, NodeSelection, PoolId
 
 _SPARE_DEVICES = 1024  # Besides as many as are in use, this many may be out of date.
 
@@ -24,7 +24,7 @@ _SPARE_DEVICES = 1024  # Besides as many as are in use, this many may be out of 
 class Layout(NamedTuple):
     """It is the same object until a device or a node changes."""
 
-    hardware: Hardware
+    hardware: DeviceTable
     is_unsettled: Mask  # By node: whether it reaches a pool that is skipped.
     most_nearby: int
 
@@ -32,7 +32,7 @@ class Layout(NamedTuple):
 class _Entry(NamedTuple):
     pool: Pool
     numbers: dict[str, int]  # By the device's name.
-    runs: list[tuple[Reach, int, int]]
+    runs: list[tuple[NodeSelection, int, int]]
 
 
 class Inventory:
@@ -84,7 +84,7 @@ class Inventory:
                 if not counted:
                     del self._results[result.pool]
             if (number := self._number(result)) is not None:
-                self._tensors.apply(self._tensors.stock, number, result, sign)
+                self._tensors.apply(self._tensors.free_devices, number, result, sign)
                 self._note(self._table.rows.get(self._tensors.homes[number]), is_freed=sign < 0)
 
     def open(self, results: Iterable[Result]) -> None:
@@ -93,15 +93,15 @@ class Inventory:
             if number is not None:
                 self._note(self._table.rows.get(self._tensors.homes[number]), is_freed=True)
 
-    def apply(self, stock: Stock, results: Iterable[Result], sign: int) -> None:
+    def apply(self, free_devices: FreeDevices, results: Iterable[Result], sign: int) -> None:
         """It changes `stock` alone, and wakes no pod."""
         for result in results:
             if not result.is_admin and (number := self._number(result)) is not None:
-                self._tensors.apply(stock, number, result, sign)
+                self._tensors.apply(free_devices, number, result, sign)
 
-    def is_overdrawn(self, stock: Stock, results: Iterable[Result]) -> bool:
+    def is_overdrawn(self, free_devices: FreeDevices, results: Iterable[Result]) -> bool:
         numbers = (self._number(each) for each in results if not each.is_admin)
-        return any(n is not None and self._tensors.is_overdrawn(stock, n) for n in numbers)
+        return any(n is not None and self._tensors.is_overdrawn(free_devices, n) for n in numbers)
 
     def _number(self, result: Result) -> int | None:
         entry = self._entries.get(result.pool)
@@ -113,7 +113,7 @@ class Inventory:
         if is_freed and row is not None:
             self._changes.opened_rows.add(row)
         elif is_freed:
-            self._changes.topics.add(changes.REMOTE_DEVICES)
+            self._changes.change_keys.add(changes.REMOTE_DEVICES)
 
     def _update(self) -> None:
         changed, self._pools.changed = self._pools.changed, set()
@@ -134,7 +134,7 @@ class Inventory:
             self._live_count += len(pool.devices)
             if pool.problem is not None:
                 self._problems[key] = pool.problem
-            self.apply(tensors.stock, self._results.get(key, Counter()).elements(), +1)
+            self.apply(tensors.free_devices, self._results.get(key, Counter()).elements(), +1)
         self._layout = None
 
     def _lay_out(self, tensors: DeviceTensors) -> Layout:
@@ -158,7 +158,7 @@ class Inventory:
         )
         return Layout(hardware, is_unsettled, int(np.bincount(rows, ends - starts).max(initial=0)))
 
-    def _rows(self, reach: Reach) -> Ints:
+    def _rows(self, reach: NodeSelection) -> Ints:
         if not reach.node_name:
             return self._selection.reach(None if reach.term is None else (reach.term,))
         row = self._table.rows.get(reach.node_name)

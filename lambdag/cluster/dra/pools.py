@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from lambdag.cluster.objects import Objects
 from lambdag.model import catalog
-from lambdag.model.dra.cel.programs import Verdict, program
-from lambdag.model.dra.devices import Device, DeviceClass, PoolId, Reach, Slice, TaintRule
+from lambdag.model.dra.cel.programs import CelResult, program
+from lambdag.model.dra.devices import Device, DeviceClass, NodeSelection, PoolId, Slice, TaintRule
 
 MAX_THOUSANDTHS = 2**60  # In thousandths. Sums of a few must stay within int64.
 _MAX_VERDICTS = 100_000
@@ -18,7 +18,7 @@ _MAX_VERDICTS = 100_000
 class Pool(NamedTuple):
     """One that is skipped has a problem, and no devices."""
 
-    reaches: tuple[Reach, ...]
+    reaches: tuple[NodeSelection, ...]
     problem: str | None = None
     devices: tuple[Device, ...] = ()
     draws: tuple[dict[int, int], ...] = ()  # By device: amounts, by the counter's position.
@@ -31,7 +31,7 @@ class Pools:
         self._objects = objects
         self._slices: dict[PoolId, dict[str, Slice]] = {}
         self.changed: set[PoolId] = set()
-        self._verdicts: dict[str, dict[Hashable, Verdict]] = {}  # By a rule's selector.
+        self._verdicts: dict[str, dict[Hashable, CelResult]] = {}  # By a rule's selector.
         objects.follow(catalog.SLICES, self._file_slice)
         objects.follow(catalog.DEVICE_CLASSES, self._note_class)
         for kind in catalog.TAINT_RULES:

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lambdag.cluster.dra.pools import MAX_THOUSANDTHS, Pool
-from lambdag.kernels.dra.tables import Hardware, Stock
+from lambdag.kernels.dra.tables import DeviceTable, FreeDevices
 from lambdag.model.api import wire
 from lambdag.model.dra.claims import Result
 from lambdag.model.dra.devices import Capacity, Device
 
 
-class Form(NamedTuple):
+class DeviceType(NamedTuple):
     """What decides whether a device that the selectors accept can serve a request."""
 
     is_shared: bool
@@ -30,11 +30,11 @@ class DeviceTensors:
         self.homes: list[str] = []  # By device: the only node that reaches its card, if any.
         self.drivers: dict[str, int] = {}  # Numbered from 1.
         self.local_drivers = np.zeros(0, np.int64)  # By device: its driver, or 0 with no home.
-        self.forms: dict[Form, int] = {}
+        self.forms: dict[DeviceType, int] = {}
         self.widest_form = 1  # In shared capacities.
         self.largest_card = 1
         nothing, start = np.zeros(0, np.int64), np.zeros(1, np.int64)
-        self.hardware = Hardware._make([nothing] * len(Hardware._fields))._replace(
+        self.hardware = DeviceTable._make([nothing] * len(DeviceTable._fields))._replace(
             is_shared=np.zeros(0, np.bool_),
             sizes=np.zeros(0),
             worths=np.zeros(0),
@@ -42,7 +42,7 @@ class DeviceTensors:
             draw_starts=start,
             member_starts=start,
         )
-        self.stock = Stock(nothing, nothing, nothing, nothing)
+        self.free_devices = FreeDevices(nothing, nothing, nothing, nothing)
         self._counter_limits = nothing
 
     def extend(self, pools: Iterable[Pool]) -> None:
@@ -65,38 +65,44 @@ class DeviceTensors:
         self.hardware = self.hardware._replace(**{n: _joined(old[n], added[n]) for n in added})
         self._counter_limits = _joined(self._counter_limits, counters)
         idle = [0] * len(added["forms"])
-        self.stock = Stock(*map(_joined, self.stock, (idle, idle, added["room_limits"], counters)))
+        self.free_devices = FreeDevices(
+            *map(_joined, self.free_devices, (idle, idle, added["room_limits"], counters))
+        )
 
-    def idle_stock(self) -> Stock:
+    def idle_devices(self) -> FreeDevices:
         nobody = np.zeros(len(self.devices), np.int64)
         limits = self.hardware.room_limits.copy(), self._counter_limits.copy()
-        return Stock(nobody, nobody.copy(), *limits)
+        return FreeDevices(nobody, nobody.copy(), *limits)
 
-    def apply(self, stock: Stock, number: int, result: Result, sign: int) -> None:
+    def apply(self, free_devices: FreeDevices, number: int, result: Result, sign: int) -> None:
         hardware, device = self.hardware, self.devices[number]
-        stock.users[number] += sign
-        if device.draws and (not device.is_shared or stock.users[number] == (sign > 0)):
+        free_devices.users[number] += sign
+        if device.draws and (not device.is_shared or free_devices.users[number] == (sign > 0)):
             draws = slice(*hardware.draw_starts[number : number + 2])
-            stock.counters[hardware.draw_counters[draws]] -= sign * hardware.draw_amounts[draws]
+            free_devices.counters[hardware.draw_counters[draws]] -= (
+                sign * hardware.draw_amounts[draws]
+            )
         if not device.is_shared or result.consumed is None:
-            stock.owners[number] += sign
+            free_devices.owners[number] += sign
             return
         consumed, start = dict(result.consumed), hardware.room_starts[number]
         for at, capacity in enumerate(device.capacities):
-            stock.room[start + at] -= sign * min(consumed.get(capacity.name, 0), MAX_THOUSANDTHS)
+            free_devices.room[start + at] -= sign * min(
+                consumed.get(capacity.name, 0), MAX_THOUSANDTHS
+            )
 
-    def is_overdrawn(self, stock: Stock, number: int) -> bool:
+    def is_overdrawn(self, free_devices: FreeDevices, number: int) -> bool:
         hardware = self.hardware
-        room = stock.room[slice(*hardware.room_starts[number : number + 2])]
+        room = free_devices.room[slice(*hardware.room_starts[number : number + 2])]
         counters = hardware.draw_counters[slice(*hardware.draw_starts[number : number + 2])]
-        if stock.owners[number] and stock.users[number] > 1:
+        if free_devices.owners[number] and free_devices.users[number] > 1:
             return True
-        return min(room.tolist() + stock.counters[counters].tolist(), default=0) < 0
+        return min(room.tolist() + free_devices.counters[counters].tolist(), default=0) < 0
 
     def _add_devices(self, pool: Pool, added: dict[str, list[Any]], first_counter: int) -> None:
         for device, draws in zip(pool.devices, pool.draws, strict=True):
             shared = [each.value for each in device.capacities] if device.is_shared else []
-            form = Form(
+            form = DeviceType(
                 device.is_shared, device.capacities, device.taints, device.has_binding_conditions
             )
             self.widest_form = max(self.widest_form, len(shared))

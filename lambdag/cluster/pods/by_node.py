@@ -20,16 +20,18 @@ class Placement(NamedTuple):
     row: int
 
 
-class Residents:
+class PodsByNode:
     def __init__(self, tensors: ResourceTensors) -> None:
         self._tensors = tensors
         self.by_uid: dict[str, Placement] = {}
         self.by_row: dict[int, dict[str, Pod]] = {}
         self.clock = RowClock()
         self._evictable_priorities: Counter[int] = Counter()
-        self._firm_usage = functools.lru_cache(_CACHED_PRIORITIES)(self._track_firm_usage)
+        self._unpreemptible_usage = functools.lru_cache(_CACHED_PRIORITIES)(
+            self._track_unpreemptible_usage
+        )
         self._lowest = _Summary(self, _lowest_priority)
-        self._lasting = self._track_usage(lambda pod: pod.lasts)
+        self._lasting = self._track_usage(lambda pod: pod.is_long_running)
 
     def add(self, pod: Pod, row: int) -> None:
         self.refresh(pod, row)
@@ -60,14 +62,14 @@ class Residents:
     def on(self, row: int) -> Iterable[Pod]:
         return self.by_row[row].values() if row in self.by_row else ()
 
-    def any_yields_to(self, priority: int) -> bool:
+    def has_preemptible(self, priority: int) -> bool:
         return any(count and each < priority for each, count in self._evictable_priorities.items())
 
-    def firm_usage(self, priority: int) -> Ints:
+    def unpreemptible_usage(self, priority: int) -> Ints:
         """[resource, node]: what is taken by the pods that do not yield to this priority."""
-        return self._firm_usage(priority).current(self._tensors.used.shape)
+        return self._unpreemptible_usage(priority).current(self._tensors.used.shape)
 
-    def lasting_usage(self) -> Ints:
+    def long_running_usage(self) -> Ints:
         """[resource, node]: what is taken by the pods that will not end by themselves."""
         return self._lasting.current(self._tensors.used.shape)
 
@@ -83,8 +85,8 @@ class Residents:
         self.clock.touch(row)
         return placement
 
-    def _track_firm_usage(self, priority: int) -> "_Summary":
-        return self._track_usage(lambda pod: not pod.yields_to(priority))
+    def _track_unpreemptible_usage(self, priority: int) -> "_Summary":
+        return self._track_usage(lambda pod: not pod.is_preemptible_by(priority))
 
     def _track_usage(self, counts: Callable[[Pod], bool]) -> "_Summary":
         def total_requests(pods: Iterable[Pod]) -> list[int]:
@@ -101,19 +103,19 @@ class Residents:
 class _Summary:
     """Numbers about each node's pods, worked out again only in the rows that changed."""
 
-    def __init__(self, residents: Residents, sum_up: Callable[[Iterable[Pod]], list[int]]) -> None:
-        self._residents = residents
+    def __init__(self, residents: PodsByNode, sum_up: Callable[[Iterable[Pod]], list[int]]) -> None:
+        self._pods = residents
         self._sum_up = sum_up
         self._values = np.zeros((0, 0), np.int64)
         self._generation = 0
 
     def current(self, shape: tuple[int, ...]) -> Ints:
-        clock = self._residents.clock
+        clock = self._pods.clock
         if self._values.shape != shape:
             self._values, self._generation = np.zeros(shape, np.int64), 0
         if self._generation != clock.generation:
             for row in clock.changed_since(self._generation).tolist():
-                self._values[:, row] = self._sum_up(self._residents.on(row))
+                self._values[:, row] = self._sum_up(self._pods.on(row))
             self._generation = clock.generation
         return self._values
 

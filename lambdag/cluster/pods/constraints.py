@@ -6,9 +6,9 @@ from typing import Generic, TypeVar
 from lambdag.cluster.changes import Changes
 from lambdag.cluster.nodes.counts import RowCounts
 from lambdag.cluster.pods.match_index import MatchIndex
-from lambdag.cluster.pods.selector_counts import Census
+from lambdag.cluster.pods.selector_counts import SelectorCounts
 from lambdag.model.pods.exclusive import Token
-from lambdag.model.pods.inter_pod import NO_PEERS, Term
+from lambdag.model.pods.inter_pod import NO_INTER_POD_RULES, AffinityTerm
 from lambdag.model.pods.pod import Pod
 
 Key = TypeVar("Key", bound=Hashable)
@@ -28,59 +28,63 @@ class _Counts(Generic[Key]):
             del self.by_key[key]
 
 
-class TermCounts(_Counts[Term]):
-    def __init__(self, census: Census) -> None:
+class TermCounts(_Counts[AffinityTerm]):
+    def __init__(self, selector_counts: SelectorCounts) -> None:
         super().__init__()
-        self._census = census
-        self._index: MatchIndex[Term] = MatchIndex()
+        self._selector_counts = selector_counts
+        self._index: MatchIndex[AffinityTerm] = MatchIndex()
 
-    def add(self, key: Term, row: int, amount: int) -> None:
+    def add(self, key: AffinityTerm, row: int, amount: int) -> None:
         if key not in self.by_key:
             self._index.add(key, key.pods)
         super().add(key, row, amount)
         if key not in self.by_key:
             self._index.discard(key)
 
-    def naming(self, pod: Pod) -> Iterator[tuple[Term, RowCounts]]:
+    def naming(self, pod: Pod) -> Iterator[tuple[AffinityTerm, RowCounts]]:
         for term in self._index.candidates(pod):
-            if self._census.matches(term.pods, pod):
+            if self._selector_counts.matches(term.pods, pod):
                 yield term, self.by_key[term]
 
 
-class Imprints:
-    def __init__(self, census: Census, changes: Changes) -> None:
+class ExistingPodConstraints:
+    def __init__(self, selector_counts: SelectorCounts, changes: Changes) -> None:
         self._changes = changes
         self._tokens: _Counts[Token] = _Counts()
         self.terms_recorded = 0
-        self.repulsion = TermCounts(census)  # Pods, by their required anti-affinity terms.
-        self.attraction = TermCounts(census)  # Signed weights, by the terms that only score.
+        self.anti_affinity_counts = TermCounts(
+            selector_counts
+        )  # Pods, by their required anti-affinity terms.
+        self.affinity_weights = TermCounts(
+            selector_counts
+        )  # Signed weights, by the terms that only score.
 
     def holders(self, token: Token) -> RowCounts:
         return self._tokens.by_key.get(token) or RowCounts()
 
     def record(self, pod: Pod, row: int, sign: int) -> None:
-        if pod.ports.holds or pod.disks.holds or pod.claims:
+        if pod.ports.holds or pod.disks.holds or pod.pvcs:
             self._record_tokens(pod, row, sign)
-        if pod.peers is not NO_PEERS:
+        if pod.inter_pod is not NO_INTER_POD_RULES:
             self._record_terms(pod, row, sign)
 
     def _record_tokens(self, pod: Pod, row: int, sign: int) -> None:
-        claims = (claim_token(use.key) for use in pod.claims)
+        claims = (claim_token(use.key) for use in pod.pvcs)
         for token in (*pod.ports.holds, *pod.disks.holds, *claims):
             self._tokens.add(token, row, sign)
             if sign < 0:
-                self._changes.topics.add(token)
+                self._changes.change_keys.add(token)
 
     def _record_terms(self, pod: Pod, row: int, sign: int) -> None:
         self.terms_recorded += 1
-        for term in pod.peers.anti_affinity:
-            self.repulsion.add(term, row, sign)
+        for term in pod.inter_pod.anti_affinity:
+            self.anti_affinity_counts.add(term, row, sign)
             if sign < 0:
-                self._changes.topics.add(term)
-        for term in pod.peers.affinity:
-            self.attraction.add(term, row, sign * _REQUIRED_AFFINITY_WEIGHT)
-        for weight, term in pod.peers.preferred:
-            self.attraction.add(term, row, sign * weight)
+                self._changes.change_keys.add(term)
+        for term in pod.inter_pod.affinity:
+            self.affinity_weights.add(term, row, sign * _REQUIRED_AFFINITY_WEIGHT)
+        for weight, term in pod.inter_pod.preferred:
+            self.affinity_weights.add(term, row, sign * weight)
 
 
 def claim_token(claim_key: str) -> Token:

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from lambdag.config import dimensions
 from lambdag.config.config import Config
-from lambdag.model.dra.requests import Ask, Options
+from lambdag.model.dra.requests import ClaimSpec, FirstAvailable
 from lambdag.model.pods.pod import NodeConstraints, Pod
 from lambdag.model.values import quantity
 from lambdag.model.values.quantity import DEVICES, Resources
@@ -29,7 +29,7 @@ def is_packed(resource: str) -> bool:
 class Shape(NamedTuple):
     requests: Resources
     constraints: NodeConstraints
-    options: Options | None = None  # One of its requests for devices.
+    options: FirstAvailable | None = None  # One of its requests for devices.
 
 
 @dataclass
@@ -47,7 +47,7 @@ class _Counts:
 
 class Demand:
     def __init__(self, config: Config) -> None:
-        self._asks: dict[str, Ask] = {}  # By claim.
+        self._asks: dict[str, ClaimSpec] = {}  # By claim.
         self.reset(config)
 
     def reset(self, config: Config) -> None:
@@ -73,19 +73,19 @@ class Demand:
     def counts_alike(self, first: Pod, second: Pod) -> bool:
         return (
             first.constraints == second.constraints
-            and first.device_claims == second.device_claims
+            and first.resource_claims == second.resource_claims
             and self.load(first) == self.load(second)
         )
 
-    def device_requests(self, pod: Pod) -> list[Options]:
-        asks = [self._asks[use.key] for use in pod.device_claims if use.key in self._asks]
+    def device_requests(self, pod: Pod) -> list[FirstAvailable]:
+        asks = [self._asks[use.key] for use in pod.resource_claims if use.key in self._asks]
         return [options for ask in asks for options in ask.options]
 
     def claimants(self, claim_key: str) -> Iterable[tuple[str, bool]]:
         """The uid of each pod that names the ResourceClaim, and whether it waits."""
         return self._claimants.get(claim_key, ())
 
-    def set_ask(self, claim_key: str, ask: Ask | None) -> None:
+    def set_ask(self, claim_key: str, ask: ClaimSpec | None) -> None:
         if ask == self._asks.get(claim_key):
             return
         claimants = self._claimants.get(claim_key, {}).items()
@@ -100,12 +100,12 @@ class Demand:
             add(pod, +1)
 
     def add(self, pod: Pod, sign: int) -> None:
-        if pod.device_claims:
+        if pod.resource_claims:
             self._file(pod, sign, waits=False)
         self._count(pod, sign, (self._heeded,))
 
     def add_waiting(self, pod: Pod, sign: int) -> None:
-        if pod.device_claims:
+        if pod.resource_claims:
             self._file(pod, sign, waits=True)
         counts = self._waiting[pod.priority]
         self._count(pod, sign, (counts, self._heeded) if pod.priority >= self._floor else (counts,))
@@ -146,7 +146,7 @@ class Demand:
         changes.clear()
 
     def _file(self, pod: Pod, sign: int, *, waits: bool) -> None:
-        for key in {use.key for use in pod.device_claims if use.key}:
+        for key in {use.key for use in pod.resource_claims if use.key}:
             claimants = self._claimants.setdefault(key, {})
             if sign > 0:
                 claimants[pod.uid, waits] = pod
@@ -159,7 +159,7 @@ class Demand:
             _tally(counts.pods_by_names, names, sign)
             if self._has_accelerator(*names):
                 _tally(counts.pods_by_shape, Shape(pod.requests, pod.constraints), sign)
-            for options in self.device_requests(pod) if pod.device_claims else ():
+            for options in self.device_requests(pod) if pod.resource_claims else ():
                 _tally(counts.pods_by_names, (DEVICES,), sign)
                 _tally(counts.pods_by_shape, Shape(pod.requests, pod.constraints, options), sign)
 

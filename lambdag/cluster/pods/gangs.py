@@ -5,18 +5,18 @@ from msgspec.structs import replace
 from lambdag.cluster.changes import Changes
 from lambdag.cluster.nodes.table import NodeTable
 from lambdag.cluster.objects import Objects
-from lambdag.cluster.pods.by_node import Placement, Residents
+from lambdag.cluster.pods.by_node import Placement, PodsByNode
 from lambdag.model import catalog
 from lambdag.model.gangs.pod_groups import PodGroup
 from lambdag.model.pods.membership import GangId, Source
 from lambdag.model.pods.pod import Pod
 
 
-class Rosters:
+class GangIndex:
     """A gang's id is the topic for any change among its members."""
 
     def __init__(
-        self, table: NodeTable, placed: Residents, objects: Objects, changes: Changes
+        self, table: NodeTable, placed: PodsByNode, objects: Objects, changes: Changes
     ) -> None:
         self._nodes = table.nodes
         self._placements = placed.by_uid
@@ -28,7 +28,7 @@ class Rosters:
 
     def record(self, pod: Pod, sign: int) -> None:
         if pod.gang is not None:
-            self._changes.topics.add(pod.gang)
+            self._changes.change_keys.add(pod.gang)
             uids = self._placed.setdefault(pod.gang, {})
             if sign > 0:
                 uids[pod.uid] = None
@@ -50,14 +50,14 @@ class Rosters:
     def _note_group(self, key: str, before: PodGroup | None, group: PodGroup | None) -> None:
         """A change of its status alone is our own doing, and no news."""
         if not (before and group and replace(before, progress=group.progress) == group):
-            self._changes.topics.add(GangId(Source.VOLCANO, *key.split("/", 1)))
+            self._changes.change_keys.add(GangId(Source.VOLCANO, *key.split("/", 1)))
 
     def _refile(self, key: str, before: Pod | None, pod: Pod | None) -> None:
         if before is not None and before.gang is not None:
-            self._changes.topics.add(before.gang)
+            self._changes.change_keys.add(before.gang)
             del self._succeeded[before.gang][key]
             if not self._succeeded[before.gang]:
                 del self._succeeded[before.gang]
         if pod is not None and pod.gang is not None:
-            self._changes.topics.add(pod.gang)
+            self._changes.change_keys.add(pod.gang)
             self._succeeded.setdefault(pod.gang, {})[key] = pod

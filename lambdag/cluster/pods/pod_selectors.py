@@ -37,7 +37,7 @@ class Selecting(Generic[T]):
             self._index.add(key, self._pods(value))
 
 
-class Groups:
+class PodSelectors:
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
         self._services = Selecting(objects, catalog.SERVICES, lambda pods: pods)

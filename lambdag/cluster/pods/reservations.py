@@ -7,12 +7,12 @@ import numpy as np
 
 from lambdag.cluster.nodes.counts import RowCounts
 from lambdag.cluster.nodes.tensors import MAX_AMOUNT, ResourceTensors
-from lambdag.cluster.pods.by_node import Placement, Residents
+from lambdag.cluster.pods.by_node import Placement, PodsByNode
 from lambdag.kernels.jit import Ints
 from lambdag.model.pods.pod import Pod
 
 
-class Cohort(NamedTuple):
+class ReservedGroup(NamedTuple):
     """Awaited pods that no rule can tell apart."""
 
     pod: Pod
@@ -21,7 +21,7 @@ class Cohort(NamedTuple):
     counts: Ints
 
 
-class Holds(Residents):
+class Reservations(PodsByNode):
     def __init__(self, tensors: ResourceTensors) -> None:
         super().__init__(tensors)
         self.ours: set[str] = set()  # The uids of the pods that we have nominated.
@@ -42,22 +42,22 @@ class Holds(Residents):
                 del self._cohorts[key]
         return placement
 
-    def facing(self, pod: Pod) -> Iterator[Cohort]:
+    def facing(self, pod: Pod) -> Iterator[ReservedGroup]:
         """The other pods whose room this one must leave alone."""
         own = self.by_uid.get(pod.uid)
         own_cohort = own and self._cohorts[own.pod.footprint, pod.uid in self.ours][1]
         for (_, is_ours), (other, tally) in self._cohorts.items():
-            if other.yields_to(pod.priority):
+            if other.is_preemptible_by(pod.priority):
                 continue
             counts = tally.counts
             if own is not None and tally is own_cohort:
                 counts = counts - (tally.rows == own.row)
             if tally is not own_cohort or counts.any():
-                yield Cohort(other, is_ours, tally.rows, counts)
+                yield ReservedGroup(other, is_ours, tally.rows, counts)
 
     def added_to(self, used: Ints, priority: int) -> Ints:
         """`used`, with the room that is held against this priority."""
         if not self.by_uid:
             return used
-        total: Ints = used + np.minimum(self.firm_usage(priority), MAX_AMOUNT - used)
+        total: Ints = used + np.minimum(self.unpreemptible_usage(priority), MAX_AMOUNT - used)
         return total

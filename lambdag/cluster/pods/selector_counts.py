@@ -8,7 +8,7 @@ import msgspec
 from lambdag.cluster.changes import Changes
 from lambdag.cluster.nodes.counts import RowCounts
 from lambdag.cluster.objects import Objects
-from lambdag.cluster.pods.by_node import Residents
+from lambdag.cluster.pods.by_node import PodsByNode
 from lambdag.cluster.pods.match_index import MatchIndex
 from lambdag.model import catalog
 from lambdag.model.pods import groups
@@ -20,26 +20,28 @@ _CACHED_QUERIES = 16384
 _NAMESPACE = None  # Indexed as if it were a label key.
 
 
-class Query(msgspec.Struct, frozen=True, cache_hash=True):
+class PodQuery(msgspec.Struct, frozen=True, cache_hash=True):
     matches: tuple[PodMatch, ...]  # All must hold.
     skips_terminating: bool = False
-    yielding_to: int | None = None  # If set, only the pods that this priority could evict.
+    preemptible_by: int | None = None  # If set, only the pods that this priority could evict.
 
 
-class Census:
+class SelectorCounts:
     """A query costs a search of the index when it is first asked, and nothing after that."""
 
-    def __init__(self, residents: Residents, objects: Objects, changes: Changes) -> None:
-        self._residents = residents
+    def __init__(self, residents: PodsByNode, objects: Objects, changes: Changes) -> None:
+        self._pods = residents
         self._changes = changes
         self._namespaces = objects.of(catalog.NAMESPACES)
-        self._tallies: OrderedDict[Query, RowCounts] = OrderedDict()  # Least recently asked first.
-        self._queries: MatchIndex[Query] = MatchIndex()
+        self._tallies: OrderedDict[PodQuery, RowCounts] = (
+            OrderedDict()
+        )  # Least recently asked first.
+        self._queries: MatchIndex[PodQuery] = MatchIndex()
         # Uids by label value, only for the keys that some query has named.
         self._uids: dict[str | None, dict[str, set[str]]] = {}
         objects.follow(catalog.NAMESPACES, lambda *_: self._forget_namespace_selections())
 
-    def count(self, query: Query) -> RowCounts:
+    def count(self, query: PodQuery) -> RowCounts:
         if query in self._tallies:
             self._tallies.move_to_end(query)
             return self._tallies[query]
@@ -48,15 +50,15 @@ class Census:
         tally = self._tallies[query] = RowCounts()
         self._queries.add(query, query.matches[0])
         for uid in self._candidates(query.matches[0]):
-            pod, row = self._residents.by_uid[uid]
+            pod, row = self._pods.by_uid[uid]
             if self.counts(query, pod):
                 tally.add(row, 1)
         return tally
 
-    def counts(self, query: Query, pod: Pod) -> bool:
+    def counts(self, query: PodQuery, pod: Pod) -> bool:
         return (
             not (query.skips_terminating and pod.terminating)
-            and (query.yielding_to is None or pod.yields_to(query.yielding_to))
+            and (query.preemptible_by is None or pod.is_preemptible_by(query.preemptible_by))
             and all(self.matches(match, pod) for match in query.matches)
         )
 
@@ -75,20 +77,20 @@ class Census:
         for query in self._queries.candidates(pod) if self._tallies else ():
             if self.counts(query, pod):
                 self._tallies[query].add(row, sign)
-                self._changes.topics.add(query)
+                self._changes.change_keys.add(query)
 
     def _candidates(self, match: PodMatch) -> Collection[str]:
         choices = [self._having(r.key, r.values) for r in match.selector if r.operator == "In"]
         if match.namespace_selector is None:
             choices.append(self._having(_NAMESPACE, match.namespaces))
         if not choices:
-            return self._residents.by_uid
+            return self._pods.by_uid
         return set().union(*min(choices, key=lambda sets: sum(map(len, sets))))
 
     def _having(self, key: str | None, values: Collection[str]) -> list[set[str]]:
         if values and key not in self._uids:
             self._uids[key] = {}
-            for pod, _ in self._residents.by_uid.values():
+            for pod, _ in self._pods.by_uid.values():
                 self._file(key, pod, +1)
         return [self._uids[key][value] for value in values if value in self._uids[key]]
 
@@ -108,8 +110,8 @@ class Census:
         for query in list(self._tallies):
             if any(match.namespace_selector for match in query.matches):
                 self._forget(query)
-                self._changes.topics.add(query)
+                self._changes.change_keys.add(query)
 
-    def _forget(self, query: Query) -> None:
+    def _forget(self, query: PodQuery) -> None:
         del self._tallies[query]
         self._queries.discard(query)

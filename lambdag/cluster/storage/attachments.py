@@ -9,8 +9,8 @@ from lambdag.cluster.changes import Changes
 from lambdag.cluster.nodes.counts import RowCounts
 from lambdag.cluster.nodes.table import NodeTable, widened
 from lambdag.cluster.objects import Objects
-from lambdag.cluster.pods.by_node import Residents
-from lambdag.cluster.pods.constraints import Imprints, claim_token
+from lambdag.cluster.pods.by_node import PodsByNode
+from lambdag.cluster.pods.constraints import ExistingPodConstraints, claim_token
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model import catalog
 from lambdag.model.pods.pod import Pod
@@ -27,14 +27,14 @@ class Attachments:
     def __init__(
         self,
         table: NodeTable,
-        residents: Residents,
-        imprints: Imprints,
+        residents: PodsByNode,
+        existing_constraints: ExistingPodConstraints,
         objects: Objects,
         changes: Changes,
     ) -> None:
         self._table = table
-        self._residents = residents
-        self._imprints = imprints
+        self._pods = residents
+        self._existing_constraints = existing_constraints
         self._objects = objects
         self._changes = changes
         self._on_node: dict[str, dict[str, Attachment]] = {}
@@ -46,7 +46,7 @@ class Attachments:
         self._drivers: dict[str, Ints] = {}  # Two lines: whether there is a limit, and the room.
         self._migrated = {plugin: np.zeros(0, np.bool_) for plugin in attachable.MIGRATIONS}
         objects.follow(catalog.CSI_NODES, lambda name, *_: self._mark_nodes([name]))
-        objects.follow(catalog.CLAIMS, lambda key, *_: self._mark_claim(key))
+        objects.follow(catalog.PVCS, lambda key, *_: self._mark_claim(key))
         objects.follow(catalog.VOLUMES, self._mark_volume)
         objects.follow(catalog.STORAGE_CLASSES, lambda *_: self._mark_rows(residents.by_row))
         objects.follow(catalog.ATTACHMENTS, self._file_attachment)
@@ -55,8 +55,8 @@ class Attachments:
         return self._objects.of(catalog.CSI_NODES).get(self._table.names[row], _NO_DRIVERS)
 
     def volumes_of(self, pod: Pod) -> set[Attachable]:
-        claims = self._objects.of(catalog.CLAIMS)
-        claimed = (self._behind(claims[use.key]) for use in pod.claims if use.key in claims)
+        claims = self._objects.of(catalog.PVCS)
+        claimed = (self._behind(claims[use.key]) for use in pod.pvcs if use.key in claims)
         return {*filter(None, claimed), *pod.inline_attachables}
 
     def attached_to(self, row: int) -> set[Attachable]:
@@ -95,7 +95,7 @@ class Attachments:
         return attachable.to_be_provisioned(found.provisioner, claim.key) if found else None
 
     def _recount(self) -> None:
-        clocks = (self._table.clock, self._residents.clock)
+        clocks = (self._table.clock, self._pods.clock)
         for clock, generation in zip(clocks, self._generations, strict=True):
             if clock.generation != generation:
                 self._stale.update(clock.changed_since(generation).tolist())
@@ -106,7 +106,7 @@ class Attachments:
             self._recount_row(self._stale.pop())
 
     def _recount_row(self, row: int) -> None:
-        in_use = {disk for pod in self._residents.on(row) for disk in self.volumes_of(pod)}
+        in_use = {disk for pod in self._pods.on(row) for disk in self.volumes_of(pod)}
         before, self._in_use[row] = self._in_use.get(row, set()), in_use
         for disk in in_use ^ before:
             users = self._users.setdefault(disk, RowCounts())
@@ -149,7 +149,7 @@ class Attachments:
             self._mark_claim(volume.claim_key)
 
     def _mark_claim(self, key: str) -> None:
-        self._mark_rows(self._imprints.holders(claim_token(key)).rows.tolist())
+        self._mark_rows(self._existing_constraints.holders(claim_token(key)).rows.tolist())
 
     def _mark_nodes(self, names: Iterable[str]) -> None:
         self._mark_rows(self._table.rows[name] for name in names if name in self._table.rows)

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from lambdag.cluster.changes import Changes, Topic
+from lambdag.cluster.changes import ChangeKey, Changes
 from lambdag.cluster.objects import Objects
 from lambdag.model import catalog
 from lambdag.model.storage.storage import Capacity, Claim, Volume, VolumeChoice
 
 
-def supply(class_name: str) -> Topic:
+def supply(class_name: str) -> ChangeKey:
     """The free volumes of a class, and its capacity for new ones."""
     return "supply", class_name
 
@@ -17,7 +17,7 @@ def supply(class_name: str) -> Topic:
 class Storage:
     def __init__(self, objects: Objects, changes: Changes) -> None:
         self._changes = changes
-        self.claims = objects.of(catalog.CLAIMS)
+        self.claims = objects.of(catalog.PVCS)
         self.volumes = objects.of(catalog.VOLUMES)
         self.classes = objects.of(catalog.STORAGE_CLASSES)
         self.drivers = objects.of(catalog.CSI_DRIVERS)
@@ -42,9 +42,9 @@ class Storage:
             if not self._promises[key]:
                 del self._promises[key]
             self._count_promise(choice, -1)
-            self._changes.topics.add((catalog.CLAIMS, key))
+            self._changes.change_keys.add((catalog.PVCS, key))
             if choice.volume is not None:
-                self._changes.topics.add(supply(choice.volume.grade.class_name))
+                self._changes.change_keys.add(supply(choice.volume.grade.class_name))
 
     def selected_node(self, claim: Claim) -> str | None:
         """The node that the claim's new volume is being made for."""
@@ -78,11 +78,9 @@ class Storage:
     def _file_volume(self, name: str, before: Volume | None, after: Volume | None) -> None:
         for each in filter(None, (before, after)):
             concerned = (
-                (catalog.CLAIMS, each.claim_key)
-                if each.claim_key
-                else supply(each.grade.class_name)
+                (catalog.PVCS, each.claim_key) if each.claim_key else supply(each.grade.class_name)
             )
-            self._changes.topics.add(concerned)
+            self._changes.change_keys.add(concerned)
         if before is not None and before.claim_key:
             del self._reserved[before.claim_key][name]
             if not self._reserved[before.claim_key]:
@@ -99,4 +97,4 @@ class Storage:
             del self.capacities[before.class_name][key]
         if after is not None:
             self.capacities[after.class_name][key] = after
-            self._changes.topics.add(supply(after.class_name))
+            self._changes.change_keys.add(supply(after.class_name))

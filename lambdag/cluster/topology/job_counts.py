@@ -8,7 +8,7 @@ from lambdag.model.pods.membership import GangId
 from lambdag.model.pods.pod import Pod
 
 
-class Occupancy:
+class JobCounts:
     """DaemonSet and static pods are on every node, so they do not count."""
 
     def __init__(self) -> None:

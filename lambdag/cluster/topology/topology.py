@@ -45,7 +45,7 @@ class Topology:
 
     @property
     def tree(self) -> Tree:
-        if self._tree is None or len(self._tree.homes) != len(self._table):
+        if self._tree is None or len(self._tree.leaf_of) != len(self._table):
             if self._label_by_tier:
                 self._tree = tree_sources.from_labels(self._table, self._label_by_tier)
             else:
@@ -64,11 +64,11 @@ class Topology:
         rows = np.fromiter(self._touched, np.int64, len(self._touched))
         self._touched.clear()
         if self._counted_for != (tree, len(used)):
-            self._counted_for, rows = (tree, len(used)), np.arange(len(tree.homes))
+            self._counted_for, rows = (tree, len(used)), np.arange(len(tree.leaf_of))
             self._capacity, self._used = np.zeros((2, len(used), len(tree)), np.int64)
             self._counted = np.zeros_like(used)
-            links, blank = (rows, tree.homes, tree.parents), np.zeros_like(used)
+            links, blank = (rows, tree.leaf_of, tree.parents), np.zeros_like(used)
             hypernodes.recount(allocatable, allocatable, *links, blank, self._capacity)
-        links = (rows, tree.homes, tree.parents)
+        links = (rows, tree.leaf_of, tree.parents)
         hypernodes.recount(allocatable, used, *links, self._counted, self._used)
         return self._capacity, self._used

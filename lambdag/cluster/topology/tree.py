@@ -14,49 +14,49 @@ ROOT_NAME = "the cluster"
 
 
 @dataclass(eq=False)
-class Branch:
+class Domain:
     """A domain as its source describes it. Each child has a lower tier."""
 
     name: str
     tier: int
     tier_name: str = ""
     rows: list[int] = field(default_factory=list)  # The nodes that are in no child.
-    children: list["Branch"] = field(default_factory=list)
+    children: list["Domain"] = field(default_factory=list)
 
 
 class Tree:
     def __init__(
-        self, tops: list[Branch], table: NodeTable, problems: dict[str, list[str]]
+        self, tops: list[Domain], table: NodeTable, problems: dict[str, list[str]]
     ) -> None:
         self.problems = problems  # By HyperNode.
-        root = Branch(ROOT_NAME, max((each.tier for each in tops), default=0) + 1, children=tops)
+        root = Domain(ROOT_NAME, max((each.tier for each in tops), default=0) + 1, children=tops)
         walk = list(_depth_first(root))
-        self.branches = [branch for branch, _ in walk]
+        self.domains = [branch for branch, _ in walk]
         self.parents = np.array([parent for _, parent in walk])
-        self.tiers = np.array([branch.tier for branch in self.branches])
+        self.tiers = np.array([branch.tier for branch in self.domains])
         self.children: list[list[int]] = [[] for _ in walk]
         for domain, (_, parent) in enumerate(walk[1:], start=1):
             self.children[parent].append(domain)
 
         # Each node's lowest domain, or -1 for a row that has no node.
-        self.homes = np.array([ROOT if node else -1 for node in table.nodes], np.int64)
-        for domain, branch in enumerate(self.branches):
-            self.homes[branch.rows] = domain
+        self.leaf_of = np.array([ROOT if node else -1 for node in table.nodes], np.int64)
+        for domain, branch in enumerate(self.domains):
+            self.leaf_of[branch.rows] = domain
         # In this order, the nodes of any domain are adjacent.
         names = table.names
         by_name = sorted(
-            np.flatnonzero(self.homes >= 0).tolist(), key=lambda r: natural_order(names[r])
+            np.flatnonzero(self.leaf_of >= 0).tolist(), key=lambda r: natural_order(names[r])
         )
         self._rows = np.array(by_name, np.int64)
-        self._rows = self._rows[np.argsort(self.homes[self._rows], kind="stable")]
+        self._rows = self._rows[np.argsort(self.leaf_of[self._rows], kind="stable")]
         self._past = np.arange(1, len(walk) + 1)  # The first domain after each one's descendants.
         for domain in range(len(walk) - 1, 0, -1):
             parent = self.parents[domain]
             self._past[parent] = max(self._past[parent], self._past[domain])
-        self._starts = np.searchsorted(self.homes[self._rows], np.arange(len(walk) + 1))
+        self._starts = np.searchsorted(self.leaf_of[self._rows], np.arange(len(walk) + 1))
 
     def __len__(self) -> int:
-        return len(self.branches)
+        return len(self.domains)
 
     def rows(self, domain: int) -> Ints:
         return self._rows[self._starts[domain] : self._starts[self._past[domain]]]
@@ -80,19 +80,21 @@ class Tree:
         totals: Ints = running[self._starts[self._past]] - running[self._starts[:-1]]
         return totals
 
-    def lowest_over(self, rows: Iterable[int]) -> int | None:
+    def lowest_common(self, rows: Iterable[int]) -> int | None:
         """The lowest domain that holds all of these nodes. None if there are none."""
-        homes = [self.homes[row] for row in rows if row < len(self.homes) and self.homes[row] >= 0]
+        homes = [
+            self.leaf_of[row] for row in rows if row < len(self.leaf_of) and self.leaf_of[row] >= 0
+        ]
         if not homes:
             return None
         last = max(homes)
         return next(each for each in self.upwards(int(min(homes))) if self._past[each] > last)
 
     def tiers_named(self, name: str) -> set[int]:
-        return {each.tier for each in self.branches if each.tier_name == name}
+        return {each.tier for each in self.domains if each.tier_name == name}
 
 
-def _depth_first(root: Branch) -> Iterator[tuple[Branch, int]]:
+def _depth_first(root: Domain) -> Iterator[tuple[Domain, int]]:
     """Each branch, with its parent's number."""
     stack, number = [(root, -1)], 0
     while stack:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from lambdag.cluster.nodes.selection import Selection
 from lambdag.cluster.nodes.table import NodeTable
-from lambdag.cluster.topology.tree import Branch, Tree
+from lambdag.cluster.topology.tree import Domain, Tree
 from lambdag.model.hypernode import HyperNode
 from lambdag.model.values import name_patterns
 from lambdag.model.values.selectors import NodeTerm
@@ -17,17 +17,17 @@ _Problems = defaultdict[str, list[str]]
 def from_labels(table: NodeTable, label_by_tier: Mapping[int, str]) -> Tree:
     """A domain is known by its wider labels too, so two spines can each have a rack 1."""
     widest_first = sorted(label_by_tier.items(), reverse=True)
-    above_all = Branch("", 0)
-    known: dict[tuple[Branch, str, str], Branch] = {}
+    above_all = Domain("", 0)
+    known: dict[tuple[Domain, str, str], Domain] = {}
     for row, node in enumerate(table.nodes):
-        branch = above_all
+        domain = above_all
         for tier, key in widest_first if node else ():
             if node and (value := node.labels.get(key)):
-                if (child := known.get((branch, key, value))) is None:
-                    child = known[branch, key, value] = Branch(value, tier, key)
-                    branch.children.append(child)
-                branch = child
-        branch.rows.append(row)
+                if (child := known.get((domain, key, value))) is None:
+                    child = known[domain, key, value] = Domain(value, tier, key)
+                    domain.children.append(child)
+                domain = child
+        domain.rows.append(row)
     return Tree(above_all.children, table, {})
 
 
@@ -40,10 +40,10 @@ def from_hypernodes(
         if each.problems:
             problems[name] += each.problems
     valid = {name: each for name, each in sorted(hypernodes.items()) if each.tier >= 0}
-    branches = {name: Branch(name, each.tier, each.tier_name) for name, each in valid.items()}
+    domains = {name: Domain(name, each.tier, each.tier_name) for name, each in valid.items()}
     parent_of = _parents(valid, problems)
     for child, parent in parent_of.items():
-        branches[parent].children.append(branches[child])
+        domains[parent].children.append(domains[child])
 
     names = name_patterns.Names(table.names if valid else ())
     claimants: defaultdict[int, list[str]] = defaultdict(list)
@@ -59,14 +59,14 @@ def from_hypernodes(
     for row, claims in claimants.items():
         lowest = min(claims, key=lambda name: valid[name].tier)
         if len(claims) == 1 or set(claims) <= set(_lineage(lowest, parent_of)):
-            branches[lowest].rows.append(row)
+            domains[lowest].rows.append(row)
         else:
             disputed[tuple(claims)].append(table.names[row])
     for rivals, nodes in disputed.items():
         some = f"the node {min(nodes)}" + (f" and {len(nodes) - 1} more" if nodes[1:] else "")
         for name in rivals:
             problems[name].append(f"{_listed(rivals)} each claim {some}, so none gets them")
-    tops = [branch for name, branch in branches.items() if name not in parent_of]
+    tops = [domain for name, domain in domains.items() if name not in parent_of]
     return Tree(tops, table, dict(problems))
 
 

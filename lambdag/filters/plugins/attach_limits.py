@@ -6,19 +6,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from lambdag.cluster.state import Cluster
-from lambdag.filters.filter import Check, Gauge
-from lambdag.filters.inputs import Case
+from lambdag.filters.filter import Filter, NodeWhatIf
+from lambdag.filters.inputs import FilterInput
 from lambdag.kernels.jit import Mask
 from lambdag.model.pods.pod import Pod
 from lambdag.model.storage.attachable import Attachable
 
 
-def attach_limits(case: Case) -> Iterator[Check]:
-    if case.pod.claims or case.pod.inline_attachables:
-        yield _AttachLimits(case.cluster, case.cluster.attachments.volumes_of(case.pod))
+def attach_limits(given: FilterInput) -> Iterator[Filter]:
+    if given.pod.pvcs or given.pod.inline_attachables:
+        yield _AttachLimits(given.cluster, given.cluster.attachments.volumes_of(given.pod))
 
 
-class _AttachLimits(Check):
+class _AttachLimits(Filter):
     """A volume that another pod uses on the node is not new. One that is merely attached is."""
 
     reason = "node(s) exceed max volume count"
@@ -35,14 +35,14 @@ class _AttachLimits(Check):
                 new = [attachments.would_attach(v) for v in self._wanted if v.driver == driver]
                 mask &= ~limited | (np.sum(new, axis=0) <= np.maximum(room, 0))
 
-    def needs_gauge_for(self, awaited: Pod) -> bool:
-        return bool(awaited.claims or awaited.inline_attachables)
+    def is_affected_by(self, reserved: Pod) -> bool:
+        return bool(reserved.pvcs or reserved.inline_attachables)
 
-    def gauge(self, row: int) -> Gauge:
-        return _AttachGauge(self._cluster, self._wanted, row)
+    def what_if(self, row: int) -> NodeWhatIf:
+        return _AttachWhatIf(self._cluster, self._wanted, row)
 
 
-class _AttachGauge:
+class _AttachWhatIf:
     def __init__(self, cluster: Cluster, wanted: set[Attachable], row: int) -> None:
         self._volumes_of = cluster.attachments.volumes_of
         self._wanted = wanted

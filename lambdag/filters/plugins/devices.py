@@ -6,8 +6,8 @@ import numpy as np
 
 from lambdag.claims.dra import resource_claims
 from lambdag.claims.dra.match import DeviceMatch
-from lambdag.filters.filter import Check, Fixed, Gauge
-from lambdag.filters.inputs import Case
+from lambdag.filters.filter import Filter, FixedFilter, NodeWhatIf
+from lambdag.filters.inputs import FilterInput
 from lambdag.kernels.dra import search, state
 from lambdag.kernels.jit import Mask
 from lambdag.model import catalog
@@ -21,34 +21,36 @@ _NO_DEVICES = "cannot allocate all claims"
 _GAVE_UP = f"node(s) reached the limit of the search for devices ({search.STEPS_PER_NODE:,} steps)"
 
 
-def allocated_claims(case: Case) -> Iterator[Check]:
-    if (match := case.devices) is None:
+def allocated_claims(given: FilterInput) -> Iterator[Filter]:
+    if (match := given.devices) is None:
         return
-    cluster, uid, size = case.cluster, case.pod.uid, len(case.cluster.table)
+    cluster, uid, size = given.cluster, given.pod.uid, len(given.cluster.table)
     for choice in match.settled:
         if (allocation := choice.allocation) is None:
             continue
         others = cluster.allocations.users(choice.claim) - {uid}
         # Another scheduler can write the same device at the same time. The API server allows it.
-        is_contested = cluster.inventory.is_overdrawn(match.stock, allocation.results) and not any(
+        is_contested = cluster.inventory.is_overdrawn(
+            match.free_devices, allocation.results
+        ) and not any(
             each in cluster.placements and choice.claim.is_reserved_for(each) for each in others
         )
         failures = {_ELSEWHERE: ~cluster.selection.reach_mask(allocation.nodes)}
         if len(others) >= MAX_CONSUMERS or is_contested:
             failures = {_CONTESTED if is_contested else _IN_USE: np.ones(size, np.bool_)}
-        yield Fixed(failures, [catalog.DEVICE_CLAIMS] if is_contested else ())
+        yield FixedFilter(failures, [catalog.RESOURCE_CLAIMS] if is_contested else ())
 
 
-def free_devices(case: Case) -> Iterator[Check]:
-    if case.devices is not None and case.devices.unallocated:
-        yield FreeDevices(case.devices)
+def free_devices(given: FilterInput) -> Iterator[Filter]:
+    if given.devices is not None and given.devices.unallocated:
+        yield DeviceFit(given.devices)
 
 
-class FreeDevices(Check):
+class DeviceFit(Filter):
     """It comes late, since an error counts only on a node that has passed the earlier checks."""
 
-    topics = resource_claims.TOPICS
-    counts_awaited = False  # The stock has what is held for them.
+    change_keys = resource_claims.CHANGE_KEYS
+    counts_reserved = False  # The stock has what is held for them.
 
     def __init__(self, match: DeviceMatch) -> None:
         self._match = match
@@ -67,19 +69,21 @@ class FreeDevices(Check):
         failing = mask & (self._outcomes >= state.SELECTOR_FAILED)
         return int(failing.argmax()) if failing.any() else None
 
-    def keep_curable(self, mask: Mask) -> None:
+    def keep_resolvable(self, mask: Mask) -> None:
         match, rows = self._match, np.flatnonzero(mask)
-        mask[rows] = match.search(rows, stock=match.idle_stock()).outcomes != state.NOT_FOUND
+        mask[rows] = (
+            match.search(rows, free_devices=match.idle_devices()).outcomes != state.NOT_FOUND
+        )
 
     def reasons(self, failed: Mask) -> Mapping[str, int]:
         gave_up = int(np.count_nonzero(failed & (self._outcomes == state.GAVE_UP)))
         return {_NO_DEVICES: int(np.count_nonzero(failed)) - gave_up, _GAVE_UP: gave_up}
 
-    def gauge(self, row: int) -> Gauge:
-        return _DeviceGauge(self._match, row)
+    def what_if(self, row: int) -> NodeWhatIf:
+        return _DeviceWhatIf(self._match, row)
 
 
-class _DeviceGauge:
+class _DeviceWhatIf:
     def __init__(self, match: DeviceMatch, row: int) -> None:
         self._match = match
         self._row = row
@@ -87,7 +91,7 @@ class _DeviceGauge:
         self._passes: bool | None = None
 
     def shift(self, other: Pod, sign: int) -> None:
-        if other.device_claims:
+        if other.resource_claims:
             self._passes = None
             if sign < 0:
                 self._leaving[other.uid] = other

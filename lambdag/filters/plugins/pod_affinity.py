@@ -6,14 +6,14 @@ import numpy as np
 
 from lambdag.cluster import changes
 from lambdag.cluster.nodes.attributes import MISSING
-from lambdag.cluster.pods.selector_counts import Query
+from lambdag.cluster.pods.selector_counts import PodQuery
 from lambdag.cluster.state import Cluster
-from lambdag.filters.filter import Check, Gauge, Quota
-from lambdag.filters.inputs import Case, Tally
+from lambdag.filters.filter import Filter, NodeWhatIf, SlackFilter
+from lambdag.filters.inputs import FilterInput, PodCounts
 from lambdag.kernels import domains
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model import catalog
-from lambdag.model.pods.inter_pod import Term
+from lambdag.model.pods.inter_pod import AffinityTerm
 from lambdag.model.pods.pod import Pod
 
 _NO_PARTNER = "node(s) didn't match pod affinity rules"
@@ -21,51 +21,54 @@ _AVOIDED = "node(s) didn't match pod anti-affinity rules"
 REPELLED = "node(s) didn't satisfy existing pods anti-affinity rules"
 
 
-def affinity(case: Case) -> Iterator[Check]:
-    if case.pod.peers.affinity:
-        yield _Affinity(case, counts_awaited=True)
+def affinity(given: FilterInput) -> Iterator[Filter]:
+    if given.pod.inter_pod.affinity:
+        yield _Affinity(given, counts_reserved=True)
 
 
-def affinity_without_awaited(case: Case) -> Iterator[Check]:
+def affinity_without_reserved(given: FilterInput) -> Iterator[Filter]:
     """An awaited pod may never come, so it cannot be the only partner."""
-    if case.pod.peers.affinity and case.awaited:
-        yield _Affinity(case, counts_awaited=False)
+    if given.pod.inter_pod.affinity and given.reserved:
+        yield _Affinity(given, counts_reserved=False)
 
 
-def anti_affinity(case: Case) -> Iterator[Check]:
-    cluster, census, pod = case.cluster, case.cluster.census, case.pod
-    if not (terms := pod.peers.anti_affinity):
+def anti_affinity(given: FilterInput) -> Iterator[Filter]:
+    cluster, selector_counts, pod = given.cluster, given.cluster.selector_counts, given.pod
+    if not (terms := pod.inter_pod.anti_affinity):
         return
-    queries = [Query((term.pods,)) for term in terms]
-    yield Quota(
+    queries = [PodQuery((term.pods,)) for term in terms]
+    yield SlackFilter(
         _AVOIDED,
-        _negated_totals(cluster, zip(terms, map(case.count, queries), strict=True)),
+        _negated_totals(cluster, zip(terms, map(given.count, queries), strict=True)),
         load=lambda other, row: _count_naming(cluster, terms, other, row),
         most_relief=lambda: [
-            census.count(Query((term.pods,), yielding_to=pod.priority)) for term in terms
+            selector_counts.count(PodQuery((term.pods,), preemptible_by=pod.priority))
+            for term in terms
         ],
-        topics=(*queries, changes.NODES),
+        change_keys=(*queries, changes.NODES),
     )
 
 
-def existing_anti_affinity(case: Case) -> Iterator[Check]:
-    cluster, pod = case.cluster, case.pod
-    naming = dict(cluster.imprints.repulsion.naming(pod))
-    tallies = [(term, Tally(each.rows, each.counts)) for term, each in naming.items()]
-    for other, _, rows, counts in case.assumed:
-        terms = (t for t in other.peers.anti_affinity if cluster.census.matches(t.pods, pod))
-        tallies += [(term, Tally(rows, counts)) for term in terms]
-    if tallies or any(cohort.pod.peers.anti_affinity for cohort in case.awaited):
-        yield Quota(
+def existing_anti_affinity(given: FilterInput) -> Iterator[Filter]:
+    cluster, pod = given.cluster, given.pod
+    naming = dict(cluster.existing_constraints.anti_affinity_counts.naming(pod))
+    tallies = [(term, PodCounts(each.rows, each.counts)) for term, each in naming.items()]
+    for other, _, rows, counts in given.assumed:
+        terms = (
+            t for t in other.inter_pod.anti_affinity if cluster.selector_counts.matches(t.pods, pod)
+        )
+        tallies += [(term, PodCounts(rows, counts)) for term in terms]
+    if tallies or any(group.pod.inter_pod.anti_affinity for group in given.reserved):
+        yield SlackFilter(
             REPELLED,
             _negated_totals(cluster, tallies),
-            load=lambda other, row: _count_naming(cluster, other.peers.anti_affinity, pod, row),
+            load=lambda other, row: _count_naming(cluster, other.inter_pod.anti_affinity, pod, row),
             most_relief=naming.values,
-            topics=(*naming, changes.NODES, (catalog.NAMESPACES, pod.namespace)),
+            change_keys=(*naming, changes.NODES, (catalog.NAMESPACES, pod.namespace)),
         )
 
 
-def _negated_totals(cluster: Cluster, tallies: Iterable[tuple[Term, Tally]]) -> Ints:
+def _negated_totals(cluster: Cluster, tallies: Iterable[tuple[AffinityTerm, PodCounts]]) -> Ints:
     totals = np.zeros(len(cluster.table), np.int64)
     for term, tally in tallies:
         codes, code_limit = cluster.attributes.label(term.topology_key).domains()
@@ -73,28 +76,30 @@ def _negated_totals(cluster: Cluster, tallies: Iterable[tuple[Term, Tally]]) -> 
     return totals
 
 
-def _count_naming(cluster: Cluster, terms: Iterable[Term], pod: Pod, row: int | None) -> int:
+def _count_naming(
+    cluster: Cluster, terms: Iterable[AffinityTerm], pod: Pod, row: int | None
+) -> int:
     """How many of the terms match the pod, and have a domain on this node."""
     if row is not None:
         node = cluster.table.nodes[row]
         terms = [term for term in terms if node and term.topology_key in node.labels]
-    return sum(cluster.census.matches(term.pods, pod) for term in terms)
+    return sum(cluster.selector_counts.matches(term.pods, pod) for term in terms)
 
 
-class _Affinity(Check):
+class _Affinity(Filter):
     """A partner is a pod that matches all the terms. Each term's domain needs one."""
 
     reason = _NO_PARTNER
 
-    def __init__(self, case: Case, *, counts_awaited: bool) -> None:
-        cluster, terms = case.cluster, case.pod.peers.affinity
-        self.counts_awaited = counts_awaited
-        self.census = cluster.census
-        self.partners = Query(tuple(term.pods for term in terms))
-        self.topics = (self.partners, changes.NODES)
-        self.is_own_partner = cluster.census.counts(self.partners, case.pod)
+    def __init__(self, given: FilterInput, *, counts_reserved: bool) -> None:
+        cluster, terms = given.cluster, given.pod.inter_pod.affinity
+        self.counts_reserved = counts_reserved
+        self.selector_counts = cluster.selector_counts
+        self.partners = PodQuery(tuple(term.pods for term in terms))
+        self.change_keys = (self.partners, changes.NODES)
+        self.is_own_partner = cluster.selector_counts.counts(self.partners, given.pod)
 
-        tally = case.count(self.partners)
+        tally = given.count(self.partners)
         totals = np.zeros((len(terms), len(cluster.table)), np.int64)
         labelled = np.zeros(totals.shape, np.bool_)
         for index, term in enumerate(terms):
@@ -110,27 +115,27 @@ class _Affinity(Check):
         is_first = self.is_own_partner and not self.anywhere
         mask &= self.has_keys if is_first else self.fewest_near > 0
 
-    def needs_gauge_for(self, awaited: Pod) -> bool:
-        return self.counts_awaited and self.census.counts(self.partners, awaited)
+    def is_affected_by(self, reserved: Pod) -> bool:
+        return self.counts_reserved and self.selector_counts.counts(self.partners, reserved)
 
-    def keep_curable(self, mask: Mask) -> None:
+    def keep_resolvable(self, mask: Mask) -> None:
         self.keep_passing(mask)
 
-    def gauge(self, row: int) -> Gauge:
-        return _AffinityGauge(self, row)
+    def what_if(self, row: int) -> NodeWhatIf:
+        return _AffinityWhatIf(self, row)
 
 
-class _AffinityGauge:
-    def __init__(self, check: _Affinity, row: int) -> None:
-        self._check = check
+class _AffinityWhatIf:
+    def __init__(self, filter_: _Affinity, row: int) -> None:
+        self._check = filter_
         self._row = row
         self._added = 0
 
     def shift(self, other: Pod, sign: int) -> None:
-        self._added += sign * self._check.census.counts(self._check.partners, other)
+        self._added += sign * self._check.selector_counts.counts(self._check.partners, other)
 
     def passes(self) -> bool:
-        check = self._check
-        is_first = check.is_own_partner and not check.anywhere + self._added
-        has_partner = check.fewest_near[self._row] + self._added > 0
-        return bool(check.has_keys[self._row] and (is_first or has_partner))
+        filter_ = self._check
+        is_first = filter_.is_own_partner and not filter_.anywhere + self._added
+        has_partner = filter_.fewest_near[self._row] + self._added > 0
+        return bool(filter_.has_keys[self._row] and (is_first or has_partner))

@@ -6,19 +6,19 @@ import numpy as np
 
 from lambdag.cluster.nodes.tensors import MAX_CAPACITY, Request
 from lambdag.cluster.state import Cluster
-from lambdag.filters.filter import Check, Gauge
-from lambdag.filters.inputs import Case
+from lambdag.filters.filter import Filter, NodeWhatIf
+from lambdag.filters.inputs import FilterInput
 from lambdag.kernels import fit
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import quantity
 
 
-def resources(case: Case) -> Iterator[Check]:
-    yield Fit(case.cluster, case.pod)
+def resources(given: FilterInput) -> Iterator[Filter]:
+    yield Fit(given.cluster, given.pod)
 
 
-class Fit(Check):
+class Fit(Filter):
     def __init__(self, cluster: Cluster, pod: Pod) -> None:
         self._cluster = cluster
         self._pod = pod
@@ -30,16 +30,16 @@ class Fit(Check):
     def keep_passing(self, mask: Mask) -> None:
         self._keep_fitting(self._cluster.tensors.used, mask)
 
-    def needs_gauge_for(self, awaited: Pod) -> bool:
+    def is_affected_by(self, reserved: Pod) -> bool:
         return False  # The tensors have it.
 
-    def keep_curable(self, mask: Mask) -> None:
-        self._keep_fitting(self._cluster.placed.firm_usage(self._pod.priority), mask)
+    def keep_resolvable(self, mask: Mask) -> None:
+        self._keep_fitting(self._cluster.placed.unpreemptible_usage(self._pod.priority), mask)
 
-    def gauge(self, row: int) -> Gauge:
+    def what_if(self, row: int) -> NodeWhatIf:
         node, used = self._cluster.table.nodes[row], self._cluster.tensors.usage(row)
         capacity = dict(node.allocatable if node else ())
-        return _RoomGauge(
+        return _FitWhatIf(
             {
                 name: min(capacity.get(name, 0), MAX_CAPACITY) - used.get(name, 0) - amount
                 for name, amount in self._pod.requests
@@ -49,7 +49,7 @@ class Fit(Check):
     def reasons(self, failed: Mask) -> Mapping[str, int]:
         tensors = self._cluster.tensors
         short = np.zeros(len(self._pod.requests), np.int64)
-        used = self._with_awaited(tensors.used)
+        used = self._with_reserved(tensors.used)
         fit.count_short(tensors.allocatable, used, *self._request, failed, short)
         return {
             "Too many pods" if name == quantity.PODS else f"Insufficient {name}": count
@@ -59,17 +59,17 @@ class Fit(Check):
     def room(self) -> Ints:
         """[request, node]: what is free for the pod."""
         tensors, columns = self._cluster.tensors, self._request.columns
-        room: Ints = tensors.allocatable[columns] - self._with_awaited(tensors.used)[columns]
+        room: Ints = tensors.allocatable[columns] - self._with_reserved(tensors.used)[columns]
         return room[:, : len(self._cluster.table)]
 
     def _keep_fitting(self, used: Ints, mask: Mask) -> None:
         allocatable = self._cluster.tensors.allocatable
-        fit.keep_fitting(allocatable, self._with_awaited(used), *self._request, mask)
+        fit.keep_fitting(allocatable, self._with_reserved(used), *self._request, mask)
 
-    def _with_awaited(self, used: Ints) -> Ints:
-        awaited, tensors = self._cluster.awaited, self._cluster.tensors
-        total = awaited.added_to(used, self._pod.priority)
-        if (own := awaited.by_uid.get(self._pod.uid)) is not None:
+    def _with_reserved(self, used: Ints) -> Ints:
+        reserved, tensors = self._cluster.reservations, self._cluster.tensors
+        total = reserved.added_to(used, self._pod.priority)
+        if (own := reserved.by_uid.get(self._pod.uid)) is not None:
             columns, amounts = tensors.request(own.pod.requests)
             total[columns, own.row] = np.maximum(
                 total[columns, own.row] - amounts, used[columns, own.row]
@@ -77,7 +77,7 @@ class Fit(Check):
         return total
 
 
-class _RoomGauge:
+class _FitWhatIf:
     def __init__(self, spare: dict[str, int]) -> None:
         self._spare = spare
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from lambdag.cluster import changes
 from lambdag.cluster.nodes.attributes import MISSING
-from lambdag.cluster.pods.selector_counts import Query
-from lambdag.filters.filter import Check, Fixed, Quota
-from lambdag.filters.inputs import Case
+from lambdag.cluster.pods.selector_counts import PodQuery
+from lambdag.filters.filter import Filter, FixedFilter, SlackFilter
+from lambdag.filters.inputs import FilterInput
 from lambdag.kernels import domains
 from lambdag.model.pods.inter_pod import Spread
 
@@ -17,38 +17,38 @@ _SKEWED = "node(s) didn't match pod topology spread constraints"
 _UNLABELLED = f"{_SKEWED} (missing required label)"
 
 
-def topology_spread(case: Case) -> Iterator[Check]:
-    spreads = case.pod.peers.hard_spread
+def topology_spread(given: FilterInput) -> Iterator[Filter]:
+    spreads = given.pod.inter_pod.hard_spread
     for spread in spreads:
-        codes = case.cluster.attributes.label(spread.topology_key).codes()
-        yield Fixed({_UNLABELLED: codes == MISSING})
-        yield _skew(case, spread, tuple(each.topology_key for each in spreads))
+        codes = given.cluster.attributes.label(spread.topology_key).codes()
+        yield FixedFilter({_UNLABELLED: codes == MISSING})
+        yield _skew(given, spread, tuple(each.topology_key for each in spreads))
 
 
-def _skew(case: Case, spread: Spread, required_keys: tuple[str, ...]) -> Quota:
-    cluster, census, pod = case.cluster, case.cluster.census, case.pod
-    query = Query((spread.pods,), skips_terminating=True)
-    tally = case.count(query)
+def _skew(given: FilterInput, spread: Spread, required_keys: tuple[str, ...]) -> SlackFilter:
+    cluster, selector_counts, pod = given.cluster, given.cluster.selector_counts, given.pod
+    query = PodQuery((spread.pods,), skips_terminating=True)
+    tally = given.count(query)
     eligible = cluster.selection.spread_nodes(spread, pod.constraints, required_keys)
     codes, code_limit = cluster.attributes.label(spread.topology_key).domains()
     totals = np.empty(len(codes), np.int64)
     domain_count, lowest, second_lowest = domains.spread_totals(
         codes, code_limit, tally.rows, tally.counts, eligible, totals
     )
-    slack = spread.max_skew - census.matches(spread.pods, pod) - totals
+    slack = spread.max_skew - selector_counts.matches(spread.pods, pod) - totals
     if domain_count >= spread.min_domains:
         # Measured against the lowest of the other domains, the slack is linear in a node's pods.
         slack += lowest
         if second_lowest != lowest:
             slack[totals == lowest] += second_lowest - lowest
-    return Quota(
+    return SlackFilter(
         _SKEWED,
         slack,
         load=lambda other, row: (
-            (row is None or bool(eligible[row])) and census.counts(query, other)
+            (row is None or bool(eligible[row])) and selector_counts.counts(query, other)
         ),
         most_relief=lambda: [
-            census.count(msgspec.structs.replace(query, yielding_to=pod.priority))
+            selector_counts.count(msgspec.structs.replace(query, preemptible_by=pod.priority))
         ],
-        topics=(query, changes.NODES),
+        change_keys=(query, changes.NODES),
     )

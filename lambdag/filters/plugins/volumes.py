@@ -8,8 +8,8 @@ from lambdag.claims.volumes import volume_claims
 from lambdag.cluster.changes import NODES
 from lambdag.cluster.state import Cluster
 from lambdag.cluster.storage.storage import supply
-from lambdag.filters.filter import Check, Fixed
-from lambdag.filters.inputs import Case
+from lambdag.filters.filter import Filter, FixedFilter
+from lambdag.filters.inputs import FilterInput
 from lambdag.kernels.jit import Mask
 from lambdag.model import catalog, node
 from lambdag.model.storage.storage import ZONE_KEYS, Volume
@@ -22,34 +22,34 @@ _WRONG_ZONE = "node(s) had no available volume zone"
 _CURRENT_KEYS = {node.BETA_ZONE: node.ZONE, node.BETA_REGION: node.REGION}
 
 
-def volume_binding(case: Case) -> Iterator[Check]:
-    if not case.pod.claims:
+def volume_binding(given: FilterInput) -> Iterator[Filter]:
+    if not given.pod.pvcs:
         return
-    cluster, storage = case.cluster, case.cluster.storage
+    cluster, storage = given.cluster, given.cluster.storage
     reachable = np.ones(len(cluster.table), np.bool_)
     missing = np.zeros_like(reachable)
-    for claim in (storage.claims[use.key] for use in case.pod.claims):
+    for claim in (storage.claims[use.key] for use in given.pod.pvcs):
         if claim.bound and claim.volume_name in storage.volumes:
             reachable &= _reach(cluster, storage.volumes[claim.volume_name])
         elif claim.bound:
             missing = reachable.copy()
             break
     failures = {_WRONG_AFFINITY: ~reachable, _MISSING_VOLUME: missing}
-    topics = [NODES, *volume_claims.topics(storage, case.pod)]
-    if case.volumes is not None:
-        failures |= {_NO_VOLUME: case.volumes.no_volume, _NO_CAPACITY: case.volumes.no_capacity}
-        classes = {storage.claims[use.key].grade.class_name for use in case.pod.claims}
-        topics += [catalog.CSI_DRIVERS, *map(supply, classes)]
-    yield Fixed(failures, topics)
+    change_keys = [NODES, *volume_claims.change_keys(storage, given.pod)]
+    if given.volumes is not None:
+        failures |= {_NO_VOLUME: given.volumes.no_volume, _NO_CAPACITY: given.volumes.no_capacity}
+        classes = {storage.claims[use.key].grade.class_name for use in given.pod.pvcs}
+        change_keys += [catalog.CSI_DRIVERS, *map(supply, classes)]
+    yield FixedFilter(failures, change_keys)
 
 
-def volume_zone(case: Case) -> Iterator[Check]:
-    storage, label = case.cluster.storage, case.cluster.attributes.label
+def volume_zone(given: FilterInput) -> Iterator[Filter]:
+    storage, label = given.cluster.storage, given.cluster.attributes.label
     # Like kube-scheduler, we do not read the labels of an ephemeral volume.
-    names = [storage.claims[use.key].volume_name for use in case.pod.claims if not use.ephemeral]
+    names = [storage.claims[use.key].volume_name for use in given.pod.pvcs if not use.ephemeral]
     if not (zones := [each for name in names if name for each in storage.volumes[name].zones]):
         return
-    rows = np.arange(len(case.cluster.table))
+    rows = np.arange(len(given.cluster.table))
     inside = np.ones(len(rows), np.bool_)
     for zone in zones:
         in_this = label(zone.key).is_one_of(zone.values, rows)
@@ -58,8 +58,8 @@ def volume_zone(case: Case) -> Iterator[Check]:
             in_this |= by_current_key & ~label(zone.key).is_present(rows)
         inside &= in_this
     has_zones = np.any([label(key).is_present(rows) for key in ZONE_KEYS], axis=0)
-    yield Fixed(
-        {_WRONG_ZONE: has_zones & ~inside}, [NODES, *volume_claims.topics(storage, case.pod)]
+    yield FixedFilter(
+        {_WRONG_ZONE: has_zones & ~inside}, [NODES, *volume_claims.change_keys(storage, given.pod)]
     )
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 import msgspec
 
 from lambdag.inputs.files import kinds
-from lambdag.inputs.files.objects import Objects
+from lambdag.inputs.files.objects import Manifests
 from lambdag.model.api import wire
 from lambdag.model.errors import errors_at
 from lambdag.model.pods import defaults
@@ -23,7 +23,7 @@ _DEFAULT_TOLERATIONS = [
 
 
 class Admission:
-    def __init__(self, objects: Objects) -> None:
+    def __init__(self, objects: Manifests) -> None:
         classes = [each for _, each in objects.of(kinds.PriorityClass)]
         default = min(
             (each for each in classes if each.global_default),
@@ -55,11 +55,11 @@ class Admission:
             pod.spec.tolerations += _DEFAULT_TOLERATIONS
             problems = [self._apply_runtime(pod.spec), self._apply_priority(pod.spec)]
         admitted = pod_from_wire(pod, whole=True)
-        blocker = next(filter(None, problems), admitted.blocker)
+        blocker = next(filter(None, problems), admitted.unsupported)
         evictable = admitted.evictable and pod.spec.priority is not None  # Else it is not known.
         # Copied and edited manifests can share a uid, but not a name.
         return msgspec.structs.replace(
-            admitted, uid=admitted.key, blocker=blocker, evictable=evictable
+            admitted, uid=admitted.key, unsupported=blocker, evictable=evictable
         )
 
     def _add_limit_range(self, limit_range: kinds.LimitRange) -> None:

@@ -4,14 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lambdag.inputs.files.objects import Objects
+from lambdag.inputs.files.objects import Manifests
 from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.pods import groups
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors
 
 
-def fill_in_statuses(objects: Objects, pods: Sequence[Pod]) -> None:
+def fill_in_statuses(objects: Manifests, pods: Sequence[Pod]) -> None:
     """Every bound pod is taken to be healthy."""
     by_namespace: defaultdict[str, list[Pod]] = defaultdict(list)
     for pod in pods:

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import msgspec
 
 from lambdag.inputs.files import kinds, limits
-from lambdag.inputs.files.objects import Objects
+from lambdag.inputs.files.objects import Manifests
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.gangs import jobs
 from lambdag.model.pods import membership
 
 
-def add_jobs(objects: Objects) -> None:
+def add_jobs(objects: Manifests) -> None:
     """But for a JobSet that already has a Job or a pod in the input."""
     if not (job_sets := list(objects.of(kinds.JobSet))):
         return

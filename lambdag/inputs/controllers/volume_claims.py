@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from lambdag.inputs.files.objects import Objects
+from lambdag.inputs.files.objects import Manifests
 from lambdag.model.api import storage_wire, wire
 from lambdag.model.errors import errors_at
-from lambdag.model.pods.pod import Pod, claim_uses
+from lambdag.model.pods.pod import Pod, pvc_uses
 from lambdag.model.storage import storage
 
 DEFAULT_MARKS = [f"storageclass.{beta}kubernetes.io/is-default-class" for beta in ("", "beta.")]
 
 
 class Claims:
-    def __init__(self, objects: Objects) -> None:
+    def __init__(self, objects: Manifests) -> None:
         classes = [each for _, each in objects.of(storage_wire.StorageClass)]
         self._default_class = _default_class(classes)
         self._waiting_classes = {
@@ -52,7 +52,7 @@ class Claims:
                     self._make(
                         pod, name, template, [wire.OwnerReference("Pod", pod.name, controller=True)]
                     )
-        return replace(pod, claims=claim_uses(volumes, pod.namespace, pod.name))
+        return replace(pod, claims=pvc_uses(volumes, pod.namespace, pod.name))
 
     def _make(
         self, pod: Pod, name: str, template: wire.Claim, owners: list[wire.OwnerReference]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from lambdag.inputs.files import kinds, limits
-from lambdag.inputs.files.objects import Objects
+from lambdag.inputs.files.objects import Manifests
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput
 from lambdag.model.values import selectors
@@ -15,7 +15,7 @@ _JOB_ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 
 
 class Workloads:
-    def __init__(self, objects: Objects) -> None:
+    def __init__(self, objects: Manifests) -> None:
         workloads = [workload for _, workload in objects.of(kinds.Workload)]
         self._known = {_identity(workload) for workload in workloads}
         self._parents = {_identity(each): _controller(each.metadata) for each in workloads}

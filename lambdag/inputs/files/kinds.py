@@ -106,19 +106,19 @@ class SnapshotHeader(wire.Object):
 
 # In such a file a controller stands for no pods, as in the live cluster.
 SHAPES_IN_A_SNAPSHOT = {
-    (kind.group, kind.name): kind.shape
+    (kind.group, kind.name): kind.wire_type
     for kind in (catalog.REPLICA_SETS, catalog.STATEFUL_SETS, catalog.JOBS, catalog.JOB_SETS)
 }
 # By API group and kind: other projects have a Node or a Job too.
 SHAPES: dict[tuple[str, str], type[wire.Object]] = {
-    **{(kind.group, kind.name): kind.shape for kind in catalog.ALL},
+    **{(kind.group, kind.name): kind.wire_type for kind in catalog.ALL},
     ("lambdag.io", "Snapshot"): SnapshotHeader,
     ("", "Node"): wire.Node,
     ("", "Pod"): wire.Pod,
     ("", "LimitRange"): LimitRange,
     ("scheduling.k8s.io", "PriorityClass"): PriorityClass,
     ("node.k8s.io", "RuntimeClass"): RuntimeClass,
-    (catalog.DEVICE_CLAIMS.group, "ResourceClaimTemplate"): device_wire.ClaimTemplate,
+    (catalog.RESOURCE_CLAIMS.group, "ResourceClaimTemplate"): device_wire.ClaimTemplate,
     # A file's controllers also stand for the pods that they lack, so these replace the catalog's.
     ("apps", "Deployment"): Workload,
     ("apps", "ReplicaSet"): Workload,
@@ -131,5 +131,5 @@ CLUSTER_SCOPED: tuple[type[wire.Object], ...] = (
     wire.Node,
     PriorityClass,
     RuntimeClass,
-    *(kind.shape for kind in catalog.ALL if not kind.namespaced),
+    *(kind.wire_type for kind in catalog.ALL if not kind.namespaced),
 )

@@ -19,7 +19,7 @@ _KIND_BY_LOWER_CASE = {kind.lower(): kind for kind in _GROUP_OF_KIND}
 _LISTS = {"List", *(f"{kind}List" for kind in _GROUP_OF_KIND)}
 
 
-class Objects:
+class Manifests:
     """In input order, each with its place: the file, kind and name that errors quote."""
 
     def __init__(self, paths: Sequence[Path], progress: Progress) -> None:

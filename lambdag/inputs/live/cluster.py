@@ -10,10 +10,10 @@ from lambdag.kube.client import credentials
 from lambdag.kube.client.api import open_api
 from lambdag.kube.watch import kinds
 from lambdag.model import catalog
-from lambdag.planner.daemons import HOLD_SECONDS
+from lambdag.planner.daemons import RESERVE_SECONDS
 
 
-def read_cluster(target: credentials.Target, progress: Progress = silent) -> Snapshot:
+def read_cluster(target: credentials.KubeConfig, progress: Progress = silent) -> Snapshot:
     """Pods come in order of creation."""
 
     async def read() -> Snapshot:
@@ -27,4 +27,4 @@ async def _read(lister: Lister) -> Snapshot:
     nodes, pods = await lister.nodes(kinds.NODES), await lister.pods(kinds.WHOLE_PODS)
     objects = {kind: dict(await lister.objects(kind, kinds.of(kind))) for kind in catalog.ALL}
     pods.sort(key=lambda pod: pod.created)
-    return Snapshot(nodes, pods, objects, clock.timestamp(HOLD_SECONDS), unseen=lister.unseen)
+    return Snapshot(nodes, pods, objects, clock.timestamp(RESERVE_SECONDS), unseen=lister.unseen)

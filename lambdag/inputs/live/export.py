@@ -19,7 +19,7 @@ from lambdag.model import catalog
 from lambdag.model.api import device_wire, wire
 from lambdag.model.api.wire import Json
 from lambdag.model.pods import membership
-from lambdag.planner.daemons import HOLD_SECONDS
+from lambdag.planner.daemons import RESERVE_SECONDS
 
 
 def _kind(name: str, group: str, plural: str, shape: type[wire.Object]) -> catalog.ObjectKind[Any]:
@@ -34,7 +34,7 @@ _FOR_NEW_PODS = (
     _kind("LimitRange", "", "limitranges", kinds.LimitRange),
     _kind(
         "ResourceClaimTemplate",
-        catalog.DEVICE_CLAIMS.group,
+        catalog.RESOURCE_CLAIMS.group,
         "resourceclaimtemplates",
         device_wire.ClaimTemplate,
     ),
@@ -52,7 +52,7 @@ class Export(NamedTuple):
     unseen: list[str]
 
 
-def export(target: credentials.Target, config: Config, progress: Progress) -> Export:
+def export(target: credentials.KubeConfig, config: Config, progress: Progress) -> Export:
     async def read() -> Export:
         async with open_api(target) as api:
             return await _read(Lister(api, target, progress), Trimmer(config))
@@ -66,7 +66,7 @@ async def _read(lister: Lister, trimmer: Trimmer) -> Export:
             metadata = wire.decode(raw, wire.Object).metadata
             if source is catalog.SUCCEEDED_MEMBERS and not membership.membership_of(metadata):
                 return None
-            shape = wire.Pod if source.name == "Pod" else source.shape
+            shape = wire.Pod if source.name == "Pod" else source.wire_type
             identity = {"apiVersion": source.api_version, "kind": source.name}
             text = msgspec.json.encode(identity | trimmer.trimmed(wire.decode(raw, Json), shape))
             return _Item(f"{source.title} {metadata.key}", metadata.creation_timestamp or "", text)
@@ -89,7 +89,7 @@ async def _read(lister: Lister, trimmer: Trimmer) -> Export:
         "apiVersion": API_VERSION,
         "kind": "Snapshot",
         "metadata": {"name": "cluster", "creationTimestamp": clock.timestamp()},
-        "nodesNewSince": clock.timestamp(HOLD_SECONDS),
+        "nodesNewSince": clock.timestamp(RESERVE_SECONDS),
         "unseen": lister.unseen,
     }
     return Export([msgspec.json.encode(header), *texts.values()], lister.unseen)

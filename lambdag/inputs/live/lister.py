@@ -26,7 +26,7 @@ class _Served(msgspec.Struct):
 class Lister:
     """It needs the nodes, and the pods of at least one namespace."""
 
-    def __init__(self, api: Api, target: credentials.Target, progress: Progress) -> None:
+    def __init__(self, api: Api, target: credentials.KubeConfig, progress: Progress) -> None:
         self._api = api
         self._target = target
         self._progress = progress

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from lambdag.kernels.batch import arrays as steps
-from lambdag.kernels.batch.arrays import NOBODY, Board
+from lambdag.kernels.batch.arrays import NOBODY, BatchArrays
 from lambdag.kernels.jit import calling, inlined, kernel
 from lambdag.kernels.scores import objective as values
 from lambdag.kernels.scores.objective import LEAST_GAIN, Objective
@@ -37,16 +37,16 @@ def _is_risked(draw: float, gain: float, first_heat: float, progress: float) -> 
 
 @kernel
 @calling(steps, values, *values.MODULES)
-def anneal(board: Board, objective: Objective, budget: int) -> None:
+def anneal(batch: BatchArrays, objective: Objective, budget: int) -> None:
     """Try `budget` steps, and leave the board at the best plan seen.
 
     No step lowers a tier above the last. The plan stays as it was unless some tier gains more
     than its tolerance.
     """
-    rows, movable, node_count = board.rows, board.movable, board.standings.shape[1]
+    rows, movable, node_count = batch.rows, batch.movable, batch.move_ranks.shape[1]
     tier_count = len(objective.tolerances)
     worth = np.zeros((tier_count, node_count))
-    values.evaluate(board.allocatable, board.used, objective, np.arange(node_count), worth)
+    values.evaluate(batch.allocatable, batch.used, objective, np.arange(node_count), worth)
     pair, before, after = (
         np.zeros(2, np.int64),
         np.zeros((tier_count, 2)),
@@ -65,15 +65,15 @@ def anneal(board: Board, objective: Objective, budget: int) -> None:
         picked = movable[_remainder(pick, len(movable))]
         other = picked if kind < 2 else NOBODY
         source, target = rows[pod], _remainder(pick, node_count) if kind == 3 else rows[picked]
-        if not steps.may_step(board, pod, target, other):
+        if not steps.may_step(batch, pod, target, other):
             continue
 
-        steps.preview(board, pod, target, other, +1)
+        steps.preview(batch, pod, target, other, +1)
         pair[0], pair[1] = source, target
         for tier in range(tier_count):
             before[tier, 0], before[tier, 1] = worth[tier, source], worth[tier, target]
-        values.evaluate_inline(board.allocatable, board.used, objective, pair, after)
-        steps.preview(board, pod, target, other, -1)
+        values.evaluate_inline(batch.allocatable, batch.used, objective, pair, after)
+        steps.preview(batch, pod, target, other, -1)
         gain = values.gain(before, after, objective.tolerances)
         is_kept = gain > LEAST_GAIN
         if -math.inf < gain < -LEAST_GAIN:
@@ -83,7 +83,7 @@ def anneal(board: Board, objective: Objective, budget: int) -> None:
         if not is_kept:
             continue
 
-        steps.step(board, pod, target, other)
+        steps.step(batch, pod, target, other)
         for tier in range(tier_count):
             worth[tier, source], worth[tier, target] = after[tier, 0], after[tier, 1]
         lead += gain
@@ -93,4 +93,4 @@ def anneal(board: Board, objective: Objective, budget: int) -> None:
                 best_rows[each] = rows[each]
 
     for pod in movable:
-        steps.shift(board, pod, best_rows[pod])
+        steps.shift(batch, pod, best_rows[pod])

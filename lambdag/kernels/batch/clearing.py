@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lambdag.kernels.batch import arrays as steps
-from lambdag.kernels.batch.arrays import NOBODY, Board
+from lambdag.kernels.batch.arrays import NOBODY, BatchArrays
 from lambdag.kernels.jit import (
     Floats,
     Ints,
@@ -42,31 +42,31 @@ def _shortfall(free: Ints, wanted: Ints, row: int) -> float:
 
 @helper
 def _step_aside(
-    board: Board, objective: Objective, search: _Search, wanted: Ints, pod: int
+    batch: BatchArrays, objective: Objective, search: _Search, wanted: Ints, pod: int
 ) -> float:
     """Move or swap the pod, if that brings its node closer to having room. Returns the cost."""
     looks, pair, before, after, _ = search
-    source, node_count = board.rows[pod], board.standings.shape[1]
-    shortfall = _shortfall(board.free, wanted, source)
+    source, node_count = batch.rows[pod], batch.move_ranks.shape[1]
+    shortfall = _shortfall(batch.free, wanted, source)
     best_other, best_target, least_cost = NOBODY, NOBODY, math.inf
-    for choice in range(node_count + len(board.movable)):
-        other = NOBODY if choice < node_count else board.movable[choice - node_count]
-        target = choice if other == NOBODY else board.rows[other]
+    for choice in range(node_count + len(batch.movable)):
+        other = NOBODY if choice < node_count else batch.movable[choice - node_count]
+        target = choice if other == NOBODY else batch.rows[other]
         # A move frees more than any swap.
         if looks[0] <= 0 or (choice == node_count and best_target != NOBODY):
             break
         looks[0] -= 1
-        if not steps.may_step(board, pod, target, other):
+        if not steps.may_step(batch, pod, target, other):
             continue
         pair[0], pair[1] = source, target
-        steps.step(board, pod, target, other)
-        helps = _shortfall(board.free, wanted, source) < shortfall
+        steps.step(batch, pod, target, other)
+        helps = _shortfall(batch.free, wanted, source) < shortfall
         if helps:
-            values.evaluate(board.allocatable, board.used, objective, pair, after)
-        steps.step(board, pod, source, other)
+            values.evaluate(batch.allocatable, batch.used, objective, pair, after)
+        steps.step(batch, pod, source, other)
         if helps:
             looks[0] -= _LOOKS_PER_MOVE
-            values.evaluate(board.allocatable, board.used, objective, pair, before)
+            values.evaluate(batch.allocatable, batch.used, objective, pair, before)
             cost = before[-1, 0] + before[-1, 1] - after[-1, 0] - after[-1, 1]
             if cost < least_cost and values.gain(before, after, objective.tolerances) > -math.inf:
                 best_other, best_target, least_cost = other, target, cost
@@ -74,47 +74,47 @@ def _step_aside(
             break  # It has nothing that is lacking.
     if best_target == NOBODY:
         return 0.0
-    steps.step(board, pod, best_target, best_other)
+    steps.step(batch, pod, best_target, best_other)
     return least_cost
 
 
 @inlined
-def _reserve(board: Board, wanted: Ints, row: int, sign: int) -> None:
+def _reserve(batch: BatchArrays, wanted: Ints, row: int, sign: int) -> None:
     for column in range(len(wanted)):
-        board.used[column, row] += sign * wanted[column]
-        board.free[column, row] -= sign * wanted[column]
+        batch.used[column, row] += sign * wanted[column]
+        batch.free[column, row] -= sign * wanted[column]
 
 
 @helper
 def _clear(
-    board: Board, objective: Objective, search: _Search, wanted: Ints, row: int, price: float
+    batch: BatchArrays, objective: Objective, search: _Search, wanted: Ints, row: int, price: float
 ) -> bool:
     """Reserve room on the node, or else leave the board as it was."""
     _, pair, before, after, first_rows = search
     cost = 0.0
-    for pod in board.movable:
-        first_rows[pod] = board.rows[pod]
-    for pod in board.movable:
-        if board.rows[pod] == row and _shortfall(board.free, wanted, row) > 0.0:
-            cost += _step_aside(board, objective, search, wanted, pod)
-    if _shortfall(board.free, wanted, row) == 0.0:
+    for pod in batch.movable:
+        first_rows[pod] = batch.rows[pod]
+    for pod in batch.movable:
+        if batch.rows[pod] == row and _shortfall(batch.free, wanted, row) > 0.0:
+            cost += _step_aside(batch, objective, search, wanted, pod)
+    if _shortfall(batch.free, wanted, row) == 0.0:
         pair[0] = pair[1] = row
-        values.evaluate(board.allocatable, board.used, objective, pair, before)
-        _reserve(board, wanted, row, +1)
-        values.evaluate(board.allocatable, board.used, objective, pair, after)
+        values.evaluate(batch.allocatable, batch.used, objective, pair, before)
+        _reserve(batch, wanted, row, +1)
+        values.evaluate(batch.allocatable, batch.used, objective, pair, after)
         if cost + before[-1, 0] - after[-1, 0] <= price:
             return True
-        _reserve(board, wanted, row, -1)
-    for pod in board.movable:
-        if board.rows[pod] != first_rows[pod]:
-            steps.shift(board, pod, first_rows[pod])
+        _reserve(batch, wanted, row, -1)
+    for pod in batch.movable:
+        if batch.rows[pod] != first_rows[pod]:
+            steps.shift(batch, pod, first_rows[pod])
     return False
 
 
 @kernel
 @calling(steps, values, *values.MODULES)
 def clear_room(
-    board: Board, objective: Objective, needs: Ints, allowed: Mask, price: float, budget: int
+    batch: BatchArrays, objective: Objective, needs: Ints, allowed: Mask, price: float, budget: int
 ) -> None:
     """For each waiting pod in turn, clear a node that it is `allowed`, and keep that room for it.
 
@@ -123,18 +123,18 @@ def clear_room(
     """
     looks, worth = np.zeros(1, np.int64), np.zeros((len(objective.tolerances), 2))
     looks[0] = budget * _LOOKS_PER_MOVE
-    search = _Search(looks, np.zeros(2, np.int64), worth, worth.copy(), board.rows.copy())
-    most_free = board.free.copy()  # With no movable pod on any node.
-    for pod in board.movable:
+    search = _Search(looks, np.zeros(2, np.int64), worth, worth.copy(), batch.rows.copy())
+    most_free = batch.free.copy()  # With no movable pod on any node.
+    for pod in batch.movable:
         for column in range(needs.shape[1]):
-            most_free[column, board.rows[pod]] += board.loads[pod, column]
+            most_free[column, batch.rows[pod]] += batch.loads[pod, column]
     for waiting in range(len(needs)):
         wanted = needs[waiting]
         for row in range(allowed.shape[1]):
             if looks[0] <= 0:
                 return
             is_hopeful = allowed[waiting, row] and _shortfall(most_free, wanted, row) == 0.0
-            if is_hopeful and _clear(board, objective, search, wanted, row, price):
+            if is_hopeful and _clear(batch, objective, search, wanted, row, price):
                 for column in range(len(wanted)):
                     most_free[column, row] -= wanted[column]
                 break

@@ -13,7 +13,7 @@ from lambdag.kernels.dra.state import (
     GAVE_UP,
     NOT_FOUND,
     SLOT_COUNT,
-    Job,
+    Search,
     are_neighbours,
     is_available,
 )
@@ -23,10 +23,10 @@ _MAX_ALTERNATIVES = 8
 
 
 @inlined
-def _keep_if_better(job: Job, slot_count: int, is_first: bool, is_other_choice: bool) -> None:
+def _keep_if_better(job: Search, slot_count: int, is_first: bool, is_other_choice: bool) -> None:
     work, guide = job.work, job.guide
     total, best = work.keys[-2], work.keys[-3]
-    for criterion in range(costs.CRITERIA):
+    for criterion in range(costs.CRITERION_COUNT):
         total[criterion] = 0.0
         for slot in range(slot_count):
             total[criterion] += work.keys[slot, criterion]
@@ -41,7 +41,7 @@ def _keep_if_better(job: Job, slot_count: int, is_first: bool, is_other_choice: 
     else:
         is_kept = is_first or costs.is_better(total, best, guide)
     if is_kept:
-        for criterion in range(costs.CRITERIA):
+        for criterion in range(costs.CRITERION_COUNT):
             best[criterion] = total[criterion]
         for slot in range(slot_count):
             work.best_slots[ALTERNATIVE, slot] = work.slots[ALTERNATIVE, slot]
@@ -50,7 +50,7 @@ def _keep_if_better(job: Job, slot_count: int, is_first: bool, is_other_choice: 
 
 
 @inlined
-def _is_best_choice(job: Job, slot_count: int) -> bool:
+def _is_best_choice(job: Search, slot_count: int) -> bool:
     """Whether the best set so far is for the alternatives that are being tried."""
     work = job.work
     is_same = work.notes[BEST_COUNT] == slot_count
@@ -60,7 +60,7 @@ def _is_best_choice(job: Job, slot_count: int) -> bool:
 
 
 @inlined
-def _opens_group(job: Job, nearby: Ints, position: int) -> bool:
+def _opens_group(job: Search, nearby: Ints, position: int) -> bool:
     """Whether it is the first device of its group that the first slot could take."""
     alternative, device = job.work.slots[ALTERNATIVE, 0], nearby[position]
     for other in nearby[: position + 1]:
@@ -70,7 +70,7 @@ def _opens_group(job: Job, nearby: Ints, position: int) -> bool:
 
 
 @inlined
-def solve(job: Job, nearby: Ints, is_unsettled: bool, is_choosy: bool) -> int:
+def solve(job: Search, nearby: Ints, is_unsettled: bool, is_choosy: bool) -> int:
     """The result is in `best_slots`, and its merits in the third spare key."""
     work = job.work
     outcome = layout.size_up(job, nearby, is_unsettled)

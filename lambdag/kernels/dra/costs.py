@@ -5,15 +5,15 @@ from typing import NamedTuple
 from lambdag.kernels.dra import fragments
 from lambdag.kernels.dra import tables as devices
 from lambdag.kernels.dra.fragments import Forecast
-from lambdag.kernels.dra.tables import LACKING, Hardware, Stock, Wishes
+from lambdag.kernels.dra.tables import LACKING, DeviceTable, FreeDevices, RequestTable
 from lambdag.kernels.jit import Codes, Floats, Ints, inlined
 
 REPEATS, RANK, CHOICE, FRAGMENTS, SCATTER, SIZE, SLACK = range(7)
-CRITERIA = 7
+CRITERION_COUNT = 7
 _FADING = 1 / 8  # From one locality attribute to the next.
 
 
-class Guide(NamedTuple):
+class Criteria(NamedTuple):
     """With no criteria, the first device that fits is taken."""
 
     criteria: Ints  # In order of rank.
@@ -25,7 +25,7 @@ class Guide(NamedTuple):
     breaks_ties: bool  # It is worth the time only on the chosen node.
 
 
-class Sheet(NamedTuple):
+class ScoreScratch(NamedTuple):
     """Working memory for judging one node."""
 
     surveys: Floats  # [stage, line, need]: as the node is, after the picks so far, and in a trial.
@@ -38,7 +38,7 @@ class Sheet(NamedTuple):
 
 
 @inlined
-def is_better(first: Floats, second: Floats, guide: Guide) -> bool:
+def is_better(first: Floats, second: Floats, guide: Criteria) -> bool:
     for criterion in guide.criteria:
         gap = first[criterion] - second[criterion]
         if abs(gap) > guide.tolerances[criterion]:
@@ -48,7 +48,12 @@ def is_better(first: Floats, second: Floats, guide: Guide) -> bool:
 
 @inlined
 def survey(
-    hardware: Hardware, stock: Stock, forecast: Forecast, sheet: Sheet, nearby: Ints, stage: int
+    hardware: DeviceTable,
+    free_devices: FreeDevices,
+    forecast: Forecast,
+    sheet: ScoreScratch,
+    nearby: Ints,
+    stage: int,
 ) -> None:
     lines = sheet.surveys[stage]
     for line in range(fragments.SCRATCH):
@@ -58,12 +63,12 @@ def survey(
     for device in nearby:
         if fragments.leads_card(hardware, forecast, device):
             sheet.free[stage] += fragments.add_card(
-                hardware, stock, forecast, device, 1.0, lines, sheet.trail
+                hardware, free_devices, forecast, device, 1.0, lines, sheet.trail
             )
 
 
 @inlined
-def fragments_at(forecast: Forecast, sheet: Sheet, stage: int, with_pod: int) -> float:
+def fragments_at(forecast: Forecast, sheet: ScoreScratch, stage: int, with_pod: int) -> float:
     mix = (forecast.counts, forecast.needs, forecast.weights, forecast.fill)
     usable = fragments.usable(sheet.surveys[stage], sheet.pods[with_pod], *mix)
     return float(sheet.free[stage] - usable)
@@ -71,11 +76,11 @@ def fragments_at(forecast: Forecast, sheet: Sheet, stage: int, with_pod: int) ->
 
 @inlined
 def fragments_after(
-    hardware: Hardware,
-    stock: Stock,
-    wishes: Wishes,
+    hardware: DeviceTable,
+    free_devices: FreeDevices,
+    wishes: RequestTable,
     forecast: Forecast,
-    sheet: Sheet,
+    sheet: ScoreScratch,
     stage: int,
     alternative: int,
     device: int,
@@ -88,26 +93,28 @@ def fragments_after(
     for step in range(2 * (forecast.is_counted[device] and not wishes.is_admin[alternative])):
         sign = 2 * step - 1  # The card leaves the survey as it is, and returns as it would be.
         sheet.free[2] += fragments.add_card(
-            hardware, stock, forecast, device, float(sign), trial, sheet.trail
+            hardware, free_devices, forecast, device, float(sign), trial, sheet.trail
         )
-        devices.take(hardware, stock, wishes.takes, alternative, device, -sign)
+        devices.take(hardware, free_devices, wishes.takes, alternative, device, -sign)
     return fragments_at(forecast, sheet, 2, 1)
 
 
 @inlined
-def card_digest(hardware: Hardware, stock: Stock, guide: Guide, device: int) -> int:
+def card_digest(
+    hardware: DeviceTable, free_devices: FreeDevices, guide: Criteria, device: int
+) -> int:
     """Equal for devices whose taking would leave the same fragments."""
     digest, card = guide.kinds[device], hardware.cards[device]
     for at in range(hardware.member_starts[card], hardware.member_starts[card + 1]):
         member = hardware.members[at]
         digest = devices.mix_state(
-            devices.mix(digest, guide.kinds[member]), hardware, stock, member
+            devices.mix(digest, guide.kinds[member]), hardware, free_devices, member
         )
     return int(digest)
 
 
 @inlined
-def scatter(guide: Guide, picked: Ints, device: int) -> float:
+def scatter(guide: Criteria, picked: Ints, device: int) -> float:
     """The groups that the device adds. One that lacks the attribute is a group of its own."""
     total, weight = 0.0, 1.0
     for attribute in range(len(guide.groups) if len(picked) else 0):
@@ -120,20 +127,24 @@ def scatter(guide: Guide, picked: Ints, device: int) -> float:
 
 
 @inlined
-def slack(hardware: Hardware, stock: Stock, guide: Guide, nearby: Ints, device: int) -> float:
+def slack(
+    hardware: DeviceTable, free_devices: FreeDevices, guide: Criteria, nearby: Ints, device: int
+) -> float:
     """The fullest card, then the place that shuts out the least, then the fullest group."""
-    free = devices.free_share(hardware, stock, device)
+    free = devices.free_share(hardware, free_devices, device)
     if not guide.breaks_ties:
         return free
     card, still_open, idle_neighbours = hardware.cards[device], 0.0, 0
-    devices.draw(hardware, stock, device, 1)
+    devices.draw(hardware, free_devices, device, 1)
     for at in range(hardware.member_starts[card], hardware.member_starts[card + 1]):
         member = hardware.members[at]
-        if member != device and not stock.users[member]:
-            still_open += hardware.worths[member] * devices.has_counters(hardware, stock, member)
-    devices.draw(hardware, stock, device, -1)
+        if member != device and not free_devices.users[member]:
+            still_open += hardware.worths[member] * devices.has_counters(
+                hardware, free_devices, member
+            )
+    devices.draw(hardware, free_devices, device, -1)
     for other in nearby:
-        for attribute in range(len(guide.groups) * (not stock.users[other])):
+        for attribute in range(len(guide.groups) * (not free_devices.users[other])):
             code = guide.groups[attribute, device]
             idle_neighbours += code != LACKING and code == guide.groups[attribute, other]
     return free - 1e-4 * still_open + 1e-8 * idle_neighbours

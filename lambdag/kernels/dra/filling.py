@@ -20,7 +20,7 @@ from lambdag.kernels.dra.state import (
     REQUEST,
     SELECTOR_FAILED,
     SLOT_COUNT,
-    Job,
+    Search,
     are_neighbours,
     is_available,
 )
@@ -29,7 +29,7 @@ from lambdag.kernels.jit import Floats, Ints, inlined, zero
 
 
 @inlined
-def _is_in_claim(job: Job, depth: int, device: int) -> bool:
+def _is_in_claim(job: Search, depth: int, device: int) -> bool:
     slots, claims = job.work.slots, job.wishes.claims
     for slot in range(depth * (not job.hardware.is_shared[device])):
         is_same_claim = claims[slots[REQUEST, slot]] == claims[slots[REQUEST, depth]]
@@ -39,7 +39,7 @@ def _is_in_claim(job: Job, depth: int, device: int) -> bool:
 
 
 @inlined
-def _meets_constraints(job: Job, depth: int, device: int) -> bool:
+def _meets_constraints(job: Search, depth: int, device: int) -> bool:
     wishes, slots = job.wishes, job.work.slots
     for constraint in range(len(wishes.is_distinct)):
         if not wishes.binds[slots[ALTERNATIVE, depth], constraint]:
@@ -56,13 +56,13 @@ def _meets_constraints(job: Job, depth: int, device: int) -> bool:
 
 
 @inlined
-def _are_twins(job: Job, first: int, second: int) -> bool:
+def _are_twins(job: Search, first: int, second: int) -> bool:
     """Whether a search that fails with one must fail with the other."""
-    hardware, stock, wishes = job.hardware, job.stock, job.wishes
+    hardware, free_devices, wishes = job.hardware, job.free_devices, job.wishes
     if devices.is_partition(hardware, first) or devices.is_partition(hardware, second):
         return False
     is_same = hardware.forms[first] == hardware.forms[second]
-    is_same &= not (stock.users[first] or stock.users[second])
+    is_same &= not (free_devices.users[first] or free_devices.users[second])
     for alternative in range(len(wishes.counts)):
         is_same &= wishes.verdicts[alternative, first] == wishes.verdicts[alternative, second]
     for constraint in range(len(wishes.is_distinct)):
@@ -71,9 +71,9 @@ def _are_twins(job: Job, first: int, second: int) -> bool:
 
 
 @inlined
-def _judge(job: Job, nearby: Ints, depth: int, device: int, trials: int, key: Floats) -> int:
+def _judge(job: Search, nearby: Ints, depth: int, device: int, trials: int, key: Floats) -> int:
     """Fill in the device's key. Returns how many trials the sheet now remembers."""
-    hardware, stock, guide, sheet = job.hardware, job.stock, job.guide, job.sheet
+    hardware, free_devices, guide, sheet = job.hardware, job.free_devices, job.guide, job.sheet
     slots = job.work.slots
     alternative, picked = slots[ALTERNATIVE, depth], slots[DEVICE, :depth]
     key[costs.REPEATS] = 0.0
@@ -82,16 +82,23 @@ def _judge(job: Job, nearby: Ints, depth: int, device: int, trials: int, key: Fl
     key[costs.RANK] = guide.ranks[device] / job.work.sizes[alternative]
     key[costs.SCATTER] = costs.scatter(guide, picked, device)
     key[costs.SIZE] = hardware.sizes[device]
-    key[costs.SLACK] = costs.slack(hardware, stock, guide, nearby, device)
+    key[costs.SLACK] = costs.slack(hardware, free_devices, guide, nearby, device)
     if not len(job.forecast.needs):
         return 0
-    digest, trial = costs.card_digest(hardware, stock, guide, device), 0
+    digest, trial = costs.card_digest(hardware, free_devices, guide, device), 0
     while trial < trials and sheet.digests[trial] != digest:
         trial += 1
     if trial == trials:
         sheet.digests[trial] = digest
         sheet.results[trial] = costs.fragments_after(
-            hardware, stock, job.wishes, job.forecast, sheet, min(depth, 1), alternative, device
+            hardware,
+            free_devices,
+            job.wishes,
+            job.forecast,
+            sheet,
+            min(depth, 1),
+            alternative,
+            device,
         )
     key[costs.FRAGMENTS] = sheet.results[trial] + job.wishes.excess[alternative, device]
     for slot in range(depth):
@@ -100,7 +107,7 @@ def _judge(job: Job, nearby: Ints, depth: int, device: int, trials: int, key: Fl
 
 
 @inlined
-def _pick(job: Job, nearby: Ints, depth: int, left: int, anchor: int, is_choosy: bool) -> int:
+def _pick(job: Search, nearby: Ints, depth: int, left: int, anchor: int, is_choosy: bool) -> int:
     """Note the slot's device. `left` counts this slot and the request's later ones."""
     wishes, work, guide, slots = job.wishes, job.work, job.guide, job.work.slots
     request, alternative, fixed = (
@@ -110,14 +117,14 @@ def _pick(job: Job, nearby: Ints, depth: int, left: int, anchor: int, is_choosy:
     )
     is_judged, is_admin = len(guide.criteria) > 0, wishes.is_admin[alternative]
     if is_judged and depth and len(job.forecast.needs):
-        costs.survey(job.hardware, job.stock, job.forecast, job.sheet, nearby, 1)
+        costs.survey(job.hardware, job.free_devices, job.forecast, job.sheet, nearby, 1)
     best, supply, trials, key = NONE, 0, zero(), work.keys[-1]
     for position in range(max(fixed, 0), len(nearby) if fixed == ANY else fixed + 1):
         device = nearby[position]
         if work.bans[request, position] or (is_admin and _is_in_claim(job, depth, device)):
             continue
         if wishes.verdicts[alternative, device] == FAULT:
-            if not is_judged and (is_admin or not job.stock.owners[device]):
+            if not is_judged and (is_admin or not job.free_devices.owners[device]):
                 if best == NONE:
                     work.notes[CULPRIT], work.notes[CULPRIT_ALTERNATIVE] = device, alternative
                     return SELECTOR_FAILED
@@ -137,7 +144,7 @@ def _pick(job: Job, nearby: Ints, depth: int, left: int, anchor: int, is_choosy:
             trials = _judge(job, nearby, depth, device, trials, key)
             if best == NONE or costs.is_better(key, work.keys[depth], guide):
                 best = position
-                for criterion in range(costs.CRITERIA):
+                for criterion in range(costs.CRITERION_COUNT):
                     work.keys[depth, criterion] = key[criterion]
         elif best == NONE:
             best = position
@@ -150,13 +157,13 @@ def _pick(job: Job, nearby: Ints, depth: int, left: int, anchor: int, is_choosy:
 
 
 @inlined
-def _shift(job: Job, slot: int, sign: int) -> None:
+def _shift(job: Search, slot: int, sign: int) -> None:
     alternative, device = job.work.slots[ALTERNATIVE, slot], job.work.slots[DEVICE, slot]
-    devices.take(job.hardware, job.stock, job.wishes.takes, alternative, device, sign)
+    devices.take(job.hardware, job.free_devices, job.wishes.takes, alternative, device, sign)
 
 
 @inlined
-def fill(job: Job, nearby: Ints, anchor: int, is_choosy: bool) -> int:
+def fill(job: Search, nearby: Ints, anchor: int, is_choosy: bool) -> int:
     """The first device must be a neighbour of `anchor`. The stock is left as it was.
 
     A device that led nowhere is banned for the request's later slots, so each set is tried once.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lambdag.kernels.dra import tables as devices
-from lambdag.kernels.dra.tables import Hardware, Stock
+from lambdag.kernels.dra.tables import DeviceTable, FreeDevices
 from lambdag.kernels.jit import Floats, Ints, Mask, calling, inlined, kernel, summing
 
 OPEN, FILLED, COPIES, PLACES, SCRATCH, SPARE = range(6)  # The lines of a survey, by need.
@@ -36,15 +36,15 @@ class Forecast(NamedTuple):
 
 
 @inlined
-def leads_card(hardware: Hardware, forecast: Forecast, device: int) -> bool:
+def leads_card(hardware: DeviceTable, forecast: Forecast, device: int) -> bool:
     first = hardware.members[hardware.member_starts[hardware.cards[device]]]
     return bool(forecast.is_counted[device] and first == device)
 
 
 @inlined
 def add_card(
-    hardware: Hardware,
-    stock: Stock,
+    hardware: DeviceTable,
+    free_devices: FreeDevices,
     forecast: Forecast,
     device: int,
     sign: float,
@@ -52,18 +52,20 @@ def add_card(
     trail: Ints,
 ) -> float:
     """Add what the device's card offers each need. Returns its free share, with the sign."""
-    free = devices.free_share(hardware, stock, device)
+    free = devices.free_share(hardware, free_devices, device)
     if free <= 0:
         return 0.0
     if devices.is_partition(hardware, device):
-        _add_partitions(hardware, stock, forecast, hardware.cards[device], sign, survey, trail)
+        _add_partitions(
+            hardware, free_devices, forecast, hardware.cards[device], sign, survey, trail
+        )
         return sign * free
     start, end = hardware.room_starts[device], hardware.room_starts[device + 1]
     form, most = hardware.forms[device], UNBOUNDED if hardware.is_shared[device] else 1.0
     for need in range(len(forecast.counts)):
         survey[SCRATCH, need] = most * forecast.serves[device, need]
     for at in range(start, end):
-        room = max(stock.room[at], 0) + 0.5  # The half keeps rounding from losing a copy.
+        room = max(free_devices.room[at], 0) + 0.5  # The half keeps rounding from losing a copy.
         for need in range(len(forecast.counts)):
             fitting = room * forecast.inverse_takes[form, at - start, need]
             survey[SCRATCH, need] = min(survey[SCRATCH, need], fitting)
@@ -78,8 +80,8 @@ def add_card(
 
 @inlined
 def _add_partitions(
-    hardware: Hardware,
-    stock: Stock,
+    hardware: DeviceTable,
+    free_devices: FreeDevices,
     forecast: Forecast,
     card: int,
     sign: float,
@@ -90,14 +92,14 @@ def _add_partitions(
         copies, filled = 0, 0.0
         for at in range(hardware.member_starts[card], hardware.member_starts[card + 1]):
             member = hardware.members[at]
-            is_idle = forecast.serves[member, need] and not stock.users[member]
-            if is_idle and devices.has_counters(hardware, stock, member):
-                devices.draw(hardware, stock, member, 1)
+            is_idle = forecast.serves[member, need] and not free_devices.users[member]
+            if is_idle and devices.has_counters(hardware, free_devices, member):
+                devices.draw(hardware, free_devices, member, 1)
                 trail[copies] = member
                 copies += 1
                 filled += hardware.worths[member]
         for at in range(copies):
-            devices.draw(hardware, stock, trail[at], -1)
+            devices.draw(hardware, free_devices, trail[at], -1)
         survey[OPEN, need] += sign * filled
         survey[FILLED, need] += sign * filled
         survey[COPIES, need] += sign * copies
@@ -142,8 +144,8 @@ def usable(
 @kernel
 @calling(devices)
 def count_cards(
-    hardware: Hardware,
-    stock: Stock,
+    hardware: DeviceTable,
+    free_devices: FreeDevices,
     forecast: Forecast,
     rows: Ints,
     nearby: Ints,
@@ -156,5 +158,5 @@ def count_cards(
         for position in range(devices.gather(hardware, row, nearby)):
             if leads_card(hardware, forecast, nearby[position]):
                 cards += 1
-                free += devices.free_share(hardware, stock, nearby[position])
+                free += devices.free_share(hardware, free_devices, nearby[position])
         totals[row], taken[row] = 1000 * cards, round(1000 * (cards - free))

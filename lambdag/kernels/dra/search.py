@@ -6,8 +6,8 @@ from lambdag.kernels.dra import alternatives, costs, filling, fragments
 from lambdag.kernels.dra import slots as layout
 from lambdag.kernels.dra import state as jobs
 from lambdag.kernels.dra import tables as devices
-from lambdag.kernels.dra.state import BUDGET, FOUND, GAVE_UP, Job
-from lambdag.kernels.dra.tables import MATCH, Hardware, Stock, Wishes
+from lambdag.kernels.dra.state import BUDGET, FOUND, GAVE_UP, Search
+from lambdag.kernels.dra.tables import MATCH, DeviceTable, FreeDevices, RequestTable
 from lambdag.kernels.jit import Floats, Ints, Mask, calling, inlined, inlined_kernel, kernel
 
 # Steps back. A node gets the first number until the second is spent, and from then on the third.
@@ -26,7 +26,7 @@ class Nodes(NamedTuple):
 
 
 @inlined
-def _digest(job: Job, nodes: Nodes, nearby: Ints, row: int) -> int:
+def _digest(job: Search, nodes: Nodes, nearby: Ints, row: int) -> int:
     """Equal for nodes that would be judged alike. Only scores rest on it."""
     wishes, digest = job.wishes, devices.mix(1, nodes.is_unsettled[row])
     if len(job.forecast.needs):
@@ -35,7 +35,7 @@ def _digest(job: Job, nodes: Nodes, nearby: Ints, row: int) -> int:
             digest = devices.mix(digest, nodes.allocatable[column, row] - nodes.used[column, row])
     for device in nearby:
         digest = devices.mix(digest, job.guide.kinds[device])
-        digest = devices.mix_state(digest, job.hardware, job.stock, device)
+        digest = devices.mix_state(digest, job.hardware, job.free_devices, device)
         for alternative in range(len(wishes.counts)):
             digest = devices.mix(digest, wishes.verdicts[alternative, device])
         for constraint in range(len(wishes.is_distinct)):
@@ -59,13 +59,13 @@ def _first_with(table: Ints, digest: int, index: int) -> int:
 
 
 @inlined
-def _take_stock(job: Job, nodes: Nodes, nearby: Ints, row: int) -> bool:
+def _take_stock(job: Search, nodes: Nodes, nearby: Ints, row: int) -> bool:
     """Survey the node, and see what its other resources hold with and without the pod.
 
     False if the pod can make no difference there.
     """
     sheet = job.sheet
-    costs.survey(job.hardware, job.stock, job.forecast, sheet, nearby, 0)
+    costs.survey(job.hardware, job.free_devices, job.forecast, sheet, nearby, 0)
     is_at_stake = len(job.wishes.claims) > 0
     for need in range(len(job.forecast.counts)):
         is_at_stake |= sheet.surveys[0, fragments.PLACES, need] >= job.forecast.counts[need]
@@ -80,7 +80,9 @@ def _take_stock(job: Job, nodes: Nodes, nearby: Ints, row: int) -> bool:
 
 @inlined_kernel
 @calling(alternatives, filling, layout, jobs, fragments, costs, devices)
-def search(job: Job, nodes: Nodes, rows: Ints, table: Ints, outcomes: Ints, found: Floats) -> None:
+def search(
+    job: Search, nodes: Nodes, rows: Ints, table: Ints, outcomes: Ints, found: Floats
+) -> None:
     """Write each row's outcome and, if the guide has criteria, the merits of its best devices.
 
     `table` is zeros, [2, a power of two above the rows]. `job.work` keeps the last row's result.
@@ -94,7 +96,7 @@ def search(job: Job, nodes: Nodes, rows: Ints, table: Ints, outcomes: Ints, foun
             twin = _first_with(table, _digest(job, nodes, nearby, row), index)
             if twin != index:
                 outcomes[index] = outcomes[twin]
-                for criterion in range(costs.CRITERIA):
+                for criterion in range(costs.CRITERION_COUNT):
                     found[index, criterion] = found[twin, criterion]
                 continue
             if is_forecast and not _take_stock(job, nodes, nearby, row):
@@ -111,7 +113,7 @@ def search(job: Job, nodes: Nodes, rows: Ints, table: Ints, outcomes: Ints, foun
                 break
         outcomes[index] = outcome
         if is_judged and outcome == FOUND:
-            for criterion in range(costs.CRITERIA):
+            for criterion in range(costs.CRITERION_COUNT):
                 found[index, criterion] = work.keys[-3, criterion]
             for with_pod in range(is_forecast * (1 if len(job.wishes.claims) else 2)):
                 held = costs.fragments_at(job.forecast, job.sheet, 0, with_pod)
@@ -121,7 +123,11 @@ def search(job: Job, nodes: Nodes, rows: Ints, table: Ints, outcomes: Ints, foun
 @kernel
 @calling(devices)
 def count_slots(
-    hardware: Hardware, stock: Stock, wishes: Wishes, nearby: Ints, slots: Ints
+    hardware: DeviceTable,
+    free_devices: FreeDevices,
+    wishes: RequestTable,
+    nearby: Ints,
+    slots: Ints,
 ) -> None:
     """Lower each node's `slots` to a bound on the copies of the wishes that it has devices for."""
     for row in range(len(slots)):
@@ -133,23 +139,27 @@ def count_slots(
                 supply = 0
                 for device in nearby[:count]:
                     if wishes.verdicts[alternative, device] == MATCH:
-                        supply += _copies_on(hardware, stock, wishes, alternative, device)
+                        supply += _copies_on(hardware, free_devices, wishes, alternative, device)
                 copies += supply // max(wishes.counts[alternative], 1)
             slots[row] = min(slots[row], copies)
 
 
 @inlined
 def _copies_on(
-    hardware: Hardware, stock: Stock, wishes: Wishes, alternative: int, device: int
+    hardware: DeviceTable,
+    free_devices: FreeDevices,
+    wishes: RequestTable,
+    alternative: int,
+    device: int,
 ) -> int:
     if wishes.is_admin[alternative]:
         return int(fragments.UNBOUNDED)
-    if stock.owners[device] or not devices.has_counters(hardware, stock, device):
+    if free_devices.owners[device] or not devices.has_counters(hardware, free_devices, device):
         return 0
     copies = int(fragments.UNBOUNDED) if hardware.is_shared[device] else 1
     start = hardware.room_starts[device]
     for at in range(start, hardware.room_starts[device + 1]):
         amount = wishes.takes[alternative, hardware.forms[device], at - start]
         if amount > 0:
-            copies = min(copies, max(stock.room[at], 0) // amount)
+            copies = min(copies, max(free_devices.room[at], 0) // amount)
     return copies

@@ -14,7 +14,7 @@ from lambdag.kernels.dra.state import (
     SELECTOR_FAILED,
     SLOT_COUNT,
     TOO_MANY,
-    Job,
+    Search,
     is_available,
 )
 from lambdag.kernels.dra.tables import BARRED, EVERY, FAULT, MATCH
@@ -24,15 +24,17 @@ MAX_RESULTS = 32  # Per claim.
 
 
 @inlined
-def _is_one_of_all(job: Job, alternative: int, device: int) -> bool:
+def _is_one_of_all(job: Search, alternative: int, device: int) -> bool:
     """As in kube-scheduler, "all" leaves out a shared device that has too little room."""
     verdict = job.wishes.verdicts[alternative, device]
-    has_room = devices.has_room(job.hardware, job.stock, job.wishes.takes, alternative, device)
+    has_room = devices.has_room(
+        job.hardware, job.free_devices, job.wishes.takes, alternative, device
+    )
     return bool(has_room and (verdict == MATCH or verdict == BARRED))  # noqa: SIM109
 
 
 @inlined
-def size_up(job: Job, nearby: Ints, is_unsettled: bool) -> int:
+def size_up(job: Search, nearby: Ints, is_unsettled: bool) -> int:
     """Note each alternative's slots, and rule out those that cannot work even alone."""
     wishes, work = job.wishes, job.work
     is_judged, may_fail = len(job.guide.criteria) > 0, False
@@ -72,24 +74,24 @@ def size_up(job: Job, nearby: Ints, is_unsettled: bool) -> int:
 
 
 @inlined
-def bounds(job: Job, request: int) -> tuple[int, int]:
+def bounds(job: Search, request: int) -> tuple[int, int]:
     return job.wishes.alternative_starts[request], job.wishes.alternative_starts[request + 1]
 
 
 @inlined
-def _continues_claim(job: Job, request: int) -> bool:
+def _continues_claim(job: Search, request: int) -> bool:
     return bool(request > 0 and job.wishes.claims[request - 1] == job.wishes.claims[request])
 
 
 @inlined
-def _next_viable(job: Job, alternative: int, end: int) -> int:
+def _next_viable(job: Search, alternative: int, end: int) -> int:
     while alternative < end and not job.work.is_viable[alternative]:
         alternative += 1
     return alternative
 
 
 @inlined
-def advance(job: Job, request: int) -> bool:
+def advance(job: Search, request: int) -> bool:
     """To the next alternatives that differ at this request or an earlier one, if there are any."""
     chosen = job.work.chosen
     while request >= 0:
@@ -103,13 +105,13 @@ def advance(job: Job, request: int) -> bool:
 
 
 @inlined
-def restart_from(job: Job, first: int) -> None:
+def restart_from(job: Search, first: int) -> None:
     for request in range(first, len(job.work.chosen)):
         job.work.chosen[request] = _next_viable(job, *bounds(job, request))
 
 
 @inlined
-def lay_out(job: Job) -> None:
+def lay_out(job: Search) -> None:
     """The slots of the chosen alternatives. They end early, at one that nothing can fill."""
     work, slots, count, in_claim = job.work, job.work.slots, 0, 0
     for request in range(len(work.chosen)):
@@ -131,7 +133,7 @@ def lay_out(job: Job) -> None:
 
 
 @inlined
-def switch(job: Job, request: int) -> bool:
+def switch(job: Search, request: int) -> bool:
     """To the request's next alternative. False if it has none, and is back at its first."""
     end = bounds(job, request)[1]
     job.work.chosen[request] = _next_viable(job, job.work.chosen[request] + 1, end)

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from lambdag.kernels.dra import tables as devices
-from lambdag.kernels.dra.costs import Guide, Sheet
+from lambdag.kernels.dra.costs import Criteria, ScoreScratch
 from lambdag.kernels.dra.fragments import Forecast
-from lambdag.kernels.dra.tables import MATCH, Hardware, Stock, Wishes
+from lambdag.kernels.dra.tables import MATCH, DeviceTable, FreeDevices, RequestTable
 from lambdag.kernels.jit import Floats, Ints, Mask, inlined
 
 # What a search of one node comes to. The last three stop the pod on every node.
@@ -15,7 +15,7 @@ ANY, NONE = -1, -2  # For a position among the node's devices.
 BUDGET, DEEPEST, CULPRIT, CULPRIT_ALTERNATIVE, SLOT_COUNT, BEST_COUNT = range(6)  # In `Work.notes`.
 
 
-class Work(NamedTuple):
+class Scratch(NamedTuple):
     """Working memory for searching one node."""
 
     nearby: Ints
@@ -30,29 +30,29 @@ class Work(NamedTuple):
     notes: Ints
 
 
-class Job(NamedTuple):
-    hardware: Hardware
-    stock: Stock
-    wishes: Wishes
-    work: Work
-    guide: Guide
+class Search(NamedTuple):
+    hardware: DeviceTable
+    free_devices: FreeDevices
+    wishes: RequestTable
+    work: Scratch
+    guide: Criteria
     forecast: Forecast
-    sheet: Sheet
+    sheet: ScoreScratch
 
 
 @inlined
-def is_available(job: Job, alternative: int, device: int) -> bool:
-    hardware, stock, wishes = job.hardware, job.stock, job.wishes
+def is_available(job: Search, alternative: int, device: int) -> bool:
+    hardware, free_devices, wishes = job.hardware, job.free_devices, job.wishes
     return bool(
         wishes.verdicts[alternative, device] == MATCH
-        and (wishes.is_admin[alternative] or not stock.owners[device])
-        and devices.has_room(hardware, stock, wishes.takes, alternative, device)
-        and devices.has_counters(hardware, stock, device)
+        and (wishes.is_admin[alternative] or not free_devices.owners[device])
+        and devices.has_room(hardware, free_devices, wishes.takes, alternative, device)
+        and devices.has_counters(hardware, free_devices, device)
     )
 
 
 @inlined
-def are_neighbours(job: Job, first: int, second: int) -> bool:
+def are_neighbours(job: Search, first: int, second: int) -> bool:
     """In every locality attribute, and in every attribute that must match."""
     groups, wishes, is_same = job.guide.groups, job.wishes, True
     for attribute in range(len(groups)):

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from lambdag.kernels.jit import MIXER, Codes, Floats, Ints, Mask, inlined
 
-Verdicts = NDArray[np.int8]
+MatchCodes = NDArray[np.int8]
 # A barred device is selected but tainted, which matters to a request for all.
 NO_MATCH, MATCH, FAULT, BARRED = range(4)
 EVERY = 0  # As a count.
 LACKING = 0  # As an attribute's code.
 
 
-class Hardware(NamedTuple):
+class DeviceTable(NamedTuple):
     forms: Ints  # By device. Those of one form have the same capacities and taints.
     builds: Ints  # Equal for devices of one form, in the same place on the same kind of card.
     is_shared: Mask
@@ -36,21 +36,21 @@ class Hardware(NamedTuple):
     spans: Ints  # [span, 2]
 
 
-class Stock(NamedTuple):
+class FreeDevices(NamedTuple):
     owners: Ints  # By device: allocations of the whole.
     users: Ints  # And of shares too.
     room: Ints
     counters: Ints
 
 
-class Wishes(NamedTuple):
+class RequestTable(NamedTuple):
     """The requests of all the claims that a pod needs allocated."""
 
     alternative_starts: Ints  # By request.
     claims: Ints
     counts: Ints  # By alternative.
     is_admin: Mask
-    verdicts: Verdicts  # [alternative, device]
+    verdicts: MatchCodes  # [alternative, device]
     takes: Ints  # [alternative, form, capacity]
     excess: Floats  # [alternative, device]: cards that it would get and not need.
     binds: Mask  # [alternative, constraint]
@@ -59,7 +59,7 @@ class Wishes(NamedTuple):
 
 
 @inlined
-def gather(hardware: Hardware, row: int, nearby: Ints) -> int:
+def gather(hardware: DeviceTable, row: int, nearby: Ints) -> int:
     count = 0
     for span in range(hardware.span_starts[row], hardware.span_starts[row + 1]):
         for device in range(hardware.spans[span, 0], hardware.spans[span, 1]):
@@ -69,63 +69,70 @@ def gather(hardware: Hardware, row: int, nearby: Ints) -> int:
 
 
 @inlined
-def is_partition(hardware: Hardware, device: int) -> bool:
+def is_partition(hardware: DeviceTable, device: int) -> bool:
     return bool(hardware.draw_starts[device + 1] > hardware.draw_starts[device])
 
 
 @inlined
-def has_counters(hardware: Hardware, stock: Stock, device: int) -> bool:
+def has_counters(hardware: DeviceTable, free_devices: FreeDevices, device: int) -> bool:
     """A shared partition draws on its counters once, for its first user."""
     for at in range(hardware.draw_starts[device], hardware.draw_starts[device + 1]):
-        if hardware.draw_amounts[at] > stock.counters[hardware.draw_counters[at]]:
-            return bool(hardware.is_shared[device] and stock.users[device] > 0)
+        if hardware.draw_amounts[at] > free_devices.counters[hardware.draw_counters[at]]:
+            return bool(hardware.is_shared[device] and free_devices.users[device] > 0)
     return True
 
 
 @inlined
-def draw(hardware: Hardware, stock: Stock, device: int, sign: int) -> None:
+def draw(hardware: DeviceTable, free_devices: FreeDevices, device: int, sign: int) -> None:
     for at in range(hardware.draw_starts[device], hardware.draw_starts[device + 1]):
-        stock.counters[hardware.draw_counters[at]] -= sign * hardware.draw_amounts[at]
+        free_devices.counters[hardware.draw_counters[at]] -= sign * hardware.draw_amounts[at]
 
 
 @inlined
-def has_room(hardware: Hardware, stock: Stock, takes: Ints, alternative: int, device: int) -> bool:
+def has_room(
+    hardware: DeviceTable, free_devices: FreeDevices, takes: Ints, alternative: int, device: int
+) -> bool:
     start, form = hardware.room_starts[device], hardware.forms[device]
     for at in range(start, hardware.room_starts[device + 1]):
-        if takes[alternative, form, at - start] > stock.room[at]:
+        if takes[alternative, form, at - start] > free_devices.room[at]:
             return False
     return True
 
 
 @inlined
 def take(
-    hardware: Hardware, stock: Stock, takes: Ints, alternative: int, device: int, sign: int
+    hardware: DeviceTable,
+    free_devices: FreeDevices,
+    takes: Ints,
+    alternative: int,
+    device: int,
+    sign: int,
 ) -> None:
     """The opposite sign gives it back."""
-    stock.users[device] += sign
-    if not hardware.is_shared[device] or stock.users[device] == (sign > 0):
-        draw(hardware, stock, device, sign)
-    stock.owners[device] += sign * (not hardware.is_shared[device])
+    free_devices.users[device] += sign
+    if not hardware.is_shared[device] or free_devices.users[device] == (sign > 0):
+        draw(hardware, free_devices, device, sign)
+    free_devices.owners[device] += sign * (not hardware.is_shared[device])
     start, form = hardware.room_starts[device], hardware.forms[device]
     for at in range(start, hardware.room_starts[device + 1]):
-        stock.room[at] -= sign * takes[alternative, form, at - start]
+        free_devices.room[at] -= sign * takes[alternative, form, at - start]
 
 
 @inlined
-def free_share(hardware: Hardware, stock: Stock, device: int) -> float:
+def free_share(hardware: DeviceTable, free_devices: FreeDevices, device: int) -> float:
     """Of the device's card."""
     if is_partition(hardware, device):
         card, free = hardware.cards[device], 1.0
         for at in range(hardware.member_starts[card], hardware.member_starts[card + 1]):
             member = hardware.members[at]
-            free -= hardware.worths[member] * (stock.users[member] > 0)
+            free -= hardware.worths[member] * (free_devices.users[member] > 0)
         return max(free, 0.0)
     start, end = hardware.room_starts[device], hardware.room_starts[device + 1]
-    if stock.owners[device] or start == end:
-        return 0.0 if stock.owners[device] else 1.0
+    if free_devices.owners[device] or start == end:
+        return 0.0 if free_devices.owners[device] else 1.0
     free = 0.0
     for at in range(start, end):
-        free += max(stock.room[at], 0) / max(hardware.room_limits[at], 1)
+        free += max(free_devices.room[at], 0) / max(hardware.room_limits[at], 1)
     return float(free / (end - start))
 
 
@@ -136,8 +143,8 @@ def mix(digest: int, value: int) -> int:
 
 
 @inlined
-def mix_state(digest: int, hardware: Hardware, stock: Stock, device: int) -> int:
-    digest = mix(digest, 2 * stock.owners[device] + (stock.users[device] > 0))
+def mix_state(digest: int, hardware: DeviceTable, free_devices: FreeDevices, device: int) -> int:
+    digest = mix(digest, 2 * free_devices.owners[device] + (free_devices.users[device] > 0))
     for at in range(hardware.room_starts[device], hardware.room_starts[device + 1]):
-        digest = mix(digest, stock.room[at])
+        digest = mix(digest, free_devices.room[at])
     return digest

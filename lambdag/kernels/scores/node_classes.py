@@ -12,7 +12,7 @@ from lambdag.kernels.scores import balance, dense, objective
 NOWHERE = -1
 
 
-class Twins(NamedTuple):
+class NodeClasses(NamedTuple):
     """There is room for a set for each node."""
 
     capacity: Ints  # [resource, set]
@@ -26,8 +26,8 @@ class Twins(NamedTuple):
 
 
 @helper
-def _are_alike(twins: Twins, first: int, second: int) -> bool:
-    capacity, taken, fixed = twins.capacity, twins.taken, twins.fixed
+def _are_alike(classes: NodeClasses, first: int, second: int) -> bool:
+    capacity, taken, fixed = classes.capacity, classes.taken, classes.fixed
     are_alike = True
     for line in range(len(capacity)):
         are_alike &= capacity[line, first] == capacity[line, second]
@@ -38,55 +38,62 @@ def _are_alike(twins: Twins, first: int, second: int) -> bool:
 
 
 @inlined
-def _start_set(twins: Twins, row: int, like: int) -> int:
-    new = twins.in_use[0]
-    for line in range(len(twins.capacity)):
-        twins.capacity[line, new] = twins.capacity[line, like]
-        twins.taken[line, new] = twins.taken[line, like]
-    for tier in range(len(twins.fixed)):
-        twins.fixed[tier, new] = twins.fixed[tier, like]
-    twins.firsts[new], twins.sizes[new], twins.sets[row], twins.in_use[0] = row, 1, new, new + 1
+def _start_set(classes: NodeClasses, row: int, like: int) -> int:
+    new = classes.in_use[0]
+    for line in range(len(classes.capacity)):
+        classes.capacity[line, new] = classes.capacity[line, like]
+        classes.taken[line, new] = classes.taken[line, like]
+    for tier in range(len(classes.fixed)):
+        classes.fixed[tier, new] = classes.fixed[tier, like]
+    classes.firsts[new], classes.sizes[new], classes.sets[row], classes.in_use[0] = (
+        row,
+        1,
+        new,
+        new + 1,
+    )
     return int(new)
 
 
 @kernel
-def group(twins: Twins, eligible: Mask) -> None:
+def group(classes: NodeClasses, eligible: Mask) -> None:
     """Its tensors come indexed by row, and are left indexed by set."""
     slots, lasts = np.full(2 * len(eligible), NOWHERE), np.empty(len(eligible), np.int64)
     for row in range(len(eligible)):
-        twins.sets[row] = NOWHERE
+        classes.sets[row] = NOWHERE
         if not eligible[row]:
             continue
         digest = zero()
-        for line in range(len(twins.capacity)):
-            digest = ((digest + twins.capacity[line, row]) * MIXER >> 7) + twins.taken[line, row]
-        for tier in range(len(twins.fixed)):
-            digest = digest * MIXER + int(1024 * twins.fixed[tier, row])
+        for line in range(len(classes.capacity)):
+            digest = ((digest + classes.capacity[line, row]) * MIXER >> 7) + classes.taken[
+                line, row
+            ]
+        for tier in range(len(classes.fixed)):
+            digest = digest * MIXER + int(1024 * classes.fixed[tier, row])
         slot = (digest * MIXER >> 32 & 0xFFFFFFFF) * len(slots) >> 32
-        while slots[slot] != NOWHERE and not _are_alike(twins, slots[slot], row):
+        while slots[slot] != NOWHERE and not _are_alike(classes, slots[slot], row):
             slot = slot + 1 if slot + 1 < len(slots) else 0
         found = slots[slot]
         if found == NOWHERE:
-            found = _start_set(twins, row, row)
+            found = _start_set(classes, row, row)
             slots[slot] = found
         else:
-            twins.sets[row], twins.nexts[lasts[found]] = found, row
-            twins.sizes[found] += 1
+            classes.sets[row], classes.nexts[lasts[found]] = found, row
+            classes.sizes[found] += 1
         lasts[found] = row
 
 
 @inlined
-def _catch_up(twins: Twins, used: Ints, columns: Ints, row: int) -> None:
-    own = twins.sets[row]
+def _catch_up(classes: NodeClasses, used: Ints, columns: Ints, row: int) -> None:
+    own = classes.sets[row]
     if own == NOWHERE:
         return
-    if twins.sizes[own] > 1:
-        former, own = own, _start_set(twins, row, own)
-        twins.sizes[former] -= 1
-        while twins.sets[twins.firsts[former]] != former:
-            twins.firsts[former] = twins.nexts[twins.firsts[former]]
+    if classes.sizes[own] > 1:
+        former, own = own, _start_set(classes, row, own)
+        classes.sizes[former] -= 1
+        while classes.sets[classes.firsts[former]] != former:
+            classes.firsts[former] = classes.nexts[classes.firsts[former]]
     for line in range(len(columns)):
-        twins.taken[line, own] = used[columns[line], row]
+        classes.taken[line, own] = used[columns[line], row]
 
 
 @helper
@@ -118,7 +125,7 @@ def _keep_near_best(scores: Floats, tolerance: float, mask: Mask) -> None:
 @kernel
 @calling(balance, candidates, fit, objective, dense)
 def choose(
-    twins: Twins,
+    classes: NodeClasses,
     used: Ints,
     changed_rows: Ints,
     columns: Ints,
@@ -134,21 +141,21 @@ def choose(
     are scored. `terms` is indexed by tier.
     """
     for row in changed_rows:
-        _catch_up(twins, used, columns, row)
-    mask = np.ones(twins.in_use[0], np.bool_)
-    fit.keep_fitting(twins.capacity, twins.taken, binding, _picked(amounts, binding), mask)
-    fitting = left = _count_nodes(twins.sizes, mask)
+        _catch_up(classes, used, columns, row)
+    mask = np.ones(classes.in_use[0], np.bool_)
+    fit.keep_fitting(classes.capacity, classes.taken, binding, _picked(amounts, binding), mask)
+    fitting = left = _count_nodes(classes.sizes, mask)
     decider, request = NOWHERE, _picked(amounts, scored)
     for tier in range(len(tolerances)):
         if left <= 1:
             break
-        scores = twins.fixed[tier, : len(mask)].copy()
-        dense.add_terms(twins.capacity, twins.taken, scored, request, terms[tier], mask, scores)
+        scores = classes.fixed[tier, : len(mask)].copy()
+        dense.add_terms(classes.capacity, classes.taken, scored, request, terms[tier], mask, scores)
         _keep_near_best(scores, tolerances[tier], mask)
-        kept = _count_nodes(twins.sizes, mask)
+        kept = _count_nodes(classes.sizes, mask)
         if kept < left:
             left, decider = kept, tier
-    return -_greatest(twins.firsts, -1, mask), fitting, left, decider
+    return -_greatest(classes.firsts, -1, mask), fitting, left, decider
 
 
 @kernel

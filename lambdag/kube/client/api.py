@@ -65,7 +65,10 @@ class Backoff:
 
 class Api:
     def __init__(
-        self, target: credentials.Target, connection: credentials.Connection, request_seconds: float
+        self,
+        target: credentials.KubeConfig,
+        connection: credentials.Connection,
+        request_seconds: float,
     ) -> None:
         self.may_write: Callable[[], bool] = lambda: True  # The last check before each write.
         self._seconds = request_seconds
@@ -184,7 +187,9 @@ class Api:
 
 
 @contextlib.asynccontextmanager
-async def open_api(target: credentials.Target, request_seconds: float = 30) -> AsyncIterator[Api]:
+async def open_api(
+    target: credentials.KubeConfig, request_seconds: float = 30
+) -> AsyncIterator[Api]:
     connection = await credentials.connect(target)
     async with contextlib.aclosing(Api(target, connection, request_seconds)) as api:
         yield api

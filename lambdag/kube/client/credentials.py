@@ -14,7 +14,7 @@ import aiohttp
 import yaml
 
 from lambdag import __version__
-from lambdag.kube.client.fast_http import Lanes
+from lambdag.kube.client.fast_http import ConnectionPool
 from lambdag.kube.client.kubeconfig_loader import (
     Configuration,
     load_incluster_config,
@@ -29,7 +29,7 @@ logging.getLogger("kubernetes_asyncio.config.kube_config").setLevel(logging.CRIT
 
 
 @dataclass(frozen=True)
-class Target:
+class KubeConfig:
     """One cluster, fixed at start so that a later `kubectl config use-context` cannot move us."""
 
     kubeconfigs: tuple[Path, ...] = ()  # None at all means the pod's service account.
@@ -40,7 +40,7 @@ class Target:
 class Connection:
     server: str
     session: aiohttp.ClientSession
-    lanes: Lanes | None  # None where only aiohttp knows the way, as through a proxy.
+    lanes: ConnectionPool | None  # None where only aiohttp knows the way, as through a proxy.
 
     async def close(self) -> None:
         if self.lanes is not None:
@@ -48,15 +48,15 @@ class Connection:
         await self.session.close()
 
 
-def find_target(kubeconfig: Path | None, context: str | None) -> Target:
+def find_target(kubeconfig: Path | None, context: str | None) -> KubeConfig:
     listed = [Path(part) for part in os.environ.get("KUBECONFIG", "").split(os.pathsep) if part]
     named = [kubeconfig] if kubeconfig else listed
     candidates = [path.expanduser() for path in named or [Path("~/.kube/config")]]
     found = tuple(path for path in candidates if path.exists())
     if found:
-        return Target(found, context or _current_context(found))
+        return KubeConfig(found, context or _current_context(found))
     if not named and context is None and "KUBERNETES_SERVICE_HOST" in os.environ:
-        return Target()
+        return KubeConfig()
     looked_in = ", ".join(map(str, candidates))
     raise BadInput(f"no kubeconfig at {looked_in}; name one with --kubeconfig or KUBECONFIG")
 
@@ -79,14 +79,14 @@ def _current_context(paths: tuple[Path, ...]) -> str:
     raise BadInput(f"{paths[0]}: the kubeconfig has no current-context; name one with --context")
 
 
-def own_namespace(target: Target) -> str:
+def own_namespace(target: KubeConfig) -> str:
     """The pod's, else that of the kubeconfig's context."""
     if "KUBERNETES_SERVICE_HOST" in os.environ and _POD_NAMESPACE.exists():
         return _POD_NAMESPACE.read_text().strip()
     return str(_entry(target, "context", target.context).get("namespace") or "default")
 
 
-def _entry(target: Target, kind: str, name: str | None) -> dict[str, Any]:
+def _entry(target: KubeConfig, kind: str, name: str | None) -> dict[str, Any]:
     """A malformed file has none, and is reported when we connect."""
     for document in _documents(target.kubeconfigs):
         entries = document.get(f"{kind}s")
@@ -96,7 +96,7 @@ def _entry(target: Target, kind: str, name: str | None) -> dict[str, Any]:
     return {}
 
 
-def _impersonation(target: Target) -> list[tuple[str, str]]:
+def _impersonation(target: KubeConfig) -> list[tuple[str, str]]:
     """The client library ignores `as`, and would act with more rights than the user chose."""
     user = _entry(target, "user", _entry(target, "context", target.context).get("user"))
     headers = [("Impersonate-User", user.get("as")), ("Impersonate-Uid", user.get("as-uid"))]
@@ -105,7 +105,7 @@ def _impersonation(target: Target) -> list[tuple[str, str]]:
 
 
 async def connect(
-    target: Target, middlewares: Sequence[aiohttp.ClientMiddlewareType] = ()
+    target: KubeConfig, middlewares: Sequence[aiohttp.ClientMiddlewareType] = ()
 ) -> Connection:
     """Reads the credentials afresh. The session belongs to the running loop."""
     configuration = Configuration()
@@ -145,7 +145,7 @@ async def _open(
     proxy = configuration.proxy or _proxy_from_environment(server)
     if not proxy and "@" not in server and server.startswith(("http://", "https://")):
         accept = ("Accept", "application/json")
-        lanes = Lanes(server, tls, configuration.tls_server_name, [*headers, accept])
+        lanes = ConnectionPool(server, tls, configuration.tls_server_name, [*headers, accept])
     # The library adds credentials per call. kopf needs a session that carries them itself.
     # The pool is unbounded: watches hold connections for ever, and each writer has its own cap.
     session = aiohttp.ClientSession(

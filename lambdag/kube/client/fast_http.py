@@ -27,7 +27,7 @@ class Reply(NamedTuple):
     body: bytes
 
 
-class _Lane(asyncio.Protocol):
+class _Connection(asyncio.Protocol):
     """One request at a time. The parser calls the methods that start with `on_`."""
 
     def __init__(self) -> None:
@@ -91,7 +91,7 @@ class _Lane(asyncio.Protocol):
                 self.transport.abort()
 
 
-class Lanes:
+class ConnectionPool:
     """As many as there are requests at once. Every failure is an `OSError`, and none is retried."""
 
     def __init__(
@@ -110,7 +110,7 @@ class Lanes:
         if not all(map(str.isprintable, lines)):
             raise ValueError("a credential holds a control character")
         self._headers = "\r\n".join(lines)
-        self._idle: deque[_Lane] = deque()
+        self._idle: deque[_Connection] = deque()
         self._is_closed = False
 
     async def send(self, method: str, path: str, media: str, body: bytes, seconds: float) -> Reply:
@@ -141,7 +141,7 @@ class Lanes:
         while self._idle:
             self._idle.pop().transport.abort()
 
-    def _take_idle(self) -> _Lane | None:
+    def _take_idle(self) -> _Connection | None:
         while self._idle and self._idle[0].used_at + _IDLE_SECONDS < time.monotonic():
             self._idle.popleft().transport.abort()
         while self._idle:
@@ -149,13 +149,13 @@ class Lanes:
                 return lane
         return None
 
-    async def _connect(self, seconds: float) -> _Lane:
+    async def _connect(self, seconds: float) -> _Connection:
         loop = asyncio.get_running_loop()
         async with asyncio.timeout(seconds):
             addresses = await loop.getaddrinfo(*self._address, type=socket.SOCK_STREAM)
             # One dead host among the server's addresses must not take all the time.
             opened = await start_connection(addresses, happy_eyeballs_delay=_HEAD_START_SECONDS)
             _, lane = await loop.create_connection(
-                _Lane, sock=opened, ssl=self._tls, server_hostname=self._tls_name
+                _Connection, sock=opened, ssl=self._tls, server_hostname=self._tls_name
             )
         return lane

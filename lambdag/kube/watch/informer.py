@@ -12,7 +12,7 @@ import msgspec
 import structlog
 
 from lambdag.kube.client.api import Api, ApiError, Backoff, Status, decode_reply
-from lambdag.kube.watch.kinds import Kind, Outline
+from lambdag.kube.watch.kinds import Kind, PartialObject
 from lambdag.kube.watch.listing import list_all
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class _WatchEvent(msgspec.Struct):
     object: msgspec.Raw
 
 
-class Mirror(Generic[T]):
+class Informer(Generic[T]):
     """`on_list` gets the whole collection, and the monotonic time at which the list began."""
 
     def __init__(
@@ -131,7 +131,7 @@ class Mirror(Generic[T]):
         if event.type == "ERROR":
             status = decode_reply(event.object, Status)
             raise ApiError(status.message, status.code)
-        version = decode_reply(event.object, Outline).metadata.resource_version
+        version = decode_reply(event.object, PartialObject).metadata.resource_version
         if event.type == "DELETED":
             self._on_delete(self._kind.read(event.object))
         elif event.type != "BOOKMARK":
@@ -139,7 +139,7 @@ class Mirror(Generic[T]):
         return version
 
 
-async def all_watching(*mirrors: Mirror[Any]) -> None:
+async def all_watching(*informers: Informer[Any]) -> None:
     """Returns at a moment when every one of them is connected."""
-    while waiting := [mirror for mirror in mirrors if not mirror.watching.is_set()]:
+    while waiting := [informer for informer in informers if not informer.watching.is_set()]:
         await waiting[0].watching.wait()

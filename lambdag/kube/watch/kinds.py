@@ -45,7 +45,7 @@ class _Nomination(wire.Fields):
     nominated_node_name: str = ""
 
 
-class Outline(wire.Fields):
+class PartialObject(wire.Fields):
     """The fields that the API server itself relies on, and so always gets right."""
 
     metadata: _Identity = msgspec.field(default_factory=_Identity)
@@ -58,7 +58,7 @@ def read_node(source: wire.Source) -> Node:
     try:
         node = node_from_wire(wire.decode(source, wire.Node))
     except BadInput as error:
-        name = wire.decode(source, Outline).metadata.name
+        name = wire.decode(source, PartialObject).metadata.name
         log.warning("cannot read a node; it gets no pods", node=name, error=str(error))
         return Node(name, labels={}, taints=(), cordoned=True, allocatable=())
     _log_unknown(fields.unknown_in("Node", source))
@@ -75,10 +75,10 @@ def read_pod(source: wire.Source, *, whole: bool = False) -> Pod:
         return pod_from_wire(found, whole=whole)
     except BadInput as error:
         pod = msgspec.structs.replace(
-            _outlined(wire.decode(source, Outline)),
+            _outlined(wire.decode(source, PartialObject)),
             evictable=False,  # Its priority is not known.
             requests=((quantity.PODS, 2**63),),
-            blocker=f"lambdag cannot read {error}",
+            unsupported=f"lambdag cannot read {error}",
         )
         log.warning("cannot read a pod", pod=pod.key, node=pod.node_name, error=str(error))
         return pod
@@ -86,7 +86,7 @@ def read_pod(source: wire.Source, *, whole: bool = False) -> Pod:
 
 def read_if_holding_room(source: wire.Source) -> Pod:
     """Of a pod with neither a node nor a nomination, only the identity."""
-    outline = wire.decode(source, Outline)
+    outline = wire.decode(source, PartialObject)
     if outline.spec.node_name or outline.status.nominated_node_name:
         return read_pod(source)
     return _outlined(outline)
@@ -97,11 +97,11 @@ def of(kind: catalog.ObjectKind[T]) -> Kind[tuple[str, T | None]]:
 
     def read(source: wire.Source) -> tuple[str, T | None]:
         try:
-            found = wire.decode(source, kind.shape)
+            found = wire.decode(source, kind.wire_type)
             _log_unknown(fields.unknown_in(kind.name, source))
             return found.metadata.key, kind.convert(found)
         except BadInput as error:
-            identity = wire.decode(source, Outline).metadata
+            identity = wire.decode(source, PartialObject).metadata
             key = f"{identity.namespace}/{identity.name}".removeprefix("/")
             log.warning("cannot read an object", kind=kind.name, name=key, error=str(error))
             return key, None
@@ -111,7 +111,7 @@ def of(kind: catalog.ObjectKind[T]) -> Kind[tuple[str, T | None]]:
     )
 
 
-def _outlined(outline: Outline) -> Pod:
+def _outlined(outline: PartialObject) -> Pod:
     return Pod(
         uid=outline.metadata.uid,
         namespace=outline.metadata.namespace,
@@ -137,7 +137,7 @@ NODES = Kind("nodes", "/api/v1/nodes", read_node)
 UNFINISHED_PODS = Kind("pods", "/api/v1/pods", read_pod, _UNFINISHED)
 WHOLE_PODS = Kind("pods", "/api/v1/pods", functools.partial(read_pod, whole=True), _UNFINISHED)
 # One watch for bound and nominated pods: with two, a pod's room would look free in between.
-MIRRORED_PODS = Kind("pods", "/api/v1/pods", read_if_holding_room, _UNFINISHED)
+PODS_WITH_ROOM = Kind("pods", "/api/v1/pods", read_if_holding_room, _UNFINISHED)
 # A field selector cannot name two schedulers, so readers of this kind filter again.
 PENDING_PODS = Kind(
     "pending pods",

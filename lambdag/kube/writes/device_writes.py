@@ -11,8 +11,8 @@ from lambdag.model.api.wire import Json
 from lambdag.model.dra.claims import (
     FINALIZER,
     Consumer,
-    DeviceClaim,
-    Grant,
+    PlannedAllocation,
+    ResourceClaim,
     Result,
     claim_from_wire,
 )
@@ -20,19 +20,21 @@ from lambdag.model.pods.pod import Pod
 from lambdag.model.values import quantity, selectors
 
 
-async def read_back(api: Api, claim: DeviceClaim) -> DeviceClaim | None:
+async def read_back(api: Api, claim: ResourceClaim) -> ResourceClaim | None:
     """The claim as it is now. None if it is gone, or if another has taken its name."""
-    if (reply := await api.get_if_present(catalog.DEVICE_CLAIMS.path_of(claim.key))) is None:
+    if (reply := await api.get_if_present(catalog.RESOURCE_CLAIMS.path_of(claim.key))) is None:
         return None
     current = _claim_from(reply)
     return current if current.uid == claim.uid else None
 
 
-async def protect(api: Api, claim: DeviceClaim) -> DeviceClaim:
+async def protect(api: Api, claim: ResourceClaim) -> ResourceClaim:
     return await _set(api, claim, "", {"/metadata/finalizers": [*claim.finalizers, FINALIZER]})
 
 
-async def reserve(api: Api, claim: DeviceClaim, pod: Pod, grant: Grant | None) -> DeviceClaim:
+async def reserve(
+    api: Api, claim: ResourceClaim, pod: Pod, grant: PlannedAllocation | None
+) -> ResourceClaim:
     """The allocation comes in one write with its first consumer, so it never belongs to nobody."""
     consumers = (*claim.consumers, Consumer(pod.uid, pod.name))
     fields: Json = {"/status/reservedFor": _consumers(consumers)}
@@ -41,7 +43,7 @@ async def reserve(api: Api, claim: DeviceClaim, pod: Pod, grant: Grant | None) -
     return await _set(api, claim, "/status", fields)
 
 
-async def release(api: Api, claim: DeviceClaim, pod: Pod) -> None:
+async def release(api: Api, claim: ResourceClaim, pod: Pod) -> None:
     """Drop the pod's reservation and, if it is the last, the allocation.
 
     The finalizer stays. kube-controller-manager removes it when the claim is deleted.
@@ -51,15 +53,15 @@ async def release(api: Api, claim: DeviceClaim, pod: Pod) -> None:
     await _set(api, claim, "/status", fields if released.allocation else {"/status": {}})
 
 
-async def _set(api: Api, claim: DeviceClaim, part: str, fields: Json) -> DeviceClaim:
+async def _set(api: Api, claim: ResourceClaim, part: str, fields: Json) -> ResourceClaim:
     """Not by a merge patch, which would drop the nulls in a driver's parameters."""
     fields = {"/metadata/resourceVersion": claim.version, **fields}
     patch = [{"op": "add", "path": path, "value": value} for path, value in fields.items()]
-    path = catalog.DEVICE_CLAIMS.path_of(claim.key) + part
+    path = catalog.RESOURCE_CLAIMS.path_of(claim.key) + part
     return _claim_from(await api.request("PATCH", path, patch))
 
 
-def _claim_from(reply: bytes) -> DeviceClaim:
+def _claim_from(reply: bytes) -> ResourceClaim:
     if not (claim := claim_from_wire(decode_reply(reply, device_wire.Claim))).uid:
         raise ApiError("the server's reply is not a claim")
     return claim
@@ -72,7 +74,7 @@ def _consumers(consumers: tuple[Consumer, ...]) -> list[Json]:
     ]
 
 
-def _allocation(grant: Grant) -> Json:
+def _allocation(grant: PlannedAllocation) -> Json:
     results = list(map(_result, grant.allocation.results, grant.tolerations))
     allocation: Json = {"devices": {"results": results, "config": grant.config}}
     if (terms := grant.allocation.nodes) is not None:

@@ -2,9 +2,9 @@
 
 from lambdag.kube.client.api import Api, ApiError, decode_reply
 from lambdag.kube.clock import timestamp
-from lambdag.kube.watch.kinds import Outline, read_pod
+from lambdag.kube.watch.kinds import PartialObject, read_pod
 from lambdag.model import catalog
-from lambdag.model.pods.pod import PREEMPTION_REASON, REASON_KEY, Pod, Refusal
+from lambdag.model.pods.pod import PREEMPTION_REASON, REASON_KEY, Pod, SchedulingFailure
 from lambdag.model.storage import storage
 
 
@@ -22,19 +22,19 @@ async def bind(api: Api, pod: Pod, node_name: str, reason: str) -> None:
     await api.request("POST", f"{_path(pod)}/binding", binding)
 
 
-async def set_refusal(api: Api, pod: Pod, refusal: Refusal) -> Pod:
+async def set_failure(api: Api, pod: Pod, failure: SchedulingFailure) -> Pod:
     """Fails if the pod has changed, so a late write never marks a bound pod as unscheduled."""
     now = timestamp()
     condition = {
         "type": "PodScheduled",
         "status": "False",
-        "reason": refusal.reason,
-        "message": refusal.message,
+        "reason": failure.reason,
+        "message": failure.message,
         "lastProbeTime": now,
     }
-    if pod.refusal is None:
+    if pod.failure is None:
         condition["lastTransitionTime"] = now
-    status = {"conditions": [condition], "nominatedNodeName": refusal.nominated_node or None}
+    status = {"conditions": [condition], "nominatedNodeName": failure.nominated_node or None}
     patch = {"metadata": _preconditions(pod), "status": status}
     return _pod_from(await api.request("PATCH", f"{_path(pod)}/status", patch))
 
@@ -69,7 +69,7 @@ async def claim_volume(api: Api, choice: storage.VolumeChoice) -> str:
     if volume is None:
         if claim.selected_node == choice.node_name:
             return claim.version
-        path = catalog.CLAIMS.path_of(claim.key)
+        path = catalog.PVCS.path_of(claim.key)
         annotations = {storage.SELECTED_NODE: choice.node_name}
         patch = {"metadata": {"resourceVersion": claim.version, "annotations": annotations}}
     else:
@@ -83,7 +83,9 @@ async def claim_volume(api: Api, choice: storage.VolumeChoice) -> str:
             "metadata": {"resourceVersion": volume.version, "annotations": annotations},
             "spec": {"claimRef": reference | {"namespace": claim.namespace, "name": claim.name}},
         }
-    return decode_reply(await api.request("PATCH", path, patch), Outline).metadata.resource_version
+    return decode_reply(
+        await api.request("PATCH", path, patch), PartialObject
+    ).metadata.resource_version
 
 
 async def read_back(api: Api, pod: Pod) -> Pod | None:
@@ -103,6 +105,6 @@ def _preconditions(pod: Pod) -> dict[str, str]:
 
 
 def _pod_from(reply: bytes) -> Pod:
-    if not decode_reply(reply, Outline).metadata.uid:
+    if not decode_reply(reply, PartialObject).metadata.uid:
         raise ApiError("the server's reply is not a pod")
     return read_pod(reply)

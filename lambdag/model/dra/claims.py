@@ -6,7 +6,7 @@ import msgspec
 
 from lambdag.model.api import device_wire, wire
 from lambdag.model.dra.devices import Amounts, Device, PoolId
-from lambdag.model.dra.requests import Ask, ask_from_spec
+from lambdag.model.dra.requests import ClaimSpec, spec_from_wire
 from lambdag.model.errors import BadInput
 from lambdag.model.values import selectors
 from lambdag.model.values.quantity import parse_resource_list
@@ -37,14 +37,14 @@ class Consumer(NamedTuple):
     api_group: str = ""
 
 
-class DeviceClaim(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+class ResourceClaim(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     key: str
     uid: str
     version: str = ""
     controller_uid: str = ""
     terminating: bool = False
     finalizers: tuple[str, ...] = ()
-    ask: Ask
+    ask: ClaimSpec
     allocation: Allocation | None = None
     consumers: tuple[Consumer, ...] = ()
 
@@ -55,14 +55,14 @@ class DeviceClaim(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     def is_reserved_for(self, uid: str) -> bool:
         return any(each.uid == uid for each in self.consumers)
 
-    def released_by(self, uid: str) -> "DeviceClaim":
+    def released_by(self, uid: str) -> "ResourceClaim":
         """Without the finalizer, the allocation is not a scheduler's to clear."""
         others = tuple(each for each in self.consumers if each.uid != uid)
         allocation = self.allocation if others or FINALIZER not in self.finalizers else None
         return msgspec.structs.replace(self, consumers=others, allocation=allocation)
 
 
-class Grant(msgspec.Struct, frozen=True, gc=False):
+class PlannedAllocation(msgspec.Struct, frozen=True, gc=False):
     """An allocation that we have chosen, with all that it takes to write it."""
 
     allocation: Allocation
@@ -74,24 +74,24 @@ class Grant(msgspec.Struct, frozen=True, gc=False):
 class DeviceChoice(msgspec.Struct, frozen=True, gc=False):
     """A claim to reserve for a pod. With no grant, it is allocated already."""
 
-    claim: DeviceClaim
-    grant: Grant | None
+    claim: ResourceClaim
+    grant: PlannedAllocation | None
 
     @property
     def allocation(self) -> Allocation | None:
         return self.grant.allocation if self.grant else self.claim.allocation
 
 
-def claim_from_wire(claim: device_wire.Claim) -> DeviceClaim:
+def claim_from_wire(claim: device_wire.Claim) -> ResourceClaim:
     metadata, status = claim.metadata, claim.status
-    return DeviceClaim(
+    return ResourceClaim(
         key=metadata.key,
         uid=metadata.uid,
         version=metadata.resource_version,
         controller_uid=owner.uid if (owner := metadata.controller) else "",
         terminating=metadata.deletion_timestamp is not None,
         finalizers=tuple(metadata.finalizers),
-        ask=ask_from_spec(claim.spec),
+        ask=spec_from_wire(claim.spec),
         allocation=_allocation(status.allocation) if status.allocation else None,
         consumers=tuple(
             Consumer(c.uid, c.name, c.resource, c.api_group) for c in status.reserved_for

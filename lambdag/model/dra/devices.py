@@ -55,7 +55,7 @@ class Capacity(msgspec.Struct, frozen=True, gc=False):
         return amount if 0 <= amount <= self.value else None
 
 
-class Reach(msgspec.Struct, frozen=True, gc=False):
+class NodeSelection(msgspec.Struct, frozen=True, gc=False):
     """One node, or the nodes of a term. With neither, every node."""
 
     node_name: str = ""
@@ -65,7 +65,7 @@ class Reach(msgspec.Struct, frozen=True, gc=False):
 class Device(msgspec.Struct, frozen=True, gc=False):
     pool: PoolId
     name: str
-    reach: Reach
+    reach: NodeSelection
     attributes: dict[str, Attribute]  # By domain/name.
     capacities: tuple[Capacity, ...]
     draws: tuple[tuple[str, Amounts], ...]  # By counter set.
@@ -79,7 +79,7 @@ class Slice(msgspec.Struct, frozen=True, gc=False):
     pool: PoolId
     generation: int
     slice_count: int
-    reach: Reach | None  # None if each device has its own.
+    reach: NodeSelection | None  # None if each device has its own.
     devices: tuple[Device, ...]
     counter_sets: dict[str, Amounts]
 
@@ -148,16 +148,16 @@ def expressions(written: list[device_wire.Selector]) -> tuple[str, ...]:
     return tuple(each.cel.expression for each in written if each.cel)
 
 
-def _reach(placed: device_wire.Placed) -> Reach:
+def _reach(placed: device_wire.Placed) -> NodeSelection:
     terms = selectors.from_node_selector(placed.node_selector)
     if bool(placed.node_name) + (terms is not None) + placed.all_nodes != 1:
         raise BadInput("needs exactly one of nodeName, nodeSelector and allNodes")
     if terms is not None and len(terms) != 1:
         raise BadInput("nodeSelector needs exactly one term")
-    return Reach(placed.node_name, terms[0] if terms else None)
+    return NodeSelection(placed.node_name, terms[0] if terms else None)
 
 
-def _device(device: device_wire.Device, pool: PoolId, reach: Reach) -> Device:
+def _device(device: device_wire.Device, pool: PoolId, reach: NodeSelection) -> Device:
     return Device(
         pool,
         device.name,

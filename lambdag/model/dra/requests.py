@@ -14,7 +14,7 @@ MAX_ALTERNATIVES = 8
 EVERY = 0  # The count of a request for all matching devices.
 
 
-class Want(msgspec.Struct, frozen=True, cache_hash=True):
+class DeviceFilter(msgspec.Struct, frozen=True, cache_hash=True):
     """Which devices will do, and how much of one."""
 
     class_name: str
@@ -25,7 +25,7 @@ class Want(msgspec.Struct, frozen=True, cache_hash=True):
 
 class Alternative(msgspec.Struct, frozen=True):
     name: str  # `request`, or `request/alternative`.
-    want: Want
+    want: DeviceFilter
     count: int
     is_admin: bool
     written_tolerations: bytes  # As JSON, for the allocation.
@@ -35,10 +35,10 @@ class Alternative(msgspec.Struct, frozen=True):
         return not names or self.name in names or self.name.partition("/")[0] in names
 
 
-class Options(msgspec.Struct, frozen=True, cache_hash=True):
+class FirstAvailable(msgspec.Struct, frozen=True, cache_hash=True):
     """One request, reduced to what it would take: each alternative's devices and their count."""
 
-    in_order: tuple[tuple[Want, int], ...]
+    in_order: tuple[tuple[DeviceFilter, int], ...]
 
 
 class Constraint(msgspec.Struct, frozen=True):
@@ -52,23 +52,23 @@ class Config(msgspec.Struct, frozen=True):
     opaque: bytes  # As JSON.
 
 
-class Ask(msgspec.Struct, frozen=True, cache_hash=True):
+class ClaimSpec(msgspec.Struct, frozen=True, cache_hash=True):
     requests: tuple[tuple[Alternative, ...], ...] = ()
     constraints: tuple[Constraint, ...] = ()
     config: tuple[Config, ...] = ()
     problem: str | None = None  # Why it cannot be allocated, whatever the cluster holds.
-    options: tuple[Options, ...] = ()  # Of the requests that take devices away from others.
+    options: tuple[FirstAvailable, ...] = ()  # Of the requests that take devices away from others.
 
 
-def ask_from_spec(spec: wire.Json) -> Ask:
+def spec_from_wire(spec: wire.Json) -> ClaimSpec:
     return _ask(msgspec.json.encode(spec))
 
 
 @functools.lru_cache(maxsize=4096)
-def _ask(text: bytes) -> Ask:
+def _ask(text: bytes) -> ClaimSpec:
     spec = wire.without_nulls(msgspec.json.decode(text))
     if unknown := fields.unknown_in_claim(spec):
-        return Ask(problem=f"lambdag does not support {', '.join(unknown)}")
+        return ClaimSpec(problem=f"lambdag does not support {', '.join(unknown)}")
     try:
         with errors_at("spec"):
             written = wire.decode(spec, device_wire.ClaimSpec).devices
@@ -77,13 +77,14 @@ def _ask(text: bytes) -> Ask:
         names = {name for each in requests for one in each for name in _names(one)}
         constraints = tuple(_constraint(*each, names) for each in enumerate(written.constraints))
     except BadInput as error:
-        return Ask(problem=str(error))
+        return ClaimSpec(problem=str(error))
     config = (Config(tuple(c.requests), msgspec.json.encode(c.opaque)) for c in written.config)
     taking = (request for request in requests if not request[0].is_admin)
     options = (
-        Options(tuple((each.want, each.count or 1) for each in request)) for request in taking
+        FirstAvailable(tuple((each.want, each.count or 1) for each in request))
+        for request in taking
     )
-    return Ask(requests, constraints, tuple(config), options=tuple(options))
+    return ClaimSpec(requests, constraints, tuple(config), options=tuple(options))
 
 
 def _names(alternative: Alternative) -> tuple[str, str]:
@@ -120,7 +121,7 @@ def _alternative(name: str, written: device_wire.Exactly, field: str) -> Alterna
             raise BadInput(f"lambdag does not support {field}.tolerations operator {operator!r}")
     requested = written.capacity.requests if written.capacity else {}
     amounts = parse_resource_list(requested, f"{field}.capacity.requests")
-    want = Want(
+    want = DeviceFilter(
         written.device_class_name,
         devices.expressions(written.selectors),
         tolerations,

@@ -9,7 +9,7 @@ from lambdag.model.api import wire
 from lambdag.model.errors import BadInput
 from lambdag.model.node import POOL_KEY
 from lambdag.model.pods import membership
-from lambdag.model.pods.membership import Closeness
+from lambdag.model.pods.membership import TopologyConstraint
 from lambdag.model.values import selectors
 
 
@@ -58,7 +58,7 @@ class SubGroupPolicy(msgspec.Struct, frozen=True):
     keys: tuple[str, ...]
     size: int
     minimum: int
-    closeness: Closeness | None
+    topology: TopologyConstraint | None
 
     def captures(self, labels: Mapping[str, str]) -> bool:
         has_keys = bool(self.keys) and all(key in labels for key in self.keys)
@@ -78,7 +78,7 @@ class PodGroup(msgspec.Struct, frozen=True):
     minimum: int = 0
     roles: dict[str, int] = {}
     policies: tuple[SubGroupPolicy, ...] = ()
-    closeness: Closeness | None = None
+    topology: TopologyConstraint | None = None
     timeout: int | None = None
     problem: str | None = None
     # For writing its status.
@@ -91,11 +91,11 @@ class PodGroup(msgspec.Struct, frozen=True):
 def plugins_group_from_wire(found: WirePluginsGroup) -> PodGroup:
     try:
         minimum = _count("spec.minMember", found.spec.min_member, least=1)
-        closeness = membership.closeness_of(found.metadata.annotations)
+        topology = membership.topology_of(found.metadata.annotations)
     except BadInput as error:
         return PodGroup(problem=f"in its PodGroup, {error}")
     timeout = found.spec.schedule_timeout_seconds
-    return PodGroup(minimum, closeness=closeness, timeout=timeout if (timeout or 0) > 0 else None)
+    return PodGroup(minimum, topology=topology, timeout=timeout if (timeout or 0) > 0 else None)
 
 
 def volcano_group_from_wire(found: WireVolcanoGroup) -> PodGroup:
@@ -109,8 +109,8 @@ def volcano_group_from_wire(found: WireVolcanoGroup) -> PodGroup:
             tuple(
                 _policy(f"spec.subGroupPolicy[{i}]", p) for i, p in enumerate(spec.sub_group_policy)
             ),
-            _closeness("spec", spec.network_topology)
-            or membership.closeness_of(metadata.annotations),
+            _topology("spec", spec.network_topology)
+            or membership.topology_of(metadata.annotations),
         )
     except BadInput as error:
         group = PodGroup(problem=f"in its PodGroup, {error}")
@@ -134,11 +134,11 @@ def _policy(field: str, found: _SubGroupPolicy) -> SubGroupPolicy:
         tuple(found.match_label_keys),
         _count(f"{field}.subGroupSize", found.sub_group_size, least=1),
         _count(f"{field}.minSubGroups", found.min_sub_groups),
-        _closeness(field, found.network_topology),
+        _topology(field, found.network_topology),
     )
 
 
-def _closeness(parent: str, found: _NetworkTopology | None) -> Closeness | None:
+def _topology(parent: str, found: _NetworkTopology | None) -> TopologyConstraint | None:
     if found is None:
         return None
     field, number, name = (
@@ -151,7 +151,7 @@ def _closeness(parent: str, found: _NetworkTopology | None) -> Closeness | None:
     if number is not None and name:
         raise BadInput(f"{field} has both highestTierAllowed and highestTierName")
     tier = name or None if number is None else _count(f"{field}.highestTierAllowed", number)
-    return Closeness("soft" if found.mode == "soft" else "hard", tier)
+    return TopologyConstraint("soft" if found.mode == "soft" else "hard", tier)
 
 
 def _count(field: str, number: int, least: int = 0) -> int:

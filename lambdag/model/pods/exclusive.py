@@ -11,34 +11,36 @@ _EVERY_ADDRESS = "0.0.0.0"
 _IN_ANY_WAY = "in any way"
 
 
-class Use(msgspec.Struct, frozen=True, gc=False):
+class ExclusiveUse(msgspec.Struct, frozen=True, gc=False):
     """A pod cannot join a node on which another pod holds a token that it clashes with."""
 
     holds: tuple[Token, ...] = ()
     clashes: tuple[Token, ...] = ()
 
 
-NO_USE = Use()
+NO_USE = ExclusiveUse()
 
 
-def host_ports(spec: wire.PodSpec) -> Use:
+def host_ports(spec: wire.PodSpec) -> ExclusiveUse:
     # An ordinary init container has ended by the time that the pod runs.
     lasting = spec.containers + [each for each in spec.init_containers if each.is_sidecar]
     return _combined([_port_use(p) for each in lasting for p in each.ports if p.host_port > 0])
 
 
-def inline_disks(spec: wire.PodSpec) -> Use:
+def inline_disks(spec: wire.PodSpec) -> ExclusiveUse:
     return _combined([use for volume in spec.volumes for use in _disk_uses(volume)])
 
 
-def _port_use(port: wire.Port) -> Use:
+def _port_use(port: wire.Port) -> ExclusiveUse:
     name = ("port", port.protocol or "TCP", port.host_port)
     address = port.host_ip or _EVERY_ADDRESS
     rivals = [_IN_ANY_WAY] if address == _EVERY_ADDRESS else [address, _EVERY_ADDRESS]
-    return Use(((*name, address), (*name, _IN_ANY_WAY)), tuple((*name, each) for each in rivals))
+    return ExclusiveUse(
+        ((*name, address), (*name, _IN_ANY_WAY)), tuple((*name, each) for each in rivals)
+    )
 
 
-def _disk_uses(volume: wire.Volume) -> Iterator[Use]:
+def _disk_uses(volume: wire.Volume) -> Iterator[ExclusiveUse]:
     if disk := volume.aws_elastic_block_store:
         yield _disk_use(("ebs", disk.volume_id), read_only=False)  # Not even readers can share one.
     if disk := volume.gce_persistent_disk:
@@ -50,15 +52,17 @@ def _disk_uses(volume: wire.Volume) -> Iterator[Use]:
             yield _disk_use(("rbd", monitor, disk.pool or "rbd", disk.image), disk.read_only)
 
 
-def _disk_use(name: Token, read_only: bool) -> Use:
+def _disk_use(name: Token, read_only: bool) -> ExclusiveUse:
     used, written = (*name, _IN_ANY_WAY), (*name, "written")
-    return Use((used,), (written,)) if read_only else Use((used, written), (used,))
+    return (
+        ExclusiveUse((used,), (written,)) if read_only else ExclusiveUse((used, written), (used,))
+    )
 
 
-def _combined(parts: list[Use]) -> Use:
+def _combined(parts: list[ExclusiveUse]) -> ExclusiveUse:
     if not parts:
         return NO_USE
-    return Use(
+    return ExclusiveUse(
         tuple(dict.fromkeys(token for part in parts for token in part.holds)),
         tuple(dict.fromkeys(token for part in parts for token in part.clashes)),
     )

@@ -8,7 +8,7 @@ from lambdag.model.values.selectors import PodMatch
 from lambdag.model.values.sharing import shared
 
 
-class Term(msgspec.Struct, frozen=True, cache_hash=True):
+class AffinityTerm(msgspec.Struct, frozen=True, cache_hash=True):
     """A domain is one value of the node label `topology_key`."""
 
     topology_key: str
@@ -24,25 +24,27 @@ class Spread(msgspec.Struct, frozen=True, cache_hash=True):
     honors_taints: bool = False
 
 
-class Peers(msgspec.Struct, frozen=True, cache_hash=True):
-    affinity: tuple[Term, ...] = ()
-    anti_affinity: tuple[Term, ...] = ()
-    preferred: tuple[tuple[int, Term], ...] = ()  # The weight is negative for anti-affinity.
+class InterPodRules(msgspec.Struct, frozen=True, cache_hash=True):
+    affinity: tuple[AffinityTerm, ...] = ()
+    anti_affinity: tuple[AffinityTerm, ...] = ()
+    preferred: tuple[
+        tuple[int, AffinityTerm], ...
+    ] = ()  # The weight is negative for anti-affinity.
     hard_spread: tuple[Spread, ...] = ()
     soft_spread: tuple[Spread, ...] = ()
 
 
-NO_PEERS = Peers()
+NO_INTER_POD_RULES = InterPodRules()
 _NO_AFFINITY = wire.PodAffinity()
 
 
-def peers_from_wire(pod: wire.Pod) -> Peers:
+def inter_pod_from_wire(pod: wire.Pod) -> InterPodRules:
     affinity, spreads = pod.spec.affinity, pod.spec.topology_spread_constraints
     if not (affinity.pod_affinity or affinity.pod_anti_affinity or spreads):
-        return NO_PEERS
+        return NO_INTER_POD_RULES
     near, far = affinity.pod_affinity or _NO_AFFINITY, affinity.pod_anti_affinity or _NO_AFFINITY
     owner = pod.metadata
-    peers = Peers(
+    peers = InterPodRules(
         tuple(_term(term, owner) for term in near.required),
         tuple(_term(term, owner) for term in far.required),
         tuple(
@@ -57,14 +59,14 @@ def peers_from_wire(pod: wire.Pod) -> Peers:
     return shared(peers)
 
 
-def _term(term: wire.PodAffinityTerm, owner: wire.Metadata) -> Term:
+def _term(term: wire.PodAffinityTerm, owner: wire.Metadata) -> AffinityTerm:
     selector = selectors.from_label_selector(term.label_selector)
     if term.namespace_selector is None:
         match = PodMatch(selector, frozenset(term.namespaces or [owner.namespace]))
     else:
         namespace_selector = selectors.from_label_selector(term.namespace_selector)
         match = PodMatch(selector, frozenset(term.namespaces), namespace_selector)
-    return Term(term.topology_key, match)
+    return AffinityTerm(term.topology_key, match)
 
 
 def _spread(spread: wire.SpreadConstraint, owner: wire.Metadata) -> Spread:

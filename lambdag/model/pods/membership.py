@@ -38,7 +38,7 @@ ANNOTATIONS = (_VOLCANO_KEY, _VOLCANO_ROLE, _KUEUE_KEY, KUEUE_SIZE, JOB_SET_INDE
 _NUMBER = re.compile(r"[0-9]{1,9}")
 
 
-class Closeness(Settings, frozen=True):
+class TopologyConstraint(Settings, frozen=True):
     """How close together a gang must be. The highest tier is a number or a tier's name."""
 
     mode: Literal["hard", "soft"]
@@ -74,7 +74,7 @@ class GangId(NamedTuple):
 class Membership(msgspec.Struct, frozen=True, gc=False):
     gang: GangId
     size: int | None = None
-    closeness: Closeness | None = None
+    topology: TopologyConstraint | None = None
     role: str = ""
     rank: tuple[int, int] = (0, 0)  # Of its Job within a JobSet, and within that.
     problem: str | None = None
@@ -102,7 +102,7 @@ def membership_of(metadata: wire.Metadata) -> Membership | None:
         return Membership(
             gang,
             None if size_key not in annotations else _size(size_key, annotations[size_key]),
-            closeness_of(annotations),
+            topology_of(annotations),
             either.get(_VOLCANO_ROLE, ""),
             (_number(either.get(JOB_SET_INDEX, "")) or 0, _number(rank) or 0),
         )
@@ -110,7 +110,7 @@ def membership_of(metadata: wire.Metadata) -> Membership | None:
         return Membership(gang, problem=str(error))
 
 
-def closeness_of(annotations: dict[str, str]) -> Closeness | None:
+def topology_of(annotations: dict[str, str]) -> TopologyConstraint | None:
     """A tier alone is hard, as in Volcano."""
     mode, tier = annotations.get(MODE_KEY), annotations.get(TIER_KEY)
     if mode is None and tier is None:
@@ -118,7 +118,9 @@ def closeness_of(annotations: dict[str, str]) -> Closeness | None:
     if mode not in (None, "hard", "soft"):
         raise BadInput(f"the annotation {MODE_KEY} must be hard or soft, not {mode[:40]!r}")
     number = None if tier is None else _number(tier)
-    return Closeness("soft" if mode == "soft" else "hard", tier if number is None else number)
+    return TopologyConstraint(
+        "soft" if mode == "soft" else "hard", tier if number is None else number
+    )
 
 
 def _gangs(metadata: wire.Metadata) -> Iterator[GangId]:

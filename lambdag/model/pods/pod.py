@@ -8,7 +8,7 @@ import msgspec
 
 from lambdag.model.api import wire
 from lambdag.model.pods import exclusive, requests, unsupported
-from lambdag.model.pods.inter_pod import NO_PEERS, Peers, peers_from_wire
+from lambdag.model.pods.inter_pod import NO_INTER_POD_RULES, InterPodRules, inter_pod_from_wire
 from lambdag.model.pods.membership import GangId, Membership, membership_of
 from lambdag.model.storage import attachable
 from lambdag.model.values import quantity, selectors
@@ -32,7 +32,7 @@ class NodeConstraints(msgspec.Struct, frozen=True, cache_hash=True):
     affinity: selectors.NodeTerms = None
 
 
-class Refusal(msgspec.Struct, frozen=True, gc=False):
+class SchedulingFailure(msgspec.Struct, frozen=True, gc=False):
     """The status of a pod that waits: its `PodScheduled=False` condition, and its nomination."""
 
     reason: str
@@ -45,12 +45,12 @@ class Owner(NamedTuple):
     key: str
 
 
-class ClaimUse(NamedTuple):
+class PvcUse(NamedTuple):
     key: str
     ephemeral: bool = False
 
 
-class DeviceClaimUse(NamedTuple):
+class ResourceClaimUse(NamedTuple):
     key: str  # Empty until the claim has been made from its template.
     template: str = ""
     name: str = ""  # Within the pod, if it has a template.
@@ -78,16 +78,16 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     unstated_requests: tuple[int, int] = (0, 0)
     constraints: NodeConstraints = NodeConstraints()
     preferred_nodes: NodePreferences = ()
-    peers: Peers = NO_PEERS
-    ports: exclusive.Use = exclusive.NO_USE
-    disks: exclusive.Use = exclusive.NO_USE
-    claims: tuple[ClaimUse, ...] = ()
-    device_claims: tuple[DeviceClaimUse, ...] = ()
+    inter_pod: InterPodRules = NO_INTER_POD_RULES
+    ports: exclusive.ExclusiveUse = exclusive.NO_USE
+    disks: exclusive.ExclusiveUse = exclusive.NO_USE
+    pvcs: tuple[PvcUse, ...] = ()
+    resource_claims: tuple[ResourceClaimUse, ...] = ()
     inline_attachables: tuple[attachable.Attachable, ...] = ()
     images: tuple[str, ...] = ()  # One per container.
     gates: tuple[str, ...] = ()
-    blocker: str | None = None  # Why no node can be chosen, whatever the cluster holds.
-    refusal: Refusal | None = None
+    unsupported: str | None = None  # Why no node can be chosen, whatever the cluster holds.
+    failure: SchedulingFailure | None = None
     reason: str = ""  # What lambdag recorded when it bound the pod.
     terminating: bool = False
     preempted: bool = False  # Terminating, because a scheduler preempted it.
@@ -102,7 +102,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return None if self.member is None else self.member.gang
 
     @property
-    def lasts(self) -> bool:
+    def is_long_running(self) -> bool:
         """Whether it is meant to run until someone stops it."""
         is_service = self.controller is not None and self.controller.kind in _SERVICE_CONTROLLERS
         return (is_service or not self.evictable) and not self.terminating
@@ -126,10 +126,10 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             self.evictable,
             self.requests,
             self.unstated_requests,
-            self.peers,
+            self.inter_pod,
             self.ports,
             self.disks,
-            self.claims,
+            self.pvcs,
             self.inline_attachables,
             self.terminating,
         )
@@ -137,13 +137,13 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     @property
     def shape(self) -> Hashable:
         """Pods of one shape get the same answer from every rule."""
-        return self.shape_but_for_devices, self.device_claims
+        return self.shape_but_for_devices, self.resource_claims
 
     @property
     def shape_but_for_devices(self) -> Hashable:
-        return self.footprint, self.constraints, self.may_preempt, self.blocker, self.member
+        return self.footprint, self.constraints, self.may_preempt, self.unsupported, self.member
 
-    def yields_to(self, priority: int) -> bool:
+    def is_preemptible_by(self, priority: int) -> bool:
         return self.evictable and self.priority < priority
 
     def is_newer_than(self, other: "Pod") -> bool:
@@ -192,16 +192,16 @@ def pod_from_wire(pod: wire.Pod, *, whole: bool = False) -> Pod:
         unstated_requests=requests.unstated_requests(pod, stated),
         constraints=shared(constraints),
         preferred_nodes=_preferred_nodes(node_affinity) if whole else (),
-        peers=peers_from_wire(pod),
+        inter_pod=inter_pod_from_wire(pod),
         ports=exclusive.host_ports(spec),
         disks=exclusive.inline_disks(spec),
-        claims=claim_uses(spec.volumes, metadata.namespace, metadata.name),
-        device_claims=_device_claim_uses(pod) if spec.resource_claims else (),
+        pvcs=pvc_uses(spec.volumes, metadata.namespace, metadata.name),
+        resource_claims=_device_claim_uses(pod) if spec.resource_claims else (),
         inline_attachables=tuple(filter(None, map(attachable.from_in_tree, spec.volumes))),
         images=tuple(map(_image, spec.init_containers + spec.containers)) if whole else (),
         gates=tuple(gate.name for gate in spec.scheduling_gates),
-        blocker=unsupported.find_blocker(pod) if whole else None,
-        refusal=_refusal(status),
+        unsupported=unsupported.find_unsupported(pod) if whole else None,
+        failure=_failure(status),
         reason=metadata.annotations.get(REASON_KEY, "")[:1024] if whole else "",
         terminating=terminating,
         preempted=terminating and any(map(_marks_preemption, status.conditions)),
@@ -214,26 +214,26 @@ def _shared_labels(labels: tuple[tuple[str, str], ...]) -> dict[str, str]:
     return {shared(key): value for key, value in labels}
 
 
-def claim_uses(volumes: list[wire.Volume], namespace: str, pod_name: str) -> tuple[ClaimUse, ...]:
+def pvc_uses(volumes: list[wire.Volume], namespace: str, pod_name: str) -> tuple[PvcUse, ...]:
     uses = []
     for volume in volumes:
         if volume.persistent_volume_claim is not None:
-            uses.append(ClaimUse(f"{namespace}/{volume.persistent_volume_claim.claim_name}"))
+            uses.append(PvcUse(f"{namespace}/{volume.persistent_volume_claim.claim_name}"))
         elif volume.ephemeral is not None:
-            uses.append(ClaimUse(f"{namespace}/{pod_name}-{volume.name}", ephemeral=True))
+            uses.append(PvcUse(f"{namespace}/{pod_name}-{volume.name}", ephemeral=True))
     return tuple(dict.fromkeys(uses))
 
 
-def _device_claim_uses(pod: wire.Pod) -> tuple[DeviceClaimUse, ...]:
+def _device_claim_uses(pod: wire.Pod) -> tuple[ResourceClaimUse, ...]:
     made = {each.name: each.resource_claim_name for each in pod.status.resource_claim_statuses}
     namespace, uses = pod.metadata.namespace, []
     for claim in pod.spec.resource_claims:
         if not (template := claim.resource_claim_template_name):
-            uses.append(DeviceClaimUse(f"{namespace}/{claim.resource_claim_name}"))
+            uses.append(ResourceClaimUse(f"{namespace}/{claim.resource_claim_name}"))
         elif claim.name not in made:
-            uses.append(DeviceClaimUse("", template, claim.name))
+            uses.append(ResourceClaimUse("", template, claim.name))
         elif made[claim.name]:  # Otherwise the controller has found that none is needed.
-            uses.append(DeviceClaimUse(f"{namespace}/{made[claim.name]}", template, claim.name))
+            uses.append(ResourceClaimUse(f"{namespace}/{made[claim.name]}", template, claim.name))
     return tuple(dict.fromkeys(uses))
 
 
@@ -252,10 +252,12 @@ def _marks_preemption(condition: wire.Condition) -> bool:
     return (condition.type, condition.status, condition.reason) == marks
 
 
-def _refusal(status: wire.PodStatus) -> Refusal | None:
+def _failure(status: wire.PodStatus) -> SchedulingFailure | None:
     for condition in status.conditions:
         if condition.type == "PodScheduled" and condition.status == "False":
-            return Refusal(condition.reason, condition.message, status.nominated_node_name)
+            return SchedulingFailure(
+                condition.reason, condition.message, status.nominated_node_name
+            )
     return None
 
 

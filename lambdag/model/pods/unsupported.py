@@ -13,7 +13,7 @@ _POLICIES = (None, "Honor", "Ignore")
 _MAX_INT32 = 2**31 - 1
 
 
-def find_blocker(pod: wire.Pod) -> str | None:
+def find_unsupported(pod: wire.Pod) -> str | None:
     spec = pod.spec
     if fields := [*spec.unknown_constraints, *_unsupported(spec), *_gang_fields(pod)]:
         return f"lambdag does not support {', '.join(fields)}"

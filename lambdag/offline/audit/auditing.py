@@ -11,7 +11,7 @@ from lambdag.offline.audit import largest, report, waste
 from lambdag.offline.audit.domains import domains
 from lambdag.offline.audit.prices.prices import Prices, instance_type
 from lambdag.offline.audit.replay.comparison import Comparer
-from lambdag.offline.audit.samples import probes_for
+from lambdag.offline.audit.samples import sample_pods
 from lambdag.offline.audit.unusable import unusable_accelerators
 from lambdag.offline.loading import count_cards, load
 from lambdag.offline.usage import measure
@@ -33,7 +33,7 @@ def audit(
     usage = measure(snapshot, config, {}, count_cards(scheduler))
     pairs = list(zip(snapshot.nodes, usage.nodes, strict=True))
     nodes = [waste.judge(node, used, config, prices, thresholds) for node, used in pairs]
-    probes = probes_for(scheduler, snapshot.pods) if nodes else []
+    probes = sample_pods(scheduler, snapshot.pods) if nodes else []
     statuses = Counter(each.status for each in nodes)
     found = report.Audit(
         basis=report.BASIS,

@@ -16,8 +16,8 @@ def domains(cluster: Cluster, resources: list[str]) -> Iterator[report.Domain]:
     capacity = tensors.allocatable[columns].astype(np.float64)
     used = np.minimum(tensors.used[columns], capacity)
     is_accelerator = np.array(list(map(cluster.config.is_accelerator, resources)), np.bool_)
-    has_pods = cluster.occupancy.pods(len(cluster.table)) > 0
-    for index, branch in enumerate(tree.branches[1:], start=1):
+    has_pods = cluster.job_counts.pods(len(cluster.table)) > 0
+    for index, branch in enumerate(tree.domains[1:], start=1):
         rows = tree.rows(index)
         sizes = capacity[:, rows].sum(axis=1)
         if not sizes.any():
@@ -35,7 +35,7 @@ def domains(cluster: Cluster, resources: list[str]) -> Iterator[report.Domain]:
             branch.name,
             branch.tier,
             branch.tier_name,
-            tree.branches[parent].name if parent else None,
+            tree.domains[parent].name if parent else None,
             len(rows),
             resources[key],
             float(shares[key]),

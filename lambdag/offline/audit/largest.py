@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from lambdag.filters.static import Verdict
+from lambdag.filters.static import StaticFilterResult
 from lambdag.model.pods.pod import NodeConstraints
 from lambdag.model.values import quantity, units
 from lambdag.offline.audit import report
-from lambdag.offline.audit.samples import Probe, free_of
+from lambdag.offline.audit.samples import SamplePod, free_of
 from lambdag.planner.scheduler import Scheduler
 
 
 def largest_pods(
-    scheduler: Scheduler, probes: list[Probe], resources: list[str]
+    scheduler: Scheduler, probes: list[SamplePod], resources: list[str]
 ) -> list[report.LargestPod]:
     """By each resource, on the nodes that a plain pod or one of the cluster's own may use."""
     is_open = free_of(scheduler, quantity.PODS) > 0
     kinds = {NodeConstraints(), *(each.pod.constraints for each in probes)}
-    verdicts = scheduler.rules.eligibility.verdicts
-    is_open &= np.any([verdicts(each) == Verdict.ELIGIBLE for each in kinds], axis=0)
+    verdicts = scheduler.filters.static.results
+    is_open &= np.any([verdicts(each) == StaticFilterResult.ELIGIBLE for each in kinds], axis=0)
     free = {name: free_of(scheduler, name) for name in resources}
     for name in free.keys() & {quantity.CPU, quantity.MEMORY}:
         is_open &= free[name] > 0
@@ -31,11 +31,11 @@ def largest_pods(
     return found
 
 
-def largest_gang(scheduler: Scheduler, probes: list[Probe]) -> report.LargestGang | None:
+def largest_gang(scheduler: Scheduler, probes: list[SamplePod]) -> report.LargestGang | None:
     """Of the kind of pod with the most accelerators, or else of a gang's, or the commonest."""
     is_accelerator = scheduler.cluster.config.is_accelerator
 
-    def rank(probe: Probe) -> tuple[float, bool, int]:
+    def rank(probe: SamplePod) -> tuple[float, bool, int]:
         cards = sum(units.in_units(n, each) for n, each in probe.load.items() if is_accelerator(n))
         return cards, probe.pod.gang is not None, probe.alike
 
@@ -45,5 +45,5 @@ def largest_gang(scheduler: Scheduler, probes: list[Probe]) -> report.LargestGan
     slots, by_tier = tree.totals(model.slots), []
     for tier in np.unique(tree.tiers[1:]).tolist():
         best = int(np.argmax(np.where(tree.tiers == tier, slots, -1)))
-        by_tier.append(report.GangRoom(tier, tree.branches[best].name, int(slots[best])))
+        by_tier.append(report.GangRoom(tier, tree.domains[best].name, int(slots[best])))
     return report.LargestGang(model.pod.key, units.all_in_units(model.load), int(slots[0]), by_tier)

@@ -93,7 +93,7 @@ class Domain(_Part):
     fragmented: bool
 
 
-class Fleet(_Part):
+class NodeCost(_Part):
     nodes_needed: int
     accelerator_nodes: int  # Of those.
     monthly_cost: float | None  # Of those nodes. None if one has something with no price.
@@ -107,9 +107,9 @@ class Comparison(_Part):
     monthly_saving: float | None
     pods: int
     pods_kept_in_place: int
-    today: Fleet
-    profiles: dict[str, Fleet]
-    repack: Fleet
+    today: NodeCost
+    profiles: dict[str, NodeCost]
+    repack: NodeCost
 
 
 class Audit(_Part):

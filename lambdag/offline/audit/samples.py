@@ -10,48 +10,48 @@ from msgspec.structs import replace
 from lambdag.claims.dra import resource_claims
 from lambdag.kernels.jit import Ints
 from lambdag.model import catalog
-from lambdag.model.dra.claims import DeviceClaim
-from lambdag.model.pods.inter_pod import Peers
-from lambdag.model.pods.pod import LOWEST_PRIORITY, DeviceClaimUse, Pod
+from lambdag.model.dra.claims import ResourceClaim
+from lambdag.model.pods.inter_pod import InterPodRules
+from lambdag.model.pods.pod import LOWEST_PRIORITY, Pod, ResourceClaimUse
 from lambdag.model.values import units
 from lambdag.model.values.quantity import DEVICES
 from lambdag.offline.loading import NOW
 from lambdag.offline.unbinding import as_new
 from lambdag.planner import events
-from lambdag.planner.gangs.capacity import Survey
+from lambdag.planner.gangs.capacity import CapacityBound
 from lambdag.planner.scheduler import Scheduler
 
 # The commonest kinds with accelerators, and as many without.
 MOST_KINDS = 128
 
 
-class Probe(NamedTuple):
+class SamplePod(NamedTuple):
     pod: Pod
     alike: int  # How many of the cluster's pods it stands for.
     load: dict[str, int]  # With its DRA devices.
     slots: Ints  # By node: how many more such pods fit.
 
 
-def probes_for(scheduler: Scheduler, pods: Sequence[Pod]) -> list[Probe]:
+def sample_pods(scheduler: Scheduler, pods: Sequence[Pod]) -> list[SamplePod]:
     """It adds their claims to the cluster."""
     cluster, counts, first = scheduler.cluster, Counter[Hashable](), dict[Hashable, Pod]()
     for pod in pods:
-        if not (pod.belongs_to_node or pod.blocker or pod.terminating):
+        if not (pod.belongs_to_node or pod.unsupported or pod.terminating):
             asks = tuple(each.ask for each in resource_claims.found(cluster, pod))
             kind: Hashable = pod.requests, pod.constraints, pod.ports, asks
             counts[kind] += 1
             first.setdefault(kind, pod)
-    probes, taken = list[Probe](), Counter[bool]()
+    probes, taken = list[SamplePod](), Counter[bool]()
     for kind, count in counts.most_common():
         pod = first[kind]
         is_special = any(cluster.config.is_accelerator(name) for name, _ in pod.requests)
-        taken[is_special := is_special or bool(pod.device_claims)] += 1
+        taken[is_special := is_special or bool(pod.resource_claims)] += 1
         if taken[is_special] <= MOST_KINDS:
-            probes.append(probe(scheduler, pod, count))
+            probes.append(sample_pod(scheduler, pod, count))
     return probes
 
 
-def probe(scheduler: Scheduler, model: Pod, alike: int) -> Probe:
+def sample_pod(scheduler: Scheduler, model: Pod, alike: int) -> SamplePod:
     """A new pod would get volumes of its own, and is not bound by its model's neighbours."""
     uid = f"like {model.key}"
     pod = replace(
@@ -60,15 +60,15 @@ def probe(scheduler: Scheduler, model: Pod, alike: int) -> Probe:
         priority=LOWEST_PRIORITY,
         labels={},
         claims=(),
-        device_claims=tuple(_own_claims(scheduler, model, uid)),
-        peers=Peers(),
+        resource_claims=tuple(_own_claims(scheduler, model, uid)),
+        inter_pod=InterPodRules(),
     )
-    slots = Survey(scheduler.rules).slots(pod)
-    return Probe(pod, alike, scheduler.policy.subject(pod).load, slots)
+    slots = CapacityBound(scheduler.filters).slots(pod)
+    return SamplePod(pod, alike, scheduler.profiles.context(pod).load, slots)
 
 
 def usable_room(
-    scheduler: Scheduler, probes: list[Probe], resources: list[str]
+    scheduler: Scheduler, probes: list[SamplePod], resources: list[str]
 ) -> dict[str, float]:
     """What more pods of one kind could take. Kinds count by how much of it they ask for now."""
     room = {}
@@ -85,15 +85,15 @@ def free_of(scheduler: Scheduler, resource: str) -> Ints:
     """By node."""
     tensors, size = scheduler.cluster.tensors, len(scheduler.cluster.table)
     if resource == DEVICES:
-        scheduler.policy.packing()
+        scheduler.profiles.packing()
     (column,) = tensors.request(((resource, 0),)).columns
     free: Ints = np.maximum(tensors.allocatable[column, :size] - tensors.used[column, :size], 0)
     return free
 
 
-def _own_claims(scheduler: Scheduler, model: Pod, uid: str) -> Iterator[DeviceClaimUse]:
+def _own_claims(scheduler: Scheduler, model: Pod, uid: str) -> Iterator[ResourceClaimUse]:
     for claim in resource_claims.found(scheduler.cluster, model):
         key = f"{claim.key} {uid}"
-        own = DeviceClaim(key=key, uid=key, controller_uid=uid, ask=claim.ask)
-        scheduler.handle(events.ObjectSeen(catalog.DEVICE_CLAIMS, key, own), NOW)
-        yield DeviceClaimUse(key)
+        own = ResourceClaim(key=key, uid=key, controller_uid=uid, ask=claim.ask)
+        scheduler.handle(events.ObjectSeen(catalog.RESOURCE_CLAIMS, key, own), NOW)
+        yield ResourceClaimUse(key)

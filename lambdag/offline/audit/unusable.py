@@ -4,26 +4,28 @@ from collections import defaultdict
 
 import numpy as np
 
-from lambdag.filters.static import Verdict
+from lambdag.filters.static import StaticFilterResult
 from lambdag.kernels.jit import Floats
 from lambdag.model.api import wire
 from lambdag.model.pods.pod import NodeConstraints, Pod
 from lambdag.model.values import quantity, units
 from lambdag.model.values.quantity import DEVICES
 from lambdag.offline.audit import report
-from lambdag.offline.audit.samples import Probe, free_of, probe
+from lambdag.offline.audit.samples import SamplePod, free_of, sample_pod
 from lambdag.planner.scheduler import Scheduler
 
 _ANY_TAINT = NodeConstraints((wire.Toleration(operator="Exists"),))
 _BY_VERDICT = {
-    Verdict.CORDONED: "the node is cordoned",
-    Verdict.TAINTED: "no pod that asks for them tolerates the node's taints",
-    Verdict.ONLY_POOL_TAINT: "no pod that asks for them tolerates the node's taints",
+    StaticFilterResult.CORDONED: "the node is cordoned",
+    StaticFilterResult.TAINTED: "no pod that asks for them tolerates the node's taints",
+    StaticFilterResult.ONLY_POOL_TAINT: "no pod that asks for them tolerates the node's taints",
 }
 _NOT_SELECTED = "no pod that asks for them selects the node"
 
 
-def unusable_accelerators(scheduler: Scheduler, probes: list[Probe]) -> list[report.UnusableGpus]:
+def unusable_accelerators(
+    scheduler: Scheduler, probes: list[SamplePod]
+) -> list[report.UnusableGpus]:
     cluster, found = scheduler.cluster, []
     for resource in filter(cluster.config.is_accelerator, list(cluster.tensors.columns)):
         asking = [each for each in probes if each.load.get(resource)]
@@ -32,10 +34,12 @@ def unusable_accelerators(scheduler: Scheduler, probes: list[Probe]) -> list[rep
     return sorted(found, key=lambda each: -each.amount)
 
 
-def _of_one(scheduler: Scheduler, resource: str, asking: list[Probe]) -> list[report.UnusableGpus]:
+def _of_one(
+    scheduler: Scheduler, resource: str, asking: list[SamplePod]
+) -> list[report.UnusableGpus]:
     free, names = free_of(scheduler, resource), scheduler.cluster.table.names
     takes: Floats = np.array([each.slots * float(each.load[resource]) for each in asking])
-    left, doctor = free - takes.max(axis=0), _Doctor(scheduler, resource, asking, takes)
+    left, doctor = free - takes.max(axis=0), _UnusableReasons(scheduler, resource, asking, takes)
     rows_by_reason: defaultdict[str, list[int]] = defaultdict(list)
     for row in np.flatnonzero(left > 0).tolist():
         if reason := doctor.why(row):
@@ -51,18 +55,18 @@ def _of_one(scheduler: Scheduler, resource: str, asking: list[Probe]) -> list[re
     ]
 
 
-def _smallest(scheduler: Scheduler, resource: str) -> Probe:
+def _smallest(scheduler: Scheduler, resource: str) -> SamplePod:
     requests = ((quantity.CPU, 1), (quantity.MEMORY, 1), (resource, 1), (quantity.PODS, 1))
     pod = Pod(uid=resource, namespace="", name=resource, requests=requests, constraints=_ANY_TAINT)
-    return probe(scheduler, pod, 1)
+    return sample_pod(scheduler, pod, 1)
 
 
-class _Doctor:
+class _UnusableReasons:
     def __init__(
-        self, scheduler: Scheduler, resource: str, asking: list[Probe], takes: Floats
+        self, scheduler: Scheduler, resource: str, asking: list[SamplePod], takes: Floats
     ) -> None:
         self._resource, self._asking, self._takes = resource, asking, takes
-        verdicts = scheduler.rules.eligibility.verdicts
+        verdicts = scheduler.filters.static.results
         self._verdicts = np.array([verdicts(each.pod.constraints) for each in asking])
         needed = {name for each in asking for name in each.load}
         self._free = {name: free_of(scheduler, name) for name in needed}
@@ -70,10 +74,10 @@ class _Doctor:
     def why(self, row: int) -> str | None:
         """None on a node of another scheduler, whose pods may well use it."""
         verdicts = self._verdicts[:, row]
-        if verdicts[0] in (Verdict.OTHER_POOL, Verdict.OUTSIDE_POOL):
+        if verdicts[0] in (StaticFilterResult.OTHER_POOL, StaticFilterResult.OUTSIDE_POOL):
             return None
-        if not (is_eligible := verdicts == Verdict.ELIGIBLE).any():
-            return _BY_VERDICT.get(Verdict(verdicts[0]), _NOT_SELECTED)
+        if not (is_eligible := verdicts == StaticFilterResult.ELIGIBLE).any():
+            return _BY_VERDICT.get(StaticFilterResult(verdicts[0]), _NOT_SELECTED)
         candidates = [self._asking[index] for index in np.flatnonzero(is_eligible)]
         left = self._free[self._resource][row] - self._takes[:, row].max()
         if not (small := [each for each in candidates if each.load[self._resource] <= left]):
@@ -87,6 +91,6 @@ class _Doctor:
         ]
         if short:
             return f"the node has run out of {' and '.join(short)}"
-        if best.pod.device_claims:
+        if best.pod.resource_claims:
             return "what is free suits no claim"
         return "host ports or held room keep pods away"

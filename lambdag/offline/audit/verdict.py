@@ -18,8 +18,8 @@ class Verdict(NamedTuple):
 
 
 def judge(
-    ours: report.Fleet,
-    theirs: report.Fleet,
+    ours: report.NodeCost,
+    theirs: report.NodeCost,
     totals: report.Amounts,
     currency: str,
     *,

@@ -7,15 +7,15 @@ from lambdag.model.pods.pod import Pod
 from lambdag.offline.loading import NOW, load
 from lambdag.offline.unbinding import unbound
 from lambdag.planner import actions, events
-from lambdag.scoring.result import Ruling
+from lambdag.scoring.result import ScheduleResult
 
 
-class Turn:
+class Attempt:
     """Other waiting pods count in the demand, as in the operator, but take no room."""
 
     def __init__(self, snapshot: Snapshot, config: Config, pod: Pod) -> None:
-        self.fellows = [p for p in snapshot.pods if p is pod or (pod.gang and p.gang == pod.gang)]
-        uids = {each.uid for each in self.fellows if not each.terminating} | {pod.uid}
+        self.members = [p for p in snapshot.pods if p is pod or (pod.gang and p.gang == pod.gang)]
+        uids = {each.uid for each in self.members if not each.terminating} | {pod.uid}
         if pod.node_name:
             snapshot = unbound(snapshot, uids)
         self.scheduler = scheduler = load(snapshot, config)
@@ -26,22 +26,22 @@ class Turn:
             elif each.scheduler_name in config.scheduler_names and not each.gates:
                 scheduler.cluster.demand.add_waiting(each, +1)
                 self.rivals += 1
-        scheduler.handle(events.Followed(), NOW)
+        scheduler.handle(events.Sync(), NOW)
         self.pod = next(each for each in snapshot.pods if each.uid == pod.uid)
-        self.refusal: actions.Refuse | None = None
+        self.failure: actions.MarkUnschedulable | None = None
         self.victims: list[Pod] = []
         self.devices: tuple[DeviceChoice, ...] = ()
-        self._rulings = scheduler.policy.watch(pod.uid)
+        self._results = scheduler.profiles.watch(pod.uid)
 
     def take(self) -> None:
-        plan = events.Plan(max(DEFAULT_BATCH, 2 * len(self.fellows)), skips_backoff=True)
-        while self.refusal is None and self.row is None:
+        plan = events.Plan(max(DEFAULT_BATCH, 2 * len(self.members)), skips_backoff=True)
+        while self.failure is None and self.row is None:
             if not (planned := self.scheduler.handle(plan, NOW)):
                 break
             for action in planned:
-                if isinstance(action, actions.Refuse):
+                if isinstance(action, actions.MarkUnschedulable):
                     self.victims += action.victims
-                    self.refusal = action if action.pod.uid == self.pod.uid else self.refusal
+                    self.failure = action if action.pod.uid == self.pod.uid else self.failure
                 elif isinstance(action, actions.ClaimDevices) and action.pod.uid == self.pod.uid:
                     self.devices = action.choices
 
@@ -52,9 +52,9 @@ class Turn:
 
     @property
     def reason(self) -> str:
-        return self.scheduler.ledger.bookings[self.pod.uid].entry.reason
+        return self.scheduler.cache.assumed[self.pod.uid].queued.reason
 
     @property
-    def ruling(self) -> Ruling | None:
+    def result(self) -> ScheduleResult | None:
         """A gang's earlier trials have left theirs too."""
-        return self._rulings[-1] if self._rulings and self._rulings[-1].row == self.row else None
+        return self._results[-1] if self._results and self._results[-1].row == self.row else None

@@ -12,10 +12,10 @@ from lambdag.model.errors import BadInput
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.text import counted
 from lambdag.offline.explain import report, scores
-from lambdag.offline.explain.attempt import Turn
+from lambdag.offline.explain.attempt import Attempt
 from lambdag.offline.explain.gang_remedies import gang_remedies
 from lambdag.offline.explain.remedies import remedies
-from lambdag.offline.explain.unmet import Lacks
+from lambdag.offline.explain.unmet import UnmetConstraints
 from lambdag.offline.simulate.simulate import why_gated
 from lambdag.planner import actions
 
@@ -26,13 +26,13 @@ def explain(snapshot: Snapshot, config: Config, name: str, asked: str | None) ->
     pod, node_names = _find(snapshot, name), [node.name for node in snapshot.nodes]
     if asked is not None and asked not in node_names:
         raise BadInput(f"--node: there is no node {asked}{_guess(asked, node_names)}")
-    if pod.node_name and not (pod.evictable or pod.blocker):
+    if pod.node_name and not (pod.evictable or pod.unsupported):
         return _static(pod, len(node_names), asked)
-    turn = Turn(snapshot, config, pod)
+    turn = Attempt(snapshot, config, pod)
     found = report.Explanation(
         pod=pod.key,
         bound=bool(pod.node_name),
-        recorded=(pod.reason if pod.node_name else pod.refusal and pod.refusal.message) or None,
+        recorded=(pod.reason if pod.node_name else pod.failure and pod.failure.message) or None,
         node_count=len(node_names),
         notes=list(_notes(turn, config)),
         unseen=blind_spots(snapshot.unseen),
@@ -78,52 +78,54 @@ def _guess(name: str, known: list[str]) -> str:
     return "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name, alike, 1))
 
 
-def _notes(turn: Turn, config: Config) -> Iterator[str]:
+def _notes(turn: Attempt, config: Config) -> Iterator[str]:
     if (name := turn.pod.scheduler_name) not in config.scheduler_names:
         yield f"The pod names the scheduler {name}. This is what lambdag would do with it."
-    if problem := turn.scheduler.policy.profile_problem(turn.pod):
+    if problem := turn.scheduler.profiles.profile_problem(turn.pod):
         yield problem
     if turn.rivals:
         yield f"Also waiting, and able to take room first: {counted(turn.rivals, 'other pod')}."
 
 
-def _apply_rules(found: report.Explanation, turn: Turn, own: str, asked: str | None) -> list[str]:
+def _apply_rules(
+    found: report.Explanation, turn: Attempt, own: str, asked: str | None
+) -> list[str]:
     """To the pod alone, before its turn changes the state. Returns what its own node lacks."""
-    rules, table = turn.scheduler.rules, turn.scheduler.cluster.table
-    assessment = rules.assess(turn.pod)
-    cause, lacks = assessment.cause or assessment.fault(), Lacks(assessment)
+    rules, table = turn.scheduler.filters, turn.scheduler.cluster.table
+    pod_filters = rules.for_pod(turn.pod)
+    cause, lacks = pod_filters.cause or pod_filters.fault(), UnmetConstraints(pod_filters)
 
     def lacks_of(name: str) -> list[str]:
         if rules.cluster.node(name) is None:
             return ["is not in the cluster"]
         return [cause] if cause else lacks.of(table.rows[name])
 
-    found.fitting_nodes = int(assessment.feasible().sum())
-    counts = {cause: table.node_count} if cause else diagnosis.reasons(assessment)
+    found.fitting_nodes = int(pod_filters.feasible().sum())
+    counts = {cause: table.node_count} if cause else diagnosis.reasons(pod_filters)
     found.filters = [
         report.Filter(reason.removeprefix("node(s) "), n) for reason, n in counts.items()
     ]
     if not (found.fitting_nodes or cause):
         nearest = lacks.nearest(_NEAREST_MISSES)
         found.nearest_misses = [report.Miss(table.names[row], lacks.of(row)) for row in nearest]
-        found.would_help = [] if own else remedies(rules, assessment, lacks)
+        found.would_help = [] if own else remedies(rules, pod_filters, lacks)
     if asked is not None:
         missing = lacks_of(asked)
         found.asked = report.Asked(asked, not missing, missing, "")
     return lacks_of(own) if own else []
 
 
-def _add_choice(found: report.Explanation, turn: Turn, pod: Pod, own_lacks: list[str]) -> None:
-    table, row, ruling = turn.scheduler.cluster.table, turn.row, turn.ruling
+def _add_choice(found: report.Explanation, turn: Attempt, pod: Pod, own_lacks: list[str]) -> None:
+    table, row, ruling = turn.scheduler.cluster.table, turn.row, turn.result
     if row is None:
-        found.message = why_gated(pod) if turn.refusal is None else turn.refusal.refusal.message
+        found.message = why_gated(pod) if turn.failure is None else turn.failure.failure.message
         if pod.gates:
             found.would_help.insert(0, f"Have its gates lifted: {', '.join(pod.gates)}.")
         elif not pod.node_name:
             found.preemption = _preemption(turn)
             if pod.gang and (unit := turn.scheduler.waiting_gangs.lacking_room(pod.gang)):
                 is_on_its_way = found.preemption is not None and found.preemption.node
-                advice = () if is_on_its_way else gang_remedies(turn.scheduler.rules, unit, pod)
+                advice = () if is_on_its_way else gang_remedies(turn.scheduler.filters, unit, pod)
                 found.would_help[:0] = advice
     else:
         # Ties go by the order in which the operator met the nodes, which no snapshot shows.
@@ -132,7 +134,7 @@ def _add_choice(found: report.Explanation, turn: Turn, pod: Pod, own_lacks: list
             row = own
         found.choice_today, found.message = table.names[row], turn.reason
         if ruling is not None:
-            profile = turn.scheduler.policy.profile_name(pod)
+            profile = turn.scheduler.profiles.profile_name(pod)
             found.ranking = scores.ranking(ruling, row, table.names, profile)
     found.node = pod.node_name or found.choice_today
     if pod.node_name and found.choice_today != pod.node_name:
@@ -141,30 +143,30 @@ def _add_choice(found: report.Explanation, turn: Turn, pod: Pod, own_lacks: list
         found.message = f"Placed anew, {today}: {found.message.rstrip('.')}. {why}"
 
 
-def _why_not(found: report.Explanation, asked: report.Asked, turn: Turn) -> str:
+def _why_not(found: report.Explanation, asked: report.Asked, turn: Attempt) -> str:
     name = asked.node
     if asked.lacks:
         return f"{name} does not take the pod: {'; '.join(asked.lacks)}."
     row = turn.scheduler.cluster.table.rows[name]
     if name == found.choice_today:
         return f"{name} is the node that lambdag chooses."
-    if turn.ruling is not None and (loss := scores.why_it_lost(turn.ruling, row)):
+    if turn.result is not None and (loss := scores.why_it_lost(turn.result, row)):
         return f"{name} fits, but {loss}."
     if turn.pod.gates:
         return f"{name} fits, but the pod is gated."
     if turn.pod.gang is not None:
         verdict = "is kept together elsewhere" if found.choice_today else "must be placed whole"
         return f"{name} fits this pod alone, but its gang {verdict}."
-    if turn.ruling is None:
+    if turn.result is None:
         return f"{name} fits, but room is held for the pod on {found.choice_today}."
     return f"{name} fits, and is as good as {found.choice_today}. Ties go to the first."
 
 
-def _preemption(turn: Turn) -> report.Preemption | None:
-    if turn.refusal is None or turn.refusal.refusal.reason != actions.UNSCHEDULABLE:
+def _preemption(turn: Attempt) -> report.Preemption | None:
+    if turn.failure is None or turn.failure.failure.reason != actions.UNSCHEDULABLE:
         return None
     victims = [each.key for each in turn.victims]
-    if node := turn.refusal.refusal.nominated_node:
+    if node := turn.failure.failure.nominated_node:
         evicts = f"It evicts {', '.join(victims)}" if victims else "It waits for pods to leave"
         return report.Preemption(node, victims, f"{evicts}, and then goes to {node}.")
     if not turn.pod.may_preempt:
@@ -176,27 +178,27 @@ def _preemption(turn: Turn) -> report.Preemption | None:
     return report.Preemption(None, [], f"It evicts nobody: {why}.")
 
 
-def _devices(snapshot: Snapshot, turn: Turn, pod: Pod) -> Iterator[report.Device]:
+def _devices(snapshot: Snapshot, turn: Attempt, pod: Pod) -> Iterator[report.Device]:
     """Those that it has, or else would get."""
     allocations = {each.claim.key: each.allocation for each in turn.devices}
     if pod.node_name:
-        claims = (snapshot.objects[catalog.DEVICE_CLAIMS].get(u.key) for u in pod.device_claims)
+        claims = (snapshot.objects[catalog.RESOURCE_CLAIMS].get(u.key) for u in pod.resource_claims)
         allocations = {claim.key: claim.allocation for claim in claims if claim}
     for key, allocation in allocations.items():
         for each in allocation.results if allocation else ():
             yield report.Device(key, each.request, *each.pool, each.device)
 
 
-def _gang(turn: Turn, *, is_bound: bool) -> report.Gang | None:
+def _gang(turn: Attempt, *, is_bound: bool) -> report.Gang | None:
     """Where its members are, or else would go."""
     if turn.pod.gang is None:
         return None
     cluster = turn.scheduler.cluster
     table, tree = cluster.table, cluster.topology.tree
-    homes = {pod.key: pod.node_name for pod in turn.fellows if pod.node_name}
+    homes = {pod.key: pod.node_name for pod in turn.members if pod.node_name}
     bound = len(homes)
     if not is_bound:
-        homes = {pod.key: table.names[row] for pod, row in cluster.rosters.placed(turn.pod.gang)}
-    domain = tree.lowest_over(table.rows[name] for name in homes.values() if name in table.rows)
-    name, tier = (tree.branches[domain].name, int(tree.tiers[domain])) if domain else (None, None)
-    return report.Gang(str(turn.pod.gang), len(turn.fellows), bound, name, tier, homes)
+        homes = {pod.key: table.names[row] for pod, row in cluster.gangs.placed(turn.pod.gang)}
+    domain = tree.lowest_common(table.rows[name] for name in homes.values() if name in table.rows)
+    name, tier = (tree.domains[domain].name, int(tree.tiers[domain])) if domain else (None, None)
+    return report.Gang(str(turn.pod.gang), len(turn.members), bound, name, tier, homes)

@@ -4,36 +4,36 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from lambdag.filters.pod_filters import Assessment, Rules
-from lambdag.filters.static import Verdict
+from lambdag.filters.pod_filters import Filters, PodFilters
+from lambdag.filters.static import StaticFilterResult
 from lambdag.model.api import wire
 from lambdag.model.pods import exclusive
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import quantity, taints, units
 from lambdag.model.values.taints import CORDON
 from lambdag.model.values.text import counted
-from lambdag.offline.explain.unmet import Lacks, spelled
+from lambdag.offline.explain.unmet import UnmetConstraints, spelled
 
 _MOST_TAINT_SETS = 20
 _UNCORDON = wire.Toleration(CORDON.key, "Exists")
 
 
-def remedies(rules: Rules, assessment: Assessment, lacks: Lacks) -> list[str]:
+def remedies(rules: Filters, pod_filters: PodFilters, lacks: UnmetConstraints) -> list[str]:
     """For a pod that fits nowhere."""
-    if assessment.cause is not None or assessment.fault() is not None:
+    if pod_filters.cause is not None or pod_filters.fault() is not None:
         return []
-    found = list(_about_room(rules, assessment.pod, lacks))
-    for advice, changed in _looser(rules, assessment.pod):
-        if count := int(rules.assess(changed).feasible().sum()):
+    found = list(_about_room(rules, pod_filters.pod, lacks))
+    for advice, changed in _looser(rules, pod_filters.pod):
+        if count := int(rules.for_pod(changed).feasible().sum()):
             found.append(f"{advice}: {counted(count, 'node')} would then fit.")
-    needs = units.all_spelled(units.all_in_units(dict(assessment.pod.requests)))
-    devices = ", and devices for its claims" if assessment.pod.device_claims else ""
-    if not assessment.with_verdict(Verdict.NOT_NAMED).any():
+    needs = units.all_spelled(units.all_in_units(dict(pod_filters.pod.requests)))
+    devices = ", and devices for its claims" if pod_filters.pod.resource_claims else ""
+    if not pod_filters.with_static_result(StaticFilterResult.NOT_NAMED).any():
         found.append(f"Add a node that meets the pod's rules, with room for {needs}{devices}.")
     return found
 
 
-def _about_room(rules: Rules, pod: Pod, lacks: Lacks) -> Iterator[str]:
+def _about_room(rules: Filters, pod: Pod, lacks: UnmetConstraints) -> Iterator[str]:
     nearest = lacks.nearest(len(rules.cluster.table))
     if (row := next(filter(lacks.lacks_only_room, nearest), None)) is None:
         return
@@ -51,8 +51,8 @@ def _about_room(rules: Rules, pod: Pod, lacks: Lacks) -> Iterator[str]:
         yield f"Lower the pod's requests to {changes}, and it fits on {node.name}."
 
 
-def _looser(rules: Rules, pod: Pod) -> Iterator[tuple[str, Pod]]:
-    constraints, peers = pod.constraints, pod.peers
+def _looser(rules: Filters, pod: Pod) -> Iterator[tuple[str, Pod]]:
+    constraints, peers = pod.constraints, pod.inter_pod
 
     def tolerating(*more: wire.Toleration) -> Pod:
         tolerations = (*constraints.tolerations, *more)
@@ -70,9 +70,9 @@ def _looser(rules: Rules, pod: Pod) -> Iterator[tuple[str, Pod]]:
     for what, changed in {
         "nodeSelector": replace(pod, constraints=replace(constraints, selector=())),
         "required node affinity": replace(pod, constraints=replace(constraints, affinity=None)),
-        "required pod affinity": replace(pod, peers=replace(peers, affinity=())),
-        "required pod anti-affinity": replace(pod, peers=replace(peers, anti_affinity=())),
-        "DoNotSchedule spread constraints": replace(pod, peers=replace(peers, hard_spread=())),
+        "required pod affinity": replace(pod, inter_pod=replace(peers, affinity=())),
+        "required pod anti-affinity": replace(pod, inter_pod=replace(peers, anti_affinity=())),
+        "DoNotSchedule spread constraints": replace(pod, inter_pod=replace(peers, hard_spread=())),
         "host ports": replace(pod, ports=exclusive.NO_USE),
     }.items():
         if changed != pod:

@@ -3,18 +3,18 @@
 import numpy as np
 
 from lambdag.offline.explain import report
-from lambdag.scoring.result import Round, Ruling
+from lambdag.scoring.result import ScheduleResult, TierScores
 
 _CONTENDERS = 4
 
 
-def ranking(ruling: Ruling, winner: int, names: list[str], profile: str) -> report.Ranking:
+def ranking(ruling: ScheduleResult, winner: int, names: list[str], profile: str) -> report.Ranking:
     tiers = [
         report.Tier(each.rank, list(each.by_scorer), each.tolerance, len(each.rows), len(each.kept))
-        for each in ruling.rounds
+        for each in ruling.tiers
     ]
     rows = [winner]
-    for each in reversed(ruling.rounds):
+    for each in reversed(ruling.tiers):
         best_first = each.rows[np.argsort(-each.scores, kind="stable")]
         rows += best_first[: 2 * _CONTENDERS].tolist()
     return report.Ranking(
@@ -26,12 +26,12 @@ def ranking(ruling: Ruling, winner: int, names: list[str], profile: str) -> repo
     )
 
 
-def is_among_the_best(ruling: Ruling, row: int) -> bool:
+def is_among_the_best(ruling: ScheduleResult, row: int) -> bool:
     """For a node that fits."""
-    return row == ruling.row or not ruling.rounds or row in ruling.rounds[-1].kept
+    return row == ruling.row or not ruling.tiers or row in ruling.tiers[-1].kept
 
 
-def why_it_lost(ruling: Ruling, row: int) -> str | None:
+def why_it_lost(ruling: ScheduleResult, row: int) -> str | None:
     """None if it was among the best to the end, or was never in the running."""
     if (last := _lost_in(ruling, row)) is None:
         return None
@@ -43,17 +43,17 @@ def why_it_lost(ruling: Ruling, row: int) -> str | None:
     )
 
 
-def _contender(ruling: Ruling, row: int, names: list[str]) -> report.Contender:
-    scores = [_score(each, row) for each in ruling.rounds if row in each.rows]
+def _contender(ruling: ScheduleResult, row: int, names: list[str]) -> report.Contender:
+    scores = [_score(each, row) for each in ruling.tiers if row in each.rows]
     last = _lost_in(ruling, row)
     return report.Contender(names[row], scores, None if last is None else last.rank)
 
 
-def _lost_in(ruling: Ruling, row: int) -> Round | None:
-    return next((each for each in ruling.rounds if row in each.rows and row not in each.kept), None)
+def _lost_in(ruling: ScheduleResult, row: int) -> TierScores | None:
+    return next((each for each in ruling.tiers if row in each.rows and row not in each.kept), None)
 
 
-def _score(found: Round, row: int) -> report.Score:
+def _score(found: TierScores, row: int) -> report.Score:
     at = int(np.argmax(found.rows == row))
     parts = {name: round(float(scores[at]), 4) for name, scores in found.by_scorer.items()}
     return report.Score(found.rank, round(float(found.scores[at]), 4), parts)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lambdag.filters.filter import Check
+from lambdag.filters.filter import Filter
 from lambdag.filters.plugins import devices, resources
-from lambdag.filters.pod_filters import Assessment
-from lambdag.filters.static import Verdict
+from lambdag.filters.pod_filters import PodFilters
+from lambdag.filters.static import StaticFilterResult
 from lambdag.kernels.jit import Floats, Mask
 from lambdag.model.api import wire
 from lambdag.model.node import POOL_KEY, Node
@@ -18,19 +18,19 @@ _INELIGIBLE = 1.5
 _TOO_SMALL = 1
 
 
-class Lacks:
+class UnmetConstraints:
     """Valid until the cluster changes."""
 
-    def __init__(self, assessment: Assessment) -> None:
-        self._assessment = assessment
-        self._cluster, self._pod = assessment.cluster, assessment.pod
-        self._verdicts = assessment.eligibility.verdicts(self._pod.constraints)
-        self._eligible: Mask = self._verdicts == Verdict.ELIGIBLE
-        self._present: Mask = self._verdicts != Verdict.NO_NODE
+    def __init__(self, pod_filters: PodFilters) -> None:
+        self._pod_filters = pod_filters
+        self._cluster, self._pod = pod_filters.cluster, pod_filters.pod
+        self._verdicts = pod_filters.static.results(self._pod.constraints)
+        self._eligible: Mask = self._verdicts == StaticFilterResult.ELIGIBLE
+        self._present: Mask = self._verdicts != StaticFilterResult.NO_NODE
         # Apart, since an error about one node's devices fails all that are searched with it.
         self._failures = [
-            *assessment.failures(self._eligible),
-            *assessment.failures(self._present & ~self._eligible),
+            *pod_filters.failures(self._eligible),
+            *pod_filters.failures(self._present & ~self._eligible),
         ]
         self._room = resources.Fit(self._cluster, self._pod).room()
 
@@ -84,12 +84,12 @@ class Lacks:
             unmet = min((list(_unmet(term.labels, node)) for term in terms), key=len, default=[])
             yield from unmet or ["is not among the nodes that the pod's affinity names"]
 
-    def _of_check(self, check: Check, row: int, node: Node) -> Iterator[str]:
+    def _of_check(self, check: Filter, row: int, node: Node) -> Iterator[str]:
         if isinstance(check, resources.Fit):
             yield from self._of_room(row, node)
-        elif isinstance(check, devices.FreeDevices) and (match := self._assessment.devices):
+        elif isinstance(check, devices.DeviceFit) and (match := self._pod_filters.devices):
             claims = ", ".join(claim.name for claim in match.unallocated)
-            if match.fits(row, stock=match.idle_stock()):
+            if match.fits(row, free_devices=match.idle_devices()):
                 yield f"has devices for {claims}, but too many of them are allocated"
             else:
                 yield f"has too few devices that suit {claims}, even with none allocated"
@@ -106,7 +106,7 @@ class Lacks:
                 has = f"only {units.spelled(name, units.in_units(name, total))} in all"
                 text += f" (it has {has if total else 'none'})"
             yield text
-        for other in self._assessment.awaited_on(row)[:3]:
+        for other in self._pod_filters.reserved_on(row)[:3]:
             yield f"holds room for {other.key}"
 
 

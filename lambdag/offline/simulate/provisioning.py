@@ -24,7 +24,7 @@ def bind_claims(action: actions.ClaimVolumes, cluster: Cluster) -> Iterator[even
             volume = replace(choice.volume or _new_volume(choice, cluster), claim_key=claim.key)
             bound = replace(claim, bound=True, volume_name=volume.name)
             yield events.ObjectSeen(catalog.VOLUMES, volume.name, volume)
-            yield events.ObjectSeen(catalog.CLAIMS, claim.key, bound)
+            yield events.ObjectSeen(catalog.PVCS, claim.key, bound)
 
 
 def _new_volume(choice: VolumeChoice, cluster: Cluster) -> Volume:

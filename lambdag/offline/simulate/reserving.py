@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from lambdag.claims.dra import resource_claims
 from lambdag.cluster.state import Cluster
 from lambdag.model import catalog
-from lambdag.model.dra.claims import FINALIZER, Consumer, DeviceClaim
+from lambdag.model.dra.claims import FINALIZER, Consumer, ResourceClaim
 from lambdag.model.pods.pod import Pod
 from lambdag.planner import actions, events
 
@@ -35,10 +35,10 @@ def release(action: actions.ReleaseDevices, cluster: Cluster) -> Iterator[events
 def clear_up_after(pod: Pod, cluster: Cluster) -> Iterator[events.Event]:
     for claim in resource_claims.found(cluster, pod):
         if claim.controller_uid == pod.uid:
-            yield events.ObjectSeen(catalog.DEVICE_CLAIMS, claim.key, None)
+            yield events.ObjectSeen(catalog.RESOURCE_CLAIMS, claim.key, None)
         elif claim.is_reserved_for(pod.uid):
             yield _seen(claim.released_by(pod.uid))
 
 
-def _seen(claim: DeviceClaim) -> events.Event:
-    return events.ObjectSeen(catalog.DEVICE_CLAIMS, claim.key, claim)
+def _seen(claim: ResourceClaim) -> events.Event:
+    return events.ObjectSeen(catalog.RESOURCE_CLAIMS, claim.key, claim)

@@ -61,7 +61,7 @@ def why_gated(pod: Pod) -> str:
 def _note_devices(scheduler: Scheduler, snapshot: Snapshot, result: Simulation) -> None:
     final = {}
     for pod in (each for each in snapshot.pods if each.key in result.placements):
-        for key in (use.key for use in pod.device_claims if use.key in result.allocations):
+        for key in (use.key for use in pod.resource_claims if use.key in result.allocations):
             final[key] = result.allocations[key]
             result.claims.setdefault(pod.key, []).append(key)
     result.allocations.clear()
@@ -103,15 +103,15 @@ def _carry_out(
             result.warnings.append((f"device pool {name}", f"it is skipped: {message}"))
         case actions.Withdraw(pod):
             result.placements.pop(pod.key, None)
-            yield events.BindAbandoned(pod)
+            yield events.BindFailed(pod)
         case actions.Warn(pod, message=message):
             result.warnings.append((pod.key, message))
         case actions.WarnOfHyperNode(name, message=message):
             result.warnings.append((f"HyperNode {name}", message))
-        case actions.Refuse(pod):
-            result.unschedulable[pod.key] = action.refusal.message
+        case actions.MarkUnschedulable(pod):
+            result.unschedulable[pod.key] = action.failure.message
             for victim in action.victims:
                 result.preemptions.setdefault(pod.key, []).append(victim.key)
-            for leaving in scheduler.ledger.nominations.remaining(pod.uid):
+            for leaving in scheduler.cache.nominator.remaining(pod.uid):
                 yield events.BoundPodGone(leaving.uid)
                 yield from reserving.clear_up_after(leaving, scheduler.cluster)

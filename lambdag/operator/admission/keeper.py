@@ -25,7 +25,9 @@ _CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigur
 
 
 class CertificateKeeper:
-    def __init__(self, target: credentials.Target, namespace: str, name: str, pair: Path) -> None:
+    def __init__(
+        self, target: credentials.KubeConfig, namespace: str, name: str, pair: Path
+    ) -> None:
         self._target = target
         self._secret = f"/api/v1/namespaces/{namespace}/secrets/{name}"
         self._configuration = f"{_CONFIGURATIONS}/{name}"

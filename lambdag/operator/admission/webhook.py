@@ -62,7 +62,7 @@ class Webhook:
         self._is_healthy = is_healthy
         self._labels_of_namespace = labels_of_namespace
 
-    async def run(self, target: credentials.Target, namespace: str) -> None:
+    async def run(self, target: credentials.KubeConfig, namespace: str) -> None:
         """Until cancelled."""
         if (given := self._options.certificates) is not None:
             return await self._serve(target, given / CERTIFICATE, given / KEY)
@@ -76,7 +76,7 @@ class Webhook:
                 await keeper.has_written.wait()
                 return await self._serve(target, pair, pair)
 
-    async def _serve(self, target: credentials.Target, certificate: Path, key: Path) -> None:
+    async def _serve(self, target: credentials.KubeConfig, certificate: Path, key: Path) -> None:
         def set_up(registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings) -> None:
             kopf.on.mutate("", "v1", "pods", id=PATH, registry=registry)(self._admit)
             settings.admission.server = kopf.WebhookServer(
@@ -107,8 +107,8 @@ class Webhook:
             return "unhealthy"
         if not await self._opts_in(pod):
             return "exempt"
-        if pod.blocker is not None:  # It would wait for ever.
-            warnings.append(f"not handed to {self._config.scheduler_name}: {pod.blocker}")
+        if pod.unsupported is not None:  # It would wait for ever.
+            warnings.append(f"not handed to {self._config.scheduler_name}: {pod.unsupported}")
             return "unsupported"
         patch.spec.update(mutation.stamp(pod, dict(body.spec), self._config))
         return "taken"

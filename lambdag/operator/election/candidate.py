@@ -10,7 +10,7 @@ import socket
 from msgspec.structs import replace
 
 from lambdag.kube.lease import Lease
-from lambdag.operator.election.term import Term
+from lambdag.operator.election.term import LeaderTerm
 from lambdag.operator.election.timing import Timing
 
 OURS = "lambdag/"
@@ -21,11 +21,11 @@ OUSTED_KEY = "lambdag.io/standby-ousted"
 TAKEBACKS_KEY = "lambdag.io/takebacks"
 
 
-class Candidate:
+class LeaseCandidate:
     def __init__(self, timing: Timing) -> None:
         self._timing = timing
         self.identity = _new_identity()
-        self.term: Term | None = None
+        self.term: LeaderTerm | None = None
         self._lease = Lease()
         self._changed_at = self._holder_since = self._quiet_until = -math.inf
         self._follows_silence = False
@@ -88,7 +88,7 @@ class Candidate:
         self.observe(written, now)
         writes_until = sent_at + self._timing.deadline
         if self.term is None:
-            self.term = Term(self._quiet_until, writes_until, self._follows_silence)
+            self.term = LeaderTerm(self._quiet_until, writes_until, self._follows_silence)
         self.term.writes_until = writes_until
 
     def release(self, stamp: str) -> Lease | None:

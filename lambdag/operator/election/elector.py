@@ -17,23 +17,23 @@ from lambdag.kube.client import credentials
 from lambdag.kube.client.api import Api, ApiError, open_api
 from lambdag.model.errors import BadInput
 from lambdag.operator import threads, waiting
-from lambdag.operator.election.candidate import Candidate
-from lambdag.operator.election.term import Term
+from lambdag.operator.election.candidate import LeaseCandidate
+from lambdag.operator.election.term import LeaderTerm
 from lambdag.operator.election.timing import Timing
 from lambdag.operator.status.health import Health
 
 log = structlog.get_logger()
 
 
-class Campaign:
+class LeaderElector:
     def __init__(
-        self, target: credentials.Target, address: lease.Address, timing: Timing, health: Health
+        self, target: credentials.KubeConfig, address: lease.Address, timing: Timing, health: Health
     ) -> None:
         self._target = target
         self._address = address
         self._timing = timing
         self._health = health
-        self._candidate = Candidate(timing)
+        self._candidate = LeaseCandidate(timing)
         self._read_at = -math.inf
         self._unready_since = math.inf
         self._was_stuck = False
@@ -41,7 +41,7 @@ class Campaign:
         self.releases_at_end = False
 
     @property
-    def term(self) -> Term | None:
+    def term(self) -> LeaderTerm | None:
         return self._candidate.term
 
     def standby_leads(self) -> bool:
@@ -54,9 +54,9 @@ class Campaign:
 
     async def run(self) -> None:
         """Until cancelled."""
-        await threads.run_apart("election", self._campaign)
+        await threads.run_apart("election", self._elector)
 
-    async def _campaign(self, stop: asyncio.Event) -> None:
+    async def _elector(self, stop: asyncio.Event) -> None:
         timing = self._timing
         async with open_api(self._target, request_seconds=2 * timing.renewal) as api:
             while not stop.is_set():
@@ -113,7 +113,7 @@ class Campaign:
             log.warning("cannot reach the Lease", lease=str(self._address), error=error)
         self._last_error = str(error)
 
-    def _log_change(self, holder: str, term: Term | None) -> None:
+    def _log_change(self, holder: str, term: LeaderTerm | None) -> None:
         if self.term is not None and self.term is not term:
             quiet = round(max(self.term.writes_from - time.monotonic(), 0), 1)
             log.info("leading", identity=self._candidate.identity, seconds_until_writes=quiet)

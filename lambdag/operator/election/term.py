@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(eq=False)
-class Term:
+class LeaderTerm:
     writes_from: float = -math.inf  # Until then an ousted standby may still be binding.
     writes_until: float = math.inf
     follows_silence: bool = False  # Then the last leader may have left requests in flight.

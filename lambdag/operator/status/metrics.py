@@ -7,7 +7,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from lambdag.planner import actions
-from lambdag.planner.queue.queue import Stage
+from lambdag.planner.queue.queue import SubQueue
 from lambdag.planner.scheduler import Scheduler
 
 _MANY_ATTEMPTS = 15
@@ -78,11 +78,11 @@ class Metrics:
         pending = Gauge(
             "scheduler_pending_pods", "Waiting pods, by queue.", ["queue"], registry=registry
         )
-        for stage in Stage:
+        for stage in SubQueue:
             size = functools.partial(lambda stage: planner().queue.size(stage), stage)
             pending.labels(stage.value).set_function(size)
         self._gauge("bookings", "Pods with room held that no watch shows bound yet.").set_function(
-            lambda: len(planner().ledger.bookings)
+            lambda: len(planner().cache.assumed)
         )
         self.leads = self._gauge("leader", "1 while this replica may bind pods.")
         self.is_fit = self._gauge("ready", "1 while this replica is in sync, warm and not stuck.")
@@ -117,12 +117,12 @@ class Metrics:
         _series(self._pod_seconds, attempts).observe(now - bind.queued_at)
         self._pod_attempts.observe(bind.attempts)
 
-    def count_refused(self, refuse: actions.Refuse, seconds: float) -> None:
-        result = "error" if refuse.refusal.reason == actions.SCHEDULER_ERROR else "unschedulable"
-        self._count_attempt(result, refuse.pod.scheduler_name, seconds)
-        self._preemptions.inc(refuse.tried_preemption)
-        if refuse.victims:
-            self._victims.observe(len(refuse.victims))
+    def count_refused(self, marking: actions.MarkUnschedulable, seconds: float) -> None:
+        result = "error" if marking.failure.reason == actions.SCHEDULER_ERROR else "unschedulable"
+        self._count_attempt(result, marking.pod.scheduler_name, seconds)
+        self._preemptions.inc(marking.tried_preemption)
+        if marking.victims:
+            self._victims.observe(len(marking.victims))
 
     def _gauge(self, name: str, meaning: str) -> Gauge:
         return Gauge(f"lambdag_{name}", meaning, registry=self.registry)

@@ -7,61 +7,61 @@ from typing import Any
 from lambdag.kube import clock
 from lambdag.kube.client.api import Api
 from lambdag.kube.watch import kinds
-from lambdag.kube.watch.informer import Mirror, all_watching
+from lambdag.kube.watch.informer import Informer, all_watching
 from lambdag.model import catalog
 from lambdag.model.node import Node
 from lambdag.model.pods.pod import Pod
 from lambdag.planner import daemons, events
 
-_SCHEDULERS_WRITE = (catalog.CLAIMS, catalog.VOLUMES, catalog.DEVICE_CLAIMS)
+_SCHEDULERS_WRITE = (catalog.PVCS, catalog.VOLUMES, catalog.RESOURCE_CLAIMS)
 
 
-class Mirrors:
+class Informers:
     def __init__(
         self, api: Api, handle: Callable[[events.Event], None], pod_kind: kinds.Kind[Pod]
     ) -> None:
         self._api = api
         self._handle = handle
-        nodes = Mirror(
+        nodes = Informer(
             api,
             kinds.NODES,
             on_list=self._list_nodes,
             on_change=lambda node: handle(events.NodeSeen(node)),
             on_delete=lambda node: handle(events.NodeGone(node.name)),
         )
-        pods = Mirror(
+        pods = Informer(
             api,
             pod_kind,
             on_list=self._list_pods,
             on_change=self._see_pod,
             on_delete=lambda pod: handle(events.BoundPodGone(pod.uid)),
         )
-        others = {kind: self._mirror_of(kind) for kind in catalog.ALL}
-        self._all: list[Mirror[Any]] = [nodes, pods, *others.values()]
-        self._written: list[Mirror[Any]] = [pods, *(others[each] for each in _SCHEDULERS_WRITE)]
+        others = {kind: self._informer_of(kind) for kind in catalog.ALL}
+        self._all: list[Informer[Any]] = [nodes, pods, *others.values()]
+        self._written: list[Informer[Any]] = [pods, *(others[each] for each in _SCHEDULERS_WRITE)]
 
     @property
     def synced(self) -> bool:
-        return all(mirror.synced for mirror in self._all)
+        return all(informer.synced for informer in self._all)
 
     @property
     def is_connected(self) -> bool:
-        return all(mirror.watching.is_set() for mirror in self._all)
+        return all(informer.watching.is_set() for informer in self._all)
 
     async def connected(self) -> None:
         await all_watching(*self._all)
 
     async def catch_up_with_schedulers(self) -> None:
         """A watch can lag, so only a list is sure to show the last leader's final writes."""
-        await asyncio.gather(*(mirror.list_again() for mirror in self._written))
+        await asyncio.gather(*(informer.list_again() for informer in self._written))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for mirror in self._all:
-                tasks.create_task(mirror.run())
+            for informer in self._all:
+                tasks.create_task(informer.run())
 
     def _list_nodes(self, nodes: list[Node], _: float) -> None:
-        self._handle(events.NodesListed(nodes, new_since=clock.timestamp(daemons.HOLD_SECONDS)))
+        self._handle(events.NodesListed(nodes, new_since=clock.timestamp(daemons.RESERVE_SECONDS)))
 
     def _list_pods(self, pods: list[Pod], begun_at: float) -> None:
         self._handle(events.BoundPodsListed([pod for pod in pods if pod.node_name], begun_at))
@@ -70,8 +70,8 @@ class Mirrors:
     def _see_pod(self, pod: Pod) -> None:
         self._handle(events.BoundPodSeen(pod) if pod.node_name else events.UnboundPodSeen(pod))
 
-    def _mirror_of(self, kind: catalog.ObjectKind[Any]) -> Mirror[tuple[str, Any]]:
-        return Mirror(
+    def _informer_of(self, kind: catalog.ObjectKind[Any]) -> Informer[tuple[str, Any]]:
+        return Informer(
             self._api,
             kinds.of(kind),
             on_list=lambda found, _: self._handle(events.ObjectsListed(kind, dict(found))),

@@ -12,7 +12,7 @@ from kopf._core.reactor.inventory import ResourceMemories, ResourceMemory
 from lambdag.kube.client import credentials
 from lambdag.kube.watch import kinds
 from lambdag.operator import embedded_kopf
-from lambdag.operator.watch.watch_filter import Feed
+from lambdag.operator.watch.watch_filter import WatchFilter
 from lambdag.planner import events
 
 
@@ -37,7 +37,9 @@ class _NoMemories(ResourceMemories):
 
 
 async def run(
-    target: credentials.Target, feed: Feed, deliver: Callable[[events.Event], object]
+    target: credentials.KubeConfig,
+    watch_filter: WatchFilter,
+    deliver: Callable[[events.Event], object],
 ) -> None:
     """Until cancelled. `deliver` is called on kopf's thread."""
 
@@ -55,4 +57,4 @@ async def run(
         settings.persistence.diffbase_storage = _NoDiffBase()
         settings.queueing.idle_timeout = 0.2  # Each pod keeps a task for this long.
 
-    await embedded_kopf.run(target, set_up, [feed], _NoMemories())
+    await embedded_kopf.run(target, set_up, [watch_filter], _NoMemories())

@@ -14,7 +14,7 @@ from lambdag.kube.watch import kinds, listing
 from lambdag.model.pods.pod import Pod
 from lambdag.operator import waiting
 from lambdag.operator.watch import intake
-from lambdag.operator.watch.watch_filter import Feed
+from lambdag.operator.watch.watch_filter import WatchFilter
 from lambdag.planner import events
 from lambdag.planner.scheduler import Scheduler
 
@@ -35,11 +35,11 @@ class PendingPods:
         self._is_requested = asyncio.Event()
         self.cannot_begin = False
 
-    async def list_first(self, *, rewrites_refusals: bool) -> None:
-        self._unwatched_version = await self._list(is_first=True, rewrites=rewrites_refusals)
+    async def list_first(self, *, rewrites_failures: bool) -> None:
+        self._unwatched_version = await self._list(is_first=True, rewrites=rewrites_failures)
 
     async def watch(
-        self, target: credentials.Target, on_news: Callable[[events.Event], None]
+        self, target: credentials.KubeConfig, on_news: Callable[[events.Event], None]
     ) -> None:
         """Until cancelled. kopf has a thread of its own, but `on_news` is called on this one."""
         loop = asyncio.get_running_loop()
@@ -51,9 +51,9 @@ class PendingPods:
         def deliver(event: events.Event) -> None:
             loop.call_soon_threadsafe(on_news, event)
 
-        feed = Feed(self._names, ask_for_list, self._is_placed)
+        watch_filter = WatchFilter(self._names, ask_for_list, self._is_placed)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(intake.run(target, feed, deliver))
+            tasks.create_task(intake.run(target, watch_filter, deliver))
             while True:
                 await waiting.pause(self._is_requested, LIST_EVERY_SECONDS)
                 self._is_requested.clear()
@@ -84,11 +84,11 @@ class PendingPods:
             else:
                 self.cannot_begin = False
                 ours = [pod for pod in pods if pod.scheduler_name in self._names]
-                ours = list(map(_with_outdated_refusal, ours)) if rewrites else ours
+                ours = list(map(_with_outdated_failure, ours)) if rewrites else ours
                 self._handle(events.PendingPodsListed(ours, begun_at))
                 return version
 
 
-def _with_outdated_refusal(pod: Pod) -> Pod:
+def _with_outdated_failure(pod: Pod) -> Pod:
     """Writing it again moves the pod's version, which shuts out the last leader's binding."""
-    return replace(pod, refusal=pod.refusal and replace(pod.refusal, message=""))
+    return replace(pod, failure=pod.failure and replace(pod.failure, message=""))

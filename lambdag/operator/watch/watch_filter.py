@@ -13,17 +13,17 @@ import aiohttp
 import msgspec
 
 from lambdag.kube.client.api import lines_of
-from lambdag.kube.watch.kinds import Outline
+from lambdag.kube.watch.kinds import PartialObject
 
 _FROM_NOTHING = ("sendInitialEvents", "resourceVersionMatch")
 
 
 class _WatchEvent(msgspec.Struct):
     type: str
-    object: Outline
+    object: PartialObject
 
 
-class Feed:
+class WatchFilter:
     """A middleware for kopf's session. Its callbacks run on kopf's thread."""
 
     def __init__(

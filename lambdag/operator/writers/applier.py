@@ -16,7 +16,7 @@ from lambdag.operator.writers.binder import CONCURRENT_REQUESTS, Binder, InDoubt
 from lambdag.operator.writers.conditions import ConditionWriter
 from lambdag.operator.writers.device_reserver import DeviceReserver
 from lambdag.operator.writers.evictor import Evictor
-from lambdag.operator.writers.guard import Gate
+from lambdag.operator.writers.guard import WriteGuard
 from lambdag.operator.writers.recorder import Recorder
 from lambdag.operator.writers.volume_claimer import VolumeClaimer
 from lambdag.planner import actions, events
@@ -32,22 +32,22 @@ class Applier:
         self,
         api: Api,
         scheduler_name: str,
-        gate: Gate,
+        guard: WriteGuard,
         metrics: Metrics,
         report: Callable[[events.Event], None],
         on_sent: Callable[[], None],
     ) -> None:
         self._name = scheduler_name
-        self._binder = Binder(api, gate)
+        self._binder = Binder(api, guard)
         self._metrics = metrics
         self._report = report
         self._on_sent = on_sent
         self._binds_are_light = asyncio.Event()
         self._conditions = ConditionWriter(api, report)
         self._recorder = Recorder(api, self._binds_are_light, metrics.dropped_events.inc)
-        self._claimer = VolumeClaimer(api, gate)
-        self._reserver = DeviceReserver(api, gate)
-        self._evictor = Evictor(api, gate, report, self._recorder.record)
+        self._claimer = VolumeClaimer(api, guard)
+        self._reserver = DeviceReserver(api, guard)
+        self._evictor = Evictor(api, guard, report, self._recorder.record)
         self._jobs: asyncio.Queue[Callable[[], Coroutine[None, None, None]]] = asyncio.Queue()
         self.unwritten = 0
         self._count_unwritten(0)
@@ -76,8 +76,8 @@ class Applier:
                     log.info("giving way to a more important pod", pod=action.pod.key)
                 case actions.Verify():
                     self._jobs.put_nowait(partial(self._verify, action))
-                case actions.Refuse():
-                    self._refuse(action, planning_seconds / len(planned))
+                case actions.MarkUnschedulable():
+                    self._mark_unschedulable(action, planning_seconds / len(planned))
                 case actions.Warn(pod, reason, message):
                     log.warning("ignoring an annotation", pod=pod.key, message=message)
                     self._recorder.record(event_writes.warning_event(pod, reason, message))
@@ -88,7 +88,7 @@ class Applier:
                     self._recorder.record(
                         event_writes.hypernode_event(name, uid, self._name, message)
                     )
-                case actions.Release():
+                case actions.EvictStaleGang():
                     self._jobs.put_nowait(partial(self._evictor.release, action))
                 case _:
                     assert_never(action)
@@ -120,7 +120,7 @@ class Applier:
         if isinstance(outcome, InDoubt):
             outcome = await self._binder.settle(pod, outcome.error)
         self._report(outcome)
-        if outcome == events.BindLanded(pod.uid, bind.node_name):
+        if outcome == events.BindSucceeded(pod.uid, bind.node_name):
             log.info("bound", pod=pod.key, node=bind.node_name, reason=bind.reason)
             self._metrics.count_bound(bind, time.monotonic())
             self._recorder.record(event_writes.scheduled_event(pod, bind.node_name))
@@ -150,19 +150,19 @@ class Applier:
 
     async def _verify(self, verify: actions.Verify) -> None:
         if await self._binder.is_gone(verify.pod):
-            self._report(events.BookedPodGone(verify.pod.uid))
+            self._report(events.AssumedPodGone(verify.pod.uid))
 
-    def _refuse(self, refuse: actions.Refuse, seconds: float) -> None:
-        self._metrics.count_refused(refuse, seconds)
-        if refuse.victims:
-            self._conditions.cancel(refuse.pod.uid)
-            self._jobs.put_nowait(partial(self._evictor.preempt, refuse))
+    def _mark_unschedulable(self, marking: actions.MarkUnschedulable, seconds: float) -> None:
+        self._metrics.count_refused(marking, seconds)
+        if marking.victims:
+            self._conditions.cancel(marking.pod.uid)
+            self._jobs.put_nowait(partial(self._evictor.preempt, marking))
         else:
-            self._conditions.submit(refuse)
-        if refuse.announce:
-            pod, refusal = refuse.pod, refuse.refusal
-            log.info("pending", pod=pod.key, reason=refusal.reason, message=refusal.message)
-            self._recorder.record(event_writes.failed_scheduling_event(pod, refusal.message))
+            self._conditions.submit(marking)
+        if marking.announce:
+            pod, failure = marking.pod, marking.failure
+            log.info("pending", pod=pod.key, reason=failure.reason, message=failure.message)
+            self._recorder.record(event_writes.failed_scheduling_event(pod, failure.message))
 
     def _count_unwritten(self, change: int) -> None:
         self.unwritten += change

@@ -7,8 +7,8 @@ import structlog
 
 from lambdag.kube.client.api import Api, ApiError, Backoff
 from lambdag.kube.writes import writes
-from lambdag.model.pods.pod import Pod, Refusal
-from lambdag.operator.writers.guard import Gate
+from lambdag.model.pods.pod import Pod, SchedulingFailure
+from lambdag.operator.writers.guard import WriteGuard
 from lambdag.planner import actions, events
 
 log = structlog.get_logger()
@@ -16,7 +16,7 @@ CONCURRENT_REQUESTS = 32
 _CONCURRENT_INQUIRIES = 8
 _MAX_SENDS = 3
 
-Outcome = events.BindLanded | events.BindAbandoned | events.BookedPodGone
+Outcome = events.BindSucceeded | events.BindFailed | events.AssumedPodGone
 
 
 class InDoubt(NamedTuple):
@@ -26,9 +26,9 @@ class InDoubt(NamedTuple):
 
 
 class Binder:
-    def __init__(self, api: Api, gate: Gate) -> None:
+    def __init__(self, api: Api, guard: WriteGuard) -> None:
         self._api = api
-        self._gate = gate
+        self._guard = guard
         self._slots = asyncio.Semaphore(CONCURRENT_REQUESTS)
         # Apart, so that pods whose outcome cannot be learned hold up no other pod's binding.
         self._inquiries = asyncio.Semaphore(_CONCURRENT_INQUIRIES)
@@ -41,12 +41,12 @@ class Binder:
             if failure is not None:
                 await backoff.wait(failure)
             async with self._slots:
-                await self._gate.until_open()
-                if not self._gate.booking_holds(pod.uid):
+                await self._guard.until_open()
+                if not self._guard.assumption_holds(pod.uid):
                     break
                 try:
                     await writes.bind(self._api, pod, node_name, reason)
-                    return events.BindLanded(pod.uid, node_name)
+                    return events.BindSucceeded(pod.uid, node_name)
                 except ApiError as error:
                     failure = error
             # A pod that has changed may have been bound, by us or by another.
@@ -54,9 +54,9 @@ class Binder:
             if not failure.transient:
                 break
         if failure is None:
-            return events.BindAbandoned(pod)
+            return events.BindFailed(pod)
         message = f"Binding rejected: {failure}"
-        return InDoubt(message) if in_doubt else events.BindAbandoned(pod, message)
+        return InDoubt(message) if in_doubt else events.BindFailed(pod, message)
 
     async def is_gone(self, pod: Pod) -> bool:
         """False if the API server does not say."""
@@ -75,16 +75,18 @@ class Binder:
                 async with self._inquiries:
                     current = await writes.read_back(self._api, pod)
                     if current is None:
-                        return events.BookedPodGone(pod.uid)
+                        return events.AssumedPodGone(pod.uid)
                     if current.node_name:
-                        return events.BindLanded(pod.uid, current.node_name)
+                        return events.BindSucceeded(pod.uid, current.node_name)
                     if current.version != pod.version:
-                        return events.BindAbandoned(current)
+                        return events.BindFailed(current)
                     # Reporting the error moves the version, which shuts out a binding in flight.
-                    refusal = Refusal(actions.SCHEDULER_ERROR, message, pod.nominated_node)
-                    current = await writes.set_refusal(self._api, pod, refusal)
+                    refusal = SchedulingFailure(
+                        actions.SCHEDULER_ERROR, message, pod.nominated_node
+                    )
+                    current = await writes.set_failure(self._api, pod, refusal)
                     if current.version != pod.version:
-                        return events.BindAbandoned(current, message)
+                        return events.BindFailed(current, message)
             except ApiError as error:
                 if failure is None:
                     log.warning("a binding's outcome is not known yet", pod=pod.key, error=error)

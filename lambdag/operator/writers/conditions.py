@@ -18,17 +18,19 @@ class ConditionWriter:
     def __init__(self, api: Api, report: Callable[[events.Event], None]) -> None:
         self._api = api
         self._report = report
-        self._wanted: dict[str, actions.Refuse] = {}  # Only a pod's latest refusal is written.
+        self._wanted: dict[
+            str, actions.MarkUnschedulable
+        ] = {}  # Only a pod's latest refusal is written.
         self._turns: asyncio.Queue[str] = asyncio.Queue()
 
-    def submit(self, refuse: actions.Refuse) -> None:
-        uid = refuse.pod.uid
-        if not refuse.changes_condition:
+    def submit(self, marking: actions.MarkUnschedulable) -> None:
+        uid = marking.pod.uid
+        if not marking.changes_condition:
             self.cancel(uid)
             return
         if uid not in self._wanted:
             self._turns.put_nowait(uid)
-        self._wanted[uid] = refuse
+        self._wanted[uid] = marking
 
     def cancel(self, uid: str) -> None:
         self._wanted.pop(uid, None)
@@ -38,13 +40,13 @@ class ConditionWriter:
 
     async def _work(self) -> None:
         while True:
-            if (refuse := self._wanted.pop(await self._turns.get(), None)) is not None:
-                await self._write(refuse)
+            if (marking := self._wanted.pop(await self._turns.get(), None)) is not None:
+                await self._write(marking)
 
-    async def _write(self, refuse: actions.Refuse) -> None:
-        pod = refuse.pod
+    async def _write(self, marking: actions.MarkUnschedulable) -> None:
+        pod = marking.pod
         try:
-            updated = await writes.set_refusal(self._api, pod, refuse.refusal)
+            updated = await writes.set_failure(self._api, pod, marking.failure)
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 self._report(events.PendingPodGone(pod.uid))

@@ -11,8 +11,8 @@ import structlog
 
 from lambdag.kube.client.api import Api, ApiError, Backoff
 from lambdag.kube.writes import device_writes, writes
-from lambdag.model.dra.claims import FINALIZER, DeviceChoice, DeviceClaim
-from lambdag.operator.writers.guard import Gate
+from lambdag.model.dra.claims import FINALIZER, DeviceChoice, ResourceClaim
+from lambdag.operator.writers.guard import WriteGuard
 from lambdag.planner import actions, events
 
 T = TypeVar("T")
@@ -23,9 +23,9 @@ _SECONDS_IN_FLIGHT = 60  # The API server's own limit on a request.
 
 
 class DeviceReserver:
-    def __init__(self, api: Api, gate: Gate) -> None:
+    def __init__(self, api: Api, guard: WriteGuard) -> None:
         self._api = api
-        self._gate = gate
+        self._guard = guard
         self._slots = asyncio.Semaphore(_CONCURRENT_REQUESTS)
         # Pods that share a claim take turns, or most of their writes would conflict.
         self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
@@ -44,13 +44,13 @@ class DeviceReserver:
             versions[claim.key] = claim.version
         return events.DevicesWritten(action, versions)
 
-    async def release(self, action: actions.ReleaseDevices) -> list[DeviceClaim]:
+    async def release(self, action: actions.ReleaseDevices) -> list[ResourceClaim]:
         """Returns the claims that stay as they were. The mirror will show the others."""
         api, pod, kept = self._api, action.pod, []
         try:
             # This proves that the pod has no node, and shuts out a binding that is in flight.
             async with self._slots:
-                await writes.set_refusal(api, pod, action.refusal)
+                await writes.set_failure(api, pod, action.failure)
         except ApiError:
             return list(action.claims)
         for claim in action.claims:
@@ -65,10 +65,10 @@ class DeviceReserver:
 
     async def _reserve_one(
         self, action: actions.ClaimDevices, choice: DeviceChoice
-    ) -> DeviceClaim | None:
+    ) -> ResourceClaim | None:
         """None if the plan is out of date."""
         api, pod = self._api, action.pod
-        claim: DeviceClaim | None = choice.claim
+        claim: ResourceClaim | None = choice.claim
         for _ in range(_MAX_REREADS):
             if claim is None or claim.is_reserved_for(pod.uid):
                 break
@@ -94,7 +94,7 @@ class DeviceReserver:
     async def _insist(
         self,
         request: Callable[[], Awaitable[T]],
-        claim: DeviceClaim,
+        claim: ResourceClaim,
         plan: actions.ClaimDevices | None = None,
         patience: float = 0,
     ) -> T:
@@ -103,8 +103,8 @@ class DeviceReserver:
         while True:
             try:
                 async with self._slots:
-                    await self._gate.until_open()
-                    if plan is None or self._gate.devices_hold(plan):
+                    await self._guard.until_open()
+                    if plan is None or self._guard.devices_hold(plan):
                         return await request()
                 # By then the mirror has shown the earlier write, if it landed.
                 if time.monotonic() >= sure_at:
@@ -127,7 +127,7 @@ class _OutOfDate(Exception):
     pass
 
 
-def _has_devices_of(choice: DeviceChoice, claim: DeviceClaim) -> bool:
+def _has_devices_of(choice: DeviceChoice, claim: ResourceClaim) -> bool:
     ours, theirs = (
         each and [(r.request, r.pool, r.device) for r in each.results]
         for each in (choice.allocation, claim.allocation)

@@ -46,7 +46,7 @@ class GroupStatus:
 
     async def _update(self, key: str, group: PodGroup) -> None:
         cluster = self._scheduler.cluster
-        report = progress.report(cluster, self._scheduler.ledger, key, group)
+        report = progress.report(cluster, self._scheduler.cache, key, group)
         if report.scheduler_names:
             self._schedulers[group.uid] = report.scheduler_names
         if report.progress == group.progress:

@@ -8,9 +8,9 @@ from lambdag.model.pods.pod import Pod
 from lambdag.planner.actions import ClaimDevices, ClaimVolumes
 
 
-class Gate(NamedTuple):
+class WriteGuard(NamedTuple):
     until_open: Callable[[], Awaitable[None]]  # We lead, and the mirrors are connected.
-    booking_holds: Callable[[str], bool]
+    assumption_holds: Callable[[str], bool]
     volumes_hold: Callable[[ClaimVolumes], bool]
     devices_hold: Callable[[ClaimDevices], bool]
     eviction_holds: Callable[[Pod, Pod], bool]  # Of the preemptor and one victim.

@@ -4,16 +4,16 @@ import asyncio
 
 from lambdag.kube.client.api import Api, ApiError
 from lambdag.kube.writes import writes
-from lambdag.operator.writers.guard import Gate
+from lambdag.operator.writers.guard import WriteGuard
 from lambdag.planner import actions, events
 
 _CONCURRENT_PODS = 16
 
 
 class VolumeClaimer:
-    def __init__(self, api: Api, gate: Gate) -> None:
+    def __init__(self, api: Api, guard: WriteGuard) -> None:
         self._api = api
-        self._gate = gate
+        self._guard = guard
         self._slots = asyncio.Semaphore(_CONCURRENT_PODS)
 
     async def claim(
@@ -23,8 +23,8 @@ class VolumeClaimer:
         versions = {}
         async with self._slots:
             for choice in claim.choices:
-                await self._gate.until_open()
-                if not self._gate.volumes_hold(claim):
+                await self._guard.until_open()
+                if not self._guard.volumes_hold(claim):
                     return events.VolumesNotClaimed(claim, None)
                 try:
                     versions[choice.claim.key] = await writes.claim_volume(self._api, choice)

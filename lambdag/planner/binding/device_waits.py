@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from lambdag.cluster.changes import Topic
+from lambdag.cluster.changes import ChangeKey
 from lambdag.cluster.state import Cluster
 from lambdag.model import catalog
 from lambdag.model.dra.claims import DeviceChoice
@@ -76,9 +76,9 @@ class DeviceWaits:
         if (wait := self._waits.pop(uid, None)) is not None:
             self._allocations.withdraw(uid, [each.claim.key for each in wait.action.choices])
 
-    def review(self, topics: set[Topic]) -> list[str]:
+    def review(self, change_keys: set[ChangeKey]) -> list[str]:
         """The pods whose writes the mirror has caught up with. The caller must end their waits."""
-        if not (self.has_unreviewed or catalog.DEVICE_CLAIMS in topics):
+        if not (self.has_unreviewed or catalog.RESOURCE_CLAIMS in change_keys):
             return []
         self.has_unreviewed, claims = False, self._allocations.claims
         return [

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from lambdag.cluster.changes import Topic
+from lambdag.cluster.changes import ChangeKey
 from lambdag.cluster.state import Cluster
 from lambdag.model.choices import Choices
 from lambdag.model.pods.pod import Pod
@@ -12,7 +12,7 @@ from lambdag.planner.binding.device_waits import DeviceWaits
 from lambdag.planner.binding.volume_waits import Ended, VolumeWaits
 
 
-class ClaimWaits:
+class PreBind:
     def __init__(self, cluster: Cluster) -> None:
         self.volumes = VolumeWaits(cluster)
         self.devices = DeviceWaits(cluster)
@@ -40,13 +40,13 @@ class ClaimWaits:
     def next_review(self) -> float:
         return -math.inf if self.devices.has_unreviewed else self.volumes.next_review()
 
-    def review(self, topics: set[Topic], now: float) -> Iterator[Ended]:
+    def review(self, change_keys: set[ChangeKey], now: float) -> Iterator[Ended]:
         """The pods that wait for nothing more, or have met an error."""
-        for ended in self.volumes.review(topics, now):
+        for ended in self.volumes.review(change_keys, now):
             self.volumes.end(ended.uid)
             if ended.error is not None or ended.uid not in self.devices:
                 yield ended
-        for uid in self.devices.review(topics):
+        for uid in self.devices.review(change_keys):
             self.devices.end(uid)
             if uid not in self.volumes:
                 yield Ended(uid, None)

@@ -3,40 +3,40 @@
 from collections.abc import Sequence
 
 from lambdag.claims.dra import resource_claims
-from lambdag.cluster.changes import Topic
+from lambdag.cluster.changes import ChangeKey
 from lambdag.cluster.state import Cluster
 from lambdag.model import catalog
 from lambdag.model.pods.pod import Pod
 from lambdag.planner import actions, events
-from lambdag.planner.binding.assume import Ledger
-from lambdag.planner.gangs.permit import Launches
-from lambdag.planner.placement.place_pod import Attempts
-from lambdag.planner.queue.queue import Stage
+from lambdag.planner.binding.assume import AssumeCache
+from lambdag.planner.gangs.permit import GangPermit
+from lambdag.planner.placement.place_pod import PodPlacer
+from lambdag.planner.queue.queue import SubQueue
 
 
-class ClaimOutcomes:
+class PreBindResults:
     def __init__(
-        self, cluster: Cluster, ledger: Ledger, attempts: Attempts, launches: Launches
+        self, cluster: Cluster, cache: AssumeCache, attempts: PodPlacer, launches: GangPermit
     ) -> None:
         self._cluster = cluster
-        self._ledger = ledger
-        self._waits = ledger.claim_waits
-        self._attempts = attempts
+        self._cache = cache
+        self._waits = cache.prebind
+        self._placer = attempts
         self._launches = launches
 
-    def review(self, topics: set[Topic], now: float) -> list[actions.Action]:
-        self._wake_claimants(topics)
+    def review(self, change_keys: set[ChangeKey], now: float) -> list[actions.Action]:
+        self._wake_claimants(change_keys)
         planned: list[actions.Action] = []
-        for uid, error in self._waits.review(topics, now):
-            entry = self._ledger.bookings[uid].entry
+        for uid, error in self._waits.review(change_keys, now):
+            queued = self._cache.assumed[uid].queued
             node_name = self._cluster.table.names[self._cluster.placements[uid].row]
             if error is not None:
-                entry.shunned_nodes |= {node_name}
-                planned += self._attempts.retry(entry.pod, f"Binding volumes: {error}", now)
-            elif entry.pod.gang not in self._launches:
+                queued.failed_nodes |= {node_name}
+                planned += self._placer.retry(queued.pod, f"Binding volumes: {error}", now)
+            elif queued.pod.gang not in self._launches:
                 # The check before the write must see any edit made while the pod waited.
-                self._cluster.place(entry.pod, node_name)
-                planned.append(actions.Bind.of(entry, node_name, now))
+                self._cluster.place(queued.pod, node_name)
+                planned.append(actions.Bind.of(queued, node_name, now))
         return planned
 
     def give_up_volumes(
@@ -57,15 +57,15 @@ class ClaimOutcomes:
     def note_kept(self, event: events.DevicesKept, now: float) -> None:
         for claim in event.claims:
             self._cluster.allocations.end_release(claim, event.uid)
-        entry = self._ledger.queue.entries.get(event.uid)
-        if entry is not None and entry.stage is Stage.UNSCHEDULABLE:
-            self._ledger.queue.retry_later(entry, now)
+        queued = self._cache.queue.entries.get(event.uid)
+        if queued is not None and queued.sub_queue is SubQueue.UNSCHEDULABLE:
+            self._cache.queue.retry_later(queued, now)
 
     def with_releases(self, planned: Sequence[actions.Action]) -> Sequence[actions.Action]:
         """A refused pod keeps no devices. That undoes a failed attempt, even after a crash."""
         releases: list[actions.Action] = []
         for refuse in planned:
-            if not (isinstance(refuse, actions.Refuse) and refuse.pod.device_claims):
+            if not (isinstance(refuse, actions.MarkUnschedulable) and refuse.pod.resource_claims):
                 continue
             pod = refuse.pod
             if pod.uid in self._cluster.placements:  # It had another turn in the same plan.
@@ -73,19 +73,19 @@ class ClaimOutcomes:
             if claims := resource_claims.releasable(self._cluster, pod):
                 for claim in claims:
                     self._cluster.allocations.start_release(claim, pod.uid)
-                releases.append(actions.ReleaseDevices(pod, refuse.refusal, tuple(claims)))
+                releases.append(actions.ReleaseDevices(pod, refuse.failure, tuple(claims)))
         return [*planned, *releases] if releases else planned
 
     def _give_up(self, pod: Pod, error: str | None, now: float) -> Sequence[actions.Action]:
         if error is not None:
-            return self._attempts.retry(pod, error, now)
+            return self._placer.retry(pod, error, now)
         # Until the mirror shows what changed, another attempt would repeat this one.
-        if (entry := self._ledger.abandon(pod, now)) is not None:
-            self._ledger.queue.back_off(entry, goes_last=True)
+        if (queued := self._cache.abandon(pod, now)) is not None:
+            self._cache.queue.back_off(queued, goes_last=True)
         return ()
 
-    def _wake_claimants(self, topics: set[Topic]) -> None:
-        for topic in topics:
-            if isinstance(topic, tuple) and topic[0] is catalog.DEVICE_CLAIMS:
-                for uid, _ in list(self._cluster.demand.claimants(topic[1])):
-                    self._ledger.queue.wake(uid, at_once=False)
+    def _wake_claimants(self, change_keys: set[ChangeKey]) -> None:
+        for change_key in change_keys:
+            if isinstance(change_key, tuple) and change_key[0] is catalog.RESOURCE_CLAIMS:
+                for uid, _ in list(self._cluster.demand.claimants(change_key[1])):
+                    self._cache.queue.wake(uid, at_once=False)

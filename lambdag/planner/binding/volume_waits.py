@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lambdag.cluster import changes
-from lambdag.cluster.changes import Topic
+from lambdag.cluster.changes import ChangeKey
 from lambdag.cluster.state import Cluster
 from lambdag.model import catalog
 from lambdag.model.pods.pod import is_later_version
@@ -24,7 +24,7 @@ class Ended(NamedTuple):
 class _Wait:
     choices: tuple[VolumeChoice, ...]
     deadline: float
-    topics: frozenset[Topic]
+    change_keys: frozenset[ChangeKey]
     # By claim: the version that our write gave the claim or its volume. None until it is done.
     written: Mapping[str, str] | None = None
     unreviewed: bool = False
@@ -44,8 +44,12 @@ class VolumeWaits:
         return iter(self._waits)
 
     def start(self, uid: str, choices: tuple[VolumeChoice, ...], now: float) -> None:
-        topics = {changes.NODES, catalog.VOLUMES, *((catalog.CLAIMS, c.claim.key) for c in choices)}
-        self._waits[uid] = _Wait(choices, now + PATIENCE_SECONDS, frozenset(topics))
+        change_keys = {
+            changes.NODES,
+            catalog.VOLUMES,
+            *((catalog.PVCS, c.claim.key) for c in choices),
+        }
+        self._waits[uid] = _Wait(choices, now + PATIENCE_SECONDS, frozenset(change_keys))
         self._storage.promise(uid, choices)
 
     def is_for(self, uid: str, choices: tuple[VolumeChoice, ...]) -> bool:
@@ -68,7 +72,7 @@ class VolumeWaits:
             return -math.inf
         return next((wait.deadline for wait in self._waits.values()), math.inf)
 
-    def review(self, topics: set[Topic], now: float) -> Iterator[Ended]:
+    def review(self, change_keys: set[ChangeKey], now: float) -> Iterator[Ended]:
         """The waits that are over. The caller must end them."""
         self._has_unreviewed = False
         for uid, wait in list(self._waits.items()):
@@ -76,7 +80,7 @@ class VolumeWaits:
                 names = ", ".join(choice.claim.name for choice in wait.choices)
                 yield Ended(uid, f"no volume for claim {names} after {PATIENCE_SECONDS:.0f} s")
             elif wait.written is not None and (
-                wait.unreviewed or not wait.topics.isdisjoint(topics)
+                wait.unreviewed or not wait.change_keys.isdisjoint(change_keys)
             ):
                 wait.unreviewed = False
                 problems = (self._problem(c, wait.written[c.claim.key]) for c in wait.choices)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from lambdag.claims.dra import resource_claims
 from lambdag.claims.dra.allocator import Allocator
 from lambdag.claims.dra.match import DeviceMatch
-from lambdag.kernels.dra.tables import Stock
+from lambdag.kernels.dra.tables import FreeDevices
 from lambdag.kernels.jit import Ints
 from lambdag.model.dra.claims import DeviceChoice, Result
 from lambdag.model.pods.pod import Pod
@@ -23,30 +23,35 @@ class DeviceRoom:
         self._stand_ins = stand_ins
         self._kept: list[Result] = []
         self._match: DeviceMatch | None = None
-        self._stocks: tuple[Stock, ...] = ()
+        self._stocks: tuple[FreeDevices, ...] = ()
 
     def limit(self, pod: Pod, now: Ints, later: Ints) -> None:
         """Lower the pod's slots to what the devices allow. `keep` is then for such pods."""
         self._match = None
-        if not pod.device_claims or resource_claims.find_problem(self._cluster, pod):
+        if not pod.resource_claims or resource_claims.find_problem(self._cluster, pod):
             return
         match = DeviceMatch(self._allocator, pod, ignoring=self._stand_ins)
         if match.has_own_claims:
             self._match = match
-            self._stocks = Stock(*(each.copy() for each in match.stock)), match.idle_stock()
+            self._stocks = (
+                FreeDevices(*(each.copy() for each in match.free_devices)),
+                match.idle_devices(),
+            )
             self._cluster.inventory.apply(self._stocks[1], self._lasting, +1)
-            for slots, stock in zip((now, later), self._stocks, strict=True):
-                self._cluster.inventory.apply(stock, self._kept, +1)
-                match.limit_slots(slots, stock)
+            for slots, free_devices in zip((now, later), self._stocks, strict=True):
+                self._cluster.inventory.apply(free_devices, self._kept, +1)
+                match.limit_slots(slots, free_devices)
 
     def keep(self, uid: str, row: int) -> tuple[DeviceChoice, ...]:
         if (match := self._match) is None:
             return ()
-        found = next(filter(None, (match.choices(row, stock=each) for each in self._stocks)), ())
+        found = next(
+            filter(None, (match.choices(row, free_devices=each) for each in self._stocks)), ()
+        )
         results = [r for each in found if each.grant for r in each.grant.allocation.results]
         self._kept += results
-        for stock in self._stocks:
-            self._cluster.inventory.apply(stock, results, +1)
+        for free_devices in self._stocks:
+            self._cluster.inventory.apply(free_devices, results, +1)
         # Each stand-in needs claims of its own.
         return tuple(
             DeviceChoice(replace(c.claim, key=f"{uid} {c.claim.key}"), c.grant) for c in found
@@ -59,6 +64,9 @@ class DeviceRoom:
             result
             for claim in self._cluster.allocations.claims.values()
             if claim.allocation is not None
-            and any(c.uid in placements and placements[c.uid].pod.lasts for c in claim.consumers)
+            and any(
+                c.uid in placements and placements[c.uid].pod.is_long_running
+                for c in claim.consumers
+            )
             for result in claim.allocation.results
         ]

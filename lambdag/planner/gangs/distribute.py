@@ -11,7 +11,7 @@ class Share(NamedTuple):
     pods: int
 
 
-def share_out(tree: Tree, domain: int, count: int, slots: Ints, members: Ints) -> list[Share]:
+def distribute(tree: Tree, domain: int, count: int, slots: Ints, members: Ints) -> list[Share]:
     """`slots` and `members` are by domain. The shares fall short of `count` if the slots do.
 
     Children that hold members come first. Then it is the roomiest, until one can take the rest.
@@ -24,10 +24,10 @@ def share_out(tree: Tree, domain: int, count: int, slots: Ints, members: Ints) -
         child = children[0]
         if not members[child] and slots[child] >= count:
             options = [each for each in children if slots[each] >= count]
-            plans = {each: share_out(tree, each, count, slots, members) for each in options}
+            plans = {each: distribute(tree, each, count, slots, members) for each in options}
             return shares + plans[min(options, key=lambda each: (len(plans[each]), slots[each]))]
         taken = min(count, int(slots[child]))
-        shares += share_out(tree, children.pop(0), taken, slots, members)
+        shares += distribute(tree, children.pop(0), taken, slots, members)
         count -= taken
     if count and own_slots:
         shares.append(Share(domain, min(count, own_slots)))

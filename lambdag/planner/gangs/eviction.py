@@ -5,9 +5,9 @@ from typing import NamedTuple
 from lambdag.cluster.topology.tree import ROOT
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.gangs.journal import TrialSeat
-from lambdag.planner.gangs.placer import Seating
-from lambdag.planner.gangs.search import Search
-from lambdag.planner.gangs.sub_gangs import Unit
+from lambdag.planner.gangs.placer import GangPlacer
+from lambdag.planner.gangs.search import DomainSearch
+from lambdag.planner.gangs.sub_gangs import SubGang
 from lambdag.planner.preemption.victims import VictimSearch
 
 # In each tier, the choice is among this many domains in which eviction works.
@@ -20,15 +20,15 @@ class Eviction(NamedTuple):
     leaving: list[Pod]  # Preempted earlier, and not yet gone.
 
 
-def cheapest(seating: Seating, victims: VictimSearch, unit: Unit) -> Eviction | None:
+def cheapest(placer: GangPlacer, victims: VictimSearch, sub_gang: SubGang) -> Eviction | None:
     """Of equal harms, that of the lower tier. The state is left as it was."""
-    search, journal = Search(seating, len(unit.pods)), seating.journal
+    search, journal = DomainSearch(placer, len(sub_gang.pods)), placer.journal
     options: list[Eviction] = []
-    for domains in search.candidates(unit, ROOT, unit.needed):
+    for domains in search.candidates(sub_gang, ROOT, sub_gang.needed):
         enough = len(options) + _OPTIONS_PER_TIER
         for domain in domains:
             mark = journal.mark()
-            if len(options) < enough and search.fill(unit, domain, unit.needed):
+            if len(options) < enough and search.fill(sub_gang, domain, sub_gang.needed):
                 seats, removed = list(journal.seats.values()), list(journal.removed.values())
                 journal.undo_to(mark)
                 leaving = [pod for pod in removed if victims.is_leaving(pod)]

@@ -44,7 +44,7 @@ class Journal:
                 partial(self.removed.pop, pod.uid),
             ]
         allocations = cluster.allocations
-        keys = {use.key for pod in pods for use in pod.device_claims} | allocations.draining()
+        keys = {use.key for pod in pods for use in pod.resource_claims} | allocations.draining()
         for key, _ in list(allocations.freed_by(self.removed, sorted(keys))):
             allocations.suspend(key, True)
             self._undoings.append(partial(allocations.suspend, key, False))
@@ -52,8 +52,8 @@ class Journal:
     def lift_holds(self, uids: Iterable[str]) -> None:
         cluster = self._cluster
         for uid in uids:
-            if (held := cluster.awaited.by_uid.get(uid)) is not None:
-                node_name, is_ours = cluster.table.names[held.row], uid in cluster.awaited.ours
+            if (held := cluster.reservations.by_uid.get(uid)) is not None:
+                node_name, is_ours = cluster.table.names[held.row], uid in cluster.reservations.ours
                 cluster.end_hold(uid)
                 self._undoings.append(partial(cluster.hold, held.pod, node_name, is_ours=is_ours))
 
@@ -69,12 +69,12 @@ class Journal:
         seats, self.seats = list(self.seats.values()), {}
         for seat in seats:
             self._cluster.withdraw(seat.pod.uid, seat.choices)
-        self._earlier_changes[1].update(self._cluster.changes.topics)
+        self._earlier_changes[1].update(self._cluster.changes.change_keys)
         return seats
 
     def close(self) -> None:
         self.undo_to(0)
-        self._cluster.changes.opened_rows, self._cluster.changes.topics = self._earlier_changes
+        self._cluster.changes.opened_rows, self._cluster.changes.change_keys = self._earlier_changes
 
     def _unseat(self, uid: str) -> None:
         if (seat := self.seats.pop(uid, None)) is not None:

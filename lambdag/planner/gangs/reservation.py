@@ -7,66 +7,68 @@ from collections.abc import Iterator
 import numpy as np
 
 from lambdag.cluster.nodes.tensors import MAX_AMOUNT
-from lambdag.filters.pod_filters import Rules
+from lambdag.filters.pod_filters import Filters
 from lambdag.kernels.jit import Ints
 from lambdag.model.pods.membership import GangId
 from lambdag.model.pods.pod import RESERVATION, Owner, Pod
 from lambdag.planner.gangs.capacity import count_slots
 from lambdag.planner.gangs.device_room import DeviceRoom
-from lambdag.planner.gangs.sub_gangs import Unit, kinds_of
+from lambdag.planner.gangs.sub_gangs import SubGang, pod_sets_of
 
 
-class Reservation:
+class GangReservation:
     """It holds no more than the gang needs: free room first, then the nodes closest to empty."""
 
-    def __init__(self, rules: Rules) -> None:
-        self._rules = rules
-        self._cluster = rules.cluster
+    def __init__(self, filters: Filters) -> None:
+        self._filters = filters
+        self._cluster = filters.cluster
         self.gang: GangId | None = None
         self.domain_name = ""
         self.ends_at = math.inf
-        self.is_ripe = False  # All that it holds is free.
+        self.is_ready = False  # All that it holds is free.
         self.holds: dict[str, tuple[Pod, str]] = {}  # By uid: a stand-in, and its node.
 
-    def start(self, gang: GangId, unit: Unit, ends_at: float, shunned: str) -> bool:
+    def start(self, gang: GangId, sub_gang: SubGang, ends_at: float, failed_nodes: str) -> bool:
         """False if no domain would hold the gang even when its jobs have ended."""
         tree = self._cluster.topology.tree
-        domains = unit.domains(tree)
+        domains = sub_gang.domains(tree)
         domains = domains[~np.isin(tree.parents[domains], domains)]  # The widest fill soonest.
-        lacking, others = np.zeros(len(tree), np.int64), self._others_holds(unit)
-        devices = DeviceRoom(self._rules.allocator, self.holds)
-        for kind in unit.kinds:
+        lacking, others = np.zeros(len(tree), np.int64), self._others_holds(sub_gang)
+        devices = DeviceRoom(self._filters.allocator, self.holds)
+        for kind in sub_gang.pod_sets:
             now, later = self._slots(kind[0], others)
             devices.limit(kind[0], now, later)
             domains = domains[tree.totals(later)[domains] >= len(kind)]
             lacking += np.maximum(len(kind) - tree.totals(now), 0)
-        names = [branch.name for branch in tree.branches]
-        for domain in sorted(domains.tolist(), key=lambda d: (names[d] == shunned, lacking[d])):
+        names = [branch.name for branch in tree.domains]
+        for domain in sorted(
+            domains.tolist(), key=lambda d: (names[d] == failed_nodes, lacking[d])
+        ):
             self.gang, self.domain_name, self.ends_at = gang, names[domain], ends_at
             self._anchor = self._cluster.table.names[tree.rows(domain)[0]], int(tree.tiers[domain])
-            self.adjust(unit)
+            self.adjust(sub_gang)
             if self.gang is not None:
                 return True
         return False
 
-    def adjust(self, unit: Unit) -> None:
+    def adjust(self, sub_gang: SubGang) -> None:
         """Follow the room that has opened. It ends if the domain can no longer hold the gang."""
         cluster, domain = self._cluster, self._domain()
         wanted: dict[str, tuple[Pod, str]] = {}
-        held, self.is_ripe = self._others_holds(unit), True
-        devices, kept = DeviceRoom(self._rules.allocator, self.holds), {}
-        pieces: list[tuple[list[Pod], Unit | None]] = []
-        pieces += [(kind, part) for part in unit.parts for kind in part.kinds]
-        pieces += [(kind, None) for kind in kinds_of(unit.loose_pods)]
+        held, self.is_ready = self._others_holds(sub_gang), True
+        devices, kept = DeviceRoom(self._filters.allocator, self.holds), {}
+        pieces: list[tuple[list[Pod], SubGang | None]] = []
+        pieces += [(kind, part) for part in sub_gang.parts for kind in part.pod_sets]
+        pieces += [(kind, None) for kind in pod_sets_of(sub_gang.loose_pods)]
         for number, (kind, part) in enumerate(pieces):
             pod, count = kind[0], len(kind)
             now, later = self._slots(pod, held)
             devices.limit(pod, now, later)
-            if part is None or kind is part.kinds[0]:
+            if part is None or kind is part.pod_sets[0]:
                 rows = self._rows(domain, part, count, now, later)
             if later[rows].sum() < count:
                 return self.end()
-            self.is_ripe &= bool(now[rows].sum() >= count)
+            self.is_ready &= bool(now[rows].sum() >= count)
             columns, amounts = cluster.tensors.request(pod.requests)
             for copy, row in self._picks(rows, now, later, count):
                 held[columns, row] += amounts
@@ -95,11 +97,11 @@ class Reservation:
         """Domains are numbered anew whenever the tree changes, so a node and a tier find ours."""
         (node_name, tier), tree = self._anchor, self._cluster.topology.tree
         row = self._cluster.table.rows.get(node_name)
-        above = tree.upwards(int(tree.homes[row])) if row is not None else ()
+        above = tree.upwards(int(tree.leaf_of[row])) if row is not None else ()
         return next((domain for domain in above if tree.tiers[domain] == tier), None)
 
     def _rows(
-        self, domain: int | None, part: Unit | None, count: int, now: Ints, later: Ints
+        self, domain: int | None, part: SubGang | None, count: int, now: Ints, later: Ints
     ) -> Ints:
         """A subgroup with a hard limit gets the domain in ours that is closest to holding it."""
         tree = self._cluster.topology.tree
@@ -109,9 +111,9 @@ class Reservation:
             domain = int(domains[tree.totals(now)[domains].argmax()]) if len(domains) else None
         return np.zeros(0, np.int64) if domain is None else tree.rows(domain)
 
-    def _others_holds(self, unit: Unit) -> Ints:
-        cluster, priority = self._cluster, min(kind[0].priority for kind in unit.kinds)
-        held = cluster.awaited.added_to(np.zeros_like(cluster.tensors.used), priority)
+    def _others_holds(self, sub_gang: SubGang) -> Ints:
+        cluster, priority = self._cluster, min(kind[0].priority for kind in sub_gang.pod_sets)
+        held = cluster.reservations.added_to(np.zeros_like(cluster.tensors.used), priority)
         for stand_in, node_name in self.holds.values():
             columns, amounts = cluster.tensors.request(stand_in.requests)
             held[columns, cluster.table.rows[node_name]] -= amounts
@@ -119,12 +121,14 @@ class Reservation:
 
     def _slots(self, pod: Pod, held: Ints) -> tuple[Ints, Ints]:
         """By node: now, and when its jobs have ended."""
-        cluster, assessment = self._cluster, self._rules.assess(pod)
+        cluster, pod_filters = self._cluster, self._filters.for_pod(pod)
         now, later = (
             count_slots(
-                assessment, assessment.with_verdict(), used + np.minimum(held, MAX_AMOUNT - used)
+                pod_filters,
+                pod_filters.with_static_result(),
+                used + np.minimum(held, MAX_AMOUNT - used),
             )
-            for used in (cluster.tensors.used, cluster.placed.lasting_usage())
+            for used in (cluster.tensors.used, cluster.placed.long_running_usage())
         )
         return now, later
 

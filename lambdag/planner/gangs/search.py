@@ -8,9 +8,9 @@ from lambdag.cluster.nodes.attributes import MISSING
 from lambdag.cluster.topology.tree import ROOT
 from lambdag.kernels.jit import Floats, Ints, Mask
 from lambdag.planner.gangs import distribute
-from lambdag.planner.gangs.capacity import Survey
-from lambdag.planner.gangs.placer import Seating
-from lambdag.planner.gangs.sub_gangs import Unit
+from lambdag.planner.gangs.capacity import CapacityBound
+from lambdag.planner.gangs.placer import GangPlacer
+from lambdag.planner.gangs.sub_gangs import SubGang
 from lambdag.scoring.plugins import network
 
 # A search gives up after trying this many pods, and this many more for each member.
@@ -18,123 +18,129 @@ _BASE_TRIES = 2000
 _TRIES_PER_MEMBER = 6
 
 
-class Search:
-    def __init__(self, seating: Seating, member_count: int) -> None:
-        self._seating = seating
-        self._journal = seating.journal
-        self._cluster = seating.rules.cluster
+class DomainSearch:
+    def __init__(self, placer: GangPlacer, member_count: int) -> None:
+        self._placer = placer
+        self._journal = placer.journal
+        self._cluster = placer.filters.cluster
         self._tree = self._cluster.topology.tree
-        self._max_tries = seating.tries + _BASE_TRIES + _TRIES_PER_MEMBER * member_count
+        self._max_tries = placer.tries + _BASE_TRIES + _TRIES_PER_MEMBER * member_count
 
     @property
     def is_exhausted(self) -> bool:
-        return self._seating.tries > self._max_tries
+        return self._placer.tries > self._max_tries
 
-    def settle(self, unit: Unit, within: int = ROOT) -> bool:
+    def settle(self, sub_gang: SubGang, within: int = ROOT) -> bool:
         """Seat all of its pods if a domain takes them, or else enough. If neither, seat none."""
         for wanted in dict.fromkeys(
-            [len(unit.pods) if unit.keeps_close else unit.needed, unit.needed]
+            [len(sub_gang.pods) if sub_gang.keeps_close else sub_gang.needed, sub_gang.needed]
         ):
-            for domains in self.candidates(unit, within, wanted):
-                if any(self.fill(unit, domain, wanted) for domain in domains):
+            for domains in self.candidates(sub_gang, within, wanted):
+                if any(self.fill(sub_gang, domain, wanted) for domain in domains):
                     return True
         return False
 
-    def candidates(self, unit: Unit, within: int, wanted: int) -> Iterator[list[int]]:
+    def candidates(self, sub_gang: SubGang, within: int, wanted: int) -> Iterator[list[int]]:
         """For each tier from the lowest, the domains that may hold that many, the best first."""
-        tree, survey = self._tree, Survey(self._seating.rules, evicts=self._seating.evicts)
-        domains = unit.domains(tree, within)
-        domains = domains[survey.most_placed(unit)[domains] >= wanted]
+        tree, bound = self._tree, CapacityBound(self._placer.filters, evicts=self._placer.evicts)
+        domains = sub_gang.domains(tree, within)
+        domains = domains[bound.most_placed(sub_gang)[domains] >= wanted]
         for tier in np.unique(tree.tiers[domains]):
             equals = domains[tree.tiers[domains] == tier]
-            yield (self._ranked(unit, equals, survey) if len(equals) > 1 else equals).tolist()
+            yield (self._ranked(sub_gang, equals, bound) if len(equals) > 1 else equals).tolist()
 
-    def fill(self, unit: Unit, domain: int, wanted: int) -> bool:
-        if self._try(unit, domain, wanted):
+    def fill(self, sub_gang: SubGang, domain: int, wanted: int) -> bool:
+        if self._try(sub_gang, domain, wanted):
             return True
-        outer = self._seating.fence
+        outer = self._placer.allowed_nodes
         try:
-            for fence in self._fences(unit, domain, wanted) if outer is None else ():
-                self._seating.fence = fence
-                if self._try(unit, domain, wanted):
+            for allowed_nodes in (
+                self._allowed_node_choices(sub_gang, domain, wanted) if outer is None else ()
+            ):
+                self._placer.allowed_nodes = allowed_nodes
+                if self._try(sub_gang, domain, wanted):
                     return True
         finally:
-            self._seating.fence = outer
+            self._placer.allowed_nodes = outer
         return False
 
-    def _fences(self, unit: Unit, domain: int, wanted: int) -> Iterator[Mask]:
+    def _allowed_node_choices(self, sub_gang: SubGang, domain: int, wanted: int) -> Iterator[Mask]:
         """Under affinity among members, the first pod decides for all. So try each place for it."""
-        matches = self._cluster.census.matches
-        terms = (term for kind in unit.kinds for term in kind[0].peers.affinity)
-        term = next((t for t in terms if any(matches(t.pods, pod) for pod in unit.pods)), None)
+        matches = self._cluster.selector_counts.matches
+        spec = (term for kind in sub_gang.pod_sets for term in kind[0].inter_pod.affinity)
+        term = next((t for t in spec if any(matches(t.pods, pod) for pod in sub_gang.pods)), None)
         if term is None or self.is_exhausted:
             return
         codes, code_limit = self._cluster.attributes.label(term.topology_key).domains()
-        survey, rows = (
-            Survey(self._seating.rules, evicts=self._seating.evicts),
+        bound, rows = (
+            CapacityBound(self._placer.filters, evicts=self._placer.evicts),
             self._tree.rows(domain),
         )
         most = np.zeros(code_limit)
-        for kind in unit.kinds:
-            slots = np.bincount(codes[rows], survey.slots(kind[0])[rows], code_limit)
+        for kind in sub_gang.pod_sets:
+            slots = np.bincount(codes[rows], bound.slots(kind[0])[rows], code_limit)
             most += np.minimum(slots, len(kind))
         most[MISSING] = 0
         for code in np.flatnonzero(most >= wanted):
             if not self.is_exhausted:
                 yield codes == code
 
-    def _try(self, unit: Unit, domain: int, wanted: int) -> bool:
+    def _try(self, sub_gang: SubGang, domain: int, wanted: int) -> bool:
         if self.is_exhausted:
             return False
         mark = self._journal.mark()
-        if self._seat_parts_and_rest(unit, domain, spare=len(unit.pods) - wanted):
+        if self._seat_parts_and_rest(sub_gang, domain, spare=len(sub_gang.pods) - wanted):
             seats = self._journal.seats
-            if unit.is_enough([pod for pod in unit.pods if pod.uid in seats]):
+            if sub_gang.is_enough([pod for pod in sub_gang.pods if pod.uid in seats]):
                 return True
         self._journal.undo_to(mark)
         return False
 
-    def _seat_parts_and_rest(self, unit: Unit, domain: int, spare: int) -> bool:
+    def _seat_parts_and_rest(self, sub_gang: SubGang, domain: int, spare: int) -> bool:
         seats = self._journal.seats
-        for part in unit.parts:
+        for part in sub_gang.parts:
             self.settle(part, domain)
             if (spare := spare - sum(pod.uid not in seats for pod in part.pods)) < 0:
                 return False
-        near = unit.anchors + [seats[pod.uid].row for pod in unit.pods if pod.uid in seats]
-        closely = near if unit.keeps_close else None
-        return self._seating.seat_all(unit.loose_pods, domain, closely, spare)
+        near = sub_gang.bound_rows + [
+            seats[pod.uid].row for pod in sub_gang.pods if pod.uid in seats
+        ]
+        closely = near if sub_gang.keeps_close else None
+        return self._placer.seat_all(sub_gang.loose_pods, domain, closely, spare)
 
-    def _ranked(self, unit: Unit, domains: Ints, survey: Survey) -> Ints:
-        tree, seating = self._tree, self._seating
-        if seating.evicts:  # The more room it has now, the fewer victims it takes.
+    def _ranked(self, sub_gang: SubGang, domains: Ints, bound: CapacityBound) -> Ints:
+        tree, placer = self._tree, self._placer
+        if placer.evicts:  # The more room it has now, the fewer victims it takes.
             return domains[
-                np.argsort(-Survey(seating.rules).most_placed(unit)[domains], kind="stable")
+                np.argsort(
+                    -CapacityBound(placer.filters).most_placed(sub_gang)[domains], kind="stable"
+                )
             ]
-        main = max(unit.kinds, key=len)
-        slots, members = survey.domain_slots(main[0]), seating.members_by_domain(unit.anchors)
+        main = max(sub_gang.pod_sets, key=len)
+        slots, members = bound.domain_slots(main[0]), placer.members_by_domain(sub_gang.bound_rows)
         spanned = [
-            len(distribute.share_out(tree, each, len(main), slots, members))
+            len(distribute.distribute(tree, each, len(main), slots, members))
             if tree.children[each]
             else 1
             for each in domains.tolist()
         ]
         # If none takes all of its pods, the roomiest takes the most.
         keys: list[Floats] = [
-            -survey.most_placed(unit)[domains].astype(np.float64),
+            -bound.most_placed(sub_gang)[domains].astype(np.float64),
             np.array(spanned, np.float64),
         ]
-        keys += [-each[domains] for each in self._wishes(unit, survey)]
-        if (shares := network.fullness(self._cluster, unit.requests)) is not None:
+        keys += [-each[domains] for each in self._wishes(sub_gang, bound)]
+        if (shares := network.fullness(self._cluster, sub_gang.requests)) is not None:
             keys.append(-shares[domains])
         keys.append(-network.jobs_around(self._cluster)[domains].astype(np.float64))
         return domains[np.lexsort([each.round(9) for each in reversed(keys)])]
 
-    def _wishes(self, unit: Unit, survey: Survey) -> Iterator[Floats]:
+    def _wishes(self, sub_gang: SubGang, bound: CapacityBound) -> Iterator[Floats]:
         """For each tier of preferences, its mean score over each domain's nodes that have room."""
-        pod, policy = max(unit.kinds, key=len)[0], self._seating.policy
-        has_room = np.minimum(survey.slots(pod), 1)
+        pod, profiles = max(sub_gang.pod_sets, key=len)[0], self._placer.profiles
+        has_room = np.minimum(bound.slots(pod), 1)
         if len(rows := np.flatnonzero(has_room)):
-            for scores in policy.ranking(pod).wishes(policy.subject(pod), rows):
+            for scores in profiles.pipeline(pod).wishes(profiles.context(pod), rows):
                 points = np.zeros(len(has_room), np.int64)
                 points[rows] = scores.round()
                 yield self._tree.totals(points) / np.maximum(self._tree.totals(has_room), 1)

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from lambdag.cluster.changes import Topic
+from lambdag.cluster.changes import ChangeKey
 from lambdag.cluster.state import Cluster
 from lambdag.model import catalog
 from lambdag.model.gangs.pod_groups import SubGroupPolicy
 from lambdag.model.pods import membership
-from lambdag.model.pods.membership import Closeness, GangId, Source
+from lambdag.model.pods.membership import GangId, Source, TopologyConstraint
 from lambdag.model.pods.pod import Pod
 from lambdag.planner import actions
 
@@ -19,7 +19,7 @@ _GROUPS = {Source.VOLCANO: catalog.VOLCANO_GROUPS, Source.PLUGINS: catalog.PLUGI
 _JOBS = {Source.JOB: catalog.JOBS, Source.JOB_SET: catalog.JOB_SETS}
 
 
-class Obstacle(Exception):
+class GangNotReady(Exception):
     """Why a gang cannot be tried. No new node would help, so autoscalers must not hear of it."""
 
     def __init__(self, reason: str, message: str) -> None:
@@ -27,11 +27,11 @@ class Obstacle(Exception):
         self.reason = reason
 
     @classmethod
-    def invalid(cls, gang: GangId, cause: str) -> "Obstacle":
+    def invalid(cls, gang: GangId, cause: str) -> "GangNotReady":
         return cls(actions.INVALID_GANG, f"Gang {gang} is invalid: {cause}.")
 
     @classmethod
-    def waiting(cls, gang: GangId, what: str) -> "Obstacle":
+    def waiting(cls, gang: GangId, what: str) -> "GangNotReady":
         return cls(actions.WAITING_FOR_GANG, f"Gang {gang} is waiting for {what}.")
 
 
@@ -41,9 +41,9 @@ class SubGroup(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Terms:
+class GangSpec:
     minimum: int
-    closeness: Closeness | None = None
+    topology: TopologyConstraint | None = None
     roles: dict[str, int] = field(default_factory=dict)
     policies: tuple[SubGroupPolicy, ...] = ()
     timeout: float | None = None
@@ -75,53 +75,53 @@ class Terms:
         return None
 
 
-def topic_of(gang: GangId) -> Topic:
+def change_key_of(gang: GangId) -> ChangeKey:
     """That of the object that defines the gang."""
     if gang.source is Source.VOLCANO:
         return gang
     return _GROUPS.get(gang.source) or _JOBS.get(gang.source), gang.defined_by
 
 
-def terms_of(cluster: Cluster, gang: GangId, pods: Sequence[Pod]) -> Terms:
-    """From its members that run or wait. Raises `Obstacle`."""
+def spec_of(cluster: Cluster, gang: GangId, pods: Sequence[Pod]) -> GangSpec:
+    """From its members that run or wait. Raises `GangNotReady`."""
     members = [pod.member for pod in pods if pod.member]
     if problem := next((each.problem for each in members if each.problem), None):
-        raise Obstacle.invalid(gang, problem)
+        raise GangNotReady.invalid(gang, problem)
     size = _agreed(gang, (each.size for each in members), "its size")
-    closeness = _agreed(gang, (each.closeness for each in members), "its topology")
+    topology = _agreed(gang, (each.topology for each in members), "its topology")
 
     if gang.source in _GROUPS:
         group = cluster.objects.of(_GROUPS[gang.source]).get(gang.defined_by)
         if group is None:
-            raise Obstacle.waiting(gang, f"its {gang.source}, which does not exist")
+            raise GangNotReady.waiting(gang, f"its {gang.source}, which does not exist")
         if group.problem:
-            raise Obstacle.invalid(gang, group.problem)
-        closeness = _agreed(gang, (group.closeness, closeness), "its topology")
+            raise GangNotReady.invalid(gang, group.problem)
+        topology = _agreed(gang, (group.topology, topology), "its topology")
         minimum = max(group.minimum, size or 0)
-        return Terms(minimum, closeness, group.roles, group.policies, group.timeout)
+        return GangSpec(minimum, topology, group.roles, group.policies, group.timeout)
 
     if gang.source in _JOBS:
         job = cluster.objects.of(_JOBS[gang.source]).get(gang.defined_by)
         if job is not None and job.uid and gang.owner_uid and job.uid != gang.owner_uid:
             job = None  # Another run has taken the name.
         if size is None and (job is None or gang.name not in job.sizes):
-            raise Obstacle.waiting(gang, f"its size, from the {gang.source} {gang.owner}")
+            raise GangNotReady.waiting(gang, f"its size, from the {gang.source} {gang.owner}")
         if job is not None:
             if size is None and gang.name in job.staged:
                 cause = "its Jobs start one after another, so each needs a gang label of its own"
-                raise Obstacle.invalid(gang, cause)
+                raise GangNotReady.invalid(gang, cause)
             # A Job remembers the pods that it will not make again, even when they are gone.
-            forgotten = max(job.ended - len(cluster.rosters.succeeded(gang)), 0)
+            forgotten = max(job.ended - len(cluster.gangs.succeeded(gang)), 0)
             size = (size or job.sizes[gang.name]) - forgotten
 
     if size is None:
         key = membership.KUEUE_SIZE if gang.source is Source.KUEUE else membership.SIZE_KEY
-        raise Obstacle.invalid(gang, f"the annotation {key} is missing")
-    return Terms(size, closeness)
+        raise GangNotReady.invalid(gang, f"the annotation {key} is missing")
+    return GangSpec(size, topology)
 
 
-def _agreed(gang: GangId, values: Iterable[T | None], subject: str) -> T | None:
+def _agreed(gang: GangId, values: Iterable[T | None], context: str) -> T | None:
     stated = {each for each in values if each is not None}
     if len(stated) > 1:
-        raise Obstacle.invalid(gang, f"its members disagree about {subject}")
+        raise GangNotReady.invalid(gang, f"its members disagree about {context}")
     return stated.pop() if stated else None

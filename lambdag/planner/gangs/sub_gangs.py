@@ -10,31 +10,31 @@ import numpy as np
 from lambdag.cluster.state import Cluster
 from lambdag.cluster.topology.tree import ROOT, Tree
 from lambdag.kernels.jit import Ints
-from lambdag.model.pods.membership import TIER_KEY, Closeness, GangId
+from lambdag.model.pods.membership import TIER_KEY, GangId, TopologyConstraint
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.quantity import Resources
 from lambdag.model.values.text import natural_order
-from lambdag.planner.gangs.spec import Obstacle, Terms
+from lambdag.planner.gangs.spec import GangNotReady, GangSpec
 
 
 @dataclass(eq=False)
-class Unit:
+class SubGang:
     pods: list[Pod]  # All of them, in order of rank.
     needed: int  # The fewest of them that can be enough.
     is_enough: Callable[[list[Pod]], bool]
-    anchors: list[int]  # The rows of the members that already have one.
+    bound_rows: list[int]  # The rows of the members that already have one.
     keeps_close: bool
     highest_tier: int | None = None  # Only if it is hard.
-    parts: list["Unit"] = field(default_factory=list)
+    parts: list["SubGang"] = field(default_factory=list)
 
     @functools.cached_property
-    def kinds(self) -> list[list[Pod]]:
-        return kinds_of(self.pods)
+    def pod_sets(self) -> list[list[Pod]]:
+        return pod_sets_of(self.pods)
 
     @functools.cached_property
     def requests(self) -> Resources:
         total: Counter[str] = Counter()
-        for kind in self.kinds:
+        for kind in self.pod_sets:
             total.update({name: len(kind) * amount for name, amount in kind[0].requests})
         return tuple(total.items())
 
@@ -49,7 +49,7 @@ class Unit:
         if not self.keeps_close:
             return np.array([within])
         domains = tree.within(within)
-        if (lowest := tree.lowest_over(self.anchors)) is not None:
+        if (lowest := tree.lowest_common(self.bound_rows)) is not None:
             domains = np.intersect1d(domains, list(tree.upwards(lowest)))
         if self.highest_tier is None:
             return domains if len(domains) else np.array([within])
@@ -59,61 +59,69 @@ class Unit:
 
 def kind_of(pod: Pod) -> Hashable:
     """Unlike `shape`, it leaves out the labels and claims that set ranks apart."""
-    devices = tuple(use.template or use.key for use in pod.device_claims)
-    return pod.requests, pod.constraints, pod.peers, pod.ports, pod.priority, pod.blocker, devices
+    devices = tuple(use.template or use.key for use in pod.resource_claims)
+    return (
+        pod.requests,
+        pod.constraints,
+        pod.inter_pod,
+        pod.ports,
+        pod.priority,
+        pod.unsupported,
+        devices,
+    )
 
 
-def kinds_of(pods: Sequence[Pod]) -> list[list[Pod]]:
-    kinds: dict[Hashable, list[Pod]] = {}
+def pod_sets_of(pods: Sequence[Pod]) -> list[list[Pod]]:
+    pod_sets: dict[Hashable, list[Pod]] = {}
     for pod in pods:
-        kinds.setdefault(kind_of(pod), []).append(pod)
-    return list(kinds.values())
+        pod_sets.setdefault(kind_of(pod), []).append(pod)
+    return list(pod_sets.values())
 
 
-class Arrangement:
-    """Raises `Obstacle` if the gang cannot be tried."""
+class GangTree:
+    """Raises `GangNotReady` if the gang cannot be tried."""
 
     def __init__(
         self,
         cluster: Cluster,
         gang: GangId,
-        terms: Terms,
+        spec: GangSpec,
         waiting: Sequence[Pod],
-        default: Closeness | None,
+        default: TopologyConstraint | None,
         is_hopeless: Callable[[Pod], bool],
     ) -> None:
         self._is_hopeless = is_hopeless
         self._cluster = cluster
         self._gang = gang
-        self._terms = terms
-        self._closeness = terms.closeness or default
-        placed = cluster.rosters.placed(gang)
+        self._spec = spec
+        self._topology = spec.topology or default
+        placed = cluster.gangs.placed(gang)
         self._row_of = {pod.uid: row for pod, row in placed}
-        self._settled = [pod for pod, _ in placed] + cluster.rosters.succeeded(gang)
-        self._settled_by_group = terms.subgroups(self._settled)
+        self._settled = [pod for pod, _ in placed] + cluster.gangs.succeeded(gang)
+        self._settled_by_group = spec.subgroups(self._settled)
         ranked = sorted(waiting, key=_rank)
         # The members of a subgroup that is not complete can go nowhere yet.
         self.early = {
             pod.uid
-            for key, pods in (terms.subgroups(ranked) if terms.policies else {}).items()
+            for key, pods in (spec.subgroups(ranked) if spec.policies else {}).items()
             if key and len(pods) + len(self._settled_by_group.get(key, ())) < key.policy.size
             for pod in pods
         }
         ready = [pod for pod in ranked if pod.uid not in self.early]
-        lack = terms.lack(self._settled + ready)
+        lack = spec.lack(self._settled + ready)
         if lack or not ready:
-            raise Obstacle.waiting(gang, lack or "the other members of a subgroup")
+            raise GangNotReady.waiting(gang, lack or "the other members of a subgroup")
         self.whole = self._unit(ready)
 
     @functools.cached_property
-    def core(self) -> Unit:
+    def min_members(self) -> SubGang:
         """Just enough of the pods, so that the others cannot take the room that these need."""
         if self.whole.needed >= len(self.whole.pods):
             return self.whole
-        terms, pods = self._terms, sorted(self.whole.pods, key=self._is_hopeless)
+        spec, pods = self._spec, sorted(self.whole.pods, key=self._is_hopeless)
         chosen: dict[str, Pod] = {}
-        groups = terms.subgroups(pods)
-        for policy in terms.policies:
+        groups = spec.subgroups(pods)
+        for policy in spec.policies:
             has = self._settled_by_group
             whole = {
                 key for key in has if key and key.policy == policy and len(has[key]) >= policy.size
@@ -121,7 +129,7 @@ class Arrangement:
             own = [key for key in groups if key and key.policy == policy and key not in whole]
             for key in own[: max(policy.minimum - len(whole), 0)]:
                 chosen |= {pod.uid: pod for pod in groups[key]}
-        for role, count in terms.roles.items():
+        for role, count in spec.roles.items():
             count -= sum(_role(pod) == role for pod in (*self._settled, *chosen.values()))
             others = [pod for pod in pods if _role(pod) == role and pod.uid not in chosen]
             chosen |= {pod.uid: pod for pod in others[: max(count, 0)]}
@@ -133,41 +141,41 @@ class Arrangement:
             return self.whole
         return self._unit([pod for pod in self.whole.pods if pod.uid in chosen])
 
-    def _unit(self, pods: list[Pod]) -> Unit:
-        terms, settled = self._terms, self._settled
-        unit = Unit(
+    def _unit(self, pods: list[Pod]) -> SubGang:
+        spec, settled = self._spec, self._settled
+        sub_gang = SubGang(
             pods,
-            max(terms.minimum - len(settled), 1),
-            lambda placed: terms.lack(settled + placed) is None,
+            max(spec.minimum - len(settled), 1),
+            lambda placed: spec.lack(settled + placed) is None,
             list(self._row_of.values()),
-            self._closeness is not None,
-            self._highest_tier(self._closeness),
+            self._topology is not None,
+            self._highest_tier(self._topology),
         )
-        for key, members in terms.subgroups(pods).items() if terms.policies else ():
+        for key, members in spec.subgroups(pods).items() if spec.policies else ():
             if key is not None:
-                others, closeness = self._settled_by_group.get(key, []), key.policy.closeness
-                part = Unit(
+                others, topology = self._settled_by_group.get(key, []), key.policy.topology
+                part = SubGang(
                     members,
                     max(key.policy.size - len(others), 1),
                     lambda _: True,
                     [self._row_of[pod.uid] for pod in others if pod.uid in self._row_of],
-                    unit.keeps_close or closeness is not None,
-                    self._highest_tier(closeness),
+                    sub_gang.keeps_close or topology is not None,
+                    self._highest_tier(topology),
                 )
-                unit.parts.append(part)
-        return unit
+                sub_gang.parts.append(part)
+        return sub_gang
 
-    def _highest_tier(self, closeness: Closeness | None) -> int | None:
-        if closeness is None or closeness.mode == "soft":
+    def _highest_tier(self, topology: TopologyConstraint | None) -> int | None:
+        if topology is None or topology.mode == "soft":
             return None
-        if (tier := closeness.highest_tier) is None:
+        if (tier := topology.highest_tier) is None:
             cause = f"hard topology needs a highest tier, in {TIER_KEY} or the PodGroup"
-            raise Obstacle.invalid(self._gang, cause)
+            raise GangNotReady.invalid(self._gang, cause)
         if isinstance(tier, int):
             return tier
         if len(tiers := self._cluster.topology.tree.tiers_named(tier) if tier else set()) != 1:
             how_many = "more than one" if tiers else "no"
-            raise Obstacle.invalid(self._gang, f"{how_many} tier is named {tier[:253]!r}")
+            raise GangNotReady.invalid(self._gang, f"{how_many} tier is named {tier[:253]!r}")
         return tiers.pop()
 
 

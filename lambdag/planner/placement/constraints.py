@@ -13,7 +13,7 @@ import numpy as np
 
 from lambdag.cluster.pods.match_index import MatchIndex
 from lambdag.cluster.state import Cluster
-from lambdag.kernels.batch.arrays import Standings
+from lambdag.kernels.batch.arrays import MoveRanks
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.node import HOSTNAME
 from lambdag.model.pods.inter_pod import Spread
@@ -21,7 +21,7 @@ from lambdag.model.pods.pod import NodeConstraints, Pod
 from lambdag.model.values.selectors import PodMatch
 
 
-class Tie(NamedTuple):
+class InterPodConstraint(NamedTuple):
     pods: PodMatch
     topology_key: str
     only_repels: bool
@@ -29,62 +29,64 @@ class Tie(NamedTuple):
     scope: tuple[Spread, NodeConstraints, tuple[str, ...]] | None = None
 
 
-def ties_of(pod: Pod, replica_spreads: Sequence[Spread]) -> Iterator[Tie]:
-    peers = pod.peers
+def constraints_of(pod: Pod, replica_spreads: Sequence[Spread]) -> Iterator[InterPodConstraint]:
+    peers = pod.inter_pod
     for term in peers.affinity:
-        yield Tie(term.pods, term.topology_key, only_repels=False)
+        yield InterPodConstraint(term.pods, term.topology_key, only_repels=False)
     for term in peers.anti_affinity:
-        yield Tie(term.pods, term.topology_key, only_repels=True)
+        yield InterPodConstraint(term.pods, term.topology_key, only_repels=True)
     for weight, term in peers.preferred:
-        yield Tie(term.pods, term.topology_key, only_repels=weight < 0)
+        yield InterPodConstraint(term.pods, term.topology_key, only_repels=weight < 0)
     for spread in (*peers.soft_spread, *replica_spreads):
-        yield Tie(spread.pods, spread.topology_key, only_repels=True)
+        yield InterPodConstraint(spread.pods, spread.topology_key, only_repels=True)
     keys = tuple(spread.topology_key for spread in peers.hard_spread)
     for spread in peers.hard_spread:
-        yield Tie(spread.pods, spread.topology_key, False, (spread, pod.constraints, keys))
+        yield InterPodConstraint(
+            spread.pods, spread.topology_key, False, (spread, pod.constraints, keys)
+        )
 
 
 def restrict(
     cluster: Cluster,
     pods: Sequence[Pod],
-    ties: Sequence[Sequence[Tie]],
+    ties: Sequence[Sequence[InterPodConstraint]],
     rows: Ints,
-    standings: list[Standings],
+    move_ranks: list[MoveRanks],
 ) -> Mask:
     """Give each pod standings without the nodes that it must not move to. Returns the rivals."""
-    rivals = np.zeros((len(pods), len(pods)), np.bool_)
+    conflicts = np.zeros((len(pods), len(pods)), np.bool_)
     with_ports = [index for index, pod in enumerate(pods) if pod.ports.holds]
-    rivals[np.ix_(with_ports, with_ports)] = True
+    conflicts[np.ix_(with_ports, with_ports)] = True
     for tie, holders, matched in _parties(cluster, pods, ties):
         codes = cluster.attributes.label(tie.topology_key).codes()
         if tie.only_repels and tie.topology_key == HOSTNAME and _names_one_node_each(codes):
-            rivals[np.ix_(holders, matched)] = rivals[np.ix_(matched, holders)] = True
+            conflicts[np.ix_(holders, matched)] = conflicts[np.ix_(matched, holders)] = True
             continue
         if tie.scope is not None:
             codes = 2 * codes + cluster.selection.spread_nodes(*tie.scope)
         for index in {*holders, *matched}:
-            standings[index] = standings[index] * (codes == codes[rows[index]])
-    np.fill_diagonal(rivals, False)
-    return rivals
+            move_ranks[index] = move_ranks[index] * (codes == codes[rows[index]])
+    np.fill_diagonal(conflicts, False)
+    return conflicts
 
 
 def _parties(
-    cluster: Cluster, pods: Sequence[Pod], ties: Sequence[Sequence[Tie]]
-) -> Iterator[tuple[Tie, list[int], list[int]]]:
+    cluster: Cluster, pods: Sequence[Pod], ties: Sequence[Sequence[InterPodConstraint]]
+) -> Iterator[tuple[InterPodConstraint, list[int], list[int]]]:
     """Each tie between two or more of the pods, with those that have it and those it matches."""
-    holders: defaultdict[Tie, list[int]] = defaultdict(list)
+    holders: defaultdict[InterPodConstraint, list[int]] = defaultdict(list)
     for index, own_ties in enumerate(ties):
         for tie in own_ties:
             holders[tie].append(index)
     if not holders:
         return
-    known: MatchIndex[Tie] = MatchIndex()
+    known: MatchIndex[InterPodConstraint] = MatchIndex()
     for tie in holders:
         known.add(tie, tie.pods)
-    matched: defaultdict[Tie, list[int]] = defaultdict(list)
+    matched: defaultdict[InterPodConstraint, list[int]] = defaultdict(list)
     for index, pod in enumerate(pods):
         for tie in known.candidates(pod):
-            if cluster.census.matches(tie.pods, pod):
+            if cluster.selector_counts.matches(tie.pods, pod):
                 matched[tie].append(index)
     for tie, indexes in matched.items():
         if len({*holders[tie], *indexes}) > 1:

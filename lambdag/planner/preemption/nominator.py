@@ -14,7 +14,7 @@ class _Nomination(NamedTuple):
     victims: frozenset[str]  # Those of them that we evict.
 
 
-class Nominations:
+class Nominator:
     """A pod's status speaks for it until we attempt the pod. From then on, our own record does."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -22,10 +22,10 @@ class Nominations:
         self._reported: set[str] = set()
         self._ours: dict[str, _Nomination] = {}
         self._volumes: dict[str, tuple[VolumeChoice, ...]] = {}
-        self.doomed: set[str] = set()
+        self.pending_victims: set[str] = set()
 
     def node_of(self, uid: str) -> str:
-        placement = self._cluster.awaited.by_uid.get(uid)
+        placement = self._cluster.reservations.by_uid.get(uid)
         return "" if placement is None else self._cluster.table.names[placement.row]
 
     def is_ours(self, uid: str) -> bool:
@@ -54,7 +54,7 @@ class Nominations:
                 each for each in residents if each.preempted and each.priority < pod.priority
             ]
             self.nominate(pod, pod.nominated_node, victims=(), leaving=leaving)
-            if pod.device_claims and row >= 0:
+            if pod.resource_claims and row >= 0:
                 allocations, demand = self._cluster.allocations, self._cluster.demand
                 allocations.note_absentees(pod.nominated_node, row, demand)
         elif pod.uid in self._reported:
@@ -64,9 +64,11 @@ class Nominations:
         self, pod: Pod, node_name: str, victims: Iterable[Pod], leaving: Iterable[Pod]
     ) -> None:
         self._forget(pod.uid)
-        doomed = frozenset(each.uid for each in victims)
-        self._ours[pod.uid] = _Nomination(doomed | {each.uid for each in leaving}, doomed)
-        self.doomed.update(doomed)
+        pending_victims = frozenset(each.uid for each in victims)
+        self._ours[pod.uid] = _Nomination(
+            pending_victims | {each.uid for each in leaving}, pending_victims
+        )
+        self.pending_victims.update(pending_victims)
         self._cluster.hold(pod, node_name, is_ours=True)
 
     def keep_volumes(self, uid: str, choices: tuple[VolumeChoice, ...]) -> None:
@@ -79,7 +81,7 @@ class Nominations:
 
     def outranked(self, pod: Pod, row: int) -> list[str]:
         """Our nominees on this node whose room the pod may take."""
-        awaited = self._cluster.awaited.on(row)
+        awaited = self._cluster.reservations.on(row)
         return [
             each.uid for each in awaited if self.is_ours(each.uid) and each.priority < pod.priority
         ]
@@ -99,18 +101,18 @@ class Nominations:
     def spare(self, uid: str, victim_uids: frozenset[str]) -> tuple[frozenset[str], list[str]]:
         """This pod has not evicted them. Returns those that stay, and who counted on them."""
         # Another nominee may have taken some of them over.
-        staying = victim_uids - (self.doomed - self.victims_of(uid))
+        staying = victim_uids - (self.pending_victims - self.victims_of(uid))
         affected = [u for u, each in self._ours.items() if not each.leaving.isdisjoint(staying)]
         for each in affected:
             self._forget(each)
             self._ours[each] = _Nomination(frozenset(), frozenset())
-        self._cluster.changes.topics.add(changes.NOMINEES)
+        self._cluster.changes.change_keys.add(changes.NOMINEES)
         return staying, affected
 
     def ours_on(self, rows: Iterable[int]) -> list[str]:
         if not self._ours:
             return []
-        awaited = (pod for row in rows for pod in self._cluster.awaited.on(row))
+        awaited = (pod for row in rows for pod in self._cluster.reservations.on(row))
         return [pod.uid for pod in awaited if self.is_ours(pod.uid)]
 
     def end(self, uid: str) -> None:
@@ -122,4 +124,4 @@ class Nominations:
     def _forget(self, uid: str) -> None:
         self._reported.discard(uid)
         if (nomination := self._ours.pop(uid, None)) is not None:
-            self.doomed -= nomination.victims
+            self.pending_victims -= nomination.victims

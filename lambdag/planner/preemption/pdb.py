@@ -9,7 +9,7 @@ from lambdag.model.pods.groups import Budget
 from lambdag.model.pods.pod import Pod
 
 
-class Budgets:
+class PdbTracker:
     """A budget's status lags, so our own victims are charged to it until it can have seen them."""
 
     def __init__(self, cluster: Cluster) -> None:

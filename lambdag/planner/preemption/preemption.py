@@ -1,43 +1,43 @@
 """Decides, for a pod that fits nowhere, whether to evict others, wait for them, or give up."""
 
-from lambdag.filters.pod_filters import Assessment, Rules
-from lambdag.filters.static import Verdict
+from lambdag.filters.pod_filters import Filters, PodFilters
+from lambdag.filters.static import StaticFilterResult
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.gangs.journal import TrialSeat
-from lambdag.planner.preemption.nominator import Nominations
-from lambdag.planner.preemption.pdb import Budgets
+from lambdag.planner.preemption.nominator import Nominator
+from lambdag.planner.preemption.pdb import PdbTracker
 from lambdag.planner.preemption.victims import Candidate, VictimSearch
 
 
 class Preemption:
-    def __init__(self, rules: Rules, nominations: Nominations) -> None:
-        self._rules = rules
-        self._cluster = rules.cluster
-        self._nominations = nominations
-        self._budgets = Budgets(rules.cluster)
+    def __init__(self, filters: Filters, nominator: Nominator) -> None:
+        self._filters = filters
+        self._cluster = filters.cluster
+        self._nominator = nominator
+        self._budgets = PdbTracker(filters.cluster)
         # By the member that evicts for a gang: the others, until they are known to fit.
         self._unchecked: dict[str, list[Pod]] = {}
-        self.search = VictimSearch(rules.cluster, self._budgets, nominations.doomed)
+        self.search = VictimSearch(filters.cluster, self._budgets, nominator.pending_victims)
 
     def is_nominee(self, uid: str) -> bool:
-        return self._nominations.is_ours(uid)
+        return self._nominator.is_ours(uid)
 
     def awaits_room(self, uid: str) -> bool:
-        return self._nominations.awaits_room(uid)
+        return self._nominator.awaits_room(uid)
 
-    def is_waiting(self, assessment: Assessment) -> bool:
+    def is_waiting(self, pod_filters: PodFilters) -> bool:
         """Whether the pod's nomination still leads somewhere, so that it must evict no more."""
-        uid = assessment.pod.uid
+        uid = pod_filters.pod.uid
         if not self.is_nominee(uid):
             return False
         if self.awaits_room(uid):
-            return not assessment.is_out_of_reach(self._cluster.awaited.by_uid[uid].row)
+            return not pod_filters.is_out_of_reach(self._cluster.reservations.by_uid[uid].row)
         # Under a spread constraint, nominees must be bound in turn.
-        return self._will_fit(assessment)
+        return self._will_fit(pod_filters)
 
     def commit(self, pod: Pod, candidate: Candidate) -> None:
         node_name = self._cluster.table.names[candidate.row]
-        self._nominations.nominate(pod, node_name, candidate.victims, candidate.leaving)
+        self._nominator.nominate(pod, node_name, candidate.victims, candidate.leaving)
         for victim in candidate.victims:
             self._budgets.charge(victim)
 
@@ -56,36 +56,37 @@ class Preemption:
         nominees = [pod for pod in members if self.is_nominee(pod.uid)]
         if not any(self.awaits_room(pod.uid) for pod in nominees):
             return False
-        verdicts, awaited = self._rules.eligibility.verdicts, self._cluster.awaited.by_uid
+        verdicts, awaited = self._filters.static.results, self._cluster.reservations.by_uid
         return all(
-            verdicts(p.constraints)[awaited[p.uid].row] == Verdict.ELIGIBLE for p in nominees
+            verdicts(p.constraints)[awaited[p.uid].row] == StaticFilterResult.ELIGIBLE
+            for p in nominees
         )
 
     def spare(self, uid: str, victim_uids: frozenset[str]) -> list[str]:
         """Returns the nominees that counted on these victims."""
-        staying, affected = self._nominations.spare(uid, victim_uids)
+        staying, affected = self._nominator.spare(uid, victim_uids)
         self._budgets.refund(staying)
         return affected
 
     def still_works(self, pod: Pod, victim_uid: str) -> bool:
         """The check before each eviction: it must be both needed and enough."""
-        if victim_uid not in self._nominations.victims_of(pod.uid):
+        if victim_uid not in self._nominator.victims_of(pod.uid):
             return False
         if pod.gang is not None:
             return self._gang_will_fit(pod.uid)
-        assessment = self._rules.assess(pod)
-        return self._will_fit(assessment) and not assessment.feasible().any()
+        pod_filters = self._filters.for_pod(pod)
+        return self._will_fit(pod_filters) and not pod_filters.feasible().any()
 
     def _gang_will_fit(self, uid: str) -> bool:
         """Checked before the first eviction only, since a gang can have thousands."""
         for pod in self._unchecked.get(uid, ()):
-            if not (self.is_nominee(pod.uid) and self._will_fit(self._rules.assess(pod))):
+            if not (self.is_nominee(pod.uid) and self._will_fit(self._filters.for_pod(pod))):
                 return False
         self._unchecked.pop(uid, None)
         return True
 
-    def _will_fit(self, assessment: Assessment) -> bool:
-        row = self._cluster.awaited.by_uid[assessment.pod.uid].row
-        return assessment.will_fit(
+    def _will_fit(self, pod_filters: PodFilters) -> bool:
+        row = self._cluster.reservations.by_uid[pod_filters.pod.uid].row
+        return pod_filters.will_fit(
             row, filter(self.search.is_leaving, self._cluster.placed.on(row))
         )

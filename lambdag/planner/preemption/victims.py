@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from lambdag.cluster.state import Cluster
-from lambdag.filters.filter import Trial
-from lambdag.filters.pod_filters import Assessment
+from lambdag.filters.filter import NodeDryRun
+from lambdag.filters.pod_filters import PodFilters
 from lambdag.kernels.jit import Ints
 from lambdag.model.api import wire
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.preemption import gang_victims
-from lambdag.planner.preemption.pdb import Budgets
+from lambdag.planner.preemption.pdb import PdbTracker
 
 # As in kube-scheduler, the choice is among this many nodes on which eviction works.
 _MIN_CANDIDATES = 100
@@ -27,28 +27,30 @@ class Candidate(NamedTuple):
 
 
 class VictimSearch:
-    def __init__(self, cluster: Cluster, budgets: Budgets, doomed: Container[str]) -> None:
+    def __init__(
+        self, cluster: Cluster, budgets: PdbTracker, pending_victims: Container[str]
+    ) -> None:
         self._cluster = cluster
         self._budgets = budgets
-        self._doomed = doomed
+        self._pending_victims = pending_victims
         self.nodes_examined = 0
 
     def may_search(self, pod: Pod) -> bool:
-        return pod.may_preempt and self._cluster.placed.any_yields_to(pod.priority)
+        return pod.may_preempt and self._cluster.placed.has_preemptible(pod.priority)
 
     def is_leaving(self, pod: Pod) -> bool:
-        return pod.preempted or pod.uid in self._doomed
+        return pod.preempted or pod.uid in self._pending_victims
 
-    def is_possible(self, assessment: Assessment, among: Ints | None) -> bool:
-        return next(self.candidates(assessment, among), None) is not None
+    def is_possible(self, pod_filters: PodFilters, among: Ints | None) -> bool:
+        return next(self.candidates(pod_filters, among), None) is not None
 
     def harm(self, victims: list[Pod]) -> tuple[float, ...]:
         return _harm(Candidate(-1, victims, len(self._budgets.violators(victims)), []), False)
 
     def best(
         self,
-        assessment: Assessment,
-        shunned: Container[str],
+        pod_filters: PodFilters,
+        failed_nodes: Container[str],
         among: Ints | None = None,
         enough: int = 0,
     ) -> Candidate | None:
@@ -59,55 +61,57 @@ class VictimSearch:
         )
         found: list[Candidate] = []
         has_harmless = False
-        for candidate in self.candidates(assessment, among):
+        for candidate in self.candidates(pod_filters, among):
             found.append(candidate)
             has_harmless |= not candidate.violations
             if has_harmless and len(found) >= enough:
                 break
         # Of equal harms `min` takes the first, which must be the one that loses the least work.
         found.sort(key=lambda each: _start(each.victims[0]) if each.victims else "", reverse=True)
-        return min(found, key=lambda each: _harm(each, names[each.row] in shunned), default=None)
+        return min(
+            found, key=lambda each: _harm(each, names[each.row] in failed_nodes), default=None
+        )
 
-    def candidates(self, assessment: Assessment, among: Ints | None = None) -> Iterator[Candidate]:
-        if not self.may_search(assessment.pod):
+    def candidates(self, pod_filters: PodFilters, among: Ints | None = None) -> Iterator[Candidate]:
+        if not self.may_search(pod_filters.pod):
             return
-        curable = assessment.curable()
-        rows = np.flatnonzero(curable) if among is None else among[curable[among]]
+        resolvable = pod_filters.resolvable()
+        rows = np.flatnonzero(resolvable) if among is None else among[resolvable[among]]
         # Nodes with the least important pods come first, since a large search is cut short.
         lowest = self._cluster.placed.lowest_priorities()[rows]
         order = np.argsort(lowest, kind="stable")
-        if draining := self._draining_rows(assessment.pod):
+        if draining := self._draining_rows(pod_filters.pod):
             order = order[np.argsort(~np.isin(rows[order], draining), kind="stable")]
         for row in rows[order].tolist():
             self.nodes_examined += 1
-            if (candidate := self.candidate_on(assessment, row)) is not None:
+            if (candidate := self.candidate_on(pod_filters, row)) is not None:
                 yield candidate
 
-    def candidate_on(self, assessment: Assessment, row: int) -> Candidate | None:
-        priority = assessment.pod.priority
+    def candidate_on(self, pod_filters: PodFilters, row: int) -> Candidate | None:
+        priority = pod_filters.pod.priority
         lower = [
             pod
             for pod in self._cluster.placed.on(row)
-            if pod.yields_to(priority)
+            if pod.is_preemptible_by(priority)
             and (
                 pod.member is None
                 or self.is_leaving(pod)
-                or self._fall_with([pod], assessment) is not None
+                or self._fall_with([pod], pod_filters) is not None
             )
         ]
-        awaited = assessment.awaited_on(row)
+        awaited = pod_filters.reserved_on(row)
         # The others stand in for daemons, which may never come: nobody is evicted just for them.
         nominees = [pod for pod in awaited if pod.evictable]
-        if len(nominees) < len(awaited) and Trial(assessment.checks, row, nominees).passes():
+        if len(nominees) < len(awaited) and NodeDryRun(pod_filters.filters, row, nominees).passes():
             return None
-        moving = [check for check in assessment.checks if check.feels_evictions(row)]
-        unmoved = [check for check in assessment.checks if not check.feels_evictions(row)]
-        if not Trial(unmoved, row, awaited).passes():
+        moving = [filter_ for filter_ in pod_filters.filters if filter_.feels_evictions(row)]
+        unmoved = [filter_ for filter_ in pod_filters.filters if not filter_.feels_evictions(row)]
+        if not NodeDryRun(unmoved, row, awaited).passes():
             return None
-        trial = Trial(moving, row, awaited)
+        dry_run = NodeDryRun(moving, row, awaited)
         for pod in lower:
-            trial.shift(pod, -1)
-        if not ((lower or row in self._draining_rows(assessment.pod)) and trial.passes()):
+            dry_run.shift(pod, -1)
+        if not ((lower or row in self._draining_rows(pod_filters.pod)) and dry_run.passes()):
             return None
         leaving = [pod for pod in lower if self.is_leaving(pod)]
         staying = [pod for pod in lower if not self.is_leaving(pod)]
@@ -115,11 +119,11 @@ class VictimSearch:
         protected = self._budgets.violators(staying)
         victims = []
         for pod in sorted(staying, key=lambda pod: pod.uid not in protected):
-            trial.shift(pod, +1)
-            if not trial.passes():
-                trial.shift(pod, -1)
+            dry_run.shift(pod, +1)
+            if not dry_run.passes():
+                dry_run.shift(pod, -1)
                 victims.append(pod)
-        if (others := self._fall_with(victims, assessment)) is None:
+        if (others := self._fall_with(victims, pod_filters)) is None:
             return None
         if others:
             protected |= self._budgets.violators(victims := victims + others)
@@ -128,10 +132,12 @@ class VictimSearch:
 
     def _draining_rows(self, pod: Pod) -> list[int]:
         """Where pods have gone and their devices are about to be free, for no victim at all."""
-        return self._cluster.allocations.draining_rows() if pod.device_claims else []
+        return self._cluster.allocations.draining_rows() if pod.resource_claims else []
 
-    def _fall_with(self, victims: list[Pod], assessment: Assessment) -> list[Pod] | None:
-        return gang_victims.fall_with(self._cluster, victims, assessment.pod, self.is_leaving)
+    def _fall_with(self, victims: list[Pod], pod_filters: PodFilters) -> list[Pod] | None:
+        return gang_victims.collateral_victims(
+            self._cluster, victims, pod_filters.pod, self.is_leaving
+        )
 
 
 def _start(pod: Pod) -> str:

@@ -10,11 +10,11 @@ import numpy as np
 from lambdag.claims.dra import resource_claims
 from lambdag.claims.volumes import volume_claims
 from lambdag.cluster import changes
-from lambdag.cluster.changes import Topic
+from lambdag.cluster.changes import ChangeKey
 from lambdag.cluster.nodes.table import widened
 from lambdag.filters import diagnosis
-from lambdag.filters.pod_filters import Assessment, Rules
-from lambdag.filters.static import Verdict
+from lambdag.filters.pod_filters import Filters, PodFilters
+from lambdag.filters.static import StaticFilterResult
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model import catalog
 from lambdag.model.pods.pod import NodeConstraints, Pod
@@ -24,7 +24,10 @@ from lambdag.planner.preemption.preemption import Preemption
 Key = TypeVar("Key", bound=Hashable)
 
 
-_ELIGIBLE, _ONLY_POOL_TAINT = int(Verdict.ELIGIBLE), int(Verdict.ONLY_POOL_TAINT)
+_ELIGIBLE, _ONLY_POOL_TAINT = (
+    int(StaticFilterResult.ELIGIBLE),
+    int(StaticFilterResult.ONLY_POOL_TAINT),
+)
 
 
 class _Reach(NamedTuple):
@@ -43,30 +46,30 @@ class _Group:
     requests: Resources
     pods: dict[str, Pod]
     told: tuple[str | None, str]  # The parts of their message that must not go stale.
-    topics: frozenset[Topic] = frozenset()
+    change_keys: frozenset[ChangeKey] = frozenset()
     # Nodes that a pod's leaving will not open, unless one of the topics changes with it.
     closed: Mask | None = None
 
 
-class Parking:
-    def __init__(self, rules: Rules, preemption: Preemption) -> None:
-        self._rules = rules
-        self._cluster = rules.cluster
+class QueueingHints:
+    def __init__(self, filters: Filters, preemption: Preemption) -> None:
+        self._filters = filters
+        self._cluster = filters.cluster
         self._preemption = preemption
         self._shape_of: dict[str, Hashable] = {}
         self._groups: dict[Hashable, _Group] = {}
         self._by_reach: dict[_Reach, dict[_Group, None]] = {}
-        self._by_topic: dict[Topic, dict[_Group, None]] = {}
+        self._by_topic: dict[ChangeKey, dict[_Group, None]] = {}
 
-    def add(self, assessment: Assessment) -> None:
-        pod = assessment.pod
+    def add(self, pod_filters: PodFilters) -> None:
+        pod = pod_filters.pod
         shape = self._shape_of[pod.uid] = self._shape(pod)
         if (group := self._groups.get(shape)) is None:
             may_evict = pod.may_preempt and not self._preemption.is_nominee(pod.uid)
             reach = _Reach(pod.constraints, pod.priority, may_evict)
-            group = self._groups[shape] = _Group(reach, pod.requests, {}, _told(assessment))
+            group = self._groups[shape] = _Group(reach, pod.requests, {}, _told(pod_filters))
             self._by_reach.setdefault(reach, {})[group] = None
-            self._note_obstacles(group, assessment)
+            self._note_obstacles(group, pod_filters)
         group.pods[pod.uid] = pod
 
     def has_twin(self, pod: Pod) -> bool:
@@ -82,21 +85,23 @@ class Parking:
             _unfile(self._by_reach, group.reach, group)
             self._set_topics(group, frozenset())
 
-    def helped(self, opened_rows: set[int], topics: set[Topic]) -> list[str]:
+    def helped(self, opened_rows: set[int], change_keys: set[ChangeKey]) -> list[str]:
         """The uids of the pods that could now be placed, preempt, or be told something new."""
         # With each group, the only rows that can have changed for it; None for any.
         suspects: dict[_Group, Ints | None] = {}
         if opened_rows and self._groups:
             suspects.update(self._with_room(np.fromiter(opened_rows, np.int64)))
-        suspects.update((group, None) for each in topics for group in self._by_topic.get(each, ()))
+        suspects.update(
+            (group, None) for each in change_keys for group in self._by_topic.get(each, ())
+        )
         helped = [group for group, rows in suspects.items() if self._is_helped(group, rows)]
         return [uid for group in helped for uid in group.pods]
 
     def _shape(self, pod: Pod) -> Hashable:
         # A nominee's own hold, and the owner of an ephemeral claim, set a pod apart.
-        if self._preemption.is_nominee(pod.uid) or pod.claims:
+        if self._preemption.is_nominee(pod.uid) or pod.pvcs:
             return pod.uid
-        return pod.shape_but_for_devices, pod.device_claims and resource_claims.likeness(
+        return pod.shape_but_for_devices, pod.resource_claims and resource_claims.likeness(
             self._cluster, pod
         )
 
@@ -106,15 +111,16 @@ class Parking:
 
         @functools.cache
         def free(priority: int, may_evict: bool) -> Ints:
-            evicts = may_evict and cluster.placed.any_yields_to(priority)
-            used = cluster.placed.firm_usage(priority) if evicts else tensors.used
+            evicts = may_evict and cluster.placed.has_preemptible(priority)
+            used = cluster.placed.unpreemptible_usage(priority) if evicts else tensors.used
             room: Ints = (
-                tensors.allocatable[:, rows] - cluster.awaited.added_to(used, priority)[:, rows]
+                tensors.allocatable[:, rows]
+                - cluster.reservations.added_to(used, priority)[:, rows]
             )
             return room
 
         for reach, groups in self._by_reach.items():
-            verdicts = self._rules.eligibility.verdicts(reach.constraints)[rows]
+            verdicts = self._filters.static.results(reach.constraints)[rows]
             is_open = (verdicts == _ELIGIBLE) | (verdicts == _ONLY_POOL_TAINT)
             if is_open.any():
                 room = free(reach.priority, reach.may_evict)[:, is_open]
@@ -138,49 +144,55 @@ class Parking:
                     yield group, rows[fits]
 
     def _is_helped(self, group: _Group, rows: Ints | None) -> bool:
-        assessment = self._rules.assess(next(iter(group.pods.values())))
-        if assessment.feasible().any() or _told(assessment) != group.told:
+        pod_filters = self._filters.for_pod(next(iter(group.pods.values())))
+        if pod_filters.feasible().any() or _told(pod_filters) != group.told:
             return True
-        if self._preemption.is_nominee(assessment.pod.uid):
-            if not self._preemption.is_waiting(assessment):
+        if self._preemption.is_nominee(pod_filters.pod.uid):
+            if not self._preemption.is_waiting(pod_filters):
                 return True
-        elif self._preemption.search.is_possible(assessment, rows):
+        elif self._preemption.search.is_possible(pod_filters, rows):
             return True
-        self._note_obstacles(group, assessment)
+        self._note_obstacles(group, pod_filters)
         return False
 
-    def _note_obstacles(self, group: _Group, assessment: Assessment) -> None:
-        pod, cluster = assessment.pod, self._cluster
-        topics = set(volume_claims.topics(cluster.storage, pod))
+    def _note_obstacles(self, group: _Group, pod_filters: PodFilters) -> None:
+        pod, cluster = pod_filters.pod, self._cluster
+        change_keys = set(volume_claims.change_keys(cluster.storage, pod))
         group.closed = None
-        if assessment.cause is not None:
+        if pod_filters.cause is not None:
             group.closed = np.ones(len(cluster.table), np.bool_)
-            topics.update([catalog.DEVICE_CLASSES] if pod.device_claims else ())
-        elif any(check.topics for check in assessment.checks):
+            change_keys.update([catalog.DEVICE_CLASSES] if pod.resource_claims else ())
+        elif any(filter_.change_keys for filter_ in pod_filters.filters):
             group.closed = np.zeros(len(cluster.table), np.bool_)
-            for check, failed in assessment.rejections():
-                topics.update(check.topics)
-                if changes.NODES in check.topics:
+            for filter_, failed in pod_filters.rejections():
+                change_keys.update(filter_.change_keys)
+                if changes.NODES in filter_.change_keys:
                     group.closed |= failed
-            group.closed[list(cluster.awaited.by_row)] = False
+            group.closed[list(cluster.reservations.by_row)] = False
             if group.reach.may_evict and self._preemption.search.may_search(pod):
                 # Any check can be what keeps eviction from helping.
-                topics.update(topic for check in assessment.checks for topic in check.topics)
+                change_keys.update(
+                    change_key
+                    for filter_ in pod_filters.filters
+                    for change_key in filter_.change_keys
+                )
         if self._preemption.is_nominee(pod.uid) and not self._preemption.awaits_room(pod.uid):
-            topics.update(topic for check in assessment.checks for topic in check.topics)
-            topics.add(changes.NOMINEES)
-        self._set_topics(group, frozenset(topics))
+            change_keys.update(
+                change_key for filter_ in pod_filters.filters for change_key in filter_.change_keys
+            )
+            change_keys.add(changes.NOMINEES)
+        self._set_topics(group, frozenset(change_keys))
 
-    def _set_topics(self, group: _Group, topics: frozenset[Topic]) -> None:
-        for topic in group.topics - topics:
-            _unfile(self._by_topic, topic, group)
-        for topic in topics - group.topics:
-            self._by_topic.setdefault(topic, {})[group] = None
-        group.topics = topics
+    def _set_topics(self, group: _Group, change_keys: frozenset[ChangeKey]) -> None:
+        for change_key in group.change_keys - change_keys:
+            _unfile(self._by_topic, change_key, group)
+        for change_key in change_keys - group.change_keys:
+            self._by_topic.setdefault(change_key, {})[group] = None
+        group.change_keys = change_keys
 
 
-def _told(assessment: Assessment) -> tuple[str | None, str]:
-    return assessment.cause or assessment.fault(), diagnosis.pool_advice(assessment)
+def _told(pod_filters: PodFilters) -> tuple[str | None, str]:
+    return pod_filters.cause or pod_filters.fault(), diagnosis.pool_advice(pod_filters)
 
 
 def _unfile(index: dict[Key, dict[_Group, None]], key: Key, group: _Group) -> None:

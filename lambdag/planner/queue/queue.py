@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from lambdag.cluster.changes import Changes
 from lambdag.cluster.pods.demand import Demand
 from lambdag.model.pods.membership import GangId
-from lambdag.model.pods.pod import Pod, Refusal
+from lambdag.model.pods.pod import Pod, SchedulingFailure
 
 FIRST_BACKOFF = 1.0
 MAX_BACKOFF = 10.0
@@ -20,7 +20,7 @@ RETRY_UNSCHEDULABLE_AFTER = 300.0
 REANNOUNCE_AFTER = 1800.0
 
 
-class Stage(enum.StrEnum):
+class SubQueue(enum.StrEnum):
     ACTIVE = "active"
     BACKOFF = "backoff"
     UNSCHEDULABLE = "unschedulable"
@@ -28,21 +28,21 @@ class Stage(enum.StrEnum):
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
+class QueuedPod:
     pod: Pod
     arrival: int
     queued_at: float
     seen_at: float
     attempts: int = 0
     attempted_at: float = -math.inf
-    announced: Refusal | None = None
+    announced: SchedulingFailure | None = None
     announced_at: float = -math.inf
     # Where provisioning or eviction failed. Choices are deterministic, and would repeat for ever.
-    shunned_nodes: frozenset[str] = frozenset()
+    failed_nodes: frozenset[str] = frozenset()
     eviction_error: tuple[str, str] | None = None  # The node, and what the API server said.
     warned: frozenset[str] = frozenset()
     reason: str = ""  # Why it was last booked where it was.
-    stage: Stage | None = None
+    sub_queue: SubQueue | None = None
     ticket: int = -1  # Heap items with another ticket are stale.
 
     @property
@@ -50,11 +50,11 @@ class Entry:
         doublings = min(max(self.attempts - 1, 0), 10)
         return self.attempted_at + min(FIRST_BACKOFF * (1 << doublings), MAX_BACKOFF)
 
-    def note_refusal(self, refusal: Refusal, now: float) -> bool:
+    def note_failure(self, failure: SchedulingFailure, now: float) -> bool:
         """Whether it deserves an event."""
-        if refusal == self.announced and now < self.announced_at + REANNOUNCE_AFTER:
+        if failure == self.announced and now < self.announced_at + REANNOUNCE_AFTER:
             return False
-        self.announced, self.announced_at = refusal, now
+        self.announced, self.announced_at = failure, now
         return True
 
 
@@ -63,92 +63,94 @@ class Queue:
 
     def __init__(self, demand: Demand, changes: Changes, on_unpark: Callable[[str], None]) -> None:
         self._on_unpark = on_unpark
-        self.entries: dict[str, Entry] = {}
-        self._sizes: Counter[Stage] = Counter()
+        self.entries: dict[str, QueuedPod] = {}
+        self._sizes: Counter[SubQueue] = Counter()
         self._demand = demand
         self._changes = changes
-        self._by_gang: dict[GangId, dict[str, Entry]] = {}
+        self._by_gang: dict[GangId, dict[str, QueuedPod]] = {}
         self._tickets = itertools.count()
-        self._active: list[tuple[int, int, int, Entry]] = []
+        self._active: list[tuple[int, int, int, QueuedPod]] = []
         # By priority for pods that room has opened for; under None for those that go last.
-        self._backoff: dict[int | None, list[tuple[float, int, Entry]]] = {}
-        self._unschedulable: OrderedDict[str, Entry] = OrderedDict()  # Oldest attempt first.
+        self._backoff: dict[int | None, list[tuple[float, int, QueuedPod]]] = {}
+        self._unschedulable: OrderedDict[str, QueuedPod] = OrderedDict()  # Oldest attempt first.
 
-    def size(self, stage: Stage) -> int:
-        return self._sizes[stage]
+    def size(self, sub_queue: SubQueue) -> int:
+        return self._sizes[sub_queue]
 
-    def members(self, gang: GangId) -> list[Entry]:
+    def members(self, gang: GangId) -> list[QueuedPod]:
         return list(self._by_gang.get(gang, {}).values())
 
-    def ungated_members(self, gang: GangId) -> list[Entry]:
-        return [entry for entry in self.members(gang) if entry.stage is not Stage.GATED]
+    def ungated_members(self, gang: GangId) -> list[QueuedPod]:
+        return [queued for queued in self.members(gang) if queued.sub_queue is not SubQueue.GATED]
 
     def offer(self, pod: Pod, now: float) -> None:
         """Add a pod, or take note of its newer version."""
-        entry = self.entries.get(pod.uid)
-        if entry is None:
-            self.activate(Entry(pod, next(self._tickets), queued_at=now, seen_at=now))
+        queued = self.entries.get(pod.uid)
+        if queued is None:
+            self.activate(QueuedPod(pod, next(self._tickets), queued_at=now, seen_at=now))
             return
-        entry.seen_at = now
-        before = entry.pod
+        queued.seen_at = now
+        before = queued.pod
         if not pod.is_newer_than(before):
             return
         if (pod.shape, pod.gates) == (before.shape, before.gates):
             self._demand.add_waiting(before, -1)  # Its declared amounts may have changed.
             self._demand.add_waiting(pod, +1)
-            entry.pod = pod
+            queued.pod = pod
             # A write that was in flight can leave a nomination that we have since given up.
-            wanted = entry.announced.nominated_node if entry.announced else ""
+            wanted = queued.announced.nominated_node if queued.announced else ""
             if pod.nominated_node not in (before.nominated_node, wanted):
                 self.wake(pod.uid, at_once=False)
             return
         self.remove(pod.uid)
-        entry.pod = pod
+        queued.pod = pod
         if before.gates:
-            entry.queued_at = now  # Time behind a gate is not the scheduler's latency.
-        self.activate(entry)
+            queued.queued_at = now  # Time behind a gate is not the scheduler's latency.
+        self.activate(queued)
 
-    def activate(self, entry: Entry) -> None:
-        if entry.pod.gates:
-            self._move(entry, Stage.GATED)
+    def activate(self, queued: QueuedPod) -> None:
+        if queued.pod.gates:
+            self._move(queued, SubQueue.GATED)
         else:
-            self._move(entry, Stage.ACTIVE)
-            heapq.heappush(self._active, (-entry.pod.priority, entry.arrival, entry.ticket, entry))
+            self._move(queued, SubQueue.ACTIVE)
+            heapq.heappush(
+                self._active, (-queued.pod.priority, queued.arrival, queued.ticket, queued)
+            )
 
-    def set_aside(self, entry: Entry) -> None:
+    def set_aside(self, queued: QueuedPod) -> None:
         """Let later pods go first. The caller must move the entry on before the plan ends."""
-        self._move(entry, Stage.ACTIVE)
+        self._move(queued, SubQueue.ACTIVE)
 
-    def back_off(self, entry: Entry, *, goes_last: bool) -> None:
-        self._move(entry, Stage.BACKOFF)
+    def back_off(self, queued: QueuedPod, *, goes_last: bool) -> None:
+        self._move(queued, SubQueue.BACKOFF)
         if goes_last:
-            entry.arrival = entry.ticket  # Or pods that keep failing would starve all later ones.
-        heap = self._backoff.setdefault(None if goes_last else entry.pod.priority, [])
-        heapq.heappush(heap, (entry.backoff_ends, entry.ticket, entry))
+            queued.arrival = queued.ticket  # Or pods that keep failing would starve all later ones.
+        heap = self._backoff.setdefault(None if goes_last else queued.pod.priority, [])
+        heapq.heappush(heap, (queued.backoff_ends, queued.ticket, queued))
 
-    def retry_later(self, entry: Entry, attempted_at: float) -> None:
-        entry.attempted_at = attempted_at
-        self.back_off(entry, goes_last=True)
+    def retry_later(self, queued: QueuedPod, attempted_at: float) -> None:
+        queued.attempted_at = attempted_at
+        self.back_off(queued, goes_last=True)
 
-    def park(self, entry: Entry) -> None:
+    def park(self, queued: QueuedPod) -> None:
         """Keep an unschedulable pod aside until `wake` finds room for it."""
-        self._move(entry, Stage.UNSCHEDULABLE)
-        self._unschedulable[entry.pod.uid] = entry
+        self._move(queued, SubQueue.UNSCHEDULABLE)
+        self._unschedulable[queued.pod.uid] = queued
 
     def wake(self, uid: str, *, at_once: bool) -> None:
-        if (entry := self._unschedulable.get(uid)) is None:
+        if (queued := self._unschedulable.get(uid)) is None:
             return
         if at_once:
-            self.activate(entry)
+            self.activate(queued)
         else:
-            self.back_off(entry, goes_last=False)
+            self.back_off(queued, goes_last=False)
 
     def parked(self) -> list[str]:
         return list(self._unschedulable)
 
     def remove(self, uid: str) -> None:
-        if (entry := self.entries.get(uid)) is not None:
-            self._move(entry, None)
+        if (queued := self.entries.get(uid)) is not None:
+            self._move(queued, None)
 
     def activate_due(self, now: float, backoffs_until: float) -> None:
         for priority in list(self._backoff):
@@ -156,37 +158,37 @@ class Queue:
         while self._unschedulable and self._oldest_retry() <= now:
             self.activate(next(iter(self._unschedulable.values())))
 
-    def next_active(self) -> Entry | None:
+    def next_active(self) -> QueuedPod | None:
         """The entry whose turn it is. It stays in the queue until it is moved or removed."""
-        entry = self._peek_active()
-        if entry is None or not self._backoff:
-            return entry
+        queued = self._peek_active()
+        if queued is None or not self._backoff:
+            return queued
         # Backoff must not hand the room that a pod was woken for to a less important pod.
         for priority in list(self._backoff):
-            if priority is not None and priority > entry.pod.priority:
+            if priority is not None and priority > queued.pod.priority:
                 self._end_backoffs(priority, until=math.inf)
         return self._peek_active()
 
     def next_turn(self) -> float:
         """When a pod may next be due, if nothing else happens."""
-        if self._sizes[Stage.ACTIVE]:
+        if self._sizes[SubQueue.ACTIVE]:
             return -math.inf
         return min([self._oldest_retry(), *(heap[0][0] for heap in self._backoff.values())])
 
-    def _peek_active(self) -> Entry | None:
+    def _peek_active(self) -> QueuedPod | None:
         while self._active:
-            _, _, ticket, entry = self._active[0]
-            if ticket == entry.ticket:
-                return entry
+            _, _, ticket, queued = self._active[0]
+            if ticket == queued.ticket:
+                return queued
             heapq.heappop(self._active)
         return None
 
     def _end_backoffs(self, priority: int | None, until: float) -> None:
         heap = self._backoff[priority]
         while heap and heap[0][0] <= until:
-            _, ticket, entry = heapq.heappop(heap)
-            if ticket == entry.ticket:
-                self.activate(entry)
+            _, ticket, queued = heapq.heappop(heap)
+            if ticket == queued.ticket:
+                self.activate(queued)
         if not heap:
             del self._backoff[priority]
 
@@ -194,31 +196,31 @@ class Queue:
         oldest = next(iter(self._unschedulable.values()), None)
         return math.inf if oldest is None else oldest.attempted_at + RETRY_UNSCHEDULABLE_AFTER
 
-    def _move(self, entry: Entry, stage: Stage | None) -> None:
-        pod = entry.pod
-        if entry.stage is Stage.UNSCHEDULABLE:
+    def _move(self, queued: QueuedPod, sub_queue: SubQueue | None) -> None:
+        pod = queued.pod
+        if queued.sub_queue is SubQueue.UNSCHEDULABLE:
             del self._unschedulable[pod.uid]
             self._on_unpark(pod.uid)
-        if entry.stage is None:
-            self.entries[pod.uid] = entry
-            self._count(entry, +1)
+        if queued.sub_queue is None:
+            self.entries[pod.uid] = queued
+            self._count(queued, +1)
         else:
-            self._sizes[entry.stage] -= 1
-        if stage is None:
+            self._sizes[queued.sub_queue] -= 1
+        if sub_queue is None:
             del self.entries[pod.uid]
-            self._count(entry, -1)
+            self._count(queued, -1)
         else:
-            self._sizes[stage] += 1
-        entry.stage, entry.ticket = stage, next(self._tickets)
+            self._sizes[sub_queue] += 1
+        queued.sub_queue, queued.ticket = sub_queue, next(self._tickets)
 
-    def _count(self, entry: Entry, sign: int) -> None:
-        pod = entry.pod
+    def _count(self, queued: QueuedPod, sign: int) -> None:
+        pod = queued.pod
         self._demand.add_waiting(pod, sign)
         if pod.gang is not None:
-            self._changes.topics.add(pod.gang)
+            self._changes.change_keys.add(pod.gang)
             members = self._by_gang.setdefault(pod.gang, {})
             if sign > 0:
-                members[pod.uid] = entry
+                members[pod.uid] = queued
             else:
                 del members[pod.uid]
                 if not members:

@@ -12,7 +12,7 @@ from lambdag.kernels.dra.fragments import Forecast
 from lambdag.kernels.dra.tables import MATCH
 from lambdag.kernels.jit import MIXER, Floats, Ints, Mask
 from lambdag.model.dra import devices
-from lambdag.model.dra.requests import Options, Want
+from lambdag.model.dra.requests import DeviceFilter, FirstAvailable
 from lambdag.model.pods.pod import NodeConstraints
 from lambdag.model.values import quantity
 from lambdag.scoring.demand.resources import sample
@@ -21,7 +21,7 @@ MAX_SHAPES = 512
 _NOTHING_TAKEN = 1e30  # The inverse of an amount of zero.
 
 
-class Forecaster:
+class DeviceDemand:
     """It also keeps the cluster's column of cards, which packing scorers count like a resource."""
 
     def __init__(self, allocator: Allocator) -> None:
@@ -36,8 +36,8 @@ class Forecaster:
         self.expects_claims = False  # For accelerators that some node has.
         self.resources: list[str] = []
         self.device_kinds = np.zeros(0, np.int64)  # Equal for devices that serve the same needs.
-        self._need_of: dict[Options, int] = {}
-        self._loads: dict[Options, int] = {}
+        self._need_of: dict[FirstAvailable, int] = {}
+        self._loads: dict[FirstAvailable, int] = {}
 
     def refresh(self) -> None:
         counts, inventory = self._cluster.demand.device_shapes(), self._cluster.inventory
@@ -66,11 +66,11 @@ class Forecaster:
         )
         return self._forecast._replace(weights=weights / weights.sum(), fill=float(settings.fill))
 
-    def load(self, options: Options) -> int:
+    def load(self, options: FirstAvailable) -> int:
         """About how many thousandths of a card such a request takes."""
         return self._loads.get(options, 0)
 
-    def _describe_needs(self, requests: list[Options], layout: Layout) -> None:
+    def _describe_needs(self, requests: list[FirstAvailable], layout: Layout) -> None:
         cluster, hardware, accelerators = self._cluster, layout.hardware, self._accelerators()
         need_of = {each: self._likely(each) for each in dict.fromkeys(requests)}
         index_of = {need: index for index, need in enumerate(dict.fromkeys(need_of.values()))}
@@ -96,7 +96,7 @@ class Forecaster:
         )
         self._nearby, self._counted_at = np.zeros(layout.most_nearby, np.int64), -1
 
-    def _describe_shapes(self, listed: list[Shape], requests: list[Options]) -> None:
+    def _describe_shapes(self, listed: list[Shape], requests: list[FirstAvailable]) -> None:
         self._sizes = np.array([self.load(each) for each in requests])
         self.expects_claims = bool(self._sizes.any())
         kinds: dict[NodeConstraints, int] = {}
@@ -110,7 +110,7 @@ class Forecaster:
             reach_kinds=_digests(reach),
         )
 
-    def _likely(self, options: Options) -> tuple[Want, int]:
+    def _likely(self, options: FirstAvailable) -> tuple[DeviceFilter, int]:
         """The first alternative for which the cluster has any device."""
         *earlier, last = options.in_order
         verdicts = ((each, self._matching.matches(each[0]).verdicts) for each in earlier)
@@ -147,9 +147,11 @@ class Forecaster:
         rows = np.arange(len(self._cluster.table))
         if self._counted_at >= 0:
             rows = inventory.clock.changed_since(self._counted_at)
-        column, stock = tensors.column(quantity.DEVICES), inventory.tensors().stock
+        column, free_devices = tensors.column(quantity.DEVICES), inventory.tensors().free_devices
         lines = tensors.allocatable[column], tensors.used[column]
-        fragments.count_cards(layout.hardware, stock, self._forecast, rows, self._nearby, *lines)
+        fragments.count_cards(
+            layout.hardware, free_devices, self._forecast, rows, self._nearby, *lines
+        )
         self._counted_at = inventory.clock.generation
 
 

@@ -14,7 +14,7 @@ MAX_SHAPES = 256
 _MAX_COUNTED_AMOUNT = 2**20  # Keeps sums of weights within int64.
 
 
-class Expectation:
+class ResourceDemand:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._counts: dict[Shape, int] = {}

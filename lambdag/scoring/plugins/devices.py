@@ -4,16 +4,16 @@ import numpy as np
 
 from lambdag.kernels.dra import costs
 from lambdag.kernels.jit import Floats, Ints
-from lambdag.scoring.context import Subject
+from lambdag.scoring.context import ScoreContext
 from lambdag.scoring.device_policies import POINTS_PER_CARD
 
 
-def choice(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+def choice(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
     """The pairs of the admin's rank and the pod's choice, in order, evenly spaced."""
-    settings = subject.config.devices
-    if not (subject.devices.are_needed and (settings.prefer or subject.devices.has_alternatives)):
+    settings = context.config.devices
+    if not (context.devices.are_needed and (settings.prefer or context.devices.has_alternatives)):
         return False
-    pair = [subject.devices.merit(each, rows).round(12) for each in (costs.RANK, costs.CHOICE)]
+    pair = [context.devices.cost(each, rows).round(12) for each in (costs.RANK, costs.CHOICE)]
     first, second = pair if settings.precedence == "admin" else pair[::-1]
     places = np.unique(first, return_inverse=True)[1] * len(rows)
     ranked, places = np.unique(
@@ -23,24 +23,24 @@ def choice(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
     return True
 
 
-def fragmentation(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
-    if not subject.devices.are_expected:
+def fragmentation(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+    if not context.devices.are_expected:
         return False
-    growth = subject.devices.merit(costs.FRAGMENTS, rows)
+    growth = context.devices.cost(costs.FRAGMENTS, rows)
     scores += weight * np.maximum(100 - POINTS_PER_CARD * (growth - growth.min()), 0)
     return True
 
 
-def locality(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
-    if not subject.devices.are_needed:
+def locality(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+    if not context.devices.are_needed:
         return False
-    scores += weight * 100 / (1 + subject.devices.merit(costs.SCATTER, rows))
+    scores += weight * 100 / (1 + context.devices.cost(costs.SCATTER, rows))
     return True
 
 
-def waste(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
-    if not subject.devices.are_needed:
+def waste(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+    if not context.devices.are_needed:
         return False
-    sizes = 1 + subject.devices.merit(costs.SIZE, rows)
+    sizes = 1 + context.devices.cost(costs.SIZE, rows)
     scores += weight * 100 * sizes.min() / sizes
     return True

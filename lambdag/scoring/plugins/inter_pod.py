@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lambdag.cluster.pods.selector_counts import Query
+from lambdag.cluster.pods.selector_counts import PodQuery
 from lambdag.cluster.state import Cluster
 from lambdag.config import scorers
 from lambdag.kernels import domains
@@ -10,19 +10,23 @@ from lambdag.kernels.jit import Floats, Ints
 from lambdag.model import node
 from lambdag.model.pods.inter_pod import Spread
 from lambdag.model.pods.pod import Pod
-from lambdag.scoring.context import Subject
+from lambdag.scoring.context import ScoreContext
 
 # kube-scheduler's system default constraints.
 _REPLICA_SKEWS = {node.HOSTNAME: 3, node.ZONE: 5}
 
 
-def pod_affinity(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+def pod_affinity(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
     """The pod's own preferences, and those that placed pods have about it."""
-    cluster, pod = subject.cluster, subject.pod
+    cluster, pod = context.cluster, context.pod
     pulls = [
-        (w, term, cluster.census.count(Query((term.pods,)))) for w, term in pod.peers.preferred
+        (w, term, cluster.selector_counts.count(PodQuery((term.pods,))))
+        for w, term in pod.inter_pod.preferred
     ]
-    pulls += [(1, term, tally) for term, tally in cluster.imprints.attraction.naming(pod)]
+    pulls += [
+        (1, term, tally)
+        for term, tally in cluster.existing_constraints.affinity_weights.naming(pod)
+    ]
     if not pulls:
         return False
     totals = np.zeros(len(cluster.table), np.int64)
@@ -34,24 +38,28 @@ def pod_affinity(subject: Subject, rows: Ints, weight: float, scores: Floats) ->
     return True
 
 
-def topology_spread(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+def topology_spread(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
     """Constraints with ScheduleAnyway. A node that lacks one of their labels scores 0."""
-    if not (spreads := subject.pod.peers.soft_spread):
+    if not (spreads := context.pod.inter_pod.soft_spread):
         return False
     keys = tuple(spread.topology_key for spread in spreads)
-    label = subject.cluster.attributes.label
+    label = context.cluster.attributes.label
     labelled = np.all([label(key).is_present(rows) for key in keys], axis=0)
     if labelled.any():
-        scores[labelled] += weight * _evenness(subject, spreads, keys, rows[labelled])
+        scores[labelled] += weight * _evenness(context, spreads, keys, rows[labelled])
     return True
 
 
 def replica_spread(
-    settings: scorers.ReplicaSpread, subject: Subject, rows: Ints, weight: float, scores: Floats
+    settings: scorers.ReplicaSpread,
+    context: ScoreContext,
+    rows: Ints,
+    weight: float,
+    scores: Floats,
 ) -> bool:
-    if not (spreads := replica_spreads(settings, subject.cluster, subject.pod)):
+    if not (spreads := replica_spreads(settings, context.cluster, context.pod)):
         return False
-    scores += weight * _evenness(subject, spreads, (), rows)
+    scores += weight * _evenness(context, spreads, (), rows)
     return True
 
 
@@ -59,31 +67,31 @@ def replica_spreads(
     settings: scorers.ReplicaSpread, cluster: Cluster, pod: Pod
 ) -> tuple[Spread, ...]:
     """Over nodes and zones, for a pod with no constraint of its own."""
-    if pod.peers.hard_spread or pod.peers.soft_spread:
+    if pod.inter_pod.hard_spread or pod.inter_pod.soft_spread:
         return ()
     if (replicas := cluster.groups.replicas_of(pod)) is None:
         return ()
     if settings.skip_accelerator_pods and (
-        pod.device_claims or any(cluster.config.is_accelerator(name) for name, _ in pod.requests)
+        pod.resource_claims or any(cluster.config.is_accelerator(name) for name, _ in pod.requests)
     ):
         return ()
     return tuple(Spread(key, replicas, skew) for key, skew in _REPLICA_SKEWS.items())
 
 
 def _evenness(
-    subject: Subject, spreads: tuple[Spread, ...], required_keys: tuple[str, ...], rows: Ints
+    context: ScoreContext, spreads: tuple[Spread, ...], required_keys: tuple[str, ...], rows: Ints
 ) -> Floats:
-    cluster = subject.cluster
+    cluster = context.cluster
     crowding = np.zeros(len(rows))
     for spread in spreads:
-        tally = cluster.census.count(Query((spread.pods,), skips_terminating=True))
+        tally = cluster.selector_counts.count(PodQuery((spread.pods,), skips_terminating=True))
         codes, code_limit = cluster.attributes.label(spread.topology_key).domains()
         totals, by_node = np.zeros(len(codes), np.int64), spread.topology_key == node.HOSTNAME
         if by_node:
             totals[tally.rows] = tally.counts
         else:
             eligible = cluster.selection.spread_nodes(
-                spread, subject.pod.constraints, required_keys
+                spread, context.pod.constraints, required_keys
             )
             domains.spread_totals(codes, code_limit, tally.rows, tally.counts, eligible, totals)
         domains.add_crowding(codes, code_limit, totals, rows, spread.max_skew, by_node, crowding)

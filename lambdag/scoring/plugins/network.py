@@ -7,41 +7,41 @@ from lambdag.cluster.topology.tree import ROOT
 from lambdag.kernels import hypernodes
 from lambdag.kernels.jit import Floats, Ints
 from lambdag.model.values.quantity import Resources
-from lambdag.scoring.context import Subject
+from lambdag.scoring.context import ScoreContext
 
 
-def hypernode_binpack(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
-    topology = subject.cluster.topology
+def hypernode_binpack(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+    topology = context.cluster.topology
     if not topology.has_source or len(tree := topology.tree) == 1:
         return False
-    if (shares := fullness(subject.cluster, subject.pod.requests)) is None:
+    if (shares := fullness(context.cluster, context.pod.requests)) is None:
         return False
-    fading, levels = subject.config.topology.binpack.fading, tree.tiers - tree.tiers.min()
+    fading, levels = context.config.topology.binpack.fading, tree.tiers - tree.tiers.min()
     count = int(levels[0]) + 1  # Every tier up to the root's counts, whether or not it has domains.
     total = count if fading == 1 else (1 - fading**count) / (1 - fading)
     tier_weights = np.power(float(fading), levels) / total
-    hypernodes.add_binpack(shares, tier_weights, tree.homes, tree.parents, rows, weight, scores)
+    hypernodes.add_binpack(shares, tier_weights, tree.leaf_of, tree.parents, rows, weight, scores)
     return True
 
 
-def busy_domains(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+def busy_domains(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
     """0 in an idle domain. Elsewhere from 50, by the jobs in the domain above the node's own."""
-    cluster = subject.cluster
+    cluster = context.cluster
     is_on = cluster.topology.has_source and cluster.config.topology.binpack.enabled
     if not is_on or len(tree := cluster.topology.tree) == 1:
         return False
     jobs = jobs_around(cluster)
     points = 50 + 50 * jobs / (jobs.max() + 1)
-    points[tree.totals(cluster.occupancy.pods(len(tree.homes))) == 0] = 0
+    points[tree.totals(cluster.job_counts.pods(len(tree.leaf_of))) == 0] = 0
     points[ROOT] = 100
-    scores += weight * points[np.maximum(tree.homes[rows], ROOT)]
+    scores += weight * points[np.maximum(tree.leaf_of[rows], ROOT)]
     return True
 
 
 def jobs_around(cluster: Cluster) -> Ints:
     """For each domain, how many jobs its parent holds."""
     tree = cluster.topology.tree
-    jobs: Ints = tree.totals(cluster.occupancy.jobs(len(tree.homes)))[
+    jobs: Ints = tree.totals(cluster.job_counts.jobs(len(tree.leaf_of)))[
         np.maximum(tree.parents, ROOT)
     ]
     return jobs

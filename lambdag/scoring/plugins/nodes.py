@@ -7,30 +7,30 @@ from lambdag.kernels.jit import Floats, Ints
 from lambdag.model.api import wire
 from lambdag.model.pods.pod import NodePreferences
 from lambdag.model.values import taints
-from lambdag.scoring.context import Subject
+from lambdag.scoring.context import ScoreContext
 
 # kube-scheduler's range for the image bytes that a node already has.
 _NEGLIGIBLE_BYTES = 23 * 2**20
 _AMPLE_BYTES_PER_CONTAINER = 1000 * 2**20
 
 
-def prefer(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
-    if not (ranked := subject.config.prefer):
+def prefer(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+    if not (ranked := context.config.prefer):
         return False
-    scores += subject.measures.of(_places_from_last, None)[rows] * (weight * 100 / len(ranked))
+    scores += context.measures.of(_places_from_last, None)[rows] * (weight * 100 / len(ranked))
     return True
 
 
-def node_affinity(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
-    if not subject.pod.preferred_nodes:
+def node_affinity(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+    if not context.pod.preferred_nodes:
         return False
-    weights = subject.measures.of(_matched_weights, subject.pod.preferred_nodes)[rows]
+    weights = context.measures.of(_matched_weights, context.pod.preferred_nodes)[rows]
     scores += weight * (100 * weights // max(weights.max(), 1))
     return True
 
 
-def soft_taints(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
-    counts = subject.measures.of(_untolerated_soft_taints, subject.pod.constraints.tolerations)
+def soft_taints(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+    counts = context.measures.of(_untolerated_soft_taints, context.pod.constraints.tolerations)
     if not np.count_nonzero(counts):
         return False
     counts = counts[rows]
@@ -38,16 +38,16 @@ def soft_taints(subject: Subject, rows: Ints, weight: float, scores: Floats) -> 
     return True
 
 
-def image_locality(subject: Subject, rows: Ints, weight: float, scores: Floats) -> bool:
+def image_locality(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
     held = []
-    for image in subject.pod.images:
-        sizes = subject.measures.of(_image_sizes, image)
+    for image in context.pod.images:
+        sizes = context.measures.of(_image_sizes, image)
         if holders := np.count_nonzero(sizes):
             # A rare image counts for less, or its few nodes would draw every pod that uses it.
-            held.append(np.floor(sizes[rows] * (holders / subject.cluster.table.node_count)))
+            held.append(np.floor(sizes[rows] * (holders / context.cluster.table.node_count)))
     if not held:
         return False
-    low, high = _NEGLIGIBLE_BYTES, _AMPLE_BYTES_PER_CONTAINER * len(subject.pod.images)
+    low, high = _NEGLIGIBLE_BYTES, _AMPLE_BYTES_PER_CONTAINER * len(context.pod.images)
     scores += weight * (100 * (np.clip(np.sum(held, axis=0), low, high) - low) // (high - low))
     return True
 

@@ -6,46 +6,46 @@ from lambdag.config import scorers
 from lambdag.kernels.jit import Floats, Ints
 from lambdag.kernels.scores import fit_plus, lambda_g
 from lambdag.model.values import quantity
-from lambdag.scoring.context import Subject
+from lambdag.scoring.context import ScoreContext
 
 _CPU_AND_MEMORY = (quantity.CPU, quantity.MEMORY)
 
 
 def lambda_g_v3(
-    settings: scorers.LambdaGV3, subject: Subject, rows: Ints, weight: float, scores: Floats
+    settings: scorers.LambdaGV3, context: ScoreContext, rows: Ints, weight: float, scores: Floats
 ) -> bool:
-    tensors, s = subject.cluster.tensors, settings
+    tensors, s = context.cluster.tensors, settings
     factors = np.array([s.balance, s.alignment, s.headroom, s.pressure, s.stranding], np.float64)
-    state = (tensors.allocatable, tensors.used, *subject.packed_request)
+    state = (tensors.allocatable, tensors.used, *context.packed_request)
     lambda_g.add_v3(*state, s.form == "variance", factors, rows, weight, scores)
     return True
 
 
 def lambda_g_phi(
-    settings: scorers.LambdaGPhi, subject: Subject, rows: Ints, weight: float, scores: Floats
+    settings: scorers.LambdaGPhi, context: ScoreContext, rows: Ints, weight: float, scores: Floats
 ) -> bool:
-    tensors, pair = subject.cluster.tensors, subject.request(_CPU_AND_MEMORY)
+    tensors, pair = context.cluster.tensors, context.request(_CPU_AND_MEMORY)
     if settings.form == "two-resource":
         scores += weight * 50
         scale = weight * 50 / lambda_g.PHI_PAIR_LIMIT
         lambda_g.add_phi_pair(tensors.allocatable, tensors.used, *pair, rows, scale, scores)
     else:
-        state = (tensors.allocatable, tensors.used, *subject.packed_request)
+        state = (tensors.allocatable, tensors.used, *context.packed_request)
         sign = 1.0 if settings.entropy == "published" else -1.0
         lambda_g.add_phi(*state, pair.columns, sign, rows, weight, scores)
     return True
 
 
 def per_resource(
-    settings: scorers.PerResource, subject: Subject, rows: Ints, weight: float, scores: Floats
+    settings: scorers.PerResource, context: ScoreContext, rows: Ints, weight: float, scores: Floats
 ) -> bool:
-    tensors, amounts = subject.cluster.tensors, dict(subject.load)
+    tensors, amounts = context.cluster.tensors, dict(context.load)
     chosen = {}
     for name in amounts:
-        entries = (each for each in settings.resources if _names(subject, each.name, name))
+        entries = (each for each in settings.resources if _names(context, each.name, name))
         if (entry := next(entries, None)) is not None:
             chosen[name] = entry
-    for name, extra in zip(_CPU_AND_MEMORY, subject.pod.unstated_requests, strict=True):
+    for name, extra in zip(_CPU_AND_MEMORY, context.pod.unstated_requests, strict=True):
         amounts[name] = amounts.get(name, 0) + extra
     fit_plus.add_per_resource(
         tensors.allocatable,
@@ -63,19 +63,23 @@ def per_resource(
 
 
 def scarce_resources(
-    settings: scorers.ScarceResources, subject: Subject, rows: Ints, weight: float, scores: Floats
+    settings: scorers.ScarceResources,
+    context: ScoreContext,
+    rows: Ints,
+    weight: float,
+    scores: Floats,
 ) -> bool:
-    tensors = subject.cluster.tensors
-    known = subject.packing.resources if settings.packed_only else tensors.columns
-    unrequested = (name for name in known if name not in subject.load and name != quantity.PODS)
+    tensors = context.cluster.tensors
+    known = context.packing.resources if settings.packed_only else tensors.columns
+    unrequested = (name for name in known if name not in context.load and name != quantity.PODS)
     idle = [name for name in unrequested if name in tensors.columns]
-    is_scarce = [any(_names(subject, each, name) for each in settings.resources) for name in idle]
+    is_scarce = [any(_names(context, each, name) for each in settings.resources) for name in idle]
     if not any(is_scarce):
         return False
-    columns = subject.request(idle).columns
+    columns = context.request(idle).columns
     fit_plus.add_scarcity(tensors.allocatable, columns, np.array(is_scarce), rows, weight, scores)
     return True
 
 
-def _names(subject: Subject, entry: str, resource: str) -> bool:
-    return subject.config.names_resource(entry, quantity.plain_name(resource))
+def _names(context: ScoreContext, entry: str, resource: str) -> bool:
+    return context.config.names_resource(entry, quantity.plain_name(resource))

@@ -16,7 +16,7 @@ MAX_TOTAL_STEPS = 50_000_000  # For all, since no other pod is planned meanwhile
 _EXTENSIONS = ("bindings", "optional", "strings", "lists", "sets", "two-var-comprehensions")
 _NANOS_PER_THOUSANDTH = 10**6
 
-Verdict = bool | str  # Text is an error.
+CelResult = bool | str  # Text is an error.
 
 
 class Program:
@@ -34,7 +34,7 @@ class Program:
         except RuntimeError as error:
             self.problem = f"it does not compile: {_plain(str(error))}"
 
-    def judge(self, devices: Sequence[Device], known: dict[Hashable, Verdict]) -> list[Verdict]:
+    def judge(self, devices: Sequence[Device], known: dict[Hashable, CelResult]) -> list[CelResult]:
         """`known` keeps this program's verdicts from call to call."""
         if self.problem is not None:
             return [self.problem] * len(devices)
@@ -52,7 +52,7 @@ class Program:
         read = [each for each in device.capacities if qualified(each.name, driver) in fields]
         return driver, device.is_shared, *read, *map(device.attributes.get, fields)
 
-    def _run(self, device: Device) -> Verdict:
+    def _run(self, device: Device) -> CelResult:
         try:
             result = self._compiled.eval(data={"device": _variable(device, self._fields)})
         except (RuntimeError, ValueError) as error:

@@ -12,9 +12,9 @@ from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import units
 from lambdag.offline.audit import report, verdict
-from lambdag.offline.audit.replay.plan import Cast, cast_of, movable
+from lambdag.offline.audit.replay.plan import ReplayPlan, movable, plan_replay
 from lambdag.offline.audit.replay.replay import Replay
-from lambdag.offline.audit.samples import Probe, probes_for, usable_room
+from lambdag.offline.audit.samples import SamplePod, sample_pods, usable_room
 from lambdag.offline.usage import Usage
 from lambdag.planner.scheduler import Scheduler
 
@@ -23,7 +23,7 @@ _ROUNDS = 3
 
 
 class _Replayed(NamedTuple):
-    fleet: report.Fleet
+    fleet: report.NodeCost
     unplaced: set[str]
 
 
@@ -45,7 +45,7 @@ class Comparer:
         }
 
     def compare(
-        self, snapshot: Snapshot, today: Scheduler, probes: list[Probe], currency: str
+        self, snapshot: Snapshot, today: Scheduler, probes: list[SamplePod], currency: str
     ) -> report.Comparison | None:
         """None if there is no pod to place."""
         config, moving = today.cluster.config, movable(snapshot, today)
@@ -53,7 +53,7 @@ class Comparer:
             return None
         running = {pod.uid for pod in snapshot.pods if pod.node_name}
         for _ in range(_ROUNDS):
-            cast = cast_of(snapshot, today, moving, self._usage, self._with_cards)
+            cast = plan_replay(snapshot, today, moving, self._usage, self._with_cards)
             ours, theirs = (self._replayed(cast, config, name) for name in (OURS, THEIRS))
             # A pod that runs did fit in its day. It stays, so that both do the same work.
             if not (shut_out := running & (ours.unplaced | theirs.unplaced)):
@@ -69,11 +69,11 @@ class Comparer:
         )
         return report.Comparison(*judged, len(cast.arrivals), cast.kept, now, profiles, repack)
 
-    def _replayed(self, cast: Cast, config: Config, profile: str) -> _Replayed:
+    def _replayed(self, cast: ReplayPlan, config: Config, profile: str) -> _Replayed:
         config, stage = config.with_default_profile(profile), f"Replaying under {profile}"
         replay = Replay(cast, config, set(cast.nodes))
         replay.run(cast.arrivals, 1, f"{stage}, on every node", self._progress)
-        unplaced, probes = replay.unplaced, probes_for(replay.scheduler, cast.arrivals)
+        unplaced, probes = replay.unplaced, sample_pods(replay.scheduler, cast.arrivals)
         room = usable_room(replay.scheduler, probes, self._usage.resources)
         replay = Replay(cast, config, cast.first_nodes, unplaced)
         replay.run(cast.arrivals, 1, f"{stage}, on as few as it can", self._progress)
@@ -81,13 +81,13 @@ class Comparer:
         return _Replayed(fleet, unplaced | replay.unplaced)
 
     def _repacked(
-        self, cast: Cast, config: Config, hopeless: set[str], others: list[report.Fleet]
-    ) -> report.Fleet:
+        self, cast: ReplayPlan, config: Config, hopeless: set[str], others: list[report.NodeCost]
+    ) -> report.NodeCost:
         """A repack could always copy one of the other layouts, so it is never worse than they."""
 
         def size(pod: Pod) -> tuple[bool, float]:
             shares = (n / self._totals[name] for name, n in pod.requests if name in self._totals)
-            return bool(pod.device_claims), max(shares, default=0)
+            return bool(pod.resource_claims), max(shares, default=0)
 
         replay = Replay(cast, config.with_default_profile(OURS), cast.first_nodes, hopeless)
         pods = sorted(cast.arrivals, key=size, reverse=True)
@@ -101,11 +101,11 @@ class Comparer:
 
     def _fleet(
         self, scheduler: Scheduler, unplaced: int, room: report.Amounts | None
-    ) -> report.Fleet:
+    ) -> report.NodeCost:
         table = scheduler.cluster.table
-        rows = np.flatnonzero(scheduler.cluster.occupancy.pods(len(table)))
+        rows = np.flatnonzero(scheduler.cluster.job_counts.pods(len(table)))
         names = [node.name for row in rows if (node := table.nodes[row])]
         known = [cost for name in names if (cost := self._costs[name]) is not None]
         total = round(sum(known), 2) if len(known) == len(names) else None
         with_cards = sum(name in self._with_cards for name in names)
-        return report.Fleet(len(names), with_cards, total, unplaced, room)
+        return report.NodeCost(len(names), with_cards, total, unplaced, room)

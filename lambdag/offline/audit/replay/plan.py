@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from lambdag.config.profiles import PROFILE_KEY
-from lambdag.filters.static import Verdict
+from lambdag.filters.static import StaticFilterResult
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import quantity
@@ -19,7 +19,7 @@ from lambdag.offline.usage import Usage
 from lambdag.planner.scheduler import Scheduler
 
 
-class Cast(NamedTuple):
+class ReplayPlan(NamedTuple):
     stage: Snapshot  # Without the arrivals.
     arrivals: list[Pod]  # In order of creation.
     kept: int  # The pods that stay where they are.
@@ -31,9 +31,9 @@ def movable(snapshot: Snapshot, today: Scheduler) -> set[str]:
     return {pod.uid for pod in snapshot.pods if not pod.terminating and _can_move(pod, today)}
 
 
-def cast_of(
+def plan_replay(
     snapshot: Snapshot, scheduler: Scheduler, moving: Set[str], usage: Usage, with_cards: Set[str]
-) -> Cast:
+) -> ReplayPlan:
     """`scheduler` holds the cluster as it is. A gang stays if any of its members does."""
     pods = [pod for pod in snapshot.pods if not pod.terminating]
     pinned = {pod.gang for pod in pods if pod.node_name and pod.uid not in moving} - {None}
@@ -45,22 +45,22 @@ def cast_of(
     nodes = _in_order(snapshot, scheduler, with_cards)
     first = {pod.node_name for pod in kept if not pod.belongs_to_node}
     first |= _enough_for(pods, moving, nodes, first, usage)
-    return Cast(dataclasses.replace(stage, pods=kept), arrivals, len(kept), nodes, first)
+    return ReplayPlan(dataclasses.replace(stage, pods=kept), arrivals, len(kept), nodes, first)
 
 
 def _can_move(pod: Pod, scheduler: Scheduler) -> bool:
     """Not if lambdag could not have put it where it is, or could put it nowhere else."""
-    if pod.belongs_to_node or pod.blocker or pod.gates:
+    if pod.belongs_to_node or pod.unsupported or pod.gates:
         return False
     if not pod.node_name:
         return True
-    table, verdicts = scheduler.cluster.table, scheduler.rules.eligibility.verdicts(pod.constraints)
-    allowed = verdicts == Verdict.ELIGIBLE.value
-    if pod.claims or pod.device_claims:
-        if scheduler.rules.assess(pod).cause is not None:
+    table, verdicts = scheduler.cluster.table, scheduler.filters.static.results(pod.constraints)
+    allowed = verdicts == StaticFilterResult.ELIGIBLE.value
+    if pod.pvcs or pod.resource_claims:
+        if scheduler.filters.for_pod(pod).cause is not None:
             return False
-        if pod.claims:
-            for check in scheduler.rules.assess(replace(pod, device_claims=())).checks:
+        if pod.pvcs:
+            for check in scheduler.filters.for_pod(replace(pod, resource_claims=())).filters:
                 if not check.depends_on_pods:
                     check.keep_passing(allowed)
     has_choice = np.count_nonzero(allowed) > 1 or table.node_count == 1
@@ -75,7 +75,7 @@ def _plain(pod: Pod) -> Pod:
 def _in_order(snapshot: Snapshot, scheduler: Scheduler, with_cards: Set[str]) -> list[str]:
     """Those without accelerators first, then those in use today, then the oldest."""
     cluster = scheduler.cluster
-    pods = cluster.occupancy.pods(len(cluster.table))
+    pods = cluster.job_counts.pods(len(cluster.table))
     keys = {
         node.name: (
             node.name in with_cards,

@@ -5,10 +5,10 @@ from collections.abc import Collection, Container, Sequence
 import numpy as np
 
 from lambdag.config.config import Config
-from lambdag.filters.pod_filters import Rules
+from lambdag.filters.pod_filters import Filters
 from lambdag.inputs.progress import Progress
 from lambdag.model.pods.pod import Pod
-from lambdag.offline.audit.replay.plan import Cast
+from lambdag.offline.audit.replay.plan import ReplayPlan
 from lambdag.offline.loading import NOW, load
 from lambdag.offline.simulate.simulate import Simulation, batches, offer
 from lambdag.planner import actions, events
@@ -20,13 +20,17 @@ class Replay:
     """A node that is not in use yet takes no pod, but still counts as a domain for spreading."""
 
     def __init__(
-        self, cast: Cast, config: Config, in_use: Collection[str], hopeless: Container[str] = ()
+        self,
+        cast: ReplayPlan,
+        config: Config,
+        in_use: Collection[str],
+        hopeless: Container[str] = (),
     ) -> None:
         """No node is added for a gang that is `hopeless`, since all would be tried in vain."""
         self.scheduler = load(cast.stage, config)
         self._hopeless = hopeless
         self._entries = self.scheduler.queue.entries
-        self._with_every_node = Rules(self.scheduler.cluster)
+        self._with_every_node = Filters(self.scheduler.cluster)
         self._result = Simulation()
         rows = self.scheduler.cluster.table.rows
         self._order = np.array([rows[name] for name in cast.nodes], np.int64)
@@ -59,7 +63,7 @@ class Replay:
                 own += len(rows)
                 offer(self.scheduler, (), batch, self._result)
         if opened:
-            counts = self.scheduler.cluster.occupancy.pods(len(self._is_closed))
+            counts = self.scheduler.cluster.job_counts.pods(len(self._is_closed))
             self._set_closed([row for row in opened if not counts[row]], True)
 
     def _lacks_room(self, pod: Pod) -> bool:
@@ -71,7 +75,7 @@ class Replay:
     def _closed_nodes_for(self, pod: Pod) -> list[int]:
         if not self._is_closed.any():
             return []
-        would_do = self._with_every_node.assess(pod).feasible() & self._is_closed
+        would_do = self._with_every_node.for_pod(pod).feasible() & self._is_closed
         return list(map(int, self._order[would_do[self._order]]))
 
     def _set_closed(self, rows: list[int], is_closed: bool) -> None:
