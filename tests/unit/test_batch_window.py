@@ -3,10 +3,10 @@ from lambdag.operator.batch_window import LONGEST_SECONDS, QUIET_SECONDS, BatchW
 
 
 def after(*times, others_are_unbound=True):
-    gathering = BatchWindow()
+    window = BatchWindow()
     for now in times:
-        gathering.note_arrival(now, others_are_unbound=others_are_unbound)
-    return gathering
+        window.note_arrival(now, others_are_unbound=others_are_unbound)
+    return window
 
 
 def test_a_lone_pod_never_waits():
@@ -27,7 +27,7 @@ def test_a_full_batch_or_an_older_backlog_does_not_wait():
 
 
 def test_a_plan_ends_the_burst():
-    gathering = after(5, 5.001)
-    gathering.note_plan()
-    gathering.note_arrival(9, others_are_unbound=True)
-    assert gathering.ends_at(waiting=1) < 0
+    window = after(5, 5.001)
+    window.note_plan()
+    window.note_arrival(9, others_are_unbound=True)
+    assert window.ends_at(waiting=1) < 0

@@ -1,0 +1,1 @@
+from tests.cluster.conftest import cluster, sandbox  # noqa: F401
