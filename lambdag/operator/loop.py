@@ -47,7 +47,7 @@ class Operator:
         self._term = None if elector else LeaderTerm()
         self.synced_scheduler = SyncedScheduler(api, config, self.handle)
         self._scheduler = self.synced_scheduler.scheduler
-        self._pending = PendingPods(api, self._scheduler, self.handle)
+        self._pending = PendingPods(api, config.scheduler_names, self.handle)
         self._batch_window = BatchWindow()
         self._changed = asyncio.Event()
         self._is_stopping = False
@@ -61,7 +61,9 @@ class Operator:
 
     def handle(self, event: events.Event) -> None:
         now = time.monotonic()
-        if planned := self._scheduler.handle(event, now):
+        planned = self._scheduler.handle(event, now)
+        self._pending.bindings.update_from(event, planned)
+        if planned:
             self._applier.submit(planned, planning_seconds=time.monotonic() - now)
         self._changed.set()
 

@@ -136,13 +136,6 @@ class Scheduler:
     def is_assumed(self, uid: str) -> bool:
         return uid in self.cache.assumed
 
-    def is_placed(self, uid: str) -> bool:
-        """Bound, or booked with nothing left to wait for. Any thread may ask: it only looks."""
-        if (placement := self.cluster.placements.get(uid)) is None:
-            return False
-        waits = uid in self.cache.prebind or placement.pod.gang in self._launches
-        return bool(placement.pod.node_name) or (self.is_assumed(uid) and not waits)
-
     def _reconfigure(self, config: Config) -> list[actions.Action]:
         cluster, before = self.cluster, self.cluster.config
         cluster.reconfigure(config, waiting=(each.pod for each in self.queue.entries.values()))

@@ -14,7 +14,6 @@ from lambdag.config.profiles import BUILT_IN, PROFILE_KEY
 from lambdag.kernels.scores import alignment, dense, objective
 from lambdag.kube.watch.kinds import read_node
 from lambdag.model.api import fields
-from lambdag.model.pods.membership import GANG_KEY, SIZE_KEY
 from lambdag.planner import actions, events
 from lambdag.planner.placement import signature_cache
 from lambdag.sandbox import manifests
@@ -175,18 +174,6 @@ def test_a_claim_among_lookalikes_changes_their_scores_as_on_the_plain_path(monk
     monkeypatch.setattr(signature_cache.SignatureCache, "follow", lambda *_: None)
     assert fast == placements()
     assert (fast["p3"], fast["q0"]) == ("a", "b")
-
-
-def test_only_a_pod_whose_binding_is_out_counts_as_placed():
-    """Otherwise its deletion would be kept from kopf, and its gang could launch without it."""
-    metadata = {"labels": {GANG_KEY: "g"}, "annotations": {SIZE_KEY: "2"}}
-    harness = Devices(gpus("a", 1), claim("worker"))
-    harness.plan(claimant("worker", metadata=metadata), pod("launcher", metadata=metadata))
-    assert harness.scheduler.is_assumed("launcher")
-    assert not any(map(harness.scheduler.is_placed, ["worker", "launcher", "unknown"]))
-    harness.carry_out(*harness.actions)
-    harness.plan()
-    assert all(map(harness.scheduler.is_placed, ["worker", "launcher"]))
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -5,11 +5,18 @@ import json
 from concurrent.futures import Future
 
 import aiohttp
+import pytest
 import uvloop
 from aiohttp import test_utils, web
 
+from lambdag.model.pods.membership import GANG_KEY, SIZE_KEY
 from lambdag.operator.watch import intake
-from lambdag.operator.watch.watch_filter import WatchFilter
+from lambdag.operator.watch.watch_filter import SubmittedBindings, WatchFilter
+from lambdag.planner import events
+from tests.device_manifests import claim
+from tests.gpus import gpus
+from tests.unit.device_harness import Devices, claimant
+from tests.unit.harness import Harness, node, pod
 
 
 def event(kind, uid, scheduler_name="ours"):
@@ -41,14 +48,11 @@ def watch(query, *replies):
         return listed
 
     async def run():
-        app, feed = (
-            web.Application(),
-            WatchFilter(["ours"], ask_for_list, lambda uid: uid == "placed"),
-        )
+        app, watch_filter = web.Application(), WatchFilter(["ours"], ask_for_list, {"placed"})
         app.router.add_get("/api/v1/pods", serve)
         async with (
             test_utils.TestServer(app, host="127.0.0.1") as server,
-            aiohttp.ClientSession(middlewares=[feed]) as session,
+            aiohttp.ClientSession(middlewares=[watch_filter]) as session,
         ):
             for _ in replies:
                 async with session.get(server.make_url("/api/v1/pods"), params=query) as response:
@@ -68,8 +72,8 @@ def test_one_list_serves_every_try_until_it_is_out_of_date():
     assert [each["resourceVersion"] for each in watch(FROM_NOTHING, *replies)[0]] == list("111234")
 
 
-def test_only_news_of_our_pods_and_of_the_watch_itself_gets_through():
-    news = [
+def test_only_events_of_our_pods_and_of_the_watch_itself_get_through():
+    wanted = [
         event("ADDED", "new"),
         event("MODIFIED", "placed"),
         event("DELETED", "waiting"),
@@ -78,7 +82,43 @@ def test_only_news_of_our_pods_and_of_the_watch_itself_gets_through():
     ]
     noise = [event("DELETED", "placed"), event("ADDED", "new", "theirs")]
     query = {"watch": "true", "resourceVersion": "7"}
-    assert watch(query, [noise[0], *news, noise[1]]) == ([query], news)
+    assert watch(query, [noise[0], *wanted, noise[1]]) == ([query], wanted)
+
+
+def submitted_by(harness):
+    submitted = SubmittedBindings()
+    submitted.update_from(events.Plan(1), harness.actions)
+    return submitted
+
+
+def test_only_a_pod_whose_binding_is_out_counts_as_submitted():
+    """Otherwise its deletion would be kept from kopf, and its gang could start without it."""
+    metadata = {"labels": {GANG_KEY: "g"}, "annotations": {SIZE_KEY: "2"}}
+    harness = Devices(gpus("a", 1), claim("worker"))
+    harness.plan(claimant("worker", metadata=metadata), pod("launcher", metadata=metadata))
+    assert harness.scheduler.is_assumed("launcher")
+    assert submitted_by(harness) == set()
+    harness.carry_out(*harness.actions)
+    harness.plan()
+    assert submitted_by(harness) == {"worker", "launcher"}
+
+
+@pytest.mark.parametrize(
+    ("later", "left"),
+    [
+        (events.BindSucceeded("p", "n"), {"p", "q"}),
+        (events.BindFailed(pod("p")), {"q"}),
+        (events.AssumedPodGone("p"), {"q"}),
+        (events.BoundPodGone("p"), {"q"}),
+        (events.PendingPodsListed([], 0), set()),
+    ],
+)
+def test_a_binding_is_remembered_until_it_fails_its_pod_goes_or_pods_are_listed(later, left):
+    harness = Harness(node("n"))
+    harness.plan(pod("p"), pod("q"))
+    submitted = submitted_by(harness)
+    submitted.update_from(later, ())
+    assert submitted == left
 
 
 def test_kopf_remembers_no_pod():

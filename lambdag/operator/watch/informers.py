@@ -17,6 +17,8 @@ _SCHEDULERS_WRITE = (catalog.PVCS, catalog.VOLUMES, catalog.RESOURCE_CLAIMS)
 
 
 class Informers:
+    """The informers of nodes, of pods that take up room, and of every kind in the catalog."""
+
     def __init__(
         self, api: Api, handle: Callable[[events.Event], None], pod_kind: kinds.Kind[Pod]
     ) -> None:
@@ -52,7 +54,7 @@ class Informers:
         await all_watching(*self._all)
 
     async def catch_up_with_schedulers(self) -> None:
-        """A watch can lag, so only a list is sure to show the last leader's final writes."""
+        """Lists what schedulers write, since a watch may lag behind the last leader's writes."""
         await asyncio.gather(*(informer.list_again() for informer in self._written))
 
     async def run(self) -> None:

@@ -30,7 +30,7 @@ class _NoDiffBase(kopf.DiffBaseStorage):
 
 
 class _NoMemories(ResourceMemories):
-    """kopf forgets a pod only when it is deleted, and the feed keeps most deletions from it."""
+    """Keeps no pod in kopf's memory, which only the deletions that we filter out would clear."""
 
     async def recall(self, raw_body: kopf.RawBody, **_: Any) -> ResourceMemory:
         return await super().recall(raw_body, ephemeral=True)
@@ -41,7 +41,7 @@ async def run(
     watch_filter: WatchFilter,
     deliver: Callable[[events.Event], object],
 ) -> None:
-    """Until cancelled. `deliver` is called on kopf's thread."""
+    """Runs kopf until cancelled. `deliver` is called on kopf's thread."""
 
     async def pod_changed(event: kopf.RawEvent, **_: Any) -> None:
         body: dict[str, Any] = dict(event["object"])
@@ -53,7 +53,7 @@ async def run(
     def set_up(registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings) -> None:
         kopf.on.event("", "v1", "pods", registry=registry)(pod_changed)
         settings.watching.field_selectors["", "v1", "pods"] = kinds.PENDING_PODS.field_selector
-        settings.watching.initial_streaming = True  # The feed turns it into our own list.
+        settings.watching.initial_streaming = True  # The filter puts our list in its place.
         settings.persistence.diffbase_storage = _NoDiffBase()
         settings.queueing.idle_timeout = 0.2  # Each pod keeps a task for this long.
 

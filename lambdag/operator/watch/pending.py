@@ -1,8 +1,8 @@
-"""Brings the planner its waiting pods: a list first, then kopf's watch from that list on."""
+"""Brings the planner its pending pods: a list first, then kopf's watch from that list on."""
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 
 import structlog
@@ -14,21 +14,22 @@ from lambdag.kube.watch import kinds, listing
 from lambdag.model.pods.pod import Pod
 from lambdag.operator import waiting
 from lambdag.operator.watch import intake
-from lambdag.operator.watch.watch_filter import WatchFilter
+from lambdag.operator.watch.watch_filter import SubmittedBindings, WatchFilter
 from lambdag.planner import events
-from lambdag.planner.scheduler import Scheduler
 
 log = structlog.get_logger()
 LIST_EVERY_SECONDS = 60.0  # In case a watch has missed something without failing.
 
 
 class PendingPods:
+    """The list and watch of the pods that name this scheduler and have no node."""
+
     def __init__(
-        self, api: Api, scheduler: Scheduler, handle: Callable[[events.Event], None]
+        self, api: Api, scheduler_names: Collection[str], handle: Callable[[events.Event], None]
     ) -> None:
         self._api = api
-        self._names = scheduler.cluster.config.scheduler_names
-        self._is_placed = scheduler.is_placed
+        self._names = scheduler_names
+        self.bindings = SubmittedBindings()
         self._handle = handle
         self._unwatched_version: str | None = None
         self._requests: list[Future[str]] = []
@@ -39,9 +40,9 @@ class PendingPods:
         self._unwatched_version = await self._list(is_first=True, rewrites=rewrites_failures)
 
     async def watch(
-        self, target: credentials.KubeConfig, on_news: Callable[[events.Event], None]
+        self, target: credentials.KubeConfig, on_event: Callable[[events.Event], None]
     ) -> None:
-        """Until cancelled. kopf has a thread of its own, but `on_news` is called on this one."""
+        """Watches until cancelled. kopf has its own thread, but `on_event` runs on this one."""
         loop = asyncio.get_running_loop()
 
         def ask_for_list() -> Future[str]:
@@ -49,9 +50,9 @@ class PendingPods:
             return request
 
         def deliver(event: events.Event) -> None:
-            loop.call_soon_threadsafe(on_news, event)
+            loop.call_soon_threadsafe(on_event, event)
 
-        watch_filter = WatchFilter(self._names, ask_for_list, self._is_placed)
+        watch_filter = WatchFilter(self._names, ask_for_list, self.bindings)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(intake.run(target, watch_filter, deliver))
             while True:
@@ -71,7 +72,7 @@ class PendingPods:
             request.set_result(version)
 
     async def _list(self, *, is_first: bool = False, rewrites: bool = False) -> str:
-        """Returns the version to watch from."""
+        """Lists until it succeeds, and returns the resource version to watch from."""
         backoff = Backoff(0.5, 15)
         while True:
             begun_at = time.monotonic()
@@ -90,5 +91,5 @@ class PendingPods:
 
 
 def _with_outdated_failure(pod: Pod) -> Pod:
-    """Writing it again moves the pod's version, which shuts out the last leader's binding."""
+    """Forces a status write. That moves the pod's version, so the last leader cannot bind it."""
     return replace(pod, failure=pod.failure and replace(pod.failure, message=""))
