@@ -23,7 +23,7 @@ CONFIGS = [
 ]
 
 
-def bound_rows(page):
+def anchors(page):
     headings = re.findall(r"^#+ (.*)", prose(page), re.M)
     return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
@@ -34,7 +34,7 @@ def test_every_link_leads_somewhere(page):
         name, _, anchor = link.partition("#")
         target = page.parent / name if name else page
         assert target.exists(), link
-        assert not anchor or anchor in bound_rows(target), link
+        assert not anchor or anchor in anchors(target), link
 
 
 def test_the_readme_links_to_every_page():

@@ -16,14 +16,19 @@ from tests.helpers import POOL, eventually
 ROOMY = {"cpu": 64, "pods": 5000}
 ALONE = QUICK | {"webhook": {"enabled": False}}
 HANGS_ON_A_POD = """
-import time
+import threading
 from lambdag.cli.app import main
-from lambdag.planner.ledger import Ledger
+from lambdag.planner import events
+from lambdag.planner.scheduler import Scheduler
 
-see_pending = Ledger.see_pending
-Ledger.see_pending = lambda self, pod, now: (
-    time.sleep(600) if pod.name == "poison" else see_pending(self, pod, now)
-)
+def handle(self, event, now, handle=Scheduler.handle):
+    seen = [event.pod] if isinstance(event, events.PendingPodSeen) else []
+    listed = event.pods if isinstance(event, events.PendingPodsListed) else []
+    if any(pod.name == "poison" for pod in (*seen, *listed)):
+        threading.Event().wait()
+    return handle(self, event, now)
+
+Scheduler.handle = handle
 main()
 """
 
