@@ -72,8 +72,8 @@ def behind_unschedulable(setting: Setting) -> Backlog:
         client = sandbox.client
         client.create_all(map(_unschedulable, range(setting.nodes)))
         program = contenders.lambdag(sandbox)
-        watcher.wait_for(program, lambda: watcher.count_events(client) >= setting.nodes)
-        watcher.wait_for(program, client.all_pods_decided)
+        program.wait_until(lambda: watcher.count_events(client) >= setting.nodes)
+        program.wait_until(client.all_pods_decided)
         program.kill()
         client.create_all(workloads.make_pods(setting.nodes))
 

@@ -35,7 +35,7 @@ def compare(setting: Setting) -> Iterator[Target]:
             events, begun_at = watcher.count_events(client) + len(pods), time.monotonic()
             program = start(sandbox)
             seconds = time.monotonic() - begun_at
-            watcher.wait_for(program, lambda: watcher.count_events(client) >= events)
+            program.wait_until(lambda: watcher.count_events(client) >= events)
             run = Run(contenders.peak_mib(program), seconds)
             program.kill()
             return run

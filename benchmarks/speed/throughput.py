@@ -37,9 +37,9 @@ def measure(start: Start, backlog: Backlog) -> Run:
         seen = watcher.binding_times(client, client.version(ALL_PODS))
         watching = thread.submit(list, itertools.islice(seen, count))
         started_at, program = time.monotonic(), start(sandbox)
-        watcher.wait_for(program, watching.done)
+        program.wait_until(watching.done)
         first, *_, last = watching.result()
-        watcher.wait_for(program, lambda: watcher.count_events(client) >= events)
+        program.wait_until(lambda: watcher.count_events(client) >= events)
         run = Run(
             pods_per_second=(count - 1) / (last - first),
             pods_per_second_with_events=count / (time.monotonic() - first),

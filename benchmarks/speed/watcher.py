@@ -1,14 +1,12 @@
 """Sees from outside what a scheduler has done."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from lambdag.model.api import wire
 from lambdag.sandbox.client import ALL_PODS, Client
-from lambdag.sandbox.processes import Program
 
 _EVENTS = "/api/v1/namespaces/default/events"
-_PATIENCE_SECONDS = 900
 
 
 class _WatchEvent(wire.Fields):
@@ -36,12 +34,3 @@ def count_events(client: Client) -> int:
 def count(client: Client, path: str) -> int:
     page = client.request("GET", f"{path}?limit=1")
     return len(page["items"]) + int(page["metadata"].get("remainingItemCount", 0))
-
-
-def wait_for(program: Program, is_done: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while not is_done():
-        program.require_running()
-        if time.monotonic() > deadline:
-            raise SystemExit(f"{program.name} did not finish")
-        time.sleep(0.1)

@@ -11,6 +11,7 @@ import urllib3
 
 from lambdag.model.api.wire import Json
 from lambdag.model.errors import LambdagError
+from lambdag.sandbox.waiting import IDLE_SECONDS
 
 NODES = "/api/v1/nodes"
 ALL_PODS = "/api/v1/pods"
@@ -49,7 +50,7 @@ class Client:
         self.server = server
         self._headers = {"Authorization": f"Bearer {token}"}
         self._pool = urllib3.PoolManager(
-            maxsize=_THREADS, ca_certs=str(certificate), retries=False, timeout=120
+            maxsize=_THREADS, ca_certs=str(certificate), retries=False, timeout=IDLE_SECONDS
         )
 
     def request(self, method: str, path: str, body: Json | None = None) -> Json:

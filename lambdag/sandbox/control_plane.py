@@ -18,6 +18,7 @@ from lambdag.sandbox.client import Client
 from lambdag.sandbox.deletions import keep_finishing_deletions
 from lambdag.sandbox.processes import LOOPBACK, Program, Workspace, free_ports
 from lambdag.sandbox.programs import find_program
+from lambdag.sandbox.waiting import IDLE_SECONDS
 
 # The node lifecycle controller must stay out: it would declare nodes without a kubelet dead.
 WORKLOAD_CONTROLLERS = ("deployment", "replicaset", "statefulset", "job", "garbagecollector")
@@ -177,7 +178,7 @@ class Sandbox:
 def _answers(url: str, certificate: Path | None = None) -> bool:
     try:
         with urllib3.PoolManager(ca_certs=certificate and str(certificate)) as pool:
-            return pool.request("GET", url, retries=False, timeout=5).status == 200
+            return pool.request("GET", url, retries=False, timeout=IDLE_SECONDS).status == 200
     except urllib3.exceptions.HTTPError:
         return False
 

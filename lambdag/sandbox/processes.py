@@ -7,43 +7,45 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from lambdag.model.errors import LambdagError
-from lambdag.sandbox import janitor
+from lambdag.sandbox import janitor, waiting
 
 LOOPBACK = "127.0.0.1"
-_START_SECONDS = 120
 # These would reconfigure etcd, or point a program at the cluster that we happen to run in.
 _HIDDEN_SETTINGS = ("ETCD_", "KUBERNETES_", "KUBECONFIG")
 
 
 def free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
         return [each.getsockname()[1] for each in sockets]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Program:
+    """A running process, and the file that has its output."""
+
     name: str
     process: subprocess.Popen[bytes]
     log: Path
+    others: Sequence["Program"] = ()  # Those that it may be waiting for.
 
     def require_running(self) -> None:
         if (code := self.process.poll()) is not None:
             raise LambdagError(f"{self.name} exited with code {code}: {self._last_words()}")
 
     def wait_until(self, is_ready: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _START_SECONDS
-        while not is_ready():
+        """Fails only if the program exits, or if it hangs and no other is at work for it."""
+        running = [each for each in (self, *self.others) if each.process.poll() is None]
+        for _ in waiting.polls({each.process.pid for each in running}):
+            if is_ready():
+                return
             self.require_running()
-            if time.monotonic() > deadline:
-                raise LambdagError(f"{self.name} did not become ready: {self._last_words()}")
-            time.sleep(0.1)
+        raise LambdagError(f"{self.name} did not become ready: {self._last_words()}")
 
     def kill(self) -> None:
         self.process.kill()
@@ -54,6 +56,8 @@ class Program:
 
 
 class Workspace:
+    """Starts programs, and sees that neither they nor their folder outlive this process."""
+
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="lambdag-sandbox-"))
         self.programs: list[Program] = []
@@ -81,7 +85,7 @@ class Workspace:
                 )
         except OSError as error:
             raise LambdagError(f"cannot start {command[0]}: {error.strerror}") from None
-        self.programs.append(Program(name, process, log))
+        self.programs.append(Program(name, process, log, tuple(self.programs)))
         return self.programs[-1]
 
     def close(self) -> None:

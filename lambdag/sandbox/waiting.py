@@ -1,0 +1,38 @@
+"""Waits for programs, with no deadline that a slow or busy machine could run into."""
+
+import contextlib
+import os
+import time
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+IDLE_SECONDS = 120.0
+_CPU_SECONDS = 1800.0  # Far more than any start-up needs: a program that uses this much spins.
+
+
+def polls(pids: Collection[int], idle_seconds: float | None = None) -> Iterator[None]:
+    """Yields ten times a second until the processes hang.
+
+    Only time in which they are all asleep counts, and not time spent on or waiting for a CPU.
+    """
+    patience, checked_at = idle_seconds or IDLE_SECONDS, time.monotonic()
+    _, cpu_at_start = _activity(pids)
+    cpu = cpu_at_start
+    while patience > 0 and cpu < cpu_at_start + _CPU_SECONDS:
+        yield
+        time.sleep(0.1)
+        is_busy, cpu = _activity(pids)
+        before, checked_at = checked_at, time.monotonic()
+        patience -= 0 if is_busy else checked_at - before
+    yield  # We may have been stopped ourselves, while they went on.
+
+
+def _activity(pids: Collection[int]) -> tuple[bool, float]:
+    """Whether a thread wants a CPU or the disk, and the CPU seconds so far. See proc_pid_stat(5)."""
+    threads = []
+    for pid in pids:
+        with contextlib.suppress(OSError):  # It has just ended.
+            for path in Path(f"/proc/{pid}/task").glob("*/stat"):
+                threads.append(path.read_bytes().rpartition(b")")[2].split())
+    ticks = sum(int(fields[11]) + int(fields[12]) for fields in threads)
+    return any(fields[0] in b"RD" for fields in threads), ticks / os.sysconf("SC_CLK_TCK")
