@@ -14,6 +14,13 @@ Start = Callable[[Sandbox], Program]
 LAMBDAG, KUBE_SCHEDULER = "lambdag", "kube-scheduler"
 # Its stock profile under our name, so that both get the very same pods.
 _PROFILES = {"profiles": [{"schedulerName": "lambda-g"}]}
+# Like lambdag, it leaves out the generated client before its imports.
+_FLOOR = """
+from lambdag.kube.client.kubeconfig_loader import skip_generated_client
+skip_generated_client()
+from benchmarks.speed.floor import main
+main()
+"""
 
 
 def lambdag(sandbox: Sandbox) -> Program:
@@ -29,7 +36,7 @@ def kube_scheduler_on_every_node(sandbox: Sandbox) -> Program:
 
 
 def bindings_only(sandbox: Sandbox) -> Program:
-    command = [sys.executable, "-m", "benchmarks.speed.floor", sandbox.kubeconfig]
+    command = [sys.executable, "-c", _FLOOR, sandbox.kubeconfig]
     return sandbox.workspace.start("floor", command)
 
 

@@ -27,5 +27,5 @@ async def bind_all(kubeconfig: Path) -> None:
         await asyncio.Event().wait()  # Like a scheduler, it runs until it is stopped.
 
 
-if __name__ == "__main__":
+def main() -> None:
     uvloop.run(bind_all(Path(sys.argv[1])))

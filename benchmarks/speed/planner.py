@@ -8,7 +8,7 @@ from benchmarks import workloads
 from benchmarks.speed import backlogs, contenders, throughput
 from benchmarks.speed.figures import Setting, in_turn, medians, print_table
 from benchmarks.target import Target
-from lambdag.cli.app import tune_collector
+from lambdag.cli.app import tune_process
 from lambdag.config.config import DEFAULT_BATCH, Config
 from lambdag.kube.watch import kinds
 from lambdag.model import catalog
@@ -57,7 +57,7 @@ def measure(node_count: int, *, nodes_differ: bool = False, are_replicas: bool =
 
 
 def compare(setting: Setting) -> Iterator[Target]:
-    tune_collector()
+    tune_process()
     warm_up(with_devices=False)
     backlog = backlogs.unlike(setting, setting.nodes // 5)  # It is slow, and its rate is steady.
 

@@ -29,6 +29,7 @@ from lambdag.cli.commands.options import (
     PathsArgument,
 )
 from lambdag.config.config import DEFAULT_BATCH
+from lambdag.kube.client.kubeconfig_loader import skip_generated_client
 from lambdag.model.errors import BadInput, LambdagError
 from lambdag.model.values.text import printable
 
@@ -166,22 +167,28 @@ def demo(output: OutputOption = Output.TEXT, config: ConfigOption = None) -> Non
     show(compare(config, terminal.say))
 
 
-def tune_collector() -> None:
-    """Imports, files and bursts of pods make many objects and few cycles: walk them seldom."""
-    gc.set_threshold(50_000, 10, 10)
-
-
-def main(name: str = "lambdag") -> None:
-    tune_collector()
+def tune_process() -> None:
+    """Makes the settings that affect the whole process, and so must not happen on import."""
+    gc.set_threshold(50_000, 10, 10)  # Imports, files and pods make many objects and few cycles.
     atexit.register(gc.freeze)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads would spin, and get no work.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale lacks.
+    skip_generated_client()
+
+
+def invoke(arguments: list[str] | None = None, name: str = "lambdag") -> None:
+    """Runs a command, by default that of `sys.argv`. It ends in `SystemExit`."""
     try:
-        app(prog_name=name)
+        app(arguments, prog_name=name)
     except LambdagError as error:
         print(f"lambdag: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, BadInput) else 1)
+
+
+def main(name: str = "lambdag") -> None:
+    tune_process()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale lacks.
+    invoke(name=name)
 
 
 def kubectl_plugin() -> None:

@@ -12,14 +12,11 @@ from typing import Any
 
 import aiohttp
 import yaml
+from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.config import load_incluster_config, load_kube_config
 
 from lambdag import __version__
 from lambdag.kube.client.fast_http import ConnectionPool
-from lambdag.kube.client.kubeconfig_loader import (
-    Configuration,
-    load_incluster_config,
-    load_kube_config,
-)
 from lambdag.model.errors import BadInput, LambdagError
 from lambdag.model.values.text import one_line
 

@@ -1,32 +1,31 @@
-"""The part of kubernetes-asyncio that reads credentials, without its generated client.
-
-The package's own `__init__` imports some 900 modules of models, which we never use.
-"""
+"""Lets the command use kubernetes-asyncio's kubeconfig loader without its generated client."""
 
 import importlib
 import importlib.util
 import sys
-from typing import Any
-
-__all__ = ["Configuration", "load_incluster_config", "load_kube_config"]
+from types import ModuleType
 
 
-def _empty_package(name: str) -> Any:
-    """Its modules can be imported, but its `__init__` is not run."""
+def skip_generated_client() -> None:
+    """Saves importing some 900 modules of models. Only for a process that is wholly ours.
+
+    The rest of kubernetes-asyncio is unusable afterwards, so no import may call this.
+    """
+    if "kubernetes_asyncio" not in sys.modules:
+        _empty_package("kubernetes_asyncio")
+        # The loader imports two names from here, and we never make it use `ApiClient`.
+        vars(_empty_package("kubernetes_asyncio.client")).update(ApiClient=None, __getattr__=_load)
+
+
+def _empty_package(name: str) -> ModuleType:
+    """A package whose modules can be imported, but whose `__init__` is not run."""
     if (spec := importlib.util.find_spec(name)) is None:
         raise ModuleNotFoundError(name)
-    package = sys.modules[name] = importlib.util.module_from_spec(spec)
-    return package
+    return sys.modules.setdefault(name, importlib.util.module_from_spec(spec))
 
 
-if "kubernetes_asyncio" not in sys.modules:
-    _empty_package("kubernetes_asyncio")
-    _client = _empty_package("kubernetes_asyncio.client")
-    # The loaders import these two names from it, and use only the first.
-    _client.Configuration = importlib.import_module(
-        f"{_client.__name__}.configuration"
-    ).Configuration
-    _client.ApiClient = None
-
-from kubernetes_asyncio.client import Configuration  # noqa: E402
-from kubernetes_asyncio.config import load_incluster_config, load_kube_config  # noqa: E402
+def _load(name: str) -> object:
+    """Imports `Configuration` on first use, since most commands need no cluster."""
+    if name != "Configuration":
+        raise AttributeError(name)
+    return importlib.import_module("kubernetes_asyncio.client.configuration").Configuration
