@@ -2,8 +2,10 @@ FROM python:3.11-slim AS build
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY lambdag lambdag
+# Only the demo needs py-rattler, to install a control plane.
 RUN python3 -m venv /opt/lambdag \
-    && /opt/lambdag/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/lambdag/bin/pip install --no-cache-dir --constraint constraints.txt . \
+    && /opt/lambdag/bin/pip uninstall --yes py-rattler
 
 FROM python:3.11-slim
 COPY --from=build /opt/lambdag /opt/lambdag

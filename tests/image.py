@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import stat
@@ -17,7 +18,7 @@ from lambdag.sandbox.processes import LOOPBACK, Program, free_ports
 from tests import chart
 from tests.cluster.conftest import cluster, sandbox  # noqa: F401
 from tests.cluster.replica import Replica
-from tests.helpers import ROOT, eventually
+from tests.helpers import ROOT
 
 
 @pytest.fixture
@@ -58,12 +59,14 @@ def build(root, base):
     return settings
 
 
-@pytest.mark.timeout(900)
 def test_it_installs_and_schedules_with_nothing_writable_but_tmp(cluster, root):  # noqa: F811
     settings = build(root, base := base_image(root))
     user, group = map(int, settings["USER"].split(":"))
     security = chart.pod_spec(chart.render()["Deployment", "lambda-g"])["securityContext"]
     assert (user, group) == (security["runAsUser"], security["runAsGroup"])
+
+    (site,) = root.glob("opt/lambdag/lib/*/site-packages")
+    assert not [each for each in site.iterdir() if re.search("rattler|filelock", each.name)]
 
     (root / "home").mkdir()
     certificate = shutil.copy(cluster.sandbox.certificate, root)
@@ -83,7 +86,7 @@ def test_it_installs_and_schedules_with_nothing_writable_but_tmp(cluster, root):
         process = subprocess.Popen(command, env=environment, cwd=root, stderr=output, **identity)
     replica = Replica(Program("lambdag", process, log), f"http://{address}")
     try:
-        eventually(lambda: replica.program.require_running() or replica.leads(), 400)
+        replica.program.wait_until(replica.leads)
         cluster.create(node("n", {"cpu": 1}), pod("p", {"cpu": 1}))
         assert cluster.wait_for_node("p") == "n"
         assert replica.stop() == 0

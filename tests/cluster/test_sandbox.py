@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 
-from tests.helpers import error_line, eventually, lambdag
+from tests.helpers import ROOT, error_line, eventually, lambdag
 
 
 def is_running(process):
@@ -33,7 +33,7 @@ def test_an_interrupted_demo_leaves_nothing_behind(tmp_path, ending):
         assert list(tmp_path.iterdir())
         demo.send_signal(ending)
         assert "Traceback" not in demo.stderr.read()
-    eventually(lambda: not any(map(is_running, children)) and not list(tmp_path.iterdir()), 10)
+    eventually(lambda: not any(map(is_running, children)) and not list(tmp_path.iterdir()))
 
 
 def test_everything_listens_on_loopback_only(cluster):
@@ -64,3 +64,13 @@ def test_a_program_that_is_missing_or_fails_is_one_line(tmp_path):
     (tmp_path / "etcd").write_text("#!/bin/sh\necho disk is full\nexit 3\n")
     (tmp_path / "etcd").chmod(0o755)
     assert error_line(demo(), 1) == "lambdag: etcd exited with code 3: disk is full"
+
+
+def test_without_its_installer_the_demo_says_how_to_supply_the_programs(tmp_path):
+    """As in the container image."""
+    (tmp_path / "rattler.py").write_text("raise ModuleNotFoundError('no rattler')")
+    empty = dict.fromkeys(["PATH", "XDG_CACHE_HOME"], str(tmp_path))
+    env = os.environ | empty | {"PYTHONPATH": f"{tmp_path}:{ROOT}", "LAMBDAG_SANDBOX_BIN": ""}
+    result = lambdag("demo", env=env)
+    result.stderr = result.stderr.partition("\n")[2]
+    assert "no rattler; if you have the programs, put them on PATH" in error_line(result, 1)
