@@ -37,7 +37,7 @@ def test_the_default_allocates_more_than_the_first_fit():
     assert ours > theirs + 2
 
 
-def test_the_books_catch_a_gpu_of_the_wrong_model(monkeypatch):
+def test_the_benchmark_catches_a_gpu_of_the_wrong_model(monkeypatch):
     monkeypatch.setattr("lambdag.model.dra.cel.programs.Program._run", lambda *_: MATCH)
     with pytest.raises(AssertionError, match="must not get"):
         protocol.run(Config(), MACHINES[:1], [Task(1, 1, 1, 100, ("b",))])

@@ -21,7 +21,7 @@ def test_packing_starts_large_jobs_sooner_than_chance(make):
     assert jobs.play(STREAM, make()).large_wait < jobs.play(STREAM, AtRandom(0)).large_wait / 2
 
 
-def test_the_books_catch_a_job_that_leaves_its_domain():
+def test_the_benchmark_catches_a_job_that_leaves_its_domain():
     class Careless(SmallestFit):
         def nodes(self, job, first, span):
             return iter(self.free_in(0, jobs.NODE_COUNT))

@@ -53,8 +53,11 @@ def test_large_gpu_pods_survive_churn_on_a_made_up_trace():
 
 def test_the_command_writes_tables_and_plots(tmp_path):
     command = [sys.executable, "-m", "benchmarks.quality", "--workload=cpu-memory", "--draws=1"]
-    subprocess.run([*command, "--out", tmp_path], cwd=ROOT, capture_output=True, check=False)
-    assert "| `kube-default` |" in (tmp_path / "README.md").read_text()
+    done = subprocess.run([*command, "--out", tmp_path], cwd=ROOT, capture_output=True, text=True)
+    page = (tmp_path / "README.md").read_text()
+    assert (done.stdout, done.stderr) == (page + "\n", "")
+    assert done.returncode == ("**no**" in page)
+    assert "| `kube-default` |" in page
     assert "kube-default" in (tmp_path / "deployments.svg").read_text()
     refused = subprocess.run(
         [*command, "--data", tmp_path], cwd=ROOT, capture_output=True, text=True

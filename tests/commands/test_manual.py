@@ -15,7 +15,8 @@ from tests.helpers import ROOT
 from tests.manual import PAGES, blocks, prose
 
 SCHEMA = json.loads((ROOT / "config.schema.json").read_text())
-TEXT = "".join(page.read_text() for page in PAGES)
+SECTIONS = [each for page in PAGES for each in re.split(r"^##+ ", page.read_text(), flags=re.M)]
+COMMON_TO_SCORERS = ("name", "weight")
 # What the other YAML blocks start with.
 NOT_CONFIG = ("apiVersion: karpenter.sh/", "tolerations:")
 CONFIGS = [
@@ -48,12 +49,54 @@ def test_every_config_is_valid():
         config_from_document(document)
 
 
-def test_every_command_flag_config_key_and_scorer_is_named():
+def test_every_command_flag_and_scorer_is_named():
     commands = typer.main.get_command(app).commands
+    code = "\n".join(map(code_in, SECTIONS))
     names = {f"lambdag {name}" for name in commands} | set(scorers.BY_NAME)
     for command in commands.values():
         names |= {flag for each in command.params for flag in each.opts if flag.startswith("--")}
-    for shape in (SCHEMA, *SCHEMA["$defs"].values()):
-        names |= set(shape.get("properties", ()))
     names.remove("--output")  # The manual has its short form.
-    assert sorted(name for name in names if not re.search(rf"(?<!\w){name}(?!\w)", TEXT)) == []
+    assert sorted(name for name in names if not has_word(code, name)) == []
+
+
+def code_in(text):
+    return "\n".join(re.findall(r"```.*?```|`[^`]+`", text, re.S))
+
+
+def has_word(text, word):
+    return re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", text) is not None
+
+
+def keys_of(schema, owner):
+    """Each key, after the key that it is under or else the name of its scorer."""
+    if "$ref" in schema:
+        schema = SCHEMA["$defs"][schema["$ref"].rpartition("/")[2]]
+    properties = dict(schema.get("properties", {}))
+    if tags := properties.get("name", {}).get("enum"):
+        yield from ((owner, key) for key in COMMON_TO_SCORERS if properties.pop(key, None))
+        (owner,) = tags
+    for key, inner in properties.items():
+        yield owner, key
+        yield from keys_of(inner, key)
+    for inner in (schema.get("items"), schema.get("additionalProperties"), *schema.get("anyOf", ())):
+        yield from keys_of(inner, owner) if isinstance(inner, dict) else ()
+
+
+def unexplained(keys):
+    codes = list(map(code_in, SECTIONS))
+    return sorted(
+        f"{owner}.{key}"
+        for owner, key in set(keys)
+        if not any(has_word(code, owner) and has_word(code, key) for code in codes)
+    )
+
+
+def test_every_config_key_is_written_as_code_in_a_section_with_its_owner():
+    keys = set(keys_of(SCHEMA, "SchedulerConfig"))
+    every_shape = (SCHEMA, *SCHEMA["$defs"].values())
+    assert {key for _, key in keys} == {k for s in every_shape for k in s.get("properties", ())}
+    assert unexplained(keys) == []
+
+
+def test_a_common_word_does_not_pass_for_a_key():
+    assert unexplained([("releaseAfterSeconds", "the")]) == ["releaseAfterSeconds.the"]

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -20,7 +21,7 @@ from tests.manual import PAGES, blocks
 
 PLACEHOLDERS = {"REGISTRY": "registry.example.com", ".venv/bin/lambdag": "lambdag"}
 # `lambdag run` is stopped once it is ready. A webhook may be registered only at a loopback URL.
-# make only says what it would do, and `make test-image` covers what docker would do.
+# With no container engine, docker keeps a list of images. `make test-image` runs the Dockerfile.
 PRELUDE = """
 set -eo pipefail
 lambdag() {{
@@ -32,9 +33,23 @@ lambdag() {{
 }}
 helm() {{ if [ "$1" = install ]; then set -- "$@" --set webhook.enabled=false; fi; {helm} "$@"; }}
 kubectl() {{ {kubectl} --cache-dir=.kube "$@"; }}
-make() {{ command make --dry-run --directory={root} "$@"; }}
-docker() {{ :; }}
+make() {{ command make --old-file={{.venv/installed,compiled,browser}} "$@"; }}
+docker() {{
+  case "$#:$1:$2" in
+    4:build:-t) test -f "$4/Dockerfile" && echo "$3" >> built ;;
+    2:push:*) grep -qxF "$2" built && echo "$2" >> pushed ;;
+    *) return 1 ;;
+  esac
+}}
 """
+# The programs that make's recipes find. Benchmarks and tests take many minutes, so they stop
+# once they are imported and have accepted their arguments.
+VIRTUAL_ENV = {
+    "lambdag": '{python} -m lambdag "$@"',
+    "python": '{python} -m tests.installed.rehearse "$@"',
+    "pytest": 'cd {root} && {python} -m pytest "$@" --collect-only -qq',
+    **{name: f'{{bin}}/{name} "$@" --help' for name in ("ruff", "mypy", "lint-imports")},
+}
 
 
 def scripts(path):
@@ -48,9 +63,16 @@ def shell(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     for name in ("examples", "charts"):
         shutil.copytree(ROOT / name, folder / name)
+    for name in ("Makefile", "Dockerfile"):
+        shutil.copy(ROOT / name, folder)
     programs = {name: find_program(name) for name in ("helm", "kubectl")}
-    programs |= {"python": sys.executable, "root": ROOT}
-    prelude = PRELUDE.format(**{name: shlex.quote(str(each)) for name, each in programs.items()})
+    programs |= {"python": sys.executable, "bin": Path(sys.executable).parent, "root": ROOT}
+    programs = {name: shlex.quote(str(each)) for name, each in programs.items()}
+    prelude = PRELUDE.format(**programs)
+    (folder / ".venv/bin").mkdir(parents=True)
+    for name, command in VIRTUAL_ENV.items():
+        (folder / ".venv/bin" / name).write_text(f"#!/bin/sh\n{command.format(**programs)}\n")
+        (folder / ".venv/bin" / name).chmod(0o755)
     template = pod("waiting", {"cpu": 1}, restartPolicy="Never")
     job = {"template": {"spec": template["spec"]}}
 
@@ -66,7 +88,7 @@ def shell(tmp_path_factory):
         def run(script):
             for placeholder, value in PLACEHOLDERS.items():
                 script = script.replace(placeholder, value)
-            env = os.environ | {"KUBECONFIG": str(sandbox.kubeconfig)}
+            env = os.environ | {"KUBECONFIG": str(sandbox.kubeconfig), "PYTHONPATH": str(ROOT)}
             done = subprocess.run(
                 ["bash", "-c", prelude + script],
                 cwd=folder,
@@ -86,13 +108,27 @@ def shell(tmp_path_factory):
     ids=lambda path: str(path.relative_to(ROOT)),
 )
 def test_its_commands_run(shell, path):
+    shell(": > built; : > pushed")
     for script in scripts(path):
         shell(script)
+    if pushed := shell("cat pushed").split():
+        images = "kubectl get deployments --all-namespaces -o 'jsonpath={..containers[*].image}'"
+        assert set(pushed) <= set(shell(images).split())
     for release in json.loads(shell("helm list --all-namespaces --output json")):
         shell(f"helm uninstall {release['name']} --namespace {release['namespace']}")
 
 
-@pytest.mark.parametrize("script", ["lambdag audit --htlm x", "lambdag run --dry", "make dmo"])
+@pytest.mark.parametrize(
+    "script",
+    [
+        "lambdag audit --htlm x",
+        "lambdag run --dry",
+        "make dmo",
+        "make bench-gangs ARGS=--wrong",
+        "docker build -t name examples",
+        "docker push never-built",
+    ],
+)
 def test_a_wrong_command_would_be_noticed(shell, script):
     with pytest.raises(AssertionError, match=script):
         shell(script)
