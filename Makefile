@@ -2,11 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test compiled browser test-image lint format differential chaos soak schema manifests clean
+.PHONY: demo check test compiled browser test-image lint format differential chaos soak schema manifests clean
 .PHONY: bench bench-quality bench-gangs bench-devices bench-collisions bench-audit
 
 demo: $(INSTALLED)
 	$(BIN)/lambdag demo
+
+# For daily work: it starts no control plane and no browser.
+check: compiled lint
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow' tests/commands tests/unit $(ARGS)
 
 # GOGC trades the memory of the sandbox's programs for their CPU.
 test: compiled browser

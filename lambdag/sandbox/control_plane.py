@@ -123,11 +123,13 @@ class Sandbox:
             "--leader-elect=false",
         )
 
-    def start_lambdag(self, *flags: str, kubeconfig: Path | None = None) -> tuple[Program, str]:
-        """`lambdag run` as a process of its own, once it is ready, and the URL of its probes."""
+    def start_lambdag(
+        self, *flags: str, kubeconfig: Path | None = None, entry: Sequence[str] = ("-m", "lambdag")
+    ) -> tuple[Program, str]:
+        """Starts `lambdag run`. Returns it once it is ready, with the URL of its probes."""
         address = f"{LOOPBACK}:{free_ports(1)[0]}"
         # -P: a folder named lambdag in the working directory must not stand in for the package.
-        command = [sys.executable, "-P", "-m", "lambdag", "run", "--no-leader-elect", *flags]
+        command = [sys.executable, "-P", *entry, "run", "--no-leader-elect", *flags]
         command += [f"--listen={address}", f"--kubeconfig={kubeconfig or self.kubeconfig}"]
         program = self.workspace.start("lambdag", command)
         program.wait_until(lambda: _answers(f"http://{address}/readyz"))

@@ -9,6 +9,7 @@ VALUES = QUICK | {
     "config": {"pool": "exclusive", "gangs": {"releaseAfterSeconds": 10}},
     "webhook": {"enabled": False},
 }
+_SECONDS_TO_ELECT = 120  # A replica waits longer each time that it ousts the standby.
 
 
 class Crew:
@@ -32,7 +33,7 @@ class Crew:
             self._restart_what_has_exited()
             return next((each for each in self.release.running() if each.leads()), None)
 
-        return eventually(find, 120)
+        return eventually(find, _SECONDS_TO_ELECT)
 
     def recover(self):
         self.leader()

@@ -4,7 +4,7 @@ import signal
 import time
 
 from tests.cluster.release import LEASE_SECONDS
-from tests.helpers import eventually
+from tests.helpers import eventually, polls
 
 # How often each is drawn, of 100.
 WEIGHTS = {
@@ -118,4 +118,5 @@ class Faults:
 
     def _await(self, *events):
         for event in events:
-            assert event.wait(90), "the fault never struck: nothing is being scheduled"
+            has_struck = any(event.is_set() for _ in polls(90))
+            assert has_struck, "the fault never struck: nothing is being scheduled"

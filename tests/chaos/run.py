@@ -8,6 +8,7 @@ from tests.chaos import load, verdicts
 from tests.chaos.crew import Crew
 from tests.chaos.faults import Faults
 from tests.chaos.wire import Wire
+from tests.helpers import polls
 
 _FAULTS_BETWEEN_CHECKS = 10
 _SECONDS_TO_SETTLE = 100  # Longer than the operator's slowest repair, its list of pending pods.
@@ -33,16 +34,16 @@ def run(cluster, proxy, names, seed):
 
 
 def _settle(cluster, crew):
-    deadline = time.monotonic() + _SECONDS_TO_SETTLE
-    while True:
-        bookings = crew.leader().metric("lambdag_bookings")
+    for _ in polls(_SECONDS_TO_SETTLE):
+        assumed = crew.leader().metric("lambdag_bookings")
         state = verdicts.State.read(cluster.client)
         if problems := state.overcommitments():
             return problems
-        problems = state.loose_ends() + [f"{bookings:.0f} bookings are held"] * bool(bookings)
-        if not problems or time.monotonic() > deadline:
-            return problems
-        time.sleep(0.5)
+        problems = state.loose_ends() + [f"{assumed:.0f} pods are still assumed"] * bool(assumed)
+        if not problems:
+            break
+        time.sleep(0.4)
+    return problems
 
 
 def _fill(cluster, crew, pods):

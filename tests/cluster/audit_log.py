@@ -50,8 +50,8 @@ class AuditLog:
     def bindings(self):
         return [each for each in self.writes() if (each.resource, each.code) == _BOUND]
 
-    def turns(self):
-        """The bindings, in runs of one process."""
+    def terms(self):
+        """The bindings, grouped into unbroken runs of one process."""
         return [list(run) for _, run in itertools.groupby(self.bindings(), lambda w: w.token)]
 
     def overlaps(self, seconds=1):

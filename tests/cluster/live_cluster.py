@@ -17,6 +17,14 @@ MADE_BY_CONTROLLERS = (
     DEVICE_CLAIMS,
     "/apis/apps/v1/namespaces/default/replicasets",
 )
+_ENTRY = """
+from lambdag.cli import app
+app.tune_process()
+from lambdag.operator.watch import pending
+assert pending.LIST_EVERY_SECONDS
+pending.LIST_EVERY_SECONDS = {}
+app.main()
+"""
 
 
 class LiveCluster:
@@ -60,10 +68,17 @@ class LiveCluster:
         path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
         return self.client.request("POST", path, {"spec": spec})["status"]["token"]
 
-    def start(self, *flags, kubeconfig=None, **cluster):
-        """The operator, with only the rights of manifests/rbac.yaml."""
+    def start(self, *flags, kubeconfig=None, list_every=86_400, **cluster):
+        """Starts the operator, with only the rights of manifests/rbac.yaml.
+
+        Its periodic list is off by default, or a slow test would pass with a broken watch.
+        """
         kubeconfig = kubeconfig or self.sandbox.write_kubeconfig(self.token(), **cluster)
-        self.operator, self.url = self.sandbox.start_lambdag(*flags, kubeconfig=kubeconfig)
+        options = {"kubeconfig": kubeconfig, "entry": ("-c", _ENTRY.format(list_every))}
+        self.operator, self.url = self.sandbox.start_lambdag(*flags, **options)
+
+    def stop(self):
+        return Replica(self.operator, self.url).stop()
 
     def pod(self, name):
         return self.client.request("GET", f"{PODS}/{name}")
@@ -85,7 +100,7 @@ class LiveCluster:
         return condition
 
     def wait_until_all_decided(self):
-        eventually(self.client.all_pods_decided, 120)
+        eventually(self.client.all_pods_decided)
 
     def events(self, name):
         return [event for event in self.client.items(EVENTS) if event["regarding"]["name"] == name]

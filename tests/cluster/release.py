@@ -17,6 +17,8 @@ LEASE_SECONDS = 8
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{chart.NAMESPACE}/leases"
 OPT_IN = "lambdag.io/schedule"
 QUICK = {"leaseSeconds": LEASE_SECONDS}
+# For tests that say who leads when: candidates take over a quarter of the Lease apart.
+ORDERLY = {"leaseSeconds": 2 * LEASE_SECONDS}
 
 
 def pool_node(name, allocatable, scheduler="lambda-g"):
@@ -93,15 +95,15 @@ class Release:
     def running(self):
         return [each for each in self.replicas if each.program.process.poll() is None]
 
-    def wait_for_leader(self, seconds=60):
-        return eventually(lambda: next(filter(Replica.leads, self.running()), None), seconds)
+    def wait_for_leader(self):
+        return eventually(lambda: next(filter(Replica.leads, self.running()), None))
 
     def wait_for_webhook(self):
-        def stamps():
+        def mutates():
             admitted = self._cluster.accepts(opted_in("probe", self.name))
             return admitted and admitted["spec"]["schedulerName"] == self.name
 
-        eventually(stamps)
+        eventually(mutates)
 
     def lease(self):
         try:

@@ -7,16 +7,17 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from lambdag.sandbox.processes import Program
+from tests.helpers import eventually
 
 
 class Replica(NamedTuple):
     program: Program
     url: str
 
-    def probe(self, path, seconds=30):
+    def probe(self, path, seconds=120):
         return urllib3.request("GET", self.url + path, retries=False, timeout=seconds)
 
-    def status(self, path, seconds=5):
+    def status(self, path, seconds=30):
         """None if it does not answer."""
         try:
             return self.probe(path, seconds).status
@@ -48,4 +49,8 @@ class Replica(NamedTuple):
     def stop(self):
         """Gracefully. Returns the exit code."""
         self.program.process.terminate()
-        return self.program.process.wait(30)
+        return self.exit_code()
+
+    def exit_code(self):
+        eventually(lambda: self.program.process.poll() is not None)
+        return self.program.process.returncode

@@ -208,7 +208,7 @@ def test_a_kill_between_the_claims_write_and_the_binding_leaks_nothing(cluster, 
         server=proxy.url,
     )
     cluster.create(pod("p", {"cpu": 1}, resourceClaims=claiming("c")))
-    assert binding.wait(60)
+    eventually(binding.is_set)
     cluster.operator.kill()
     assert faults(cluster) == ["c is allocated to nobody"]
 

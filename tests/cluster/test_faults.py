@@ -78,7 +78,7 @@ def test_pods_whose_outcome_cannot_be_learned_hold_up_no_others(cluster, proxy):
     assert cluster.wait_for_node("p") == "n"
 
 
-def test_a_webhook_that_is_down_keeps_no_room_booked(cluster):
+def test_a_webhook_that_is_down_ties_up_no_room(cluster):
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["pods/*"]}
     webhook = {
         "name": "down.example.com",
@@ -141,7 +141,7 @@ def test_a_pod_edited_during_its_binding_is_planned_again(cluster, proxy):
     assert cluster.metric("scheduler_schedule_attempts_total", result="error") == 0
 
 
-def test_bookings_not_yet_written_are_withdrawn_from_a_cordoned_node(cluster, proxy):
+def test_bindings_not_yet_written_are_withdrawn_from_a_cordoned_node(cluster, proxy):
     held, release = [], threading.Event()
 
     def hold(request):
@@ -179,8 +179,8 @@ def test_a_deletion_missed_by_an_expired_watch_is_found(cluster, proxy):
 
 def test_a_pod_whose_whole_life_the_watch_missed_frees_its_room(cluster, proxy):
     def hide_first(request):
-        is_mirror = "watch=true" in request.path and "status.phase" in request.path
-        request.forward(lambda line: b"" if is_mirror and b'"first"' in line else line)
+        is_informer = "watch=true" in request.path and "status.phase" in request.path
+        request.forward(lambda line: b"" if is_informer and b'"first"' in line else line)
 
     proxy.handle_request_with = hide_first
     start_with_room_for_one(cluster, proxy)
@@ -206,9 +206,9 @@ def test_kopf_is_restarted_when_it_exits(cluster, proxy):
     proxy.handle_request_with = break_kopfs_first_watch
     cluster.create(node("n", {"cpu": 4}))
     cluster.start(server=proxy.url)
-    assert watched.wait(30)
+    eventually(watched.is_set)
     cluster.create(pod("trigger", {"cpu": 1}))
-    eventually(lambda: "trigger" in cluster.placements(), 30)
+    eventually(lambda: "trigger" in cluster.placements())
     assert "kopf stopped; will restart it" in [entry["event"] for entry in cluster.logs()]
 
 
@@ -235,9 +235,19 @@ def test_an_expired_watch_of_waiting_pods_loses_no_pod_and_keeps_no_ghost(cluste
     cluster.client.delete_now(f"{PODS}/ghost")
     assert cluster.metric("scheduler_pending_pods", queue="unschedulable") == 1
     cluster.create(pod("missed", {"cpu": 1}))
-    eventually(lambda: "missed" in cluster.placements(), 30)  # Sooner than the periodic list.
+    eventually(lambda: "missed" in cluster.placements())
     assert expires.is_set()
     assert cluster.metric("scheduler_pending_pods", queue="unschedulable") == 0
+
+
+def test_a_pod_that_the_watch_missed_in_silence_is_found_by_the_periodic_list(cluster, proxy):
+    proxy.handle_request_with = lambda request: request.forward(
+        lambda line: b"" if "watch=true" in request.path and b'"missed"' in line else line
+    )
+    cluster.create(node("n", {"cpu": 1}))
+    cluster.start(server=proxy.url, list_every=1)
+    cluster.create(pod("missed", {"cpu": 1}))
+    assert cluster.wait_for_node("missed") == "n"
 
 
 def test_malformed_objects_stop_nothing(cluster, proxy):

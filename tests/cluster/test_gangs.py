@@ -268,5 +268,5 @@ def test_a_victim_gang_goes_whole_though_a_deletion_fails(cluster, start, proxy)
     start(server=proxy.url)
     assert len(run(cluster, gang("victim", 4))) == 4
     cluster.create(pod("urgent", WHOLE, priorityClassName="urgent"))
-    eventually(lambda: list(cluster.placements()) == ["urgent"], 20)
+    eventually(lambda: list(cluster.placements()) == ["urgent"])
     assert len(deletions) == 5

@@ -1,7 +1,6 @@
+import itertools
 import json
 import random
-import signal
-import time
 
 import pytest
 import yaml
@@ -53,7 +52,7 @@ def test_a_thousand_pods_on_two_hundred_shared_nodes(cluster):
     cluster.client.create_all(ours[:500])
     cluster.start()
     cluster.client.create_all(ours[500:])
-    eventually(lambda: cluster.metric("scheduler_pod_scheduling_attempts_count") == 1000, 120)
+    eventually(lambda: cluster.metric("scheduler_pod_scheduling_attempts_count") == 1000)
 
     placements = cluster.placements()
     assert len(placements) == 1030
@@ -67,11 +66,16 @@ def test_a_thousand_pods_on_two_hundred_shared_nodes(cluster):
     assert {entry["level"] for entry in cluster.logs()} == {"info"}
 
 
-def test_no_overcommit_after_a_kill_in_mid_burst(cluster):
+def test_no_overcommit_after_a_kill_in_mid_burst(cluster, proxy):
+    sent = itertools.count()
+    # However late the kill comes, the burst is unfinished: later bindings wait until it has.
+    proxy.handle_request_with = lambda request: (
+        request.rfile.read() if request.is_binding and next(sent) > 600 else request.forward()
+    )
     cluster.client.create_all(node(f"n{i}", {"cpu": 10}) for i in range(80))
     cluster.client.create_all(pod(f"p{i}", {"cpu": 1}) for i in range(900))
-    watch = cluster.client.watch(PODS, cluster.client.version(PODS))
-    cluster.start()
+    watch = cluster.client.watch(PODS, cluster.client.version(PODS), fieldSelector="spec.nodeName!=")
+    cluster.start(server=proxy.url)
     for _ in zip(range(100), watch, strict=False):
         pass
     cluster.operator.kill()
@@ -152,8 +156,7 @@ def test_an_unchanged_condition_is_not_rewritten_even_after_a_restart(cluster):
     cluster.wait_for_refusal("large")
     before = cluster.pod("large")
     eventually(lambda: cluster.probe("/readyz").status == 200 and cluster.events("large"))
-    cluster.operator.process.send_signal(signal.SIGTERM)
-    assert cluster.operator.process.wait(30) == 0
+    assert cluster.stop() == 0
     assert [entry["event"] for entry in cluster.logs()] == [
         "starting",
         "ready",
@@ -276,7 +279,8 @@ def test_a_thousand_unschedulable_pods_cause_no_stream_of_status_writes(cluster)
         cluster.create(node(f"extra{index}", SIZE, region), pod("churn", {"cpu": 4}, churn))
         cluster.wait_for_node("churn")
         cluster.client.delete_now(f"{PODS}/churn")
-    time.sleep(2)  # Past the backoff of any pod that this woke.
+    # A pod that this woke is missing from that count until it has been tried again.
+    eventually(lambda: cluster.metric("scheduler_pending_pods", queue="unschedulable") == 1000)
     assert cluster.client.items(PODS) == before
     assert cluster.metric("scheduler_schedule_attempts_total", result="unschedulable") == 1000
 

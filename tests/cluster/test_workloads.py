@@ -149,7 +149,7 @@ def test_an_ephemeral_volume(cluster):
 
 
 def test_pods_that_wait_for_volumes_delay_no_other(cluster):
-    count = 600  # More than the cap on bookings that wait to be written.
+    count = 600  # More than the cap on bindings that wait to be written.
     cluster.create(node("n", {"cpu": 4, "pods": 999}), storage_class("slow"))
     cluster.client.create_all(objects.claim(f"c{index}", "slow") for index in range(count))
     cluster.client.create_all(
@@ -169,12 +169,12 @@ def test_a_new_node_keeps_room_for_its_daemon(cluster):
     cluster.create(workload("DaemonSet", "agent", agent))
     cluster.create(*(pod(f"p{index}", {"cpu": 1}) for index in range(4)))
     cluster.start()
+    cluster.sandbox.start_kube_scheduler()  # Now, as the room is kept for only a minute.
     cluster.wait_until_all_decided()
     create_nodes(cluster, "a1")
     eventually(lambda: len(cluster.placements()) == 3)
 
     cluster.sandbox.start_controller_manager(["daemonset"])
-    cluster.sandbox.start_kube_scheduler()
     eventually(lambda: any(name.startswith("agent-") for name in cluster.placements()))
     assert (len(cluster.placements()), cluster.overcommitments()) == (4, [])
 

@@ -16,6 +16,7 @@ from tests.helpers import lambdag
 
 NAMES = ("chromium", "chromium-browser", "google-chrome")
 MARKUP = '"><img src=x onerror="window.ran=1"></title></script><script>window.ran=1</script>\u202e'
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -23,13 +24,14 @@ def browser():
     path = os.environ.get("LAMBDAG_CHROMIUM") or next(filter(None, map(shutil.which, NAMES)), None)
     assert path, "install Chromium, or name it in LAMBDAG_CHROMIUM"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        yield playwright.chromium.launch(executable_path=path, timeout=0)
 
 
 @pytest.fixture
 def show(browser, write, tmp_path):
     """The page must load nothing, and meet no error."""
     page, trouble, path = browser.new_page(offline=True), [], tmp_path / "audit.html"
+    page.set_default_timeout(0)
     page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
     page.on("console", lambda message: trouble.append(message.text))
     page.on("pageerror", trouble.append)

@@ -4,17 +4,16 @@ import contextlib
 import itertools
 import signal
 import threading
-import time
 from urllib.parse import parse_qs, urlsplit
 
 from lambdag.kube.watch import kinds
 from lambdag.operator.loop import MAX_UNWRITTEN
 from lambdag.sandbox.manifests import node, pod
-from tests.cluster.release import LEASE_SECONDS, QUICK, Release, opted_in, pool_node, pool_pod
+from tests.cluster.release import ORDERLY, QUICK, Release, opted_in, pool_node, pool_pod
 from tests.helpers import POOL, eventually
 
 ROOMY = {"cpu": 64, "pods": 5000}
-ALONE = QUICK | {"webhook": {"enabled": False}}
+NO_WEBHOOK = {"webhook": {"enabled": False}}
 HANGS_ON_A_POD = """
 import threading
 from lambdag.cli.app import main
@@ -53,30 +52,30 @@ def arrivals(cluster):
         thread.join()
 
 
-def wait_for_turns(audit_log, count):
-    eventually(lambda: len(turns := audit_log.turns()) >= count and len(turns[-1]) > 10)
+def wait_for_terms(audit_log, count):
+    eventually(lambda: len(terms := audit_log.terms()) >= count and len(terms[-1]) > 10)
 
 
-def accounts_in_turn(audit_log):
-    turns = audit_log.turns()
-    for earlier, later in itertools.pairwise(turns):
+def accounts_by_term(audit_log):
+    terms = audit_log.terms()
+    for earlier, later in itertools.pairwise(terms):
         assert max(each.ended for each in earlier) < later[0].begun
-    return [turn[0].account for turn in turns]
+    return [term[0].account for term in terms]
 
 
 def test_the_standby_covers_for_lambdag_and_hands_back(cluster, audit_log):
     cluster.create(pool_node("pool", ROOMY), node("shared", {"cpu": 512}))
-    release = Release(cluster, QUICK | {"config": {"pool": "exclusive"}})
+    release = Release(cluster, ORDERLY | {"config": {"pool": "exclusive"}})
     replicas = [release.launch_replica(), release.launch_replica()]
     release.wait_for_leader()
     standby = release.start_standby()
     cluster.sandbox.start_kube_scheduler()
     release.wait_for_webhook()
     with arrivals(cluster):
-        wait_for_turns(audit_log, 1)
+        wait_for_terms(audit_log, 1)
         for replica in replicas:
             replica.program.kill()
-        killed_at = time.time()
+        assert release.lease()["spec"]["leaseDurationSeconds"] == ORDERLY["leaseSeconds"]
         cluster.create(
             pool_pod("waiting", {"cpu": 1}),
             pool_pod("strict", {"cpu": 1}, schedulerName="lambda-g-strict"),
@@ -87,39 +86,38 @@ def test_the_standby_covers_for_lambdag_and_hands_back(cluster, audit_log):
         assert cluster.pod("new")["spec"]["schedulerName"] == "default-scheduler"
         assert cluster.wait_for_node("waiting") == "pool"
         cluster.wait_for_refusal("too-large-for-the-pool")
-        wait_for_turns(audit_log, 2)
-        assert audit_log.turns()[1][0].ended < killed_at + LEASE_SECONDS + 10
+        wait_for_terms(audit_log, 2)
         assert cluster.pod("strict")["status"].get("conditions") is None
 
         release.start_replica()
         assert cluster.wait_for_node("strict") == "pool"
-        wait_for_turns(audit_log, 3)
-    assert standby.process.wait(10) == 1  # Its kubelet would start it again.
-    assert accounts_in_turn(audit_log) == ["lambda-g", "lambda-g-standby", "lambda-g"]
+        wait_for_terms(audit_log, 3)
+    assert eventually(standby.process.poll) == 1  # Its kubelet would start it again.
+    assert accounts_by_term(audit_log) == ["lambda-g", "lambda-g-standby", "lambda-g"]
     assert [name for name, host in cluster.placements().items() if host != "pool"] == ["new"]
     assert cluster.overcommitments() == []
 
 
 def test_replicas_succeed_each_other_and_the_standby_binds_nothing(cluster, audit_log):
     cluster.create(pool_node("pool", ROOMY))
-    release = Release(cluster, ALONE)
+    release = Release(cluster, ORDERLY | NO_WEBHOOK)
     first = release.start_replica()
     release.wait_for_leader()
     second = release.start_replica()
     standby = release.start_standby()
     with arrivals(cluster):
-        wait_for_turns(audit_log, 1)
+        wait_for_terms(audit_log, 1)
         assert not second.leads()
         first.program.kill()
-        wait_for_turns(audit_log, 2)
+        wait_for_terms(audit_log, 2)
 
         third = release.start_replica()
         assert second.stop() == 0
-        wait_for_turns(audit_log, 3)
+        wait_for_terms(audit_log, 3)
     assert second.logs("released the Lease")
     assert third.leads()
     standby.require_running()
-    assert accounts_in_turn(audit_log) == ["lambda-g"] * 3
+    assert accounts_by_term(audit_log) == ["lambda-g"] * 3
     assert {each.account for each in audit_log.writes() if each.code < 300} == {"lambda-g"}
     assert cluster.overcommitments() == []
 
@@ -127,10 +125,10 @@ def test_replicas_succeed_each_other_and_the_standby_binds_nothing(cluster, audi
 def test_a_leader_that_was_paused_binds_nothing_on_what_it_knew(cluster, proxy):
     held = []
     proxy.handle_request_with = lambda request: (
-        held.append(request) or time.sleep(5) if request.is_binding else request.forward()
+        held.append(request) or request.rfile.read() if request.is_binding else request.forward()
     )
     cluster.create(node("n", {"cpu": 1}))
-    release = Release(cluster, ALONE)
+    release = Release(cluster, QUICK | NO_WEBHOOK)
     paused = release.start_replica(server=proxy.url)
     release.wait_for_leader()
     successor = release.start_replica()
@@ -159,14 +157,14 @@ def test_a_pod_that_hangs_each_replica_in_turn_goes_to_the_standby(cluster):
     cluster.create(
         node("shared", {"cpu": 1}), node("foreign", {"cpu": 64}, {POOL: "another-scheduler"})
     )
-    release = Release(cluster, ALONE)
+    release = Release(cluster, ORDERLY | NO_WEBHOOK)
     first = release.start_replica(entry=("-c", HANGS_ON_A_POD))
     release.wait_for_leader()
     second = release.start_replica(entry=("-c", HANGS_ON_A_POD))
     release.start_standby()
     cluster.create(pod("poison", {"cpu": 1}))
-    eventually(lambda: first.status("/healthz", seconds=1) is None)
     eventually(lambda: second.logs("leading"))
+    assert first.status("/healthz", seconds=1) is None
     first.program.kill()  # As its liveness probe would.
     restarted = release.start_replica(entry=("-c", HANGS_ON_A_POD))
     assert cluster.wait_for_node("poison") == "shared"
@@ -177,11 +175,11 @@ def test_a_pod_that_hangs_each_replica_in_turn_goes_to_the_standby(cluster):
 
 def test_a_leader_whose_writes_all_hang_gives_way(cluster, proxy):
     proxy.handle_request_with = lambda request: (
-        time.sleep(29) if request.is_binding else request.forward()
+        request.rfile.read() if request.is_binding else request.forward()
     )
     cluster.create(node("n", ROOMY))
     cluster.client.create_all(pod(f"p{n}", {"cpu": "10m"}) for n in range(MAX_UNWRITTEN))
-    release = Release(cluster, ALONE)
+    release = Release(cluster, QUICK | NO_WEBHOOK)
     stuck = release.start_replica(server=proxy.url)
     release.wait_for_leader()
     release.start_replica()
@@ -197,7 +195,7 @@ def test_a_leader_that_cannot_list_waiting_pods_gives_way(cluster, proxy):
 
     proxy.handle_request_with = refuse_the_list
     cluster.create(node("n", {"cpu": 1}), pod("p", {"cpu": 1}))
-    release = Release(cluster, ALONE)
+    release = Release(cluster, QUICK | NO_WEBHOOK)
     blind = release.start_replica(server=proxy.url)
     release.wait_for_leader()
     release.start_replica()

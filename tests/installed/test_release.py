@@ -10,7 +10,7 @@ from lambdag.sandbox.client import PODS, collection_path
 from lambdag.sandbox.manifests import node, pod
 from tests import chart, gpus, objects
 from tests.cluster.live_cluster import DEVICE_CLAIMS, VOLUMES
-from tests.cluster.release import QUICK, Release, opted_in, pool_node
+from tests.cluster.release import Release, opted_in, pool_node
 from tests.device_manifests import claim, claiming, device_class
 from tests.helpers import eventually
 
@@ -58,7 +58,7 @@ def test_install_switch_off_roll_back_and_uninstall(cluster):
 
 
 def test_every_feature_works_with_the_rights_of_the_chart(cluster, audit_log):
-    release = Release(cluster, QUICK | chart.MONITORING)
+    release = Release(cluster, chart.MONITORING)
     replica = release.start_replica()
     cluster.create(
         *(node("n", {"cpu": 4}), gpus.gpus("n", 1), device_class(), claim("gpu")),
@@ -103,7 +103,7 @@ def test_two_releases_keep_to_their_pools(cluster, audit_log):
     cluster.create(node("shared", {"cpu": 64}), *(pool_node(n, {"cpu": 2}, n) for n in names))
     for name in names:
         values = {"config": {"schedulerName": name, "pool": "exclusive"}}
-        release = Release(cluster, QUICK | values | {"webhook": {"isDefault": name == names[0]}})
+        release = Release(cluster, values | {"webhook": {"isDefault": name == names[0]}})
         release.start_replica()
         release.wait_for_webhook()
     for prefix, value in {"a": "true", "b": "research"}.items():

@@ -8,7 +8,7 @@ from lambdag.operator.admission import certificates
 from lambdag.sandbox.client import NODES, collection_path
 from lambdag.sandbox.processes import LOOPBACK
 from tests import objects
-from tests.cluster.release import OPT_IN, QUICK, Release, opted_in, pool_node
+from tests.cluster.release import OPT_IN, Release, opted_in, pool_node
 from tests.helpers import POOL, eventually
 
 TOLERATION = {"key": POOL, "operator": "Equal", "value": "lambda-g", "effect": "NoSchedule"}
@@ -38,7 +38,7 @@ def encoded(data):
 
 def test_which_pods_are_taken(cluster):
     cluster.create(pool_node("pool", {"cpu": 1}))
-    release = Release(cluster, QUICK)
+    release = Release(cluster)
     replica = release.start_replica()
     release.wait_for_webhook()
     cluster.client.create(objects.namespace("team", **{OPT_IN: "true"}))
@@ -51,7 +51,7 @@ def test_which_pods_are_taken(cluster):
         generated,
         in_namespace("team"),
     ):
-        eventually(lambda pod=pod: admitted(cluster, pod) == ("lambda-g", [TOLERATION]), 5)
+        eventually(lambda pod=pod: admitted(cluster, pod) == ("lambda-g", [TOLERATION]))
 
     size = {"annotations": {"lambdag.io/gang-size": "2"}}
     for pod in (
@@ -85,7 +85,7 @@ def test_pods_are_left_alone_while_lambdag_is_out_of_step(cluster, proxy):
         return request.fail(503, "away") if request.path.startswith(NODES) else request.forward()
 
     proxy.handle_request_with = refuse_nodes
-    release = Release(cluster, QUICK)
+    release = Release(cluster)
     replica = release.launch_replica(server=proxy.url)
 
     def is_declined():
@@ -100,7 +100,7 @@ def test_pods_are_left_alone_while_lambdag_is_out_of_step(cluster, proxy):
 
 
 def test_replicas_share_a_certificate_and_renew_it(cluster):
-    release = Release(cluster, QUICK)
+    release = Release(cluster)
     release.launch_replica(), release.launch_replica()
     release.wait_for_webhook()
     long_ago = datetime.datetime.now(datetime.UTC) - 0.9 * certificates.LIFETIME
@@ -123,7 +123,7 @@ def test_replicas_share_a_certificate_and_renew_it(cluster):
 
 
 def test_a_missing_secret_shows_until_it_is_back(cluster):
-    release = Release(cluster, QUICK)
+    release = Release(cluster)
     cluster.client.request("DELETE", release.path("Secret", "-webhook"))
     replica = release.start_replica()
     eventually(lambda: replica.metric("lambdag_webhook_certificate_failing") == 1)
@@ -133,7 +133,7 @@ def test_a_missing_secret_shows_until_it_is_back(cluster):
 
 
 def test_certificates_that_another_program_issues_are_followed(cluster):
-    release = Release(cluster, QUICK | {"webhook": {"certManager": {"enabled": True}}})
+    release = Release(cluster, {"webhook": {"certManager": {"enabled": True}}})
     folder = release.mount("/etc/lambdag/tls")
     folder.mkdir(parents=True)
 

@@ -84,6 +84,7 @@ def test_domain_totals(seed):
     assert (domain_count, lowest[:domain_count]) == (len(per_domain), per_domain[:2])
 
 
+@pytest.mark.slow
 def test_warm_up_compiles_all_that_planning_needs_even_with_no_writable_cache():
     script = """
 import gc, numba
