@@ -20,6 +20,8 @@ sys.exit(code)
 
 
 class Cost(NamedTuple):
+    """The wall time and peak memory of one command."""
+
     seconds: float
     peak_mib: float
 

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class Target(NamedTuple):
+    """A figure and its bound, which is a minimum unless `is_ceiling`."""
+
     title: str
     measured: float
     bound: float

@@ -1,4 +1,4 @@
-"""Offers pods with claims to the planner one at a time, and checks the result in its own books."""
+"""Offers pods with claims to the planner one at a time, and checks the result by its own count."""
 
 import functools
 import json
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from benchmarks.devices.trace import WHOLE, Machine, Task
-from benchmarks.quality.floor import make_node, make_pod
+from benchmarks.quality.simulation import make_node, make_pod
 from lambdag.config.config import Config
 from lambdag.kube.watch import kinds
 from lambdag.model import catalog
@@ -23,6 +23,8 @@ from tests import device_manifests as manifests
 
 
 class Figures(NamedTuple):
+    """The result of one run."""
+
     allocated: float  # Percent of the GPUs' capacity.
     # Seconds in the planner for a placed pod.
     with_claim: float

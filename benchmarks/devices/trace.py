@@ -22,6 +22,8 @@ PAPER = {
 
 
 class Machine(NamedTuple):
+    """A node of the trace."""
+
     millicores: int
     mebibytes: int
     gpus: int
@@ -29,6 +31,8 @@ class Machine(NamedTuple):
 
 
 class Task(NamedTuple):
+    """A pod of the trace."""
+
     millicores: int
     mebibytes: int
     gpus: int

@@ -6,9 +6,9 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.gangs import jobs, speed
+from benchmarks.gangs.baselines import ALL_BASELINES
 from benchmarks.gangs.jobs import Figures
 from benchmarks.gangs.planner import Planner
-from benchmarks.gangs.rules import RULES
 from lambdag.config.network_settings import GangSettings
 from lambdag.planner.warmup import warm_up
 
@@ -17,7 +17,7 @@ SETTINGS = {
     OURS: GangSettings(),
     "The same, reserving after 5 minutes": GangSettings(reserve_after_seconds=300),
 }
-BASELINES = {rule.title: rule for rule in RULES}
+BASELINES = {each.title: each for each in ALL_BASELINES}
 
 
 def run(title: str, seed: int, count: int) -> Figures:

@@ -17,6 +17,8 @@ MEAN_RUN_SECONDS = 3600.0
 
 
 class Job(NamedTuple):
+    """A gang of the stream."""
+
     number: int
     arrival: float
     seconds: float
@@ -34,6 +36,8 @@ class Figures(NamedTuple):
 
 
 class Scheduler(Protocol):
+    """What `play` needs of the planner and of each baseline."""
+
     def offer(self, job: Job, now: float) -> None: ...
 
     def finish(self, job: Job, now: float) -> None: ...
@@ -55,7 +59,7 @@ def draw(seed: int, count: int) -> list[Job]:
 
 
 def play(jobs: Sequence[Job], scheduler: Scheduler) -> Figures:
-    """Until every job has started. It checks each placement on books of its own."""
+    """Runs until every job has started, and checks each placement by its own count."""
     coming, ends = list(reversed(jobs)), list[tuple[float, Job, list[int]]]()
     busy, waits = set[int](), dict[Job, float]()
     now = node_seconds = 0.0

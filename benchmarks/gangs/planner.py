@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from benchmarks.gangs.jobs import NODE_COUNT, SPANS, Job
-from benchmarks.quality.floor import make_node, make_pod
+from benchmarks.quality.simulation import make_node, make_pod
 from lambdag.config.config import DEFAULT_BATCH, Config
 from lambdag.config.network_settings import GangSettings, TopologySettings
 from lambdag.model.pods.membership import GangId, Membership, Source, TopologyConstraint

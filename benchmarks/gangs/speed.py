@@ -4,7 +4,7 @@ import statistics
 import time
 
 from benchmarks.gangs import planner
-from benchmarks.quality.floor import make_pod
+from benchmarks.quality.simulation import make_pod
 from lambdag.config.config import DEFAULT_BATCH
 from lambdag.config.network_settings import GangSettings
 from lambdag.model.pods.pod import Pod

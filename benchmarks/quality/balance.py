@@ -4,7 +4,7 @@ import random
 import statistics
 from collections.abc import Sequence
 
-from benchmarks.quality.floor import IDLE, Figures, Floor, make_node, make_pod
+from benchmarks.quality.simulation import IDLE, Figures, SimulatedCluster, make_node, make_pod
 
 _EXTENDED = ("gpu-compute", "gpu-memory", "iops", "network")
 RESOURCES = ("cpu", "memory", *(f"example.com/{name}" for name in _EXTENDED))
@@ -59,20 +59,22 @@ def generated(seed: int) -> Draw:
 def run(profile: str, draw: Draw, at_once: bool) -> Figures:
     figures = dict.fromkeys([*SCENARIOS, "balance", "stranded", "waste", "pending"], 0.0)
     for name, (nodes, pods) in draw.items():
-        floor = Floor([make_node(f"n{i}", _listed(each)) for i, each in enumerate(nodes)], profile)
+        cluster = SimulatedCluster(
+            [make_node(f"n{i}", _listed(each)) for i, each in enumerate(nodes)], profile
+        )
         backlog = [make_pod(f"p{i}", _listed(each)) for i, each in enumerate(pods)]
-        floor.offer_backlog(backlog, at_once=at_once)
+        cluster.offer_backlog(backlog, at_once=at_once)
 
         variance = statistics.fmean(
-            statistics.pvariance(floor.shares(node, RESOURCES).values())
-            for node in floor.occupied()
+            statistics.pvariance(cluster.shares(node, RESOURCES).values())
+            for node in cluster.occupied()
         )
-        figures[name] = 0.7 * max(0, 100 - 400 * variance) + 30 * len(floor.placed) / len(pods)
+        figures[name] = 0.7 * max(0, 100 - 400 * variance) + 30 * len(cluster.placed) / len(pods)
         figures["balance"] += figures[name] / len(draw)
-        figures["pending"] += len(pods) - len(floor.placed)
-        for node in floor.stranded(RESOURCES):
+        figures["pending"] += len(pods) - len(cluster.placed)
+        for node in cluster.stranded(RESOURCES):
             figures["stranded"] += 1
-            figures["waste"] += _idle_dollars(floor, node)
+            figures["waste"] += _idle_dollars(cluster, node)
     return figures
 
 
@@ -83,10 +85,10 @@ def _listed(amounts: Amounts) -> dict[str, str]:
     }
 
 
-def _idle_dollars(floor: Floor, node: str) -> float:
-    shares = floor.shares(node, RESOURCES)
+def _idle_dollars(cluster: SimulatedCluster, node: str) -> float:
+    shares = cluster.shares(node, RESOURCES)
     return sum(
-        (1 - shares[name]) * floor.capacity[node][name] / scale / 1000 * price
+        (1 - shares[name]) * cluster.capacity[node][name] / scale / 1000 * price
         for name, scale, price in zip(RESOURCES, _SCALES, MONTHLY_PRICES, strict=True)
         if shares.get(name, 1) < IDLE
     )

@@ -4,7 +4,7 @@ import itertools
 import random
 from collections.abc import Iterable, Iterator, Sequence
 
-from benchmarks.quality.floor import Figures, Floor, make_node, make_pod
+from benchmarks.quality.simulation import Figures, SimulatedCluster, make_node, make_pod
 from benchmarks.workloads import NODE_SHAPES, POD_SHAPES, POD_WEIGHTS
 from lambdag.model import catalog
 from lambdag.model.node import ZONE, Node
@@ -32,7 +32,7 @@ Shape = tuple[float, float]
 def one_at_a_time(profile: str, seed: int) -> Figures:
     """Runs twice: on nodes that have unused resources, and on nodes that lack them."""
     pods = [_pod(f"p{i}", shape) for i, (shape, _) in enumerate(_arrivals(seed, 1, 1))]
-    real, bare = (Floor(_nodes(NODE_COUNT, extras), profile) for extras in (_UNUSED, {}))
+    real, bare = (SimulatedCluster(_nodes(NODE_COUNT, extras), profile) for extras in (_UNUSED, {}))
     _offer_each(bare, pods)
     figures = _offer_each(real, pods)
     moved = sum(real.placed.get(pod.uid) != bare.placed.get(pod.uid) for pod in pods)
@@ -41,21 +41,23 @@ def one_at_a_time(profile: str, seed: int) -> Figures:
 
 def deployments(profile: str, seed: int) -> Figures:
     nodes, sets = _nodes(NODE_COUNT, _UNUSED), list[list[Pod]]()
-    floor = Floor(nodes, profile)
+    cluster = SimulatedCluster(nodes, profile)
     for number, (shape, size) in enumerate(_arrivals(seed, 2, 10)):
         labels, owner = {"app": f"app{number}"}, Owner("ReplicaSet", f"default/app{number}")
         replicas = selectors.PodMatch(selectors.from_labels(labels), frozenset(["default"]))
-        floor.send(events.ObjectSeen(catalog.REPLICA_CONTROLLERS[owner.kind], owner.key, replicas))
+        cluster.send(
+            events.ObjectSeen(catalog.REPLICA_CONTROLLERS[owner.kind], owner.key, replicas)
+        )
         names = (f"app{number}-{index}" for index in range(size))
         sets.append([_pod(name, shape, labels=labels, controller=owner) for name in names])
-    figures = _offer_each(floor, itertools.chain(*sets))
+    figures = _offer_each(cluster, itertools.chain(*sets))
 
     zone_of = {node.name: node.labels[ZONE] for node in nodes}
-    homes = [[floor.placed[p.uid][1] for p in pods if p.uid in floor.placed] for pods in sets]
-    homes = [names for names in homes if len(names) > 1]
+    hosts = [[cluster.placed[p.uid][1] for p in pods if p.uid in cluster.placed] for pods in sets]
+    hosts = [names for names in hosts if len(names) > 1]
     return figures | {
-        "shared node": 100 * sum(len(set(names)) < len(names) for names in homes) / len(homes),
-        "one zone": 100 * sum(len({*map(zone_of.get, names)}) == 1 for names in homes) / len(homes),
+        "shared node": 100 * sum(len(set(names)) < len(names) for names in hosts) / len(hosts),
+        "one zone": 100 * sum(len({*map(zone_of.get, names)}) == 1 for names in hosts) / len(hosts),
     }
 
 
@@ -71,10 +73,10 @@ def phi_scenarios(profile: str, seed: int) -> Figures:
         pods = [
             _pod(f"p{i}", (scale * cores, scale * gib)) for i, (cores, gib) in enumerate(shapes)
         ]
-        floor = Floor(_nodes(node_count, _UNUSED), profile)
-        floor.offer_backlog(pods, at_once=True)
-        figures[f"{name} stranded"] = len(floor.stranded(RESOURCES))
-        figures[f"{name} pending"] = pod_count - len(floor.placed)
+        cluster = SimulatedCluster(_nodes(node_count, _UNUSED), profile)
+        cluster.offer_backlog(pods, at_once=True)
+        figures[f"{name} stranded"] = len(cluster.stranded(RESOURCES))
+        figures[f"{name} pending"] = pod_count - len(cluster.placed)
     return figures
 
 
@@ -113,12 +115,12 @@ def _arrivals(seed: int, fewest: int, most: int) -> Iterator[tuple[Shape, int]]:
         yield shape, size
 
 
-def _offer_each(floor: Floor, pods: Iterable[Pod]) -> Figures:
+def _offer_each(cluster: SimulatedCluster, pods: Iterable[Pod]) -> Figures:
     def allocated() -> float:
-        return sum(map(floor.percent, RESOURCES)) / len(RESOURCES)
+        return sum(map(cluster.percent, RESOURCES)) / len(RESOURCES)
 
     figures: Figures = {}
     for pod in pods:
-        if not floor.offer(pod):
+        if not cluster.offer(pod):
             figures.setdefault("first refusal", allocated())
     return {"first refusal": allocated()} | figures | {"end": allocated()}

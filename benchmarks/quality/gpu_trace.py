@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.quality.floor import Figures, Floor, make_node, make_pod
+from benchmarks.quality.simulation import Figures, SimulatedCluster, make_node, make_pod
 from lambdag.model.errors import BadInput
 
 GPU = "nvidia.com/gpu"
@@ -18,6 +18,8 @@ ROUNDS, FIRST_MEASURED_ROUND, TURNOVER = 50, 26, 0.1
 
 
 class Size(NamedTuple):
+    """The resources of a node, or the requests of a pod."""
+
     millicores: int
     mebibytes: int
     gpus: int
@@ -28,6 +30,8 @@ class Size(NamedTuple):
 
 
 class Trace(NamedTuple):
+    """The nodes and pods of a recorded cluster."""
+
     nodes: list[Size]
     pods: list[Size]
 
@@ -40,18 +44,18 @@ def read_trace(data: Path) -> Trace:
 
 def fill(profile: str, trace: Trace, seed: int) -> Figures:
     """Pods arrive one at a time, until they ask for every GPU."""
-    floor, pods = (
-        _floor(trace.nodes, profile),
+    cluster, pods = (
+        _cluster(trace.nodes, profile),
         random.Random(seed).sample(trace.pods, len(trace.pods)),
     )
     sizes = _up_to(sum(node.gpus for node in trace.nodes), pods)
-    large = _offer(floor, {f"p{number}": size for number, size in enumerate(sizes)})
-    return {"gpus": floor.percent(GPU), "large": 100 * statistics.fmean(large)}
+    large = _offer(cluster, {f"p{number}": size for number, size in enumerate(sizes)})
+    return {"gpus": cluster.percent(GPU), "large": 100 * statistics.fmean(large)}
 
 
 def churn(profile: str, trace: Trace, load: float, seed: int) -> Figures:
     nodes = [node for node in trace.nodes if node.gpus]
-    floor, numbers = _floor(nodes, profile), itertools.count()
+    cluster, numbers = _cluster(nodes, profile), itertools.count()
     arriving, leaving = random.Random(seed), random.Random(f"leaving {seed}")
     staying: list[str] = []  # Refused pods too, so that every profile meets the same departures.
     stream = (arriving.choice(trace.pods) for _ in itertools.count())
@@ -60,15 +64,15 @@ def churn(profile: str, trace: Trace, load: float, seed: int) -> Figures:
     for round_number in range(1, ROUNDS + 1):
         leavers = {uid for uid in staying if leaving.random() < TURNOVER}
         for uid in (uid for uid in staying if uid in leavers):
-            floor.remove(uid)
+            cluster.remove(uid)
         wanted = demand if round_number == 1 else TURNOVER * demand
         arrivals = {f"p{next(numbers)}": size for size in _up_to(wanted, stream)}
         staying = [uid for uid in staying if uid not in leavers] + list(arrivals)
-        outcomes = _offer(floor, arrivals)
+        outcomes = _offer(cluster, arrivals)
         if round_number >= FIRST_MEASURED_ROUND:
             large += outcomes
-            allocated.append(floor.percent(GPU))
-            packed.append(floor.percent(GPU, among=floor.occupied()))
+            allocated.append(cluster.percent(GPU))
+            packed.append(cluster.percent(GPU, among=cluster.occupied()))
     return {
         "gpus": statistics.fmean(allocated),
         "large": 100 * statistics.fmean(large),
@@ -76,8 +80,10 @@ def churn(profile: str, trace: Trace, load: float, seed: int) -> Figures:
     }
 
 
-def _floor(nodes: list[Size], profile: str) -> Floor:
-    return Floor([make_node(f"n{i}", size.listed) for i, size in enumerate(nodes)], profile)
+def _cluster(nodes: list[Size], profile: str) -> SimulatedCluster:
+    return SimulatedCluster(
+        [make_node(f"n{i}", size.listed) for i, size in enumerate(nodes)], profile
+    )
 
 
 def _up_to(gpus: float, pods: Iterable[Size]) -> Iterator[Size]:
@@ -87,13 +93,13 @@ def _up_to(gpus: float, pods: Iterable[Size]) -> Iterator[Size]:
             return
 
 
-def _offer(floor: Floor, arrivals: dict[str, Size]) -> list[bool]:
+def _offer(cluster: SimulatedCluster, arrivals: dict[str, Size]) -> list[bool]:
     """Drops a refused pod. Returns whether each large pod was placed."""
     large = []
     for name, size in arrivals.items():
         pod = make_pod(name, size.listed)
-        if not (is_placed := floor.offer(pod)):
-            floor.remove(pod.uid)
+        if not (is_placed := cluster.offer(pod)):
+            cluster.remove(pod.uid)
         if size.gpus == LARGE:
             large.append(is_placed)
     return large

@@ -9,6 +9,8 @@ from benchmarks.quality.targets import Target
 
 
 class Column(NamedTuple):
+    """One figure of a table."""
+
     figure: str
     title: str
     style: str = ".1f"
@@ -17,6 +19,8 @@ class Column(NamedTuple):
 
 
 class Section(NamedTuple):
+    """One workload's part of the page."""
+
     title: str
     columns: Sequence[Column]
 

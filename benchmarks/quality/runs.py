@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 
 from benchmarks.quality import balance, cpu_memory, gpu_trace
-from benchmarks.quality.floor import VARIANTS, Figures
+from benchmarks.quality.simulation import VARIANTS, Figures
 from lambdag.config.profiles import BUILT_IN
 
 # `default`, shown one pod at a time where it could have seen a backlog.
@@ -32,6 +32,8 @@ class Result:
 
 @dataclass(frozen=True)
 class Runner:
+    """Runs each workload under each profile, on a pool of processes."""
+
     pool: Executor
     first_seed: int
     most_draws: int

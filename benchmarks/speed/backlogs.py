@@ -19,6 +19,8 @@ _GPUS_PER_NODE = 8
 
 
 class Backlog(NamedTuple):
+    """A saved cluster with pods that wait."""
+
     saved: Path
     pods: int  # Those that can be bound.
     refused: int = 0

@@ -12,6 +12,8 @@ Figures = TypeVar("Figures", bound=tuple)
 
 @dataclass(frozen=True)
 class Setting:
+    """The size of a benchmark, and the folder for its saved clusters."""
+
     nodes: int
     repeats: int
     folder: Path  # For the clusters that are saved between runs.

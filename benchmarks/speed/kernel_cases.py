@@ -14,6 +14,8 @@ _SHAPES = 32
 
 
 class Case(NamedTuple):
+    """One kernel's call, and the same formula in numpy."""
+
     title: str
     reads: tuple[np.ndarray, ...]
     kernel: Callable[[], Any]

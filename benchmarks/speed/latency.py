@@ -20,6 +20,8 @@ _PAUSE_SECONDS = 0.03  # For the pod's Event.
 
 
 class Run(NamedTuple):
+    """The latencies and CPU of one series of lone pods."""
+
     median_ms: float
     p99_ms: float
     cpu_ms_per_pod: float

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks import workloads
-from benchmarks.speed import backlogs, contenders, residents, watcher
+from benchmarks.speed import backlogs, contenders, running_pods, watcher
 from benchmarks.speed.contenders import KUBE_SCHEDULER, LAMBDAG, Start
 from benchmarks.speed.figures import Setting, in_turn, medians, print_table
 from benchmarks.target import Target
@@ -18,6 +18,8 @@ _PODS_PER_NODE = 10
 
 
 class Run(NamedTuple):
+    """What one scheduler needed for a full cluster."""
+
     peak_mib: float
     seconds_to_ready: float
 
@@ -25,7 +27,7 @@ class Run(NamedTuple):
 def compare(setting: Setting) -> Iterator[Target]:
     count, rounds = _PODS_PER_NODE * setting.nodes, itertools.count()
     with open_sandbox(finish_deletions=False, saved=backlogs.empty(setting).saved) as sandbox:
-        client, size = sandbox.client, residents.fill(sandbox, setting.nodes, count)
+        client, size = sandbox.client, running_pods.fill(sandbox, setting.nodes, count)
         if (stored := watcher.count(client, ALL_PODS)) != count:
             raise SystemExit(f"the cluster has {stored} running pods, not {count}")
 

@@ -22,6 +22,8 @@ _APPS = 50
 
 
 class Rate(NamedTuple):
+    """The result of one run."""
+
     pods_per_second: float
 
 

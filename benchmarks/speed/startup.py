@@ -16,6 +16,8 @@ from lambdag.sandbox.control_plane import Sandbox, open_sandbox
 
 
 class Run(NamedTuple):
+    """What one start cost."""
+
     seconds: float
     peak_mib: float = 0
 

@@ -19,6 +19,8 @@ _FLOOR, _BEHIND = "No scheduling, bindings only", "lambdag, behind as many unsch
 
 
 class Run(NamedTuple):
+    """What one scheduler achieved on one backlog."""
+
     pods_per_second: float
     pods_per_second_with_events: float
     cpu_ms_per_pod: float
@@ -48,7 +50,7 @@ def measure(start: Start, backlog: Backlog) -> Run:
             seconds_to_first=first - started_at,
         )
         if problems := backlogs.problems(client, backlog):
-            complaint = f"{program.name} broke a rule: {problems[:3]}"
+            complaint = f"{program.name} broke a constraint: {problems[:3]}"
             if program.name != KUBE_SCHEDULER:
                 raise SystemExit(complaint)
             print(f"{complaint}\n")  # Under load, 1.34.3 can give one device to two claims.

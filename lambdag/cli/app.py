@@ -37,6 +37,8 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 
 
 class Shell(enum.StrEnum):
+    """The shells that `lambdag completion` supports."""
+
     BASH = "bash"
     ZSH = "zsh"
     FISH = "fish"

@@ -31,7 +31,7 @@ def nodes() -> list[Json]:
 
 
 def pods(scheduler_name: str) -> list[Json]:
-    """Names sort in order of arrival, so that both schedulers meet the pods in one order."""
+    """The pods, named in order of arrival so that both schedulers meet them in one order."""
     arrivals = [kind for kind, (count, *_) in _PODS.items() for _ in range(count)]
     random.Random(_SEED).shuffle(arrivals)
     return [

@@ -20,6 +20,8 @@ _THREADS = 8
 
 
 class RequestFailed(LambdagError):
+    """A failed request. `status` is None when no reply came."""
+
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
@@ -46,6 +48,8 @@ def object_path(manifest: Json) -> str:
 
 
 class Client:
+    """Talks to a sandbox's API server as its administrator."""
+
     def __init__(self, server: str, certificate: Path, token: str) -> None:
         self.server = server
         self._headers = {"Authorization": f"Bearer {token}"}
@@ -54,7 +58,7 @@ class Client:
         )
 
     def request(self, method: str, path: str, body: Json | None = None) -> Json:
-        """PATCH bodies are JSON merge patches."""
+        """Returns the decoded reply. PATCH bodies are JSON merge patches."""
         reply: Json = msgspec.json.decode(self._send(method, path, body).data)
         return reply
 
@@ -70,7 +74,7 @@ class Client:
         return self.request("POST", collection_path(manifest), manifest)
 
     def create_all(self, manifests: Iterable[Json]) -> None:
-        """Concurrently, and so in no fixed order."""
+        """Creates them concurrently, and so in no fixed order."""
         with ThreadPoolExecutor(_THREADS) as threads:
             for _ in threads.map(self.create, manifests):
                 pass
@@ -85,7 +89,7 @@ class Client:
         return all(pod["status"].get("conditions") for pod in waiting)
 
     def delete_now(self, path: str) -> None:
-        """One object or a whole collection, with no grace period."""
+        """Deletes one object or a whole collection, with no grace period."""
         self._send("DELETE", f"{path}?gracePeriodSeconds=0")
 
     def version(self, path: str) -> str:

@@ -36,7 +36,7 @@ _STORE = "etcd"
 def open_sandbox(
     *api_flags: str, finish_deletions: bool = True, saved: Path | None = None
 ) -> Iterator["Sandbox"]:
-    """It starts empty, or with the objects that an earlier one has `saved`."""
+    """A sandbox that is empty, or has the objects that an earlier one has `saved`."""
     stop = threading.Event()
     with contextlib.closing(Workspace()) as workspace:
         if saved is not None:
@@ -52,6 +52,8 @@ def open_sandbox(
 
 
 class Sandbox:
+    """A running etcd and kube-apiserver, which can start schedulers and controllers."""
+
     def __init__(self, workspace: Workspace, api_flags: Sequence[str]) -> None:
         self.workspace = workspace
         self._api_flags = api_flags
@@ -67,7 +69,7 @@ class Sandbox:
         self.api_server = self.start_api_server()
 
     def write_kubeconfig(self, token: str, **cluster: str) -> Path:
-        """`cluster` adds to or replaces the fields of the kubeconfig's cluster."""
+        """Writes a kubeconfig. `cluster` adds to or replaces the fields of its cluster."""
         defaults = {"server": self.client.server, "certificate-authority": str(self.certificate)}
         kubeconfig = {
             "apiVersion": "v1",
@@ -80,7 +82,7 @@ class Sandbox:
         return self._write(json.dumps(kubeconfig))
 
     def start_api_server(self, apis: str = _DEVICE_API) -> Program:
-        """Call it again only after killing the one before."""
+        """Starts kube-apiserver. Call it again only after killing the one before."""
         self.api_server = self._start(
             "kube-apiserver",
             *self._common_flags("kube-apiserver", self.port),
@@ -101,7 +103,7 @@ class Sandbox:
         return self.api_server
 
     def start_kube_scheduler(self, settings: Json | None = None, *flags: str) -> Program:
-        """With its rate limit lifted. `settings` go into its KubeSchedulerConfiguration."""
+        """Starts it with no rate limit. `settings` go into its KubeSchedulerConfiguration."""
         config = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
@@ -136,7 +138,7 @@ class Sandbox:
         return program, f"http://{address}"
 
     def start_component(self, name: str, probe: str, *flags: str) -> Program:
-        """On a free loopback port, whatever `flags` say. Returns once `probe` answers."""
+        """Starts it on a free loopback port, whatever `flags` say, and waits for `probe`."""
         (port,) = free_ports(1)
         program = self._start(name, *flags, *self._common_flags(name, port))
         certificate = self.workspace.folder / name / f"{name}.crt"

@@ -28,8 +28,8 @@ def polls(pids: Collection[int], idle_seconds: float | None = None) -> Iterator[
 
 
 def _activity(pids: Collection[int]) -> tuple[bool, float]:
-    """Whether a thread wants a CPU or the disk, and the CPU seconds so far. See proc_pid_stat(5)."""
-    threads = []
+    """Whether a thread wants a CPU or the disk, and the CPU seconds so far."""
+    threads = []  # The fields of proc_pid_stat(5), from the third on.
     for pid in pids:
         with contextlib.suppress(OSError):  # It has just ended.
             for path in Path(f"/proc/{pid}/task").glob("*/stat"):

@@ -1,10 +1,10 @@
-"""The gang benchmark's stream of jobs, shortened, under the real planner and each rule."""
+"""The gang benchmark's stream of jobs, shortened, under the real planner and each baseline."""
 
 import pytest
 
 from benchmarks.gangs import jobs
+from benchmarks.gangs.baselines import ALL_BASELINES, AtRandom, SmallestFit
 from benchmarks.gangs.planner import Planner
-from benchmarks.gangs.rules import RULES, AtRandom, SmallestFit
 from lambdag.config.network_settings import GangSettings
 
 STREAM = jobs.draw(0, 700)
@@ -14,7 +14,7 @@ STREAM = jobs.draw(0, 700)
     "make",
     [
         lambda: Planner(GangSettings(reserve_after_seconds=60)),
-        *(lambda r=r: r(0) for r in RULES[1:]),
+        *(lambda r=r: r(0) for r in ALL_BASELINES[1:]),
     ],
 )
 def test_packing_starts_large_jobs_sooner_than_chance(make):

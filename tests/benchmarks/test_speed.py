@@ -1,6 +1,6 @@
 """`make bench` at a toy size: what it sets up is real, and its audit can fail."""
 
-from benchmarks.speed import backlogs, contenders, residents, throughput
+from benchmarks.speed import backlogs, contenders, running_pods, throughput
 from benchmarks.speed.figures import Setting
 from lambdag.sandbox.client import PODS
 from lambdag.sandbox.manifests import node, pod
@@ -22,8 +22,8 @@ def test_the_audit_sees_an_overfull_node_and_a_pod_left_out(cluster):
 
 
 def test_the_copies_of_a_running_pod_are_pods_of_their_own(cluster):
-    residents.fill(cluster.sandbox, node_count=10, pod_count=residents.REPLICAS)
+    running_pods.fill(cluster.sandbox, node_count=10, pod_count=running_pods.REPLICAS)
     pods = cluster.client.items(PODS)
-    assert len({each["metadata"]["uid"] for each in pods}) == residents.REPLICAS
+    assert len({each["metadata"]["uid"] for each in pods}) == running_pods.REPLICAS
     assert len({each["spec"]["nodeName"] for each in pods}) == 10
     assert {each["status"]["phase"] for each in pods} == {"Running"}

@@ -13,6 +13,8 @@ _SECONDS_TO_ELECT = 120  # A replica waits longer each time that it ousts the st
 
 
 class Crew:
+    """The programs under test."""
+
     def __init__(self, cluster, proxy):
         self._cluster, self._proxy, self._sandbox = cluster, proxy, cluster.sandbox
         self.release = Release(cluster, VALUES)

@@ -40,6 +40,8 @@ def is_write(request):
 
 
 class Faults:
+    """One method for each name in `WEIGHTS`."""
+
     def __init__(self, crew, wire, chance):
         self._crew, self._wire, self._chance = crew, wire, chance
 

@@ -1,4 +1,4 @@
-"""Keeps a small pool overfull with pods that come and go, so that any double booking shows."""
+"""Keeps a small pool overfull with pods that come and go, so that any overcommitment shows."""
 
 import contextlib
 import itertools
@@ -17,7 +17,7 @@ _DEMAND = 1.25 * NODES * CORES
 _SECONDS_BETWEEN_ROUNDS = 0.4
 
 
-def furniture():
+def cluster_objects():
     names = [f"n{number}" for number in range(NODES)]
     yield from (pool_node(name, {"cpu": CORES}) for name in names)
     yield from (gpus.gpus(name, GPUS) for name in names[:GPU_NODES])

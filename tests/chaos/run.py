@@ -16,7 +16,7 @@ _SECONDS_TO_SETTLE = 100  # Longer than the operator's slowest repair, its list 
 
 def run(cluster, proxy, names, seed):
     """Returns the problems found, at the first sight of any."""
-    cluster.create(*load.furniture())
+    cluster.create(*load.cluster_objects())
     wire, crew = Wire(proxy), Crew(cluster, proxy)
     faults, pods = Faults(crew, wire, random.Random(seed)), load.Load(cluster.client, seed)
     crew.recover()

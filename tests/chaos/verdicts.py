@@ -19,6 +19,8 @@ def node_of(pod):
 
 
 class State(NamedTuple):
+    """The cluster's objects, as the API server has them."""
+
     nodes: list
     pods: list
     slices: list
@@ -71,9 +73,9 @@ class State(NamedTuple):
         for name, pods, size in self._jobs():
             if len(pods) == size and not any(map(node_of, pods)):
                 need, has_gpu = cores_of(pods[0]), "resourceClaims" in pods[0]["spec"]
-                seats = (
+                slots = (
                     min(free // need if need else size, devices[node] if has_gpu else size)
                     for node, free in cores.items()
                 )
-                if sum(seats) >= size:
+                if sum(slots) >= size:
                     yield f"{name} fits, but waits: {pods[0]['status'].get('conditions')}"

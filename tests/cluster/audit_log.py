@@ -26,6 +26,8 @@ _BOUND = ("pods/binding", 201)
 
 
 class Write(NamedTuple):
+    """One request of a service account."""
+
     begun: float
     ended: float
     account: str
@@ -36,6 +38,8 @@ class Write(NamedTuple):
 
 
 class AuditLog:
+    """Reads the API server's audit log."""
+
     def __init__(self, path):
         self._path = path
         self._skipped = 0

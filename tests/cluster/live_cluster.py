@@ -28,6 +28,8 @@ app.main()
 
 
 class LiveCluster:
+    """One test's use of a sandbox, which `reset` undoes."""
+
     def __init__(self, sandbox):
         self.sandbox = sandbox
         self.client = sandbox.client

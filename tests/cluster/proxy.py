@@ -56,6 +56,8 @@ class Request(BaseHTTPRequestHandler):
 
 
 class Proxy(ThreadingHTTPServer):
+    """Hands each request to `handle_request_with`, which by default forwards it."""
+
     request_queue_size = 128
 
     def __init__(self, sandbox):

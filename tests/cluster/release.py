@@ -36,6 +36,8 @@ def opted_in(name, value="true", labels=None, metadata=None, **spec):
 
 
 class Release:
+    """The chart's objects in the cluster, and the processes of its Deployments."""
+
     def __init__(self, cluster, values=None):
         self._cluster, self._sandbox = cluster, cluster.sandbox
         self.name = (values or {}).get("config", {}).get("schedulerName", "lambda-g")

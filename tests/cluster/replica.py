@@ -11,6 +11,8 @@ from tests.helpers import eventually
 
 
 class Replica(NamedTuple):
+    """A process of the operator, and the URL of its probes."""
+
     program: Program
     url: str
 

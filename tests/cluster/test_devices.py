@@ -128,13 +128,13 @@ def test_all_that_an_allocation_holds_is_written(cluster):
         opaque(no=1) | {"requests": ["r0/a0"]},
         opaque(yes=1) | {"requests": ["r0/a1"]},
     ]
-    wishes = [want(), want(share={"memory": "3Gi"}, tolerations=tolerations)]
+    requests = [want(), want(share={"memory": "3Gi"}, tolerations=tolerations)]
     cluster.create(node("far", ROOMY), node("near", ROOMY, {"rack": "1"}))
     start(
         cluster,
         device_class(config=[opaque(kind="class")]),
         resource_slice("", [card], "fabric", **where),
-        claim("c", wishes, config=config),
+        claim("c", requests, config=config),
     )
     cluster.create(*(pod(name, {}, resourceClaims=claiming("c")) for name in "pqr"))
     assert {cluster.wait_for_node(name) for name in "pqr"} == {"near"}

@@ -74,7 +74,9 @@ def test_no_overcommit_after_a_kill_in_mid_burst(cluster, proxy):
     )
     cluster.client.create_all(node(f"n{i}", {"cpu": 10}) for i in range(80))
     cluster.client.create_all(pod(f"p{i}", {"cpu": 1}) for i in range(900))
-    watch = cluster.client.watch(PODS, cluster.client.version(PODS), fieldSelector="spec.nodeName!=")
+    watch = cluster.client.watch(
+        PODS, cluster.client.version(PODS), fieldSelector="spec.nodeName!="
+    )
     cluster.start(server=proxy.url)
     for _ in zip(range(100), watch, strict=False):
         pass
@@ -228,7 +230,7 @@ def test_the_examples_run_with_the_real_controllers(cluster):
 
 
 def test_a_node_that_returns_under_its_name_keeps_its_pods_usage(cluster):
-    cluster.create(node("n", SIZE), pod("resident", {"cpu": 3}, nodeName="n"))
+    cluster.create(node("n", SIZE), pod("running", {"cpu": 3}, nodeName="n"))
     cluster.start()
     cluster.client.delete_now(f"{NODES}/n")
     cluster.create(pod("large", {"cpu": 2}))

@@ -70,14 +70,14 @@ def test_pods_pick_profiles_and_declare_amounts(cluster, configure):
         node("small", {"cpu": 4}, {iops: "many"}), node("large", {"cpu": 64}, {iops: "5k"})
     )
     cluster.start(configure(settings))
-    wishes = {
+    annotated = {
         "packed": {PROFILE_KEY: "pack"},
         "reader": {PROFILE_KEY: "pack", iops: "1k"},
         "forbidden": {PROFILE_KEY: "most-allocated"},
         "unknown": {PROFILE_KEY: "best"},
     }
     outcomes = []
-    for name, annotations in wishes.items():
+    for name, annotations in annotated.items():
         cluster.create(pod(name, {"cpu": 1}, {"annotations": annotations}))
         outcomes.append(cluster.wait_for_node(name))
     assert outcomes == ["small", "large", "large", "large"]

@@ -78,7 +78,11 @@ def keys_of(schema, owner):
     for key, inner in properties.items():
         yield owner, key
         yield from keys_of(inner, key)
-    for inner in (schema.get("items"), schema.get("additionalProperties"), *schema.get("anyOf", ())):
+    for inner in (
+        schema.get("items"),
+        schema.get("additionalProperties"),
+        *schema.get("anyOf", ()),
+    ):
         yield from keys_of(inner, owner) if isinstance(inner, dict) else ()
 
 

@@ -6,8 +6,8 @@ import sys
 from collections import Counter
 
 from lambdag.sandbox.control_plane import open_sandbox
+from tests.differential.comparison import Reference, compare
 from tests.differential.devices import DeviceScenario
-from tests.differential.judge import Court, compare
 from tests.differential.scenario import PROBES, Scenario
 
 
@@ -19,16 +19,16 @@ def main():
     options = parser.parse_args()
     totals = Counter()
     with open_sandbox(finish_deletions=False) as sandbox:
-        court = Court(sandbox)
+        reference = Reference(sandbox)
         for seed in range(
             options.first_seed, options.first_seed + math.ceil(options.cases / PROBES)
         ):
-            hearing = court.hear((DeviceScenario if options.devices else Scenario)(seed))
-            disagreements, explained = compare(hearing)
+            recording = reference.record((DeviceScenario if options.devices else Scenario)(seed))
+            disagreements, explained = compare(recording)
             totals.update(disagreements=len(disagreements), explained=explained)
             for line in disagreements:
                 print(line, flush=True)
-            for each in hearing.expected.values():
+            for each in recording.expected.values():
                 totals.update(cases=1, pending=not each.feasible, preempting=bool(each.victims))
             print(f"seed {seed}: {totals['cases']} cases so far", file=sys.stderr)
     print(

@@ -7,6 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Request(BaseHTTPRequestHandler):
+    """One call from kube-scheduler."""
+
     def do_POST(self):
         offer = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         uid = offer["Pod"]["metadata"]["uid"]

@@ -1,4 +1,4 @@
-"""A seeded cluster, and probe pods that between them use every rule."""
+"""A seeded cluster, and probe pods that between them use every filter."""
 
 import random
 
@@ -135,7 +135,7 @@ class Scenario:
     def nominee(self, name):
         # kube-scheduler leaves the nomination of a pod that cannot preempt as it is.
         pod = self.pod(name, self.presence(), "-polite")
-        pod["metadata"]["labels"] |= {"awaited": "yes"}
+        pod["metadata"]["labels"] |= {"wanted": "yes"}
         return pod | {"status": {"nominatedNodeName": self.chance.choice(self.node_names)}}
 
     def probe(self, name):
@@ -250,7 +250,7 @@ class Scenario:
             own = {"group": pod["metadata"]["labels"]["group"]}
             terms = [objects.pod_term(own, key) for key in self.chance.sample(KEYS, 2)]
         elif self.sometimes(0.15):
-            terms = [objects.pod_term({"awaited": "yes"}, namespaceSelector={})]
+            terms = [objects.pod_term({"wanted": "yes"}, namespaceSelector={})]
         else:
             terms = [self.pod_term(pod), self.pod_term(pod)]
         pod["spec"]["affinity"]["podAffinity"] = {

@@ -15,6 +15,8 @@ WAITING_CLASSES = ["local", "local", "local", "zonal", "anywhere", "sized", "siz
 
 
 class RandomStorage:
+    """Seeded storage classes, volumes and claims."""
+
     def __init__(self, chance, node_names):
         self.chance = chance
         self.node_names = node_names

@@ -22,39 +22,39 @@ from tests.device_manifests import (
     resource_slice,
     want,
 )
+from tests.differential.comparison import FAULT, Reference, compare
 from tests.differential.devices import DeviceScenario
-from tests.differential.judge import FAULT, Court, compare
 from tests.objects import HOSTNAME
 
 SEEDS = range(12)
 
 
 @pytest.fixture(scope="module")
-def court():
+def reference():
     with open_sandbox(finish_deletions=False) as sandbox:
-        yield Court(sandbox)
+        yield Reference(sandbox)
 
 
 @pytest.fixture(scope="module")
-def hearings(court):
-    return [court.hear(DeviceScenario(seed)) for seed in SEEDS]
+def recordings(reference):
+    return [reference.record(DeviceScenario(seed)) for seed in SEEDS]
 
 
-def disagreements(hearings):
-    return (line for hearing in hearings for line in compare(hearing)[0])
+def disagreements(recordings):
+    return (line for recording in recordings for line in compare(recording)[0])
 
 
-def test_lambdag_finds_devices_exactly_where_kube_scheduler_does(hearings):
-    assert list(disagreements(hearings)) == []
-    answers = [each for hearing in hearings for each in hearing.expected.values()]
+def test_lambdag_finds_devices_exactly_where_kube_scheduler_does(recordings):
+    assert list(disagreements(recordings)) == []
+    answers = [each for recording in recordings for each in recording.expected.values()]
     assert sum(bool(each.feasible) for each in answers) > 120
     assert sum(each.reasons == FAULT for each in answers) > 10
 
 
-@pytest.mark.parametrize("rule", [devices.free_devices, devices.allocated_claims])
-def test_it_fails_with_either_rule_off(hearings, monkeypatch, rule):
-    monkeypatch.setattr(pod_filters, "RULES", [r for r in pod_filters.RULES if r is not rule])
-    assert any(disagreements(hearings))
+@pytest.mark.parametrize("plugin", [devices.free_devices, devices.allocated_claims])
+def test_it_fails_with_either_filter_off(recordings, monkeypatch, plugin):
+    monkeypatch.setattr(pod_filters, "RULES", [r for r in pod_filters.RULES if r is not plugin])
+    assert any(disagreements(recordings))
 
 
 def each_device(edit):
@@ -101,17 +101,17 @@ FIELDS = {
 
 
 @pytest.mark.parametrize("name", FIELDS)
-def test_it_fails_with_any_one_field_ignored(hearings, name):
+def test_it_fails_with_any_one_field_ignored(recordings, name):
     kind, edit = FIELDS[name]
 
     def edited(snapshot):
         values = {key: edit(value) for key, value in snapshot.objects[kind].items()}
         return dataclasses.replace(snapshot, objects=snapshot.objects | {kind: values})
 
-    assert any(disagreements(each._replace(snapshot=edited(each.snapshot)) for each in hearings))
+    assert any(disagreements(each._replace(snapshot=edited(each.snapshot)) for each in recordings))
 
 
-def test_where_kube_scheduler_breaks_the_apis_rules_we_keep_them(court):
+def test_where_kube_scheduler_breaks_the_apis_rules_we_keep_them(reference):
     """The scenarios leave out the first two of these bugs. The judge allows for the third."""
     on_twins, on_a100 = ({"nodeSelector": {HOSTNAME: name}} for name in ("twins", "a100"))
     twins = [gpus.gpu(name, model="a") for name in "xy"]
@@ -138,15 +138,15 @@ def test_where_kube_scheduler_breaks_the_apis_rules_we_keep_them(court):
     made = [manifests.node(name, {}) for name in ("twins", "a100")]
     made += [device_class(), resource_slice("twins", twins), gpus.a100s("a100", 1)]
     made += [each for _, each in cases.values()]
-    hearing = court.hear(
+    recording = reference.record(
         SimpleNamespace(seed=0, namespace_labels={}, objects=made, pods=pods, probes=pods)
     )
-    rules = load(hearing.snapshot, Config()).rules
+    filters = load(recording.snapshot, Config()).filters
     fits = {
         pod.name: (
-            bool(hearing.expected[pod.uid].feasible),
-            bool(rules.for_pod(pod).feasible().any()),
+            bool(recording.expected[pod.uid].feasible),
+            bool(filters.for_pod(pod).feasible().any()),
         )
-        for pod in hearing.snapshot.pods
+        for pod in recording.snapshot.pods
     }
     assert fits == {"distinct": (True, False), "all": (True, False), "counters": (False, True)}

@@ -61,7 +61,7 @@ def random_pod(chance, name):
 
     labels, keys = app(), chance.sample([HOSTNAME, ZONE, "rack"], chance.choice([0, 0, 0, 1, 2]))
     requests = {"cpu": f"{chance.randint(0, 3000)}m", "memory": f"{chance.randint(0, 3000)}Mi"}
-    wishes = [
+    preferences = [
         preferred(
             "nodeAffinity", (30, term(ZONE, "In", "a")), (7, term("rack", "Gt", "1")), (9, {})
         ),
@@ -78,8 +78,8 @@ def random_pod(chance, name):
         tolerations=[{"key": key, "operator": "Exists"} for key in chance.sample("xyz", 1)],
         affinity={
             key: value
-            for wish in chance.sample(wishes, chance.randrange(3))
-            for key, value in wish.items()
+            for preference in chance.sample(preferences, chance.randrange(3))
+            for key, value in preference.items()
         },
         nodeSelector=chance.choice([{}, {}, {}, {"rack": "1"}]),
         topologySpreadConstraints=[
@@ -121,19 +121,19 @@ def test_every_scorer_gives_kube_schedulers_points():
         waiting = read_pod(manifest)
         feasible = scheduler.filters.for_pod(waiting).feasible()
         rows, totals = np.flatnonzero(feasible), defaultdict(int)
-        subject = scheduler.profiles.context(waiting)
+        context = scheduler.profiles.context(waiting)
         for plugin, scorers in PLUGINS.items() if len(rows) > 1 else ():
             theirs = [logged[waiting.key, plugin].get(names[row], 0) for row in rows]
             ours = np.zeros(len(rows))
             chosen = [members[name] for name in scorers]
-            if any(scorer_for(each)(subject, rows, each.weight, ours) for each in chosen):
+            if any(scorer_for(each)(context, rows, each.weight, ours) for each in chosen):
                 assert ours.tolist() == theirs, (waiting.key, plugin)
             else:
                 assert len(set(theirs)) == 1, (waiting.key, plugin)
             varied[plugin] += len(set(theirs)) > 1
             for row, points in zip(rows, theirs, strict=True):
                 totals[names[row]] += points
-        best = scheduler.profiles.pipeline(waiting).best(subject, feasible).row
+        best = scheduler.profiles.pipeline(waiting).best(context, feasible).row
         assert totals[names[best]] == totals[node_name]
         bound = manifest | {"spec": manifest["spec"] | {"nodeName": node_name}}
         scheduler.handle(events.BoundPodSeen(read_pod(bound)), NOW)

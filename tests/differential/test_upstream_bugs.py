@@ -6,7 +6,7 @@ import pytest
 
 from lambdag.sandbox.control_plane import open_sandbox
 from lambdag.sandbox.manifests import node, pod
-from tests.differential.judge import Court, compare
+from tests.differential.comparison import Reference, compare
 from tests.differential.scenario import LEAVING
 from tests.helpers import anti_affinity, term
 from tests.objects import ZONE, spread
@@ -25,9 +25,9 @@ def nominee(**spec):
 
 
 @pytest.fixture(scope="module")
-def court():
+def reference():
     with open_sandbox(finish_deletions=False) as sandbox:
-        yield Court(sandbox)
+        yield Reference(sandbox)
 
 
 CASES = {
@@ -57,7 +57,7 @@ CASES = {
 }
 
 
-def hear(court, others, probe):
+def record(reference, others, probe):
     scenario = SimpleNamespace(
         seed=0,
         namespace_labels={"blue": {"team": "x"}},
@@ -65,15 +65,15 @@ def hear(court, others, probe):
         pods=[*others, probe],
         probes=[probe],
     )
-    return compare(court.hear(scenario))
+    return compare(reference.record(scenario))
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_two_differ(court, name):
+def test_the_two_differ(reference, name):
     *pods, difference = CASES[name]
-    (disagreement,), _ = hear(court, *pods)
+    (disagreement,), _ = record(reference, *pods)
     assert difference in disagreement
 
 
-def test_a_nominees_anti_affinity_is_the_bug_that_the_comparison_allows_for(court):
-    assert hear(court, [nominee(affinity=anti_affinity(APP))], theirs("probe")) == ([], 1)
+def test_a_nominees_anti_affinity_is_the_bug_that_the_comparison_allows_for(reference):
+    assert record(reference, [nominee(affinity=anti_affinity(APP))], theirs("probe")) == ([], 1)

@@ -28,7 +28,7 @@ def test_nothing_breaks_under_faults(cluster, proxy, audit_log):
 def test_each_broken_promise_is_found():
     def state(*pods, claims=()):
         nodes, slices = (
-            [each for each in load.furniture() if each["kind"] == kind][:1]
+            [each for each in load.cluster_objects() if each["kind"] == kind][:1]
             for kind in ("Node", "ResourceSlice")
         )
         for pod in pods:

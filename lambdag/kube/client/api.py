@@ -23,7 +23,7 @@ _MAX_RETRY_AFTER = 60.0
 
 
 class ApiError(LambdagError):
-    """`status` is None when no reply came."""
+    """A failed request. `status` is None when no reply came."""
 
     def __init__(self, message: str, status: int | None = None, retry_after: float = 0) -> None:
         super().__init__(message)
@@ -32,14 +32,14 @@ class ApiError(LambdagError):
 
     @property
     def unclear(self) -> bool:
-        """A write that failed this way may have landed, or may land yet."""
+        """Whether a write that failed this way may have been applied, or may be yet."""
         if self.status == 500 and "failed calling webhook" in str(self):
             return False  # Admission comes before storage.
         return self.status is None or self.status >= 500 or self.status == 408
 
     @property
     def stale(self) -> bool:
-        """The object is gone, or is no longer as we saw it."""
+        """Whether the object is gone, or is no longer as we saw it."""
         return self.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 
     @property
@@ -48,11 +48,15 @@ class ApiError(LambdagError):
 
 
 class Status(msgspec.Struct):
+    """The API server's account of a failure."""
+
     code: int = 0
     message: str = ""
 
 
 class Backoff:
+    """Waits that double each time, with jitter."""
+
     def __init__(self, first: float, longest: float) -> None:
         self._delay = first
         self._longest = longest
@@ -64,6 +68,8 @@ class Backoff:
 
 
 class Api:
+    """A client of the API server, which reads its credentials again when they expire."""
+
     def __init__(
         self,
         target: credentials.KubeConfig,
@@ -92,7 +98,7 @@ class Api:
         is_custom: bool = False,
         is_harmless: bool = False,
     ) -> bytes:
-        """A list is a JSON Patch. Other patches merge: strategically, but for a custom kind."""
+        """Returns the reply's body. A PATCH is a JSON Patch if `body` is a list, else a merge."""
         if not (method == "GET" or is_harmless or self.may_write()):
             # Nothing was sent and a later try may work, which is just what this status means.
             raise ApiError("this replica does not hold the Lease", HTTPStatus.TOO_MANY_REQUESTS)
@@ -103,8 +109,8 @@ class Api:
         with self._as_api_errors():
             while True:
                 connection = self._connection
-                if connection.lanes and data and not params and method in ("POST", "PATCH"):
-                    reply = await connection.lanes.send(method, path, media, data, self._seconds)
+                if connection.pool and data and not params and method in ("POST", "PATCH"):
+                    reply = await connection.pool.send(method, path, media, data, self._seconds)
                 else:
                     timeout = aiohttp.ClientTimeout(self._seconds, sock_connect=CONNECT_SECONDS)
                     sending = _send(connection, method, path, params, timeout, media, data)
@@ -148,7 +154,7 @@ class Api:
             raise self._error_from(reply)
 
     async def _log_in(self, rejected: credentials.Connection) -> bool:
-        """Tokens expire. Returns whether there are credentials newer than `rejected` to try."""
+        """Reads the credentials again. Returns whether any are newer than `rejected`."""
         async with self._login_lock:
             if self._connection is rejected and time.monotonic() >= self._next_login:
                 try:

@@ -35,13 +35,15 @@ class KubeConfig:
 
 @dataclass(frozen=True)
 class Connection:
+    """The HTTP clients for one server, with one reading of the credentials."""
+
     server: str
     session: aiohttp.ClientSession
-    lanes: ConnectionPool | None  # None where only aiohttp knows the way, as through a proxy.
+    pool: ConnectionPool | None  # None where only aiohttp knows the way, as through a proxy.
 
     async def close(self) -> None:
-        if self.lanes is not None:
-            self.lanes.close()
+        if self.pool is not None:
+            self.pool.close()
         await self.session.close()
 
 
@@ -69,7 +71,7 @@ def _documents(paths: tuple[Path, ...]) -> Iterator[dict[str, Any]]:
 
 
 def _current_context(paths: tuple[Path, ...]) -> str:
-    """kubectl takes the first file's. The client library would take the last one's."""
+    """The first file's current context, as in kubectl. The library would take the last one's."""
     for document in _documents(paths):
         if document.get("current-context"):
             return str(document["current-context"])
@@ -77,14 +79,14 @@ def _current_context(paths: tuple[Path, ...]) -> str:
 
 
 def own_namespace(target: KubeConfig) -> str:
-    """The pod's, else that of the kubeconfig's context."""
+    """The namespace of our pod, else that of the kubeconfig's context."""
     if "KUBERNETES_SERVICE_HOST" in os.environ and _POD_NAMESPACE.exists():
         return _POD_NAMESPACE.read_text().strip()
     return str(_entry(target, "context", target.context).get("namespace") or "default")
 
 
 def _entry(target: KubeConfig, kind: str, name: str | None) -> dict[str, Any]:
-    """A malformed file has none, and is reported when we connect."""
+    """A named cluster, user or context. A malformed file has none, and `connect` reports it."""
     for document in _documents(target.kubeconfigs):
         entries = document.get(f"{kind}s")
         for entry in entries if isinstance(entries, list) else ():
@@ -94,7 +96,7 @@ def _entry(target: KubeConfig, kind: str, name: str | None) -> dict[str, Any]:
 
 
 def _impersonation(target: KubeConfig) -> list[tuple[str, str]]:
-    """The client library ignores `as`, and would act with more rights than the user chose."""
+    """The headers for `as`. The library ignores it, and would act with the user's own rights."""
     user = _entry(target, "user", _entry(target, "context", target.context).get("user"))
     headers = [("Impersonate-User", user.get("as")), ("Impersonate-Uid", user.get("as-uid"))]
     headers += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
@@ -104,7 +106,7 @@ def _impersonation(target: KubeConfig) -> list[tuple[str, str]]:
 async def connect(
     target: KubeConfig, middlewares: Sequence[aiohttp.ClientMiddlewareType] = ()
 ) -> Connection:
-    """Reads the credentials afresh. The session belongs to the running loop."""
+    """Opens a session on the running loop, with credentials that are read afresh."""
     configuration = Configuration()
     files = os.pathsep.join(map(str, target.kubeconfigs))
     try:
@@ -138,11 +140,11 @@ async def _open(
         request.server_hostname = configuration.tls_server_name
         return await send(request)
 
-    server, tls, lanes = str(configuration.host), _tls(configuration), None
+    server, tls, pool = str(configuration.host), _tls(configuration), None
     proxy = configuration.proxy or _proxy_from_environment(server)
     if not proxy and "@" not in server and server.startswith(("http://", "https://")):
         accept = ("Accept", "application/json")
-        lanes = ConnectionPool(server, tls, configuration.tls_server_name, [*headers, accept])
+        pool = ConnectionPool(server, tls, configuration.tls_server_name, [*headers, accept])
     # The library adds credentials per call. kopf needs a session that carries them itself.
     # The pool is unbounded: watches hold connections for ever, and each writer has its own cap.
     session = aiohttp.ClientSession(
@@ -151,7 +153,7 @@ async def _open(
         proxy=proxy,
         middlewares=[*middlewares, *([name_the_server] if configuration.tls_server_name else [])],
     )
-    return Connection(server, session, lanes)
+    return Connection(server, session, pool)
 
 
 def _tls(configuration: Configuration) -> ssl.SSLContext:
@@ -164,7 +166,7 @@ def _tls(configuration: Configuration) -> ssl.SSLContext:
 
 
 def _proxy_from_environment(server: str) -> str | None:
-    """Read once: aiohttp's `trust_env` would do it on a thread for every request."""
+    """Looks the proxy up once. aiohttp's `trust_env` would, on a thread, for every request."""
     url = urllib.parse.urlsplit(server)
     host = url.hostname or ""
     if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):

@@ -22,13 +22,15 @@ _HEADERS_READ = {n.encode(): n for n in ("content-length", "transfer-encoding", 
 
 
 class Reply(NamedTuple):
+    """A whole HTTP response."""
+
     status: int
     headers: Mapping[str, str]  # By lowercase name.
     body: bytes
 
 
 class _Connection(asyncio.Protocol):
-    """One request at a time. The parser calls the methods that start with `on_`."""
+    """Carries one request at a time. The parser calls the methods that start with `on_`."""
 
     def __init__(self) -> None:
         self._parser = httptools.HttpResponseParser(self)
@@ -92,7 +94,7 @@ class _Connection(asyncio.Protocol):
 
 
 class ConnectionPool:
-    """As many as there are requests at once. Every failure is an `OSError`, and none is retried."""
+    """A connection for each request in flight. A failure is an `OSError`, and is not retried."""
 
     def __init__(
         self,
@@ -120,23 +122,23 @@ class ConnectionPool:
         )
         loop = asyncio.get_running_loop()
         deadline = loop.time() + seconds
-        lane = self._take_idle() or await self._connect(min(seconds, CONNECT_SECONDS))
-        timer = loop.call_at(deadline, lane.fail, TimeoutError())
+        connection = self._take_idle() or await self._connect(min(seconds, CONNECT_SECONDS))
+        timer = loop.call_at(deadline, connection.fail, TimeoutError())
         try:
-            reply = await lane.send(head.encode() + body)
+            reply = await connection.send(head.encode() + body)
         except BaseException:
-            lane.transport.abort()
+            connection.transport.abort()
             raise
         finally:
             timer.cancel()
-        lane.used_at = time.monotonic()
-        self._idle.append(lane)
+        connection.used_at = time.monotonic()
+        self._idle.append(connection)
         if self._is_closed:
             self.close()
         return reply
 
     def close(self) -> None:
-        """Requests in flight go on."""
+        """Closes the idle connections, and the others once their requests end."""
         self._is_closed = True
         while self._idle:
             self._idle.pop().transport.abort()
@@ -145,8 +147,8 @@ class ConnectionPool:
         while self._idle and self._idle[0].used_at + _IDLE_SECONDS < time.monotonic():
             self._idle.popleft().transport.abort()
         while self._idle:
-            if not (lane := self._idle.pop()).transport.is_closing():
-                return lane
+            if not (connection := self._idle.pop()).transport.is_closing():
+                return connection
         return None
 
     async def _connect(self, seconds: float) -> _Connection:
@@ -155,7 +157,7 @@ class ConnectionPool:
             addresses = await loop.getaddrinfo(*self._address, type=socket.SOCK_STREAM)
             # One dead host among the server's addresses must not take all the time.
             opened = await start_connection(addresses, happy_eyeballs_delay=_HEAD_START_SECONDS)
-            _, lane = await loop.create_connection(
+            _, connection = await loop.create_connection(
                 _Connection, sock=opened, ssl=self._tls, server_hostname=self._tls_name
             )
-        return lane
+        return connection

@@ -1,4 +1,4 @@
-"""Offers pods to the planner, and keeps books of its own to check and measure the result."""
+"""Offers pods to the planner, and keeps its own count to check and measure the result."""
 
 import functools
 from collections import Counter
@@ -44,7 +44,9 @@ def _template(*requests: tuple[str, object]) -> Pod:
     return read_pod(manifests.pod("template", dict(requests)))
 
 
-class Floor:
+class SimulatedCluster:
+    """A cluster under the real planner, with an independent count of what each node runs."""
+
     def __init__(self, nodes: Sequence[Node], profile: str) -> None:
         self._scheduler = Scheduler(CONFIG.with_default_profile(profile))
         self.capacity = {node.name: dict(node.allocatable) for node in nodes}
@@ -62,7 +64,7 @@ class Floor:
         while planned := self.send(events.Plan(len(pods), skips_backoff=True)):
             for action in planned:
                 if isinstance(action, actions.Bind):
-                    self._seat(action.pod, action.node_name)
+                    self._place(action.pod, action.node_name)
         return all(pod.uid in self.placed for pod in pods)
 
     def offer_backlog(self, pods: Sequence[Pod], *, at_once: bool) -> None:
@@ -98,7 +100,7 @@ class Floor:
         capacity, used = self.capacity[node_name], self.used[node_name]
         return all(used[name] + amount <= capacity.get(name, 0) for name, amount in pod.requests)
 
-    def _seat(self, pod: Pod, node_name: str) -> None:
+    def _place(self, pod: Pod, node_name: str) -> None:
         if pod.uid in self.placed or not self._fits(pod, node_name):
             raise AssertionError(f"{pod.name} must not be bound to {node_name}")
         self.placed[pod.uid] = pod, node_name

@@ -14,41 +14,41 @@ from lambdag.model import catalog
 from lambdag.model.values import taints
 from lambdag.planner.preemption.pdb import PdbTracker
 from lambdag.sandbox.control_plane import open_sandbox
-from tests.differential.judge import Court, compare
+from tests.differential.comparison import Reference, compare
 from tests.differential.scenario import Scenario
 
 SEEDS = range(12)
 
 
 @pytest.fixture(scope="module")
-def hearings():
+def recordings():
     with open_sandbox(finish_deletions=False) as sandbox:
-        court = Court(sandbox)
-        return [court.hear(Scenario(seed)) for seed in SEEDS]
+        reference = Reference(sandbox)
+        return [reference.record(Scenario(seed)) for seed in SEEDS]
 
 
-def disagreements(hearings):
-    return (line for hearing in hearings for line in compare(hearing)[0])
+def disagreements(recordings):
+    return (line for recording in recordings for line in compare(recording)[0])
 
 
-def test_lambdag_agrees_with_kube_scheduler(hearings):
-    assert list(disagreements(hearings)) == []
-    answers = [each for hearing in hearings for each in hearing.expected.values()]
+def test_lambdag_agrees_with_kube_scheduler(recordings):
+    assert list(disagreements(recordings)) == []
+    answers = [each for recording in recordings for each in recording.expected.values()]
     assert sum(bool(each.feasible) for each in answers) > 100
     assert sum(bool(each.victims) for each in answers) > 50
     assert len({each.reasons for each in answers}) > 100
 
 
 # test_devices.py has the others.
-OWN_RULES = [rule for rule in pod_filters.RULES if rule.__module__ != devices.__name__]
+OWN_FILTERS = [plugin for plugin in pod_filters.RULES if plugin.__module__ != devices.__name__]
 
 
-@pytest.mark.parametrize("rule", OWN_RULES, ids=lambda rule: rule.__name__)
-def test_it_fails_with_any_one_rule_off(hearings, monkeypatch, rule):
+@pytest.mark.parametrize("plugin", OWN_FILTERS, ids=lambda plugin: plugin.__name__)
+def test_it_fails_with_any_one_filter_off(recordings, monkeypatch, plugin):
     monkeypatch.setattr(
-        pod_filters, "RULES", [each for each in pod_filters.RULES if each is not rule]
+        pod_filters, "RULES", [each for each in pod_filters.RULES if each is not plugin]
     )
-    assert any(disagreements(hearings))
+    assert any(disagreements(recordings))
 
 
 OTHER_RULES = {
@@ -61,9 +61,9 @@ OTHER_RULES = {
 
 
 @pytest.mark.parametrize("name", OTHER_RULES)
-def test_it_fails_with_any_other_rule_off(hearings, monkeypatch, name):
+def test_it_fails_with_any_other_rule_off(recordings, monkeypatch, name):
     monkeypatch.setattr(*OTHER_RULES[name])
-    assert any(disagreements(hearings))
+    assert any(disagreements(recordings))
 
 
 def spreads_with(**fields):
@@ -95,7 +95,7 @@ FIELDS = {
 
 
 @pytest.mark.parametrize("name", FIELDS)
-def test_it_fails_with_any_one_field_ignored(hearings, name):
+def test_it_fails_with_any_one_field_ignored(recordings, name):
     kind, edit = FIELDS[name]
 
     def edited(snapshot):
@@ -104,4 +104,4 @@ def test_it_fails_with_any_one_field_ignored(hearings, name):
         values = {key: edit(value) for key, value in snapshot.objects[kind].items()}
         return dataclasses.replace(snapshot, objects=snapshot.objects | {kind: values})
 
-    assert any(disagreements(each._replace(snapshot=edited(each.snapshot)) for each in hearings))
+    assert any(disagreements(each._replace(snapshot=edited(each.snapshot)) for each in recordings))

@@ -1,4 +1,4 @@
-"""Three placement rules to compare with. They are rules, not the real Kueue and Volcano."""
+"""Three simple schedulers to compare with. They imitate Kueue and Volcano, and are not them."""
 
 import abc
 import math
@@ -12,7 +12,7 @@ from benchmarks.gangs.jobs import NODE_COUNT, SPANS, Job
 LEAF = SPANS[0]
 
 
-class Rule(abc.ABC):
+class Baseline(abc.ABC):
     """Waiting jobs are retried in order of arrival, and one that does not fit blocks no other."""
 
     def __init__(self, seed: int) -> None:
@@ -63,7 +63,9 @@ class Rule(abc.ABC):
         return (first + np.flatnonzero(self.is_free[first : first + span])).tolist()
 
 
-class AtRandom(Rule):
+class AtRandom(Baseline):
+    """Ignores how full a domain is."""
+
     title = "Any domain or node that fits, at random"
 
     def domain(self, fitting: list[int], free: list[int]) -> int:
@@ -73,7 +75,7 @@ class AtRandom(Rule):
         return iter(self.chance.sample(self.free_in(first, span), job.size))
 
 
-class SmallestFit(Rule):
+class SmallestFit(Baseline):
     """Ties go by name. A hard job takes the fewest leaves, and any other the fullest ones."""
 
     title = "Smallest domain that fits, as in Kueue"
@@ -94,7 +96,7 @@ class SmallestFit(Rule):
             yield from self.free_in(leaf * LEAF, LEAF)
 
 
-class Binpack(Rule):
+class Binpack(Baseline):
     """Ties go at random. Nodes are scored over all tiers, with a fading of 0.8."""
 
     title = "HyperNode binpack, as in Volcano"
@@ -114,4 +116,4 @@ class Binpack(Rule):
             yield self.free_in(leaf * LEAF, LEAF)[0]
 
 
-RULES = (AtRandom, SmallestFit, Binpack)
+ALL_BASELINES = (AtRandom, SmallestFit, Binpack)

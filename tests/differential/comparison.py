@@ -23,29 +23,35 @@ FAULT = "an error stops the pod"
 
 
 class Answer(NamedTuple):
+    """What one scheduler says of one probe pod."""
+
     feasible: set
     reasons: str  # The message's first sentence, if no node is feasible.
     victims: dict  # For each other node that eviction would open: the uids, and budgets broken.
 
 
-class Hearing(NamedTuple):
+class Recording(NamedTuple):
+    """A scenario as the API server stored it, and what kube-scheduler made of it."""
+
     seed: int
     snapshot: Snapshot
     expected: dict  # kube-scheduler's answers, by uid.
 
 
-class Court:
+class Reference:
+    """Puts scenarios to the real kube-scheduler."""
+
     def __init__(self, sandbox):
         self.sandbox = sandbox
         self.client = sandbox.client
         self.client.create_all(scenarios.priority_classes())
         self.client.create_all(map(objects.namespace, scenarios.NAMESPACES[1:]))
 
-    def hear(self, scenario):
+    def record(self, scenario):
         try:
             probe_uids = self._build(scenario)
             snapshot = read_cluster(find_target(self.sandbox.kubeconfig, None))
-            return Hearing(scenario.seed, snapshot, self._ask_kube_scheduler(probe_uids))
+            return Recording(scenario.seed, snapshot, self._ask_kube_scheduler(probe_uids))
         finally:
             self._clear(scenario)
 
@@ -150,12 +156,12 @@ def our_answer(scheduler, pod_filters):
     return answer({names[row] for row in np.flatnonzero(feasible)}, message, victims)
 
 
-def compare(hearing):
+def compare(recording):
     """Describes each probe on which the two differ, and counts those that its bugs explain."""
-    scheduler = load(hearing.snapshot, Config())
+    scheduler = load(recording.snapshot, Config())
     disagreements, explained = [], 0
-    for pod in hearing.snapshot.pods:
-        if (theirs := hearing.expected.get(pod.uid)) is None:
+    for pod in recording.snapshot.pods:
+        if (theirs := recording.expected.get(pod.uid)) is None:
             continue
         if (ours := our_answer(scheduler, scheduler.filters.for_pod(pod))) == theirs:
             continue
@@ -171,5 +177,5 @@ def compare(hearing):
             if mine != other
         }
         described = json.dumps(differences, default=sorted)
-        disagreements.append(f"seed {hearing.seed}, {pod.key}: {described}")
+        disagreements.append(f"seed {recording.seed}, {pod.key}: {described}")
     return disagreements, explained
