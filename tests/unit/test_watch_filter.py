@@ -48,7 +48,8 @@ def watch(query, *replies):
         return listed
 
     async def run():
-        app, watch_filter = web.Application(), WatchFilter(["ours"], ask_for_list, {"placed"})
+        app = web.Application()
+        watch_filter = WatchFilter(["ours"], ask_for_list(), ask_for_list, {"placed"})
         app.router.add_get("/api/v1/pods", serve)
         async with (
             test_utils.TestServer(app, host="127.0.0.1") as server,

@@ -1,6 +1,7 @@
 """Brings the planner its pending pods: a list first, then kopf's watch from that list on."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
@@ -12,7 +13,6 @@ from lambdag.kube.client import credentials
 from lambdag.kube.client.api import Api, ApiError, Backoff
 from lambdag.kube.watch import kinds, listing
 from lambdag.model.pods.pod import Pod
-from lambdag.operator import waiting
 from lambdag.operator.watch import intake
 from lambdag.operator.watch.watch_filter import SubmittedBindings, WatchFilter
 from lambdag.planner import events
@@ -31,47 +31,35 @@ class PendingPods:
         self._names = scheduler_names
         self.bindings = SubmittedBindings()
         self._handle = handle
-        self._unwatched_version: str | None = None
-        self._requests: list[Future[str]] = []
-        self._is_requested = asyncio.Event()
+        self._first_version = Future[str]()
         self.cannot_begin = False
 
     async def list_first(self, *, rewrites_failures: bool) -> None:
-        self._unwatched_version = await self._list(is_first=True, rewrites=rewrites_failures)
+        self._first_version.set_result(await self._list(rewrites=rewrites_failures))
 
     async def watch(
         self, target: credentials.KubeConfig, on_event: Callable[[events.Event], None]
     ) -> None:
         """Watches until cancelled. kopf has its own thread, but `on_event` runs on this one."""
-        loop = asyncio.get_running_loop()
+        loop, requests = asyncio.get_running_loop(), asyncio.Queue[Future[str]]()
 
         def ask_for_list() -> Future[str]:
-            loop.call_soon_threadsafe(self._note_request, request := Future[str]())
+            loop.call_soon_threadsafe(requests.put_nowait, request := Future[str]())
             return request
 
         def deliver(event: events.Event) -> None:
             loop.call_soon_threadsafe(on_event, event)
 
-        watch_filter = WatchFilter(self._names, ask_for_list, self.bindings)
+        watch_filter = WatchFilter(self._names, self._first_version, ask_for_list, self.bindings)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(intake.run(target, watch_filter, deliver))
             while True:
-                await waiting.pause(self._is_requested, LIST_EVERY_SECONDS)
-                self._is_requested.clear()
-                requests, self._requests = self._requests, []
-                version = await self._list()
-                for request in requests:
-                    request.set_result(version)
+                request = Future[str]()  # Nobody waits for the periodic list.
+                with contextlib.suppress(TimeoutError):
+                    request = await asyncio.wait_for(requests.get(), LIST_EVERY_SECONDS)
+                request.set_result(await self._list())
 
-    def _note_request(self, request: Future[str]) -> None:
-        version, self._unwatched_version = self._unwatched_version, None
-        if version is None:
-            self._requests.append(request)
-            self._is_requested.set()
-        else:
-            request.set_result(version)
-
-    async def _list(self, *, is_first: bool = False, rewrites: bool = False) -> str:
+    async def _list(self, *, rewrites: bool = False) -> str:
         """Lists until it succeeds, and returns the resource version to watch from."""
         backoff = Backoff(0.5, 15)
         while True:
@@ -80,7 +68,7 @@ class PendingPods:
                 pods, version = await listing.list_all(self._api, kinds.PENDING_PODS)
             except ApiError as error:
                 log.warning("cannot list pending pods", error=error)
-                self.cannot_begin = is_first
+                self.cannot_begin = not self._first_version.done()
                 await backoff.wait(error)
             else:
                 self.cannot_begin = False

@@ -45,6 +45,7 @@ class WatchFilter:
     def __init__(
         self,
         scheduler_names: Collection[str],
+        first_version: Future[str],
         ask_for_list: Callable[[], Future[str]],
         submitted: Container[str],
     ) -> None:
@@ -52,7 +53,7 @@ class WatchFilter:
         self._ask_for_list = ask_for_list
         self._submitted = submitted
         # The version of a list. It serves every try to watch, until one gives kopf an event.
-        self._listed: Future[str] | None = None
+        self._listed: Future[str] | None = first_version
 
     async def __call__(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
