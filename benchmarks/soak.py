@@ -53,7 +53,7 @@ def main() -> None:
     waves = parser.parse_args().pods // WAVE
     if waves < 5:
         parser.error(f"--pods must be at least {5 * WAVE}")
-    with open_sandbox(finish_deletions=False) as sandbox:
+    with open_sandbox() as sandbox:
         cluster, client = LiveCluster(sandbox), sandbox.client
         nodes = list(workloads.make_nodes(NODES))
         slices = [gpus.gpus(each["metadata"]["name"], 2) for each in nodes[:GPU_NODES]]

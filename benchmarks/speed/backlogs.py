@@ -117,7 +117,7 @@ def _saved(
     setting: Setting, name: str, set_up: Callable[[Sandbox], None], base: Path | None = None
 ) -> Path:
     if not (folder := setting.folder / f"{name}-{setting.nodes}").exists():
-        with open_sandbox(finish_deletions=False, saved=base) as sandbox:
+        with open_sandbox(saved=base) as sandbox:
             set_up(sandbox)
             sandbox.stop_and_save(folder)
     return folder

@@ -28,7 +28,7 @@ class Run(NamedTuple):
 
 
 def measure(start: Start, setting: Setting) -> Run:
-    with open_sandbox(finish_deletions=False, saved=backlogs.empty(setting).saved) as sandbox:
+    with open_sandbox(saved=backlogs.empty(setting).saved) as sandbox:
         client, program = sandbox.client, start(sandbox)
         seen, waits = watcher.binding_times(client, client.version(ALL_PODS)), []
         for number, pod in enumerate(workloads.make_pods(_UNTIMED + _PODS)):

@@ -26,7 +26,7 @@ class Run(NamedTuple):
 
 def compare(setting: Setting) -> Iterator[Target]:
     count, rounds = _PODS_PER_NODE * setting.nodes, itertools.count()
-    with open_sandbox(finish_deletions=False, saved=backlogs.empty(setting).saved) as sandbox:
+    with open_sandbox(saved=backlogs.empty(setting).saved) as sandbox:
         client, size = sandbox.client, running_pods.fill(sandbox, setting.nodes, count)
         if (stored := watcher.count(client, ALL_PODS)) != count:
             raise SystemExit(f"the cluster has {stored} running pods, not {count}")

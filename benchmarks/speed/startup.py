@@ -24,7 +24,7 @@ class Run(NamedTuple):
 
 def report(setting: Setting) -> Iterable[Target]:
     with (
-        open_sandbox(finish_deletions=False, saved=backlogs.empty(setting).saved) as sandbox,
+        open_sandbox(saved=backlogs.empty(setting).saved) as sandbox,
         tempfile.TemporaryDirectory() as caches,
     ):
 

@@ -31,7 +31,7 @@ class Run(NamedTuple):
 def measure(start: Start, backlog: Backlog) -> Run:
     with (
         ThreadPoolExecutor(1) as thread,
-        open_sandbox(finish_deletions=False, saved=backlog.saved) as sandbox,
+        open_sandbox(saved=backlog.saved) as sandbox,
     ):
         client, count = sandbox.client, backlog.pods
         events = watcher.count_events(client)

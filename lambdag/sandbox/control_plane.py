@@ -5,17 +5,13 @@ import json
 import secrets
 import shutil
 import sys
-import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import urllib3
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from lambdag.model.api.wire import Json
 from lambdag.sandbox.client import Client
-from lambdag.sandbox.deletions import keep_finishing_deletions
 from lambdag.sandbox.processes import LOOPBACK, Program, Workspace, free_ports
 from lambdag.sandbox.programs import find_program
 from lambdag.sandbox.waiting import IDLE_SECONDS
@@ -33,22 +29,12 @@ _STORE = "etcd"
 
 
 @contextlib.contextmanager
-def open_sandbox(
-    *api_flags: str, finish_deletions: bool = True, saved: Path | None = None
-) -> Iterator["Sandbox"]:
+def open_sandbox(*api_flags: str, saved: Path | None = None) -> Iterator["Sandbox"]:
     """A sandbox that is empty, or has the objects that an earlier one has `saved`."""
-    stop = threading.Event()
     with contextlib.closing(Workspace()) as workspace:
         if saved is not None:
             shutil.copytree(saved, workspace.folder / _STORE)
-        sandbox = Sandbox(workspace, api_flags)
-        if finish_deletions:
-            arguments = (sandbox.client, stop)
-            threading.Thread(target=keep_finishing_deletions, args=arguments, daemon=True).start()
-        try:
-            yield sandbox
-        finally:
-            stop.set()
+        yield Sandbox(workspace, api_flags)
 
 
 class Sandbox:
@@ -64,7 +50,6 @@ class Sandbox:
         self.kubeconfig = self.write_kubeconfig(self.token)
         self.etcd_url = f"http://{LOOPBACK}:{etcd_port}"
         self._tokens = self._write(f'{self.token},admin,admin,"system:masters"\n')
-        self._signing_key = self._write(_new_private_key())
         self._etcd = self._start_etcd(f"http://{LOOPBACK}:{peer_port}")
         self.api_server = self.start_api_server()
 
@@ -83,6 +68,7 @@ class Sandbox:
 
     def start_api_server(self, apis: str = _DEVICE_API) -> Program:
         """Starts kube-apiserver. Call it again only after killing the one before."""
+        key = self.certificate.with_suffix(".key")  # It makes this itself, before it needs it.
         self.api_server = self._start(
             "kube-apiserver",
             *self._common_flags("kube-apiserver", self.port),
@@ -94,8 +80,8 @@ class Sandbox:
             f"--token-auth-file={self._tokens}",
             "--authorization-mode=RBAC",
             "--service-account-issuer=lambdag-sandbox",
-            f"--service-account-key-file={self._signing_key}",
-            f"--service-account-signing-key-file={self._signing_key}",
+            f"--service-account-key-file={key}",
+            f"--service-account-signing-key-file={key}",
             f"--disable-admission-plugins={','.join(_UNSERVED_ADMISSION)}",
             *self._api_flags,
         )
@@ -185,15 +171,3 @@ def _answers(url: str, certificate: Path | None = None) -> bool:
             return pool.request("GET", url, retries=False, timeout=IDLE_SECONDS).status == 200
     except urllib3.exceptions.HTTPError:
         return False
-
-
-def _new_private_key() -> str:
-    return (
-        ec.generate_private_key(ec.SECP256R1())
-        .private_bytes(
-            serialization.Encoding.PEM,
-            serialization.PrivateFormat.TraditionalOpenSSL,
-            serialization.NoEncryption(),
-        )
-        .decode()
-    )

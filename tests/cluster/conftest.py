@@ -2,6 +2,7 @@ import pytest
 import yaml
 
 from lambdag.sandbox.control_plane import open_sandbox
+from tests.cluster.kubelet import finishing_deletions
 from tests.cluster.live_cluster import LiveCluster
 from tests.cluster.proxy import Proxy
 from tests.helpers import ROOT
@@ -9,7 +10,7 @@ from tests.helpers import ROOT
 
 @pytest.fixture(scope="package")
 def sandbox():
-    with open_sandbox() as opened:
+    with open_sandbox() as opened, finishing_deletions(opened):
         for manifest in yaml.safe_load_all((ROOT / "manifests" / "rbac.yaml").read_text()):
             opened.client.create(manifest)
         yield opened

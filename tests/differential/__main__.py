@@ -18,7 +18,7 @@ def main():
     parser.add_argument("--devices", action="store_true", help="probe with ResourceClaims")
     options = parser.parse_args()
     totals = Counter()
-    with open_sandbox(finish_deletions=False) as sandbox:
+    with open_sandbox() as sandbox:
         reference = Reference(sandbox)
         for seed in range(
             options.first_seed, options.first_seed + math.ceil(options.cases / PROBES)

@@ -31,7 +31,7 @@ SEEDS = range(12)
 
 @pytest.fixture(scope="module")
 def reference():
-    with open_sandbox(finish_deletions=False) as sandbox:
+    with open_sandbox() as sandbox:
         yield Reference(sandbox)
 
 

@@ -22,7 +22,7 @@ SEEDS = range(12)
 
 @pytest.fixture(scope="module")
 def recordings():
-    with open_sandbox(finish_deletions=False) as sandbox:
+    with open_sandbox() as sandbox:
         reference = Reference(sandbox)
         return [reference.record(Scenario(seed)) for seed in SEEDS]
 

@@ -92,7 +92,7 @@ def random_pod(chance, name):
 
 def test_every_scorer_gives_kube_schedulers_points():
     chance = random.Random(0)
-    with open_sandbox(finish_deletions=False) as sandbox:
+    with open_sandbox() as sandbox:
         client = sandbox.client
         client.create_all(random_node(chance, f"n{index}") for index in range(15))
         client.create(objects.service("web", {"app": "web"}))

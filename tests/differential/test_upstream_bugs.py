@@ -26,7 +26,7 @@ def nominee(**spec):
 
 @pytest.fixture(scope="module")
 def reference():
-    with open_sandbox(finish_deletions=False) as sandbox:
+    with open_sandbox() as sandbox:
         yield Reference(sandbox)
 
 

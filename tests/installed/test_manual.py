@@ -16,6 +16,7 @@ from lambdag.sandbox.control_plane import open_sandbox
 from lambdag.sandbox.manifests import pod
 from lambdag.sandbox.programs import find_program
 from tests import objects
+from tests.cluster.kubelet import finishing_deletions
 from tests.helpers import EXAMPLES, ROOT
 from tests.manual import PAGES, blocks
 
@@ -76,7 +77,7 @@ def shell(tmp_path_factory):
     template = pod("waiting", {"cpu": 1}, restartPolicy="Never")
     job = {"template": {"spec": template["spec"]}}
 
-    with open_sandbox() as sandbox:
+    with open_sandbox() as sandbox, finishing_deletions(sandbox):
         nodes = yaml.safe_load((EXAMPLES / "basics/cluster.yaml").read_text())["items"]
         for node in nodes:  # The manual puts one in the pool itself.
             node["metadata"]["labels"], node["spec"] = {}, {}

@@ -1,4 +1,4 @@
-"""Does the one job of a kubelet that the sandbox needs: finishing graceful pod deletions."""
+"""Does the one job of a kubelet that the tests need: finishing graceful pod deletions."""
 
 import contextlib
 import threading
@@ -9,7 +9,17 @@ from lambdag.model.api.wire import Json
 from lambdag.sandbox.client import ALL_PODS, Client, RequestFailed
 
 
-def keep_finishing_deletions(client: Client, stop: threading.Event) -> None:
+@contextlib.contextmanager
+def finishing_deletions(sandbox):
+    stop = threading.Event()
+    threading.Thread(target=_keep_finishing, args=(sandbox.client, stop), daemon=True).start()
+    try:
+        yield
+    finally:
+        stop.set()
+
+
+def _keep_finishing(client: Client, stop: threading.Event) -> None:
     while not stop.is_set():
         with contextlib.suppress(RequestFailed):
             listed = client.request("GET", ALL_PODS)
