@@ -51,7 +51,8 @@ def test_every_config_is_valid():
 
 def test_every_command_flag_and_scorer_is_named():
     commands = typer.main.get_command(app).commands
-    code = "\n".join(map(code_in, SECTIONS))
+    # A heading counts too.
+    code = "\n".join(each.partition("\n")[0] + "\n" + code_in(each) for each in SECTIONS)
     names = {f"lambdag {name}" for name in commands} | set(scorers.BY_NAME)
     for command in commands.values():
         names |= {flag for each in command.params for flag in each.opts if flag.startswith("--")}
