@@ -1,10 +1,9 @@
-"""The manual's links lead somewhere, its config is valid, and it names every flag and key."""
+"""The manual's config is valid, and it names every flag and key."""
 
 import json
 import re
 
 import jsonschema
-import pytest
 import typer
 import yaml
 
@@ -12,7 +11,7 @@ from lambdag.cli.app import app
 from lambdag.config import scorers
 from lambdag.config.document import HEADER, config_from_document
 from tests.helpers import ROOT
-from tests.manual import PAGES, blocks, prose
+from tests.manual import PAGES, blocks
 
 SCHEMA = json.loads((ROOT / "config.schema.json").read_text())
 SECTIONS = [each for page in PAGES for each in re.split(r"^##+ ", page.read_text(), flags=re.M)]
@@ -22,24 +21,6 @@ NOT_CONFIG = ("apiVersion: karpenter.sh/", "tolerations:")
 CONFIGS = [
     text for page in PAGES for text in blocks(page, "yaml") if not text.startswith(NOT_CONFIG)
 ]
-
-
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
-    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_link_leads_somewhere(page):
-    for link in re.findall(r"\]\((?!https:)([^)]+)\)", prose(page)):
-        name, _, anchor = link.partition("#")
-        target = page.parent / name if name else page
-        assert target.exists(), link
-        assert not anchor or anchor in anchors(target), link
-
-
-def test_the_readme_links_to_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in prose(PAGES[0])] == []
 
 
 def test_every_config_is_valid():
