@@ -87,9 +87,7 @@ def _check_profile(name: object, written: Any) -> None:
     ):
         raise BadInput("topology: hard mode needs a highestTier")
     if profile.moves_per_pod and not any(tier.packs for tier in profile.tiers):
-        packing = (
-            n for n, kind in scorers.BY_NAME.items() if issubclass(kind, scorers.PackingScorer)
-        )
+        packing = (name for name, kind in scorers.BY_NAME.items() if kind.packs)
         raise BadInput(f"movesPerPod: needs a tier made only of: {', '.join(packing)}")
 
 
@@ -107,14 +105,7 @@ def _check_scorer(written: Any) -> None:
             f"unknown scorer {name!r}; choose from: {', '.join(sorted(scorers.BY_NAME))}"
         )
     with errors_at(name):
-        scorer = wire.decode(written, scorers.BY_NAME[name])
-        if isinstance(scorer, scorers.Stranding) and scorer.idle > scorer.full:
-            raise BadInput("idle must not be above full")
-        if (
-            isinstance(scorer, scorers.PerResource | scorers.ScarceResources)
-            and not scorer.resources
-        ):
-            raise BadInput("resources: the list is empty")
+        wire.decode(written, scorers.BY_NAME[name]).check()
 
 
 def _check_selector(selector: NodeSelector) -> None:

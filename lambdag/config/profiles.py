@@ -1,6 +1,6 @@
 """A profile ranks scorers in tiers. The built-in ones are ordinary config."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Union
 
 import msgspec
 
@@ -11,17 +11,21 @@ from lambdag.model.values.settings import Points, Settings, Weight
 # The pod annotation that picks a profile.
 PROFILE_KEY = "lambdag.io/profile"
 MAX_TIERS = 32
+if TYPE_CHECKING:
+    AnyScorer = scorers.Scorer
+else:  # msgspec picks the class by `name`, but only from a union.
+    AnyScorer = Union[*scorers.BY_NAME.values()]
 
 
 class Tier(Settings, frozen=True):
     """A weighted mean of scorers. Nodes within `tolerance` points of the best go on."""
 
-    scorers: Annotated[tuple[scorers.Scorer, ...], msgspec.Meta(min_length=1)]
+    scorers: Annotated[tuple[AnyScorer, ...], msgspec.Meta(min_length=1)]
     tolerance: Points = 0
 
     @property
     def packs(self) -> bool:
-        return all(isinstance(each, scorers.PackingScorer) for each in self.scorers)
+        return all(each.packs for each in self.scorers)
 
 
 class Profile(Settings, frozen=True):
@@ -48,7 +52,7 @@ _POD_PREFERENCES = (
     scorers.PodAffinity(2),
     scorers.TopologySpread(2),
 )
-_WISHES = (
+_PREFERENCES = (
     tier(scorers.Prefer()),
     tier(scorers.DeviceChoice()),
     tier(*_POD_PREFERENCES),
@@ -71,7 +75,7 @@ _TIE_BREAK = tier(scorers.Alignment(), scorers.ImageLocality())
 FOR_USE = {
     "default": Profile(
         (
-            *_WISHES,
+            *_PREFERENCES,
             tier(scorers.Fragmentation(), tolerance=1.5),
             *_DEVICES,
             _SPREAD,
@@ -85,7 +89,7 @@ FOR_USE = {
     ),
     "pack": Profile(
         (
-            *_WISHES,
+            *_PREFERENCES,
             tier(scorers.Fragmentation(), tolerance=2),
             *_DEVICES,
             *_ACCELERATOR_PACKING,
@@ -96,10 +100,10 @@ FOR_USE = {
         ),
         moves_per_pod=200,
     ),
-    "lambda-g-v3": Profile((*_WISHES, _SPREAD, tier(scorers.LambdaGV3()))),
-    "lambda-g-phi": Profile((*_WISHES, _SPREAD, tier(scorers.LambdaGPhi()))),
+    "lambda-g-v3": Profile((*_PREFERENCES, _SPREAD, tier(scorers.LambdaGV3()))),
+    "lambda-g-phi": Profile((*_PREFERENCES, _SPREAD, tier(scorers.LambdaGPhi()))),
     "fit-plus": Profile(
-        (*_WISHES, _SPREAD, tier(scorers.PerResource(), scorers.ScarceResources()))
+        (*_PREFERENCES, _SPREAD, tier(scorers.PerResource(), scorers.ScarceResources()))
     ),
 }
 BASELINES = {

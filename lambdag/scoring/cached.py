@@ -5,20 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from lambdag.cluster.nodes.tensors import MAX_AMOUNT
-from lambdag.config import scorers
 from lambdag.kernels.jit import Floats, Mask
 from lambdag.kernels.scores import node_classes
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.quantity import DEVICES
 from lambdag.scoring.context import ScoreContext
 from lambdag.scoring.pipeline import ScoringPipeline, TierScorer
-from lambdag.scoring.plugins import resources
+from lambdag.scoring.plugin import Scope
 from lambdag.scoring.result import ScheduleResult
 
 
 class _Tier(NamedTuple):
     tier_scorer: TierScorer
-    terms: list[resources.Swept]
+    terms: list[list[float]]
     fixed: Floats  # By row.
 
 
@@ -75,18 +74,21 @@ def cached_scorer(
     tiers, any_row, size = [], np.flatnonzero(eligible)[:1], len(eligible)
     for tier_scorer in pipeline.tier_scorers:
         members = [
-            each for each in tier_scorer.members if each.score(context, any_row, 1.0, np.zeros(1))
+            each
+            for each in tier_scorer.members
+            if each.plugin.score(each.settings, context, any_row, 1.0, np.zeros(1))
         ]
         if not members:
             continue
         if pipeline.moves_per_pod and tier_scorer in pipeline.limiting_tiers:
             return None
         tiers.append(tier := _Tier(tier_scorer, [], np.zeros(size)))
-        for settings, score, weight in members:
-            if isinstance(settings, scorers.ImageLocality):
-                score(context, np.arange(size), weight, tier.fixed)
-            elif term := resources.swept(settings, context, weight):
-                tier.terms.append(term)
+        for settings, plugin, weight in members:
+            term = context.packing.term(settings) if plugin.term else None
+            if plugin.scope is Scope.STATIC:
+                plugin.score(settings, context, np.arange(size), weight, tier.fixed)
+            elif term and (line := context.packing.dense_line(term, weight)):
+                tier.terms.append(line)
             else:
                 return None
     return CachedScorer(context, eligible, tiers)

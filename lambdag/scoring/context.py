@@ -60,10 +60,7 @@ class ScoreContext:
         """The pod's amount of each, zeros included."""
         return self.cluster.tensors.request(tuple((n, self.load.get(n, 0)) for n in resources))
 
-    @functools.cached_property
-    def packed_request(self) -> Request:
-        return self.request(self.packing.resources)
-
-
-# Adds weight x a score of 0-100 for each of the rows. Returns False if it has nothing to say.
-ScoreFunction = Callable[[ScoreContext, Ints, float, Floats], bool]
+    def usage(self, resources: Iterable[str]) -> tuple[Ints, Ints, Ints, Ints]:
+        """The first arguments of a scoring kernel: allocatable, used, columns and amounts."""
+        tensors = self.cluster.tensors
+        return tensors.allocatable, tensors.used, *self.request(resources)

@@ -1,10 +1,12 @@
 """Turns a profile's device scorers into the order in which a node's devices are chosen."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from lambdag.claims.dra.allocator import FIRST_FIT, NO_FORECAST, Allocator, DevicePolicy
 from lambdag.config import scorers
-from lambdag.config.profiles import Profile
 from lambdag.kernels.candidates import ROUNDING
 from lambdag.kernels.dra import costs
 from lambdag.kernels.dra.costs import Criteria
@@ -13,27 +15,20 @@ from lambdag.kernels.jit import MIXER, Ints
 from lambdag.scoring.demand.devices import DeviceDemand
 
 POINTS_PER_CARD = 10.0
-_CRITERIA: dict[type, int] = {
-    scorers.DeviceChoice: costs.RANK,
-    scorers.DeviceFragmentation: costs.FRAGMENTS,
-    scorers.DeviceLocality: costs.SCATTER,
-    scorers.DeviceWaste: costs.SIZE,
-}
 
 
 class DeviceCriteria:
     """Within a node nothing is blended: the scorers of one tier count in the order listed."""
 
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, ranking: Sequence[tuple[int, Any, float]]) -> None:
+        """For each device scorer of a profile: its criterion, settings and tier's tolerance."""
         self.fragmentation: scorers.DeviceFragmentation | None = None
         self.tolerances = np.full(costs.CRITERION_COUNT, ROUNDING)
-        criteria = []
-        for tier in profile.tiers:
-            for each in (s for s in tier.scorers if s.weight and type(s) in _CRITERIA):
-                criteria.append(_CRITERIA[type(each)])
-                if isinstance(each, scorers.DeviceFragmentation) and self.fragmentation is None:
-                    self.fragmentation = each
-                    self.tolerances[costs.FRAGMENTS] += tier.tolerance / POINTS_PER_CARD
+        for criterion, settings, tolerance in ranking:
+            if criterion == costs.FRAGMENTS and self.fragmentation is None:
+                self.fragmentation = settings
+                self.tolerances[criterion] += tolerance / POINTS_PER_CARD
+        criteria = [criterion for criterion, _, _ in ranking]
         ranked = [costs.REPEATS, *dict.fromkeys(criteria), costs.SLACK] if criteria else []
         self.criteria = np.array(ranked, np.int64)
         self.heeds_rank, self.heeds_locality = costs.RANK in ranked, costs.SCATTER in ranked

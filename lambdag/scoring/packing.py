@@ -1,22 +1,25 @@
 """Turns packing scorers into kernel arguments, for placing a pod and for moving it."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, assert_never
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lambdag.cluster.pods.demand import is_packed
 from lambdag.cluster.state import Cluster
 from lambdag.config import scorers
 from lambdag.config.profiles import Tier
 from lambdag.kernels.jit import Floats, Ints
-from lambdag.kernels.scores import objective
+from lambdag.kernels.scores import alignment, dense, objective
 from lambdag.kernels.scores.objective import Objective
-from lambdag.model.values import quantity
-from lambdag.scoring.demand.resources import WEIGHTINGS, ResourceDemand
+from lambdag.scoring.demand.resources import ResourceDemand
+
+# Below this share of the nodes, reading only the listed rows is quicker than scoring them all.
+_DENSE_FROM = 0.3
 
 
 class PackingTerm(NamedTuple):
+    """One scorer as the arguments of a kernel."""
+
     kind: int
     resources: list[str]
     columns: Ints
@@ -28,12 +31,19 @@ class PackingTerm(NamedTuple):
         return self.kind in (objective.FRAGMENTS, objective.OVERFLOW)
 
 
+# Makes a scorer's term from its settings. None if no pod requests a resource that it is about.
+TermBuilder = Callable[[Any, "Packing"], PackingTerm | None]
+
+
 class Packing:
-    def __init__(self, cluster: Cluster) -> None:
+    """The resources that are being packed, and the terms that score them."""
+
+    def __init__(self, cluster: Cluster, builders: Mapping[type, TermBuilder]) -> None:
         self.cluster = cluster
+        self._builders = builders
         self._resource_demand = ResourceDemand(cluster)
         self._basis: tuple[object, ...] = ()
-        self._terms: dict[scorers.PackingScorer, PackingTerm | None] = {}
+        self._terms: dict[scorers.Scorer, PackingTerm | None] = {}
 
     def refresh(self) -> None:
         """Call this after any change to the cluster."""
@@ -43,10 +53,10 @@ class Packing:
         if (basis := (self.resources, len(columns), clock.generation)) != self._basis:
             self._basis, self._terms = basis, {}
 
-    def term(self, settings: scorers.PackingScorer) -> PackingTerm | None:
-        """None if no pod asks for a resource that the scorer is about."""
+    def term(self, settings: scorers.Scorer) -> PackingTerm | None:
+        """The term of a scorer that has a `TermBuilder`, cached."""
         if settings not in self._terms:
-            self._terms[settings] = self._build(settings)
+            self._terms[settings] = self._builders[type(settings)](settings, self)
         return self._terms[settings]
 
     def add(
@@ -54,7 +64,23 @@ class Packing:
     ) -> None:
         tensors = self.cluster.tensors
         state = (tensors.allocatable, tensors.used, term.columns, amounts)
-        objective.add_term(term.kind, *state, term.parameters, self._shapes, rows, weight, scores)
+        size = len(self.cluster.table)
+        if len(rows) >= _DENSE_FROM * size and (line := self.dense_line(term, weight)):
+            points = np.zeros(size)
+            dense.add_terms(*state, np.array([line], np.float64), np.ones(size, np.bool_), points)
+            scores += points.take(rows)
+        elif term.kind == dense.ALIGNMENT:
+            alignment.add_alignment(*state, rows, weight, scores)
+        else:
+            objective.add_term(
+                term.kind, *state, term.parameters, self._shapes, rows, weight, scores
+            )
+
+    def dense_line(self, term: PackingTerm, weight: float) -> list[float] | None:
+        """The term as `dense.add_terms` takes it. None if that kernel cannot run it."""
+        if term.kind not in dense.KINDS or term.resources != self.resources:
+            return None
+        return [term.kind, weight, *term.parameters.tolist(), 0, 0][:4]
 
     def objective(self, tiers: Sequence[Tier]) -> Objective | None:
         """Of the tiers that have something to say. None if no tier has."""
@@ -65,7 +91,7 @@ class Packing:
             speaking = [
                 (len(tolerances), each.weight / total, term)
                 for each in tier.scorers
-                if isinstance(each, scorers.PackingScorer) and (term := self.term(each))
+                if (term := self.term(each))
             ]
             terms += speaking
             tolerances += [tier.tolerance] if speaking else []
@@ -90,40 +116,10 @@ class Packing:
             shapes=self._shapes,
         )
 
-    def _build(self, settings: scorers.PackingScorer) -> PackingTerm | None:
-        packed = self.resources
-        offered = (name for name in packed if name in self.cluster.tensors.columns)
-        accelerators = list(filter(self.cluster.config.is_accelerator, offered))
-        match settings:
-            case scorers.Balance():
-                every = sorted(filter(is_packed, self.cluster.tensors.columns))
-                counted = every if settings.count_unrequested else packed
-                return self._term(objective.BALANCE, counted, settings.form == "variance")
-            case scorers.Stranding():
-                return self._term(objective.STRANDING, packed, settings.full, settings.idle)
-            case scorers.MostAllocated():
-                counted = accelerators if settings.accelerators_only else packed
-                return self._term(objective.MOST_ALLOCATED, counted, False)
-            case scorers.DominantShare():
-                return self._term(objective.DOMINANT_SHARE, packed)
-            case scorers.Fragmentation():
-                counted = packed if accelerators else []
-                return self._term(
-                    objective.FRAGMENTS, counted, WEIGHTINGS.index(settings.weighting)
-                )
-            case scorers.DeclaredRoom():
-                declared = list(filter(quantity.is_declared, packed))
-                capacities = self.cluster.tensors.allocatable[self._columns(declared)]
-                return self._term(objective.OVERFLOW, declared, *capacities.max(axis=1, initial=1))
-            case _:
-                assert_never(settings)
-
-    def _term(self, kind: int, resources: list[str], *parameters: float) -> PackingTerm | None:
+    def new_term(self, kind: int, resources: list[str], *parameters: float) -> PackingTerm | None:
         if not resources:
             return None
-        return PackingTerm(
-            kind, resources, self._columns(resources), np.array(parameters, np.float64)
-        )
+        return PackingTerm(kind, resources, self.columns(resources), np.array(parameters, float))
 
-    def _columns(self, resources: list[str]) -> Ints:
+    def columns(self, resources: list[str]) -> Ints:
         return self.cluster.tensors.request(tuple((name, 0) for name in resources)).columns

@@ -1,5 +1,6 @@
 """Runs a profile's tiers over the feasible nodes."""
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,18 +15,20 @@ from lambdag.kernels.candidates import ROUNDING
 from lambdag.kernels.jit import Floats, Ints, Mask
 from lambdag.model.pods.inter_pod import Spread
 from lambdag.model.pods.pod import Pod
-from lambdag.scoring.context import NO_SCORES, ScoreContext, ScoreFunction
+from lambdag.scoring.context import NO_SCORES, ScoreContext
 from lambdag.scoring.device_policies import DeviceCriteria
-from lambdag.scoring.plugins import inter_pod
-from lambdag.scoring.registry import scorer_for
+from lambdag.scoring.plugin import ScorePlugin
+from lambdag.scoring.registry import plugin_of
 from lambdag.scoring.result import ScheduleResult, TierScores
 
 _HIGHEST = np.iinfo(np.int16).max
 
 
 class Member(NamedTuple):
+    """One scorer of a tier."""
+
     settings: scorers.Scorer
-    score: ScoreFunction
+    plugin: ScorePlugin
     weight: float  # Its share of the tier.
 
 
@@ -38,9 +41,7 @@ class TierScorer:
         self.title = f"tier {rank} ({', '.join(self._names)})"
         self.tolerance = float(tier.tolerance)
         total = sum(each.weight for each in tier.scorers)
-        self.members = [
-            Member(s, scorer_for(s), s.weight / total) for s in tier.scorers if s.weight
-        ]
+        self.members = [Member(s, plugin_of(s), s.weight / total) for s in tier.scorers if s.weight]
 
     def scores(self, context: ScoreContext, rows: Ints) -> Floats | None:
         """None if no scorer has anything to say."""
@@ -49,8 +50,8 @@ class TierScorer:
         if len(context.blank) != len(rows):
             context.blank = np.zeros(len(rows))
         scores, scored = context.blank, False
-        for _, scorer, weight in self.members:
-            scored |= scorer(context, rows, weight, scores)
+        for settings, plugin, weight in self.members:
+            scored |= plugin.score(settings, context, rows, weight, scores)
         if not scored:
             context.skipped.add(self)
             return None
@@ -59,8 +60,8 @@ class TierScorer:
 
     def round(self, context: ScoreContext, rows: Ints, scores: Floats) -> TierScores:
         kept, by_scorer = rows.copy(), {}
-        for name, (_, scorer, _) in zip(self._names, self.members, strict=True):
-            if scorer(context, rows, 1.0, own := np.zeros(len(rows))):
+        for name, (settings, plugin, _) in zip(self._names, self.members, strict=True):
+            if plugin.score(settings, context, rows, 1.0, own := np.zeros(len(rows))):
                 by_scorer[name] = own
         kept = kept[: candidates.keep_near_best(scores, self.tolerance, kept)]
         return TierScores(self._rank, self.tolerance, rows.copy(), scores, by_scorer, kept)
@@ -71,21 +72,28 @@ class ScoringPipeline:
         self.moves_per_pod = profile.moves_per_pod
         self.points_per_pod = float(profile.points_per_pod)
         self.topology = profile.topology
-        self.criteria = DeviceCriteria(profile)
         self.packing_tiers = [tier for tier in profile.tiers if tier.packs]
         self.tier_scorers = [
             TierScorer(rank, tier) for rank, tier in enumerate(profile.tiers, start=1)
         ]
+        self.criteria = DeviceCriteria(
+            [
+                (plugin.criterion, settings, tier.tolerance)
+                for tier in self.tier_scorers
+                for settings, plugin, _ in tier.members
+                if plugin.criterion is not None
+            ]
+        )
         ranks = [rank for rank, tier in enumerate(profile.tiers) if tier.packs] or [0]
         self._preference_tiers = self.tier_scorers[: ranks[0]]
         self.limiting_tiers = [self.tier_scorers[r] for r in range(ranks[-1]) if r not in ranks]
         # A tier below the last packing tier only breaks ties, so moves may ignore it.
         heeded = profile.tiers[: ranks[-1]] if self.moves_per_pod else profile.tiers
         self._spreaders = [
-            each
+            functools.partial(spreads, each)
             for tier in heeded
             for each in tier.scorers
-            if isinstance(each, scorers.ReplicaSpread)
+            if (spreads := plugin_of(each).spreads)
         ]
 
     def best(self, context: ScoreContext, feasible: Mask) -> ScheduleResult:
@@ -151,8 +159,4 @@ class ScoringPipeline:
 
     def replica_spreads(self, cluster: Cluster, pod: Pod) -> list[Spread]:
         """What this profile spreads the pod by, beyond the pod's own constraints."""
-        return [
-            spread
-            for each in self._spreaders
-            for spread in inter_pod.replica_spreads(each, cluster, pod)
-        ]
+        return [spread for spreads in self._spreaders for spread in spreads(cluster, pod)]

@@ -10,6 +10,7 @@ from lambdag.scoring.device_policies import DevicePolicies
 from lambdag.scoring.device_scores import DeviceScores
 from lambdag.scoring.packing import Packing
 from lambdag.scoring.pipeline import ScoringPipeline
+from lambdag.scoring.registry import TERM_BUILDERS
 from lambdag.scoring.result import ScheduleResult
 
 
@@ -32,7 +33,7 @@ class Profiles:
         usable = (config.default_profile, *config.allowed_profiles)
         self._pipelines = {name: ScoringPipeline(config.profile_named(name)) for name in usable}
         self._measures = NodeMeasures(self._cluster)
-        self._packing = Packing(self._cluster)
+        self._packing = Packing(self._cluster, TERM_BUILDERS)
         self._policies = DevicePolicies(self._allocator)
 
     def packing(self) -> Packing:

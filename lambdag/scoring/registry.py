@@ -1,41 +1,27 @@
-"""Finds the function for each scorer of the config."""
+"""Loads every file in `plugins`, and says what scoring as a whole reads of pods."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+import importlib
+import pkgutil
 
-from lambdag.config import scorers
-from lambdag.kernels.jit import Floats, Ints
-from lambdag.scoring.context import ScoreContext, ScoreFunction
-from lambdag.scoring.plugins import devices, inter_pod, network, nodes, resources, third_party
+from lambdag.config.scorers import Scorer
+from lambdag.scoring import plugins
+from lambdag.scoring.packing import TermBuilder
+from lambdag.scoring.plugin import LOAD, PLUGINS, ScorePlugin
 
-_PLAIN: dict[type, ScoreFunction] = {
-    scorers.Prefer: nodes.prefer,
-    scorers.SoftTaints: nodes.soft_taints,
-    scorers.NodeAffinity: nodes.node_affinity,
-    scorers.ImageLocality: nodes.image_locality,
-    scorers.PodAffinity: inter_pod.pod_affinity,
-    scorers.TopologySpread: inter_pod.topology_spread,
-    scorers.LeastAllocated: resources.least_allocated,
-    scorers.CpuMemoryBalance: resources.cpu_memory_balance,
-    scorers.BusyDomains: network.busy_domains,
-    scorers.HypernodeBinpack: network.hypernode_binpack,
-    scorers.DeviceChoice: devices.choice,
-    scorers.DeviceFragmentation: devices.fragmentation,
-    scorers.DeviceLocality: devices.locality,
-    scorers.DeviceWaste: devices.waste,
-}
-_WITH_PARAMETERS: dict[type, Callable[[Any, ScoreContext, Ints, float, Floats], bool]] = {
-    scorers.Alignment: resources.alignment,
-    scorers.ReplicaSpread: inter_pod.replica_spread,
-    scorers.LambdaGV3: third_party.lambda_g_v3,
-    scorers.LambdaGPhi: third_party.lambda_g_phi,
-    scorers.PerResource: third_party.per_resource,
-    scorers.ScarceResources: third_party.scarce_resources,
-}
+for _module in pkgutil.iter_modules(plugins.__path__, f"{plugins.__name__}."):
+    importlib.import_module(_module.name)
+
+TERM_BUILDERS: dict[type, TermBuilder] = {k: each.term for k, each in PLUGINS.items() if each.term}
+# Whatever the scorers: an annotation picks the profile, and the priority decides which waiting
+# pods count as demand. The uid is left out, since it only finds what is kept for that one pod.
+PIPELINE_READS = (*LOAD, "priority")
+# The load of the other pods decides which resources are packed.
+PIPELINE_READS_OF_OTHERS = LOAD
+READS = frozenset(PIPELINE_READS).union(*(each.reads for each in PLUGINS.values()))
+READS_OF_OTHERS = frozenset(PIPELINE_READS_OF_OTHERS).union(
+    *(each.reads_of_others for each in PLUGINS.values())
+)
 
 
-def scorer_for(settings: scorers.Scorer) -> ScoreFunction:
-    if isinstance(settings, scorers.PackingScorer):
-        return partial(resources.packing, settings)
-    return _PLAIN.get(type(settings)) or partial(_WITH_PARAMETERS[type(settings)], settings)
+def plugin_of(settings: Scorer) -> ScorePlugin:
+    return PLUGINS[type(settings)]

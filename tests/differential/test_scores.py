@@ -16,7 +16,7 @@ from lambdag.planner import events
 from lambdag.sandbox.client import PODS
 from lambdag.sandbox.control_plane import open_sandbox
 from lambdag.sandbox.manifests import node, pod
-from lambdag.scoring.registry import scorer_for
+from lambdag.scoring.registry import plugin_of
 from tests import objects
 from tests.helpers import eventually, term
 from tests.objects import HOSTNAME, ZONE, pod_term, preferred, required, spread
@@ -126,7 +126,9 @@ def test_every_scorer_gives_kube_schedulers_points():
             theirs = [logged[waiting.key, plugin].get(names[row], 0) for row in rows]
             ours = np.zeros(len(rows))
             chosen = [members[name] for name in scorers]
-            if any(scorer_for(each)(context, rows, each.weight, ours) for each in chosen):
+            if any(
+                plugin_of(each).score(each, context, rows, each.weight, ours) for each in chosen
+            ):
                 assert ours.tolist() == theirs, (waiting.key, plugin)
             else:
                 assert len(set(theirs)) == 1, (waiting.key, plugin)

@@ -17,8 +17,7 @@ from lambdag.model.api import fields
 from lambdag.planner import actions, events
 from lambdag.planner.placement import signature_cache
 from lambdag.sandbox import manifests
-from lambdag.scoring import cached
-from lambdag.scoring.plugins import resources
+from lambdag.scoring import cached, packing
 from tests import objects
 from tests.device_manifests import claim
 from tests.gpus import gpus
@@ -140,7 +139,7 @@ def test_the_fast_path_changes_no_node_and_no_reason(first_seed, monkeypatch, sh
     assert len(shortcuts_taken) > 100
     shortcuts_taken.clear()
     monkeypatch.setattr(signature_cache.SignatureCache, "follow", lambda *_: None)
-    monkeypatch.setattr(resources, "_WORTH_A_SWEEP", math.inf)
+    monkeypatch.setattr(packing, "_DENSE_FROM", math.inf)
     for seed, made in zip(seeds, fast, strict=True):
         assert decisions(seed) == made, seed
     assert not shortcuts_taken

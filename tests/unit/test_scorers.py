@@ -12,7 +12,7 @@ from lambdag.config import scorers
 from lambdag.config.dimensions import Dimension
 from lambdag.kernels.scores.lambda_g import PHI, PHI_PAIR_LIMIT
 from lambdag.scoring.demand import resources
-from lambdag.scoring.registry import scorer_for
+from lambdag.scoring.registry import plugin_of
 from tests.helpers import GPU
 from tests.unit.harness import Harness, node, pod
 
@@ -25,7 +25,7 @@ def scores(settings, harness, waiting, weight=1.0):
     cluster.demand.add(waiting, +1)
     found = np.zeros(len(cluster.table))
     subject = harness.scheduler.profiles.context(waiting)
-    spoke = scorer_for(settings)(subject, np.arange(len(found)), weight, found)
+    spoke = plugin_of(settings).score(settings, subject, np.arange(len(found)), weight, found)
     cluster.demand.add(waiting, -1)
     return found.tolist() if spoke else None
 

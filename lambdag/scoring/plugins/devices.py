@@ -1,14 +1,24 @@
 """Scorers of the devices that a pod would get on each node, and of those that it would strand."""
 
+import functools
+
 import numpy as np
 
+from lambdag.config import scorers
 from lambdag.kernels.dra import costs
 from lambdag.kernels.jit import Floats, Ints
 from lambdag.scoring.context import ScoreContext
 from lambdag.scoring.device_policies import POINTS_PER_CARD
+from lambdag.scoring.plugin import LOAD, Scope, scorer
+
+# One search serves all four, so each reads what any of them does.
+_device_scorer = functools.partial(
+    scorer, scope=Scope.DEVICES, reads=(*LOAD, "priority"), reads_of_others=(*LOAD, "constraints")
+)
 
 
-def choice(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+@_device_scorer(scorers.DeviceChoice, criterion=costs.RANK)
+def choice(_: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
     """The pairs of the admin's rank and the pod's choice, in order, evenly spaced."""
     settings = context.config.devices
     if not (context.devices.are_needed and (settings.prefer or context.devices.has_alternatives)):
@@ -23,7 +33,10 @@ def choice(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> 
     return True
 
 
-def fragmentation(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+@_device_scorer(scorers.DeviceFragmentation, criterion=costs.FRAGMENTS)
+def fragmentation(
+    _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
+) -> bool:
     if not context.devices.are_expected:
         return False
     growth = context.devices.cost(costs.FRAGMENTS, rows)
@@ -31,14 +44,16 @@ def fragmentation(context: ScoreContext, rows: Ints, weight: float, scores: Floa
     return True
 
 
-def locality(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+@_device_scorer(scorers.DeviceLocality, criterion=costs.SCATTER)
+def locality(_: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
     if not context.devices.are_needed:
         return False
     scores += weight * 100 / (1 + context.devices.cost(costs.SCATTER, rows))
     return True
 
 
-def waste(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+@_device_scorer(scorers.DeviceWaste, criterion=costs.SIZE)
+def waste(_: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
     if not context.devices.are_needed:
         return False
     sizes = 1 + context.devices.cost(costs.SIZE, rows)

@@ -11,12 +11,19 @@ from lambdag.model import node
 from lambdag.model.pods.inter_pod import Spread
 from lambdag.model.pods.pod import Pod
 from lambdag.scoring.context import ScoreContext
+from lambdag.scoring.plugin import Scope, scorer
 
 # kube-scheduler's system default constraints.
 _REPLICA_SKEWS = {node.HOSTNAME: 3, node.ZONE: 5}
+_SELECTED_BY = ("namespace", "labels")
+_AFFINITY = (*_SELECTED_BY, "inter_pod")
+_COUNTED = (*_SELECTED_BY, "terminating")
 
 
-def pod_affinity(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+@scorer(scorers.PodAffinity, Scope.DOMAIN, reads=_AFFINITY, reads_of_others=_AFFINITY)
+def pod_affinity(
+    _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
+) -> bool:
     """The pod's own preferences, and those that placed pods have about it."""
     cluster, pod = context.cluster, context.pod
     pulls = [
@@ -38,7 +45,15 @@ def pod_affinity(context: ScoreContext, rows: Ints, weight: float, scores: Float
     return True
 
 
-def topology_spread(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+@scorer(
+    scorers.TopologySpread,
+    Scope.DOMAIN,
+    reads=("inter_pod", "constraints"),
+    reads_of_others=_COUNTED,
+)
+def topology_spread(
+    _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
+) -> bool:
     """Constraints with ScheduleAnyway. A node that lacks one of their labels scores 0."""
     if not (spreads := context.pod.inter_pod.soft_spread):
         return False
@@ -47,19 +62,6 @@ def topology_spread(context: ScoreContext, rows: Ints, weight: float, scores: Fl
     labelled = np.all([label(key).is_present(rows) for key in keys], axis=0)
     if labelled.any():
         scores[labelled] += weight * _evenness(context, spreads, keys, rows[labelled])
-    return True
-
-
-def replica_spread(
-    settings: scorers.ReplicaSpread,
-    context: ScoreContext,
-    rows: Ints,
-    weight: float,
-    scores: Floats,
-) -> bool:
-    if not (spreads := replica_spreads(settings, context.cluster, context.pod)):
-        return False
-    scores += weight * _evenness(context, spreads, (), rows)
     return True
 
 
@@ -76,6 +78,26 @@ def replica_spreads(
     ):
         return ()
     return tuple(Spread(key, replicas, skew) for key, skew in _REPLICA_SKEWS.items())
+
+
+@scorer(
+    scorers.ReplicaSpread,
+    Scope.DOMAIN,
+    reads=(*_SELECTED_BY, "controller", "inter_pod", "constraints", "requests", "resource_claims"),
+    reads_of_others=_COUNTED,
+    spreads=replica_spreads,
+)
+def replica_spread(
+    settings: scorers.ReplicaSpread,
+    context: ScoreContext,
+    rows: Ints,
+    weight: float,
+    scores: Floats,
+) -> bool:
+    if not (spreads := replica_spreads(settings, context.cluster, context.pod)):
+        return False
+    scores += weight * _evenness(context, spreads, (), rows)
+    return True
 
 
 def _evenness(

@@ -4,13 +4,18 @@ import numpy as np
 
 from lambdag.cluster.state import Cluster
 from lambdag.cluster.topology.tree import ROOT
+from lambdag.config import scorers
 from lambdag.kernels import hypernodes
 from lambdag.kernels.jit import Floats, Ints
 from lambdag.model.values.quantity import Resources
 from lambdag.scoring.context import ScoreContext
+from lambdag.scoring.plugin import Scope, scorer
 
 
-def hypernode_binpack(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+@scorer(scorers.HypernodeBinpack, Scope.DOMAIN, reads=("requests",), reads_of_others=("requests",))
+def hypernode_binpack(
+    _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
+) -> bool:
     topology = context.cluster.topology
     if not topology.has_source or len(tree := topology.tree) == 1:
         return False
@@ -24,7 +29,10 @@ def hypernode_binpack(context: ScoreContext, rows: Ints, weight: float, scores: 
     return True
 
 
-def busy_domains(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+@scorer(scorers.BusyDomains, Scope.DOMAIN, reads_of_others=("controller", "evictable", "member"))
+def busy_domains(
+    _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
+) -> bool:
     """0 in an idle domain. Elsewhere from 50, by the jobs in the domain above the node's own."""
     cluster = context.cluster
     is_on = cluster.topology.has_source and cluster.config.topology.binpack.enabled

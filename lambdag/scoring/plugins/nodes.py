@@ -3,25 +3,31 @@
 import numpy as np
 
 from lambdag.cluster.state import Cluster
+from lambdag.config import scorers
 from lambdag.kernels.jit import Floats, Ints
 from lambdag.model.api import wire
 from lambdag.model.pods.pod import NodePreferences
 from lambdag.model.values import taints
 from lambdag.scoring.context import ScoreContext
+from lambdag.scoring.plugin import Scope, scorer
 
 # kube-scheduler's range for the image bytes that a node already has.
 _NEGLIGIBLE_BYTES = 23 * 2**20
 _AMPLE_BYTES_PER_CONTAINER = 1000 * 2**20
 
 
-def prefer(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+@scorer(scorers.Prefer, Scope.STATIC)
+def prefer(_: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
     if not (ranked := context.config.prefer):
         return False
     scores += context.measures.of(_places_from_last, None)[rows] * (weight * 100 / len(ranked))
     return True
 
 
-def node_affinity(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+@scorer(scorers.NodeAffinity, Scope.NORMALIZED, reads=("preferred_nodes",))
+def node_affinity(
+    _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
+) -> bool:
     if not context.pod.preferred_nodes:
         return False
     weights = context.measures.of(_matched_weights, context.pod.preferred_nodes)[rows]
@@ -29,7 +35,10 @@ def node_affinity(context: ScoreContext, rows: Ints, weight: float, scores: Floa
     return True
 
 
-def soft_taints(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+@scorer(scorers.SoftTaints, Scope.NORMALIZED, reads=("constraints",))
+def soft_taints(
+    _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
+) -> bool:
     counts = context.measures.of(_untolerated_soft_taints, context.pod.constraints.tolerations)
     if not np.count_nonzero(counts):
         return False
@@ -38,7 +47,10 @@ def soft_taints(context: ScoreContext, rows: Ints, weight: float, scores: Floats
     return True
 
 
-def image_locality(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+@scorer(scorers.ImageLocality, Scope.STATIC, reads=("images",))
+def image_locality(
+    _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
+) -> bool:
     held = []
     for image in context.pod.images:
         sizes = context.measures.of(_image_sizes, image)

@@ -1,55 +1,30 @@
-"""Scorers of how a pod's requests sit on a node."""
+"""Scorers of how a pod's requests sit on a node. Each is a term that a shared kernel runs."""
 
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
-from lambdag.cluster.nodes.tensors import Request
+from lambdag.cluster.pods.demand import is_packed
 from lambdag.config import scorers
-from lambdag.kernels.jit import Floats, Ints
-from lambdag.kernels.scores import alignment as alignment_kernel
-from lambdag.kernels.scores import allocation, dense
+from lambdag.kernels.jit import Floats, Function, Ints
+from lambdag.kernels.scores import dense, objective
 from lambdag.model.values import quantity
 from lambdag.scoring.context import ScoreContext
-
-# Below this share of the nodes, reading only the listed rows is quicker than a sweep.
-_WORTH_A_SWEEP = 0.3
-
-
-class Swept(NamedTuple):
-    """A scorer of the packed resources, as a term of `sweep`."""
-
-    kind: float
-    weight: float
-    first_parameter: float = 0
-    second_parameter: float = 0
+from lambdag.scoring.demand.resources import WEIGHTINGS
+from lambdag.scoring.packing import Packing, PackingTerm
+from lambdag.scoring.plugin import LOAD, Scope, scorer
 
 
-def swept(settings: scorers.Scorer, context: ScoreContext, weight: float) -> Swept | None:
-    """None if `sweep` lacks the scorer."""
-    if isinstance(settings, scorers.Alignment):
-        return Swept(dense.ALIGNMENT, weight)
-    term = context.packing.term(settings) if isinstance(settings, scorers.PackingScorer) else None
-    if term is None or term.kind not in dense.KINDS or term.resources != context.packing.resources:
-        return None
-    return Swept(term.kind, weight, *term.parameters.tolist())
-
-
-def packing(
-    settings: scorers.PackingScorer,
-    context: ScoreContext,
-    rows: Ints,
-    weight: float,
-    scores: Floats,
+def _score_term(
+    settings: scorers.Scorer, context: ScoreContext, rows: Ints, weight: float, scores: Floats
 ) -> bool:
     if (term := context.packing.term(settings)) is None:
         return False
+    amounts = context.request(term.resources).amounts
     if not term.is_penalty:
-        if not _add_by_sweep(settings, context, rows, weight, scores):
-            amounts = context.request(term.resources).amounts
-            context.packing.add(term, amounts, rows, weight, scores)
+        context.packing.add(term, amounts, rows, weight, scores)
         return True
-    if not (amounts := context.request(term.resources).amounts).any():
+    if not amounts.any():
         return False
     # What counts is how much the pod adds to the penalty, against the node where that is least.
     change = np.zeros(len(rows))
@@ -59,48 +34,63 @@ def packing(
     return True
 
 
-def alignment(
-    settings: scorers.Alignment, context: ScoreContext, rows: Ints, weight: float, scores: Floats
-) -> bool:
-    if not _add_by_sweep(settings, context, rows, weight, scores):
-        tensors, request = context.cluster.tensors, context.packed_request
-        alignment_kernel.add_alignment(
-            tensors.allocatable, tensors.used, *request, rows, weight, scores
-        )
-    return True
+def term_scorer(
+    settings: type[scorers.Scorer], reads_of_others: tuple[str, ...] = LOAD
+) -> Callable[[Function], Function]:
+    """Registers a scorer by its `TermBuilder`."""
+
+    def register(term: Function) -> Function:
+        fields = {"reads": LOAD, "reads_of_others": reads_of_others, "term": term}
+        scorer(settings, Scope.USAGE, **fields)(_score_term)
+        return term
+
+    return register
 
 
-def least_allocated(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
-    tensors, request = (
-        context.cluster.tensors,
-        _cpu_and_memory(context, context.pod.unstated_requests),
-    )
-    allocation.add_least_allocated(
-        tensors.allocatable, tensors.used, tensors.unstated, *request, rows, weight, scores
-    )
-    return True
+@term_scorer(scorers.Balance)
+def balance(settings: scorers.Balance, packing: Packing) -> PackingTerm | None:
+    every = sorted(filter(is_packed, packing.cluster.tensors.columns))
+    counted = every if settings.count_unrequested else packing.resources
+    return packing.new_term(objective.BALANCE, counted, settings.form == "variance")
 
 
-def cpu_memory_balance(context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
-    tensors, request = context.cluster.tensors, _cpu_and_memory(context, (0, 0))
-    if not request.amounts.any():
-        return False
-    allocation.add_pair_balance(tensors.allocatable, tensors.used, *request, rows, weight, scores)
-    return True
+@term_scorer(scorers.Stranding)
+def stranding(settings: scorers.Stranding, packing: Packing) -> PackingTerm | None:
+    return packing.new_term(objective.STRANDING, packing.resources, settings.full, settings.idle)
 
 
-def _add_by_sweep(
-    settings: scorers.Scorer, context: ScoreContext, rows: Ints, weight: float, scores: Floats
-) -> bool:
-    tensors, size = context.cluster.tensors, len(context.cluster.table)
-    if len(rows) < _WORTH_A_SWEEP * size or not (term := swept(settings, context, weight)):
-        return False
-    state, points = (tensors.allocatable, tensors.used, *context.packed_request), np.zeros(size)
-    dense.add_terms(*state, np.array([term], np.float64), np.ones(size, np.bool_), points)
-    scores += points.take(rows)
-    return True
+@term_scorer(scorers.MostAllocated)
+def most_allocated(settings: scorers.MostAllocated, packing: Packing) -> PackingTerm | None:
+    counted = _accelerators(packing) if settings.accelerators_only else packing.resources
+    return packing.new_term(objective.MOST_ALLOCATED, counted, False)
 
 
-def _cpu_and_memory(context: ScoreContext, extras: tuple[int, int]) -> Request:
-    pairs = zip((quantity.CPU, quantity.MEMORY), extras, strict=True)
-    return context.cluster.tensors.request(tuple((n, context.load.get(n, 0) + e) for n, e in pairs))
+@term_scorer(scorers.DominantShare)
+def dominant_share(_: object, packing: Packing) -> PackingTerm | None:
+    return packing.new_term(objective.DOMINANT_SHARE, packing.resources)
+
+
+@term_scorer(scorers.Fragmentation, reads_of_others=(*LOAD, "constraints"))
+def fragmentation(settings: scorers.Fragmentation, packing: Packing) -> PackingTerm | None:
+    counted = packing.resources if _accelerators(packing) else []
+    return packing.new_term(objective.FRAGMENTS, counted, WEIGHTINGS.index(settings.weighting))
+
+
+@term_scorer(scorers.DeclaredRoom)
+def declared_room(_: object, packing: Packing) -> PackingTerm | None:
+    declared = list(filter(quantity.is_declared, packing.resources))
+    capacities = packing.cluster.tensors.allocatable[packing.columns(declared)]
+    return packing.new_term(objective.OVERFLOW, declared, *capacities.max(axis=1, initial=1))
+
+
+@term_scorer(scorers.Alignment)
+def alignment(_: object, packing: Packing) -> PackingTerm:
+    """It is never skipped: with no resource to pack, every node scores 0."""
+    resources = packing.resources
+    return PackingTerm(dense.ALIGNMENT, resources, packing.columns(resources), np.zeros(0))
+
+
+def _accelerators(packing: Packing) -> list[str]:
+    """Those that some pod requests and some node offers."""
+    offered = (name for name in packing.resources if name in packing.cluster.tensors.columns)
+    return list(filter(packing.cluster.config.is_accelerator, offered))

@@ -1,57 +1,56 @@
-"""Scorers that follow another project's formula: Lambda-G's, and Koordinator's."""
+"""Scorers that follow another project's formula: Lambda-G's, Koordinator's, kube-scheduler's."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
 from lambdag.config import scorers
 from lambdag.kernels.jit import Floats, Ints
-from lambdag.kernels.scores import fit_plus, lambda_g
+from lambdag.kernels.scores import allocation, fit_plus, lambda_g
 from lambdag.model.values import quantity
 from lambdag.scoring.context import ScoreContext
+from lambdag.scoring.plugin import LOAD, Scope, scorer
 
 _CPU_AND_MEMORY = (quantity.CPU, quantity.MEMORY)
+_WITH_DEFAULTS = (*LOAD, "unstated_requests")
 
 
+@scorer(scorers.LambdaGV3, Scope.USAGE, reads=LOAD, reads_of_others=LOAD)
 def lambda_g_v3(
     settings: scorers.LambdaGV3, context: ScoreContext, rows: Ints, weight: float, scores: Floats
 ) -> bool:
-    tensors, s = context.cluster.tensors, settings
+    s, usage = settings, context.usage(context.packing.resources)
     factors = np.array([s.balance, s.alignment, s.headroom, s.pressure, s.stranding], np.float64)
-    state = (tensors.allocatable, tensors.used, *context.packed_request)
-    lambda_g.add_v3(*state, s.form == "variance", factors, rows, weight, scores)
+    lambda_g.add_v3(*usage, s.form == "variance", factors, rows, weight, scores)
     return True
 
 
+@scorer(scorers.LambdaGPhi, Scope.USAGE, reads=LOAD, reads_of_others=LOAD)
 def lambda_g_phi(
     settings: scorers.LambdaGPhi, context: ScoreContext, rows: Ints, weight: float, scores: Floats
 ) -> bool:
-    tensors, pair = context.cluster.tensors, context.request(_CPU_AND_MEMORY)
     if settings.form == "two-resource":
         scores += weight * 50
         scale = weight * 50 / lambda_g.PHI_PAIR_LIMIT
-        lambda_g.add_phi_pair(tensors.allocatable, tensors.used, *pair, rows, scale, scores)
+        lambda_g.add_phi_pair(*context.usage(_CPU_AND_MEMORY), rows, scale, scores)
     else:
-        state = (tensors.allocatable, tensors.used, *context.packed_request)
+        usage, pair = context.usage(context.packing.resources), context.request(_CPU_AND_MEMORY)
         sign = 1.0 if settings.entropy == "published" else -1.0
-        lambda_g.add_phi(*state, pair.columns, sign, rows, weight, scores)
+        lambda_g.add_phi(*usage, pair.columns, sign, rows, weight, scores)
     return True
 
 
+@scorer(scorers.PerResource, Scope.USAGE, reads=_WITH_DEFAULTS, reads_of_others=_WITH_DEFAULTS)
 def per_resource(
     settings: scorers.PerResource, context: ScoreContext, rows: Ints, weight: float, scores: Floats
 ) -> bool:
-    tensors, amounts = context.cluster.tensors, dict(context.load)
     chosen = {}
-    for name in amounts:
+    for name in context.load:
         entries = (each for each in settings.resources if _names(context, each.name, name))
         if (entry := next(entries, None)) is not None:
             chosen[name] = entry
-    for name, extra in zip(_CPU_AND_MEMORY, context.pod.unstated_requests, strict=True):
-        amounts[name] = amounts.get(name, 0) + extra
     fit_plus.add_per_resource(
-        tensors.allocatable,
-        tensors.used,
-        tensors.unstated,
-        *tensors.request(tuple((name, amounts[name]) for name in chosen)),
+        *_with_defaults(context, chosen),
         np.array([_CPU_AND_MEMORY.index(n) if n in _CPU_AND_MEMORY else -1 for n in chosen], int),
         np.array([each.strategy == "most-allocated" for each in chosen.values()], np.bool_),
         np.array([each.weight for each in chosen.values()], np.float64),
@@ -62,6 +61,7 @@ def per_resource(
     return True
 
 
+@scorer(scorers.ScarceResources, Scope.STATIC, reads=LOAD)
 def scarce_resources(
     settings: scorers.ScarceResources,
     context: ScoreContext,
@@ -79,6 +79,35 @@ def scarce_resources(
     columns = context.request(idle).columns
     fit_plus.add_scarcity(tensors.allocatable, columns, np.array(is_scarce), rows, weight, scores)
     return True
+
+
+@scorer(scorers.LeastAllocated, Scope.USAGE, reads=_WITH_DEFAULTS, reads_of_others=_WITH_DEFAULTS)
+def least_allocated(
+    _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
+) -> bool:
+    request = _with_defaults(context, _CPU_AND_MEMORY)
+    allocation.add_least_allocated(*request, rows, weight, scores)
+    return True
+
+
+@scorer(scorers.CpuMemoryBalance, Scope.USAGE, reads=LOAD, reads_of_others=LOAD)
+def cpu_memory_balance(
+    _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
+) -> bool:
+    if not context.request(_CPU_AND_MEMORY).amounts.any():
+        return False
+    allocation.add_pair_balance(*context.usage(_CPU_AND_MEMORY), rows, weight, scores)
+    return True
+
+
+def _with_defaults(
+    context: ScoreContext, resources: Iterable[str]
+) -> tuple[Ints, Ints, Ints, Ints, Ints]:
+    """Like `context.usage`, with kube-scheduler's defaults for containers that request nothing."""
+    tensors = context.cluster.tensors
+    extras = dict(zip(_CPU_AND_MEMORY, context.pod.unstated_requests, strict=True))
+    amounts = tuple((name, context.load.get(name, 0) + extras.get(name, 0)) for name in resources)
+    return tensors.allocatable, tensors.used, tensors.unstated, *tensors.request(amounts)
 
 
 def _names(context: ScoreContext, entry: str, resource: str) -> bool:
