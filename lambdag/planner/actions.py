@@ -1,5 +1,7 @@
 """Everything that the planner can ask for."""
 
+from typing import Literal, NamedTuple
+
 import msgspec
 
 from lambdag.model.dra.claims import DeviceChoice, ResourceClaim
@@ -16,6 +18,8 @@ INVALID_GANG = "InvalidGang"
 # The reasons of warnings.
 INVALID_PROFILE = "InvalidProfile"
 INVALID_DIMENSION = "InvalidDimension"
+INVALID_HYPERNODE = "InvalidHyperNode"
+INVALID_DEVICE_POOL = "InvalidDevicePool"
 
 
 class Bind(msgspec.Struct, frozen=True):
@@ -85,31 +89,19 @@ class Verify(msgspec.Struct, frozen=True):
     pod: Pod
 
 
+class ObjectRef(NamedTuple):
+    """Names the subject of a warning, if that is not a pod."""
+
+    kind: Literal["Node", "HyperNode", "DevicePool"]
+    name: str
+    uid: str = ""
+
+
 class Warn(msgspec.Struct, frozen=True):
-    """An annotation of the pod is ignored. That keeps it from no node."""
+    """Tell the user that an object, or one of its labels or annotations, is ignored."""
 
-    pod: Pod
+    subject: Pod | ObjectRef
     reason: str
-    message: str
-
-
-class WarnOfNode(msgspec.Struct, frozen=True):
-    """A label or annotation of the node is ignored."""
-
-    node_name: str
-    message: str
-
-
-class WarnOfHyperNode(msgspec.Struct, frozen=True):
-    name: str
-    uid: str
-    message: str
-
-
-class WarnOfPool(msgspec.Struct, frozen=True):
-    """Its devices are skipped."""
-
-    name: str
     message: str
 
 
@@ -126,12 +118,9 @@ Action = (
     | ClaimVolumes
     | ClaimDevices
     | ReleaseDevices
-    | WarnOfPool
     | Withdraw
     | MarkUnschedulable
     | Verify
     | Warn
-    | WarnOfNode
-    | WarnOfHyperNode
     | EvictStaleGang
 )

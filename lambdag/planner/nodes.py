@@ -19,7 +19,9 @@ class NodeEvents:
             before and problem == self._cluster.declared_capacity(before).problem
         ):
             return []
-        return [actions.WarnOfNode(node.name, problem)]
+        return [
+            actions.Warn(actions.ObjectRef("Node", node.name), actions.INVALID_DIMENSION, problem)
+        ]
 
     def see(self, node: Node, *, is_new: bool) -> list[actions.Action]:
         before = self._cluster.node(node.name)

@@ -5,39 +5,44 @@ import math
 from lambdag.cluster.state import Cluster
 from lambdag.model import catalog
 from lambdag.model.dra.devices import PoolId
-from lambdag.planner import actions
+from lambdag.planner.actions import INVALID_DEVICE_POOL, INVALID_HYPERNODE, Action, ObjectRef, Warn
 from lambdag.planner.queue.queue import REANNOUNCE_AFTER
 
 
 class DevicePoolWarnings:
+    """Warns of a DRA pool that is skipped, once for each problem that it has."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._inventory = cluster.inventory
-        self._told: dict[PoolId, str] = {}
+        self._reported: dict[PoolId, str] = {}
 
-    def review(self) -> list[actions.Action]:
-        if (problems := self._inventory.problems()) == self._told:
+    def review(self) -> list[Action]:
+        if (problems := self._inventory.problems()) == self._reported:
             return []
-        told, self._told = self._told, dict(problems)
-        news = (pool for pool, problem in problems.items() if told.get(pool) != problem)
-        return [actions.WarnOfPool(str(pool), problems[pool]) for pool in news]
+        reported, self._reported = self._reported, dict(problems)
+        return [
+            Warn(ObjectRef("DevicePool", str(pool)), INVALID_DEVICE_POOL, problem)
+            for pool, problem in problems.items()
+            if reported.get(pool) != problem
+        ]
 
 
 class HyperNodeWarnings:
-    """Each is told when it changes, and again before its event expires."""
+    """Warns of an invalid HyperNode when its problems change, and before the Event expires."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._told: dict[actions.WarnOfHyperNode, float] = {}
+        self._reported_at: dict[Warn, float] = {}
 
     def next_deadline(self) -> float:
-        return min(self._told.values(), default=math.inf) + REANNOUNCE_AFTER
+        return min(self._reported_at.values(), default=math.inf) + REANNOUNCE_AFTER
 
-    def review(self, now: float) -> list[actions.Action]:
-        hypernodes = self._cluster.objects.of(catalog.HYPERNODES)
+    def review(self, now: float) -> list[Action]:
+        nodes = self._cluster.objects.of(catalog.HYPERNODES)
         warnings = [
-            actions.WarnOfHyperNode(name, hypernodes[name].uid, "; ".join(problems))
-            for name, problems in self._cluster.topology.problems().items()
+            Warn(ObjectRef("HyperNode", name, nodes[name].uid), INVALID_HYPERNODE, "; ".join(found))
+            for name, found in self._cluster.topology.problems().items()
         ]
-        recent = {each: at for each, at in self._told.items() if now < at + REANNOUNCE_AFTER}
-        self._told = {each: recent.get(each, now) for each in warnings}
+        recent = {each: at for each, at in self._reported_at.items() if now < at + REANNOUNCE_AFTER}
+        self._reported_at = {each: recent.get(each, now) for each in warnings}
         return [each for each in warnings if each not in recent]

@@ -120,9 +120,10 @@ CARD = [{"name": "card", "counters": {"cores": {"value": "1"}}}]
 def test_a_bad_pool_is_skipped_and_reported_until_it_is_mended(parts, problem):
     harness = Devices(*parts, gpus.gpus("m", 1))
     assert harness.ask("p") == ["m/gpu-0"]
-    assert harness.of_type(actions.WarnOfPool) == [actions.WarnOfPool(f"{DRIVER}/pool", problem)]
+    pool = actions.ObjectRef("DevicePool", f"{DRIVER}/pool")
+    assert harness.of_type(actions.Warn) == [actions.Warn(pool, "InvalidDevicePool", problem)]
     assert harness.ask("q").endswith(f"The device pool {DRIVER}/pool is skipped: {problem}.")
-    assert not harness.of_type(actions.WarnOfPool)
+    assert not harness.of_type(actions.Warn)
     harness.having(pool_part("a", "x", 3), pool_part("b", "y", 3))
     assert harness.settle(after=10) == {"q": "n"}
 

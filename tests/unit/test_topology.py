@@ -49,7 +49,7 @@ def lettered(names, *others):
 
 def problems(harness):
     harness.plan()
-    return {each.name: each.message for each in harness.of(actions.WarnOfHyperNode)}
+    return {each.subject.name: each.message for each in harness.of(actions.Warn)}
 
 
 def test_members_by_name_pattern_and_label():
@@ -143,7 +143,7 @@ def test_a_broken_hypernode_is_reported_and_affects_only_itself(broken, culprits
     assert all(cause in each for each in found.values())
     assert domains(harness) == {("good", 1): "ab"} | left
     assert sorted(harness.settle(*gang("g", 2, "hard", 1)).values()) == ["a", "b"]
-    assert not harness.of(actions.WarnOfHyperNode)
+    assert not harness.of(actions.Warn)
     harness.now += 1800
     assert problems(harness) == found
 

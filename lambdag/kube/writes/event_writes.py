@@ -48,12 +48,10 @@ def preempted_event(victim: Pod, preemptor: Pod, node_name: str) -> Event:
     return Event(_reference(victim), preemptor.scheduler_name, *details)
 
 
-def hypernode_event(name: str, uid: str, scheduler_name: str, message: str) -> Event:
+def hypernode_event(name: str, uid: str, scheduler_name: str, reason: str, message: str) -> Event:
     kind = catalog.HYPERNODES
     regarding = {"apiVersion": kind.api_version, "kind": kind.name, "name": name, "uid": uid}
-    return Event(
-        regarding, scheduler_name, "Warning", "InvalidHyperNode", "Scheduling", message, clock.now()
-    )
+    return Event(regarding, scheduler_name, "Warning", reason, "Scheduling", message, clock.now())
 
 
 async def post_event(api: Api, event: Event) -> None:

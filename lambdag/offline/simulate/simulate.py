@@ -99,15 +99,15 @@ def _carry_out(
             yield from reserving.reserve(action, scheduler.cluster)
         case actions.ReleaseDevices():
             yield from reserving.release(action, scheduler.cluster)
-        case actions.WarnOfPool(name, message):
-            result.warnings.append((f"device pool {name}", f"it is skipped: {message}"))
         case actions.Withdraw(pod):
             result.placements.pop(pod.key, None)
             yield events.BindFailed(pod)
-        case actions.Warn(pod, message=message):
+        case actions.Warn(Pod() as pod, message=message):
             result.warnings.append((pod.key, message))
-        case actions.WarnOfHyperNode(name, message=message):
-            result.warnings.append((f"HyperNode {name}", message))
+        case actions.Warn(actions.ObjectRef("DevicePool", name), message=message):
+            result.warnings.append((f"device pool {name}", f"it is skipped: {message}"))
+        case actions.Warn(actions.ObjectRef(kind, name), message=message):
+            result.warnings.append((f"{kind} {name}", message))
         case actions.MarkUnschedulable(pod):
             result.unschedulable[pod.key] = action.failure.message
             for victim in action.victims:

@@ -11,6 +11,7 @@ import structlog
 
 from lambdag.kube.client.api import Api
 from lambdag.kube.writes import event_writes
+from lambdag.model.pods.pod import Pod
 from lambdag.operator.status.metrics import Metrics
 from lambdag.operator.writers.binder import CONCURRENT_REQUESTS, Binder, InDoubt
 from lambdag.operator.writers.conditions import ConditionWriter
@@ -69,8 +70,6 @@ class Applier:
                 case actions.ReleaseDevices():
                     self._conditions.cancel(action.pod.uid)
                     self._jobs.put_nowait(partial(self._release_devices, action))
-                case actions.WarnOfPool(name, message):
-                    log.warning("skipping a pool of devices", pool=name, message=message)
                 case actions.Withdraw():
                     # The check before its write will now fail.
                     log.info("giving way to a more important pod", pod=action.pod.key)
@@ -78,16 +77,8 @@ class Applier:
                     self._jobs.put_nowait(partial(self._verify, action))
                 case actions.MarkUnschedulable():
                     self._mark_unschedulable(action, planning_seconds / len(planned))
-                case actions.Warn(pod, reason, message):
-                    log.warning("ignoring an annotation", pod=pod.key, message=message)
-                    self._recorder.record(event_writes.warning_event(pod, reason, message))
-                case actions.WarnOfNode(node_name, message):
-                    log.warning("ignoring a declared capacity", node=node_name, message=message)
-                case actions.WarnOfHyperNode(name, uid, message):
-                    log.warning("a HyperNode is invalid", name=name, message=message)
-                    self._recorder.record(
-                        event_writes.hypernode_event(name, uid, self._name, message)
-                    )
+                case actions.Warn():
+                    self._warn(action)
                 case actions.EvictStaleGang():
                     self._jobs.put_nowait(partial(self._evictor.release, action))
                 case _:
@@ -163,6 +154,24 @@ class Applier:
             pod, failure = marking.pod, marking.failure
             log.info("pending", pod=pod.key, reason=failure.reason, message=failure.message)
             self._recorder.record(event_writes.failed_scheduling_event(pod, failure.message))
+
+    def _warn(self, warning: actions.Warn) -> None:
+        subject, reason, message = warning.subject, warning.reason, warning.message
+        if isinstance(subject, Pod):
+            log.warning("ignoring an annotation", pod=subject.key, message=message)
+            self._recorder.record(event_writes.warning_event(subject, reason, message))
+            return
+        match subject.kind:
+            case "Node":
+                log.warning("ignoring a declared capacity", node=subject.name, message=message)
+            case "DevicePool":
+                log.warning("skipping a pool of devices", pool=subject.name, message=message)
+            case "HyperNode":
+                log.warning("a HyperNode is invalid", name=subject.name, message=message)
+                details = subject.name, subject.uid, self._name, reason, message
+                self._recorder.record(event_writes.hypernode_event(*details))
+            case _:
+                assert_never(subject.kind)
 
     def _count_unwritten(self, change: int) -> None:
         self.unwritten += change
