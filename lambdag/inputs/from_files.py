@@ -47,8 +47,6 @@ def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
                     member := succeeded.member_from_wire(found)
                 ):
                     values[catalog.SUCCEEDED_MEMBERS][member.key] = member
-            elif isinstance(found, kinds.JobSet):
-                values[catalog.JOB_SETS][found.metadata.key] = job_sets.gang_sizes(found)
             elif isinstance(found, kinds.Workload):
                 pods += _new_pods(found, missing_names(found), admission, claims)
                 _add_controller(found, values)
@@ -96,8 +94,6 @@ def _new_pods(
 
 def _add_controller(workload: kinds.Workload, values: Values) -> None:
     kind, name = workloads.controller_of_new_pods(workload)
-    if kind == "Job":
-        values[catalog.JOBS][workload.metadata.key] = job_sets.gang_sizes(workload)
     if kind in catalog.REPLICA_CONTROLLERS and (selector := workloads.selector_of(workload)):
         namespace = workload.metadata.namespace
         replicas = selectors.PodMatch(selector, frozenset([namespace]))

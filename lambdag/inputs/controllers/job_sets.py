@@ -3,13 +3,10 @@
 import copy
 from collections.abc import Iterator
 
-import msgspec
-
 from lambdag.inputs.files import kinds, limits
 from lambdag.inputs.files.objects import Manifests
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput, errors_at
-from lambdag.model.gangs import jobs
 from lambdag.model.pods import membership
 
 
@@ -47,11 +44,3 @@ def _jobs(job_set: kinds.JobSet) -> Iterator[kinds.Workload]:
                 wire.Metadata(name, namespace=metadata.namespace), kind="Job", spec=spec
             )
             index += 1
-
-
-def gang_sizes(found: kinds.Workload | kinds.JobSet) -> jobs.Job | None:
-    """As the operator would read them from the same object."""
-    plain = msgspec.to_builtins(found)
-    if isinstance(found, kinds.JobSet):
-        return jobs.job_set_from_wire(wire.decode(plain, jobs.WireJobSet))
-    return jobs.job_from_wire(wire.decode(plain, jobs.WireJob))

@@ -1,14 +1,10 @@
 """The kinds that files can hold, and the shapes of those that a live cluster has acted on."""
 
-from typing import Annotated, Any
-
 import msgspec
 
 from lambdag.model import catalog
 from lambdag.model.api import device_wire, wire
 from lambdag.model.gangs import jobs
-
-Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class PriorityClass(wire.Object):
@@ -48,52 +44,50 @@ class LimitRange(wire.Object):
 
 
 class Ordinals(wire.Fields):
-    start: Count = 0
+    start: wire.Count = 0
 
 
-class WorkloadSpec(wire.Fields):
+class WorkloadSpec(jobs.JobSpec, kw_only=True):
+    """A Job's spec with its whole pod template, and the fields of the other controllers."""
+
     template: wire.Pod
     selector: wire.LabelSelector | None = None
-    replicas: Count = 1
-    # StatefulSet
+    replicas: wire.Count = 1
     ordinals: Ordinals = msgspec.field(default_factory=Ordinals)
     volume_claim_templates: list[wire.Claim] = []
-    # Job
-    parallelism: Count = 1
-    completions: Count | None = None
     suspend: bool = False
 
 
-class WorkloadStatus(wire.Fields):
-    succeeded: int = 0
-    failed_indexes: str | None = None
+class WorkloadStatus(jobs.JobStatus):
     conditions: list[wire.Condition] = []
 
 
-class Workload(wire.Object, kw_only=True):
+class Workload(jobs.WireJob, kw_only=True):
+    """A Job, Deployment, ReplicaSet or StatefulSet, with all that it takes to make its pods."""
+
     kind: str
     spec: WorkloadSpec
     status: WorkloadStatus = msgspec.field(default_factory=WorkloadStatus)
 
 
-class JobTemplate(wire.Fields):
+class JobTemplate(jobs.JobTemplate):
     spec: WorkloadSpec
 
 
-class ReplicatedJob(wire.Fields):
+class ReplicatedJob(jobs.ReplicatedJob, kw_only=True):
     name: str
     template: JobTemplate
-    replicas: Count = 1
-    depends_on: list[Any] | None = None
+    replicas: wire.Count = 1
 
 
-class JobSetSpec(wire.Fields):
-    startup_policy: jobs.StartupPolicy | None = None
+class JobSetSpec(jobs.JobSetSpec):
     replicated_jobs: list[ReplicatedJob] = []
     suspend: bool | None = None
 
 
-class JobSet(wire.Object):
+class JobSet(jobs.WireJobSet):
+    """A JobSet, with all that it takes to make its Jobs."""
+
     spec: JobSetSpec = msgspec.field(default_factory=JobSetSpec)
 
 

@@ -11,6 +11,7 @@ T = TypeVar("T")
 Json = dict[str, Any]
 Quantities = dict[str, Any]
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
+Count = Annotated[int, msgspec.Meta(ge=0)]
 NOT_YET = "~"  # Sorts after every timestamp.
 Source = bytes | msgspec.Raw | dict[str, Any]
 _TEXT_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels")

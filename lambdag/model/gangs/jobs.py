@@ -1,7 +1,11 @@
-"""How large the gangs of a Job or a JobSet are."""
+"""How large the gangs of a Job or a JobSet are.
+
+The wire types have only what the operator reads. inputs/files/kinds.py extends them for files.
+"""
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -19,9 +23,11 @@ class Job(msgspec.Struct, frozen=True):
     staged: frozenset[str] = frozenset()  # Gangs with a Job that is made only once another runs.
 
 
-class _JobSpec(wire.Fields):
-    parallelism: int = 1
-    completions: int | None = None
+class JobSpec(wire.Fields):
+    """A Job's spec. Of the pod template, only the metadata is decoded."""
+
+    parallelism: wire.Count = 1
+    completions: wire.Count | None = None
     template: wire.Object = msgspec.field(default_factory=wire.Object)
 
     @property
@@ -35,7 +41,7 @@ class _JobSpec(wire.Fields):
         return Counter({} if name is None else {name: size})
 
 
-class _JobStatus(wire.Fields):
+class JobStatus(wire.Fields):
     succeeded: int = 0
     failed_indexes: str | None = None
 
@@ -46,31 +52,31 @@ class _JobStatus(wire.Fields):
 
 
 class WireJob(wire.Object):
-    spec: _JobSpec = msgspec.field(default_factory=_JobSpec)
-    status: _JobStatus = msgspec.field(default_factory=_JobStatus)
+    spec: JobSpec = msgspec.field(default_factory=JobSpec)
+    status: JobStatus = msgspec.field(default_factory=JobStatus)
 
 
-class _JobTemplate(wire.Fields):
-    spec: _JobSpec = msgspec.field(default_factory=_JobSpec)
+class JobTemplate(wire.Fields):
+    spec: JobSpec = msgspec.field(default_factory=JobSpec)
 
 
-class _ReplicatedJob(wire.Fields):
+class ReplicatedJob(wire.Fields):
     replicas: int = 1
     depends_on: list[Any] | None = None
-    template: _JobTemplate = msgspec.field(default_factory=_JobTemplate)
+    template: JobTemplate = msgspec.field(default_factory=JobTemplate)
 
 
-class StartupPolicy(wire.Fields):
+class _StartupPolicy(wire.Fields):
     startup_policy_order: str = ""
 
 
-class _JobSetSpec(wire.Fields):
-    startup_policy: StartupPolicy | None = None
-    replicated_jobs: list[_ReplicatedJob] = []
+class JobSetSpec(wire.Fields):
+    startup_policy: _StartupPolicy | None = None
+    replicated_jobs: Sequence[ReplicatedJob] = []
 
 
 class WireJobSet(wire.Object):
-    spec: _JobSetSpec = msgspec.field(default_factory=_JobSetSpec)
+    spec: JobSetSpec = msgspec.field(default_factory=JobSetSpec)
 
 
 def job_from_wire(found: WireJob) -> Job | None:
