@@ -4,7 +4,7 @@ from lambdag.config.config import Config
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.pods.pod import LOWEST_PRIORITY
 from lambdag.model.values.quantity import DEVICES
-from lambdag.planner import events
+from lambdag.planner import events, queries
 from lambdag.planner.scheduler import Scheduler
 
 NOW = 0.0  # The clock stands still: no hold expires, and no pod is retried without a cause.
@@ -28,7 +28,7 @@ def count_cards(scheduler: Scheduler) -> dict[str, tuple[int, int]]:
     """
     cluster = scheduler.cluster
     cluster.demand.overlook_below(LOWEST_PRIORITY)
-    if not scheduler.profiles.expects_claims():
+    if not queries.count_devices(scheduler):
         return {}
     column, tensors = cluster.tensors.columns[DEVICES], cluster.tensors
     return {

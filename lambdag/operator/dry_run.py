@@ -19,7 +19,7 @@ from lambdag.operator import waiting
 from lambdag.operator.status.health import PULSE_SECONDS, Health
 from lambdag.operator.status.metrics import Metrics
 from lambdag.operator.synced import SyncedScheduler
-from lambdag.planner import actions, events
+from lambdag.planner import actions, events, queries
 
 log = structlog.get_logger()
 _NO_NODE = ""
@@ -101,7 +101,7 @@ class DryRun:
         self._apply(events.Plan(DEFAULT_BATCH))
         # The actions would not do: a gang's bindings wait for writes to its claims.
         cluster, booked = self._scheduler.cluster, []
-        for uid in reversed(self._scheduler.cache.assumed):
+        for uid in queries.assumed_newest_first(self._scheduler):
             pod, row = cluster.placements[uid]
             if self._verdicts.get(uid) == cluster.table.names[row]:
                 break

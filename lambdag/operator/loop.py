@@ -19,8 +19,7 @@ from lambdag.operator.watch.pending import PendingPods
 from lambdag.operator.writers.applier import Applier
 from lambdag.operator.writers.group_status import GroupStatus
 from lambdag.operator.writers.guard import WriteGuard
-from lambdag.planner import events
-from lambdag.planner.queue.queue import SubQueue
+from lambdag.planner import events, queries
 
 # Bounds both how stale a plan can get and how long an urgent pod waits behind others' writes.
 MAX_UNWRITTEN = 2 * DEFAULT_BATCH
@@ -50,9 +49,9 @@ class Operator:
         self._pending = PendingPods(api, config.scheduler_names, self.handle)
         self._batch_window = BatchWindow()
         self._changed = asyncio.Event()
-        self._is_stopping = False
+        self._guard = WriteGuard(self._scheduler, self._until_we_may_act)
         self._applier = Applier(
-            api, config.scheduler_name, self._guard(), metrics, self.handle, self._note_sent
+            api, config.scheduler_name, self._guard, metrics, self.handle, self._note_sent
         )
         api.may_write = self.may_write
 
@@ -79,7 +78,7 @@ class Operator:
                 if (self._has_room() and not self._pending.cannot_begin) or not self._may_act():
                     self._health.note_pulse()
                 await waiting.pause(stop, PULSE_SECONDS)
-            self._is_stopping = True
+            self._guard.is_stopping = True
             scheduling.cancel()
             if stop.is_set():
                 await step_down(await self._applier.finish_writes())
@@ -145,28 +144,13 @@ class Operator:
         scheduler, config = self._scheduler, self._scheduler.cluster.config
         if not config.profile_named(config.default_profile).moves_per_pod:
             return scheduler.next_plan()
-        gathered_at = self._batch_window.ends_at(scheduler.queue.size(SubQueue.ACTIVE))
+        gathered_at = self._batch_window.ends_at(queries.queue_size(scheduler, "active"))
         return max(scheduler.next_plan(), gathered_at)
 
     def _take(self, event: events.Event) -> None:
         """An event from kopf."""
-        active = self._scheduler.queue.size(SubQueue.ACTIVE)
+        active = queries.queue_size(self._scheduler, "active")
         self.handle(event)
-        if self._scheduler.queue.size(SubQueue.ACTIVE) > active:
+        if queries.queue_size(self._scheduler, "active") > active:
             has_company = active + self._applier.unwritten > 0
             self._batch_window.note_arrival(time.monotonic(), others_are_unbound=has_company)
-
-    def _guard(self) -> WriteGuard:
-        checks = self._scheduler.recheck
-
-        def unless_stopping(holds: Callable[..., bool]) -> Callable[..., bool]:
-            return lambda *subjects: not self._is_stopping and holds(*subjects)
-
-        return WriteGuard(
-            self._until_we_may_act,
-            assumption_holds=unless_stopping(checks.assumption_holds),
-            volumes_hold=unless_stopping(checks.volumes_hold),
-            devices_hold=unless_stopping(checks.devices_hold),
-            eviction_holds=unless_stopping(checks.eviction_holds),
-            release_holds=unless_stopping(self._scheduler.releases.is_stuck),
-        )

@@ -7,6 +7,7 @@ from lambdag.model.pods.pod import NodeConstraints
 from lambdag.model.values import quantity, units
 from lambdag.offline.audit import report
 from lambdag.offline.audit.samples import SamplePod, free_of
+from lambdag.planner import queries
 from lambdag.planner.scheduler import Scheduler
 
 
@@ -16,8 +17,8 @@ def largest_pods(
     """By each resource, on the nodes that a plain pod or one of the cluster's own may use."""
     is_open = free_of(scheduler, quantity.PODS) > 0
     kinds = {NodeConstraints(), *(each.pod.constraints for each in probes)}
-    verdicts = scheduler.filters.static.results
-    is_open &= np.any([verdicts(each) == StaticFilterResult.ELIGIBLE for each in kinds], axis=0)
+    verdicts = np.array([queries.static_results(scheduler, each) for each in kinds])
+    is_open &= (verdicts == StaticFilterResult.ELIGIBLE).any(axis=0)
     free = {name: free_of(scheduler, name) for name in resources}
     for name in free.keys() & {quantity.CPU, quantity.MEMORY}:
         is_open &= free[name] > 0

@@ -17,8 +17,7 @@ from lambdag.model.values import units
 from lambdag.model.values.quantity import DEVICES
 from lambdag.offline.loading import NOW
 from lambdag.offline.unbinding import as_new
-from lambdag.planner import events
-from lambdag.planner.gangs.capacity import CapacityBound
+from lambdag.planner import events, queries
 from lambdag.planner.scheduler import Scheduler
 
 # The commonest kinds with accelerators, and as many without.
@@ -63,8 +62,8 @@ def sample_pod(scheduler: Scheduler, model: Pod, alike: int) -> SamplePod:
         resource_claims=tuple(_own_claims(scheduler, model, uid)),
         inter_pod=InterPodRules(),
     )
-    slots = CapacityBound(scheduler.filters).slots(pod)
-    return SamplePod(pod, alike, scheduler.profiles.context(pod).load, slots)
+    slots = queries.slots(scheduler, pod)
+    return SamplePod(pod, alike, queries.load_of(scheduler, pod), slots)
 
 
 def usable_room(
@@ -85,7 +84,7 @@ def free_of(scheduler: Scheduler, resource: str) -> Ints:
     """By node."""
     tensors, size = scheduler.cluster.tensors, len(scheduler.cluster.table)
     if resource == DEVICES:
-        scheduler.profiles.packing()
+        queries.count_devices(scheduler)
     (column,) = tensors.request(((resource, 0),)).columns
     free: Ints = np.maximum(tensors.allocatable[column, :size] - tensors.used[column, :size], 0)
     return free

@@ -12,6 +12,7 @@ from lambdag.model.values import quantity, units
 from lambdag.model.values.quantity import DEVICES
 from lambdag.offline.audit import report
 from lambdag.offline.audit.samples import SamplePod, free_of, sample_pod
+from lambdag.planner import queries
 from lambdag.planner.scheduler import Scheduler
 
 _ANY_TAINT = NodeConstraints((wire.Toleration(operator="Exists"),))
@@ -66,8 +67,9 @@ class _UnusableReasons:
         self, scheduler: Scheduler, resource: str, asking: list[SamplePod], takes: Floats
     ) -> None:
         self._resource, self._asking, self._takes = resource, asking, takes
-        verdicts = scheduler.filters.static.results
-        self._verdicts = np.array([verdicts(each.pod.constraints) for each in asking])
+        self._verdicts = np.array(
+            [queries.static_results(scheduler, each.pod.constraints) for each in asking]
+        )
         needed = {name for each in asking for name in each.load}
         self._free = {name: free_of(scheduler, name) for name in needed}
 

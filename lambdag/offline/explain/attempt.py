@@ -6,7 +6,7 @@ from lambdag.model.dra.claims import DeviceChoice
 from lambdag.model.pods.pod import Pod
 from lambdag.offline.loading import NOW, load
 from lambdag.offline.unbinding import unbound
-from lambdag.planner import actions, events
+from lambdag.planner import actions, events, queries
 from lambdag.scoring.result import ScheduleResult
 
 
@@ -31,7 +31,7 @@ class Attempt:
         self.failure: actions.MarkUnschedulable | None = None
         self.victims: list[Pod] = []
         self.devices: tuple[DeviceChoice, ...] = ()
-        self._results = scheduler.profiles.watch(pod.uid)
+        self._results = queries.watch_scores(scheduler, pod.uid)
 
     def take(self) -> None:
         plan = events.Plan(max(DEFAULT_BATCH, 2 * len(self.members)), skips_backoff=True)
@@ -52,7 +52,7 @@ class Attempt:
 
     @property
     def reason(self) -> str:
-        return self.scheduler.cache.assumed[self.pod.uid].queued.reason
+        return queries.placement_reason(self.scheduler, self.pod.uid)
 
     @property
     def result(self) -> ScheduleResult | None:

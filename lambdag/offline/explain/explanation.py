@@ -17,7 +17,7 @@ from lambdag.offline.explain.gang_remedies import gang_remedies
 from lambdag.offline.explain.remedies import remedies
 from lambdag.offline.explain.unmet import UnmetConstraints
 from lambdag.offline.simulate.simulate import why_gated
-from lambdag.planner import actions
+from lambdag.planner import actions, queries
 
 _NEAREST_MISSES = 3
 
@@ -81,7 +81,7 @@ def _guess(name: str, known: list[str]) -> str:
 def _notes(turn: Attempt, config: Config) -> Iterator[str]:
     if (name := turn.pod.scheduler_name) not in config.scheduler_names:
         yield f"The pod names the scheduler {name}. This is what lambdag would do with it."
-    if problem := turn.scheduler.profiles.profile_problem(turn.pod):
+    if problem := queries.profile_problem(turn.scheduler, turn.pod):
         yield problem
     if turn.rivals:
         yield f"Also waiting, and able to take room first: {counted(turn.rivals, 'other pod')}."
@@ -91,12 +91,12 @@ def _apply_rules(
     found: report.Explanation, turn: Attempt, own: str, asked: str | None
 ) -> list[str]:
     """To the pod alone, before its turn changes the state. Returns what its own node lacks."""
-    rules, table = turn.scheduler.filters, turn.scheduler.cluster.table
-    pod_filters = rules.for_pod(turn.pod)
+    scheduler, table = turn.scheduler, turn.scheduler.cluster.table
+    pod_filters = queries.filters_for(scheduler, turn.pod)
     cause, lacks = pod_filters.cause or pod_filters.fault(), UnmetConstraints(pod_filters)
 
     def lacks_of(name: str) -> list[str]:
-        if rules.cluster.node(name) is None:
+        if scheduler.cluster.node(name) is None:
             return ["is not in the cluster"]
         return [cause] if cause else lacks.of(table.rows[name])
 
@@ -108,7 +108,7 @@ def _apply_rules(
     if not (found.fitting_nodes or cause):
         nearest = lacks.nearest(_NEAREST_MISSES)
         found.nearest_misses = [report.Miss(table.names[row], lacks.of(row)) for row in nearest]
-        found.would_help = [] if own else remedies(rules, pod_filters, lacks)
+        found.would_help = [] if own else remedies(scheduler, pod_filters, lacks)
     if asked is not None:
         missing = lacks_of(asked)
         found.asked = report.Asked(asked, not missing, missing, "")
@@ -123,10 +123,8 @@ def _add_choice(found: report.Explanation, turn: Attempt, pod: Pod, own_lacks: l
             found.would_help.insert(0, f"Have its gates lifted: {', '.join(pod.gates)}.")
         elif not pod.node_name:
             found.preemption = _preemption(turn)
-            if pod.gang and (unit := turn.scheduler.waiting_gangs.lacking_room(pod.gang)):
-                is_on_its_way = found.preemption is not None and found.preemption.node
-                advice = () if is_on_its_way else gang_remedies(turn.scheduler.filters, unit, pod)
-                found.would_help[:0] = advice
+            if not (found.preemption and found.preemption.node):
+                found.would_help[:0] = gang_remedies(turn.scheduler, pod)
     else:
         # Ties go by the order in which the operator met the nodes, which no snapshot shows.
         own = table.rows.get(pod.node_name, row)
@@ -134,7 +132,7 @@ def _add_choice(found: report.Explanation, turn: Attempt, pod: Pod, own_lacks: l
             row = own
         found.choice_today, found.message = table.names[row], turn.reason
         if ruling is not None:
-            profile = turn.scheduler.profiles.profile_name(pod)
+            profile = queries.profile_name(turn.scheduler, pod)
             found.ranking = scores.ranking(ruling, row, table.names, profile)
     found.node = pod.node_name or found.choice_today
     if pod.node_name and found.choice_today != pod.node_name:
@@ -171,7 +169,7 @@ def _preemption(turn: Attempt) -> report.Preemption | None:
         return report.Preemption(node, victims, f"{evicts}, and then goes to {node}.")
     if not turn.pod.may_preempt:
         why = "its preemptionPolicy is Never"
-    elif not turn.scheduler.preemption.search.may_search(turn.pod):
+    elif not queries.has_possible_victims(turn.scheduler, turn.pod):
         why = f"no running pod has a priority below its own, {turn.pod.priority}"
     else:
         why = "evicting pods of lower priority would not make room"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from lambdag.filters.pod_filters import Filters, PodFilters
+from lambdag.filters.pod_filters import PodFilters
 from lambdag.filters.static import StaticFilterResult
 from lambdag.model.api import wire
 from lambdag.model.pods import exclusive
@@ -13,18 +13,20 @@ from lambdag.model.values import quantity, taints, units
 from lambdag.model.values.taints import CORDON
 from lambdag.model.values.text import counted
 from lambdag.offline.explain.unmet import UnmetConstraints, spelled
+from lambdag.planner import queries
+from lambdag.planner.scheduler import Scheduler
 
 _MOST_TAINT_SETS = 20
 _UNCORDON = wire.Toleration(CORDON.key, "Exists")
 
 
-def remedies(rules: Filters, pod_filters: PodFilters, lacks: UnmetConstraints) -> list[str]:
+def remedies(scheduler: Scheduler, pod_filters: PodFilters, lacks: UnmetConstraints) -> list[str]:
     """For a pod that fits nowhere."""
     if pod_filters.cause is not None or pod_filters.fault() is not None:
         return []
-    found = list(_about_room(rules, pod_filters.pod, lacks))
-    for advice, changed in _looser(rules, pod_filters.pod):
-        if count := int(rules.for_pod(changed).feasible().sum()):
+    found = list(_about_room(scheduler, pod_filters.pod, lacks))
+    for advice, changed in _looser(scheduler, pod_filters.pod):
+        if count := int(queries.filters_for(scheduler, changed).feasible().sum()):
             found.append(f"{advice}: {counted(count, 'node')} would then fit.")
     needs = units.all_spelled(units.all_in_units(dict(pod_filters.pod.requests)))
     devices = ", and devices for its claims" if pod_filters.pod.resource_claims else ""
@@ -33,11 +35,15 @@ def remedies(rules: Filters, pod_filters: PodFilters, lacks: UnmetConstraints) -
     return found
 
 
-def _about_room(rules: Filters, pod: Pod, lacks: UnmetConstraints) -> Iterator[str]:
-    nearest = lacks.nearest(len(rules.cluster.table))
+def _about_room(scheduler: Scheduler, pod: Pod, lacks: UnmetConstraints) -> Iterator[str]:
+    nearest = lacks.nearest(len(scheduler.cluster.table))
     if (row := next(filter(lacks.lacks_only_room, nearest), None)) is None:
         return
-    node, short, requests = rules.cluster.table.nodes[row], lacks.short_of(row), dict(pod.requests)
+    node, short, requests = (
+        scheduler.cluster.table.nodes[row],
+        lacks.short_of(row),
+        dict(pod.requests),
+    )
     assert node is not None
     if all(requests[name] <= dict(node.allocatable).get(name, 0) for name in short):
         amounts = {name: units.in_units(name, amount) for name, amount in short.items()}
@@ -51,7 +57,7 @@ def _about_room(rules: Filters, pod: Pod, lacks: UnmetConstraints) -> Iterator[s
         yield f"Lower the pod's requests to {changes}, and it fits on {node.name}."
 
 
-def _looser(rules: Filters, pod: Pod) -> Iterator[tuple[str, Pod]]:
+def _looser(scheduler: Scheduler, pod: Pod) -> Iterator[tuple[str, Pod]]:
     constraints, peers = pod.constraints, pod.inter_pod
 
     def tolerating(*more: wire.Toleration) -> Pod:
@@ -61,7 +67,7 @@ def _looser(rules: Filters, pod: Pod) -> Iterator[tuple[str, Pod]]:
     yield "Uncordon the nodes that are cordoned", tolerating(_UNCORDON)
     in_the_way = dict.fromkeys(
         tuple(each for each in node.taints if taints.blocks(each, constraints.tolerations))
-        for node in rules.cluster.table.nodes
+        for node in scheduler.cluster.table.nodes
         if node and not node.cordoned
     )
     for together in list(filter(None, in_the_way))[:_MOST_TAINT_SETS]:

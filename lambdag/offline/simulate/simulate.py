@@ -10,7 +10,7 @@ from lambdag.model.dra.claims import Result
 from lambdag.model.pods.pod import Pod
 from lambdag.offline.loading import NOW, count_cards, load
 from lambdag.offline.simulate import provisioning, reserving
-from lambdag.planner import actions, events
+from lambdag.planner import actions, events, queries
 from lambdag.planner.scheduler import Scheduler
 
 
@@ -112,6 +112,6 @@ def _carry_out(
             result.unschedulable[pod.key] = action.failure.message
             for victim in action.victims:
                 result.preemptions.setdefault(pod.key, []).append(victim.key)
-            for leaving in scheduler.cache.nominator.remaining(pod.uid):
+            for leaving in queries.remaining_victims(scheduler, pod.uid):
                 yield events.BoundPodGone(leaving.uid)
                 yield from reserving.clear_up_after(leaving, scheduler.cluster)

@@ -6,8 +6,7 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from lambdag.planner import actions
-from lambdag.planner.queue.queue import SubQueue
+from lambdag.planner import actions, queries
 from lambdag.planner.scheduler import Scheduler
 
 _MANY_ATTEMPTS = 15
@@ -78,11 +77,11 @@ class Metrics:
         pending = Gauge(
             "scheduler_pending_pods", "Waiting pods, by queue.", ["queue"], registry=registry
         )
-        for stage in SubQueue:
-            size = functools.partial(lambda stage: planner().queue.size(stage), stage)
-            pending.labels(stage.value).set_function(size)
+        for name in queries.SUB_QUEUES:
+            size = functools.partial(lambda name: queries.queue_size(planner(), name), name)
+            pending.labels(name).set_function(size)
         self._gauge("bookings", "Pods with room held that no watch shows bound yet.").set_function(
-            lambda: len(planner().cache.assumed)
+            lambda: queries.assumed_count(planner())
         )
         self.leads = self._gauge("leader", "1 while this replica may bind pods.")
         self.is_fit = self._gauge("ready", "1 while this replica is in sync, warm and not stuck.")

@@ -105,7 +105,7 @@ class Applier:
 
     async def _bind(self, bind: actions.Bind) -> None:
         pod = bind.pod
-        outcome = await self._binder.bind(pod, bind.node_name, bind.reason)
+        outcome = await self._binder.bind(bind)
         self._count_unwritten(-1)
         self._on_sent()
         if isinstance(outcome, InDoubt):

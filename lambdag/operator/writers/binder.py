@@ -33,8 +33,8 @@ class Binder:
         # Apart, so that pods whose outcome cannot be learned hold up no other pod's binding.
         self._inquiries = asyncio.Semaphore(_CONCURRENT_INQUIRIES)
 
-    async def bind(self, pod: Pod, node_name: str, reason: str) -> Outcome | InDoubt:
-        backoff = Backoff(0.2, 2)
+    async def bind(self, bind: actions.Bind) -> Outcome | InDoubt:
+        pod, backoff = bind.pod, Backoff(0.2, 2)
         failure: ApiError | None = None
         in_doubt = False
         for _ in range(_MAX_SENDS):
@@ -42,11 +42,11 @@ class Binder:
                 await backoff.wait(failure)
             async with self._slots:
                 await self._guard.until_open()
-                if not self._guard.assumption_holds(pod.uid):
+                if not self._guard.allows(bind):
                     break
                 try:
-                    await writes.bind(self._api, pod, node_name, reason)
-                    return events.BindSucceeded(pod.uid, node_name)
+                    await writes.bind(self._api, pod, bind.node_name, bind.reason)
+                    return events.BindSucceeded(pod.uid, bind.node_name)
                 except ApiError as error:
                     failure = error
             # A pod that has changed may have been bound, by us or by another.

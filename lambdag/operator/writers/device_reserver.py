@@ -104,7 +104,7 @@ class DeviceReserver:
             try:
                 async with self._slots:
                     await self._guard.until_open()
-                    if plan is None or self._guard.devices_hold(plan):
+                    if plan is None or self._guard.allows(plan):
                         return await request()
                 # By then the mirror has shown the earlier write, if it landed.
                 if time.monotonic() >= sure_at:

@@ -50,7 +50,7 @@ class Evictor:
         """The planner asks again if the gang is still short after another timeout."""
         async with self._slots:
             await self._guard.until_open()
-            for pod in release.pods if self._guard.release_holds(release.gang) else ():
+            for pod in release.pods if self._guard.allows(release) else ():
                 try:
                     await writes.mark_as_disrupted(self._api, pod, _RELEASED, release.message)
                     await writes.delete(self._api, pod, dry_run=False)
@@ -85,7 +85,7 @@ class Evictor:
         while left:
             victim = left[-1]  # The least important first.
             await self._guard.until_open()
-            if not self._guard.eviction_holds(pod, victim):
+            if not self._guard.allows_eviction(pod, victim):
                 return
             await self._delete(victim, marking)
             left.pop()

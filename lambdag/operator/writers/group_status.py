@@ -11,7 +11,7 @@ from lambdag.kube.client.api import Api, ApiError
 from lambdag.kube.writes import pod_groups
 from lambdag.model import catalog
 from lambdag.model.gangs.pod_groups import PodGroup
-from lambdag.planner.gangs import progress
+from lambdag.planner import queries
 from lambdag.planner.scheduler import Scheduler
 
 log = structlog.get_logger()
@@ -46,7 +46,7 @@ class GroupStatus:
 
     async def _update(self, key: str, group: PodGroup) -> None:
         cluster = self._scheduler.cluster
-        report = progress.report(cluster, self._scheduler.cache, key, group)
+        report = queries.group_progress(self._scheduler, key, group)
         if report.scheduler_names:
             self._schedulers[group.uid] = report.scheduler_names
         if report.progress == group.progress:

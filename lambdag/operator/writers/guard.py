@@ -1,17 +1,23 @@
-"""What bindings, claims and evictions ask just before they are sent."""
+"""The check that bindings, claims and evictions pass just before they are sent."""
 
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from lambdag.model.pods.membership import GangId
 from lambdag.model.pods.pod import Pod
-from lambdag.planner.actions import ClaimDevices, ClaimVolumes
+from lambdag.planner import queries
+from lambdag.planner.scheduler import Scheduler
 
 
-class WriteGuard(NamedTuple):
-    until_open: Callable[[], Awaitable[None]]  # We lead, and the mirrors are connected.
-    assumption_holds: Callable[[str], bool]
-    volumes_hold: Callable[[ClaimVolumes], bool]
-    devices_hold: Callable[[ClaimDevices], bool]
-    eviction_holds: Callable[[Pod, Pod], bool]  # Of the preemptor and one victim.
-    release_holds: Callable[[GangId], bool]
+@dataclass
+class WriteGuard:
+    """Stops a write that the cluster has overtaken, and every write once we are stopping."""
+
+    scheduler: Scheduler
+    until_open: Callable[[], Awaitable[None]]  # We lead, and the informers are connected.
+    is_stopping: bool = False
+
+    def allows(self, write: queries.Write) -> bool:
+        return not self.is_stopping and queries.write_holds(self.scheduler, write)
+
+    def allows_eviction(self, preemptor: Pod, victim: Pod) -> bool:
+        return not self.is_stopping and queries.eviction_holds(self.scheduler, preemptor, victim)

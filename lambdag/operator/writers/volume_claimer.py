@@ -24,7 +24,7 @@ class VolumeClaimer:
         async with self._slots:
             for choice in claim.choices:
                 await self._guard.until_open()
-                if not self._guard.volumes_hold(claim):
+                if not self._guard.allows(claim):
                     return events.VolumesNotClaimed(claim, None)
                 try:
                     versions[choice.claim.key] = await writes.claim_volume(self._api, choice)

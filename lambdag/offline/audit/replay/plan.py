@@ -16,6 +16,7 @@ from lambdag.model.values import quantity
 from lambdag.model.values.quantity import DEVICES
 from lambdag.offline.unbinding import unbound
 from lambdag.offline.usage import Usage
+from lambdag.planner import queries
 from lambdag.planner.scheduler import Scheduler
 
 
@@ -54,13 +55,13 @@ def _can_move(pod: Pod, scheduler: Scheduler) -> bool:
         return False
     if not pod.node_name:
         return True
-    table, verdicts = scheduler.cluster.table, scheduler.filters.static.results(pod.constraints)
+    table, verdicts = scheduler.cluster.table, queries.static_results(scheduler, pod.constraints)
     allowed = verdicts == StaticFilterResult.ELIGIBLE.value
     if pod.pvcs or pod.resource_claims:
-        if scheduler.filters.for_pod(pod).cause is not None:
+        if queries.filters_for(scheduler, pod).cause is not None:
             return False
         if pod.pvcs:
-            for check in scheduler.filters.for_pod(replace(pod, resource_claims=())).filters:
+            for check in queries.filters_for(scheduler, replace(pod, resource_claims=())).filters:
                 if not check.depends_on_pods:
                     check.keep_passing(allowed)
     has_choice = np.count_nonzero(allowed) > 1 or table.node_count == 1

@@ -11,7 +11,7 @@ from lambdag.model.pods.pod import Pod
 from lambdag.offline.audit.replay.plan import ReplayPlan
 from lambdag.offline.loading import NOW, load
 from lambdag.offline.simulate.simulate import Simulation, batches, offer
-from lambdag.planner import actions, events
+from lambdag.planner import actions, events, queries
 
 _GROWTH = 8  # For a large gang, nodes are added by this fraction of those added so far.
 
@@ -29,7 +29,6 @@ class Replay:
         """No node is added for a gang that is `hopeless`, since all would be tried in vain."""
         self.scheduler = load(cast.stage, config)
         self._hopeless = hopeless
-        self._entries = self.scheduler.queue.entries
         self._with_every_node = Filters(self.scheduler.cluster)
         self._result = Simulation()
         rows = self.scheduler.cluster.table.rows
@@ -39,7 +38,7 @@ class Replay:
 
     @property
     def unplaced(self) -> set[str]:
-        return set(self._entries)
+        return {pod.uid for pod in queries.queued_pods(self.scheduler)}
 
     def run(self, pods: Sequence[Pod], batch: int, stage: str, progress: Progress) -> "Replay":
         for together in batches(list(pods), batch):
@@ -47,7 +46,7 @@ class Replay:
             offer(self.scheduler, together, batch, self._result)
             self._grow_for(together, batch)
         # A pod can be refused for want of a partner that came later.
-        for together in batches([each.pod for each in self._entries.values()], 1):
+        for together in batches(queries.queued_pods(self.scheduler), 1):
             self._grow_for(together, batch)
         return self
 
@@ -67,9 +66,11 @@ class Replay:
             self._set_closed([row for row in opened if not counts[row]], True)
 
     def _lacks_room(self, pod: Pod) -> bool:
-        if pod.uid not in self._entries or (pod.gang and pod.uid in self._hopeless):
+        if not queries.is_queued(self.scheduler, pod.uid) or (
+            pod.gang and pod.uid in self._hopeless
+        ):
             return False
-        refusal = self._entries[pod.uid].announced
+        refusal = queries.last_failure(self.scheduler, pod.uid)
         return refusal is None or refusal.reason == actions.UNSCHEDULABLE
 
     def _closed_nodes_for(self, pod: Pod) -> list[int]:

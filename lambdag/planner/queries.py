@@ -1,0 +1,144 @@
+"""What code outside the planner may ask of a scheduler, besides reading its `cluster`.
+
+Only this module knows which of the scheduler's parts has the answer.
+"""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple, assert_never
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lambdag.filters.pod_filters import PodFilters
+from lambdag.kernels.jit import Ints
+from lambdag.model.gangs.pod_groups import PodGroup
+from lambdag.model.pods.membership import GangId
+from lambdag.model.pods.pod import NodeConstraints, Pod, SchedulingFailure
+from lambdag.planner import actions
+from lambdag.planner.gangs import progress
+from lambdag.planner.gangs.capacity import CapacityBound
+from lambdag.planner.queue.queue import SubQueue
+from lambdag.planner.scheduler import Scheduler
+from lambdag.scoring.result import ScheduleResult
+
+SUB_QUEUES = tuple(each.value for each in SubQueue)
+Write = actions.Bind | actions.ClaimVolumes | actions.ClaimDevices | actions.EvictStaleGang
+
+
+class GangRoom(NamedTuple):
+    """How much room there is for a gang that did not fit."""
+
+    needed: int
+    highest_tier: int | None  # That its topology constraint allows.
+    allowed_domains: Ints
+    most_members: Ints  # By domain: an upper bound on the members that fit.
+
+
+def queue_size(scheduler: Scheduler, sub_queue: str) -> int:
+    return scheduler.queue.size(SubQueue(sub_queue))
+
+
+def queued_pods(scheduler: Scheduler) -> list[Pod]:
+    return [each.pod for each in scheduler.queue.entries.values()]
+
+
+def is_queued(scheduler: Scheduler, uid: str) -> bool:
+    return uid in scheduler.queue.entries
+
+
+def last_failure(scheduler: Scheduler, uid: str) -> SchedulingFailure | None:
+    """The failure that was last announced for a queued pod."""
+    return scheduler.queue.entries[uid].announced
+
+
+def assumed_count(scheduler: Scheduler) -> int:
+    return len(scheduler.cache.assumed)
+
+
+def assumed_newest_first(scheduler: Scheduler) -> Iterator[str]:
+    return reversed(scheduler.cache.assumed)
+
+
+def placement_reason(scheduler: Scheduler, uid: str) -> str:
+    """Why an assumed pod got its node."""
+    return scheduler.cache.assumed[uid].queued.reason
+
+
+def remaining_victims(scheduler: Scheduler, uid: str) -> Collection[Pod]:
+    """The pods that must still leave before this preemptor has room."""
+    return scheduler.cache.nominator.remaining(uid)
+
+
+def has_possible_victims(scheduler: Scheduler, pod: Pod) -> bool:
+    return scheduler.preemption.search.may_search(pod)
+
+
+def write_holds(scheduler: Scheduler, write: Write) -> bool:
+    """Whether a planned write is still right. The cluster may have changed since the plan."""
+    match write:
+        case actions.Bind():
+            return scheduler.recheck.assumption_holds(write.pod.uid)
+        case actions.ClaimVolumes():
+            return scheduler.recheck.volumes_hold(write)
+        case actions.ClaimDevices():
+            return scheduler.recheck.devices_hold(write)
+        case actions.EvictStaleGang():
+            return scheduler.releases.is_stuck(write.gang)
+        case _:
+            assert_never(write)
+
+
+def eviction_holds(scheduler: Scheduler, preemptor: Pod, victim: Pod) -> bool:
+    """Whether evicting the victim still helps the preemptor."""
+    return scheduler.recheck.eviction_holds(preemptor, victim)
+
+
+def filters_for(scheduler: Scheduler, pod: Pod) -> PodFilters:
+    return scheduler.filters.for_pod(pod)
+
+
+def static_results(scheduler: Scheduler, constraints: NodeConstraints) -> NDArray[np.uint8]:
+    """By node: the `StaticFilterResult` for a pod with these constraints."""
+    return scheduler.filters.static.results(constraints)
+
+
+def slots(scheduler: Scheduler, pod: Pod) -> Ints:
+    """By node: how many more such pods fit."""
+    return CapacityBound(scheduler.filters).slots(pod)
+
+
+def gang_room(scheduler: Scheduler, gang: GangId) -> GangRoom | None:
+    """None unless the gang waits for lack of room."""
+    if (whole := scheduler.waiting_gangs.lacking_room(gang)) is None:
+        return None
+    most = CapacityBound(scheduler.filters).most_placed(whole)
+    domains = whole.domains(scheduler.cluster.topology.tree)
+    return GangRoom(whole.needed, whole.highest_tier, domains, most)
+
+
+def group_progress(scheduler: Scheduler, key: str, group: PodGroup) -> progress.Report:
+    return progress.report(scheduler.cluster, scheduler.cache, key, group)
+
+
+def profile_name(scheduler: Scheduler, pod: Pod) -> str:
+    return scheduler.profiles.profile_name(pod)
+
+
+def profile_problem(scheduler: Scheduler, pod: Pod) -> str | None:
+    """Why the profile that the pod asks for is ignored."""
+    return scheduler.profiles.profile_problem(pod)
+
+
+def watch_scores(scheduler: Scheduler, uid: str) -> list[ScheduleResult]:
+    """A list that gains each choice of a node for this pod from now on, with all its scores."""
+    return scheduler.profiles.watch(uid)
+
+
+def load_of(scheduler: Scheduler, pod: Pod) -> dict[str, int]:
+    """The pod's requests as scoring counts them, with its DRA devices."""
+    return scheduler.profiles.context(pod).load
+
+
+def count_devices(scheduler: Scheduler) -> bool:
+    """Brings the tensors' count of DRA accelerators up to date, and says if any pod claims one."""
+    return scheduler.profiles.expects_claims()
