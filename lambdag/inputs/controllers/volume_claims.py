@@ -52,7 +52,7 @@ class Claims:
                     self._make(
                         pod, name, template, [wire.OwnerReference("Pod", pod.name, controller=True)]
                     )
-        return replace(pod, claims=pvc_uses(volumes, pod.namespace, pod.name))
+        return replace(pod, pvcs=pvc_uses(volumes, pod.namespace, pod.name))
 
     def _make(
         self, pod: Pod, name: str, template: wire.Claim, owners: list[wire.OwnerReference]

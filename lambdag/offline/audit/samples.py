@@ -58,7 +58,7 @@ def sample_pod(scheduler: Scheduler, model: Pod, alike: int) -> SamplePod:
         uid=uid,
         priority=LOWEST_PRIORITY,
         labels={},
-        claims=(),
+        pvcs=(),
         resource_claims=tuple(_own_claims(scheduler, model, uid)),
         inter_pod=InterPodRules(),
     )
