@@ -16,7 +16,7 @@ from lambdag.kube.watch import kinds
 from lambdag.model import catalog
 from lambdag.model.dra.claims import ResourceClaim, Result
 from lambdag.model.pods.pod import ResourceClaimUse
-from lambdag.offline.simulate import reserving
+from lambdag.offline.api_server import reserving
 from lambdag.planner import actions, events
 from lambdag.planner.scheduler import Scheduler
 from tests import device_manifests as manifests

@@ -1,7 +1,7 @@
 """The planner's harness, with an API server and a claim controller for ResourceClaims."""
 
 from lambdag.model import catalog
-from lambdag.offline.simulate import reserving
+from lambdag.offline.api_server import reserving
 from lambdag.planner import actions, events
 from tests.device_manifests import claim, claiming, device_class
 from tests.unit.harness import Harness, node, pod

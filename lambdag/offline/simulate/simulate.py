@@ -8,8 +8,8 @@ from lambdag.inputs.progress import Progress, silent
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.dra.claims import Result
 from lambdag.model.pods.pod import Pod
+from lambdag.offline.api_server import provisioning, reserving
 from lambdag.offline.loading import NOW, count_cards, load
-from lambdag.offline.simulate import provisioning, reserving
 from lambdag.planner import actions, events, queries
 from lambdag.planner.scheduler import Scheduler
 
