@@ -9,7 +9,7 @@ from lambdag.inputs.config_file import load_config
 from lambdag.inputs.live.cluster import read_cluster
 from lambdag.kube.client.credentials import find_target
 from lambdag.offline import usage
-from lambdag.offline.simulate.outcome import Outcome
+from lambdag.offline.simulate import Outcome
 from lambdag.sandbox.client import PODS
 from lambdag.sandbox.control_plane import Sandbox, open_sandbox
 from lambdag.sandbox.processes import Program

@@ -7,7 +7,7 @@ import numpy as np
 from lambdag.config.config import Config
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.values import quantity
-from lambdag.offline.loading import load
+from lambdag.offline.api_server.server import load
 
 
 @dataclass(frozen=True)

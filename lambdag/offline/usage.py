@@ -10,8 +10,11 @@ from lambdag.config.config import Config
 from lambdag.config.scorers import FULL_SHARE, IDLE_SHARE
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.node import Node
+from lambdag.model.pods.pod import LOWEST_PRIORITY
 from lambdag.model.values import quantity
 from lambdag.model.values.quantity import DEVICES
+from lambdag.planner import queries
+from lambdag.planner.scheduler import Scheduler
 
 _MAX_SHARE = 9  # A pod given its node by hand can ask for more than a float holds.
 
@@ -62,6 +65,22 @@ class Usage:
     @property
     def stranded_nodes(self) -> int:
         return sum(bool(node.stranded) for node in self.nodes)
+
+
+def count_cards(scheduler: Scheduler) -> dict[str, tuple[int, int]]:
+    """By node: thousandths of its DRA accelerators, all and allocated. Empty if none is claimed.
+
+    From here on, waiting pods of every priority count in the demand.
+    """
+    cluster = scheduler.cluster
+    cluster.demand.overlook_below(LOWEST_PRIORITY)
+    if not queries.count_devices(scheduler):
+        return {}
+    column, tensors = cluster.tensors.columns[DEVICES], cluster.tensors
+    return {
+        name: (int(tensors.allocatable[column, row]), int(tensors.used[column, row]))
+        for name, row in cluster.table.rows.items()
+    }
 
 
 def measure(

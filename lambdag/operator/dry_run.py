@@ -6,8 +6,8 @@ the plan sees the state that the real scheduler saw, however quick that one is.
 
 import asyncio
 import time
-from collections.abc import Collection, Sequence
-from typing import NoReturn
+from collections.abc import Collection
+from typing import NoReturn, assert_never
 
 import structlog
 
@@ -111,23 +111,31 @@ class DryRun:
             self._note_verdict(pod, node_name)
 
     def _apply(self, event: events.Event) -> None:
-        self._answer(self._scheduler.handle(event, time.monotonic()))
+        for action in self._scheduler.handle(event, time.monotonic()):
+            self._answer(action)
 
-    def _answer(self, planned: Sequence[actions.Action]) -> None:
-        for action in planned:
-            match action:
-                case actions.MarkUnschedulable(pod, failure) if action.announce:
+    def _answer(self, action: actions.Action) -> None:
+        """Nothing is written, so the planner is told that no write landed."""
+        match action:
+            case actions.MarkUnschedulable(pod, failure):
+                if action.announce:
                     victims = [each.key for each in action.victims]
                     details = {"victims": victims} if victims else {}
                     log.info("would leave pending", pod=pod.key, message=failure.message, **details)
                     self._note_verdict(pod, _NO_NODE)
-                case actions.Withdraw(pod):
-                    self._apply(events.BindFailed(pod))
-                case actions.ClaimDevices(pod):
-                    self._end_device_write(pod.uid)
-                    self._device_writes[pod.uid] = action
-                case actions.ReleaseDevices(pod):
-                    self._apply(events.DevicesKept(pod.uid, action.claims))
+            case actions.Withdraw(pod):
+                self._apply(events.BindFailed(pod))
+            case actions.ClaimDevices(pod):
+                self._end_device_write(pod.uid)
+                self._device_writes[pod.uid] = action
+            case actions.ReleaseDevices(pod):
+                self._apply(events.DevicesKept(pod.uid, action.claims))
+            case actions.Bind() | actions.ClaimVolumes():
+                pass  # `_plan` logs the pod, which stays assumed.
+            case actions.Verify() | actions.EvictStaleGang() | actions.Warn():
+                pass  # These are the business of the pod's own scheduler.
+            case _:
+                assert_never(action)
 
     def _note_verdict(self, pod: Pod, node_name: str) -> None:
         before, self._verdicts[pod.uid] = self._verdicts.get(pod.uid), node_name

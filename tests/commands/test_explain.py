@@ -5,7 +5,7 @@ import pytest
 from lambdag.config.config import Config
 from lambdag.model.errors import BadInput
 from lambdag.offline.explain.explanation import explain
-from lambdag.offline.simulate.simulate import simulate
+from lambdag.offline.simulate import simulate
 from lambdag.sandbox.manifests import node, pod
 from tests import gpus, networks, objects
 from tests.audited import SIZE, as_json, filled

@@ -10,7 +10,7 @@ from lambdag.inputs.files import kinds
 from lambdag.inputs.live.trimming import Trimmer
 from lambdag.model import catalog
 from lambdag.offline.explain.explanation import explain
-from lambdag.offline.simulate.simulate import simulate
+from lambdag.offline.simulate import simulate
 from tests.audited import audit
 from tests.differential.devices import DeviceScenario
 from tests.differential.scenario import Scenario, priority_classes

@@ -7,11 +7,11 @@ import pytest
 
 from lambdag.config.config import Config
 from lambdag.inputs.progress import silent
+from lambdag.offline.api_server.server import load
 from lambdag.offline.audit.replay.plan import movable, plan_replay
 from lambdag.offline.audit.replay.replay import Replay
 from lambdag.offline.audit.report import NodeCost
 from lambdag.offline.audit.verdict import judge
-from lambdag.offline.loading import load
 from lambdag.offline.usage import measure
 from lambdag.sandbox.manifests import node, pod
 from tests import networks, objects

@@ -5,7 +5,7 @@ import pytest
 from lambdag.config.config import Config
 from lambdag.model import catalog
 from lambdag.model.errors import BadInput
-from lambdag.offline.simulate.simulate import simulate
+from lambdag.offline.simulate import simulate
 from lambdag.sandbox.manifests import node, pod
 from tests import objects
 from tests.helpers import anti_affinity, lambdag

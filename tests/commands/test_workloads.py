@@ -91,7 +91,7 @@ def test_each_replica_gets_its_own_claim_from_a_template(read):
     templates = [{"metadata": {"name": "data"}}]
     snapshot = read([workload("StatefulSet", replicas=2, volumeClaimTemplates=templates)])
     expected = ["default/data-web-0", "default/data-web-1"]
-    assert [use.key for made in snapshot.pods for use in made.claims] == expected
+    assert [use.key for made in snapshot.pods for use in made.pvcs] == expected
     assert list(snapshot.objects[catalog.PVCS]) == expected
 
 

@@ -13,7 +13,7 @@ from lambdag.filters.plugins.pod_affinity import REPELLED
 from lambdag.inputs.live.cluster import read_cluster
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.kube.client.credentials import find_target
-from lambdag.offline.loading import load
+from lambdag.offline.api_server.server import load
 from lambdag.sandbox.client import ALL_PODS, collection_path, object_path
 from tests import objects
 from tests.differential import scenario as scenarios

@@ -10,7 +10,7 @@ from lambdag.config.config import Config
 from lambdag.filters import pod_filters
 from lambdag.filters.plugins import devices
 from lambdag.model import catalog
-from lambdag.offline.loading import load
+from lambdag.offline.api_server.server import load
 from lambdag.sandbox import manifests
 from lambdag.sandbox.control_plane import open_sandbox
 from tests import gpus

@@ -11,7 +11,7 @@ from lambdag.config.profiles import BUILT_IN
 from lambdag.inputs.live.cluster import read_cluster
 from lambdag.kube.client.credentials import find_target
 from lambdag.kube.watch.kinds import read_pod
-from lambdag.offline.loading import NOW, load
+from lambdag.offline.api_server.server import NOW, load
 from lambdag.planner import events
 from lambdag.sandbox.client import PODS
 from lambdag.sandbox.control_plane import open_sandbox

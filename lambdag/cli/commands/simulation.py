@@ -1,14 +1,14 @@
 """Runs `lambdag simulate`, under one profile or several."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from lambdag.cli import progress, terminal
 from lambdag.cli.reports import comparison_report, simulation_report
 from lambdag.config.config import Config
 from lambdag.inputs.snapshot import Snapshot
-from lambdag.offline.simulate.outcome import outcome_of
-from lambdag.offline.simulate.simulate import Simulation, simulate
+from lambdag.model.pods.pod import Pod
+from lambdag.offline.simulate import Simulation, outcome_of, simulate
+from lambdag.planner.actions import Warn
 
 
 def show(
@@ -21,7 +21,7 @@ def show(
         with progress.shown() as report:
             results[name] = simulate(snapshot, config, batch, report)
     first_name, first = next(iter(results.items()))
-    _warn(first)
+    _warn(first.warnings)
     if as_json and not compare:
         return simulation_report.print_json(first)
 
@@ -33,10 +33,21 @@ def show(
     return comparison_report.print_summary(outcomes)
 
 
-def _warn(result: Simulation) -> None:
-    """Replicas share their mistakes, so each is told once."""
-    counts = Counter(message for _, message in result.warnings)
-    for culprit, message in result.warnings:
-        if count := counts.pop(message, 0):
-            others = f" and {count - 1} more" if count > 1 else ""
-            terminal.say(f"Warning: {culprit}{others}: {message}")
+def _warn(warnings: Sequence[Warn]) -> None:
+    """Prints each message once, since replicas share their mistakes."""
+    by_message: dict[str, list[str]] = {}
+    for warning in warnings:
+        subject, message = _worded(warning)
+        by_message.setdefault(message, []).append(subject)
+    for message, (first, *others) in by_message.items():
+        more = f" and {len(others)} more" if others else ""
+        terminal.say(f"Warning: {first}{more}: {message}")
+
+
+def _worded(warning: Warn) -> tuple[str, str]:
+    subject, message = warning.subject, warning.message
+    if isinstance(subject, Pod):
+        return subject.key, message
+    if subject.kind == "DevicePool":
+        return f"device pool {subject.name}", f"it is skipped: {message}"
+    return f"{'node' if subject.kind == 'Node' else subject.kind} {subject.name}", message

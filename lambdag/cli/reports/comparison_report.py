@@ -6,7 +6,7 @@ from rich.table import Table
 
 from lambdag.cli import terminal
 from lambdag.cli.reports import usage_report
-from lambdag.offline.simulate.outcome import Outcome
+from lambdag.offline.simulate import Outcome
 
 
 def _table(outcomes: Mapping[str, Outcome]) -> Table:

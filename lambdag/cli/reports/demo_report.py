@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from lambdag.cli import terminal
 from lambdag.cli.reports import comparison_report, simulation_report, usage_report
-from lambdag.offline.simulate.outcome import Outcome
+from lambdag.offline.simulate import Outcome
 
 
 def print_json(outcomes: Mapping[str, Outcome]) -> None:

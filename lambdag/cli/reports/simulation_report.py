@@ -7,8 +7,7 @@ from lambdag.cli.reports import usage_report
 from lambdag.model.dra.claims import Result
 from lambdag.model.values import quantity
 from lambdag.model.values.text import printable
-from lambdag.offline.simulate.outcome import Outcome
-from lambdag.offline.simulate.simulate import Simulation
+from lambdag.offline.simulate import Outcome, Simulation
 
 _MOST_NODES_TO_DRAW = 100
 

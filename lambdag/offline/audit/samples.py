@@ -15,7 +15,7 @@ from lambdag.model.pods.inter_pod import InterPodRules
 from lambdag.model.pods.pod import LOWEST_PRIORITY, Pod, ResourceClaimUse
 from lambdag.model.values import units
 from lambdag.model.values.quantity import DEVICES
-from lambdag.offline.loading import NOW
+from lambdag.offline.api_server.server import NOW
 from lambdag.offline.unbinding import as_new
 from lambdag.planner import events, queries
 from lambdag.planner.scheduler import Scheduler

@@ -2,11 +2,10 @@
 
 from lambdag.config.config import DEFAULT_BATCH, Config
 from lambdag.inputs.snapshot import Snapshot
-from lambdag.model.dra.claims import DeviceChoice
-from lambdag.model.pods.pod import Pod
-from lambdag.offline.loading import NOW, load
+from lambdag.model.pods.pod import Pod, SchedulingFailure
+from lambdag.offline.api_server.server import SimulatedApiServer
 from lambdag.offline.unbinding import unbound
-from lambdag.planner import actions, events, queries
+from lambdag.planner import events, queries
 from lambdag.scoring.result import ScheduleResult
 
 
@@ -18,32 +17,28 @@ class Attempt:
         uids = {each.uid for each in self.members if not each.terminating} | {pod.uid}
         if pod.node_name:
             snapshot = unbound(snapshot, uids)
-        self.scheduler = scheduler = load(snapshot, config)
+        self.server = SimulatedApiServer(snapshot, config)
+        self.scheduler = scheduler = self.server.scheduler
         self.rivals = 0
         for each in (each for each in snapshot.pods if each.needs_node):
             if each.uid in uids:
-                scheduler.handle(events.PendingPodSeen(each), NOW)
+                self.server.send(events.PendingPodSeen(each))
             elif each.scheduler_name in config.scheduler_names and not each.gates:
                 scheduler.cluster.demand.add_waiting(each, +1)
                 self.rivals += 1
-        scheduler.handle(events.Sync(), NOW)
+        self.server.send(events.Sync())
         self.pod = next(each for each in snapshot.pods if each.uid == pod.uid)
-        self.failure: actions.MarkUnschedulable | None = None
-        self.victims: list[Pod] = []
-        self.devices: tuple[DeviceChoice, ...] = ()
         self._results = queries.watch_scores(scheduler, pod.uid)
 
     def take(self) -> None:
         plan = events.Plan(max(DEFAULT_BATCH, 2 * len(self.members)), skips_backoff=True)
         while self.failure is None and self.row is None:
-            if not (planned := self.scheduler.handle(plan, NOW)):
+            if not self.server.send(plan, replies=False):
                 break
-            for action in planned:
-                if isinstance(action, actions.MarkUnschedulable):
-                    self.victims += action.victims
-                    self.failure = action if action.pod.uid == self.pod.uid else self.failure
-                elif isinstance(action, actions.ClaimDevices) and action.pod.uid == self.pod.uid:
-                    self.devices = action.choices
+
+    @property
+    def failure(self) -> SchedulingFailure | None:
+        return self.server.failures.get(self.pod.key)
 
     @property
     def row(self) -> int | None:

@@ -11,12 +11,12 @@ from lambdag.model import catalog
 from lambdag.model.errors import BadInput
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.text import counted
+from lambdag.offline.api_server.server import why_gated
 from lambdag.offline.explain import report, scores
 from lambdag.offline.explain.attempt import Attempt
 from lambdag.offline.explain.gang_remedies import gang_remedies
 from lambdag.offline.explain.remedies import remedies
 from lambdag.offline.explain.unmet import UnmetConstraints
-from lambdag.offline.simulate.simulate import why_gated
 from lambdag.planner import actions, queries
 
 _NEAREST_MISSES = 3
@@ -118,7 +118,7 @@ def _apply_rules(
 def _add_choice(found: report.Explanation, turn: Attempt, pod: Pod, own_lacks: list[str]) -> None:
     table, row, ruling = turn.scheduler.cluster.table, turn.row, turn.result
     if row is None:
-        found.message = why_gated(pod) if turn.failure is None else turn.failure.failure.message
+        found.message = why_gated(pod) if turn.failure is None else turn.failure.message
         if pod.gates:
             found.would_help.insert(0, f"Have its gates lifted: {', '.join(pod.gates)}.")
         elif not pod.node_name:
@@ -161,10 +161,10 @@ def _why_not(found: report.Explanation, asked: report.Asked, turn: Attempt) -> s
 
 
 def _preemption(turn: Attempt) -> report.Preemption | None:
-    if turn.failure is None or turn.failure.failure.reason != actions.UNSCHEDULABLE:
+    if turn.failure is None or turn.failure.reason != actions.UNSCHEDULABLE:
         return None
-    victims = [each.key for each in turn.victims]
-    if node := turn.failure.failure.nominated_node:
+    victims = [key for keys in turn.server.victims.values() for key in keys]
+    if node := turn.failure.nominated_node:
         evicts = f"It evicts {', '.join(victims)}" if victims else "It waits for pods to leave"
         return report.Preemption(node, victims, f"{evicts}, and then goes to {node}.")
     if not turn.pod.may_preempt:
@@ -178,7 +178,8 @@ def _preemption(turn: Attempt) -> report.Preemption | None:
 
 def _devices(snapshot: Snapshot, turn: Attempt, pod: Pod) -> Iterator[report.Device]:
     """Those that it has, or else would get."""
-    allocations = {each.claim.key: each.allocation for each in turn.devices}
+    choices = turn.server.device_choices.get(pod.key, ())
+    allocations = {each.claim.key: each.allocation for each in choices}
     if pod.node_name:
         claims = (snapshot.objects[catalog.RESOURCE_CLAIMS].get(u.key) for u in pod.resource_claims)
         allocations = {claim.key: claim.allocation for claim in claims if claim}

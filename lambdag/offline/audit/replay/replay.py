@@ -8,9 +8,8 @@ from lambdag.config.config import Config
 from lambdag.filters.pod_filters import Filters
 from lambdag.inputs.progress import Progress
 from lambdag.model.pods.pod import Pod
+from lambdag.offline.api_server.server import SimulatedApiServer, batches
 from lambdag.offline.audit.replay.plan import ReplayPlan
-from lambdag.offline.loading import NOW, load
-from lambdag.offline.simulate.simulate import Simulation, batches, offer
 from lambdag.planner import actions, events, queries
 
 _GROWTH = 8  # For a large gang, nodes are added by this fraction of those added so far.
@@ -27,10 +26,10 @@ class Replay:
         hopeless: Container[str] = (),
     ) -> None:
         """No node is added for a gang that is `hopeless`, since all would be tried in vain."""
-        self.scheduler = load(cast.stage, config)
+        self._server = SimulatedApiServer(cast.stage, config)
+        self.scheduler = self._server.scheduler
         self._hopeless = hopeless
         self._with_every_node = Filters(self.scheduler.cluster)
-        self._result = Simulation()
         rows = self.scheduler.cluster.table.rows
         self._order = np.array([rows[name] for name in cast.nodes], np.int64)
         self._is_closed = np.zeros(len(self.scheduler.cluster.table), np.bool_)
@@ -41,9 +40,9 @@ class Replay:
         return {pod.uid for pod in queries.queued_pods(self.scheduler)}
 
     def run(self, pods: Sequence[Pod], batch: int, stage: str, progress: Progress) -> "Replay":
-        for together in batches(list(pods), batch):
-            progress(stage, len(self._result.placements), len(pods))
-            offer(self.scheduler, together, batch, self._result)
+        for together in batches(pods, batch):
+            progress(stage, len(self._server.placements), len(pods))
+            self._server.schedule(together, batch)
             self._grow_for(together, batch)
         # A pod can be refused for want of a partner that came later.
         for together in batches(queries.queued_pods(self.scheduler), 1):
@@ -60,7 +59,7 @@ class Replay:
                 self._set_closed(rows, False)
                 opened += rows
                 own += len(rows)
-                offer(self.scheduler, (), batch, self._result)
+                self._server.schedule((), batch)
         if opened:
             counts = self.scheduler.cluster.job_counts.pods(len(self._is_closed))
             self._set_closed([row for row in opened if not counts[row]], True)
@@ -81,4 +80,4 @@ class Replay:
 
     def _set_closed(self, rows: list[int], is_closed: bool) -> None:
         self._is_closed[rows] = is_closed
-        self.scheduler.handle(events.NodesClosed(self._is_closed), NOW)
+        self._server.send(events.NodesClosed(self._is_closed))

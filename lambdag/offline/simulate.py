@@ -1,0 +1,64 @@
+"""Offers a snapshot's waiting pods to the real planner, and sums up what it did."""
+
+from dataclasses import dataclass
+
+from lambdag.config.config import Config
+from lambdag.inputs.progress import Progress, silent
+from lambdag.inputs.snapshot import Snapshot
+from lambdag.model.dra.claims import Result
+from lambdag.offline.api_server.server import SimulatedApiServer, batches
+from lambdag.offline.usage import Usage, count_cards, measure
+from lambdag.planner import actions
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """What became of each waiting pod. Keyed by namespace/name, in the order of the attempts."""
+
+    placements: dict[str, str]
+    unschedulable: dict[str, str]
+    preemptions: dict[str, list[str]]
+    allocations: dict[str, tuple[Result, ...]]  # The new ones of placed pods, by claim.
+    claims: dict[str, list[str]]  # The keys of `allocations`, by pod.
+    cards: dict[str, tuple[int, int]]  # As `count_cards` gives them.
+    warnings: list[actions.Warn]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The figures by which ways of scheduling the same pods are compared."""
+
+    placed: int
+    pending: int
+    preempted: int
+    usage: Usage
+
+
+def simulate(
+    snapshot: Snapshot, config: Config, batch: int, progress: Progress = silent
+) -> Simulation:
+    server = SimulatedApiServer(snapshot, config)
+    waiting = sorted((pod for pod in snapshot.pods if pod.needs_node), key=lambda p: -p.priority)
+    for pods in batches(waiting, batch):
+        progress(f"Simulating {config.default_profile}", len(server.placements), len(waiting))
+        server.schedule(pods, batch)
+    claims = {
+        pod.key: [use.key for use in pod.resource_claims if use.key in server.allocations]
+        for pod in snapshot.pods
+        if pod.resource_claims and pod.key in server.placements
+    }
+    return Simulation(
+        server.placements,
+        {key: failure.message for key, failure in server.failures.items()},
+        server.victims,
+        {key: server.allocations[key] for keys in claims.values() for key in keys},
+        claims,
+        count_cards(server.scheduler),
+        server.warnings,
+    )
+
+
+def outcome_of(snapshot: Snapshot, config: Config, result: Simulation) -> Outcome:
+    evicted = {victim: "" for victims in result.preemptions.values() for victim in victims}
+    usage = measure(snapshot, config, evicted | result.placements, result.cards)
+    return Outcome(len(result.placements), len(result.unschedulable), len(evicted), usage)

@@ -1,1 +1,0 @@
-"""Runs the planner against a simulated API server."""
