@@ -1,9 +1,9 @@
-"""Checks at start that the operator may do its job, so that it does not fail pod by pod."""
+"""The operator's RBAC rights. They are checked at start, so that it does not fail pod by pod."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -17,6 +17,8 @@ _TRIES = 6
 
 
 class Right(NamedTuple):
+    """The `resourceAttributes` of an access review."""
+
     verb: str
     resource: str
     subresource: str = ""
@@ -30,32 +32,25 @@ class Right(NamedTuple):
         return " ".join(filter(None, [*words, self.namespace and f"in {self.namespace}"]))
 
 
-OPERATOR_RIGHTS = (
-    Right("list", "nodes"),
-    Right("watch", "nodes"),
-    Right("get", "pods"),
-    Right("list", "pods"),
-    Right("watch", "pods"),
-    Right("delete", "pods"),
+def _to(verb: str, kind: catalog.ObjectKind[Any], subresource: str = "") -> Right:
+    return Right(verb, kind.plural, subresource, kind.group)
+
+
+_RIGHTS = (
+    *(Right(verb, "nodes") for verb in ("list", "watch")),
+    *(Right(verb, "pods") for verb in ("get", "list", "watch", "delete")),
     Right("create", "pods", "binding"),
     Right("patch", "pods", "status"),
     Right("create", "events", group="events.k8s.io"),
-    Right("patch", catalog.PVCS.plural),
-    Right("patch", catalog.VOLUMES.plural),
-    Right("patch", catalog.VOLCANO_GROUPS.plural, group=catalog.VOLCANO_GROUPS.group),
-    Right("patch", catalog.VOLCANO_GROUPS.plural, "status", catalog.VOLCANO_GROUPS.group),
-    Right("get", catalog.RESOURCE_CLAIMS.plural, group=catalog.RESOURCE_CLAIMS.group),
-    *(
-        Right("patch", catalog.RESOURCE_CLAIMS.plural, part, catalog.RESOURCE_CLAIMS.group)
-        for part in ("", "status", "binding")
-    ),
-    *dict.fromkeys(
-        Right(verb, kind.plural, group=kind.group)
-        for kind in catalog.ALL
-        if kind is not catalog.SUCCEEDED_MEMBERS
-        for verb in ("list", "watch")
-    ),
+    *(_to("patch", kind) for kind in (catalog.PVCS, catalog.VOLUMES, catalog.VOLCANO_GROUPS)),
+    _to("patch", catalog.VOLCANO_GROUPS, "status"),
+    _to("get", catalog.RESOURCE_CLAIMS),
+    # Kubernetes asks for `binding` from 1.36.
+    *(_to("patch", catalog.RESOURCE_CLAIMS, part) for part in ("", "status", "binding")),
+    *(_to(verb, kind) for kind in catalog.ALL for verb in ("list", "watch")),
 )
+# The chart's ClusterRole is generated from these.
+OPERATOR_RIGHTS = tuple(dict.fromkeys(_RIGHTS))
 
 
 class _Decision(msgspec.Struct):

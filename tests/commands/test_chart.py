@@ -1,11 +1,14 @@
 """What Helm makes of the chart, with no cluster."""
 
+from itertools import product
+
 import pytest
 import yaml
 
 from charts import generate
 from lambdag import __version__
 from lambdag.inputs.config_file import load_config
+from lambdag.model import catalog
 from tests import chart
 from tests.helpers import EXAMPLES
 
@@ -27,10 +30,27 @@ def test_it_passes_strict_lint_and_renders_the_same_every_time(values, write):
 
 def test_the_generated_files_are_current():
     """If not, run `make manifests`."""
-    assert (generate.CHART / "values.schema.json").read_text() == generate.values_schema()
+    for path, text in generate.from_source().items():
+        assert path.read_text() == text, path
     stored = {path.name: path.read_text() for path in generate.MANIFESTS.iterdir()}
     assert stored == generate.manifests()
     assert yaml.safe_load((generate.CHART / "Chart.yaml").read_text())["appVersion"] == __version__
+
+
+def granted(role):
+    return {
+        (verb, group, resource)
+        for rule in role["rules"]
+        for verb, group, resource in product(rule["verbs"], rule["apiGroups"], rule["resources"])
+    }
+
+
+def test_every_watched_kind_may_be_read():
+    operator = granted(chart.render()["ClusterRole", "lambda-g"])
+    reader = granted(yaml.safe_load((EXAMPLES / "rights" / "reader.yaml").read_text()))
+    for kind in catalog.ALL:
+        assert {(verb, kind.group, kind.plural) for verb in ("list", "watch")} <= operator
+        assert ("list", kind.group, kind.plural) in reader
 
 
 @pytest.mark.parametrize(

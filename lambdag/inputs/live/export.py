@@ -39,6 +39,8 @@ _FOR_NEW_PODS = (
         device_wire.ClaimTemplate,
     ),
 )
+# All that the offline commands list. examples/rights/reader.yaml is generated from it.
+LISTED_KINDS = (_NODES, _PODS, *catalog.ALL, *_FOR_NEW_PODS)
 
 
 class _Item(NamedTuple):
