@@ -1,0 +1,68 @@
+"""Every action of the planner is handled by each of the three that carry actions out."""
+
+from typing import get_args
+
+import pytest
+
+from lambdag.config.config import Config
+from lambdag.inputs.snapshot import Snapshot
+from lambdag.model.pods.membership import GangId, Source
+from lambdag.model.pods.pod import SchedulingFailure
+from lambdag.offline.api_server.server import SimulatedApiServer
+from lambdag.operator.dry_run import DryRun
+from lambdag.operator.status.metrics import Metrics
+from lambdag.operator.writers.applier import Applier
+from lambdag.planner import actions, events
+from tests.unit.harness import node, pod
+
+POD = pod("p")
+FAILURE = SchedulingFailure(actions.UNSCHEDULABLE, "no room")
+# With the events that the simulated API server answers.
+ACTIONS = [
+    (actions.Bind(POD, "n", 1, 0.0, 0.0, ""), []),
+    (actions.ClaimVolumes(POD, "n", ()), [events.VolumesClaimed]),
+    (actions.ClaimDevices(POD, "n", (), 1), [events.DevicesWritten]),
+    (actions.ReleaseDevices(POD, FAILURE, ()), []),
+    (actions.Withdraw(POD), [events.BindFailed]),
+    (actions.MarkUnschedulable(POD, FAILURE, announce=True), []),
+    (actions.Verify(POD), []),
+    (actions.Warn(POD, actions.INVALID_PROFILE, "no such profile"), []),
+    (actions.EvictStaleGang(GangId(Source.VOLCANO, "default", "g"), (POD,), "stale"), []),
+]
+
+
+def simulated(*pods):
+    return SimulatedApiServer(Snapshot([node("n")], list(pods)), Config())
+
+
+def dry_run():
+    return DryRun(None, Config(), (), None, Metrics("lambda-g", None))._answer
+
+
+def applier():
+    submit = Applier(None, "lambda-g", None, Metrics("lambda-g", None), None, None).submit
+    return lambda action: submit([action], 0.0)
+
+
+@pytest.mark.parametrize("make", [lambda: simulated().apply, dry_run, applier])
+def test_every_action_is_handled_and_an_unknown_one_is_refused(make):
+    assert {type(action) for action, _ in ACTIONS} == set(get_args(actions.Action))
+    carry_out = make()
+    for action, _ in ACTIONS:
+        carry_out(action)
+    with pytest.raises(AssertionError, match="unreachable"):
+        carry_out(object())
+
+
+@pytest.mark.parametrize(("action", "answers"), ACTIONS)
+def test_the_simulated_api_server_answers_each_action(action, answers):
+    assert list(map(type, simulated().apply(action))) == answers
+
+
+@pytest.mark.parametrize("replies", [True, False])
+def test_victims_are_recorded_at_once_but_leave_only_with_replies(replies):
+    server = simulated(pod("low", {"cpu": 4}, nodeName="n"))
+    server.send(events.PendingPodSeen(pod("high", priority=1)))
+    server.send(events.Plan(1), replies=replies)
+    assert server.victims == {"default/high": ["default/low"]}
+    assert ("low" in server.scheduler.cluster.placements) is not replies
