@@ -11,7 +11,7 @@ from lambdag.model.pods.pod import Pod
 
 
 def unbound(snapshot: Snapshot, uids: Container[str]) -> Snapshot:
-    """They give up their devices. Their volumes stay where they are."""
+    """A copy with these pods pending. They give up their devices; their volumes stay put."""
     claims = dict(snapshot.objects.get(catalog.RESOURCE_CLAIMS, {}))
     for pod in (each for each in snapshot.pods if each.uid in uids):
         for key in (use.key for use in pod.resource_claims if claims.get(use.key)):

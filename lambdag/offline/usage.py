@@ -25,6 +25,8 @@ def _share(used: int, capacity: int) -> float:
 
 @dataclass(frozen=True)
 class NodeUsage:
+    """What one node has, and what its pods request."""
+
     name: str
     pod_count: int
     capacity: dict[str, int]  # Only the counted resources that the node has.
@@ -50,6 +52,8 @@ class NodeUsage:
 
 @dataclass(frozen=True)
 class Usage:
+    """The usage of every node."""
+
     resources: list[str]
     nodes: list[NodeUsage]
 
@@ -89,7 +93,7 @@ def measure(
     placements: Mapping[str, str],
     cards: Mapping[str, tuple[int, int]] | None = None,
 ) -> Usage:
-    """With the snapshot's bound pods where they are, and `placements` applied; "" is no node."""
+    """The usage once `placements` are applied to the snapshot. There, "" stands for no node."""
     demand = Demand(config)
     used: dict[str, Counter[str]] = {node.name: Counter() for node in snapshot.nodes}
     for pod in snapshot.pods:

@@ -58,6 +58,6 @@ def test_the_audit_adds_up(read, manifests):
     waste = sum(each.monthly_waste or 0 for each in found.resources.values())
     assert waste == pytest.approx(found.monthly_waste, abs=0.01)
     comparison = found.comparison
-    for fleet in comparison.profiles.values():
-        assert comparison.repack.unplaced <= fleet.unplaced <= comparison.pods
-        assert 0 < fleet.nodes_needed <= len(found.nodes)
+    for cost in comparison.profiles.values():
+        assert comparison.repack.unplaced <= cost.unplaced <= comparison.pods
+        assert 0 < cost.nodes_needed <= len(found.nodes)

@@ -8,10 +8,10 @@ import pytest
 from lambdag.config.config import Config
 from lambdag.inputs.progress import silent
 from lambdag.offline.api_server.server import load
+from lambdag.offline.audit.replay.conclusion import conclude
 from lambdag.offline.audit.replay.plan import movable, plan_replay
 from lambdag.offline.audit.replay.replay import Replay
 from lambdag.offline.audit.report import NodeCost
-from lambdag.offline.audit.verdict import judge
 from lambdag.offline.usage import measure
 from lambdag.sandbox.manifests import node, pod
 from tests import networks, objects
@@ -60,8 +60,8 @@ def test_spreading_small_gpu_pods_costs_a_node(read):
     ],
 )
 def test_the_headline(ours, theirs, helps, saving, words):
-    fleets = NodeCost(*ours, {"cpu": 13}), NodeCost(*theirs, {"cpu": 10})
-    found = judge(*fleets, {"cpu": 100}, "", is_same_work=True)
+    costs = NodeCost(*ours, {"cpu": 13}), NodeCost(*theirs, {"cpu": 10})
+    found = conclude(*costs, {"cpu": 100}, "", is_same_work=True)
     assert (found.helps, found.monthly_saving) == (helps, saving)
     assert re.search(words, found.headline)
 
@@ -138,14 +138,14 @@ def test_a_replay_breaks_no_rule(read, seed, profile):
         requests = {"cpu": chance.randint(1, 3), "memory": f"{chance.randint(1, 30)}Gi"}
         pods.append(pod(f"p{number}", requests, {"labels": labels}, **rules))
     snapshot, config = read(nodes + pods), Config(default_profile=profile)
-    cast = plan_replay(
+    plan = plan_replay(
         snapshot,
         today := load(snapshot, config),
         movable(snapshot, today),
         measure(snapshot, config, {}),
         set(),
     )
-    replay = Replay(cast, config, cast.first_nodes).run(cast.arrivals, 1, "", silent)
+    replay = Replay(plan, config, plan.first_nodes).run(plan.arrivals, 1, "", silent)
     cluster = replay.scheduler.cluster
     for each in pods:
         home = cluster.table.names[cluster.placements[f"default/{each['metadata']['name']}"].row]

@@ -43,14 +43,14 @@ def _print_comparison(console: Console, audit: report.Audit, words: Wording) -> 
     if audit.comparison is None:
         return
     terminal.section(console, "The same pods, replayed")
-    fleets = [fleet for _, fleet in words.fleets()]
-    rows = {"nodes needed": [f"{each.nodes_needed:,}" for each in fleets]}
-    if any(each.accelerator_nodes for each in fleets):
-        rows["  with GPUs"] = [f"{each.accelerator_nodes:,}" for each in fleets]
-    rows["per month"] = [words.money(each.monthly_cost) for each in fleets]
-    rows["unplaced pods"] = [f"{each.unplaced:,}" for each in fleets]
+    node_costs = [cost for _, cost in words.node_costs()]
+    rows = {"nodes needed": [f"{each.nodes_needed:,}" for each in node_costs]}
+    if any(each.accelerator_nodes for each in node_costs):
+        rows["  with GPUs"] = [f"{each.accelerator_nodes:,}" for each in node_costs]
+    rows["per month"] = [words.money(each.monthly_cost) for each in node_costs]
+    rows["unplaced pods"] = [f"{each.unplaced:,}" for each in node_costs]
     for name in audit.comparison.today.room_left or ():
-        rooms = ((each.room_left or {}).get(name) for each in fleets)
+        rooms = ((each.room_left or {}).get(name) for each in node_costs)
         cells = ["" if each is None else units.number(units.rounded(each)) for each in rooms]
         rows[f"room, {units.title(name)}"] = cells
     table = terminal.table("", "today", "kube-default", "lambdag", "repack (bound)")

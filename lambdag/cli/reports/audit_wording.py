@@ -67,7 +67,7 @@ class Wording:
         text = f"{source}, per month: {', '.join(listed) or 'none applies to this cluster'}."
         return text + (f" Unpriced, and not in the sums: {', '.join(unpriced)}." * bool(unpriced))
 
-    def fleets(self) -> list[tuple[str, report.NodeCost]]:
+    def node_costs(self) -> list[tuple[str, report.NodeCost]]:
         if (comparison := self._audit.comparison) is None:
             return []
         return [
@@ -77,9 +77,9 @@ class Wording:
             ("Full repack (upper bound)", comparison.repack),
         ]
 
-    def needed(self, fleet: report.NodeCost) -> str:
-        cards = f" ({fleet.accelerator_nodes:,} with GPUs)" if fleet.accelerator_nodes else ""
-        return f"{fleet.nodes_needed:,}{cards}"
+    def needed(self, cost: report.NodeCost) -> str:
+        cards = f" ({cost.accelerator_nodes:,} with GPUs)" if cost.accelerator_nodes else ""
+        return f"{cost.nodes_needed:,}{cards}"
 
     def replayed(self) -> str:
         if (comparison := self._audit.comparison) is None:

@@ -1,4 +1,4 @@
-"""Plays the volume controllers in a simulation: every claim gets what the planner chose for it."""
+"""Plays the volume controllers: every claim gets what the planner chose for it."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Plays the API server and the claim controller in a simulation."""
+"""Plays the API server and the claim controller for ResourceClaims."""
 
 from collections.abc import Iterator
 
@@ -33,6 +33,7 @@ def release(action: actions.ReleaseDevices, cluster: Cluster) -> Iterator[events
 
 
 def clear_up_after(pod: Pod, cluster: Cluster) -> Iterator[events.Event]:
+    """Deletes the claims that a departed pod owned, and takes it off those that it shared."""
     for claim in resource_claims.found(cluster, pod):
         if claim.controller_uid == pod.uid:
             yield events.ObjectSeen(catalog.RESOURCE_CLAIMS, claim.key, None)

@@ -32,8 +32,8 @@ def audit(
         scheduler.cluster.demand.add_waiting(pod, +1)
     usage = measure(snapshot, config, {}, count_cards(scheduler))
     pairs = list(zip(snapshot.nodes, usage.nodes, strict=True))
-    nodes = [waste.judge(node, used, config, prices, thresholds) for node, used in pairs]
-    probes = sample_pods(scheduler, snapshot.pods) if nodes else []
+    nodes = [waste.assess(node, used, config, prices, thresholds) for node, used in pairs]
+    samples = sample_pods(scheduler, snapshot.pods) if nodes else []
     statuses = Counter(each.status for each in nodes)
     found = report.Audit(
         basis=report.BASIS,
@@ -47,9 +47,9 @@ def audit(
             name: waste.total(each.resources[name] for each in nodes if name in each.resources)
             for name in usage.resources
         },
-        unusable_gpus=unusable_accelerators(scheduler, probes),
-        largest_pods=largest.largest_pods(scheduler, probes, usage.resources) if nodes else [],
-        largest_gang=largest.largest_gang(scheduler, probes),
+        unusable_gpus=unusable_accelerators(scheduler, samples),
+        largest_pods=largest.largest_pods(scheduler, samples, usage.resources) if nodes else [],
+        largest_gang=largest.largest_gang(scheduler, samples),
         comparison=None,
         prices=_prices_used(prices, snapshot, usage.resources),
         unseen=blind_spots(snapshot.unseen),
@@ -62,7 +62,7 @@ def audit(
             node.name for node, used in pairs if waste.accelerators_of(node, used, config)
         }
         comparer = Comparer(usage, costs, with_cards, progress)
-        found.comparison = comparer.compare(snapshot, scheduler, probes, prices.currency)
+        found.comparison = comparer.compare(snapshot, scheduler, samples, prices.currency)
     return found
 
 

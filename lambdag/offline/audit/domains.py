@@ -10,14 +10,14 @@ from lambdag.offline.audit import report
 
 
 def domains(cluster: Cluster, resources: list[str]) -> Iterator[report.Domain]:
-    """Depth first. One with accelerators is judged by those, any other by its fullest resource."""
+    """The domains, depth first. Each is rated by its accelerators, or else its fullest resource."""
     tree, tensors = cluster.topology.tree, cluster.tensors
     columns = tensors.request(tuple((name, 0) for name in resources)).columns
     capacity = tensors.allocatable[columns].astype(np.float64)
     used = np.minimum(tensors.used[columns], capacity)
     is_accelerator = np.array(list(map(cluster.config.is_accelerator, resources)), np.bool_)
     has_pods = cluster.job_counts.pods(len(cluster.table)) > 0
-    for index, branch in enumerate(tree.domains[1:], start=1):
+    for index, domain in enumerate(tree.domains[1:], start=1):
         rows = tree.rows(index)
         sizes = capacity[:, rows].sum(axis=1)
         if not sizes.any():
@@ -32,9 +32,9 @@ def domains(cluster: Cluster, resources: list[str]) -> Iterator[report.Domain]:
         whole = sum(not is_taken[each].any() for each in parts)
         parent = int(tree.parents[index])
         yield report.Domain(
-            branch.name,
-            branch.tier,
-            branch.tier_name,
+            domain.name,
+            domain.tier,
+            domain.tier_name,
             tree.domains[parent].name if parent else None,
             len(rows),
             resources[key],

@@ -12,13 +12,13 @@ from lambdag.planner.scheduler import Scheduler
 
 
 def largest_pods(
-    scheduler: Scheduler, probes: list[SamplePod], resources: list[str]
+    scheduler: Scheduler, samples: list[SamplePod], resources: list[str]
 ) -> list[report.LargestPod]:
-    """By each resource, on the nodes that a plain pod or one of the cluster's own may use."""
+    """The largest pod by each resource, on a node that a plain pod or a sample pod may use."""
     is_open = free_of(scheduler, quantity.PODS) > 0
-    kinds = {NodeConstraints(), *(each.pod.constraints for each in probes)}
-    verdicts = np.array([queries.static_results(scheduler, each) for each in kinds])
-    is_open &= (verdicts == StaticFilterResult.ELIGIBLE).any(axis=0)
+    constraints = {NodeConstraints(), *(each.pod.constraints for each in samples)}
+    results = np.array([queries.static_results(scheduler, each) for each in constraints])
+    is_open &= (results == StaticFilterResult.ELIGIBLE).any(axis=0)
     free = {name: free_of(scheduler, name) for name in resources}
     for name in free.keys() & {quantity.CPU, quantity.MEMORY}:
         is_open &= free[name] > 0
@@ -32,15 +32,15 @@ def largest_pods(
     return found
 
 
-def largest_gang(scheduler: Scheduler, probes: list[SamplePod]) -> report.LargestGang | None:
-    """Of the kind of pod with the most accelerators, or else of a gang's, or the commonest."""
+def largest_gang(scheduler: Scheduler, samples: list[SamplePod]) -> report.LargestGang | None:
+    """A gang of the sample with most accelerators, or else of a gang's member, or the commonest."""
     is_accelerator = scheduler.cluster.config.is_accelerator
 
-    def rank(probe: SamplePod) -> tuple[float, bool, int]:
-        cards = sum(units.in_units(n, each) for n, each in probe.load.items() if is_accelerator(n))
-        return cards, probe.pod.gang is not None, probe.alike
+    def rank(sample: SamplePod) -> tuple[float, bool, int]:
+        cards = sum(units.in_units(n, each) for n, each in sample.load.items() if is_accelerator(n))
+        return cards, sample.pod.gang is not None, sample.alike
 
-    if (model := max(probes, key=rank, default=None)) is None:
+    if (model := max(samples, key=rank, default=None)) is None:
         return None
     tree = scheduler.cluster.topology.tree
     slots, by_tier = tree.totals(model.slots), []

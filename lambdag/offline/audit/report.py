@@ -19,13 +19,15 @@ class _Part(msgspec.Struct, rename="camel"):
 
 
 class Thresholds(_Part):
-    """In points between a node's fullest and emptiest resource."""
+    """The gaps, in points between a node's fullest and emptiest resource, that set its status."""
 
     leaking: int = 30
     critical: int = 60
 
 
 class Resource(_Part):
+    """One resource of a node, or of the whole cluster."""
+
     capacity: float
     requested: float
     usage: float
@@ -34,6 +36,8 @@ class Resource(_Part):
 
 
 class Node(_Part):
+    """A node, and what it strands."""
+
     name: str
     status: Status
     gap: float
@@ -46,6 +50,8 @@ class Node(_Part):
 
 
 class PricesUsed(_Part):
+    """The monthly prices that apply to this cluster."""
+
     source: str
     currency: str
     resources: Amounts
@@ -53,6 +59,8 @@ class PricesUsed(_Part):
 
 
 class UnusableGpus(_Part):
+    """Free accelerators that no pod can take, for one reason."""
+
     resource: str
     amount: float
     reason: str
@@ -60,18 +68,24 @@ class UnusableGpus(_Part):
 
 
 class LargestPod(_Part):
+    """The pod with the most of one resource that would still fit."""
+
     resource: str
     node: str
     requests: Amounts
 
 
 class GangRoom(_Part):
+    """The domain of a topology tier that has room for the most members."""
+
     tier: int
     domain: str
     members: int
 
 
 class LargestGang(_Part):
+    """How many more pods like one of the cluster's would fit."""
+
     like: str
     requests: Amounts
     members: int
@@ -79,6 +93,8 @@ class LargestGang(_Part):
 
 
 class Domain(_Part):
+    """A network domain, and whether its free room is in pieces."""
+
     name: str
     tier: int
     tier_name: str
@@ -94,6 +110,8 @@ class Domain(_Part):
 
 
 class NodeCost(_Part):
+    """The nodes that one way of placing the pods takes."""
+
     nodes_needed: int
     accelerator_nodes: int  # Of those.
     monthly_cost: float | None  # Of those nodes. None if one has something with no price.
@@ -102,6 +120,8 @@ class NodeCost(_Part):
 
 
 class Comparison(_Part):
+    """The same pods as they are today, under each profile, and repacked."""
+
     helps: bool
     headline: str
     monthly_saving: float | None
@@ -113,6 +133,8 @@ class Comparison(_Part):
 
 
 class Audit(_Part):
+    """The whole report on a cluster."""
+
     basis: str
     monthly_waste: float
     unpriced: list[str]

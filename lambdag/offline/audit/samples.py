@@ -1,4 +1,4 @@
-"""Stand-ins for one more pod of each kind that the cluster has. They measure its free room."""
+"""Sample pods: one more of each kind that the cluster has. They measure its free room."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
@@ -25,6 +25,8 @@ MOST_KINDS = 128
 
 
 class SamplePod(NamedTuple):
+    """A new pod like some of the cluster's own, and where it would fit."""
+
     pod: Pod
     alike: int  # How many of the cluster's pods it stands for.
     load: dict[str, int]  # With its DRA devices.
@@ -32,7 +34,7 @@ class SamplePod(NamedTuple):
 
 
 def sample_pods(scheduler: Scheduler, pods: Sequence[Pod]) -> list[SamplePod]:
-    """It adds their claims to the cluster."""
+    """Samples of the commonest kinds among these pods. Their claims are added to the cluster."""
     cluster, counts, first = scheduler.cluster, Counter[Hashable](), dict[Hashable, Pod]()
     for pod in pods:
         if not (pod.belongs_to_node or pod.unsupported or pod.terminating):
@@ -40,18 +42,18 @@ def sample_pods(scheduler: Scheduler, pods: Sequence[Pod]) -> list[SamplePod]:
             kind: Hashable = pod.requests, pod.constraints, pod.ports, asks
             counts[kind] += 1
             first.setdefault(kind, pod)
-    probes, taken = list[SamplePod](), Counter[bool]()
+    samples, taken = list[SamplePod](), Counter[bool]()
     for kind, count in counts.most_common():
         pod = first[kind]
         is_special = any(cluster.config.is_accelerator(name) for name, _ in pod.requests)
         taken[is_special := is_special or bool(pod.resource_claims)] += 1
         if taken[is_special] <= MOST_KINDS:
-            probes.append(sample_pod(scheduler, pod, count))
-    return probes
+            samples.append(sample_pod(scheduler, pod, count))
+    return samples
 
 
 def sample_pod(scheduler: Scheduler, model: Pod, alike: int) -> SamplePod:
-    """A new pod would get volumes of its own, and is not bound by its model's neighbours."""
+    """A new pod like `model`, without its volumes and inter-pod rules."""
     uid = f"like {model.key}"
     pod = replace(
         as_new(model),
@@ -67,12 +69,12 @@ def sample_pod(scheduler: Scheduler, model: Pod, alike: int) -> SamplePod:
 
 
 def usable_room(
-    scheduler: Scheduler, probes: list[SamplePod], resources: list[str]
+    scheduler: Scheduler, samples: list[SamplePod], resources: list[str]
 ) -> dict[str, float]:
     """What more pods of one kind could take. Kinds count by how much of it they ask for now."""
     room = {}
     for name in resources:
-        if asking := [each for each in probes if each.load.get(name)]:
+        if asking := [each for each in samples if each.load.get(name)]:
             free = free_of(scheduler, name)
             amounts = [np.minimum(p.slots * float(p.load[name]), free).sum() for p in asking]
             weights = [each.alike * float(each.load[name]) for each in asking]
@@ -81,7 +83,7 @@ def usable_room(
 
 
 def free_of(scheduler: Scheduler, resource: str) -> Ints:
-    """By node."""
+    """By node: the amount that no pod requests."""
     tensors, size = scheduler.cluster.tensors, len(scheduler.cluster.table)
     if resource == DEVICES:
         queries.count_devices(scheduler)

@@ -16,7 +16,7 @@ from lambdag.planner import queries
 from lambdag.planner.scheduler import Scheduler
 
 _ANY_TAINT = NodeConstraints((wire.Toleration(operator="Exists"),))
-_BY_VERDICT = {
+_BY_STATIC_RESULT = {
     StaticFilterResult.CORDONED: "the node is cordoned",
     StaticFilterResult.TAINTED: "no pod that asks for them tolerates the node's taints",
     StaticFilterResult.ONLY_POOL_TAINT: "no pod that asks for them tolerates the node's taints",
@@ -25,11 +25,11 @@ _NOT_SELECTED = "no pod that asks for them selects the node"
 
 
 def unusable_accelerators(
-    scheduler: Scheduler, probes: list[SamplePod]
+    scheduler: Scheduler, samples: list[SamplePod]
 ) -> list[report.UnusableGpus]:
     cluster, found = scheduler.cluster, []
     for resource in filter(cluster.config.is_accelerator, list(cluster.tensors.columns)):
-        asking = [each for each in probes if each.load.get(resource)]
+        asking = [each for each in samples if each.load.get(resource)]
         if asking or resource != DEVICES:
             found += _of_one(scheduler, resource, asking or [_smallest(scheduler, resource)])
     return sorted(found, key=lambda each: -each.amount)
@@ -40,10 +40,10 @@ def _of_one(
 ) -> list[report.UnusableGpus]:
     free, names = free_of(scheduler, resource), scheduler.cluster.table.names
     takes: Floats = np.array([each.slots * float(each.load[resource]) for each in asking])
-    left, doctor = free - takes.max(axis=0), _UnusableReasons(scheduler, resource, asking, takes)
+    left, reasons = free - takes.max(axis=0), _UnusableReasons(scheduler, resource, asking, takes)
     rows_by_reason: defaultdict[str, list[int]] = defaultdict(list)
     for row in np.flatnonzero(left > 0).tolist():
-        if reason := doctor.why(row):
+        if reason := reasons.why(row):
             rows_by_reason[reason].append(row)
     return [
         report.UnusableGpus(
@@ -63,23 +63,25 @@ def _smallest(scheduler: Scheduler, resource: str) -> SamplePod:
 
 
 class _UnusableReasons:
+    """Finds why a node's free accelerators are of no use to the sample pods that ask for them."""
+
     def __init__(
         self, scheduler: Scheduler, resource: str, asking: list[SamplePod], takes: Floats
     ) -> None:
         self._resource, self._asking, self._takes = resource, asking, takes
-        self._verdicts = np.array(
+        self._static = np.array(
             [queries.static_results(scheduler, each.pod.constraints) for each in asking]
         )
         needed = {name for each in asking for name in each.load}
         self._free = {name: free_of(scheduler, name) for name in needed}
 
     def why(self, row: int) -> str | None:
-        """None on a node of another scheduler, whose pods may well use it."""
-        verdicts = self._verdicts[:, row]
-        if verdicts[0] in (StaticFilterResult.OTHER_POOL, StaticFilterResult.OUTSIDE_POOL):
+        """The reason, or None on a node of another scheduler, whose pods may well use them."""
+        results = self._static[:, row]
+        if results[0] in (StaticFilterResult.OTHER_POOL, StaticFilterResult.OUTSIDE_POOL):
             return None
-        if not (is_eligible := verdicts == StaticFilterResult.ELIGIBLE).any():
-            return _BY_VERDICT.get(StaticFilterResult(verdicts[0]), _NOT_SELECTED)
+        if not (is_eligible := results == StaticFilterResult.ELIGIBLE).any():
+            return _BY_STATIC_RESULT.get(StaticFilterResult(results[0]), _NOT_SELECTED)
         candidates = [self._asking[index] for index in np.flatnonzero(is_eligible)]
         left = self._free[self._resource][row] - self._takes[:, row].max()
         if not (small := [each for each in candidates if each.load[self._resource] <= left]):

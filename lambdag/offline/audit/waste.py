@@ -11,7 +11,7 @@ from lambdag.offline.audit.prices.prices import Prices, instance_type
 from lambdag.offline.usage import NodeUsage
 
 
-def judge(
+def assess(
     node: Node, usage: NodeUsage, config: Config, prices: Prices, limits: report.Thresholds
 ) -> report.Node:
     # Exact, so that a gap of just 30 points is not more than 30.
@@ -23,10 +23,8 @@ def judge(
         is_critical = gap > limits.critical and not _uses_all_accelerators(node, usage, config)
         status = "critical" if is_critical else "leaking"
     capacity = capacity_of(node, usage)
-    unit_prices, resources = (
-        prices.on(node, capacity, accelerators_of(node, usage, config).keys()),
-        {},
-    )
+    unit_prices = prices.on(node, capacity, accelerators_of(node, usage, config).keys())
+    resources = {}
     for name, share in shares.items():
         stranded = 0.0 if status == "balanced" else float(fullest - share) * capacity[name]
         waste = stranded * unit_prices[name] if name in unit_prices else None
@@ -48,11 +46,12 @@ def judge(
 
 
 def capacity_of(node: Node, usage: NodeUsage) -> dict[str, float]:
-    """With what no pod requests, since that is paid for too."""
+    """The node's capacity, with resources that no pod requests: those are paid for too."""
     return units.all_in_units(dict(node.allocatable) | usage.capacity)
 
 
 def cost_of(node: Node, usage: NodeUsage, config: Config, prices: Prices) -> float | None:
+    """The node's monthly price. None if something on it has no price."""
     if (whole := prices.of_type(node)) is not None:
         return whole
     capacity = capacity_of(node, usage)
@@ -72,7 +71,7 @@ def total(parts: Iterable[report.Resource]) -> report.Resource:
 
 
 def accelerators_of(node: Node, usage: NodeUsage, config: Config) -> dict[str, int]:
-    """A node can offer the same cards under two names, so one that pods use settles it."""
+    """The node's accelerators. If it offers them under two names, the one that pods use counts."""
     counted, offered = (
         {name: count for name, count in amounts if config.is_accelerator(name)}
         for amounts in (usage.capacity.items(), node.allocatable)

@@ -1,4 +1,4 @@
-"""Gives one pod, or its gang, a turn in the real planner, and notes what comes of it."""
+"""Runs one scheduling attempt of a pod, or of its gang, in the real planner."""
 
 from lambdag.config.config import DEFAULT_BATCH, Config
 from lambdag.inputs.snapshot import Snapshot
@@ -10,7 +10,10 @@ from lambdag.scoring.result import ScheduleResult
 
 
 class Attempt:
-    """Other waiting pods count in the demand, as in the operator, but take no room."""
+    """The attempt and its result. A bound pod is first taken off its node, with its gang.
+
+    Other waiting pods count in the demand, as in the operator, but take no room.
+    """
 
     def __init__(self, snapshot: Snapshot, config: Config, pod: Pod) -> None:
         self.members = [p for p in snapshot.pods if p is pod or (pod.gang and p.gang == pod.gang)]
@@ -19,18 +22,18 @@ class Attempt:
             snapshot = unbound(snapshot, uids)
         self.server = SimulatedApiServer(snapshot, config)
         self.scheduler = scheduler = self.server.scheduler
-        self.rivals = 0
+        self.others_waiting = 0
         for each in (each for each in snapshot.pods if each.needs_node):
             if each.uid in uids:
                 self.server.send(events.PendingPodSeen(each))
             elif each.scheduler_name in config.scheduler_names and not each.gates:
                 scheduler.cluster.demand.add_waiting(each, +1)
-                self.rivals += 1
+                self.others_waiting += 1
         self.server.send(events.Sync())
         self.pod = next(each for each in snapshot.pods if each.uid == pod.uid)
         self._results = queries.watch_scores(scheduler, pod.uid)
 
-    def take(self) -> None:
+    def run(self) -> None:
         plan = events.Plan(max(DEFAULT_BATCH, 2 * len(self.members)), skips_backoff=True)
         while self.failure is None and self.row is None:
             if not self.server.send(plan, replies=False):
@@ -51,5 +54,5 @@ class Attempt:
 
     @property
     def result(self) -> ScheduleResult | None:
-        """A gang's earlier trials have left theirs too."""
+        """The scores that chose the node. None if they are only those of a gang's earlier trial."""
         return self._results[-1] if self._results and self._results[-1].row == self.row else None

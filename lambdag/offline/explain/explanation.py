@@ -14,8 +14,7 @@ from lambdag.model.values.text import counted
 from lambdag.offline.api_server.server import why_gated
 from lambdag.offline.explain import report, scores
 from lambdag.offline.explain.attempt import Attempt
-from lambdag.offline.explain.gang_remedies import gang_remedies
-from lambdag.offline.explain.remedies import remedies
+from lambdag.offline.explain.remedies import gang_remedies, remedies
 from lambdag.offline.explain.unmet import UnmetConstraints
 from lambdag.planner import actions, queries
 
@@ -23,27 +22,28 @@ _NEAREST_MISSES = 3
 
 
 def explain(snapshot: Snapshot, config: Config, name: str, asked: str | None) -> report.Explanation:
+    """Explains the pod `name`. With `asked`, it also says why the pod is not on that node."""
     pod, node_names = _find(snapshot, name), [node.name for node in snapshot.nodes]
     if asked is not None and asked not in node_names:
         raise BadInput(f"--node: there is no node {asked}{_guess(asked, node_names)}")
     if pod.node_name and not (pod.evictable or pod.unsupported):
         return _static(pod, len(node_names), asked)
-    turn = Attempt(snapshot, config, pod)
+    attempt = Attempt(snapshot, config, pod)
     found = report.Explanation(
         pod=pod.key,
         bound=bool(pod.node_name),
         recorded=(pod.reason if pod.node_name else pod.failure and pod.failure.message) or None,
         node_count=len(node_names),
-        notes=list(_notes(turn, config)),
+        notes=list(_notes(attempt, config)),
         unseen=blind_spots(snapshot.unseen),
     )
-    own_lacks = _apply_rules(found, turn, pod.node_name, asked)
-    turn.take()
-    _add_choice(found, turn, pod, own_lacks)
-    found.devices = list(_devices(snapshot, turn, pod))
-    found.gang = _gang(turn, is_bound=found.bound)
+    own_lacks = _apply_filters(found, attempt, pod.node_name, asked)
+    attempt.run()
+    _add_choice(found, attempt, pod, own_lacks)
+    found.devices = list(_devices(snapshot, attempt, pod))
+    found.gang = _gang(attempt, is_bound=found.bound)
     if found.asked is not None:
-        found.asked.message = _why_not(found, found.asked, turn)
+        found.asked.message = _why_not(found, found.asked, attempt)
     return found
 
 
@@ -78,27 +78,28 @@ def _guess(name: str, known: list[str]) -> str:
     return "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name, alike, 1))
 
 
-def _notes(turn: Attempt, config: Config) -> Iterator[str]:
-    if (name := turn.pod.scheduler_name) not in config.scheduler_names:
+def _notes(attempt: Attempt, config: Config) -> Iterator[str]:
+    if (name := attempt.pod.scheduler_name) not in config.scheduler_names:
         yield f"The pod names the scheduler {name}. This is what lambdag would do with it."
-    if problem := queries.profile_problem(turn.scheduler, turn.pod):
+    if problem := queries.profile_problem(attempt.scheduler, attempt.pod):
         yield problem
-    if turn.rivals:
-        yield f"Also waiting, and able to take room first: {counted(turn.rivals, 'other pod')}."
+    if attempt.others_waiting:
+        others = counted(attempt.others_waiting, "other pod")
+        yield f"Also waiting, and able to take room first: {others}."
 
 
-def _apply_rules(
-    found: report.Explanation, turn: Attempt, own: str, asked: str | None
+def _apply_filters(
+    found: report.Explanation, attempt: Attempt, own: str, asked: str | None
 ) -> list[str]:
-    """To the pod alone, before its turn changes the state. Returns what its own node lacks."""
-    scheduler, table = turn.scheduler, turn.scheduler.cluster.table
-    pod_filters = queries.filters_for(scheduler, turn.pod)
-    cause, lacks = pod_filters.cause or pod_filters.fault(), UnmetConstraints(pod_filters)
+    """Filters for the pod alone, on the state before the attempt. Returns what `own` lacks."""
+    scheduler, table = attempt.scheduler, attempt.scheduler.cluster.table
+    pod_filters = queries.filters_for(scheduler, attempt.pod)
+    cause, unmet = pod_filters.cause or pod_filters.fault(), UnmetConstraints(pod_filters)
 
     def lacks_of(name: str) -> list[str]:
         if scheduler.cluster.node(name) is None:
             return ["is not in the cluster"]
-        return [cause] if cause else lacks.of(table.rows[name])
+        return [cause] if cause else unmet.of(table.rows[name])
 
     found.fitting_nodes = int(pod_filters.feasible().sum())
     counts = {cause: table.node_count} if cause else diagnosis.reasons(pod_filters)
@@ -106,79 +107,81 @@ def _apply_rules(
         report.Filter(reason.removeprefix("node(s) "), n) for reason, n in counts.items()
     ]
     if not (found.fitting_nodes or cause):
-        nearest = lacks.nearest(_NEAREST_MISSES)
-        found.nearest_misses = [report.Miss(table.names[row], lacks.of(row)) for row in nearest]
-        found.would_help = [] if own else remedies(scheduler, pod_filters, lacks)
+        nearest = unmet.nearest(_NEAREST_MISSES)
+        found.nearest_misses = [report.Miss(table.names[row], unmet.of(row)) for row in nearest]
+        found.would_help = [] if own else remedies(scheduler, pod_filters, unmet)
     if asked is not None:
         missing = lacks_of(asked)
         found.asked = report.Asked(asked, not missing, missing, "")
     return lacks_of(own) if own else []
 
 
-def _add_choice(found: report.Explanation, turn: Attempt, pod: Pod, own_lacks: list[str]) -> None:
-    table, row, ruling = turn.scheduler.cluster.table, turn.row, turn.result
+def _add_choice(
+    found: report.Explanation, attempt: Attempt, pod: Pod, own_lacks: list[str]
+) -> None:
+    table, row, result = attempt.scheduler.cluster.table, attempt.row, attempt.result
     if row is None:
-        found.message = why_gated(pod) if turn.failure is None else turn.failure.message
+        found.message = why_gated(pod) if attempt.failure is None else attempt.failure.message
         if pod.gates:
             found.would_help.insert(0, f"Have its gates lifted: {', '.join(pod.gates)}.")
         elif not pod.node_name:
-            found.preemption = _preemption(turn)
+            found.preemption = _preemption(attempt)
             if not (found.preemption and found.preemption.node):
-                found.would_help[:0] = gang_remedies(turn.scheduler, pod)
+                found.would_help[:0] = gang_remedies(attempt.scheduler, pod)
     else:
         # Ties go by the order in which the operator met the nodes, which no snapshot shows.
         own = table.rows.get(pod.node_name, row)
-        if ruling and not (own_lacks or pod.gang) and scores.is_among_the_best(ruling, own):
+        if result and not (own_lacks or pod.gang) and scores.is_among_the_best(result, own):
             row = own
-        found.choice_today, found.message = table.names[row], turn.reason
-        if ruling is not None:
-            profile = queries.profile_name(turn.scheduler, pod)
-            found.ranking = scores.ranking(ruling, row, table.names, profile)
+        found.choice_today, found.message = table.names[row], attempt.reason
+        if result is not None:
+            profile = queries.profile_name(attempt.scheduler, pod)
+            found.ranking = scores.ranking(result, row, table.names, profile)
     found.node = pod.node_name or found.choice_today
     if pod.node_name and found.choice_today != pod.node_name:
         today = f"it would go to {found.choice_today}" if found.choice_today else "it would wait"
-        why = _why_not(found, report.Asked(pod.node_name, not own_lacks, own_lacks, ""), turn)
+        why = _why_not(found, report.Asked(pod.node_name, not own_lacks, own_lacks, ""), attempt)
         found.message = f"Placed anew, {today}: {found.message.rstrip('.')}. {why}"
 
 
-def _why_not(found: report.Explanation, asked: report.Asked, turn: Attempt) -> str:
+def _why_not(found: report.Explanation, asked: report.Asked, attempt: Attempt) -> str:
     name = asked.node
     if asked.lacks:
         return f"{name} does not take the pod: {'; '.join(asked.lacks)}."
-    row = turn.scheduler.cluster.table.rows[name]
+    row = attempt.scheduler.cluster.table.rows[name]
     if name == found.choice_today:
         return f"{name} is the node that lambdag chooses."
-    if turn.result is not None and (loss := scores.why_it_lost(turn.result, row)):
+    if attempt.result is not None and (loss := scores.why_it_lost(attempt.result, row)):
         return f"{name} fits, but {loss}."
-    if turn.pod.gates:
+    if attempt.pod.gates:
         return f"{name} fits, but the pod is gated."
-    if turn.pod.gang is not None:
-        verdict = "is kept together elsewhere" if found.choice_today else "must be placed whole"
-        return f"{name} fits this pod alone, but its gang {verdict}."
-    if turn.result is None:
+    if attempt.pod.gang is not None:
+        why = "is kept together elsewhere" if found.choice_today else "must be placed whole"
+        return f"{name} fits this pod alone, but its gang {why}."
+    if attempt.result is None:
         return f"{name} fits, but room is held for the pod on {found.choice_today}."
     return f"{name} fits, and is as good as {found.choice_today}. Ties go to the first."
 
 
-def _preemption(turn: Attempt) -> report.Preemption | None:
-    if turn.failure is None or turn.failure.reason != actions.UNSCHEDULABLE:
+def _preemption(attempt: Attempt) -> report.Preemption | None:
+    if attempt.failure is None or attempt.failure.reason != actions.UNSCHEDULABLE:
         return None
-    victims = [key for keys in turn.server.victims.values() for key in keys]
-    if node := turn.failure.nominated_node:
+    victims = [key for keys in attempt.server.victims.values() for key in keys]
+    if node := attempt.failure.nominated_node:
         evicts = f"It evicts {', '.join(victims)}" if victims else "It waits for pods to leave"
         return report.Preemption(node, victims, f"{evicts}, and then goes to {node}.")
-    if not turn.pod.may_preempt:
+    if not attempt.pod.may_preempt:
         why = "its preemptionPolicy is Never"
-    elif not queries.has_possible_victims(turn.scheduler, turn.pod):
-        why = f"no running pod has a priority below its own, {turn.pod.priority}"
+    elif not queries.has_possible_victims(attempt.scheduler, attempt.pod):
+        why = f"no running pod has a priority below its own, {attempt.pod.priority}"
     else:
         why = "evicting pods of lower priority would not make room"
     return report.Preemption(None, [], f"It evicts nobody: {why}.")
 
 
-def _devices(snapshot: Snapshot, turn: Attempt, pod: Pod) -> Iterator[report.Device]:
-    """Those that it has, or else would get."""
-    choices = turn.server.device_choices.get(pod.key, ())
+def _devices(snapshot: Snapshot, attempt: Attempt, pod: Pod) -> Iterator[report.Device]:
+    """The devices that the pod has, or else would get."""
+    choices = attempt.server.device_choices.get(pod.key, ())
     allocations = {each.claim.key: each.allocation for each in choices}
     if pod.node_name:
         claims = (snapshot.objects[catalog.RESOURCE_CLAIMS].get(u.key) for u in pod.resource_claims)
@@ -188,16 +191,16 @@ def _devices(snapshot: Snapshot, turn: Attempt, pod: Pod) -> Iterator[report.Dev
             yield report.Device(key, each.request, *each.pool, each.device)
 
 
-def _gang(turn: Attempt, *, is_bound: bool) -> report.Gang | None:
-    """Where its members are, or else would go."""
-    if turn.pod.gang is None:
+def _gang(attempt: Attempt, *, is_bound: bool) -> report.Gang | None:
+    """Where the gang's members are, or else would go."""
+    if attempt.pod.gang is None:
         return None
-    cluster = turn.scheduler.cluster
+    cluster = attempt.scheduler.cluster
     table, tree = cluster.table, cluster.topology.tree
-    homes = {pod.key: pod.node_name for pod in turn.members if pod.node_name}
-    bound = len(homes)
+    node_of = {pod.key: pod.node_name for pod in attempt.members if pod.node_name}
+    bound = len(node_of)
     if not is_bound:
-        homes = {pod.key: table.names[row] for pod, row in cluster.gangs.placed(turn.pod.gang)}
-    domain = tree.lowest_common(table.rows[name] for name in homes.values() if name in table.rows)
+        node_of = {pod.key: table.names[row] for pod, row in cluster.gangs.placed(attempt.pod.gang)}
+    domain = tree.lowest_common(table.rows[name] for name in node_of.values() if name in table.rows)
     name, tier = (tree.domains[domain].name, int(tree.tiers[domain])) if domain else (None, None)
-    return report.Gang(str(turn.pod.gang), len(turn.members), bound, name, tier, homes)
+    return report.Gang(str(attempt.pod.gang), len(attempt.members), bound, name, tier, node_of)

@@ -1,7 +1,8 @@
-"""What would let a pod in. Each change to the pod is tried under the real rules first."""
+"""What would let a pod or a gang in."""
 
 from collections.abc import Iterator
 
+import numpy as np
 from msgspec.structs import replace
 
 from lambdag.filters.pod_filters import PodFilters
@@ -20,11 +21,11 @@ _MOST_TAINT_SETS = 20
 _UNCORDON = wire.Toleration(CORDON.key, "Exists")
 
 
-def remedies(scheduler: Scheduler, pod_filters: PodFilters, lacks: UnmetConstraints) -> list[str]:
-    """For a pod that fits nowhere."""
+def remedies(scheduler: Scheduler, pod_filters: PodFilters, unmet: UnmetConstraints) -> list[str]:
+    """Advice for a pod that fits nowhere. Each change to the pod is tried on the real filters."""
     if pod_filters.cause is not None or pod_filters.fault() is not None:
         return []
-    found = list(_about_room(scheduler, pod_filters.pod, lacks))
+    found = list(_about_room(scheduler, pod_filters.pod, unmet))
     for advice, changed in _looser(scheduler, pod_filters.pod):
         if count := int(queries.filters_for(scheduler, changed).feasible().sum()):
             found.append(f"{advice}: {counted(count, 'node')} would then fit.")
@@ -35,13 +36,32 @@ def remedies(scheduler: Scheduler, pod_filters: PodFilters, lacks: UnmetConstrai
     return found
 
 
-def _about_room(scheduler: Scheduler, pod: Pod, lacks: UnmetConstraints) -> Iterator[str]:
-    nearest = lacks.nearest(len(scheduler.cluster.table))
-    if (row := next(filter(lacks.lacks_only_room, nearest), None)) is None:
+def gang_remedies(scheduler: Scheduler, member: Pod) -> Iterator[str]:
+    """Advice for a gang that lacks room, from how many members each domain could take."""
+    if member.gang is None or (room := queries.gang_room(scheduler, member.gang)) is None:
+        return
+    tree, (needed, highest_tier, domains, most) = scheduler.cluster.topology.tree, room
+    best = int(domains[np.argmax(most[domains])]) if len(domains) else None
+    if best is not None and most[best] < needed:
+        fitting, missing = int(most[best]), counted(needed - int(most[best]), "more pod")
+        holds = f"{tree.domains[best].name} has room for {counted(fitting, 'member')}"
+        yield f"Make room for {missing} like {member.name}: {holds}."
+    if highest_tier is not None and (best is None or most[best] < needed):
+        wider = [each for each in range(1, len(tree)) if most[each] >= needed]
+        if wider := [each for each in wider if tree.tiers[each] > highest_tier]:
+            domain = min(wider, key=lambda each: tree.tiers[each])
+            yield f"Allow tier {tree.tiers[domain]}: {tree.domains[domain].name} has the room."
+        elif most[0] >= needed:
+            yield "Make its topology soft: the cluster as a whole has the room."
+
+
+def _about_room(scheduler: Scheduler, pod: Pod, unmet: UnmetConstraints) -> Iterator[str]:
+    nearest = unmet.nearest(len(scheduler.cluster.table))
+    if (row := next(filter(unmet.lacks_only_room, nearest), None)) is None:
         return
     node, short, requests = (
         scheduler.cluster.table.nodes[row],
-        lacks.short_of(row),
+        unmet.short_of(row),
         dict(pod.requests),
     )
     assert node is not None
@@ -58,7 +78,8 @@ def _about_room(scheduler: Scheduler, pod: Pod, lacks: UnmetConstraints) -> Iter
 
 
 def _looser(scheduler: Scheduler, pod: Pod) -> Iterator[tuple[str, Pod]]:
-    constraints, peers = pod.constraints, pod.inter_pod
+    """Copies of the pod with one constraint loosened, each with its advice."""
+    constraints, inter_pod = pod.constraints, pod.inter_pod
 
     def tolerating(*more: wire.Toleration) -> Pod:
         tolerations = (*constraints.tolerations, *more)
@@ -76,9 +97,11 @@ def _looser(scheduler: Scheduler, pod: Pod) -> Iterator[tuple[str, Pod]]:
     for what, changed in {
         "nodeSelector": replace(pod, constraints=replace(constraints, selector=())),
         "required node affinity": replace(pod, constraints=replace(constraints, affinity=None)),
-        "required pod affinity": replace(pod, inter_pod=replace(peers, affinity=())),
-        "required pod anti-affinity": replace(pod, inter_pod=replace(peers, anti_affinity=())),
-        "DoNotSchedule spread constraints": replace(pod, inter_pod=replace(peers, hard_spread=())),
+        "required pod affinity": replace(pod, inter_pod=replace(inter_pod, affinity=())),
+        "required pod anti-affinity": replace(pod, inter_pod=replace(inter_pod, anti_affinity=())),
+        "DoNotSchedule spread constraints": replace(
+            pod, inter_pod=replace(inter_pod, hard_spread=())
+        ),
         "host ports": replace(pod, ports=exclusive.NO_USE),
     }.items():
         if changed != pod:

@@ -10,28 +10,38 @@ class _Part(msgspec.Struct, rename="camel", kw_only=True):
 
 
 class Filter(_Part):
+    """A reason for which filters reject nodes, and how many they reject."""
+
     reason: str
     nodes: int
 
 
 class Miss(_Part):
+    """A node that nearly fits."""
+
     node: str
     lacks: list[str]
 
 
 class Score(_Part):
+    """A node's points in one score tier, in all and by scorer."""
+
     tier: int
     score: float
     scorers: dict[str, float]
 
 
 class Contender(_Part):
+    """The winning node, or one that came close."""
+
     node: str
     scores: list[Score]
     out_at_tier: int | None  # None if it was among the best to the end.
 
 
 class Tier(_Part):
+    """A score tier, and how far it narrowed the choice."""
+
     tier: int
     scorers: list[str]
     tolerance: float
@@ -40,6 +50,8 @@ class Tier(_Part):
 
 
 class Ranking(_Part):
+    """How scoring chose among the nodes that fit."""
+
     profile: str
     decided_by: Tier | None
     equals: int
@@ -48,6 +60,8 @@ class Ranking(_Part):
 
 
 class Gang(_Part):
+    """The pod's gang, and the lowest network domain that contains it."""
+
     name: str
     members: int
     bound: int
@@ -57,12 +71,16 @@ class Gang(_Part):
 
 
 class Preemption(_Part):
+    """Whom the pod would evict, or why nobody."""
+
     node: str | None
     victims: list[str]
     message: str
 
 
 class Device(_Part):
+    """A DRA device that the pod has or would get."""
+
     claim: str
     request: str
     driver: str
@@ -71,6 +89,8 @@ class Device(_Part):
 
 
 class Asked(_Part):
+    """The answer for the node that `--node` names."""
+
     node: str
     fits: bool
     lacks: list[str]
@@ -78,6 +98,8 @@ class Asked(_Part):
 
 
 class Explanation(_Part, kw_only=True):
+    """The whole report on one pod."""
+
     pod: str
     node: str | None = None
     message: str = ""

@@ -1,4 +1,4 @@
-"""Turns a ruling into the scores of the winner and of those that came closest."""
+"""Turns a `ScheduleResult` into the scores of the winner and of those that came closest."""
 
 import numpy as np
 
@@ -8,32 +8,32 @@ from lambdag.scoring.result import ScheduleResult, TierScores
 _CONTENDERS = 4
 
 
-def ranking(ruling: ScheduleResult, winner: int, names: list[str], profile: str) -> report.Ranking:
+def ranking(result: ScheduleResult, winner: int, names: list[str], profile: str) -> report.Ranking:
     tiers = [
         report.Tier(each.rank, list(each.by_scorer), each.tolerance, len(each.rows), len(each.kept))
-        for each in ruling.tiers
+        for each in result.tiers
     ]
     rows = [winner]
-    for each in reversed(ruling.tiers):
+    for each in reversed(result.tiers):
         best_first = each.rows[np.argsort(-each.scores, kind="stable")]
         rows += best_first[: 2 * _CONTENDERS].tolist()
     return report.Ranking(
         profile,
         next((each for each in reversed(tiers) if each.nodes_left < each.nodes_in), None),
-        ruling.equals,
+        result.equals,
         tiers,
-        [_contender(ruling, row, names) for row in list(dict.fromkeys(rows))[:_CONTENDERS]],
+        [_contender(result, row, names) for row in list(dict.fromkeys(rows))[:_CONTENDERS]],
     )
 
 
-def is_among_the_best(ruling: ScheduleResult, row: int) -> bool:
-    """For a node that fits."""
-    return row == ruling.row or not ruling.tiers or row in ruling.tiers[-1].kept
+def is_among_the_best(result: ScheduleResult, row: int) -> bool:
+    """Whether a node that fits was still in the running after the last score tier."""
+    return row == result.row or not result.tiers or row in result.tiers[-1].kept
 
 
-def why_it_lost(ruling: ScheduleResult, row: int) -> str | None:
-    """None if it was among the best to the end, or was never in the running."""
-    if (last := _lost_in(ruling, row)) is None:
+def why_it_lost(result: ScheduleResult, row: int) -> str | None:
+    """The score tier that dropped a node, in words. None if no tier did."""
+    if (last := _lost_in(result, row)) is None:
         return None
     margin = f", more than the tolerance of {last.tolerance:g}" if last.tolerance else ""
     own, best = _score(last, row).score, float(last.scores.max())
@@ -43,14 +43,14 @@ def why_it_lost(ruling: ScheduleResult, row: int) -> str | None:
     )
 
 
-def _contender(ruling: ScheduleResult, row: int, names: list[str]) -> report.Contender:
-    scores = [_score(each, row) for each in ruling.tiers if row in each.rows]
-    last = _lost_in(ruling, row)
+def _contender(result: ScheduleResult, row: int, names: list[str]) -> report.Contender:
+    scores = [_score(each, row) for each in result.tiers if row in each.rows]
+    last = _lost_in(result, row)
     return report.Contender(names[row], scores, None if last is None else last.rank)
 
 
-def _lost_in(ruling: ScheduleResult, row: int) -> TierScores | None:
-    return next((each for each in ruling.tiers if row in each.rows and row not in each.kept), None)
+def _lost_in(result: ScheduleResult, row: int) -> TierScores | None:
+    return next((each for each in result.tiers if row in each.rows and row not in each.kept), None)
 
 
 def _score(found: TierScores, row: int) -> report.Score:

@@ -19,14 +19,14 @@ _TOO_SMALL = 1
 
 
 class UnmetConstraints:
-    """Valid until the cluster changes."""
+    """Says in words what each node lacks for one pod. Valid until the cluster changes."""
 
     def __init__(self, pod_filters: PodFilters) -> None:
         self._pod_filters = pod_filters
         self._cluster, self._pod = pod_filters.cluster, pod_filters.pod
-        self._verdicts = pod_filters.static.results(self._pod.constraints)
-        self._eligible: Mask = self._verdicts == StaticFilterResult.ELIGIBLE
-        self._present: Mask = self._verdicts != StaticFilterResult.NO_NODE
+        self._static = pod_filters.static.results(self._pod.constraints)
+        self._eligible: Mask = self._static == StaticFilterResult.ELIGIBLE
+        self._present: Mask = self._static != StaticFilterResult.NO_NODE
         # Apart, since an error about one node's devices fails all that are searched with it.
         self._failures = [
             *pod_filters.failures(self._eligible),
@@ -35,7 +35,7 @@ class UnmetConstraints:
         self._room = resources.Fit(self._cluster, self._pod).room()
 
     def nearest(self, count: int) -> list[int]:
-        """Of the nodes that the pod does not fit."""
+        """The rows of the nodes that miss by the least, the closest first."""
         distance = _INELIGIBLE * ~self._eligible + self._shortfall()
         for _, failed in self._failures:
             distance += failed
@@ -43,19 +43,21 @@ class UnmetConstraints:
         return list(map(int, rows[np.argsort(distance[rows], kind="stable")][:count]))
 
     def of(self, row: int) -> list[str]:
+        """All that this node lacks."""
         node = self._cluster.table.nodes[row]
         assert node is not None
         found = [*self._of_the_node(node)]
-        for check, failed in self._failures:
-            found += self._of_check(check, row, node) if failed[row] else ()
+        for node_filter, failed in self._failures:
+            found += self._of_filter(node_filter, row, node) if failed[row] else ()
         return list(dict.fromkeys(found))
 
     def short_of(self, row: int) -> dict[str, int]:
+        """By resource: how much more this node would need to have free."""
         rooms = zip(self._pod.requests, self._room[:, row].tolist(), strict=True)
         return {name: amount - room for (name, amount), room in rooms if amount > room}
 
     def lacks_only_room(self, row: int) -> bool:
-        failing = (check for check, failed in self._failures if failed[row])
+        failing = (each for each, failed in self._failures if failed[row])
         return bool(self._eligible[row]) and all(isinstance(c, resources.Fit) for c in failing)
 
     def _shortfall(self) -> Floats:
@@ -84,10 +86,10 @@ class UnmetConstraints:
             unmet = min((list(_unmet(term.labels, node)) for term in terms), key=len, default=[])
             yield from unmet or ["is not among the nodes that the pod's affinity names"]
 
-    def _of_check(self, check: Filter, row: int, node: Node) -> Iterator[str]:
-        if isinstance(check, resources.Fit):
+    def _of_filter(self, node_filter: Filter, row: int, node: Node) -> Iterator[str]:
+        if isinstance(node_filter, resources.Fit):
             yield from self._of_room(row, node)
-        elif isinstance(check, devices.DeviceFit) and (match := self._pod_filters.devices):
+        elif isinstance(node_filter, devices.DeviceFit) and (match := self._pod_filters.devices):
             claims = ", ".join(claim.name for claim in match.unallocated)
             if match.fits(row, free_devices=match.idle_devices()):
                 yield f"has devices for {claims}, but too many of them are allocated"
@@ -95,7 +97,7 @@ class UnmetConstraints:
                 yield f"has too few devices that suit {claims}, even with none allocated"
         else:
             alone = np.arange(len(self._present)) == row
-            for reason, count in check.reasons(alone).items():
+            for reason, count in node_filter.reasons(alone).items():
                 yield from [reason.removeprefix("node(s) ")] * count
 
     def _of_room(self, row: int, node: Node) -> Iterator[str]:

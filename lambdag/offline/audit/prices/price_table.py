@@ -31,6 +31,8 @@ _BY_DECIMAL_MARK = {
 
 
 class Entry(NamedTuple):
+    """One price as it was written, with its place in the file for errors."""
+
     place: str
     name: str
     is_instance: bool

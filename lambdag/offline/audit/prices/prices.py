@@ -24,7 +24,7 @@ def instance_type(node: Node) -> str | None:
 
 @dataclass(frozen=True)
 class Prices:
-    """Names are in lower case."""
+    """Monthly prices by resource and by instance type. Names are in lower case."""
 
     source: str
     currency: str
@@ -40,7 +40,7 @@ class Prices:
     def on(
         self, node: Node, capacity: Mapping[str, float], accelerators: Set[str]
     ) -> dict[str, float]:
-        """An instance's price is shared out in the ratio of the unit prices."""
+        """Unit prices on one node. An instance's price is shared out in the ratio of these."""
         own = self._of_all(capacity)
         if (total := self.of_type(node)) is None:
             return own

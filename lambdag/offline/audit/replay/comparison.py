@@ -11,7 +11,8 @@ from lambdag.inputs.progress import Progress
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import units
-from lambdag.offline.audit import report, verdict
+from lambdag.offline.audit import report
+from lambdag.offline.audit.replay.conclusion import conclude
 from lambdag.offline.audit.replay.plan import ReplayPlan, movable, plan_replay
 from lambdag.offline.audit.replay.replay import Replay
 from lambdag.offline.audit.samples import SamplePod, sample_pods, usable_room
@@ -23,11 +24,13 @@ _ROUNDS = 3
 
 
 class _Replayed(NamedTuple):
-    fleet: report.NodeCost
+    cost: report.NodeCost
     unplaced: set[str]
 
 
 class Comparer:
+    """Replays a cluster's pods under both profiles, and prices the nodes that each takes."""
+
     def __init__(
         self,
         usage: Usage,
@@ -45,61 +48,57 @@ class Comparer:
         }
 
     def compare(
-        self, snapshot: Snapshot, today: Scheduler, probes: list[SamplePod], currency: str
+        self, snapshot: Snapshot, today: Scheduler, samples: list[SamplePod], currency: str
     ) -> report.Comparison | None:
-        """None if there is no pod to place."""
+        """Compares the replays with `today`. None if there is no pod to place."""
         config, moving = today.cluster.config, movable(snapshot, today)
         if not moving:
             return None
         running = {pod.uid for pod in snapshot.pods if pod.node_name}
         for _ in range(_ROUNDS):
-            cast = plan_replay(snapshot, today, moving, self._usage, self._with_cards)
-            ours, theirs = (self._replayed(cast, config, name) for name in (OURS, THEIRS))
+            plan = plan_replay(snapshot, today, moving, self._usage, self._with_cards)
+            ours, theirs = (self._replayed(plan, config, name) for name in (OURS, THEIRS))
             # A pod that runs did fit in its day. It stays, so that both do the same work.
             if not (shut_out := running & (ours.unplaced | theirs.unplaced)):
                 break
             moving -= shut_out
-        room = usable_room(today, probes, self._usage.resources)
-        now = self._fleet(today, len(moving - running), room)
-        profiles = {OURS: ours.fleet, THEIRS: theirs.fleet}
-        repack = self._repacked(cast, config, ours.unplaced, [now, *profiles.values()])
+        room = usable_room(today, samples, self._usage.resources)
+        now = self._node_cost(today, len(moving - running), room)
+        profiles = {OURS: ours.cost, THEIRS: theirs.cost}
+        repack = self._repacked(plan, config, ours.unplaced, [now, *profiles.values()])
         totals, is_same_work = units.all_in_units(self._totals), ours.unplaced == theirs.unplaced
-        judged = verdict.judge(
-            ours.fleet, theirs.fleet, totals, currency, is_same_work=is_same_work
-        )
-        return report.Comparison(*judged, len(cast.arrivals), cast.kept, now, profiles, repack)
+        conclusion = conclude(ours.cost, theirs.cost, totals, currency, is_same_work=is_same_work)
+        return report.Comparison(*conclusion, len(plan.arrivals), plan.kept, now, profiles, repack)
 
-    def _replayed(self, cast: ReplayPlan, config: Config, profile: str) -> _Replayed:
+    def _replayed(self, plan: ReplayPlan, config: Config, profile: str) -> _Replayed:
         config, stage = config.with_default_profile(profile), f"Replaying under {profile}"
-        replay = Replay(cast, config, set(cast.nodes))
-        replay.run(cast.arrivals, 1, f"{stage}, on every node", self._progress)
-        unplaced, probes = replay.unplaced, sample_pods(replay.scheduler, cast.arrivals)
-        room = usable_room(replay.scheduler, probes, self._usage.resources)
-        replay = Replay(cast, config, cast.first_nodes, unplaced)
-        replay.run(cast.arrivals, 1, f"{stage}, on as few as it can", self._progress)
-        fleet = self._fleet(replay.scheduler, max(len(unplaced), len(replay.unplaced)), room)
-        return _Replayed(fleet, unplaced | replay.unplaced)
+        replay = Replay(plan, config, set(plan.nodes))
+        replay.run(plan.arrivals, 1, f"{stage}, on every node", self._progress)
+        unplaced, samples = replay.unplaced, sample_pods(replay.scheduler, plan.arrivals)
+        room = usable_room(replay.scheduler, samples, self._usage.resources)
+        replay = Replay(plan, config, plan.first_nodes, unplaced)
+        replay.run(plan.arrivals, 1, f"{stage}, on as few as it can", self._progress)
+        cost = self._node_cost(replay.scheduler, max(len(unplaced), len(replay.unplaced)), room)
+        return _Replayed(cost, unplaced | replay.unplaced)
 
     def _repacked(
-        self, cast: ReplayPlan, config: Config, hopeless: set[str], others: list[report.NodeCost]
+        self, plan: ReplayPlan, config: Config, hopeless: set[str], others: list[report.NodeCost]
     ) -> report.NodeCost:
-        """A repack could always copy one of the other layouts, so it is never worse than they."""
+        """Packs the largest pods first. It could copy one of the `others`, so it is no worse."""
 
         def size(pod: Pod) -> tuple[bool, float]:
             shares = (n / self._totals[name] for name, n in pod.requests if name in self._totals)
             return bool(pod.resource_claims), max(shares, default=0)
 
-        replay = Replay(cast, config.with_default_profile(OURS), cast.first_nodes, hopeless)
-        pods = sorted(cast.arrivals, key=size, reverse=True)
+        replay = Replay(plan, config.with_default_profile(OURS), plan.first_nodes, hopeless)
+        pods = sorted(plan.arrivals, key=size, reverse=True)
         replay.run(pods, DEFAULT_BATCH, "Repacking", self._progress)
-        fleets = [self._fleet(replay.scheduler, len(replay.unplaced), None), *others]
-        are_priced = all(each.monthly_cost is not None for each in fleets)
-        best = min(
-            fleets, key=lambda f: (f.unplaced, are_priced and f.monthly_cost, f.nodes_needed)
-        )
+        costs = [self._node_cost(replay.scheduler, len(replay.unplaced), None), *others]
+        are_priced = all(each.monthly_cost is not None for each in costs)
+        best = min(costs, key=lambda c: (c.unplaced, are_priced and c.monthly_cost, c.nodes_needed))
         return replace(best, room_left=None)
 
-    def _fleet(
+    def _node_cost(
         self, scheduler: Scheduler, unplaced: int, room: report.Amounts | None
     ) -> report.NodeCost:
         table = scheduler.cluster.table

@@ -21,7 +21,9 @@ from lambdag.planner.scheduler import Scheduler
 
 
 class ReplayPlan(NamedTuple):
-    stage: Snapshot  # Without the arrivals.
+    """What a replay starts from, and the pods that it then places."""
+
+    base: Snapshot  # Without the arrivals.
     arrivals: list[Pod]  # In order of creation.
     kept: int  # The pods that stay where they are.
     nodes: list[str]  # In the order in which they are taken into use.
@@ -35,35 +37,35 @@ def movable(snapshot: Snapshot, today: Scheduler) -> set[str]:
 def plan_replay(
     snapshot: Snapshot, scheduler: Scheduler, moving: Set[str], usage: Usage, with_cards: Set[str]
 ) -> ReplayPlan:
-    """`scheduler` holds the cluster as it is. A gang stays if any of its members does."""
+    """Plans from a `scheduler` with the cluster as it is. A gang stays if any member does."""
     pods = [pod for pod in snapshot.pods if not pod.terminating]
     pinned = {pod.gang for pod in pods if pod.node_name and pod.uid not in moving} - {None}
     moving = moving - {pod.uid for pod in pods if pod.node_name and pod.gang in pinned}
     leaving = {pod.uid for pod in snapshot.pods if pod.terminating}
-    stage = unbound(snapshot, moving | leaving)
-    kept = [pod for pod in stage.pods if pod.node_name]
-    arrivals = sorted((_plain(p) for p in stage.pods if p.uid in moving), key=lambda p: p.created)
+    base = unbound(snapshot, moving | leaving)
+    kept = [pod for pod in base.pods if pod.node_name]
+    arrivals = sorted((_plain(p) for p in base.pods if p.uid in moving), key=lambda p: p.created)
     nodes = _in_order(snapshot, scheduler, with_cards)
     first = {pod.node_name for pod in kept if not pod.belongs_to_node}
     first |= _enough_for(pods, moving, nodes, first, usage)
-    return ReplayPlan(dataclasses.replace(stage, pods=kept), arrivals, len(kept), nodes, first)
+    return ReplayPlan(dataclasses.replace(base, pods=kept), arrivals, len(kept), nodes, first)
 
 
 def _can_move(pod: Pod, scheduler: Scheduler) -> bool:
-    """Not if lambdag could not have put it where it is, or could put it nowhere else."""
+    """False if lambdag could not have put the pod where it is, or could put it nowhere else."""
     if pod.belongs_to_node or pod.unsupported or pod.gates:
         return False
     if not pod.node_name:
         return True
-    table, verdicts = scheduler.cluster.table, queries.static_results(scheduler, pod.constraints)
-    allowed = verdicts == StaticFilterResult.ELIGIBLE.value
+    table, results = scheduler.cluster.table, queries.static_results(scheduler, pod.constraints)
+    allowed = results == StaticFilterResult.ELIGIBLE.value
     if pod.pvcs or pod.resource_claims:
         if queries.filters_for(scheduler, pod).cause is not None:
             return False
         if pod.pvcs:
-            for check in queries.filters_for(scheduler, replace(pod, resource_claims=())).filters:
-                if not check.depends_on_pods:
-                    check.keep_passing(allowed)
+            for each in queries.filters_for(scheduler, replace(pod, resource_claims=())).filters:
+                if not each.depends_on_pods:
+                    each.keep_passing(allowed)
     has_choice = np.count_nonzero(allowed) > 1 or table.node_count == 1
     return bool(allowed[table.rows[pod.node_name]] and has_choice)
 
@@ -74,7 +76,7 @@ def _plain(pod: Pod) -> Pod:
 
 
 def _in_order(snapshot: Snapshot, scheduler: Scheduler, with_cards: Set[str]) -> list[str]:
-    """Those without accelerators first, then those in use today, then the oldest."""
+    """The node names: without accelerators first, then those in use today, then the oldest."""
     cluster = scheduler.cluster
     pods = cluster.job_counts.pods(len(cluster.table))
     keys = {
@@ -92,7 +94,7 @@ def _in_order(snapshot: Snapshot, scheduler: Scheduler, with_cards: Set[str]) ->
 def _enough_for(
     pods: list[Pod], moving: Set[str], nodes: list[str], taken: set[str], usage: Usage
 ) -> set[str]:
-    """Of the nodes that hold the pods today. Scarce resources go first, as they bring CPU too."""
+    """Enough of today's nodes for the moving pods. Scarce resources first: they bring CPU too."""
     by_name = {each.name: each for each in usage.nodes}
     moved: dict[str, Counter[str]] = {}
     for pod in (pod for pod in pods if pod.uid in moving and pod.node_name):

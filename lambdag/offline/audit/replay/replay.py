@@ -16,24 +16,24 @@ _GROWTH = 8  # For a large gang, nodes are added by this fraction of those added
 
 
 class Replay:
-    """A node that is not in use yet takes no pod, but still counts as a domain for spreading."""
+    """One replay. A node that is not in use yet takes no pod, but counts for spreading."""
 
     def __init__(
         self,
-        cast: ReplayPlan,
+        plan: ReplayPlan,
         config: Config,
         in_use: Collection[str],
         hopeless: Container[str] = (),
     ) -> None:
         """No node is added for a gang that is `hopeless`, since all would be tried in vain."""
-        self._server = SimulatedApiServer(cast.stage, config)
+        self._server = SimulatedApiServer(plan.base, config)
         self.scheduler = self._server.scheduler
         self._hopeless = hopeless
         self._with_every_node = Filters(self.scheduler.cluster)
         rows = self.scheduler.cluster.table.rows
-        self._order = np.array([rows[name] for name in cast.nodes], np.int64)
+        self._order = np.array([rows[name] for name in plan.nodes], np.int64)
         self._is_closed = np.zeros(len(self.scheduler.cluster.table), np.bool_)
-        self._set_closed([rows[name] for name in cast.nodes if name not in in_use], True)
+        self._set_closed([rows[name] for name in plan.nodes if name not in in_use], True)
 
     @property
     def unplaced(self) -> set[str]:
@@ -44,7 +44,7 @@ class Replay:
             progress(stage, len(self._server.placements), len(pods))
             self._server.schedule(together, batch)
             self._grow_for(together, batch)
-        # A pod can be refused for want of a partner that came later.
+        # A pod can fail for want of a partner that came later.
         for together in batches(queries.queued_pods(self.scheduler), 1):
             self._grow_for(together, batch)
         return self
@@ -69,8 +69,8 @@ class Replay:
             pod.gang and pod.uid in self._hopeless
         ):
             return False
-        refusal = queries.last_failure(self.scheduler, pod.uid)
-        return refusal is None or refusal.reason == actions.UNSCHEDULABLE
+        failure = queries.last_failure(self.scheduler, pod.uid)
+        return failure is None or failure.reason == actions.UNSCHEDULABLE
 
     def _closed_nodes_for(self, pod: Pod) -> list[int]:
         if not self._is_closed.any():

@@ -11,20 +11,23 @@ _NOTABLE_ROOM = 0.02
 _THEIRS = "kube-scheduler's scoring"
 
 
-class Verdict(NamedTuple):
+class Conclusion(NamedTuple):
+    """The audit's headline. Its fields are the first of `report.Comparison`."""
+
     helps: bool
     headline: str
     monthly_saving: float | None
 
 
-def judge(
+def conclude(
     ours: report.NodeCost,
     theirs: report.NodeCost,
     totals: report.Amounts,
     currency: str,
     *,
     is_same_work: bool,
-) -> Verdict:
+) -> Conclusion:
+    """Compares the two replays by pods placed, then cost, then nodes, then room left."""
     saving = None
     if ours.monthly_cost is not None and theirs.monthly_cost is not None:
         saving = round(theirs.monthly_cost - ours.monthly_cost, 2)
@@ -33,10 +36,10 @@ def judge(
         text = f"fits {pods} than {_THEIRS}"
         if not ours.unplaced and saving is not None and saving > 0:  # More work, and for less.
             less = f"{units.money(saving, currency)} a month less"
-            return _verdict(True, f"{text}, on nodes that cost {less}", saving)
-        return _verdict(more > 0, text, None)
+            return _said(True, f"{text}, on nodes that cost {less}", saving)
+        return _said(more > 0, text, None)
     if not is_same_work:
-        return _verdict(False, f"leaves as many pods unplaced as {_THEIRS}, though others", None)
+        return _said(False, f"leaves as many pods unplaced as {_THEIRS}, though others", None)
     nodes = f"runs these pods on {counted(ours.nodes_needed, 'node')}"
     fewer = theirs.nodes_needed - ours.nodes_needed
     if saving:
@@ -49,11 +52,9 @@ def judge(
             why = f"{'cheaper' if saving > 0 else 'dearer'} nodes"
         else:
             why = f"{counted(ours.nodes_needed, 'node')} instead of {theirs.nodes_needed:,}"
-        return _verdict(saving > 0, f"runs these pods for {price} than {_THEIRS}, on {why}", saving)
+        return _said(saving > 0, f"runs these pods for {price} than {_THEIRS}, on {why}", saving)
     if fewer:
-        return _verdict(
-            fewer > 0, f"{nodes}, where {_THEIRS} needs {theirs.nodes_needed:,}", saving
-        )
+        return _said(fewer > 0, f"{nodes}, where {_THEIRS} needs {theirs.nodes_needed:,}", saving)
     gains = {
         name: gain
         for name, room in (ours.room_left or {}).items()
@@ -61,10 +62,10 @@ def judge(
     }
     if gains and min(gains.values()) > 0:
         room = ", ".join(units.spelled(n, round(each, 1), more=True) for n, each in gains.items())
-        return _verdict(True, f"{nodes}, as {_THEIRS} does, but leaves room for {room}", saving)
-    return _verdict(False, f"{nodes}, and so does {_THEIRS}", saving)
+        return _said(True, f"{nodes}, as {_THEIRS} does, but leaves room for {room}", saving)
+    return _said(False, f"{nodes}, and so does {_THEIRS}", saving)
 
 
-def _verdict(helps: bool, what_it_does: str, saving: float | None) -> Verdict:
+def _said(helps: bool, what_it_does: str, saving: float | None) -> Conclusion:
     subject = "lambdag" if helps else "lambdag would not help here. It"
-    return Verdict(helps, f"{subject} {what_it_does}.", saving)
+    return Conclusion(helps, f"{subject} {what_it_does}.", saving)
