@@ -112,6 +112,7 @@ def topology(
     context: ContextOption = None,
 ) -> None:
     """Draw the network's domains as a tree, with how full each is."""
+    from lambdag.cli import terminal
     from lambdag.cli.commands import inputs
     from lambdag.cli.reports import topology_report
     from lambdag.inputs.config_file import load_config
@@ -119,10 +120,7 @@ def topology(
 
     settings = load_config(config)
     network = describe(inputs.read_snapshot(paths, kubeconfig, context), settings)
-    if output is Output.JSON:
-        topology_report.print_json(network)
-    else:
-        topology_report.print_text(network)
+    (terminal.print_json if output is Output.JSON else topology_report.print_text)(network)
 
 
 @app.command()

@@ -11,7 +11,7 @@ from lambdag.model.errors import BadInput
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[TextIO]:
-    """It is opened first, so that a wrong path is found before the work is done."""
+    """Yields a file that replaces `path` at the end. A wrong path fails before any work is done."""
     try:
         is_special = path.exists() and not path.is_file()  # Such as /dev/stdout.
         target = path if is_special else path.resolve()

@@ -31,9 +31,8 @@ def shown() -> Iterator[Progress]:
         if (now := time.monotonic()) < next_at:
             return None
         next_at = now + (_SECONDS_BETWEEN_FRAMES if is_drawn else _SECONDS_BETWEEN_LINES)
-        text = (
-            stage + (f": {done:,}" if done else "") + (f" of {total:,}" if done and total else "")
-        )
+        of_total = f" of {total:,}" if total else ""
+        text = f"{stage}: {done:,}{of_total}" if done else stage
         if not is_drawn:
             return terminal.say(text)
         for task in bar.task_ids:

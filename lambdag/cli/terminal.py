@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from rich import box
@@ -27,7 +27,7 @@ def console() -> Console:
 
 
 def print_json(value: object) -> None:
-    """In ASCII, so that no character of a name can reach a terminal as a control."""
+    """Prints ASCII, so that no character of a name can reach a terminal as a control."""
     print(json.dumps(msgspec.to_builtins(value), indent=2))
 
 
@@ -41,14 +41,19 @@ def print_items(console: Console, lines: Iterable[str], style: str = "") -> None
         console.print(Padding(plain(line, style), (0, 0, 0, 2), expand=False))
 
 
-def print_list(console: Console, title: str, lines: list[str]) -> None:
-    if lines:
+def print_list(console: Console, title: str, lines: Iterable[str]) -> None:
+    """Prints a section, unless it would be empty."""
+    if items := list(lines):
         section(console, title)
-        print_items(console, lines)
+        print_items(console, items)
 
 
-def say(progress: str) -> None:
-    print(printable(progress), file=sys.stderr, flush=True)
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def first_of(names: Sequence[str]) -> str:
+    return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -63,7 +68,7 @@ def table(*headers: str) -> Table:
 
 
 def bar_width(bars: int, other_columns: int) -> int:
-    """Bars shrink in a narrow window, down to the bare figure."""
+    """The cells for each bar. Bars shrink in a narrow window, down to the bare figure."""
     cells = min((console().width - other_columns) // max(bars, 1) - _BESIDE_A_BAR, _BAR_CELLS)
     return cells if cells >= 4 else 0
 

@@ -8,7 +8,7 @@ import msgspec
 from lambdag.inputs.controllers import budgets, job_sets, workloads
 from lambdag.inputs.controllers.admission import Admission
 from lambdag.inputs.controllers.device_claims import DeviceClaims
-from lambdag.inputs.controllers.volume_claims import Claims
+from lambdag.inputs.controllers.volume_claims import VolumeClaims
 from lambdag.inputs.files import kinds
 from lambdag.inputs.files.objects import Manifests
 from lambdag.inputs.progress import Progress, silent
@@ -25,7 +25,7 @@ from lambdag.model.values import selectors
 def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
     objects = Manifests(paths, progress)
     job_sets.add_jobs(objects)
-    admission, claims = Admission(objects), Claims(objects)
+    admission, claims = Admission(objects), VolumeClaims(objects)
     missing_names = workloads.Workloads(objects).missing_names
     values: Values = {kind: {} for kind in catalog.ALL}
     nodes: list[Node] = []
@@ -77,7 +77,7 @@ def _admit(pod: wire.Pod, admission: Admission) -> Pod:
 
 
 def _new_pods(
-    workload: kinds.Workload, names: list[str], admission: Admission, claims: Claims
+    workload: kinds.Workload, names: list[str], admission: Admission, claims: VolumeClaims
 ) -> Iterator[Pod]:
     spec = workload.spec
     try:

@@ -14,6 +14,8 @@ Values = dict[catalog.ObjectKind[Any], dict[str, Any]]
 
 @dataclass(frozen=True)
 class Snapshot:
+    """What the offline commands work on, whether it came from files or from a live cluster."""
+
     nodes: list[Node]
     pods: list[Pod]
     objects: Values = field(default_factory=dict)

@@ -1,6 +1,5 @@
 """Reads and writes the Lease that we share with kube-scheduler."""
 
-import datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,6 +10,8 @@ GROUP = "coordination.k8s.io"
 
 
 class Spec(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """A Lease's spec."""
+
     holder_identity: str = ""
     lease_duration_seconds: int = 0
     acquire_time: str | None = None
@@ -19,6 +20,8 @@ class Spec(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class Lease(msgspec.Struct, frozen=True):
+    """A Lease. The empty one stands for one that does not exist yet."""
+
     metadata: dict[str, Any] = {}  # Whole, so that a write keeps what others have added.
     spec: Spec = Spec()
 
@@ -32,6 +35,8 @@ class Lease(msgspec.Struct, frozen=True):
 
 
 class Address(NamedTuple):
+    """Where a Lease is."""
+
     namespace: str
     name: str
 
@@ -49,7 +54,7 @@ async def read(api: Api, address: Address) -> Lease | None:
 
 
 async def write(api: Api, address: Address, lease: Lease) -> Lease:
-    """Fails with a conflict if another has written it since it was read."""
+    """Creates or updates it. Fails with a conflict if another has written it since it was read."""
     body = {
         "apiVersion": f"{GROUP}/v1",
         "kind": "Lease",
@@ -58,7 +63,3 @@ async def write(api: Api, address: Address, lease: Lease) -> Lease:
     }
     method, suffix = ("PUT", f"/{address.name}") if lease.exists else ("POST", "")
     return decode_reply(await api.request(method, address.collection + suffix, body), Lease)
-
-
-def timestamp() -> str:
-    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

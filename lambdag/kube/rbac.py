@@ -79,7 +79,7 @@ async def require(api: Api, rights: Iterable[Right]) -> None:
 
 
 async def require_reading(api: Api) -> None:
-    """By trying, since a dry run sends nothing but reads."""
+    """Checks the rights to list by trying them, since a dry run sends nothing but reads."""
     built_in = (kind for kind in catalog.ALL if not kind.is_custom)
     for path in (kinds.NODES.path, *(kind.path for kind in built_in)):
         try:
@@ -97,7 +97,7 @@ async def _is_allowed(api: Api, right: Right) -> bool:
 
 
 async def _patiently(request: Callable[[], Awaitable[bytes]]) -> bytes:
-    """A busy server is waited for. One that cannot be reached is likely the wrong one."""
+    """Retries while the server is busy. One that cannot be reached is likely the wrong one."""
     backoff = Backoff(0.2, 2)
     for _ in range(_TRIES - 1):
         try:

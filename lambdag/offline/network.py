@@ -1,7 +1,6 @@
 """The tree of network domains, with what each has and uses."""
 
-from dataclasses import dataclass
-
+import msgspec
 import numpy as np
 
 from lambdag.config.config import Config
@@ -10,24 +9,25 @@ from lambdag.model.values import quantity
 from lambdag.offline.api_server.server import load
 
 
-@dataclass(frozen=True)
-class Domain:
+class Domain(msgspec.Struct, rename="camel"):
+    """A network domain, with the totals of all its nodes."""
+
     name: str
     tier: int
     tier_name: str
-    parent: int | None  # Its position in the list.
     nodes: list[str]  # Those that are in no child.
     node_count: int
-    idle_count: int
+    idle_node_count: int
     capacity: dict[str, int]
     used: dict[str, int]
+    children: list["Domain"]
 
 
-@dataclass(frozen=True)
-class Network:
-    resources: list[str]
-    domains: list[Domain]  # Depth first, from the whole cluster.
-    problems: dict[str, list[str]]
+class Network(msgspec.Struct):
+    """What `lambdag topology` finds. In JSON it is a contract: add to it, and change nothing."""
+
+    cluster: Domain
+    problems: dict[str, list[str]]  # By HyperNode.
 
 
 def describe(snapshot: Snapshot, config: Config) -> Network:
@@ -39,16 +39,18 @@ def describe(snapshot: Snapshot, config: Config) -> Network:
     idle_counts = tree.totals((cluster.job_counts.pods(len(cluster.table)) == 0).astype(np.int64))
     domains = [
         Domain(
-            branch.name,
-            branch.tier,
-            branch.tier_name,
-            int(tree.parents[index]) if index else None,
+            each.name,
+            each.tier,
+            each.tier_name,
             [cluster.table.names[row] for row in tree.own_rows(index)],
             len(tree.rows(index)),
             int(idle_counts[index]),
             {name: int(capacity[columns[name], index]) for name in resources},
             {name: int(used[columns[name], index]) for name in resources},
+            children=[],
         )
-        for index, branch in enumerate(tree.domains)
+        for index, each in enumerate(tree.domains)
     ]
-    return Network(resources, domains, cluster.topology.problems())
+    for domain, children in zip(domains, tree.children, strict=True):
+        domain.children += (domains[child] for child in children)
+    return Network(domains[0], cluster.topology.problems())

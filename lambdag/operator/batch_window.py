@@ -9,6 +9,8 @@ LONGEST_SECONDS = 0.2
 
 
 class BatchWindow:
+    """Delays a plan briefly while pods keep arriving."""
+
     def __init__(self) -> None:
         self._last_at = -math.inf
         self.note_plan()

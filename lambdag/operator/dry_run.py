@@ -26,7 +26,7 @@ _NO_NODE = ""
 
 
 class DryRun:
-    """A planned pod holds its room here until it is really bound, or gone."""
+    """The scheduling loop of a dry run. A planned pod stays assumed until it is bound or gone."""
 
     def __init__(
         self, api: Api, config: Config, names: Collection[str], health: Health, metrics: Metrics
@@ -34,11 +34,11 @@ class DryRun:
         self._names = names  # With none, every scheduler is shadowed.
         self._health = health
         self._metrics = metrics
-        self.synced_scheduler = SyncedScheduler(api, config, self.handle, kinds.UNFINISHED_PODS)
-        self._scheduler = self.synced_scheduler.scheduler
+        self.synced = SyncedScheduler(api, config, self.handle, kinds.UNFINISHED_PODS)
+        self._scheduler = self.synced.scheduler
         self._changed = asyncio.Event()
-        # By the uid of each pod that waits. Its verdict is None until it has been planned.
-        self._verdicts: dict[str, str | None] = {}
+        # By the uid of each pod that waits: the node that we chose, or None before its attempt.
+        self._choices: dict[str, str | None] = {}
         self._device_writes: dict[str, actions.ClaimDevices] = {}
 
     def handle(self, event: events.Event) -> None:
@@ -52,10 +52,10 @@ class DryRun:
         match event:
             case events.UnboundPodSeen(pod) if self._shadows(pod):
                 self._offer(pod)
-                if self.synced_scheduler.can_plan():
+                if self.synced.can_plan():
                     self._plan()
             case events.UnboundPodsListed(pods):
-                for uid in self._verdicts.keys() - {pod.uid for pod in pods}:
+                for uid in self._choices.keys() - {pod.uid for pod in pods}:
                     self._forget(uid)
                     self._apply(events.AssumedPodGone(uid))
                     self._apply(events.PendingPodGone(uid))
@@ -67,12 +67,8 @@ class DryRun:
 
     async def run(self, stop: asyncio.Event) -> None:
         async with asyncio.TaskGroup() as tasks:
-            parts = list(
-                map(
-                    tasks.create_task,
-                    (self.synced_scheduler.informers.run(), self._keep_planning()),
-                )
-            )
+            work = self.synced.informers.run(), self._keep_planning()
+            parts = list(map(tasks.create_task, work))
             while not stop.is_set():
                 self._health.note_pulse()
                 await waiting.pause(stop, PULSE_SECONDS)
@@ -81,8 +77,8 @@ class DryRun:
 
     async def _keep_planning(self) -> NoReturn:
         while True:
-            await self.synced_scheduler.until_it_can_plan()
-            self.synced_scheduler.mark_ready()
+            await self.synced.until_it_can_plan()
+            self.synced.mark_ready()
             self._changed.clear()
             if (delay := self._scheduler.next_plan() - time.monotonic()) <= 0:
                 self._plan()
@@ -94,21 +90,21 @@ class DryRun:
         return not self._names or pod.scheduler_name in self._names
 
     def _offer(self, pod: Pod) -> None:
-        self._verdicts.setdefault(pod.uid, None)
+        self._choices.setdefault(pod.uid, None)
         self._apply(events.PendingPodSeen(pod))
 
     def _plan(self) -> None:
         self._apply(events.Plan(DEFAULT_BATCH))
         # The actions would not do: a gang's bindings wait for writes to its claims.
-        cluster, booked = self._scheduler.cluster, []
+        cluster, assumed = self._scheduler.cluster, []
         for uid in queries.assumed_newest_first(self._scheduler):
             pod, row = cluster.placements[uid]
-            if self._verdicts.get(uid) == cluster.table.names[row]:
+            if self._choices.get(uid) == cluster.table.names[row]:
                 break
-            booked.append((pod, cluster.table.names[row]))
-        for pod, node_name in reversed(booked):
+            assumed.append((pod, cluster.table.names[row]))
+        for pod, node_name in reversed(assumed):
             log.info("would bind", pod=pod.key, node=node_name, scheduler=pod.scheduler_name)
-            self._note_verdict(pod, node_name)
+            self._note_choice(pod, node_name)
 
     def _apply(self, event: events.Event) -> None:
         for action in self._scheduler.handle(event, time.monotonic()):
@@ -122,7 +118,7 @@ class DryRun:
                     victims = [each.key for each in action.victims]
                     details = {"victims": victims} if victims else {}
                     log.info("would leave pending", pod=pod.key, message=failure.message, **details)
-                    self._note_verdict(pod, _NO_NODE)
+                    self._note_choice(pod, _NO_NODE)
             case actions.Withdraw(pod):
                 self._apply(events.BindFailed(pod))
             case actions.ClaimDevices(pod):
@@ -137,15 +133,15 @@ class DryRun:
             case _:
                 assert_never(action)
 
-    def _note_verdict(self, pod: Pod, node_name: str) -> None:
-        before, self._verdicts[pod.uid] = self._verdicts.get(pod.uid), node_name
+    def _note_choice(self, pod: Pod, node_name: str) -> None:
+        before, self._choices[pod.uid] = self._choices.get(pod.uid), node_name
         if before is None or bool(before) != bool(node_name):
             self._metrics.dry_run_plans.labels("placed" if node_name else "refused").inc()
 
     def _compare(self, pod: Pod) -> None:
-        if pod.uid not in self._verdicts:
+        if pod.uid not in self._choices:
             return
-        ours = self._verdicts[pod.uid]
+        ours = self._choices[pod.uid]
         results = {None: "not_planned", _NO_NODE: "refused", pod.node_name: "same_node"}
         result = results.get(ours, "other_node")
         log.info("compared", pod=pod.key, result=result, node=pod.node_name, our_node=ours or None)
@@ -153,7 +149,7 @@ class DryRun:
         self._forget(pod.uid)
 
     def _forget(self, uid: str) -> None:
-        self._verdicts.pop(uid, None)
+        self._choices.pop(uid, None)
         self._end_device_write(uid)
 
     def _end_device_write(self, uid: str) -> None:

@@ -27,7 +27,7 @@ async def run(
     middlewares: Sequence[aiohttp.ClientMiddlewareType] = (),
     memories: Any = None,
 ) -> None:
-    """Until cancelled. `set_up` adds the handlers, anew each time that kopf starts."""
+    """Runs kopf until cancelled. `set_up` adds the handlers, anew each time that kopf starts."""
 
     async def log_in(**_: Any) -> kopf.AiohttpSession:
         connection = await credentials.connect(target, middlewares)

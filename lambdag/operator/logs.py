@@ -12,7 +12,7 @@ from lambdag.operator import threads
 
 
 def configure(*, as_json: bool | None, level: str) -> None:
-    """By default a terminal gets text, and anything else JSON."""
+    """Sets up logging. With no `as_json`, a terminal gets text and anything else JSON."""
     on_terminal = sys.stderr.isatty()
     if as_json is None:
         as_json = not on_terminal

@@ -27,7 +27,7 @@ _SECONDS_BETWEEN_LOOKS_AT_THE_TERM = 0.05
 
 
 class Operator:
-    """It follows, and then leads for one term. What it planned means nothing after that."""
+    """The scheduling loop. It follows, leads for one term, and is then thrown away."""
 
     def __init__(
         self,
@@ -44,8 +44,8 @@ class Operator:
         self._health = health
         self._metrics = metrics
         self._term = None if elector else LeaderTerm()
-        self.synced_scheduler = SyncedScheduler(api, config, self.handle)
-        self._scheduler = self.synced_scheduler.scheduler
+        self.synced = SyncedScheduler(api, config, self.handle)
+        self._scheduler = self.synced.scheduler
         self._pending = PendingPods(api, config.scheduler_names, self.handle)
         self._batch_window = BatchWindow()
         self._changed = asyncio.Event()
@@ -67,12 +67,9 @@ class Operator:
         self._changed.set()
 
     async def run(self, stop: asyncio.Event, step_down: Callable[[bool], Awaitable[None]]) -> None:
-        """Until the term is over, or `stop`. `step_down` is told whether every write has ended."""
+        """Runs until `stop` or the term's end. `step_down` is told if every write has ended."""
         async with asyncio.TaskGroup() as tasks:
-            writing = [
-                tasks.create_task(part.run())
-                for part in (self.synced_scheduler.informers, self._applier)
-            ]
+            writing = [tasks.create_task(p.run()) for p in (self.synced.informers, self._applier)]
             scheduling = tasks.create_task(self._schedule())
             while not (stop.is_set() or (self._term and self._term.is_over)):
                 if (self._has_room() and not self._pending.cannot_begin) or not self._may_act():
@@ -87,14 +84,14 @@ class Operator:
                 task.cancel()
 
     async def _schedule(self) -> None:
-        await self.synced_scheduler.until_it_can_plan()
+        await self.synced.until_it_can_plan()
         if self._elector is not None:
-            self.synced_scheduler.mark_ready()
+            self.synced.mark_ready()
             self._term = await self._follow(self._elector)
-            await self.synced_scheduler.informers.catch_up_with_schedulers()
+            await self.synced.informers.catch_up_with_schedulers()
         follows_silence = self._term is not None and self._term.follows_silence
         await self._pending.list_first(rewrites_failures=follows_silence)
-        self.synced_scheduler.mark_ready()
+        self.synced.mark_ready()
 
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._pending.watch(self._target, self._take))
@@ -103,7 +100,7 @@ class Operator:
 
     async def _follow(self, elector: LeaderElector) -> LeaderTerm:
         while True:
-            await self.synced_scheduler.until_it_can_plan()
+            await self.synced.until_it_can_plan()
             if (term := elector.term) is not None and term.allows_writes(time.monotonic()):
                 return term
             self.handle(events.Sync())
@@ -111,8 +108,8 @@ class Operator:
 
     async def _keep_planning(self) -> NoReturn:
         while True:
-            while not (self.synced_scheduler.can_plan() and self.may_write()):
-                await self.synced_scheduler.until_it_can_plan()
+            while not (self.synced.can_plan() and self.may_write()):
+                await self.synced.until_it_can_plan()
                 await self._until_we_may_act()
             self._changed.clear()
             has_room, delay = self._has_room(), self._next_plan() - time.monotonic()
@@ -128,11 +125,11 @@ class Operator:
         return self._applier.unwritten + DEFAULT_BATCH <= MAX_UNWRITTEN
 
     def _may_act(self) -> bool:
-        return self.synced_scheduler.informers.is_connected and self.may_write()
+        return self.synced.informers.is_connected and self.may_write()
 
     async def _until_we_may_act(self) -> None:
         while not self._may_act():
-            await self.synced_scheduler.informers.connected()
+            await self.synced.informers.connected()
             if not self.may_write():
                 await asyncio.sleep(_SECONDS_BETWEEN_LOOKS_AT_THE_TERM)
 
@@ -144,11 +141,11 @@ class Operator:
         scheduler, config = self._scheduler, self._scheduler.cluster.config
         if not config.profile_named(config.default_profile).moves_per_pod:
             return scheduler.next_plan()
-        gathered_at = self._batch_window.ends_at(queries.queue_size(scheduler, "active"))
-        return max(scheduler.next_plan(), gathered_at)
+        window_end = self._batch_window.ends_at(queries.queue_size(scheduler, "active"))
+        return max(scheduler.next_plan(), window_end)
 
     def _take(self, event: events.Event) -> None:
-        """An event from kopf."""
+        """Handles an event from kopf, and tells the batch window of a pod that arrives."""
         active = queries.queue_size(self._scheduler, "active")
         self.handle(event)
         if queries.queue_size(self._scheduler, "active") > active:

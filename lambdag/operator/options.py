@@ -10,6 +10,8 @@ from lambdag.operator.election.timing import Timing
 
 
 class Endpoint(NamedTuple):
+    """An address to listen on."""
+
     host: str
     port: int
 
@@ -19,6 +21,8 @@ class Endpoint(NamedTuple):
 
 @dataclass(frozen=True)
 class WebhookOptions:
+    """The flags of the webhook."""
+
     listen: Endpoint
     opt_in_values: tuple[str, ...]
     certificates: Path | None  # A folder. With none, we make them.
@@ -27,6 +31,8 @@ class WebhookOptions:
 
 @dataclass(frozen=True)
 class Options:
+    """The flags of `lambdag run`, with their files read and their defaults filled in."""
+
     target: credentials.KubeConfig
     config: Config
     config_path: Path | None

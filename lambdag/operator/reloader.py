@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
@@ -16,19 +17,19 @@ log = structlog.get_logger()
 POLL_SECONDS = 1.0
 
 
+@dataclass
 class Reloader:
-    def __init__(
-        self, path: Path, config: Config, metrics: Metrics, apply: Callable[[Config], None]
-    ) -> None:
-        self._path = path
-        self._config = config
-        self._metrics = metrics
-        self._apply = apply
-        self._is_refused = False
+    """Applies each new version of the config file, or keeps the last if the new one is invalid."""
+
+    path: Path
+    config: Config
+    metrics: Metrics
+    apply: Callable[[Config], None]
+    _is_refused: bool = False
 
     async def run(self) -> None:
         # A pipe can be read only once.
-        if self._path == documents.STDIN or self._path.is_fifo() or self._path.is_char_device():
+        if self.path == documents.STDIN or self.path.is_fifo() or self.path.is_char_device():
             return
         previous: bytes | str | None = None
         settled: bytes | str | None = None
@@ -45,25 +46,25 @@ class Reloader:
 
     def _content(self) -> bytes | str:
         try:
-            return self._path.read_bytes()
+            return self.path.read_bytes()
         except OSError as error:
             return str(error)
 
     def _load(self) -> Config | BadInput:
         try:
-            config = load_config(self._path)
+            config = load_config(self.path)
         except BadInput as error:
             return error
-        if config.scheduler_name != self._config.scheduler_name:
-            return BadInput(f"{self._path}: a new schedulerName needs a restart")
+        if config.scheduler_name != self.config.scheduler_name:
+            return BadInput(f"{self.path}: a new schedulerName needs a restart")
         return config
 
     def _settle(self, outcome: Config | BadInput) -> None:
         was_refused, self._is_refused = self._is_refused, isinstance(outcome, BadInput)
-        self._metrics.note_config(is_current=not self._is_refused)
+        self.metrics.config_is_current.set(not self._is_refused)
         if isinstance(outcome, BadInput):
             log.error("the config is refused; the previous one stays in use", error=str(outcome))
-        elif outcome != self._config or was_refused:
-            self._config = outcome
-            self._apply(outcome)
+        elif outcome != self.config or was_refused:
+            self.config = outcome
+            self.apply(outcome)
             log.info("config reloaded", default_profile=outcome.default_profile, pool=outcome.pool)

@@ -24,15 +24,15 @@ log = structlog.get_logger()
 
 
 class Replica:
+    """The election, the webhook and the config reloader, with a new `Operator` for each term."""
+
     def __init__(self, api: Api, options: Options) -> None:
         self._api = api
         self._options = options
         self._config = config = options.config
         self._stop = asyncio.Event()
         self.health = Health(options.timing.patience, self._not_ready_because)
-        self.metrics = Metrics(
-            config.scheduler_name, lambda: self._worker.synced_scheduler.scheduler
-        )
+        self.metrics = Metrics(config.scheduler_name, lambda: self._worker.synced.scheduler)
         self._elector = None
         if options.leader_elect:
             address = lease.Address(options.namespace, config.scheduler_name)
@@ -49,7 +49,7 @@ class Replica:
         self._stop.set()
 
     async def run(self) -> None:
-        """Until `stop`. A fault in any part ends the process: a restart loses nothing."""
+        """Runs until `stop`. A fault in any part ends the process: a restart loses nothing."""
         async with asyncio.TaskGroup() as tasks:
             helpers = list(map(tasks.create_task, self._helpers()))
             if self._elector is not None:
@@ -92,17 +92,14 @@ class Replica:
             await asyncio.wait([self._electing])
 
     def _not_ready_because(self) -> str | None:
-        return (
-            "stopping" if self._stop.is_set() else self._worker.synced_scheduler.not_ready_because()
-        )
+        return "stopping" if self._stop.is_set() else self._worker.synced.not_ready_because()
 
     def _takes_pods(self) -> bool:
         return self.health.is_fit() and (not self._elector or self._elector.is_ours_or_free())
 
     def _labels_of(self, namespace: str) -> Mapping[str, str]:
-        return self._worker.synced_scheduler.scheduler.cluster.objects.of(catalog.NAMESPACES).get(
-            namespace, {}
-        )
+        namespaces = self._worker.synced.scheduler.cluster.objects.of(catalog.NAMESPACES)
+        return namespaces.get(namespace, {})
 
     def _reconfigure(self, config: Config) -> None:
         self._config = config

@@ -19,6 +19,8 @@ log = structlog.get_logger()
 
 
 class SyncedScheduler:
+    """A scheduler with its informers. It can plan once they are connected and it is warm."""
+
     def __init__(
         self,
         api: Api,
@@ -32,7 +34,7 @@ class SyncedScheduler:
         self._is_started = False
 
     def mark_ready(self) -> None:
-        """From now on it is ready whenever it is in sync."""
+        """Ends the start-up: from now on the replica is ready whenever it is in sync."""
         if not self._is_started:
             cluster = self.scheduler.cluster
             log.info("ready", nodes=cluster.table.node_count, bound_pods=len(cluster.placements))
@@ -44,9 +46,8 @@ class SyncedScheduler:
         return None if self._is_started else "compiling the kernels and listing pending pods"
 
     def can_plan(self) -> bool:
-        return (
-            self.informers.is_connected and self._has_kernels and not self._lacks_device_kernels()
-        )
+        is_warm = self._has_kernels and not self._lacks_device_kernels()
+        return is_warm and self.informers.is_connected
 
     async def until_it_can_plan(self) -> None:
         while not self.can_plan():

@@ -15,7 +15,7 @@ _STOP_SECONDS = 5.0
 async def run_apart(
     name: str, serve: Callable[[asyncio.Event], Coroutine[None, None, None]]
 ) -> None:
-    """Until cancelled, which sets the event that `serve` is given. Its errors are raised here."""
+    """Runs `serve`, and raises its errors here. Cancelling sets the event that it is given."""
     loop, stop = uvloop.new_event_loop(), asyncio.Event()
     outcome = concurrent.futures.Future[None]()
     outcome.set_running_or_notify_cancel()

@@ -13,5 +13,5 @@ async def pause(event: asyncio.Event, seconds: float) -> None:
 
 
 async def pause_until_due(event: asyncio.Event, seconds: float) -> None:
-    """The floor keeps the loop's coarser clock from turning a short wait into a spin."""
+    """Like `pause`, with a floor that keeps the loop's coarse clock from causing a spin."""
     await pause(event, min(max(seconds, 0.005), 60))

@@ -27,7 +27,7 @@ def manifests(request):
 
 def test_trimming_loses_nothing_that_scheduling_reads(read, manifests):
     def trimmed(each):
-        shape = kinds.SHAPES[each["apiVersion"].rpartition("/")[0], each["kind"]]
+        shape = kinds.WIRE_TYPES[each["apiVersion"].rpartition("/")[0], each["kind"]]
         identity = {key: each[key] for key in ("apiVersion", "kind")}
         return identity | Trimmer(Config()).trimmed(each, shape)
 

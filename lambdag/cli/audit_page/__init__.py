@@ -30,7 +30,7 @@ def render(audit: report.Audit) -> Iterator[str]:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "figure": lambda value: units.number(units.rounded(value)),
+        "figure": audit_wording.figure,
         "percent": "{:.0%}".format,
         "unit_title": units.title,
     }

@@ -17,6 +17,8 @@ _EMPTY, _FULL = (238, 243, 249), (23, 58, 112)
 
 
 class Dot(NamedTuple):
+    """A point of the scatter plot."""
+
     cpu: int  # In per cent.
     memory: int
     status: str
@@ -25,6 +27,8 @@ class Dot(NamedTuple):
 
 
 class Span(NamedTuple):
+    """A coloured stretch of a horizontal strip."""
+
     start: float  # In per cent of the chart's width.
     width: float
     colour: str
@@ -35,17 +39,14 @@ class Span(NamedTuple):
 
 
 def dots(audit: report.Audit) -> Iterator[Dot]:
-    """Nodes at the same point share a dot, which grows with their number."""
-    step, points = (
-        1 if len(audit.nodes) <= 500 else 2,
-        defaultdict[tuple[int, int, str], list[str]](list),
-    )
+    """The scatter plot. Nodes at the same point share a dot, which grows with their number."""
+    step, base = (1, 5) if len(audit.nodes) <= 500 else (2, 2.2)
+    points = defaultdict[tuple[int, int, str], list[str]](list)
     for node in audit.nodes:
         if quantity.CPU in node.resources and quantity.MEMORY in node.resources:
             shares = (min(node.resources[n].usage, 1) for n in (quantity.CPU, quantity.MEMORY))
             cpu, memory = (step * round(100 * share / step) for share in shares)
             points[cpu, memory, node.status].append(node.name)
-    base = 5 if len(audit.nodes) <= 500 else 2.2
     for (cpu, memory, status), names in sorted(points.items(), key=lambda each: -len(each[1])):
         who = names[0] if len(names) == 1 else f"{len(names):,} nodes, such as {names[0]}"
         radius = round(min(base * len(names) ** 0.3, 14), 1)
@@ -53,7 +54,7 @@ def dots(audit: report.Audit) -> Iterator[Dot]:
 
 
 def heat_rows(audit: report.Audit) -> dict[str, list[Span]]:
-    """A column is a node, or the mean of a few neighbours in an order that puts like with like."""
+    """The heat map, by resource. A column is a node, or the mean of a few that are alike."""
     nodes = sorted(
         audit.nodes, key=lambda n: (_RANKS[n.status], n.fullest or "", list(n.resources), -n.gap)
     )
@@ -65,11 +66,8 @@ def heat_rows(audit: report.Audit) -> dict[str, list[Span]]:
         for name, row in rows.items():
             if shares := [node.resources[name].usage for node in group if name in node.resources]:
                 mean = statistics.fmean(shares)
-                row.append(
-                    Span(
-                        start * width, len(group) * width, shade(mean), f"{who}: {name} {mean:.0%}"
-                    )
-                )
+                label = f"{who}: {name} {mean:.0%}"
+                row.append(Span(start * width, len(group) * width, shade(mean), label))
     return rows
 
 
@@ -82,7 +80,7 @@ def status_spans(audit: report.Audit) -> Iterator[Span]:
 
 
 def tiers(audit: report.Audit) -> dict[str, list[Span]]:
-    """From the highest. A domain is as wide as its nodes, and lies under its parent."""
+    """A strip for each topology tier. A domain is as wide as its nodes, under its parent."""
     total = sum(each.nodes for each in audit.domains if each.parent is None)
     rows: defaultdict[int, list[Span]] = defaultdict(list)
     above: list[tuple[float, float]] = [(math.inf, 0)]  # A tier, and where its next child starts.

@@ -12,7 +12,7 @@ from lambdag.model.errors import BadInput
 
 
 def configs_to_try(config: Config, names: Sequence[str], *, compare: bool) -> dict[str, Config]:
-    """By the name of the profile that each has as its default."""
+    """A config for each profile to simulate, with that profile as its default."""
     if not compare and len(names) > 1:
         raise BadInput("--profile: several profiles need --compare")
     if compare and not names:

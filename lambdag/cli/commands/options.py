@@ -8,11 +8,15 @@ import typer
 
 
 class Output(enum.StrEnum):
+    """The formats of a report."""
+
     TEXT = "text"
     JSON = "json"
 
 
 class DataFormat(enum.StrEnum):
+    """The formats of output that is itself data."""
+
     YAML = "yaml"
     JSON = "json"
 

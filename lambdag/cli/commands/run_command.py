@@ -17,12 +17,16 @@ _ELECTION, _WEBHOOK, _DRY_RUN = "Leader election", "Webhook", "Dry run"
 
 
 class LogFormat(enum.StrEnum):
+    """The values of --log-format."""
+
     AUTO = "auto"
     TEXT = "text"
     JSON = "json"
 
 
 class LogLevel(enum.StrEnum):
+    """The values of --log-level."""
+
     DEBUG = "debug"
     INFO = "info"
     WARNING = "warning"
@@ -129,10 +133,7 @@ def run(
     }
     if conflict := next((text for text, applies in conflicts.items() if applies), None):
         raise BadInput(conflict)
-    for flag, name in {
-        "--namespace": namespace,
-        "--webhook-self-signed": webhook_self_signed,
-    }.items():
+    for flag, name in (("--namespace", namespace), ("--webhook-self-signed", webhook_self_signed)):
         if name is not None and not _NAME.fullmatch(name):
             raise BadInput(f"{flag}: {name!r} is not a Kubernetes name")
     probes = options.Endpoint(*_parse_address("--listen", listen))

@@ -39,9 +39,8 @@ def _warn(warnings: Sequence[Warn]) -> None:
     for warning in warnings:
         subject, message = _worded(warning)
         by_message.setdefault(message, []).append(subject)
-    for message, (first, *others) in by_message.items():
-        more = f" and {len(others)} more" if others else ""
-        terminal.say(f"Warning: {first}{more}: {message}")
+    for message, subjects in by_message.items():
+        terminal.say(f"Warning: {terminal.first_of(subjects)}: {message}")
 
 
 def _worded(warning: Warn) -> tuple[str, str]:

@@ -47,7 +47,7 @@ def snapshot(
 
 
 def _as_json(items: list[bytes]) -> Iterator[str]:
-    """An object to a line."""
+    """A List with one object on each line."""
     yield '{"apiVersion": "v1", "kind": "List", "items": ['
     for index, item in enumerate(items):
         yield f"{',' * bool(index)}\n{json.dumps(json.loads(item), separators=(',', ':'))}"

@@ -6,7 +6,7 @@ from rich.console import Console
 
 from lambdag.cli import terminal
 from lambdag.cli.reports import audit_wording
-from lambdag.cli.reports.audit_wording import Wording
+from lambdag.cli.reports.audit_wording import Wording, figure
 from lambdag.cli.terminal import plain
 from lambdag.model.values import units
 from lambdag.offline.audit import report
@@ -17,7 +17,7 @@ _STYLES = {"balanced": "green", "leaking": "yellow", "critical": "bold red"}
 
 
 def print_text(audit: report.Audit, *, all_nodes: bool) -> None:
-    """A pipe gets every line."""
+    """Prints the audit. A terminal gets only the worst nodes and domains, and a pipe all."""
     console, words = terminal.console(), Wording(audit)
     shows_all = all_nodes or not sys.stdout.isatty()
     for each in audit.unseen:
@@ -33,8 +33,8 @@ def print_text(audit: report.Audit, *, all_nodes: bool) -> None:
     fragmented = words.fragmented()
     if not shows_all and len(fragmented) > _MOST_DOMAINS:
         fragmented[_MOST_DOMAINS:] = [f"and {len(fragmented) - _MOST_DOMAINS:,} more"]
-    terminal.print_list(console, "GPUs that are free but unusable", list(words.unusable()))
-    terminal.print_list(console, "The largest that still fits", list(words.largest()))
+    terminal.print_list(console, "GPUs that are free but unusable", words.unusable())
+    terminal.print_list(console, "The largest that still fits", words.largest())
     terminal.print_list(console, "Fragmented network domains", fragmented)
     return _print_nodes(console, audit, words, len(audit.nodes) if shows_all else _MOST_NODES)
 
@@ -51,7 +51,7 @@ def _print_comparison(console: Console, audit: report.Audit, words: Wording) -> 
     rows["unplaced pods"] = [f"{each.unplaced:,}" for each in node_costs]
     for name in audit.comparison.today.room_left or ():
         rooms = ((each.room_left or {}).get(name) for each in node_costs)
-        cells = ["" if each is None else units.number(units.rounded(each)) for each in rooms]
+        cells = ["" if each is None else figure(each) for each in rooms]
         rows[f"room, {units.title(name)}"] = cells
     table = terminal.table("", "today", "kube-default", "lambdag", "repack (bound)")
     for title, cells in rows.items():
@@ -66,17 +66,9 @@ def _print_resources(console: Console, audit: report.Audit, words: Wording) -> N
     terminal.section(console, "Resources")
     table = terminal.table("", "capacity", "requested", "stranded", "per month")
     for name, each in audit.resources.items():
-        capacity, stranded = (
-            units.number(units.rounded(n)) for n in (each.capacity, each.stranded)
-        )
         bar = terminal.bar(each.usage, width=terminal.bar_width(1, 50))
-        table.add_row(
-            plain(units.title(name)),
-            capacity,
-            bar,
-            stranded,
-            plain(words.money(each.monthly_waste)),
-        )
+        title, waste = plain(units.title(name)), plain(words.money(each.monthly_waste))
+        table.add_row(title, figure(each.capacity), bar, figure(each.stranded), waste)
     console.print(table)
     console.print(plain(f"{words.prices()} {audit_wording.NOT_ALL_SAVED}", "dim"))
 
@@ -92,18 +84,16 @@ def _print_nodes(console: Console, audit: report.Audit, words: Wording, count: i
     longest = max(map(len, stranded.values()), default=0)
     has_room = bool(terminal.bar_width(len(audit.resources), others + longest))
     width = terminal.bar_width(len(audit.resources), others + longest * has_room)
-    table = terminal.table(
-        "node", "status", *audit.resources, "per month", *["stranded"] * has_room
-    )
+    extra = ["stranded"] if has_room else []
+    table = terminal.table("node", "status", *audit.resources, "per month", *extra)
     for node in nodes:
         bars = (
             terminal.bar(each.usage, stranded=bool(each.stranded), width=width) if each else ""
             for each in map(node.resources.get, audit.resources)
         )
         status, waste = plain(node.status, _STYLES[node.status]), plain(words.waste_of(node))
-        table.add_row(
-            plain(node.name), status, *bars, waste, *[plain(stranded.get(node.name, ""))] * has_room
-        )
+        extra_cells = [plain(stranded.get(node.name, ""))] if has_room else []
+        table.add_row(plain(node.name), status, *bars, waste, *extra_cells)
     console.print(table)
     if rest := len(audit.nodes) - len(nodes):
         console.print(f"and {rest:,} more; --all lists them")

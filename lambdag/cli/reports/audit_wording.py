@@ -18,6 +18,8 @@ REPLAY_METHOD = (
 
 
 class Wording:
+    """Puts the parts of one audit into sentences."""
+
     def __init__(self, audit: report.Audit) -> None:
         self._audit = audit
 
@@ -39,9 +41,8 @@ class Wording:
         if not (count := len(audit.nodes) - audit.statuses["balanced"]):
             return f"No node strands anything: no gap is over {audit.thresholds.leaking} points."
         what = stranded_in(audit.resources)
-        nodes = (
-            f"{count:,} of {counted(len(audit.nodes), 'node')} strand{'s' * (count == 1)} {what}"
-        )
+        verb = "strands" if count == 1 else "strand"
+        nodes = f"{count:,} of {counted(len(audit.nodes), 'node')} {verb} {what}"
         if not audit.monthly_waste and audit.unpriced:
             return f"{nodes}, with no price."
         at_least = "at least " if audit.unpriced else ""
@@ -94,7 +95,8 @@ class Wording:
 
     def unusable(self) -> Iterator[str]:
         for each in self._audit.unusable_gpus:
-            where = f"{counted(len(each.nodes), 'node')} ({some(each.nodes)})"
+            names = ", ".join(each.nodes[:3]) + (", ..." if len(each.nodes) > 3 else "")
+            where = f"{counted(len(each.nodes), 'node')} ({names})"
             yield f"{units.spelled(each.resource, each.amount)} on {where}: {each.reason}."
 
     def largest(self) -> Iterator[str]:
@@ -118,7 +120,7 @@ class Wording:
             yield f"Gang: {count} {like}.{tiers}"
 
     def fragmented(self) -> list[str]:
-        """The worst first."""
+        """A sentence for each fragmented domain, the worst first."""
         found = [each for each in self._audit.domains if each.fragmented]
         found.sort(key=lambda d: (d.whole_parts - d.free_parts) * d.nodes / d.parts)
         return [
@@ -130,8 +132,8 @@ class Wording:
         ]
 
     def _exact(self, price: float) -> str:
-        figure = f"{price:,.2f}".removesuffix(".00") if price >= 1 else f"{price:.3g}"
-        return units.with_currency(figure, self._audit.prices.currency)
+        digits = f"{price:,.2f}".removesuffix(".00") if price >= 1 else f"{price:.3g}"
+        return units.with_currency(digits, self._audit.prices.currency)
 
 
 def worst_first(nodes: Sequence[report.Node]) -> list[report.Node]:
@@ -142,8 +144,8 @@ def stranded_in(resources: dict[str, report.Resource]) -> str:
     return _rounded({name: each.stranded for name, each in resources.items() if each.stranded})
 
 
-def some(names: Sequence[str], count: int = 3) -> str:
-    return ", ".join(names[:count]) + (", ..." if len(names) > count else "")
+def figure(amount: float) -> str:
+    return units.number(units.rounded(amount))
 
 
 def _rounded(amounts: report.Amounts) -> str:

@@ -10,7 +10,7 @@ from lambdag.offline.simulate import Outcome
 
 
 def _table(outcomes: Mapping[str, Outcome]) -> Table:
-    """One line for each. They must come from the same nodes and pods."""
+    """One line for each outcome. They must come from the same nodes and pods."""
     usages = [each.usage for each in outcomes.values()]
     columns = {
         "placed": [str(each.placed) for each in outcomes.values()],

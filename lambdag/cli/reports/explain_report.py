@@ -16,13 +16,11 @@ def print_text(found: report.Explanation) -> None:
     console = terminal.console()
     console.print(plain(_headline(found), "bold"))
     if found.bound:
-        terminal.section(console, "Recorded when it was bound")
-        terminal.print_items(console, [found.recorded or "Nothing: lambdag did not bind this pod."])
+        recorded = found.recorded or "Nothing: lambdag did not bind this pod."
+        terminal.print_list(console, "Recorded when it was bound", [recorded])
     elif found.recorded and found.recorded != found.message:
-        terminal.section(console, "Recorded by its scheduler")
-        terminal.print_items(console, [found.recorded])
-    terminal.section(console, "Recomputed on today's state")
-    terminal.print_items(console, [found.message])
+        terminal.print_list(console, "Recorded by its scheduler", [found.recorded])
+    terminal.print_list(console, "Recomputed on today's state", [found.message])
     if found.asked is not None:
         terminal.print_list(console, f"Why not {found.asked.node}?", [found.asked.message])
     if found.filters or found.fitting_nodes:
@@ -31,12 +29,11 @@ def print_text(found: report.Explanation) -> None:
         _print_ranking(console, found.ranking)
     misses = [f"{each.node}: {'; '.join(each.lacks)}" for each in found.nearest_misses]
     terminal.print_list(console, "Nearest misses", misses)
-    terminal.print_list(console, "Gang", list(_gang(found.gang)) if found.gang else [])
+    terminal.print_list(console, "Gang", _gang(found.gang) if found.gang else ())
     devices = [f"{d.claim} {d.request}: {d.driver}/{d.pool}/{d.device}" for d in found.devices]
     terminal.print_list(console, "Devices", devices)
-    terminal.print_list(
-        console, "Preemption", [found.preemption.message] if found.preemption else []
-    )
+    if found.preemption is not None:
+        terminal.print_list(console, "Preemption", [found.preemption.message])
     terminal.print_list(console, "What would help", found.would_help)
     terminal.print_list(console, "Notes", found.notes)
 
@@ -49,13 +46,11 @@ def _headline(found: report.Explanation) -> str:
 
 def _print_filters(console: Console, found: report.Explanation) -> None:
     alone = " it alone" if found.gang else ""
-    terminal.section(
-        console, f"Rules: {found.fitting_nodes:,} of {counted(found.node_count, 'node')} fit{alone}"
-    )
+    fitting = f"{found.fitting_nodes:,} of {counted(found.node_count, 'node')}"
+    terminal.section(console, f"Rules: {fitting} fit{alone}")
     width = len(f"{found.node_count:,}")
-    terminal.print_items(
-        console, (f"{f.nodes:>{width},} ruled out: {f.reason}" for f in found.filters)
-    )
+    lines = (f"{each.nodes:>{width},} ruled out: {each.reason}" for each in found.filters)
+    terminal.print_items(console, lines)
     if sum(each.nodes for each in found.filters) > found.node_count - found.fitting_nodes:
         terminal.print_items(console, ["A node counts once for each thing that it lacks."], "dim")
 

@@ -23,6 +23,8 @@ _DEFAULT_TOLERATIONS = [
 
 
 class Admission:
+    """Applies the defaults, and the input's PriorityClasses, RuntimeClasses and LimitRanges."""
+
     def __init__(self, objects: Manifests) -> None:
         classes = [each for _, each in objects.of(kinds.PriorityClass)]
         default = min(
@@ -45,7 +47,7 @@ class Admission:
                 self._add_limit_range(limit_range)
 
     def admit(self, pod: wire.Pod) -> Pod:
-        """Changes `pod`. One that the API server would turn away gets that as its blocker."""
+        """Fills in `pod` and converts it. One that the API server would reject is unsupported."""
         # The API server sets both. A pod from a dump was admitted under the rules of its day.
         is_new = not pod.metadata.uid or pod.spec.priority is None
         defaults.fill_in(pod, self._default_requests[pod.metadata.namespace] if is_new else {})
@@ -55,11 +57,11 @@ class Admission:
             pod.spec.tolerations += _DEFAULT_TOLERATIONS
             problems = [self._apply_runtime(pod.spec), self._apply_priority(pod.spec)]
         admitted = pod_from_wire(pod, whole=True)
-        blocker = next(filter(None, problems), admitted.unsupported)
+        unsupported = next(filter(None, problems), admitted.unsupported)
         evictable = admitted.evictable and pod.spec.priority is not None  # Else it is not known.
         # Copied and edited manifests can share a uid, but not a name.
         return msgspec.structs.replace(
-            admitted, uid=admitted.key, unsupported=blocker, evictable=evictable
+            admitted, uid=admitted.key, unsupported=unsupported, evictable=evictable
         )
 
     def _add_limit_range(self, limit_range: kinds.LimitRange) -> None:

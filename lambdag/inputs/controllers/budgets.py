@@ -12,7 +12,7 @@ from lambdag.model.values import selectors
 
 
 def fill_in_statuses(objects: Manifests, pods: Sequence[Pod]) -> None:
-    """Every bound pod is taken to be healthy."""
+    """Gives each budget that lacks one a status. Every bound pod is taken to be healthy."""
     by_namespace: defaultdict[str, list[Pod]] = defaultdict(list)
     for pod in pods:
         by_namespace[pod.namespace].append(pod)

@@ -11,7 +11,7 @@ from lambdag.model.pods.pod import Pod, ResourceClaimUse
 
 
 class DeviceClaims:
-    """Here a pod's uid is its key, as `Admission` has it."""
+    """The input's ResourceClaims, and those made from templates. A pod's uid here is its key."""
 
     def __init__(self, objects: Manifests) -> None:
         self._templates = {

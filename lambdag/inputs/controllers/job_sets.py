@@ -11,7 +11,7 @@ from lambdag.model.pods import membership
 
 
 def add_jobs(objects: Manifests) -> None:
-    """But for a JobSet that already has a Job or a pod in the input."""
+    """Adds the Jobs of each JobSet that has neither a Job nor a pod in the input."""
     if not (job_sets := list(objects.of(kinds.JobSet))):
         return
     started = {

@@ -13,7 +13,9 @@ from lambdag.model.storage import storage
 DEFAULT_MARKS = [f"storageclass.{beta}kubernetes.io/is-default-class" for beta in ("", "beta.")]
 
 
-class Claims:
+class VolumeClaims:
+    """The input's PVCs and volumes, with the PVCs that templates would add."""
+
     def __init__(self, objects: Manifests) -> None:
         classes = [each for _, each in objects.of(storage_wire.StorageClass)]
         self._default_class = _default_class(classes)
@@ -48,10 +50,9 @@ class Claims:
         for volume in volumes:
             if volume.ephemeral is not None and volume.ephemeral.volume_claim_template is not None:
                 name, template = f"{pod.name}-{volume.name}", volume.ephemeral.volume_claim_template
+                owner = wire.OwnerReference("Pod", pod.name, controller=True)
                 with errors_at(f"volume {volume.name}"):
-                    self._make(
-                        pod, name, template, [wire.OwnerReference("Pod", pod.name, controller=True)]
-                    )
+                    self._make(pod, name, template, [owner])
         return replace(pod, pvcs=pvc_uses(volumes, pod.namespace, pod.name))
 
     def _make(
@@ -94,7 +95,7 @@ class Claims:
 
 
 def _default_class(classes: list[storage_wire.StorageClass]) -> str | None:
-    """The newest of those so marked, and of equals the first by name."""
+    """The newest class that is marked as the default, and of equals the first by name."""
     marked = [
         each.metadata
         for each in classes

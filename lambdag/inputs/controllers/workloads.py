@@ -15,6 +15,8 @@ _JOB_ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 
 
 class Workloads:
+    """Matches the input's pods to their controllers."""
+
     def __init__(self, objects: Manifests) -> None:
         workloads = [workload for _, workload in objects.of(kinds.Workload)]
         self._known = {_identity(workload) for workload in workloads}
@@ -60,7 +62,7 @@ class Workloads:
         return missing
 
     def _missing_count(self, workload: kinds.Workload) -> int:
-        """For a StatefulSet, the ordinals to look at."""
+        """How many pods to create. For a StatefulSet, how many ordinals to look at."""
         spec = workload.spec
         if workload.kind == "StatefulSet":
             return spec.replicas
@@ -125,7 +127,7 @@ def stateful_labels(pod_name: str) -> dict[str, str]:
 
 
 def controller_of_new_pods(workload: kinds.Workload) -> tuple[str, str]:
-    """Its kind and name. For a Deployment, a ReplicaSet with a name that no real one has."""
+    """The owner's kind and name. For a Deployment, a ReplicaSet with a name no real one has."""
     if workload.kind == "Deployment":
         return "ReplicaSet", f"{workload.metadata.name} (new)"
     return workload.kind, workload.metadata.name

@@ -15,6 +15,8 @@ _SPACE = re.compile(r"\s*")
 
 
 class NotJson(BadInput):
+    """The text is not JSON, though it may be YAML."""
+
     pass
 
 

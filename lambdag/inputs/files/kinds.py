@@ -1,4 +1,4 @@
-"""The kinds that files can hold, and the shapes of those that a live cluster has acted on."""
+"""The kinds that files can hold, and the wire types of those that only files need."""
 
 import msgspec
 
@@ -99,12 +99,12 @@ class SnapshotHeader(wire.Object):
 
 
 # In such a file a controller stands for no pods, as in the live cluster.
-SHAPES_IN_A_SNAPSHOT = {
+WIRE_TYPES_IN_A_SNAPSHOT = {
     (kind.group, kind.name): kind.wire_type
     for kind in (catalog.REPLICA_SETS, catalog.STATEFUL_SETS, catalog.JOBS, catalog.JOB_SETS)
 }
 # By API group and kind: other projects have a Node or a Job too.
-SHAPES: dict[tuple[str, str], type[wire.Object]] = {
+WIRE_TYPES: dict[tuple[str, str], type[wire.Object]] = {
     **{(kind.group, kind.name): kind.wire_type for kind in catalog.ALL},
     ("lambdag.io", "Snapshot"): SnapshotHeader,
     ("", "Node"): wire.Node,

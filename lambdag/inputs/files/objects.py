@@ -13,14 +13,14 @@ from lambdag.model.api import fields, wire
 from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.pods import daemons
 
-Shape = TypeVar("Shape", bound=wire.Object)
-_GROUP_OF_KIND = {kind: group for group, kind in kinds.SHAPES}
+T = TypeVar("T", bound=wire.Object)
+_GROUP_OF_KIND = {kind: group for group, kind in kinds.WIRE_TYPES}
 _KIND_BY_LOWER_CASE = {kind.lower(): kind for kind in _GROUP_OF_KIND}
 _LISTS = {"List", *(f"{kind}List" for kind in _GROUP_OF_KIND)}
 
 
 class Manifests:
-    """In input order, each with its place: the file, kind and name that errors quote."""
+    """The objects in input order, each with its place: the file, kind and name for errors."""
 
     def __init__(self, paths: Sequence[Path], progress: Progress) -> None:
         self._found: dict[str, tuple[str, wire.Object]] = {}
@@ -29,20 +29,20 @@ class Manifests:
         self.skipped: Counter[str] = Counter()
         self.unknown_fields: dict[str, None] = {}
         for path in documents.list_files(paths):
-            source, self._shapes = documents.source_name(path), kinds.SHAPES
+            source, self._wire_types = documents.source_name(path), kinds.WIRE_TYPES
             with errors_at(source):
                 for document in documents.read_documents(path):
                     for manifest in _manifests(document):
                         self._add(manifest, source)
                         progress("Reading objects", len(self._found), None)
 
-    def of(self, shape: type[Shape], kind: str = "") -> Iterator[tuple[str, Shape]]:
+    def of(self, wire_type: type[T], kind: str = "") -> Iterator[tuple[str, T]]:
         for title, (source, found) in self._found.items():
-            if isinstance(found, shape) and title.startswith(kind):
+            if isinstance(found, wire_type) and title.startswith(kind):
                 yield f"{source}: {title}", found
 
     def add_made(self, job: kinds.Workload, place: str) -> None:
-        """One that a controller would create."""
+        """Adds a Job that a controller would create."""
         self._found.setdefault(f"Job {job.metadata.key}", (place, job))
 
     def _add(self, manifest: dict[str, Any], source: str) -> None:
@@ -51,19 +51,19 @@ class Manifests:
             raise BadInput(f"{_describe(manifest)}: apiVersion: expected text, such as v1")
         meant = _KIND_BY_LOWER_CASE.get(kind.strip(" .").lower(), kind)
         group = version.rpartition("/")[0] if version else _GROUP_OF_KIND.get(meant, "")
-        if meant != kind and (group, meant) in kinds.SHAPES:
+        if meant != kind and (group, meant) in kinds.WIRE_TYPES:
             raise BadInput(f"{_describe(manifest)}: kind: write {meant}, not {kind!r}")
-        if (shape := self._shapes.get((group, kind))) is None:
+        if (wire_type := self._wire_types.get((group, kind))) is None:
             self.skipped[f"{kind} of {version}" if kind in _GROUP_OF_KIND else kind] += 1
             return
         with errors_at(_describe(manifest)):
-            found = _decode(manifest, shape)
+            found = _decode(manifest, wire_type)
             if isinstance(found, kinds.SnapshotHeader):
                 if version != API_VERSION:
                     raise BadInput(f"apiVersion: this lambdag reads only {API_VERSION}")
-                self._shapes = kinds.SHAPES | kinds.SHAPES_IN_A_SNAPSHOT
+                self._wire_types = kinds.WIRE_TYPES | kinds.WIRE_TYPES_IN_A_SNAPSHOT
             metadata = found.metadata
-            if self._shapes is not kinds.SHAPES and metadata.uid:
+            if self._wire_types is not kinds.WIRE_TYPES and metadata.uid:
                 self.saved_uids.add(metadata.uid)
             if not metadata.name:
                 if not metadata.generate_name:
@@ -124,12 +124,12 @@ def _manifests(document: Any, defaults: dict[str, Any] | None = None) -> Iterato
         yield manifest
 
 
-def _decode(manifest: dict[str, Any], shape: type[Shape]) -> Shape:
+def _decode(manifest: dict[str, Any], wire_type: type[T]) -> T:
     try:
-        return wire.decode(manifest, shape)
+        return wire.decode(manifest, wire_type)
     except BadInput:
         # Only now, because a dump has few nulls and the copy is slow.
-        return wire.decode(wire.without_nulls(manifest), shape)
+        return wire.decode(wire.without_nulls(manifest), wire_type)
 
 
 def _describe(manifest: dict[str, Any]) -> str:

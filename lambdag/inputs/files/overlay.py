@@ -8,7 +8,7 @@ from lambdag.model.pods import groups
 
 
 def overlaid(first: wire.Object, second: wire.Object) -> wire.Object | None:
-    """None unless just one of the two comes from a cluster, and its kind can be applied."""
+    """The merged object. None unless just one is from a cluster, and its kind can be applied."""
     if bool(first.metadata.uid) == bool(second.metadata.uid) or isinstance(
         first, wire.Pod | wire.Node
     ):

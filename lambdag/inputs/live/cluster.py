@@ -14,7 +14,7 @@ from lambdag.planner.daemons import RESERVE_SECONDS
 
 
 def read_cluster(target: credentials.KubeConfig, progress: Progress = silent) -> Snapshot:
-    """Pods come in order of creation."""
+    """A snapshot with the pods in order of creation."""
 
     async def read() -> Snapshot:
         async with open_api(target) as api:

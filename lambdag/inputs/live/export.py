@@ -22,8 +22,10 @@ from lambdag.model.pods import membership
 from lambdag.planner.daemons import RESERVE_SECONDS
 
 
-def _kind(name: str, group: str, plural: str, shape: type[wire.Object]) -> catalog.ObjectKind[Any]:
-    return catalog.ObjectKind(name, group, plural, shape, lambda found: found, is_optional=True)
+def _kind(
+    name: str, group: str, plural: str, wire_type: type[wire.Object]
+) -> catalog.ObjectKind[Any]:
+    return catalog.ObjectKind(name, group, plural, wire_type, lambda found: found, is_optional=True)
 
 
 _NODES, _PODS = _kind("Node", "", "nodes", wire.Node), _kind("Pod", "", "pods", wire.Pod)
@@ -50,6 +52,8 @@ class _Item(NamedTuple):
 
 
 class Export(NamedTuple):
+    """A snapshot file's items, and the kinds that could not be listed."""
+
     items: list[bytes]  # In JSON, which takes far less memory than the parsed objects.
     unseen: list[str]
 
@@ -68,9 +72,11 @@ async def _read(lister: Lister, trimmer: Trimmer) -> Export:
             metadata = wire.decode(raw, wire.Object).metadata
             if source is catalog.SUCCEEDED_MEMBERS and not membership.membership_of(metadata):
                 return None
-            shape = wire.Pod if source.name == "Pod" else source.wire_type
+            wire_type = wire.Pod if source.name == "Pod" else source.wire_type
             identity = {"apiVersion": source.api_version, "kind": source.name}
-            text = msgspec.json.encode(identity | trimmer.trimmed(wire.decode(raw, Json), shape))
+            text = msgspec.json.encode(
+                identity | trimmer.trimmed(wire.decode(raw, Json), wire_type)
+            )
             return _Item(f"{source.title} {metadata.key}", metadata.creation_timestamp or "", text)
 
         place = source.plural, source.path

@@ -24,7 +24,10 @@ class _Served(msgspec.Struct):
 
 
 class Lister:
-    """It needs the nodes, and the pods of at least one namespace."""
+    """Lists objects, and notes in `unseen` the kinds that the account may not list.
+
+    It fails without the nodes, or without the pods of at least one namespace.
+    """
 
     def __init__(self, api: Api, target: credentials.KubeConfig, progress: Progress) -> None:
         self._api = api
@@ -80,7 +83,7 @@ class Lister:
             raise
 
     async def _exists(self, kind: catalog.ObjectKind[object]) -> bool:
-        """Rights are checked first, so a kind that is not installed can be forbidden too."""
+        """Whether the kind is served. RBAC comes first, so one that is not can be forbidden too."""
         if not kind.may_be_absent:
             return True
         try:

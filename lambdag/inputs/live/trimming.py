@@ -24,19 +24,21 @@ _type_of = functools.cache(msgspec.inspect.type_info)
 
 
 class Trimmer:
+    """Keeps the fields that an object's wire type declares, which leaves out env and commands."""
+
     def __init__(self, config: Config) -> None:
         declared = (key for d in config.dimensions for key in (d.pod_annotation, d.node_annotation))
         self._annotations = {*_ANNOTATIONS, *declared}
 
-    def trimmed(self, manifest: dict[str, Any], shape: type[wire.Object]) -> dict[str, Any]:
-        kept: dict[str, Any] = self._walk(manifest, _type_of(shape))
+    def trimmed(self, manifest: dict[str, Any], wire_type: type[wire.Object]) -> dict[str, Any]:
+        kept: dict[str, Any] = self._walk(manifest, _type_of(wire_type))
         return kept
 
     def _walk(self, value: Any, kind: msgspec.inspect.Type) -> Any:
         match kind, value:
-            case msgspec.inspect.StructType(cls=shape, fields=fields), dict():
+            case msgspec.inspect.StructType(cls=wire_type, fields=fields), dict():
                 return {
-                    name: self._field(shape, name, value[name], field.type)
+                    name: self._field(wire_type, name, value[name], field.type)
                     for field in fields
                     if value.get(name := field.encode_name) is not None and name not in _LEFT_OUT
                 }
@@ -46,7 +48,7 @@ class Trimmer:
                 return self._walk(value, first)
         return value
 
-    def _field(self, shape: type, name: str, value: Any, kind: msgspec.inspect.Type) -> Any:
+    def _field(self, wire_type: type, name: str, value: Any, kind: msgspec.inspect.Type) -> Any:
         if name == "annotations":
             return {key: text for key, text in value.items() if self._is_read(key)}
         if name == "conditions":
@@ -54,7 +56,7 @@ class Trimmer:
         if name == "spec" and isinstance(devices := value.get("devices"), dict):  # Of a claim.
             return value | {"devices": {k: v for k, v in devices.items() if k not in _LEFT_OUT}}
         # A field that a newer release adds to these keeps the pod pending, so it must survive.
-        is_whole = name == "resources" or (shape is wire.PodSpec and name in CONSTRAINTS)
+        is_whole = name == "resources" or (wire_type is wire.PodSpec and name in CONSTRAINTS)
         return value if is_whole else self._walk(value, kind)
 
     def _is_read(self, annotation: str) -> bool:

@@ -31,7 +31,10 @@ class _WatchEvent(msgspec.Struct):
 
 
 class Informer(Generic[T]):
-    """`on_list` gets the whole collection, and the monotonic time at which the list began."""
+    """Calls back for each change to the objects of one kind.
+
+    `on_list` gets the whole collection, and the monotonic time at which the list began.
+    """
 
     def __init__(
         self,
@@ -85,12 +88,12 @@ class Informer(Generic[T]):
             version = await self._watch(version)
 
     def _note_lost(self) -> None:
-        """Room does not rest on a custom kind, so its failure must stop no other pod."""
+        """Marks the watch as lost, unless its kind is custom: those must not stop other pods."""
         self.synced = self._kind.is_custom
         (self.watching.set if self._kind.is_custom else self.watching.clear)()
 
     async def _list(self) -> str | None:
-        """None while the kind is not installed."""
+        """Lists, and returns the version to watch from. None while the kind is not installed."""
         begun_at = time.monotonic()
         version: str | None
         try:

@@ -29,13 +29,14 @@ async def read_back(api: Api, claim: ResourceClaim) -> ResourceClaim | None:
 
 
 async def protect(api: Api, claim: ResourceClaim) -> ResourceClaim:
+    """Adds the finalizer that an allocated claim must have."""
     return await _set(api, claim, "", {"/metadata/finalizers": [*claim.finalizers, FINALIZER]})
 
 
 async def reserve(
     api: Api, claim: ResourceClaim, pod: Pod, grant: PlannedAllocation | None
 ) -> ResourceClaim:
-    """The allocation comes in one write with its first consumer, so it never belongs to nobody."""
+    """Adds the pod as a consumer. A new allocation is in the same write, so it always has one."""
     consumers = (*claim.consumers, Consumer(pod.uid, pod.name))
     fields: Json = {"/status/reservedFor": _consumers(consumers)}
     if grant is not None:
@@ -54,7 +55,7 @@ async def release(api: Api, claim: ResourceClaim, pod: Pod) -> None:
 
 
 async def _set(api: Api, claim: ResourceClaim, part: str, fields: Json) -> ResourceClaim:
-    """Not by a merge patch, which would drop the nulls in a driver's parameters."""
+    """Sets fields by a JSON Patch: a merge patch would drop the nulls in a driver's parameters."""
     fields = {"/metadata/resourceVersion": claim.version, **fields}
     patch = [{"op": "add", "path": path, "value": value} for path, value in fields.items()]
     path = catalog.RESOURCE_CLAIMS.path_of(claim.key) + part

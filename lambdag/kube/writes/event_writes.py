@@ -1,9 +1,9 @@
 """The Events that a scheduler records."""
 
-import datetime
 import random
 import socket
-from typing import NamedTuple
+
+import msgspec
 
 from lambdag.kube import clock
 from lambdag.kube.client.api import Api
@@ -14,44 +14,38 @@ _MAX_NOTE_BYTES = 1024
 _HOSTNAME = socket.gethostname()
 
 
-class Event(NamedTuple):
+class Event(msgspec.Struct, frozen=True):
+    """An Event that is yet to be posted. Its time is when it was made."""
+
     regarding: dict[str, str]
     reporter: str  # A scheduler's name.
-    type: str
     reason: str
-    action: str
     note: str
-    time: datetime.datetime
+    type: str = "Warning"
+    action: str = "Scheduling"
     related: dict[str, str] | None = None
+    time: str = msgspec.field(default_factory=clock.micro_timestamp)
 
 
 def scheduled_event(pod: Pod, node_name: str) -> Event:
     note = f"Successfully assigned {pod.key} to {node_name}"
-    return Event(
-        _reference(pod), pod.scheduler_name, "Normal", "Scheduled", "Binding", note, clock.now()
-    )
-
-
-def failed_scheduling_event(pod: Pod, message: str) -> Event:
-    return warning_event(pod, "FailedScheduling", message)
+    return Event(_reference(pod), pod.scheduler_name, "Scheduled", note, "Normal", "Binding")
 
 
 def warning_event(pod: Pod, reason: str, message: str) -> Event:
-    return Event(
-        _reference(pod), pod.scheduler_name, "Warning", reason, "Scheduling", message, clock.now()
-    )
+    return Event(_reference(pod), pod.scheduler_name, reason, message)
 
 
 def preempted_event(victim: Pod, preemptor: Pod, node_name: str) -> Event:
     note = f"Preempted by pod {preemptor.uid} on node {node_name}"
-    details = ("Normal", "Preempted", "Preempting", note, clock.now(), _reference(preemptor))
+    details = ("Preempted", note, "Normal", "Preempting", _reference(preemptor))
     return Event(_reference(victim), preemptor.scheduler_name, *details)
 
 
 def hypernode_event(name: str, uid: str, scheduler_name: str, reason: str, message: str) -> Event:
     kind = catalog.HYPERNODES
     regarding = {"apiVersion": kind.api_version, "kind": kind.name, "name": name, "uid": uid}
-    return Event(regarding, scheduler_name, "Warning", reason, "Scheduling", message, clock.now())
+    return Event(regarding, scheduler_name, reason, message)
 
 
 async def post_event(api: Api, event: Event) -> None:
@@ -61,7 +55,7 @@ async def post_event(api: Api, event: Event) -> None:
         "apiVersion": "events.k8s.io/v1",
         "kind": "Event",
         "metadata": {"name": f"{name[:230].rstrip('.-')}.{random.getrandbits(64):016x}"},
-        "eventTime": event.time.isoformat(timespec="microseconds"),
+        "eventTime": event.time,
         "reportingController": scheduler_name,
         "reportingInstance": f"{scheduler_name}-{_HOSTNAME}"[:128],
         "type": event.type,
@@ -76,14 +70,8 @@ async def post_event(api: Api, event: Event) -> None:
 
 
 def _reference(pod: Pod) -> dict[str, str]:
-    names = {"namespace": pod.namespace, "name": pod.name}
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        **names,
-        "uid": pod.uid,
-        "resourceVersion": pod.version,
-    }
+    names = {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+    return {"apiVersion": "v1", "kind": "Pod", **names, "resourceVersion": pod.version}
 
 
 def _shortened(note: str) -> str:

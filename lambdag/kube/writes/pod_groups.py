@@ -17,7 +17,7 @@ OWNER_GROUPS = ("batch.volcano.sh", "kubeflow.org")
 
 
 async def schedulers_of_owner(api: Api, namespace: str, owner: wire.OwnerReference) -> set[str]:
-    """Those that its pod templates name. Empty for an owner that does not wait for us."""
+    """The schedulers that the owner's pod templates name. Empty if it does not wait for us."""
     group, _, version = owner.api_version.partition("/")
     if group not in OWNER_GROUPS:
         return set()

@@ -4,14 +4,14 @@ from lambdag.kube.client.api import Api, ApiError, decode_reply
 from lambdag.kube.clock import timestamp
 from lambdag.kube.watch.kinds import PartialObject, read_pod
 from lambdag.model import catalog
-from lambdag.model.pods.pod import PREEMPTION_REASON, REASON_KEY, Pod, SchedulingFailure
+from lambdag.model.pods.pod import REASON_KEY, Pod, SchedulingFailure
 from lambdag.model.storage import storage
 
 
 async def bind(api: Api, pod: Pod, node_name: str, reason: str) -> None:
-    """Lands only on the very version of the pod that was planned, so resending is safe.
+    """Posts the Binding, whose annotations the API server copies to the pod.
 
-    The API server copies its annotations to the pod.
+    It succeeds only on the very version of the pod that was planned, so resending is safe.
     """
     binding = {
         "apiVersion": "v1",
@@ -23,7 +23,7 @@ async def bind(api: Api, pod: Pod, node_name: str, reason: str) -> None:
 
 
 async def set_failure(api: Api, pod: Pod, failure: SchedulingFailure) -> Pod:
-    """Fails if the pod has changed, so a late write never marks a bound pod as unscheduled."""
+    """Writes `PodScheduled=False`. Fails if the pod has changed, so it never marks a bound pod."""
     now = timestamp()
     condition = {
         "type": "PodScheduled",
@@ -39,11 +39,6 @@ async def set_failure(api: Api, pod: Pod, failure: SchedulingFailure) -> Pod:
     return _pod_from(await api.request("PATCH", f"{_path(pod)}/status", patch))
 
 
-async def mark_as_victim(api: Api, victim: Pod, preemptor: Pod) -> None:
-    message = f"{preemptor.scheduler_name}: preempting to accommodate a higher priority pod"
-    await mark_as_disrupted(api, victim, PREEMPTION_REASON, message)
-
-
 async def mark_as_disrupted(api: Api, victim: Pod, reason: str, message: str) -> None:
     condition = {
         "type": "DisruptionTarget",
@@ -57,13 +52,13 @@ async def mark_as_disrupted(api: Api, victim: Pod, reason: str, message: str) ->
 
 
 async def delete(api: Api, pod: Pod, *, dry_run: bool) -> None:
-    """With the pod's own grace period, and never another pod of the same name."""
+    """Deletes the pod with its own grace period, and never another pod of the same name."""
     options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else []}
     await api.request("DELETE", _path(pod), options)
 
 
 async def claim_volume(api: Api, choice: storage.VolumeChoice) -> str:
-    """Returns the version of the object that records the choice. Fails if it has changed."""
+    """Records the choice on the PVC or volume, unless that has changed. Returns its version."""
     claim, volume = choice.claim, choice.volume
     patch: dict[str, object]
     if volume is None:
@@ -83,9 +78,8 @@ async def claim_volume(api: Api, choice: storage.VolumeChoice) -> str:
             "metadata": {"resourceVersion": volume.version, "annotations": annotations},
             "spec": {"claimRef": reference | {"namespace": claim.namespace, "name": claim.name}},
         }
-    return decode_reply(
-        await api.request("PATCH", path, patch), PartialObject
-    ).metadata.resource_version
+    reply = await api.request("PATCH", path, patch)
+    return decode_reply(reply, PartialObject).metadata.resource_version
 
 
 async def read_back(api: Api, pod: Pod) -> Pod | None:

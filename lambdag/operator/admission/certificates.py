@@ -16,7 +16,7 @@ _CLOCK_SKEW = datetime.timedelta(hours=1)
 
 
 class Pair(NamedTuple):
-    """In PEM."""
+    """A certificate and its key, in PEM."""
 
     certificate: bytes
     key: bytes

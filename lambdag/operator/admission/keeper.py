@@ -5,13 +5,13 @@ Every replica does this. Each write carries a version, so of two that race, one 
 
 import asyncio
 import base64
-import datetime
 import urllib.parse
 from http import HTTPStatus
 from pathlib import Path
 
 import structlog
 
+from lambdag.kube import clock
 from lambdag.kube.client import credentials
 from lambdag.kube.client.api import Api, ApiError, Backoff, decode_reply, open_api
 from lambdag.model.api.wire import Json
@@ -25,6 +25,8 @@ _CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigur
 
 
 class CertificateKeeper:
+    """Renews the certificate, keeps the `caBundle` current, and writes the pair to a file."""
+
     def __init__(
         self, target: credentials.KubeConfig, namespace: str, name: str, pair: Path
     ) -> None:
@@ -37,7 +39,7 @@ class CertificateKeeper:
         self.last_error = ""
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Checks them periodically until cancelled."""
         backoff = Backoff(0.2, _EVERY_SECONDS)
         async with open_api(self._target) as api:
             while True:
@@ -75,7 +77,7 @@ class CertificateKeeper:
         secret = decode_reply(await api.request("GET", self._secret), Json)
         stored = {name: base64.b64decode(text) for name, text in (secret.get("data") or {}).items()}
         pair = certificates.Pair(stored.get(CERTIFICATE, b""), stored.get(KEY, b""))
-        if certificates.will_do(pair, hosts, now := datetime.datetime.now(datetime.UTC)):
+        if certificates.will_do(pair, hosts, now := clock.now()):
             return pair, stored.get(_PREVIOUS, b"")
         previous = pair.certificate if certificates.is_certificate(pair.certificate) else b""
         pair = certificates.make(hosts, now)

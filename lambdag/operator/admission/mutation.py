@@ -12,7 +12,7 @@ _OWN_PODS = ("app.kubernetes.io/name", "lambda-g")
 
 
 def is_exempt(pod: Pod, config: Config) -> bool:
-    """Whatever its labels say."""
+    """Whether the pod is left alone, whatever its labels say."""
     return (
         pod.scheduler_name not in ("", "default-scheduler", *config.scheduler_names)
         or bool(pod.node_name)
@@ -22,7 +22,7 @@ def is_exempt(pod: Pod, config: Config) -> bool:
     )
 
 
-def stamp(pod: Pod, spec: dict[str, Any], config: Config) -> dict[str, Any]:
+def mutate(pod: Pod, spec: dict[str, Any], config: Config) -> dict[str, Any]:
     """The fields of the pod's spec to replace."""
     name, strict = config.scheduler_names
     is_strict = pod.member is not None or pod.scheduler_name == strict

@@ -5,6 +5,7 @@ import socket
 import ssl
 import tempfile
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ _WAITS_FOR_A_NAMESPACE = (0.02, 0.08, 0.2)
 
 
 def check(options: WebhookOptions) -> None:
-    """kopf would only log these faults, over and over."""
+    """Fails on a bad certificate or port, which kopf would only log, over and over."""
     if (folder := options.certificates) is not None:
         try:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -45,32 +46,25 @@ def check(options: WebhookOptions) -> None:
         raise LambdagError(f"cannot listen on {options.listen}: {error.strerror}") from None
 
 
+@dataclass(frozen=True)
 class Webhook:
-    """The two callbacks are called on kopf's thread."""
+    """The mutating webhook. Its two callbacks are called on kopf's thread."""
 
-    def __init__(
-        self,
-        options: WebhookOptions,
-        config: Config,
-        metrics: Metrics,
-        is_healthy: Callable[[], bool],
-        labels_of_namespace: Callable[[str], Mapping[str, str]],
-    ) -> None:
-        self._options = options
-        self._config = config
-        self._metrics = metrics
-        self._is_healthy = is_healthy
-        self._labels_of_namespace = labels_of_namespace
+    options: WebhookOptions
+    config: Config
+    metrics: Metrics
+    is_healthy: Callable[[], bool]
+    labels_of_namespace: Callable[[str], Mapping[str, str]]
 
     async def run(self, target: credentials.KubeConfig, namespace: str) -> None:
-        """Until cancelled."""
-        if (given := self._options.certificates) is not None:
+        """Serves until cancelled."""
+        if (given := self.options.certificates) is not None:
             return await self._serve(target, given / CERTIFICATE, given / KEY)
         with _temporary_folder() as folder:
             # One file, so that kopf never reads a key without its certificate.
             pair = Path(folder) / "pair.pem"
-            keeper = CertificateKeeper(target, namespace, self._options.object_name, pair)
-            self._metrics.certificate_fails.set_function(lambda: bool(keeper.last_error))
+            keeper = CertificateKeeper(target, namespace, self.options.object_name, pair)
+            self.metrics.certificate_fails.set_function(lambda: bool(keeper.last_error))
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(keeper.run())
                 await keeper.has_written.wait()
@@ -80,8 +74,8 @@ class Webhook:
         def set_up(registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings) -> None:
             kopf.on.mutate("", "v1", "pods", id=PATH, registry=registry)(self._admit)
             settings.admission.server = kopf.WebhookServer(
-                addr=self._options.listen.host,
-                port=self._options.listen.port,
+                addr=self.options.listen.host,
+                port=self.options.listen.port,
                 certfile=certificate,
                 pkeyfile=key,
                 file_check_interval=_SECONDS_BETWEEN_LOOKS_AT_THE_FILES,
@@ -95,32 +89,32 @@ class Webhook:
         except Exception as error:  # kopf would deny the pod, whatever the failure policy.
             log.warning("cannot review a new pod; it is left alone", error=one_line(error))
             result = "error"
-        self._metrics.admissions.labels(result).inc()
+        self.metrics.admissions.labels(result).inc()
 
     async def _review(
         self, body: kopf.Body, patch: kopf.Patch, operation: str, warnings: list[str], **_: Any
     ) -> str:
         pod = kinds.read_pod(dict(body))
-        if operation != "CREATE" or mutation.is_exempt(pod, self._config):
+        if operation != "CREATE" or mutation.is_exempt(pod, self.config):
             return "exempt"
-        if not self._is_healthy():
+        if not self.is_healthy():
             return "unhealthy"
         if not await self._opts_in(pod):
             return "exempt"
         if pod.unsupported is not None:  # It would wait for ever.
-            warnings.append(f"not handed to {self._config.scheduler_name}: {pod.unsupported}")
+            warnings.append(f"not handed to {self.config.scheduler_name}: {pod.unsupported}")
             return "unsupported"
-        patch.spec.update(mutation.stamp(pod, dict(body.spec), self._config))
+        patch.spec.update(mutation.mutate(pod, dict(body.spec), self.config))
         return "taken"
 
     async def _opts_in(self, pod: Pod) -> bool:
-        values = self._options.opt_in_values
+        values = self.options.opt_in_values
         if (own := pod.labels.get(mutation.OPT_IN_KEY)) is not None:
             return own in values
-        # A namespace can be so new that the API server knows its label, and our mirror does not.
+        # A namespace can be so new that the API server knows its label, and our informer does not.
         for seconds in (0, *_WAITS_FOR_A_NAMESPACE):
             await asyncio.sleep(seconds)
-            if self._labels_of_namespace(pod.namespace).get(mutation.OPT_IN_KEY) in values:
+            if self.labels_of_namespace(pod.namespace).get(mutation.OPT_IN_KEY) in values:
                 return True
         return False
 

@@ -22,6 +22,8 @@ TAKEBACKS_KEY = "lambdag.io/takebacks"
 
 
 class LeaseCandidate:
+    """One replica's view of the Lease, and its term while it leads."""
+
     def __init__(self, timing: Timing) -> None:
         self._timing = timing
         self.identity = _new_identity()
@@ -53,10 +55,10 @@ class LeaseCandidate:
         if self.holder != self.identity:
             self._end_term()
 
-    def propose(self, now: float, stamp: str, *, is_fit: bool) -> Lease | None:
-        """The Lease to write, if any. `stamp` is the time of day."""
+    def propose(self, now: float, timestamp: str, *, is_fit: bool) -> Lease | None:
+        """The Lease to write, if any. `now` is monotonic, and `timestamp` is the time of day."""
         if self.holder == self.identity:
-            return self._renewed(now, stamp)
+            return self._renewed(now, timestamp)
         if not is_fit:
             return None
         spec, annotations = self._lease.spec, self._lease.annotations
@@ -65,7 +67,7 @@ class LeaseCandidate:
         if self.standby_holds and silence < spec.lease_duration_seconds:
             if now < self._holder_since + self._timing.takeback_delay(takebacks):
                 return None
-            annotations[OUSTED_KEY] = f"{spec.lease_duration_seconds} {stamp}"
+            annotations[OUSTED_KEY] = f"{spec.lease_duration_seconds} {timestamp}"
         elif not is_free:
             theirs = Timing(spec.lease_duration_seconds)
             if silence < (theirs.late_takeover if takebacks else theirs.takeover):
@@ -77,21 +79,21 @@ class LeaseCandidate:
             spec,
             holder_identity=self.identity,
             lease_duration_seconds=self._timing.seconds,
-            acquire_time=stamp,
-            renew_time=stamp,
+            acquire_time=timestamp,
+            renew_time=timestamp,
             lease_transitions=spec.lease_transitions + bool(spec.acquire_time),
         )
         return Lease(self._lease.metadata | {"annotations": annotations}, spec)
 
     def confirm(self, written: Lease, sent_at: float, now: float) -> None:
-        """A proposal has landed."""
+        """Notes that a proposal was written."""
         self.observe(written, now)
         writes_until = sent_at + self._timing.deadline
         if self.term is None:
             self.term = LeaderTerm(self._quiet_until, writes_until, self._follows_silence)
         self.term.writes_until = writes_until
 
-    def release(self, stamp: str) -> Lease | None:
+    def release(self, timestamp: str) -> Lease | None:
         """The Lease to write so that our replicas take over at once, and the standby soon."""
         self._end_term()
         if self.holder != self.identity:
@@ -100,7 +102,7 @@ class LeaseCandidate:
             self._lease.spec,
             holder_identity=RELEASED,
             lease_duration_seconds=self._timing.released,
-            renew_time=stamp,
+            renew_time=timestamp,
         )
         return replace(self._lease, spec=spec)
 
@@ -109,14 +111,14 @@ class LeaseCandidate:
         self._end_term()
         self.identity = _new_identity()
 
-    def _renewed(self, now: float, stamp: str) -> Lease:
+    def _renewed(self, now: float, timestamp: str) -> Lease:
         annotations = self._lease.annotations
         if now >= self._quiet_until:
             annotations.pop(OUSTED_KEY, None)
         if now >= self._holder_since + self._timing.stable:
             annotations.pop(TAKEBACKS_KEY, None)
         metadata = self._lease.metadata | {"annotations": annotations}
-        return Lease(metadata, replace(self._lease.spec, renew_time=stamp))
+        return Lease(metadata, replace(self._lease.spec, renew_time=timestamp))
 
     def _end_term(self) -> None:
         if self.term is not None:

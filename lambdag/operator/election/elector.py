@@ -12,7 +12,7 @@ from http import HTTPStatus
 
 import structlog
 
-from lambdag.kube import lease
+from lambdag.kube import clock, lease
 from lambdag.kube.client import credentials
 from lambdag.kube.client.api import Api, ApiError, open_api
 from lambdag.model.errors import BadInput
@@ -26,6 +26,8 @@ log = structlog.get_logger()
 
 
 class LeaderElector:
+    """Reads and writes the Lease as its `LeaseCandidate` decides."""
+
     def __init__(
         self, target: credentials.KubeConfig, address: lease.Address, timing: Timing, health: Health
     ) -> None:
@@ -53,16 +55,16 @@ class LeaderElector:
         return is_current and not self.standby_leads()
 
     async def run(self) -> None:
-        """Until cancelled."""
-        await threads.run_apart("election", self._elector)
+        """Takes part in the election until cancelled."""
+        await threads.run_apart("election", self._keep_electing)
 
-    async def _elector(self, stop: asyncio.Event) -> None:
+    async def _keep_electing(self, stop: asyncio.Event) -> None:
         timing = self._timing
         async with open_api(self._target, request_seconds=2 * timing.renewal) as api:
             while not stop.is_set():
                 before = self._candidate.holder, self.term
                 try:
-                    await self._take_turn(api)
+                    await self._acquire_or_renew(api)
                 except ApiError as error:
                     self._note_failure(error)
                     pause = max(timing.poll, min(error.retry_after, timing.renewal))
@@ -73,12 +75,14 @@ class LeaderElector:
             if self.releases_at_end and self.term is not None:
                 await self._release(api)
 
-    async def _take_turn(self, api: Api) -> None:
+    async def _acquire_or_renew(self, api: Api) -> None:
         candidate = self._candidate
         self._resign_if_unfit()
         candidate.observe(await lease.read(api, self._address), now := time.monotonic())
         self._read_at = now
-        if proposal := candidate.propose(now, lease.timestamp(), is_fit=self._health.is_fit()):
+        if proposal := candidate.propose(
+            now, clock.micro_timestamp(), is_fit=self._health.is_fit()
+        ):
             candidate.confirm(await self._write(api, proposal), now, time.monotonic())
 
     async def _write(self, api: Api, proposal: lease.Lease) -> lease.Lease:
@@ -123,6 +127,6 @@ class LeaderElector:
     async def _release(self, api: Api) -> None:
         with contextlib.suppress(ApiError):  # Then it lapses.
             self._candidate.observe(await lease.read(api, self._address), time.monotonic())
-            if released := self._candidate.release(lease.timestamp()):
+            if released := self._candidate.release(clock.micro_timestamp()):
                 await lease.write(api, self._address, released)
                 log.info("released the Lease")

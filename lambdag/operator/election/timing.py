@@ -7,16 +7,18 @@ SHORTEST_SECONDS = 8
 
 
 class Timing(NamedTuple):
+    """The election's periods, in seconds."""
+
     seconds: int = DEFAULT_SECONDS  # The standby waits this long for a silent leader.
 
     @property
     def takeover(self) -> float:
-        """Our replicas go first."""
+        """How long our replicas wait for a silent leader. They go before the standby."""
         return 0.75 * self.seconds
 
     @property
     def late_takeover(self) -> float:
-        """When leaders keep failing, the standby goes first."""
+        """The same when leaders keep failing. Then the standby goes first."""
         return 1.25 * self.seconds
 
     @property
@@ -38,7 +40,7 @@ class Timing(NamedTuple):
 
     @property
     def patience(self) -> float:
-        """For a leader that is stuck, or is out of step with an API server that answers."""
+        """How long a leader may be stuck, or out of sync with an API server that answers."""
         return 1.5 * self.seconds
 
     @property

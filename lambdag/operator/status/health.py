@@ -8,7 +8,7 @@ PULSE_SECONDS = 0.5
 
 
 class Health:
-    """Any thread may read it."""
+    """Whether the scheduling loop is alive and ready. Any thread may read it."""
 
     def __init__(self, patience: float, not_ready_because: Callable[[], str | None]) -> None:
         self._patience = patience
@@ -21,7 +21,7 @@ class Health:
         self._pulse_at = time.monotonic()
 
     def sit_out(self) -> None:
-        """Long enough for the standby to take over, and for a liveness probe to restart us."""
+        """Stays unhealthy until the standby can take over, and a liveness probe restart us."""
         self._sits_out_until = time.monotonic() + 2 * self._patience
 
     def is_stuck(self) -> bool:

@@ -10,6 +10,7 @@ from lambdag.planner import actions, queries
 from lambdag.planner.scheduler import Scheduler
 
 _MANY_ATTEMPTS = 15
+_BY_RESULT = ("result", "profile")
 
 
 def _doubling(first: float, count: int) -> list[float]:
@@ -22,67 +23,62 @@ def _series(metric: Counter | Histogram, *labels: str) -> Any:
 
 
 class Metrics:
+    """Every series that the operator exports. `planner` gives the scheduler now in use."""
+
     def __init__(self, scheduler_name: str, planner: Callable[[], Scheduler]) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        self._attempts = Counter(
-            "scheduler_schedule_attempts",
-            "Attempts to schedule a pod, by result.",
-            ["result", "profile"],
-            registry=registry,
+        counter = functools.partial(Counter, registry=registry)
+        histogram = functools.partial(Histogram, registry=registry)
+        self._attempts = counter(
+            "scheduler_schedule_attempts", "Attempts to schedule a pod, by result.", _BY_RESULT
         )
-        self._attempt_seconds = Histogram(
+        self._attempt_seconds = histogram(
             "scheduler_scheduling_attempt_duration_seconds",
             "Time of one attempt: planning, and the binding if there is one.",
-            ["result", "profile"],
+            _BY_RESULT,
             buckets=_doubling(0.001, 15),
-            registry=registry,
         )
-        self._pod_seconds = Histogram(
+        self._pod_seconds = histogram(
             "scheduler_pod_scheduling_sli_duration_seconds",
             "Time from entering the queue, or losing the last gate, to being bound.",
             ["attempts"],
             buckets=_doubling(0.01, 20),
-            registry=registry,
         )
-        self._pod_attempts = Histogram(
+        self._pod_attempts = histogram(
             "scheduler_pod_scheduling_attempts",
             "Attempts that a pod needed to be bound.",
             buckets=_doubling(1, 5),
-            registry=registry,
         )
-        self._preemptions = Counter(
-            "scheduler_preemption_attempts", "Searches for pods to preempt.", registry=registry
+        self._preemptions = counter(
+            "scheduler_preemption_attempts", "Searches for pods to preempt."
         )
-        self._victims = Histogram(
+        self._victims = histogram(
             "scheduler_preemption_victims",
             "Victims chosen by one preemption.",
             buckets=_doubling(1, 7),
-            registry=registry,
         )
-        self.dropped_events = Counter(
+        self.dropped_events = counter(
             "lambdag_events_dropped",
             "Events that were not written: too many waited, or the API server refused them.",
-            registry=registry,
         )
         self.skipped_pools = self._gauge(
             "device_pools_skipped",
             "Pools of devices that are not used, because they are incomplete or inconsistent.",
         )
-        self._config_is_current = True
-        self._gauge(
+        self.config_is_current = self._gauge(
             "config_last_reload_successful",
             "0 while the config file is refused, and an earlier one is in use.",
-        ).set_function(lambda: self._config_is_current)
+        )
+        self.config_is_current.set(1)
         pending = Gauge(
             "scheduler_pending_pods", "Waiting pods, by queue.", ["queue"], registry=registry
         )
         for name in queries.SUB_QUEUES:
             size = functools.partial(lambda name: queries.queue_size(planner(), name), name)
             pending.labels(name).set_function(size)
-        self._gauge("bookings", "Pods with room held that no watch shows bound yet.").set_function(
-            lambda: queries.assumed_count(planner())
-        )
+        assumed = self._gauge("bookings", "Pods with room held that no watch shows bound yet.")
+        assumed.set_function(lambda: queries.assumed_count(planner()))
         self.leads = self._gauge("leader", "1 while this replica may bind pods.")
         self.is_fit = self._gauge("ready", "1 while this replica is in sync, warm and not stuck.")
         self.standby_leads = self._gauge("standby_leads", "1 while the standby holds the Lease.")
@@ -107,21 +103,18 @@ class Metrics:
             self._attempts.labels(result, scheduler_name)
             self._attempt_seconds.labels(result, scheduler_name)
 
-    def note_config(self, *, is_current: bool) -> None:
-        self._config_is_current = is_current
-
     def count_bound(self, bind: actions.Bind, now: float) -> None:
         self._count_attempt("scheduled", bind.pod.scheduler_name, now - bind.planned_at)
         attempts = str(bind.attempts) if bind.attempts < _MANY_ATTEMPTS else f"{_MANY_ATTEMPTS}+"
         _series(self._pod_seconds, attempts).observe(now - bind.queued_at)
         self._pod_attempts.observe(bind.attempts)
 
-    def count_refused(self, marking: actions.MarkUnschedulable, seconds: float) -> None:
-        result = "error" if marking.failure.reason == actions.SCHEDULER_ERROR else "unschedulable"
-        self._count_attempt(result, marking.pod.scheduler_name, seconds)
-        self._preemptions.inc(marking.tried_preemption)
-        if marking.victims:
-            self._victims.observe(len(marking.victims))
+    def count_failure(self, mark: actions.MarkUnschedulable, seconds: float) -> None:
+        result = "error" if mark.failure.reason == actions.SCHEDULER_ERROR else "unschedulable"
+        self._count_attempt(result, mark.pod.scheduler_name, seconds)
+        self._preemptions.inc(mark.tried_preemption)
+        if mark.victims:
+            self._victims.observe(len(mark.victims))
 
     def _gauge(self, name: str, meaning: str) -> Gauge:
         return Gauge(f"lambdag_{name}", meaning, registry=self.registry)

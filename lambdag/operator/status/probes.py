@@ -18,10 +18,10 @@ async def serve(
     """Yields the port, which the system chooses if that of `endpoint` is 0."""
 
     async def healthz(_: web.Request) -> web.Response:
-        return _verdict(health.not_alive_because())
+        return _answer(health.not_alive_because())
 
     async def readyz(_: web.Request) -> web.Response:
-        return _verdict(health.not_alive_because() or health.not_ready_because())
+        return _answer(health.not_alive_because() or health.not_ready_because())
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(
@@ -45,5 +45,5 @@ async def serve(
         await runner.cleanup()
 
 
-def _verdict(problem: str | None) -> web.Response:
+def _answer(problem: str | None) -> web.Response:
     return web.Response(text=problem or "ok", status=503 if problem else 200)

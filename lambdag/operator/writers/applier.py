@@ -26,9 +26,12 @@ log = structlog.get_logger()
 _FINISH_BINDS_SECONDS = 10
 _FLUSH_EVENTS_SECONDS = 5
 _SLOW_CLAIM_SECONDS = 10
+_Job = Callable[[], Coroutine[None, None, None]]
 
 
 class Applier:
+    """Hands each action to its writer. `unwritten` counts the bindings and claims not yet sent."""
+
     def __init__(
         self,
         api: Api,
@@ -49,7 +52,7 @@ class Applier:
         self._claimer = VolumeClaimer(api, guard)
         self._reserver = DeviceReserver(api, guard)
         self._evictor = Evictor(api, guard, report, self._recorder.record)
-        self._jobs: asyncio.Queue[Callable[[], Coroutine[None, None, None]]] = asyncio.Queue()
+        self._jobs: asyncio.Queue[_Job] = asyncio.Queue()
         self.unwritten = 0
         self._count_unwritten(0)
 
@@ -57,19 +60,15 @@ class Applier:
         for action in planned:
             match action:
                 case actions.Bind():
-                    self._conditions.cancel(action.pod.uid)
                     self._count_unwritten(+1)
-                    self._jobs.put_nowait(partial(self._bind, action))
+                    self._start_for(action.pod, partial(self._bind, action))
                 case actions.ClaimVolumes():
-                    self._conditions.cancel(action.pod.uid)
-                    self._jobs.put_nowait(partial(self._claim_volumes, action))
+                    self._start_for(action.pod, partial(self._claim_volumes, action))
                 case actions.ClaimDevices():
-                    self._conditions.cancel(action.pod.uid)
                     self._count_unwritten(+1)
-                    self._jobs.put_nowait(partial(self._claim_devices, action))
+                    self._start_for(action.pod, partial(self._claim_devices, action))
                 case actions.ReleaseDevices():
-                    self._conditions.cancel(action.pod.uid)
-                    self._jobs.put_nowait(partial(self._release_devices, action))
+                    self._start_for(action.pod, partial(self._release_devices, action))
                 case actions.Withdraw():
                     # The check before its write will now fail.
                     log.info("giving way to a more important pod", pod=action.pod.key)
@@ -80,7 +79,7 @@ class Applier:
                 case actions.Warn():
                     self._warn(action)
                 case actions.EvictStaleGang():
-                    self._jobs.put_nowait(partial(self._evictor.release, action))
+                    self._jobs.put_nowait(partial(self._evictor.evict_gang, action))
                 case _:
                     assert_never(action)
 
@@ -93,7 +92,7 @@ class Applier:
                 tasks.create_task(job()).add_done_callback(lambda _: self._jobs.task_done())
 
     async def finish_writes(self) -> bool:
-        """Gives those in flight a bounded time to end, and says whether they did."""
+        """Gives the writes in flight a bounded time to end, and says whether they did."""
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._jobs.join(), _FINISH_BINDS_SECONDS)
             return True
@@ -102,6 +101,11 @@ class Applier:
     async def flush_events(self) -> None:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._recorder.flush(), _FLUSH_EVENTS_SECONDS)
+
+    def _start_for(self, pod: Pod, job: _Job) -> None:
+        """Starts a job for a pod, in place of any write of its condition that still waits."""
+        self._conditions.cancel(pod.uid)
+        self._jobs.put_nowait(job)
 
     async def _bind(self, bind: actions.Bind) -> None:
         pod = bind.pod
@@ -143,17 +147,17 @@ class Applier:
         if await self._binder.is_gone(verify.pod):
             self._report(events.AssumedPodGone(verify.pod.uid))
 
-    def _mark_unschedulable(self, marking: actions.MarkUnschedulable, seconds: float) -> None:
-        self._metrics.count_refused(marking, seconds)
-        if marking.victims:
-            self._conditions.cancel(marking.pod.uid)
-            self._jobs.put_nowait(partial(self._evictor.preempt, marking))
+    def _mark_unschedulable(self, mark: actions.MarkUnschedulable, seconds: float) -> None:
+        self._metrics.count_failure(mark, seconds)
+        if mark.victims:
+            self._start_for(mark.pod, partial(self._evictor.preempt, mark))
         else:
-            self._conditions.submit(marking)
-        if marking.announce:
-            pod, failure = marking.pod, marking.failure
+            self._conditions.submit(mark)
+        if mark.announce:
+            pod, failure = mark.pod, mark.failure
             log.info("pending", pod=pod.key, reason=failure.reason, message=failure.message)
-            self._recorder.record(event_writes.failed_scheduling_event(pod, failure.message))
+            event = event_writes.warning_event(pod, "FailedScheduling", failure.message)
+            self._recorder.record(event)
 
     def _warn(self, warning: actions.Warn) -> None:
         subject, reason, message = warning.subject, warning.reason, warning.message

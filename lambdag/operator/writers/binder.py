@@ -1,4 +1,4 @@
-"""Writes one booked pod's binding, and finds out for certain what became of it."""
+"""Writes an assumed pod's Binding, and finds out for certain what became of it."""
 
 import asyncio
 from typing import NamedTuple
@@ -26,6 +26,8 @@ class InDoubt(NamedTuple):
 
 
 class Binder:
+    """Sends Bindings, with a few retries and a bound on how many are in flight."""
+
     def __init__(self, api: Api, guard: WriteGuard) -> None:
         self._api = api
         self._guard = guard
@@ -59,7 +61,7 @@ class Binder:
         return InDoubt(message) if in_doubt else events.BindFailed(pod, message)
 
     async def is_gone(self, pod: Pod) -> bool:
-        """False if the API server does not say."""
+        """Whether the pod is deleted or finished. False if the API server does not say."""
         try:
             async with self._inquiries:
                 return await writes.read_back(self._api, pod) is None
@@ -67,7 +69,7 @@ class Binder:
             return False
 
     async def settle(self, pod: Pod, message: str) -> Outcome:
-        """The room stays booked until the pod is gone, bound, or at a version we did not send."""
+        """Resolves a Binding in doubt: waits until the pod is gone, bound, or has changed."""
         backoff = Backoff(0.2, 10)
         failure: ApiError | None = None
         while True:
@@ -81,10 +83,10 @@ class Binder:
                     if current.version != pod.version:
                         return events.BindFailed(current)
                     # Reporting the error moves the version, which shuts out a binding in flight.
-                    refusal = SchedulingFailure(
+                    condition = SchedulingFailure(
                         actions.SCHEDULER_ERROR, message, pod.nominated_node
                     )
-                    current = await writes.set_failure(self._api, pod, refusal)
+                    current = await writes.set_failure(self._api, pod, condition)
                     if current.version != pod.version:
                         return events.BindFailed(current, message)
             except ApiError as error:

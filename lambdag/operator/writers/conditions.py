@@ -15,22 +15,22 @@ _WRITERS = 8
 
 
 class ConditionWriter:
+    """A queue of conditions to write, which keeps only the latest for each pod."""
+
     def __init__(self, api: Api, report: Callable[[events.Event], None]) -> None:
         self._api = api
         self._report = report
-        self._wanted: dict[
-            str, actions.MarkUnschedulable
-        ] = {}  # Only a pod's latest refusal is written.
-        self._turns: asyncio.Queue[str] = asyncio.Queue()
+        self._wanted: dict[str, actions.MarkUnschedulable] = {}
+        self._uids: asyncio.Queue[str] = asyncio.Queue()
 
-    def submit(self, marking: actions.MarkUnschedulable) -> None:
-        uid = marking.pod.uid
-        if not marking.changes_condition:
+    def submit(self, mark: actions.MarkUnschedulable) -> None:
+        uid = mark.pod.uid
+        if not mark.changes_condition:
             self.cancel(uid)
             return
         if uid not in self._wanted:
-            self._turns.put_nowait(uid)
-        self._wanted[uid] = marking
+            self._uids.put_nowait(uid)
+        self._wanted[uid] = mark
 
     def cancel(self, uid: str) -> None:
         self._wanted.pop(uid, None)
@@ -40,13 +40,13 @@ class ConditionWriter:
 
     async def _work(self) -> None:
         while True:
-            if (marking := self._wanted.pop(await self._turns.get(), None)) is not None:
-                await self._write(marking)
+            if (mark := self._wanted.pop(await self._uids.get(), None)) is not None:
+                await self._write(mark)
 
-    async def _write(self, marking: actions.MarkUnschedulable) -> None:
-        pod = marking.pod
+    async def _write(self, mark: actions.MarkUnschedulable) -> None:
+        pod = mark.pod
         try:
-            updated = await writes.set_failure(self._api, pod, marking.failure)
+            updated = await writes.set_failure(self._api, pod, mark.failure)
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 self._report(events.PendingPodGone(pod.uid))

@@ -23,19 +23,21 @@ _SECONDS_IN_FLIGHT = 60  # The API server's own limit on a request.
 
 
 class DeviceReserver:
+    """Carries out `ClaimDevices` and `ReleaseDevices`."""
+
     def __init__(self, api: Api, guard: WriteGuard) -> None:
         self._api = api
         self._guard = guard
         self._slots = asyncio.Semaphore(_CONCURRENT_REQUESTS)
-        # Pods that share a claim take turns, or most of their writes would conflict.
-        self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
+        # Pods that share a claim write one at a time, or most of their writes would conflict.
+        self._claim_locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
     async def reserve(self, action: actions.ClaimDevices) -> events.DevicesWritten:
-        """Nothing is undone here: the planner asks for that if the pod then finds no node."""
+        """Reserves the claims in order. It undoes nothing: the planner asks for that if needed."""
         versions: dict[str, str] = {}
         for choice in action.choices:
             try:
-                async with self._turns.setdefault(choice.claim.key, asyncio.Lock()):
+                async with self._claim_locks.setdefault(choice.claim.key, asyncio.Lock()):
                     claim = await self._reserve_one(action, choice)
             except ApiError as error:
                 return events.DevicesWritten(action, versions, str(error))
@@ -45,7 +47,7 @@ class DeviceReserver:
         return events.DevicesWritten(action, versions)
 
     async def release(self, action: actions.ReleaseDevices) -> list[ResourceClaim]:
-        """Returns the claims that stay as they were. The mirror will show the others."""
+        """Returns the claims that stay as they were. The informer will show the others."""
         api, pod, kept = self._api, action.pod, []
         try:
             # This proves that the pod has no node, and shuts out a binding that is in flight.
@@ -55,7 +57,7 @@ class DeviceReserver:
             return list(action.claims)
         for claim in action.claims:
             try:
-                await self._insist(partial(device_writes.release, api, claim, pod), claim)
+                await self._insist(partial(device_writes.release, api, claim, pod), claim.key)
                 log.info("released a claim", claim=claim.key, pod=pod.key)
             except ApiError as error:
                 if not error.stale:
@@ -66,7 +68,7 @@ class DeviceReserver:
     async def _reserve_one(
         self, action: actions.ClaimDevices, choice: DeviceChoice
     ) -> ResourceClaim | None:
-        """None if the plan is out of date."""
+        """The claim, reserved for the pod. None if the plan is out of date."""
         api, pod = self._api, action.pod
         claim: ResourceClaim | None = choice.claim
         for _ in range(_MAX_REREADS):
@@ -77,28 +79,27 @@ class DeviceReserver:
                 return None
             try:
                 if grant and FINALIZER not in claim.finalizers:
-                    claim = await self._insist(
-                        partial(device_writes.protect, api, claim), claim, action
-                    )
+                    protect = partial(device_writes.protect, api, claim)
+                    claim = await self._insist(protect, claim.key, action)
                 write = partial(device_writes.reserve, api, claim, pod, grant)
-                claim = await self._insist(write, claim, action)
+                claim = await self._insist(write, claim.key, action)
             except _OutOfDate:
                 return None
             except ApiError as error:
                 if not error.stale:
                     raise
                 read = partial(device_writes.read_back, api, choice.claim)
-                claim = await self._insist(read, choice.claim, patience=_SECONDS_IN_FLIGHT)
+                claim = await self._insist(read, choice.claim.key, patience=_SECONDS_IN_FLIGHT)
         return claim if claim is not None and claim.is_reserved_for(pod.uid) else None
 
     async def _insist(
         self,
         request: Callable[[], Awaitable[T]],
-        claim: ResourceClaim,
+        key: str,
         plan: actions.ClaimDevices | None = None,
         patience: float = 0,
     ) -> T:
-        """Until the answer is clear. Meanwhile the devices stay held, since the write may land."""
+        """Retries until the answer is clear. The devices stay assumed, as the write may succeed."""
         backoff, sure_at = Backoff(0.2, 10), time.monotonic() + patience
         while True:
             try:
@@ -106,7 +107,7 @@ class DeviceReserver:
                     await self._guard.until_open()
                     if plan is None or self._guard.allows(plan):
                         return await request()
-                # By then the mirror has shown the earlier write, if it landed.
+                # By then the informer has shown the earlier write, if it landed.
                 if time.monotonic() >= sure_at:
                     raise _OutOfDate
                 await backoff.wait()
@@ -116,9 +117,7 @@ class DeviceReserver:
                     raise
                 if error.unclear:
                     if now >= sure_at:
-                        log.warning(
-                            "a claim's state is not known yet", claim=claim.key, error=error
-                        )
+                        log.warning("a claim's state is not known yet", claim=key, error=error)
                     sure_at = now + _SECONDS_IN_FLIGHT
                 await backoff.wait(error)
 

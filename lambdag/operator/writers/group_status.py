@@ -20,6 +20,8 @@ _SECONDS_AFTER_FAILURE = 10
 
 
 class GroupStatus:
+    """Compares each PodGroup's status with the planner's view, and patches those of ours."""
+
     def __init__(
         self, api: Api, scheduler: Scheduler, connected: Callable[[], Awaitable[None]]
     ) -> None:
@@ -35,9 +37,8 @@ class GroupStatus:
         while True:
             uids = {group.uid for group in self._groups.values()}
             self._schedulers = {u: names for u, names in self._schedulers.items() if u in uids}
-            self._not_before = {
-                u: at for u, at in self._not_before.items() if at > time.monotonic()
-            }
+            now = time.monotonic()
+            self._not_before = {uid: at for uid, at in self._not_before.items() if at > now}
             for key in list(self._groups):
                 await self._connected()
                 if (group := self._groups.get(key)) and group.uid not in self._not_before:
@@ -45,23 +46,21 @@ class GroupStatus:
             await asyncio.sleep(_EVERY_SECONDS)
 
     async def _update(self, key: str, group: PodGroup) -> None:
-        cluster = self._scheduler.cluster
         report = queries.group_progress(self._scheduler, key, group)
         if report.scheduler_names:
             self._schedulers[group.uid] = report.scheduler_names
         if report.progress == group.progress:
             return
         try:
-            if (names := await self._schedulers_of(key, group)) and names <= set(
-                cluster.config.scheduler_names
-            ):
+            names = await self._schedulers_of(key, group)
+            if names and names.issubset(self._scheduler.cluster.config.scheduler_names):
                 await pod_groups.set_progress(self._api, key, group.uid, report.progress)
         except ApiError as error:
             log.warning("cannot update a PodGroup", name=key, error=error)
             self._not_before[group.uid] = time.monotonic() + _SECONDS_AFTER_FAILURE
 
     async def _schedulers_of(self, key: str, group: PodGroup) -> set[str]:
-        """A group names no scheduler, so its pods, a label or its owner must."""
+        """The schedulers that the group's pods, label or owner name. It names none itself."""
         if group.uid not in self._schedulers:
             if group.scheduler_name:
                 return {group.scheduler_name}

@@ -17,6 +17,8 @@ _SECONDS_BETWEEN_EVENTS_IN_A_BURST = 0.5
 
 
 class Recorder:
+    """A bounded queue of Events. It slows down while many Bindings wait."""
+
     def __init__(
         self, api: Api, binds_are_light: asyncio.Event, on_drop: Callable[[], None]
     ) -> None:

@@ -11,6 +11,8 @@ _CONCURRENT_PODS = 16
 
 
 class VolumeClaimer:
+    """Carries out `ClaimVolumes`."""
+
     def __init__(self, api: Api, guard: WriteGuard) -> None:
         self._api = api
         self._guard = guard
@@ -19,7 +21,7 @@ class VolumeClaimer:
     async def claim(
         self, claim: actions.ClaimVolumes
     ) -> events.VolumesClaimed | events.VolumesNotClaimed:
-        """Nothing is undone on failure: the next attempt honours whatever was written."""
+        """Writes each choice. It undoes nothing: the next attempt honours whatever was written."""
         versions = {}
         async with self._slots:
             for choice in claim.choices:

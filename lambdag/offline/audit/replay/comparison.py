@@ -1,6 +1,8 @@
 """The same pods under lambdag's scoring and under kube-scheduler's."""
 
+import functools
 from collections.abc import Mapping, Set
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -28,24 +30,19 @@ class _Replayed(NamedTuple):
     unplaced: set[str]
 
 
+@dataclass(frozen=True)
 class Comparer:
     """Replays a cluster's pods under both profiles, and prices the nodes that each takes."""
 
-    def __init__(
-        self,
-        usage: Usage,
-        costs: Mapping[str, float | None],
-        with_cards: Set[str],
-        progress: Progress,
-    ) -> None:
-        self._usage = usage
-        self._costs = costs  # By node.
-        self._with_cards = with_cards
-        self._progress = progress
-        self._totals = {
-            name: sum(node.capacity.get(name, 0) for node in usage.nodes)
-            for name in usage.resources
-        }
+    usage: Usage
+    costs: Mapping[str, float | None]  # By node.
+    with_cards: Set[str]
+    progress: Progress
+
+    @functools.cached_property
+    def _totals(self) -> dict[str, int]:
+        nodes = self.usage.nodes
+        return {name: sum(n.capacity.get(name, 0) for n in nodes) for name in self.usage.resources}
 
     def compare(
         self, snapshot: Snapshot, today: Scheduler, samples: list[SamplePod], currency: str
@@ -56,13 +53,13 @@ class Comparer:
             return None
         running = {pod.uid for pod in snapshot.pods if pod.node_name}
         for _ in range(_ROUNDS):
-            plan = plan_replay(snapshot, today, moving, self._usage, self._with_cards)
+            plan = plan_replay(snapshot, today, moving, self.usage, self.with_cards)
             ours, theirs = (self._replayed(plan, config, name) for name in (OURS, THEIRS))
             # A pod that runs did fit in its day. It stays, so that both do the same work.
             if not (shut_out := running & (ours.unplaced | theirs.unplaced)):
                 break
             moving -= shut_out
-        room = usable_room(today, samples, self._usage.resources)
+        room = usable_room(today, samples, self.usage.resources)
         now = self._node_cost(today, len(moving - running), room)
         profiles = {OURS: ours.cost, THEIRS: theirs.cost}
         repack = self._repacked(plan, config, ours.unplaced, [now, *profiles.values()])
@@ -73,11 +70,11 @@ class Comparer:
     def _replayed(self, plan: ReplayPlan, config: Config, profile: str) -> _Replayed:
         config, stage = config.with_default_profile(profile), f"Replaying under {profile}"
         replay = Replay(plan, config, set(plan.nodes))
-        replay.run(plan.arrivals, 1, f"{stage}, on every node", self._progress)
+        replay.run(plan.arrivals, 1, f"{stage}, on every node", self.progress)
         unplaced, samples = replay.unplaced, sample_pods(replay.scheduler, plan.arrivals)
-        room = usable_room(replay.scheduler, samples, self._usage.resources)
+        room = usable_room(replay.scheduler, samples, self.usage.resources)
         replay = Replay(plan, config, plan.first_nodes, unplaced)
-        replay.run(plan.arrivals, 1, f"{stage}, on as few as it can", self._progress)
+        replay.run(plan.arrivals, 1, f"{stage}, on as few as it can", self.progress)
         cost = self._node_cost(replay.scheduler, max(len(unplaced), len(replay.unplaced)), room)
         return _Replayed(cost, unplaced | replay.unplaced)
 
@@ -92,7 +89,7 @@ class Comparer:
 
         replay = Replay(plan, config.with_default_profile(OURS), plan.first_nodes, hopeless)
         pods = sorted(plan.arrivals, key=size, reverse=True)
-        replay.run(pods, DEFAULT_BATCH, "Repacking", self._progress)
+        replay.run(pods, DEFAULT_BATCH, "Repacking", self.progress)
         costs = [self._node_cost(replay.scheduler, len(replay.unplaced), None), *others]
         are_priced = all(each.monthly_cost is not None for each in costs)
         best = min(costs, key=lambda c: (c.unplaced, are_priced and c.monthly_cost, c.nodes_needed))
@@ -104,7 +101,7 @@ class Comparer:
         table = scheduler.cluster.table
         rows = np.flatnonzero(scheduler.cluster.job_counts.pods(len(table)))
         names = [node.name for row in rows if (node := table.nodes[row])]
-        known = [cost for name in names if (cost := self._costs[name]) is not None]
+        known = [cost for name in names if (cost := self.costs[name]) is not None]
         total = round(sum(known), 2) if len(known) == len(names) else None
-        with_cards = sum(name in self._with_cards for name in names)
+        with_cards = sum(name in self.with_cards for name in names)
         return report.NodeCost(len(names), with_cards, total, unplaced, room)
