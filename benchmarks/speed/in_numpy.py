@@ -53,7 +53,7 @@ def alignment(capacity: Ints, used: Ints, request: Ints) -> Floats:
 
 def fragments(capacity: Ints, used: Ints, request: Ints, shapes: Shapes) -> Floats:
     room = np.maximum(capacity - used - request, 0)
-    fits = shapes.reach & (shapes.requests[:, np.newaxis] <= room[..., np.newaxis]).all(axis=0)
+    fits = shapes.admits & (shapes.requests[:, np.newaxis] <= room[..., np.newaxis]).all(axis=0)
     unserved = 1 - fits @ shapes.weights[0, 0] / shapes.totals[0, 0]
     return -POINTS_PER_ACCELERATOR * room[shapes.accelerators[0]] * unserved
 

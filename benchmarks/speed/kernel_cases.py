@@ -158,7 +158,7 @@ class Cases:
             case = self._scorer(
                 title, equal, objective.add_term, kind, *self._state, parameters, shapes
             )
-            yield case._replace(reads=case.reads + (shapes.reach,) * (kind == objective.FRAGMENTS))
+            yield case._replace(reads=case.reads + (shapes.admits,) * (kind == objective.FRAGMENTS))
             if kind in dense.KINDS:
                 yield self._swept(title, equal, kind, *given)
 

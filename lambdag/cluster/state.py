@@ -47,7 +47,7 @@ class Cluster:
         self.allocations = Allocations(self.inventory, self.objects, self.changes)
         self.objects.follow(
             catalog.RESOURCE_CLAIMS,
-            lambda key, _, claim: self.demand.set_ask(key, claim.ask if claim else None),
+            lambda key, _, claim: self.demand.set_ask(key, claim.spec if claim else None),
         )
         self.placed = PodsByNode(self.tensors)  # Booked and bound alike.
         self.placements = self.placed.by_uid

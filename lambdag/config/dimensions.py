@@ -23,6 +23,8 @@ class Dimension(Settings, frozen=True):
 
 
 class Reading(NamedTuple):
+    """The amounts of the declared dimensions that one pod or node states."""
+
     amounts: quantity.Resources = ()  # In thousandths.
     problem: str | None = None  # A value that cannot be read counts as absent.
 

@@ -50,7 +50,7 @@ def spread_totals(
 def add_crowding(
     codes: Codes, code_limit: int, totals: Ints, rows: Ints, skew: int, by_node: bool, out: Floats
 ) -> None:
-    """Among many domains, sharing one is worse. A large skew flattens the differences."""
+    """Add kube-scheduler's raw spread score. Among many domains, sharing one is worse."""
     is_among = np.zeros(code_limit, np.bool_)
     domain_count = len(rows) if by_node else 0
     for position in range(0 if by_node else len(rows)):

@@ -72,7 +72,7 @@ def _add_claim(scheduler: Scheduler) -> None:
     for kind, value in (
         (catalog.DEVICE_CLASSES, devices.DeviceClass(("true",))),
         (catalog.SLICES, devices.Slice(pool, 0, 1, reach, (device,), {})),
-        (catalog.RESOURCE_CLAIMS, ResourceClaim(key="gpu", uid="gpu", ask=ask)),
+        (catalog.RESOURCE_CLAIMS, ResourceClaim(key="gpu", uid="gpu", spec=ask)),
     ):
         scheduler.handle(events.ObjectSeen(kind, "gpu", value), 0.0)
     pod = Pod(

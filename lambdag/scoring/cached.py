@@ -1,4 +1,4 @@
-"""A profile's choice in one kernel call, where only the nodes' resources and images have a say."""
+"""A profile's choice in one kernel call, where only usage and static scores count."""
 
 from typing import NamedTuple
 
@@ -22,7 +22,10 @@ class _Tier(NamedTuple):
 
 
 class CachedScorer:
-    """For pods that differ from the subject's in their amounts alone, while no node changes."""
+    """Chooses nodes for pods that differ from the context's only in the amounts they request.
+
+    It is valid while no node changes.
+    """
 
     def __init__(self, context: ScoreContext, eligible: Mask, tiers: list[_Tier]) -> None:
         self._tensors = tensors = context.cluster.tensors
@@ -50,7 +53,7 @@ class CachedScorer:
         node_classes.group(self._classes, eligible)
 
     def best(self, pod: Pod, changed_rows: list[int]) -> ScheduleResult | None:
-        """None if it fits nowhere. `changed_rows` have gained a pod since the last call."""
+        """The best node, if any fits. `changed_rows` have gained a pod since the last call."""
         amounts = [min(amount, MAX_AMOUNT) for _, amount in pod.requests] + self._other_amounts
         row, fitting, equals, decider = node_classes.choose(
             self._classes,
@@ -68,8 +71,8 @@ class CachedScorer:
 def cached_scorer(
     pipeline: ScoringPipeline, context: ScoreContext, eligible: Mask
 ) -> CachedScorer | None:
-    """None if another scorer has a say, or if a tier limits where the pod may be moved."""
-    if DEVICES in context.packing.resources:  # Their count lags behind a booking.
+    """None if a scorer is neither static nor dense, or a tier limits where the pod may move."""
+    if DEVICES in context.packing.resources:  # Their count lags behind an assumed pod.
         return None
     tiers, any_row, size = [], np.flatnonzero(eligible)[:1], len(eligible)
     for tier_scorer in pipeline.tier_scorers:

@@ -35,6 +35,8 @@ class NodeMeasures:
 
 
 class ScoreContext:
+    """All that scorers know while they score one pod. It is valid until the cluster changes."""
+
     def __init__(
         self,
         measures: NodeMeasures,
@@ -52,7 +54,7 @@ class ScoreContext:
         self.load = load
         self.devices = devices
         self.results = results
-        # Most tiers have nothing to say, whatever the rows. They leave the zeros for the next.
+        # Most tiers skip a pod, whatever the rows. They leave the zeros for the next.
         self.skipped: set[object] = set()
         self.blank: Floats = NO_SCORES
 

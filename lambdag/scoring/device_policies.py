@@ -18,7 +18,10 @@ POINTS_PER_CARD = 10.0
 
 
 class DeviceCriteria:
-    """Within a node nothing is blended: the scorers of one tier count in the order listed."""
+    """How a profile ranks the devices within a node.
+
+    Nothing is blended: the scorers of one tier count in the order listed.
+    """
 
     def __init__(self, ranking: Sequence[tuple[int, Any, float]]) -> None:
         """For each device scorer of a profile: its criterion, settings and tier's tolerance."""
@@ -30,11 +33,13 @@ class DeviceCriteria:
                 self.tolerances[criterion] += tolerance / POINTS_PER_CARD
         criteria = [criterion for criterion, _, _ in ranking]
         ranked = [costs.REPEATS, *dict.fromkeys(criteria), costs.SLACK] if criteria else []
-        self.criteria = np.array(ranked, np.int64)
+        self.order = np.array(ranked, np.int64)
         self.heeds_rank, self.heeds_locality = costs.RANK in ranked, costs.SCATTER in ranked
 
 
 class DevicePolicies:
+    """Makes the `DevicePolicy` of each pod, and caches what it says of each device."""
+
     def __init__(self, allocator: Allocator) -> None:
         self.allocator = allocator
         self.device_demand = DeviceDemand(allocator)
@@ -44,15 +49,15 @@ class DevicePolicies:
 
     def policy(self, criteria: DeviceCriteria, load: dict[str, int]) -> DevicePolicy:
         """For a pod with this load. The forecaster must be fresh."""
-        if not len(criteria.criteria):
+        if not len(criteria.order):
             return FIRST_FIT
         device_demand, forecast = self.device_demand, NO_FORECAST
         if criteria.fragmentation is not None:
             forecast = device_demand.forecast(criteria.fragmentation)
         self._refresh(device_demand.device_kinds if forecast is not NO_FORECAST else None)
         settings = self._settings
-        guide = Criteria(
-            criteria.criteria,
+        searched = Criteria(
+            criteria.order,
             criteria.tolerances,
             self._ranks,
             self._groups if criteria.heeds_locality else self._groups[:0],
@@ -61,9 +66,9 @@ class DevicePolicies:
             breaks_ties=False,
         )
         if forecast is NO_FORECAST:
-            return DevicePolicy(guide)
+            return DevicePolicy(searched)
         amounts = tuple((name, load.get(name, 0)) for name in device_demand.resources)
-        return DevicePolicy(guide, forecast, *self.allocator.cluster.tensors.request(amounts))
+        return DevicePolicy(searched, forecast, *self.allocator.cluster.tensors.request(amounts))
 
     def _refresh(self, forecast_kinds: Ints | None) -> None:
         matching = self.allocator.matching
@@ -71,7 +76,7 @@ class DevicePolicies:
             return
         self._generation, self._kinds_from = matching.generation(), forecast_kinds
         builds, prefer = (
-            self.allocator.cluster.inventory.tensors().hardware.builds,
+            self.allocator.cluster.inventory.tensors().table.builds,
             self._settings.prefer,
         )
         self._ranks = np.full(len(builds), len(prefer))

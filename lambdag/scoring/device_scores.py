@@ -1,4 +1,4 @@
-"""The merits of the best devices that one pod could get on each node. One search gives them all."""
+"""The costs of the best devices that one pod could get on each node. One search gives them all."""
 
 import functools
 from collections.abc import Iterable
@@ -17,6 +17,8 @@ _WORST = 1e18
 
 
 class DeviceScores:
+    """Searches for one pod's devices when a scorer first asks, and keeps the costs."""
+
     def __init__(
         self,
         policies: DevicePolicies,
@@ -39,7 +41,7 @@ class DeviceScores:
     @property
     def has_alternatives(self) -> bool:
         compiled = self._match.compiled
-        return len(compiled.alternatives) > len(compiled.wishes.claims)
+        return len(compiled.alternatives) > len(compiled.requests.claims)
 
     @property
     def are_expected(self) -> bool:
@@ -55,11 +57,11 @@ class DeviceScores:
         return values
 
     def choices(self, row: int, freed: Iterable[Result] = ()) -> tuple[DeviceChoice, ...]:
-        """None at all, if the node has no devices for the pod."""
+        """The devices to allocate on that node. Empty if it has none for the pod."""
         if not self._pod.resource_claims:
             return ()
         policy, freed = self._policy, list(freed)
-        exacting = policy._replace(guide=policy.guide._replace(breaks_ties=True))
+        exacting = policy._replace(criteria=policy.criteria._replace(breaks_ties=True))
         return (
             self._match.choices(row, exacting, freed) or self._match.choices(row, freed=freed) or ()
         )

@@ -27,7 +27,7 @@ class PackingTerm(NamedTuple):
 
     @property
     def is_penalty(self) -> bool:
-        """It has no upper and lower bound, so a placement is scored by how it changes."""
+        """Whether it is unbounded, so that a placement is scored by how it changes."""
         return self.kind in (objective.FRAGMENTS, objective.OVERFLOW)
 
 
@@ -83,18 +83,18 @@ class Packing:
         return [term.kind, weight, *term.parameters.tolist(), 0, 0][:4]
 
     def objective(self, tiers: Sequence[Tier]) -> Objective | None:
-        """Of the tiers that have something to say. None if no tier has."""
+        """What moves try to raise, by the tiers that have a term. None if none has."""
         terms: list[tuple[int, float, PackingTerm]] = []
         tolerances: list[float] = []
         for tier in tiers:
             total = sum(each.weight for each in tier.scorers)
-            speaking = [
+            own = [
                 (len(tolerances), each.weight / total, term)
                 for each in tier.scorers
                 if (term := self.term(each))
             ]
-            terms += speaking
-            tolerances += [tier.tolerance] if speaking else []
+            terms += own
+            tolerances += [tier.tolerance] if own else []
         if not terms:
             return None
         width = max(2, *(len(term.columns) for *_, term in terms))

@@ -44,7 +44,7 @@ class TierScorer:
         self.members = [Member(s, plugin_of(s), s.weight / total) for s in tier.scorers if s.weight]
 
     def scores(self, context: ScoreContext, rows: Ints) -> Floats | None:
-        """None if no scorer has anything to say."""
+        """The tier's score for each row. None if all its scorers skip the pod."""
         if self in context.skipped:
             return None
         if len(context.blank) != len(rows):
@@ -58,7 +58,8 @@ class TierScorer:
         context.blank = NO_SCORES
         return scores
 
-    def round(self, context: ScoreContext, rows: Ints, scores: Floats) -> TierScores:
+    def breakdown(self, context: ScoreContext, rows: Ints, scores: Floats) -> TierScores:
+        """The tier's scores with each scorer's own, for a pod that is being explained."""
         kept, by_scorer = rows.copy(), {}
         for name, (settings, plugin, _) in zip(self._names, self.members, strict=True):
             if plugin.score(settings, context, rows, 1.0, own := np.zeros(len(rows))):
@@ -68,6 +69,8 @@ class TierScorer:
 
 
 class ScoringPipeline:
+    """One profile, ready to run."""
+
     def __init__(self, profile: Profile) -> None:
         self.moves_per_pod = profile.moves_per_pod
         self.points_per_pod = float(profile.points_per_pod)
@@ -97,19 +100,19 @@ class ScoringPipeline:
         ]
 
     def best(self, context: ScoreContext, feasible: Mask) -> ScheduleResult:
-        """Some node must be feasible, and then scores never refuse. Ties go to the lowest row."""
+        """The best of the feasible nodes, of which there must be one. Ties go to the lowest row."""
         rows = np.empty(len(feasible), np.int64)
         return self.best_of(context, rows[: candidates.list_rows(feasible, rows)])
 
     def best_of(self, context: ScoreContext, rows: Ints) -> ScheduleResult:
-        """Ties go to the first. It overwrites `rows`."""
+        """The best of `rows`, which it overwrites. Ties go to the first."""
         fitting, decider, tiers = len(rows), "", []
         for tier_scorer in self.tier_scorers:
             if len(rows) == 1:
                 break
             if (scores := tier_scorer.scores(context, rows)) is not None:
                 if context.results is not None:
-                    tiers.append(tier_scorer.round(context, rows, scores))
+                    tiers.append(tier_scorer.breakdown(context, rows, scores))
                 if (kept := candidates.keep_near_best(scores, tier_scorer.tolerance, rows)) < len(
                     rows
                 ):
@@ -119,7 +122,7 @@ class ScoringPipeline:
             context.results.append(result)
         return result
 
-    def wishes(self, context: ScoreContext, rows: Ints) -> Iterator[Floats]:
+    def preferences(self, context: ScoreContext, rows: Ints) -> Iterator[Floats]:
         """The scores of each tier that outranks all packing."""
         for tier_scorer in self._preference_tiers:
             if (scores := tier_scorer.scores(context, rows)) is not None:
@@ -131,12 +134,12 @@ class ScoringPipeline:
         """Where the pod may be moved, by the tiers that are not about packing.
 
         `allowed` also has nodes on which moves may open room. Those that would then have won
-        over `chosen` stand higher.
+        over `chosen` rank higher.
         """
         move_ranks = allowed.astype(np.int16)
         if context.skipped.issuperset(self.limiting_tiers):
             return move_ranks
-        rows, is_better, merits = np.flatnonzero(allowed), np.zeros(len(allowed), np.bool_), []
+        rows, is_better, tiers = np.flatnonzero(allowed), np.zeros(len(allowed), np.bool_), []
         for tier_scorer in self.limiting_tiers:
             if (scores := tier_scorer.scores(context, rows)) is None:
                 continue
@@ -145,14 +148,14 @@ class ScoringPipeline:
                 is_better[rows[(scores > own + tier_scorer.tolerance + ROUNDING) & ~has_room]] = (
                     True
                 )
-            merits.append(np.zeros(len(allowed)))
-            merits[-1][rows] = scores
+            tiers.append(np.zeros(len(allowed)))
+            tiers[-1][rows] = scores
             least = min(own, scores[has_room].max() - tier_scorer.tolerance) - ROUNDING
             stays = is_better[rows] | (scores >= least)
             move_ranks[rows[~stays]] = 0
             rows = rows[stays]
         if len(better := np.flatnonzero(is_better)):
-            by_tier = np.array([each[better] for each in merits]).T
+            by_tier = np.array([each[better] for each in tiers]).T
             order = np.unique(by_tier, axis=0, return_inverse=True)[1]
             move_ranks[better] = np.minimum(AS_GOOD + 1 + order, _HIGHEST)
         return move_ranks

@@ -15,6 +15,8 @@ from lambdag.scoring.result import ScheduleResult
 
 
 class Profiles:
+    """The planner's way into scoring: each pod's pipeline, and its context."""
+
     def __init__(self, allocator: Allocator) -> None:
         self._allocator = allocator
         self._cluster = allocator.cluster
@@ -22,7 +24,7 @@ class Profiles:
         self.reconfigure()
 
     def watch(self, uid: str) -> list[ScheduleResult]:
-        """The list gains each choice of a node for this pod, with all its scores."""
+        """Returns a list that gains each choice of a node for this pod, with all its scores."""
         return self._watched.setdefault(uid, [])
 
     def is_watched(self, uid: str) -> bool:
@@ -48,7 +50,7 @@ class Profiles:
         return self._policies.device_demand.expects_claims
 
     def context(self, pod: Pod, match: DeviceMatch | None = None) -> ScoreContext:
-        """`match` saves looking the pod's claims up again."""
+        """What the pod is scored with. `match` saves looking its claims up again."""
         self._cluster.demand.overlook_below(pod.priority)
         packing, load = self.packing(), dict(self._cluster.demand.load(pod))
         requests = self._cluster.demand.device_requests(pod) if pod.resource_claims else ()

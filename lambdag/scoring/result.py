@@ -17,6 +17,8 @@ class TierScores(NamedTuple):
 
 
 class ScheduleResult(NamedTuple):
+    """The chosen node. As text, it is the reason that a binding records."""
+
     row: int
     fitting: int  # How many nodes there were to choose from.
     equals: int  # How many of them were left at the end. The first won.

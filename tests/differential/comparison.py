@@ -137,11 +137,18 @@ def has_leaked_counters(pod_filters, ours, theirs):
     """kube-scheduler keeps a partition's counters after a taint or constraint rules it out."""
     if pod_filters.devices is None or not theirs.feasible < ours.feasible:
         return False
-    asks = [claim.ask for claim in pod_filters.devices.unallocated]
-    wanted = {each.want.class_name for ask in asks for request in ask.requests for each in request}
-    has_constraints = any(ask.constraints for ask in asks)
+    specs = [claim.spec for claim in pod_filters.devices.unallocated]
+    wanted = {
+        each.device_filter.class_name
+        for spec in specs
+        for request in spec.requests
+        for each in request
+    }
+    has_constraints = any(spec.constraints for spec in specs)
     devices = pod_filters.cluster.inventory.tensors().devices
-    leaky = {d.reach.node_name for d in devices if d.draws and (d.taints or has_constraints)}
+    leaky = {
+        d.nodes.node_name for d in devices if d.consumed_counters and (d.taints or has_constraints)
+    }
     return "mig" in wanted and ours.feasible - theirs.feasible <= leaky
 
 

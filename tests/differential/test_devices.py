@@ -61,12 +61,12 @@ def each_device(edit):
     return catalog.SLICES, lambda found: replace(found, devices=tuple(map(edit, found.devices)))
 
 
-def each_ask(edit):
-    return catalog.RESOURCE_CLAIMS, lambda claim: replace(claim, ask=edit(claim.ask))
+def each_spec(edit):
+    return catalog.RESOURCE_CLAIMS, lambda claim: replace(claim, spec=edit(claim.spec))
 
 
 def each_request(edit):
-    return each_ask(lambda ask: replace(ask, requests=tuple(map(edit, ask.requests))))
+    return each_spec(lambda spec: replace(spec, requests=tuple(map(edit, spec.requests))))
 
 
 def each_alternative(edit):
@@ -74,7 +74,9 @@ def each_alternative(edit):
 
 
 def wanting(**fields):
-    return each_alternative(lambda each: replace(each, want=replace(each.want, **fields)))
+    return each_alternative(
+        lambda each: replace(each, device_filter=replace(each.device_filter, **fields))
+    )
 
 
 def without_policies(device):
@@ -84,9 +86,9 @@ def without_policies(device):
 
 FIELDS = {
     "taints": each_device(lambda device: replace(device, taints=())),
-    "consumesCounters": each_device(lambda device: replace(device, draws=())),
+    "consumesCounters": each_device(lambda device: replace(device, consumed_counters=())),
     "requestPolicy": each_device(without_policies),
-    "nodeSelector": each_device(lambda each: replace(each, reach=replace(each.reach, term=None))),
+    "nodeSelector": each_device(lambda each: replace(each, nodes=replace(each.nodes, term=None))),
     "DeviceTaintRule": (catalog.TAINT_RULES[0], lambda _: None),
     "a class's selectors": (catalog.DEVICE_CLASSES, lambda found: replace(found, selectors=())),
     "selectors": wanting(selectors=()),
@@ -96,7 +98,7 @@ FIELDS = {
     "All": each_alternative(lambda each: replace(each, count=each.count or 1)),
     "adminAccess": each_alternative(lambda each: replace(each, is_admin=False)),
     "firstAvailable": each_request(lambda request: request[:1]),
-    "matchAttribute": each_ask(lambda ask: replace(ask, constraints=())),
+    "matchAttribute": each_spec(lambda spec: replace(spec, constraints=())),
 }
 
 

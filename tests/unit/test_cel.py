@@ -18,7 +18,7 @@ def devices_of(*manifests):
 def verdict(expression):
     attributes = {"name": "NVIDIA A100 80GB", "index": 3, "fast": True, "other.io/link": "x"}
     attributes |= {"driver": {"version": "550.54.15+build"}, "numa": {"ints": [1, 0]}}
-    (found,) = Program(expression).judge(
+    (found,) = Program(expression).evaluate(
         devices_of(device("d", {"memory": "80Gi"}, attributes)), {}
     )
     return found
@@ -125,17 +125,17 @@ def test_a_selector_runs_once_for_each_device_that_it_can_tell_apart(runs):
         f"{OWN}[?'extra'].hasValue()",
     ],
 )
-def test_devices_that_differ_in_what_is_read_get_their_own_verdicts(expression):
+def test_devices_that_differ_in_what_is_read_get_their_own_results(expression):
     pair = devices_of(device("a", {}, {"model": "x"}), device("b", {}, {"model": "x", "extra": 1}))
-    first, second = Program(expression).judge(pair, {})
+    first, second = Program(expression).evaluate(pair, {})
     assert first is not True
     assert second is True
 
 
 def test_a_bad_version_fails_only_the_selectors_that_read_it():
     bad = devices_of(device("a", {}, {"model": "x", "driver": {"version": "one"}}))
-    assert Program(f"{OWN}.model == 'x'").judge(bad, {}) == [True]
-    assert "'one' is not a version" in Program(f"{OWN}.driver.major() == 1").judge(bad, {})[0]
+    assert Program(f"{OWN}.model == 'x'").evaluate(bad, {}) == [True]
+    assert "'one' is not a version" in Program(f"{OWN}.driver.major() == 1").evaluate(bad, {})[0]
 
 
 def test_a_selector_that_would_hold_up_other_pods_is_not_run(runs, monkeypatch):

@@ -115,7 +115,7 @@ class World:
             if not found.is_reserved_for(action.pod.uid):
                 if fails and choice is action.choices[-1]:
                     return events.DevicesWritten(action, versions, "denied")
-                allocation = found.allocation or (choice.grant and choice.allocation)
+                allocation = found.allocation or (choice.planned and choice.allocation)
                 if (
                     allocation != choice.allocation
                     or not self.harness.scheduler.recheck.devices_hold(action)

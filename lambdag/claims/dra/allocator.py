@@ -26,9 +26,9 @@ NO_FORECAST = Forecast(
     needs=_NO_INTS,
     weights=_NO_FLOATS,
     inverse_requests=np.zeros((0, 0)),
-    reach=np.zeros((0, 0), np.bool_),
+    admits=np.zeros((0, 0), np.bool_),
     constraints=_NO_INTS,
-    reach_kinds=_NO_INTS,
+    admits_kinds=_NO_INTS,
     fill=0.0,
 )
 
@@ -36,7 +36,7 @@ NO_FORECAST = Forecast(
 class DevicePolicy(NamedTuple):
     """What the search is to look for, beyond devices that fit."""
 
-    guide: Criteria
+    criteria: Criteria
     forecast: Forecast = NO_FORECAST
     columns: Ints = _NO_INTS  # The forecast's resources, and what the pod takes of them.
     amounts: Ints = _NO_INTS
@@ -48,33 +48,37 @@ FIRST_FIT = DevicePolicy(
 
 
 class CompiledClaims(NamedTuple):
-    """Some claims' requests, in one row."""
+    """The requests of some claims, as the search kernel takes them."""
 
-    wishes: RequestTable
+    requests: RequestTable
     alternatives: list[Alternative]
     claims: list[int]  # By alternative.
-    work: state.Scratch
+    scratch: state.Scratch
 
 
 class Findings(NamedTuple):
+    """What a search found on each of its rows."""
+
     outcomes: Ints
     costs: Floats  # [row, criterion]
 
 
 class Allocator:
+    """Runs searches for devices, and caches what they need compiled."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.matching = Matching(cluster)
         self._compiled = functools.lru_cache(_CACHED_CLAIMS)(self._compile)
-        self._sheets = functools.lru_cache(4)(_sheet)
+        self._score_scratches = functools.lru_cache(4)(_score_scratch)
         self._basis = (-1, -1)
 
-    def compiled(self, asks: tuple[ClaimSpec, ...]) -> CompiledClaims:
+    def compiled(self, specs: tuple[ClaimSpec, ...]) -> CompiledClaims:
         basis = self.matching.generation(), self.cluster.inventory.layout().most_nearby
         if basis != self._basis:
             self._basis = basis
             self._compiled.cache_clear()
-        return self._compiled(asks)
+        return self._compiled(specs)
 
     def search(
         self,
@@ -83,26 +87,26 @@ class Allocator:
         rows: Ints,
         policy: DevicePolicy = FIRST_FIT,
     ) -> Findings:
-        """Afterwards `order.work` holds the result for the last row."""
+        """Search each of the rows. Afterwards `compiled.scratch` has the devices for the last."""
         inventory, tensors, forecast = self.cluster.inventory, self.cluster.tensors, policy.forecast
         layout: Layout = inventory.layout()
-        sheet = self._sheets(
+        scoring = self._score_scratches(
             len(forecast.counts),
             *forecast.inverse_requests.shape,
             max(layout.most_nearby, inventory.tensors().largest_card),
         )
-        judged = len(rows) if len(policy.guide.criteria) else 0
-        found = Findings(np.empty(len(rows), np.int64), np.zeros((judged, costs.CRITERION_COUNT)))
-        compiled.work.keys.fill(0)
-        search.search(
+        scored = len(rows) if len(policy.criteria.order) else 0
+        found = Findings(np.empty(len(rows), np.int64), np.zeros((scored, costs.CRITERION_COUNT)))
+        compiled.scratch.keys.fill(0)
+        search.search_nodes(
             state.Search(
-                layout.hardware,
+                layout.table,
                 free_devices,
-                compiled.wishes,
-                compiled.work,
-                policy.guide,
+                compiled.requests,
+                compiled.scratch,
+                policy.criteria,
                 forecast,
-                sheet,
+                scoring,
             ),
             search.Nodes(
                 tensors.allocatable,
@@ -112,47 +116,47 @@ class Allocator:
                 layout.is_unsettled,
             ),
             rows,
-            np.zeros((2, 2 << judged.bit_length()), np.int64),
+            np.zeros((2, 2 << scored.bit_length()), np.int64),
             *found,
         )
         return found
 
-    def _compile(self, asks: tuple[ClaimSpec, ...]) -> CompiledClaims:
+    def _compile(self, specs: tuple[ClaimSpec, ...]) -> CompiledClaims:
         tensors = self.cluster.inventory.tensors()
-        requests = [(at, request) for at, ask in enumerate(asks) for request in ask.requests]
-        flat = [(at, each) for at, request in requests for each in request]
-        constraints = [(at, each) for at, ask in enumerate(asks) for each in ask.constraints]
-        matches = [self.matching.matches(each.want) for _, each in flat]
+        listed = [(at, request) for at, spec in enumerate(specs) for request in spec.requests]
+        flat = [(at, each) for at, request in listed for each in request]
+        constraints = [(at, each) for at, spec in enumerate(specs) for each in spec.constraints]
+        matches = [self.matching.matches(each.device_filter) for _, each in flat]
         binds = [
             at == of and each.is_among(c.requests) for at, each in flat for of, c in constraints
         ]
         codes = [self.matching.attribute(each.attribute) for _, each in constraints]
-        size, takes_shape = len(tensors.devices), (len(tensors.forms), tensors.widest_form)
-        wishes = RequestTable(
-            alternative_starts=np.cumsum([0, *(len(request) for _, request in requests)]),
-            claims=np.array([at for at, _ in requests], np.int64),
+        size, takes_shape = len(tensors.devices), (len(tensors.types), tensors.widest_type)
+        requests = RequestTable(
+            alternative_starts=np.cumsum([0, *(len(request) for _, request in listed)]),
+            claims=np.array([at for at, _ in listed], np.int64),
             counts=np.array([each.count for _, each in flat], np.int64),
             is_admin=np.array([each.is_admin for _, each in flat], np.bool_),
-            verdicts=np.array([m.verdicts for m in matches], np.int8).reshape(len(flat), size),
+            matches=np.array([m.codes for m in matches], np.int8).reshape(len(flat), size),
             takes=np.array([m.takes for m in matches], np.int64).reshape(len(flat), *takes_shape),
             excess=np.array([m.excess for m in matches], np.float64).reshape(len(flat), size),
             binds=np.array(binds, np.bool_).reshape(len(flat), len(constraints)),
             is_distinct=np.array([each.is_distinct for _, each in constraints], np.bool_),
             codes=np.array(codes, np.int32).reshape(len(constraints), size),
         )
-        work = _work(wishes, MAX_RESULTS * len(asks) + 1, self._basis[1])
-        return CompiledClaims(wishes, [each for _, each in flat], [at for at, _ in flat], work)
+        scratch = _search_scratch(requests, MAX_RESULTS * len(specs) + 1, self._basis[1])
+        return CompiledClaims(requests, [each for _, each in flat], [at for at, _ in flat], scratch)
 
 
-def _work(wishes: RequestTable, slots: int, nearby: int) -> state.Scratch:
-    requests, alternatives = len(wishes.claims), len(wishes.counts)
+def _search_scratch(requests: RequestTable, slots: int, nearby: int) -> state.Scratch:
+    request_count, alternatives = len(requests.claims), len(requests.counts)
     return state.Scratch(
         nearby=np.zeros(nearby, np.int64),
         slots=np.zeros((state.DEVICE + 1, slots), np.int64),
         best_slots=np.zeros((state.DEVICE + 1, slots), np.int64),
         keys=np.zeros((slots + 3, costs.CRITERION_COUNT)),
-        bans=np.zeros((requests, nearby), np.int64),
-        chosen=np.zeros(requests, np.int64),
+        bans=np.zeros((request_count, nearby), np.int64),
+        chosen=np.zeros(request_count, np.int64),
         sizes=np.zeros(alternatives, np.int64),
         is_viable=np.zeros(alternatives, np.bool_),
         is_member=np.zeros((alternatives, nearby), np.bool_),
@@ -160,10 +164,10 @@ def _work(wishes: RequestTable, slots: int, nearby: int) -> state.Scratch:
     )
 
 
-def _sheet(needs: int, resources: int, shapes: int, devices: int) -> ScoreScratch:
+def _score_scratch(needs: int, resources: int, shapes: int, devices: int) -> ScoreScratch:
     return ScoreScratch(
         surveys=np.zeros((3, fragments.LINES, needs)),
-        free=np.zeros(3),
+        free_cards=np.zeros(3),
         pods=np.zeros((2, shapes)),
         room=np.zeros(resources),
         trail=np.zeros(devices, np.int64),

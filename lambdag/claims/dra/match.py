@@ -16,7 +16,10 @@ from lambdag.model.pods.pod import Pod
 
 
 class DeviceMatch:
-    """Valid until the cluster changes. The pod's claims must have no problem."""
+    """One pod's claims, ready to search for.
+
+    It is valid until the cluster changes. The claims must have no problem.
+    """
 
     def __init__(self, allocator: Allocator, pod: Pod, ignoring: Container[str] = ()) -> None:
         """`ignoring` has awaited pods whose held devices this one may take."""
@@ -28,7 +31,7 @@ class DeviceMatch:
         choices = [cluster.allocations.choice_for(claim) for claim in self.claims]
         self.settled = [each for each in choices if each is not None]
         self.unallocated = [c for c, choice in zip(self.claims, choices, strict=True) if not choice]
-        self.compiled = allocator.compiled(tuple(claim.ask for claim in self.unallocated))
+        self.compiled = allocator.compiled(tuple(claim.spec for claim in self.unallocated))
 
     @functools.cached_property
     def free_devices(self) -> FreeDevices:
@@ -74,20 +77,20 @@ class DeviceMatch:
         freed: Iterable[Result] = (),
         free_devices: FreeDevices | None = None,
     ) -> tuple[DeviceChoice, ...] | None:
-        """For all its claims, once `freed` is free. None if the node has no devices for them."""
+        """Devices for all its claims, once `freed` is free. None if the node has none for them."""
         if not self.fits(row, policy, freed, free_devices):
             return None
-        work, devices = self.compiled.work, self.cluster.inventory.tensors().devices
-        count = work.notes[state.BEST_COUNT] if len(self.compiled.claims) else 0
-        slots = work.best_slots[[state.ALTERNATIVE, state.DEVICE], :count].T.tolist()
+        scratch, devices = self.compiled.scratch, self.cluster.inventory.tensors().devices
+        count = scratch.notes[state.BEST_COUNT] if len(self.compiled.claims) else 0
+        slots = scratch.best_slots[[state.ALTERNATIVE, state.DEVICE], :count].T.tolist()
         choices, node_name = list(self.settled), self.cluster.table.names[row]
         for at, claim in enumerate(self.unallocated):
             own = ((a, device) for a, device in slots if self.compiled.claims[a] == at)
             picks = [(self.compiled.alternatives[a], devices[device]) for a, device in own]
-            grant = allocation.plan_allocation(
-                claim.ask, picks, node_name, self._allocator.matching.classes
+            planned = allocation.plan_allocation(
+                claim.spec, picks, node_name, self._allocator.matching.classes
             )
-            choices.append(DeviceChoice(claim, grant))
+            choices.append(DeviceChoice(claim, planned))
         return tuple(choices)
 
     def fits(
@@ -97,23 +100,17 @@ class DeviceMatch:
         freed: Iterable[Result] = (),
         free_devices: FreeDevices | None = None,
     ) -> bool:
-        inventory, free_devices, freed = (
-            self.cluster.inventory,
-            free_devices or self.free_devices,
-            list(freed),
-        )
-        inventory.apply(free_devices, freed, -1)
+        free, freed = free_devices or self.free_devices, list(freed)
+        self.cluster.inventory.apply(free, freed, -1)
         try:
-            return bool(
-                self.search(np.array([row]), policy, free_devices).outcomes[0] == state.FOUND
-            )
+            return bool(self.search(np.array([row]), policy, free).outcomes[0] == state.FOUND)
         finally:
-            inventory.apply(free_devices, freed, +1)
+            self.cluster.inventory.apply(free, freed, +1)
 
     def limit_slots(self, slots: Ints, free_devices: FreeDevices) -> None:
         """Lower each node's count of such pods to what its devices allow, or a little more."""
-        hardware, compiled = self.cluster.inventory.layout().hardware, self.compiled
-        search.count_slots(hardware, free_devices, compiled.wishes, compiled.work.nearby, slots)
+        table, compiled = self.cluster.inventory.layout().table, self.compiled
+        search.count_slots(table, free_devices, compiled.requests, compiled.scratch.nearby, slots)
 
     def has_any(self, free_devices: FreeDevices) -> Mask:
         slots = np.ones(len(self.cluster.table), np.int64)
@@ -121,8 +118,8 @@ class DeviceMatch:
         return slots > 0
 
     def fault_on(self, row: int) -> str:
-        """For a node whose search ends in an error."""
-        outcome, notes = self.search(np.array([row])).outcomes[0], self.compiled.work.notes
+        """The message for a node whose search ends in an error."""
+        outcome, notes = self.search(np.array([row])).outcomes[0], self.compiled.scratch.notes
         number = notes[state.CULPRIT_ALTERNATIVE]
         alternative, claim = self.compiled.alternatives[number], self.compiled.claims[number]
         title = f'resourceclaim "{self.unallocated[claim].name}": request {alternative.name}'
@@ -133,7 +130,7 @@ class DeviceMatch:
         name = f"device {device.pool}/{device.name}"
         if outcome == state.CONSTRAINT_BROKEN:
             return f"{title} asks for all devices, but {name} breaks a constraint"
-        error = self._allocator.matching.error(alternative.want, notes[state.CULPRIT])
+        error = self._allocator.matching.error(alternative.device_filter, notes[state.CULPRIT])
         return f"{title}: CEL error on {name}, in {error}"
 
     def _held_against(self) -> list[Result]:
@@ -146,7 +143,7 @@ class DeviceMatch:
             other = cluster.reservations.by_uid.get(uid)
             is_rival = uid != pod.uid and uid not in self._ignoring
             if is_rival and other is not None and not other.pod.is_preemptible_by(pod.priority):
-                for claim, grant in ((each.claim, each.grant) for each in choices):
-                    if grant is not None and claim.key not in own:
-                        held[claim.key] = grant.allocation.results
+                for claim, planned in ((each.claim, each.planned) for each in choices):
+                    if planned is not None and claim.key not in own:
+                        held[claim.key] = planned.allocation.results
         return [result for results in held.values() for result in results]

@@ -20,8 +20,10 @@ _CACHED_COLUMNS = 1024
 
 
 class Matches(NamedTuple):
-    verdicts: MatchCodes  # By device.
-    takes: Ints  # [form, capacity]
+    """How each device matches one `DeviceFilter`."""
+
+    codes: MatchCodes  # By device.
+    takes: Ints  # [device type, capacity]
     excess: Floats  # By device, in cards.
 
 
@@ -49,7 +51,7 @@ class _Selector:
         self._program = program(expression)
         self._known: dict[Hashable, CelResult] = {}
         self._errors: dict[str, int] = {}
-        self._column = _Column(np.int32, self._judge)
+        self._column = _Column(np.int32, self._evaluate)
 
     def codes(self, tensors: DeviceTensors) -> Codes:
         """`NO_MATCH`, `MATCH`, or `FAULT` and up for each distinct error."""
@@ -61,15 +63,17 @@ class _Selector:
     def error(self, code: int) -> str:
         return list(self._errors)[code - FAULT]
 
-    def _judge(self, devices: Sequence[Device]) -> list[int]:
+    def _evaluate(self, devices: Sequence[Device]) -> list[int]:
         errors = self._errors
         return [
             errors.setdefault(each, FAULT + len(errors)) if isinstance(each, str) else each
-            for each in self._program.judge(devices, self._known)
+            for each in self._program.evaluate(devices, self._known)
         ]
 
 
 class Matching:
+    """Evaluates selectors and attributes on all devices, and caches the results."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._inventory = cluster.inventory
         self.classes = cluster.objects.of(catalog.DEVICE_CLASSES)
@@ -81,19 +85,19 @@ class Matching:
         cluster.objects.follow(catalog.DEVICE_CLASSES, self._forget)
 
     def generation(self) -> int:
-        """It moves on whenever earlier answers may be out of date."""
+        """A number that moves on whenever earlier answers may be out of date."""
         tensors = self._inventory.tensors()
         if self._basis != (tensors, len(tensors.devices)):
             self._forget()
             self._basis = (tensors, len(tensors.devices))
         return self._generation
 
-    def matches(self, want: DeviceFilter) -> Matches:
+    def matches(self, wanted: DeviceFilter) -> Matches:
         self.generation()
-        return self._matches(want)
+        return self._matches(wanted)
 
     def accepted(self, expression: str) -> np.typing.NDArray[np.bool_]:
-        """An error counts as no match."""
+        """By device: whether the selector accepts it. An error counts as no match."""
         return np.equal(self._selector(expression).codes(self._inventory.tensors()), MATCH)
 
     def attribute(self, name: str, *, takes_first: bool = False) -> Codes:
@@ -101,13 +105,13 @@ class Matching:
         codes: Codes = self._attribute(name, takes_first).of(self._inventory.tensors())
         return codes
 
-    def error(self, want: DeviceFilter, device: int) -> str:
-        """For a device whose verdict is `FAULT`."""
-        own = len(self.classes[want.class_name].selectors)
-        for index, expression in enumerate(self._expressions(want)):
+    def error(self, wanted: DeviceFilter, device: int) -> str:
+        """The CEL error on a device whose code is `FAULT`."""
+        own = len(self.classes[wanted.class_name].selectors)
+        for index, expression in enumerate(self._expressions(wanted)):
             selector = self._selector(expression)
             if (code := selector.codes(self._inventory.tensors())[device]) >= FAULT:
-                place = f"{index} of class {want.class_name}" if index < own else index - own
+                place = f"{index} of class {wanted.class_name}" if index < own else index - own
                 return f"selector {place}: {selector.error(code)}"
         raise AssertionError("no selector fails on the device")
 
@@ -115,59 +119,59 @@ class Matching:
         self._matches.cache_clear()
         self._generation += 1
 
-    def _expressions(self, want: DeviceFilter) -> tuple[str, ...]:
-        return self.classes[want.class_name].selectors + want.selectors
+    def _expressions(self, wanted: DeviceFilter) -> tuple[str, ...]:
+        return self.classes[wanted.class_name].selectors + wanted.selectors
 
-    def _match(self, want: DeviceFilter) -> Matches:
+    def _match(self, wanted: DeviceFilter) -> Matches:
         tensors = self._inventory.tensors()
-        verdicts = np.full(len(tensors.devices), NO_MATCH, np.int8)
-        takes = np.zeros((len(tensors.forms), tensors.widest_form), np.int64)
-        if want.class_name not in self.classes:
-            return Matches(verdicts, takes, np.zeros(len(verdicts)))
-        by_form = np.zeros((len(tensors.forms), 2), np.int8)  # If selected, and if at fault.
-        for form, number in tensors.forms.items():
-            if not form.has_binding_conditions:
-                by_form[number] = _verdict(want, form, takes[number]), FAULT
-        is_open = np.ones(len(verdicts), np.bool_)
-        for expression in self._expressions(want):
-            codes = self._selector(expression).codes(tensors)
-            is_failing = is_open & (codes >= FAULT)
-            verdicts[is_failing] = by_form[tensors.hardware.forms[is_failing], 1]
-            is_open &= codes == MATCH
-        verdicts[is_open] = by_form[tensors.hardware.forms[is_open], 0]
-        return Matches(verdicts, takes, _excess(want, tensors, verdicts == MATCH))
+        codes = np.full(len(tensors.devices), NO_MATCH, np.int8)
+        takes = np.zeros((len(tensors.types), tensors.widest_type), np.int64)
+        if wanted.class_name not in self.classes:
+            return Matches(codes, takes, np.zeros(len(codes)))
+        by_type = np.zeros((len(tensors.types), 2), np.int8)  # If selected, and if at fault.
+        for kind, number in tensors.types.items():
+            if not kind.has_binding_conditions:
+                by_type[number] = _match_code(wanted, kind, takes[number]), FAULT
+        is_open = np.ones(len(codes), np.bool_)
+        for expression in self._expressions(wanted):
+            selected = self._selector(expression).codes(tensors)
+            is_failing = is_open & (selected >= FAULT)
+            codes[is_failing] = by_type[tensors.table.types[is_failing], 1]
+            is_open &= selected == MATCH
+        codes[is_open] = by_type[tensors.table.types[is_open], 0]
+        return Matches(codes, takes, _excess(wanted, tensors, codes == MATCH))
 
 
-def _excess(want: DeviceFilter, tensors: DeviceTensors, serves: Mask) -> Floats:
+def _excess(wanted: DeviceFilter, tensors: DeviceTensors, serves: Mask) -> Floats:
     """What a device has beyond the smallest partition of its card, or a share, that would do.
 
     Taking too much leaves no fragments behind, so it would otherwise look ideal.
     """
-    hardware, requested = tensors.hardware, dict(want.capacity)
-    least = np.ones(len(hardware.member_starts))
-    np.minimum.at(least, hardware.cards[serves], hardware.worths[serves])
-    needed = least[hardware.cards]
-    if requested and hardware.is_shared[serves].any():
-        shares = np.ones(len(tensors.forms))
-        for form, number in tensors.forms.items():
+    table, requested = tensors.table, dict(wanted.capacity)
+    least = np.ones(len(table.member_starts))
+    np.minimum.at(least, table.cards[serves], table.card_shares[serves])
+    needed = least[table.cards]
+    if requested and table.is_shared[serves].any():
+        shares = np.ones(len(tensors.types))
+        for kind, number in tensors.types.items():
             own = [
-                requested[c.name] / max(c.value, 1) for c in form.capacities if c.name in requested
+                requested[c.name] / max(c.value, 1) for c in kind.capacities if c.name in requested
             ]
-            shares[number] = 1 if form.is_shared else max(own, default=1)
-        needed = np.minimum(needed, hardware.worths * shares[hardware.forms])
-    return np.where(serves, hardware.worths - needed, 0.0)
+            shares[number] = 1 if kind.is_shared else max(own, default=1)
+        needed = np.minimum(needed, table.card_shares * shares[table.types])
+    return np.where(serves, table.card_shares - needed, 0.0)
 
 
-def _verdict(want: DeviceFilter, form: DeviceType, takes: Ints) -> int:
-    requested = dict(want.capacity)
-    if requested.keys() - {each.name for each in form.capacities}:
+def _match_code(wanted: DeviceFilter, kind: DeviceType, takes: Ints) -> int:
+    requested = dict(wanted.capacity)
+    if requested.keys() - {each.name for each in kind.capacities}:
         return NO_MATCH
-    for at, capacity in enumerate(form.capacities):
+    for at, capacity in enumerate(kind.capacities):
         if (amount := capacity.taken_by(requested.get(capacity.name))) is None:
             return NO_MATCH
-        if form.is_shared:
+        if kind.is_shared:
             takes[at] = amount
-    return MATCH if all(taints.is_tolerated(t, want.tolerations) for t in form.taints) else BARRED
+    return MATCH if all(taints.is_tolerated(t, wanted.tolerations) for t in kind.taints) else BARRED
 
 
 def _attribute_column(name: str, takes_first: bool) -> _Column:

@@ -13,7 +13,7 @@ CHANGE_KEYS = (catalog.DEVICE_CLASSES, catalog.SLICES, *catalog.TAINT_RULES, cha
 
 
 def found(cluster: Cluster, pod: Pod) -> list[ResourceClaim]:
-    """Those that exist."""
+    """The pod's claims that exist."""
     claims = cluster.allocations.claims
     return [claims[use.key] for use in pod.resource_claims if use.key in claims]
 
@@ -31,7 +31,7 @@ def likeness(cluster: Cluster, pod: Pod) -> Hashable:
         held = {each.claim.key for choices in allocations.held.values() for each in choices}
         if any(claim.key in held for claim in claims):
             return pod.uid
-    return tuple(claim.ask for claim in claims)
+    return tuple(claim.spec for claim in claims)
 
 
 def freed_for(cluster: Cluster, pod: Pod, leaving: Iterable[Pod]) -> list[Result]:
@@ -81,7 +81,7 @@ def _problem(cluster: Cluster, pod: Pod, use: ResourceClaimUse) -> str | None:
     if cluster.allocations.releaser(claim.key) == pod.uid:
         return f"{title} is giving back the devices of an earlier attempt"
     if claim.allocation is None:
-        problem = claim.ask.problem or _class_problem(cluster, claim)
+        problem = claim.spec.problem or _class_problem(cluster, claim)
         return problem and f"{title}: {problem}"
     if claim.allocation.has_binding_conditions:
         return f"{title}: lambdag does not support bindingConditions"
@@ -90,8 +90,8 @@ def _problem(cluster: Cluster, pod: Pod, use: ResourceClaimUse) -> str | None:
 
 def _class_problem(cluster: Cluster, claim: ResourceClaim) -> str | None:
     classes = cluster.objects.of(catalog.DEVICE_CLASSES)
-    for alternative in (each for request in claim.ask.requests for each in request):
-        if (name := alternative.want.class_name) not in classes:
+    for alternative in (each for request in claim.spec.requests for each in request):
+        if (name := alternative.device_filter.class_name) not in classes:
             return f"request {alternative.name}: device class {name} does not exist"
         if problem := classes[name].problem:
             return f"lambdag does not support {problem} of device class {name}"

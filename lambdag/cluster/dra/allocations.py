@@ -72,7 +72,7 @@ class Allocations:
             self.held[uid] = choices
         if not before:
             return
-        former = {each.grant.allocation for each in before if each.grant}
+        former = {each.planned.allocation for each in before if each.planned}
         for allocation in former - {each.allocation for each in choices}:
             self._inventory.open(allocation.results)
 
@@ -89,7 +89,7 @@ class Allocations:
             absent = [c.uid for c in claim.consumers if c.resource == "pods" and c.uid not in known]
             results = claim.allocation.results if absent and claim.allocation else ()
             devices = filter(None, map(self._inventory.device, results))
-            for uid in absent if any(d.reach.node_name == node_name for d in devices) else ():
+            for uid in absent if any(d.nodes.node_name == node_name for d in devices) else ():
                 self._departed.setdefault(uid, (row, set()))[1].add(claim.key)
 
     def note_arrival(self, uid: str) -> None:
@@ -140,7 +140,7 @@ class Allocations:
 
     def _promised(self, claim: ResourceClaim) -> PlannedAllocation | None:
         choices = self._promises.get(claim.key, {}).values()
-        return next((c.grant for c in choices if c.grant and c.claim.uid == claim.uid), None)
+        return next((c.planned for c in choices if c.planned and c.claim.uid == claim.uid), None)
 
     def _see_claim(
         self, key: str, before: ResourceClaim | None, claim: ResourceClaim | None

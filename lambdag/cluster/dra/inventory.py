@@ -1,4 +1,4 @@
-"""The cluster's devices: which node reaches which, and how much of each is allocated."""
+"""The cluster's devices: which node can use which, and how much of each is allocated."""
 
 import itertools
 from collections import Counter
@@ -22,10 +22,10 @@ _SPARE_DEVICES = 1024  # Besides as many as are in use, this many may be out of 
 
 
 class Layout(NamedTuple):
-    """It is the same object until a device or a node changes."""
+    """Which devices each node can use. It is the same object until a device or a node changes."""
 
-    hardware: DeviceTable
-    is_unsettled: Mask  # By node: whether it reaches a pool that is skipped.
+    table: DeviceTable
+    is_unsettled: Mask  # By node: whether it can use a pool that is skipped.
     most_nearby: int
 
 
@@ -36,14 +36,17 @@ class _Entry(NamedTuple):
 
 
 class Inventory:
-    """A pool that changes is added again under new numbers, when a pod next needs devices."""
+    """The published devices and their allocations.
+
+    A pool that changes is added again under new numbers, when a pod next needs devices.
+    """
 
     def __init__(
-        self, table: NodeTable, selection: Selection, objects: Objects, news: changes.Changes
+        self, table: NodeTable, selection: Selection, objects: Objects, feed: changes.Changes
     ) -> None:
-        self._table = table
+        self._nodes = table
         self._selection = selection
-        self._changes = news
+        self._changes = feed
         self._pools = Pools(objects)
         self._tensors = DeviceTensors()
         self._entries: dict[PoolId, _Entry] = {}
@@ -66,8 +69,8 @@ class Inventory:
 
     def layout(self) -> Layout:
         tensors = self.tensors()
-        if self._layout is None or self._laid_out_at != self._table.clock.generation:
-            self._layout, self._laid_out_at = self._lay_out(tensors), self._table.clock.generation
+        if self._layout is None or self._laid_out_at != self._nodes.clock.generation:
+            self._layout, self._laid_out_at = self._lay_out(tensors), self._nodes.clock.generation
         return self._layout
 
     def device(self, result: Result) -> Device | None:
@@ -75,7 +78,7 @@ class Inventory:
         return None if (number := self._number(result)) is None else devices[number]
 
     def count(self, results: Iterable[Result], sign: int) -> None:
-        """A result for a device that is not published counts from when it is."""
+        """Count allocation results. One for an unpublished device counts once it is published."""
         for result in (each for each in results if not each.is_admin):
             counted = self._results.setdefault(result.pool, Counter())
             counted[result] += sign
@@ -85,16 +88,16 @@ class Inventory:
                     del self._results[result.pool]
             if (number := self._number(result)) is not None:
                 self._tensors.apply(self._tensors.free_devices, number, result, sign)
-                self._note(self._table.rows.get(self._tensors.homes[number]), is_freed=sign < 0)
+                self._note(number, is_freed=sign < 0)
 
     def open(self, results: Iterable[Result]) -> None:
-        """These devices were held, and are no longer."""
+        """Wake the pods that may want these devices, whose reservation has ended."""
         for number in (self._number(each) for each in results):
             if number is not None:
-                self._note(self._table.rows.get(self._tensors.homes[number]), is_freed=True)
+                self._note(number, is_freed=True)
 
     def apply(self, free_devices: FreeDevices, results: Iterable[Result], sign: int) -> None:
-        """It changes `stock` alone, and wakes no pod."""
+        """Count the results in `free_devices` alone, and wake no pod."""
         for result in results:
             if not result.is_admin and (number := self._number(result)) is not None:
                 self._tensors.apply(free_devices, number, result, sign)
@@ -107,8 +110,8 @@ class Inventory:
         entry = self._entries.get(result.pool)
         return None if entry is None else entry.numbers.get(result.device)
 
-    def _note(self, row: int | None, *, is_freed: bool) -> None:
-        if row is not None:
+    def _note(self, number: int, *, is_freed: bool) -> None:
+        if (row := self._nodes.rows.get(self._tensors.local_nodes[number])) is not None:
             self.clock.touch(row)
         if is_freed and row is not None:
             self._changes.opened_rows.add(row)
@@ -138,35 +141,35 @@ class Inventory:
         self._layout = None
 
     def _lay_out(self, tensors: DeviceTensors) -> Layout:
-        size, known = len(self._table), self._table.rows
+        size, known = len(self._nodes), self._nodes.rows
         is_unsettled = np.zeros(size, np.bool_)
         own, parts = list[tuple[int, int, int]](), list[Ints]()  # Of a row, a start and an end.
         for key in sorted(self._entries):
             pool, _, runs = self._entries[key]
-            for reach in pool.reaches if pool.problem else ():
-                is_unsettled[self._rows(reach)] = True
-            for reach, start, end in runs:
-                if reach.node_name in known:
-                    own.append((known[reach.node_name], start, end))
-                elif len(rows := self._rows(reach)):
+            for nodes in pool.selections if pool.problem else ():
+                is_unsettled[self._rows(nodes)] = True
+            for nodes, start, end in runs:
+                if nodes.node_name in known:
+                    own.append((known[nodes.node_name], start, end))
+                elif len(rows := self._rows(nodes)):
                     parts.append(np.column_stack([rows, np.tile((start, end), (len(rows), 1))]))
         runs_by_row = np.concatenate([np.array(own, np.int64).reshape(-1, 3), *parts])
         rows, starts, ends = runs_by_row[np.lexsort((runs_by_row[:, 1], runs_by_row[:, 0]))].T
-        hardware = tensors.hardware._replace(
+        devices = tensors.table._replace(
             span_starts=np.searchsorted(rows, np.arange(size + 1)),
             spans=np.column_stack([starts, ends]),
         )
-        return Layout(hardware, is_unsettled, int(np.bincount(rows, ends - starts).max(initial=0)))
+        return Layout(devices, is_unsettled, int(np.bincount(rows, ends - starts).max(initial=0)))
 
-    def _rows(self, reach: NodeSelection) -> Ints:
-        if not reach.node_name:
-            return self._selection.reach(None if reach.term is None else (reach.term,))
-        row = self._table.rows.get(reach.node_name)
+    def _rows(self, nodes: NodeSelection) -> Ints:
+        if not nodes.node_name:
+            return self._selection.reach(None if nodes.term is None else (nodes.term,))
+        row = self._nodes.rows.get(nodes.node_name)
         return np.array([] if row is None else [row], np.int64)
 
 
 def _entry(pool: Pool, first: int) -> _Entry:
     runs, start = [], first
-    for reach, devices in itertools.groupby(pool.devices, lambda device: device.reach):
-        runs.append((reach, start, start := start + len(list(devices))))
+    for nodes, devices in itertools.groupby(pool.devices, lambda device: device.nodes):
+        runs.append((nodes, start, start := start + len(list(devices))))
     return _Entry(pool, {device.name: first + at for at, device in enumerate(pool.devices)}, runs)

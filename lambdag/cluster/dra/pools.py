@@ -12,26 +12,28 @@ from lambdag.model.dra.cel.programs import CelResult, program
 from lambdag.model.dra.devices import Device, DeviceClass, NodeSelection, PoolId, Slice, TaintRule
 
 MAX_THOUSANDTHS = 2**60  # In thousandths. Sums of a few must stay within int64.
-_MAX_VERDICTS = 100_000
+_MAX_RESULTS = 100_000
 
 
 class Pool(NamedTuple):
-    """One that is skipped has a problem, and no devices."""
+    """A resource pool, from its newest slices. One that is skipped has a problem and no devices."""
 
-    reaches: tuple[NodeSelection, ...]
+    selections: tuple[NodeSelection, ...]
     problem: str | None = None
     devices: tuple[Device, ...] = ()
-    draws: tuple[dict[int, int], ...] = ()  # By device: amounts, by the counter's position.
+    consumed_counters: tuple[dict[int, int], ...] = ()  # By device, then by counter.
     counters: tuple[int, ...] = ()
     counter_sets: tuple[int, ...] = ()  # By counter.
 
 
 class Pools:
+    """The ResourceSlices by pool, and which pools have changed."""
+
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
         self._slices: dict[PoolId, dict[str, Slice]] = {}
         self.changed: set[PoolId] = set()
-        self._verdicts: dict[str, dict[Hashable, CelResult]] = {}  # By a rule's selector.
+        self._results: dict[str, dict[Hashable, CelResult]] = {}  # By a rule's selector.
         objects.follow(catalog.SLICES, self._file_slice)
         objects.follow(catalog.DEVICE_CLASSES, self._note_class)
         for kind in catalog.TAINT_RULES:
@@ -45,17 +47,17 @@ class Pools:
             return None
         generation = max(each.generation for each in known.values())
         slices = [known[name] for name in sorted(known) if known[name].generation == generation]
-        reaches = [each.reach for each in slices if each.reach]
-        reaches += [device.reach for each in slices for device in each.devices]
-        skipped = Pool(tuple(dict.fromkeys(reaches)))
+        selections = [each.nodes for each in slices if each.nodes]
+        selections += [device.nodes for each in slices for device in each.devices]
+        skipped = Pool(tuple(dict.fromkeys(selections)))
         try:
             _check(slices)
-            draws, counters, counter_sets = _resolve_counters(slices)
+            consumed, counters, counter_sets = _resolve_counters(slices)
         except _Inconsistent as problem:
             return skipped._replace(problem=str(problem))
         rules = list(self._rules())
         devices = (self._tainted(device, rules) for each in slices for device in each.devices)
-        return Pool(skipped.reaches, None, tuple(devices), draws, counters, counter_sets)
+        return Pool(skipped.selections, None, tuple(devices), consumed, counters, counter_sets)
 
     def _rules(self) -> Iterator[TaintRule]:
         return (rule for kind in catalog.TAINT_RULES for rule in self._objects.of(kind).values())
@@ -72,9 +74,9 @@ class Pools:
         return all(self._accepts(each, device) for each in selectors)
 
     def _accepts(self, selector: str, device: Device) -> bool:
-        if len(known := self._verdicts.setdefault(selector, {})) > _MAX_VERDICTS:
+        if len(known := self._results.setdefault(selector, {})) > _MAX_RESULTS:
             known.clear()
-        return program(selector).judge([device], known) == [True]
+        return program(selector).evaluate([device], known) == [True]
 
     def _file_slice(self, name: str, before: Slice | None, after: Slice | None) -> None:
         if before is not None:
@@ -87,7 +89,7 @@ class Pools:
             self._slices.setdefault(after.pool, {})[name] = after
 
     def _note_rule(self, _: str, before: TaintRule | None, after: TaintRule | None) -> None:
-        self._verdicts.clear()
+        self._results.clear()
         for driver, name, _device in (rule.names for rule in (before, after) if rule):
             named = (
                 p for p in self._slices if driver in (None, p.driver) and name in (None, p.name)
@@ -133,19 +135,19 @@ def _resolve_counters(
             counter_sets += [len(counters)] * len(amounts)
             counters += [amount for _, amount in amounts]
 
-    def draws_of(device: Device, number: int) -> dict[int, int]:
-        draws: dict[int, int] = {}
-        for set_name, amounts in device.draws:
-            homes = positions.get(set_name, {})
-            if number not in homes and len(homes) != 1:
-                fault = "is defined twice" if homes else "is missing"
+    def consumed_by(device: Device, number: int) -> dict[int, int]:
+        consumed: dict[int, int] = {}
+        for set_name, amounts in device.consumed_counters:
+            by_slice = positions.get(set_name, {})
+            if number not in by_slice and len(by_slice) != 1:
+                fault = "is defined twice" if by_slice else "is missing"
                 raise _Inconsistent(f"the counter set {set_name} of {device.name} {fault}")
-            own = homes[number if number in homes else next(iter(homes))]
+            own = by_slice[number if number in by_slice else next(iter(by_slice))]
             for name, amount in amounts:
                 if name not in own:
                     raise _Inconsistent(f"the counter {name} of {device.name} is missing")
-                draws[own[name]] = min(draws.get(own[name], 0) + amount, MAX_THOUSANDTHS + 1)
-        return draws
+                consumed[own[name]] = min(consumed.get(own[name], 0) + amount, MAX_THOUSANDTHS + 1)
+        return consumed
 
-    draws = tuple(draws_of(d, number) for number, each in enumerate(slices) for d in each.devices)
-    return draws, tuple(counters), tuple(counter_sets)
+    consumed = tuple(consumed_by(d, at) for at, each in enumerate(slices) for d in each.devices)
+    return consumed, tuple(counters), tuple(counter_sets)

@@ -50,7 +50,7 @@ class DeviceClaims:
         while key in self.claims:
             key += "-x"
         self.claims[key] = ResourceClaim(
-            key=key, uid=key, controller_uid=pod.uid, ask=spec_from_wire(spec)
+            key=key, uid=key, controller_uid=pod.uid, spec=spec_from_wire(spec)
         )
         return use._replace(key=key)
 

@@ -38,7 +38,7 @@ def _is_risked(draw: float, gain: float, first_heat: float, progress: float) -> 
 @kernel
 @calling(steps, values, *values.MODULES)
 def anneal(batch: BatchArrays, objective: Objective, budget: int) -> None:
-    """Try `budget` steps, and leave the board at the best plan seen.
+    """Try `budget` steps, and leave `batch` at the best plan seen.
 
     No step lowers a tier above the last. The plan stays as it was unless some tier gains more
     than its tolerance.
@@ -56,7 +56,7 @@ def anneal(batch: BatchArrays, objective: Objective, budget: int) -> None:
     lead = -objective.tolerances[-1]  # Over the best plan.
     losses, loss_count, chance = 0.0, 0, 20240229
 
-    for turn in range(budget):
+    for attempt in range(budget):
         chance = _next_random(chance)
         pod = movable[_remainder(chance, len(movable))]
         chance = _next_random(chance)
@@ -79,7 +79,7 @@ def anneal(batch: BatchArrays, objective: Objective, budget: int) -> None:
         if -math.inf < gain < -LEAST_GAIN:
             losses, loss_count = losses - gain, loss_count + 1
             chance = _next_random(chance)
-            is_kept = _is_risked(chance / 2**31, gain, losses / loss_count * _HOT, turn / budget)
+            is_kept = _is_risked(chance / 2**31, gain, losses / loss_count * _HOT, attempt / budget)
         if not is_kept:
             continue
 

@@ -1,4 +1,4 @@
-"""A batch's plan as arrays, and the steps that its hard rules allow."""
+"""A batch's plan as arrays, and the steps that its filters allow."""
 
 from typing import NamedTuple
 
@@ -9,17 +9,17 @@ from lambdag.kernels.jit import Ints, Mask, inlined, kernel
 
 MoveRanks = NDArray[np.int16]
 NOBODY = -1
-AS_GOOD = 1  # The standing of a node that the higher tiers like as well as the pod's first.
+AS_GOOD = 1  # The move rank of a node that the higher tiers like as well as the pod's first.
 
 
 class BatchArrays(NamedTuple):
-    """`used`, `free` and `rows` change as pods move."""
+    """The nodes, and the pods of one batch. `used`, `free` and `rows` change as pods move."""
 
     allocatable: Ints
     used: Ints  # What scorers see.
-    free: Ints  # What fit sees: held room is taken.
+    free: Ints  # What fit sees: reserved room is taken.
     loads: Ints  # [pod, resource]
-    binding: Mask  # By resource: whether it must fit.
+    must_fit: Mask  # By resource: whether it must fit.
     rows: Ints
     movable: Ints
     # [line, node]: 0 if a pod may not go there. Higher is better, by the tiers above packing.
@@ -34,7 +34,7 @@ def _has_room(batch: BatchArrays, pod: int, row: int, leaving: int) -> bool:
     loads, free = batch.loads, batch.free
     for column in range(loads.shape[1]):
         extra = loads[pod, column] - (0 if leaving == NOBODY else loads[leaving, column])
-        if extra > 0 and extra > free[column, row] and batch.binding[column]:
+        if extra > 0 and extra > free[column, row] and batch.must_fit[column]:
             return False
     if batch.has_conflicts[pod]:
         for other in range(len(batch.rows)):
@@ -69,7 +69,7 @@ def shift(batch: BatchArrays, pod: int, row: int) -> None:
 
 @inlined
 def step(batch: BatchArrays, pod: int, target: int, other: int) -> None:
-    """The same step, back to where the pod was, undoes it."""
+    """Move the pod, or swap it with `other`. The same step back to its old node undoes it."""
     if other != NOBODY:
         shift(batch, other, batch.rows[pod])
     shift(batch, pod, target)

@@ -7,23 +7,15 @@ import numpy as np
 
 from lambdag.kernels.batch import arrays as steps
 from lambdag.kernels.batch.arrays import NOBODY, BatchArrays
-from lambdag.kernels.jit import (
-    Floats,
-    Ints,
-    Mask,
-    calling,
-    helper,
-    inlined,
-    kernel,
-)
+from lambdag.kernels.jit import Floats, Ints, Mask, calling, helper, inlined, kernel
 from lambdag.kernels.scores import objective as values
 from lambdag.kernels.scores.objective import Objective
 
-# A step that the rules refuse costs about this much less than one that is scored.
+# A step that the filters refuse costs about this much less than one that is scored.
 _LOOKS_PER_MOVE = 16
 
 
-class _Search(NamedTuple):
+class _Scratch(NamedTuple):
     looks: Ints  # One number: what is left of the budget.
     pair: Ints
     before: Floats  # [tier, node of the pair]
@@ -42,10 +34,10 @@ def _shortfall(free: Ints, wanted: Ints, row: int) -> float:
 
 @helper
 def _step_aside(
-    batch: BatchArrays, objective: Objective, search: _Search, wanted: Ints, pod: int
+    batch: BatchArrays, objective: Objective, scratch: _Scratch, wanted: Ints, pod: int
 ) -> float:
     """Move or swap the pod, if that brings its node closer to having room. Returns the cost."""
-    looks, pair, before, after, _ = search
+    looks, pair, before, after, _ = scratch
     source, node_count = batch.rows[pod], batch.move_ranks.shape[1]
     shortfall = _shortfall(batch.free, wanted, source)
     best_other, best_target, least_cost = NOBODY, NOBODY, math.inf
@@ -87,16 +79,21 @@ def _reserve(batch: BatchArrays, wanted: Ints, row: int, sign: int) -> None:
 
 @helper
 def _clear(
-    batch: BatchArrays, objective: Objective, search: _Search, wanted: Ints, row: int, price: float
+    batch: BatchArrays,
+    objective: Objective,
+    scratch: _Scratch,
+    wanted: Ints,
+    row: int,
+    price: float,
 ) -> bool:
-    """Reserve room on the node, or else leave the board as it was."""
-    _, pair, before, after, first_rows = search
+    """Reserve room on the node, or else leave `batch` as it was."""
+    _, pair, before, after, first_rows = scratch
     cost = 0.0
     for pod in batch.movable:
         first_rows[pod] = batch.rows[pod]
     for pod in batch.movable:
         if batch.rows[pod] == row and _shortfall(batch.free, wanted, row) > 0.0:
-            cost += _step_aside(batch, objective, search, wanted, pod)
+            cost += _step_aside(batch, objective, scratch, wanted, pod)
     if _shortfall(batch.free, wanted, row) == 0.0:
         pair[0] = pair[1] = row
         values.evaluate(batch.allocatable, batch.used, objective, pair, before)
@@ -116,14 +113,14 @@ def _clear(
 def clear_room(
     batch: BatchArrays, objective: Objective, needs: Ints, allowed: Mask, price: float, budget: int
 ) -> None:
-    """For each waiting pod in turn, clear a node that it is `allowed`, and keep that room for it.
+    """For each waiting pod, in order, clear a node that it is `allowed`, and keep that room for it.
 
     Only the last packing tier may suffer, by up to `price` points for each pod let in.
     `needs` is indexed [waiting pod, resource].
     """
     looks, worth = np.zeros(1, np.int64), np.zeros((len(objective.tolerances), 2))
     looks[0] = budget * _LOOKS_PER_MOVE
-    search = _Search(looks, np.zeros(2, np.int64), worth, worth.copy(), batch.rows.copy())
+    scratch = _Scratch(looks, np.zeros(2, np.int64), worth, worth.copy(), batch.rows.copy())
     most_free = batch.free.copy()  # With no movable pod on any node.
     for pod in batch.movable:
         for column in range(needs.shape[1]):
@@ -134,7 +131,7 @@ def clear_room(
             if looks[0] <= 0:
                 return
             is_hopeful = allowed[waiting, row] and _shortfall(most_free, wanted, row) == 0.0
-            if is_hopeful and _clear(batch, objective, search, wanted, row, price):
+            if is_hopeful and _clear(batch, objective, scratch, wanted, row, price):
                 for column in range(len(wanted)):
                     most_free[column, row] -= wanted[column]
                 break

@@ -14,22 +14,22 @@ _FADING = 1 / 8  # From one locality attribute to the next.
 
 
 class Criteria(NamedTuple):
-    """With no criteria, the first device that fits is taken."""
+    """How to rank the devices of a node. With an empty `order`, the first that fits is taken."""
 
-    criteria: Ints  # In order of rank.
+    order: Ints  # The criteria that count, the weightiest first.
     tolerances: Floats  # By criterion.
     ranks: Ints  # By device: its place in the admin's list.
     groups: Codes  # [locality attribute, device]
-    kinds: Ints  # By device: equal where all that the guide and the forecast know of it is.
+    kinds: Ints  # By device: equal where all that the criteria and the forecast know of it is.
     rank_decides: bool  # It outranks the order of the alternatives.
     breaks_ties: bool  # It is worth the time only on the chosen node.
 
 
 class ScoreScratch(NamedTuple):
-    """Working memory for judging one node."""
+    """Working memory for scoring one node."""
 
     surveys: Floats  # [stage, line, need]: as the node is, after the picks so far, and in a trial.
-    free: Floats  # By stage.
+    free_cards: Floats  # By stage.
     pods: Floats  # [2, shape]: without the pod, and with it.
     room: Floats
     trail: Ints
@@ -38,89 +38,88 @@ class ScoreScratch(NamedTuple):
 
 
 @inlined
-def is_better(first: Floats, second: Floats, guide: Criteria) -> bool:
-    for criterion in guide.criteria:
+def is_better(first: Floats, second: Floats, criteria: Criteria) -> bool:
+    for criterion in criteria.order:
         gap = first[criterion] - second[criterion]
-        if abs(gap) > guide.tolerances[criterion]:
+        if abs(gap) > criteria.tolerances[criterion]:
             return bool(gap < 0)
     return False
 
 
 @inlined
 def survey(
-    hardware: DeviceTable,
-    free_devices: FreeDevices,
+    table: DeviceTable,
+    free: FreeDevices,
     forecast: Forecast,
-    sheet: ScoreScratch,
+    scratch: ScoreScratch,
     nearby: Ints,
     stage: int,
 ) -> None:
-    lines = sheet.surveys[stage]
+    """Sum up what the node's cards offer each need, into that stage of the scratch."""
+    lines = scratch.surveys[stage]
     for line in range(fragments.SCRATCH):
         for need in range(lines.shape[1]):
             lines[line, need] = 0.0
-    sheet.free[stage] = 0.0
+    scratch.free_cards[stage] = 0.0
     for device in nearby:
-        if fragments.leads_card(hardware, forecast, device):
-            sheet.free[stage] += fragments.add_card(
-                hardware, free_devices, forecast, device, 1.0, lines, sheet.trail
+        if fragments.leads_card(table, forecast, device):
+            scratch.free_cards[stage] += fragments.add_card(
+                table, free, forecast, device, 1.0, lines, scratch.trail
             )
 
 
 @inlined
-def fragments_at(forecast: Forecast, sheet: ScoreScratch, stage: int, with_pod: int) -> float:
+def fragments_at(forecast: Forecast, scratch: ScoreScratch, stage: int, with_pod: int) -> float:
+    """The free cards at that stage which the expected pods could not use."""
     mix = (forecast.counts, forecast.needs, forecast.weights, forecast.fill)
-    usable = fragments.usable(sheet.surveys[stage], sheet.pods[with_pod], *mix)
-    return float(sheet.free[stage] - usable)
+    usable = fragments.usable(scratch.surveys[stage], scratch.pods[with_pod], *mix)
+    return float(scratch.free_cards[stage] - usable)
 
 
 @inlined
 def fragments_after(
-    hardware: DeviceTable,
-    free_devices: FreeDevices,
-    wishes: RequestTable,
+    table: DeviceTable,
+    free: FreeDevices,
+    requests: RequestTable,
     forecast: Forecast,
-    sheet: ScoreScratch,
+    scratch: ScoreScratch,
     stage: int,
     alternative: int,
     device: int,
 ) -> float:
-    trial = sheet.surveys[2]
+    """The node's fragments if the device were taken."""
+    trial = scratch.surveys[2]
     for line in range(fragments.SCRATCH):
         for need in range(trial.shape[1]):
-            trial[line, need] = sheet.surveys[stage, line, need]
-    sheet.free[2] = sheet.free[stage]
-    for step in range(2 * (forecast.is_counted[device] and not wishes.is_admin[alternative])):
+            trial[line, need] = scratch.surveys[stage, line, need]
+    scratch.free_cards[2] = scratch.free_cards[stage]
+    for step in range(2 * (forecast.is_counted[device] and not requests.is_admin[alternative])):
         sign = 2 * step - 1  # The card leaves the survey as it is, and returns as it would be.
-        sheet.free[2] += fragments.add_card(
-            hardware, free_devices, forecast, device, float(sign), trial, sheet.trail
+        scratch.free_cards[2] += fragments.add_card(
+            table, free, forecast, device, float(sign), trial, scratch.trail
         )
-        devices.take(hardware, free_devices, wishes.takes, alternative, device, -sign)
-    return fragments_at(forecast, sheet, 2, 1)
+        devices.take(table, free, requests.takes, alternative, device, -sign)
+    return fragments_at(forecast, scratch, 2, 1)
 
 
 @inlined
-def card_digest(
-    hardware: DeviceTable, free_devices: FreeDevices, guide: Criteria, device: int
-) -> int:
+def card_digest(table: DeviceTable, free: FreeDevices, criteria: Criteria, device: int) -> int:
     """Equal for devices whose taking would leave the same fragments."""
-    digest, card = guide.kinds[device], hardware.cards[device]
-    for at in range(hardware.member_starts[card], hardware.member_starts[card + 1]):
-        member = hardware.members[at]
-        digest = devices.mix_state(
-            devices.mix(digest, guide.kinds[member]), hardware, free_devices, member
-        )
+    digest, card = criteria.kinds[device], table.cards[device]
+    for at in range(table.member_starts[card], table.member_starts[card + 1]):
+        member = table.members[at]
+        digest = devices.mix_state(devices.mix(digest, criteria.kinds[member]), table, free, member)
     return int(digest)
 
 
 @inlined
-def scatter(guide: Criteria, picked: Ints, device: int) -> float:
+def scatter(criteria: Criteria, picked: Ints, device: int) -> float:
     """The groups that the device adds. One that lacks the attribute is a group of its own."""
     total, weight = 0.0, 1.0
-    for attribute in range(len(guide.groups) if len(picked) else 0):
-        code, is_new = guide.groups[attribute, device], True
+    for attribute in range(len(criteria.groups) if len(picked) else 0):
+        code, is_new = criteria.groups[attribute, device], True
         for other in picked:
-            is_new &= code == LACKING or code != guide.groups[attribute, other]
+            is_new &= code == LACKING or code != criteria.groups[attribute, other]
         total += weight * is_new
         weight *= _FADING
     return total
@@ -128,23 +127,21 @@ def scatter(guide: Criteria, picked: Ints, device: int) -> float:
 
 @inlined
 def slack(
-    hardware: DeviceTable, free_devices: FreeDevices, guide: Criteria, nearby: Ints, device: int
+    table: DeviceTable, free: FreeDevices, criteria: Criteria, nearby: Ints, device: int
 ) -> float:
     """The fullest card, then the place that shuts out the least, then the fullest group."""
-    free = devices.free_share(hardware, free_devices, device)
-    if not guide.breaks_ties:
-        return free
-    card, still_open, idle_neighbours = hardware.cards[device], 0.0, 0
-    devices.draw(hardware, free_devices, device, 1)
-    for at in range(hardware.member_starts[card], hardware.member_starts[card + 1]):
-        member = hardware.members[at]
-        if member != device and not free_devices.users[member]:
-            still_open += hardware.worths[member] * devices.has_counters(
-                hardware, free_devices, member
-            )
-    devices.draw(hardware, free_devices, device, -1)
+    unused = devices.free_share(table, free, device)
+    if not criteria.breaks_ties:
+        return unused
+    card, still_open, idle_neighbours = table.cards[device], 0.0, 0
+    devices.consume_counters(table, free, device, 1)
+    for at in range(table.member_starts[card], table.member_starts[card + 1]):
+        member = table.members[at]
+        if member != device and not free.users[member]:
+            still_open += table.card_shares[member] * devices.has_counters(table, free, member)
+    devices.consume_counters(table, free, device, -1)
     for other in nearby:
-        for attribute in range(len(guide.groups) * (not free_devices.users[other])):
-            code = guide.groups[attribute, device]
-            idle_neighbours += code != LACKING and code == guide.groups[attribute, other]
-    return free - 1e-4 * still_open + 1e-8 * idle_neighbours
+        for attribute in range(len(criteria.groups) * (not free.users[other])):
+            code = criteria.groups[attribute, device]
+            idle_neighbours += code != LACKING and code == criteria.groups[attribute, other]
+    return unused - 1e-4 * still_open + 1e-8 * idle_neighbours

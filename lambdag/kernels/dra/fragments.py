@@ -19,32 +19,36 @@ UNBOUNDED = 1e9
 
 
 class Forecast(NamedTuple):
-    """A need is a kind of device and a count. A shape is a need, and a pod's other requests."""
+    """The pods with claims to expect next.
+
+    A need is a kind of device and a count. A shape is a need, and a pod's other requests.
+    """
 
     is_counted: Mask  # By device: on one node only, and of a driver that serves some need.
     serves: Mask  # [device, need]
-    inverse_takes: Floats  # [form, capacity, need]
-    units: Floats  # [form, need]: the share of a device that one copy takes.
+    inverse_takes: Floats  # [device type, capacity, need]
+    units: Floats  # [device type, need]: the share of a device that one copy takes.
     counts: Floats  # By need.
     needs: Ints  # By shape.
     weights: Floats
     inverse_requests: Floats  # [resource, shape]
-    reach: Mask  # [node, set of node constraints]
+    admits: Mask  # [node, set of node constraints]
     constraints: Ints  # By shape.
-    reach_kinds: Ints  # By node: equal where `reach` is.
+    admits_kinds: Ints  # By node: equal where `admits` is.
     fill: float  # The weight of the second view.
 
 
 @inlined
-def leads_card(hardware: DeviceTable, forecast: Forecast, device: int) -> bool:
-    first = hardware.members[hardware.member_starts[hardware.cards[device]]]
+def leads_card(table: DeviceTable, forecast: Forecast, device: int) -> bool:
+    """Whether the device is the first of a counted card, so that each card counts once."""
+    first = table.members[table.member_starts[table.cards[device]]]
     return bool(forecast.is_counted[device] and first == device)
 
 
 @inlined
 def add_card(
-    hardware: DeviceTable,
-    free_devices: FreeDevices,
+    table: DeviceTable,
+    free: FreeDevices,
     forecast: Forecast,
     device: int,
     sign: float,
@@ -52,36 +56,34 @@ def add_card(
     trail: Ints,
 ) -> float:
     """Add what the device's card offers each need. Returns its free share, with the sign."""
-    free = devices.free_share(hardware, free_devices, device)
-    if free <= 0:
+    unused = devices.free_share(table, free, device)
+    if unused <= 0:
         return 0.0
-    if devices.is_partition(hardware, device):
-        _add_partitions(
-            hardware, free_devices, forecast, hardware.cards[device], sign, survey, trail
-        )
-        return sign * free
-    start, end = hardware.room_starts[device], hardware.room_starts[device + 1]
-    form, most = hardware.forms[device], UNBOUNDED if hardware.is_shared[device] else 1.0
+    if devices.is_partition(table, device):
+        _add_partitions(table, free, forecast, table.cards[device], sign, survey, trail)
+        return sign * unused
+    start, end = table.room_starts[device], table.room_starts[device + 1]
+    device_type, most = table.types[device], UNBOUNDED if table.is_shared[device] else 1.0
     for need in range(len(forecast.counts)):
         survey[SCRATCH, need] = most * forecast.serves[device, need]
     for at in range(start, end):
-        room = max(free_devices.room[at], 0) + 0.5  # The half keeps rounding from losing a copy.
+        room = max(free.room[at], 0) + 0.5  # The half keeps rounding from losing a copy.
         for need in range(len(forecast.counts)):
-            fitting = room * forecast.inverse_takes[form, at - start, need]
+            fitting = room * forecast.inverse_takes[device_type, at - start, need]
             survey[SCRATCH, need] = min(survey[SCRATCH, need], fitting)
     for need in range(len(forecast.counts)):
         copies = np.floor(survey[SCRATCH, need])
-        survey[OPEN, need] += sign * free * min(copies, 1.0)
-        survey[FILLED, need] += sign * copies * forecast.units[form, need]
+        survey[OPEN, need] += sign * unused * min(copies, 1.0)
+        survey[FILLED, need] += sign * copies * forecast.units[device_type, need]
         survey[COPIES, need] += sign * copies
         survey[PLACES, need] += sign * min(copies, 1.0)
-    return sign * free
+    return sign * unused
 
 
 @inlined
 def _add_partitions(
-    hardware: DeviceTable,
-    free_devices: FreeDevices,
+    table: DeviceTable,
+    free: FreeDevices,
     forecast: Forecast,
     card: int,
     sign: float,
@@ -90,16 +92,16 @@ def _add_partitions(
 ) -> None:
     for need in range(len(forecast.counts)):
         copies, filled = 0, 0.0
-        for at in range(hardware.member_starts[card], hardware.member_starts[card + 1]):
-            member = hardware.members[at]
-            is_idle = forecast.serves[member, need] and not free_devices.users[member]
-            if is_idle and devices.has_counters(hardware, free_devices, member):
-                devices.draw(hardware, free_devices, member, 1)
+        for at in range(table.member_starts[card], table.member_starts[card + 1]):
+            member = table.members[at]
+            is_idle = forecast.serves[member, need] and not free.users[member]
+            if is_idle and devices.has_counters(table, free, member):
+                devices.consume_counters(table, free, member, 1)
                 trail[copies] = member
                 copies += 1
-                filled += hardware.worths[member]
+                filled += table.card_shares[member]
         for at in range(copies):
-            devices.draw(hardware, free_devices, trail[at], -1)
+            devices.consume_counters(table, free, trail[at], -1)
         survey[OPEN, need] += sign * filled
         survey[FILLED, need] += sign * filled
         survey[COPIES, need] += sign * copies
@@ -110,10 +112,10 @@ def _add_partitions(
 def count_pods(forecast: Forecast, row: int, room: Floats, pods: Floats) -> None:
     """By shape: how many pods the node's other resources would hold."""
     is_open_to_all = True
-    for kind in range(forecast.reach.shape[1]):
-        is_open_to_all &= forecast.reach[row, kind]
+    for kind in range(forecast.admits.shape[1]):
+        is_open_to_all &= forecast.admits[row, kind]
     for shape in range(len(pods)):
-        is_open = is_open_to_all or forecast.reach[row, forecast.constraints[shape]]
+        is_open = is_open_to_all or forecast.admits[row, forecast.constraints[shape]]
         pods[shape] = UNBOUNDED * is_open
     for resource in range(len(room)):
         for shape in range(len(pods)):
@@ -144,8 +146,8 @@ def usable(
 @kernel
 @calling(devices)
 def count_cards(
-    hardware: DeviceTable,
-    free_devices: FreeDevices,
+    table: DeviceTable,
+    free: FreeDevices,
     forecast: Forecast,
     rows: Ints,
     nearby: Ints,
@@ -154,9 +156,9 @@ def count_cards(
 ) -> None:
     """Each node's counted cards, and how much of them is allocated, in thousandths."""
     for row in rows:
-        cards, free = 0, 0.0
-        for position in range(devices.gather(hardware, row, nearby)):
-            if leads_card(hardware, forecast, nearby[position]):
+        cards, unused = 0, 0.0
+        for position in range(devices.gather(table, row, nearby)):
+            if leads_card(table, forecast, nearby[position]):
                 cards += 1
-                free += devices.free_share(hardware, free_devices, nearby[position])
-        totals[row], taken[row] = 1000 * cards, round(1000 * (cards - free))
+                unused += devices.free_share(table, free, nearby[position])
+        totals[row], taken[row] = 1000 * cards, round(1000 * (cards - unused))

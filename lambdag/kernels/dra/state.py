@@ -10,9 +10,9 @@ from lambdag.kernels.jit import Floats, Ints, Mask, inlined
 
 # What a search of one node comes to. The last three stop the pod on every node.
 UNKNOWN, FOUND, NOT_FOUND, GAVE_UP, SELECTOR_FAILED, TOO_MANY, CONSTRAINT_BROKEN = range(7)
-REQUEST, ALTERNATIVE, FIXED, DEVICE = range(4)  # The lines of `Work.slots`.
+REQUEST, ALTERNATIVE, FIXED, DEVICE = range(4)  # The lines of `Scratch.slots`.
 ANY, NONE = -1, -2  # For a position among the node's devices.
-BUDGET, DEEPEST, CULPRIT, CULPRIT_ALTERNATIVE, SLOT_COUNT, BEST_COUNT = range(6)  # In `Work.notes`.
+BUDGET, DEEPEST, CULPRIT, CULPRIT_ALTERNATIVE, SLOT_COUNT, BEST_COUNT = range(6)  # In `notes`.
 
 
 class Scratch(NamedTuple):
@@ -31,33 +31,35 @@ class Scratch(NamedTuple):
 
 
 class Search(NamedTuple):
-    hardware: DeviceTable
-    free_devices: FreeDevices
-    wishes: RequestTable
-    work: Scratch
-    guide: Criteria
+    """The arguments that every step of a search shares."""
+
+    table: DeviceTable
+    free: FreeDevices
+    requests: RequestTable
+    scratch: Scratch
+    criteria: Criteria
     forecast: Forecast
-    sheet: ScoreScratch
+    scoring: ScoreScratch
 
 
 @inlined
-def is_available(job: Search, alternative: int, device: int) -> bool:
-    hardware, free_devices, wishes = job.hardware, job.free_devices, job.wishes
+def is_available(search: Search, alternative: int, device: int) -> bool:
+    table, free, requests = search.table, search.free, search.requests
     return bool(
-        wishes.verdicts[alternative, device] == MATCH
-        and (wishes.is_admin[alternative] or not free_devices.owners[device])
-        and devices.has_room(hardware, free_devices, wishes.takes, alternative, device)
-        and devices.has_counters(hardware, free_devices, device)
+        requests.matches[alternative, device] == MATCH
+        and (requests.is_admin[alternative] or not free.owners[device])
+        and devices.has_room(table, free, requests.takes, alternative, device)
+        and devices.has_counters(table, free, device)
     )
 
 
 @inlined
-def are_neighbours(job: Search, first: int, second: int) -> bool:
-    """In every locality attribute, and in every attribute that must match."""
-    groups, wishes, is_same = job.guide.groups, job.wishes, True
+def are_neighbours(search: Search, first: int, second: int) -> bool:
+    """Whether two devices agree in every locality attribute, and in all that must match."""
+    groups, requests, is_same = search.criteria.groups, search.requests, True
     for attribute in range(len(groups)):
         is_same &= groups[attribute, first] == groups[attribute, second]
-    for constraint in range(len(wishes.is_distinct)):
-        is_equal = wishes.codes[constraint, first] == wishes.codes[constraint, second]
-        is_same &= is_equal or wishes.is_distinct[constraint]
+    for constraint in range(len(requests.is_distinct)):
+        is_equal = requests.codes[constraint, first] == requests.codes[constraint, second]
+        is_same &= is_equal or requests.is_distinct[constraint]
     return bool(is_same)

@@ -1,6 +1,6 @@
-"""Devices as arrays, what is left of them, and what a pod wants of them.
+"""Devices as arrays, what is left of them, and what a pod requests of them.
 
-A card is one piece of hardware: the partitions that draw on the same counters, or else one device.
+A card is one piece of hardware: the partitions that consume the same counters, or else one device.
 Each `starts` array has one more entry than items, and delimits their runs in other arrays.
 """
 
@@ -19,24 +19,28 @@ LACKING = 0  # As an attribute's code.
 
 
 class DeviceTable(NamedTuple):
-    forms: Ints  # By device. Those of one form have the same capacities and taints.
-    builds: Ints  # Equal for devices of one form, in the same place on the same kind of card.
+    """What never changes about the devices."""
+
+    types: Ints  # By device. Those of one type have the same capacities and taints.
+    builds: Ints  # Equal for devices of one type, in the same place on the same kind of card.
     is_shared: Mask
     sizes: Floats
-    worths: Floats  # Its share of its card.
+    card_shares: Floats
     cards: Ints
     room_starts: Ints  # The capacities of a shared device.
     room_limits: Ints
-    draw_starts: Ints
-    draw_counters: Ints
-    draw_amounts: Ints
+    consumed_starts: Ints
+    consumed_counters: Ints
+    consumed_amounts: Ints
     member_starts: Ints  # By card.
     members: Ints  # The smallest first.
-    span_starts: Ints  # By node: the runs of devices that it reaches.
+    span_starts: Ints  # By node: the runs of devices that it can use.
     spans: Ints  # [span, 2]
 
 
 class FreeDevices(NamedTuple):
+    """What is left of the devices, their shared capacities and their counters."""
+
     owners: Ints  # By device: allocations of the whole.
     users: Ints  # And of shares too.
     room: Ints
@@ -50,8 +54,8 @@ class RequestTable(NamedTuple):
     claims: Ints
     counts: Ints  # By alternative.
     is_admin: Mask
-    verdicts: MatchCodes  # [alternative, device]
-    takes: Ints  # [alternative, form, capacity]
+    matches: MatchCodes  # [alternative, device]
+    takes: Ints  # [alternative, device type, capacity]
     excess: Floats  # [alternative, device]: cards that it would get and not need.
     binds: Mask  # [alternative, constraint]
     is_distinct: Mask  # By constraint.
@@ -59,81 +63,77 @@ class RequestTable(NamedTuple):
 
 
 @inlined
-def gather(hardware: DeviceTable, row: int, nearby: Ints) -> int:
+def gather(table: DeviceTable, row: int, nearby: Ints) -> int:
+    """Write the devices that the node can use to `nearby`, and return how many."""
     count = 0
-    for span in range(hardware.span_starts[row], hardware.span_starts[row + 1]):
-        for device in range(hardware.spans[span, 0], hardware.spans[span, 1]):
+    for span in range(table.span_starts[row], table.span_starts[row + 1]):
+        for device in range(table.spans[span, 0], table.spans[span, 1]):
             nearby[count] = device
             count += 1
     return count
 
 
 @inlined
-def is_partition(hardware: DeviceTable, device: int) -> bool:
-    return bool(hardware.draw_starts[device + 1] > hardware.draw_starts[device])
+def is_partition(table: DeviceTable, device: int) -> bool:
+    return bool(table.consumed_starts[device + 1] > table.consumed_starts[device])
 
 
 @inlined
-def has_counters(hardware: DeviceTable, free_devices: FreeDevices, device: int) -> bool:
-    """A shared partition draws on its counters once, for its first user."""
-    for at in range(hardware.draw_starts[device], hardware.draw_starts[device + 1]):
-        if hardware.draw_amounts[at] > free_devices.counters[hardware.draw_counters[at]]:
-            return bool(hardware.is_shared[device] and free_devices.users[device] > 0)
+def has_counters(table: DeviceTable, free: FreeDevices, device: int) -> bool:
+    """Whether the device's counters suffice. A shared one consumes them for its first user only."""
+    for at in range(table.consumed_starts[device], table.consumed_starts[device + 1]):
+        if table.consumed_amounts[at] > free.counters[table.consumed_counters[at]]:
+            return bool(table.is_shared[device] and free.users[device] > 0)
     return True
 
 
 @inlined
-def draw(hardware: DeviceTable, free_devices: FreeDevices, device: int, sign: int) -> None:
-    for at in range(hardware.draw_starts[device], hardware.draw_starts[device + 1]):
-        free_devices.counters[hardware.draw_counters[at]] -= sign * hardware.draw_amounts[at]
+def consume_counters(table: DeviceTable, free: FreeDevices, device: int, sign: int) -> None:
+    for at in range(table.consumed_starts[device], table.consumed_starts[device + 1]):
+        free.counters[table.consumed_counters[at]] -= sign * table.consumed_amounts[at]
 
 
 @inlined
 def has_room(
-    hardware: DeviceTable, free_devices: FreeDevices, takes: Ints, alternative: int, device: int
+    table: DeviceTable, free: FreeDevices, takes: Ints, alternative: int, device: int
 ) -> bool:
-    start, form = hardware.room_starts[device], hardware.forms[device]
-    for at in range(start, hardware.room_starts[device + 1]):
-        if takes[alternative, form, at - start] > free_devices.room[at]:
+    start, device_type = table.room_starts[device], table.types[device]
+    for at in range(start, table.room_starts[device + 1]):
+        if takes[alternative, device_type, at - start] > free.room[at]:
             return False
     return True
 
 
 @inlined
 def take(
-    hardware: DeviceTable,
-    free_devices: FreeDevices,
-    takes: Ints,
-    alternative: int,
-    device: int,
-    sign: int,
+    table: DeviceTable, free: FreeDevices, takes: Ints, alternative: int, device: int, sign: int
 ) -> None:
-    """The opposite sign gives it back."""
-    free_devices.users[device] += sign
-    if not hardware.is_shared[device] or free_devices.users[device] == (sign > 0):
-        draw(hardware, free_devices, device, sign)
-    free_devices.owners[device] += sign * (not hardware.is_shared[device])
-    start, form = hardware.room_starts[device], hardware.forms[device]
-    for at in range(start, hardware.room_starts[device + 1]):
-        free_devices.room[at] -= sign * takes[alternative, form, at - start]
+    """Take the device for the alternative. The opposite sign gives it back."""
+    free.users[device] += sign
+    if not table.is_shared[device] or free.users[device] == (sign > 0):
+        consume_counters(table, free, device, sign)
+    free.owners[device] += sign * (not table.is_shared[device])
+    start, device_type = table.room_starts[device], table.types[device]
+    for at in range(start, table.room_starts[device + 1]):
+        free.room[at] -= sign * takes[alternative, device_type, at - start]
 
 
 @inlined
-def free_share(hardware: DeviceTable, free_devices: FreeDevices, device: int) -> float:
-    """Of the device's card."""
-    if is_partition(hardware, device):
-        card, free = hardware.cards[device], 1.0
-        for at in range(hardware.member_starts[card], hardware.member_starts[card + 1]):
-            member = hardware.members[at]
-            free -= hardware.worths[member] * (free_devices.users[member] > 0)
-        return max(free, 0.0)
-    start, end = hardware.room_starts[device], hardware.room_starts[device + 1]
-    if free_devices.owners[device] or start == end:
-        return 0.0 if free_devices.owners[device] else 1.0
-    free = 0.0
+def free_share(table: DeviceTable, free: FreeDevices, device: int) -> float:
+    """The share of the device's card that is free."""
+    if is_partition(table, device):
+        card, unused = table.cards[device], 1.0
+        for at in range(table.member_starts[card], table.member_starts[card + 1]):
+            member = table.members[at]
+            unused -= table.card_shares[member] * (free.users[member] > 0)
+        return max(unused, 0.0)
+    start, end = table.room_starts[device], table.room_starts[device + 1]
+    if free.owners[device] or start == end:
+        return 0.0 if free.owners[device] else 1.0
+    unused = 0.0
     for at in range(start, end):
-        free += max(free_devices.room[at], 0) / max(hardware.room_limits[at], 1)
-    return float(free / (end - start))
+        unused += max(free.room[at], 0) / max(table.room_limits[at], 1)
+    return float(unused / (end - start))
 
 
 @inlined
@@ -143,8 +143,8 @@ def mix(digest: int, value: int) -> int:
 
 
 @inlined
-def mix_state(digest: int, hardware: DeviceTable, free_devices: FreeDevices, device: int) -> int:
-    digest = mix(digest, 2 * free_devices.owners[device] + (free_devices.users[device] > 0))
-    for at in range(hardware.room_starts[device], hardware.room_starts[device + 1]):
-        digest = mix(digest, free_devices.room[at])
+def mix_state(digest: int, table: DeviceTable, free: FreeDevices, device: int) -> int:
+    digest = mix(digest, 2 * free.owners[device] + (free.users[device] > 0))
+    for at in range(table.room_starts[device], table.room_starts[device + 1]):
+        digest = mix(digest, free.room[at])
     return digest

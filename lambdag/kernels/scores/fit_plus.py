@@ -43,7 +43,7 @@ def add_per_resource(
 def add_scarcity(
     allocatable: Ints, columns: Ints, is_scarce: Mask, rows: Ints, weight: float, scores: Floats
 ) -> None:
-    """`columns` are those that the pod does not request. Of the node's, the share not scarce."""
+    """The share not scarce, of the node's resources in `columns`: those the pod leaves idle."""
     for position in range(len(rows)):
         idle = scarce = 0
         for index in range(len(columns)):

@@ -11,7 +11,7 @@ class Shapes(NamedTuple):
     """The pods to expect. Resources are indexed as in the `columns` that go with them."""
 
     requests: Ints  # [resource, shape]
-    reach: Mask  # [node, shape]: whether its labels and taints admit the shape.
+    admits: Mask  # [node, shape]: whether its labels and taints admit the shape.
     accelerators: Ints  # The resources that are accelerators.
     weights: Ints  # [weighting, accelerator, shape]; 0 if the shape does not want it.
     totals: Ints  # [weighting, accelerator]
@@ -31,20 +31,20 @@ def add_fragments(
     scores: Floats,
 ) -> None:
     """A penalty for each free accelerator, times the share of the shapes that no longer fit."""
-    requests, reach, accelerators, weights, totals, fits = shapes
+    requests, admits, accelerators, weights, totals, fits = shapes
     for position in range(len(rows)):
         row = rows[position]
-        has_judged = False
+        knows_fits = False
         for kind in range(len(accelerators)):
             column = columns[accelerators[kind]]
             free = max(allocatable[column, row] - used[column, row], 0)
             free -= amounts[accelerators[kind]]
             if free <= 0:
                 continue
-            if not has_judged:
-                has_judged = True
+            if not knows_fits:
+                knows_fits = True
                 for shape in range(len(fits)):
-                    fits[shape] = reach[row, shape]
+                    fits[shape] = admits[row, shape]
                 for index in range(len(columns)):
                     room = max(allocatable[columns[index], row] - used[columns[index], row], 0)
                     room = max(room - amounts[index], 0)

@@ -25,7 +25,7 @@ def add_v3(
     weight: float,
     scores: Floats,
 ) -> None:
-    """`factors` are those of balance, alignment, headroom, pressure and stranding."""
+    """Version 3. `factors` are those of balance, alignment, headroom, pressure and stranding."""
     sums = np.zeros(len(rows))
     balance.add_balance(allocatable, used, columns, amounts, as_variance, rows, factors[0], sums)
     alignment.add_alignment(allocatable, used, columns, amounts, rows, factors[1], sums)
@@ -65,7 +65,7 @@ def add_phi_pair(
     weight: float,
     scores: Floats,
 ) -> None:
-    """`columns` are CPU and memory. The score is as published: it can be negative."""
+    """The form for CPU and memory alone. The score is as published: it can be negative."""
     cpu, memory = columns[0], columns[1]
     for position in range(len(rows)):
         row = rows[position]

@@ -1,4 +1,4 @@
-"""Nodes that are alike in all that a pod's choice reads, held as one, and the choice among them."""
+"""Nodes that are alike in all that a pod's choice reads, kept as one, and the choice among them."""
 
 from typing import NamedTuple
 
@@ -13,16 +13,16 @@ NOWHERE = -1
 
 
 class NodeClasses(NamedTuple):
-    """There is room for a set for each node."""
+    """The classes of equal nodes. The arrays have room for one class per node."""
 
-    capacity: Ints  # [resource, set]
+    capacity: Ints  # [resource, class]
     taken: Ints
-    fixed: Floats  # [tier, set]: the points that no placement changes.
-    firsts: Ints  # By set: its lowest row.
+    fixed: Floats  # [tier, class]: the points that no placement changes.
+    firsts: Ints  # By class: its lowest row.
     sizes: Ints
-    in_use: Ints  # One number: how many sets there are.
-    sets: Ints  # By row.
-    nexts: Ints  # By row: the next that was its twin when they were grouped.
+    in_use: Ints  # One number: how many classes there are.
+    class_of: Ints  # By row.
+    nexts: Ints  # By row: the next of its class when they were grouped.
 
 
 @helper
@@ -38,35 +38,30 @@ def _are_alike(classes: NodeClasses, first: int, second: int) -> bool:
 
 
 @inlined
-def _start_set(classes: NodeClasses, row: int, like: int) -> int:
+def _start_class(classes: NodeClasses, row: int, like: int) -> int:
     new = classes.in_use[0]
     for line in range(len(classes.capacity)):
         classes.capacity[line, new] = classes.capacity[line, like]
         classes.taken[line, new] = classes.taken[line, like]
     for tier in range(len(classes.fixed)):
         classes.fixed[tier, new] = classes.fixed[tier, like]
-    classes.firsts[new], classes.sizes[new], classes.sets[row], classes.in_use[0] = (
-        row,
-        1,
-        new,
-        new + 1,
-    )
+    classes.firsts[new], classes.sizes[new], classes.class_of[row] = row, 1, new
+    classes.in_use[0] += 1
     return int(new)
 
 
 @kernel
 def group(classes: NodeClasses, eligible: Mask) -> None:
-    """Its tensors come indexed by row, and are left indexed by set."""
+    """Form the classes. The tensors come indexed by row, and are left indexed by class."""
     slots, lasts = np.full(2 * len(eligible), NOWHERE), np.empty(len(eligible), np.int64)
     for row in range(len(eligible)):
-        classes.sets[row] = NOWHERE
+        classes.class_of[row] = NOWHERE
         if not eligible[row]:
             continue
         digest = zero()
         for line in range(len(classes.capacity)):
-            digest = ((digest + classes.capacity[line, row]) * MIXER >> 7) + classes.taken[
-                line, row
-            ]
+            digest = (digest + classes.capacity[line, row]) * MIXER >> 7
+            digest += classes.taken[line, row]
         for tier in range(len(classes.fixed)):
             digest = digest * MIXER + int(1024 * classes.fixed[tier, row])
         slot = (digest * MIXER >> 32 & 0xFFFFFFFF) * len(slots) >> 32
@@ -74,23 +69,24 @@ def group(classes: NodeClasses, eligible: Mask) -> None:
             slot = slot + 1 if slot + 1 < len(slots) else 0
         found = slots[slot]
         if found == NOWHERE:
-            found = _start_set(classes, row, row)
+            found = _start_class(classes, row, row)
             slots[slot] = found
         else:
-            classes.sets[row], classes.nexts[lasts[found]] = found, row
+            classes.class_of[row], classes.nexts[lasts[found]] = found, row
             classes.sizes[found] += 1
         lasts[found] = row
 
 
 @inlined
 def _catch_up(classes: NodeClasses, used: Ints, columns: Ints, row: int) -> None:
-    own = classes.sets[row]
+    """Copy the row's new usage, after giving it a class of its own."""
+    own = classes.class_of[row]
     if own == NOWHERE:
         return
     if classes.sizes[own] > 1:
-        former, own = own, _start_set(classes, row, own)
+        former, own = own, _start_class(classes, row, own)
         classes.sizes[former] -= 1
-        while classes.sets[classes.firsts[former]] != former:
+        while classes.class_of[classes.firsts[former]] != former:
             classes.firsts[former] = classes.nexts[classes.firsts[former]]
     for line in range(len(columns)):
         classes.taken[line, own] = used[columns[line], row]
@@ -130,20 +126,20 @@ def choose(
     changed_rows: Ints,
     columns: Ints,
     amounts: Ints,
-    binding: Ints,
+    must_fit: Ints,
     scored: Ints,
     terms: Floats,
     tolerances: Floats,
 ) -> tuple[int, int, int, int]:
     """The best row, how many fit, how many are left, and the last tier that ruled any out.
 
-    `columns` and `amounts` go with the twins' resources, of which `binding` must fit and `scored`
-    are scored. `terms` is indexed by tier.
+    `columns` and `amounts` go with the classes' resources, into which `must_fit` and `scored` are
+    indexes. `terms` is indexed by tier.
     """
     for row in changed_rows:
         _catch_up(classes, used, columns, row)
     mask = np.ones(classes.in_use[0], np.bool_)
-    fit.keep_fitting(classes.capacity, classes.taken, binding, _picked(amounts, binding), mask)
+    fit.keep_fitting(classes.capacity, classes.taken, must_fit, _picked(amounts, must_fit), mask)
     fitting = left = _count_nodes(classes.sizes, mask)
     decider, request = NOWHERE, _picked(amounts, scored)
     for tier in range(len(tolerances)):

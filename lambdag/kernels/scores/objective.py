@@ -13,7 +13,7 @@ LEAST_GAIN = 1e-5  # A smaller gain or loss counts as none.
 
 
 class Objective(NamedTuple):
-    """A term is one scorer of one tier."""
+    """What moves within a batch try to raise. A term is one scorer of one tier."""
 
     tolerances: Floats  # By tier; the rest are by term.
     kinds: Ints

@@ -17,6 +17,8 @@ MAX_CONSUMERS = 256
 
 
 class Result(msgspec.Struct, frozen=True, gc=False):
+    """One allocated device, or one share of it."""
+
     request: str
     pool: PoolId
     device: str
@@ -25,12 +27,16 @@ class Result(msgspec.Struct, frozen=True, gc=False):
 
 
 class Allocation(msgspec.Struct, frozen=True, gc=False):
+    """A claim's `status.allocation`."""
+
     results: tuple[Result, ...]
     nodes: selectors.NodeTerms
     has_binding_conditions: bool = False
 
 
 class Consumer(NamedTuple):
+    """An entry of a claim's `status.reservedFor`."""
+
     uid: str
     name: str
     resource: str = "pods"
@@ -38,13 +44,15 @@ class Consumer(NamedTuple):
 
 
 class ResourceClaim(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """A ResourceClaim, reduced to what scheduling reads."""
+
     key: str
     uid: str
     version: str = ""
     controller_uid: str = ""
     terminating: bool = False
     finalizers: tuple[str, ...] = ()
-    ask: ClaimSpec
+    spec: ClaimSpec
     allocation: Allocation | None = None
     consumers: tuple[Consumer, ...] = ()
 
@@ -56,7 +64,7 @@ class ResourceClaim(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return any(each.uid == uid for each in self.consumers)
 
     def released_by(self, uid: str) -> "ResourceClaim":
-        """Without the finalizer, the allocation is not a scheduler's to clear."""
+        """The claim once that pod has let go. Without the finalizer, its allocation stays."""
         others = tuple(each for each in self.consumers if each.uid != uid)
         allocation = self.allocation if others or FINALIZER not in self.finalizers else None
         return msgspec.structs.replace(self, consumers=others, allocation=allocation)
@@ -67,19 +75,19 @@ class PlannedAllocation(msgspec.Struct, frozen=True, gc=False):
 
     allocation: Allocation
     devices: tuple[Device, ...]  # One for each result, as it was when it was chosen.
-    tolerations: tuple[bytes, ...]  # Likewise, as JSON.
+    tolerations: tuple[bytes, ...]  # One list for each result, as JSON.
     config: tuple[wire.Json, ...]
 
 
 class DeviceChoice(msgspec.Struct, frozen=True, gc=False):
-    """A claim to reserve for a pod. With no grant, it is allocated already."""
+    """A claim to reserve for a pod. If nothing is `planned`, it is allocated already."""
 
     claim: ResourceClaim
-    grant: PlannedAllocation | None
+    planned: PlannedAllocation | None
 
     @property
     def allocation(self) -> Allocation | None:
-        return self.grant.allocation if self.grant else self.claim.allocation
+        return self.planned.allocation if self.planned else self.claim.allocation
 
 
 def claim_from_wire(claim: device_wire.Claim) -> ResourceClaim:
@@ -91,7 +99,7 @@ def claim_from_wire(claim: device_wire.Claim) -> ResourceClaim:
         controller_uid=owner.uid if (owner := metadata.controller) else "",
         terminating=metadata.deletion_timestamp is not None,
         finalizers=tuple(metadata.finalizers),
-        ask=spec_from_wire(claim.spec),
+        spec=spec_from_wire(claim.spec),
         allocation=_allocation(status.allocation) if status.allocation else None,
         consumers=tuple(
             Consumer(c.uid, c.name, c.resource, c.api_group) for c in status.reserved_for

@@ -16,6 +16,8 @@ Amounts = tuple[tuple[str, int], ...]  # In thousandths, by name.
 
 
 class PoolId(NamedTuple):
+    """The name of a resource pool, which is unique within its driver."""
+
     driver: str
     name: str
 
@@ -24,14 +26,14 @@ class PoolId(NamedTuple):
 
 
 class Attribute(NamedTuple):
-    """The type sets `1`, `true` and a version apart from what Python finds equal to them."""
+    """A device's attribute. The type tells `1` from `true`, which Python finds equal."""
 
     type: str
     value: int | bool | str | tuple[int | bool | str, ...]
 
 
 class Capacity(msgspec.Struct, frozen=True, gc=False):
-    """With its policy for shares. Amounts are in thousandths."""
+    """A device's capacity, with its policy for shares. Amounts are in thousandths."""
 
     name: str
     value: int
@@ -42,7 +44,7 @@ class Capacity(msgspec.Struct, frozen=True, gc=False):
     step: int = 0
 
     def taken_by(self, requested: int | None) -> int | None:
-        """None if even an idle device refuses the request."""
+        """What a share takes of it. None if even an idle device refuses the request."""
         if requested is None:
             amount = self.value if self.default is None else self.default
         elif self.valid_values:
@@ -63,12 +65,14 @@ class NodeSelection(msgspec.Struct, frozen=True, gc=False):
 
 
 class Device(msgspec.Struct, frozen=True, gc=False):
+    """One device of a ResourceSlice."""
+
     pool: PoolId
     name: str
-    reach: NodeSelection
+    nodes: NodeSelection
     attributes: dict[str, Attribute]  # By domain/name.
     capacities: tuple[Capacity, ...]
-    draws: tuple[tuple[str, Amounts], ...]  # By counter set.
+    consumed_counters: tuple[tuple[str, Amounts], ...]  # By counter set.
     taints: tuple[wire.Taint, ...]
     is_shared: bool
     binds_to_node: bool
@@ -76,21 +80,27 @@ class Device(msgspec.Struct, frozen=True, gc=False):
 
 
 class Slice(msgspec.Struct, frozen=True, gc=False):
+    """A ResourceSlice."""
+
     pool: PoolId
     generation: int
     slice_count: int
-    reach: NodeSelection | None  # None if each device has its own.
+    nodes: NodeSelection | None  # None if each device has its own.
     devices: tuple[Device, ...]
     counter_sets: dict[str, Amounts]
 
 
 class DeviceClass(msgspec.Struct, frozen=True, gc=False):
+    """A DeviceClass. With a `problem`, no claim can use it."""
+
     selectors: tuple[str, ...]
     config: tuple[wire.Json, ...] = ()
     problem: str | None = None
 
 
 class TaintRule(msgspec.Struct, frozen=True, gc=False):
+    """A DeviceTaintRule whose taint keeps new pods off."""
+
     taint: wire.Taint
     names: tuple[str | None, str | None, str | None]  # Driver, pool and device; None for any.
     class_name: str | None
@@ -128,17 +138,17 @@ def slice_from_wire(found: device_wire.Slice) -> Slice:
     spec, devices = found.spec, []
     pool = PoolId(spec.driver, spec.pool.name)
     with errors_at("spec"):
-        reach = None if spec.per_device_node_selection else _reach(spec)
+        nodes = None if spec.per_device_node_selection else _node_selection(spec)
     for index, device in enumerate(spec.devices or ()):
         with errors_at(f"spec.devices[{index}]"):
-            devices.append(_device(device, pool, reach or _reach(device)))
+            devices.append(_device(device, pool, nodes or _node_selection(device)))
     with errors_at("spec.sharedCounters"):
         counter_sets = {each.name: _counters(each.counters) for each in spec.shared_counters}
     return Slice(
         pool,
         spec.pool.generation,
         spec.pool.resource_slice_count,
-        reach,
+        nodes,
         tuple(devices),
         counter_sets,
     )
@@ -148,7 +158,7 @@ def expressions(written: list[device_wire.Selector]) -> tuple[str, ...]:
     return tuple(each.cel.expression for each in written if each.cel)
 
 
-def _reach(placed: device_wire.Placed) -> NodeSelection:
+def _node_selection(placed: device_wire.Placed) -> NodeSelection:
     terms = selectors.from_node_selector(placed.node_selector)
     if bool(placed.node_name) + (terms is not None) + placed.all_nodes != 1:
         raise BadInput("needs exactly one of nodeName, nodeSelector and allNodes")
@@ -157,11 +167,11 @@ def _reach(placed: device_wire.Placed) -> NodeSelection:
     return NodeSelection(placed.node_name, terms[0] if terms else None)
 
 
-def _device(device: device_wire.Device, pool: PoolId, reach: NodeSelection) -> Device:
+def _device(device: device_wire.Device, pool: PoolId, nodes: NodeSelection) -> Device:
     return Device(
         pool,
         device.name,
-        reach,
+        nodes,
         {
             qualified(name, pool.driver): value
             for name, written in device.attributes.items()

@@ -24,8 +24,10 @@ class DeviceFilter(msgspec.Struct, frozen=True, cache_hash=True):
 
 
 class Alternative(msgspec.Struct, frozen=True):
+    """A request's `exactly`, or one entry of its `firstAvailable`."""
+
     name: str  # `request`, or `request/alternative`.
-    want: DeviceFilter
+    device_filter: DeviceFilter
     count: int
     is_admin: bool
     written_tolerations: bytes  # As JSON, for the allocation.
@@ -42,17 +44,23 @@ class FirstAvailable(msgspec.Struct, frozen=True, cache_hash=True):
 
 
 class Constraint(msgspec.Struct, frozen=True):
+    """A `matchAttribute` or a `distinctAttribute`."""
+
     requests: tuple[str, ...]
     attribute: str
     is_distinct: bool
 
 
 class Config(msgspec.Struct, frozen=True):
+    """Opaque parameters for a driver, which are copied to the allocation."""
+
     requests: tuple[str, ...]
     opaque: bytes  # As JSON.
 
 
 class ClaimSpec(msgspec.Struct, frozen=True, cache_hash=True):
+    """The `spec.devices` of a ResourceClaim."""
+
     requests: tuple[tuple[Alternative, ...], ...] = ()
     constraints: tuple[Constraint, ...] = ()
     config: tuple[Config, ...] = ()
@@ -61,11 +69,11 @@ class ClaimSpec(msgspec.Struct, frozen=True, cache_hash=True):
 
 
 def spec_from_wire(spec: wire.Json) -> ClaimSpec:
-    return _ask(msgspec.json.encode(spec))
+    return _claim_spec(msgspec.json.encode(spec))
 
 
 @functools.lru_cache(maxsize=4096)
-def _ask(text: bytes) -> ClaimSpec:
+def _claim_spec(text: bytes) -> ClaimSpec:
     spec = wire.without_nulls(msgspec.json.decode(text))
     if unknown := fields.unknown_in_claim(spec):
         return ClaimSpec(problem=f"lambdag does not support {', '.join(unknown)}")
@@ -81,7 +89,7 @@ def _ask(text: bytes) -> ClaimSpec:
     config = (Config(tuple(c.requests), msgspec.json.encode(c.opaque)) for c in written.config)
     taking = (request for request in requests if not request[0].is_admin)
     options = (
-        FirstAvailable(tuple((each.want, each.count or 1) for each in request))
+        FirstAvailable(tuple((each.device_filter, each.count or 1) for each in request))
         for request in taking
     )
     return ClaimSpec(requests, constraints, tuple(config), options=tuple(options))
@@ -121,7 +129,7 @@ def _alternative(name: str, written: device_wire.Exactly, field: str) -> Alterna
             raise BadInput(f"lambdag does not support {field}.tolerations operator {operator!r}")
     requested = written.capacity.requests if written.capacity else {}
     amounts = parse_resource_list(requested, f"{field}.capacity.requests")
-    want = DeviceFilter(
+    device_filter = DeviceFilter(
         written.device_class_name,
         devices.expressions(written.selectors),
         tolerations,
@@ -129,7 +137,7 @@ def _alternative(name: str, written: device_wire.Exactly, field: str) -> Alterna
     )
     count = EVERY if mode == "All" else min(written.count or 1, MAX_RESULTS + 1)
     return Alternative(
-        name, want, count, written.admin_access, msgspec.json.encode(written.tolerations)
+        name, device_filter, count, written.admin_access, msgspec.json.encode(written.tolerations)
     )
 
 

@@ -68,8 +68,8 @@ class SimulatedApiServer:
             case actions.ClaimDevices(pod, choices=choices):
                 self.device_choices[pod.key] = choices
                 for choice in choices:
-                    if choice.grant:
-                        self.allocations[choice.claim.key] = choice.grant.allocation.results
+                    if choice.planned:
+                        self.allocations[choice.claim.key] = choice.planned.allocation.results
                 return reserving.reserve(action, cluster)
             case actions.ReleaseDevices():
                 return reserving.release(action, cluster)

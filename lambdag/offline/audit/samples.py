@@ -38,7 +38,7 @@ def sample_pods(scheduler: Scheduler, pods: Sequence[Pod]) -> list[SamplePod]:
     cluster, counts, first = scheduler.cluster, Counter[Hashable](), dict[Hashable, Pod]()
     for pod in pods:
         if not (pod.belongs_to_node or pod.unsupported or pod.terminating):
-            asks = tuple(each.ask for each in resource_claims.found(cluster, pod))
+            asks = tuple(each.spec for each in resource_claims.found(cluster, pod))
             kind: Hashable = pod.requests, pod.constraints, pod.ports, asks
             counts[kind] += 1
             first.setdefault(kind, pod)
@@ -95,6 +95,6 @@ def free_of(scheduler: Scheduler, resource: str) -> Ints:
 def _own_claims(scheduler: Scheduler, model: Pod, uid: str) -> Iterator[ResourceClaimUse]:
     for claim in resource_claims.found(scheduler.cluster, model):
         key = f"{claim.key} {uid}"
-        own = ResourceClaim(key=key, uid=key, controller_uid=uid, ask=claim.ask)
+        own = ResourceClaim(key=key, uid=key, controller_uid=uid, spec=claim.spec)
         scheduler.handle(events.ObjectSeen(catalog.RESOURCE_CLAIMS, key, own), NOW)
         yield ResourceClaimUse(key)

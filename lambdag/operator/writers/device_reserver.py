@@ -74,7 +74,7 @@ class DeviceReserver:
         for _ in range(_MAX_REREADS):
             if claim is None or claim.is_reserved_for(pod.uid):
                 break
-            grant = None if claim.allocation else choice.grant
+            grant = None if claim.allocation else choice.planned
             if claim.terminating or not (grant or _has_devices_of(choice, claim)):
                 return None
             try:

@@ -50,7 +50,7 @@ class DeviceWaits:
         """Whether each claim and each device that we chose is as it was."""
         if not self.is_for(action):
             return False
-        for claim, grant in ((each.claim, each.grant) for each in action.choices):
+        for claim, grant in ((each.claim, each.planned) for each in action.choices):
             current = self._allocations.claims.get(claim.key)
             if current is None or current.uid != claim.uid:
                 return False

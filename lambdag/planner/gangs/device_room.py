@@ -48,13 +48,13 @@ class DeviceRoom:
         found = next(
             filter(None, (match.choices(row, free_devices=each) for each in self._stocks)), ()
         )
-        results = [r for each in found if each.grant for r in each.grant.allocation.results]
+        results = [r for each in found if each.planned for r in each.planned.allocation.results]
         self._kept += results
         for free_devices in self._stocks:
             self._cluster.inventory.apply(free_devices, results, +1)
         # Each stand-in needs claims of its own.
         return tuple(
-            DeviceChoice(replace(c.claim, key=f"{uid} {c.claim.key}"), c.grant) for c in found
+            DeviceChoice(replace(c.claim, key=f"{uid} {c.claim.key}"), c.planned) for c in found
         )
 
     @functools.cached_property

@@ -140,7 +140,7 @@ class DomainSearch:
         pod, profiles = max(sub_gang.pod_sets, key=len)[0], self._placer.profiles
         has_room = np.minimum(bound.slots(pod), 1)
         if len(rows := np.flatnonzero(has_room)):
-            for scores in profiles.pipeline(pod).wishes(profiles.context(pod), rows):
+            for scores in profiles.pipeline(pod).preferences(profiles.context(pod), rows):
                 points = np.zeros(len(has_room), np.int64)
                 points[rows] = scores.round()
                 yield self._tree.totals(points) / np.maximum(self._tree.totals(has_room), 1)

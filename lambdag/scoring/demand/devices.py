@@ -71,17 +71,17 @@ class DeviceDemand:
         return self._loads.get(options, 0)
 
     def _describe_needs(self, requests: list[FirstAvailable], layout: Layout) -> None:
-        cluster, hardware, accelerators = self._cluster, layout.hardware, self._accelerators()
+        cluster, table, accelerators = self._cluster, layout.table, self._accelerators()
         need_of = {each: self._likely(each) for each in dict.fromkeys(requests)}
         index_of = {need: index for index, need in enumerate(dict.fromkeys(need_of.values()))}
-        matches = [self._matching.matches(want) for want, _ in index_of]
-        serves = (np.array([each.verdicts for each in matches]) == MATCH) & accelerators
+        matches = [self._matching.matches(device_filter) for device_filter, _ in index_of]
+        serves = (np.array([each.codes for each in matches]) == MATCH) & accelerators
         takes = np.array([each.takes for each in matches], np.float64)  # [need, form, capacity]
         units = self._units(takes)
         self._loads = {}
         for options, need in need_of.items():
             if len(found := np.flatnonzero(serves[index_of[need]])):
-                unit = units[index_of[need], hardware.forms[found[0]]] * hardware.worths[found[0]]
+                unit = units[index_of[need], table.types[found[0]]] * table.card_shares[found[0]]
                 self._loads[options] = round(1000 * need[1] * unit)
         self._need_of = {options: index_of[need] for options, need in need_of.items()}
         drivers = cluster.inventory.tensors().local_drivers
@@ -101,20 +101,20 @@ class DeviceDemand:
         self.expects_claims = bool(self._sizes.any())
         kinds: dict[NodeConstraints, int] = {}
         kind_of = [kinds.setdefault(each.constraints, len(kinds)) for each in listed]
-        reach = np.array([self._cluster.selection.admitting(each) for each in kinds])
+        admits = np.array([self._cluster.selection.admitting(each) for each in kinds])
         self._forecast = self._forecast._replace(
             needs=np.array([self._need_of[each] for each in requests]),
             inverse_requests=_inverse(self._requests(listed)),
-            reach=np.ascontiguousarray(reach.T),
+            admits=np.ascontiguousarray(admits.T),
             constraints=np.array(kind_of),
-            reach_kinds=_digests(reach),
+            admits_kinds=_digests(admits),
         )
 
     def _likely(self, options: FirstAvailable) -> tuple[DeviceFilter, int]:
         """The first alternative for which the cluster has any device."""
         *earlier, last = options.in_order
-        verdicts = ((each, self._matching.matches(each[0]).verdicts) for each in earlier)
-        return next((each for each, own in verdicts if (own == MATCH).any()), last)
+        codes = ((each, self._matching.matches(each[0]).codes) for each in earlier)
+        return next((each for each, own in codes if (own == MATCH).any()), last)
 
     def _accelerators(self) -> Mask:
         """By device: whether it is one, and belongs to one node."""
@@ -125,9 +125,9 @@ class DeviceDemand:
     def _units(self, takes: Floats) -> Floats:
         """[need, form]: the mean share of a device's capacities that one copy takes."""
         units = np.ones(takes.shape[:2])
-        for form, number in self._cluster.inventory.tensors().forms.items():
-            if form.is_shared:
-                limits = np.array([max(each.value, 1) for each in form.capacities], np.float64)
+        for kind, number in self._cluster.inventory.tensors().types.items():
+            if kind.is_shared:
+                limits = np.array([max(each.value, 1) for each in kind.capacities], np.float64)
                 shares = takes[:, number, : len(limits)] / limits
                 units[:, number] = shares.sum(axis=1) / max(len(limits), 1)
         return units
@@ -150,7 +150,7 @@ class DeviceDemand:
         column, free_devices = tensors.column(quantity.DEVICES), inventory.tensors().free_devices
         lines = tensors.allocatable[column], tensors.used[column]
         fragments.count_cards(
-            layout.hardware, free_devices, self._forecast, rows, self._nearby, *lines
+            layout.table, free_devices, self._forecast, rows, self._nearby, *lines
         )
         self._counted_at = inventory.clock.generation
 

@@ -36,7 +36,7 @@ class ResourceDemand:
             weights = np.ascontiguousarray(weights[:, kept])
             self._shapes = Shapes(
                 self._requests,
-                self._reach,
+                self._admits,
                 self._accelerators[kept],
                 weights,
                 weights.sum(axis=2),
@@ -48,13 +48,13 @@ class ResourceDemand:
     def _describe(self, listed: list[Shape], resources: list[str]) -> None:
         cluster, index_of = self._cluster, {name: index for index, name in enumerate(resources)}
         self._requests = np.zeros((len(resources), len(listed)), np.int64)
-        reach = np.zeros((len(listed), len(cluster.table)), np.bool_)
+        admits = np.zeros((len(listed), len(cluster.table)), np.bool_)
         for position, shape in enumerate(listed):
-            reach[position] = cluster.selection.admitting(shape.constraints)
+            admits[position] = cluster.selection.admitting(shape.constraints)
             for name, amount in shape.requests:
                 if name in index_of:
                     self._requests[index_of[name], position] = min(amount, MAX_AMOUNT)
-        self._reach = np.ascontiguousarray(reach.T)
+        self._admits = np.ascontiguousarray(admits.T)
         is_accelerator = [cluster.config.is_accelerator(name) for name in resources]
         self._accelerators = np.flatnonzero(is_accelerator)
 

@@ -20,8 +20,10 @@ CelResult = bool | str  # Text is an error.
 
 
 class Program:
+    """A compiled CEL selector."""
+
     def __init__(self, expression: str) -> None:
-        self.problem: str | None = None  # If set, it is the verdict on every device.
+        self.problem: str | None = None  # If set, it is the result for every device.
         if len(expression.encode(errors="replace")) > MAX_LENGTH:
             self.problem = f"it is longer than {MAX_LENGTH} bytes"
             return
@@ -34,8 +36,10 @@ class Program:
         except RuntimeError as error:
             self.problem = f"it does not compile: {_plain(str(error))}"
 
-    def judge(self, devices: Sequence[Device], known: dict[Hashable, CelResult]) -> list[CelResult]:
-        """`known` keeps this program's verdicts from call to call."""
+    def evaluate(
+        self, devices: Sequence[Device], known: dict[Hashable, CelResult]
+    ) -> list[CelResult]:
+        """The result for each device. `known` keeps this program's results from call to call."""
         if self.problem is not None:
             return [self.problem] * len(devices)
         keys = [self._key(device) for device in devices]

@@ -24,6 +24,8 @@ _USUAL_LENGTH = 16
 
 
 class Reading(NamedTuple):
+    """What the text of a selector tells before it is compiled."""
+
     text: str  # Rewritten: an unknown domain reads as an empty map, and a range has a limit.
     fields: tuple[str, ...] | None  # The domain/name pairs that it reads. None if it may read any.
     steps: int  # An estimate, for one device.
