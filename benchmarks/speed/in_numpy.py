@@ -6,8 +6,8 @@
 import numpy as np
 
 from lambdag.kernels.jit import Codes, Floats, Ints, Mask
-from lambdag.kernels.scores.fragmentation import POINTS_PER_ACCELERATOR, Shapes
 from lambdag.kernels.scores.lambda_g import PHI
+from lambdag.kernels.scores.penalties import POINTS_PER_ACCELERATOR, Shapes
 
 
 def short(capacity: Ints, used: Ints, request: Ints) -> Mask:

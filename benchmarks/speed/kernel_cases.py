@@ -7,8 +7,8 @@ import numpy as np
 
 from benchmarks.speed import in_numpy
 from lambdag.kernels import candidates, domains, fit, hypernodes
-from lambdag.kernels.scores import alignment, allocation, dense, fit_plus, lambda_g, objective
-from lambdag.kernels.scores.fragmentation import Shapes
+from lambdag.kernels.scores import allocation, dense, fit_plus, formulas, lambda_g, objective
+from lambdag.kernels.scores.penalties import Shapes
 
 _SHAPES = 32
 
@@ -122,25 +122,26 @@ class Cases:
             return lambda: formula(in_numpy.shares(*plain), *given)
 
         for title, kind, given, equal in (
-            ("`balance`", objective.BALANCE, (1, 0), of_shares(in_numpy.balance)),
+            ("`balance`", formulas.BALANCE, (1, 0), of_shares(in_numpy.balance)),
             (
                 "`stranding`",
-                objective.STRANDING,
+                formulas.STRANDING,
                 (0.7, 0.3),
                 of_shares(in_numpy.stranding, 0.7, 0.3),
             ),
             (
                 "`most-allocated`",
-                objective.MOST_ALLOCATED,
+                formulas.MOST_ALLOCATED,
                 (0, 0),
                 of_shares(in_numpy.most_allocated),
             ),
             (
                 "`dominant-share`",
-                objective.DOMINANT_SHARE,
+                formulas.DOMINANT_SHARE,
                 (0, 0),
                 of_shares(in_numpy.dominant_share),
             ),
+            ("`alignment`", formulas.ALIGNMENT, (0, 0), lambda: in_numpy.alignment(*plain)),
             (
                 "`declared-room`",
                 objective.OVERFLOW,
@@ -156,15 +157,15 @@ class Cases:
         ):
             parameters = np.array(given, np.float64)
             case = self._scorer(
-                title, equal, objective.add_term, kind, *self._state, parameters, shapes
+                title, equal, objective.add_term, kind, self._state, parameters, shapes
             )
             yield case._replace(reads=case.reads + (shapes.admits,) * (kind == objective.FRAGMENTS))
-            if kind in dense.KINDS:
-                yield self._swept(title, equal, kind, *given)
+            if kind not in (objective.FRAGMENTS, objective.OVERFLOW):
+                yield self._dense(title, equal, kind, *given)
 
     def _other_scorers(self) -> Iterator[Case]:
         state, plain, (capacity, used) = self._state, self._plain, self._tensors
-        with_unstated = (capacity, used, np.zeros_like(used), *state[2:])
+        with_unstated = (state, np.zeros_like(used))
         factors, is_scarce = np.array([0.6, 0.2, 0.1, 1, 1]), np.array([False, True])
         homes, parents = 1 + self._rows // 16, np.zeros(self._size // 16 + 2, np.int64)
         fullness, fading = self._chance.random(len(parents)), np.full(len(parents), 0.5)
@@ -172,14 +173,9 @@ class Cases:
         def binpack(*arguments: Any) -> None:
             hypernodes.add_binpack(fullness.copy(), fading, homes, parents, *arguments)
 
-        def cosines() -> Any:
-            return in_numpy.alignment(*plain)
-
         def left_free() -> Any:
             return in_numpy.least_allocated(*plain)
 
-        yield self._scorer("`alignment`", cosines, alignment.add_alignment, *state)
-        yield self._swept("`alignment`", cosines, dense.ALIGNMENT, 0, 0)
         yield self._scorer(
             "`hypernode-binpack`", lambda: 50 * (fullness[0] + fullness)[homes], binpack
         )._replace(reads=(homes,))
@@ -205,22 +201,22 @@ class Cases:
         yield self._scorer(
             "`cpu-memory-balance`",
             lambda: in_numpy.pair_balance(in_numpy.shares(*plain)),
-            *(allocation.add_pair_balance, *state),
+            *(allocation.add_pair_balance, state),
         )
         yield self._scorer(
             "`lambda-g-v3`",
             lambda: in_numpy.lambda_g_v3(*plain, factors),
-            *(lambda_g.add_v3, *state, True, factors),
+            *(lambda_g.add_v3, state, True, factors),
         )
         yield self._scorer(
             "`lambda-g-phi`",
             lambda: in_numpy.lambda_g_phi(*plain),
-            *(lambda_g.add_phi, *state, state[2], 1.0),
+            *(lambda_g.add_phi, state, state[2], 1.0),
         )
         yield self._scorer(
             "`lambda-g-phi`, for two resources",
             lambda: in_numpy.lambda_g_phi_pair(*plain),
-            *(lambda_g.add_phi_pair, *state),
+            *(lambda_g.add_phi_pair, state),
         )
 
     def _scorer(self, title: str, equal: Callable[[], Any], kernel: Any, *given: Any) -> Case:
@@ -230,11 +226,11 @@ class Cases:
 
         return Case(title, self._tensors, call, equal)
 
-    def _swept(self, title: str, equal: Callable[[], Any], kind: int, *given: float) -> Case:
+    def _dense(self, title: str, equal: Callable[[], Any], kind: int, *given: float) -> Case:
         terms, wanted = np.array([[kind, 1, *given]], np.float64), np.ones(self._size, np.bool_)
 
         def call() -> Any:
-            dense.add_terms(*self._state, terms, wanted, scores := np.zeros(self._size))
+            dense.add_terms(self._state, terms, wanted, scores := np.zeros(self._size))
             return scores
 
-        return Case(f"{title}, as a sweep", self._tensors, call, equal)
+        return Case(f"{title}, for all nodes at once", self._tensors, call, equal)

@@ -2,13 +2,13 @@
 
 Tensors are indexed [resource, node], so that a pass over the nodes reads memory in order.
 A scoring kernel adds weight x a score to `scores`, for each of `rows`, as the node would be
-with `amounts` more of the resources in `columns`. It skips a resource that the node lacks.
+with the amounts of its `Usage` added. It skips a resource that the node lacks.
 """
 
+import functools
 import hashlib
-import inspect
+import importlib.resources
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -19,12 +19,15 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Codes = NDArray[np.int32]
+Usage = tuple[Ints, Ints, Ints, Ints]  # Allocatable, used, columns and amounts.
 Function = TypeVar("Function", bound=Callable[..., Any])
 MIXER = 0x2545F4914F6CDD1D  # Multiplying by it spreads a number's bits, for hashing.
 _HELPER = {"_nrt": False, "no_cpython_wrapper": True}
 
 
 def kernel(function: Function, **options: object) -> Function:
+    """For a function that Python calls. It is cached on disk until any kernel is edited."""
+    function.__qualname__ += f"_{_digest()}"  # It names the cache's files.
     try:
         return _compile(function, cache=True, nogil=True, **options)
     except RuntimeError:  # No cache folder is writable, as in a read-only container.
@@ -54,19 +57,17 @@ def summing(function: Function) -> Function:
     return _compile(function, fastmath={"reassoc", "nnan", "nsz"}, **_HELPER)
 
 
-def calling(*modules: ModuleType) -> Callable[[Function], Function]:
-    """Goes under `kernel`, if that calls into other files: numba's cache would miss their edits."""
-    try:
-        sources = "".join(map(inspect.getsource, modules))
-    except OSError:  # With no source, numba caches nothing.
-        sources = ""
-    digest = hashlib.sha256(sources.encode()).hexdigest()[:12]
-
-    def rename(function: Function) -> Function:
-        function.__qualname__ += f"_{digest}"  # It names the cache's files.
-        return function
-
-    return rename
+@functools.cache
+def _digest() -> str:
+    """Of all the source in this package. numba's cache misses an edit to a function's callees."""
+    digest, folders = hashlib.sha256(), [importlib.resources.files(__package__)]
+    for folder in folders:
+        for entry in sorted(folder.iterdir(), key=str):
+            if entry.is_dir():
+                folders.append(entry)
+            elif entry.name.endswith(".py"):
+                digest.update(entry.read_bytes())
+    return digest.hexdigest()[:12]
 
 
 def _compile(function: Function, **options: Any) -> Function:

@@ -9,7 +9,7 @@ import numpy as np
 from lambdag.cluster.nodes.table import PerRow
 from lambdag.cluster.nodes.tensors import Request
 from lambdag.cluster.state import Cluster
-from lambdag.kernels.jit import Floats, Ints
+from lambdag.kernels.jit import Floats, Ints, Usage
 from lambdag.model.pods.pod import Pod
 from lambdag.scoring.device_scores import DeviceScores
 from lambdag.scoring.packing import Packing
@@ -62,7 +62,7 @@ class ScoreContext:
         """The pod's amount of each, zeros included."""
         return self.cluster.tensors.request(tuple((n, self.load.get(n, 0)) for n in resources))
 
-    def usage(self, resources: Iterable[str]) -> tuple[Ints, Ints, Ints, Ints]:
-        """The first arguments of a scoring kernel: allocatable, used, columns and amounts."""
+    def usage(self, resources: Iterable[str]) -> Usage:
+        """What a scoring kernel takes first, for these resources."""
         tensors = self.cluster.tensors
         return tensors.allocatable, tensors.used, *self.request(resources)

@@ -9,7 +9,7 @@ from lambdag.cluster.state import Cluster
 from lambdag.config import scorers
 from lambdag.config.profiles import Tier
 from lambdag.kernels.jit import Floats, Ints
-from lambdag.kernels.scores import alignment, dense, objective
+from lambdag.kernels.scores import dense, formulas, objective
 from lambdag.kernels.scores.objective import Objective
 from lambdag.scoring.demand.resources import ResourceDemand
 
@@ -63,24 +63,22 @@ class Packing:
         self, term: PackingTerm, amounts: Ints, rows: Ints, weight: float, scores: Floats
     ) -> None:
         tensors = self.cluster.tensors
-        state = (tensors.allocatable, tensors.used, term.columns, amounts)
+        usage = (tensors.allocatable, tensors.used, term.columns, amounts)
         size = len(self.cluster.table)
         if len(rows) >= _DENSE_FROM * size and (line := self.dense_line(term, weight)):
             points = np.zeros(size)
-            dense.add_terms(*state, np.array([line], np.float64), np.ones(size, np.bool_), points)
+            dense.add_terms(usage, np.array([line], np.float64), np.ones(size, np.bool_), points)
             scores += points.take(rows)
-        elif term.kind == dense.ALIGNMENT:
-            alignment.add_alignment(*state, rows, weight, scores)
         else:
             objective.add_term(
-                term.kind, *state, term.parameters, self._shapes, rows, weight, scores
+                term.kind, usage, term.parameters, self._shapes, rows, weight, scores
             )
 
     def dense_line(self, term: PackingTerm, weight: float) -> list[float] | None:
         """The term as `dense.add_terms` takes it. None if that kernel cannot run it."""
-        if term.kind not in dense.KINDS or term.resources != self.resources:
+        if term.is_penalty or term.resources != self.resources:
             return None
-        return [term.kind, weight, *term.parameters.tolist(), 0, 0][:4]
+        return [term.kind, weight, *term.parameters.tolist()]
 
     def objective(self, tiers: Sequence[Tier]) -> Objective | None:
         """What moves try to raise, by the tiers that have a term. None if none has."""
@@ -102,7 +100,7 @@ class Packing:
         for index, (_, _, term) in enumerate(terms):
             columns[index, : len(term.columns)] = term.columns
             parameters[index, : len(term.parameters)] = term.parameters
-            if term.kind == objective.MOST_ALLOCATED:
+            if term.kind == formulas.MOST_ALLOCATED:
                 parameters[index, 0] = True  # Unless it is squared, no move changes its sum.
         return Objective(
             tolerances=np.array(tolerances, np.float64),
@@ -119,7 +117,8 @@ class Packing:
     def new_term(self, kind: int, resources: list[str], *parameters: float) -> PackingTerm | None:
         if not resources:
             return None
-        return PackingTerm(kind, resources, self.columns(resources), np.array(parameters, float))
+        padded = np.array([*parameters, 0, 0][: max(len(parameters), 2)], np.float64)
+        return PackingTerm(kind, resources, self.columns(resources), padded)
 
     def columns(self, resources: list[str]) -> Ints:
         return self.cluster.tensors.request(tuple((name, 0) for name in resources)).columns

@@ -11,7 +11,7 @@ from benchmarks.speed.kernel_cases import Cases
 from lambdag.config.config import NodeSelector
 from lambdag.config.dimensions import Dimension
 from lambdag.config.profiles import BUILT_IN, PROFILE_KEY
-from lambdag.kernels.scores import alignment, dense, objective
+from lambdag.kernels.scores import dense, formulas, objective
 from lambdag.kube.watch.kinds import read_node
 from lambdag.model.api import fields
 from lambdag.planner import actions, events
@@ -29,17 +29,18 @@ from tests.unit.tensors import NODES, random_case
 from tests.unit.test_batches import random_backlog
 
 TERMS = [
-    (objective.BALANCE, 0.3, 1, 0),
-    (objective.STRANDING, 0.2, 0.7, 0.3),
-    (objective.BALANCE, 0.1, 0, 0),
-    (objective.MOST_ALLOCATED, 0.15, 0, 0),
-    (dense.ALIGNMENT, 0.25, 0, 0),
+    (formulas.BALANCE, 0.3, 1, 0),
+    (formulas.STRANDING, 0.2, 0.7, 0.3),
+    (formulas.BALANCE, 0.1, 0, 0),
+    (formulas.MOST_ALLOCATED, 0.15, 0, 0),
+    (formulas.ALIGNMENT, 0.25, 0, 0),
+    (formulas.DOMINANT_SHARE, 0.4, 0, 0),
 ]
 IOPS = Dimension("iops", pod_annotation="iops", node_label="iops")
 
 
 @pytest.mark.parametrize("seed", range(28))
-def test_a_sweep_gives_the_same_bits_as_the_kernels_that_take_rows(seed):
+def test_dense_scoring_gives_the_same_bits_as_the_kernels_that_take_rows(seed):
     allocatable, used, *request = random_case(seed)
     state, size = (np.tile(allocatable, 10), np.tile(used, 10), *request), 10 * NODES
     terms = random.Random(seed).sample(TERMS, 1 + seed % len(TERMS))
@@ -49,13 +50,10 @@ def test_a_sweep_gives_the_same_bits_as_the_kernels_that_take_rows(seed):
         np.zeros(size),
     )
     for kind, weight, *given in terms:
-        if kind == dense.ALIGNMENT:
-            alignment.add_alignment(*state, rows, weight, plain)
-        else:
-            objective.add_term(kind, *state, np.array(given, float), shapes, rows, weight, plain)
-    wanted, swept = rows >= 20 * seed, np.zeros(size)
-    dense.add_terms(*state, np.array(terms, float), wanted, swept)
-    assert swept[wanted].tolist() == plain[wanted].tolist()
+        objective.add_term(kind, state, np.array(given, float), shapes, rows, weight, plain)
+    wanted, at_once = rows >= 20 * seed, np.zeros(size)
+    dense.add_terms(state, np.array(terms, float), wanted, at_once)
+    assert at_once[wanted].tolist() == plain[wanted].tolist()
 
 
 def test_the_kernels_agree_with_numpy():

@@ -1,13 +1,14 @@
 """The kernels of rules, and kube-scheduler's scorers, against slow and obvious versions."""
 
 import os
+import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-from lambdag.kernels import candidates, domains, fit
+from lambdag.kernels import candidates, domains, fit, jit
 from lambdag.kernels.scores import allocation
 from tests.unit.tensors import NODES, per_resource, random_case
 
@@ -52,10 +53,11 @@ def test_kube_schedulers_resource_scores_truncate():
         np.array([[3000, 0, 1000], [700, 700, 700]]),
         np.array([[500] * 3, [100] * 3]),
     )
-    unstated, request = np.array([[100] * 3, [0] * 3]), (np.arange(2), np.array([600, 100]))
+    unstated = np.array([[100] * 3, [0] * 3])
+    usage = allocatable, used, np.arange(2), np.array([600, 100])
     free, even = np.zeros(3), np.zeros(3)
-    allocation.add_least_allocated(allocatable, used, unstated, *request, np.arange(3), 2.0, free)
-    allocation.add_pair_balance(allocatable, used, *request, np.arange(3), 1.0, even)
+    allocation.add_least_allocated(usage, unstated, np.arange(3), 2.0, free)
+    allocation.add_pair_balance(usage, np.arange(3), 1.0, even)
     assert free.tolist() == [2 * ((60 + 71) // 2), 2 * 71, 2 * (71 // 2)]
     assert even.tolist() == [95, 100, 64]
 
@@ -108,12 +110,18 @@ print(compiled == [len(each.signatures) for each in kernels])
 
 
 def test_editing_a_kernel_recompiles_its_callers_in_other_files(tmp_path):
-    callee = "from lambdag.kernels.jit import kernel\n@kernel\ndef answer():\n    return {}\n"
-    (tmp_path / "caller.py").write_text(
-        "import callee\nfrom lambdag.kernels.jit import calling, kernel\n"
-        "@kernel\n@calling(callee)\ndef relay():\n    return callee.answer()\n"
-    )
-    for answer in (b"1", b"22"):
-        (tmp_path / "callee.py").write_text(callee.format(answer.decode()))
-        command = [sys.executable, "-c", "import caller; print(caller.relay())"]
-        assert subprocess.check_output(command, cwd=tmp_path).strip() == answer
+    package = tmp_path / "copy_of_kernels"
+    (package / "inner").mkdir(parents=True)
+    shutil.copy(jit.__file__, package)
+    header = "from copy_of_kernels.jit import kernel\n"
+    relay = "from copy_of_kernels.inner import callee\n@kernel\ndef relay(): return callee.answer()"
+    (package / "caller.py").write_text(header + relay)
+    (package / "__init__.py").touch()
+    script = "from copy_of_kernels.caller import relay; print(relay(), len(relay.stats.cache_hits))"
+    for answer, hits in ((1, 0), (1, 1), (22, 0)):
+        callee = f"@inlined\ndef answer(): return {answer}"
+        (package / "inner/callee.py").write_text(
+            header.replace("import kernel", "import inlined") + callee
+        )
+        output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+        assert output == f"{answer} {hits}\n"

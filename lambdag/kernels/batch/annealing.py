@@ -6,7 +6,7 @@ import numpy as np
 
 from lambdag.kernels.batch import arrays as steps
 from lambdag.kernels.batch.arrays import NOBODY, BatchArrays
-from lambdag.kernels.jit import calling, inlined, kernel
+from lambdag.kernels.jit import inlined, kernel
 from lambdag.kernels.scores import objective as values
 from lambdag.kernels.scores.objective import LEAST_GAIN, Objective
 
@@ -36,7 +36,6 @@ def _is_risked(draw: float, gain: float, first_heat: float, progress: float) -> 
 
 
 @kernel
-@calling(steps, values, *values.MODULES)
 def anneal(batch: BatchArrays, objective: Objective, budget: int) -> None:
     """Try `budget` steps, and leave `batch` at the best plan seen.
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lambdag.kernels.batch import arrays as steps
 from lambdag.kernels.batch.arrays import NOBODY, BatchArrays
-from lambdag.kernels.jit import Floats, Ints, Mask, calling, helper, inlined, kernel
+from lambdag.kernels.jit import Floats, Ints, Mask, helper, inlined, kernel
 from lambdag.kernels.scores import objective as values
 from lambdag.kernels.scores.objective import Objective
 
@@ -109,7 +109,6 @@ def _clear(
 
 
 @kernel
-@calling(steps, values, *values.MODULES)
 def clear_room(
     batch: BatchArrays, objective: Objective, needs: Ints, allowed: Mask, price: float, budget: int
 ) -> None:

@@ -1,1 +1,1 @@
-"""Finds and judges a pod's devices, on many nodes in one call."""
+"""Finds and scores a pod's devices, on many nodes in one call."""

@@ -62,7 +62,7 @@ def survey(
             lines[line, need] = 0.0
     scratch.free_cards[stage] = 0.0
     for device in nearby:
-        if fragments.leads_card(table, forecast, device):
+        if fragments.leads_card(table, forecast.is_counted, device):
             scratch.free_cards[stage] += fragments.add_card(
                 table, free, forecast, device, 1.0, lines, scratch.trail
             )

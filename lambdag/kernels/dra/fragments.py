@@ -11,7 +11,7 @@ import numpy as np
 
 from lambdag.kernels.dra import tables as devices
 from lambdag.kernels.dra.tables import DeviceTable, FreeDevices
-from lambdag.kernels.jit import Floats, Ints, Mask, calling, inlined, kernel, summing
+from lambdag.kernels.jit import Floats, Ints, Mask, inlined, kernel, summing
 
 OPEN, FILLED, COPIES, PLACES, SCRATCH, SPARE = range(6)  # The lines of a survey, by need.
 LINES = 6
@@ -39,10 +39,10 @@ class Forecast(NamedTuple):
 
 
 @inlined
-def leads_card(table: DeviceTable, forecast: Forecast, device: int) -> bool:
+def leads_card(table: DeviceTable, is_counted: Mask, device: int) -> bool:
     """Whether the device is the first of a counted card, so that each card counts once."""
     first = table.members[table.member_starts[table.cards[device]]]
-    return bool(forecast.is_counted[device] and first == device)
+    return bool(is_counted[device] and first == device)
 
 
 @inlined
@@ -144,11 +144,10 @@ def usable(
 
 
 @kernel
-@calling(devices)
 def count_cards(
     table: DeviceTable,
     free: FreeDevices,
-    forecast: Forecast,
+    is_counted: Mask,
     rows: Ints,
     nearby: Ints,
     totals: Ints,
@@ -158,7 +157,7 @@ def count_cards(
     for row in rows:
         cards, unused = 0, 0.0
         for position in range(devices.gather(table, row, nearby)):
-            if leads_card(table, forecast, nearby[position]):
+            if leads_card(table, is_counted, nearby[position]):
                 cards += 1
                 unused += devices.free_share(table, free, nearby[position])
         totals[row], taken[row] = 1000 * cards, round(1000 * (cards - unused))

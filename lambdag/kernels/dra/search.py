@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-from lambdag.kernels.dra import alternatives, costs, filling, fragments, state
-from lambdag.kernels.dra import slots as layout
+from lambdag.kernels.dra import alternatives, costs, fragments
 from lambdag.kernels.dra import tables as devices
 from lambdag.kernels.dra.state import BUDGET, FOUND, GAVE_UP, Search
 from lambdag.kernels.dra.tables import MATCH, DeviceTable, FreeDevices, RequestTable
-from lambdag.kernels.jit import Floats, Ints, Mask, calling, inlined, inlined_kernel, kernel
+from lambdag.kernels.jit import Floats, Ints, Mask, inlined, inlined_kernel, kernel
 
 # Steps back. A node gets the first number until the second is spent, and from then on the third.
 STEPS_PER_NODE = 10_000
@@ -23,7 +22,7 @@ class Nodes(NamedTuple):
     used: Ints
     columns: Ints  # The forecast's resources.
     amounts: Ints  # What the pod takes of them.
-    is_unsettled: Mask  # It reaches a pool that is skipped, so "all" has no meaning there.
+    is_unsettled: Mask  # It can use a pool that is skipped, so "all" has no meaning there.
 
 
 @inlined
@@ -80,7 +79,6 @@ def _survey_node(search: Search, nodes: Nodes, nearby: Ints, row: int) -> bool:
 
 
 @inlined_kernel
-@calling(alternatives, filling, layout, state, fragments, costs, devices)
 def search_nodes(
     search: Search, nodes: Nodes, rows: Ints, seen: Ints, outcomes: Ints, found: Floats
 ) -> None:
@@ -122,7 +120,6 @@ def search_nodes(
 
 
 @kernel
-@calling(devices)
 def count_slots(
     table: DeviceTable, free: FreeDevices, requests: RequestTable, nearby: Ints, slots: Ints
 ) -> None:

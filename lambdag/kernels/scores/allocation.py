@@ -5,21 +5,15 @@
 
 import math
 
-from lambdag.kernels.jit import Floats, Ints, kernel
+from lambdag.kernels.jit import Floats, Ints, Usage, kernel
 
 
 @kernel
 def add_least_allocated(
-    allocatable: Ints,
-    used: Ints,
-    unstated: Ints,
-    columns: Ints,
-    amounts: Ints,
-    rows: Ints,
-    weight: float,
-    scores: Floats,
+    usage: Usage, unstated: Ints, rows: Ints, weight: float, scores: Floats
 ) -> None:
     """Add weight x the mean percentage that is left free."""
+    allocatable, used, columns, amounts = usage
     for position in range(len(rows)):
         row = rows[position]
         count = total = 0
@@ -33,16 +27,9 @@ def add_least_allocated(
 
 
 @kernel
-def add_pair_balance(
-    allocatable: Ints,
-    used: Ints,
-    columns: Ints,
-    amounts: Ints,
-    rows: Ints,
-    weight: float,
-    scores: Floats,
-) -> None:
+def add_pair_balance(usage: Usage, rows: Ints, weight: float, scores: Floats) -> None:
     """Add weight x 100 x (1 - half the gap between the two shares in use)."""
+    allocatable, used, columns, amounts = usage
     first, second = columns[0], columns[1]
     for position in range(len(rows)):
         row = rows[position]

@@ -1,21 +1,17 @@
-"""The commonest scorers again, for all nodes at once, in loops that the compiler can vectorise.
+"""Runs the formulas for all nodes at once, in loops that the compiler can vectorise.
 
-Each loop reads one resource of a block of adjacent nodes, and has no branch. The operations are
-those of the kernels that take a list of rows, in the same order, so the scores are the same bits.
+Each loop reads one resource of a block of adjacent nodes.
 """
-
-import math
 
 import numpy as np
 
-from lambdag.kernels.jit import Floats, Ints, Mask, calling, helper, inlined, kernel
-from lambdag.kernels.scores import balance, objective
-from lambdag.kernels.scores.objective import BALANCE, MOST_ALLOCATED, STRANDING
+from lambdag.kernels.jit import Floats, Ints, Mask, Usage, helper, inlined, kernel
+from lambdag.kernels.scores import formulas
+from lambdag.kernels.scores.formulas import ALIGNMENT, Parameters
 
-ALIGNMENT = -1
-KINDS = (BALANCE, STRANDING, MOST_ALLOCATED, ALIGNMENT)
 _BLOCK = 256  # Its sums stay in the first-level cache.
 _LACKING = -1.0
+_Lines = tuple[Floats, Floats, Floats]  # The three sums, each by node.
 
 
 @inlined
@@ -32,57 +28,31 @@ def _put_shares(capacities: Ints, taken: Ints, amount: int, shares: Floats) -> N
 
 
 @helper
-def _sum_shares(shares: Floats, counts: Floats, totals: Floats, squares: Floats) -> None:
-    for node in range(len(counts)):
-        share = max(min(shares[node], 1.0), 0.0)
-        counts[node] += 1.0 if shares[node] >= 0.0 else 0.0
-        totals[node] += share
-        squares[node] += share * share
+def _add_shares(kind: int, given: Parameters, shares: Floats, lines: _Lines) -> None:
+    first, second, third = lines
+    for node in range(len(first)):
+        sums = first[node], second[node], third[node]
+        added = formulas.add_share(kind, given, sums, shares[node])
+        first[node], second[node], third[node] = added if shares[node] >= 0.0 else sums
 
 
 @helper
-def _sum_idle(shares: Floats, idle: float, counts: Floats, fullest: Floats, wasted: Floats) -> None:
-    for node in range(len(counts)):
-        share = shares[node]
-        counts[node] += 1.0 if share >= 0.0 else 0.0
-        fullest[node] = max(fullest[node], share)
-        wasted[node] += 1.0 - share if (share >= 0.0) & (share < idle) else 0.0
+def _add_directions(capacities: Ints, taken: Ints, amount: int, lines: _Lines) -> None:
+    first, second, third = lines
+    for node in range(len(first)):
+        sums, free = (first[node], second[node], third[node]), capacities[node] - taken[node]
+        added = formulas.add_direction(
+            sums, _as_float(capacities[node]), _as_float(max(free, 0)), float(amount)
+        )
+        first[node], second[node], third[node] = added if capacities[node] > 0 else sums
 
 
 @helper
-def _sum_products(
-    capacities: Ints, taken: Ints, amount: int, products: Floats, frees: Floats, requests: Floats
-) -> None:
-    for node in range(len(products)):
-        capacity = _as_float(capacities[node]) if capacities[node] > 0 else math.inf
-        free = _as_float(max(capacities[node] - taken[node], 0)) / capacity
-        request = amount / capacity
-        products[node] += free * request
-        frees[node] += free * free
-        requests[node] += request * request
-
-
-@helper
-def _finish(term: Floats, first: Floats, second: Floats, third: Floats, scores: Floats) -> None:
-    kind, weight, given = term[0], term[1], term[2]
-    if kind == BALANCE and given > 0:
-        for node in range(len(scores)):
-            scores[node] += weight * balance.evenness(first[node], second[node], third[node], True)
-    elif kind == BALANCE:
-        for node in range(len(scores)):
-            scores[node] += weight * balance.evenness(first[node], second[node], third[node], False)
-    elif kind == STRANDING:
-        for node in range(len(scores)):
-            scores[node] += weight * balance.usability(
-                first[node], second[node], third[node], given
-            )
-    elif kind == MOST_ALLOCATED:
-        for node in range(len(scores)):
-            scores[node] += weight * 100.0 * (second[node] / max(first[node], 1.0))
-    else:
-        for node in range(len(scores)):
-            points = weight * 100.0 * first[node] / math.sqrt(second[node] * third[node])
-            scores[node] += points if first[node] > 0.0 else 0.0
+def _finish(kind: int, given: Parameters, lines: _Lines, weight: float, scores: Floats) -> None:
+    first, second, third = lines
+    for node in range(len(scores)):
+        sums = first[node], second[node], third[node]
+        scores[node] += formulas.finish(kind, given, sums, weight)
 
 
 @inlined
@@ -92,47 +62,37 @@ def _clear(values: Floats) -> None:
 
 
 @kernel
-@calling(balance, objective)
-def add_terms(
-    allocatable: Ints,
-    used: Ints,
-    columns: Ints,
-    amounts: Ints,
-    terms: Floats,
-    wanted: Mask,
-    scores: Floats,
-) -> None:
+def add_terms(usage: Usage, terms: Floats, wanted: Mask, scores: Floats) -> None:
     """Add the terms to `scores`, at least for the `wanted` nodes.
 
     A term is its kind, its weight, and two parameters. One without weight ends the list.
     """
-    work = np.empty((3 + len(columns), _BLOCK))
+    allocatable, used, columns, amounts = usage
+    scratch = np.empty((3 + len(columns), _BLOCK))
     for start in range(0, len(wanted), _BLOCK):
         stop = min(start + _BLOCK, len(wanted))
         if not _count(wanted[start:stop]):
             continue
         size, has_shares = stop - start, False
-        first, second, third = work[0, :size], work[1, :size], work[2, :size]
+        lines = scratch[0, :size], scratch[1, :size], scratch[2, :size]
         for number in range(len(terms)):
-            if not terms[number, 1]:
+            kind, weight = int(terms[number, 0]), terms[number, 1]
+            if not weight:
                 break
-            kind = terms[number, 0]
-            for sums in (first, second, third):
-                _clear(sums)
+            given = terms[number, 2], terms[number, 3]
+            for line in lines:
+                _clear(line)
             for index in range(len(columns)):
-                column, amount, shares = columns[index], amounts[index], work[3 + index]
+                column, amount, shares = columns[index], amounts[index], scratch[3 + index]
                 capacities, taken = allocatable[column, start:stop], used[column, start:stop]
                 if kind == ALIGNMENT:
-                    _sum_products(capacities, taken, amount, first, second, third)
+                    _add_directions(capacities, taken, amount, lines)
                     continue
                 if not has_shares:
                     _put_shares(capacities, taken, amount, shares)
-                if kind == STRANDING:
-                    _sum_idle(shares, terms[number, 3], first, second, third)
-                else:
-                    _sum_shares(shares, first, second, third)
+                _add_shares(kind, given, shares, lines)
             has_shares |= kind != ALIGNMENT
-            _finish(terms[number], first, second, third, scores[start:stop])
+            _finish(kind, given, lines, weight, scores[start:stop])
 
 
 @helper

@@ -2,16 +2,13 @@
 
 import math
 
-from lambdag.kernels.jit import Floats, Ints, Mask, kernel
+from lambdag.kernels.jit import Floats, Ints, Mask, Usage, kernel
 
 
 @kernel
 def add_per_resource(
-    allocatable: Ints,
-    used: Ints,
+    usage: Usage,
     unstated: Ints,
-    columns: Ints,
-    amounts: Ints,
     unstated_rows: Ints,
     packs: Mask,
     factors: Floats,
@@ -23,6 +20,7 @@ def add_per_resource(
 
     `unstated_rows` has each resource's row in `unstated`, or -1.
     """
+    allocatable, used, columns, amounts = usage
     for position in range(len(rows)):
         row = rows[position]
         total = total_factor = 0.0

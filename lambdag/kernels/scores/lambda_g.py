@@ -1,34 +1,29 @@
 """The published Lambda-G formulas. Every amount is taken as a share of the node's capacity."""
 
 import math
+from typing import cast
 
 import numpy as np
 
-from lambdag.kernels.jit import Floats, Ints, calling, inlined, kernel
-from lambdag.kernels.scores import alignment, balance
+from lambdag.kernels.jit import Floats, Ints, Usage, inlined, kernel
+from lambdag.kernels.scores import formulas
 
 PHI = (1 + math.sqrt(5)) / 2
 # The two-resource form stays within this distance of 0.
 PHI_PAIR_LIMIT = 100 * PHI + 10
+# Given plain numbers, numba would compile `add_rows` again for each.
+_BALANCE, _ALIGNMENT = cast(list[int], np.array([formulas.BALANCE, formulas.ALIGNMENT]))
 
 
 @kernel
-@calling(alignment, balance)
 def add_v3(
-    allocatable: Ints,
-    used: Ints,
-    columns: Ints,
-    amounts: Ints,
-    as_variance: bool,
-    factors: Floats,
-    rows: Ints,
-    weight: float,
-    scores: Floats,
+    usage: Usage, as_variance: bool, factors: Floats, rows: Ints, weight: float, scores: Floats
 ) -> None:
     """Version 3. `factors` are those of balance, alignment, headroom, pressure and stranding."""
+    allocatable, used, columns, amounts = usage
     sums = np.zeros(len(rows))
-    balance.add_balance(allocatable, used, columns, amounts, as_variance, rows, factors[0], sums)
-    alignment.add_alignment(allocatable, used, columns, amounts, rows, factors[1], sums)
+    formulas.add_rows(_BALANCE, (1.0 * as_variance, 0.0), usage, rows, factors[0], sums)
+    formulas.add_rows(_ALIGNMENT, (0.0, 0.0), usage, rows, factors[1], sums)
     for position in range(len(rows)):
         row = rows[position]
         count = nearly_full = nearly_empty = 0
@@ -56,16 +51,9 @@ def _free_share(capacity: int, taken: float) -> float:
 
 
 @kernel
-def add_phi_pair(
-    allocatable: Ints,
-    used: Ints,
-    columns: Ints,
-    amounts: Ints,
-    rows: Ints,
-    weight: float,
-    scores: Floats,
-) -> None:
+def add_phi_pair(usage: Usage, rows: Ints, weight: float, scores: Floats) -> None:
     """The form for CPU and memory alone. The score is as published: it can be negative."""
+    allocatable, used, columns, amounts = usage
     cpu, memory = columns[0], columns[1]
     for position in range(len(rows)):
         row = rows[position]
@@ -85,12 +73,8 @@ def _entropy(total: float, weighted_logs: float) -> float:
 
 
 @kernel
-@calling(alignment)
 def add_phi(
-    allocatable: Ints,
-    used: Ints,
-    columns: Ints,
-    amounts: Ints,
+    usage: Usage,
     cpu_and_memory: Ints,
     entropy_sign: float,
     rows: Ints,
@@ -98,8 +82,9 @@ def add_phi(
     scores: Floats,
 ) -> None:
     """The general form. A sign of +1, as published, rewards a less even remainder."""
+    allocatable, used, columns, amounts = usage
     cosines = np.zeros(len(rows))
-    alignment.add_alignment(allocatable, used, columns, amounts, rows, 0.01, cosines)
+    formulas.add_rows(_ALIGNMENT, (0.0, 0.0), usage, rows, 0.01, cosines)
     for position in range(len(rows)):
         row = rows[position]
         free_sum = free_squares = free_logs = left_sum = left_squares = left_logs = penalty = 0.0

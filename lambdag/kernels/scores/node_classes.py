@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lambdag.kernels import candidates, fit
+from lambdag.kernels import fit
 from lambdag.kernels.candidates import ROUNDING
-from lambdag.kernels.jit import MIXER, Floats, Ints, Mask, calling, helper, inlined, kernel, zero
-from lambdag.kernels.scores import balance, dense, objective
+from lambdag.kernels.jit import MIXER, Floats, Ints, Mask, helper, inlined, kernel, zero
+from lambdag.kernels.scores import dense
 
 NOWHERE = -1
 
@@ -119,7 +119,6 @@ def _keep_near_best(scores: Floats, tolerance: float, mask: Mask) -> None:
 
 
 @kernel
-@calling(balance, candidates, fit, objective, dense)
 def choose(
     classes: NodeClasses,
     used: Ints,
@@ -141,12 +140,12 @@ def choose(
     mask = np.ones(classes.in_use[0], np.bool_)
     fit.keep_fitting(classes.capacity, classes.taken, must_fit, _picked(amounts, must_fit), mask)
     fitting = left = _count_nodes(classes.sizes, mask)
-    decider, request = NOWHERE, _picked(amounts, scored)
+    decider, usage = NOWHERE, (classes.capacity, classes.taken, scored, _picked(amounts, scored))
     for tier in range(len(tolerances)):
         if left <= 1:
             break
         scores = classes.fixed[tier, : len(mask)].copy()
-        dense.add_terms(classes.capacity, classes.taken, scored, request, terms[tier], mask, scores)
+        dense.add_terms(usage, terms[tier], mask, scores)
         _keep_near_best(scores, tolerances[tier], mask)
         kept = _count_nodes(classes.sizes, mask)
         if kept < left:

@@ -3,12 +3,11 @@
 import math
 from typing import NamedTuple
 
-from lambdag.kernels.jit import Floats, Ints, calling, helper, inlined, inlined_kernel
-from lambdag.kernels.scores import balance, fragmentation, fullness
-from lambdag.kernels.scores.fragmentation import Shapes
+from lambdag.kernels.jit import Floats, Ints, Usage, helper, inlined, inlined_kernel
+from lambdag.kernels.scores import formulas, penalties
+from lambdag.kernels.scores.penalties import Shapes
 
-BALANCE, STRANDING, MOST_ALLOCATED, DOMINANT_SHARE, FRAGMENTS, OVERFLOW = range(6)
-MODULES = (balance, fragmentation, fullness)
+FRAGMENTS, OVERFLOW = -1, -2  # The kinds of term that are not in `formulas`.
 LEAST_GAIN = 1e-5  # A smaller gain or loss counts as none.
 
 
@@ -27,33 +26,22 @@ class Objective(NamedTuple):
 
 
 @inlined_kernel
-@calling(*MODULES)
 def add_term(
     kind: int,
-    allocatable: Ints,
-    used: Ints,
-    columns: Ints,
-    amounts: Ints,
+    usage: Usage,
     given: Floats,
     shapes: Shapes,
     rows: Ints,
     weight: float,
     scores: Floats,
 ) -> None:
-    """One packing scorer, with its parameters in `given`."""
-    state = (allocatable, used, columns, amounts)
-    if kind == BALANCE:
-        balance.add_balance(*state, given[0] > 0, rows, weight, scores)
-    elif kind == STRANDING:
-        balance.add_stranding(*state, given[0], given[1], rows, weight, scores)
-    elif kind == MOST_ALLOCATED:
-        fullness.add_most_allocated(*state, given[0] > 0, rows, weight, scores)
-    elif kind == DOMINANT_SHARE:
-        fullness.add_dominant_share(*state, rows, weight, scores)
-    elif kind == FRAGMENTS:
-        fragmentation.add_fragments(*state, shapes, int(given[0]), rows, weight, scores)
+    """One packing scorer, with its parameters in `given`, padded to at least two."""
+    if kind == FRAGMENTS:
+        penalties.add_fragments(usage, shapes, int(given[0]), rows, weight, scores)
     elif kind == OVERFLOW:
-        fullness.add_overflow(*state, given, rows, weight, scores)
+        penalties.add_overflow(usage, given, rows, weight, scores)
+    else:
+        formulas.add_rows(kind, (given[0], given[1]), usage, rows, weight, scores)
 
 
 def _evaluate(
@@ -64,12 +52,10 @@ def _evaluate(
         for position in range(len(rows)):
             values[tier, position] = 0.0
     for term in range(len(objective.kinds)):
+        columns = objective.columns[term, : objective.column_counts[term]]
         add_term(
             objective.kinds[term],
-            allocatable,
-            used,
-            objective.columns[term, : objective.column_counts[term]],
-            objective.zeros,
+            (allocatable, used, columns, objective.zeros),
             objective.parameters[term],
             objective.shapes,
             rows,

@@ -150,7 +150,7 @@ class DeviceDemand:
         column, free_devices = tensors.column(quantity.DEVICES), inventory.tensors().free_devices
         lines = tensors.allocatable[column], tensors.used[column]
         fragments.count_cards(
-            layout.table, free_devices, self._forecast, rows, self._nearby, *lines
+            layout.table, free_devices, self._forecast.is_counted, rows, self._nearby, *lines
         )
         self._counted_at = inventory.clock.generation
 

@@ -6,7 +6,7 @@ from lambdag.cluster.nodes.tensors import MAX_AMOUNT
 from lambdag.cluster.pods.demand import Shape
 from lambdag.cluster.state import Cluster
 from lambdag.kernels.jit import Ints
-from lambdag.kernels.scores.fragmentation import Shapes
+from lambdag.kernels.scores.penalties import Shapes
 
 WEIGHTINGS = ("demand", "popularity")
 # Each shape costs time on every node. Past this many, an even sample stands for them all.

@@ -7,7 +7,7 @@ import numpy as np
 from lambdag.cluster.pods.demand import is_packed
 from lambdag.config import scorers
 from lambdag.kernels.jit import Floats, Function, Ints
-from lambdag.kernels.scores import dense, objective
+from lambdag.kernels.scores import formulas, objective
 from lambdag.model.values import quantity
 from lambdag.scoring.context import ScoreContext
 from lambdag.scoring.demand.resources import WEIGHTINGS
@@ -51,23 +51,23 @@ def term_scorer(
 def balance(settings: scorers.Balance, packing: Packing) -> PackingTerm | None:
     every = sorted(filter(is_packed, packing.cluster.tensors.columns))
     counted = every if settings.count_unrequested else packing.resources
-    return packing.new_term(objective.BALANCE, counted, settings.form == "variance")
+    return packing.new_term(formulas.BALANCE, counted, settings.form == "variance")
 
 
 @term_scorer(scorers.Stranding)
 def stranding(settings: scorers.Stranding, packing: Packing) -> PackingTerm | None:
-    return packing.new_term(objective.STRANDING, packing.resources, settings.full, settings.idle)
+    return packing.new_term(formulas.STRANDING, packing.resources, settings.full, settings.idle)
 
 
 @term_scorer(scorers.MostAllocated)
 def most_allocated(settings: scorers.MostAllocated, packing: Packing) -> PackingTerm | None:
     counted = _accelerators(packing) if settings.accelerators_only else packing.resources
-    return packing.new_term(objective.MOST_ALLOCATED, counted, False)
+    return packing.new_term(formulas.MOST_ALLOCATED, counted)
 
 
 @term_scorer(scorers.DominantShare)
 def dominant_share(_: object, packing: Packing) -> PackingTerm | None:
-    return packing.new_term(objective.DOMINANT_SHARE, packing.resources)
+    return packing.new_term(formulas.DOMINANT_SHARE, packing.resources)
 
 
 @term_scorer(scorers.Fragmentation, reads_of_others=(*LOAD, "constraints"))
@@ -87,7 +87,7 @@ def declared_room(_: object, packing: Packing) -> PackingTerm | None:
 def alignment(_: object, packing: Packing) -> PackingTerm:
     """It is never skipped: with no resource to pack, every node scores 0."""
     resources = packing.resources
-    return PackingTerm(dense.ALIGNMENT, resources, packing.columns(resources), np.zeros(0))
+    return PackingTerm(formulas.ALIGNMENT, resources, packing.columns(resources), np.zeros(2))
 
 
 def _accelerators(packing: Packing) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from lambdag.config import scorers
-from lambdag.kernels.jit import Floats, Ints
+from lambdag.kernels.jit import Floats, Ints, Usage
 from lambdag.kernels.scores import allocation, fit_plus, lambda_g
 from lambdag.model.values import quantity
 from lambdag.scoring.context import ScoreContext
@@ -21,7 +21,7 @@ def lambda_g_v3(
 ) -> bool:
     s, usage = settings, context.usage(context.packing.resources)
     factors = np.array([s.balance, s.alignment, s.headroom, s.pressure, s.stranding], np.float64)
-    lambda_g.add_v3(*usage, s.form == "variance", factors, rows, weight, scores)
+    lambda_g.add_v3(usage, s.form == "variance", factors, rows, weight, scores)
     return True
 
 
@@ -32,11 +32,11 @@ def lambda_g_phi(
     if settings.form == "two-resource":
         scores += weight * 50
         scale = weight * 50 / lambda_g.PHI_PAIR_LIMIT
-        lambda_g.add_phi_pair(*context.usage(_CPU_AND_MEMORY), rows, scale, scores)
+        lambda_g.add_phi_pair(context.usage(_CPU_AND_MEMORY), rows, scale, scores)
     else:
         usage, pair = context.usage(context.packing.resources), context.request(_CPU_AND_MEMORY)
         sign = 1.0 if settings.entropy == "published" else -1.0
-        lambda_g.add_phi(*usage, pair.columns, sign, rows, weight, scores)
+        lambda_g.add_phi(usage, pair.columns, sign, rows, weight, scores)
     return True
 
 
@@ -85,8 +85,7 @@ def scarce_resources(
 def least_allocated(
     _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
 ) -> bool:
-    request = _with_defaults(context, _CPU_AND_MEMORY)
-    allocation.add_least_allocated(*request, rows, weight, scores)
+    allocation.add_least_allocated(*_with_defaults(context, _CPU_AND_MEMORY), rows, weight, scores)
     return True
 
 
@@ -96,18 +95,16 @@ def cpu_memory_balance(
 ) -> bool:
     if not context.request(_CPU_AND_MEMORY).amounts.any():
         return False
-    allocation.add_pair_balance(*context.usage(_CPU_AND_MEMORY), rows, weight, scores)
+    allocation.add_pair_balance(context.usage(_CPU_AND_MEMORY), rows, weight, scores)
     return True
 
 
-def _with_defaults(
-    context: ScoreContext, resources: Iterable[str]
-) -> tuple[Ints, Ints, Ints, Ints, Ints]:
+def _with_defaults(context: ScoreContext, resources: Iterable[str]) -> tuple[Usage, Ints]:
     """Like `context.usage`, with kube-scheduler's defaults for containers that request nothing."""
     tensors = context.cluster.tensors
     extras = dict(zip(_CPU_AND_MEMORY, context.pod.unstated_requests, strict=True))
     amounts = tuple((name, context.load.get(name, 0) + extras.get(name, 0)) for name in resources)
-    return tensors.allocatable, tensors.used, tensors.unstated, *tensors.request(amounts)
+    return (tensors.allocatable, tensors.used, *tensors.request(amounts)), tensors.unstated
 
 
 def _names(context: ScoreContext, entry: str, resource: str) -> bool:

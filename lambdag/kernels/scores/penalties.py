@@ -1,8 +1,8 @@
-"""Free accelerators that the expected pods could not use."""
+"""The packing scores that have no bound: stranded accelerators, and use beyond capacity."""
 
 from typing import NamedTuple
 
-from lambdag.kernels.jit import Floats, Ints, Mask, inlined
+from lambdag.kernels.jit import Floats, Ints, Mask, Usage, inlined
 
 POINTS_PER_ACCELERATOR = 10.0
 
@@ -20,17 +20,10 @@ class Shapes(NamedTuple):
 
 @inlined
 def add_fragments(
-    allocatable: Ints,
-    used: Ints,
-    columns: Ints,
-    amounts: Ints,
-    shapes: Shapes,
-    weighting: int,
-    rows: Ints,
-    weight: float,
-    scores: Floats,
+    usage: Usage, shapes: Shapes, weighting: int, rows: Ints, weight: float, scores: Floats
 ) -> None:
     """A penalty for each free accelerator, times the share of the shapes that no longer fit."""
+    allocatable, used, columns, amounts = usage
     requests, admits, accelerators, weights, totals, fits = shapes
     for position in range(len(rows)):
         row = rows[position]
@@ -55,3 +48,18 @@ def add_fragments(
                 served += weights[weighting, kind, shape] * fits[shape]
             unserved = 1.0 - served / totals[weighting, kind]
             scores[position] -= weight * POINTS_PER_ACCELERATOR * free * unserved
+
+
+@inlined
+def add_overflow(usage: Usage, units: Floats, rows: Ints, weight: float, scores: Floats) -> None:
+    """A penalty for use beyond capacity, where a node that lacks the resource has none.
+
+    It is convex, so overflow that cannot be avoided is shared out.
+    """
+    allocatable, used, columns, amounts = usage
+    for position in range(len(rows)):
+        row = rows[position]
+        for index in range(len(columns)):
+            after = float(used[columns[index], row]) + amounts[index]
+            excess = max(after - allocatable[columns[index], row], 0.0) / units[index]
+            scores[position] -= weight * 10.0 * excess * (1.0 + excess)
