@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from lambdag.config.config import Config
 from lambdag.kube.client import credentials
-from lambdag.operator.election.timing import Timing
 
 
 class Endpoint(NamedTuple):
@@ -38,7 +37,7 @@ class Options:
     config_path: Path | None
     listen: Endpoint
     namespace: str
-    timing: Timing
+    lease_seconds: int
     leader_elect: bool
     dry_run: bool
     shadowed: tuple[str, ...]

@@ -13,6 +13,7 @@ from lambdag.model import catalog
 from lambdag.operator.admission.webhook import Webhook
 from lambdag.operator.dry_run import DryRun
 from lambdag.operator.election.elector import LeaderElector
+from lambdag.operator.election.timing import Timing
 from lambdag.operator.loop import Operator
 from lambdag.operator.options import Options
 from lambdag.operator.reloader import Reloader
@@ -31,12 +32,13 @@ class Replica:
         self._options = options
         self._config = config = options.config
         self._stop = asyncio.Event()
-        self.health = Health(options.timing.patience, self._not_ready_because)
+        timing = Timing(options.lease_seconds)
+        self.health = Health(timing.patience, self._not_ready_because)
         self.metrics = Metrics(config.scheduler_name, lambda: self._worker.synced.scheduler)
         self._elector = None
         if options.leader_elect:
             address = lease.Address(options.namespace, config.scheduler_name)
-            self._elector = LeaderElector(options.target, address, options.timing, self.health)
+            self._elector = LeaderElector(options.target, address, timing, self.health)
             self.metrics.standby_leads.set_function(self._elector.standby_leads)
         self._electing: asyncio.Task[None] | None = None
         self._worker = self._new_worker()

@@ -154,7 +154,7 @@ def run(
             config_path=config,
             listen=probes,
             namespace=namespace or credentials.own_namespace(target),
-            timing=timing.Timing(lease_seconds),
+            lease_seconds=lease_seconds,
             leader_elect=not (no_leader_elect or dry_run),
             dry_run=dry_run,
             shadowed=tuple(shadow or ()),
