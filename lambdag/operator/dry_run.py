@@ -111,7 +111,7 @@ class DryRun:
             self._answer(action)
 
     def _answer(self, action: actions.Action) -> None:
-        """Nothing is written, so the planner is told that no write landed."""
+        """Nothing is written, so the planner is told that no write succeeded."""
         match action:
             case actions.MarkUnschedulable(pod, failure):
                 if action.announce:

@@ -1,4 +1,4 @@
-"""Snapshots, explain and the audit, on the differential test's clusters, which use every rule."""
+"""Snapshots, explain and the audit, on the differential test's clusters, which use every filter."""
 
 import dataclasses
 import json
@@ -27,9 +27,9 @@ def manifests(request):
 
 def test_trimming_loses_nothing_that_scheduling_reads(read, manifests):
     def trimmed(each):
-        shape = kinds.WIRE_TYPES[each["apiVersion"].rpartition("/")[0], each["kind"]]
+        wire_type = kinds.WIRE_TYPES[each["apiVersion"].rpartition("/")[0], each["kind"]]
         identity = {key: each[key] for key in ("apiVersion", "kind")}
-        return identity | Trimmer(Config()).trimmed(each, shape)
+        return identity | Trimmer(Config()).trimmed(each, wire_type)
 
     whole, cut = (read(json.dumps(each)) for each in (manifests, list(map(trimmed, manifests))))
     assert whole.objects[catalog.VOLUMES] or whole.objects[catalog.SLICES]

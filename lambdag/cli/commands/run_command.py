@@ -1,10 +1,9 @@
 """The flags of `lambdag run`."""
 
-import enum
 import gc
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -16,23 +15,6 @@ _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 _ELECTION, _WEBHOOK, _DRY_RUN = "Leader election", "Webhook", "Dry run"
 
 
-class LogFormat(enum.StrEnum):
-    """The values of --log-format."""
-
-    AUTO = "auto"
-    TEXT = "text"
-    JSON = "json"
-
-
-class LogLevel(enum.StrEnum):
-    """The values of --log-level."""
-
-    DEBUG = "debug"
-    INFO = "info"
-    WARNING = "warning"
-    ERROR = "error"
-
-
 def run(
     listen: Annotated[
         str,
@@ -42,9 +24,12 @@ def run(
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
     log_format: Annotated[
-        LogFormat, typer.Option(help="auto is text on a terminal, and JSON elsewhere.")
-    ] = LogFormat.AUTO,
-    log_level: Annotated[LogLevel, typer.Option(help="The least severe to log.")] = LogLevel.INFO,
+        Literal["auto", "text", "json"],
+        typer.Option(help="auto is text on a terminal, and JSON elsewhere."),
+    ] = "auto",
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], typer.Option(help="The least severe to log.")
+    ] = "info",
     no_leader_elect: Annotated[
         bool,
         typer.Option(
@@ -145,7 +130,7 @@ def run(
         webhook_self_signed or "",
     )
     target = credentials.find_target(kubeconfig, context)
-    as_json = None if log_format is LogFormat.AUTO else log_format is LogFormat.JSON
+    as_json = None if log_format == "auto" else log_format == "json"
     logs.configure(as_json=as_json, level=log_level)
     main.run(
         options.Options(

@@ -23,6 +23,6 @@ def usage_table(usage: Usage) -> Table:
             else ""
             for name in usage.resources
         )
-        verdict = plain("stranded" if node.stranded else "", "red")
-        rows.add_row(plain(node.name), str(node.pod_count), *bars, verdict)
+        note = plain("stranded" if node.stranded else "", "red")
+        rows.add_row(plain(node.name), str(node.pod_count), *bars, note)
     return rows

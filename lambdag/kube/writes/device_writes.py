@@ -1,4 +1,4 @@
-"""Writes to ResourceClaims. Each carries the claim's version, so it lands once or not at all."""
+"""Writes to ResourceClaims. Each carries the claim's version, so none is applied twice."""
 
 import uuid
 

@@ -44,8 +44,8 @@ def gang_remedies(scheduler: Scheduler, member: Pod) -> Iterator[str]:
     best = int(domains[np.argmax(most[domains])]) if len(domains) else None
     if best is not None and most[best] < needed:
         fitting, missing = int(most[best]), counted(needed - int(most[best]), "more pod")
-        holds = f"{tree.domains[best].name} has room for {counted(fitting, 'member')}"
-        yield f"Make room for {missing} like {member.name}: {holds}."
+        now = f"{tree.domains[best].name} has room for {counted(fitting, 'member')}"
+        yield f"Make room for {missing} like {member.name}: {now}."
     if highest_tier is not None and (best is None or most[best] < needed):
         wider = [each for each in range(1, len(tree)) if most[each] >= needed]
         if wider := [each for each in wider if tree.tiers[each] > highest_tier]:

@@ -124,5 +124,5 @@ def _unmet(selector: selectors.Selector, node: Node) -> Iterator[str]:
         if each.operator == "In":
             yield f"needs the label {each.key}={' or '.join(each.values)}{has}"
         else:
-            rule = " ".join([each.key, each.operator, *each.values])
-            yield f"needs a label that meets {rule}{has}"
+            expression = " ".join([each.key, each.operator, *each.values])
+            yield f"needs a label that meets {expression}{has}"

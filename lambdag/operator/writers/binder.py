@@ -20,7 +20,7 @@ Outcome = events.BindSucceeded | events.BindFailed | events.AssumedPodGone
 
 
 class InDoubt(NamedTuple):
-    """The binding may have landed, or may land yet."""
+    """The Binding may have succeeded, or may yet."""
 
     error: str
 

@@ -107,7 +107,7 @@ class DeviceReserver:
                     await self._guard.until_open()
                     if plan is None or self._guard.allows(plan):
                         return await request()
-                # By then the informer has shown the earlier write, if it landed.
+                # By then the informer has shown the earlier write, if it succeeded.
                 if time.monotonic() >= sure_at:
                     raise _OutOfDate
                 await backoff.wait()
