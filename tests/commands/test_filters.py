@@ -1,4 +1,4 @@
-"""Hand-written files that use the rules, and lack what a cluster's controllers would add."""
+"""Hand-written files that use the filters, and lack what a cluster's controllers would add."""
 
 import pytest
 
