@@ -12,13 +12,13 @@ import msgspec
 from benchmarks.devices.trace import WHOLE, Machine, Task
 from benchmarks.quality.simulation import make_node, make_pod
 from lambdag.config.config import Config
+from lambdag.inputs.snapshot import Snapshot
 from lambdag.kube.watch import kinds
 from lambdag.model import catalog
 from lambdag.model.dra.claims import ResourceClaim, Result
 from lambdag.model.pods.pod import ResourceClaimUse
-from lambdag.offline.api_server import reserving
+from lambdag.offline.api_server.server import SimulatedApiServer
 from lambdag.planner import actions, events
-from lambdag.planner.scheduler import Scheduler
 from tests import device_manifests as manifests
 
 
@@ -48,13 +48,13 @@ def run(
 
 class _Site:
     def __init__(self, config: Config, machines: Sequence[Machine]) -> None:
-        self._scheduler = Scheduler(config)
         self._machines = {f"n{index}": each for index, each in enumerate(machines)}
         self._used = {name: Counter[str]() for name in self._machines}
         self._seconds = 0.0
         self.shares = Counter[tuple[str, str]]()
         nodes = [make_node(name, _listed(each)) for name, each in self._machines.items()]
-        self._send(events.NodesListed(nodes))
+        self._server = SimulatedApiServer(Snapshot(nodes, []), config)
+        self._scheduler = self._server.scheduler
         self._send(_seen(catalog.DEVICE_CLASSES, manifests.device_class()))
         for name, machine in self._machines.items():
             fields = ({"share": WHOLE}, {"model": machine.model})
@@ -77,10 +77,9 @@ class _Site:
         cluster = self._scheduler.cluster
         while planned := self._send(events.Plan(1, skips_backoff=True)):
             for action in planned:
-                if isinstance(action, actions.ClaimDevices):
-                    for event in list(reserving.reserve(action, cluster)):
-                        self._send(event)
-                elif isinstance(action, actions.Bind):
+                for event in self._server.apply(action):
+                    self._send(event)
+                if isinstance(action, actions.Bind):
                     assert action.pod is pod, "no pod leaves, so none that was refused can fit"
                     allocation = task.gpus and cluster.allocations.claims[key].allocation
                     self._book(task, action.node_name, allocation.results if allocation else ())
