@@ -16,6 +16,15 @@ _ANNOTATIONS = (
     *(*membership.ANNOTATIONS, *unsupported.GANG_ANNOTATIONS, *storage.ANNOTATIONS, *DEFAULT_MARKS),
     pod.MIRROR_POD,
 )
+# These say whether a pod may be moved, or a node emptied. Other annotations can hold secrets.
+_DISRUPTION_MARKS = (
+    "cluster-autoscaler.kubernetes.io/safe-to-evict",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes",
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    "descheduler.alpha.kubernetes.io/prefer-no-eviction",
+    "karpenter.sh/do-not-disrupt",
+    "scheduling.koordinator.sh/eviction-cost",
+)
 # A driver's parameters can be secret, and a version says nothing once the cluster has moved on.
 _LEFT_OUT = ("config", "resourceVersion")
 _CONDITIONS = ("PodScheduled", "PodResizePending", "DisruptionTarget", "Unschedulable")
@@ -28,7 +37,7 @@ class Trimmer:
 
     def __init__(self, config: Config) -> None:
         declared = (key for d in config.dimensions for key in (d.pod_annotation, d.node_annotation))
-        self._annotations = {*_ANNOTATIONS, *declared}
+        self._annotations = {*_ANNOTATIONS, *_DISRUPTION_MARKS, *declared}
 
     def trimmed(self, manifest: dict[str, Any], wire_type: type[wire.Object]) -> dict[str, Any]:
         kept: dict[str, Any] = self._walk(manifest, _type_of(wire_type))
