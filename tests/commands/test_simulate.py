@@ -7,7 +7,9 @@ import pytest
 
 from lambdag import __version__
 from lambdag.sandbox.manifests import node, pod
+from tests.device_manifests import DRIVER, resource_slice
 from tests.helpers import EXAMPLES, GPU, error_line, lambdag
+from tests.networks import hypernode
 
 EXAMPLE_FILES = [EXAMPLES / "basics/cluster.yaml", EXAMPLES / "basics/workloads.yaml"]
 CONFIG = "apiVersion: lambdag.io/v1\nkind: SchedulerConfig\n"
@@ -138,3 +140,12 @@ def test_help_loads_neither_numba_nor_the_api_client():
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "lambdag.cli.app" in imports
     assert not [name for name in ("numba", "kubernetes_asyncio", "kopf") if name in imports]
+
+
+def test_warnings_name_each_kind_of_object(write):
+    part = resource_slice("n", [])
+    part["spec"]["pool"] = {"name": "p", "generation": 1, "resourceSliceCount": 2}
+    objects = [node("n", {}, {"example.com/iops": "lots"}), hypernode("h", 1, pattern="("), part]
+    result = lambdag("simulate", write(objects), "--config", EXAMPLES / "declared-dimensions.yaml")
+    subjects = [line.split(": ")[1] for line in result.stderr.splitlines()]
+    assert subjects == ["node n", "HyperNode h", f"device pool {DRIVER}/p"]
