@@ -1,6 +1,6 @@
 """Short ways to write gangs and the network."""
 
-from lambdag.model.pods import membership
+from lambdag.model.gangs.spec import GANG_KEY, MODE_KEY, SIZE_KEY, TIER_KEY
 from lambdag.sandbox import manifests
 from tests.helpers import GPU
 from tests.objects import manifest
@@ -27,12 +27,12 @@ def members(name, count, metadata, requests=WHOLE, **spec):
 
 def gang(name, count, mode=None, tier=None, size=None, requests=WHOLE, **spec):
     stated = {
-        membership.SIZE_KEY: count if size is None else size,
-        membership.MODE_KEY: mode,
-        membership.TIER_KEY: tier,
+        SIZE_KEY: count if size is None else size,
+        MODE_KEY: mode,
+        TIER_KEY: tier,
     }
     annotations = {key: str(value) for key, value in stated.items() if value is not None}
-    metadata = {"labels": {membership.GANG_KEY: name}, "annotations": annotations}
+    metadata = {"labels": {GANG_KEY: name}, "annotations": annotations}
     return members(name, count, metadata, requests, **spec)
 
 

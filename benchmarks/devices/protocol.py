@@ -15,6 +15,7 @@ from lambdag.config.config import Config
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.kube.watch import kinds
 from lambdag.model import catalog
+from lambdag.model.api.kind import ObjectKind
 from lambdag.model.dra.claims import ResourceClaim, Result
 from lambdag.model.pods.pod import ResourceClaimUse
 from lambdag.offline.api_server.server import SimulatedApiServer
@@ -112,7 +113,7 @@ def _listed(size: Machine | Task) -> dict[str, object]:
     return {"cpu": f"{size.millicores}m", "memory": f"{size.mebibytes}Mi"}
 
 
-def _seen(kind: catalog.ObjectKind, manifest: dict) -> events.ObjectSeen:
+def _seen(kind: ObjectKind, manifest: dict) -> events.ObjectSeen:
     return events.ObjectSeen(kind, *kinds.of(kind).read(manifest))
 
 

@@ -9,7 +9,8 @@ from benchmarks.gangs.jobs import NODE_COUNT, SPANS, Job
 from benchmarks.quality.simulation import make_node, make_pod
 from lambdag.config.config import DEFAULT_BATCH, Config
 from lambdag.config.network_settings import GangSettings, TopologySettings
-from lambdag.model.pods.membership import GangId, Membership, Source, TopologyConstraint
+from lambdag.model.gangs.sources.label import LabelSource
+from lambdag.model.gangs.spec import GangId, Membership, TopologyConstraint
 from lambdag.model.pods.pod import Pod
 from lambdag.planner import actions, events
 from lambdag.planner.scheduler import Scheduler
@@ -34,7 +35,7 @@ def on_tree(node_count: int, gangs: GangSettings) -> Scheduler:
 
 def gang_of(name: str, size: int, tier: int | None, requests: dict[str, object]) -> list[Pod]:
     topology = None if tier is None else TopologyConstraint("hard", tier)
-    member = Membership(GangId(Source.LABEL, "default", name), size, topology)
+    member = Membership(GangId(LabelSource.name, "default", name), size, topology)
     return [make_pod(f"{name}-{rank}", requests, member=member) for rank in range(size)]
 
 

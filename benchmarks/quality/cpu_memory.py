@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from benchmarks.quality.simulation import Figures, SimulatedCluster, make_node, make_pod
 from benchmarks.workloads import NODE_SHAPES, POD_SHAPES, POD_WEIGHTS
 from lambdag.model import catalog
+from lambdag.model.api.owner import Owner
 from lambdag.model.node import ZONE, Node
-from lambdag.model.pods.pod import Owner, Pod
+from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors
 from lambdag.planner import events
 

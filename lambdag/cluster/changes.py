@@ -1,24 +1,63 @@
 """What has changed since the planner last looked, so that it retries only the pods concerned."""
 
-from collections.abc import Hashable
+import enum
+from typing import Any, NamedTuple
 
-# A topic is whatever names a piece of state: a census query, a term, a token, a kind of object,
-# or a kind and a key.
-ChangeKey = Hashable
-NODES: ChangeKey = "nodes"
-NOMINEES: ChangeKey = "nominees"  # One of our nominations has ended or been set back.
-REMOTE_DEVICES: ChangeKey = "remote devices"  # One that several nodes reach has been freed.
+import msgspec
+
+from lambdag.model.api.kind import ObjectKind
+from lambdag.model.gangs.spec import GangId
+from lambdag.model.pods.exclusive import Token
+from lambdag.model.pods.inter_pod import AffinityTerm
+from lambdag.model.values.selectors import PodMatch
+
+
+class Change(enum.Enum):
+    """The changes that belong to no one object."""
+
+    NODES = enum.auto()  # A node has come, gone or been edited.
+    NOMINATIONS = enum.auto()  # One of our nominations has ended or been set back.
+    REMOTE_DEVICES = enum.auto()  # A device that several nodes reach has been freed.
+
+
+class PodQuery(msgspec.Struct, frozen=True, cache_hash=True):
+    """A set of placed pods. As a change key, it says that their count has changed on some node."""
+
+    matches: tuple[PodMatch, ...]  # All must hold.
+    skips_terminating: bool = False
+    preemptible_by: int | None = None  # If set, only the pods that this priority could evict.
+
+
+# Names a piece of state that a waiting pod or gang can subscribe to.
+ChangeKey = (
+    Change
+    | ObjectKind[Any]  # Any object of the kind.
+    | tuple[ObjectKind[Any], str]  # One object.
+    | PodQuery
+    | AffinityTerm  # A pod with this anti-affinity term has left.
+    | Token  # A port, disk or claim has been freed, or a storage class has more to give.
+    | GangId  # Its members or its spec.
+)
+
+
+class Changed(NamedTuple):
+    """The changes that the planner handles in one go."""
+
+    opened_rows: set[int]
+    keys: set[ChangeKey]
 
 
 class Changes:
+    """A log of changes. It is in order, so that a rollback can cut off its own."""
+
     def __init__(self) -> None:
-        self.opened_rows: set[int] = set()  # They may now take a pod that they refused.
-        self.change_keys: set[ChangeKey] = set()
+        self.opened_rows: list[int] = []  # They may now take a pod that they refused.
+        self.keys: list[ChangeKey] = []
 
     def __bool__(self) -> bool:
-        return bool(self.opened_rows or self.change_keys)
+        return bool(self.opened_rows or self.keys)
 
-    def take(self) -> tuple[set[int], set[ChangeKey]]:
-        taken = self.opened_rows, self.change_keys
-        self.opened_rows, self.change_keys = set(), set()
+    def take(self) -> Changed:
+        taken = Changed(set(self.opened_rows), set(self.keys))
+        self.opened_rows, self.keys = [], []
         return taken

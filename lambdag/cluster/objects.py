@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from lambdag.cluster.changes import Changes
 from lambdag.model import catalog
-from lambdag.model.catalog import ObjectKind
+from lambdag.model.api.kind import ObjectKind
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class Objects:
             del store[key]
         else:
             store[key] = value
-        self._changes.change_keys.update((kind, (kind, key)))
+        self._changes.keys.extend((kind, (kind, key)))
         for on_change in self._followers[kind]:
             on_change(key, before, value)
 

@@ -1,10 +1,10 @@
-"""Nodes, the pods that hold room on them, and the other objects that rules read."""
+"""Nodes, the pods and reservations that take room on them, and the objects that filters read."""
 
 from collections.abc import Iterable
 
 import msgspec
 
-from lambdag.cluster import changes
+from lambdag.cluster.changes import Change, Changes
 from lambdag.cluster.dra.allocations import Allocations
 from lambdag.cluster.dra.inventory import Inventory
 from lambdag.cluster.nodes.attributes import NodeAttributes
@@ -12,12 +12,13 @@ from lambdag.cluster.nodes.selection import Selection
 from lambdag.cluster.nodes.table import NodeTable
 from lambdag.cluster.nodes.tensors import ResourceTensors
 from lambdag.cluster.objects import Objects
-from lambdag.cluster.pods.by_node import PodsByNode
+from lambdag.cluster.pods.by_node import Placement, PodsByNode
 from lambdag.cluster.pods.constraints import ExistingPodConstraints
 from lambdag.cluster.pods.demand import Demand
 from lambdag.cluster.pods.gangs import GangIndex
+from lambdag.cluster.pods.owners import Owners
 from lambdag.cluster.pods.pod_selectors import PodSelectors
-from lambdag.cluster.pods.reservations import Reservations
+from lambdag.cluster.pods.reservations import Reservation, Reservations
 from lambdag.cluster.pods.selector_counts import SelectorCounts
 from lambdag.cluster.storage.attachments import Attachments
 from lambdag.cluster.storage.storage import Storage
@@ -26,15 +27,24 @@ from lambdag.cluster.topology.topology import Topology
 from lambdag.config import dimensions
 from lambdag.config.config import Config
 from lambdag.model import catalog
-from lambdag.model.choices import Choices
+from lambdag.model.choices import NO_CHOICES, Choices
 from lambdag.model.node import Node
 from lambdag.model.pods.pod import Pod
+from lambdag.model.pods.signature import Signature
+
+# What the indexes of gangs, owners and claimants read of a placed pod.
+_INDEXED = {"member", "controller", "resource_claims"}
 
 
 class Cluster:
-    def __init__(self, config: Config) -> None:
+    """The scheduler's cache of the cluster. Trial changes go through a `Transaction`.
+
+    `footprint` is what filters read of the pods on a node, and `scored` what scorers do.
+    """
+
+    def __init__(self, config: Config, footprint: Signature, scored: frozenset[str]) -> None:
         self.config = config
-        self.changes = changes.Changes()
+        self.changes = Changes()
         self.table = NodeTable()
         self.attributes = NodeAttributes(self.table)
         self.selection = Selection(self.table, self.attributes)
@@ -49,17 +59,23 @@ class Cluster:
             catalog.RESOURCE_CLAIMS,
             lambda key, _, claim: self.demand.set_ask(key, claim.spec if claim else None),
         )
-        self.placed = PodsByNode(self.tensors)  # Booked and bound alike.
+        self.placed = PodsByNode(self.tensors)  # Assumed and bound alike.
         self.placements = self.placed.by_uid
-        self.reservations = Reservations(self.tensors)
+        self.reservations = Reservations(self.tensors, footprint)
         self.selector_counts = SelectorCounts(self.placed, self.objects, self.changes)
         self.existing_constraints = ExistingPodConstraints(self.selector_counts, self.changes)
         self.job_counts = JobCounts()
-        self.gangs = GangIndex(self.table, self.placed, self.objects, self.changes)
+        self.gangs = GangIndex(self.table, self.placed, self.objects, self.job_counts, self.changes)
+        self.owners = Owners(self.objects)
         self.topology = Topology(self.table, self.selection, self.tensors, self.objects)
         self.topology.configure(config.topology)
         self.attachments = Attachments(
             self.table, self.placed, self.existing_constraints, self.objects, self.changes
+        )
+        self._counted_as = Signature(
+            footprint.fields | scored | _INDEXED,
+            member=lambda pod: pod.gang,
+            annotations=self.demand.load,
         )
 
     def reconfigure(self, config: Config, waiting: Iterable[Pod]) -> None:
@@ -84,10 +100,17 @@ class Cluster:
     def node(self, name: str) -> Node | None:
         return self.table.nodes[self.table.rows[name]] if name in self.table.rows else None
 
+    def row_for(self, node_name: str) -> int:
+        """The node's row. A name that is new gets one, since a pod can arrive before its node."""
+        if (row := self.table.rows.get(node_name)) is None:
+            row = self.table.claim_row(node_name)
+            self.tensors.ensure_rows(len(self.table))
+        return row
+
     def set_node(self, node: Node) -> None:
-        row = self._row(node.name)
+        row = self.row_for(node.name)
         before = self.table.nodes[row]
-        # These change often, and matter to no rule.
+        # These change often, and matter to no filter.
         incidental = {"images": node.images, "annotations": node.annotations}
         if before is None or node != msgspec.structs.replace(before, **incidental):
             self._replace_node(row, node)
@@ -95,73 +118,105 @@ class Cluster:
             self._put_node(row, node)
 
     def remove_node(self, name: str) -> None:
-        """Its pods keep their usage, in case a node returns under the same name."""
+        """Remove a node. Its pods keep their usage, in case a node returns under the same name."""
         if (row := self.table.rows.get(name)) is not None:
             self._replace_node(row, None)
-            self._vacate_if_unused(row)
+            self.vacate_if_unused(row)
 
-    def place(self, pod: Pod, node_name: str) -> None:
-        """Count `pod` on that node, in place of whatever was counted for its uid."""
-        if not self._refresh(self.placed, pod, node_name):
-            self.release(pod.uid)
-            row = self._row(node_name)
-            self.placed.add(pod, row)
-            self._count(pod, row, +1)
-            if pod.resource_claims:
-                self.allocations.note_arrival(pod.uid)
+    def record_waiting(self, pod: Pod, sign: int) -> None:
+        """Count a pod that enters or leaves the queue."""
+        self.demand.add_waiting(pod, sign)
+        self.owners.record(pod, sign)
+        if pod.member is not None:
+            self.gangs.record_waiting(pod.member.gang, pod.uid, sign)
 
-    def move(self, uid: str, row: int) -> None:
-        """For a pod without claims that this same plan has placed. Others gain no room by it."""
-        pod, former_row = self.placed.move(uid, row)
+    def set_pod(self, pod: Pod, node_name: str) -> None:
+        """Count the pod on that node, in place of whatever was counted for its uid."""
+        before = self.placements.get(pod.uid)
+        if (
+            before is not None
+            and self.table.names[before.row] == node_name
+            and (before.pod is pod or self._counted_as(before.pod) == self._counted_as(pod))
+        ):
+            self.placed.refresh(pod, before.row)
+            return
+        self.delete_pod(pod.uid)
+        self.add_pod(pod, self.row_for(node_name))
+        self.allocations.note_arrival(pod.uid)
+
+    def delete_pod(self, uid: str) -> None:
+        """Free the pod's room, if it has any."""
+        if uid in self.placements:
+            self.vacate_if_unused(self.remove_pod(uid).row)
+
+    def add_pod(self, pod: Pod, row: int) -> None:
+        self.placed.add(pod, row)
+        self._count(pod, row, +1)
+
+    def remove_pod(self, uid: str) -> Placement:
+        """The inverse of `add_pod`. The row stays, even if nothing else uses it."""
+        placement = self.placed.remove(uid)
+        self._count(*placement, -1)
+        self.changes.opened_rows.append(placement.row)
+        return placement
+
+    def move_pod(self, uid: str, row: int) -> None:
+        """Count the pod on another node, which is cheaper than to remove and add it."""
+        pod, former_row = self.placed.remove(uid)
+        self.placed.add(pod, row)
         self._count_on_node(pod, former_row, -1)
         self._count_on_node(pod, row, +1)
+        if pod.member is not None:
+            self.gangs.update(self.gangs[pod.member.gang])
 
-    def release(self, uid: str) -> None:
-        """Safe for a uid that holds nothing."""
-        if (placement := self.placed.remove(uid)) is not None:
-            self._count(*placement, -1)
-            self._open(placement.row)
-
-    def promise(self, uid: str, choices: Choices) -> None:
-        self.storage.promise(uid, choices.volumes)
-        self.allocations.promise(uid, choices.devices)
-
-    def withdraw(self, uid: str, choices: Choices) -> None:
-        self.storage.withdraw(uid, choices.volumes)
-        self.allocations.withdraw(uid, [each.claim.key for each in choices.devices])
-
-    def hold(self, pod: Pod, node_name: str, *, is_ours: bool = False) -> None:
-        """Keep room for `pod` from every pod that it does not yield to."""
-        was_ours = pod.uid in self.reservations.ours
-        if was_ours != is_ours or not self._refresh(self.reservations, pod, node_name):
-            self.end_hold(pod.uid)
-            self.reservations.hold(pod, self._row(node_name), is_ours=is_ours)
-
-    def end_hold(self, uid: str) -> None:
-        if uid in self.reservations.ours:
-            self.changes.change_keys.add(changes.NOMINEES)
-        if (placement := self.reservations.remove(uid)) is not None:
-            self._open(placement.row)
-
-    def _refresh(self, residents: PodsByNode, pod: Pod, node_name: str) -> bool:
-        """Whether the pod is already counted just like this."""
-        before = residents.by_uid.get(pod.uid)
-        if before is None or self.table.names[before.row] != node_name:
-            return False
-        if before.pod is not pod and not (
-            (before.pod.footprint, before.pod.gang) == (pod.footprint, pod.gang)
-            and before.pod.controller == pod.controller
-            and self.demand.counts_alike(before.pod, pod)
+    def set_reservation(self, reservation: Reservation) -> None:
+        """Reserve room, in place of any that its pod had."""
+        uid, reservations = reservation.pod.uid, self.reservations
+        before = reservations.by_uid.get(uid)
+        if (
+            before is not None
+            and before.row == reservation.row
+            and reservations.group_of(before) == reservations.group_of(reservation)
         ):
-            return False
-        residents.refresh(pod, before.row)
-        return True
+            reservations.refresh(reservation)
+        elif before is None:
+            reservations.add(reservation)
+        else:
+            self._free_room(before)
+            reservations.add(reservation)
+            self.vacate_if_unused(before.row)
+        self._reserve_claims(uid, before.choices if before else NO_CHOICES, reservation.choices)
 
-    def _row(self, name: str) -> int:
-        if (row := self.table.rows.get(name)) is None:
-            row = self.table.claim_row(name)
-            self.tensors.ensure_rows(len(self.table))
-        return row
+    def remove_reservation(self, uid: str) -> Reservation:
+        """The inverse of `set_reservation`. The row stays, even if nothing else uses it."""
+        reservation = self.reservations.by_uid[uid]
+        self._free_room(reservation)
+        self._reserve_claims(uid, reservation.choices, NO_CHOICES)
+        return reservation
+
+    def end_reservation(self, uid: str) -> None:
+        """Free the room that is reserved for the pod, if there is any."""
+        if uid in self.reservations.by_uid:
+            self.vacate_if_unused(self.remove_reservation(uid).row)
+
+    def vacate_if_unused(self, row: int) -> None:
+        """Let another name have the row, if it has no node, pod or reservation."""
+        if not (
+            self.table.nodes[row] or row in self.placed.by_row or row in self.reservations.by_row
+        ):
+            self.table.vacate(row)
+
+    def _free_room(self, reservation: Reservation) -> None:
+        self.reservations.remove(reservation.pod.uid)
+        self.changes.opened_rows.append(reservation.row)
+        if reservation.purpose.is_ours:
+            self.changes.keys.append(Change.NOMINATIONS)
+
+    def _reserve_claims(self, uid: str, before: Choices, choices: Choices) -> None:
+        if before.volumes is not choices.volumes:
+            self.storage.forget(uid, before.volumes)
+            self.storage.assume(uid, choices.volumes)
+        self.allocations.reserve(uid, choices.devices)
 
     def _put_node(self, row: int, node: Node | None) -> None:
         self.table.put(row, node)
@@ -171,13 +226,15 @@ class Cluster:
     def _replace_node(self, row: int, node: Node | None) -> None:
         self._put_node(row, node)
         self.topology.forget_tree()
-        self.changes.opened_rows.add(row)
-        self.changes.change_keys.add(changes.NODES)
+        self.changes.opened_rows.append(row)
+        self.changes.keys.append(Change.NODES)
 
     def _count(self, pod: Pod, row: int, sign: int) -> None:
         self.demand.add(pod, sign)
-        self.gangs.record(pod, sign)
+        self.owners.record(pod, sign)
         self._count_on_node(pod, row, sign)
+        if pod.member is not None:
+            self.gangs.record_placed(pod.member.gang, pod.uid, sign)
 
     def _count_on_node(self, pod: Pod, row: int, sign: int) -> None:
         self.tensors.add_usage(row, self.demand.load(pod), sign)
@@ -186,13 +243,3 @@ class Cluster:
         self.job_counts.record(pod, row, sign)
         self.selector_counts.record(pod, row, sign)
         self.existing_constraints.record(pod, row, sign)
-
-    def _open(self, row: int) -> None:
-        self.changes.opened_rows.add(row)
-        self._vacate_if_unused(row)
-
-    def _vacate_if_unused(self, row: int) -> None:
-        if not (
-            self.table.nodes[row] or row in self.placed.by_row or row in self.reservations.by_row
-        ):
-            self.table.vacate(row)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Union
 import msgspec
 
 from lambdag.config import scorers
-from lambdag.model.pods.membership import TopologyConstraint
+from lambdag.model.gangs.spec import TopologyConstraint
 from lambdag.model.values.settings import Points, Settings, Weight
 
 # The pod annotation that picks a profile.

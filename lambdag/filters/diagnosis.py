@@ -6,7 +6,6 @@ import numpy as np
 
 from lambdag.filters.pod_filters import PodFilters
 from lambdag.filters.static import StaticFilterResult
-from lambdag.model.pods.pod import RESERVATION
 from lambdag.model.values import selectors
 
 NO_NODES = "no nodes available to schedule pods"
@@ -63,13 +62,9 @@ def pool_advice(pod_filters: PodFilters) -> str:
 
 
 def _reserved_room(pod_filters: PodFilters) -> str:
-    if (found := pod_filters.blocking_reservation()) is None:
+    if (reservation := pod_filters.blocking_reservation()) is None:
         return ""
-    row, other = found
-    kind = "pod" if other.evictable else "DaemonSet"
-    if other.controller is not None and other.controller.kind == RESERVATION:
-        kind = RESERVATION
-    return f" Room on {pod_filters.cluster.table.names[row]} is held for {kind} {other.key}."
+    return f" Room on {pod_filters.cluster.table.names[reservation.row]} is held for {reservation}."
 
 
 def _skipped_pool(pod_filters: PodFilters) -> str:

@@ -8,8 +8,8 @@ import numpy as np
 
 from lambdag.claims.dra.match import DeviceMatch
 from lambdag.claims.volumes.match import VolumeMatch
+from lambdag.cluster.changes import PodQuery
 from lambdag.cluster.pods.reservations import ReservedGroup
-from lambdag.cluster.pods.selector_counts import PodQuery
 from lambdag.cluster.state import Cluster
 from lambdag.kernels.jit import Ints
 from lambdag.model.pods.pod import Pod

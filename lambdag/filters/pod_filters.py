@@ -9,53 +9,22 @@ from lambdag.claims.dra.allocator import Allocator
 from lambdag.claims.dra.match import DeviceMatch
 from lambdag.claims.volumes import volume_claims
 from lambdag.claims.volumes.match import VolumeMatch
-from lambdag.cluster import changes
+from lambdag.cluster.changes import Change
+from lambdag.cluster.pods.reservations import Reservation
 from lambdag.cluster.state import Cluster
 from lambdag.filters.filter import Filter, NodeDryRun
 from lambdag.filters.inputs import FilterInput
 from lambdag.filters.plugins import (
-    attach_limits,
-    conflicts,
     devices,
-    pod_affinity,
     resources,
-    spread,
-    volumes,
 )
+from lambdag.filters.registry import PLUGINS
 from lambdag.filters.static import StaticFilterResult, StaticFilters
 from lambdag.kernels import fit
 from lambdag.kernels.jit import Mask
 from lambdag.model.pods.pod import Pod
 from lambdag.model.storage.storage import VolumeChoice
 from lambdag.model.values import selectors
-
-# After eligibility, in kube-scheduler's order: a node reports the first that it fails.
-RULES = (
-    conflicts.host_ports,
-    resources.resources,
-    conflicts.inline_disks,
-    conflicts.single_pod_claims,
-    attach_limits.attach_limits,
-    volumes.volume_binding,
-    volumes.volume_zone,
-    spread.topology_spread,
-    pod_affinity.affinity,
-    pod_affinity.anti_affinity,
-    pod_affinity.existing_anti_affinity,
-    pod_affinity.affinity_without_reserved,
-    devices.free_devices,
-    devices.allocated_claims,
-)
-# These look beyond one node, so they run again as if our own nominees were placed. Otherwise a
-# pod elsewhere in a nominee's domain could make its evictions pointless.
-_WIDE_RULES = (
-    conflicts.single_pod_claims,
-    spread.topology_spread,
-    pod_affinity.affinity,
-    pod_affinity.anti_affinity,
-    pod_affinity.existing_anti_affinity,
-    pod_affinity.affinity_without_reserved,
-)
 
 
 class Filters:
@@ -86,7 +55,8 @@ class PodFilters:
         if pod.resource_claims and self.cause is None:
             self.cause = resource_claims.find_problem(cluster, pod)
             self.devices = None if self.cause else DeviceMatch(filters.allocator, pod)
-        self._reserved = list(cluster.reservations.facing(pod))
+        self._reserved = list(cluster.reservations.groups_against(pod))
+        self.allows_moves = True  # Whether the batch optimizer may give it another node.
         self._volumes: VolumeMatch | None = None
         self._today: list[Filter] = []
         self._local: list[Filter] = []
@@ -101,15 +71,18 @@ class PodFilters:
             self._volumes = VolumeMatch(cluster, unbound)
         given = FilterInput(cluster, pod, self._volumes, self._reserved, devices=self.devices)
         nominees = [group for group in self._reserved if group.is_ours]
-        for rule in RULES:
-            for filter_ in rule(given):
+        for plugin in PLUGINS:
+            for filter_ in plugin.prepare(given):
+                self.allows_moves &= plugin.allows_moves
                 self._today.append(filter_)
-                if not (nominees and rule in _WIDE_RULES):
+                if not (nominees and plugin.spans_nodes):
                     self._local.append(filter_)
-        for rule in _WIDE_RULES if nominees else ():
-            for filter_ in rule(FilterInput(cluster, pod, self._volumes, assumed=nominees)):
+        for plugin in (each for each in PLUGINS if each.spans_nodes) if nominees else ():
+            for filter_ in plugin.prepare(
+                FilterInput(cluster, pod, self._volumes, assumed=nominees)
+            ):
                 filter_.counts_reserved = False
-                filter_.change_keys = (*filter_.change_keys, changes.NOMINEES)
+                filter_.change_keys = (*filter_.change_keys, Change.NOMINATIONS)
                 self._with_nominees.append(filter_)
 
     def with_static_result(self, result: StaticFilterResult = StaticFilterResult.ELIGIBLE) -> Mask:
@@ -180,26 +153,20 @@ class PodFilters:
         return not (self._is_eligible(row) and NodeDryRun(fixed, row, ()).passes())
 
     def reserved_on(self, row: int) -> list[Pod]:
-        """The pods whose held room this pod must leave alone."""
-        pod, reserved = self.pod, self.cluster.reservations.on(row)
-        return [
-            each
-            for each in reserved
-            if each.uid != pod.uid and not each.is_preemptible_by(pod.priority)
-        ]
+        """The pods whose reserved room on this node the pod must leave alone."""
+        return [each.pod for each in self.cluster.reservations.against(self.pod, row)]
 
     def still_holds(self, row: int) -> bool:
         """Whether a pod that already has its room on this node could be given it today."""
         if self.devices is not None and not self.devices.has_all_claims():
             return False
         # Our own later nominations allowed for this pod; another scheduler's could not.
-        unaware = [
-            each for each in self.reserved_on(row) if each.uid not in self.cluster.reservations.ours
-        ]
+        reservations = self.cluster.reservations.against(self.pod, row)
+        unaware = [each.pod for each in reservations if not each.purpose.is_ours]
         return self._passes(NodeDryRun(self._today, row, unaware), row, without=[self.pod])
 
-    def blocking_reservation(self) -> tuple[int, Pod] | None:
-        """A node that would take the pod but for an awaited one, and that one."""
+    def blocking_reservation(self) -> Reservation | None:
+        """A reservation without which its node would take the pod."""
         if not self._reserved:
             return None
         mask, tensors = self.with_static_result(), self.cluster.tensors
@@ -210,7 +177,8 @@ class PodFilters:
             if not isinstance(filter_, resources.Fit):
                 filter_.keep_passing(mask)
         rows = (int(row) for group in self._reserved for row in group.rows[mask[group.rows]])
-        return next(((row, other) for row in rows for other in self.reserved_on(row)), None)
+        against = self.cluster.reservations.against
+        return next((each for row in rows for each in against(self.pod, row)), None)
 
     def will_fit(self, row: int, leaving: Iterable[Pod]) -> bool:
         """Once these pods have left the node, and our other nominees have been bound."""

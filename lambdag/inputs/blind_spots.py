@@ -6,9 +6,10 @@ from typing import Any
 import msgspec
 
 from lambdag.model import catalog
+from lambdag.model.api.kind import ObjectKind
 
 OTHER_NAMESPACES = "pods of some namespaces"
-_EFFECTS: dict[str, Sequence[catalog.ObjectKind[Any]]] = {
+_EFFECTS: dict[str, Sequence[ObjectKind[Any]]] = {
     "Affinity rules that select namespaces by label match no pod.": [catalog.NAMESPACES],
     "Replicas are not spread as they would be, so scores and the replay can differ.": [
         catalog.SERVICES,
@@ -26,13 +27,7 @@ _EFFECTS: dict[str, Sequence[catalog.ObjectKind[Any]]] = {
         catalog.CAPACITIES,
         catalog.ATTACHMENTS,
     ],
-    "Gangs can look incomplete, and then the replay does not place them.": [
-        catalog.JOBS,
-        catalog.JOB_SETS,
-        catalog.VOLCANO_GROUPS,
-        catalog.PLUGINS_GROUPS,
-        catalog.SUCCEEDED_MEMBERS,
-    ],
+    "Gangs can look incomplete, and then the replay does not place them.": catalog.GANG_KINDS,
     "The network is unknown: no domain is shown as fragmented, and gangs get no closeness.": [
         catalog.HYPERNODES
     ],

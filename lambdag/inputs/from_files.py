@@ -16,8 +16,8 @@ from lambdag.inputs.snapshot import Snapshot, Values
 from lambdag.model import catalog
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput, errors_at
-from lambdag.model.gangs import succeeded
 from lambdag.model.node import Node, node_from_wire
+from lambdag.model.pods import succeeded
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from lambdag.model import catalog
 from lambdag.model.api import wire
+from lambdag.model.api.kind import ObjectKind
 from lambdag.model.node import Node
 from lambdag.model.pods.pod import Pod
 
-Values = dict[catalog.ObjectKind[Any], dict[str, Any]]
+Values = dict[ObjectKind[Any], dict[str, Any]]
 
 
 @dataclass(frozen=True)

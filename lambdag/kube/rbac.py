@@ -11,7 +11,9 @@ from lambdag.kube import lease
 from lambdag.kube.client.api import Api, ApiError, Backoff, decode_reply
 from lambdag.kube.watch import kinds
 from lambdag.model import catalog
+from lambdag.model.api.kind import ObjectKind
 from lambdag.model.errors import LambdagError
+from lambdag.model.gangs.sources.volcano import VOLCANO_GROUPS
 
 _TRIES = 6
 
@@ -32,7 +34,7 @@ class Right(NamedTuple):
         return " ".join(filter(None, [*words, self.namespace and f"in {self.namespace}"]))
 
 
-def _to(verb: str, kind: catalog.ObjectKind[Any], subresource: str = "") -> Right:
+def _to(verb: str, kind: ObjectKind[Any], subresource: str = "") -> Right:
     return Right(verb, kind.plural, subresource, kind.group)
 
 
@@ -42,8 +44,8 @@ _RIGHTS = (
     Right("create", "pods", "binding"),
     Right("patch", "pods", "status"),
     Right("create", "events", group="events.k8s.io"),
-    *(_to("patch", kind) for kind in (catalog.PVCS, catalog.VOLUMES, catalog.VOLCANO_GROUPS)),
-    _to("patch", catalog.VOLCANO_GROUPS, "status"),
+    *(_to("patch", kind) for kind in (catalog.PVCS, catalog.VOLUMES, VOLCANO_GROUPS)),
+    _to("patch", VOLCANO_GROUPS, "status"),
     _to("get", catalog.RESOURCE_CLAIMS),
     # Kubernetes asks for `binding` from 1.36.
     *(_to("patch", catalog.RESOURCE_CLAIMS, part) for part in ("", "status", "binding")),

@@ -1,60 +1,14 @@
 """The kinds that scheduling reads besides nodes and pods. Watches, rights and files follow it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from lambdag.model import hypernode
 from lambdag.model.api import device_wire, storage_wire, wire
+from lambdag.model.api.kind import ObjectKind
 from lambdag.model.dra import claims, devices
-from lambdag.model.gangs import jobs, pod_groups, succeeded
-from lambdag.model.pods import daemons, groups
+from lambdag.model.gangs import sources
+from lambdag.model.pods import daemons, groups, succeeded
 from lambdag.model.storage import storage
-
-T = TypeVar("T")
-
-
-@dataclass(frozen=True, eq=False)
-class ObjectKind(Generic[T]):
-    """Its objects are keyed by `namespace/name`, or by name alone."""
-
-    name: str
-    group: str = field(repr=False)
-    plural: str = field(repr=False)
-    wire_type: type[wire.Object] = field(repr=False)
-    convert: Callable[[Any], T | None] = field(repr=False)
-    namespaced: bool = field(default=True, repr=False)
-    version: str = field(default="v1", repr=False)
-    field_selector: str = field(default="", repr=False)
-    is_custom: bool = field(default=False, repr=False)  # Its definition may not be installed.
-    is_optional: bool = field(default=False, repr=False)  # Built in, but not in every cluster.
-
-    @property
-    def may_be_absent(self) -> bool:
-        return self.is_custom or self.is_optional
-
-    @property
-    def title(self) -> str:
-        """As kubectl and RBAC name it."""
-        return f"{self.plural}.{self.group}" if self.group else self.plural
-
-    @property
-    def api_version(self) -> str:
-        return f"{self.group}/{self.version}" if self.group else self.version
-
-    @property
-    def path(self) -> str:
-        return f"{self._root}/{self.plural}"
-
-    def path_of(self, key: str) -> str:
-        namespace, _, name = key.rpartition("/")
-        scope = f"/namespaces/{namespace}" if namespace else ""
-        return f"{self._root}{scope}/{self.plural}/{name}"
-
-    @property
-    def _root(self) -> str:
-        return f"/{'apis' if self.group else 'api'}/{self.api_version}"
-
 
 _STORAGE = "storage.k8s.io"
 NAMESPACES = ObjectKind(
@@ -134,7 +88,6 @@ ATTACHMENTS = ObjectKind(
     storage.attachment_from_wire,
     namespaced=False,
 )
-JOBS = ObjectKind("Job", "batch", "jobs", jobs.WireJob, jobs.job_from_wire)
 SUCCEEDED_MEMBERS = ObjectKind(
     "Pod",
     "",
@@ -142,33 +95,6 @@ SUCCEEDED_MEMBERS = ObjectKind(
     succeeded.WireSucceededPod,
     succeeded.member_from_wire,
     field_selector="status.phase=Succeeded",
-)
-JOB_SETS = ObjectKind(
-    "JobSet",
-    "jobset.x-k8s.io",
-    "jobsets",
-    jobs.WireJobSet,
-    jobs.job_set_from_wire,
-    version="v1alpha2",
-    is_custom=True,
-)
-VOLCANO_GROUPS = ObjectKind(
-    "PodGroup",
-    "scheduling.volcano.sh",
-    "podgroups",
-    pod_groups.WireVolcanoGroup,
-    pod_groups.volcano_group_from_wire,
-    version="v1beta1",
-    is_custom=True,
-)
-PLUGINS_GROUPS = ObjectKind(
-    "PodGroup",
-    "scheduling.x-k8s.io",
-    "podgroups",
-    pod_groups.WirePluginsGroup,
-    pod_groups.plugins_group_from_wire,
-    version="v1alpha1",
-    is_custom=True,
 )
 HYPERNODES = ObjectKind(
     "HyperNode",
@@ -226,6 +152,7 @@ TAINT_RULES = tuple(
 REPLICA_CONTROLLERS = {
     kind.name: kind for kind in (REPLICATION_CONTROLLERS, REPLICA_SETS, STATEFUL_SETS)
 }
+GANG_KINDS = (*(each.kind for each in sources.BY_NAME.values() if each.kind), SUCCEEDED_MEMBERS)
 ALL: tuple[ObjectKind[Any], ...] = (
     NAMESPACES,
     SERVICES,
@@ -239,11 +166,7 @@ ALL: tuple[ObjectKind[Any], ...] = (
     CSI_DRIVERS,
     CAPACITIES,
     ATTACHMENTS,
-    JOBS,
-    SUCCEEDED_MEMBERS,
-    JOB_SETS,
-    VOLCANO_GROUPS,
-    PLUGINS_GROUPS,
+    *GANG_KINDS,
     HYPERNODES,
     DEVICE_CLASSES,
     SLICES,

@@ -9,3 +9,6 @@ from lambdag.model.storage.storage import VolumeChoice
 class Choices(NamedTuple):
     volumes: tuple[VolumeChoice, ...] = ()
     devices: tuple[DeviceChoice, ...] = ()
+
+
+NO_CHOICES = Choices()

@@ -5,16 +5,13 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from lambdag.model.dra.claims import DeviceChoice, ResourceClaim
-from lambdag.model.pods.membership import GangId
+from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.model.storage.storage import VolumeChoice
-from lambdag.planner.queue.queue import QueuedPod
 
 # kube-scheduler's reasons. Autoscalers add nodes for the first, and only for it.
 UNSCHEDULABLE = "Unschedulable"
 SCHEDULER_ERROR = "SchedulerError"
-WAITING_FOR_GANG = "WaitingForGang"
-INVALID_GANG = "InvalidGang"
 # The reasons of warnings.
 INVALID_PROFILE = "InvalidProfile"
 INVALID_DIMENSION = "InvalidDimension"
@@ -31,10 +28,6 @@ class Bind(msgspec.Struct, frozen=True):
     queued_at: float
     planned_at: float
     reason: str
-
-    @classmethod
-    def of(cls, queued: QueuedPod, node_name: str, now: float) -> "Bind":
-        return cls(queued.pod, node_name, queued.attempts, queued.queued_at, now, queued.reason)
 
 
 class ClaimVolumes(msgspec.Struct, frozen=True):

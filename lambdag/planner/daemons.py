@@ -1,4 +1,4 @@
-"""Holds room on a new node for the DaemonSet pods that it is about to get.
+"""Reserves room on a new node for the DaemonSet pods that it is about to get.
 
 Their scheduler cannot see our bindings, and a full node would make it preempt or give up.
 """
@@ -8,6 +8,7 @@ from collections import OrderedDict
 
 import msgspec
 
+from lambdag.cluster.pods.reservations import Purpose, Reservation
 from lambdag.cluster.state import Cluster
 from lambdag.model import catalog
 from lambdag.model.node import Node
@@ -37,17 +38,17 @@ class DaemonReservations:
         self._unreviewed[name] = None
 
     def note_pod(self, pod: Pod) -> None:
-        """The pod has a node, a nomination or its turn, and so needs no stand-in."""
-        if self._ends and pod.controller is not None and pod.controller.kind == "DaemonSet":
+        """End the reservation for a pod that now has a node, a nomination or an attempt."""
+        if self._ends and (key := _daemon_set_of(pod)):
             names = selectors.named_nodes(pod.constraints.affinity) or ()
             for name in (pod.node_name, *names):
-                self._end(pod.controller.key, name)
+                self._end(key, name)
 
-    def next_expiry(self) -> float:
+    def next_deadline(self) -> float:
         return next(iter(self._ends.values()), math.inf)
 
     def review(self, now: float) -> None:
-        while self.next_expiry() <= now:
+        while self.next_deadline() <= now:
             self._end(*next(iter(self._ends)))
         unreviewed, self._unreviewed = self._unreviewed, {}
         for name, before in unreviewed.items():
@@ -60,24 +61,28 @@ class DaemonReservations:
 
     def _start(self, key: str, daemon: Pod, node: Node, now: float) -> None:
         row, capacity = self._cluster.table.rows[node.name], dict(node.allocatable)
-        present = (*self._cluster.placed.on(row), *self._cluster.reservations.on(row))
-        if any(pod.controller == ("DaemonSet", key) for pod in present):
+        reserved = (each.pod for each in self._cluster.reservations.on(row))
+        if any(_daemon_set_of(pod) == key for pod in (*self._cluster.placed.on(row), *reserved)):
             return
         if any(amount > capacity.get(name, 0) for name, amount in daemon.requests):
             return
-        stand_in = msgspec.structs.replace(daemon, uid=_uid(key, node.name), evictable=False)
-        self._cluster.hold(stand_in, node.name)
+        placeholder = msgspec.structs.replace(daemon, uid=_uid(key, node.name))
+        self._cluster.set_reservation(Reservation(Purpose.DAEMON_SET, placeholder, row))
         self._ends[key, node.name] = now + RESERVE_SECONDS
         self._ends.move_to_end((key, node.name))
 
     def _end(self, key: str, node_name: str) -> None:
         if self._ends.pop((key, node_name), None) is not None:
-            self._cluster.end_hold(_uid(key, node_name))
+            self._cluster.end_reservation(_uid(key, node_name))
 
     def _drop_if_gone(self, key: str, _: Pod | None, daemon: Pod | None) -> None:
         if daemon is None or daemon.terminating:
             for pair in [pair for pair in self._ends if pair[0] == key]:
                 self._end(*pair)
+
+
+def _daemon_set_of(pod: Pod) -> str | None:
+    return pod.controller.key if pod.controller and pod.controller.kind == "DaemonSet" else None
 
 
 def _uid(key: str, node_name: str) -> str:

@@ -7,7 +7,7 @@ import msgspec
 
 from lambdag.config.config import Config
 from lambdag.kernels.jit import Mask
-from lambdag.model.catalog import ObjectKind
+from lambdag.model.api.kind import ObjectKind
 from lambdag.model.dra.claims import ResourceClaim
 from lambdag.model.node import Node
 from lambdag.model.pods.pod import Pod

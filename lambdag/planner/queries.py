@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from lambdag.filters.pod_filters import PodFilters
 from lambdag.kernels.jit import Ints
 from lambdag.model.gangs.pod_groups import PodGroup
-from lambdag.model.pods.membership import GangId
+from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import NodeConstraints, Pod, SchedulingFailure
 from lambdag.planner import actions
 from lambdag.planner.gangs import progress
@@ -83,7 +83,7 @@ def write_holds(scheduler: Scheduler, write: Write) -> bool:
         case actions.ClaimDevices():
             return scheduler.recheck.devices_hold(write)
         case actions.EvictStaleGang():
-            return scheduler.releases.is_stuck(write.gang)
+            return scheduler.stale_gangs.is_stuck(write.gang)
         case _:
             assert_never(write)
 
@@ -104,12 +104,12 @@ def static_results(scheduler: Scheduler, constraints: NodeConstraints) -> NDArra
 
 def slots(scheduler: Scheduler, pod: Pod) -> Ints:
     """By node: how many more such pods fit."""
-    return CapacityBound(scheduler.filters).slots(pod)
+    return CapacityBound(scheduler.filters).slots([pod])
 
 
 def gang_room(scheduler: Scheduler, gang: GangId) -> GangRoom | None:
     """None unless the gang waits for lack of room."""
-    if (whole := scheduler.waiting_gangs.lacking_room(gang)) is None:
+    if (whole := scheduler.unschedulable_gangs.lacking_room(gang)) is None:
         return None
     most = CapacityBound(scheduler.filters).most_placed(whole)
     domains = whole.domains(scheduler.cluster.topology.tree)

@@ -8,15 +8,16 @@ from lambdag.model import catalog
 from lambdag.model.dra import devices
 from lambdag.model.dra.claims import ResourceClaim
 from lambdag.model.dra.requests import spec_from_wire
+from lambdag.model.gangs.sources.label import LabelSource
+from lambdag.model.gangs.spec import GangId, Membership
 from lambdag.model.node import Node
 from lambdag.model.pods.inter_pod import AffinityTerm, InterPodRules, Spread
-from lambdag.model.pods.membership import GangId, Membership, Source
 from lambdag.model.pods.pod import Pod, ResourceClaimUse
 from lambdag.model.values.selectors import NOTHING, PodMatch
 from lambdag.planner import events
 from lambdag.planner.scheduler import Scheduler
 
-_MEMBER = Membership(GangId(Source.LABEL, "", "gang"), size=1)
+_MEMBER = Membership(GangId(LabelSource.name, "", "gang"), size=1)
 
 
 def warm_up(*, with_devices: bool = True) -> None:

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from lambdag.model import catalog
+from lambdag.model.gangs.sources.job_set import JOB_SETS
 from lambdag.sandbox.client import PODS, RequestFailed, object_path
 from lambdag.sandbox.manifests import pod
 from tests import networks, objects
@@ -229,7 +230,7 @@ def test_the_other_kinds_of_group(cluster):
     install(
         cluster,
         definition(networks.PLUGINS, "PodGroup"),
-        definition(catalog.JOB_SETS.api_version, "JobSet"),
+        definition(JOB_SETS.api_version, "JobSet"),
     )
     cluster.create(*leaf_nodes("a", 9))
     cluster.start()

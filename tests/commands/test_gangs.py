@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from lambdag.model.pods import membership
+from lambdag.model.gangs.spec import SIZE_KEY
 from lambdag.sandbox.manifests import pod
 from tests import networks
 from tests.commands.test_simulate import CONFIG, simulate
@@ -102,7 +102,7 @@ def test_a_gang_preempts(write):
 
 
 def test_a_size_that_is_a_number_and_not_text_is_refused(write):
-    member = pod("p", {}, LABELLED | {"annotations": {membership.SIZE_KEY: 2}})
+    member = pod("p", {}, LABELLED | {"annotations": {SIZE_KEY: 2}})
     assert "put it in quotes" in error_line(lambdag("simulate", write([member])), 2)
 
 

@@ -6,7 +6,8 @@ import pytest
 
 from lambdag.config.config import Config
 from lambdag.inputs.snapshot import Snapshot
-from lambdag.model.pods.membership import GangId, Source
+from lambdag.model.gangs.sources.volcano import VolcanoSource
+from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import SchedulingFailure
 from lambdag.offline.api_server.server import SimulatedApiServer
 from lambdag.operator.dry_run import DryRun
@@ -27,7 +28,7 @@ ACTIONS = [
     (actions.MarkUnschedulable(POD, FAILURE, announce=True), []),
     (actions.Verify(POD), []),
     (actions.Warn(POD, actions.INVALID_PROFILE, "no such profile"), []),
-    (actions.EvictStaleGang(GangId(Source.VOLCANO, "default", "g"), (POD,), "stale"), []),
+    (actions.EvictStaleGang(GangId(VolcanoSource.name, "default", "g"), (POD,), "stale"), []),
 ]
 
 

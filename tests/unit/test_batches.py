@@ -320,3 +320,14 @@ def test_balance_never_breaks_up_a_whole_gpu_node():
     harness.running(pod("large", size, nodeName="full"))
     outcomes = harness.plan(*(pod(f"p{i}", {"cpu": 1, GPU: 1}) for i in range(8)))
     assert set(outcomes.values()) == {"a"}
+
+
+@pytest.mark.parametrize("position", range(4))
+def test_a_nomination_to_an_unknown_node_is_ignored(position):
+    pods = [pod(f"p{number}") for number in range(4)]
+    pods[position] = pod("nominated", status={"nominatedNodeName": "unknown"})
+    harness = Harness(node("a"), node("b"))
+    outcomes = harness.plan(*pods)
+    assert len(outcomes) == 4
+    assert set(outcomes.values()) <= {"a", "b"}
+    assert list(harness.scheduler.cluster.table.rows) == ["a", "b"]

@@ -135,7 +135,7 @@ def test_the_reservation_expires_and_passes_to_the_next_gang():
     harness = starving(reserve_for_seconds=1000)
     outcomes = harness.settle(*gang("h", 4, "hard", 1), after=5) | harness.settle(after=400)
     assert ("reserved" in outcomes["g-0"], "reserved" in outcomes["h-0"]) == (True, False)
-    assert harness.now < harness.scheduler.waiting_gangs.next_deadline() < harness.now + 1000
+    assert harness.now < harness.scheduler.unschedulable_gangs.next_deadline() < harness.now + 1000
     outcomes = harness.settle(after=1000)
     assert ("reserved" in outcomes["g-0"], "reserved" in outcomes["h-0"]) == (False, True)
     harness.delete(*(f"{name}-{index}" for name in "gh" for index in range(4)))
@@ -253,6 +253,7 @@ def test_a_reservation_gives_each_hard_subgroup_a_leaf():
     harness = Gangs(*nodes, *filling(nodes[::2]), gangs=soon())
     assert not placed(harness.settle(*sharded(2, "pq")))
     assert "is reserved for it" in harness.settle(after=400)["p-0"]
-    held = [name for _, name in harness.scheduler.waiting_gangs.reservation.holds.values()]
+    cluster = harness.scheduler.cluster
+    held = [cluster.table.names[each.row] for each in cluster.reservations.by_uid.values()]
     assert sorted(held) == ["a-0", "a-1", "b-0", "b-1"]
     assert len(placed(harness.delete("on-a-0", "on-b-0").plan())) == 4

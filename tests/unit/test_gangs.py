@@ -12,9 +12,11 @@ from lambdag.config.profiles import BUILT_IN, Profile
 from lambdag.kube.watch.kinds import read_pod
 from lambdag.model import catalog
 from lambdag.model.api import wire
-from lambdag.model.gangs import succeeded
-from lambdag.model.pods import membership
-from lambdag.model.pods.membership import TopologyConstraint
+from lambdag.model.gangs import membership
+from lambdag.model.gangs.sources.job_set import JOB_SET_NAME
+from lambdag.model.gangs.sources.kueue import KueueSource
+from lambdag.model.gangs.spec import GANG_KEY, MODE_KEY, SIZE_KEY, TIER_KEY, TopologyConstraint
+from lambdag.model.pods import succeeded
 from lambdag.planner import actions, events
 from lambdag.sandbox import manifests
 from tests import networks, objects
@@ -33,7 +35,7 @@ from tests.networks import (
 )
 from tests.unit.gang_harness import Gangs, placed
 
-LABELLED = {"labels": {membership.GANG_KEY: "g"}}
+LABELLED = {"labels": {GANG_KEY: "g"}}
 
 
 @pytest.mark.parametrize("source", ["labels", "hypernodes"])
@@ -134,11 +136,11 @@ def job_set(*sizes):
 
 
 SOURCES = {
-    "label": ([], LABELLED | {"annotations": {membership.SIZE_KEY: "3"}}),
+    "label": ([], LABELLED | {"annotations": {SIZE_KEY: "3"}}),
     "job": ([job("j", 9, "u", completions=3)], LABELLED | objects.owned_by("Job", "j", "u")),
     "job set": (
         [job_set((1, 1), (2, 1))],
-        {"labels": LABELLED["labels"] | {membership.JOB_SET_NAME: "set"}},
+        {"labels": LABELLED["labels"] | {JOB_SET_NAME: "set"}},
     ),
     "volcano": ([volcano_group("g", 3)], in_volcano_group("g")),
     "plugins": (
@@ -149,7 +151,7 @@ SOURCES = {
         [],
         {
             "labels": {"kueue.x-k8s.io/pod-group-name": "g"},
-            "annotations": {membership.KUEUE_SIZE: "3"},
+            "annotations": {KueueSource.size_key: "3"},
         },
     ),
 }
@@ -173,7 +175,7 @@ def test_all_or_nothing(source):
 @pytest.mark.parametrize("source", SOURCES)
 def test_the_topology_annotations_work_for_every_source(source):
     definitions, metadata = SOURCES[source]
-    hard = metadata | {"annotations": metadata.get("annotations", {}) | {membership.TIER_KEY: "1"}}
+    hard = metadata | {"annotations": metadata.get("annotations", {}) | {TIER_KEY: "1"}}
     harness = Gangs(*leaf_nodes("a", 2), *leaf_nodes("b", 2), *definitions)
     assert "in one domain of tier 1" in harness.settle(*members("p", 3, hard))["p-0"]
 
@@ -208,13 +210,13 @@ def test_two_runs_of_a_job_do_not_merge():
         (gang("p", 1, size=2) + gang("p", 2, size=3)[1:], "disagree about its size"),
         (gang("p", 2, "soft")[:1] + gang("p", 2, "hard", 1)[1:], "disagree about its topology"),
         (gang("p", 2, "strict", 1), "must be hard or soft, not 'strict'"),
-        (members("p", 2, {"annotations": {membership.MODE_KEY: "hard"}}), "needs the label"),
+        (members("p", 2, {"annotations": {MODE_KEY: "hard"}}), "needs the label"),
         (gang("p", 2, "hard"), "hard topology needs a highest tier"),
         (gang("p", 2, "hard", "rack"), "no tier is named 'rack'"),
         (gang("p", 2, "hard", ""), "no tier is named ''"),
         (gang("p", 2, "hard", -1), "no tier is named '-1'"),
         (
-            members("p", 2, {"annotations": {membership.SIZE_KEY: "2"}}),
+            members("p", 2, {"annotations": {SIZE_KEY: "2"}}),
             "needs the label lambdag.io/gang",
         ),
         (

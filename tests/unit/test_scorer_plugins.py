@@ -16,7 +16,7 @@ from lambdag.config.dimensions import Dimension
 from lambdag.config.network_settings import TopologySettings
 from lambdag.config.profiles import PROFILE_KEY
 from lambdag.kube.watch.kinds import read_node
-from lambdag.model.pods.membership import GANG_KEY, SIZE_KEY
+from lambdag.model.gangs.spec import GANG_KEY, SIZE_KEY
 from lambdag.model.pods.pod import Pod
 from lambdag.sandbox import manifests
 from lambdag.scoring import registry

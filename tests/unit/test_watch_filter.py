@@ -9,7 +9,7 @@ import pytest
 import uvloop
 from aiohttp import test_utils, web
 
-from lambdag.model.pods.membership import GANG_KEY, SIZE_KEY
+from lambdag.model.gangs.spec import GANG_KEY, SIZE_KEY
 from lambdag.operator.watch import intake
 from lambdag.operator.watch.watch_filter import SubmittedBindings, WatchFilter
 from lambdag.planner import events

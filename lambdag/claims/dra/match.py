@@ -136,13 +136,12 @@ class DeviceMatch:
     def _held_against(self) -> list[Result]:
         """Our own later nominations allowed for a pod that is booked."""
         cluster, pod = self.cluster, self.pod
-        if not cluster.allocations.held or pod.uid in cluster.placements:
+        if not cluster.allocations.reserved or pod.uid in cluster.placements:
             return []
         own, held = {claim.key for claim in self.claims}, {}
-        for uid, choices in cluster.allocations.held.items():
-            other = cluster.reservations.by_uid.get(uid)
+        for uid, choices in cluster.allocations.reserved.items():
             is_rival = uid != pod.uid and uid not in self._ignoring
-            if is_rival and other is not None and not other.pod.is_preemptible_by(pod.priority):
+            if is_rival and cluster.reservations.by_uid[uid].holds_against(pod.priority):
                 for claim, planned in ((each.claim, each.planned) for each in choices):
                     if planned is not None and claim.key not in own:
                         held[claim.key] = planned.allocation.results

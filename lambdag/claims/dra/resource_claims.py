@@ -2,14 +2,19 @@
 
 from collections.abc import Hashable, Iterable
 
-from lambdag.cluster import changes
+from lambdag.cluster.changes import Change, ChangeKey
 from lambdag.cluster.state import Cluster
 from lambdag.model import catalog
 from lambdag.model.dra.claims import ResourceClaim, Result
 from lambdag.model.pods.pod import Pod, ResourceClaimUse
 
 # What a search for devices rests on. A change to one of its own claims wakes a pod in any case.
-CHANGE_KEYS = (catalog.DEVICE_CLASSES, catalog.SLICES, *catalog.TAINT_RULES, changes.REMOTE_DEVICES)
+CHANGE_KEYS: tuple[ChangeKey, ...] = (
+    catalog.DEVICE_CLASSES,
+    catalog.SLICES,
+    *catalog.TAINT_RULES,
+    Change.REMOTE_DEVICES,
+)
 
 
 def found(cluster: Cluster, pod: Pod) -> list[ResourceClaim]:
@@ -27,8 +32,8 @@ def likeness(cluster: Cluster, pod: Pod) -> Hashable:
     claims, allocations = found(cluster, pod), cluster.allocations
     if find_problem(cluster, pod) or any(map(allocations.choice_for, claims)):
         return pod.uid
-    if allocations.held:  # A claim that is held for a nominee is not in its own way.
-        held = {each.claim.key for choices in allocations.held.values() for each in choices}
+    if allocations.reserved:  # A claim that is held for a nominee is not in its own way.
+        held = {each.claim.key for choices in allocations.reserved.values() for each in choices}
         if any(claim.key in held for claim in claims):
             return pod.uid
     return tuple(claim.spec for claim in claims)
@@ -51,7 +56,7 @@ def releasable(cluster: Cluster, pod: Pod) -> list[ResourceClaim]:
         claim
         for claim in found(cluster, pod)
         if claim.released_by(pod.uid) != claim
-        and not (allocations.is_promised(claim.key) or allocations.releaser(claim.key))
+        and not (allocations.is_assumed(claim.key) or allocations.releaser(claim.key))
         and not _has_other_resident(cluster, claim, pod)
     ]
 

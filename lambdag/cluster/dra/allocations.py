@@ -15,6 +15,7 @@ from lambdag.model.dra.claims import (
     ResourceClaim,
 )
 from lambdag.model.pods.pod import Pod, is_later_version
+from lambdag.model.values.indexes import unfile
 
 
 class Allocations:
@@ -24,10 +25,10 @@ class Allocations:
         self._inventory = inventory
         self._changes = changes
         self.claims = objects.of(catalog.RESOURCE_CLAIMS)
-        self.held: dict[str, tuple[DeviceChoice, ...]] = {}  # By the awaited pod.
+        self.reserved: dict[str, tuple[DeviceChoice, ...]] = {}  # By the reservation's uid.
         self._counted: dict[str, Allocation] = {}
-        self._promises: dict[str, dict[Hashable, DeviceChoice]] = {}  # By claim, then by holder.
-        self._landed: dict[str, dict[Hashable, str]] = {}  # Likewise: the version to wait for.
+        self._assumed: dict[str, dict[Hashable, DeviceChoice]] = {}  # By claim, then by holder.
+        self._written: dict[str, dict[Hashable, str]] = {}  # Likewise: the version to wait for.
         self._suspended: set[str] = set()
         # Pods that have gone and are still consumers: each one's node, and those claims.
         self._departed: dict[str, tuple[int, set[str]]] = {}
@@ -38,43 +39,43 @@ class Allocations:
         """None if the claim has yet to be allocated."""
         if claim.allocation is not None:
             return DeviceChoice(claim, None)
-        return None if (grant := self._promised(claim)) is None else DeviceChoice(claim, grant)
+        return (
+            None if (planned := self._assumed_for(claim)) is None else DeviceChoice(claim, planned)
+        )
 
     def users(self, claim: ResourceClaim) -> set[str]:
         """The uids that it is reserved for, or is about to be."""
-        promised = (each for each in self._promises.get(claim.key, ()) if isinstance(each, str))
-        return {*(each.uid for each in claim.consumers), *promised}
+        assumed = (each for each in self._assumed.get(claim.key, ()) if isinstance(each, str))
+        return {*(each.uid for each in claim.consumers), *assumed}
 
-    def is_promised(self, key: str) -> bool:
-        return key in self._promises
+    def is_assumed(self, key: str) -> bool:
+        return key in self._assumed
 
-    def promise(self, holder: Hashable, choices: Iterable[DeviceChoice]) -> None:
+    def assume(self, holder: Hashable, choices: Iterable[DeviceChoice]) -> None:
         for choice in choices:
-            self._promises.setdefault(choice.claim.key, {})[holder] = choice
+            self._assumed.setdefault(choice.claim.key, {})[holder] = choice
             self._recount(choice.claim.key)
 
-    def withdraw(self, holder: Hashable, keys: Iterable[str]) -> None:
+    def forget(self, holder: Hashable, keys: Iterable[str]) -> None:
         for key in keys:
-            if self._promises.get(key, {}).pop(holder, None) is not None:
-                if not self._promises[key]:
-                    del self._promises[key]
-                self._changes.change_keys.add((catalog.RESOURCE_CLAIMS, key))
+            if holder in self._assumed.get(key, ()):
+                unfile(self._assumed, key, holder)
+                self._changes.keys.append((catalog.RESOURCE_CLAIMS, key))
                 self._recount(key)
 
-    def withdraw_once_seen(self, holder: Hashable, key: str, version: str) -> None:
-        self._landed.setdefault(key, {})[holder] = version
-        self._withdraw_seen(key)
+    def forget_once_seen(self, holder: Hashable, key: str, version: str) -> None:
+        self._written.setdefault(key, {})[holder] = version
+        self._forget_seen(key)
 
-    def hold(self, uid: str, choices: tuple[DeviceChoice, ...]) -> None:
-        """In place of any that it had. They count against the pods that it does not yield to."""
-        before = self.held.pop(uid, ())
+    def reserve(self, uid: str, choices: tuple[DeviceChoice, ...]) -> None:
+        """Index the devices of a pod's reservation, in place of any that it had."""
+        before = self.reserved.pop(uid, ())
         if choices:
-            self.held[uid] = choices
-        if not before:
-            return
-        former = {each.planned.allocation for each in before if each.planned}
-        for allocation in former - {each.allocation for each in choices}:
-            self._inventory.open(allocation.results)
+            self.reserved[uid] = choices
+        if before:
+            former = {each.planned.allocation for each in before if each.planned}
+            for allocation in former - {each.allocation for each in choices}:
+                self._inventory.open(allocation.results)
 
     def note_departure(self, pod: Pod, row: int) -> None:
         """Its devices stay allocated until kube-controller-manager gets to them."""
@@ -95,7 +96,7 @@ class Allocations:
     def note_arrival(self, uid: str) -> None:
         """An absentee may only have been on its way."""
         if uid in self._departed:
-            self._changes.opened_rows.add(self._departed.pop(uid)[0])
+            self._changes.opened_rows.append(self._departed.pop(uid)[0])
 
     def has_departed(self, uid: str) -> bool:
         return uid in self._departed
@@ -138,8 +139,8 @@ class Allocations:
         """The pod whose reservation may be dropped at any moment."""
         return self._releasing[key][1] if key in self._releasing else None
 
-    def _promised(self, claim: ResourceClaim) -> PlannedAllocation | None:
-        choices = self._promises.get(claim.key, {}).values()
+    def _assumed_for(self, claim: ResourceClaim) -> PlannedAllocation | None:
+        choices = self._assumed.get(claim.key, {}).values()
         return next((c.planned for c in choices if c.planned and c.claim.uid == claim.uid), None)
 
     def _see_claim(
@@ -152,17 +153,17 @@ class Allocations:
                 keys.discard(key)
                 if not keys:
                     del self._departed[uid]
-                    self._changes.opened_rows.add(row)
-        self._withdraw_seen(key)
+                    self._changes.opened_rows.append(row)
+        self._forget_seen(key)
         self._recount(key)
 
-    def _withdraw_seen(self, key: str) -> None:
-        claim, waiting = self.claims.get(key), self._landed.pop(key, {})
+    def _forget_seen(self, key: str) -> None:
+        claim, waiting = self.claims.get(key), self._written.pop(key, {})
         for holder, version in waiting.items():
             if claim is not None and is_later_version(version, claim.version):
-                self._landed.setdefault(key, {})[holder] = version
+                self._written.setdefault(key, {})[holder] = version
             else:
-                self.withdraw(holder, [key])
+                self.forget(holder, [key])
 
     def _recount(self, key: str) -> None:
         claim = None if key in self._suspended else self.claims.get(key)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lambdag.cluster import changes
+from lambdag.cluster.changes import Change
 from lambdag.cluster.dra.pools import Pool, Pools
 from lambdag.cluster.dra.tensors import DeviceTensors
 from lambdag.cluster.nodes.selection import Selection
@@ -114,9 +115,9 @@ class Inventory:
         if (row := self._nodes.rows.get(self._tensors.local_nodes[number])) is not None:
             self.clock.touch(row)
         if is_freed and row is not None:
-            self._changes.opened_rows.add(row)
+            self._changes.opened_rows.append(row)
         elif is_freed:
-            self._changes.change_keys.add(changes.REMOTE_DEVICES)
+            self._changes.keys.append(Change.REMOTE_DEVICES)
 
     def _update(self) -> None:
         changed, self._pools.changed = self._pools.changed, set()

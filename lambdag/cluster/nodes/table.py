@@ -67,8 +67,9 @@ class NodeTable:
         return self.rows[name]
 
     def vacate(self, row: int) -> None:
-        del self.rows[self.names[row]]
-        heapq.heappush(self._vacant, row)
+        if self.rows.get(self.names[row]) == row:
+            del self.rows[self.names[row]]
+            heapq.heappush(self._vacant, row)
 
     def put(self, row: int, node: Node | None) -> None:
         self.node_count += (node is not None) - (self.nodes[row] is not None)

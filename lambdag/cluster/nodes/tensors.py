@@ -3,7 +3,9 @@
 As in a table of nodes, a node is called a row and a resource a column, whatever numpy calls them.
 """
 
+import itertools
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +72,14 @@ class ResourceTensors:
             np.array([self.columns.get(name, _ABSENT_COLUMN) for name, _ in resources], np.int64),
             np.array([min(amount, MAX_AMOUNT) for _, amount in resources], np.int64),
         )
+
+    def total(self, requests: Iterable[Resources]) -> list[int]:
+        """The sum of the requests, by column."""
+        totals = [0] * len(self.used)
+        for name, amount in itertools.chain.from_iterable(requests):
+            if name in self.columns:
+                totals[self.columns[name]] += amount
+        return [min(total, MAX_AMOUNT) for total in totals]
 
     def _add_column(self, name: str) -> None:
         column = self.columns[name] = len(self.allocatable)

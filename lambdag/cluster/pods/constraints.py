@@ -73,14 +73,14 @@ class ExistingPodConstraints:
         for token in (*pod.ports.holds, *pod.disks.holds, *claims):
             self._tokens.add(token, row, sign)
             if sign < 0:
-                self._changes.change_keys.add(token)
+                self._changes.keys.append(token)
 
     def _record_terms(self, pod: Pod, row: int, sign: int) -> None:
         self.terms_recorded += 1
         for term in pod.inter_pod.anti_affinity:
             self.anti_affinity_counts.add(term, row, sign)
             if sign < 0:
-                self._changes.change_keys.add(term)
+                self._changes.keys.append(term)
         for term in pod.inter_pod.affinity:
             self.affinity_weights.add(term, row, sign * _REQUIRED_AFFINITY_WEIGHT)
         for weight, term in pod.inter_pod.preferred:

@@ -70,13 +70,6 @@ class Demand:
             return pod.requests
         return pod.requests + dimensions.requested(self._config.dimensions, pod.annotations).amounts
 
-    def counts_alike(self, first: Pod, second: Pod) -> bool:
-        return (
-            first.constraints == second.constraints
-            and first.resource_claims == second.resource_claims
-            and self.load(first) == self.load(second)
-        )
-
     def device_requests(self, pod: Pod) -> list[FirstAvailable]:
         asks = [self._asks[use.key] for use in pod.resource_claims if use.key in self._asks]
         return [options for ask in asks for options in ask.options]

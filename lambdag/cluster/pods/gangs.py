@@ -1,63 +1,132 @@
-"""The members of each gang that have a node, or have succeeded."""
+"""One record per gang: its members by state, and its spec."""
 
-from msgspec.structs import replace
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 from lambdag.cluster.changes import Changes
 from lambdag.cluster.nodes.table import NodeTable
 from lambdag.cluster.objects import Objects
 from lambdag.cluster.pods.by_node import Placement, PodsByNode
+from lambdag.cluster.topology.job_counts import JobCounts
 from lambdag.model import catalog
-from lambdag.model.gangs.pod_groups import PodGroup
-from lambdag.model.pods.membership import GangId, Source
+from lambdag.model.gangs import sources
+from lambdag.model.gangs.source import GangSource
+from lambdag.model.gangs.spec import Declared, GangId, GangSpec
 from lambdag.model.pods.pod import Pod
+from lambdag.model.values.indexes import unfile
+
+
+class Gang:
+    """A gang's members, wherever they are. Its id is the change key for them and for its spec."""
+
+    def __init__(self, gang_id: GangId, index: "GangIndex") -> None:
+        self.id = gang_id
+        self.source = sources.BY_NAME[gang_id.source]
+        self._index = index
+        # Each by uid, in order of arrival. The queue and the placements have the pods themselves.
+        self.waiting_uids: dict[str, None] = {}
+        self.placed_uids: dict[str, None] = {}
+        self.succeeded_pods: dict[str, Pod] = {}
+        self.job_row: int | None = None  # Where it counts as one job.
+
+    def placements(self) -> list[Placement]:
+        """The members that are assumed or bound, on a node that exists, and not terminating."""
+        placements, nodes = (
+            map(self._index.placements.__getitem__, self.placed_uids),
+            self._index.nodes,
+        )
+        return [each for each in placements if nodes[each.row] and not each.pod.terminating]
+
+    def placed(self) -> list[Pod]:
+        return [pod for pod, _ in self.placements()]
+
+    def succeeded(self) -> list[Pod]:
+        # Two watches tell of a pod's end, so for a moment it can be in both.
+        return [pod for pod in self.succeeded_pods.values() if pod.uid not in self.placed_uids]
+
+    def spec(self, members: Sequence[Pod]) -> GangSpec:
+        """What the gang asks for, by these members and its object. Raises `GangNotReady`."""
+        kind, objects = self.source.kind, self._index.objects
+        definition = kind and objects.of(kind).get(self.id.defined_by)
+        declared = Declared.by(self.id, [pod.member for pod in members if pod.member])
+        return self.source.spec(self.id, declared, definition, len(self.succeeded()))
 
 
 class GangIndex:
-    """A gang's id is the topic for any change among its members."""
+    """The gangs that have a member. Any other id gives an empty record."""
 
     def __init__(
-        self, table: NodeTable, placed: PodsByNode, objects: Objects, changes: Changes
+        self,
+        table: NodeTable,
+        placed: PodsByNode,
+        objects: Objects,
+        job_counts: JobCounts,
+        changes: Changes,
     ) -> None:
-        self._nodes = table.nodes
-        self._placements = placed.by_uid
+        self.nodes = table.nodes
+        self.placements = placed.by_uid
+        self.objects = objects
+        self._job_counts = job_counts
         self._changes = changes
-        self._placed: dict[GangId, dict[str, None]] = {}
-        self._succeeded: dict[GangId, dict[str, Pod]] = {}
-        objects.follow(catalog.SUCCEEDED_MEMBERS, self._refile)
-        objects.follow(catalog.VOLCANO_GROUPS, self._note_group)
+        self._gangs: dict[GangId, Gang] = {}
+        self._by_definition: dict[tuple[str, str], dict[GangId, None]] = {}  # By source and key.
+        objects.follow(catalog.SUCCEEDED_MEMBERS, self._see_succeeded)
+        for source in sources.BY_NAME.values():
+            if source.kind is not None:
+                objects.follow(source.kind, partial(self._see_definition, source))
 
-    def record(self, pod: Pod, sign: int) -> None:
-        if pod.gang is not None:
-            self._changes.change_keys.add(pod.gang)
-            uids = self._placed.setdefault(pod.gang, {})
-            if sign > 0:
-                uids[pod.uid] = None
-            else:
-                del uids[pod.uid]
-                if not uids:
-                    del self._placed[pod.gang]
+    def __getitem__(self, gang_id: GangId) -> Gang:
+        return self._gangs.get(gang_id) or Gang(gang_id, self)
 
-    def placed(self, gang: GangId) -> list[Placement]:
-        """Booked or bound, on a node that exists, and not on their way out."""
-        placements = (self._placements[uid] for uid in self._placed.get(gang, ()))
-        return [each for each in placements if self._nodes[each.row] and not each.pod.terminating]
+    def record_waiting(self, gang_id: GangId, uid: str, sign: int) -> None:
+        gang = self[gang_id]
+        _file(gang.waiting_uids, uid, sign)
+        self.update(gang)
 
-    def succeeded(self, gang: GangId) -> list[Pod]:
-        # Two watches tell of a pod's end, so for a moment it can be in both.
-        pods = self._succeeded.get(gang, {}).values()
-        return [pod for pod in pods if pod.uid not in self._placements]
+    def record_placed(self, gang_id: GangId, uid: str, sign: int) -> None:
+        gang = self[gang_id]
+        _file(gang.placed_uids, uid, sign)
+        self.update(gang)
 
-    def _note_group(self, key: str, before: PodGroup | None, group: PodGroup | None) -> None:
-        """A change of its status alone is our own doing, and no news."""
-        if not (before and group and replace(before, progress=group.progress) == group):
-            self._changes.change_keys.add(GangId(Source.VOLCANO, *key.split("/", 1)))
+    def reorder(self, gang_id: GangId, placed_uids: dict[str, None]) -> None:
+        """Put the placed members back in an earlier order."""
+        self[gang_id].placed_uids = placed_uids
+        self.update(self[gang_id])
 
-    def _refile(self, key: str, before: Pod | None, pod: Pod | None) -> None:
+    def update(self, gang: Gang) -> None:
+        """Take note that the gang's members, their nodes or their order have changed."""
+        self._changes.keys.append(gang.id)
+        placements = map(self.placements.__getitem__, gang.placed_uids)
+        job_row = next((row for pod, row in placements if not pod.belongs_to_node), None)
+        if job_row != gang.job_row:
+            self._job_counts.move_gang(gang.job_row, job_row)
+            gang.job_row = job_row
+        definition = gang.id.source, gang.id.defined_by
+        if not (gang.waiting_uids or gang.placed_uids or gang.succeeded_pods):
+            del self._gangs[gang.id]
+            unfile(self._by_definition, definition, gang.id)
+        elif gang.id not in self._gangs:
+            self._gangs[gang.id] = gang
+            self._by_definition.setdefault(definition, {})[gang.id] = None
+
+    def _see_definition(self, source: GangSource[Any], key: str, before: Any, after: Any) -> None:
+        if before is None or after is None or source.changes_spec(before, after):
+            self._changes.keys.extend(self._by_definition.get((source.name, key), ()))
+
+    def _see_succeeded(self, key: str, before: Pod | None, pod: Pod | None) -> None:
         if before is not None and before.gang is not None:
-            self._changes.change_keys.add(before.gang)
-            del self._succeeded[before.gang][key]
-            if not self._succeeded[before.gang]:
-                del self._succeeded[before.gang]
+            gang = self[before.gang]
+            del gang.succeeded_pods[key]
+            self.update(gang)
         if pod is not None and pod.gang is not None:
-            self._changes.change_keys.add(pod.gang)
-            self._succeeded.setdefault(pod.gang, {})[key] = pod
+            gang = self[pod.gang]
+            gang.succeeded_pods[key] = pod
+            self.update(gang)
+
+
+def _file(uids: dict[str, None], uid: str, sign: int) -> None:
+    if sign > 0:
+        uids[uid] = None
+    else:
+        del uids[uid]

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator
 from typing import Generic, TypeVar
 
 from lambdag.model.pods.pod import Pod
+from lambdag.model.values.indexes import unfile
 from lambdag.model.values.selectors import PodMatch
 
 Item = TypeVar("Item", bound=Hashable)
@@ -32,9 +33,7 @@ class MatchIndex(Generic[Item]):
 
     def discard(self, item: Item) -> None:
         for home in self._homes.pop(item, ()):
-            del self._buckets[home][item]
-            if not self._buckets[home]:
-                del self._buckets[home]
+            unfile(self._buckets, home, item)
 
     def candidates(self, pod: Pod) -> Iterator[Item]:
         """Every item that matches, once, and some that do not."""

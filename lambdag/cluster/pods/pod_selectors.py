@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 from lambdag.cluster.objects import Objects
 from lambdag.cluster.pods.match_index import MatchIndex
 from lambdag.model import catalog
+from lambdag.model.api.kind import ObjectKind
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors
 from lambdag.model.values.selectors import PodMatch
@@ -17,7 +18,7 @@ class Selecting(Generic[T]):
     """The objects of one kind, each of which selects pods of its own namespace."""
 
     def __init__(
-        self, objects: Objects, kind: catalog.ObjectKind[T], pods: Callable[[T], PodMatch]
+        self, objects: Objects, kind: ObjectKind[T], pods: Callable[[T], PodMatch]
     ) -> None:
         self._objects = objects.of(kind)
         self._pods = pods

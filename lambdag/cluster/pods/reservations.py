@@ -1,19 +1,59 @@
-"""The pods that room is held for. They are on no node yet, and in no census."""
+"""Room that is held on a node for a pod that is not there yet."""
 
-from collections.abc import Hashable, Iterator
+import enum
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from lambdag.cluster.nodes.counts import RowCounts
+from lambdag.cluster.nodes.table import RowClock
 from lambdag.cluster.nodes.tensors import MAX_AMOUNT, ResourceTensors
-from lambdag.cluster.pods.by_node import Placement, PodsByNode
+from lambdag.cluster.pods.by_node import RowSummary
 from lambdag.kernels.jit import Ints
+from lambdag.model.choices import NO_CHOICES, Choices
+from lambdag.model.pods.inter_pod import AffinityTerm
 from lambdag.model.pods.pod import Pod
+from lambdag.model.pods.signature import Signature
+from lambdag.model.values.indexes import unfile
+
+_CACHED_PRIORITIES = 32
+
+
+class Purpose(enum.Enum):
+    """Why room is reserved."""
+
+    NOMINATION = enum.auto()  # We have preempted for the pod, or a Binding of its gang failed.
+    FOREIGN_NOMINATION = enum.auto()  # Only the pod's status says so.
+    DAEMON_SET = enum.auto()  # A new node is about to get such a pod.
+    GANG = enum.auto()  # A gang has waited long, and collects the room that opens.
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether lambdag itself will fill the room."""
+        return self is Purpose.NOMINATION or self is Purpose.GANG
+
+
+class Reservation(NamedTuple):
+    """Room on one node, with volumes and devices. A DaemonSet or a gang has a placeholder pod."""
+
+    purpose: Purpose
+    pod: Pod
+    row: int
+    choices: Choices = NO_CHOICES
+
+    def holds_against(self, priority: int) -> bool:
+        """Whether a pod of this priority must leave the room alone."""
+        return self.purpose is Purpose.DAEMON_SET or not self.pod.is_preemptible_by(priority)
+
+    def __str__(self) -> str:
+        kind = {Purpose.DAEMON_SET: "DaemonSet", Purpose.GANG: "gang"}.get(self.purpose, "pod")
+        return f"{kind} {self.pod.key}"
 
 
 class ReservedGroup(NamedTuple):
-    """Awaited pods that no rule can tell apart."""
+    """Reserved pods that no filter can tell apart, counted by node."""
 
     pod: Pod
     is_ours: bool
@@ -21,43 +61,87 @@ class ReservedGroup(NamedTuple):
     counts: Ints
 
 
-class Reservations(PodsByNode):
-    def __init__(self, tensors: ResourceTensors) -> None:
-        super().__init__(tensors)
-        self.ours: set[str] = set()  # The uids of the pods that we have nominated.
-        self._cohorts: dict[tuple[Hashable, bool], tuple[Pod, RowCounts]] = {}
+class Reservations:
+    """All reservations. Their pods are in no other index. Change them through `Cluster`."""
 
-    def hold(self, pod: Pod, row: int, *, is_ours: bool) -> None:
-        self.add(pod, row)
-        if is_ours:
-            self.ours.add(pod.uid)
-        self._cohorts.setdefault((pod.footprint, is_ours), (pod, RowCounts()))[1].add(row, +1)
+    def __init__(self, tensors: ResourceTensors, footprint: Signature) -> None:
+        self._tensors = tensors
+        self._footprint = footprint
+        self._clock = RowClock()
+        self._usage = functools.lru_cache(_CACHED_PRIORITIES)(self._track_usage)
+        self.by_uid: dict[str, Reservation] = {}
+        self.by_row: dict[int, dict[str, Reservation]] = {}
+        self._groups: dict[Hashable, tuple[Reservation, RowCounts]] = {}
 
-    def remove(self, uid: str) -> Placement | None:
-        if (placement := super().remove(uid)) is not None:
-            key = (placement.pod.footprint, uid in self.ours)
-            self.ours.discard(uid)
-            self._cohorts[key][1].add(placement.row, -1)
-            if not self._cohorts[key][1]:
-                del self._cohorts[key]
-        return placement
+    def add(self, reservation: Reservation) -> None:
+        self.refresh(reservation)
+        group = self._groups.setdefault(self.group_of(reservation), (reservation, RowCounts()))
+        group[1].add(reservation.row, +1)
+        self._clock.touch(reservation.row)
 
-    def facing(self, pod: Pod) -> Iterator[ReservedGroup]:
-        """The other pods whose room this one must leave alone."""
+    def refresh(self, reservation: Reservation) -> None:
+        """Keep a newer version of a reservation with the same node and group."""
+        self.by_uid[reservation.pod.uid] = reservation
+        self.by_row.setdefault(reservation.row, {})[reservation.pod.uid] = reservation
+
+    def remove(self, uid: str) -> None:
+        reservation = self.by_uid.pop(uid)
+        row, key = reservation.row, self.group_of(reservation)
+        unfile(self.by_row, row, uid)
+        self._groups[key][1].add(row, -1)
+        if not self._groups[key][1]:
+            del self._groups[key]
+        self._clock.touch(row)
+
+    def group_of(self, reservation: Reservation) -> Hashable:
+        return reservation.purpose, self._footprint(reservation.pod)
+
+    def save_order(self) -> Callable[[], None]:
+        """A function that restores today's order, which decides the one that a message names."""
+        by_row = {row: on_row.copy() for row, on_row in self.by_row.items()}
+        groups = {key: (first, counts.copy()) for key, (first, counts) in self._groups.items()}
+
+        def restore() -> None:
+            self.by_row, self._groups = by_row, groups
+
+        return restore
+
+    def on(self, row: int) -> Iterable[Reservation]:
+        return self.by_row[row].values() if row in self.by_row else ()
+
+    def against(self, pod: Pod, row: int) -> list[Reservation]:
+        """The reservations on this node that the pod must leave alone."""
+        return [r for r in self.on(row) if r.pod.uid != pod.uid and r.holds_against(pod.priority)]
+
+    def groups_against(self, pod: Pod) -> Iterator[ReservedGroup]:
+        """The reserved pods, on any node, whose room the pod must leave alone."""
         own = self.by_uid.get(pod.uid)
-        own_cohort = own and self._cohorts[own.pod.footprint, pod.uid in self.ours][1]
-        for (_, is_ours), (other, tally) in self._cohorts.items():
-            if other.is_preemptible_by(pod.priority):
+        own_counts = own and self._groups[self.group_of(own)][1]
+        for first, by_row in self._groups.values():
+            if not first.holds_against(pod.priority):
                 continue
-            counts = tally.counts
-            if own is not None and tally is own_cohort:
-                counts = counts - (tally.rows == own.row)
-            if tally is not own_cohort or counts.any():
-                yield ReservedGroup(other, is_ours, tally.rows, counts)
+            counts = by_row.counts
+            if own is not None and by_row is own_counts:
+                counts = counts - (by_row.rows == own.row)
+            if by_row is not own_counts or counts.any():
+                yield ReservedGroup(first.pod, first.purpose.is_ours, by_row.rows, counts)
+
+    def anti_affinity_terms(self) -> set[AffinityTerm]:
+        pods = (first.pod for first, _ in self._groups.values())
+        return {term for pod in pods for term in pod.inter_pod.anti_affinity}
 
     def added_to(self, used: Ints, priority: int) -> Ints:
-        """`used`, with the room that is held against this priority."""
+        """`used`, with the room that is reserved against this priority."""
         if not self.by_uid:
             return used
-        total: Ints = used + np.minimum(self.unpreemptible_usage(priority), MAX_AMOUNT - used)
+        reserved = self._usage(priority).current(self._tensors.used.shape)
+        total: Ints = used + np.minimum(reserved, MAX_AMOUNT - used)
         return total
+
+    def _track_usage(self, priority: int) -> RowSummary:
+        return RowSummary(
+            self._clock,
+            lambda row: self._tensors.total(
+                each.pod.requests for each in self.on(row) if each.holds_against(priority)
+            ),
+        )

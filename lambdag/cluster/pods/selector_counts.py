@@ -3,9 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Collection
 
-import msgspec
-
-from lambdag.cluster.changes import Changes
+from lambdag.cluster.changes import Changes, PodQuery
 from lambdag.cluster.nodes.counts import RowCounts
 from lambdag.cluster.objects import Objects
 from lambdag.cluster.pods.by_node import PodsByNode
@@ -18,12 +16,6 @@ from lambdag.model.values.selectors import PodMatch
 
 _CACHED_QUERIES = 16384
 _NAMESPACE = None  # Indexed as if it were a label key.
-
-
-class PodQuery(msgspec.Struct, frozen=True, cache_hash=True):
-    matches: tuple[PodMatch, ...]  # All must hold.
-    skips_terminating: bool = False
-    preemptible_by: int | None = None  # If set, only the pods that this priority could evict.
 
 
 class SelectorCounts:
@@ -77,7 +69,7 @@ class SelectorCounts:
         for query in self._queries.candidates(pod) if self._tallies else ():
             if self.counts(query, pod):
                 self._tallies[query].add(row, sign)
-                self._changes.change_keys.add(query)
+                self._changes.keys.append(query)
 
     def _candidates(self, match: PodMatch) -> Collection[str]:
         choices = [self._having(r.key, r.values) for r in match.selector if r.operator == "In"]
@@ -110,7 +102,7 @@ class SelectorCounts:
         for query in list(self._tallies):
             if any(match.namespace_selector for match in query.matches):
                 self._forget(query)
-                self._changes.change_keys.add(query)
+                self._changes.keys.append(query)
 
     def _forget(self, query: PodQuery) -> None:
         del self._tallies[query]

@@ -17,6 +17,7 @@ from lambdag.model.pods.pod import Pod
 from lambdag.model.storage import attachable
 from lambdag.model.storage.attachable import Attachable
 from lambdag.model.storage.storage import Attachment, Claim, CsiNode, Volume
+from lambdag.model.values.indexes import unfile
 
 _NO_DRIVERS = CsiNode({}, frozenset())
 
@@ -116,8 +117,8 @@ class Attachments:
         csi_node = self.csi_node(row)
         counts = Counter(driver for driver, _ in in_use | self.attached_to(row))
         for driver in self._drivers.keys() | csi_node.limits.keys():
-            room = csi_node.limits.get(driver, 0) - counts[driver]
-            self._driver(driver)[:, row] = driver in csi_node.limits, room
+            limit = csi_node.limits.get(driver)
+            self._driver(driver)[:, row] = (0, 0) if limit is None else (1, limit - counts[driver])
         for plugin, mask in self._migrated.items():
             mask[row] = plugin in csi_node.migrated_plugins
 
@@ -133,11 +134,10 @@ class Attachments:
             if attachment is None:
                 continue
             node, volume = attachment.node_name, attachment.volume_name
-            on_node = self._on_node.setdefault(node, {})
             if sign > 0:
-                on_node[key] = attachment
-            elif on_node.pop(key) and not on_node:
-                del self._on_node[node]
+                self._on_node.setdefault(node, {})[key] = attachment
+            else:
+                unfile(self._on_node, node, key)
             nodes = self._nodes_of_volume.pop(volume, Counter()) + Counter({node: sign})
             if nodes:
                 self._nodes_of_volume[volume] = nodes
@@ -157,4 +157,4 @@ class Attachments:
     def _mark_rows(self, rows: Iterable[int]) -> None:
         for row in rows:
             self._stale.add(row)
-            self._changes.opened_rows.add(row)
+            self._changes.opened_rows.append(row)

@@ -1,4 +1,4 @@
-"""Storage objects by class, and the volumes that booked pods were promised."""
+"""Storage objects by class, and the volumes that booked pods were assumed."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,6 +7,7 @@ from lambdag.cluster.changes import ChangeKey, Changes
 from lambdag.cluster.objects import Objects
 from lambdag.model import catalog
 from lambdag.model.storage.storage import Capacity, Claim, Volume, VolumeChoice
+from lambdag.model.values.indexes import unfile
 
 
 def supply(class_name: str) -> ChangeKey:
@@ -24,67 +25,65 @@ class Storage:
         self.capacities: defaultdict[str, dict[str, Capacity]] = defaultdict(dict)  # By class.
         self._unreserved: defaultdict[str, dict[str, Volume]] = defaultdict(dict)  # By class.
         self._reserved: dict[str, dict[str, Volume]] = {}  # By claim.
-        self._promises: dict[str, dict[str, VolumeChoice]] = {}  # By claim, then by pod.
-        self._promised_volumes: dict[str, int] = {}
+        self._assumed: dict[str, dict[str, VolumeChoice]] = {}  # By claim, then by pod.
+        self._assumed_volumes: dict[str, int] = {}
         objects.follow(catalog.VOLUMES, self._file_volume)
         objects.follow(catalog.CAPACITIES, self._file_capacity)
 
-    def promise(self, uid: str, choices: Iterable[VolumeChoice]) -> None:
+    def assume(self, uid: str, choices: Iterable[VolumeChoice]) -> None:
         """Stands in for the writes until the mirror shows them."""
         for choice in choices:
-            self._promises.setdefault(choice.claim.key, {})[uid] = choice
-            self._count_promise(choice, +1)
+            self._assumed.setdefault(choice.claim.key, {})[uid] = choice
+            self._count_assumed(choice, +1)
 
-    def withdraw(self, uid: str, choices: Iterable[VolumeChoice]) -> None:
+    def forget(self, uid: str, choices: Iterable[VolumeChoice]) -> None:
         for choice in choices:
             key = choice.claim.key
-            del self._promises[key][uid]
-            if not self._promises[key]:
-                del self._promises[key]
-            self._count_promise(choice, -1)
-            self._changes.change_keys.add((catalog.PVCS, key))
+            unfile(self._assumed, key, uid)
+            self._count_assumed(choice, -1)
+            self._changes.keys.append((catalog.PVCS, key))
             if choice.volume is not None:
-                self._changes.change_keys.add(supply(choice.volume.grade.class_name))
+                self._changes.keys.append(supply(choice.volume.grade.class_name))
 
     def selected_node(self, claim: Claim) -> str | None:
         """The node that the claim's new volume is being made for."""
         if claim.selected_node is not None:
             return claim.selected_node
-        return next((each.node_name for each in self._promised(claim) if each.volume is None), None)
+        return next(
+            (each.node_name for each in self._assumed_for(claim) if each.volume is None), None
+        )
 
     def reserved_for(self, claim: Claim) -> list[Volume]:
         volumes = [
             v for v in self._reserved.get(claim.key, {}).values() if v.is_reserved_for(claim)
         ]
         unreserved = self._unreserved[claim.grade.class_name]
-        promised = {each.volume.name for each in self._promised(claim) if each.volume is not None}
-        return volumes + [unreserved[name] for name in sorted(promised) if name in unreserved]
+        assumed = {each.volume.name for each in self._assumed_for(claim) if each.volume is not None}
+        return volumes + [unreserved[name] for name in sorted(assumed) if name in unreserved]
 
     def free_volumes(self, class_name: str) -> list[Volume]:
         volumes = self._unreserved[class_name].values()
-        return [v for v in volumes if v.available and v.name not in self._promised_volumes]
+        return [v for v in volumes if v.available and v.name not in self._assumed_volumes]
 
-    def _promised(self, claim: Claim) -> list[VolumeChoice]:
-        choices = self._promises.get(claim.key, {}).values()
+    def _assumed_for(self, claim: Claim) -> list[VolumeChoice]:
+        choices = self._assumed.get(claim.key, {}).values()
         return [choice for choice in choices if choice.claim.uid == claim.uid]
 
-    def _count_promise(self, choice: VolumeChoice, sign: int) -> None:
+    def _count_assumed(self, choice: VolumeChoice, sign: int) -> None:
         if choice.volume is not None:
             name = choice.volume.name
-            self._promised_volumes[name] = self._promised_volumes.get(name, 0) + sign
-            if not self._promised_volumes[name]:
-                del self._promised_volumes[name]
+            self._assumed_volumes[name] = self._assumed_volumes.get(name, 0) + sign
+            if not self._assumed_volumes[name]:
+                del self._assumed_volumes[name]
 
     def _file_volume(self, name: str, before: Volume | None, after: Volume | None) -> None:
         for each in filter(None, (before, after)):
             concerned = (
                 (catalog.PVCS, each.claim_key) if each.claim_key else supply(each.grade.class_name)
             )
-            self._changes.change_keys.add(concerned)
+            self._changes.keys.append(concerned)
         if before is not None and before.claim_key:
-            del self._reserved[before.claim_key][name]
-            if not self._reserved[before.claim_key]:
-                del self._reserved[before.claim_key]
+            unfile(self._reserved, before.claim_key, name)
         elif before is not None:
             del self._unreserved[before.grade.class_name][name]
         if after is not None and after.claim_key:
@@ -97,4 +96,4 @@ class Storage:
             del self.capacities[before.class_name][key]
         if after is not None:
             self.capacities[after.class_name][key] = after
-            self._changes.change_keys.add(supply(after.class_name))
+            self._changes.keys.append(supply(after.class_name))

@@ -8,11 +8,15 @@ import numpy as np
 from lambdag.cluster.state import Cluster
 from lambdag.filters.filter import Filter, NodeWhatIf
 from lambdag.filters.inputs import FilterInput
+from lambdag.filters.registry import filter_plugin
 from lambdag.kernels.jit import Mask
 from lambdag.model.pods.pod import Pod
 from lambdag.model.storage.attachable import Attachable
 
+_VOLUMES = ("pvcs", "inline_attachables")
 
+
+@filter_plugin(50, _VOLUMES, _VOLUMES)
 def attach_limits(given: FilterInput) -> Iterator[Filter]:
     if given.pod.pvcs or given.pod.inline_attachables:
         yield _AttachLimits(given.cluster, given.cluster.attachments.volumes_of(given.pod))

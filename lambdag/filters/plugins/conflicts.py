@@ -7,6 +7,7 @@ import numpy as np
 from lambdag.cluster.pods.constraints import claim_token
 from lambdag.filters.filter import Filter, SlackFilter
 from lambdag.filters.inputs import FilterInput
+from lambdag.filters.registry import filter_plugin
 from lambdag.model.pods.exclusive import ExclusiveUse
 from lambdag.model.pods.pod import Pod
 
@@ -18,16 +19,19 @@ CLAIM_TAKEN = (
 )
 
 
+@filter_plugin(10, ("ports",), ("ports",), allows_moves=True)
 def host_ports(given: FilterInput) -> Iterator[Filter]:
     if given.pod.ports.clashes:
         yield _unshared(given, _PORT_TAKEN, lambda pod: pod.ports)
 
 
+@filter_plugin(30, ("disks",), ("disks",))
 def inline_disks(given: FilterInput) -> Iterator[Filter]:
     if given.pod.disks.clashes:
         yield _unshared(given, _DISK_TAKEN, lambda pod: pod.disks)
 
 
+@filter_plugin(40, ("pvcs",), ("pvcs",), spans_nodes=True)
 def single_pod_claims(given: FilterInput) -> Iterator[Filter]:
     claims = given.cluster.storage.claims
     keys = {use.key for use in given.pod.pvcs if "ReadWriteOncePod" in claims[use.key].access_modes}

@@ -8,6 +8,7 @@ from lambdag.claims.dra import resource_claims
 from lambdag.claims.dra.match import DeviceMatch
 from lambdag.filters.filter import Filter, FixedFilter, NodeWhatIf
 from lambdag.filters.inputs import FilterInput
+from lambdag.filters.registry import filter_plugin
 from lambdag.kernels.dra import search, state
 from lambdag.kernels.jit import Mask
 from lambdag.model import catalog
@@ -21,6 +22,7 @@ _NO_DEVICES = "cannot allocate all claims"
 _GAVE_UP = f"node(s) reached the limit of the search for devices ({search.STEPS_PER_NODE:,} steps)"
 
 
+@filter_plugin(140, ("resource_claims", "priority"))
 def allocated_claims(given: FilterInput) -> Iterator[Filter]:
     if (match := given.devices) is None:
         return
@@ -41,6 +43,7 @@ def allocated_claims(given: FilterInput) -> Iterator[Filter]:
         yield FixedFilter(failures, [catalog.RESOURCE_CLAIMS] if is_contested else ())
 
 
+@filter_plugin(130, ("resource_claims", "priority"), ("resource_claims",))
 def free_devices(given: FilterInput) -> Iterator[Filter]:
     if given.devices is not None and given.devices.unallocated:
         yield DeviceFit(given.devices)

@@ -1,37 +1,45 @@
 """Required pod affinity and anti-affinity, the newcomer's and that of the pods already placed."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
-from lambdag.cluster import changes
+from lambdag.cluster.changes import Change, PodQuery
 from lambdag.cluster.nodes.attributes import MISSING
-from lambdag.cluster.pods.selector_counts import PodQuery
 from lambdag.cluster.state import Cluster
 from lambdag.filters.filter import Filter, NodeWhatIf, SlackFilter
 from lambdag.filters.inputs import FilterInput, PodCounts
+from lambdag.filters.registry import filter_plugin
 from lambdag.kernels import domains
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model import catalog
 from lambdag.model.pods.inter_pod import AffinityTerm
 from lambdag.model.pods.pod import Pod
 
+_READS = ("namespace", "labels", "inter_pod", "priority")
+_plugin = partial(
+    filter_plugin, reads=_READS, reads_of_others=_READS, spans_nodes=True, allows_moves=True
+)
 _NO_PARTNER = "node(s) didn't match pod affinity rules"
 _AVOIDED = "node(s) didn't match pod anti-affinity rules"
 REPELLED = "node(s) didn't satisfy existing pods anti-affinity rules"
 
 
+@_plugin(90)
 def affinity(given: FilterInput) -> Iterator[Filter]:
     if given.pod.inter_pod.affinity:
         yield _Affinity(given, counts_reserved=True)
 
 
+@_plugin(120)
 def affinity_without_reserved(given: FilterInput) -> Iterator[Filter]:
-    """An awaited pod may never come, so it cannot be the only partner."""
+    """The affinity again, without reserved pods: one may never come, so it is not enough."""
     if given.pod.inter_pod.affinity and given.reserved:
         yield _Affinity(given, counts_reserved=False)
 
 
+@_plugin(100)
 def anti_affinity(given: FilterInput) -> Iterator[Filter]:
     cluster, selector_counts, pod = given.cluster, given.cluster.selector_counts, given.pod
     if not (terms := pod.inter_pod.anti_affinity):
@@ -45,10 +53,11 @@ def anti_affinity(given: FilterInput) -> Iterator[Filter]:
             selector_counts.count(PodQuery((term.pods,), preemptible_by=pod.priority))
             for term in terms
         ],
-        change_keys=(*queries, changes.NODES),
+        change_keys=(*queries, Change.NODES),
     )
 
 
+@_plugin(110)
 def existing_anti_affinity(given: FilterInput) -> Iterator[Filter]:
     cluster, pod = given.cluster, given.pod
     naming = dict(cluster.existing_constraints.anti_affinity_counts.naming(pod))
@@ -64,7 +73,7 @@ def existing_anti_affinity(given: FilterInput) -> Iterator[Filter]:
             _negated_totals(cluster, tallies),
             load=lambda other, row: _count_naming(cluster, other.inter_pod.anti_affinity, pod, row),
             most_relief=naming.values,
-            change_keys=(*naming, changes.NODES, (catalog.NAMESPACES, pod.namespace)),
+            change_keys=(*naming, Change.NODES, (catalog.NAMESPACES, pod.namespace)),
         )
 
 
@@ -96,7 +105,7 @@ class _Affinity(Filter):
         self.counts_reserved = counts_reserved
         self.selector_counts = cluster.selector_counts
         self.partners = PodQuery(tuple(term.pods for term in terms))
-        self.change_keys = (self.partners, changes.NODES)
+        self.change_keys = (self.partners, Change.NODES)
         self.is_own_partner = cluster.selector_counts.counts(self.partners, given.pod)
 
         tally = given.count(self.partners)
@@ -127,15 +136,15 @@ class _Affinity(Filter):
 
 class _AffinityWhatIf:
     def __init__(self, filter_: _Affinity, row: int) -> None:
-        self._check = filter_
+        self._filter = filter_
         self._row = row
         self._added = 0
 
     def shift(self, other: Pod, sign: int) -> None:
-        self._added += sign * self._check.selector_counts.counts(self._check.partners, other)
+        self._added += sign * self._filter.selector_counts.counts(self._filter.partners, other)
 
     def passes(self) -> bool:
-        filter_ = self._check
+        filter_ = self._filter
         is_first = filter_.is_own_partner and not filter_.anywhere + self._added
         has_partner = filter_.fewest_near[self._row] + self._added > 0
         return bool(filter_.has_keys[self._row] and (is_first or has_partner))

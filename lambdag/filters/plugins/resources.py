@@ -8,12 +8,14 @@ from lambdag.cluster.nodes.tensors import MAX_CAPACITY, Request
 from lambdag.cluster.state import Cluster
 from lambdag.filters.filter import Filter, NodeWhatIf
 from lambdag.filters.inputs import FilterInput
+from lambdag.filters.registry import filter_plugin
 from lambdag.kernels import fit
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import quantity
 
 
+@filter_plugin(20, ("requests", "priority"), ("requests",), allows_moves=True)
 def resources(given: FilterInput) -> Iterator[Filter]:
     yield Fit(given.cluster, given.pod)
 
@@ -67,9 +69,9 @@ class Fit(Filter):
         fit.keep_fitting(allocatable, self._with_reserved(used), *self._request, mask)
 
     def _with_reserved(self, used: Ints) -> Ints:
-        reserved, tensors = self._cluster.reservations, self._cluster.tensors
-        total = reserved.added_to(used, self._pod.priority)
-        if (own := reserved.by_uid.get(self._pod.uid)) is not None:
+        reservations, tensors = self._cluster.reservations, self._cluster.tensors
+        total = reservations.added_to(used, self._pod.priority)
+        if (own := reservations.by_uid.get(self._pod.uid)) is not None:
             columns, amounts = tensors.request(own.pod.requests)
             total[columns, own.row] = np.maximum(
                 total[columns, own.row] - amounts, used[columns, own.row]

@@ -5,18 +5,26 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from lambdag.cluster import changes
+from lambdag.cluster.changes import Change, PodQuery
 from lambdag.cluster.nodes.attributes import MISSING
-from lambdag.cluster.pods.selector_counts import PodQuery
 from lambdag.filters.filter import Filter, FixedFilter, SlackFilter
 from lambdag.filters.inputs import FilterInput
+from lambdag.filters.registry import filter_plugin
 from lambdag.kernels import domains
 from lambdag.model.pods.inter_pod import Spread
 
+_SELECTED = ("namespace", "labels", "terminating")
 _SKEWED = "node(s) didn't match pod topology spread constraints"
 _UNLABELLED = f"{_SKEWED} (missing required label)"
 
 
+@filter_plugin(
+    80,
+    (*_SELECTED, "inter_pod", "constraints", "priority"),
+    _SELECTED,
+    spans_nodes=True,
+    allows_moves=True,
+)
 def topology_spread(given: FilterInput) -> Iterator[Filter]:
     spreads = given.pod.inter_pod.hard_spread
     for spread in spreads:
@@ -50,5 +58,5 @@ def _skew(given: FilterInput, spread: Spread, required_keys: tuple[str, ...]) ->
         most_relief=lambda: [
             selector_counts.count(msgspec.structs.replace(query, preemptible_by=pod.priority))
         ],
-        change_keys=(query, changes.NODES),
+        change_keys=(query, Change.NODES),
     )

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from lambdag.claims.volumes import volume_claims
-from lambdag.cluster.changes import NODES
+from lambdag.cluster.changes import Change
 from lambdag.cluster.state import Cluster
 from lambdag.cluster.storage.storage import supply
 from lambdag.filters.filter import Filter, FixedFilter
 from lambdag.filters.inputs import FilterInput
+from lambdag.filters.registry import filter_plugin
 from lambdag.kernels.jit import Mask
 from lambdag.model import catalog, node
 from lambdag.model.storage.storage import ZONE_KEYS, Volume
@@ -22,6 +23,7 @@ _WRONG_ZONE = "node(s) had no available volume zone"
 _CURRENT_KEYS = {node.BETA_ZONE: node.ZONE, node.BETA_REGION: node.REGION}
 
 
+@filter_plugin(60, ("pvcs",))
 def volume_binding(given: FilterInput) -> Iterator[Filter]:
     if not given.pod.pvcs:
         return
@@ -35,7 +37,7 @@ def volume_binding(given: FilterInput) -> Iterator[Filter]:
             missing = reachable.copy()
             break
     failures = {_WRONG_AFFINITY: ~reachable, _MISSING_VOLUME: missing}
-    change_keys = [NODES, *volume_claims.change_keys(storage, given.pod)]
+    change_keys = [Change.NODES, *volume_claims.change_keys(storage, given.pod)]
     if given.volumes is not None:
         failures |= {_NO_VOLUME: given.volumes.no_volume, _NO_CAPACITY: given.volumes.no_capacity}
         classes = {storage.claims[use.key].grade.class_name for use in given.pod.pvcs}
@@ -43,6 +45,7 @@ def volume_binding(given: FilterInput) -> Iterator[Filter]:
     yield FixedFilter(failures, change_keys)
 
 
+@filter_plugin(70, ("pvcs",))
 def volume_zone(given: FilterInput) -> Iterator[Filter]:
     storage, label = given.cluster.storage, given.cluster.attributes.label
     # Like kube-scheduler, we do not read the labels of an ephemeral volume.
@@ -59,7 +62,8 @@ def volume_zone(given: FilterInput) -> Iterator[Filter]:
         inside &= in_this
     has_zones = np.any([label(key).is_present(rows) for key in ZONE_KEYS], axis=0)
     yield FixedFilter(
-        {_WRONG_ZONE: has_zones & ~inside}, [NODES, *volume_claims.change_keys(storage, given.pod)]
+        {_WRONG_ZONE: has_zones & ~inside},
+        [Change.NODES, *volume_claims.change_keys(storage, given.pod)],
     )
 
 

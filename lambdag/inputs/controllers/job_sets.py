@@ -7,7 +7,8 @@ from lambdag.inputs.files import kinds, limits
 from lambdag.inputs.files.objects import Manifests
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput, errors_at
-from lambdag.model.pods import membership
+from lambdag.model.gangs import membership
+from lambdag.model.gangs.sources.job_set import JOB_SET_NAME
 
 
 def add_jobs(objects: Manifests) -> None:
@@ -15,7 +16,7 @@ def add_jobs(objects: Manifests) -> None:
     if not (job_sets := list(objects.of(kinds.JobSet))):
         return
     started = {
-        (found.metadata.namespace, found.metadata.labels.get(membership.JOB_SET_NAME))
+        (found.metadata.namespace, found.metadata.labels.get(JOB_SET_NAME))
         for _, found in objects.of(wire.Object)
     }
     for place, job_set in job_sets:
@@ -34,7 +35,7 @@ def _jobs(job_set: kinds.JobSet) -> Iterator[kinds.Workload]:
         for replica in range(replicated.replicas):
             spec = copy.deepcopy(replicated.template.spec)
             spec.template.metadata.labels |= {
-                membership.JOB_SET_NAME: metadata.name,
+                JOB_SET_NAME: metadata.name,
                 membership.JOB_SET_INDEX: str(index),
                 "jobset.sigs.k8s.io/replicatedjob-name": replicated.name,
                 "jobset.sigs.k8s.io/job-index": str(replica),

@@ -5,6 +5,8 @@ import msgspec
 from lambdag.model import catalog
 from lambdag.model.api import device_wire, wire
 from lambdag.model.gangs import jobs
+from lambdag.model.gangs.sources.job import JOBS
+from lambdag.model.gangs.sources.job_set import JOB_SETS
 
 
 class PriorityClass(wire.Object):
@@ -101,7 +103,7 @@ class SnapshotHeader(wire.Object):
 # In such a file a controller stands for no pods, as in the live cluster.
 WIRE_TYPES_IN_A_SNAPSHOT = {
     (kind.group, kind.name): kind.wire_type
-    for kind in (catalog.REPLICA_SETS, catalog.STATEFUL_SETS, catalog.JOBS, catalog.JOB_SETS)
+    for kind in (catalog.REPLICA_SETS, catalog.STATEFUL_SETS, JOBS, JOB_SETS)
 }
 # By API group and kind: other projects have a Node or a Job too.
 WIRE_TYPES: dict[tuple[str, str], type[wire.Object]] = {
@@ -118,7 +120,7 @@ WIRE_TYPES: dict[tuple[str, str], type[wire.Object]] = {
     ("apps", "ReplicaSet"): Workload,
     ("apps", "StatefulSet"): Workload,
     ("batch", "Job"): Workload,
-    (catalog.JOB_SETS.group, "JobSet"): JobSet,
+    (JOB_SETS.group, "JobSet"): JobSet,
 }
 CLUSTER_SCOPED: tuple[type[wire.Object], ...] = (
     SnapshotHeader,

@@ -17,15 +17,14 @@ from lambdag.kube.client.api import open_api
 from lambdag.kube.watch import kinds as live_kinds
 from lambdag.model import catalog
 from lambdag.model.api import device_wire, wire
+from lambdag.model.api.kind import ObjectKind
 from lambdag.model.api.wire import Json
-from lambdag.model.pods import membership
+from lambdag.model.gangs import membership
 from lambdag.planner.daemons import RESERVE_SECONDS
 
 
-def _kind(
-    name: str, group: str, plural: str, wire_type: type[wire.Object]
-) -> catalog.ObjectKind[Any]:
-    return catalog.ObjectKind(name, group, plural, wire_type, lambda found: found, is_optional=True)
+def _kind(name: str, group: str, plural: str, wire_type: type[wire.Object]) -> ObjectKind[Any]:
+    return ObjectKind(name, group, plural, wire_type, lambda found: found, is_optional=True)
 
 
 _NODES, _PODS = _kind("Node", "", "nodes", wire.Node), _kind("Pod", "", "pods", wire.Pod)
@@ -67,7 +66,7 @@ def export(target: credentials.KubeConfig, config: Config, progress: Progress) -
 
 
 async def _read(lister: Lister, trimmer: Trimmer) -> Export:
-    def reading(source: catalog.ObjectKind[Any]) -> live_kinds.Kind[_Item | None]:
+    def reading(source: ObjectKind[Any]) -> live_kinds.Kind[_Item | None]:
         def read(raw: wire.Source) -> _Item | None:
             metadata = wire.decode(raw, wire.Object).metadata
             if source is catalog.SUCCEEDED_MEMBERS and not membership.membership_of(metadata):

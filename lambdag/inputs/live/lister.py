@@ -14,6 +14,7 @@ from lambdag.kube.watch import kinds
 from lambdag.kube.watch.listing import list_all
 from lambdag.model import catalog
 from lambdag.model.api import wire
+from lambdag.model.api.kind import ObjectKind
 from lambdag.model.errors import LambdagError
 
 T = TypeVar("T")
@@ -58,7 +59,7 @@ class Lister:
             self.unseen.append(OTHER_NAMESPACES)
         return found
 
-    async def objects(self, source: catalog.ObjectKind[object], kind: kinds.Kind[T]) -> list[T]:
+    async def objects(self, source: ObjectKind[object], kind: kinds.Kind[T]) -> list[T]:
         found = await self.if_allowed(kind)
         if found is None and source.title not in self.unseen and await self._exists(source):
             self.unseen.append(source.title)
@@ -82,7 +83,7 @@ class Lister:
                 return []
             raise
 
-    async def _exists(self, kind: catalog.ObjectKind[object]) -> bool:
+    async def _exists(self, kind: ObjectKind[object]) -> bool:
         """Whether the kind is served. RBAC comes first, so one that is not can be forbidden too."""
         if not kind.may_be_absent:
             return True

@@ -9,7 +9,8 @@ from lambdag.config.config import Config
 from lambdag.inputs.controllers.volume_claims import DEFAULT_MARKS
 from lambdag.model.api import wire
 from lambdag.model.api.fields import CONSTRAINTS
-from lambdag.model.pods import membership, pod, unsupported
+from lambdag.model.gangs import membership
+from lambdag.model.pods import pod, unsupported
 from lambdag.model.storage import storage
 
 _ANNOTATIONS = (

@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 import msgspec
 import structlog
 
-from lambdag.model import catalog
 from lambdag.model.api import fields, wire
+from lambdag.model.api.kind import ObjectKind
 from lambdag.model.errors import BadInput
 from lambdag.model.node import Node, node_from_wire
 from lambdag.model.pods.pod import Pod, pod_from_wire
@@ -92,7 +92,7 @@ def read_if_holding_room(source: wire.Source) -> Pod:
     return _outlined(outline)
 
 
-def of(kind: catalog.ObjectKind[T]) -> Kind[tuple[str, T | None]]:
+def of(kind: ObjectKind[T]) -> Kind[tuple[str, T | None]]:
     """Yields each object's key and value. An unreadable object counts as absent."""
 
     def read(source: wire.Source) -> tuple[str, T | None]:

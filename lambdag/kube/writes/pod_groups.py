@@ -8,9 +8,9 @@ from urllib.parse import quote
 
 from lambdag.kube import clock
 from lambdag.kube.client.api import Api, ApiError, decode_reply
-from lambdag.model import catalog
 from lambdag.model.api import wire
 from lambdag.model.gangs.pod_groups import Progress
+from lambdag.model.gangs.sources.volcano import VOLCANO_GROUPS
 
 # The controllers that create no pod until their group has been accepted.
 OWNER_GROUPS = ("batch.volcano.sh", "kubeflow.org")
@@ -43,7 +43,7 @@ async def set_progress(api: Api, key: str, uid: str, progress: Progress) -> None
         )
     counts = {"running": progress.running, "succeeded": progress.succeeded}
     status = {"phase": progress.phase, **counts, "conditions": conditions}
-    patch, path = {"metadata": {"uid": uid}, "status": status}, catalog.VOLCANO_GROUPS.path_of(key)
+    patch, path = {"metadata": {"uid": uid}, "status": status}, VOLCANO_GROUPS.path_of(key)
     try:
         # Volcano's definition has no status subresource. One that has ignores the other route.
         await api.request("PATCH", f"{path}/status", patch, is_custom=True)

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from lambdag.model.api import wire
-from lambdag.model.pods import membership
+from lambdag.model.gangs.spec import GANG_KEY
 
 
 class Job(msgspec.Struct, frozen=True):
@@ -32,7 +32,7 @@ class JobSpec(wire.Fields):
 
     @property
     def sizes(self) -> Counter[str]:
-        name = self.template.metadata.labels.get(membership.GANG_KEY)
+        name = self.template.metadata.labels.get(GANG_KEY)
         size = (
             self.parallelism
             if self.completions is None

@@ -1,15 +1,23 @@
 """The PodGroups of Volcano and of scheduler-plugins."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput
+from lambdag.model.gangs.spec import (
+    MAX_SIZE,
+    Declared,
+    GangId,
+    GangNotReady,
+    GangSpec,
+    SubGroupPolicy,
+    TopologyConstraint,
+    agreed,
+    topology_of,
+)
 from lambdag.model.node import POOL_KEY
-from lambdag.model.pods import membership
-from lambdag.model.pods.membership import TopologyConstraint
 from lambdag.model.values import selectors
 
 
@@ -52,19 +60,6 @@ class WirePluginsGroup(wire.Object):
     spec: _GroupSpec = msgspec.field(default_factory=_GroupSpec)
 
 
-class SubGroupPolicy(msgspec.Struct, frozen=True):
-    name: str
-    selector: selectors.Selector
-    keys: tuple[str, ...]
-    size: int
-    minimum: int
-    topology: TopologyConstraint | None
-
-    def captures(self, labels: Mapping[str, str]) -> bool:
-        has_keys = bool(self.keys) and all(key in labels for key in self.keys)
-        return has_keys and selectors.matches(self.selector, labels)
-
-
 class Progress(msgspec.Struct, frozen=True):
     """What we write in a Volcano PodGroup's status."""
 
@@ -88,10 +83,21 @@ class PodGroup(msgspec.Struct, frozen=True):
     progress: Progress = Progress()
 
 
+def spec_of(gang: GangId, declared: Declared, group: PodGroup | None) -> GangSpec:
+    """What a PodGroup asks for, together with its members. Raises `GangNotReady`."""
+    if group is None:
+        raise GangNotReady.waiting(gang, f"its {gang.source}, which does not exist")
+    if group.problem:
+        raise GangNotReady.invalid(gang, group.problem)
+    topology = agreed(gang, (group.topology, declared.topology), "its topology")
+    minimum = max(group.minimum, declared.size or 0)
+    return GangSpec(minimum, topology, group.roles, group.policies, group.timeout)
+
+
 def plugins_group_from_wire(found: WirePluginsGroup) -> PodGroup:
     try:
         minimum = _count("spec.minMember", found.spec.min_member, least=1)
-        topology = membership.topology_of(found.metadata.annotations)
+        topology = topology_of(found.metadata.annotations)
     except BadInput as error:
         return PodGroup(problem=f"in its PodGroup, {error}")
     timeout = found.spec.schedule_timeout_seconds
@@ -109,8 +115,7 @@ def volcano_group_from_wire(found: WireVolcanoGroup) -> PodGroup:
             tuple(
                 _policy(f"spec.subGroupPolicy[{i}]", p) for i, p in enumerate(spec.sub_group_policy)
             ),
-            _topology("spec", spec.network_topology)
-            or membership.topology_of(metadata.annotations),
+            _topology("spec", spec.network_topology) or topology_of(metadata.annotations),
         )
     except BadInput as error:
         group = PodGroup(problem=f"in its PodGroup, {error}")
@@ -155,6 +160,6 @@ def _topology(parent: str, found: _NetworkTopology | None) -> TopologyConstraint
 
 
 def _count(field: str, number: int, least: int = 0) -> int:
-    if not least <= number <= membership.MAX_SIZE:
-        raise BadInput(f"{field} must be from {least} to {membership.MAX_SIZE}, not {number}")
+    if not least <= number <= MAX_SIZE:
+        raise BadInput(f"{field} must be from {least} to {MAX_SIZE}, not {number}")
     return number

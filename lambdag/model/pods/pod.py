@@ -1,15 +1,16 @@
 """A pod, reduced to what scheduling reads."""
 
 import functools
-from collections.abc import Hashable
 from typing import NamedTuple
 
 import msgspec
 
 from lambdag.model.api import wire
+from lambdag.model.api.owner import Owner, owner_of
+from lambdag.model.gangs.membership import membership_of
+from lambdag.model.gangs.spec import GangId, Membership
 from lambdag.model.pods import exclusive, requests, unsupported
 from lambdag.model.pods.inter_pod import NO_INTER_POD_RULES, InterPodRules, inter_pod_from_wire
-from lambdag.model.pods.membership import GangId, Membership, membership_of
 from lambdag.model.storage import attachable
 from lambdag.model.values import quantity, selectors
 from lambdag.model.values.sharing import shared
@@ -17,7 +18,6 @@ from lambdag.model.values.sharing import shared
 LOWEST_PRIORITY = -(2**31)
 PREEMPTION_REASON = "PreemptionByScheduler"
 REASON_KEY = "lambdag.io/reason"
-RESERVATION = "gang"  # The kind of the owner of a stand-in that holds room for a gang.
 _SERVICE_CONTROLLERS = ("DaemonSet", "ReplicaSet", "StatefulSet", "ReplicationController")
 MIRROR_POD = "kubernetes.io/config.mirror"
 
@@ -38,11 +38,6 @@ class SchedulingFailure(msgspec.Struct, frozen=True, gc=False):
     reason: str
     message: str
     nominated_node: str = ""
-
-
-class Owner(NamedTuple):
-    kind: str
-    key: str
 
 
 class PvcUse(NamedTuple):
@@ -116,33 +111,6 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     def needs_node(self) -> bool:
         return not (self.node_name or self.terminating or self.finished)
 
-    @property
-    def footprint(self) -> Hashable:
-        """All that other pods' rules and scores can see of this one."""
-        return (
-            self.namespace,
-            frozenset(self.labels.items()),
-            self.priority,
-            self.evictable,
-            self.requests,
-            self.unstated_requests,
-            self.inter_pod,
-            self.ports,
-            self.disks,
-            self.pvcs,
-            self.inline_attachables,
-            self.terminating,
-        )
-
-    @property
-    def shape(self) -> Hashable:
-        """Pods of one shape get the same answer from every rule."""
-        return self.shape_but_for_devices, self.resource_claims
-
-    @property
-    def shape_but_for_devices(self) -> Hashable:
-        return self.footprint, self.constraints, self.may_preempt, self.unsupported, self.member
-
     def is_preemptible_by(self, priority: int) -> bool:
         return self.evictable and self.priority < priority
 
@@ -158,7 +126,7 @@ def is_later_version(version: str, other: str) -> bool:
 def pod_from_wire(pod: wire.Pod, *, whole: bool = False) -> Pod:
     """Unless it is wanted `whole`, a bound pod lacks what only served to place it."""
     metadata, spec, status = pod.metadata, pod.spec, pod.status
-    owner, node_affinity = metadata.controller, spec.affinity.node_affinity
+    node_affinity = spec.affinity.node_affinity
     stated = requests.pod_requests(pod)
     terminating = metadata.deletion_timestamp is not None
     whole |= not spec.node_name
@@ -177,9 +145,7 @@ def pod_from_wire(pod: wire.Pod, *, whole: bool = False) -> Pod:
         started=status.start_time or "",
         labels=_shared_labels(tuple(metadata.labels.items())),
         annotations=(quantity.brief if whole else quantity.numeric)(metadata.annotations),
-        controller=shared(
-            Owner(owner.kind, f"{metadata.namespace}/{owner.name}") if owner else None
-        ),
+        controller=owner_of(metadata),
         member=membership_of(metadata),
         scheduler_name=shared(spec.scheduler_name),
         node_name=spec.node_name,

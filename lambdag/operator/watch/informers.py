@@ -9,6 +9,7 @@ from lambdag.kube.client.api import Api
 from lambdag.kube.watch import kinds
 from lambdag.kube.watch.informer import Informer, all_watching
 from lambdag.model import catalog
+from lambdag.model.api.kind import ObjectKind
 from lambdag.model.node import Node
 from lambdag.model.pods.pod import Pod
 from lambdag.planner import daemons, events
@@ -72,7 +73,7 @@ class Informers:
     def _see_pod(self, pod: Pod) -> None:
         self._handle(events.BoundPodSeen(pod) if pod.node_name else events.UnboundPodSeen(pod))
 
-    def _informer_of(self, kind: catalog.ObjectKind[Any]) -> Informer[tuple[str, Any]]:
+    def _informer_of(self, kind: ObjectKind[Any]) -> Informer[tuple[str, Any]]:
         return Informer(
             self._api,
             kinds.of(kind),

@@ -7,7 +7,7 @@ import structlog
 
 from lambdag.kube.client.api import Api, ApiError, Backoff
 from lambdag.kube.writes import event_writes, writes
-from lambdag.model.pods.membership import GangId
+from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import PREEMPTION_REASON, Pod
 from lambdag.operator.writers.guard import WriteGuard
 from lambdag.planner import actions, events

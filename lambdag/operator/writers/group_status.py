@@ -9,8 +9,8 @@ import structlog
 
 from lambdag.kube.client.api import Api, ApiError
 from lambdag.kube.writes import pod_groups
-from lambdag.model import catalog
 from lambdag.model.gangs.pod_groups import PodGroup
+from lambdag.model.gangs.sources.volcano import VOLCANO_GROUPS
 from lambdag.planner import queries
 from lambdag.planner.scheduler import Scheduler
 
@@ -28,7 +28,7 @@ class GroupStatus:
         self._api = api
         self._scheduler = scheduler
         self._connected = connected
-        self._groups = scheduler.cluster.objects.of(catalog.VOLCANO_GROUPS)
+        self._groups = scheduler.cluster.objects.of(VOLCANO_GROUPS)
         # By the group's uid.
         self._schedulers: dict[str, set[str]] = {}
         self._not_before: dict[str, float] = {}

@@ -1,7 +1,7 @@
-"""One record per pod uid: queued, booked or bound. It settles the races between the sources.
+"""One record per pod uid: queued, assumed or bound. It settles the races between the watches.
 
-Once its `Bind` is out, only the mirror and the outcome of that write can end a booking. News of
-pending pods may be late or incomplete, so it then frees no room.
+Once a pod's `Bind` is out, only the informer and the outcome of that write can end its
+assumption. News of pending pods may be late or incomplete, so it then frees no room.
 """
 
 import math
@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lambdag.cluster.state import Cluster
+from lambdag.cluster.transaction import Assignment
+from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.binding.prebind import PreBind
 from lambdag.planner.daemons import DaemonReservations
@@ -17,54 +19,58 @@ from lambdag.planner.preemption.nominator import Nominator
 from lambdag.planner.queue.queue import Queue, QueuedPod
 
 VERIFY_BOUND_AFTER = 30.0
-# By then a withdrawn booking has ended, unless the outcome of its write cannot be learned.
+# By then a withdrawn pod has been forgotten, unless the outcome of its write cannot be learned.
 WITHDRAWAL_SECONDS = 10.0
 
 
 @dataclass(slots=True)
 class AssumedPod:
+    """A pod that has its room on a node, though the informer has yet to show it bound."""
+
     queued: QueuedPod
+    gang: GangId | None  # The gang that it was placed with.
     nominated_node: str  # The room that was made for the pod stays its own if the write fails.
-    still_wanted: bool = True  # Whether to queue the pod again if the write is abandoned.
+    still_wanted: bool = True  # Whether to queue the pod again if the write fails.
     withdrawn_at: float | None = None
 
 
 class AssumeCache:
-    def __init__(self, cluster: Cluster, queue: Queue) -> None:
+    """Moves each pod between the queue, the assumed pods and the bound ones."""
+
+    def __init__(
+        self, cluster: Cluster, queue: Queue, nominator: Nominator, daemons: DaemonReservations
+    ) -> None:
         self._cluster = cluster
         self.queue = queue
-        self.nominator = Nominator(cluster)
-        self.daemons = DaemonReservations(cluster)
+        self.nominator = nominator
+        self.daemons = daemons
         self.prebind = PreBind(cluster)
         self.assumed: dict[str, AssumedPod] = {}
-        # When the API server last confirmed a bind that the mirror has yet to show; oldest first.
-        self._landed_at: OrderedDict[str, float] = OrderedDict()
+        # When the API server last confirmed a Binding that the informer lacks; oldest first.
+        self._confirmed_at: OrderedDict[str, float] = OrderedDict()
 
     def see_pending(self, pod: Pod, now: float) -> None:
         if not pod.needs_node:
             self.forget_pending(pod.uid)
-        elif (assumed_pod := self.assumed.get(pod.uid)) is not None:
-            if pod.is_newer_than(assumed_pod.queued.pod):
-                assumed_pod.queued.pod = pod
+        elif (assumed := self.assumed.get(pod.uid)) is not None:
+            if pod.is_newer_than(assumed.queued.pod):
+                assumed.queued.pod = self._cluster.owners.resolve(pod)
         elif pod.uid not in self._cluster.placements:
-            self.queue.offer(pod, now)
+            self.queue.offer(self._cluster.owners.resolve(pod), now)
 
     def forget_pending(self, uid: str) -> None:
         self.queue.remove(uid)
         if self.nominator.is_ours(uid):
             self.nominator.end(uid)
         if uid in self.prebind:
-            self._release(uid)  # No binding of ours is on its way.
+            self._delete(uid)  # No Binding of ours is on its way.
         elif uid in self.assumed:
             self.assumed[uid].still_wanted = False
             self._note_change(self.assumed[uid])
 
     def list_pending(self, pods: Sequence[Pod], begun_at: float, now: float) -> None:
         listed = {pod.uid for pod in pods}
-        waiting = [
-            *self.queue.entries.values(),
-            *(self.assumed[u].queued for u in self.prebind),
-        ]
+        waiting = [*self.queue.entries.values(), *(self.assumed[u].queued for u in self.prebind)]
         for queued in waiting:
             if queued.pod.uid not in listed and queued.seen_at < begun_at:
                 self.forget_pending(queued.pod.uid)
@@ -73,20 +79,18 @@ class AssumeCache:
 
     def see_bound(self, pod: Pod) -> None:
         if pod.finished:
-            self.drop(pod.uid)
+            self.see_gone(pod.uid)
             return
-        self.queue.remove(pod.uid)
-        self.nominator.end(pod.uid)
+        self._end_attempts(pod.uid)
         self.daemons.note_pod(pod)
-        self._end_booking(pod.uid)
-        self._cluster.place(pod, pod.node_name)
+        self._cluster.set_pod(self._cluster.owners.resolve(pod), pod.node_name)
 
     def list_bound(self, pods: Sequence[Pod], begun_at: float) -> None:
         listed = {pod.uid for pod in pods}
         for uid in self._cluster.placements.keys() - listed:
-            # A list says nothing about a write that may have landed after it began.
-            if uid not in self.assumed or self._landed_at.get(uid, math.inf) < begun_at:
-                self.drop(uid)
+            # A list says nothing about a write that may have succeeded after it began.
+            if uid not in self.assumed or self._confirmed_at.get(uid, math.inf) < begun_at:
+                self.see_gone(uid)
         for pod in pods:
             self.see_bound(pod)
 
@@ -102,74 +106,86 @@ class AssumeCache:
         for pod in pods:
             self.see_unbound(pod)
 
-    def drop(self, uid: str) -> None:
-        """The pod is gone, or has finished."""
+    def see_gone(self, uid: str) -> None:
+        """Free the room of a pod that is gone, or has finished."""
         if (placement := self._cluster.placements.get(uid)) and placement.pod.resource_claims:
             self._cluster.allocations.note_departure(*placement)
-        self._release(uid)
+        self._delete(uid)
 
-    def _release(self, uid: str) -> None:
-        self.queue.remove(uid)
-        self.nominator.end(uid)
-        self._end_booking(uid)
-        self._cluster.release(uid)
+    def see_owners(self, now: float) -> None:
+        """Move pods into or out of the gangs that their owners now give them."""
+        cluster = self._cluster
+        for uid in cluster.owners.take_outdated():
+            if (queued := self.queue.entries.get(uid)) is not None:
+                self.queue.update(queued, cluster.owners.resolve(queued.pod), now)
+            elif uid not in self.assumed:  # Those are resolved once they are bound or forgotten.
+                self.see_bound(cluster.placements[uid].pod)
 
-    def book(self, queued: QueuedPod, node_name: str) -> None:
-        uid = queued.pod.uid
-        self.queue.remove(uid)
-        self.assumed[uid] = AssumedPod(queued, self.nominator.node_of(uid))
-        self.nominator.end(uid)
-        self._cluster.place(queued.pod, node_name)
+    def assume(self, queued: QueuedPod) -> AssumedPod:
+        """Take over a pod that a committed transaction has placed."""
+        pod = queued.pod
+        self.queue.remove(pod.uid)
+        self.assumed[pod.uid] = AssumedPod(queued, pod.gang, self.nominator.node_of(pod.uid))
+        self.nominator.end(pod.uid)
+        return self.assumed[pod.uid]
 
     def withdraw(self, uid: str, now: float) -> bool:
-        """Stop a booking from being written. False if it is too late for that."""
-        if (assumed_pod := self.assumed.get(uid)) is None or uid in self._landed_at:
+        """Stop an assumed pod's Binding from being written. False if it is too late for that."""
+        if (assumed := self.assumed.get(uid)) is None or uid in self._confirmed_at:
             return False
-        if assumed_pod.withdrawn_at is None:
-            assumed_pod.withdrawn_at = now
-            self._note_change(assumed_pod)
-        return now < assumed_pod.withdrawn_at + WITHDRAWAL_SECONDS
+        if assumed.withdrawn_at is None:
+            assumed.withdrawn_at = now
+            self._note_change(assumed)
+        return now < assumed.withdrawn_at + WITHDRAWAL_SECONDS
 
-    def land(self, uid: str, node_name: str, now: float) -> None:
+    def finish_binding(self, uid: str, node_name: str, now: float) -> None:
+        """Note that the API server has the pod on this node."""
         if uid in self.assumed:
-            self._cluster.place(self._cluster.placements[uid].pod, node_name)
-            self._landed_at[uid] = now
-            self._landed_at.move_to_end(uid)
+            self._cluster.set_pod(self._cluster.placements[uid].pod, node_name)
+            self._confirmed_at[uid] = now
+            self._confirmed_at.move_to_end(uid)
 
-    def abandon(self, pod: Pod, now: float) -> QueuedPod | None:
-        """Release the booking. Returns the entry to queue again, if the pod still needs a node."""
-        if (assumed_pod := self.assumed.get(pod.uid)) is None:
+    def forget(self, pod: Pod, now: float) -> QueuedPod | None:
+        """Free an assumed pod's room. Returns the entry to queue again, if it needs a node."""
+        if (assumed := self.assumed.get(pod.uid)) is None:
             return None
         self.see_pending(pod, now)
-        self._release(pod.uid)
-        if not assumed_pod.still_wanted:
+        self._delete(pod.uid)
+        if not assumed.still_wanted:
             return None
-        if assumed_pod.nominated_node and assumed_pod.withdrawn_at is None:
-            self.nominator.nominate(assumed_pod.queued.pod, assumed_pod.nominated_node, (), ())
-        return assumed_pod.queued
+        assumed.queued.pod = pod = self._cluster.owners.resolve(assumed.queued.pod)
+        if assumed.nominated_node and assumed.withdrawn_at is None:
+            self.nominator.nominate(Assignment(pod, self._cluster.row_for(assumed.nominated_node)))
+        return assumed.queued
 
     def next_deadline(self) -> float:
-        waits, daemons = self.prebind.next_review(), self.daemons.next_expiry()
-        return min(self._next_verification(), waits, daemons)
-
-    def _next_verification(self) -> float:
-        return next(iter(self._landed_at.values()), math.inf) + VERIFY_BOUND_AFTER
+        return min(self._next_verification(), self.prebind.next_deadline())
 
     def take_unconfirmed(self, now: float) -> list[Pod]:
-        """Pods that the mirror should have shown by now: it may have missed their whole life."""
+        """Pods that the informer should have shown by now: it may have missed their whole life."""
         pods = []
         while self._next_verification() <= now:
-            uid, _ = self._landed_at.popitem(last=False)
-            self._landed_at[uid] = now
+            uid, _ = self._confirmed_at.popitem(last=False)
+            self._confirmed_at[uid] = now
             pods.append(self.assumed[uid].queued.pod)
         return pods
 
-    def _end_booking(self, uid: str) -> None:
-        self.prebind.end(uid)
-        if (assumed_pod := self.assumed.pop(uid, None)) is not None:
-            self._note_change(assumed_pod)
-        self._landed_at.pop(uid, None)
+    def _next_verification(self) -> float:
+        return next(iter(self._confirmed_at.values()), math.inf) + VERIFY_BOUND_AFTER
 
-    def _note_change(self, assumed_pod: AssumedPod) -> None:
-        if assumed_pod.queued.pod.gang is not None:
-            self._cluster.changes.change_keys.add(assumed_pod.queued.pod.gang)
+    def _delete(self, uid: str) -> None:
+        self._end_attempts(uid)
+        self._cluster.delete_pod(uid)
+
+    def _end_attempts(self, uid: str) -> None:
+        """Leave nothing of the pod in the queue, the nominations or the assumed pods."""
+        self.queue.remove(uid)
+        self.nominator.end(uid)
+        if (assumed := self.assumed.pop(uid, None)) is not None:
+            self.prebind.end(uid)
+            self._confirmed_at.pop(uid, None)
+            self._note_change(assumed)
+
+    def _note_change(self, assumed: AssumedPod) -> None:
+        if assumed.gang is not None:
+            self._cluster.changes.keys.append(assumed.gang)

@@ -38,8 +38,7 @@ class DeviceWaits:
     def start(self, pod: Pod, node_name: str, choices: tuple[DeviceChoice, ...]) -> ClaimDevices:
         action = ClaimDevices(pod, node_name, choices, next(self._tickets))
         self._waits[pod.uid] = _Wait(action)
-        self._allocations.promise(pod.uid, choices)
-        self._allocations.promise(action.ticket, choices)
+        self._allocations.assume(action.ticket, choices)
         return action
 
     def is_for(self, action: ClaimDevices) -> bool:
@@ -64,9 +63,9 @@ class DeviceWaits:
         """No write is in flight any more. Those in `versions` have landed."""
         for key in (choice.claim.key for choice in action.choices):
             if key in versions:
-                self._allocations.withdraw_once_seen(action.ticket, key, versions[key])
+                self._allocations.forget_once_seen(action.ticket, key, versions[key])
             else:
-                self._allocations.withdraw(action.ticket, [key])
+                self._allocations.forget(action.ticket, [key])
         if self.is_for(action) and len(versions) == len(action.choices):
             wait = self._written[action.pod.uid] = self._waits[action.pod.uid]
             wait.written, self.has_unreviewed = versions, True
@@ -74,7 +73,7 @@ class DeviceWaits:
     def end(self, uid: str) -> None:
         self._written.pop(uid, None)
         if (wait := self._waits.pop(uid, None)) is not None:
-            self._allocations.withdraw(uid, [each.claim.key for each in wait.action.choices])
+            self._allocations.forget(uid, [each.claim.key for each in wait.action.choices])
 
     def review(self, change_keys: set[ChangeKey]) -> list[str]:
         """The pods whose writes the mirror has caught up with. The caller must end their waits."""

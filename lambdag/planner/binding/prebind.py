@@ -24,12 +24,12 @@ class PreBind:
         return iter(dict.fromkeys([*self.volumes, *self.devices]))
 
     def start(self, pod: Pod, node_name: str, choices: Choices, now: float) -> list[actions.Action]:
-        """The writes to make. With none, the pod can be bound at once."""
+        """Take over the choices that a transaction has assumed. Returns the writes to make."""
         writes: list[actions.Action] = []
         if choices.volumes:
             self.volumes.start(pod.uid, choices.volumes, now)
             writes.append(actions.ClaimVolumes(pod, node_name, choices.volumes))
-        if not all(each.claim.is_reserved_for(pod.uid) for each in choices.devices):
+        if choices.devices:
             writes.append(self.devices.start(pod, node_name, choices.devices))
         return writes
 
@@ -37,8 +37,8 @@ class PreBind:
         self.volumes.end(uid)
         self.devices.end(uid)
 
-    def next_review(self) -> float:
-        return -math.inf if self.devices.has_unreviewed else self.volumes.next_review()
+    def next_deadline(self) -> float:
+        return -math.inf if self.devices.has_unreviewed else self.volumes.next_deadline()
 
     def review(self, change_keys: set[ChangeKey], now: float) -> Iterator[Ended]:
         """The pods that wait for nothing more, or have met an error."""

@@ -1,4 +1,4 @@
-"""What follows a write to a pod's claims: its binding, another attempt, or a rollback."""
+"""What follows a write to a pod's claims: another attempt, or a release of its devices."""
 
 from collections.abc import Sequence
 
@@ -9,35 +9,18 @@ from lambdag.model import catalog
 from lambdag.model.pods.pod import Pod
 from lambdag.planner import actions, events
 from lambdag.planner.binding.assume import AssumeCache
-from lambdag.planner.gangs.permit import GangPermit
-from lambdag.planner.placement.place_pod import PodPlacer
+from lambdag.planner.binding.cycle import BindingCycle
 from lambdag.planner.queue.queue import SubQueue
 
 
 class PreBindResults:
-    def __init__(
-        self, cluster: Cluster, cache: AssumeCache, attempts: PodPlacer, launches: GangPermit
-    ) -> None:
+    """Applies the outcomes of the writes to pods' volume claims and ResourceClaims."""
+
+    def __init__(self, cluster: Cluster, cache: AssumeCache, binding: BindingCycle) -> None:
         self._cluster = cluster
         self._cache = cache
         self._waits = cache.prebind
-        self._placer = attempts
-        self._launches = launches
-
-    def review(self, change_keys: set[ChangeKey], now: float) -> list[actions.Action]:
-        self._wake_claimants(change_keys)
-        planned: list[actions.Action] = []
-        for uid, error in self._waits.review(change_keys, now):
-            queued = self._cache.assumed[uid].queued
-            node_name = self._cluster.table.names[self._cluster.placements[uid].row]
-            if error is not None:
-                queued.failed_nodes |= {node_name}
-                planned += self._placer.retry(queued.pod, f"Binding volumes: {error}", now)
-            elif queued.pod.gang not in self._launches:
-                # The check before the write must see any edit made while the pod waited.
-                self._cluster.place(queued.pod, node_name)
-                planned.append(actions.Bind.of(queued, node_name, now))
-        return planned
+        self._binding = binding
 
     def give_up_volumes(
         self, event: events.VolumesNotClaimed, now: float
@@ -62,30 +45,31 @@ class PreBindResults:
             self._cache.queue.retry_later(queued, now)
 
     def with_releases(self, planned: Sequence[actions.Action]) -> Sequence[actions.Action]:
-        """A refused pod keeps no devices. That undoes a failed attempt, even after a crash."""
+        """Add the writes that free unschedulable pods' devices, even those from before a crash."""
         releases: list[actions.Action] = []
-        for refuse in planned:
-            if not (isinstance(refuse, actions.MarkUnschedulable) and refuse.pod.resource_claims):
+        for failed in planned:
+            if not (isinstance(failed, actions.MarkUnschedulable) and failed.pod.resource_claims):
                 continue
-            pod = refuse.pod
-            if pod.uid in self._cluster.placements:  # It had another turn in the same plan.
+            pod = failed.pod
+            if pod.uid in self._cluster.placements:  # It had another attempt in the same plan.
                 continue
             if claims := resource_claims.releasable(self._cluster, pod):
                 for claim in claims:
                     self._cluster.allocations.start_release(claim, pod.uid)
-                releases.append(actions.ReleaseDevices(pod, refuse.failure, tuple(claims)))
+                releases.append(actions.ReleaseDevices(pod, failed.failure, tuple(claims)))
         return [*planned, *releases] if releases else planned
 
     def _give_up(self, pod: Pod, error: str | None, now: float) -> Sequence[actions.Action]:
         if error is not None:
-            return self._placer.retry(pod, error, now)
+            return self._binding.retry(pod, error, now)
         # Until the mirror shows what changed, another attempt would repeat this one.
-        if (queued := self._cache.abandon(pod, now)) is not None:
+        if (queued := self._cache.forget(pod, now)) is not None:
             self._cache.queue.back_off(queued, goes_last=True)
         return ()
 
-    def _wake_claimants(self, change_keys: set[ChangeKey]) -> None:
+    def wake_claimants(self, change_keys: set[ChangeKey]) -> None:
+        """Queue the pods whose own ResourceClaims have changed."""
         for change_key in change_keys:
             if isinstance(change_key, tuple) and change_key[0] is catalog.RESOURCE_CLAIMS:
-                for uid, _ in list(self._cluster.demand.claimants(change_key[1])):
+                for uid, _ in list(self._cluster.demand.claimants(str(change_key[1]))):
                     self._cache.queue.wake(uid, at_once=False)

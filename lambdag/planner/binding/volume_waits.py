@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lambdag.cluster import changes
-from lambdag.cluster.changes import ChangeKey
+from lambdag.cluster.changes import Change, ChangeKey
 from lambdag.cluster.state import Cluster
 from lambdag.model import catalog
 from lambdag.model.pods.pod import is_later_version
@@ -44,13 +43,12 @@ class VolumeWaits:
         return iter(self._waits)
 
     def start(self, uid: str, choices: tuple[VolumeChoice, ...], now: float) -> None:
-        change_keys = {
-            changes.NODES,
+        change_keys: set[ChangeKey] = {
+            Change.NODES,
             catalog.VOLUMES,
             *((catalog.PVCS, c.claim.key) for c in choices),
         }
         self._waits[uid] = _Wait(choices, now + PATIENCE_SECONDS, frozenset(change_keys))
-        self._storage.promise(uid, choices)
 
     def is_for(self, uid: str, choices: tuple[VolumeChoice, ...]) -> bool:
         """A write's outcome can arrive after the pod has been planned again."""
@@ -65,9 +63,9 @@ class VolumeWaits:
 
     def end(self, uid: str) -> None:
         if (wait := self._waits.pop(uid, None)) is not None:
-            self._storage.withdraw(uid, wait.choices)
+            self._storage.forget(uid, wait.choices)
 
-    def next_review(self) -> float:
+    def next_deadline(self) -> float:
         if self._has_unreviewed:
             return -math.inf
         return next((wait.deadline for wait in self._waits.values()), math.inf)

@@ -1,43 +1,58 @@
 """How many of a gang's pods each node and domain could hold: a bound that spares most trials."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from lambdag.claims.dra import resource_claims
 from lambdag.claims.volumes import volume_claims
 from lambdag.cluster.changes import ChangeKey
+from lambdag.cluster.state import Cluster
+from lambdag.filters import signatures
+from lambdag.filters.plugins.resources import Fit
 from lambdag.filters.pod_filters import Filters, PodFilters
 from lambdag.kernels import fit
 from lambdag.kernels.jit import Ints, Mask
+from lambdag.model.gangs.spec import MAX_SIZE
 from lambdag.model.node import HOSTNAME
 from lambdag.model.pods.exclusive import NO_USE
-from lambdag.model.pods.membership import MAX_SIZE
 from lambdag.model.pods.pod import Pod
-from lambdag.planner.gangs.sub_gangs import SubGang, kind_of
+from lambdag.model.pods.signature import Signature
+from lambdag.planner.gangs.sub_gangs import SubGang
+
+
+class _Slots(NamedTuple):
+    by_node: Ints
+    by_domain: Ints
+    is_narrowed: bool  # By more than the requests and static filters, which a pod set shares.
 
 
 class CapacityBound:
-    """Valid until the cluster changes. With `evicts`, pods of lower priority count as gone."""
+    """An upper bound on the pods that fit. It is valid until the cluster changes.
+
+    With `evicts`, the pods of lower priority count as gone.
+    """
 
     def __init__(self, filters: Filters, *, evicts: bool = False) -> None:
         self._filters = filters
         self._cluster = filters.cluster
         self._evicts = evicts
-        self._by_kind: dict[Hashable, tuple[Ints, Ints]] = {}
+        self._signature = signature_for_slots(filters.cluster)
+        self._by_signature: dict[Hashable, _Slots] = {}
 
-    def slots(self, pod: Pod) -> Ints:
-        """By node: how many pods of this kind."""
-        return self._count(pod)[0]
+    def slots(self, pod_set: Sequence[Pod]) -> Ints:
+        """By node: at most how many pods of this set."""
+        return self._loosest(pod_set).by_node
 
-    def domain_slots(self, pod: Pod) -> Ints:
-        return self._count(pod)[1]
+    def domain_slots(self, pod_set: Sequence[Pod]) -> Ints:
+        return self._loosest(pod_set).by_domain
 
     def most_placed(self, sub_gang: SubGang) -> Ints:
-        """By domain."""
-        bounds = [np.minimum(self.domain_slots(kind[0]), len(kind)) for kind in sub_gang.pod_sets]
+        """By domain: at most how many of its pods."""
+        bounds = [np.minimum(self.domain_slots(pods), len(pods)) for pods in sub_gang.pod_sets]
         most: Ints = sum(bounds[1:], bounds[0])
-        if len(bounds) > 1 and not self._evicts:  # Each kind was counted as if it were alone.
+        if len(bounds) > 1 and not self._evicts:  # Each set was counted as if it were alone.
             capacity, used = self._cluster.topology.totals()
             columns, amounts = self._cluster.tensors.request(sub_gang.requests)
             is_short = (capacity[columns] - used[columns] < amounts[:, None]).any(axis=0)
@@ -48,31 +63,67 @@ class CapacityBound:
         domains = sub_gang.domains(self._cluster.topology.tree)
         return bool((self.most_placed(sub_gang)[domains] >= sub_gang.needed).any())
 
-    def _count(self, pod: Pod) -> tuple[Ints, Ints]:
-        key = kind_of(pod), pod.pvcs and pod.uid
-        if key not in self._by_kind:
+    def _loosest(self, pod_set: Sequence[Pod]) -> _Slots:
+        """A set's pods can differ in labels and claims, so no one of them speaks for all."""
+        first = self._count(pod_set[0])
+        if not first.is_narrowed or len(others := distinct(self._signature, pod_set)) == 1:
+            return first
+        slots = np.max([self._count(pod).by_node for pod in others], axis=0)
+        return _Slots(slots, self._cluster.topology.tree.totals(slots), True)
+
+    def _count(self, pod: Pod) -> _Slots:
+        if (key := self._signature(pod)) not in self._by_signature:
             cluster, pod_filters = self._cluster, self._filters.for_pod(pod)
             # The gang's own pods can open nodes for these, or each pod has nodes of its own.
-            has_claims = pod.pvcs or pod.resource_claims
-            is_open = (
-                self._evicts or has_claims or pod.inter_pod.affinity or pod.inter_pod.hard_spread
-            )
-            mask = (
-                pod_filters.with_static_result() if is_open else pod_filters.feasible_given_room()
-            )
+            has_claims, rules = pod.pvcs or pod.resource_claims, pod.inter_pod
+            if self._evicts or has_claims or rules.affinity or rules.hard_spread:
+                mask = pod_filters.with_static_result()
+            else:
+                mask = pod_filters.feasible_given_room()
             evicts = self._evicts and pod.may_preempt
             used = (
                 cluster.placed.unpreemptible_usage(pod.priority) if evicts else cluster.tensors.used
             )
-            slots = count_slots(
-                pod_filters, mask, cluster.reservations.added_to(used, pod.priority)
-            )
+            used = cluster.reservations.added_to(used, pod.priority)
+            slots = count_slots(pod_filters, mask, used)
             limit_by_devices(pod_filters, slots, when_idle=evicts)
-            self._by_kind[key] = slots, cluster.topology.tree.totals(slots)
-        return self._by_kind[key]
+            is_narrowed = [type(each) for each in pod_filters.filters] != [Fit]
+            self._by_signature[key] = _Slots(
+                slots, cluster.topology.tree.totals(slots), is_narrowed
+            )
+        return self._by_signature[key]
+
+
+def signature_for_slots(cluster: Cluster) -> Signature:
+    """Equal for pods that get the same slots, whatever their gangs. Valid until a change."""
+
+    def pvcs(pod: Pod) -> Hashable:
+        return pod.pvcs and volume_claims.find_problem(cluster.storage, pod) is None
+
+    def devices(pod: Pod) -> Hashable:
+        if not pod.resource_claims or resource_claims.find_problem(cluster, pod):
+            return bool(pod.resource_claims)
+        return tuple(
+            (claim.spec, claim.controller_uid == pod.uid)
+            for claim in resource_claims.found(cluster, pod)
+            if cluster.allocations.choice_for(claim) is None
+        )
+
+    return Signature(
+        (signatures.READS | {"may_preempt"}) - {"namespace"},
+        labels=signatures.terms_matching(cluster),
+        pvcs=pvcs,
+        resource_claims=devices,
+    )
+
+
+def distinct(signature: Signature, pods: Sequence[Pod]) -> list[Pod]:
+    """One pod of each signature."""
+    return list({signature(pod): pod for pod in pods}.values())
 
 
 def count_slots(pod_filters: PodFilters, mask: Mask, used: Ints) -> Ints:
+    """By node: how many such pods fit beside `used`, on the nodes of `mask`."""
     pod, cluster = pod_filters.pod, pod_filters.cluster
     stays_alone = pod.ports != NO_USE or any(
         term.topology_key == HOSTNAME and cluster.selector_counts.matches(term.pods, pod)
@@ -86,7 +137,7 @@ def count_slots(pod_filters: PodFilters, mask: Mask, used: Ints) -> Ints:
 
 
 def limit_by_devices(pod_filters: PodFilters, slots: Ints, *, when_idle: bool) -> None:
-    """Members that name one claim share its devices, so only a template makes a limit."""
+    """Lower the slots to what devices allow. Members that name one claim share its devices."""
     match = pod_filters.devices
     if match is None or not match.unallocated:
         return
@@ -98,9 +149,9 @@ def limit_by_devices(pod_filters: PodFilters, slots: Ints, *, when_idle: bool) -
 
 def change_keys_of(pod_filters: PodFilters) -> set[ChangeKey]:
     """What could let the pod in, besides room that opens."""
-    of_claims = volume_claims.change_keys(pod_filters.cluster.storage, pod_filters.pod)
-    of_claims += resource_claims.CHANGE_KEYS if pod_filters.pod.resource_claims else ()
+    pod = pod_filters.pod
     return {
-        *of_claims,
-        *(change_key for filter_ in pod_filters.filters for change_key in filter_.change_keys),
+        *volume_claims.change_keys(pod_filters.cluster.storage, pod),
+        *(resource_claims.CHANGE_KEYS if pod.resource_claims else ()),
+        *(key for filter_ in pod_filters.filters for key in filter_.change_keys),
     }

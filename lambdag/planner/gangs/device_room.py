@@ -15,30 +15,30 @@ from lambdag.model.pods.pod import Pod
 
 
 class DeviceRoom:
-    """For one pass over a gang's kinds of pod. What is held for its `stand_ins` counts as free."""
+    """Chooses devices in one pass over a gang's pod sets. Its `placeholders`' own count as free."""
 
-    def __init__(self, allocator: Allocator, stand_ins: Container[str]) -> None:
+    def __init__(self, allocator: Allocator, placeholders: Container[str]) -> None:
         self._allocator = allocator
         self._cluster = allocator.cluster
-        self._stand_ins = stand_ins
+        self._placeholders = placeholders
         self._kept: list[Result] = []
         self._match: DeviceMatch | None = None
-        self._stocks: tuple[FreeDevices, ...] = ()
+        self._now_and_later: tuple[FreeDevices, ...] = ()
 
     def limit(self, pod: Pod, now: Ints, later: Ints) -> None:
         """Lower the pod's slots to what the devices allow. `keep` is then for such pods."""
         self._match = None
         if not pod.resource_claims or resource_claims.find_problem(self._cluster, pod):
             return
-        match = DeviceMatch(self._allocator, pod, ignoring=self._stand_ins)
+        match = DeviceMatch(self._allocator, pod, ignoring=self._placeholders)
         if match.has_own_claims:
             self._match = match
-            self._stocks = (
+            self._now_and_later = (
                 FreeDevices(*(each.copy() for each in match.free_devices)),
                 match.idle_devices(),
             )
-            self._cluster.inventory.apply(self._stocks[1], self._lasting, +1)
-            for slots, free_devices in zip((now, later), self._stocks, strict=True):
+            self._cluster.inventory.apply(self._now_and_later[1], self._long_running, +1)
+            for slots, free_devices in zip((now, later), self._now_and_later, strict=True):
                 self._cluster.inventory.apply(free_devices, self._kept, +1)
                 match.limit_slots(slots, free_devices)
 
@@ -46,19 +46,20 @@ class DeviceRoom:
         if (match := self._match) is None:
             return ()
         found = next(
-            filter(None, (match.choices(row, free_devices=each) for each in self._stocks)), ()
+            filter(None, (match.choices(row, free_devices=each) for each in self._now_and_later)),
+            (),
         )
         results = [r for each in found if each.planned for r in each.planned.allocation.results]
         self._kept += results
-        for free_devices in self._stocks:
+        for free_devices in self._now_and_later:
             self._cluster.inventory.apply(free_devices, results, +1)
-        # Each stand-in needs claims of its own.
+        # Each placeholder needs claims of its own.
         return tuple(
             DeviceChoice(replace(c.claim, key=f"{uid} {c.claim.key}"), c.planned) for c in found
         )
 
     @functools.cached_property
-    def _lasting(self) -> list[Result]:
+    def _long_running(self) -> list[Result]:
         placements = self._cluster.placements
         return [
             result

@@ -3,13 +3,13 @@
 from lambdag.cluster.topology.tree import ROOT, Tree
 from lambdag.filters import diagnosis
 from lambdag.filters.pod_filters import Filters
-from lambdag.model.pods.membership import GangId
+from lambdag.model.gangs.spec import GangId
 from lambdag.model.values.text import counted
 from lambdag.planner.gangs.capacity import CapacityBound
 from lambdag.planner.gangs.sub_gangs import SubGang
 
 
-def seated(tree: Tree, gang: GangId, rows: list[int]) -> str:
+def placed(tree: Tree, gang: GangId, rows: list[int]) -> str:
     text = f"gang {gang}: {counted(len(rows), 'pod')} on {counted(len(set(rows)), 'node')} at once"
     if (domain := tree.lowest_common(rows) or ROOT) == ROOT:
         return text
@@ -33,7 +33,7 @@ def no_room(
     if (most := int(bound.most_placed(sub_gang)[domains].max())) < sub_gang.needed:
         holder = "the cluster" if sub_gang.highest_tier is None else "the best"
         text = f"{start}, and {holder} has room for {most}."
-        stuck = (kind[0] for kind in sub_gang.pod_sets if not bound.slots(kind[0]).any())
+        stuck = (pod_set[0] for pod_set in sub_gang.pod_sets if not bound.slots(pod_set).any())
         if (pod := next(stuck, None)) is not None:
             text += f" For {pod.name}, {diagnosis.why_unschedulable(filters.for_pod(pod))}"
         return text

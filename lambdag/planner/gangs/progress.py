@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from lambdag.cluster.state import Cluster
 from lambdag.model.gangs.pod_groups import PodGroup, Progress
-from lambdag.model.pods.membership import GangId, Source
+from lambdag.model.gangs.sources.volcano import VolcanoSource
+from lambdag.model.gangs.spec import GangId
 from lambdag.planner.binding.assume import AssumeCache
 
 
@@ -14,12 +15,11 @@ class Report(NamedTuple):
 
 
 def report(cluster: Cluster, cache: AssumeCache, key: str, group: PodGroup) -> Report:
-    gang = GangId(Source.VOLCANO, *key.split("/", 1))
-    placed = [pod for pod, _ in cluster.gangs.placed(gang)]
-    succeeded, waiting = cluster.gangs.succeeded(gang), list(cache.queue.members(gang))
+    gang = cluster.gangs[GangId(VolcanoSource.name, *key.split("/", 1))]
+    placed, succeeded, waiting = gang.placed(), gang.succeeded(), cache.queue.members(gang.id)
     bound = sum(pod.uid not in cache.assumed for pod in placed)
     members = [*placed, *succeeded, *(queued.pod for queued in waiting)]
-    refusals = (queued.announced.message for queued in waiting if queued.announced)
+    failures = (queued.announced.message for queued in waiting if queued.announced)
 
     not_ready = ""
     if bound + len(succeeded) >= max(group.minimum, 1):
@@ -27,7 +27,7 @@ def report(cluster: Cluster, cache: AssumeCache, key: str, group: PodGroup) -> R
     elif not members and group.progress.phase == "Completed":
         phase = "Completed"  # Its pods have been cleared away.
     else:
-        not_ready = next(refusals, group.problem or "")
+        not_ready = next(failures, group.problem or "")
         phase = "Unknown" if bound and not_ready and len(placed) == bound else "Inqueue"
     progress = Progress(phase, bound, len(succeeded), not_ready)
     return Report(progress, {pod.scheduler_name for pod in members})

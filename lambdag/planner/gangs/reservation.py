@@ -7,17 +7,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from lambdag.cluster.nodes.tensors import MAX_AMOUNT
+from lambdag.cluster.pods.reservations import Purpose, Reservation
 from lambdag.filters.pod_filters import Filters
 from lambdag.kernels.jit import Ints
-from lambdag.model.pods.membership import GangId
-from lambdag.model.pods.pod import RESERVATION, Owner, Pod
-from lambdag.planner.gangs.capacity import count_slots
+from lambdag.model.choices import Choices
+from lambdag.model.gangs.spec import GangId
+from lambdag.model.pods.pod import Pod
+from lambdag.planner.gangs.capacity import count_slots, distinct, signature_for_slots
 from lambdag.planner.gangs.device_room import DeviceRoom
 from lambdag.planner.gangs.sub_gangs import SubGang, pod_sets_of
 
 
 class GangReservation:
-    """It holds no more than the gang needs: free room first, then the nodes closest to empty."""
+    """Reserves what one gang needs: free room first, then the nodes that are closest to empty."""
 
     def __init__(self, filters: Filters) -> None:
         self._filters = filters
@@ -26,24 +28,22 @@ class GangReservation:
         self.domain_name = ""
         self.ends_at = math.inf
         self.is_ready = False  # All that it holds is free.
-        self.holds: dict[str, tuple[Pod, str]] = {}  # By uid: a stand-in, and its node.
+        self.reserved: dict[str, Reservation] = {}  # By the uid of its placeholder.
 
-    def start(self, gang: GangId, sub_gang: SubGang, ends_at: float, failed_nodes: str) -> bool:
-        """False if no domain would hold the gang even when its jobs have ended."""
+    def start(self, gang: GangId, sub_gang: SubGang, ends_at: float, last_domain: str) -> bool:
+        """Choose a domain. False if none would hold the gang, even when its jobs have ended."""
         tree = self._cluster.topology.tree
         domains = sub_gang.domains(tree)
         domains = domains[~np.isin(tree.parents[domains], domains)]  # The widest fill soonest.
-        lacking, others = np.zeros(len(tree), np.int64), self._others_holds(sub_gang)
-        devices = DeviceRoom(self._filters.allocator, self.holds)
-        for kind in sub_gang.pod_sets:
-            now, later = self._slots(kind[0], others)
-            devices.limit(kind[0], now, later)
-            domains = domains[tree.totals(later)[domains] >= len(kind)]
-            lacking += np.maximum(len(kind) - tree.totals(now), 0)
-        names = [branch.name for branch in tree.domains]
-        for domain in sorted(
-            domains.tolist(), key=lambda d: (names[d] == failed_nodes, lacking[d])
-        ):
+        lacking, others = np.zeros(len(tree), np.int64), self._reserved_for_others(sub_gang)
+        devices = DeviceRoom(self._filters.allocator, self.reserved)
+        for pod_set in sub_gang.pod_sets:
+            now, later = self._slots(pod_set, others)
+            devices.limit(pod_set[0], now, later)
+            domains = domains[tree.totals(later)[domains] >= len(pod_set)]
+            lacking += np.maximum(len(pod_set) - tree.totals(now), 0)
+        names = [each.name for each in tree.domains]
+        for domain in sorted(domains.tolist(), key=lambda d: (names[d] == last_domain, lacking[d])):
             self.gang, self.domain_name, self.ends_at = gang, names[domain], ends_at
             self._anchor = self._cluster.table.names[tree.rows(domain)[0]], int(tree.tiers[domain])
             self.adjust(sub_gang)
@@ -54,17 +54,17 @@ class GangReservation:
     def adjust(self, sub_gang: SubGang) -> None:
         """Follow the room that has opened. It ends if the domain can no longer hold the gang."""
         cluster, domain = self._cluster, self._domain()
-        wanted: dict[str, tuple[Pod, str]] = {}
-        held, self.is_ready = self._others_holds(sub_gang), True
-        devices, kept = DeviceRoom(self._filters.allocator, self.holds), {}
+        wanted: dict[str, Reservation] = {}
+        held, self.is_ready = self._reserved_for_others(sub_gang), True
+        devices = DeviceRoom(self._filters.allocator, self.reserved)
         pieces: list[tuple[list[Pod], SubGang | None]] = []
-        pieces += [(kind, part) for part in sub_gang.parts for kind in part.pod_sets]
-        pieces += [(kind, None) for kind in pod_sets_of(sub_gang.loose_pods)]
-        for number, (kind, part) in enumerate(pieces):
-            pod, count = kind[0], len(kind)
-            now, later = self._slots(pod, held)
+        pieces += [(pod_set, part) for part in sub_gang.parts for pod_set in part.pod_sets]
+        pieces += [(pod_set, None) for pod_set in pod_sets_of(sub_gang.loose_pods)]
+        for number, (pod_set, part) in enumerate(pieces):
+            pod, count = pod_set[0], len(pod_set)
+            now, later = self._slots(pod_set, held)
             devices.limit(pod, now, later)
-            if part is None or kind is part.pod_sets[0]:
+            if part is None or pod_set is part.pod_sets[0]:
                 rows = self._rows(domain, part, count, now, later)
             if later[rows].sum() < count:
                 return self.end()
@@ -73,28 +73,23 @@ class GangReservation:
             for copy, row in self._picks(rows, now, later, count):
                 held[columns, row] += amounts
                 uid = f"{self.gang} piece {number} copy {copy} on {cluster.table.names[row]}"
-                wanted[uid] = self._stand_in(uid, pod), cluster.table.names[row]
-                kept[uid] = devices.keep(uid, row)
-        for uid in [uid for uid in self.holds if uid not in wanted]:
-            self._end_hold(uid)
-        for uid, hold in wanted.items():
-            cluster.allocations.hold(uid, kept[uid])
-            if self.holds.get(uid) != hold:
-                cluster.hold(*hold, is_ours=True)
-        self.holds = wanted
+                choices = Choices(devices=devices.keep(uid, row))
+                wanted[uid] = Reservation(Purpose.GANG, self._placeholder(uid, pod), row, choices)
+        for uid in [uid for uid in self.reserved if uid not in wanted]:
+            self._cluster.end_reservation(uid)
+        for uid, reservation in wanted.items():
+            if self.reserved.get(uid) != reservation:
+                cluster.set_reservation(reservation)
+        self.reserved = wanted
         return None
 
     def end(self) -> None:
-        for uid in self.holds:
-            self._end_hold(uid)
-        self.gang, self.ends_at, self.holds = None, math.inf, {}
-
-    def _end_hold(self, uid: str) -> None:
-        self._cluster.end_hold(uid)
-        self._cluster.allocations.hold(uid, ())
+        for uid in self.reserved:
+            self._cluster.end_reservation(uid)
+        self.gang, self.ends_at, self.reserved = None, math.inf, {}
 
     def _domain(self) -> int | None:
-        """Domains are numbered anew whenever the tree changes, so a node and a tier find ours."""
+        """Our domain, found by a node and a tier, since numbers change with the tree."""
         (node_name, tier), tree = self._anchor, self._cluster.topology.tree
         row = self._cluster.table.rows.get(node_name)
         above = tree.upwards(int(tree.leaf_of[row])) if row is not None else ()
@@ -103,7 +98,7 @@ class GangReservation:
     def _rows(
         self, domain: int | None, part: SubGang | None, count: int, now: Ints, later: Ints
     ) -> Ints:
-        """A subgroup with a hard limit gets the domain in ours that is closest to holding it."""
+        """The nodes to reserve on. A subgroup with a hard limit gets the emptiest domain for it."""
         tree = self._cluster.topology.tree
         if domain is not None and part is not None and part.highest_tier is not None:
             domains = part.domains(tree, domain)
@@ -111,29 +106,32 @@ class GangReservation:
             domain = int(domains[tree.totals(now)[domains].argmax()]) if len(domains) else None
         return np.zeros(0, np.int64) if domain is None else tree.rows(domain)
 
-    def _others_holds(self, sub_gang: SubGang) -> Ints:
-        cluster, priority = self._cluster, min(kind[0].priority for kind in sub_gang.pod_sets)
+    def _reserved_for_others(self, sub_gang: SubGang) -> Ints:
+        cluster, priority = self._cluster, min(pod_set[0].priority for pod_set in sub_gang.pod_sets)
         held = cluster.reservations.added_to(np.zeros_like(cluster.tensors.used), priority)
-        for stand_in, node_name in self.holds.values():
-            columns, amounts = cluster.tensors.request(stand_in.requests)
-            held[columns, cluster.table.rows[node_name]] -= amounts
+        for own in self.reserved.values():
+            columns, amounts = cluster.tensors.request(own.pod.requests)
+            held[columns, own.row] -= amounts
         return np.maximum(held, 0)
 
-    def _slots(self, pod: Pod, held: Ints) -> tuple[Ints, Ints]:
-        """By node: now, and when its jobs have ended."""
-        cluster, pod_filters = self._cluster, self._filters.for_pod(pod)
-        now, later = (
-            count_slots(
-                pod_filters,
-                pod_filters.with_static_result(),
-                used + np.minimum(held, MAX_AMOUNT - used),
+    def _slots(self, pod_set: list[Pod], held: Ints) -> tuple[Ints, Ints]:
+        """By node, how many of these pods fit: now, and when its jobs have ended."""
+        cluster, pods = self._cluster, pod_set[:1]
+        if pods[0].inter_pod.anti_affinity:  # It may keep only some of them apart.
+            pods = distinct(signature_for_slots(cluster), pod_set)
+
+        def beside(used: Ints) -> Ints:
+            taken = used + np.minimum(held, MAX_AMOUNT - used)
+            each_pod = map(self._filters.for_pod, pods)
+            slots: Ints = np.max(
+                [count_slots(f, f.with_static_result(), taken) for f in each_pod], 0
             )
-            for used in (cluster.tensors.used, cluster.placed.long_running_usage())
-        )
-        return now, later
+            return slots
+
+        return beside(cluster.tensors.used), beside(cluster.placed.long_running_usage())
 
     def _picks(self, rows: Ints, now: Ints, later: Ints, count: int) -> Iterator[tuple[int, int]]:
-        """Each is a number within its node, and that node's row."""
+        """The slots to reserve, each as a number within its node and that node's row."""
         by_row = self._cluster.placed.by_row
         busy = rows[later[rows] > now[rows]].tolist()
         busy.sort(key=lambda row: len(by_row.get(row, ())) / (later[row] - now[row]))
@@ -141,13 +139,12 @@ class GangReservation:
         coming = ((copy, row) for row in busy for copy in range(now[row], later[row]))
         return itertools.islice(itertools.chain(free, coming), count)
 
-    def _stand_in(self, uid: str, pod: Pod) -> Pod:
-        name, owner = self.gang.name if self.gang else "", Owner(RESERVATION, str(self.gang))
+    def _placeholder(self, uid: str, pod: Pod) -> Pod:
+        name = self.gang.name if self.gang else ""
         return Pod(
             uid=uid,
             namespace=pod.namespace,
             name=name,
-            controller=owner,
             priority=pod.priority,
             requests=pod.requests,
         )

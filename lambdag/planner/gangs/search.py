@@ -1,12 +1,13 @@
 """Chooses a gang's domain: the lowest tier, then the fewest domains below it, then the fullest."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from lambdag.cluster.nodes.attributes import MISSING
 from lambdag.cluster.topology.tree import ROOT
 from lambdag.kernels.jit import Floats, Ints, Mask
+from lambdag.model.pods.pod import Pod
 from lambdag.planner.gangs import distribute
 from lambdag.planner.gangs.capacity import CapacityBound
 from lambdag.planner.gangs.placer import GangPlacer
@@ -21,7 +22,7 @@ _TRIES_PER_MEMBER = 6
 class DomainSearch:
     def __init__(self, placer: GangPlacer, member_count: int) -> None:
         self._placer = placer
-        self._journal = placer.journal
+        self._transaction = placer.transaction
         self._cluster = placer.filters.cluster
         self._tree = self._cluster.topology.tree
         self._max_tries = placer.tries + _BASE_TRIES + _TRIES_PER_MEMBER * member_count
@@ -30,14 +31,31 @@ class DomainSearch:
     def is_exhausted(self) -> bool:
         return self._placer.tries > self._max_tries
 
-    def settle(self, sub_gang: SubGang, within: int = ROOT) -> bool:
-        """Seat all of its pods if a domain takes them, or else enough. If neither, seat none."""
+    def place(self, sub_gang: SubGang, within: int = ROOT) -> bool:
+        """Place all of its pods if a domain takes them, or else enough. If neither, place none."""
         for wanted in dict.fromkeys(
             [len(sub_gang.pods) if sub_gang.keeps_close else sub_gang.needed, sub_gang.needed]
         ):
             for domains in self.candidates(sub_gang, within, wanted):
                 if any(self.fill(sub_gang, domain, wanted) for domain in domains):
                     return True
+        return False
+
+    def place_as_nominated(self, sub_gang: SubGang, rows: dict[str, int]) -> bool:
+        """Place its pods where room was made for them, which the greedy search can miss."""
+        tree, checkpoint = self._tree, self._transaction.checkpoint()
+        left = pods = [pod for pod in sub_gang.pods if pod.uid in rows]
+        for each in (sub_gang, *sub_gang.parts):
+            if own := [rows[pod.uid] for pod in each.pods if pod.uid in rows]:
+                lowest = tree.lowest_common(own)
+                above = None if lowest is None else set(tree.upwards(lowest))
+                if len(own) < each.needed or (above and above.isdisjoint(each.domains(tree))):
+                    return False
+        for _ in range(2):  # A later member may open a node for an earlier one.
+            left = [p for p in left if self._placer.place(p, [np.array([rows[p.uid]])]) is None]
+        if pods and not left and sub_gang.is_enough(pods):
+            return True
+        self._transaction.rollback(checkpoint)
         return False
 
     def candidates(self, sub_gang: SubGang, within: int, wanted: int) -> Iterator[list[int]]:
@@ -52,6 +70,8 @@ class DomainSearch:
     def fill(self, sub_gang: SubGang, domain: int, wanted: int) -> bool:
         if self._try(sub_gang, domain, wanted):
             return True
+        if (avoided := self._avoided(sub_gang)) and self._try(sub_gang, domain, wanted, avoided):
+            return True
         outer = self._placer.allowed_nodes
         try:
             for allowed_nodes in (
@@ -64,11 +84,21 @@ class DomainSearch:
             self._placer.allowed_nodes = outer
         return False
 
+    def _avoided(self, sub_gang: SubGang) -> list[Pod]:
+        """The few members, such as a leader, that anti-affinity keeps the others away from.
+
+        If they are placed last, the others may have left them no node.
+        """
+        matches, pods = self._cluster.selector_counts.matches, sub_gang.loose_pods
+        terms = {term for each in sub_gang.pod_sets for term in each[0].inter_pod.anti_affinity}
+        avoided = [pod for pod in pods if any(matches(t.pods, pod) for t in terms)] if terms else []
+        return avoided if len(avoided) < len(pods) else []
+
     def _allowed_node_choices(self, sub_gang: SubGang, domain: int, wanted: int) -> Iterator[Mask]:
         """Under affinity among members, the first pod decides for all. So try each place for it."""
         matches = self._cluster.selector_counts.matches
-        spec = (term for kind in sub_gang.pod_sets for term in kind[0].inter_pod.affinity)
-        term = next((t for t in spec if any(matches(t.pods, pod) for pod in sub_gang.pods)), None)
+        terms = (term for pod_set in sub_gang.pod_sets for term in pod_set[0].inter_pod.affinity)
+        term = next((t for t in terms if any(matches(t.pods, pod) for pod in sub_gang.pods)), None)
         if term is None or self.is_exhausted:
             return
         codes, code_limit = self._cluster.attributes.label(term.topology_key).domains()
@@ -77,36 +107,39 @@ class DomainSearch:
             self._tree.rows(domain),
         )
         most = np.zeros(code_limit)
-        for kind in sub_gang.pod_sets:
-            slots = np.bincount(codes[rows], bound.slots(kind[0])[rows], code_limit)
-            most += np.minimum(slots, len(kind))
+        for pod_set in sub_gang.pod_sets:
+            slots = np.bincount(codes[rows], bound.slots(pod_set)[rows], code_limit)
+            most += np.minimum(slots, len(pod_set))
         most[MISSING] = 0
         for code in np.flatnonzero(most >= wanted):
             if not self.is_exhausted:
                 yield codes == code
 
-    def _try(self, sub_gang: SubGang, domain: int, wanted: int) -> bool:
+    def _try(self, sub_gang: SubGang, domain: int, wanted: int, first: Sequence[Pod] = ()) -> bool:
         if self.is_exhausted:
             return False
-        mark = self._journal.mark()
-        if self._seat_parts_and_rest(sub_gang, domain, spare=len(sub_gang.pods) - wanted):
-            seats = self._journal.seats
-            if sub_gang.is_enough([pod for pod in sub_gang.pods if pod.uid in seats]):
+        checkpoint = self._transaction.checkpoint()
+        for pod in first:
+            self._placer.place(pod, [self._tree.rows(domain)])
+        if self._place_parts_and_rest(sub_gang, domain, spare=len(sub_gang.pods) - wanted):
+            placed = self._transaction.assignments
+            if sub_gang.is_enough([pod for pod in sub_gang.pods if pod.uid in placed]):
                 return True
-        self._journal.undo_to(mark)
+        self._transaction.rollback(checkpoint)
         return False
 
-    def _seat_parts_and_rest(self, sub_gang: SubGang, domain: int, spare: int) -> bool:
-        seats = self._journal.seats
+    def _place_parts_and_rest(self, sub_gang: SubGang, domain: int, spare: int) -> bool:
+        placed = self._transaction.assignments
         for part in sub_gang.parts:
-            self.settle(part, domain)
-            if (spare := spare - sum(pod.uid not in seats for pod in part.pods)) < 0:
+            self.place(part, domain)
+            if (spare := spare - sum(pod.uid not in placed for pod in part.pods)) < 0:
                 return False
         near = sub_gang.bound_rows + [
-            seats[pod.uid].row for pod in sub_gang.pods if pod.uid in seats
+            placed[pod.uid].row for pod in sub_gang.pods if pod.uid in placed
         ]
         closely = near if sub_gang.keeps_close else None
-        return self._placer.seat_all(sub_gang.loose_pods, domain, closely, spare)
+        rest = [pod for pod in sub_gang.loose_pods if pod.uid not in placed]
+        return self._placer.place_all(rest, domain, closely, spare)
 
     def _ranked(self, sub_gang: SubGang, domains: Ints, bound: CapacityBound) -> Ints:
         tree, placer = self._tree, self._placer
@@ -117,7 +150,7 @@ class DomainSearch:
                 )
             ]
         main = max(sub_gang.pod_sets, key=len)
-        slots, members = bound.domain_slots(main[0]), placer.members_by_domain(sub_gang.bound_rows)
+        slots, members = bound.domain_slots(main), placer.members_by_domain(sub_gang.bound_rows)
         spanned = [
             len(distribute.distribute(tree, each, len(main), slots, members))
             if tree.children[each]
@@ -129,16 +162,16 @@ class DomainSearch:
             -bound.most_placed(sub_gang)[domains].astype(np.float64),
             np.array(spanned, np.float64),
         ]
-        keys += [-each[domains] for each in self._wishes(sub_gang, bound)]
+        keys += [-each[domains] for each in self._preferences(sub_gang, bound)]
         if (shares := network.fullness(self._cluster, sub_gang.requests)) is not None:
             keys.append(-shares[domains])
         keys.append(-network.jobs_around(self._cluster)[domains].astype(np.float64))
         return domains[np.lexsort([each.round(9) for each in reversed(keys)])]
 
-    def _wishes(self, sub_gang: SubGang, bound: CapacityBound) -> Iterator[Floats]:
+    def _preferences(self, sub_gang: SubGang, bound: CapacityBound) -> Iterator[Floats]:
         """For each tier of preferences, its mean score over each domain's nodes that have room."""
-        pod, profiles = max(sub_gang.pod_sets, key=len)[0], self._placer.profiles
-        has_room = np.minimum(bound.slots(pod), 1)
+        main, profiles = max(sub_gang.pod_sets, key=len), self._placer.profiles
+        pod, has_room = main[0], np.minimum(bound.slots(main), 1)
         if len(rows := np.flatnonzero(has_room)):
             for scores in profiles.pipeline(pod).preferences(profiles.context(pod), rows):
                 points = np.zeros(len(has_room), np.int64)

@@ -4,18 +4,17 @@ import math
 
 from lambdag.cluster.state import Cluster
 from lambdag.model.api import wire
-from lambdag.model.pods.membership import GangId
+from lambdag.model.gangs.spec import INVALID_GANG, GangId, GangNotReady, GangSpec
 from lambdag.model.pods.pod import Pod
 from lambdag.planner import actions
 from lambdag.planner.binding.assume import AssumeCache
-from lambdag.planner.gangs.spec import GangNotReady, GangSpec, spec_of
 from lambdag.planner.queue.queue import SubQueue
 
 _SECONDS_BETWEEN_LAST_LOOKS = 1.0
 
 
 class StaleGangEviction:
-    """Only a gang with a member that waits is short: one that is winding down is left alone."""
+    """Times the gangs that are below their minimum while a member waits, and then evicts them."""
 
     def __init__(self, cluster: Cluster, cache: AssumeCache) -> None:
         self._cluster = cluster
@@ -26,7 +25,7 @@ class StaleGangEviction:
         return min(self._deadlines.values(), default=math.inf)
 
     def note(self, gang: GangId, now: float) -> None:
-        """Its members or its terms may have changed."""
+        """Start or stop the gang's clock, since its members or its spec may have changed."""
         if (spec := self._if_short(gang)) is None:
             self._deadlines.pop(gang, None)
         else:
@@ -47,12 +46,12 @@ class StaleGangEviction:
         return planned
 
     def is_stuck(self, gang: GangId) -> bool:
-        """Short, with no member that is booked, is about to be tried, or is having room made."""
+        """Whether it is short, and no member is assumed, about to be tried, or having room made."""
         cache = self._cache
-        if any(pod.uid in cache.assumed for pod, _ in self._cluster.gangs.placed(gang)):
+        if any(pod.uid in cache.assumed for pod in self._cluster.gangs[gang].placed()):
             return False
         for queued in cache.queue.members(gang):
-            is_invalid = queued.announced and queued.announced.reason == actions.INVALID_GANG
+            is_invalid = queued.announced and queued.announced.reason == INVALID_GANG
             if (
                 is_invalid
                 or queued.sub_queue is SubQueue.ACTIVE
@@ -65,10 +64,10 @@ class StaleGangEviction:
         return spec.timeout or self._cluster.config.gangs.release_after_seconds or math.inf
 
     def _if_short(self, gang: GangId) -> GangSpec | None:
-        cluster, cache, settings = self._cluster, self._cache, self._cluster.config.gangs
+        record, cache, settings = self._cluster.gangs[gang], self._cache, self._cluster.config.gangs
         if settings.release_after_seconds is None or not self._bound_by_us(gang):
             return None
-        placed = [pod for pod, _ in cluster.gangs.placed(gang)]
+        placed = record.placed()
         bound = [pod for pod in placed if pod.uid not in cache.assumed]
         unbound = [pod for pod in placed if pod.uid in cache.assumed]
         unbound += [queued.pod for queued in cache.queue.ungated_members(gang)]
@@ -79,12 +78,12 @@ class StaleGangEviction:
         if not unbound:
             return None
         try:
-            spec = spec_of(cluster, gang, bound + unbound)
+            spec = record.spec(bound + unbound)
         except GangNotReady:
             return None
-        return spec if spec.lack(bound + cluster.gangs.succeeded(gang)) else None
+        return spec if spec.lack(bound + record.succeeded()) else None
 
     def _bound_by_us(self, gang: GangId) -> list[Pod]:
-        names, bookings = self._cluster.config.scheduler_names, self._cache.assumed
-        members = (pod for pod, _ in self._cluster.gangs.placed(gang))
-        return [pod for pod in members if pod.scheduler_name in names and pod.uid not in bookings]
+        names, assumed = self._cluster.config.scheduler_names, self._cache.assumed
+        members = self._cluster.gangs[gang].placed()
+        return [pod for pod in members if pod.scheduler_name in names and pod.uid not in assumed]

@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from lambdag.cluster.pods.gangs import Gang
 from lambdag.cluster.state import Cluster
 from lambdag.cluster.topology.tree import ROOT, Tree
+from lambdag.filters import signatures
 from lambdag.kernels.jit import Ints
-from lambdag.model.pods.membership import TIER_KEY, GangId, TopologyConstraint
+from lambdag.model.gangs.spec import TIER_KEY, GangNotReady, GangSpec, TopologyConstraint
 from lambdag.model.pods.pod import Pod
+from lambdag.model.pods.signature import Signature
 from lambdag.model.values.quantity import Resources
 from lambdag.model.values.text import natural_order
-from lambdag.planner.gangs.spec import GangNotReady, GangSpec
 
 
 @dataclass(eq=False)
@@ -34,8 +36,8 @@ class SubGang:
     @functools.cached_property
     def requests(self) -> Resources:
         total: Counter[str] = Counter()
-        for kind in self.pod_sets:
-            total.update({name: len(kind) * amount for name, amount in kind[0].requests})
+        for pod_set in self.pod_sets:
+            total.update({name: len(pod_set) * amount for name, amount in pod_set[0].requests})
         return tuple(total.items())
 
     @functools.cached_property
@@ -57,24 +59,18 @@ class SubGang:
         return allowed
 
 
-def kind_of(pod: Pod) -> Hashable:
-    """Unlike `shape`, it leaves out the labels and claims that set ranks apart."""
-    devices = tuple(use.template or use.key for use in pod.resource_claims)
-    return (
-        pod.requests,
-        pod.constraints,
-        pod.inter_pod,
-        pod.ports,
-        pod.priority,
-        pod.unsupported,
-        devices,
-    )
+# What sets the ranks of one role apart. Members that differ in nothing else are placed as a set.
+_PER_MEMBER = {"namespace", "labels", "pvcs", "disks", "inline_attachables"}
+_POD_SET = Signature(
+    signatures.READS - _PER_MEMBER,
+    resource_claims=lambda pod: tuple(use.template or use.key for use in pod.resource_claims),
+)
 
 
 def pod_sets_of(pods: Sequence[Pod]) -> list[list[Pod]]:
     pod_sets: dict[Hashable, list[Pod]] = {}
     for pod in pods:
-        pod_sets.setdefault(kind_of(pod), []).append(pod)
+        pod_sets.setdefault(_POD_SET(pod), []).append(pod)
     return list(pod_sets.values())
 
 
@@ -84,7 +80,7 @@ class GangTree:
     def __init__(
         self,
         cluster: Cluster,
-        gang: GangId,
+        gang: Gang,
         spec: GangSpec,
         waiting: Sequence[Pod],
         default: TopologyConstraint | None,
@@ -92,12 +88,12 @@ class GangTree:
     ) -> None:
         self._is_hopeless = is_hopeless
         self._cluster = cluster
-        self._gang = gang
+        self._gang = gang.id
         self._spec = spec
         self._topology = spec.topology or default
-        placed = cluster.gangs.placed(gang)
+        placed = gang.placements()
         self._row_of = {pod.uid: row for pod, row in placed}
-        self._settled = [pod for pod, _ in placed] + cluster.gangs.succeeded(gang)
+        self._settled = [pod for pod, _ in placed] + gang.succeeded()
         self._settled_by_group = spec.subgroups(self._settled)
         ranked = sorted(waiting, key=_rank)
         # The members of a subgroup that is not complete can go nowhere yet.
@@ -110,8 +106,8 @@ class GangTree:
         ready = [pod for pod in ranked if pod.uid not in self.early]
         lack = spec.lack(self._settled + ready)
         if lack or not ready:
-            raise GangNotReady.waiting(gang, lack or "the other members of a subgroup")
-        self.whole = self._unit(ready)
+            raise GangNotReady.waiting(gang.id, lack or "the other members of a subgroup")
+        self.whole = self._sub_gang(ready)
 
     @functools.cached_property
     def min_members(self) -> SubGang:
@@ -139,9 +135,9 @@ class GangTree:
                     chosen |= {pod.uid: pod for pod in piece}
         if len(chosen) == len(pods):
             return self.whole
-        return self._unit([pod for pod in self.whole.pods if pod.uid in chosen])
+        return self._sub_gang([pod for pod in self.whole.pods if pod.uid in chosen])
 
-    def _unit(self, pods: list[Pod]) -> SubGang:
+    def _sub_gang(self, pods: list[Pod]) -> SubGang:
         spec, settled = self._spec, self._settled
         sub_gang = SubGang(
             pods,

@@ -1,13 +1,17 @@
-"""Plans the pods that wait together: places them, improves the plan, and places what now fits.
+"""Plans the lone pods that wait together: places them, improves the plan, and places what now fits.
 
-Each priority is finished before the next begins, so no pod ever costs a higher one its place.
+A batch has one priority, so no pod ever costs a more important one its place.
 """
 
-from lambdag.cluster.state import Cluster
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from lambdag.cluster.transaction import Transaction
 from lambdag.filters.pod_filters import Filters, PodFilters
 from lambdag.kernels.jit import Mask
 from lambdag.planner import actions
-from lambdag.planner.gangs.scheduler import GangScheduler
+from lambdag.planner.binding.cycle import BindingCycle
 from lambdag.planner.placement.failures import FailureHandler
 from lambdag.planner.placement.place_pod import PodPlacer
 from lambdag.planner.placement.plan import BatchPlan
@@ -20,121 +24,100 @@ from lambdag.scoring.profiles import Profiles
 MAX_ROUNDS = 3
 
 
+@dataclass
 class BatchScheduler:
-    def __init__(
-        self,
-        filters: Filters,
-        profiles: Profiles,
-        queue: Queue,
-        attempts: PodPlacer,
-        refusals: FailureHandler,
-        preemption: Preemption,
-        gang_turns: GangScheduler,
-    ) -> None:
-        self._cluster: Cluster = filters.cluster
-        self._filters = filters
-        self._profiles = profiles
-        self._queue = queue
-        self._placer = attempts
-        self._refusals = refusals
-        self._preemption = preemption
-        self._gang_turns = gang_turns
+    """Schedules the lone pods at the head of the queue."""
 
-    def plan(self, limit: int, now: float, *, is_patient: bool) -> list[actions.Action]:
-        planned: list[actions.Action] = []
-        examined = self._preemption.search.nodes_examined
-        # A search for victims is slow, so it ends the plan: events and writes must go on.
-        while limit > 0 and self._preemption.search.nodes_examined == examined:
-            if (first := self._queue.next_active()) is None:
-                break
-            if first.pod.gang is None:
-                limit -= self._plan_priority(first.pod.priority, limit, now, planned, is_patient)
-            else:
-                for_gang = self._gang_turns.take(first.pod.gang, now, is_patient=is_patient)
-                planned += for_gang
-                limit -= len(for_gang)
-        return planned
+    filters: Filters
+    profiles: Profiles
+    queue: Queue
+    placer: PodPlacer
+    binding: BindingCycle
+    preemption: Preemption
+    failures: FailureHandler
 
-    def _plan_priority(
-        self, priority: int, limit: int, now: float, planned: list[actions.Action], is_patient: bool
-    ) -> int:
-        """Returns how many pods had their turn."""
-        plan, left_over, turns = BatchPlan(self._cluster, self._profiles), list[QueuedPod](), 0
-        precedents = SignatureCache(self._filters, self._profiles, plan)
-        has_company = limit > 1 and self._queue.size(SubQueue.ACTIVE) > 1
-        while turns < limit and (queued := self._queue.next_active()):
-            if queued.pod.priority != priority or queued.pod.gang is not None:
-                break
-            turns += 1
-            if (
-                is_patient
-                and queued.pod.resource_claims
-                and self._placer.awaits_claims(queued, now)
-            ):
-                self._placer.put_off(queued)
-                continue
-            planned += self._placer.begin(queued, now)
-            if has_company and (seat := self._placer.book_by_precedent(queued, precedents)):
-                plan.add(seat)
-                continue
-            pod_filters = self._filters.for_pod(queued.pod)
-            if seat := self._placer.book(queued, pod_filters, now, plan if has_company else None):
-                plan.add(seat)
-            elif not plan.can_change:
-                planned += self._announce(plan, now)
-                planned += self._refusals.make_room(queued, pod_filters, now)
-                return turns
-            else:
-                self._queue.set_aside(queued)
+    def schedule(
+        self, priority: int, limit: int, now: float, *, is_patient: bool
+    ) -> tuple[list[actions.Action], int]:
+        """Attempt up to `limit` pods. Returns the actions, and how many pods it took."""
+        planned, left_over, count = list[actions.Action](), list[QueuedPod](), 0
+        with Transaction(self.filters.cluster) as transaction:
+            is_batch = limit > 1 and self.queue.size(SubQueue.ACTIVE) > 1
+            plan = BatchPlan(transaction, self.profiles, self.queue, is_batch=is_batch)
+            cache = SignatureCache(self.filters, self.profiles, plan)
+            for queued in itertools.islice(self._lone_pods(priority), limit):
+                count += 1
+                if (
+                    is_patient
+                    and queued.pod.resource_claims
+                    and self.placer.awaits_claims(queued, now)
+                ):
+                    # Without a word, since a write to its status would only slow its Binding.
+                    self.queue.retry_later(queued, queued.queued_at)
+                    continue
+                planned += self.placer.begin(queued, now)
+                if is_batch and self.placer.place_from_cache(queued, cache, plan):
+                    continue
+                pod_filters = self.filters.for_pod(queued.pod)
+                if self.placer.place(queued, pod_filters, plan):
+                    continue
+                if not plan.can_change:  # No move can let it in.
+                    planned += self._commit(plan, now)
+                    return planned + self.failures.handle(queued, pod_filters, now), count
+                self.queue.set_aside(queued)
                 left_over.append(queued)
-                if (resolvable := self._preemptible_nodes(pod_filters)) is not None:
-                    # Neither moves nor later pods may take the room that it would count on.
-                    plan.closed = resolvable
+                # Neither moves nor later pods may take the room that it would preempt for.
+                plan.closed = self._preemptible_nodes(pod_filters)
+                if plan.closed is not None:
                     break
-
-        left_over = self._improve(plan, left_over, now)
-        planned += self._announce(plan, now)
+            left_over = self._improve(plan, left_over)
+            planned += self._commit(plan, now)
         for queued in left_over:
-            pod_filters = self._filters.for_pod(queued.pod)
-            if seat := self._placer.book(queued, pod_filters, now, None):
-                planned += self._placer.announce(seat, now)
-            else:
-                planned += self._refusals.make_room(queued, pod_filters, now)
-        return turns
+            planned += self._schedule_alone(queued, now)
+        return planned, count
 
-    def _improve(self, plan: BatchPlan, left_over: list[QueuedPod], now: float) -> list[QueuedPod]:
-        """Returns the pods that are still left over."""
+    def _lone_pods(self, priority: int) -> Iterator[QueuedPod]:
+        """The head of the queue, for as long as it is a lone pod of this priority."""
+        while (queued := self.queue.next_active()) is not None:
+            if queued.pod.priority != priority or queued.pod.member is not None:
+                break
+            yield queued
+
+    def _schedule_alone(self, queued: QueuedPod, now: float) -> list[actions.Action]:
+        pod_filters = self.filters.for_pod(queued.pod)
+        with Transaction(self.filters.cluster) as transaction:
+            plan = BatchPlan(transaction, self.profiles, self.queue, is_batch=False)
+            if self.placer.place(queued, pod_filters, plan):
+                return self._commit(plan, now)
+        return self.failures.handle(queued, pod_filters, now)
+
+    def _improve(self, plan: BatchPlan, left_over: list[QueuedPod]) -> list[QueuedPod]:
+        """Move the plan's pods to pack better and let more in. Returns those still left over."""
         for rounds_left in reversed(range(MAX_ROUNDS)):
-            seat_count = len(plan.seats)
+            size = len(plan.pods)
             has_moved = plan.improve()
             if not (left_over and rounds_left):
                 break
             if has_moved:
-                left_over = self._book_what_fits(plan, left_over, now)
-            waiting = [self._filters.for_pod(queued.pod) for queued in left_over]
+                left_over = self._place_what_fits(plan, left_over)
+            waiting = [self.filters.for_pod(queued.pod) for queued in left_over]
             if waiting and plan.clear_room(waiting):
-                left_over = self._book_what_fits(plan, left_over, now)
-            elif len(plan.seats) == seat_count:
+                left_over = self._place_what_fits(plan, left_over)
+            elif len(plan.pods) == size:
                 break
         return left_over
 
-    def _book_what_fits(
-        self, plan: BatchPlan, entries: list[QueuedPod], now: float
-    ) -> list[QueuedPod]:
-        left_over = []
-        for queued in entries:
-            if seat := self._placer.book(queued, self._filters.for_pod(queued.pod), now, plan):
-                plan.add(seat)
-            else:
-                left_over.append(queued)
-        return left_over
+    def _place_what_fits(self, plan: BatchPlan, waiting: list[QueuedPod]) -> list[QueuedPod]:
+        """Returns the pods that do not."""
+        for_pod = self.filters.for_pod
+        return [each for each in waiting if not self.placer.place(each, for_pod(each.pod), plan)]
 
-    def _announce(self, plan: BatchPlan, now: float) -> list[actions.Action]:
-        return [action for seat in plan.seats for action in self._placer.announce(seat, now)]
+    def _commit(self, plan: BatchPlan, now: float) -> list[actions.Action]:
+        return [action for each in plan.commit() for action in self.binding.start([each], now)]
 
     def _preemptible_nodes(self, pod_filters: PodFilters) -> Mask | None:
-        """None if the pod will neither preempt nor wait for its victims."""
-        pod, preemption = pod_filters.pod, self._preemption
+        """Where eviction may help. None if the pod will neither preempt nor wait for victims."""
+        pod, preemption = pod_filters.pod, self.preemption
         if not (preemption.is_nominee(pod.uid) or preemption.search.may_search(pod)):
             return None
         resolvable = pod_filters.resolvable()

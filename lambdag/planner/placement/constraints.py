@@ -1,8 +1,8 @@
 """Keeps what the pods of one batch have decided about each other true while they move.
 
-Each pod's rules and preferences were judged with the earlier pods where they first stood. So
+Each pod was filtered and scored with the earlier pods where they first stood. So
 two pods that a term ties together both stay in their domains. The exception is a term that
-only keeps pods off each other's node: those may move, to any node that holds no such rival.
+only keeps pods off each other's node: those may move, to any node that holds no such pod.
 """
 
 from collections import defaultdict
@@ -30,17 +30,17 @@ class InterPodConstraint(NamedTuple):
 
 
 def constraints_of(pod: Pod, replica_spreads: Sequence[Spread]) -> Iterator[InterPodConstraint]:
-    peers = pod.inter_pod
-    for term in peers.affinity:
+    rules = pod.inter_pod
+    for term in rules.affinity:
         yield InterPodConstraint(term.pods, term.topology_key, only_repels=False)
-    for term in peers.anti_affinity:
+    for term in rules.anti_affinity:
         yield InterPodConstraint(term.pods, term.topology_key, only_repels=True)
-    for weight, term in peers.preferred:
+    for weight, term in rules.preferred:
         yield InterPodConstraint(term.pods, term.topology_key, only_repels=weight < 0)
-    for spread in (*peers.soft_spread, *replica_spreads):
+    for spread in (*rules.soft_spread, *replica_spreads):
         yield InterPodConstraint(spread.pods, spread.topology_key, only_repels=True)
-    keys = tuple(spread.topology_key for spread in peers.hard_spread)
-    for spread in peers.hard_spread:
+    keys = tuple(spread.topology_key for spread in rules.hard_spread)
+    for spread in rules.hard_spread:
         yield InterPodConstraint(
             spread.pods, spread.topology_key, False, (spread, pod.constraints, keys)
         )
@@ -49,21 +49,21 @@ def constraints_of(pod: Pod, replica_spreads: Sequence[Spread]) -> Iterator[Inte
 def restrict(
     cluster: Cluster,
     pods: Sequence[Pod],
-    ties: Sequence[Sequence[InterPodConstraint]],
+    constraints: Sequence[Sequence[InterPodConstraint]],
     rows: Ints,
     move_ranks: list[MoveRanks],
 ) -> Mask:
-    """Give each pod standings without the nodes that it must not move to. Returns the rivals."""
+    """Take the nodes that it must not move to out of each pod's ranks. Returns the conflicts."""
     conflicts = np.zeros((len(pods), len(pods)), np.bool_)
     with_ports = [index for index, pod in enumerate(pods) if pod.ports.holds]
     conflicts[np.ix_(with_ports, with_ports)] = True
-    for tie, holders, matched in _parties(cluster, pods, ties):
-        codes = cluster.attributes.label(tie.topology_key).codes()
-        if tie.only_repels and tie.topology_key == HOSTNAME and _names_one_node_each(codes):
+    for each, holders, matched in _parties(cluster, pods, constraints):
+        codes = cluster.attributes.label(each.topology_key).codes()
+        if each.only_repels and each.topology_key == HOSTNAME and _names_one_node_each(codes):
             conflicts[np.ix_(holders, matched)] = conflicts[np.ix_(matched, holders)] = True
             continue
-        if tie.scope is not None:
-            codes = 2 * codes + cluster.selection.spread_nodes(*tie.scope)
+        if each.scope is not None:
+            codes = 2 * codes + cluster.selection.spread_nodes(*each.scope)
         for index in {*holders, *matched}:
             move_ranks[index] = move_ranks[index] * (codes == codes[rows[index]])
     np.fill_diagonal(conflicts, False)
@@ -71,26 +71,26 @@ def restrict(
 
 
 def _parties(
-    cluster: Cluster, pods: Sequence[Pod], ties: Sequence[Sequence[InterPodConstraint]]
+    cluster: Cluster, pods: Sequence[Pod], constraints: Sequence[Sequence[InterPodConstraint]]
 ) -> Iterator[tuple[InterPodConstraint, list[int], list[int]]]:
-    """Each tie between two or more of the pods, with those that have it and those it matches."""
+    """Each constraint among the pods, with those that have it and those that it matches."""
     holders: defaultdict[InterPodConstraint, list[int]] = defaultdict(list)
-    for index, own_ties in enumerate(ties):
-        for tie in own_ties:
-            holders[tie].append(index)
+    for index, own in enumerate(constraints):
+        for each in own:
+            holders[each].append(index)
     if not holders:
         return
     known: MatchIndex[InterPodConstraint] = MatchIndex()
-    for tie in holders:
-        known.add(tie, tie.pods)
+    for each in holders:
+        known.add(each, each.pods)
     matched: defaultdict[InterPodConstraint, list[int]] = defaultdict(list)
     for index, pod in enumerate(pods):
-        for tie in known.candidates(pod):
-            if cluster.selector_counts.matches(tie.pods, pod):
-                matched[tie].append(index)
-    for tie, indexes in matched.items():
-        if len({*holders[tie], *indexes}) > 1:
-            yield tie, holders[tie], indexes
+        for each in known.candidates(pod):
+            if cluster.selector_counts.matches(each.pods, pod):
+                matched[each].append(index)
+    for each, indexes in matched.items():
+        if len({*holders[each], *indexes}) > 1:
+            yield each, holders[each], indexes
 
 
 def _names_one_node_each(codes: np.typing.NDArray[np.int32]) -> bool:

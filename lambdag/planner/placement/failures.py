@@ -1,105 +1,101 @@
-"""The turn of a pod that fits nowhere: it makes room by preemption, or is told why it waits."""
+"""What becomes of a lone pod that fits nowhere: it preempts, or is told why it waits."""
+
+from dataclasses import dataclass
 
 from lambdag.claims.dra import resource_claims
 from lambdag.cluster.state import Cluster
+from lambdag.cluster.transaction import Assignment
 from lambdag.filters import diagnosis
 from lambdag.filters.pod_filters import PodFilters
+from lambdag.model.choices import Choices
 from lambdag.model.pods.pod import Pod, SchedulingFailure
-from lambdag.planner import actions
-from lambdag.planner.binding.assume import AssumeCache
-from lambdag.planner.placement.place_pod import PodPlacer
+from lambdag.planner import actions, events
+from lambdag.planner.binding.cycle import BindingCycle
+from lambdag.planner.preemption.nominator import Nominator
 from lambdag.planner.preemption.preemption import Preemption
 from lambdag.planner.preemption.victims import Candidate
-from lambdag.planner.queue.hints import QueueingHints
-from lambdag.planner.queue.queue import QueuedPod
+from lambdag.planner.queue.hints import UnschedulablePods
+from lambdag.planner.queue.queue import Queue, QueuedPod
 from lambdag.scoring.profiles import Profiles
 
 
+@dataclass
 class FailureHandler:
-    def __init__(
-        self,
-        cluster: Cluster,
-        profiles: Profiles,
-        cache: AssumeCache,
-        attempts: PodPlacer,
-        preemption: Preemption,
-        hints: QueueingHints,
-    ) -> None:
-        self._cluster = cluster
-        self._profiles = profiles
-        self._cache = cache
-        self._queue = cache.queue
-        self._nominator = cache.nominator
-        self._placer = attempts
-        self._preemption = preemption
-        self._hints = hints
+    """The end of a failed attempt, like kube-scheduler's PostFilter and failure handler."""
 
-    def make_room(
+    cluster: Cluster
+    profiles: Profiles
+    queue: Queue
+    nominator: Nominator
+    preemption: Preemption
+    binding: BindingCycle
+    unschedulable: UnschedulablePods
+
+    def handle(
         self, queued: QueuedPod, pod_filters: PodFilters, now: float
     ) -> list[actions.Action]:
         pod, message = queued.pod, diagnosis.why_unschedulable(pod_filters)
-        withdrawals: list[actions.Action] = []
-        victims: list[Pod] = []
-        searches = False
-        if not self._preemption.is_waiting(pod_filters):
+        withdrawals, victims, searches = list[actions.Action](), list[Pod](), False
+        if not self.preemption.is_waiting(pod_filters):
             # Devices from an earlier attempt pin it. Without them it may need no victim.
-            is_free = not resource_claims.releasable(self._cluster, pod)
-            searches = is_free and self._preemption.search.may_search(pod) and not pod_filters.cause
-            if not is_free or (candidate := self._find_room(queued, pod_filters)) is None:
-                self._nominator.end(pod.uid)
+            is_free = not resource_claims.releasable(self.cluster, pod)
+            searches = is_free and self.preemption.search.may_search(pod) and not pod_filters.cause
+            if not is_free or (found := self._find_victims(queued, pod_filters)) is None:
+                self.nominator.end(pod.uid)
             else:
-                withdrawals = self.withdraw_bookings(candidate.victims, now)
-                victims = [] if withdrawals else candidate.victims
-                self._preemption.commit(pod, candidate._replace(victims=victims))
-
-        if node_name := self._nominator.node_of(pod.uid):
-            self._cluster.hold(pod, node_name, is_ours=True)  # It may have been edited.
-            row = self._cluster.table.rows[node_name]
-            self._nominator.keep_volumes(pod.uid, pod_filters.volume_choices(row))
-            self._hold_devices(pod, row)
+                # Evictions wait until it is known whether the withdrawals were in time.
+                withdrawals = self.binding.withdraw(found.victims, now)
+                victims = [] if withdrawals else found.victims
+                self.preemption.nominate([Assignment(pod, found.row)], victims, found.leaving)
+        if node_name := self.nominator.node_of(pod.uid):
+            self._reserve_claims(pod_filters, self.cluster.table.rows[node_name])
             message += f" Preemption is making room on {node_name}."
             if queued.eviction_error is not None and queued.eviction_error[0] == node_name:
                 message += f" An earlier try failed: {queued.eviction_error[1]}"
         if withdrawals:
-            self._queue.back_off(queued, goes_last=True)
+            self.queue.back_off(queued, goes_last=True)
         else:
-            self._queue.park(queued)
-            self._hints.add(pod_filters)
+            self.queue.park(queued)
+            self.unschedulable.add(pod_filters)
         reason = actions.UNSCHEDULABLE if pod_filters.fault() is None else actions.SCHEDULER_ERROR
         failure = SchedulingFailure(reason, message, node_name)
         is_news = queued.note_failure(failure, now)
-        return [
-            *withdrawals,
-            actions.MarkUnschedulable(pod, failure, is_news, searches, tuple(victims)),
-        ]
+        mark = actions.MarkUnschedulable(pod, failure, is_news, searches, tuple(victims))
+        return [*withdrawals, mark]
 
-    def withdraw_bookings(self, victims: list[Pod], now: float) -> list[actions.Action]:
-        """A victim that is not bound yet need not be deleted. Evictions wait for the outcome."""
-        planned: list[actions.Action] = []
-        for victim in victims:
-            if self._cache.withdraw(victim.uid, now):
-                planned.append(actions.Withdraw(victim))
-                if victim.uid in self._cache.prebind:
-                    self._placer.retry(victim, None, now)
-        return planned
+    def spare_victims(self, spared: events.VictimsSpared, now: float) -> None:
+        """Retry the nominees that counted on victims which were not evicted after all."""
+        preemptor = spared.preemptor_uid
+        if spared.error is not None and (victims := self.nominator.victims_of(preemptor)):
+            queued, node_name = self.queue.entries[preemptor], self.nominator.node_of(preemptor)
+            queued.eviction_error = node_name, spared.error
+            if victims <= spared.victim_uids:  # Nothing is lost by going elsewhere.
+                queued.failed_nodes |= {node_name}
+        for uid in self.preemption.spare(preemptor, spared.victim_uids):
+            self.queue.retry_later(self.queue.entries[uid], now)
 
-    def _hold_devices(self, pod: Pod, row: int) -> None:
-        """Those that it would get once its victims have gone."""
-        if pod.resource_claims and not resource_claims.find_problem(self._cluster, pod):
-            leaving = filter(self._preemption.search.is_leaving, self._cluster.placed.on(row))
-            freed = resource_claims.freed_for(self._cluster, pod, leaving)
-            choices = self._profiles.context(pod).devices.choices(row, freed)
-            self._cluster.allocations.hold(pod.uid, choices)
+    def _reserve_claims(self, pod_filters: PodFilters, row: int) -> None:
+        """Add the volumes and devices that a nominee would get once its victims have gone."""
+        cluster, pod = self.cluster, pod_filters.pod
+        devices = cluster.reservations.by_uid[pod.uid].choices.devices
+        if pod.resource_claims and not resource_claims.find_problem(cluster, pod):
+            leaving = filter(self.preemption.search.is_leaving, cluster.placed.on(row))
+            freed = resource_claims.freed_for(cluster, pod, leaving)
+            devices = self.profiles.context(pod).devices.choices(row, freed)
+        choices = Choices(pod_filters.volume_choices(row), devices)
+        self.nominator.reserve(Assignment(pod, row, choices))
 
-    def _find_room(self, queued: QueuedPod, pod_filters: PodFilters) -> Candidate | None:
-        search = self._preemption.search
-        if self._hints.has_twin(queued.pod):
-            return None  # If eviction could help, the twin would not be parked.
+    def _find_victims(self, queued: QueuedPod, pod_filters: PodFilters) -> Candidate | None:
+        search, priority = self.preemption.search, queued.pod.priority
+        if self.unschedulable.has_equal(queued.pod):
+            return None  # If eviction could help, that pod would not be waiting.
         if (candidate := search.best(pod_filters, queued.failed_nodes)) is None:
             return None
-        outranked = self._nominator.outranked(queued.pod, candidate.row)
-        for uid in outranked:
-            self._nominator.end(uid)
-            self._queue.wake(uid, at_once=True)
+        outranked = [
+            p for p in self.nominator.nominees_on([candidate.row]) if p.priority < priority
+        ]
+        for pod in outranked:
+            self.nominator.end(pod.uid)
+            self.queue.wake(pod.uid, at_once=True)
         # The victims of those pods may now stay, unless this one evicts them.
         return search.candidate_on(pod_filters, candidate.row) if outranked else candidate

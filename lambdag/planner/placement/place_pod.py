@@ -1,115 +1,88 @@
-"""One pod's turn: it is booked on the best node that it fits, and queued again if that fails."""
+"""One pod's scheduling attempt: filter the nodes, score those that pass, and choose one."""
 
 import numpy as np
 
 from lambdag.claims.dra import resource_claims
 from lambdag.cluster.state import Cluster
+from lambdag.cluster.transaction import Assignment
 from lambdag.config import dimensions
 from lambdag.filters.pod_filters import PodFilters
 from lambdag.kernels.jit import Mask
-from lambdag.model.choices import Choices
+from lambdag.model.choices import NO_CHOICES, Choices
 from lambdag.model.node import ZONE
-from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.planner import actions
 from lambdag.planner.binding.assume import AssumeCache
-from lambdag.planner.placement.plan import BatchPlan, Seat, is_immovable
+from lambdag.planner.placement.plan import BatchPlan, PlannedPod
 from lambdag.planner.placement.signature_cache import SignatureCache
 from lambdag.planner.queue.queue import FIRST_BACKOFF, QueuedPod
+from lambdag.scoring.context import ScoreContext
 from lambdag.scoring.profiles import Profiles
 from lambdag.scoring.result import ScheduleResult
 
 
 class PodPlacer:
+    """The steps of an attempt. Lone pods and the members of gangs share them."""
+
     def __init__(self, cluster: Cluster, profiles: Profiles, cache: AssumeCache) -> None:
         self._cluster = cluster
         self._profiles = profiles
         self._cache = cache
-        self._queue = cache.queue
-        self._nominator = cache.nominator
 
     def awaits_claims(self, queued: QueuedPod, now: float) -> bool:
         """Whether the pod is so new that its ResourceClaims may be on their way."""
         is_new = now < queued.queued_at + FIRST_BACKOFF and queued.pod.unsupported is None
         return is_new and resource_claims.is_missing_any(self._cluster, queued.pod)
 
-    def put_off(self, queued: QueuedPod) -> None:
-        """Without a word, since a write to its status would only slow its binding."""
-        self._queue.retry_later(queued, queued.queued_at)
-
     def begin(self, queued: QueuedPod, now: float) -> list[actions.Action]:
-        pod = queued.pod
+        """Count an attempt. Returns warnings about the pod's annotations."""
+        pod, nominator = queued.pod, self._cache.nominator
         if not queued.attempts:
-            self._nominator.adopt(pod)
+            nominator.adopt(pod)
         self._cache.daemons.note_pod(pod)
-        self._nominator.keep_volumes(pod.uid, ())  # Any node may do now.
+        nominator.free_volumes(pod.uid)  # Any node may do now.
         queued.attempts += 1
         queued.attempted_at = now
         return self._warnings(queued) if pod.annotations else []
 
-    def book(
-        self, queued: QueuedPod, pod_filters: PodFilters, now: float, plan: BatchPlan | None
-    ) -> Seat | None:
-        """None if the pod fits nowhere. With no draft, it stays where it is booked."""
+    def place(self, queued: QueuedPod, pod_filters: PodFilters, plan: BatchPlan) -> bool:
+        """Add a lone pod to the plan, on the best node. False if it fits nowhere."""
         pod, feasible = queued.pod, pod_filters.feasible()
         if not feasible.any():
-            return None
-        pipeline, context = (
-            self._profiles.pipeline(pod),
-            self._profiles.context(pod, pod_filters.devices),
-        )
+            return False
+        pipeline = self._profiles.pipeline(pod)
+        context = self._profiles.context(pod, pod_filters.devices)
+        may_move = plan.is_batch and pipeline.moves_per_pod and pod_filters.allows_moves
         if queued.failed_nodes:
-            feasible, plan = self._without_shunned(queued, feasible), None
+            if (others := avoid_failed_nodes(self._cluster, queued, feasible)) is feasible:
+                queued.failed_nodes = frozenset()  # All have been tried, so go round again.
+            feasible, may_move = others, False
         nomination = self._cluster.reservations.by_uid.get(pod.uid)
         if nomination is not None and feasible[nomination.row]:
             row, queued.reason = nomination.row, "room was made and held for it there"
         else:
             row = self._accept(queued, pipeline.best(context, feasible))
         move_ranks = None
-        if plan and pipeline.moves_per_pod and nomination is None and not is_immovable(pod):
+        if may_move and nomination is None:
             allowed = feasible | (pod_filters.feasible_given_room() & plan.reopenable)
             move_ranks = pipeline.move_ranks(context, allowed, feasible, row)
-        choices = Choices(pod_filters.volume_choices(row), context.devices.choices(row))
-        self._cache.book(queued, node_name := self._cluster.table.names[row])
-        writes = self._cache.prebind.start(pod, node_name, choices, now)
-        return Seat(queued, row, row, writes, pipeline, move_ranks)
+        plan.add(PlannedPod(queued, row, pipeline, move_ranks), assign(pod_filters, context, row))
+        return True
 
-    def book_by_precedent(self, queued: QueuedPod, precedents: SignatureCache) -> Seat | None:
-        if (found := precedents.follow(queued)) is None:
-            return None
+    def place_from_cache(self, queued: QueuedPod, cache: SignatureCache, plan: BatchPlan) -> bool:
+        """Like `place`, for a pod like an earlier one of the batch. False if there is none."""
+        if (found := cache.best(queued)) is None:
+            return False
         result, move_ranks = found
-        row = self._accept(queued, result)
-        self._cache.book(queued, self._cluster.table.names[row])
-        return Seat(queued, row, row, [], self._profiles.pipeline(queued.pod), move_ranks, False)
-
-    def announce(self, seat: Seat, now: float) -> list[actions.Action]:
-        queued, names = seat.queued, self._cluster.table.names
-        if seat.row != seat.first_row:
-            queued.reason = (
-                f"profile {self._profiles.profile_name(queued.pod)}: moved from"
-                f" {names[seat.first_row]}, to pack better with the pods that waited with it"
-            )
-        return seat.writes or [actions.Bind.of(queued, names[seat.row], now)]
-
-    def retry(self, pod: Pod, error: str | None, now: float) -> list[actions.Action]:
-        """The pod's booking has come to nothing."""
-        queued = self._cache.abandon(pod, now)
-        if queued is None:
-            return []
-        if error is None:
-            self._queue.activate(queued)
-            return []
-        self._queue.retry_later(queued, now)
-        failure = SchedulingFailure(
-            actions.SCHEDULER_ERROR, error, self._nominator.node_of(pod.uid)
-        )
-        return [actions.MarkUnschedulable(queued.pod, failure, queued.note_failure(failure, now))]
+        row, pipeline = self._accept(queued, result), self._profiles.pipeline(queued.pod)
+        plan.add(PlannedPod(queued, row, pipeline, move_ranks, False), Assignment(queued.pod, row))
+        return True
 
     def _accept(self, queued: QueuedPod, result: ScheduleResult) -> int:
         queued.reason = f"profile {self._profiles.profile_name(queued.pod)}: {result}"
         return result.row
 
     def _warnings(self, queued: QueuedPod) -> list[actions.Action]:
-        """Each is given once."""
+        """The warnings that the pod has not had yet."""
         pod, declared = queued.pod, self._cluster.config.dimensions
         problems = {
             actions.INVALID_PROFILE: self._profiles.profile_problem(pod),
@@ -119,13 +92,21 @@ class PodPlacer:
         queued.warned = queued.warned.union(news.values())
         return [actions.Warn(pod, why, text) for why, text in news.items()]
 
-    def _without_shunned(self, queued: QueuedPod, feasible: Mask) -> Mask:
-        """Another zone if there is one, since storage runs out by zone; else another node."""
-        attributes, rows = self._cluster.attributes, np.arange(len(feasible))
-        nodes = filter(None, map(self._cluster.node, queued.failed_nodes))
-        zones = [node.labels[ZONE] for node in nodes if ZONE in node.labels]
-        other_nodes = feasible & ~attributes.name.is_one_of(queued.failed_nodes, rows)
-        other_zones = other_nodes & ~attributes.label(ZONE).is_one_of(zones, rows)
-        if not other_nodes.any():
-            queued.failed_nodes = frozenset()  # All have been tried, so go round again.
-        return next((mask for mask in (other_zones, other_nodes) if mask.any()), feasible)
+
+def assign(pod_filters: PodFilters, context: ScoreContext, row: int) -> Assignment:
+    """The pod on this node, with the volumes and devices that must be written for it."""
+    pod, devices = pod_filters.pod, context.devices.choices(row)
+    if all(each.claim.is_reserved_for(pod.uid) for each in devices):
+        devices = ()
+    volumes = pod_filters.volume_choices(row)
+    return Assignment(pod, row, Choices(volumes, devices) if volumes or devices else NO_CHOICES)
+
+
+def avoid_failed_nodes(cluster: Cluster, queued: QueuedPod, feasible: Mask) -> Mask:
+    """Another zone if there is one, since storage runs out by zone; else another node; else any."""
+    attributes, rows = cluster.attributes, np.arange(len(feasible))
+    nodes = filter(None, map(cluster.node, queued.failed_nodes))
+    zones = [node.labels[ZONE] for node in nodes if ZONE in node.labels]
+    other_nodes = feasible & ~attributes.name.is_one_of(queued.failed_nodes, rows)
+    other_zones = other_nodes & ~attributes.label(ZONE).is_one_of(zones, rows)
+    return next((mask for mask in (other_zones, other_nodes) if mask.any()), feasible)

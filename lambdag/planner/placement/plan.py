@@ -1,55 +1,77 @@
-"""Pods of one priority that are booked but not yet announced, and so can still be moved."""
+"""Pods of one priority that are placed but not yet committed, and so can still be moved."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from lambdag.cluster.state import Cluster
+from lambdag.cluster.transaction import Assignment, Transaction
 from lambdag.filters.pod_filters import PodFilters
 from lambdag.kernels.batch import annealing, clearing
 from lambdag.kernels.batch.arrays import AS_GOOD, BatchArrays, MoveRanks, promote
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.kernels.scores.objective import Objective
-from lambdag.model.pods import exclusive
-from lambdag.model.pods.pod import Pod
 from lambdag.model.values import quantity
 from lambdag.model.values.quantity import DEVICES
-from lambdag.planner import actions
 from lambdag.planner.placement import constraints
-from lambdag.planner.queue.queue import QueuedPod
+from lambdag.planner.queue.queue import Queue, QueuedPod
 from lambdag.scoring.pipeline import ScoringPipeline
 from lambdag.scoring.profiles import Profiles
 
 
 @dataclass(slots=True)
-class Seat:
+class PlannedPod:
+    """What the batch optimizer must know of a pod in the plan."""
+
     queued: QueuedPod
-    row: int
     first_row: int  # Before any move.
-    writes: list[actions.Action]  # To its claims, before it can be bound.
     pipeline: ScoringPipeline
     move_ranks: MoveRanks | None  # None if the pod stays where it is.
-    has_ties: bool = True  # False if it is known to have no term or spread of its own.
+    has_constraints: bool = True  # False if it is known to have no term or spread of its own.
 
 
 class BatchPlan:
-    def __init__(self, cluster: Cluster, profiles: Profiles) -> None:
-        self._cluster = cluster
+    """A transaction with the pods of one priority. Kernels rearrange them before it commits."""
+
+    def __init__(
+        self, transaction: Transaction, profiles: Profiles, queue: Queue, *, is_batch: bool
+    ) -> None:
+        self._transaction = transaction
+        self._cluster = cluster = transaction.cluster
         self._profiles = profiles
-        self.seats: list[Seat] = []
+        self._queue = queue
+        self.is_batch = is_batch  # False for a pod that is alone, and so will not be moved.
+        self.pods: list[PlannedPod] = []
+        self.rows: list[int] = []  # Where each of them is now.
         self.can_change = False
         self.reopenable = np.zeros(len(cluster.table), np.bool_)  # Where moves can open room.
         self.closed: Mask | None = None  # Nodes that no pod may move to.
 
-    def add(self, seat: Seat) -> None:
-        self.seats.append(seat)
-        if seat.move_ranks is not None:
-            self.can_change = self.reopenable[seat.row] = True
+    def add(self, planned: PlannedPod, assignment: Assignment) -> None:
+        uid = assignment.pod.uid
+        self._queue.remove(uid)
+        if uid in self._cluster.reservations.by_uid:
+            self._transaction.unreserve([uid])
+        self._transaction.place(assignment)
+        self.pods.append(planned)
+        self.rows.append(assignment.row)
+        if planned.move_ranks is not None:
+            self.can_change = self.reopenable[assignment.row] = True
+
+    def commit(self) -> Iterator[tuple[QueuedPod, Assignment]]:
+        """Make the plan final."""
+        for planned, assignment in zip(self.pods, self._transaction.commit(), strict=True):
+            if assignment.row != planned.first_row:
+                planned.queued.reason = (
+                    f"profile {self._profiles.profile_name(assignment.pod)}: moved from"
+                    f" {self._cluster.table.names[planned.first_row]},"
+                    " to pack better with the pods that waited with it"
+                )
+            yield planned.queued, assignment
 
     def improve(self) -> bool:
-        """Move pods among the nodes that their rules and higher tiers allow. True if any moved."""
-        if not self.can_change or len(self.seats) < 2:
+        """Move pods to pack better, as far as filters and higher tiers allow. True if any moved."""
+        if not self.can_change or len(self.pods) < 2:
             return False
         batch = self._arrays()
         for part, objective, _, budget in self._by_profile(batch):
@@ -73,35 +95,35 @@ class BatchPlan:
     def _by_profile(
         self, batch: BatchArrays
     ) -> Iterator[tuple[BatchArrays, Objective, ScoringPipeline, int]]:
-        """The board with only one profile's pods movable, what they move for, and their budget."""
+        """The arrays with only one profile's pods movable, what they move for, and their budget."""
         packing = self._profiles.packing()
-        for pipeline in dict.fromkeys(seat.pipeline for seat in self.seats):
+        for pipeline in dict.fromkeys(each.pipeline for each in self.pods):
             movable = [
-                index for index in batch.movable.tolist() if self.seats[index].pipeline is pipeline
+                index for index in batch.movable.tolist() if self.pods[index].pipeline is pipeline
             ]
             if movable and (objective := packing.objective(pipeline.packing_tiers)):
                 part = batch._replace(movable=np.array(movable))
                 yield part, objective, pipeline, pipeline.moves_per_pod * len(movable)
 
     def _adopt(self, batch: BatchArrays) -> bool:
-        has_moved = False
-        for seat, row in zip(self.seats, batch.rows.tolist(), strict=True):
-            if row != seat.row:
-                seat.row, has_moved = row, True
+        before = self.rows
+        self.rows = list(batch.rows.tolist())
+        for planned, former_row, row in zip(self.pods, before, self.rows, strict=True):
+            if row != former_row:
                 self.reopenable[row] = True
-                self._cluster.move(seat.queued.pod.uid, row)
-        return has_moved
+                self._transaction.move(planned.queued.pod.uid, row)
+        return before != self.rows
 
     def _arrays(self) -> BatchArrays:
         cluster, tensors = self._cluster, self._cluster.tensors
-        rows = np.array([seat.row for seat in self.seats])
-        move_ranks = self._standings()
-        conflicts = self._apply_ties(rows, move_ranks)
+        rows = np.array(self.rows)
+        move_ranks = self._move_ranks()
+        conflicts = self._apply_constraints(rows, move_ranks)
         distinct = {id(each): each for each in move_ranks}  # Pods that are alike share theirs.
         line_of = {key: line for line, key in enumerate(distinct)}
         binding = np.ones(len(tensors.used), np.bool_)
         binding[[c for name, c in tensors.columns.items() if quantity.is_declared(name)]] = False
-        taken = cluster.reservations.added_to(tensors.used, self.seats[0].queued.pod.priority)
+        taken = cluster.reservations.added_to(tensors.used, self.pods[0].queued.pod.priority)
         return BatchArrays(
             tensors.allocatable,
             tensors.used.copy(),
@@ -109,24 +131,24 @@ class BatchPlan:
             self._loads(),
             binding,
             rows,
-            np.flatnonzero([seat.move_ranks is not None for seat in self.seats]),
+            np.flatnonzero([each.move_ranks is not None for each in self.pods]),
             np.array(list(distinct.values())),
             np.array([line_of[id(each)] for each in move_ranks]),
             conflicts,
             has_conflicts=np.any(conflicts, axis=1),
         )
 
-    def _standings(self) -> list[MoveRanks]:
+    def _move_ranks(self) -> list[MoveRanks]:
         closed, nowhere = self._closed(), np.zeros(len(self._cluster.table), np.int16)
 
-        def open_to(seat: Seat) -> MoveRanks:
-            if seat.move_ranks is None or closed is None:
-                return nowhere if seat.move_ranks is None else seat.move_ranks
-            move_ranks = seat.move_ranks * ~closed
-            move_ranks[seat.row] = seat.move_ranks[seat.row]
+        def open_to(planned: PlannedPod, row: int) -> MoveRanks:
+            if planned.move_ranks is None or closed is None:
+                return nowhere if planned.move_ranks is None else planned.move_ranks
+            move_ranks = planned.move_ranks * ~closed
+            move_ranks[row] = planned.move_ranks[row]
             return move_ranks
 
-        return list(map(open_to, self.seats))
+        return list(map(open_to, self.pods, self.rows))
 
     def _closed(self) -> Mask | None:
         """Moves do not see what devices they strand, so no pod moves in beside free ones."""
@@ -137,27 +159,21 @@ class BatchPlan:
         has_free: Mask = tensors.used[column, :size] < tensors.allocatable[column, :size]
         return has_free if self.closed is None else has_free | self.closed
 
-    def _apply_ties(self, rows: Ints, move_ranks: list[MoveRanks]) -> Mask:
-        pods = [seat.queued.pod for seat in self.seats]
-        own_ties = [
-            list(constraints.constraints_of(pod, seat.pipeline.replica_spreads(self._cluster, pod)))
-            if seat.has_ties
+    def _apply_constraints(self, rows: Ints, move_ranks: list[MoveRanks]) -> Mask:
+        pods = [each.queued.pod for each in self.pods]
+        own = [
+            list(constraints.constraints_of(pod, each.pipeline.replica_spreads(self._cluster, pod)))
+            if each.has_constraints
             else []
-            for pod, seat in zip(pods, self.seats, strict=True)
+            for pod, each in zip(pods, self.pods, strict=True)
         ]
-        return constraints.restrict(self._cluster, pods, own_ties, rows, move_ranks)
+        return constraints.restrict(self._cluster, pods, own, rows, move_ranks)
 
     def _loads(self) -> Ints:
         columns = self._cluster.tensors.columns
-        loads = np.zeros((len(self.seats), len(self._cluster.tensors.used)), np.int64)
-        for index, seat in enumerate(self.seats):
-            for name, amount in self._cluster.demand.load(seat.queued.pod):
+        loads = np.zeros((len(self.pods), len(self._cluster.tensors.used)), np.int64)
+        for index, each in enumerate(self.pods):
+            for name, amount in self._cluster.demand.load(each.queued.pod):
                 if name in columns:  # No node may have a declared dimension.
                     loads[index, columns[name]] = amount
         return loads
-
-
-def is_immovable(pod: Pod) -> bool:
-    """Attachments and devices depend on a node's other pods in ways that moves do not follow."""
-    has_disks = pod.inline_attachables or pod.disks != exclusive.NO_USE
-    return bool(pod.pvcs or pod.resource_claims or has_disks)

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+from lambdag.cluster.pods.gangs import Gang
 from lambdag.cluster.state import Cluster
-from lambdag.model.pods.membership import GangId
+from lambdag.model.gangs.spec import GangId, GangNotReady
 from lambdag.model.pods.pod import Pod
-from lambdag.planner.gangs.spec import GangNotReady, spec_of
 
 
 def collateral_victims(
@@ -21,13 +21,13 @@ def collateral_victims(
     for gang, uids in lost.items():
         if gang == preemptor.gang:
             return None
-        members = [pod for pod, _ in cluster.gangs.placed(gang) if not is_leaving(pod)]
+        members = [pod for pod in cluster.gangs[gang].placed() if not is_leaving(pod)]
         rest = [pod for pod in members if pod.uid not in uids]
-        if rest and not _can_go_on(cluster, gang, members, rest):
+        if rest and not _can_go_on(cluster.gangs[gang], members, rest):
             others += rest
     # Their nodes are not the one that was tried, so the preemptor must not depend on them.
-    peers = preemptor.inter_pod
-    counted = [each.pods for each in peers.affinity] + [each.pods for each in peers.hard_spread]
+    rules = preemptor.inter_pod
+    counted = [each.pods for each in rules.affinity] + [each.pods for each in rules.hard_spread]
     for pod in others:
         if not pod.is_preemptible_by(preemptor.priority):
             return None
@@ -36,12 +36,12 @@ def collateral_victims(
     return others
 
 
-def _can_go_on(cluster: Cluster, gang: GangId, members: list[Pod], rest: list[Pod]) -> bool:
+def _can_go_on(gang: Gang, members: list[Pod], rest: list[Pod]) -> bool:
     try:
-        spec = spec_of(cluster, gang, members)
+        spec = gang.spec(members)
     except GangNotReady:
         return False  # With no known minimum, none can be spared.
-    rest = rest + cluster.gangs.succeeded(gang)
+    rest = rest + gang.succeeded()
     before, after = spec.subgroups(members), spec.subgroups(rest)
     is_torn = any(
         key and len(pods) < min(key.policy.size, len(before.get(key, ())))

@@ -1,12 +1,12 @@
 """Decides, for a pod that fits nowhere, whether to evict others, wait for them, or give up."""
 
+from lambdag.cluster.transaction import Assignment
 from lambdag.filters.pod_filters import Filters, PodFilters
 from lambdag.filters.static import StaticFilterResult
 from lambdag.model.pods.pod import Pod
-from lambdag.planner.gangs.journal import TrialSeat
 from lambdag.planner.preemption.nominator import Nominator
 from lambdag.planner.preemption.pdb import PdbTracker
-from lambdag.planner.preemption.victims import Candidate, VictimSearch
+from lambdag.planner.preemption.victims import VictimSearch
 
 
 class Preemption:
@@ -35,30 +35,32 @@ class Preemption:
         # Under a spread constraint, nominees must be bound in turn.
         return self._will_fit(pod_filters)
 
-    def commit(self, pod: Pod, candidate: Candidate) -> None:
-        node_name = self._cluster.table.names[candidate.row]
-        self._nominator.nominate(pod, node_name, candidate.victims, candidate.leaving)
-        for victim in candidate.victims:
+    def nominate(self, group: list[Assignment], victims: list[Pod], leaving: list[Pod]) -> None:
+        """Reserve room for a lone pod, or for a gang, whose first member evicts for all."""
+        first, *others = group
+        self._nominator.nominate(first, victims, leaving)
+        for assignment in others:
+            self._nominator.nominate(assignment)
+        for victim in victims:
             self._budgets.charge(victim)
+        if first.pod.gang is not None:
+            self._unchecked = {u: pods for u, pods in self._unchecked.items() if self.is_nominee(u)}
+            self._unchecked[first.pod.uid] = [each.pod for each in group]
 
-    def commit_gang(self, seats: list[TrialSeat], victims: list[Pod], leaving: list[Pod]) -> None:
-        """The first member evicts for all."""
-        self.commit(seats[0].pod, Candidate(seats[0].row, victims, 0, leaving))
-        for pod, row, _ in seats[1:]:
-            self.commit(pod, Candidate(row, [], 0, []))
-        for seat in seats:
-            self._cluster.allocations.hold(seat.pod.uid, seat.choices.devices)
-        self._unchecked = {u: pods for u, pods in self._unchecked.items() if self.is_nominee(u)}
-        self._unchecked[seats[0].pod.uid] = [seat.pod for seat in seats]
+    def is_done_waiting(self, pod: Pod) -> bool:
+        """Whether a lone nominee, whose node has changed, should have another attempt."""
+        pod_filters = self._filters.for_pod(pod)
+        still_waits = self.awaits_room(pod.uid) and self.is_waiting(pod_filters)
+        return not still_waits or bool(pod_filters.feasible().any())
 
     def gang_is_waiting(self, members: list[Pod]) -> bool:
         """Whether its victims are still leaving, from nodes that it can still use."""
         nominees = [pod for pod in members if self.is_nominee(pod.uid)]
         if not any(self.awaits_room(pod.uid) for pod in nominees):
             return False
-        verdicts, awaited = self._filters.static.results, self._cluster.reservations.by_uid
+        results, reserved = self._filters.static.results, self._cluster.reservations.by_uid
         return all(
-            verdicts(p.constraints)[awaited[p.uid].row] == StaticFilterResult.ELIGIBLE
+            results(p.constraints)[reserved[p.uid].row] == StaticFilterResult.ELIGIBLE
             for p in nominees
         )
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lambdag.cluster.pods.reservations import Purpose
 from lambdag.cluster.state import Cluster
 from lambdag.filters.filter import NodeDryRun
 from lambdag.filters.pod_filters import PodFilters
@@ -54,7 +55,7 @@ class VictimSearch:
         among: Ints | None = None,
         enough: int = 0,
     ) -> Candidate | None:
-        """A shunned node comes last, unless it spares a budget."""
+        """The least harmful candidate. A failed node comes last, unless it spares a budget."""
         names = self._cluster.table.names
         enough = enough or max(
             _MIN_CANDIDATES, int(_CANDIDATE_SHARE * self._cluster.table.node_count)
@@ -96,19 +97,23 @@ class VictimSearch:
             and (
                 pod.member is None
                 or self.is_leaving(pod)
-                or self._fall_with([pod], pod_filters) is not None
+                or self._collateral([pod], pod_filters) is not None
             )
         ]
-        awaited = pod_filters.reserved_on(row)
-        # The others stand in for daemons, which may never come: nobody is evicted just for them.
-        nominees = [pod for pod in awaited if pod.evictable]
-        if len(nominees) < len(awaited) and NodeDryRun(pod_filters.filters, row, nominees).passes():
+        reservations = self._cluster.reservations.against(pod_filters.pod, row)
+        reserved = [each.pod for each in reservations]
+        # A DaemonSet's pod may never come, so nobody is evicted just for it.
+        nominees = [each.pod for each in reservations if each.purpose is not Purpose.DAEMON_SET]
+        if (
+            len(nominees) < len(reserved)
+            and NodeDryRun(pod_filters.filters, row, nominees).passes()
+        ):
             return None
         moving = [filter_ for filter_ in pod_filters.filters if filter_.feels_evictions(row)]
         unmoved = [filter_ for filter_ in pod_filters.filters if not filter_.feels_evictions(row)]
-        if not NodeDryRun(unmoved, row, awaited).passes():
+        if not NodeDryRun(unmoved, row, reserved).passes():
             return None
-        dry_run = NodeDryRun(moving, row, awaited)
+        dry_run = NodeDryRun(moving, row, reserved)
         for pod in lower:
             dry_run.shift(pod, -1)
         if not ((lower or row in self._draining_rows(pod_filters.pod)) and dry_run.passes()):
@@ -123,7 +128,7 @@ class VictimSearch:
             if not dry_run.passes():
                 dry_run.shift(pod, -1)
                 victims.append(pod)
-        if (others := self._fall_with(victims, pod_filters)) is None:
+        if (others := self._collateral(victims, pod_filters)) is None:
             return None
         if others:
             protected |= self._budgets.violators(victims := victims + others)
@@ -134,7 +139,7 @@ class VictimSearch:
         """Where pods have gone and their devices are about to be free, for no victim at all."""
         return self._cluster.allocations.draining_rows() if pod.resource_claims else []
 
-    def _fall_with(self, victims: list[Pod], pod_filters: PodFilters) -> list[Pod] | None:
+    def _collateral(self, victims: list[Pod], pod_filters: PodFilters) -> list[Pod] | None:
         return gang_victims.collateral_victims(
             self._cluster, victims, pod_filters.pod, self.is_leaving
         )
@@ -148,9 +153,9 @@ def _importance(pod: Pod) -> tuple[int, bool, str]:
     return -pod.priority, pod.member is None, _start(pod)
 
 
-def _harm(candidate: Candidate, is_shunned: bool) -> tuple[float, ...]:
+def _harm(candidate: Candidate, has_failed: bool) -> tuple[float, ...]:
     priorities = [pod.priority for pod in candidate.victims]
     # The offset makes every victim add to the sum, whatever its priority.
     total = sum(priority + 2**31 for priority in priorities)
     top = max(priorities, default=-np.inf)
-    return candidate.violations, is_shunned, top, total, len(priorities)
+    return candidate.violations, has_failed, top, total, len(priorities)

@@ -8,16 +8,19 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from lambdag.cluster.changes import Changes
-from lambdag.cluster.pods.demand import Demand
-from lambdag.model.pods.membership import GangId
+from lambdag.cluster.state import Cluster
+from lambdag.filters.signatures import ATTEMPT_READS
+from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import Pod, SchedulingFailure
+from lambdag.model.pods.signature import Signature
 
 FIRST_BACKOFF = 1.0
 MAX_BACKOFF = 10.0
 RETRY_UNSCHEDULABLE_AFTER = 300.0
 # The API server deletes events after an hour; a pod that still waits should keep one.
 REANNOUNCE_AFTER = 1800.0
+
+_EDITS = Signature(ATTEMPT_READS | {"gates", "controller"})
 
 
 class SubQueue(enum.StrEnum):
@@ -61,13 +64,11 @@ class QueuedPod:
 class Queue:
     """Higher priority goes first, then earlier arrival."""
 
-    def __init__(self, demand: Demand, changes: Changes, on_unpark: Callable[[str], None]) -> None:
+    def __init__(self, cluster: Cluster, on_unpark: Callable[[str], None]) -> None:
         self._on_unpark = on_unpark
         self.entries: dict[str, QueuedPod] = {}
         self._sizes: Counter[SubQueue] = Counter()
-        self._demand = demand
-        self._changes = changes
-        self._by_gang: dict[GangId, dict[str, QueuedPod]] = {}
+        self._cluster = cluster
         self._tickets = itertools.count()
         self._active: list[tuple[int, int, int, QueuedPod]] = []
         # By priority for pods that room has opened for; under None for those that go last.
@@ -78,7 +79,7 @@ class Queue:
         return self._sizes[sub_queue]
 
     def members(self, gang: GangId) -> list[QueuedPod]:
-        return list(self._by_gang.get(gang, {}).values())
+        return [self.entries[uid] for uid in self._cluster.gangs[gang].waiting_uids]
 
     def ungated_members(self, gang: GangId) -> list[QueuedPod]:
         return [queued for queued in self.members(gang) if queued.sub_queue is not SubQueue.GATED]
@@ -90,12 +91,15 @@ class Queue:
             self.activate(QueuedPod(pod, next(self._tickets), queued_at=now, seen_at=now))
             return
         queued.seen_at = now
+        if pod.is_newer_than(queued.pod):
+            self.update(queued, pod, now)
+
+    def update(self, queued: QueuedPod, pod: Pod, now: float) -> None:
+        """Take another version of a queued pod. An edit that can matter brings a new attempt."""
         before = queued.pod
-        if not pod.is_newer_than(before):
-            return
-        if (pod.shape, pod.gates) == (before.shape, before.gates):
-            self._demand.add_waiting(before, -1)  # Its declared amounts may have changed.
-            self._demand.add_waiting(pod, +1)
+        if _EDITS(pod) == _EDITS(before):
+            self._cluster.demand.add_waiting(before, -1)  # Its declared amounts may have changed.
+            self._cluster.demand.add_waiting(pod, +1)
             queued.pod = pod
             # A write that was in flight can leave a nomination that we have since given up.
             wanted = queued.announced.nominated_node if queued.announced else ""
@@ -169,7 +173,7 @@ class Queue:
                 self._end_backoffs(priority, until=math.inf)
         return self._peek_active()
 
-    def next_turn(self) -> float:
+    def next_deadline(self) -> float:
         """When a pod may next be due, if nothing else happens."""
         if self._sizes[SubQueue.ACTIVE]:
             return -math.inf
@@ -203,25 +207,12 @@ class Queue:
             self._on_unpark(pod.uid)
         if queued.sub_queue is None:
             self.entries[pod.uid] = queued
-            self._count(queued, +1)
+            self._cluster.record_waiting(pod, +1)
         else:
             self._sizes[queued.sub_queue] -= 1
         if sub_queue is None:
             del self.entries[pod.uid]
-            self._count(queued, -1)
+            self._cluster.record_waiting(pod, -1)
         else:
             self._sizes[sub_queue] += 1
         queued.sub_queue, queued.ticket = sub_queue, next(self._tickets)
-
-    def _count(self, queued: QueuedPod, sign: int) -> None:
-        pod = queued.pod
-        self._demand.add_waiting(pod, sign)
-        if pod.gang is not None:
-            self._changes.change_keys.add(pod.gang)
-            members = self._by_gang.setdefault(pod.gang, {})
-            if sign > 0:
-                members[pod.uid] = queued
-            else:
-                del members[pod.uid]
-                if not members:
-                    del self._by_gang[pod.gang]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lambdag.cluster.pods.selector_counts import PodQuery
+from lambdag.cluster.changes import PodQuery
 from lambdag.cluster.state import Cluster
 from lambdag.config import scorers
 from lambdag.kernels import domains

@@ -3,7 +3,7 @@
 import msgspec
 
 from lambdag.model.api import wire
-from lambdag.model.pods import membership
+from lambdag.model.gangs import membership
 from lambdag.model.pods.pod import Pod
 
 

@@ -1,0 +1,155 @@
+"""Trial changes to the cluster's state, and the way back.
+
+A trial changes the real state, so every filter and scorer sees it and nothing is copied. Each
+change logs its inverse. Nothing else in the planner undoes a trial.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple, Self
+
+from lambdag.cluster.pods.by_node import Placement
+from lambdag.cluster.pods.reservations import Reservation
+from lambdag.cluster.state import Cluster
+from lambdag.model.choices import NO_CHOICES, Choices
+from lambdag.model.pods.pod import Pod
+
+
+class Assignment(NamedTuple):
+    """A node for a pod, with the volumes and devices that its claims get there."""
+
+    pod: Pod
+    row: int
+    choices: Choices = NO_CHOICES
+
+
+class Checkpoint(NamedTuple):
+    """A point to roll back to: the lengths of the undo log and of the log of changes."""
+
+    steps: int
+    opened_rows: int
+    keys: int
+
+
+class Transaction:
+    """Changes that are kept or undone together, within one event.
+
+    Leaving its `with` block rolls back whatever was not committed. A rollback restores every
+    index, with the order of the pods on a node and in a gang, and wakes no waiting pod.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.assignments: dict[str, Assignment] = {}  # Of the pods that it has placed, by uid.
+        self.removed: dict[str, Placement] = {}
+        self._undo: list[Callable[[], object]] = []
+        self._on_commit: list[Callable[[], object]] = []
+        self._start = self.checkpoint()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._undo:
+            self.rollback(self._start)
+
+    def place(self, assignment: Assignment) -> None:
+        """Put a pod that has no node on one, and assume its volumes and devices."""
+        pod, row, choices = assignment
+        self.cluster.add_pod(pod, row)
+        if choices is not NO_CHOICES:
+            self.cluster.storage.assume(pod.uid, choices.volumes)
+            self.cluster.allocations.assume(pod.uid, choices.devices)
+        self.assignments[pod.uid] = assignment
+        self._undo.append(partial(self._unplace, pod.uid))
+
+    def remove(self, pods: Sequence[Pod]) -> None:
+        """Take pods that were there before off their nodes, as an eviction would.
+
+        Their devices become free, as do those that departed pods are about to give back.
+        """
+        cluster, allocations = self.cluster, self.cluster.allocations
+        for pod in pods:
+            self._save_order(pod.uid)
+            placement = self.removed[pod.uid] = cluster.remove_pod(pod.uid)
+            self._undo += partial(cluster.add_pod, *placement), partial(self.removed.pop, pod.uid)
+            self._when_committed(allocations.note_departure, *placement)
+            self._when_committed(cluster.vacate_if_unused, placement.row)
+        keys = {use.key for pod in pods for use in pod.resource_claims} | allocations.draining()
+        for key, _ in list(allocations.freed_by(self.removed, sorted(keys))):
+            allocations.suspend(key, True)
+            self._undo.append(partial(allocations.suspend, key, False))
+            self._when_committed(allocations.suspend, key, False)
+
+    def move(self, uid: str, row: int) -> None:
+        """Put a placed pod on another node. One with claims needs `remove` and `place` instead."""
+        cluster, former_row = self.cluster, self.cluster.placements[uid].row
+        self._save_order(uid)
+        cluster.move_pod(uid, row)
+        self._undo.append(partial(cluster.move_pod, uid, former_row))
+        if (assignment := self.assignments.get(uid)) is not None:
+            self.assignments[uid] = assignment._replace(row=row)
+            self._undo.append(partial(self.assignments.__setitem__, uid, assignment))
+        else:  # Only now has a waiting pod gained room.
+            cluster.changes.opened_rows.append(former_row)
+            self._when_committed(cluster.vacate_if_unused, former_row)
+
+    def reserve(self, reservation: Reservation) -> None:
+        """Reserve room, in place of any that its pod had."""
+        self.unreserve([reservation.pod.uid])
+        self._save_reservation_order()
+        self.cluster.set_reservation(reservation)
+        self._undo.append(partial(self.cluster.remove_reservation, reservation.pod.uid))
+
+    def unreserve(self, uids: Iterable[str]) -> None:
+        """Lift the reservations of these pods, where they have one."""
+        cluster = self.cluster
+        for uid in filter(cluster.reservations.by_uid.__contains__, uids):
+            self._save_reservation_order()
+            reservation = cluster.remove_reservation(uid)
+            self._undo.append(partial(cluster.set_reservation, reservation))
+            self._when_committed(cluster.vacate_if_unused, reservation.row)
+
+    def checkpoint(self) -> Checkpoint:
+        changes, self._has_reservation_order = self.cluster.changes, False
+        return Checkpoint(len(self._undo), len(changes.opened_rows), len(changes.keys))
+
+    def rollback(self, checkpoint: Checkpoint) -> None:
+        """Undo everything since the checkpoint, which can then be used again."""
+        while len(self._undo) > checkpoint.steps:
+            self._undo.pop()()
+        changes, self._has_reservation_order = self.cluster.changes, False
+        del changes.opened_rows[checkpoint.opened_rows :], changes.keys[checkpoint.keys :]
+
+    def commit(self) -> list[Assignment]:
+        """Keep the changes, and end the transaction. The caller must see to the Bindings."""
+        self._undo.clear()
+        for finish in self._on_commit:
+            finish()
+        for uid in self.assignments:
+            self.cluster.allocations.note_arrival(uid)
+        return list(self.assignments.values())
+
+    def _unplace(self, uid: str) -> None:
+        volumes, devices = self.assignments.pop(uid).choices
+        self.cluster.storage.forget(uid, volumes)
+        self.cluster.allocations.forget(uid, [each.claim.key for each in devices])
+        self.cluster.remove_pod(uid)
+
+    def _when_committed(self, finish: Callable[..., object], *arguments: object) -> None:
+        """Put off a step that could not be undone."""
+        self._on_commit.append(partial(finish, *arguments))
+        self._undo.append(self._on_commit.pop)
+
+    def _save_order(self, uid: str) -> None:
+        """Order breaks ties among victims, and decides where a gang counts as a job."""
+        pod, row = self.cluster.placements[uid]
+        by_row, gangs = self.cluster.placed.by_row, self.cluster.gangs
+        self._undo.append(partial(by_row.__setitem__, row, by_row[row].copy()))
+        if pod.gang is not None:
+            self._undo.append(partial(gangs.reorder, pod.gang, gangs[pod.gang].placed_uids.copy()))
+
+    def _save_reservation_order(self) -> None:
+        if not self._has_reservation_order:  # Once for each checkpoint is enough.
+            self._has_reservation_order = True
+            self._undo.append(self.cluster.reservations.save_order())

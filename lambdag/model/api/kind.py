@@ -1,0 +1,51 @@
+"""A kind of API object: where it is served, and how it is read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from lambdag.model.api import wire
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class ObjectKind(Generic[T]):
+    """A kind that is watched. Its objects are keyed by `namespace/name`, or by name alone."""
+
+    name: str
+    group: str = field(repr=False)
+    plural: str = field(repr=False)
+    wire_type: type[wire.Object] = field(repr=False)
+    convert: Callable[[Any], T | None] = field(repr=False)
+    namespaced: bool = field(default=True, repr=False)
+    version: str = field(default="v1", repr=False)
+    field_selector: str = field(default="", repr=False)
+    is_custom: bool = field(default=False, repr=False)  # Its definition may not be installed.
+    is_optional: bool = field(default=False, repr=False)  # Built in, but not in every cluster.
+
+    @property
+    def may_be_absent(self) -> bool:
+        return self.is_custom or self.is_optional
+
+    @property
+    def title(self) -> str:
+        """As kubectl and RBAC name it."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def path(self) -> str:
+        return f"{self._root}/{self.plural}"
+
+    def path_of(self, key: str) -> str:
+        namespace, _, name = key.rpartition("/")
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"{self._root}{scope}/{self.plural}/{name}"
+
+    @property
+    def _root(self) -> str:
+        return f"/{'apis' if self.group else 'api'}/{self.api_version}"

@@ -1,0 +1,49 @@
+"""The interface between one project's way to declare a gang, and the planner."""
+
+from collections.abc import Mapping
+from typing import Generic, TypeVar
+
+from lambdag.model.api import wire
+from lambdag.model.api.kind import ObjectKind
+from lambdag.model.api.owner import Owner
+from lambdag.model.gangs.spec import SIZE_KEY, Declared, GangId, GangNotReady, GangSpec, Membership
+
+T = TypeVar("T")
+
+
+class GangSource(Generic[T]):
+    """An adapter that says which gang a pod is in, and what that gang asks for.
+
+    `T` is what its `kind` of object is read into.
+    """
+
+    name: str  # As messages call it.
+    # The label or annotation that marks its pods. Of sources that share one, the first answers.
+    key = ""
+    size_key = SIZE_KEY
+    kind: ObjectKind[T] | None = None  # The objects that define its gangs. They are watched.
+    reads_owner = False  # Whether to ask `member_of_owner` about the pods that they control.
+
+    def gang_of(self, metadata: wire.Metadata) -> GangId | None:
+        """The gang that a pod names. By default `key` is a label, with the gang's name."""
+        name = metadata.labels.get(self.key)
+        return None if name is None else GangId(self.name, metadata.namespace, name)
+
+    def member_of_owner(
+        self, reference: Owner, owner: T, labels: Mapping[str, str]
+    ) -> Membership | None:
+        """The gang of a pod that names none. It is asked again whenever the owner changes."""
+        return None
+
+    def spec(self, gang: GangId, declared: Declared, found: T | None, succeeded: int) -> GangSpec:
+        """What the gang asks for. `found` is its object, if it has arrived.
+
+        `succeeded` counts the members that have succeeded and still exist. Raises `GangNotReady`.
+        """
+        if declared.size is None:
+            raise GangNotReady.invalid(gang, f"the annotation {self.size_key} is missing")
+        return GangSpec(declared.size, declared.topology)
+
+    def changes_spec(self, before: T, after: T) -> bool:
+        """Whether this edit of a gang's object is worth another attempt."""
+        return True

@@ -1,0 +1,39 @@
+"""The pods of a Job whose template has our gang label."""
+
+from lambdag.model.api import wire
+from lambdag.model.api.kind import ObjectKind
+from lambdag.model.gangs import jobs
+from lambdag.model.gangs.source import GangSource
+from lambdag.model.gangs.spec import GANG_KEY, Declared, GangId, GangNotReady, GangSpec
+
+JOBS = ObjectKind("Job", "batch", "jobs", jobs.WireJob, jobs.job_from_wire)
+
+
+class JobSource(GangSource[jobs.Job]):
+    """Each run of a Job is a gang, as large as the number of pods that run at once."""
+
+    name = "Job"
+    key = GANG_KEY
+    kind = JOBS
+
+    def gang_of(self, metadata: wire.Metadata) -> GangId | None:
+        gang, owner = super().gang_of(metadata), metadata.controller
+        if gang is None or owner is None or owner.kind != "Job":
+            return None
+        return gang._replace(owner=owner.name, owner_uid=owner.uid)
+
+    def spec(
+        self, gang: GangId, declared: Declared, found: jobs.Job | None, succeeded: int
+    ) -> GangSpec:
+        if found is not None and found.uid and gang.owner_uid and found.uid != gang.owner_uid:
+            found = None  # Another run has taken the name.
+        if (size := declared.size) is None:
+            if found is None or gang.name not in found.sizes:
+                raise GangNotReady.waiting(gang, f"its size, from the {self.name} {gang.owner}")
+            if gang.name in found.staged:
+                cause = "its Jobs start one after another, so each needs a gang label of its own"
+                raise GangNotReady.invalid(gang, cause)
+            size = found.sizes[gang.name]
+        # A Job remembers the pods that it will not make again, even when they are gone.
+        forgotten = 0 if found is None else max(found.ended - succeeded, 0)
+        return GangSpec(size - forgotten, declared.topology)

@@ -1,0 +1,118 @@
+"""The one path from a chosen node to a Binding: assume, pre-bind, permit, bind.
+
+Pods take it in groups. A gang is one group, and a lone pod is a group of one.
+"""
+
+from collections.abc import Iterable
+
+from lambdag.cluster.changes import ChangeKey
+from lambdag.cluster.state import Cluster
+from lambdag.cluster.transaction import Assignment
+from lambdag.model.choices import NO_CHOICES
+from lambdag.model.gangs.spec import GangId
+from lambdag.model.pods.pod import Pod, SchedulingFailure
+from lambdag.planner import actions
+from lambdag.planner.binding.assume import AssumeCache, AssumedPod
+from lambdag.planner.binding.recheck import Recheck
+from lambdag.planner.queue.queue import QueuedPod
+
+
+class BindingCycle:
+    """Holds each group back until all its members have their volumes and devices."""
+
+    def __init__(self, cluster: Cluster, cache: AssumeCache, recheck: Recheck) -> None:
+        self._cluster = cluster
+        self._cache = cache
+        self._recheck = recheck
+        self.waiting_gangs: dict[GangId, list[AssumedPod]] = {}
+
+    def start(
+        self, group: Iterable[tuple[QueuedPod, Assignment]], now: float
+    ) -> list[actions.Action]:
+        """Assume pods that a transaction has committed. Returns their first writes."""
+        members, writes = list[AssumedPod](), list[actions.Action]()
+        for queued, (pod, row, choices) in group:
+            members.append(self._cache.assume(queued))
+            if choices is not NO_CHOICES:
+                node_name = self._cluster.table.names[row]
+                writes += self._cache.prebind.start(pod, node_name, choices, now)
+        if writes and members[0].gang is not None:
+            self.waiting_gangs[members[0].gang] = members
+        return writes or self._bind(members, now)
+
+    def review(self, change_keys: set[ChangeKey], now: float) -> list[actions.Action]:
+        """Bind the groups whose claims have become ready, and give up those that have failed."""
+        planned: list[actions.Action] = []
+        for uid, error in self._cache.prebind.review(change_keys, now):
+            assumed = self._cache.assumed[uid]
+            if error is not None:
+                assumed.queued.failed_nodes |= {self._node_of(assumed)}
+                planned += self.retry(assumed.queued.pod, f"Binding volumes: {error}", now)
+            elif assumed.gang is None:
+                planned += self._permit([assumed], now)
+        for gang, members in list(self.waiting_gangs.items()):
+            is_pending = any(each.queued.pod.uid in self._cache.prebind for each in members)
+            if not (is_pending and all(map(self._is_intact, members))):
+                del self.waiting_gangs[gang]
+                self._cluster.changes.keys.append(gang)
+                planned += self._permit(members, now)
+        return planned
+
+    def retry(self, pod: Pod, error: str | None, now: float) -> list[actions.Action]:
+        """Forget an assumed pod and queue it again: at once, or after a backoff for an error."""
+        if (queued := self._cache.forget(pod, now)) is None:
+            return []
+        if error is None:
+            self._cache.queue.activate(queued)
+            return []
+        self._cache.queue.retry_later(queued, now)
+        nominated_node = self._cache.nominator.node_of(pod.uid)
+        failure = SchedulingFailure(actions.SCHEDULER_ERROR, error, nominated_node)
+        return [actions.MarkUnschedulable(queued.pod, failure, queued.note_failure(failure, now))]
+
+    def withdraw(self, victims: list[Pod], now: float) -> list[actions.Action]:
+        """Stop the victims that are not bound yet, which then need not be deleted."""
+        planned: list[actions.Action] = []
+        for victim in victims:
+            if self._cache.withdraw(victim.uid, now):
+                planned.append(actions.Withdraw(victim))
+                if victim.uid in self._cache.prebind:
+                    self.retry(victim, None, now)
+        return planned
+
+    def _permit(self, members: list[AssumedPod], now: float) -> list[actions.Action]:
+        """End a group's wait: bind all of it, or none."""
+        if all(map(self._is_intact, members)) and all(map(self._still_fits, members)):
+            return self._bind(members, now)
+        for each in filter(self._is_assumed, members):
+            if (queued := self._cache.forget(each.queued.pod, now)) is not None:
+                self._cache.queue.retry_later(queued, now)
+        return []
+
+    def _bind(self, members: list[AssumedPod], now: float) -> list[actions.Action]:
+        binds: list[actions.Action] = []
+        for each in members:
+            queued, node_name = each.queued, self._node_of(each)
+            if each.gang is not None:  # If one write fails, no other pod may take that room.
+                each.nominated_node = node_name
+            binds.append(
+                actions.Bind(
+                    queued.pod, node_name, queued.attempts, queued.queued_at, now, queued.reason
+                )
+            )
+        return binds
+
+    def _is_assumed(self, member: AssumedPod) -> bool:
+        return self._cache.assumed.get(member.queued.pod.uid) is member
+
+    def _is_intact(self, member: AssumedPod) -> bool:
+        return self._is_assumed(member) and member.still_wanted and member.withdrawn_at is None
+
+    def _still_fits(self, member: AssumedPod) -> bool:
+        """A gang is checked before its first write. For a lone pod, that write's guard will do."""
+        pod = member.queued.pod
+        self._cluster.set_pod(pod, self._node_of(member))  # It may have been edited meanwhile.
+        return member.gang is None or self._recheck.assumption_holds(pod.uid)
+
+    def _node_of(self, member: AssumedPod) -> str:
+        return self._cluster.table.names[self._cluster.placements[member.queued.pod.uid].row]

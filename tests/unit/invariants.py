@@ -1,0 +1,143 @@
+"""What must be true of a scheduler between any two events, worked out the slow and obvious way."""
+
+from collections import Counter, defaultdict
+
+from lambdag.cluster.nodes.tensors import MAX_AMOUNT
+from lambdag.cluster.pods.reservations import Purpose
+from lambdag.model.values.quantity import DEVICES
+from lambdag.planner.queue.queue import SubQueue
+
+
+def check(scheduler):
+    check_cluster(scheduler.cluster)
+    _check_each_pod_has_one_state(scheduler)
+    _check_reservations_have_owners(scheduler)
+    _check_claims_have_owners(scheduler)
+    _check_waiting_list(scheduler)
+
+
+def check_cluster(cluster):
+    _check_rows(cluster)
+    _check_usage(cluster)
+    _check_counts(cluster)
+    _check_gangs(cluster)
+    _check_reservations(cluster)
+
+
+def by_row(counts):
+    return dict(zip(counts.rows.tolist(), counts.counts.tolist(), strict=True))
+
+
+def _check_rows(cluster):
+    table, on_rows = cluster.table, defaultdict(dict)
+    for uid, (pod, row) in cluster.placements.items():
+        on_rows[row][uid] = pod
+    assert cluster.placed.by_row == on_rows
+    with_nodes = {row for row, node in enumerate(table.nodes) if node}
+    assert set(table.rows.values()) == with_nodes | {*on_rows, *cluster.reservations.by_row}
+    assert all(table.names[row] == name for name, row in table.rows.items())
+    assert table.node_count == len(with_nodes)
+
+
+def _check_usage(cluster):
+    tensors, usage = cluster.tensors, defaultdict(Counter)
+    for pod, row in cluster.placements.values():
+        usage[row].update(dict(cluster.demand.load(pod)))
+    used, unstated = tensors.used.T.tolist(), tensors.unstated.T.tolist()
+    columns = {name: column for name, column in tensors.columns.items() if name != DEVICES}
+    for row in range(len(cluster.table)):
+        expected = {name: min(usage[row][name], MAX_AMOUNT) for name in columns}
+        assert {name: used[row][column] for name, column in columns.items()} == expected
+        pods = cluster.placed.on(row)
+        assert unstated[row] == [sum(pod.unstated_requests[at] for pod in pods) for at in (0, 1)]
+
+
+def _check_counts(cluster):
+    placements, counts = cluster.placements.values(), cluster.selector_counts
+    for query, tally in counts._tallies.items():
+        assert by_row(tally) == Counter(row for pod, row in placements if counts.counts(query, pod))
+    terms = defaultdict(Counter)
+    for pod, row in placements:
+        for term in pod.inter_pod.anti_affinity:
+            terms[term][row] += 1
+    kept = cluster.existing_constraints.anti_affinity_counts.by_key
+    assert {term: by_row(tally) for term, tally in kept.items()} == terms
+    evictable = Counter(pod.priority for pod, _ in placements if pod.evictable)
+    assert dict(cluster.placed._evictable_priorities) == dict(evictable)
+
+
+def _check_gangs(cluster):
+    members, size = defaultdict(set), len(cluster.table)
+    pods, jobs = [0] * size, [0] * size
+    for pod, row in cluster.placements.values():
+        pods[row] += not pod.belongs_to_node
+        jobs[row] += pod.gang is None and not pod.belongs_to_node
+        if pod.gang is not None:
+            members[pod.gang].add(pod.uid)
+    assert members.keys() <= cluster.gangs._gangs.keys()
+    for gang in cluster.gangs._gangs.values():
+        assert gang.waiting_uids or gang.placed_uids or gang.succeeded_pods
+        assert gang.placed_uids.keys() == members[gang.id]
+        own = [cluster.placements[uid] for uid in gang.placed_uids]
+        for row in [row for pod, row in own if not pod.belongs_to_node][:1]:
+            jobs[row] += 1
+    assert cluster.job_counts.pods(size).tolist() == pods
+    assert cluster.job_counts.jobs(size).tolist() == jobs
+
+
+def _check_reservations(cluster):
+    reservations, on_rows, groups = cluster.reservations, defaultdict(dict), defaultdict(Counter)
+    for uid, each in reservations.by_uid.items():
+        on_rows[each.row][uid] = each
+        groups[reservations.group_of(each)][each.row] += 1
+    assert reservations.by_row == on_rows
+    assert {key: by_row(counts) for key, (_, counts) in reservations._groups.items()} == groups
+    devices = {uid: each.choices.devices for uid, each in reservations.by_uid.items()}
+    assert cluster.allocations.reserved == {uid: each for uid, each in devices.items() if each}
+
+
+def _check_each_pod_has_one_state(scheduler):
+    cluster, queue, cache = scheduler.cluster, scheduler.queue, scheduler.cache
+    assert queue.entries.keys().isdisjoint(cluster.placements)
+    assert cluster.reservations.by_uid.keys().isdisjoint(cluster.placements)
+    assert set(cache.prebind) <= cache.assumed.keys() <= cluster.placements.keys()
+    assert all(
+        pod.node_name or uid in cache.assumed for uid, (pod, _) in cluster.placements.items()
+    )
+    sizes = Counter(each.sub_queue for each in queue.entries.values())
+    assert all(queue.size(each) == sizes[each] for each in SubQueue)
+    waiting = {uid: gang.id for gang in cluster.gangs._gangs.values() for uid in gang.waiting_uids}
+    assert waiting == {uid: each.pod.gang for uid, each in queue.entries.items() if each.pod.gang}
+
+
+def _check_reservations_have_owners(scheduler):
+    cluster, nominator, uids = scheduler.cluster, scheduler.cache.nominator, defaultdict(set)
+    for uid, each in cluster.reservations.by_uid.items():
+        uids[each.purpose].add(uid)
+        if each.purpose is Purpose.NOMINATION:
+            assert nominator.node_of(uid) == cluster.table.names[each.row]
+    assert uids[Purpose.NOMINATION] == nominator._ours.keys() <= scheduler.queue.entries.keys()
+    assert uids[Purpose.GANG] == scheduler.unschedulable_gangs.reservation.reserved.keys()
+    assert len(uids[Purpose.DAEMON_SET]) == len(scheduler.cache.daemons._ends)
+    assert nominator.pending_victims <= {u for n in nominator._ours.values() for u in n.victims}
+
+
+def _check_claims_have_owners(scheduler):
+    """No trial has left a volume or a device assumed, or a claim suspended."""
+    cluster, prebind = scheduler.cluster, scheduler.cache.prebind
+    reserving = {uid for uid, each in cluster.reservations.by_uid.items() if each.choices.volumes}
+    with_volumes = {uid for uids in cluster.storage._assumed.values() for uid in uids}
+    assert with_volumes == {*prebind.volumes, *reserving}
+    holders = {holder for each in cluster.allocations._assumed.values() for holder in each}
+    assert {each for each in holders if isinstance(each, str)} == set(prebind.devices)
+    assert not cluster.allocations._suspended
+
+
+def _check_waiting_list(scheduler):
+    """Every unschedulable lone pod can be woken, and the list holds no other."""
+    waiting_list, entries = scheduler.waiting_list, scheduler.queue.entries
+    waiters = {each for group in waiting_list._by_room.values() for each in group}
+    lone = {uid for each in waiters if each.room is not None for uid in each.uids()}
+    assert lone == {uid for uid in scheduler.queue.parked() if entries[uid].pod.gang is None}
+    subscribed = {(key, each) for key, own in waiting_list._by_change_key.items() for each in own}
+    assert subscribed == {(key, each) for each in waiters for key in each.change_keys}
