@@ -136,7 +136,7 @@ def test_the_fast_path_changes_no_node_and_no_reason(first_seed, monkeypatch, sh
     fast = list(map(decisions, seeds))
     assert len(shortcuts_taken) > 100
     shortcuts_taken.clear()
-    monkeypatch.setattr(signature_cache.SignatureCache, "follow", lambda *_: None)
+    monkeypatch.setattr(signature_cache.SignatureCache, "best", lambda *_: None)
     monkeypatch.setattr(packing, "_DENSE_FROM", math.inf)
     for seed, made in zip(seeds, fast, strict=True):
         assert decisions(seed) == made, seed
@@ -168,7 +168,7 @@ def test_a_claim_among_lookalikes_changes_their_scores_as_on_the_plain_path(monk
         return harness.settle(*first, claiming, *last)
 
     fast = placements()
-    monkeypatch.setattr(signature_cache.SignatureCache, "follow", lambda *_: None)
+    monkeypatch.setattr(signature_cache.SignatureCache, "best", lambda *_: None)
     assert fast == placements()
     assert (fast["p3"], fast["q0"]) == ("a", "b")
 

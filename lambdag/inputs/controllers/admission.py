@@ -56,7 +56,7 @@ class Admission:
             defaults.merge_label_keys(pod)
             pod.spec.tolerations += _DEFAULT_TOLERATIONS
             problems = [self._apply_runtime(pod.spec), self._apply_priority(pod.spec)]
-        admitted = pod_from_wire(pod, whole=True)
+        admitted = pod_from_wire(pod)
         unsupported = next(filter(None, problems), admitted.unsupported)
         evictable = admitted.evictable and pod.spec.priority is not None  # Else it is not known.
         # Copied and edited manifests can share a uid, but not a name.

@@ -24,7 +24,7 @@ def read_cluster(target: credentials.KubeConfig, progress: Progress = silent) ->
 
 
 async def _read(lister: Lister) -> Snapshot:
-    nodes, pods = await lister.nodes(kinds.NODES), await lister.pods(kinds.WHOLE_PODS)
+    nodes, pods = await lister.nodes(kinds.NODES), await lister.pods(kinds.UNFINISHED_PODS)
     objects = {kind: dict(await lister.objects(kind, kinds.of(kind))) for kind in catalog.ALL}
     pods.sort(key=lambda pod: pod.created)
     return Snapshot(nodes, pods, objects, clock.timestamp(RESERVE_SECONDS), unseen=lister.unseen)

@@ -83,7 +83,9 @@ async def _read(lister: Lister, trimmer: Trimmer) -> Export:
             *place, read, source.field_selector, may_be_absent=source.may_be_absent
         )
 
-    unfinished = dataclasses.replace(_PODS, field_selector=live_kinds.WHOLE_PODS.field_selector)
+    unfinished = dataclasses.replace(
+        _PODS, field_selector=live_kinds.UNFINISHED_PODS.field_selector
+    )
     found, pods = await lister.nodes(reading(_NODES)), await lister.pods(reading(unfinished))
     found += sorted(pods, key=lambda each: each.created if each else "")
     for source in catalog.ALL:

@@ -65,14 +65,13 @@ def read_node(source: wire.Source) -> Node:
     return node
 
 
-def read_pod(source: wire.Source, *, whole: bool = False) -> Pod:
+def read_pod(source: wire.Source) -> Pod:
     """An unreadable pod is never placed. If it is bound, it is taken to fill its node."""
     try:
         found = wire.decode(source, wire.Pod)
-        if whole or not found.spec.node_name:
-            found.spec.unknown_constraints, others = fields.unknown_in_pod(source)
-            _log_unknown(others)
-        return pod_from_wire(found, whole=whole)
+        found.spec.unknown_constraints, others = fields.unknown_in_pod(source)
+        _log_unknown(others)
+        return pod_from_wire(found)
     except BadInput as error:
         pod = msgspec.structs.replace(
             _outlined(wire.decode(source, PartialObject)),
@@ -135,7 +134,6 @@ def _log_once(field: str) -> None:
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 NODES = Kind("nodes", "/api/v1/nodes", read_node)
 UNFINISHED_PODS = Kind("pods", "/api/v1/pods", read_pod, _UNFINISHED)
-WHOLE_PODS = Kind("pods", "/api/v1/pods", functools.partial(read_pod, whole=True), _UNFINISHED)
 # One watch for bound and nominated pods: with two, a pod's room would look free in between.
 PODS_WITH_ROOM = Kind("pods", "/api/v1/pods", read_if_holding_room, _UNFINISHED)
 # A field selector cannot name two schedulers, so readers of this kind filter again.

@@ -60,7 +60,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     bound_at: str = ""
     started: str = ""
     labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}  # Only what may name a profile or a declared amount.
+    annotations: dict[str, str] = {}  # With long values cut short.
     controller: Owner | None = None
     member: Membership | None = None
     scheduler_name: str = ""
@@ -123,13 +123,12 @@ def is_later_version(version: str, other: str) -> bool:
     return (len(version), version) > (len(other), other)
 
 
-def pod_from_wire(pod: wire.Pod, *, whole: bool = False) -> Pod:
-    """Unless it is wanted `whole`, a bound pod lacks what only served to place it."""
+def pod_from_wire(pod: wire.Pod) -> Pod:
+    """Read a pod. One that is bound keeps all that is needed to place it again."""
     metadata, spec, status = pod.metadata, pod.spec, pod.status
     node_affinity = spec.affinity.node_affinity
     stated = requests.pod_requests(pod)
     terminating = metadata.deletion_timestamp is not None
-    whole |= not spec.node_name
     constraints = NodeConstraints(
         tuple(spec.tolerations),
         selectors.from_labels(spec.node_selector),
@@ -143,8 +142,10 @@ def pod_from_wire(pod: wire.Pod, *, whole: bool = False) -> Pod:
         created=metadata.creation_timestamp or "",
         bound_at=_bound_at(status),
         started=status.start_time or "",
-        labels=_shared_labels(tuple(metadata.labels.items())),
-        annotations=(quantity.brief if whole else quantity.numeric)(metadata.annotations),
+        labels=_shared_map(tuple(metadata.labels.items())),
+        annotations=_shared_map(
+            tuple(quantity.brief(metadata.annotations, but=REASON_KEY).items())
+        ),
         controller=owner_of(metadata),
         member=membership_of(metadata),
         scheduler_name=shared(spec.scheduler_name),
@@ -157,18 +158,18 @@ def pod_from_wire(pod: wire.Pod, *, whole: bool = False) -> Pod:
         requests=shared(stated),
         unstated_requests=requests.unstated_requests(pod, stated),
         constraints=shared(constraints),
-        preferred_nodes=_preferred_nodes(node_affinity) if whole else (),
+        preferred_nodes=shared(_preferred_nodes(node_affinity)),
         inter_pod=inter_pod_from_wire(pod),
         ports=exclusive.host_ports(spec),
         disks=exclusive.inline_disks(spec),
         pvcs=pvc_uses(spec.volumes, metadata.namespace, metadata.name),
         resource_claims=_device_claim_uses(pod) if spec.resource_claims else (),
         inline_attachables=tuple(filter(None, map(attachable.from_in_tree, spec.volumes))),
-        images=tuple(map(_image, spec.init_containers + spec.containers)) if whole else (),
+        images=shared(tuple(map(_image, spec.init_containers + spec.containers))),
         gates=tuple(gate.name for gate in spec.scheduling_gates),
-        unsupported=unsupported.find_unsupported(pod) if whole else None,
+        unsupported=unsupported.find_unsupported(pod),
         failure=_failure(status),
-        reason=metadata.annotations.get(REASON_KEY, "")[:1024] if whole else "",
+        reason=shared(metadata.annotations.get(REASON_KEY, "")[:1024]),
         terminating=terminating,
         preempted=terminating and any(map(_marks_preemption, status.conditions)),
         finished=status.finished,
@@ -176,8 +177,8 @@ def pod_from_wire(pod: wire.Pod, *, whole: bool = False) -> Pod:
 
 
 @functools.lru_cache(maxsize=4096)
-def _shared_labels(labels: tuple[tuple[str, str], ...]) -> dict[str, str]:
-    return {shared(key): value for key, value in labels}
+def _shared_map(pairs: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    return {shared(key): value for key, value in pairs}
 
 
 def pvc_uses(volumes: list[wire.Volume], namespace: str, pod_name: str) -> tuple[PvcUse, ...]:

@@ -60,10 +60,6 @@ def spelled(thousandths: int) -> str:
     return f"{whole >> _BINARY_SHIFTS.get(unit, 0)}{unit}"
 
 
-def looks_valid(text: str) -> bool:
-    return _QUANTITY.fullmatch(text.strip()) is not None
-
-
 def parse_quantity(quantity: object, *field: str) -> int:
     """In thousandths. Null is 0. An error names the `field`, whose parts it joins."""
     try:
@@ -96,20 +92,12 @@ def plain_name(resource: str) -> str:
     return resource.removesuffix(DECLARED_SUFFIX)
 
 
-def brief(annotations: Mapping[str, str]) -> dict[str, str]:
-    """Any key can be declared by a later config, but no long value is a"""
+def brief(annotations: Mapping[str, str], but: str = "") -> dict[str, str]:
+    """The annotations, with long values cut short. No name, amount or flag is that long."""
     return {
         key: value if len(value) <= _MAX_TEXT else value[:_MAX_TEXT] + "..."
         for key, value in annotations.items()
-    }
-
-
-def numeric(annotations: Mapping[str, str]) -> dict[str, str]:
-    """Running pods are many, so they keep only the values that may be quantities."""
-    return {
-        key: value
-        for key, value in annotations.items()
-        if len(value) <= _MAX_TEXT and looks_valid(value)
+        if key != but
     }
 
 
