@@ -6,7 +6,9 @@ import msgspec
 
 from lambdag.cluster.changes import Change, Changes
 from lambdag.cluster.dra.allocations import Allocations
+from lambdag.cluster.dra.cards import Cards
 from lambdag.cluster.dra.inventory import Inventory
+from lambdag.cluster.dra.matching import Matching
 from lambdag.cluster.nodes.attributes import NodeAttributes
 from lambdag.cluster.nodes.selection import Selection
 from lambdag.cluster.nodes.table import NodeTable
@@ -54,6 +56,8 @@ class Cluster:
         self.groups = PodSelectors(self.objects)
         self.storage = Storage(self.objects, self.changes)
         self.inventory = Inventory(self.table, self.selection, self.objects, self.changes)
+        self.matching = Matching(self.inventory, self.objects)
+        self.cards = Cards(self.inventory, self.matching, self.selection, self.tensors, self.demand)
         self.allocations = Allocations(self.inventory, self.objects, self.changes)
         self.objects.follow(
             catalog.RESOURCE_CLAIMS,

@@ -13,7 +13,6 @@ from lambdag.model.node import Node
 from lambdag.model.pods.pod import LOWEST_PRIORITY
 from lambdag.model.values import quantity
 from lambdag.model.values.quantity import DEVICES
-from lambdag.planner import queries
 from lambdag.planner.scheduler import Scheduler
 
 _MAX_SHARE = 9  # A pod given its node by hand can ask for more than a float holds.
@@ -78,13 +77,10 @@ def count_cards(scheduler: Scheduler) -> dict[str, tuple[int, int]]:
     """
     cluster = scheduler.cluster
     cluster.demand.overlook_below(LOWEST_PRIORITY)
-    if not queries.count_devices(scheduler):
+    if (cards := cluster.cards.by_node()) is None:
         return {}
-    column, tensors = cluster.tensors.columns[DEVICES], cluster.tensors
-    return {
-        name: (int(tensors.allocatable[column, row]), int(tensors.used[column, row]))
-        for name, row in cluster.table.rows.items()
-    }
+    total, allocated = (each.tolist() for each in cards)
+    return {name: (total[row], allocated[row]) for name, row in cluster.table.rows.items()}
 
 
 def measure(

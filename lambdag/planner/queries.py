@@ -137,8 +137,3 @@ def watch_scores(scheduler: Scheduler, uid: str) -> list[ScheduleResult]:
 def load_of(scheduler: Scheduler, pod: Pod) -> dict[str, int]:
     """The pod's requests as scoring counts them, with its DRA devices."""
     return scheduler.profiles.context(pod).load
-
-
-def count_devices(scheduler: Scheduler) -> bool:
-    """Brings the tensors' count of DRA accelerators up to date, and says if any pod claims one."""
-    return scheduler.profiles.expects_claims()

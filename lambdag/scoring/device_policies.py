@@ -12,7 +12,7 @@ from lambdag.kernels.dra import costs
 from lambdag.kernels.dra.costs import Criteria
 from lambdag.kernels.dra.tables import LACKING
 from lambdag.kernels.jit import MIXER, Ints
-from lambdag.scoring.demand.devices import DeviceDemand
+from lambdag.scoring.demand import DeviceDemand
 
 POINTS_PER_CARD = 10.0
 
@@ -42,19 +42,20 @@ class DevicePolicies:
 
     def __init__(self, allocator: Allocator) -> None:
         self.allocator = allocator
-        self.device_demand = DeviceDemand(allocator)
+        self._cluster = allocator.cluster
+        self._demand = DeviceDemand(self._cluster)
         self._settings = allocator.cluster.config.devices
         self._generation = -1
         self._kinds_from: Ints | None = None
 
     def policy(self, criteria: DeviceCriteria, load: dict[str, int]) -> DevicePolicy:
-        """For a pod with this load. The forecaster must be fresh."""
+        """The policy for a pod with this load. The cluster's `cards` must be fresh."""
         if not len(criteria.order):
             return FIRST_FIT
-        device_demand, forecast = self.device_demand, NO_FORECAST
+        demand, forecast = self._demand, NO_FORECAST
         if criteria.fragmentation is not None:
-            forecast = device_demand.forecast(criteria.fragmentation)
-        self._refresh(device_demand.device_kinds if forecast is not NO_FORECAST else None)
+            forecast = demand.forecast(criteria.fragmentation)
+        self._refresh(demand.device_kinds if forecast is not NO_FORECAST else None)
         settings = self._settings
         searched = Criteria(
             criteria.order,
@@ -67,18 +68,15 @@ class DevicePolicies:
         )
         if forecast is NO_FORECAST:
             return DevicePolicy(searched)
-        amounts = tuple((name, load.get(name, 0)) for name in device_demand.resources)
-        return DevicePolicy(searched, forecast, *self.allocator.cluster.tensors.request(amounts))
+        amounts = tuple((name, load.get(name, 0)) for name in demand.resources)
+        return DevicePolicy(searched, forecast, *self._cluster.tensors.request(amounts))
 
     def _refresh(self, forecast_kinds: Ints | None) -> None:
-        matching = self.allocator.matching
+        matching = self._cluster.matching
         if self._generation == matching.generation() and self._kinds_from is forecast_kinds:
             return
         self._generation, self._kinds_from = matching.generation(), forecast_kinds
-        builds, prefer = (
-            self.allocator.cluster.inventory.tensors().table.builds,
-            self._settings.prefer,
-        )
+        builds, prefer = (self._cluster.inventory.tensors().table.builds, self._settings.prefer)
         self._ranks = np.full(len(builds), len(prefer))
         for rank in reversed(range(len(prefer))):
             self._ranks[matching.accepted(prefer[rank])] = rank

@@ -45,7 +45,7 @@ class DeviceScores:
 
     @property
     def are_expected(self) -> bool:
-        return self._policies.device_demand.expects_claims
+        return self._policies.allocator.cluster.cards.are_claimed
 
     def cost(self, criterion: int, rows: Ints) -> Floats:
         if self._positions is None or (self._positions[rows] < 0).any():

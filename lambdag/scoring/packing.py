@@ -11,7 +11,7 @@ from lambdag.config.profiles import Tier
 from lambdag.kernels.jit import Floats, Ints
 from lambdag.kernels.scores import dense, formulas, objective
 from lambdag.kernels.scores.objective import Objective
-from lambdag.scoring.demand.resources import ResourceDemand
+from lambdag.scoring.demand import ResourceDemand
 
 # Below this share of the nodes, reading only the listed rows is quicker than scoring them all.
 _DENSE_FROM = 0.3

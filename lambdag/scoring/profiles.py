@@ -39,22 +39,17 @@ class Profiles:
         self._policies = DevicePolicies(self._allocator)
 
     def packing(self) -> Packing:
-        """Valid until the demand or a node changes."""
-        self._policies.device_demand.refresh()
+        """The packing scorers' terms, which are valid until the demand or a node changes."""
+        self._cluster.cards.refresh()
         self._packing.refresh()
         return self._packing
-
-    def expects_claims(self) -> bool:
-        """It also brings the cluster's count of cards up to date."""
-        self._policies.device_demand.refresh()
-        return self._policies.device_demand.expects_claims
 
     def context(self, pod: Pod, match: DeviceMatch | None = None) -> ScoreContext:
         """What the pod is scored with. `match` saves looking its claims up again."""
         self._cluster.demand.overlook_below(pod.priority)
         packing, load = self.packing(), dict(self._cluster.demand.load(pod))
         requests = self._cluster.demand.device_requests(pod) if pod.resource_claims else ()
-        if cards := sum(map(self._policies.device_demand.load, requests)):
+        if cards := sum(self._cluster.cards.loads.get(each, 0) for each in requests):
             load[DEVICES] = cards
         devices = DeviceScores(self._policies, self.pipeline(pod).criteria, pod, load, match)
         return ScoreContext(self._measures, packing, pod, load, devices, self._watched.get(pod.uid))

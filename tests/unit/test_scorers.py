@@ -11,7 +11,7 @@ import pytest
 from lambdag.config import scorers
 from lambdag.config.dimensions import Dimension
 from lambdag.kernels.scores.lambda_g import PHI, PHI_PAIR_LIMIT
-from lambdag.scoring.demand import resources
+from lambdag.scoring import demand
 from lambdag.scoring.registry import plugin_of
 from tests.helpers import GPU
 from tests.unit.harness import Harness, node, pod
@@ -185,7 +185,7 @@ def test_fragmentation_against_a_slow_version(seed, weighting):
 
 
 def test_a_sample_stands_for_very_many_shapes():
-    count, size = 8 * resources.MAX_SHAPES, {"memory": 10**6, GPU: 8}
+    count, size = 8 * demand.MAX_SHAPES, {"memory": 10**6, GPU: 8}
     harness = Harness(node("whole", size), node("broken", size))
     harness.running(pod("first", {GPU: 1}, nodeName="broken"))
     gpus = itertools.cycle([1, 1, 8])

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lambdag.claims.dra.matching import Matching
 from lambdag.cluster.dra.inventory import Layout
 from lambdag.cluster.state import Cluster
 from lambdag.kernels.dra import costs, fragments, search, state
@@ -68,13 +67,13 @@ class Allocator:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self.matching = Matching(cluster)
+        self._matching = cluster.matching
         self._compiled = functools.lru_cache(_CACHED_CLAIMS)(self._compile)
         self._score_scratches = functools.lru_cache(4)(_score_scratch)
         self._basis = (-1, -1)
 
     def compiled(self, specs: tuple[ClaimSpec, ...]) -> CompiledClaims:
-        basis = self.matching.generation(), self.cluster.inventory.layout().most_nearby
+        basis = self._matching.generation(), self.cluster.inventory.layout().most_nearby
         if basis != self._basis:
             self._basis = basis
             self._compiled.cache_clear()
@@ -126,11 +125,11 @@ class Allocator:
         listed = [(at, request) for at, spec in enumerate(specs) for request in spec.requests]
         flat = [(at, each) for at, request in listed for each in request]
         constraints = [(at, each) for at, spec in enumerate(specs) for each in spec.constraints]
-        matches = [self.matching.matches(each.device_filter) for _, each in flat]
+        matches = [self._matching.matches(each.device_filter) for _, each in flat]
         binds = [
             at == of and each.is_among(c.requests) for at, each in flat for of, c in constraints
         ]
-        codes = [self.matching.attribute(each.attribute) for _, each in constraints]
+        codes = [self._matching.attribute(each.attribute) for _, each in constraints]
         size, takes_shape = len(tensors.devices), (len(tensors.types), tensors.widest_type)
         requests = RequestTable(
             alternative_starts=np.cumsum([0, *(len(request) for _, request in listed)]),

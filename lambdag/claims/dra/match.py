@@ -88,7 +88,7 @@ class DeviceMatch:
             own = ((a, device) for a, device in slots if self.compiled.claims[a] == at)
             picks = [(self.compiled.alternatives[a], devices[device]) for a, device in own]
             planned = allocation.plan_allocation(
-                claim.spec, picks, node_name, self._allocator.matching.classes
+                claim.spec, picks, node_name, self.cluster.matching.classes
             )
             choices.append(DeviceChoice(claim, planned))
         return tuple(choices)
@@ -130,7 +130,7 @@ class DeviceMatch:
         name = f"device {device.pool}/{device.name}"
         if outcome == state.CONSTRAINT_BROKEN:
             return f"{title} asks for all devices, but {name} breaks a constraint"
-        error = self._allocator.matching.error(alternative.device_filter, notes[state.CULPRIT])
+        error = self.cluster.matching.error(alternative.device_filter, notes[state.CULPRIT])
         return f"{title}: CEL error on {name}, in {error}"
 
     def _held_against(self) -> list[Result]:

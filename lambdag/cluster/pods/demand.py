@@ -53,7 +53,7 @@ class Demand:
     def reset(self, config: Config) -> None:
         """Forget every pod."""
         self._config = config
-        self._has_accelerator = functools.lru_cache(1024)(
+        self.has_accelerator = functools.lru_cache(1024)(
             lambda *names: any(map(config.is_accelerator, names))
         )
         # Its shapes are only the changes to `_shapes`, so booking a waiting pod cancels out.
@@ -150,7 +150,7 @@ class Demand:
         names = tuple(dict(self.load(pod)))
         for counts in books:
             _tally(counts.pods_by_names, names, sign)
-            if self._has_accelerator(*names):
+            if self.has_accelerator(*names):
                 _tally(counts.pods_by_shape, Shape(pod.requests, pod.constraints), sign)
             for options in self.device_requests(pod) if pod.resource_claims else ():
                 _tally(counts.pods_by_names, (DEVICES,), sign)

@@ -86,7 +86,7 @@ def free_of(scheduler: Scheduler, resource: str) -> Ints:
     """By node: the amount that no pod requests."""
     tensors, size = scheduler.cluster.tensors, len(scheduler.cluster.table)
     if resource == DEVICES:
-        queries.count_devices(scheduler)
+        scheduler.cluster.cards.refresh()
     (column,) = tensors.request(((resource, 0),)).columns
     free: Ints = np.maximum(tensors.allocatable[column, :size] - tensors.used[column, :size], 0)
     return free

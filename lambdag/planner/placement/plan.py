@@ -12,7 +12,6 @@ from lambdag.kernels.batch.arrays import AS_GOOD, BatchArrays, MoveRanks, promot
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.kernels.scores.objective import Objective
 from lambdag.model.values import quantity
-from lambdag.model.values.quantity import DEVICES
 from lambdag.planner.placement import constraints
 from lambdag.planner.queue.queue import Queue, QueuedPod
 from lambdag.scoring.pipeline import ScoringPipeline
@@ -152,11 +151,9 @@ class BatchPlan:
 
     def _closed(self) -> Mask | None:
         """Moves do not see what devices they strand, so no pod moves in beside free ones."""
-        if not self._profiles.expects_claims():
+        if (cards := self._cluster.cards.by_node()) is None:
             return self.closed
-        tensors, size = self._cluster.tensors, len(self._cluster.table)
-        column = tensors.columns[DEVICES]
-        has_free: Mask = tensors.used[column, :size] < tensors.allocatable[column, :size]
+        has_free: Mask = cards[1] < cards[0]
         return has_free if self.closed is None else has_free | self.closed
 
     def _apply_constraints(self, rows: Ints, move_ranks: list[MoveRanks]) -> Mask:

@@ -10,7 +10,7 @@ from lambdag.kernels.jit import Floats, Function, Ints
 from lambdag.kernels.scores import formulas, objective
 from lambdag.model.values import quantity
 from lambdag.scoring.context import ScoreContext
-from lambdag.scoring.demand.resources import WEIGHTINGS
+from lambdag.scoring.demand import WEIGHTINGS
 from lambdag.scoring.packing import Packing, PackingTerm
 from lambdag.scoring.plugin import LOAD, Scope, scorer
 

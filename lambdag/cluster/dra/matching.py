@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lambdag.cluster.dra.inventory import Inventory
 from lambdag.cluster.dra.tensors import DeviceTensors, DeviceType
-from lambdag.cluster.state import Cluster
+from lambdag.cluster.objects import Objects
 from lambdag.kernels.dra.tables import BARRED, FAULT, LACKING, MATCH, NO_MATCH, MatchCodes
 from lambdag.kernels.jit import Codes, Floats, Ints, Mask
 from lambdag.model import catalog
@@ -74,15 +75,15 @@ class _Selector:
 class Matching:
     """Evaluates selectors and attributes on all devices, and caches the results."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._inventory = cluster.inventory
-        self.classes = cluster.objects.of(catalog.DEVICE_CLASSES)
+    def __init__(self, inventory: Inventory, objects: Objects) -> None:
+        self._inventory = inventory
+        self.classes = objects.of(catalog.DEVICE_CLASSES)
         self._selector = functools.lru_cache(_CACHED_COLUMNS)(_Selector)
         self._attribute = functools.lru_cache(_CACHED_COLUMNS)(_attribute_column)
         self._matches = functools.lru_cache(_CACHED_COLUMNS)(self._match)
         self._basis: tuple[object, ...] = ()
         self._generation = 0
-        cluster.objects.follow(catalog.DEVICE_CLASSES, self._forget)
+        objects.follow(catalog.DEVICE_CLASSES, self._forget)
 
     def generation(self) -> int:
         """A number that moves on whenever earlier answers may be out of date."""

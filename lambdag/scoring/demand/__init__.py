@@ -1,1 +1,0 @@
-"""The pods to expect next, for the scorers that keep room usable for them."""
