@@ -11,6 +11,8 @@ T = TypeVar("T")
 
 
 class Objects:
+    """A store for each kind, by key, which tells its followers of each change."""
+
     def __init__(self, changes: Changes) -> None:
         self._changes = changes
         self._stores: dict[ObjectKind[Any], dict[str, Any]] = {kind: {} for kind in catalog.ALL}
@@ -25,11 +27,11 @@ class Objects:
     def follow(
         self, kind: ObjectKind[T], on_change: Callable[[str, T | None, T | None], None]
     ) -> None:
-        """`on_change` gets the key, the old value and the new one."""
+        """Call `on_change` with the key, the old value and the new one of each change."""
         self._followers[kind].append(on_change)
 
     def put(self, kind: ObjectKind[T], key: str, value: T | None) -> None:
-        """None removes the object."""
+        """Store an object. None removes it."""
         store = self._stores[kind]
         if (before := store.get(key)) == value:
             return

@@ -22,7 +22,7 @@ STATIC_REASONS = {
 
 
 def why_unschedulable(pod_filters: PodFilters) -> str:
-    """For a pod that has no feasible node."""
+    """The message for a pod that has no feasible node."""
     node_count = pod_filters.cluster.table.node_count
     if (cause := pod_filters.cause or pod_filters.fault()) is not None:
         return f"0/{node_count} nodes are available: {cause}."
@@ -35,7 +35,7 @@ def why_unschedulable(pod_filters: PodFilters) -> str:
 
 
 def reasons(pod_filters: PodFilters) -> Counter[str]:
-    """How many nodes each rule is the first to rule out, in the order of the rules."""
+    """How many nodes each filter is the first to rule out, in the order of the filters."""
     counts: Counter[str] = Counter()
     results = pod_filters.static.results(pod_filters.pod.constraints)
     per_result = np.bincount(results, minlength=len(StaticFilterResult))

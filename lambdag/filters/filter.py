@@ -1,4 +1,4 @@
-"""What a rule gives for one pod: an answer for all nodes at once, and a what-if for one node."""
+"""What a filter gives for one pod: an answer for all nodes at once, and a what-if for one node."""
 
 import abc
 import functools
@@ -15,7 +15,7 @@ from lambdag.model.pods.pod import Pod
 
 
 class NodeWhatIf(Protocol):
-    """Follows one check on one node, as pods are taken away or put back."""
+    """Follows one filter on one node, as other pods are added (+1) or removed (-1)."""
 
     def shift(self, other: Pod, sign: int) -> None: ...
 
@@ -23,7 +23,7 @@ class NodeWhatIf(Protocol):
 
 
 class Filter(abc.ABC):
-    """Valid until the cluster changes."""
+    """One hard constraint, prepared for one pod. It is valid until the cluster changes."""
 
     reason: str
     # What can change the answer for a node, apart from that node and its own pods.
@@ -32,21 +32,22 @@ class Filter(abc.ABC):
     counts_reserved = True
 
     @abc.abstractmethod
-    def keep_passing(self, mask: Mask) -> None: ...
+    def keep_passing(self, mask: Mask) -> None:
+        """Clear the nodes that fail."""
 
     @abc.abstractmethod
     def what_if(self, row: int) -> NodeWhatIf: ...
 
     def is_affected_by(self, reserved: Pod) -> bool:
-        """Whether this pod, awaited on a node, may change the answer of `keep_passing`."""
+        """Whether this pod, reserved on a node, may change the answer of `keep_passing`."""
         return self.depends_on_pods and self.counts_reserved
 
     def feels_evictions(self, row: int) -> bool:
-        """False if no pod that could be evicted from this node matters to the check."""
+        """Whether some pod that could be evicted from this node may matter to the filter."""
         return self.depends_on_pods
 
     def keep_resolvable(self, mask: Mask) -> None:  # noqa: B027 (to rule out none is always right)
-        """Quickly rule out nodes on which no eviction could make this check pass."""
+        """Quickly rule out nodes on which no eviction could make this filter pass."""
 
     def reasons(self, failed: Mask) -> Mapping[str, int]:
         return {self.reason: int(np.count_nonzero(failed))}
@@ -54,6 +55,8 @@ class Filter(abc.ABC):
 
 @dataclass(slots=True)
 class SlackWhatIf:
+    """The what-if of a filter that passes while a node's slack is not negative."""
+
     slack: int
     load: Callable[[Pod], int]
 
@@ -65,7 +68,7 @@ class SlackWhatIf:
 
 
 class FixedFilter(Filter):
-    """No eviction changes it. A node reports every reason whose mask holds it."""
+    """A filter that no eviction changes. A node reports every reason whose mask holds it."""
 
     depends_on_pods = False
 
@@ -89,7 +92,7 @@ class FixedFilter(Filter):
 
 @dataclass
 class SlackFilter(Filter):
-    """Certain pods use up a node's slack, and the node passes while it is not negative."""
+    """A filter that passes while a node's slack, which certain pods use up, is not negative."""
 
     reason: str
     slack: Ints
@@ -122,7 +125,7 @@ class SlackFilter(Filter):
 
 
 class NodeDryRun:
-    """One node as it would be with its awaited pods, and with or without some others."""
+    """One node as it would be with its reserved pods, and with or without some others."""
 
     def __init__(self, filters: Iterable[Filter], row: int, reserved: Iterable[Pod]) -> None:
         self._what_ifs = []

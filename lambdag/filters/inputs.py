@@ -1,4 +1,4 @@
-"""What a rule is asked: one pod, and the pods that count as being in the cluster."""
+"""What a filter plugin is given: one pod, and the pods that count as being in the cluster."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,17 +16,19 @@ from lambdag.model.pods.pod import Pod
 
 
 class PodCounts(NamedTuple):
-    """A row can occur more than once."""
+    """Pods by row. A row can occur more than once."""
 
     rows: Ints
     counts: Ints
 
 
 class FilterInput(msgspec.Struct, frozen=True):
+    """The argument of every filter plugin."""
+
     cluster: Cluster
     pod: Pod
     volumes: VolumeMatch | None
-    # Each counts on its own node, so a rule can be needed though no placed pod concerns it.
+    # Each counts on its own node, so a filter can be needed though no placed pod concerns it.
     reserved: Sequence[ReservedGroup] = ()
     # Each counts as if it were placed.
     assumed: Sequence[ReservedGroup] = ()

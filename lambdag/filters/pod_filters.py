@@ -1,4 +1,4 @@
-"""All hard rules together: where a pod may go."""
+"""All filters together: where a pod may go."""
 
 from collections.abc import Iterable, Iterator
 
@@ -28,6 +28,8 @@ from lambdag.model.values import selectors
 
 
 class Filters:
+    """What the filters keep from one pod to the next."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.static = StaticFilters(cluster)
@@ -41,7 +43,7 @@ class Filters:
 
 
 class PodFilters:
-    """The rules, prepared for one pod. Valid until the cluster changes."""
+    """The filters, prepared for one pod. They are valid until the cluster changes."""
 
     def __init__(self, filters: Filters, pod: Pod) -> None:
         self.cluster = cluster = filters.cluster
@@ -91,14 +93,14 @@ class PodFilters:
         return np.equal(self.static.results(self.pod.constraints), int(result))
 
     def feasible(self, result: StaticFilterResult = StaticFilterResult.ELIGIBLE) -> Mask:
-        """The nodes with this verdict that pass every check."""
+        """The nodes with this static result that pass every other filter."""
         mask = self.with_static_result(result)
         for filter_ in self.filters:
             self._keep_passing(filter_, mask)
         return mask
 
     def feasible_given_room(self) -> Mask:
-        """The nodes that pass every check but the fit of the pod's requests and devices."""
+        """The nodes that pass every filter but the fit of the pod's requests and devices."""
         mask = self.with_static_result()
         for filter_ in self.filters:
             if not isinstance(filter_, resources.Fit | devices.DeviceFit):
@@ -106,14 +108,14 @@ class PodFilters:
         return mask
 
     def feasible_after_moves(self) -> Mask:
-        """Those of them that have its devices, since pods that hold devices are not moved."""
+        """The nodes that moves could open. They must have its devices, which no move frees."""
         mask = self.feasible_given_room()
         if self.devices is not None:
             self.devices.keep_fitting(mask)
         return mask
 
     def rejections(self) -> Iterator[tuple[Filter, Mask]]:
-        """Each check that is the first to fail some eligible node, with those nodes."""
+        """Each filter that is the first to fail some eligible node, with those nodes."""
         mask = self.with_static_result()
         for filter_ in self.filters:
             before = mask.copy()
@@ -122,7 +124,7 @@ class PodFilters:
                 yield filter_, failed
 
     def failures(self, among: Mask) -> Iterator[tuple[Filter, Mask]]:
-        """Each check with all of these nodes that it fails, whatever else they fail."""
+        """Each filter with all of these nodes that it fails, whatever else they fail."""
         for filter_ in self.filters:
             self._keep_passing(filter_, passing := among.copy())
             yield filter_, among & ~passing
@@ -140,7 +142,7 @@ class PodFilters:
         return None
 
     def resolvable(self) -> Mask:
-        """Holds every node on which evicting the pods of lower priority would make room."""
+        """The nodes where evicting pods of lower priority may make room. It misses none."""
         mask = self.with_static_result()
         mask &= self.fault() is None
         for filter_ in self.filters:
@@ -148,7 +150,7 @@ class PodFilters:
         return mask
 
     def is_out_of_reach(self, row: int) -> bool:
-        """Whether the node fails a rule that no pod's leaving can change."""
+        """Whether the node fails a filter that no pod's leaving can change."""
         fixed = (filter_ for filter_ in self.filters if not filter_.depends_on_pods)
         return not (self._is_eligible(row) and NodeDryRun(fixed, row, ()).passes())
 
@@ -181,7 +183,7 @@ class PodFilters:
         return next((each for row in rows for each in against(self.pod, row)), None)
 
     def will_fit(self, row: int, leaving: Iterable[Pod]) -> bool:
-        """Once these pods have left the node, and our other nominees have been bound."""
+        """Whether it fits once these pods have left the node, and our nominees are bound."""
         dry_run = NodeDryRun(self._local + self._with_nominees, row, self.reserved_on(row))
         return self._passes(dry_run, row, without=leaving)
 

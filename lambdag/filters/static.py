@@ -1,4 +1,4 @@
-"""The rules that read only the node itself: pools, cordon, taints and node affinity."""
+"""The filters that read only the node itself: pools, cordon, taints and node affinity."""
 
 import enum
 import functools
@@ -18,7 +18,7 @@ _CACHED_SHAPES = 2048
 
 
 class StaticFilterResult(enum.IntEnum):
-    """The first rule that a node fails."""
+    """The first static filter that a node fails."""
 
     NO_NODE = 0
     ELIGIBLE = 1
@@ -32,6 +32,8 @@ class StaticFilterResult(enum.IntEnum):
 
 
 class StaticFilters:
+    """The static results, cached for each set of constraints and refreshed where a node changed."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._config = config = cluster.config

@@ -7,6 +7,8 @@ from lambdag.model.storage.storage import VolumeChoice
 
 
 class Choices(NamedTuple):
+    """The volumes and devices that are chosen for a pod."""
+
     volumes: tuple[VolumeChoice, ...] = ()
     devices: tuple[DeviceChoice, ...] = ()
 

@@ -32,7 +32,7 @@ class WireHyperNode(wire.Object):
 
 
 class HyperNode(msgspec.Struct, frozen=True):
-    """A member that has a problem is left out, which can only make the domain smaller."""
+    """A domain's members. One with a problem is left out, which only makes the domain smaller."""
 
     uid: str
     tier: int  # Negative if it has none.

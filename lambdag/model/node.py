@@ -19,6 +19,8 @@ _MAX_IMAGE_BYTES = 2**50  # Keeps sums within int64.
 
 
 class Node(msgspec.Struct, frozen=True, gc=False):
+    """A node's labels, taints and allocatable resources."""
+
     name: str
     labels: dict[str, str]
     taints: tuple[wire.Taint, ...]

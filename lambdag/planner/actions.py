@@ -20,7 +20,7 @@ INVALID_DEVICE_POOL = "InvalidDevicePool"
 
 
 class Bind(msgspec.Struct, frozen=True):
-    """The room is already booked. The outcome must come back as an event."""
+    """Write an assumed pod's Binding. The outcome must come back as an event."""
 
     pod: Pod
     node_name: str
@@ -31,7 +31,7 @@ class Bind(msgspec.Struct, frozen=True):
 
 
 class ClaimVolumes(msgspec.Struct, frozen=True):
-    """The room is booked. Once these are written and the claims are bound, a `Bind` follows."""
+    """Bind or provision an assumed pod's volumes. Once its claims are bound, a `Bind` follows."""
 
     pod: Pod
     node_name: str
@@ -39,7 +39,7 @@ class ClaimVolumes(msgspec.Struct, frozen=True):
 
 
 class ClaimDevices(msgspec.Struct, frozen=True):
-    """Likewise. The devices stay held, under the ticket, until the outcome comes back."""
+    """Allocate an assumed pod's devices. They stay assumed, under the ticket, until the outcome."""
 
     pod: Pod
     node_name: str
@@ -56,13 +56,13 @@ class ReleaseDevices(msgspec.Struct, frozen=True):
 
 
 class Withdraw(msgspec.Struct, frozen=True):
-    """A more important pod needs this booking's room: do not write it."""
+    """Do not write this pod's Binding: a more important pod needs the room."""
 
     pod: Pod
 
 
 class MarkUnschedulable(msgspec.Struct, frozen=True):
-    """An attempt failed."""
+    """Record in a pod's status that an attempt failed, and evict its victims, if it has any."""
 
     pod: Pod
     failure: SchedulingFailure
@@ -77,7 +77,7 @@ class MarkUnschedulable(msgspec.Struct, frozen=True):
 
 
 class Verify(msgspec.Struct, frozen=True):
-    """The mirror has not shown a bind that landed: ask whether the pod still exists."""
+    """Ask whether a pod still exists, since the informer has not shown its Binding."""
 
     pod: Pod
 

@@ -19,6 +19,8 @@ RESERVE_SECONDS = 60.0
 
 
 class DaemonReservations:
+    """One reservation for each DaemonSet and new node, until the pod comes or a minute passes."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._daemons = cluster.objects.of(catalog.DAEMON_SETS)
@@ -28,7 +30,7 @@ class DaemonReservations:
         cluster.objects.follow(catalog.DAEMON_SETS, self._drop_if_gone)
 
     def note_node(self, before: Node | None, node: Node) -> None:
-        """A node is new to a DaemonSet again when a label or a lifted taint admits it."""
+        """Note a node that a DaemonSet may newly run on, as after a label or a lifted taint."""
         if before is None:
             self._unreviewed[node.name] = None
         elif (before.labels, before.taints) != (node.labels, node.taints):

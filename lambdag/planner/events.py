@@ -1,4 +1,7 @@
-"""Everything that the planner can be told. Times are seconds on the caller's monotonic clock."""
+"""Everything that the planner can be told. Times are seconds on the caller's monotonic clock.
+
+`...Seen` and `...Gone` come from a watch, and `...Listed` replaces all that was known of a kind.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -28,7 +31,7 @@ class NodesListed(msgspec.Struct, frozen=True):
 
 
 class NodesClosed(msgspec.Struct, frozen=True):
-    """No pod may go to these rows, and the others are open again. For a fixed set of nodes."""
+    """For a fixed set of nodes: these rows take no pod, and the others are open again."""
 
     rows: Mask
 
@@ -49,7 +52,7 @@ class BoundPodSeen(msgspec.Struct, frozen=True):
 
 
 class BoundPodGone(msgspec.Struct, frozen=True):
-    """The mirror saw it deleted or finished, whether or not it had a node."""
+    """The informer saw a pod deleted or finished, whether or not it had a node."""
 
     uid: str
 
@@ -60,7 +63,7 @@ class BoundPodsListed(msgspec.Struct, frozen=True):
 
 
 class UnboundPodSeen(msgspec.Struct, frozen=True):
-    """Of any scheduler. Only its nomination matters."""
+    """A pod of any scheduler has no node. Only its nomination matters."""
 
     pod: Pod
 
@@ -70,11 +73,13 @@ class UnboundPodsListed(msgspec.Struct, frozen=True):
 
 
 class PendingPodSeen(msgspec.Struct, frozen=True):
+    """A pod of ours waits for a node."""
+
     pod: Pod
 
 
 class PendingPodGone(msgspec.Struct, frozen=True):
-    """It was deleted or bound; its source cannot tell which."""
+    """A pod of ours was deleted or bound; the watch cannot tell which."""
 
     uid: str
 
@@ -92,7 +97,7 @@ class BindSucceeded(msgspec.Struct, frozen=True):
 
 
 class BindFailed(msgspec.Struct, frozen=True):
-    """The write did not land and never can. `pod` is the newest version known."""
+    """A Binding was not written, and never can be. `pod` is the newest version known."""
 
     pod: Pod
     error: str | None = None
@@ -115,7 +120,7 @@ class VolumesNotClaimed(msgspec.Struct, frozen=True):
 
 
 class DevicesWritten(msgspec.Struct, frozen=True):
-    """Nothing of it is in flight any more. With no error, a claim may be out of date."""
+    """A `ClaimDevices` is over. If a claim has no version and there is no error, it was stale."""
 
     claim: ClaimDevices
     versions: Mapping[str, str]  # By claim that is now reserved for the pod: as we left it.
@@ -123,14 +128,14 @@ class DevicesWritten(msgspec.Struct, frozen=True):
 
 
 class DevicesKept(msgspec.Struct, frozen=True):
-    """These claims could not be released, and no write to them is in flight."""
+    """A `ReleaseDevices` failed for these claims, and no write to them is in flight."""
 
     uid: str
     claims: Sequence[ResourceClaim]
 
 
 class VictimsSpared(msgspec.Struct, frozen=True):
-    """They could not be evicted, or no longer should be."""
+    """Some victims could not be evicted, or no longer should be."""
 
     preemptor_uid: str
     victim_uids: frozenset[str]
@@ -143,17 +148,17 @@ class ConditionNotWritten(msgspec.Struct, frozen=True):
 
 
 class Reconfigured(msgspec.Struct, frozen=True):
-    """It applies to the pods that are not yet booked. The scheduler's name must be the same."""
+    """A new config, for the pods not yet assumed. The scheduler's name must be the same."""
 
     config: Config
 
 
 class Sync(msgspec.Struct, frozen=True):
-    """In place of `Plan`: catches up with the changes, and places no pod."""
+    """Catch up with the changes so far, in place of a `Plan`, and place no pod."""
 
 
 class Plan(msgspec.Struct, frozen=True):
-    """Place up to `limit` of the pods whose turn has come. A gang comes whole, even past that."""
+    """Run a scheduling cycle for up to `limit` pods. A gang comes whole, even past that."""
 
     limit: int
     skips_backoff: bool = False  # For callers whose clock stands still.

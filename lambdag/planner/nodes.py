@@ -9,6 +9,8 @@ from lambdag.planner.daemons import DaemonReservations
 
 
 class NodeEvents:
+    """Passes nodes on to the cluster, and to the reservations for DaemonSets."""
+
     def __init__(self, cluster: Cluster, daemons: DaemonReservations) -> None:
         self._cluster = cluster
         self._daemons = daemons

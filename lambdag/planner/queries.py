@@ -108,7 +108,7 @@ def slots(scheduler: Scheduler, pod: Pod) -> Ints:
 
 
 def gang_room(scheduler: Scheduler, gang: GangId) -> GangRoom | None:
-    """None unless the gang waits for lack of room."""
+    """The room for a gang, if that is what it waits for."""
     if (whole := scheduler.unschedulable_gangs.lacking_room(gang)) is None:
         return None
     most = CapacityBound(scheduler.filters).most_placed(whole)

@@ -40,11 +40,11 @@ def warm_up(*, with_devices: bool = True) -> None:
     scheduler.handle(events.NodesListed(nodes), 0.0)
     nobody = PodMatch(NOTHING, frozenset())
     spreads = (Spread("zone", nobody, 1),)
-    peers = InterPodRules(
+    rules = InterPodRules(
         anti_affinity=(AffinityTerm("zone", nobody),), hard_spread=spreads, soft_spread=spreads
     )
     for name, request in (("a", ("cpu", 1)), ("b", ("gpu", 1)), ("left-over", ("cpu", 2))):
-        pod = Pod(uid=name, namespace="", name=name, requests=(request,), inter_pod=peers)
+        pod = Pod(uid=name, namespace="", name=name, requests=(request,), inter_pod=rules)
         scheduler.handle(events.PendingPodSeen(pod), 0.0)
     scheduler.handle(
         events.PendingPodSeen(Pod(uid="m", namespace="", name="m", member=_MEMBER)), 0.0
@@ -52,11 +52,11 @@ def warm_up(*, with_devices: bool = True) -> None:
     if with_devices:
         _add_claim(scheduler)
     scheduler.handle(events.Plan(5), 0.0)
-    _plan_lookalikes(nodes)
+    _plan_equal_pods(nodes)
 
 
-def _plan_lookalikes(nodes: list[Node]) -> None:
-    """These take the fast path."""
+def _plan_equal_pods(nodes: list[Node]) -> None:
+    """Plan pods of one signature, which take the fast path."""
     scheduler = Scheduler(Config())
     scheduler.handle(events.NodesListed(nodes), 0.0)
     for name in "abc":
@@ -66,7 +66,7 @@ def _plan_lookalikes(nodes: list[Node]) -> None:
 
 
 def _add_claim(scheduler: Scheduler) -> None:
-    """For a second member of the gang."""
+    """Add a second member to the gang, with a claim."""
     pool, reach = devices.PoolId("driver", "a"), devices.NodeSelection("a")
     device = devices.Device(pool, "gpu", reach, {}, (), (), (), False, False, False)
     ask = spec_from_wire({"devices": {"requests": [{"exactly": {"deviceClassName": "gpu"}}]}})

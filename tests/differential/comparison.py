@@ -123,7 +123,7 @@ def with_upstream_bug(pod_filters):
     pod = pod_filters.pod
     skippable = {
         REPELLED: not (pod.inter_pod.affinity or pod.inter_pod.anti_affinity),
-        CLAIM_TAKEN: not pod.disks.clashes,
+        CLAIM_TAKEN: not pod.disks.conflicts,
     }
     pod_filters.filters = [
         check

@@ -14,7 +14,7 @@ _NONE = -1
 
 
 class VolumeMatch:
-    """An existing volume if one will do, or else a new one."""
+    """Each claim's volume on each node: an existing one if one will do, or else a new one."""
 
     def __init__(self, cluster: Cluster, claims: Sequence[Claim]) -> None:
         self._cluster = cluster
@@ -58,7 +58,7 @@ class VolumeMatch:
         return chosen
 
     def _suitable(self, claim: Claim) -> list[Volume]:
-        """Smallest first."""
+        """The volumes that could serve the claim, smallest first."""
         storage = self._cluster.storage
         if reserved := [v for v in storage.reserved_for(claim) if v.can_hold(claim)]:
             return reserved[:1]
@@ -83,7 +83,7 @@ class VolumeMatch:
         return self._numbers[volume.name]
 
     def _check_provisioning(self, claim: Claim, needs_new: Mask) -> None:
-        """A node reports only the first claim that it fails."""
+        """Mark where no new volume can be made. A node reports only the first claim to fail."""
         storage, selection = self._cluster.storage, self._cluster.selection
         storage_class = storage.classes[claim.grade.class_name]
         undecided = needs_new & ~self.no_volume & ~self.no_capacity

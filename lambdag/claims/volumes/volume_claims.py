@@ -29,7 +29,7 @@ class _Found(NamedTuple):
 
 
 def find_problem(storage: Storage, pod: Pod) -> str | None:
-    """In kube-scheduler's words, and the one that it would report first."""
+    """What stops the pod on every node: the problem that kube-scheduler would report first."""
     found = [_Found(u, u.key.partition("/")[2], storage.claims.get(u.key)) for u in pod.pvcs]
     for use, name, claim in found:
         if claim is None and not use.ephemeral:

@@ -1,4 +1,4 @@
-"""Which claim has which devices: by the mirror, by our promise, or held for a nominee."""
+"""Which claim has which devices: as the informer shows, as assumed, or as reserved."""
 
 from collections.abc import Container, Hashable, Iterable, Iterator
 
@@ -19,7 +19,7 @@ from lambdag.model.values.indexes import unfile
 
 
 class Allocations:
-    """A promise's holder is a pod's uid, or anything else for a write that the mirror lacks."""
+    """The devices in use. An assumption's holder is a pod's uid, or the ticket of a write."""
 
     def __init__(self, inventory: Inventory, objects: Objects, changes: Changes) -> None:
         self._inventory = inventory
@@ -36,7 +36,7 @@ class Allocations:
         objects.follow(catalog.RESOURCE_CLAIMS, self._see_claim)
 
     def choice_for(self, claim: ResourceClaim) -> DeviceChoice | None:
-        """None if the claim has yet to be allocated."""
+        """The claim's devices, allocated or assumed. None if it has none yet."""
         if claim.allocation is not None:
             return DeviceChoice(claim, None)
         return (
@@ -78,13 +78,13 @@ class Allocations:
                 self._inventory.open(allocation.results)
 
     def note_departure(self, pod: Pod, row: int) -> None:
-        """Its devices stay allocated until kube-controller-manager gets to them."""
+        """Note a pod that has gone. It has its devices until kube-controller-manager frees them."""
         claims = filter(None, (self.claims.get(use.key) for use in pod.resource_claims))
         if keys := {claim.key for claim in claims if claim.is_reserved_for(pod.uid)}:
             self._departed[pod.uid] = row, keys
 
     def note_absentees(self, node_name: str, row: int, demand: Demand) -> None:
-        """The consumers of this node's devices that left before we began to watch."""
+        """Note the consumers of this node's devices that left before we began to watch."""
         for claim in self.claims.values():
             known = {uid for uid, _ in demand.claimants(claim.key)}
             absent = [c.uid for c in claim.consumers if c.resource == "pods" and c.uid not in known]
@@ -94,7 +94,7 @@ class Allocations:
                 self._departed.setdefault(uid, (row, set()))[1].add(claim.key)
 
     def note_arrival(self, uid: str) -> None:
-        """An absentee may only have been on its way."""
+        """Note a placed pod, which may have been taken for departed while it was on its way."""
         if uid in self._departed:
             self._changes.opened_rows.append(self._departed.pop(uid)[0])
 
@@ -123,7 +123,7 @@ class Allocations:
                 yield key, allocation
 
     def suspend(self, key: str, is_suspended: bool) -> None:
-        """For a trial, in which the claim's pods are gone."""
+        """Count a claim's devices as free, for a transaction that has removed its pods."""
         (self._suspended.add if is_suspended else self._suspended.discard)(key)
         self._recount(key)
 
@@ -131,7 +131,7 @@ class Allocations:
         self._releasing[claim.key] = claim.version, uid
 
     def end_release(self, claim: ResourceClaim, uid: str) -> None:
-        """The write is certain not to land."""
+        """Note that the write that would release the claim has certainly failed."""
         if self._releasing.get(claim.key) == (claim.version, uid):
             del self._releasing[claim.key]
 

@@ -1,4 +1,4 @@
-"""Node labels and taints as columns of integer codes, so that rules run as array operations."""
+"""Node labels and taints as columns of integer codes, so that filters are array operations."""
 
 import functools
 from collections.abc import Callable, Hashable, Iterable
@@ -17,7 +17,7 @@ _CACHED_LABELS = 256
 
 
 class Attribute(Generic[Value]):
-    """Nodes with equal values share a code. `MISSING` stands for no value, or no node."""
+    """One property of every node, as a code. `MISSING` stands for no value, or no node."""
 
     _sorted_at: int  # The generation for which the rows were sorted by code.
 
@@ -39,7 +39,7 @@ class Attribute(Generic[Value]):
         return wanted[codes]
 
     def satisfies(self, test: Callable[[Value], bool], rows: Ints) -> Mask:
-        """A missing value fails."""
+        """Which of these nodes pass the test. A missing value fails."""
         return self.measured(test, rows).astype(np.bool_)
 
     def measured(self, measure: Callable[[Value], int], rows: Ints) -> Ints:
@@ -87,6 +87,8 @@ class Attribute(Generic[Value]):
 
 
 class NodeAttributes:
+    """The attributes that filters read: name, cordon, taints and each label."""
+
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self.name = Attribute(table, lambda node: node.name)

@@ -7,7 +7,7 @@ from lambdag.kernels.jit import Ints
 
 
 class RowCounts:
-    """Holds only the rows whose count is not zero, in arrays that a kernel can read."""
+    """A count by row. It holds only those that are not zero, in arrays that a kernel can read."""
 
     __slots__ = ("_entries", "_positions")
 

@@ -18,6 +18,8 @@ _CACHED_REACHES = 65536
 
 
 class Selection:
+    """Turns node selectors and tolerations into masks, and caches the common ones."""
+
     def __init__(self, table: NodeTable, attributes: NodeAttributes) -> None:
         self._table = table
         self._attributes = attributes

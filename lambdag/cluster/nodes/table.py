@@ -41,7 +41,7 @@ class RowClock:
 
 
 class NodeTable:
-    """A row belongs to a name. It has no node while only pods know that name."""
+    """The nodes by row. A row belongs to a name, and has no node while only pods know of it."""
 
     def __init__(self) -> None:
         self.rows: dict[str, int] = {}

@@ -22,11 +22,15 @@ _ABSENT_COLUMN = 0
 
 
 class Request(NamedTuple):
+    """A pod's requests, as a kernel takes them."""
+
     columns: Ints
     amounts: Ints
 
 
 class ResourceTensors:
+    """What each node has and uses of each resource."""
+
     def __init__(self) -> None:
         self.columns: dict[str, int] = {}
         self.allocatable: Ints = np.zeros((1, 0), np.int64)

@@ -29,6 +29,8 @@ class _Counts(Generic[Key]):
 
 
 class TermCounts(_Counts[AffinityTerm]):
+    """A number by node for each affinity term, with an index of the pods that it selects."""
+
     def __init__(self, selector_counts: SelectorCounts) -> None:
         super().__init__()
         self._selector_counts = selector_counts
@@ -48,16 +50,14 @@ class TermCounts(_Counts[AffinityTerm]):
 
 
 class ExistingPodConstraints:
+    """The ports, disks, claims and terms of the placed pods."""
+
     def __init__(self, selector_counts: SelectorCounts, changes: Changes) -> None:
         self._changes = changes
         self._tokens: _Counts[Token] = _Counts()
         self.terms_recorded = 0
-        self.anti_affinity_counts = TermCounts(
-            selector_counts
-        )  # Pods, by their required anti-affinity terms.
-        self.affinity_weights = TermCounts(
-            selector_counts
-        )  # Signed weights, by the terms that only score.
+        self.anti_affinity_counts = TermCounts(selector_counts)  # Pods, by their required terms.
+        self.affinity_weights = TermCounts(selector_counts)  # Signed, by the terms that only score.
 
     def holders(self, token: Token) -> RowCounts:
         return self._tokens.by_key.get(token) or RowCounts()

@@ -19,7 +19,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 @functools.lru_cache(1024)
 def is_packed(resource: str) -> bool:
-    """False for what every node has in plenty, which would swamp a measure of balance."""
+    """Whether packing counts a resource. What every node has in plenty would swamp the others."""
     return not (
         resource in (quantity.PODS, quantity.EPHEMERAL_STORAGE)
         or resource.startswith(quantity.HUGEPAGES_PREFIX)
@@ -27,6 +27,8 @@ def is_packed(resource: str) -> bool:
 
 
 class Shape(NamedTuple):
+    """What a pod that needs accelerators asks of a node."""
+
     requests: Resources
     constraints: NodeConstraints
     options: FirstAvailable | None = None  # One of its requests for devices.
@@ -46,6 +48,8 @@ class _Counts:
 
 
 class Demand:
+    """Counts the pods by what they ask for, so that scorers know what to keep room for."""
+
     def __init__(self, config: Config) -> None:
         self._asks: dict[str, ClaimSpec] = {}  # By claim.
         self.reset(config)
@@ -56,7 +60,7 @@ class Demand:
         self.has_accelerator = functools.lru_cache(1024)(
             lambda *names: any(map(config.is_accelerator, names))
         )
-        # Its shapes are only the changes to `_shapes`, so booking a waiting pod cancels out.
+        # Its shapes are only the changes to `_shapes`, so placing a waiting pod cancels out.
         self._heeded = _Counts()
         self._shapes: dict[Shape, int] = {}
         self._device_shapes: dict[Shape, int] = {}
@@ -106,7 +110,7 @@ class Demand:
             del self._waiting[pod.priority]
 
     def overlook_below(self, priority: int) -> None:
-        """Waiting pods of lower priority must not steer a pod, or they could cost it its place."""
+        """Leave out waiting pods of lower priority, which could cost a pod its place."""
         if priority != self._floor:
             for each, counts in self._waiting.items():
                 if change := (each >= priority) - (each >= self._floor):
@@ -123,7 +127,7 @@ class Demand:
         return self._shapes
 
     def device_shapes(self) -> dict[Shape, int]:
-        """Likewise, for the requests of ResourceClaims."""
+        """The count of pods with each shape, for the requests of ResourceClaims."""
         self._apply_changes()
         return self._device_shapes
 
@@ -146,9 +150,9 @@ class Demand:
             elif claimants.pop((pod.uid, waits)) and not claimants:
                 del self._claimants[key]
 
-    def _count(self, pod: Pod, sign: int, books: tuple[_Counts, ...]) -> None:
+    def _count(self, pod: Pod, sign: int, into: tuple[_Counts, ...]) -> None:
         names = tuple(dict(self.load(pod)))
-        for counts in books:
+        for counts in into:
             _tally(counts.pods_by_names, names, sign)
             if self.has_accelerator(*names):
                 _tally(counts.pods_by_shape, Shape(pod.requests, pod.constraints), sign)

@@ -17,7 +17,7 @@ class MatchIndex(Generic[Item]):
 
     def __init__(self) -> None:
         self._buckets: dict[_Bucket, dict[Item, None]] = {}
-        self._homes: dict[Item, set[_Bucket]] = {}
+        self._filed_in: dict[Item, set[_Bucket]] = {}
 
     def add(self, item: Item, match: PodMatch) -> None:
         scopes = match.namespaces if match.namespace_selector is None else [None]
@@ -26,14 +26,16 @@ class MatchIndex(Generic[Item]):
             for each in match.selector
             if each.operator == "In"
         ] or [{(scope, *_ANY_LABEL) for scope in scopes}]
-        homes = min(choices, key=lambda homes: sum(len(self._buckets.get(h, ())) for h in homes))
-        self._homes[item] = homes
-        for home in homes:
-            self._buckets.setdefault(home, {})[item] = None
+        buckets = min(
+            choices, key=lambda buckets: sum(len(self._buckets.get(b, ())) for b in buckets)
+        )
+        self._filed_in[item] = buckets
+        for bucket in buckets:
+            self._buckets.setdefault(bucket, {})[item] = None
 
     def discard(self, item: Item) -> None:
-        for home in self._homes.pop(item, ()):
-            unfile(self._buckets, home, item)
+        for bucket in self._filed_in.pop(item, ()):
+            unfile(self._buckets, bucket, item)
 
     def candidates(self, pod: Pod) -> Iterator[Item]:
         """Every item that matches, once, and some that do not."""

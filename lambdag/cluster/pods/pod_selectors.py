@@ -39,6 +39,8 @@ class Selecting(Generic[T]):
 
 
 class PodSelectors:
+    """The selectors of Services, controllers and disruption budgets."""
+
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
         self._services = Selecting(objects, catalog.SERVICES, lambda pods: pods)

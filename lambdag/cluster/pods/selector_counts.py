@@ -19,15 +19,13 @@ _NAMESPACE = None  # Indexed as if it were a label key.
 
 
 class SelectorCounts:
-    """A query costs a search of the index when it is first asked, and nothing after that."""
+    """Counts by query. One costs a search when it is first asked, and nothing after that."""
 
-    def __init__(self, residents: PodsByNode, objects: Objects, changes: Changes) -> None:
-        self._pods = residents
+    def __init__(self, placed: PodsByNode, objects: Objects, changes: Changes) -> None:
+        self._pods = placed
         self._changes = changes
         self._namespaces = objects.of(catalog.NAMESPACES)
-        self._tallies: OrderedDict[PodQuery, RowCounts] = (
-            OrderedDict()
-        )  # Least recently asked first.
+        self._tallies: OrderedDict[PodQuery, RowCounts] = OrderedDict()  # Least recent first.
         self._queries: MatchIndex[PodQuery] = MatchIndex()
         # Uids by label value, only for the keys that some query has named.
         self._uids: dict[str | None, dict[str, set[str]]] = {}

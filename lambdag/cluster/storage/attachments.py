@@ -23,18 +23,18 @@ _NO_DRIVERS = CsiNode({}, frozenset())
 
 
 class Attachments:
-    """Rows are counted again only when a pod with volumes asks, and only those that changed."""
+    """Attached volumes by node. Changed rows are counted again when a pod with volumes asks."""
 
     def __init__(
         self,
         table: NodeTable,
-        residents: PodsByNode,
+        placed: PodsByNode,
         existing_constraints: ExistingPodConstraints,
         objects: Objects,
         changes: Changes,
     ) -> None:
         self._table = table
-        self._pods = residents
+        self._pods = placed
         self._existing_constraints = existing_constraints
         self._objects = objects
         self._changes = changes
@@ -49,7 +49,7 @@ class Attachments:
         objects.follow(catalog.CSI_NODES, lambda name, *_: self._mark_nodes([name]))
         objects.follow(catalog.PVCS, lambda key, *_: self._mark_claim(key))
         objects.follow(catalog.VOLUMES, self._mark_volume)
-        objects.follow(catalog.STORAGE_CLASSES, lambda *_: self._mark_rows(residents.by_row))
+        objects.follow(catalog.STORAGE_CLASSES, lambda *_: self._mark_rows(placed.by_row))
         objects.follow(catalog.ATTACHMENTS, self._file_attachment)
 
     def csi_node(self, row: int) -> CsiNode:
@@ -61,7 +61,7 @@ class Attachments:
         return {*filter(None, claimed), *pod.inline_attachables}
 
     def attached_to(self, row: int) -> set[Attachable]:
-        """A VolumeAttachment can outlast its pod."""
+        """The volumes that have a VolumeAttachment to the node, which can outlast its pod."""
         disks, volumes = set(), self._objects.of(catalog.VOLUMES)
         for attachment in self._on_node.get(self._table.names[row], {}).values():
             volume = volumes.get(attachment.volume_name)

@@ -1,4 +1,4 @@
-"""Storage objects by class, and the volumes that booked pods were assumed."""
+"""Storage objects by class, and the volumes that are assumed for pods."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -16,6 +16,8 @@ def supply(class_name: str) -> ChangeKey:
 
 
 class Storage:
+    """Claims, volumes and capacities, indexed for the volume filters."""
+
     def __init__(self, objects: Objects, changes: Changes) -> None:
         self._changes = changes
         self.claims = objects.of(catalog.PVCS)
@@ -31,7 +33,7 @@ class Storage:
         objects.follow(catalog.CAPACITIES, self._file_capacity)
 
     def assume(self, uid: str, choices: Iterable[VolumeChoice]) -> None:
-        """Stands in for the writes until the mirror shows them."""
+        """Count these volumes as the pod's, until the informer shows the writes."""
         for choice in choices:
             self._assumed.setdefault(choice.claim.key, {})[uid] = choice
             self._count_assumed(choice, +1)

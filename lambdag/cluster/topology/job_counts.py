@@ -18,7 +18,7 @@ class JobCounts:
         return pods
 
     def jobs(self, row_count: int) -> Ints:
-        """A pod in no gang is one job. A gang is one too, on the node of its first member."""
+        """Jobs by row. A lone pod is one, and so is a gang, on the node of its first member."""
         jobs: Ints = widened(self._counts, row_count)[1, :row_count]
         return jobs
 

@@ -15,6 +15,8 @@ from lambdag.model import catalog
 
 
 class Topology:
+    """Builds the tree when it is needed, and keeps each domain's totals."""
+
     def __init__(
         self, table: NodeTable, selection: Selection, tensors: ResourceTensors, objects: Objects
     ) -> None:
@@ -36,7 +38,7 @@ class Topology:
         self._tree = None
 
     def touch(self, row: int) -> None:
-        """Its usage has changed."""
+        """Note that a node's usage has changed."""
         self._touched.add(row)
 
     @property
@@ -55,7 +57,7 @@ class Topology:
         return self._tree
 
     def problems(self) -> dict[str, list[str]]:
-        """By HyperNode."""
+        """What is wrong with each HyperNode."""
         return self.tree.problems if self._hypernodes and not self._label_by_tier else {}
 
     def totals(self) -> tuple[Ints, Ints]:

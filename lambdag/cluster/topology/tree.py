@@ -25,23 +25,25 @@ class Domain:
 
 
 class Tree:
+    """The domains in depth-first order, so that the nodes of each are adjacent."""
+
     def __init__(
         self, tops: list[Domain], table: NodeTable, problems: dict[str, list[str]]
     ) -> None:
         self.problems = problems  # By HyperNode.
         root = Domain(ROOT_NAME, max((each.tier for each in tops), default=0) + 1, children=tops)
         walk = list(_depth_first(root))
-        self.domains = [branch for branch, _ in walk]
+        self.domains = [each for each, _ in walk]
         self.parents = np.array([parent for _, parent in walk])
-        self.tiers = np.array([branch.tier for branch in self.domains])
+        self.tiers = np.array([each.tier for each in self.domains])
         self.children: list[list[int]] = [[] for _ in walk]
         for domain, (_, parent) in enumerate(walk[1:], start=1):
             self.children[parent].append(domain)
 
         # Each node's lowest domain, or -1 for a row that has no node.
         self.leaf_of = np.array([ROOT if node else -1 for node in table.nodes], np.int64)
-        for domain, branch in enumerate(self.domains):
-            self.leaf_of[branch.rows] = domain
+        for domain, each in enumerate(self.domains):
+            self.leaf_of[each.rows] = domain
         # In this order, the nodes of any domain are adjacent.
         names = table.names
         by_name = sorted(
@@ -82,24 +84,24 @@ class Tree:
 
     def lowest_common(self, rows: Iterable[int]) -> int | None:
         """The lowest domain that holds all of these nodes. None if there are none."""
-        homes = [
+        leaves = [
             self.leaf_of[row] for row in rows if row < len(self.leaf_of) and self.leaf_of[row] >= 0
         ]
-        if not homes:
+        if not leaves:
             return None
-        last = max(homes)
-        return next(each for each in self.upwards(int(min(homes))) if self._past[each] > last)
+        last = max(leaves)
+        return next(each for each in self.upwards(int(min(leaves))) if self._past[each] > last)
 
     def tiers_named(self, name: str) -> set[int]:
         return {each.tier for each in self.domains if each.tier_name == name}
 
 
 def _depth_first(root: Domain) -> Iterator[tuple[Domain, int]]:
-    """Each branch, with its parent's number."""
+    """Each domain, with its parent's number."""
     stack, number = [(root, -1)], 0
     while stack:
-        branch, parent = stack.pop()
-        yield branch, parent
-        in_order = sorted(branch.children, key=lambda each: natural_order(each.name), reverse=True)
+        domain, parent = stack.pop()
+        yield domain, parent
+        in_order = sorted(domain.children, key=lambda each: natural_order(each.name), reverse=True)
         stack += [(child, number) for child in in_order]
         number += 1

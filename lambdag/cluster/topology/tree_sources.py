@@ -15,7 +15,7 @@ _Problems = defaultdict[str, list[str]]
 
 
 def from_labels(table: NodeTable, label_by_tier: Mapping[int, str]) -> Tree:
-    """A domain is known by its wider labels too, so two spines can each have a rack 1."""
+    """The tree of node labels. Wider labels count too, so two spines can each have a rack 1."""
     widest_first = sorted(label_by_tier.items(), reverse=True)
     above_all = Domain("", 0)
     known: dict[tuple[Domain, str, str], Domain] = {}
@@ -34,7 +34,7 @@ def from_labels(table: NodeTable, label_by_tier: Mapping[int, str]) -> Tree:
 def from_hypernodes(
     table: NodeTable, selection: Selection, hypernodes: Mapping[str, HyperNode]
 ) -> Tree:
-    """A link in doubt is cut. That only shrinks domains, so no hard limit is ever loosened."""
+    """The tree of HyperNodes. A link in doubt is cut, which can never loosen a hard limit."""
     problems: _Problems = defaultdict(list)
     for name, each in hypernodes.items():
         if each.problems:
@@ -62,10 +62,10 @@ def from_hypernodes(
             domains[lowest].rows.append(row)
         else:
             disputed[tuple(claims)].append(table.names[row])
-    for rivals, nodes in disputed.items():
+    for others, nodes in disputed.items():
         some = f"the node {min(nodes)}" + (f" and {len(nodes) - 1} more" if nodes[1:] else "")
-        for name in rivals:
-            problems[name].append(f"{_listed(rivals)} each claim {some}, so none gets them")
+        for name in others:
+            problems[name].append(f"{_listed(others)} each claim {some}, so none gets them")
     tops = [domain for name, domain in domains.items() if name not in parent_of]
     return Tree(tops, table, dict(problems))
 

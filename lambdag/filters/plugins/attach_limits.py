@@ -23,7 +23,7 @@ def attach_limits(given: FilterInput) -> Iterator[Filter]:
 
 
 class _AttachLimits(Filter):
-    """A volume that another pod uses on the node is not new. One that is merely attached is."""
+    """Room for the pod's volumes. One that another pod uses on the node needs none."""
 
     reason = "node(s) exceed max volume count"
 

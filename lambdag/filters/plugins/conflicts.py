@@ -21,13 +21,13 @@ CLAIM_TAKEN = (
 
 @filter_plugin(10, ("ports",), ("ports",), allows_moves=True)
 def host_ports(given: FilterInput) -> Iterator[Filter]:
-    if given.pod.ports.clashes:
+    if given.pod.ports.conflicts:
         yield _unshared(given, _PORT_TAKEN, lambda pod: pod.ports)
 
 
 @filter_plugin(30, ("disks",), ("disks",))
 def inline_disks(given: FilterInput) -> Iterator[Filter]:
-    if given.pod.disks.clashes:
+    if given.pod.disks.conflicts:
         yield _unshared(given, _DISK_TAKEN, lambda pod: pod.disks)
 
 
@@ -51,14 +51,14 @@ def single_pod_claims(given: FilterInput) -> Iterator[Filter]:
 def _unshared(
     given: FilterInput, reason: str, use_of: Callable[[Pod], ExclusiveUse]
 ) -> SlackFilter:
-    clashes = frozenset(use_of(given.pod).clashes)
-    holders = [given.cluster.existing_constraints.holders(token) for token in clashes]
+    conflicts = frozenset(use_of(given.pod).conflicts)
+    holders = [given.cluster.existing_constraints.holders(token) for token in conflicts]
     slack = np.zeros(len(given.cluster.table), np.int64)
     for each in holders:
         slack[each.rows] -= each.counts
     return SlackFilter(
         reason,
         slack,
-        load=lambda other, _: len(clashes.intersection(use_of(other).holds)),
+        load=lambda other, _: len(conflicts.intersection(use_of(other).holds)),
         most_relief=lambda: holders,
     )

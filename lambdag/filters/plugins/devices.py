@@ -50,10 +50,10 @@ def free_devices(given: FilterInput) -> Iterator[Filter]:
 
 
 class DeviceFit(Filter):
-    """It comes late, since an error counts only on a node that has passed the earlier checks."""
+    """Free devices for the pod's claims. It runs late, so that only feasible nodes give errors."""
 
     change_keys = resource_claims.CHANGE_KEYS
-    counts_reserved = False  # The stock has what is held for them.
+    counts_reserved = False  # The free devices already lack the reserved ones.
 
     def __init__(self, match: DeviceMatch) -> None:
         self._match = match

@@ -96,7 +96,7 @@ def _count_naming(
 
 
 class _Affinity(Filter):
-    """A partner is a pod that matches all the terms. Each term's domain needs one."""
+    """Required pod affinity: each term's domain needs a partner, which matches all the terms."""
 
     reason = _NO_PARTNER
 

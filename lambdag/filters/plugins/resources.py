@@ -21,6 +21,8 @@ def resources(given: FilterInput) -> Iterator[Filter]:
 
 
 class Fit(Filter):
+    """Room for the pod's requests, beside the placed pods and the reservations."""
+
     def __init__(self, cluster: Cluster, pod: Pod) -> None:
         self._cluster = cluster
         self._pod = pod

@@ -70,7 +70,7 @@ _POD_SPEC = _schema(
     readinessGates restartPolicy runtimeClassName schedulerName securityContext serviceAccount
     serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain
     terminationGracePeriodSeconds
-    workloadRef schedulingGroup""",  # The last two are newer, and `blockers` names them.
+    workloadRef schedulingGroup""",  # The last two are newer, and `unsupported` names them.
     containers=_CONTAINER,
     initContainers=_CONTAINER,
     resources=_RESOURCES,
@@ -185,6 +185,8 @@ _strict_shapes: dict[tuple[str, bool], Any] = {}
 
 
 class Unknown(NamedTuple):
+    """The unknown fields of a pod."""
+
     constraints: list[str]
     others: list[str]  # Without list positions, so that each can be reported once.
 
@@ -200,12 +202,12 @@ def unknown_in_pod(source: wire.Source) -> Unknown:
 
 
 def unknown_in_claim(spec: dict[str, Any]) -> list[str]:
-    """Any of these may be a constraint that we would break."""
+    """The unknown fields of a ResourceClaim's spec, any of which may be a constraint."""
     return [_spelled(path, positions=True) for path in _walk(spec, _DEVICE_CLAIM_SPEC, ("spec",))]
 
 
 def unknown_in(kind: str, source: wire.Source) -> list[str]:
-    """For any kind but Pod."""
+    """The unknown fields of an object of any kind but Pod."""
     if kind not in _OTHER_KINDS:
         return []
     paths = _unknown_paths(kind, _OTHER_KINDS[kind], source)

@@ -330,7 +330,7 @@ def decode(source: Source, shape: type[T]) -> T:
 
 
 def without_nulls(value: Any, field: str = "") -> Any:
-    """To the API server a null is a field left out, but in a map it is an empty value."""
+    """Drop nulls, as the API server does. In a map of text, a null is an empty value."""
     if isinstance(value, list):
         return [without_nulls(child) for child in value if child is not None]
     if not isinstance(value, dict) or field in _VERBATIM_MAPS:

@@ -60,7 +60,7 @@ def membership_of(metadata: wire.Metadata) -> Membership | None:
 
 
 def _without_gang(metadata: wire.Metadata) -> Membership | None:
-    """With no gang, a size or a hard limit would silently mean nothing, so it is an error."""
+    """An invalid membership for a size or hard limit that, with no gang, would mean nothing."""
     annotations = metadata.annotations
     keys = (SIZE_KEY,) if annotations.get(MODE_KEY) == "soft" else (SIZE_KEY, MODE_KEY, TIER_KEY)
     if (key := next((each for each in keys if each in annotations), None)) is None:

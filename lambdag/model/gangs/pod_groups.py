@@ -70,6 +70,8 @@ class Progress(msgspec.Struct, frozen=True):
 
 
 class PodGroup(msgspec.Struct, frozen=True):
+    """A PodGroup of either project."""
+
     minimum: int = 0
     roles: dict[str, int] = {}
     policies: tuple[SubGroupPolicy, ...] = ()

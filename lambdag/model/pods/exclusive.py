@@ -12,10 +12,10 @@ _IN_ANY_WAY = "in any way"
 
 
 class ExclusiveUse(msgspec.Struct, frozen=True, gc=False):
-    """A pod cannot join a node on which another pod holds a token that it clashes with."""
+    """What a pod holds alone, and the tokens of other pods that it conflicts with."""
 
     holds: tuple[Token, ...] = ()
-    clashes: tuple[Token, ...] = ()
+    conflicts: tuple[Token, ...] = ()
 
 
 NO_USE = ExclusiveUse()
@@ -34,9 +34,9 @@ def inline_disks(spec: wire.PodSpec) -> ExclusiveUse:
 def _port_use(port: wire.Port) -> ExclusiveUse:
     name = ("port", port.protocol or "TCP", port.host_port)
     address = port.host_ip or _EVERY_ADDRESS
-    rivals = [_IN_ANY_WAY] if address == _EVERY_ADDRESS else [address, _EVERY_ADDRESS]
+    others = [_IN_ANY_WAY] if address == _EVERY_ADDRESS else [address, _EVERY_ADDRESS]
     return ExclusiveUse(
-        ((*name, address), (*name, _IN_ANY_WAY)), tuple((*name, each) for each in rivals)
+        ((*name, address), (*name, _IN_ANY_WAY)), tuple((*name, each) for each in others)
     )
 
 
@@ -64,5 +64,5 @@ def _combined(parts: list[ExclusiveUse]) -> ExclusiveUse:
         return NO_USE
     return ExclusiveUse(
         tuple(dict.fromkeys(token for part in parts for token in part.holds)),
-        tuple(dict.fromkeys(token for part in parts for token in part.clashes)),
+        tuple(dict.fromkeys(token for part in parts for token in part.conflicts)),
     )

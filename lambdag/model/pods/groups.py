@@ -51,6 +51,8 @@ class WireBudget(wire.Object):
 
 
 class Budget(msgspec.Struct, frozen=True):
+    """A PodDisruptionBudget."""
+
     pods: PodMatch
     version: str
     allowed: int

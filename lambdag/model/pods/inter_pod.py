@@ -9,13 +9,15 @@ from lambdag.model.values.sharing import shared
 
 
 class AffinityTerm(msgspec.Struct, frozen=True, cache_hash=True):
-    """A domain is one value of the node label `topology_key`."""
+    """Pods to be near or far from. A domain is one value of the node label `topology_key`."""
 
     topology_key: str
     pods: PodMatch
 
 
 class Spread(msgspec.Struct, frozen=True, cache_hash=True):
+    """A topology spread constraint."""
+
     topology_key: str
     pods: PodMatch
     max_skew: int
@@ -25,11 +27,11 @@ class Spread(msgspec.Struct, frozen=True, cache_hash=True):
 
 
 class InterPodRules(msgspec.Struct, frozen=True, cache_hash=True):
+    """A pod's affinity, anti-affinity and spread constraints."""
+
     affinity: tuple[AffinityTerm, ...] = ()
     anti_affinity: tuple[AffinityTerm, ...] = ()
-    preferred: tuple[
-        tuple[int, AffinityTerm], ...
-    ] = ()  # The weight is negative for anti-affinity.
+    preferred: tuple[tuple[int, AffinityTerm], ...] = ()  # Anti-affinity has negative weights.
     hard_spread: tuple[Spread, ...] = ()
     soft_spread: tuple[Spread, ...] = ()
 
@@ -44,7 +46,7 @@ def inter_pod_from_wire(pod: wire.Pod) -> InterPodRules:
         return NO_INTER_POD_RULES
     near, far = affinity.pod_affinity or _NO_AFFINITY, affinity.pod_anti_affinity or _NO_AFFINITY
     owner = pod.metadata
-    peers = InterPodRules(
+    rules = InterPodRules(
         tuple(_term(term, owner) for term in near.required),
         tuple(_term(term, owner) for term in far.required),
         tuple(
@@ -56,7 +58,7 @@ def inter_pod_from_wire(pod: wire.Pod) -> InterPodRules:
         tuple(_spread(s, owner) for s in spreads if s.when_unsatisfiable != "ScheduleAnyway"),
         tuple(_spread(s, owner) for s in spreads if s.when_unsatisfiable == "ScheduleAnyway"),
     )
-    return shared(peers)
+    return shared(rules)
 
 
 def _term(term: wire.PodAffinityTerm, owner: wire.Metadata) -> AffinityTerm:

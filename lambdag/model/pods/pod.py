@@ -41,17 +41,23 @@ class SchedulingFailure(msgspec.Struct, frozen=True, gc=False):
 
 
 class PvcUse(NamedTuple):
+    """A pod's reference to a PersistentVolumeClaim."""
+
     key: str
     ephemeral: bool = False
 
 
 class ResourceClaimUse(NamedTuple):
+    """A pod's reference to a ResourceClaim."""
+
     key: str  # Empty until the claim has been made from its template.
     template: str = ""
     name: str = ""  # Within the pod, if it has a template.
 
 
 class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """A pod. Filters and scorers declare by name which of these fields they read."""
+
     uid: str
     namespace: str
     name: str

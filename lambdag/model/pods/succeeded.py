@@ -16,7 +16,7 @@ class WireSucceededPod(wire.Object):
 
 
 def member_from_wire(found: WireSucceededPod | wire.Pod) -> Pod | None:
-    """None for the many that are in no gang."""
+    """The pod, if it is in a gang. Most are not."""
     metadata = found.metadata
     if (member := membership.membership_of(metadata)) is None:
         return None

@@ -6,11 +6,15 @@ from lambdag.model.api import wire
 
 
 class Attachable(NamedTuple):
+    """A volume, as its CSI driver knows it."""
+
     driver: str
     handle: str
 
 
 class Migration(NamedTuple):
+    """The CSI driver that has taken over an in-tree volume source."""
+
     source: str
     driver: str
     zone_key: str = ""  # The node label that the driver reads in place of the standard one.

@@ -27,6 +27,8 @@ class Grade(msgspec.Struct, frozen=True, gc=False):
 
 
 class Claim(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """A PersistentVolumeClaim."""
+
     namespace: str
     name: str
     uid: str
@@ -49,6 +51,8 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Volume(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """A PersistentVolume."""
+
     name: str
     version: str = ""
     labels: dict[str, str] = {}
@@ -97,12 +101,16 @@ class CsiDriver(msgspec.Struct, frozen=True, gc=False):
 
 
 class Capacity(msgspec.Struct, frozen=True, gc=False):
+    """A CSIStorageCapacity: the largest volume that can be made for some nodes."""
+
     class_name: str
     nodes: NodeTerms
     largest_volume: int
 
 
 class Attachment(msgspec.Struct, frozen=True, gc=False):
+    """A VolumeAttachment."""
+
     node_name: str
     driver: str
     volume_name: str

@@ -61,7 +61,7 @@ def spelled(thousandths: int) -> str:
 
 
 def parse_quantity(quantity: object, *field: str) -> int:
-    """In thousandths. Null is 0. An error names the `field`, whose parts it joins."""
+    """A quantity in thousandths; null is 0. An error names the `field`, whose parts it joins."""
     try:
         if isinstance(quantity, _NESTED):
             raise ValueError("expected a quantity, found nested values")

@@ -17,12 +17,14 @@ _LABEL_KEY = re.compile(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_LABEL_NAM
 
 
 class Requirement(msgspec.Struct, frozen=True, order=True, gc=False):
+    """One expression of a selector."""
+
     key: str
     operator: str
     values: tuple[str, ...] = ()
 
     def accepts(self, value: str | None) -> bool:
-        """`value` is None where the label is missing."""
+        """Whether a label's value meets it. None stands for a missing label."""
         match self.operator:
             case "In":
                 return value in self.values
@@ -48,6 +50,8 @@ NOTHING: Selector = (Requirement("", "In"),)
 
 
 class NodeTerm(msgspec.Struct, frozen=True, gc=False):
+    """One term of a node selector: requirements on labels, and on the node's name."""
+
     labels: Selector
     name: Selector = ()
 
@@ -76,7 +80,7 @@ def from_labels(labels: Mapping[str, str]) -> Selector:
 
 
 def from_label_selector(selector: wire.LabelSelector | None) -> Selector:
-    """A selector that is missing or invalid selects nothing."""
+    """The requirements of a selector. One that is missing or invalid selects nothing."""
     if selector is None or next(_label_selector_problems(selector), None):
         return NOTHING
     return from_labels(selector.match_labels) + _from_expressions(selector.match_expressions)
@@ -110,7 +114,7 @@ def label_selector_problem(field: str, selector: wire.LabelSelector | None) -> s
 
 
 def requirement_problem(requirement: Requirement) -> str | None:
-    """For one that selects nodes."""
+    """What is wrong with a requirement on nodes."""
     key, operator, values = requirement.key, requirement.operator, requirement.values
     if problem := _operator_problem(wire.Expression(key, operator, list(values))):
         return problem
@@ -120,7 +124,7 @@ def requirement_problem(requirement: Requirement) -> str | None:
 
 
 def needs_a_number(terms: NodeTerms) -> Requirement | None:
-    """The API server lets such a requirement through, and its term matches no node."""
+    """A Gt or Lt with no number. The API server lets it through, and it matches no node."""
     numeric = (r for term in terms or () for r in term.labels if r.operator in NUMBER_OPERATORS)
     return next((r for r in numeric if any(_int64(value) is None for value in r.values)), None)
 

@@ -13,7 +13,7 @@ Name = Annotated[str, msgspec.Meta(pattern=NAME_PATTERN)]
 
 
 class Settings(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
-    pass
+    """A section of the config file. An unknown key is an error."""
 
 
 def is_listed(resource: str, name: str) -> bool:

@@ -18,7 +18,7 @@ def all_in_units(amounts: Mapping[str, float]) -> dict[str, float]:
 
 
 def spelled(resource: str, units: float, *, more: bool = False) -> str:
-    """As in "2 cores", or with `more`, "2 more cores"."""
+    """An amount in words, as in "2 cores", or with `more`, "2 more cores"."""
     word = " more" if more else ""
     if _is_bytes(resource):
         size, unit = (units * 1024, "MiB") if 0 < units < 1 else (units, "GiB")
@@ -28,7 +28,7 @@ def spelled(resource: str, units: float, *, more: bool = False) -> str:
 
 
 def title(resource: str) -> str:
-    """For a column of bare numbers."""
+    """The heading for a column of bare numbers."""
     if _is_bytes(resource):
         return f"{resource} (GiB)"
     return "cpu (cores)" if resource == quantity.CPU else resource

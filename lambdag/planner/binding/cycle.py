@@ -109,7 +109,7 @@ class BindingCycle:
         return self._is_assumed(member) and member.still_wanted and member.withdrawn_at is None
 
     def _still_fits(self, member: AssumedPod) -> bool:
-        """A gang is checked before its first write. For a lone pod, that write's guard will do."""
+        """Check a gang's member again. For a lone pod, the check before its write will do."""
         pod = member.queued.pod
         self._cluster.set_pod(pod, self._node_of(member))  # It may have been edited meanwhile.
         return member.gang is None or self._recheck.assumption_holds(pod.uid)

@@ -1,4 +1,4 @@
-"""Booked pods whose ResourceClaims are being written."""
+"""Assumed pods whose ResourceClaims are being written."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -19,7 +19,7 @@ class _Wait:
 
 
 class DeviceWaits:
-    """A write holds its devices apart from its pod, since it can outlast the booking."""
+    """The writes to ResourceClaims. Each assumes its devices too, since it can outlast its pod."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -60,7 +60,7 @@ class DeviceWaits:
         return True
 
     def note_outcome(self, action: ClaimDevices, versions: Mapping[str, str]) -> None:
-        """No write is in flight any more. Those in `versions` have landed."""
+        """Note that no write is in flight any more. Those in `versions` have succeeded."""
         for key in (choice.claim.key for choice in action.choices):
             if key in versions:
                 self._allocations.forget_once_seen(action.ticket, key, versions[key])
@@ -76,7 +76,7 @@ class DeviceWaits:
             self._allocations.forget(uid, [each.claim.key for each in wait.action.choices])
 
     def review(self, change_keys: set[ChangeKey]) -> list[str]:
-        """The pods whose writes the mirror has caught up with. The caller must end their waits."""
+        """The pods whose writes the informer has shown. The caller must end their waits."""
         if not (self.has_unreviewed or catalog.RESOURCE_CLAIMS in change_keys):
             return []
         self.has_unreviewed, claims = False, self._allocations.claims

@@ -1,4 +1,4 @@
-"""A booked pod is bound only once its claims, to volumes and to devices, are in order."""
+"""The pre-bind stage: an assumed pod is bound only once its volumes and devices are ready."""
 
 import math
 from collections.abc import Iterator
@@ -13,6 +13,8 @@ from lambdag.planner.binding.volume_waits import Ended, VolumeWaits
 
 
 class PreBind:
+    """The pods that wait for volumes, for devices or for both."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.volumes = VolumeWaits(cluster)
         self.devices = DeviceWaits(cluster)

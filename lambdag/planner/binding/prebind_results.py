@@ -62,7 +62,7 @@ class PreBindResults:
     def _give_up(self, pod: Pod, error: str | None, now: float) -> Sequence[actions.Action]:
         if error is not None:
             return self._binding.retry(pod, error, now)
-        # Until the mirror shows what changed, another attempt would repeat this one.
+        # Until the informer shows what changed, another attempt would repeat this one.
         if (queued := self._cache.forget(pod, now)) is not None:
             self._cache.queue.back_off(queued, goes_last=True)
         return ()

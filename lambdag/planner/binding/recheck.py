@@ -8,6 +8,8 @@ from lambdag.planner.preemption.preemption import Preemption
 
 
 class Recheck:
+    """The checks that run just before each write."""
+
     def __init__(self, filters: Filters, cache: AssumeCache, preemption: Preemption) -> None:
         self._filters = filters
         self._cache = cache

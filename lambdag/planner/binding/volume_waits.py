@@ -1,4 +1,4 @@
-"""Booked pods whose claims are being bound or provisioned."""
+"""Assumed pods whose volume claims are being bound or provisioned."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -15,6 +15,8 @@ PATIENCE_SECONDS = 600.0
 
 
 class Ended(NamedTuple):
+    """A pod whose wait is over."""
+
     uid: str
     error: str | None  # None if the claims are bound.
 
@@ -30,6 +32,8 @@ class _Wait:
 
 
 class VolumeWaits:
+    """Follows each pod's claims until all are bound, one fails, or time runs out."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._storage = cluster.storage
@@ -51,7 +55,7 @@ class VolumeWaits:
         self._waits[uid] = _Wait(choices, now + PATIENCE_SECONDS, frozenset(change_keys))
 
     def is_for(self, uid: str, choices: tuple[VolumeChoice, ...]) -> bool:
-        """A write's outcome can arrive after the pod has been planned again."""
+        """Whether the pod waits for these choices. An outcome can arrive after a later attempt."""
         return uid in self._waits and self._waits[uid].choices is choices
 
     def note_written(
@@ -99,7 +103,7 @@ class VolumeWaits:
             return f"claim {name} was deleted"
         if claim.bound:
             return None
-        # What the mirror shows counts only once it has caught up with our write.
+        # What the informer shows counts only once it has caught up with our write.
         if choice.volume is None:
             caught_up = not is_later_version(written, claim.version)
             if caught_up and claim.selected_node != choice.node_name:

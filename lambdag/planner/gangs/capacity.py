@@ -64,7 +64,7 @@ class CapacityBound:
         return bool((self.most_placed(sub_gang)[domains] >= sub_gang.needed).any())
 
     def _loosest(self, pod_set: Sequence[Pod]) -> _Slots:
-        """A set's pods can differ in labels and claims, so no one of them speaks for all."""
+        """The most that any of the pods gets. They can differ in labels and claims."""
         first = self._count(pod_set[0])
         if not first.is_narrowed or len(others := distinct(self._signature, pod_set)) == 1:
             return first

@@ -7,12 +7,14 @@ from lambdag.kernels.jit import Ints
 
 
 class Share(NamedTuple):
+    """The pods that one domain gets."""
+
     domain: int  # The pods go on its own nodes, and on none of a child.
     pods: int
 
 
 def distribute(tree: Tree, domain: int, count: int, slots: Ints, members: Ints) -> list[Share]:
-    """`slots` and `members` are by domain. The shares fall short of `count` if the slots do.
+    """Share out `count` pods. `slots` and `members` are by domain; too few slots leave some out.
 
     Children that hold members come first. Then it is the roomiest, until one can take the rest.
     """

@@ -10,6 +10,8 @@ from lambdag.planner.binding.assume import AssumeCache
 
 
 class Report(NamedTuple):
+    """A PodGroup's status, and whose pods it has."""
+
     progress: Progress
     scheduler_names: set[str]  # Of the members that we know.
 

@@ -55,14 +55,14 @@ class GangReservation:
         """Follow the room that has opened. It ends if the domain can no longer hold the gang."""
         cluster, domain = self._cluster, self._domain()
         wanted: dict[str, Reservation] = {}
-        held, self.is_ready = self._reserved_for_others(sub_gang), True
+        reserved, self.is_ready = self._reserved_for_others(sub_gang), True
         devices = DeviceRoom(self._filters.allocator, self.reserved)
         pieces: list[tuple[list[Pod], SubGang | None]] = []
         pieces += [(pod_set, part) for part in sub_gang.parts for pod_set in part.pod_sets]
         pieces += [(pod_set, None) for pod_set in pod_sets_of(sub_gang.loose_pods)]
         for number, (pod_set, part) in enumerate(pieces):
             pod, count = pod_set[0], len(pod_set)
-            now, later = self._slots(pod_set, held)
+            now, later = self._slots(pod_set, reserved)
             devices.limit(pod, now, later)
             if part is None or pod_set is part.pod_sets[0]:
                 rows = self._rows(domain, part, count, now, later)
@@ -71,7 +71,7 @@ class GangReservation:
             self.is_ready &= bool(now[rows].sum() >= count)
             columns, amounts = cluster.tensors.request(pod.requests)
             for copy, row in self._picks(rows, now, later, count):
-                held[columns, row] += amounts
+                reserved[columns, row] += amounts
                 uid = f"{self.gang} piece {number} copy {copy} on {cluster.table.names[row]}"
                 choices = Choices(devices=devices.keep(uid, row))
                 wanted[uid] = Reservation(Purpose.GANG, self._placeholder(uid, pod), row, choices)
@@ -108,20 +108,20 @@ class GangReservation:
 
     def _reserved_for_others(self, sub_gang: SubGang) -> Ints:
         cluster, priority = self._cluster, min(pod_set[0].priority for pod_set in sub_gang.pod_sets)
-        held = cluster.reservations.added_to(np.zeros_like(cluster.tensors.used), priority)
+        reserved = cluster.reservations.added_to(np.zeros_like(cluster.tensors.used), priority)
         for own in self.reserved.values():
             columns, amounts = cluster.tensors.request(own.pod.requests)
-            held[columns, own.row] -= amounts
-        return np.maximum(held, 0)
+            reserved[columns, own.row] -= amounts
+        return np.maximum(reserved, 0)
 
-    def _slots(self, pod_set: list[Pod], held: Ints) -> tuple[Ints, Ints]:
+    def _slots(self, pod_set: list[Pod], reserved: Ints) -> tuple[Ints, Ints]:
         """By node, how many of these pods fit: now, and when its jobs have ended."""
         cluster, pods = self._cluster, pod_set[:1]
         if pods[0].inter_pod.anti_affinity:  # It may keep only some of them apart.
             pods = distinct(signature_for_slots(cluster), pod_set)
 
         def beside(used: Ints) -> Ints:
-            taken = used + np.minimum(held, MAX_AMOUNT - used)
+            taken = used + np.minimum(reserved, MAX_AMOUNT - used)
             each_pod = map(self._filters.for_pod, pods)
             slots: Ints = np.max(
                 [count_slots(f, f.with_static_result(), taken) for f in each_pod], 0

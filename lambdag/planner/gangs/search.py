@@ -20,6 +20,8 @@ _TRIES_PER_MEMBER = 6
 
 
 class DomainSearch:
+    """Tries a sub-gang in one domain after another, within a limit on the pods tried."""
+
     def __init__(self, placer: GangPlacer, member_count: int) -> None:
         self._placer = placer
         self._transaction = placer.transaction

@@ -1,4 +1,4 @@
-"""A gang's waiting pods, arranged as the all-or-nothing units that the search places."""
+"""A gang's waiting pods, arranged as the all-or-nothing sub-gangs that the search places."""
 
 import functools
 from collections import Counter
@@ -21,6 +21,8 @@ from lambdag.model.values.text import natural_order
 
 @dataclass(eq=False)
 class SubGang:
+    """Pods that are placed all or nothing: a gang, its minimum members, or a subgroup."""
+
     pods: list[Pod]  # All of them, in order of rank.
     needed: int  # The fewest of them that can be enough.
     is_enough: Callable[[list[Pod]], bool]
@@ -42,12 +44,12 @@ class SubGang:
 
     @functools.cached_property
     def loose_pods(self) -> list[Pod]:
-        """Those that are in no part."""
+        """The pods that are in none of its parts."""
         in_parts = {pod.uid for part in self.parts for pod in part.pods}
         return [pod for pod in self.pods if pod.uid not in in_parts]
 
     def domains(self, tree: Tree, within: int = ROOT) -> Ints:
-        """Those that it may be placed in. The root is no real domain, so it meets no hard limit."""
+        """The domains that it may go in. The root is no real one, and meets no hard limit."""
         if not self.keeps_close:
             return np.array([within])
         domains = tree.within(within)
@@ -75,7 +77,7 @@ def pod_sets_of(pods: Sequence[Pod]) -> list[list[Pod]]:
 
 
 class GangTree:
-    """Raises `GangNotReady` if the gang cannot be tried."""
+    """A gang as sub-gangs: `whole`, and `min_members`. Raises `GangNotReady`."""
 
     def __init__(
         self,

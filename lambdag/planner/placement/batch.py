@@ -108,7 +108,7 @@ class BatchScheduler:
         return left_over
 
     def _place_what_fits(self, plan: BatchPlan, waiting: list[QueuedPod]) -> list[QueuedPod]:
-        """Returns the pods that do not."""
+        """Add the pods that fit now to the plan. Returns the others."""
         for_pod = self.filters.for_pod
         return [each for each in waiting if not self.placer.place(each, for_pod(each.pod), plan)]
 

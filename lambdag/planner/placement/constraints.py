@@ -22,6 +22,8 @@ from lambdag.model.values.selectors import PodMatch
 
 
 class InterPodConstraint(NamedTuple):
+    """A term or a spread, as far as it limits where the pods of a batch may move."""
+
     pods: PodMatch
     topology_key: str
     only_repels: bool

@@ -10,7 +10,7 @@ from lambdag.model.pods.pod import Pod
 
 
 class PdbTracker:
-    """A budget's status lags, so our own victims are charged to it until it can have seen them."""
+    """The budgets, less our own victims, until their lagging status can have counted those."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster

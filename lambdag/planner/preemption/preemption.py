@@ -10,6 +10,8 @@ from lambdag.planner.preemption.victims import VictimSearch
 
 
 class Preemption:
+    """Nominates preemptors, and says whether their nominations still lead anywhere."""
+
     def __init__(self, filters: Filters, nominator: Nominator) -> None:
         self._filters = filters
         self._cluster = filters.cluster
@@ -65,13 +67,13 @@ class Preemption:
         )
 
     def spare(self, uid: str, victim_uids: frozenset[str]) -> list[str]:
-        """Returns the nominees that counted on these victims."""
+        """Note that these victims stay. Returns the nominees that counted on them."""
         staying, affected = self._nominator.spare(uid, victim_uids)
         self._budgets.refund(staying)
         return affected
 
     def still_works(self, pod: Pod, victim_uid: str) -> bool:
-        """The check before each eviction: it must be both needed and enough."""
+        """Whether an eviction is still both needed and enough."""
         if victim_uid not in self._nominator.victims_of(pod.uid):
             return False
         if pod.gang is not None:
@@ -80,7 +82,7 @@ class Preemption:
         return self._will_fit(pod_filters) and not pod_filters.feasible().any()
 
     def _gang_will_fit(self, uid: str) -> bool:
-        """Checked before the first eviction only, since a gang can have thousands."""
+        """Whether all members will fit. Only the first of a gang's many evictions asks."""
         for pod in self._unchecked.get(uid, ()):
             if not (self.is_nominee(pod.uid) and self._will_fit(self._filters.for_pod(pod))):
                 return False

@@ -21,6 +21,8 @@ _CANDIDATE_SHARE = 0.1
 
 
 class Candidate(NamedTuple):
+    """A node on which preemption works, with its victims."""
+
     row: int
     victims: list[Pod]  # Most important first.
     violations: int
@@ -28,6 +30,8 @@ class Candidate(NamedTuple):
 
 
 class VictimSearch:
+    """kube-scheduler's search for victims. It tries each node in a dry run, and changes nothing."""
+
     def __init__(
         self, cluster: Cluster, budgets: PdbTracker, pending_victims: Container[str]
     ) -> None:

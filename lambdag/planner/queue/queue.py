@@ -1,4 +1,4 @@
-"""The pods that wait for a node, and when each gets its next turn."""
+"""The pods that wait for a node, and when each gets its next attempt."""
 
 import enum
 import heapq
@@ -24,6 +24,8 @@ _EDITS = Signature(ATTEMPT_READS | {"gates", "controller"})
 
 
 class SubQueue(enum.StrEnum):
+    """Where in the queue a pod is, as in kube-scheduler."""
+
     ACTIVE = "active"
     BACKOFF = "backoff"
     UNSCHEDULABLE = "unschedulable"
@@ -32,6 +34,8 @@ class SubQueue(enum.StrEnum):
 
 @dataclass(slots=True, eq=False)
 class QueuedPod:
+    """A waiting pod, with the history of its attempts."""
+
     pod: Pod
     arrival: int
     queued_at: float
@@ -44,7 +48,7 @@ class QueuedPod:
     failed_nodes: frozenset[str] = frozenset()
     eviction_error: tuple[str, str] | None = None  # The node, and what the API server said.
     warned: frozenset[str] = frozenset()
-    reason: str = ""  # Why it was last booked where it was.
+    reason: str = ""  # Why it was last placed where it was.
     sub_queue: SubQueue | None = None
     ticket: int = -1  # Heap items with another ticket are stale.
 
@@ -54,7 +58,7 @@ class QueuedPod:
         return self.attempted_at + min(FIRST_BACKOFF * (1 << doublings), MAX_BACKOFF)
 
     def note_failure(self, failure: SchedulingFailure, now: float) -> bool:
-        """Whether it deserves an event."""
+        """Record a failure, and say whether it deserves an Event."""
         if failure == self.announced and now < self.announced_at + REANNOUNCE_AFTER:
             return False
         self.announced, self.announced_at = failure, now
@@ -62,7 +66,7 @@ class QueuedPod:
 
 
 class Queue:
-    """Higher priority goes first, then earlier arrival."""
+    """The scheduling queue. Higher priority goes first, then earlier arrival."""
 
     def __init__(self, cluster: Cluster, on_unpark: Callable[[str], None]) -> None:
         self._on_unpark = on_unpark
@@ -122,7 +126,7 @@ class Queue:
             )
 
     def set_aside(self, queued: QueuedPod) -> None:
-        """Let later pods go first. The caller must move the entry on before the plan ends."""
+        """Let later pods go first. The caller must move this one on before the plan ends."""
         self._move(queued, SubQueue.ACTIVE)
 
     def back_off(self, queued: QueuedPod, *, goes_last: bool) -> None:
@@ -163,7 +167,7 @@ class Queue:
             self.activate(next(iter(self._unschedulable.values())))
 
     def next_active(self) -> QueuedPod | None:
-        """The entry whose turn it is. It stays in the queue until it is moved or removed."""
+        """The pod to attempt next. It stays in the queue until it is moved or removed."""
         queued = self._peek_active()
         if queued is None or not self._backoff:
             return queued

@@ -37,5 +37,5 @@ class VolcanoSource(GangSource[PodGroup]):
         return pod_groups.spec_of(gang, declared, found)
 
     def changes_spec(self, before: PodGroup, after: PodGroup) -> bool:
-        """A change of its status alone is our own doing."""
+        """Whether more than its status has changed, which we write ourselves."""
         return replace(before, progress=after.progress) != after
