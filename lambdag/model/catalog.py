@@ -12,78 +12,35 @@ from lambdag.model.storage import storage
 
 _STORAGE = "storage.k8s.io"
 NAMESPACES = ObjectKind(
-    "Namespace", "", "namespaces", groups.WireNamespace, groups.namespace_labels, namespaced=False
+    "Namespace", "", groups.WireNamespace, groups.namespace_labels, namespaced=False
 )
-SERVICES = ObjectKind("Service", "", "services", groups.WireService, groups.labelled_pods)
+SERVICES = ObjectKind("Service", "", groups.WireService, groups.labelled_pods)
 REPLICATION_CONTROLLERS = ObjectKind(
-    "ReplicationController",
-    "",
-    "replicationcontrollers",
-    groups.WireReplicationController,
-    groups.labelled_pods,
+    "ReplicationController", "", groups.WireReplicationController, groups.labelled_pods
 )
-REPLICA_SETS = ObjectKind(
-    "ReplicaSet", "apps", "replicasets", groups.WireController, groups.controlled_pods
-)
-STATEFUL_SETS = ObjectKind(
-    "StatefulSet", "apps", "statefulsets", groups.WireController, groups.controlled_pods
-)
-DAEMON_SETS = ObjectKind(
-    "DaemonSet", "apps", "daemonsets", daemons.WireDaemonSet, daemons.daemon_from_wire
-)
-BUDGETS = ObjectKind(
-    "PodDisruptionBudget",
-    "policy",
-    "poddisruptionbudgets",
-    groups.WireBudget,
-    groups.budget_from_wire,
-)
-PVCS = ObjectKind(
-    "PersistentVolumeClaim", "", "persistentvolumeclaims", wire.Claim, storage.claim_from_wire
-)
+REPLICA_SETS = ObjectKind("ReplicaSet", "apps", groups.WireController, groups.controlled_pods)
+STATEFUL_SETS = ObjectKind("StatefulSet", "apps", groups.WireController, groups.controlled_pods)
+DAEMON_SETS = ObjectKind("DaemonSet", "apps", daemons.WireDaemonSet, daemons.daemon_from_wire)
+BUDGETS = ObjectKind("PodDisruptionBudget", "policy", groups.WireBudget, groups.budget_from_wire)
+PVCS = ObjectKind("PersistentVolumeClaim", "", wire.Claim, storage.claim_from_wire)
 VOLUMES = ObjectKind(
-    "PersistentVolume",
-    "",
-    "persistentvolumes",
-    storage_wire.Volume,
-    storage.volume_from_wire,
-    namespaced=False,
+    "PersistentVolume", "", storage_wire.Volume, storage.volume_from_wire, namespaced=False
 )
 STORAGE_CLASSES = ObjectKind(
-    "StorageClass",
-    _STORAGE,
-    "storageclasses",
-    storage_wire.StorageClass,
-    storage.class_from_wire,
-    namespaced=False,
+    "StorageClass", _STORAGE, storage_wire.StorageClass, storage.class_from_wire, namespaced=False
 )
 CSI_NODES = ObjectKind(
-    "CSINode",
-    _STORAGE,
-    "csinodes",
-    storage_wire.CsiNode,
-    storage.csi_node_from_wire,
-    namespaced=False,
+    "CSINode", _STORAGE, storage_wire.CsiNode, storage.csi_node_from_wire, namespaced=False
 )
 CSI_DRIVERS = ObjectKind(
-    "CSIDriver",
-    _STORAGE,
-    "csidrivers",
-    storage_wire.CsiDriver,
-    storage.csi_driver_from_wire,
-    namespaced=False,
+    "CSIDriver", _STORAGE, storage_wire.CsiDriver, storage.csi_driver_from_wire, namespaced=False
 )
 CAPACITIES = ObjectKind(
-    "CSIStorageCapacity",
-    _STORAGE,
-    "csistoragecapacities",
-    storage_wire.Capacity,
-    storage.capacity_from_wire,
+    "CSIStorageCapacity", _STORAGE, storage_wire.Capacity, storage.capacity_from_wire
 )
 ATTACHMENTS = ObjectKind(
     "VolumeAttachment",
     _STORAGE,
-    "volumeattachments",
     storage_wire.Attachment,
     storage.attachment_from_wire,
     namespaced=False,
@@ -91,7 +48,6 @@ ATTACHMENTS = ObjectKind(
 SUCCEEDED_MEMBERS = ObjectKind(
     "Pod",
     "",
-    "pods",
     succeeded.WireSucceededPod,
     succeeded.member_from_wire,
     field_selector="status.phase=Succeeded",
@@ -99,7 +55,6 @@ SUCCEEDED_MEMBERS = ObjectKind(
 HYPERNODES = ObjectKind(
     "HyperNode",
     "topology.volcano.sh",
-    "hypernodes",
     hypernode.WireHyperNode,
     hypernode.hypernode_from_wire,
     namespaced=False,
@@ -110,7 +65,6 @@ _RESOURCE = "resource.k8s.io"
 DEVICE_CLASSES = ObjectKind(
     "DeviceClass",
     _RESOURCE,
-    "deviceclasses",
     device_wire.DeviceClass,
     devices.class_from_wire,
     namespaced=False,
@@ -119,26 +73,19 @@ DEVICE_CLASSES = ObjectKind(
 SLICES = ObjectKind(
     "ResourceSlice",
     _RESOURCE,
-    "resourceslices",
     device_wire.Slice,
     devices.slice_from_wire,
     namespaced=False,
     is_optional=True,
 )
 RESOURCE_CLAIMS = ObjectKind(
-    "ResourceClaim",
-    _RESOURCE,
-    "resourceclaims",
-    device_wire.Claim,
-    claims.claim_from_wire,
-    is_optional=True,
+    "ResourceClaim", _RESOURCE, device_wire.Claim, claims.claim_from_wire, is_optional=True
 )
 # Releases serve them under different versions. A rule that is seen twice does no harm.
 TAINT_RULES = tuple(
     ObjectKind(
         "DeviceTaintRule",
         _RESOURCE,
-        "devicetaintrules",
         device_wire.TaintRule,
         devices.rule_from_wire,
         namespaced=False,

@@ -23,16 +23,16 @@ from lambdag.model.gangs import membership
 from lambdag.planner.daemons import RESERVE_SECONDS
 
 
-def _kind(name: str, group: str, plural: str, wire_type: type[wire.Object]) -> ObjectKind[Any]:
-    return ObjectKind(name, group, plural, wire_type, lambda found: found, is_optional=True)
+def _kind(name: str, group: str, wire_type: type[wire.Object]) -> ObjectKind[Any]:
+    return ObjectKind(name, group, wire_type, lambda found: found, is_optional=True)
 
 
-_NODES, _PODS = _kind("Node", "", "nodes", wire.Node), _kind("Pod", "", "pods", wire.Pod)
+_NODES, _PODS = _kind("Node", "", wire.Node), _kind("Pod", "", wire.Pod)
 # Only pods from manifests need these, so it is no loss if they cannot be listed.
 _FOR_NEW_PODS = (
-    _kind("PriorityClass", "scheduling.k8s.io", "priorityclasses", kinds.PriorityClass),
-    _kind("RuntimeClass", "node.k8s.io", "runtimeclasses", kinds.RuntimeClass),
-    _kind("LimitRange", "", "limitranges", kinds.LimitRange),
+    _kind("PriorityClass", "scheduling.k8s.io", kinds.PriorityClass),
+    _kind("RuntimeClass", "node.k8s.io", kinds.RuntimeClass),
+    _kind("LimitRange", "", kinds.LimitRange),
     _kind(
         "ResourceClaimTemplate",
         catalog.RESOURCE_CLAIMS.group,

@@ -15,7 +15,6 @@ class ObjectKind(Generic[T]):
 
     name: str
     group: str = field(repr=False)
-    plural: str = field(repr=False)
     wire_type: type[wire.Object] = field(repr=False)
     convert: Callable[[Any], T | None] = field(repr=False)
     namespaced: bool = field(default=True, repr=False)
@@ -29,8 +28,15 @@ class ObjectKind(Generic[T]):
         return self.is_custom or self.is_optional
 
     @property
+    def plural(self) -> str:
+        name = self.name.lower()
+        return (
+            f"{name[:-1]}ies" if name.endswith("y") else name + ("es" if name[-1] == "s" else "s")
+        )
+
+    @property
     def title(self) -> str:
-        """As kubectl and RBAC name it."""
+        """Its name, as kubectl and RBAC write it."""
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
     @property

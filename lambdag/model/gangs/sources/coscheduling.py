@@ -9,7 +9,6 @@ from lambdag.model.gangs.spec import Declared, GangId, GangSpec
 PLUGINS_GROUPS = ObjectKind(
     "PodGroup",
     "scheduling.x-k8s.io",
-    "podgroups",
     pod_groups.WirePluginsGroup,
     pod_groups.plugins_group_from_wire,
     version="v1alpha1",

@@ -6,7 +6,7 @@ from lambdag.model.gangs import jobs
 from lambdag.model.gangs.source import GangSource
 from lambdag.model.gangs.spec import GANG_KEY, Declared, GangId, GangNotReady, GangSpec
 
-JOBS = ObjectKind("Job", "batch", "jobs", jobs.WireJob, jobs.job_from_wire)
+JOBS = ObjectKind("Job", "batch", jobs.WireJob, jobs.job_from_wire)
 
 
 class JobSource(GangSource[jobs.Job]):

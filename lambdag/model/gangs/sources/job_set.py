@@ -13,7 +13,6 @@ _RESTARTS = "jobset.sigs.k8s.io/restart-attempt"
 JOB_SETS = ObjectKind(
     "JobSet",
     "jobset.x-k8s.io",
-    "jobsets",
     jobs.WireJobSet,
     jobs.job_set_from_wire,
     version="v1alpha2",

@@ -12,7 +12,6 @@ from lambdag.model.gangs.spec import Declared, GangId, GangSpec
 VOLCANO_GROUPS = ObjectKind(
     "PodGroup",
     "scheduling.volcano.sh",
-    "podgroups",
     pod_groups.WireVolcanoGroup,
     pod_groups.volcano_group_from_wire,
     version="v1beta1",
