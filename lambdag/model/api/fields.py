@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from types import GenericAlias
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
@@ -69,8 +69,7 @@ _POD_SPEC = _schema(
     imagePullSecrets nodeName nodeSelector os overhead preemptionPolicy priority priorityClassName
     readinessGates restartPolicy runtimeClassName schedulerName securityContext serviceAccount
     serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain
-    terminationGracePeriodSeconds
-    workloadRef schedulingGroup""",  # The last two are newer, and `unsupported` names them.
+    terminationGracePeriodSeconds""",
     containers=_CONTAINER,
     initContainers=_CONTAINER,
     resources=_RESOURCES,
@@ -84,6 +83,19 @@ _METADATA = _schema(
     selfLink uid"""
 )
 _POD = _schema("apiVersion kind status", metadata=_METADATA, spec=_POD_SPEC)
+
+
+def _add_decoded(schema: Schema, wire_type: Any) -> None:
+    """Add the fields that a wire type decodes, so that a new filter need not list them here."""
+    for inner in get_args(wire_type):
+        _add_decoded(schema, inner)
+    is_struct = isinstance(wire_type, type) and issubclass(wire_type, msgspec.Struct)
+    for each in msgspec.structs.fields(wire_type) if is_struct else ():
+        if each.encode_name and (deeper := schema.setdefault(each.encode_name, None)):
+            _add_decoded(deeper, each.type)
+
+
+_add_decoded(_POD, wire.Pod)
 
 
 def _object(spec_leaves: str, **spec_branches: Schema) -> Schema:
