@@ -36,7 +36,6 @@ _FOR_NEW_PODS = (
     _kind(
         "ResourceClaimTemplate",
         catalog.RESOURCE_CLAIMS.group,
-        "resourceclaimtemplates",
         device_wire.ClaimTemplate,
     ),
 )
