@@ -88,7 +88,7 @@ def cached_scorer(
         tiers.append(tier := _Tier(tier_scorer, [], np.zeros(size)))
         for settings, plugin, weight in members:
             term = context.packing.term(settings) if plugin.term else None
-            if plugin.scope is Scope.STATIC:
+            if plugin.scope is Scope.STATIC and "requests" not in plugin.reads:
                 plugin.score(settings, context, np.arange(size), weight, tier.fixed)
             elif term and (line := context.packing.dense_line(term, weight)):
                 tier.terms.append(line)

@@ -22,7 +22,7 @@ LOAD = ("requests", "annotations", "resource_claims")
 class Scope(enum.Enum):
     """What a node's score depends on, and so which placements change it."""
 
-    STATIC = enum.auto()  # The Node object alone. The fast path computes such a score once.
+    STATIC = enum.auto()  # The Node object alone, so the fast path can keep the score.
     NORMALIZED = enum.auto()  # The Node object, scaled against the other candidates.
     USAGE = enum.auto()  # The resources in use on the node.
     DOMAIN = enum.auto()  # The pods in the node's topology domains.

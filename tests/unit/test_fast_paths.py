@@ -1,4 +1,4 @@
-"""Every shortcut gives what the plain path gives: the same bits, nodes and reasons."""
+"""Every fast path gives what the plain path gives: the same bits, nodes and reasons."""
 
 import json
 import math
@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from benchmarks.speed.kernel_cases import Cases
+from lambdag.config import scorers
 from lambdag.config.config import NodeSelector
 from lambdag.config.dimensions import Dimension
-from lambdag.config.profiles import BUILT_IN, PROFILE_KEY
+from lambdag.config.profiles import BUILT_IN, PROFILE_KEY, Profile, tier
 from lambdag.kernels.scores import dense, formulas, objective
 from lambdag.kube.watch.kinds import read_node
 from lambdag.model.api import fields
@@ -124,43 +125,54 @@ def decisions(seed):
 
 
 @pytest.fixture
-def shortcuts_taken(monkeypatch):
+def cached_choices(monkeypatch):
     taken, best = [], cached.CachedScorer.best
     monkeypatch.setattr(cached.CachedScorer, "best", lambda *a: taken.append(a[1]) or best(*a))
     return taken
 
 
 @pytest.mark.parametrize("first_seed", range(0, 120, 20))
-def test_the_fast_path_changes_no_node_and_no_reason(first_seed, monkeypatch, shortcuts_taken):
+def test_the_fast_path_changes_no_node_and_no_reason(first_seed, monkeypatch, cached_choices):
     seeds = range(first_seed, first_seed + 20)
     fast = list(map(decisions, seeds))
-    assert len(shortcuts_taken) > 100
-    shortcuts_taken.clear()
+    assert len(cached_choices) > 100
+    cached_choices.clear()
     monkeypatch.setattr(signature_cache.SignatureCache, "best", lambda *_: None)
     monkeypatch.setattr(packing, "_DENSE_FROM", math.inf)
     for seed, made in zip(seeds, fast, strict=True):
         assert decisions(seed) == made, seed
-    assert not shortcuts_taken
+    assert not cached_choices
 
 
-def test_a_pod_that_joins_the_batch_can_keep_its_followers_off_a_node(shortcuts_taken):
+def test_a_pod_that_joins_the_batch_can_keep_its_followers_off_a_node(cached_choices):
     harness = Harness(node("a", {"cpu": 20}), node("b", {"cpu": 20}), profile="most-allocated")
     pods = [pod(f"p{n}", metadata={"labels": {"app": "x"}}) for n in range(8)]
     loner = pod("loner", {"cpu": 10}, affinity=anti_affinity({"app": "x"}))
     placed = harness.plan(*pods[:4], loner, *pods[4:])
-    assert shortcuts_taken == pods[2:4]
+    assert cached_choices == pods[2:4]
     assert {placed[each.name] for each in pods} == {"a"} and placed["loner"] == "b"
 
 
-def test_a_pod_that_is_watched_gets_every_score(shortcuts_taken):
+@pytest.mark.parametrize(
+    ("static", "cached_count"), [(scorers.Prefer(), 4), (scorers.ScarceResources(), 0)]
+)
+def test_a_static_score_is_kept_unless_it_reads_the_requests(static, cached_count, cached_choices):
+    nodes = node("a", {"cpu": 20, GPU: 1}), node("b", {"cpu": 5}, {ZONE: "x"})
+    profile = Profile((tier(static), tier(scorers.MostAllocated())))
+    harness = Harness(*nodes, profile=profile, prefer=(NodeSelector({ZONE: "x"}),))
+    assert "".join(harness.plan(*(pod(f"p{n}") for n in range(6))).values()) == "bbbbba"
+    assert len(cached_choices) == cached_count
+
+
+def test_a_pod_that_is_watched_gets_every_score(cached_choices):
     harness = Harness(node("a", {"cpu": 20}), node("b", {"cpu": 30}))
     results = harness.scheduler.profiles.watch("p3")
     harness.plan(*(pod(f"p{n}") for n in range(5)))
-    assert [each.name for each in shortcuts_taken] == ["p2", "p4"]
+    assert [each.name for each in cached_choices] == ["p2", "p4"]
     assert results[0].tiers
 
 
-def test_a_claim_among_lookalikes_changes_their_scores_as_on_the_plain_path(monkeypatch):
+def test_a_claim_among_pods_of_one_signature_changes_their_scores_as_on_the_plain_path(monkeypatch):
     def placements():
         harness = Devices(gpus("a", 2), gpus("b", 2), claim("c"), profile="most-allocated")
         first, last = ([pod(f"{prefix}{n}") for n in range(4)] for prefix in "pq")
