@@ -89,6 +89,7 @@ class ScoringPipeline:
         )
         ranks = [rank for rank, tier in enumerate(profile.tiers) if tier.packs] or [0]
         self._preference_tiers = self.tier_scorers[: ranks[0]]
+        # The tiers that a move must not make worse, since the packing objective lacks them.
         self.limiting_tiers = [self.tier_scorers[r] for r in range(ranks[-1]) if r not in ranks]
         # A tier below the last packing tier only breaks ties, so moves may ignore it.
         heeded = profile.tiers[: ranks[-1]] if self.moves_per_pod else profile.tiers
@@ -110,13 +111,13 @@ class ScoringPipeline:
         for tier_scorer in self.tier_scorers:
             if len(rows) == 1:
                 break
-            if (scores := tier_scorer.scores(context, rows)) is not None:
-                if context.results is not None:
-                    tiers.append(tier_scorer.breakdown(context, rows, scores))
-                if (kept := candidates.keep_near_best(scores, tier_scorer.tolerance, rows)) < len(
-                    rows
-                ):
-                    rows, decider = rows[:kept], tier_scorer.title
+            if (scores := tier_scorer.scores(context, rows)) is None:
+                continue
+            if context.results is not None:
+                tiers.append(tier_scorer.breakdown(context, rows, scores))
+            kept = candidates.keep_near_best(scores, tier_scorer.tolerance, rows)
+            if kept < len(rows):
+                rows, decider = rows[:kept], tier_scorer.title
         result = ScheduleResult(int(rows[0]), fitting, len(rows), decider, tuple(tiers))
         if context.results is not None:
             context.results.append(result)
@@ -145,9 +146,8 @@ class ScoringPipeline:
                 continue
             own, has_room = scores[np.searchsorted(rows, chosen)], feasible[rows]
             if tier_scorer in self._preference_tiers:
-                is_better[rows[(scores > own + tier_scorer.tolerance + ROUNDING) & ~has_room]] = (
-                    True
-                )
+                would_win = scores > own + tier_scorer.tolerance + ROUNDING
+                is_better[rows[would_win & ~has_room]] = True
             tiers.append(np.zeros(len(allowed)))
             tiers[-1][rows] = scores
             least = min(own, scores[has_room].max() - tier_scorer.tolerance) - ROUNDING

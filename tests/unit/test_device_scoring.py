@@ -53,15 +53,15 @@ def test_the_baseline_takes_the_first_fit():
 @either_order
 def test_the_first_choice_wins_across_nodes_over_size_and_the_pods_preferred_node(order):
     slices = [gpus.gpus("big", 1, gibibytes=80, model="h100"), gpus.gpus("small", 2, model="t4")]
-    harness, wish = Devices(*order(slices)), [model("b200"), model("h100"), model("t4")]
+    harness, preference = Devices(*order(slices)), [model("b200"), model("h100"), model("t4")]
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["small"]}]}
     affinity = {
         "nodeAffinity": {
             "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term}]
         }
     }
-    assert harness.ask("p", wish, affinity=affinity) == ["big/gpu-0"]
-    assert harness.ask("q", wish) == ["small/gpu-0"]
+    assert harness.ask("p", preference, affinity=affinity) == ["big/gpu-0"]
+    assert harness.ask("q", preference) == ["small/gpu-0"]
     assert [harness.claim(name).allocation.results[0].request for name in "pq"] == [
         "r0/a1",
         "r0/a2",

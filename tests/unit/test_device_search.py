@@ -24,7 +24,7 @@ def random_devices(chance):
     return made
 
 
-def random_wish(chance):
+def random_alternative(chance):
     """Its model, its count or None for all, and its GiB or None for a whole device."""
     return (
         chance.choice(["a", "b", None]),
@@ -33,15 +33,15 @@ def random_wish(chance):
     )
 
 
-def as_want(wish):
-    model, count, size = wish
+def as_want(asked):
+    model, count, size = asked
     fields = {"count": count} if count else {"allocationMode": "All"}
     selectors = [gpus.having("model", model)] if model else []
     return want(*selectors, share=size and {"memory": f"{size}Gi"}, **fields)
 
 
-def sets_for(wish, devices):
-    model, count, size = wish
+def sets_for(asked, devices):
+    model, count, size = asked
     suitable = [
         index
         for index, each in enumerate(devices)
@@ -56,12 +56,12 @@ def size_of(device):
     return int(device["capacity"]["memory"]["value"].removesuffix("Gi"))
 
 
-def is_valid(wishes, sets, devices, constraint):
+def is_valid(chosen, sets, devices, constraint):
     cores = 0
     for index, device in enumerate(devices):
         sizes = [
             w[2] or size_of(device)
-            for w, own in zip(wishes, sets, strict=True)
+            for w, own in zip(chosen, sets, strict=True)
             for i in own
             if i == index
         ]
@@ -79,9 +79,9 @@ def is_valid(wishes, sets, devices, constraint):
 
 def first_choices(requests, devices, constraint):
     for choices in itertools.product(*(range(len(each)) for each in requests)):
-        wishes = [request[choice] for request, choice in zip(requests, choices, strict=True)]
-        for sets in itertools.product(*(sets_for(wish, devices) for wish in wishes)):
-            if is_valid(wishes, sets, devices, constraint):
+        chosen = [request[choice] for request, choice in zip(requests, choices, strict=True)]
+        for sets in itertools.product(*(sets_for(asked, devices) for asked in chosen)):
+            if is_valid(chosen, sets, devices, constraint):
                 return choices
     return None
 
@@ -93,11 +93,11 @@ def test_it_finds_valid_devices_for_the_earliest_alternatives_whenever_there_are
     for _ in range(150):
         devices = random_devices(chance)
         requests = [
-            [random_wish(chance) for _ in range(chance.randint(1, 3))]
+            [random_alternative(chance) for _ in range(chance.randint(1, 3))]
             for _ in range(chance.randint(1, 3))
         ]
         # With a request for all, a broken constraint is an error and not a miss.
-        counted = [r for r, request in enumerate(requests) if all(wish[1] for wish in request)]
+        counted = [r for r, request in enumerate(requests) if all(asked[1] for asked in request)]
         kind = chance.choice(["matchAttribute", "distinctAttribute"])
         bound = chance.sample(counted, chance.randint(0, len(counted)))
         counters = [{"name": "card", "counters": {"cores": {"value": "4"}}}]
@@ -120,10 +120,12 @@ def test_it_finds_valid_devices_for_the_earliest_alternatives_whenever_there_are
             for i in range(len(requests))
         ]
         choices = tuple(int(results[0].request[-1]) for results in own)
-        wishes = [request[choice] for request, choice in zip(requests, choices, strict=True)]
+        chosen = [request[choice] for request, choice in zip(requests, choices, strict=True)]
         sets = [tuple(sorted(int(r.device[1:]) for r in results)) for results in own]
-        assert is_valid(wishes, sets, devices, (kind, bound))
-        assert all(each in sets_for(wish, devices) for wish, each in zip(wishes, sets, strict=True))
+        assert is_valid(chosen, sets, devices, (kind, bound))
+        assert all(
+            each in sets_for(asked, devices) for asked, each in zip(chosen, sets, strict=True)
+        )
         assert choices == expected or profile == "kube-default"
     assert 50 < found < 140
 

@@ -61,7 +61,7 @@ def test_pack_leaves_nodes_empty_and_default_spreads_replicas():
     assert (nodes_used("pack"), nodes_used("default")) == (1, 3)
 
 
-def test_prefer_ranks_nodes_above_the_pods_own_wishes_and_never_refuses():
+def test_prefer_ranks_nodes_above_the_pods_own_preferences_and_never_refuses():
     prefer = (
         NodeSelector({"kind": "reserved"}),
         NodeSelector(match_expressions=(Expression("kind", "Exists"),)),
@@ -72,8 +72,8 @@ def test_prefer_ranks_nodes_above_the_pods_own_wishes_and_never_refuses():
         node("r", labels={"kind": "reserved"}),
     )
     harness = Harness(*nodes, prefer=prefer)
-    wish = objects.preferred("nodeAffinity", (100, term(objects.HOSTNAME, "In", "bare")))
-    outcomes = harness.plan(*(pod(name, {"cpu": 4}, affinity=wish) for name in "abc"))
+    preference = objects.preferred("nodeAffinity", (100, term(objects.HOSTNAME, "In", "bare")))
+    outcomes = harness.plan(*(pod(name, {"cpu": 4}, affinity=preference) for name in "abc"))
     assert outcomes == {"a": "r", "b": "spot", "c": "bare"}
 
 

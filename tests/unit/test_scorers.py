@@ -20,14 +20,14 @@ NAMES = ["cpu", "memory", GPU, "example.com/a", "example.com/b"]
 
 
 def scores(settings, harness, waiting, weight=1.0):
-    """By node, or None if the scorer is silent."""
+    """By node, or None if the scorer skips the pod."""
     cluster = harness.scheduler.cluster
     cluster.demand.add(waiting, +1)
     found = np.zeros(len(cluster.table))
-    subject = harness.scheduler.profiles.context(waiting)
-    spoke = plugin_of(settings).score(settings, subject, np.arange(len(found)), weight, found)
+    context = harness.scheduler.profiles.context(waiting)
+    scored = plugin_of(settings).score(settings, context, np.arange(len(found)), weight, found)
     cluster.demand.add(waiting, -1)
-    return found.tolist() if spoke else None
+    return found.tolist() if scored else None
 
 
 def on_nodes(settings, states, request):

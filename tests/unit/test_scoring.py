@@ -74,8 +74,8 @@ def test_a_preference_outranks_replica_spreading_which_outranks_balance():
     harness.having(service("web", WEB["labels"]))
     size = {"cpu": 1, "memory": "1Gi"}
     assert harness.plan(pod("a", size, WEB), pod("b", size, WEB)) == {"a": "even", "b": "odd"}
-    wish = preferred("nodeAffinity", (1, term(HOSTNAME, "In", "odd")))
-    outcomes = harness.plan(*(pod(name, size, WEB, affinity=wish) for name in "cde"))
+    preference = preferred("nodeAffinity", (1, term(HOSTNAME, "In", "odd")))
+    outcomes = harness.plan(*(pod(name, size, WEB, affinity=preference) for name in "cde"))
     assert set(outcomes.values()) == {"odd"}
 
 

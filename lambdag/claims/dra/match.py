@@ -22,7 +22,7 @@ class DeviceMatch:
     """
 
     def __init__(self, allocator: Allocator, pod: Pod, ignoring: Container[str] = ()) -> None:
-        """`ignoring` has awaited pods whose held devices this one may take."""
+        """`ignoring` has the uids of pods whose reserved devices this one may take."""
         self._ignoring = ignoring
         self._allocator = allocator
         self.cluster = cluster = allocator.cluster
@@ -35,11 +35,11 @@ class DeviceMatch:
 
     @functools.cached_property
     def free_devices(self) -> FreeDevices:
-        """Less what is held against the pod. Leave it as it is."""
+        """The free devices, less those reserved for others. The caller must not change it."""
         free_devices = self.cluster.inventory.tensors().free_devices
-        if held := self._held_against():
+        if reserved := self._reserved_for_others():
             free_devices = FreeDevices(*(each.copy() for each in free_devices))
-            self.cluster.inventory.apply(free_devices, held, +1)
+            self.cluster.inventory.apply(free_devices, reserved, +1)
         return free_devices
 
     @property
@@ -49,14 +49,14 @@ class DeviceMatch:
         return owners == {self.pod.uid}
 
     def has_all_claims(self) -> bool:
-        """Whether each is allocated and reserved for the pod, or is promised to be."""
+        """Whether each claim is allocated and reserved for the pod, or is assumed to be."""
         users = self.cluster.allocations.users
         return not self.unallocated and all(self.pod.uid in users(each) for each in self.claims)
 
     def idle_devices(self) -> FreeDevices:
-        """As it would be with nothing allocated, less what is held against the pod."""
+        """The free devices if nothing were allocated, less those reserved for others."""
         free_devices = self.cluster.inventory.tensors().idle_devices()
-        self.cluster.inventory.apply(free_devices, self._held_against(), +1)
+        self.cluster.inventory.apply(free_devices, self._reserved_for_others(), +1)
         return free_devices
 
     def search(
@@ -133,16 +133,16 @@ class DeviceMatch:
         error = self.cluster.matching.error(alternative.device_filter, notes[state.CULPRIT])
         return f"{title}: CEL error on {name}, in {error}"
 
-    def _held_against(self) -> list[Result]:
-        """Our own later nominations allowed for a pod that is booked."""
+    def _reserved_for_others(self) -> list[Result]:
+        """Empty for an assumed pod, since later nominations have allowed for it."""
         cluster, pod = self.cluster, self.pod
         if not cluster.allocations.reserved or pod.uid in cluster.placements:
             return []
-        own, held = {claim.key for claim in self.claims}, {}
+        own, reserved = {claim.key for claim in self.claims}, {}
         for uid, choices in cluster.allocations.reserved.items():
-            is_rival = uid != pod.uid and uid not in self._ignoring
-            if is_rival and cluster.reservations.by_uid[uid].holds_against(pod.priority):
+            is_other = uid != pod.uid and uid not in self._ignoring
+            if is_other and cluster.reservations.by_uid[uid].holds_against(pod.priority):
                 for claim, planned in ((each.claim, each.planned) for each in choices):
                     if planned is not None and claim.key not in own:
-                        held[claim.key] = planned.allocation.results
-        return [result for results in held.values() for result in results]
+                        reserved[claim.key] = planned.allocation.results
+        return [result for results in reserved.values() for result in results]

@@ -28,13 +28,13 @@ def is_missing_any(cluster: Cluster, pod: Pod) -> bool:
 
 
 def likeness(cluster: Cluster, pod: Pod) -> Hashable:
-    """Pods that are equal in this, and otherwise, get the same answer about devices."""
+    """The claims' part of a pod's signature: where it is equal, the same devices fit."""
     claims, allocations = found(cluster, pod), cluster.allocations
     if find_problem(cluster, pod) or any(map(allocations.choice_for, claims)):
         return pod.uid
-    if allocations.reserved:  # A claim that is held for a nominee is not in its own way.
-        held = {each.claim.key for choices in allocations.reserved.values() for each in choices}
-        if any(claim.key in held for claim in claims):
+    if allocations.reserved:  # A claim that is reserved for a nominee is not in its own way.
+        reserved = {each.claim.key for choices in allocations.reserved.values() for each in choices}
+        if any(claim.key in reserved for claim in claims):
             return pod.uid
     return tuple(claim.spec for claim in claims)
 
@@ -42,9 +42,8 @@ def likeness(cluster: Cluster, pod: Pod) -> Hashable:
 def freed_for(cluster: Cluster, pod: Pod, leaving: Iterable[Pod]) -> list[Result]:
     """What these pods' going would free, and what those that have gone are about to free."""
     allocations, pods = cluster.allocations, {each.uid: each for each in leaving}
-    keys = {
-        use.key for each in pods.values() for use in each.resource_claims
-    } | allocations.draining()
+    keys = {use.key for each in pods.values() for use in each.resource_claims}
+    keys |= allocations.draining()
     freed = allocations.freed_by(pods, keys - {use.key for use in pod.resource_claims})
     return [result for _, allocation in freed for result in allocation.results]
 
@@ -57,12 +56,12 @@ def releasable(cluster: Cluster, pod: Pod) -> list[ResourceClaim]:
         for claim in found(cluster, pod)
         if claim.released_by(pod.uid) != claim
         and not (allocations.is_assumed(claim.key) or allocations.releaser(claim.key))
-        and not _has_other_resident(cluster, claim, pod)
+        and not _has_other_placed_user(cluster, claim, pod)
     ]
 
 
-def _has_other_resident(cluster: Cluster, claim: ResourceClaim, pod: Pod) -> bool:
-    """One that was given its node by hand has no reservation until the controller adds it."""
+def _has_other_placed_user(cluster: Cluster, claim: ResourceClaim, pod: Pod) -> bool:
+    """Whether a placed pod names the claim but is not yet in `reservedFor`, as if bound by hand."""
     others = {uid for uid, _ in cluster.demand.claimants(claim.key)} - {pod.uid}
     return any(u in cluster.placements and not claim.is_reserved_for(u) for u in others)
 

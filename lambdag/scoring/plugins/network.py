@@ -49,10 +49,8 @@ def busy_domains(
 def jobs_around(cluster: Cluster) -> Ints:
     """For each domain, how many jobs its parent holds."""
     tree = cluster.topology.tree
-    jobs: Ints = tree.totals(cluster.job_counts.jobs(len(tree.leaf_of)))[
-        np.maximum(tree.parents, ROOT)
-    ]
-    return jobs
+    jobs = tree.totals(cluster.job_counts.jobs(len(tree.leaf_of)))
+    return np.asarray(jobs[np.maximum(tree.parents, ROOT)])
 
 
 def fullness(cluster: Cluster, requests: Resources) -> Floats | None:

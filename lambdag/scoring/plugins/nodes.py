@@ -1,4 +1,4 @@
-"""Scorers that read only the node: its labels, its soft taints and the images it holds."""
+"""Scorers that read only the node: its labels, its soft taints and its images."""
 
 import numpy as np
 
@@ -51,16 +51,16 @@ def soft_taints(
 def image_locality(
     _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
 ) -> bool:
-    held = []
+    present = []
     for image in context.pod.images:
         sizes = context.measures.of(_image_sizes, image)
-        if holders := np.count_nonzero(sizes):
+        if spread := np.count_nonzero(sizes):
             # A rare image counts for less, or its few nodes would draw every pod that uses it.
-            held.append(np.floor(sizes[rows] * (holders / context.cluster.table.node_count)))
-    if not held:
+            present.append(np.floor(sizes[rows] * (spread / context.cluster.table.node_count)))
+    if not present:
         return False
     low, high = _NEGLIGIBLE_BYTES, _AMPLE_BYTES_PER_CONTAINER * len(context.pod.images)
-    scores += weight * (100 * (np.clip(np.sum(held, axis=0), low, high) - low) // (high - low))
+    scores += weight * (100 * (np.clip(np.sum(present, axis=0), low, high) - low) // (high - low))
     return True
 
 
