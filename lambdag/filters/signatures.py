@@ -12,6 +12,8 @@ from lambdag.model.pods.signature import Signature, Summary
 READS = frozenset({"constraints", "unsupported", "priority"}).union(*(p.reads for p in PLUGINS))
 READS_OF_OTHERS = frozenset({"priority", "evictable"}).union(*(p.reads_of_others for p in PLUGINS))
 
+# What can differ among the replicas of one template, or among copies of one workload.
+PER_REPLICA = frozenset({"namespace", "labels", "pvcs", "disks", "inline_attachables"})
 # What decides whether a scheduling attempt finds a node or victims.
 ATTEMPT_READS = READS | READS_OF_OTHERS | {"may_preempt", "member"}
 # All that the filters of other pods can see of a pod.

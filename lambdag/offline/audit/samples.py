@@ -8,11 +8,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from lambdag.claims.dra import resource_claims
+from lambdag.filters import signatures
 from lambdag.kernels.jit import Ints
 from lambdag.model import catalog
 from lambdag.model.dra.claims import ResourceClaim
 from lambdag.model.pods.inter_pod import InterPodRules
 from lambdag.model.pods.pod import LOWEST_PRIORITY, Pod, ResourceClaimUse
+from lambdag.model.pods.signature import Signature
 from lambdag.model.values import units
 from lambdag.model.values.quantity import DEVICES
 from lambdag.offline.api_server.server import NOW
@@ -22,6 +24,8 @@ from lambdag.planner.scheduler import Scheduler
 
 # The commonest kinds with accelerators, and as many without.
 MOST_KINDS = 128
+# A new pod has volumes of its own, and is not bound by its model's neighbours.
+_NOT_COPIED = {*signatures.PER_REPLICA, "priority", "inter_pod"}
 
 
 class SamplePod(NamedTuple):
@@ -36,11 +40,13 @@ class SamplePod(NamedTuple):
 def sample_pods(scheduler: Scheduler, pods: Sequence[Pod]) -> list[SamplePod]:
     """Samples of the commonest kinds among these pods. Their claims are added to the cluster."""
     cluster, counts, first = scheduler.cluster, Counter[Hashable](), dict[Hashable, Pod]()
+    signature = Signature(
+        signatures.READS - _NOT_COPIED,
+        resource_claims=lambda pod: tuple(c.spec for c in resource_claims.found(cluster, pod)),
+    )
     for pod in pods:
         if not (pod.belongs_to_node or pod.unsupported or pod.terminating):
-            asks = tuple(each.spec for each in resource_claims.found(cluster, pod))
-            kind: Hashable = pod.requests, pod.constraints, pod.ports, asks
-            counts[kind] += 1
+            counts[kind := signature(pod)] += 1
             first.setdefault(kind, pod)
     samples, taken = list[SamplePod](), Counter[bool]()
     for kind, count in counts.most_common():

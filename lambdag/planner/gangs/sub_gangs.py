@@ -61,10 +61,9 @@ class SubGang:
         return allowed
 
 
-# What sets the ranks of one role apart. Members that differ in nothing else are placed as a set.
-_PER_MEMBER = {"namespace", "labels", "pvcs", "disks", "inline_attachables"}
+# Members that are replicas of one template are placed as a set.
 _POD_SET = Signature(
-    signatures.READS - _PER_MEMBER,
+    signatures.READS - signatures.PER_REPLICA,
     resource_claims=lambda pod: tuple(use.template or use.key for use in pod.resource_claims),
 )
 
