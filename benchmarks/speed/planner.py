@@ -9,6 +9,7 @@ from benchmarks.speed import backlogs, contenders, throughput
 from benchmarks.speed.figures import Setting, in_turn, medians, print_table
 from benchmarks.target import Target
 from lambdag.cli.app import tune_process
+from lambdag.cluster.transaction import Transaction
 from lambdag.config.config import DEFAULT_BATCH, Config
 from lambdag.kube.watch import kinds
 from lambdag.model import catalog
@@ -58,6 +59,21 @@ def measure(node_count: int, *, nodes_differ: bool = False, are_replicas: bool =
     return Rate(len(pods) / seconds)
 
 
+def trial_moves(node_count: int) -> Rate:
+    """Of a running pod to another node, each in a transaction that is then rolled back."""
+    scheduler, nodes = Scheduler(Config()), list(workloads.make_nodes(node_count))
+    scheduler.handle(events.NodesListed(list(map(kinds.read_node, nodes))), 0.0)
+    for number, pod in enumerate(workloads.make_unlike_pods(node_count)):
+        pod["metadata"]["uid"] = pod["metadata"]["name"]
+        pod["spec"]["nodeName"] = nodes[number // 10]["metadata"]["name"]
+        scheduler.handle(events.BoundPodSeen(kinds.read_pod(pod)), 0.0)
+    uids, begun_at = list(scheduler.cluster.placements), time.perf_counter()
+    for number, uid in enumerate(uids):
+        with Transaction(scheduler.cluster) as transaction:
+            transaction.move(uid, number % node_count)
+    return Rate(len(uids) / (time.perf_counter() - begun_at))
+
+
 def compare(setting: Setting) -> Iterator[Target]:
     tune_process()
     warm_up(with_devices=False)
@@ -72,11 +88,13 @@ def compare(setting: Setting) -> Iterator[Target]:
         "lambdag's planner": lambda: measure(setting.nodes),
         "The same, with no two nodes alike": lambda: measure(setting.nodes, nodes_differ=True),
         "The same, with replicas to spread": lambda: measure(setting.nodes, are_replicas=True),
+        "Trial moves, each rolled back": lambda: trial_moves(setting.nodes),
     }
     rates = {n: medians(r).pods_per_second for n, r in in_turn(setting.repeats, trials).items()}
-    theirs, ours, *_ = rates.values()
+    theirs, ours, *_, moves = rates.values()
     print_table(
         ["Scheduler", "Pods/s", "Ratio"],
         ([name, f"{rate:,.0f}", f"{rate / theirs:.0f}"] for name, rate in rates.items()),
     )
     yield Target("The planner alone, against kube-scheduler on every node", ours / theirs, 100)
+    yield Target("Trial moves, against the planner's placements", moves / ours, 1)
