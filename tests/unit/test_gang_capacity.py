@@ -50,7 +50,9 @@ def test_a_gang_is_woken_though_an_earlier_one_with_other_labels_is_still_kept_o
     guard = manifests.pod("guard", {"cpu": 1}, nodeName="n", **avoiding({"team": "noisy"}))
     harness = Gangs(host("n", 3), guard, manifests.pod("filler", {"cpu": 2}, nodeName="n"))
     for team in ("noisy", "quiet"):
-        pods = [member(f"{team}-{rank}", team, 2, {"team": team}) for rank in range(2)]
+        # A gang that may preempt would be woken to look for victims in any case.
+        spec = {"labels": {"team": team}, "preemptionPolicy": "Never"}
+        pods = [member(f"{team}-{rank}", team, 2, **spec) for rank in range(2)]
         assert not placed(harness.settle(*pods))
     assert placed(harness.delete("filler").plan()) == {"quiet-0": "n", "quiet-1": "n"}
 
