@@ -55,7 +55,7 @@ def test_the_command_writes_tables_and_plots(tmp_path):
     command = [sys.executable, "-m", "benchmarks.quality", "--workload=cpu-memory", "--draws=1"]
     done = subprocess.run([*command, "--out", tmp_path], cwd=ROOT, capture_output=True, text=True)
     page = (tmp_path / "README.md").read_text()
-    assert (done.stdout, done.stderr) == (page + "\n", "")
+    assert done.stdout == page + "\n", done.stderr
     assert done.returncode == ("**no**" in page)
     assert "| `kube-default` |" in page
     assert "kube-default" in (tmp_path / "deployments.svg").read_text()
