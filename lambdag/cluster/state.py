@@ -61,7 +61,7 @@ class Cluster:
         self.allocations = Allocations(self.inventory, self.objects, self.changes)
         self.objects.follow(
             catalog.RESOURCE_CLAIMS,
-            lambda key, _, claim: self.demand.set_ask(key, claim.spec if claim else None),
+            lambda key, _, claim: self.demand.set_claim_spec(key, claim.spec if claim else None),
         )
         self.placed = PodsByNode(self.tensors)  # Assumed and bound alike.
         self.placements = self.placed.by_uid

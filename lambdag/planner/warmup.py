@@ -67,13 +67,13 @@ def _plan_equal_pods(nodes: list[Node]) -> None:
 
 def _add_claim(scheduler: Scheduler) -> None:
     """Add a second member to the gang, with a claim."""
-    pool, reach = devices.PoolId("driver", "a"), devices.NodeSelection("a")
-    device = devices.Device(pool, "gpu", reach, {}, (), (), (), False, False, False)
-    ask = spec_from_wire({"devices": {"requests": [{"exactly": {"deviceClassName": "gpu"}}]}})
+    pool, nodes = devices.PoolId("driver", "a"), devices.NodeSelection("a")
+    device = devices.Device(pool, "gpu", nodes, {}, (), (), (), False, False, False)
+    spec = spec_from_wire({"devices": {"requests": [{"exactly": {"deviceClassName": "gpu"}}]}})
     for kind, value in (
         (catalog.DEVICE_CLASSES, devices.DeviceClass(("true",))),
-        (catalog.SLICES, devices.Slice(pool, 0, 1, reach, (device,), {})),
-        (catalog.RESOURCE_CLAIMS, ResourceClaim(key="gpu", uid="gpu", spec=ask)),
+        (catalog.SLICES, devices.Slice(pool, 0, 1, nodes, (device,), {})),
+        (catalog.RESOURCE_CLAIMS, ResourceClaim(key="gpu", uid="gpu", spec=spec)),
     ):
         scheduler.handle(events.ObjectSeen(kind, "gpu", value), 0.0)
     pod = Pod(

@@ -27,7 +27,7 @@ def is_missing_any(cluster: Cluster, pod: Pod) -> bool:
     return any(use.key not in cluster.allocations.claims for use in pod.resource_claims)
 
 
-def likeness(cluster: Cluster, pod: Pod) -> Hashable:
+def signature_of(cluster: Cluster, pod: Pod) -> Hashable:
     """The claims' part of a pod's signature: where it is equal, the same devices fit."""
     claims, allocations = found(cluster, pod), cluster.allocations
     if find_problem(cluster, pod) or any(map(allocations.choice_for, claims)):

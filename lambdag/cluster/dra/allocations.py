@@ -39,9 +39,8 @@ class Allocations:
         """The claim's devices, allocated or assumed. None if it has none yet."""
         if claim.allocation is not None:
             return DeviceChoice(claim, None)
-        return (
-            None if (planned := self._assumed_for(claim)) is None else DeviceChoice(claim, planned)
-        )
+        planned = self._assumed_for(claim)
+        return None if planned is None else DeviceChoice(claim, planned)
 
     def users(self, claim: ResourceClaim) -> set[str]:
         """The uids that it is reserved for, or is about to be."""

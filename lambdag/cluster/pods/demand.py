@@ -51,7 +51,7 @@ class Demand:
     """Counts the pods by what they ask for, so that scorers know what to keep room for."""
 
     def __init__(self, config: Config) -> None:
-        self._asks: dict[str, ClaimSpec] = {}  # By claim.
+        self._specs: dict[str, ClaimSpec] = {}  # By claim.
         self.reset(config)
 
     def reset(self, config: Config) -> None:
@@ -75,24 +75,24 @@ class Demand:
         return pod.requests + dimensions.requested(self._config.dimensions, pod.annotations).amounts
 
     def device_requests(self, pod: Pod) -> list[FirstAvailable]:
-        asks = [self._asks[use.key] for use in pod.resource_claims if use.key in self._asks]
-        return [options for ask in asks for options in ask.options]
+        specs = [self._specs[use.key] for use in pod.resource_claims if use.key in self._specs]
+        return [options for spec in specs for options in spec.options]
 
     def claimants(self, claim_key: str) -> Iterable[tuple[str, bool]]:
         """The uid of each pod that names the ResourceClaim, and whether it waits."""
         return self._claimants.get(claim_key, ())
 
-    def set_ask(self, claim_key: str, ask: ClaimSpec | None) -> None:
-        if ask == self._asks.get(claim_key):
+    def set_claim_spec(self, claim_key: str, spec: ClaimSpec | None) -> None:
+        if spec == self._specs.get(claim_key):
             return
         claimants = self._claimants.get(claim_key, {}).items()
         adders = [(self.add_waiting if waits else self.add, pod) for (_, waits), pod in claimants]
         for add, pod in adders:
             add(pod, -1)
-        if ask is None:
-            del self._asks[claim_key]
+        if spec is None:
+            del self._specs[claim_key]
         else:
-            self._asks[claim_key] = ask
+            self._specs[claim_key] = spec
         for add, pod in adders:
             add(pod, +1)
 

@@ -32,11 +32,9 @@ class Gang:
 
     def placements(self) -> list[Placement]:
         """The members that are assumed or bound, on a node that exists, and not terminating."""
-        placements, nodes = (
-            map(self._index.placements.__getitem__, self.placed_uids),
-            self._index.nodes,
-        )
-        return [each for each in placements if nodes[each.row] and not each.pod.terminating]
+        nodes, placements = self._index.nodes, self._index.placements
+        members = (placements[uid] for uid in self.placed_uids)
+        return [each for each in members if nodes[each.row] and not each.pod.terminating]
 
     def placed(self) -> list[Pod]:
         return [pod for pod, _ in self.placements()]

@@ -148,11 +148,8 @@ def _policy(field: str, found: _SubGroupPolicy) -> SubGroupPolicy:
 def _topology(parent: str, found: _NetworkTopology | None) -> TopologyConstraint | None:
     if found is None:
         return None
-    field, number, name = (
-        f"{parent}.networkTopology",
-        found.highest_tier_allowed,
-        found.highest_tier_name,
-    )
+    field = f"{parent}.networkTopology"
+    number, name = found.highest_tier_allowed, found.highest_tier_name
     if found.mode not in ("", "hard", "soft"):
         raise BadInput(f"{field}.mode must be hard or soft, not {found.mode[:40]!r}")
     if number is not None and name:

@@ -1,6 +1,7 @@
 """Chooses a gang's domain: the lowest tier, then the fewest domains below it, then the fullest."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -35,9 +36,8 @@ class DomainSearch:
 
     def place(self, sub_gang: SubGang, within: int = ROOT) -> bool:
         """Place all of its pods if a domain takes them, or else enough. If neither, place none."""
-        for wanted in dict.fromkeys(
-            [len(sub_gang.pods) if sub_gang.keeps_close else sub_gang.needed, sub_gang.needed]
-        ):
+        most = len(sub_gang.pods) if sub_gang.keeps_close else sub_gang.needed
+        for wanted in dict.fromkeys([most, sub_gang.needed]):
             for domains in self.candidates(sub_gang, within, wanted):
                 if any(self.fill(sub_gang, domain, wanted) for domain in domains):
                     return True
@@ -70,20 +70,24 @@ class DomainSearch:
             yield (self._ranked(sub_gang, equals, bound) if len(equals) > 1 else equals).tolist()
 
     def fill(self, sub_gang: SubGang, domain: int, wanted: int) -> bool:
-        if self._try(sub_gang, domain, wanted):
+        """Place at least `wanted` of its pods within the domain, or else none."""
+        placer, trial = self._placer, partial(self._try, sub_gang, domain, wanted)
+        if trial():
             return True
-        if (avoided := self._avoided(sub_gang)) and self._try(sub_gang, domain, wanted, avoided):
-            return True
-        outer = self._placer.allowed_nodes
+        if avoided := self._avoided(sub_gang):
+            tries, is_placed = placer.tries, trial(first=avoided)
+            placer.tries = tries  # A second order must not use up the tries of later domains.
+            if is_placed:
+                return True
+        if placer.allowed_nodes is not None:
+            return False
         try:
-            for allowed_nodes in (
-                self._allowed_node_choices(sub_gang, domain, wanted) if outer is None else ()
-            ):
-                self._placer.allowed_nodes = allowed_nodes
-                if self._try(sub_gang, domain, wanted):
+            for allowed_nodes in self._allowed_node_choices(sub_gang, domain, wanted):
+                placer.allowed_nodes = allowed_nodes
+                if trial():
                     return True
         finally:
-            self._placer.allowed_nodes = outer
+            placer.allowed_nodes = None
         return False
 
     def _avoided(self, sub_gang: SubGang) -> list[Pod]:
@@ -104,11 +108,8 @@ class DomainSearch:
         if term is None or self.is_exhausted:
             return
         codes, code_limit = self._cluster.attributes.label(term.topology_key).domains()
-        bound, rows = (
-            CapacityBound(self._placer.filters, evicts=self._placer.evicts),
-            self._tree.rows(domain),
-        )
-        most = np.zeros(code_limit)
+        bound = CapacityBound(self._placer.filters, evicts=self._placer.evicts)
+        rows, most = self._tree.rows(domain), np.zeros(code_limit)
         for pod_set in sub_gang.pod_sets:
             slots = np.bincount(codes[rows], bound.slots(pod_set)[rows], code_limit)
             most += np.minimum(slots, len(pod_set))
@@ -136,21 +137,16 @@ class DomainSearch:
             self.place(part, domain)
             if (spare := spare - sum(pod.uid not in placed for pod in part.pods)) < 0:
                 return False
-        near = sub_gang.bound_rows + [
-            placed[pod.uid].row for pod in sub_gang.pods if pod.uid in placed
-        ]
-        closely = near if sub_gang.keeps_close else None
+        rows = [placed[pod.uid].row for pod in sub_gang.pods if pod.uid in placed]
+        near = sub_gang.bound_rows + rows if sub_gang.keeps_close else None
         rest = [pod for pod in sub_gang.loose_pods if pod.uid not in placed]
-        return self._placer.place_all(rest, domain, closely, spare)
+        return self._placer.place_all(rest, domain, near, spare)
 
     def _ranked(self, sub_gang: SubGang, domains: Ints, bound: CapacityBound) -> Ints:
         tree, placer = self._tree, self._placer
         if placer.evicts:  # The more room it has now, the fewer victims it takes.
-            return domains[
-                np.argsort(
-                    -CapacityBound(placer.filters).most_placed(sub_gang)[domains], kind="stable"
-                )
-            ]
+            most = CapacityBound(placer.filters).most_placed(sub_gang)
+            return domains[np.argsort(-most[domains], kind="stable")]
         main = max(sub_gang.pod_sets, key=len)
         slots, members = bound.domain_slots(main), placer.members_by_domain(sub_gang.bound_rows)
         spanned = [

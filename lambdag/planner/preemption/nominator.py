@@ -83,10 +83,10 @@ class Nominator:
             self.reserve(Assignment(found.pod, found.row, Choices((), found.choices.devices)))
 
     def nominees_on(self, rows: Iterable[int]) -> list[Pod]:
+        if not self._ours:
+            return []
         reservations = (r for row in rows for r in self._cluster.reservations.on(row))
-        return (
-            [r.pod for r in reservations if r.purpose is Purpose.NOMINATION] if self._ours else []
-        )
+        return [r.pod for r in reservations if r.purpose is Purpose.NOMINATION]
 
     def remaining(self, uid: str) -> list[Pod]:
         """The pods that this one still waits to see gone."""

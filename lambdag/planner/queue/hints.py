@@ -28,9 +28,9 @@ class UnschedulablePods:
         self._new_waiter = partial(_PodWaiter, filters, preemption, waiting_list)
         self._waiters: dict[Hashable, _PodWaiter] = {}
         self._key_of: dict[str, Hashable] = {}
-        likeness = partial(resource_claims.likeness, filters.cluster)
+        claims = partial(resource_claims.signature_of, filters.cluster)
         self._signature = Signature(
-            ATTEMPT_READS, resource_claims=lambda pod: pod.resource_claims and likeness(pod)
+            ATTEMPT_READS, resource_claims=lambda pod: pod.resource_claims and claims(pod)
         )
 
     def add(self, pod_filters: PodFilters) -> None:
