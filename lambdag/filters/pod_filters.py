@@ -201,12 +201,12 @@ class PodFilters:
         return self._is_eligible(row) and dry_run.passes()
 
     def _keep_passing(self, filter_: Filter, mask: Mask) -> None:
-        held_rows: set[int] = set()
+        reserved_rows: set[int] = set()
         for group in self._reserved:
             if filter_.is_affected_by(group.pod):
-                held_rows.update(group.rows[mask[group.rows]].tolist())
+                reserved_rows.update(group.rows[mask[group.rows]].tolist())
         filter_.keep_passing(mask)
-        for row in held_rows:
+        for row in reserved_rows:
             mask[row] = NodeDryRun([filter_], row, self.reserved_on(row)).passes()
 
 

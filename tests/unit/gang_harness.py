@@ -45,7 +45,7 @@ class Gangs(Harness):
         return [each for each in self.actions if type(each) is kind]
 
     def bind(self, *names):
-        """The mirror shows these bookings as bound; by default, all of them."""
+        """The informer shows these assumed pods as bound; by default, all of them."""
         cluster = self.scheduler.cluster
         for name in names or list(self.scheduler.cache.assumed):
             manifest = self.manifests[name]

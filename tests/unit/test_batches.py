@@ -77,7 +77,7 @@ def test_moves_leave_a_preemptor_its_node():
 
 
 @pytest.mark.parametrize(("held", "fits"), [(0, True), (1, False)])
-def test_moves_respect_held_room(held, fits):
+def test_moves_respect_reserved_room(held, fits):
     size = {"cpu": 10, "memory": 10, "ephemeral-storage": 3}
     harness, disk = Harness(node("a", size), node("b", size)), (("ephemeral-storage", 1),)
     for name in "ab":

@@ -15,7 +15,7 @@ def devices_of(*manifests):
     return kinds.of(catalog.SLICES).read(resource_slice("n", manifests))[1].devices
 
 
-def verdict(expression):
+def answer(expression):
     attributes = {"name": "NVIDIA A100 80GB", "index": 3, "fast": True, "other.io/link": "x"}
     attributes |= {"driver": {"version": "550.54.15+build"}, "numa": {"ints": [1, 0]}}
     (found,) = Program(expression).evaluate(
@@ -57,8 +57,8 @@ def verdict(expression):
     ],
 )
 def test_it_holds_and_its_opposite_does_not(expression):
-    assert verdict(expression) is True
-    assert verdict(f"!({expression}\n)") is False
+    assert answer(expression) is True
+    assert answer(f"!({expression}\n)") is False
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_it_holds_and_its_opposite_does_not(expression):
     ids=lambda text: text[:30],
 )
 def test_an_error_names_its_cause(expression, cause):
-    assert cause in verdict(expression)
+    assert cause in answer(expression)
 
 
 @pytest.fixture

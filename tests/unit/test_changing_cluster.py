@@ -37,7 +37,7 @@ def identity(manifest):
     return manifest["kind"], manifest["metadata"]["name"]
 
 
-def verdict(scheduler, pod):
+def answer(scheduler, pod):
     names, pod_filters = scheduler.cluster.table.names, scheduler.filters.for_pod(pod)
     feasible = pod_filters.feasible()
     for row in np.flatnonzero(pod_filters.with_static_result()):
@@ -129,11 +129,11 @@ class Story:
                 assert self.harness.scheduler.recheck.eviction_holds(pod, victim)
                 self.remove("Pod", victim.name)
             if action.victims:
-                assert action.failure.nominated_node in verdict(self.restarted(), pod)[0]
+                assert action.failure.nominated_node in answer(self.restarted(), pod)[0]
             return
         self.counts[type(action)] += 1
         assert self.harness.scheduler.recheck.assumption_holds(pod.uid)
-        assert action.node_name in verdict(self.restarted(), pod)[0]
+        assert action.node_name in answer(self.restarted(), pod)[0]
         for choice in getattr(action, "choices", ()):
             self.bind_claim(choice)
         manifest = self.waiting.pop(pod.uid)
@@ -157,8 +157,8 @@ class Story:
                 self.carry_out(*planned)
             fresh = self.restarted()
             for pod in (self.harness.scheduler.queue.entries[uid].pod for uid in self.waiting):
-                feasible, resolvable, message = verdict(fresh, pod)
-                assert verdict(self.harness.scheduler, pod) == (feasible, resolvable, message)
+                feasible, resolvable, message = answer(fresh, pod)
+                assert answer(self.harness.scheduler, pod) == (feasible, resolvable, message)
                 assert not (feasible or resolvable), f"{pod.name} was not woken"
 
 

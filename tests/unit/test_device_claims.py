@@ -213,7 +213,7 @@ def test_admin_access_takes_a_busy_device_and_leaves_it_as_it_was():
 
 @pytest.fixture
 def writing():
-    """Pod p is booked on the only device, and its claim is being written."""
+    """Pod p is assumed on the only device, and its claim is being written."""
     harness = Devices(gpus.gpus("n", 1), claim("p"), claim("q"))
     harness.plan(claimant("p"))
     (harness.write,) = harness.actions
@@ -224,7 +224,7 @@ def written(harness, version):
     harness.having(allocated(claim("p"), "n", "gpu-0", pod="p"), version=version)
 
 
-def test_the_binding_waits_until_the_mirror_shows_the_write(writing):
+def test_the_binding_waits_until_the_informer_shows_the_write(writing):
     assert writing.scheduler.recheck.devices_hold(writing.write)
     writing.send(events.DevicesWritten(writing.write, {"default/p": "3"}))
     writing.having(claim("p"), version=2)

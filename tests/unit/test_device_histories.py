@@ -1,4 +1,4 @@
-"""Seeded histories in which writes lag and fail, the mirror lags, and the planner restarts."""
+"""Seeded histories in which writes lag and fail, the informer lags, and the planner restarts."""
 
 import itertools
 import random
@@ -30,7 +30,7 @@ WANTS = [
 
 
 class World:
-    """`claims` and `pods` are the API server's. The planner hears of claims through `mirror`."""
+    """`claims` and `pods` are the API server's. The planner hears of claims through `informer`."""
 
     def __init__(self, seed):
         self.chance, self.versions = random.Random(seed), itertools.count(1)
@@ -38,7 +38,7 @@ class World:
         self.restart()
 
     def restart(self):
-        self.mirror, self.writes = deque(), []
+        self.informer, self.writes = deque(), []
         self.harness = Devices(
             *SLICES, nodes=[node(name, {"cpu": 5}) for name in ("whole", "shared")]
         )
@@ -51,7 +51,7 @@ class World:
 
     def store(self, found):
         self.claims[found.key] = found = replace(found, version=str(next(self.versions)))
-        self.mirror.append(events.ObjectSeen(catalog.RESOURCE_CLAIMS, found.key, found))
+        self.informer.append(events.ObjectSeen(catalog.RESOURCE_CLAIMS, found.key, found))
         return found
 
     def add_pod(self):
@@ -146,8 +146,8 @@ class World:
             self.run_controller()
         elif roll < 0.4:
             self.plan()
-        elif roll < 0.7 and self.mirror:
-            self.send(self.mirror.popleft())
+        elif roll < 0.7 and self.informer:
+            self.send(self.informer.popleft())
         elif self.writes:
             self.write(may_fail=True)
 
@@ -156,8 +156,8 @@ class World:
             self.harness.now += 11
             self.plan()
             self.run_controller()
-            while self.mirror or self.writes:
-                self.send(self.mirror.popleft()) if self.mirror else self.write(may_fail=False)
+            while self.informer or self.writes:
+                self.send(self.informer.popleft()) if self.informer else self.write(may_fail=False)
 
     def check(self):
         taken = Counter()

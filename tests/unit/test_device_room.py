@@ -124,7 +124,7 @@ def test_after_a_restart_a_nominee_waits_for_the_devices_of_a_victim_that_has_go
         assert harness.settle(after=10) == {"urgent": "n"}
 
 
-def test_a_higher_priority_may_take_the_held_device():
+def test_a_higher_priority_may_take_the_reserved_device():
     harness = Devices(gpus.gpus("n", 2))
     run(harness, "low")
     harness.ask("urgent", want(count=2), priority=9)
@@ -132,7 +132,7 @@ def test_a_higher_priority_may_take_the_held_device():
     assert harness.ask("higher", priority=10) == ["n/gpu-1"]
 
 
-def test_held_devices_are_let_go_with_the_nominee():
+def test_reserved_devices_are_let_go_with_the_nominee():
     harness = Devices(gpus.gpus("n", 2))
     run(harness, "low")
     harness.ask("urgent", want(count=2), priority=9)

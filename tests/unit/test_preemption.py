@@ -211,7 +211,7 @@ def test_a_pod_is_retried_when_preemption_becomes_possible():
     assert preemptions(harness, after=1) == {"urgent": ("n", ["low"])}
 
 
-def test_a_booking_gives_way_without_being_deleted():
+def test_an_assumed_pod_gives_way_without_being_deleted():
     harness = Harness(node("n"))
     harness.plan(low := pod("low"))
     assert preemptions(harness, urgent()) == {"urgent": ("n", [])}
@@ -221,7 +221,7 @@ def test_a_booking_gives_way_without_being_deleted():
     assert harness.plan(after=1)["urgent"] == "n"
 
 
-def test_a_booking_that_landed_all_the_same_is_then_evicted():
+def test_an_assumed_pod_that_landed_all_the_same_is_then_evicted():
     harness = Harness(node("n"))
     harness.plan(pod("low"))
     harness.plan(urgent())

@@ -128,7 +128,7 @@ def test_a_new_config_decides_the_next_placement():
         assert harness.outcome(pod(f"for-{name}")) == name
 
 
-def test_a_new_pool_setting_wakes_waiting_pods_and_stops_bookings_outside_it():
+def test_a_new_pool_setting_wakes_waiting_pods_and_stops_bindings_outside_it():
     harness = Harness(
         node("shared"), node("ours", {"cpu": 1}, {POOL: "lambda-g"}), pool="exclusive"
     )

@@ -122,7 +122,7 @@ def test_a_condition_that_was_not_written_is_tried_again():
     assert harness.plan(after=1) == {"p": FULL}
 
 
-def test_an_idle_planner_asks_for_no_turn():
+def test_an_idle_planner_asks_for_no_cycle():
     harness = Harness(node("n"))
     harness.plan(pod("p"))
     assert harness.scheduler.next_plan() == math.inf

@@ -8,75 +8,75 @@ from tests.unit.harness import Harness, node, pod
 
 
 @pytest.fixture
-def booked():
+def assumed():
     harness = Harness(node("n"))
     assert harness.plan(pod("p", {"cpu": 3})) == {"p": "n"}
     return harness
 
 
-def test_a_booking_holds_its_room_at_once(booked):
-    assert "Insufficient cpu" in booked.outcome(pod("q", {"cpu": 3}))
+def test_an_assumed_pod_holds_its_room_at_once(assumed):
+    assert "Insufficient cpu" in assumed.outcome(pod("q", {"cpu": 3}))
 
 
-def test_news_of_pending_pods_never_moves_capacity(booked):
-    booked.send(events.PendingPodGone("p"))
-    booked.send(events.PendingPodsListed([], booked.now + 1))
-    assert booked.plan(pod("p", {"cpu": 3}, version=2)) == {}
-    assert booked.used("n") == 3000
+def test_news_of_pending_pods_never_moves_capacity(assumed):
+    assumed.send(events.PendingPodGone("p"))
+    assumed.send(events.PendingPodsListed([], assumed.now + 1))
+    assert assumed.plan(pod("p", {"cpu": 3}, version=2)) == {}
+    assert assumed.used("n") == 3000
 
 
-def test_a_bound_pod_counts_once_and_is_not_queued_by_late_news(booked):
-    booked.running(pod("p", {"cpu": 3}, version=2, nodeName="n"))
-    booked.send(events.BindSucceeded("p", "n"))
-    booked.send(events.BindFailed(pod("p")))
-    booked.send(events.AssumedPodGone("p"))
-    assert booked.plan(pod("p", {"cpu": 3}), after=100) == {}
-    assert booked.actions == []
-    assert booked.used("n") == 3000
+def test_a_bound_pod_counts_once_and_is_not_queued_by_late_news(assumed):
+    assumed.running(pod("p", {"cpu": 3}, version=2, nodeName="n"))
+    assumed.send(events.BindSucceeded("p", "n"))
+    assumed.send(events.BindFailed(pod("p")))
+    assumed.send(events.AssumedPodGone("p"))
+    assert assumed.plan(pod("p", {"cpu": 3}), after=100) == {}
+    assert assumed.actions == []
+    assert assumed.used("n") == 3000
 
 
-def test_a_booking_follows_a_pod_that_someone_else_bound(booked):
-    booked.send(events.NodeSeen(node("other")))
-    booked.send(events.BindSucceeded("p", "other"))
-    assert (booked.used("n"), booked.used("other")) == (0, 3000)
+def test_an_assumed_pod_follows_a_pod_that_someone_else_bound(assumed):
+    assumed.send(events.NodeSeen(node("other")))
+    assumed.send(events.BindSucceeded("p", "other"))
+    assert (assumed.used("n"), assumed.used("other")) == (0, 3000)
 
 
-def test_only_a_list_begun_after_the_write_ends_a_booking(booked):
-    booked.send(events.BoundPodsListed([], booked.now + 1))
-    assert booked.used("n") == 3000
-    booked.now += 5
-    booked.send(events.BindSucceeded("p", "n"))
-    booked.send(events.BoundPodsListed([], booked.now - 1))
-    assert booked.used("n") == 3000
-    booked.send(events.BoundPodsListed([], booked.now + 1))
-    assert booked.used("n") == 0
+def test_only_a_list_begun_after_the_write_ends_an_assumption(assumed):
+    assumed.send(events.BoundPodsListed([], assumed.now + 1))
+    assert assumed.used("n") == 3000
+    assumed.now += 5
+    assumed.send(events.BindSucceeded("p", "n"))
+    assumed.send(events.BoundPodsListed([], assumed.now - 1))
+    assert assumed.used("n") == 3000
+    assumed.send(events.BoundPodsListed([], assumed.now + 1))
+    assert assumed.used("n") == 0
 
 
-def test_a_bind_that_the_mirror_never_shows_is_verified(booked):
-    booked.send(events.BindSucceeded("p", "n"))
-    booked.plan(after=29)
-    assert booked.actions == []
-    booked.plan(after=1)
-    assert [type(action) for action in booked.actions] == [actions.Verify]
-    booked.send(events.AssumedPodGone("p"))
-    assert booked.used("n") == 0
+def test_a_bind_that_the_informer_never_shows_is_verified(assumed):
+    assumed.send(events.BindSucceeded("p", "n"))
+    assumed.plan(after=29)
+    assert assumed.actions == []
+    assumed.plan(after=1)
+    assert [type(action) for action in assumed.actions] == [actions.Verify]
+    assumed.send(events.AssumedPodGone("p"))
+    assert assumed.used("n") == 0
 
 
-def test_an_abandoned_pod_is_planned_again_at_its_newest_version(booked):
-    booked.plan(pod("p", {"cpu": 2}, version=10))
-    booked.send(events.BindFailed(pod("p", {"cpu": 3}, version=9)))
-    assert booked.plan() == {"p": "n"}
-    assert (booked.actions[0].pod.version, booked.used("n")) == ("10", 2000)
+def test_an_abandoned_pod_is_planned_again_at_its_newest_version(assumed):
+    assumed.plan(pod("p", {"cpu": 2}, version=10))
+    assumed.send(events.BindFailed(pod("p", {"cpu": 3}, version=9)))
+    assert assumed.plan() == {"p": "n"}
+    assert (assumed.actions[0].pod.version, assumed.used("n")) == ("10", 2000)
 
 
-def test_an_abandoned_pod_that_was_deleted_is_forgotten(booked):
-    booked.send(events.PendingPodGone("p"))
-    booked.send(events.BindFailed(pod("p")))
-    assert (booked.plan(), booked.used("n")) == ({}, 0)
+def test_an_abandoned_pod_that_was_deleted_is_forgotten(assumed):
+    assumed.send(events.PendingPodGone("p"))
+    assumed.send(events.BindFailed(pod("p")))
+    assert (assumed.plan(), assumed.used("n")) == ({}, 0)
 
 
-def test_a_refused_binding_is_reported_as_an_error(booked):
-    (refuse,) = booked.send(events.BindFailed(pod("p"), "denied"))
+def test_a_refused_binding_is_reported_as_an_error(assumed):
+    (refuse,) = assumed.send(events.BindFailed(pod("p"), "denied"))
     assert (refuse.failure.reason, refuse.failure.message) == ("SchedulerError", "denied")
 
 
@@ -92,9 +92,9 @@ def test_a_refused_binding_is_reported_as_an_error(booked):
         (events.NodeGone("n"), False),
     ],
 )
-def test_the_check_before_a_write(booked, event, holds):
-    booked.send(event)
-    assert booked.scheduler.recheck.assumption_holds("p") is holds
+def test_the_check_before_a_write(assumed, event, holds):
+    assumed.send(event)
+    assert assumed.scheduler.recheck.assumption_holds("p") is holds
 
 
 def test_the_pending_list_clears_ghosts_but_not_pods_newer_than_itself():

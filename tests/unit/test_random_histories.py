@@ -65,8 +65,8 @@ def test_no_rule_is_broken_and_no_pod_that_fits_is_left_waiting(seed):
             harness.send(events.NodeGone(name))
         elif roll < 0.55 and placed:
             del placed[uid := chance.choice(list(placed))]
-            booked = harness.scheduler.is_assumed(uid)
-            harness.send(events.AssumedPodGone(uid) if booked else events.BoundPodGone(uid))
+            assumed = harness.scheduler.is_assumed(uid)
+            harness.send(events.AssumedPodGone(uid) if assumed else events.BoundPodGone(uid))
         elif len(waiting) < 10:
             waiting[f"p{step}"] = random_pod(chance, f"p{step}")
             harness.send(events.PendingPodSeen(read_pod(waiting[f"p{step}"])))

@@ -92,21 +92,21 @@ def test_a_new_node_keeps_room_for_its_daemons_for_a_minute():
     assert harness.plan(after=1) == {"p": "n"}
 
 
-def test_the_hold_ends_with_the_daemons_arrival():
+def test_the_reservation_ends_with_the_daemons_arrival():
     harness = with_new_node(daemon_set())
     harness.plan()
     harness.running(daemon_pod(nodeName="n"))
     assert harness.outcome(pod("p", {"cpu": 3})) == "n"
 
 
-def test_the_hold_ends_with_the_daemon_set():
+def test_the_reservation_ends_with_the_daemon_set():
     harness = with_new_node(daemon_set())
     harness.plan(pod("p", {"cpu": 4}))
     harness.send(gone(daemon_set()))
     assert harness.plan(after=1) == {"p": "n"}
 
 
-def test_a_daemon_that_is_ours_to_place_gets_the_held_room():
+def test_a_daemon_that_is_ours_to_place_gets_the_reserved_room():
     harness = with_new_node(daemon_set())
     named = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n"]}]}
     outcomes = harness.plan(

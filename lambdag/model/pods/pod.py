@@ -74,9 +74,9 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     nominated_node: str = ""
     priority: int = 0
     may_preempt: bool = True
-    evictable: bool = True
+    evictable: bool = True  # False for a static pod.
     requests: quantity.Resources = ()
-    unstated_requests: tuple[int, int] = (0, 0)
+    unstated_requests: tuple[int, int] = (0, 0)  # What scores assume for missing CPU and memory.
     constraints: NodeConstraints = NodeConstraints()
     preferred_nodes: NodePreferences = ()
     inter_pod: InterPodRules = NO_INTER_POD_RULES

@@ -5,12 +5,12 @@ from lambdag.model.values import quantity
 from lambdag.model.values.quantity import Resources, Thousandths, parse_resource_list
 
 # What LeastAllocated takes a container to use when it states no request.
-_STAND_INS = {quantity.CPU: 100, quantity.MEMORY: 1000 * 200 * 2**20}
+_DEFAULT_REQUESTS = {quantity.CPU: 100, quantity.MEMORY: 1000 * 200 * 2**20}
 
 
-def pod_requests(pod: wire.Pod, stand_ins: Thousandths | None = None) -> Resources:
+def pod_requests(pod: wire.Pod, defaults: Thousandths | None = None) -> Resources:
     """The pod's true request, its pod slot included."""
-    total = container_requests(pod, stand_ins)
+    total = container_requests(pod, defaults)
     if pod.spec.resources is not None:
         pod_level = parse_resource_list(pod.spec.resources.requests, "spec.resources.requests")
         total |= {name: amount for name, amount in pod_level.items() if is_pod_level(name)}
@@ -20,12 +20,12 @@ def pod_requests(pod: wire.Pod, stand_ins: Thousandths | None = None) -> Resourc
 
 
 def unstated_requests(pod: wire.Pod, stated: Resources) -> tuple[int, int]:
-    """The CPU and memory that the stand-ins add to the true request."""
+    """The CPU and memory that the default requests add to the true request."""
     containers = pod.spec.containers + pod.spec.init_containers
-    if all(each.resources.requests.keys() >= _STAND_INS.keys() for each in containers):
+    if all(each.resources.requests.keys() >= _DEFAULT_REQUESTS.keys() for each in containers):
         return 0, 0
-    true, padded = dict(stated), dict(pod_requests(pod, _STAND_INS))
-    cpu, memory = (padded.get(name, 0) - true.get(name, 0) for name in _STAND_INS)
+    true, padded = dict(stated), dict(pod_requests(pod, _DEFAULT_REQUESTS))
+    cpu, memory = (padded.get(name, 0) - true.get(name, 0) for name in _DEFAULT_REQUESTS)
     return cpu, memory
 
 
@@ -36,26 +36,26 @@ def is_pod_level(resource: str) -> bool:
     )
 
 
-def container_requests(pod: wire.Pod, stand_ins: Thousandths | None = None) -> Thousandths:
+def container_requests(pod: wire.Pod, defaults: Thousandths | None = None) -> Thousandths:
     """The most that the containers need at one time, during start-up or after it."""
     sidecars: Thousandths = {}
     peak: Thousandths = {}
     for index, container in enumerate(pod.spec.init_containers):
-        own = _requested(container, f"spec.initContainers[{index}]", stand_ins)
+        own = _requested(container, f"spec.initContainers[{index}]", defaults)
         if container.is_sidecar:
             _add(sidecars, _during_resize(own, container.name, pod))
         else:
             _raise_to(peak, _add(own, sidecars))
     steady = sidecars
     for index, container in enumerate(pod.spec.containers):
-        own = _requested(container, f"spec.containers[{index}]", stand_ins)
+        own = _requested(container, f"spec.containers[{index}]", defaults)
         _add(steady, _during_resize(own, container.name, pod))
     return _raise_to(steady, peak)
 
 
-def _requested(container: wire.Container, field: str, stand_ins: Thousandths | None) -> Thousandths:
+def _requested(container: wire.Container, field: str, defaults: Thousandths | None) -> Thousandths:
     stated = parse_resource_list(container.resources.requests, f"{field}.resources.requests")
-    return stand_ins | stated if stand_ins else stated
+    return defaults | stated if defaults else stated
 
 
 def _during_resize(wanted: Thousandths, container: str, pod: wire.Pod) -> Thousandths:
