@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from lambdag.inputs.live.export import LISTED_KINDS
+from lambdag.inputs.files import kinds
 from lambdag.kube import rbac
 from lambdag.sandbox.programs import find_program
 
@@ -65,7 +65,7 @@ def rules(rights: Iterable[rbac.Right]) -> str:
 
 def from_source() -> dict[Path, str]:
     """The files that follow from lambdag's own code."""
-    listing = (rbac.Right("list", kind.plural, group=kind.group) for kind in LISTED_KINDS)
+    listing = (rbac.Right("list", kind.plural, group=kind.group) for kind in kinds.ALL)
     return {
         CHART / "values.schema.json": values_schema(),
         CHART / "templates" / "_rules.tpl": _RULES + rules(rbac.OPERATOR_RIGHTS) + "{{- end }}\n",

@@ -1,35 +1,42 @@
 """The kinds that files can hold, and the wire types of those that only files need."""
 
+from typing import Any
+
 import msgspec
 
 from lambdag.model import catalog
 from lambdag.model.api import device_wire, wire
+from lambdag.model.api.kind import ObjectKind
 from lambdag.model.gangs import jobs
 from lambdag.model.gangs.sources.job import JOBS
 from lambdag.model.gangs.sources.job_set import JOB_SETS
 
 
 class PriorityClass(wire.Object):
+    """Gives new pods their priority."""
+
     value: wire.Int32 = 0
     global_default: bool = False
     preemption_policy: str | None = None
 
 
-class Overhead(wire.Fields):
+class _Overhead(wire.Fields):
     pod_fixed: wire.Quantities = {}
 
 
-class RuntimeScheduling(wire.Fields):
+class _RuntimeScheduling(wire.Fields):
     node_selector: dict[str, str] = {}
     tolerations: list[wire.Toleration] = []
 
 
 class RuntimeClass(wire.Object):
-    overhead: Overhead = msgspec.field(default_factory=Overhead)
-    scheduling: RuntimeScheduling = msgspec.field(default_factory=RuntimeScheduling)
+    """Gives new pods an overhead, a node selector and tolerations."""
+
+    overhead: _Overhead = msgspec.field(default_factory=_Overhead)
+    scheduling: _RuntimeScheduling = msgspec.field(default_factory=_RuntimeScheduling)
 
 
-class Limit(wire.Fields):
+class _Limit(wire.Fields):
     type: str = ""
     default_request: wire.Quantities = {}
     default: wire.Quantities = {}
@@ -37,15 +44,17 @@ class Limit(wire.Fields):
     min: wire.Quantities = {}
 
 
-class LimitRangeSpec(wire.Fields):
-    limits: list[Limit] = []
+class _LimitRangeSpec(wire.Fields):
+    limits: list[_Limit] = []
 
 
 class LimitRange(wire.Object):
-    spec: LimitRangeSpec = msgspec.field(default_factory=LimitRangeSpec)
+    """Gives new pods their default requests."""
+
+    spec: _LimitRangeSpec = msgspec.field(default_factory=_LimitRangeSpec)
 
 
-class Ordinals(wire.Fields):
+class _Ordinals(wire.Fields):
     start: wire.Count = 0
 
 
@@ -55,12 +64,12 @@ class WorkloadSpec(jobs.JobSpec, kw_only=True):
     template: wire.Pod
     selector: wire.LabelSelector | None = None
     replicas: wire.Count = 1
-    ordinals: Ordinals = msgspec.field(default_factory=Ordinals)
+    ordinals: _Ordinals = msgspec.field(default_factory=_Ordinals)
     volume_claim_templates: list[wire.Claim] = []
     suspend: bool = False
 
 
-class WorkloadStatus(jobs.JobStatus):
+class _WorkloadStatus(jobs.JobStatus):
     conditions: list[wire.Condition] = []
 
 
@@ -69,28 +78,28 @@ class Workload(jobs.WireJob, kw_only=True):
 
     kind: str
     spec: WorkloadSpec
-    status: WorkloadStatus = msgspec.field(default_factory=WorkloadStatus)
+    status: _WorkloadStatus = msgspec.field(default_factory=_WorkloadStatus)
 
 
-class JobTemplate(jobs.JobTemplate):
+class _JobTemplate(jobs.JobTemplate):
     spec: WorkloadSpec
 
 
-class ReplicatedJob(jobs.ReplicatedJob, kw_only=True):
+class _ReplicatedJob(jobs.ReplicatedJob, kw_only=True):
     name: str
-    template: JobTemplate
+    template: _JobTemplate
     replicas: wire.Count = 1
 
 
-class JobSetSpec(jobs.JobSetSpec):
-    replicated_jobs: list[ReplicatedJob] = []
+class _JobSetSpec(jobs.JobSetSpec):
+    replicated_jobs: list[_ReplicatedJob] = []
     suspend: bool | None = None
 
 
 class JobSet(jobs.WireJobSet):
     """A JobSet, with all that it takes to make its Jobs."""
 
-    spec: JobSetSpec = msgspec.field(default_factory=JobSetSpec)
+    spec: _JobSetSpec = msgspec.field(default_factory=_JobSetSpec)
 
 
 class SnapshotHeader(wire.Object):
@@ -100,21 +109,31 @@ class SnapshotHeader(wire.Object):
     unseen: list[str] = []
 
 
-# In such a file a controller stands for no pods, as in the live cluster.
+def _kind(
+    name: str, group: str, wire_type: type[wire.Object], *, namespaced: bool = True
+) -> ObjectKind[Any]:
+    return ObjectKind(name, group, wire_type, lambda found: found, namespaced, is_optional=True)
+
+
+NODES, PODS = _kind("Node", "", wire.Node, namespaced=False), _kind("Pod", "", wire.Pod)
+# Only pods from manifests need these: admission has applied them to a live cluster's.
+FOR_NEW_PODS = (
+    _kind("PriorityClass", "scheduling.k8s.io", PriorityClass, namespaced=False),
+    _kind("RuntimeClass", "node.k8s.io", RuntimeClass, namespaced=False),
+    _kind("LimitRange", "", LimitRange),
+    _kind("ResourceClaimTemplate", catalog.RESOURCE_CLAIMS.group, device_wire.ClaimTemplate),
+)
+# All that a snapshot holds. examples/rights/reader.yaml is generated from it.
+ALL = (*catalog.ALL, NODES, PODS, *FOR_NEW_PODS)
+# In a snapshot a controller stands for no pods, as in the live cluster.
 WIRE_TYPES_IN_A_SNAPSHOT = {
     (kind.group, kind.name): kind.wire_type
     for kind in (catalog.REPLICA_SETS, catalog.STATEFUL_SETS, JOBS, JOB_SETS)
 }
 # By API group and kind: other projects have a Node or a Job too.
 WIRE_TYPES: dict[tuple[str, str], type[wire.Object]] = {
-    **{(kind.group, kind.name): kind.wire_type for kind in catalog.ALL},
+    **{(kind.group, kind.name): kind.wire_type for kind in ALL},
     ("lambdag.io", "Snapshot"): SnapshotHeader,
-    ("", "Node"): wire.Node,
-    ("", "Pod"): wire.Pod,
-    ("", "LimitRange"): LimitRange,
-    ("scheduling.k8s.io", "PriorityClass"): PriorityClass,
-    ("node.k8s.io", "RuntimeClass"): RuntimeClass,
-    (catalog.RESOURCE_CLAIMS.group, "ResourceClaimTemplate"): device_wire.ClaimTemplate,
     # A file's controllers also stand for the pods that they lack, so these replace the catalog's.
     ("apps", "Deployment"): Workload,
     ("apps", "ReplicaSet"): Workload,
@@ -124,8 +143,5 @@ WIRE_TYPES: dict[tuple[str, str], type[wire.Object]] = {
 }
 CLUSTER_SCOPED: tuple[type[wire.Object], ...] = (
     SnapshotHeader,
-    wire.Node,
-    PriorityClass,
-    RuntimeClass,
-    *(kind.wire_type for kind in catalog.ALL if not kind.namespaced),
+    *(kind.wire_type for kind in ALL if not kind.namespaced),
 )

@@ -16,31 +16,11 @@ from lambdag.kube.client import credentials
 from lambdag.kube.client.api import open_api
 from lambdag.kube.watch import kinds as live_kinds
 from lambdag.model import catalog
-from lambdag.model.api import device_wire, wire
+from lambdag.model.api import wire
 from lambdag.model.api.kind import ObjectKind
 from lambdag.model.api.wire import Json
 from lambdag.model.gangs import membership
 from lambdag.planner.daemons import RESERVE_SECONDS
-
-
-def _kind(name: str, group: str, wire_type: type[wire.Object]) -> ObjectKind[Any]:
-    return ObjectKind(name, group, wire_type, lambda found: found, is_optional=True)
-
-
-_NODES, _PODS = _kind("Node", "", wire.Node), _kind("Pod", "", wire.Pod)
-# Only pods from manifests need these, so it is no loss if they cannot be listed.
-_FOR_NEW_PODS = (
-    _kind("PriorityClass", "scheduling.k8s.io", kinds.PriorityClass),
-    _kind("RuntimeClass", "node.k8s.io", kinds.RuntimeClass),
-    _kind("LimitRange", "", kinds.LimitRange),
-    _kind(
-        "ResourceClaimTemplate",
-        catalog.RESOURCE_CLAIMS.group,
-        device_wire.ClaimTemplate,
-    ),
-)
-# All that the offline commands list. examples/rights/reader.yaml is generated from it.
-LISTED_KINDS = (_NODES, _PODS, *catalog.ALL, *_FOR_NEW_PODS)
 
 
 class _Item(NamedTuple):
@@ -71,10 +51,9 @@ async def _read(lister: Lister, trimmer: Trimmer) -> Export:
             if source is catalog.SUCCEEDED_MEMBERS and not membership.membership_of(metadata):
                 return None
             wire_type = wire.Pod if source.name == "Pod" else source.wire_type
+            fields = trimmer.trimmed(wire.decode(raw, Json), wire_type)
             identity = {"apiVersion": source.api_version, "kind": source.name}
-            text = msgspec.json.encode(
-                identity | trimmer.trimmed(wire.decode(raw, Json), wire_type)
-            )
+            text = msgspec.json.encode(identity | fields)
             return _Item(f"{source.title} {metadata.key}", metadata.creation_timestamp or "", text)
 
         place = source.plural, source.path
@@ -82,14 +61,13 @@ async def _read(lister: Lister, trimmer: Trimmer) -> Export:
             *place, read, source.field_selector, may_be_absent=source.may_be_absent
         )
 
-    unfinished = dataclasses.replace(
-        _PODS, field_selector=live_kinds.UNFINISHED_PODS.field_selector
-    )
-    found, pods = await lister.nodes(reading(_NODES)), await lister.pods(reading(unfinished))
+    selector = live_kinds.UNFINISHED_PODS.field_selector
+    unfinished = dataclasses.replace(kinds.PODS, field_selector=selector)
+    found, pods = await lister.nodes(reading(kinds.NODES)), await lister.pods(reading(unfinished))
     found += sorted(pods, key=lambda each: each.created if each else "")
     for source in catalog.ALL:
         found += await lister.objects(source, reading(source))
-    for source in _FOR_NEW_PODS:
+    for source in kinds.FOR_NEW_PODS:  # It is no loss if these cannot be listed.
         found += await lister.if_allowed(reading(source)) or ()
     # A pod can succeed between two lists. The later copy counts.
     texts = {each.name: each.text for each in found if each}

@@ -200,9 +200,8 @@ def _gang(attempt: Attempt, *, is_bound: bool) -> report.Gang | None:
     node_of = {pod.key: pod.node_name for pod in attempt.members if pod.node_name}
     bound = len(node_of)
     if not is_bound:
-        node_of = {
-            pod.key: table.names[row] for pod, row in cluster.gangs[attempt.pod.gang].placements()
-        }
+        placements = cluster.gangs[attempt.pod.gang].placements()
+        node_of = {pod.key: table.names[row] for pod, row in placements}
     domain = tree.lowest_common(table.rows[name] for name in node_of.values() if name in table.rows)
     name, tier = (tree.domains[domain].name, int(tree.tiers[domain])) if domain else (None, None)
     return report.Gang(str(attempt.pod.gang), len(attempt.members), bound, name, tier, node_of)
