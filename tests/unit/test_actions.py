@@ -3,6 +3,7 @@
 from typing import get_args
 
 import pytest
+from structlog.testing import CapturingLogger
 
 from lambdag.config.config import Config
 from lambdag.inputs.snapshot import Snapshot
@@ -13,6 +14,7 @@ from lambdag.offline.api_server.server import SimulatedApiServer
 from lambdag.operator.dry_run import DryRun
 from lambdag.operator.status.metrics import Metrics
 from lambdag.operator.writers.applier import Applier
+from lambdag.operator.writers.recorder import Recorder
 from lambdag.planner import actions, events
 from tests.unit.harness import node, pod
 
@@ -67,3 +69,23 @@ def test_victims_are_recorded_at_once_but_leave_only_with_replies(replies):
     server.send(events.Plan(1), replies=replies)
     assert server.victims == {"default/high": ["default/low"]}
     assert ("low" in server.scheduler.cluster.placements) is not replies
+
+
+@pytest.mark.parametrize(
+    ("subject", "line", "field", "has_event"),
+    [
+        (POD, "ignoring an annotation", {"pod": "default/p"}, True),
+        (actions.ObjectRef("Node", "x"), "ignoring a declared capacity", {"node": "x"}, False),
+        (actions.ObjectRef("DevicePool", "x"), "skipping a pool of devices", {"pool": "x"}, False),
+        (actions.ObjectRef("HyperNode", "x", "u"), "a HyperNode is invalid", {"name": "x"}, True),
+    ],
+)
+def test_the_operator_logs_each_warning(subject, line, field, has_event, monkeypatch):
+    log, recorded = CapturingLogger(), []
+    monkeypatch.setattr("lambdag.operator.writers.applier.log", log)
+    monkeypatch.setattr(Recorder, "record", lambda _, event: recorded.append(event))
+    applier()(actions.Warn(subject, "Reason", "why"))
+    assert log.calls == [("warning", (line,), field | {"message": "why"})]
+    assert [(e.type, e.reason, e.note) for e in recorded] == [
+        ("Warning", "Reason", "why")
+    ] * has_event
