@@ -4,7 +4,7 @@ A trial changes the real state, so every filter and scorer sees it and nothing i
 change logs its inverse. Nothing else in the planner undoes a trial.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -44,6 +44,7 @@ class Transaction:
         self.removed: dict[str, Placement] = {}
         self._undo: list[Callable[[], object]] = []
         self._on_commit: list[Callable[[], object]] = []
+        self._saved: set[Hashable] = set()
         self._start = self.checkpoint()
 
     def __enter__(self) -> Self:
@@ -111,14 +112,16 @@ class Transaction:
             self._when_committed(cluster.vacate_if_unused, reservation.row)
 
     def checkpoint(self) -> Checkpoint:
-        changes, self._has_reservation_order = self.cluster.changes, False
+        self._saved.clear()
+        changes = self.cluster.changes
         return Checkpoint(len(self._undo), len(changes.opened_rows), len(changes.keys))
 
     def rollback(self, checkpoint: Checkpoint) -> None:
         """Undo everything since the checkpoint, which can then be used again."""
         while len(self._undo) > checkpoint.steps:
             self._undo.pop()()
-        changes, self._has_reservation_order = self.cluster.changes, False
+        self._saved.clear()
+        changes = self.cluster.changes
         del changes.opened_rows[checkpoint.opened_rows :], changes.keys[checkpoint.keys :]
 
     def commit(self) -> list[Assignment]:
@@ -145,11 +148,17 @@ class Transaction:
         """Order breaks ties among victims, and decides where a gang counts as a job."""
         pod, row = self.cluster.placements[uid]
         by_row, gangs = self.cluster.placed.by_row, self.cluster.gangs
-        self._undo.append(partial(by_row.__setitem__, row, by_row[row].copy()))
-        if pod.gang is not None:
+        if self._is_unsaved(row):
+            self._undo.append(partial(by_row.__setitem__, row, by_row[row].copy()))
+        if pod.gang is not None and self._is_unsaved(pod.gang):
             self._undo.append(partial(gangs.reorder, pod.gang, gangs[pod.gang].placed_uids.copy()))
 
     def _save_reservation_order(self) -> None:
-        if not self._has_reservation_order:  # Once for each checkpoint is enough.
-            self._has_reservation_order = True
+        if self._is_unsaved(Reservation):
             self._undo.append(self.cluster.reservations.save_order())
+
+    def _is_unsaved(self, order: Hashable) -> bool:
+        """Whether this order has yet to be saved. Once after each checkpoint is enough."""
+        is_new = order not in self._saved
+        self._saved.add(order)
+        return is_new
