@@ -7,6 +7,7 @@ from typing import Any
 from lambdag.model.api import wire
 from lambdag.model.api.kind import ObjectKind
 from lambdag.model.node import Node
+from lambdag.model.pods.owned import OwnerSources
 from lambdag.model.pods.pod import Pod
 
 Values = dict[ObjectKind[Any], dict[str, Any]]
@@ -23,3 +24,10 @@ class Snapshot:
     skipped_kinds: Mapping[str, int] = field(default_factory=dict)
     unknown_fields: Sequence[str] = ()
     unseen: Sequence[str] = ()  # What the account that read the cluster could not list.
+
+    def __post_init__(self) -> None:
+        """Put pods in their owners' gangs, since the commands group them before they plan."""
+        if (readers := OwnerSources()).by_kind:
+            self.pods[:] = [
+                readers.resolve(p, lambda k: self.objects.get(k, {})) for p in self.pods
+            ]

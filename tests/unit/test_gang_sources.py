@@ -2,15 +2,17 @@
 
 import pytest
 
+from lambdag.inputs.snapshot import Snapshot
+from lambdag.kube.watch.kinds import read_pod
 from lambdag.model import catalog
 from lambdag.model.gangs import sources
 from lambdag.model.gangs.source import GangSource
-from lambdag.model.gangs.spec import GANG_KEY, SIZE_KEY, GangId, Membership
+from lambdag.model.gangs.spec import GANG_KEY, SIZE_KEY, GangId, GangNotReady, GangSpec, Membership
 from lambdag.sandbox import manifests
 from tests import objects
 from tests.networks import WHOLE, leaf_nodes
 from tests.unit.gang_harness import Gangs, placed
-from tests.unit.harness import gone
+from tests.unit.harness import gone, seen
 
 
 class TriosSource(GangSource):
@@ -21,7 +23,14 @@ class TriosSource(GangSource):
     reads_owner = True
 
     def member_of_owner(self, reference, owner, labels):
-        return Membership(GangId(self.name, *reference.key.split("/")), size=3)
+        if owner is None and "waits" not in labels:
+            return None
+        return Membership(GangId(self.name, *reference.key.split("/")))
+
+    def spec(self, gang, declared, found, succeeded):
+        if found is None:
+            raise GangNotReady.waiting(gang, "its StatefulSet")
+        return GangSpec(3)
 
 
 OWNER = objects.manifest("apps/v1", "StatefulSet", "set", "default", spec={})
@@ -48,6 +57,19 @@ def test_the_pods_of_an_owner_are_a_gang_whichever_arrives_first(owner_first):
         "Gang default/set needs room for 3 pods, and the cluster has room for 2."
     }
     assert len(placed(harness.settle(nodes[2]))) == 3
+
+
+def test_a_source_can_keep_pods_waiting_until_their_owner_arrives():
+    harness, waits = Gangs(*leaf_nodes("a", 3)), {"labels": {"waits": ""}}
+    outcomes = harness.settle(*(owned(number, waits) for number in range(3)))
+    assert set(outcomes.values()) == {"Gang default/set is waiting for its StatefulSet."}
+    assert len(placed(harness.settle(OWNER))) == 3
+
+
+def test_the_offline_commands_see_the_gangs_of_owners():
+    owner = seen(OWNER)
+    snapshot = Snapshot([], [read_pod(owned(0))], {owner.kind: {owner.key: owner.value}})
+    assert snapshot.pods[0].gang == GANG
 
 
 def test_bound_pods_join_the_gang_when_the_owner_arrives_and_leave_when_it_goes():

@@ -30,9 +30,13 @@ class GangSource(Generic[T]):
         return None if name is None else GangId(self.name, metadata.namespace, name)
 
     def member_of_owner(
-        self, reference: Owner, owner: T, labels: Mapping[str, str]
+        self, reference: Owner, owner: T | None, labels: Mapping[str, str]
     ) -> Membership | None:
-        """The gang of a pod that names none. It is asked again whenever the owner changes."""
+        """The gang of a pod that names none. It is asked again whenever the owner changes.
+
+        `owner` is None until it arrives. With no membership, the pod may then be bound alone. To
+        make it wait, give one, and raise `GangNotReady.waiting` from `spec`.
+        """
         return None
 
     def spec(self, gang: GangId, declared: Declared, found: T | None, succeeded: int) -> GangSpec:
