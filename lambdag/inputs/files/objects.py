@@ -9,11 +9,18 @@ from lambdag.config.config import API_VERSION
 from lambdag.inputs.files import documents, kinds
 from lambdag.inputs.files.overlay import overlaid
 from lambdag.inputs.progress import Progress
+from lambdag.model import catalog
 from lambdag.model.api import fields, wire
 from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.pods import daemons
 
 T = TypeVar("T", bound=wire.Object)
+# Custom kinds that share their name with another kind, as two projects' PodGroups do.
+_NAMESAKES = {
+    (kind.group, kind.name)
+    for kind in catalog.ALL
+    if kind.is_custom and sum(name == kind.name for _, name in kinds.WIRE_TYPES) > 1
+}
 _GROUP_OF_KIND = {kind: group for group, kind in kinds.WIRE_TYPES}
 _KIND_BY_LOWER_CASE = {kind.lower(): kind for kind in _GROUP_OF_KIND}
 _LISTS = {"List", *(f"{kind}List" for kind in _GROUP_OF_KIND)}
@@ -73,9 +80,10 @@ class Manifests:
                 metadata.namespace = ""
             else:
                 metadata.namespace = metadata.namespace or "default"
-            # Two projects have a PodGroup.
-            title = f"{kind}{f'.{group}' if kind == 'PodGroup' else ''} {metadata.key}"
-            self._note_unknown_fields(manifest, found)
+            is_namesake = (group, kind) in _NAMESAKES
+            title = f"{kind}{f'.{group}' if is_namesake else ''} {metadata.key}"
+            if not is_namesake:
+                self._note_unknown_fields(manifest, found)
             # Overlapping dumps may differ in nothing that matters.
             metadata.resource_version = ""
             first_source, first = self._found.setdefault(title, (source, found))

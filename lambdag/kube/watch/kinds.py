@@ -97,7 +97,7 @@ def of(kind: ObjectKind[T]) -> Kind[tuple[str, T | None]]:
     def read(source: wire.Source) -> tuple[str, T | None]:
         try:
             found = wire.decode(source, kind.wire_type)
-            _log_unknown(fields.unknown_in(kind.name, source))
+            _log_unknown(() if kind.is_custom else fields.unknown_in(kind.name, source))
             return found.metadata.key, kind.convert(found)
         except BadInput as error:
             identity = wire.decode(source, PartialObject).metadata
