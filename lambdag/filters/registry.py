@@ -13,9 +13,9 @@ class FilterPlugin(NamedTuple):
     """One kind of hard constraint."""
 
     prepare: Prepare  # Gives a pod's filters: none, if the constraint does not concern it.
-    order: int  # kube-scheduler's. A node reports the first filter that it fails.
+    order: int  # In tens, as in kube-scheduler. A node reports the first filter that it fails.
     reads: tuple[str, ...]  # The fields of `Pod` that it reads of the pod to place.
-    reads_of_others: tuple[str, ...]  # Likewise, of pods that are placed or reserved.
+    reads_of_others: tuple[str, ...]  # Those that it reads of placed or reserved pods.
     # If it looks beyond one node, it runs again as if our nominees were placed. Otherwise a pod
     # elsewhere in a nominee's domain could make its evictions pointless.
     spans_nodes: bool

@@ -20,12 +20,14 @@ ATTEMPT_READS = READS | READS_OF_OTHERS | {"may_preempt", "member"}
 FOOTPRINT = Signature(READS_OF_OTHERS)
 
 
-def terms_matching(cluster: Cluster) -> Summary:
+def labels_as_filtered(cluster: Cluster) -> Summary:
     """All that the filters can see of a pod's labels and namespace: which terms select it.
 
     Those are its own terms, and the anti-affinity of the pods that are placed or reserved. It is
     valid until the cluster changes.
     """
+    if any({"labels", "namespace"} & {*p.reads} and "inter_pod" not in p.reads for p in PLUGINS):
+        return Signature({"labels", "namespace"})  # A filter reads them with no term.
     of_placed = cluster.existing_constraints.anti_affinity_counts
     of_reserved = cluster.reservations.anti_affinity_terms()
 

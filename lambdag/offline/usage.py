@@ -76,7 +76,7 @@ def count_cards(scheduler: Scheduler) -> dict[str, tuple[int, int]]:
     From here on, waiting pods of every priority count in the demand.
     """
     cluster = scheduler.cluster
-    cluster.demand.overlook_below(LOWEST_PRIORITY)
+    cluster.demand.ignore_waiting_below(LOWEST_PRIORITY)
     if (cards := cluster.cards.by_node()) is None:
         return {}
     total, allocated = (each.tolist() for each in cards)

@@ -49,7 +49,7 @@ class SchedulingCycle:
         # 4. Report broken HyperNodes and device pools.
         planned += self.hypernode_warnings.review(now) + self.pool_warnings.review()
         # 5. Filter, score and assume, in order of priority. What fits nowhere may preempt.
-        planned += self._schedule(plan.limit, now, is_patient=not plan.skips_backoff)
+        planned += self._schedule(plan.limit, now, may_wait=not plan.skips_backoff)
         # 6. Evict the gangs that have stayed below their minimum for too long.
         planned += self.stale_gangs.take_due(now)
         # 7. Ask after the bound pods that the informer has not shown.
@@ -89,7 +89,8 @@ class SchedulingCycle:
             for uid in self.queue.parked():
                 self.queue.wake(uid, at_once=self.preemption.is_nominee(uid))
 
-    def _schedule(self, limit: int, now: float, *, is_patient: bool) -> list[actions.Action]:
+    def _schedule(self, limit: int, now: float, *, may_wait: bool) -> list[actions.Action]:
+        """Attempt pods. With `may_wait`, a new one may wait a moment for its claims or its gang."""
         planned, search = list[actions.Action](), self.preemption.search
         examined = search.nodes_examined
         # A search for victims is slow, so it ends the cycle: events and writes must go on.
@@ -98,10 +99,10 @@ class SchedulingCycle:
                 break
             if (gang := head.pod.gang) is None:
                 priority = head.pod.priority
-                found, count = self.batches.schedule(priority, limit, now, is_patient=is_patient)
+                found, count = self.batches.schedule(priority, limit, now, may_wait=may_wait)
             else:
                 self.stale_gangs.note(gang, now)
-                found = self.gangs.schedule(gang, now, is_patient=is_patient)
+                found = self.gangs.schedule(gang, now, may_wait=may_wait)
                 count = len(found)
             planned += found
             limit -= count

@@ -46,7 +46,7 @@ class Profiles:
 
     def context(self, pod: Pod, match: DeviceMatch | None = None) -> ScoreContext:
         """What the pod is scored with. `match` saves looking its claims up again."""
-        self._cluster.demand.overlook_below(pod.priority)
+        self._cluster.demand.ignore_waiting_below(pod.priority)
         packing, load = self.packing(), dict(self._cluster.demand.load(pod))
         requests = self._cluster.demand.device_requests(pod) if pod.resource_claims else ()
         if cards := sum(self._cluster.cards.loads.get(each, 0) for each in requests):

@@ -1,7 +1,6 @@
 """The architecture page names only files, classes and code that exist."""
 
 import re
-import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -28,7 +27,8 @@ def test_each_class_and_method_exists():
 def test_each_example_is_real_code():
     examples = re.findall(r"```python\n(.*?) *```", PAGE, re.DOTALL)
     assert len(examples) == 4
-    assert [each for each in map(textwrap.dedent, examples) if each not in SOURCE] == []
+    code = (SOURCE + (ROOT / "tests/unit/test_signatures.py").read_text()).split()
+    assert [each for each in examples if " ".join(each.split()) not in " ".join(code)] == []
 
 
 def test_the_table_of_packages_is_complete():

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from lambdag.cluster.transaction import Assignment, Transaction
+from lambdag.config.network_settings import GangSettings
 from lambdag.kube.watch.kinds import read_pod
 from lambdag.model.gangs.spec import GANG_KEY, SIZE_KEY
 from lambdag.model.node import HOSTNAME, ZONE
@@ -13,6 +14,7 @@ from lambdag.planner.gangs.capacity import CapacityBound
 from lambdag.planner.gangs.sub_gangs import SubGang
 from lambdag.sandbox import manifests
 from tests import objects
+from tests.networks import in_volcano_group, volcano_group
 from tests.unit.gang_harness import Gangs, placed
 
 
@@ -38,6 +40,49 @@ def test_a_leader_that_all_avoid_is_placed_wherever_its_name_sorts(leader, profi
     nodes = placed(Gangs(host("one"), host("two"), profile=profile).settle(*pods))
     assert nodes.keys() == roles.keys()
     assert list(nodes.values()).count(nodes[leader]) == 1
+
+
+@pytest.mark.parametrize("in_subgroups", [False, True])
+@pytest.mark.parametrize("key", [HOSTNAME, ZONE])
+@pytest.mark.parametrize("leaders", [["a0"], ["z0"], ["a0", "a1"], ["z0", "z1"]])
+@pytest.mark.parametrize(("holder", "avoided"), [("worker", "leader"), ("leader", "worker")])
+def test_leaders_and_workers_get_a_node_each_whoever_has_the_term(
+    holder, avoided, leaders, key, in_subgroups
+):
+    roles = dict.fromkeys(leaders, "leader") | dict.fromkeys(["m0", "m1", "m2"], "worker")
+    policies = [{"name": "roles", "matchLabelKeys": ["role"]}] * in_subgroups
+    objects_ = [volcano_group("g", len(roles), subGroupPolicy=policies)]
+    for name, role in roles.items():
+        metadata, term = in_volcano_group("g"), avoiding({"role": avoided}, key)
+        metadata["labels"] = {"role": role}
+        objects_.append(manifests.pod(name, {"cpu": 1}, metadata, **term if role == holder else {}))
+    hosts = [host(name, **{ZONE: name}) for name in ("one", "two")]
+    nodes = placed(Gangs(*hosts, profile="kube-default").settle(*objects_))
+    assert nodes.keys() == roles.keys()
+    assert len({(roles[name], node) for name, node in nodes.items()}) == 2
+
+
+@pytest.mark.parametrize("leader", ["a-leader", "z-leader"])
+def test_a_gang_with_a_leader_that_all_avoid_reserves_a_node_for_each_side(leader):
+    running = [manifests.pod(f"job-{n}", {"cpu": 4}, nodeName=f"n{n}") for n in range(3)]
+    settings = GangSettings(reserve_after_seconds=60)
+    harness = Gangs(*(host(f"n{n}", 4) for n in range(3)), *running, gangs=settings)
+    roles = {leader: "leader", "m0": "worker", "m1": "worker", "m2": "worker"}
+    apart = avoiding({"role": "leader"})
+    harness.settle(*(member(name, "g", 4, {"role": role}, **apart) for name, role in roles.items()))
+    assert not placed(harness.delete("job-0").settle(after=60))
+    assert not placed(harness.settle(manifests.pod("newcomer", {"cpu": 4})))
+    assert placed(harness.delete("job-1").settle()).keys() == roles.keys()
+
+
+def test_a_waiting_gang_is_woken_for_the_members_that_a_new_term_does_not_keep_out():
+    fillers = [manifests.pod(f"filler-{n}", {"cpu": 1}, nodeName="n") for n in range(2)]
+    harness, term = Gangs(host("n", 2), *fillers), avoiding({"nobody": "here"})
+    spec = {"preemptionPolicy": "Never", **term}
+    harness.settle(*(member(f"g-{r}", "g", 2, {"rank": r}, **spec) for r in "012"))
+    harness.delete("filler-0").plan()
+    harness.add(manifests.pod("guard", {}, nodeName="n", **avoiding({"rank": "2"}))).plan()
+    assert placed(harness.delete("filler-1").plan()) == {"g-0": "n", "g-1": "n"}
 
 
 def test_a_member_whose_claim_is_missing_does_not_speak_for_the_others():

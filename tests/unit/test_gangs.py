@@ -5,6 +5,7 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from lambdag.config.config import NodeSelector
 from lambdag.config.network_settings import TopologySettings
@@ -426,6 +427,19 @@ def test_no_member_is_bound_until_all_have_their_volumes():
     harness.send(events.PendingPodGone("g-2"))
     assert not placed(harness.settle())
     assert not harness.scheduler.cluster.placements
+
+
+def test_a_member_that_leaves_its_gang_while_it_waits_for_a_volume_is_bound_once():
+    pods = gang("g", 2)
+    pods[0]["spec"]["volumes"] = objects.mounts("c")
+    harness = Gangs(*leaf_nodes("a", 2), objects.storage_class("s"), objects.claim("c", "s"))
+    harness.add(*pods).plan()
+    harness.send(events.VolumesClaimed(harness.actions[0], {"default/c": "2"}))
+    member = harness.scheduler.cluster.placements["g-0"].pod
+    harness.send(events.PendingPodSeen(replace(member, member=None, version="2")))
+    harness.having(objects.volume("v", "s"), objects.claim("c", "s", bound_to="v"), version=3)
+    harness.plan()
+    assert [each.pod.name for each in harness.of(actions.Bind)] == ["g-0", "g-1"]
 
 
 def test_a_member_whose_binding_fails_keeps_its_room():

@@ -8,6 +8,7 @@ from lambdag.filters import registry, signatures
 from lambdag.filters.diagnosis import why_unschedulable
 from lambdag.filters.filter import FixedFilter, NodeDryRun
 from lambdag.filters.inputs import FilterInput
+from lambdag.filters.registry import filter_plugin
 from lambdag.kube.watch.kinds import read_node, read_pod
 from lambdag.model.api import fields, wire
 from lambdag.model.pods.pod import Pod
@@ -15,8 +16,10 @@ from lambdag.model.pods.signature import IDENTITY, Signature
 from tests.device_manifests import claim, device, resource_slice, want
 from tests.differential.scenario import Scenario
 from tests.unit.device_harness import Devices, claimant
+from tests.unit.gang_harness import Gangs
 from tests.unit.harness import Harness, node, pod, seen
 from tests.unit.test_changing_cluster import admitted
+from tests.unit.test_gang_capacity import host, member
 
 
 class Recording:
@@ -52,6 +55,13 @@ def crowded(seed):
 @pytest.fixture(scope="module")
 def clusters():
     return [crowded(seed) for seed in range(4)]
+
+
+@pytest.fixture
+def restore_filters():
+    before = list(registry.PLUGINS)
+    yield
+    registry.PLUGINS[:] = before
 
 
 def reads_of(plugin, clusters):
@@ -96,11 +106,16 @@ def test_a_pod_stripped_of_every_undeclared_field_gets_the_same_answer(clusters)
             assert why_unschedulable(whole) == why_unschedulable(stripped)
 
 
-def test_only_filters_with_terms_read_labels():
-    """A gang's capacity bound sees labels through `terms_matching`, which must know any other."""
-    readers = [each for each in registry.PLUGINS if {"labels", "namespace"} & set(each.reads)]
-    assert readers
-    assert all("inter_pod" in each.reads for each in readers)
+def test_a_new_filter_that_reads_labels_sets_the_members_of_a_gang_apart(restore_filters):
+    @filter_plugin(15, ("labels",))
+    def own_tenant(given):
+        rows, tenant = np.arange(len(given.cluster.table)), given.pod.labels["tenant"]
+        is_own = given.cluster.attributes.label("tenant").is_one_of([tenant], rows)
+        yield FixedFilter({"node(s) were another tenant's": ~is_own})
+
+    nodes = [host(name, cpu=1, tenant=name) for name in "ab"]
+    members = [member(f"g-{name}", "g", 2, {"tenant": name}) for name in "ab"]
+    assert Gangs(*nodes).settle(*members) == {"g-a": "a", "g-b": "b"}
 
 
 def test_a_signature_sees_its_own_fields_and_never_the_identity():
@@ -112,29 +127,19 @@ def test_a_signature_sees_its_own_fields_and_never_the_identity():
     assert key != signature(pod("p", metadata=labelled, priority=1))
 
 
-def test_a_new_filter_is_obeyed_by_batches_and_named_in_messages():
-    plugins = registry.PLUGINS
-    before = list(plugins)
-
-    @registry.filter_plugin(15, ("priority",))
+def test_a_new_filter_is_obeyed_by_batches_and_named_in_messages(restore_filters):
+    @filter_plugin(15, ("priority",))
     def urgent_only(given):
         rows = np.arange(len(given.cluster.table))
         kept = given.cluster.attributes.label("urgent").is_present(rows)
         if not given.pod.priority:
             yield FixedFilter({"node(s) were kept for urgent pods": kept})
 
-    try:
-        harness = Harness(node("kept", labels={"urgent": ""}), node("open"))
-        outcomes = harness.plan(
-            *(pod(f"p{n}") for n in range(5)), pod("urgent", {"cpu": 4}, priority=1)
-        )
-    finally:
-        plugins[:] = before
-    assert [outcomes[name] for name in ("urgent", "p0", "p1", "p2", "p3")] == [
-        "kept",
-        *["open"] * 4,
-    ]
+    harness = Harness(node("kept", labels={"urgent": ""}), node("open"))
+    outcomes = harness.plan(*(pod(f"p{n}") for n in range(5)))
+    assert [outcomes[f"p{n}"] for n in range(4)] == ["open"] * 4
     assert "1 node(s) were kept for urgent pods" in outcomes["p4"]
+    assert harness.outcome(pod("urgent", {"cpu": 4}, priority=1)) == "kept"
 
 
 def test_a_field_that_a_wire_type_decodes_is_known_without_being_listed():

@@ -25,7 +25,16 @@ from tests.unit.harness import Harness, node, pod, seen
 from tests.unit.test_changing_cluster import admitted
 
 # Clocks only run forward, and the others are caches that catch up when they are read.
-NOT_STATE = {"clock", "_clock", "terms_recorded", "_touched", "_generation", "_generations"}
+NOT_STATE = {
+    "clock",
+    "_clock",
+    "terms_recorded",
+    "_touched",
+    "_counted_at",
+    "generation",
+    "_generation",
+    "_generations",
+}
 
 
 def leaves(value, path, visited):

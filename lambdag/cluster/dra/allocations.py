@@ -82,7 +82,7 @@ class Allocations:
         if keys := {claim.key for claim in claims if claim.is_reserved_for(pod.uid)}:
             self._departed[pod.uid] = row, keys
 
-    def note_absentees(self, node_name: str, row: int, demand: Demand) -> None:
+    def note_earlier_departures(self, node_name: str, row: int, demand: Demand) -> None:
         """Note the consumers of this node's devices that left before we began to watch."""
         for claim in self.claims.values():
             known = {uid for uid, _ in demand.claimants(claim.key)}

@@ -35,10 +35,12 @@ class TermCounts(_Counts[AffinityTerm]):
         super().__init__()
         self._selector_counts = selector_counts
         self._index: MatchIndex[AffinityTerm] = MatchIndex()
+        self.generation = 0  # It grows with each term that is new.
 
     def add(self, key: AffinityTerm, row: int, amount: int) -> None:
         if key not in self.by_key:
             self._index.add(key, key.pods)
+            self.generation += 1
         super().add(key, row, amount)
         if key not in self.by_key:
             self._index.discard(key)

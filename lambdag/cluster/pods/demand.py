@@ -60,8 +60,9 @@ class Demand:
         self.has_accelerator = functools.lru_cache(1024)(
             lambda *names: any(map(config.is_accelerator, names))
         )
-        # Its shapes are only the changes to `_shapes`, so placing a waiting pod cancels out.
-        self._heeded = _Counts()
+        # The pods that scorers see. Its shapes are changes that `_apply_changes` has yet to add
+        # to `_shapes`, so a pod that goes from waiting to placed cancels out.
+        self._counted = _Counts()
         self._shapes: dict[Shape, int] = {}
         self._device_shapes: dict[Shape, int] = {}
         self._claimants: dict[str, dict[tuple[str, bool], Pod]] = {}
@@ -99,27 +100,29 @@ class Demand:
     def add(self, pod: Pod, sign: int) -> None:
         if pod.resource_claims:
             self._file(pod, sign, waits=False)
-        self._count(pod, sign, (self._heeded,))
+        self._count(pod, sign, (self._counted,))
 
     def add_waiting(self, pod: Pod, sign: int) -> None:
         if pod.resource_claims:
             self._file(pod, sign, waits=True)
         counts = self._waiting[pod.priority]
-        self._count(pod, sign, (counts, self._heeded) if pod.priority >= self._floor else (counts,))
+        self._count(
+            pod, sign, (counts, self._counted) if pod.priority >= self._floor else (counts,)
+        )
         if not counts.pods_by_names:
             del self._waiting[pod.priority]
 
-    def overlook_below(self, priority: int) -> None:
+    def ignore_waiting_below(self, priority: int) -> None:
         """Leave out waiting pods of lower priority, which could cost a pod its place."""
         if priority != self._floor:
             for each, counts in self._waiting.items():
                 if change := (each >= priority) - (each >= self._floor):
-                    self._heeded.add(counts, change)
+                    self._counted.add(counts, change)
             self._floor = priority
 
     def packed_resources(self) -> list[str]:
         """The resources that packing scorers count, in a fixed order."""
-        return sorted(filter(is_packed, set().union(*self._heeded.pods_by_names)))
+        return sorted(filter(is_packed, set().union(*self._counted.pods_by_names)))
 
     def accelerator_shapes(self) -> dict[Shape, int]:
         """The count of pods with each shape. It is the same object until a count changes."""
@@ -132,7 +135,7 @@ class Demand:
         return self._device_shapes
 
     def _apply_changes(self) -> None:
-        if not (changes := self._heeded.pods_by_shape):
+        if not (changes := self._counted.pods_by_shape):
             return
         if any(shape.options is None for shape in changes):
             self._shapes = dict(self._shapes)

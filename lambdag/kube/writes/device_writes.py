@@ -34,13 +34,13 @@ async def protect(api: Api, claim: ResourceClaim) -> ResourceClaim:
 
 
 async def reserve(
-    api: Api, claim: ResourceClaim, pod: Pod, grant: PlannedAllocation | None
+    api: Api, claim: ResourceClaim, pod: Pod, planned: PlannedAllocation | None
 ) -> ResourceClaim:
     """Adds the pod as a consumer. A new allocation is in the same write, so it always has one."""
     consumers = (*claim.consumers, Consumer(pod.uid, pod.name))
     fields: Json = {"/status/reservedFor": _consumers(consumers)}
-    if grant is not None:
-        fields["/status/allocation"] = _allocation(grant)
+    if planned is not None:
+        fields["/status/allocation"] = _allocation(planned)
     return await _set(api, claim, "/status", fields)
 
 
@@ -75,10 +75,10 @@ def _consumers(consumers: tuple[Consumer, ...]) -> list[Json]:
     ]
 
 
-def _allocation(grant: PlannedAllocation) -> Json:
-    results = list(map(_result, grant.allocation.results, grant.tolerations))
-    allocation: Json = {"devices": {"results": results, "config": grant.config}}
-    if (terms := grant.allocation.nodes) is not None:
+def _allocation(planned: PlannedAllocation) -> Json:
+    results = list(map(_result, planned.allocation.results, planned.tolerations))
+    allocation: Json = {"devices": {"results": results, "config": planned.config}}
+    if (terms := planned.allocation.nodes) is not None:
         allocation["nodeSelector"] = {"nodeSelectorTerms": list(map(_term, terms))}
     return allocation
 

@@ -30,13 +30,13 @@ async def schedulers_of_owner(api: Api, namespace: str, owner: wire.OwnerReferen
 
 async def set_progress(api: Api, key: str, uid: str, progress: Progress) -> None:
     conditions = []
-    if progress.obstacle or progress.phase in ("Running", "Completed"):
+    if progress.message or progress.phase in ("Running", "Completed"):
         conditions.append(
             {
-                "type": "Unschedulable" if progress.obstacle else "Scheduled",
+                "type": "Unschedulable" if progress.message else "Scheduled",
                 "status": "True",
-                "reason": "NotEnoughResources" if progress.obstacle else "tasks in gang are ready",
-                "message": progress.obstacle,
+                "reason": "NotEnoughResources" if progress.message else "tasks in gang are ready",
+                "message": progress.message,
                 "transitionID": str(uuid.uuid4()),
                 "lastTransitionTime": clock.timestamp(),
             }

@@ -66,7 +66,7 @@ class Progress(msgspec.Struct, frozen=True):
     phase: str = ""
     running: int = 0
     succeeded: int = 0
-    obstacle: str = ""
+    message: str = ""  # Why it is unschedulable, if it is.
 
 
 class PodGroup(msgspec.Struct, frozen=True):
@@ -122,13 +122,13 @@ def volcano_group_from_wire(found: WireVolcanoGroup) -> PodGroup:
     except BadInput as error:
         group = PodGroup(problem=f"in its PodGroup, {error}")
     blocked = (c for c in status.conditions or () if c.get("type") == "Unschedulable")
-    obstacle = next((str(c.get("message")) for c in blocked if c.get("status") == "True"), "")
+    message = next((str(c.get("message")) for c in blocked if c.get("status") == "True"), "")
     return msgspec.structs.replace(
         group,
         uid=metadata.uid,
         owner=metadata.controller or next(iter(metadata.owner_references), None),
         scheduler_name=metadata.labels.get(POOL_KEY, ""),
-        progress=Progress(status.phase, status.running, status.succeeded, obstacle),
+        progress=Progress(status.phase, status.running, status.succeeded, message),
     )
 
 

@@ -74,14 +74,14 @@ class DeviceReserver:
         for _ in range(_MAX_REREADS):
             if claim is None or claim.is_reserved_for(pod.uid):
                 break
-            grant = None if claim.allocation else choice.planned
-            if claim.terminating or not (grant or _has_devices_of(choice, claim)):
+            planned = None if claim.allocation else choice.planned
+            if claim.terminating or not (planned or _has_devices_of(choice, claim)):
                 return None
             try:
-                if grant and FINALIZER not in claim.finalizers:
+                if planned and FINALIZER not in claim.finalizers:
                     protect = partial(device_writes.protect, api, claim)
                     claim = await self._insist(protect, claim.key, action)
-                write = partial(device_writes.reserve, api, claim, pod, grant)
+                write = partial(device_writes.reserve, api, claim, pod, planned)
                 claim = await self._insist(write, claim.key, action)
             except _OutOfDate:
                 return None

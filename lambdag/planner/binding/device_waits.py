@@ -49,13 +49,13 @@ class DeviceWaits:
         """Whether each claim and each device that we chose is as it was."""
         if not self.is_for(action):
             return False
-        for claim, grant in ((each.claim, each.planned) for each in action.choices):
+        for claim, planned in ((each.claim, each.planned) for each in action.choices):
             current = self._allocations.claims.get(claim.key)
             if current is None or current.uid != claim.uid:
                 return False
-            if grant is not None and current.allocation is None:
-                devices = map(self._cluster.inventory.device, grant.allocation.results)
-                if tuple(devices) != grant.devices:
+            if planned is not None and current.allocation is None:
+                devices = map(self._cluster.inventory.device, planned.allocation.results)
+                if tuple(devices) != planned.devices:
                     return False
         return True
 

@@ -14,6 +14,7 @@ from lambdag.filters.plugins.resources import Fit
 from lambdag.filters.pod_filters import Filters, PodFilters
 from lambdag.kernels import fit
 from lambdag.kernels.jit import Ints, Mask
+from lambdag.model import catalog
 from lambdag.model.gangs.spec import MAX_SIZE
 from lambdag.model.node import HOSTNAME
 from lambdag.model.pods.exclusive import NO_USE
@@ -39,6 +40,7 @@ class CapacityBound:
         self._cluster = filters.cluster
         self._evicts = evicts
         self._signature = signature_for_slots(filters.cluster)
+        self._reserved_terms = filters.cluster.reservations.anti_affinity_terms()
         self._by_signature: dict[Hashable, _Slots] = {}
 
     def slots(self, pod_set: Sequence[Pod]) -> Ints:
@@ -50,7 +52,8 @@ class CapacityBound:
 
     def most_placed(self, sub_gang: SubGang) -> Ints:
         """By domain: at most how many of its pods."""
-        bounds = [np.minimum(self.domain_slots(pods), len(pods)) for pods in sub_gang.pod_sets]
+        pairs = zip(self._samples(sub_gang), sub_gang.pod_sets, strict=True)
+        bounds = [np.minimum(self.domain_slots(samples), len(pods)) for samples, pods in pairs]
         most: Ints = sum(bounds[1:], bounds[0])
         if len(bounds) > 1 and not self._evicts:  # Each set was counted as if it were alone.
             capacity, used = self._cluster.topology.totals()
@@ -63,12 +66,28 @@ class CapacityBound:
         domains = sub_gang.domains(self._cluster.topology.tree)
         return bool((self.most_placed(sub_gang)[domains] >= sub_gang.needed).any())
 
+    def _samples(self, sub_gang: SubGang) -> list[list[Pod]]:
+        """One pod of each signature in each set. A waiting gang keeps them, since it asks often."""
+        cluster = self._cluster
+        terms = (
+            cluster.existing_constraints.anti_affinity_counts.generation,
+            self._reserved_terms,
+            cluster.objects.of(catalog.NAMESPACES).get(sub_gang.pods[0].namespace),
+        )
+        if sub_gang.samples is None or sub_gang.samples[0] != terms:
+            sub_gang.samples = terms, [self._distinct(pods) for pods in sub_gang.pod_sets]
+        return sub_gang.samples[1]
+
+    def _distinct(self, pod_set: Sequence[Pod]) -> list[Pod]:
+        """The pods to count. The first will do if only what the set shares limits it."""
+        is_narrowed = self._count(pod_set[0]).is_narrowed
+        return distinct(self._signature, pod_set) if is_narrowed else [pod_set[0]]
+
     def _loosest(self, pod_set: Sequence[Pod]) -> _Slots:
         """The most that any of the pods gets. They can differ in labels and claims."""
-        first = self._count(pod_set[0])
-        if not first.is_narrowed or len(others := distinct(self._signature, pod_set)) == 1:
-            return first
-        slots = np.max([self._count(pod).by_node for pod in others], axis=0)
+        if len(pod_set) == 1 or len(pods := self._distinct(pod_set)) == 1:
+            return self._count(pod_set[0])
+        slots = np.max([self._count(pod).by_node for pod in pods], axis=0)
         return _Slots(slots, self._cluster.topology.tree.totals(slots), True)
 
     def _count(self, pod: Pod) -> _Slots:
@@ -109,12 +128,9 @@ def signature_for_slots(cluster: Cluster) -> Signature:
             if cluster.allocations.choice_for(claim) is None
         )
 
-    return Signature(
-        (signatures.READS | {"may_preempt"}) - {"namespace"},
-        labels=signatures.terms_matching(cluster),
-        pvcs=pvcs,
-        resource_claims=devices,
-    )
+    fields = (signatures.READS | {"may_preempt"}) - {"namespace"}
+    labels = signatures.labels_as_filtered(cluster)
+    return Signature(fields, labels=labels, pvcs=pvcs, resource_claims=devices)
 
 
 def distinct(signature: Signature, pods: Sequence[Pod]) -> list[Pod]:

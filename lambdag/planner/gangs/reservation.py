@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from lambdag.cluster.nodes.attributes import MISSING
 from lambdag.cluster.nodes.tensors import MAX_AMOUNT
 from lambdag.cluster.pods.reservations import Purpose, Reservation
 from lambdag.filters.pod_filters import Filters
@@ -13,7 +14,7 @@ from lambdag.kernels.jit import Ints
 from lambdag.model.choices import Choices
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import Pod
-from lambdag.planner.gangs.capacity import count_slots, distinct, signature_for_slots
+from lambdag.planner.gangs.capacity import count_slots
 from lambdag.planner.gangs.device_room import DeviceRoom
 from lambdag.planner.gangs.sub_gangs import SubGang, pod_sets_of
 
@@ -37,8 +38,8 @@ class GangReservation:
         domains = domains[~np.isin(tree.parents[domains], domains)]  # The widest fill soonest.
         lacking, others = np.zeros(len(tree), np.int64), self._reserved_for_others(sub_gang)
         devices = DeviceRoom(self._filters.allocator, self.reserved)
-        for pod_set in sub_gang.pod_sets:
-            now, later = self._slots(pod_set, others)
+        for pod_set in _divided(sub_gang.pod_sets, sub_gang):
+            now, later = self._slots(pod_set[0], others)
             devices.limit(pod_set[0], now, later)
             domains = domains[tree.totals(later)[domains] >= len(pod_set)]
             lacking += np.maximum(len(pod_set) - tree.totals(now), 0)
@@ -58,13 +59,18 @@ class GangReservation:
         reserved, self.is_ready = self._reserved_for_others(sub_gang), True
         devices = DeviceRoom(self._filters.allocator, self.reserved)
         pieces: list[tuple[list[Pod], SubGang | None]] = []
-        pieces += [(pod_set, part) for part in sub_gang.parts for pod_set in part.pod_sets]
-        pieces += [(pod_set, None) for pod_set in pod_sets_of(sub_gang.loose_pods)]
+        pieces += [(s, part) for part in sub_gang.parts for s in _divided(part.pod_sets, sub_gang)]
+        pieces += [(s, None) for s in _divided(pod_sets_of(sub_gang.loose_pods), sub_gang)]
+        rows_by_side: tuple[list[int], list[int]] = [], []  # The second are kept apart.
         for number, (pod_set, part) in enumerate(pieces):
-            pod, count = pod_set[0], len(pod_set)
-            now, later = self._slots(pod_set, reserved)
+            pod, count, side = pod_set[0], len(pod_set), pod_set[0].uid in sub_gang.kept_apart
+            now, later = self._slots(pod, reserved)
+            for key in set(sub_gang.kept_apart.values()):
+                codes = cluster.attributes.label(key).codes()
+                is_near = np.isin(codes, codes[rows_by_side[not side]]) & (codes != MISSING)
+                now[is_near] = later[is_near] = 0
             devices.limit(pod, now, later)
-            if part is None or pod_set is part.pod_sets[0]:
+            if part is None or not number or part is not pieces[number - 1][1]:
                 rows = self._rows(domain, part, count, now, later)
             if later[rows].sum() < count:
                 return self.end()
@@ -72,6 +78,7 @@ class GangReservation:
             columns, amounts = cluster.tensors.request(pod.requests)
             for copy, row in self._picks(rows, now, later, count):
                 reserved[columns, row] += amounts
+                rows_by_side[side].append(row)
                 uid = f"{self.gang} piece {number} copy {copy} on {cluster.table.names[row]}"
                 choices = Choices(devices=devices.keep(uid, row))
                 wanted[uid] = Reservation(Purpose.GANG, self._placeholder(uid, pod), row, choices)
@@ -114,19 +121,13 @@ class GangReservation:
             reserved[columns, own.row] -= amounts
         return np.maximum(reserved, 0)
 
-    def _slots(self, pod_set: list[Pod], reserved: Ints) -> tuple[Ints, Ints]:
-        """By node, how many of these pods fit: now, and when its jobs have ended."""
-        cluster, pods = self._cluster, pod_set[:1]
-        if pods[0].inter_pod.anti_affinity:  # It may keep only some of them apart.
-            pods = distinct(signature_for_slots(cluster), pod_set)
+    def _slots(self, pod: Pod, reserved: Ints) -> tuple[Ints, Ints]:
+        """By node, how many such pods fit: now, and when its jobs have ended."""
+        cluster, pod_filters = self._cluster, self._filters.for_pod(pod)
 
         def beside(used: Ints) -> Ints:
             taken = used + np.minimum(reserved, MAX_AMOUNT - used)
-            each_pod = map(self._filters.for_pod, pods)
-            slots: Ints = np.max(
-                [count_slots(f, f.with_static_result(), taken) for f in each_pod], 0
-            )
-            return slots
+            return count_slots(pod_filters, pod_filters.with_static_result(), taken)
 
         return beside(cluster.tensors.used), beside(cluster.placed.long_running_usage())
 
@@ -148,3 +149,10 @@ class GangReservation:
             priority=pod.priority,
             requests=pod.requests,
         )
+
+
+def _divided(pod_sets: list[list[Pod]], gang: SubGang) -> Iterator[list[Pod]]:
+    """The pod sets, with the members that are kept apart as sets of their own."""
+    for pods, side in itertools.product(pod_sets, (True, False)):
+        if own := [pod for pod in pods if (pod.uid in gang.kept_apart) is side]:
+            yield own

@@ -44,15 +44,15 @@ class GangScheduler:
     preemption: Preemption
     unschedulable: UnschedulableGangs
 
-    def schedule(self, gang: GangId, now: float, *, is_patient: bool) -> list[actions.Action]:
+    def schedule(self, gang: GangId, now: float, *, may_wait: bool) -> list[actions.Action]:
         """Attempt the gang. Afterwards no member is active, unless some were placed."""
         members = self.queue.ungated_members(gang)
         try:
-            if is_patient and any(self.placer.awaits_claims(each, now) for each in members):
+            if may_wait and any(self.placer.awaits_claims(each, now) for each in members):
                 raise GangNotReady.waiting(gang, "the ResourceClaims of its members")
             gang_tree = self._gang_tree(gang, [queued.pod for queued in members])
         except GangNotReady as not_ready:
-            return self._put_off(gang, members, not_ready, now, is_patient=is_patient)
+            return self._put_off(gang, members, not_ready, now, may_wait=may_wait)
         warnings = [warning for queued in members for warning in self.placer.begin(queued, now)]
         failure = GangFailure(whole=gang_tree.whole)
         assignments, why_not = self._place(gang, gang_tree, failure)
@@ -80,11 +80,11 @@ class GangScheduler:
         not_ready: GangNotReady,
         now: float,
         *,
-        is_patient: bool,
+        may_wait: bool,
     ) -> list[actions.Action]:
         self.unschedulable.add(gang, GangFailure({Change.NODES}), now)
         # While members are arriving, a write to each would only slow their Bindings.
-        is_growing = is_patient and now < max(each.queued_at for each in members) + FIRST_BACKOFF
+        is_growing = may_wait and now < max(each.queued_at for each in members) + FIRST_BACKOFF
         status = SchedulingFailure(not_ready.reason, str(not_ready))
         planned: list[actions.Action] = []
         for queued in members:

@@ -1,6 +1,6 @@
 """Chooses a gang's domain: the lowest tier, then the fewest domains below it, then the fullest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -8,7 +8,6 @@ import numpy as np
 from lambdag.cluster.nodes.attributes import MISSING
 from lambdag.cluster.topology.tree import ROOT
 from lambdag.kernels.jit import Floats, Ints, Mask
-from lambdag.model.pods.pod import Pod
 from lambdag.planner.gangs import distribute
 from lambdag.planner.gangs.capacity import CapacityBound
 from lambdag.planner.gangs.placer import GangPlacer
@@ -28,6 +27,7 @@ class DomainSearch:
         self._transaction = placer.transaction
         self._cluster = placer.filters.cluster
         self._tree = self._cluster.topology.tree
+        self._first: Mapping[str, object] = {}  # By uid, the pods to place before the others.
         self._max_tries = placer.tries + _BASE_TRIES + _TRIES_PER_MEMBER * member_count
 
     @property
@@ -72,13 +72,8 @@ class DomainSearch:
     def fill(self, sub_gang: SubGang, domain: int, wanted: int) -> bool:
         """Place at least `wanted` of its pods within the domain, or else none."""
         placer, trial = self._placer, partial(self._try, sub_gang, domain, wanted)
-        if trial():
+        if trial() or (sub_gang.kept_apart and self._try_apart_first(sub_gang, domain, wanted)):
             return True
-        if avoided := self._avoided(sub_gang):
-            tries, is_placed = placer.tries, trial(first=avoided)
-            placer.tries = tries  # A second order must not use up the tries of later domains.
-            if is_placed:
-                return True
         if placer.allowed_nodes is not None:
             return False
         try:
@@ -90,15 +85,13 @@ class DomainSearch:
             placer.allowed_nodes = None
         return False
 
-    def _avoided(self, sub_gang: SubGang) -> list[Pod]:
-        """The few members, such as a leader, that anti-affinity keeps the others away from.
-
-        If they are placed last, the others may have left them no node.
-        """
-        matches, pods = self._cluster.selector_counts.matches, sub_gang.loose_pods
-        terms = {term for each in sub_gang.pod_sets for term in each[0].inter_pod.anti_affinity}
-        avoided = [pod for pod in pods if any(matches(t.pods, pod) for t in terms)] if terms else []
-        return avoided if len(avoided) < len(pods) else []
+    def _try_apart_first(self, sub_gang: SubGang, domain: int, wanted: int) -> bool:
+        """Try again, since the other members may have left no node for those kept apart."""
+        placer, self._first = self._placer, sub_gang.kept_apart
+        before, is_placed = (placer.tries, placer.failure), self._try(sub_gang, domain, wanted)
+        # Later domains keep their share of tries, and the message is about the usual order.
+        (placer.tries, placer.failure), self._first = before, {}
+        return is_placed
 
     def _allowed_node_choices(self, sub_gang: SubGang, domain: int, wanted: int) -> Iterator[Mask]:
         """Under affinity among members, the first pod decides for all. So try each place for it."""
@@ -118,12 +111,11 @@ class DomainSearch:
             if not self.is_exhausted:
                 yield codes == code
 
-    def _try(self, sub_gang: SubGang, domain: int, wanted: int, first: Sequence[Pod] = ()) -> bool:
+    def _try(self, sub_gang: SubGang, domain: int, wanted: int) -> bool:
         if self.is_exhausted:
             return False
         checkpoint = self._transaction.checkpoint()
-        for pod in first:
-            self._placer.place(pod, [self._tree.rows(domain)])
+        self._place_first(sub_gang, domain)
         if self._place_parts_and_rest(sub_gang, domain, spare=len(sub_gang.pods) - wanted):
             placed = self._transaction.assignments
             if sub_gang.is_enough([pod for pod in sub_gang.pods if pod.uid in placed]):
@@ -131,9 +123,20 @@ class DomainSearch:
         self._transaction.rollback(checkpoint)
         return False
 
+    def _place_first(self, sub_gang: SubGang, domain: int) -> None:
+        """Place the pods that go first on as few nodes as they allow, to leave the others more."""
+        placed = self._transaction.assignments
+        for pod in (p for p in sub_gang.loose_pods if p.uid in self._first) if self._first else ():
+            used = np.unique([placed[uid].row for uid in self._first if uid in placed])
+            rows = self._tree.rows(domain)
+            self._placer.place(pod, [rows[np.isin(rows, used)], rows])
+
     def _place_parts_and_rest(self, sub_gang: SubGang, domain: int, spare: int) -> bool:
         placed = self._transaction.assignments
-        for part in sub_gang.parts:
+        parts, first = sub_gang.parts, self._first.keys()
+        if first:
+            parts = sorted(parts, key=lambda part: first.isdisjoint(p.uid for p in part.pods))
+        for part in parts:
             self.place(part, domain)
             if (spare := spare - sum(pod.uid not in placed for pod in part.pods)) < 0:
                 return False

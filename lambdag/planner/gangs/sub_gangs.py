@@ -1,7 +1,7 @@
 """A gang's waiting pods, arranged as the all-or-nothing sub-gangs that the search places."""
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
@@ -13,6 +13,7 @@ from lambdag.cluster.topology.tree import ROOT, Tree
 from lambdag.filters import signatures
 from lambdag.kernels.jit import Ints
 from lambdag.model.gangs.spec import TIER_KEY, GangNotReady, GangSpec, TopologyConstraint
+from lambdag.model.pods.inter_pod import AffinityTerm
 from lambdag.model.pods.pod import Pod
 from lambdag.model.pods.signature import Signature
 from lambdag.model.values.quantity import Resources
@@ -30,6 +31,11 @@ class SubGang:
     keeps_close: bool
     highest_tier: int | None = None  # Only if it is hard.
     parts: list["SubGang"] = field(default_factory=list)
+    # The few members, such as a leader, that anti-affinity keeps away from the others. It has the
+    # topology key by uid.
+    kept_apart: dict[str, str] = field(default_factory=dict)
+    # One pod of each signature in each pod set, and the state for which `CapacityBound` chose them.
+    samples: tuple[object, list[list[Pod]]] | None = None
 
     @functools.cached_property
     def pod_sets(self) -> list[list[Pod]]:
@@ -148,6 +154,7 @@ class GangTree:
             self._topology is not None,
             self._highest_tier(self._topology),
         )
+        sub_gang.kept_apart = self._kept_apart(sub_gang)
         for key, members in spec.subgroups(pods).items() if spec.policies else ():
             if key is not None:
                 others, topology = self._settled_by_group.get(key, []), key.policy.topology
@@ -161,6 +168,20 @@ class GangTree:
                 )
                 sub_gang.parts.append(part)
         return sub_gang
+
+    def _kept_apart(self, sub_gang: SubGang) -> dict[str, str]:
+        """For each term that divides the members, the smaller side."""
+        matches = self._cluster.selector_counts.matches
+        holders: defaultdict[AffinityTerm, set[str]] = defaultdict(set)
+        for pod_set in sub_gang.pod_sets:
+            for term in pod_set[0].inter_pod.anti_affinity:
+                holders[term].update(pod.uid for pod in pod_set)
+        found: dict[str, str] = {}
+        for term, uids in holders.items():
+            if (matched := {pod.uid for pod in sub_gang.pods if matches(term.pods, pod)}) != uids:
+                fewer = matched if len(matched) <= len(uids) else uids
+                found |= dict.fromkeys(fewer, term.topology_key)
+        return found if len(found) < len(sub_gang.pods) else {}
 
     def _highest_tier(self, topology: TopologyConstraint | None) -> int | None:
         if topology is None or topology.mode == "soft":

@@ -54,6 +54,8 @@ class _GangWaiter(Waiter):
             return Hint.NOW
         if failure.whole is None:
             return Hint.AFTER_BACKOFF if rows is None else Hint.SKIP
+        if rows is None:  # A member's claim may have changed.
+            failure.whole.samples = None
         if failure.nominee and (
             Change.NODES in changed.keys or not nominator.awaits_room(failure.nominee)
         ):
@@ -158,8 +160,10 @@ class UnschedulableGangs:
         """Whether it is room that the gang lacks, and no preemption is making any."""
         if (needed := failure.min_members) is None or failure.nominee:
             return False
-        # The bound sees neither subgroups nor affinity, and a reservation sees only the first.
-        if failure.passed_bound and all(part.highest_tier is None for part in needed.parts):
+        # If the bound had room, a reservation can help only with what it sees and the bound does
+        # not: subgroups' hard limits, and members that are kept apart.
+        sees_more = needed.kept_apart or any(p.highest_tier is not None for p in needed.parts)
+        if failure.passed_bound and not sees_more:
             return False
         if any(pod_set[0].inter_pod.affinity for pod_set in needed.pod_sets):
             return False

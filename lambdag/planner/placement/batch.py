@@ -37,7 +37,7 @@ class BatchScheduler:
     failures: FailureHandler
 
     def schedule(
-        self, priority: int, limit: int, now: float, *, is_patient: bool
+        self, priority: int, limit: int, now: float, *, may_wait: bool
     ) -> tuple[list[actions.Action], int]:
         """Attempt up to `limit` pods. Returns the actions, and how many pods it took."""
         planned, left_over, count = list[actions.Action](), list[QueuedPod](), 0
@@ -48,7 +48,7 @@ class BatchScheduler:
             for queued in itertools.islice(self._lone_pods(priority), limit):
                 count += 1
                 if (
-                    is_patient
+                    may_wait
                     and queued.pod.resource_claims
                     and self.placer.awaits_claims(queued, now)
                 ):

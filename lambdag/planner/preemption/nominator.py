@@ -60,7 +60,7 @@ class Nominator:
         leaving = [p for p in cluster.placed.on(row) if p.preempted and p.priority < pod.priority]
         self.nominate(Assignment(pod, row), leaving=leaving)
         if pod.resource_claims:
-            cluster.allocations.note_absentees(pod.nominated_node, row, cluster.demand)
+            cluster.allocations.note_earlier_departures(pod.nominated_node, row, cluster.demand)
 
     def nominate(
         self, assignment: Assignment, victims: Iterable[Pod] = (), leaving: Iterable[Pod] = ()

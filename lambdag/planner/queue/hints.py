@@ -1,4 +1,4 @@
-"""Queueing hints for lone pods: whether a change lets one be placed, preempt, or hear news."""
+"""Queueing hints for lone pods: whether a change gives one a node, victims or a new message."""
 
 from collections.abc import Hashable
 from functools import partial
@@ -69,7 +69,7 @@ class _PodWaiter(Waiter):
         self._filters = filters
         self._preemption = preemption
         self._waiting_list = waiting_list
-        self._told = _must_be_told(first)
+        self._reasons = _key_reasons(first)
         pod = first.pod
         self._may_evict = pod.may_preempt and not preemption.is_nominee(pod.uid)
         self.room = RoomKey(pod.constraints, pod.priority, self._may_evict)
@@ -86,7 +86,7 @@ class _PodWaiter(Waiter):
         is_nominee = self._preemption.is_nominee(pod_filters.pod.uid)
         if (
             pod_filters.feasible().any()
-            or _must_be_told(pod_filters) != self._told
+            or _key_reasons(pod_filters) != self._reasons
             or (is_nominee and not self._preemption.is_waiting(pod_filters))
             or (not is_nominee and self._preemption.search.is_possible(pod_filters, rows))
         ):
@@ -118,6 +118,6 @@ class _PodWaiter(Waiter):
         self._waiting_list.subscribe(self, keys)
 
 
-def _must_be_told(pod_filters: PodFilters) -> tuple[str | None, str]:
+def _key_reasons(pod_filters: PodFilters) -> tuple[str | None, str]:
     """The parts of a pod's message that must not go stale."""
     return pod_filters.cause or pod_filters.fault(), diagnosis.pool_advice(pod_filters)
