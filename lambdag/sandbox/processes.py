@@ -1,6 +1,5 @@
 """A temporary folder and the programs that run in it, all removed together."""
 
-import contextlib
 import os
 import shutil
 import socket
@@ -20,9 +19,14 @@ _HIDDEN_SETTINGS = ("ETCD_", "KUBERNETES_", "KUBECONFIG")
 
 
 def free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
+    """Ports that the kernel gives to nobody else for a minute, while their programs start."""
+    ports = []
+    for _ in range(count):
+        with socket.create_server((LOOPBACK, 0)) as server:
+            ports.append(server.getsockname()[1])
+            with socket.create_connection((LOOPBACK, ports[-1])):
+                server.accept()[0].close()  # The end that closes first stays in TIME_WAIT.
+    return ports
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import socket
 import sys
 import time
 from types import SimpleNamespace
@@ -10,7 +11,7 @@ import pytest
 
 from lambdag.model.errors import LambdagError
 from lambdag.sandbox import waiting
-from lambdag.sandbox.processes import Workspace
+from lambdag.sandbox.processes import LOOPBACK, Workspace, free_ports
 from tests.helpers import eventually
 
 # As the operator compiles its kernels: on a second thread, and without a word.
@@ -69,3 +70,9 @@ def test_a_program_that_dies_is_reported_with_its_last_words(start):
     program = start("raise SystemExit('disk is full')")
     with pytest.raises(LambdagError, match="it exited with code 1: disk is full"):
         program.wait_until(lambda: False)
+
+
+def test_a_port_is_kept_for_the_program_that_is_still_starting():
+    ports = free_ports(300)
+    assert len(set(ports)) == len(ports)
+    socket.create_server((LOOPBACK, ports[-1])).close()
