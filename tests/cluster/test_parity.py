@@ -5,11 +5,13 @@ import random
 
 import yaml
 
+from lambdag.filters import signatures
 from lambdag.inputs.from_files import read_files
 from lambdag.kube.watch.kinds import read_pod
 from lambdag.model.api import fields
 from lambdag.sandbox.client import NODES, PODS
 from lambdag.sandbox.manifests import container, node, pod
+from lambdag.scoring import registry as scoring_registry
 from tests.differential.scenario import TAINTS, TOLERATIONS
 from tests.helpers import GPU, anti_affinity, eventually, lambdag, node_affinity, term
 
@@ -137,11 +139,14 @@ def test_files_get_the_api_servers_defaults(cluster, tmp_path):
         del each["metadata"]["namespace"]
     (tmp_path / "pods.yaml").write_text(yaml.safe_dump_all(classes + pods))
 
+    seen_by_others = signatures.READS_OF_OTHERS | scoring_registry.READS_OF_OTHERS
+    seen_by_others -= {"constraints"}  # Compared apart, since the order of tolerations is free.
+
     def essentials(found):
         tolerations = set(found.constraints.tolerations)
         return (
             found.key,
-            found.footprint,
+            [getattr(found, field) for field in sorted(seen_by_others)],
             found.unsupported,
             tolerations,
             found.constraints.selector,

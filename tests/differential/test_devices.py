@@ -53,7 +53,8 @@ def test_lambdag_finds_devices_exactly_where_kube_scheduler_does(recordings):
 
 @pytest.mark.parametrize("plugin", [devices.free_devices, devices.allocated_claims])
 def test_it_fails_with_either_filter_off(recordings, monkeypatch, plugin):
-    monkeypatch.setattr(pod_filters, "RULES", [r for r in pod_filters.RULES if r is not plugin])
+    others = [each for each in pod_filters.PLUGINS if each.prepare is not plugin]
+    monkeypatch.setattr(pod_filters, "PLUGINS", others)
     assert any(disagreements(recordings))
 
 

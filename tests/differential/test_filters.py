@@ -10,6 +10,7 @@ from lambdag.cluster.nodes.selection import Selection
 from lambdag.cluster.state import Cluster
 from lambdag.filters import pod_filters
 from lambdag.filters.plugins import devices
+from lambdag.filters.registry import PLUGINS
 from lambdag.model import catalog
 from lambdag.model.values import taints
 from lambdag.planner.preemption.pdb import PdbTracker
@@ -40,29 +41,27 @@ def test_lambdag_agrees_with_kube_scheduler(recordings):
 
 
 # test_devices.py has the others.
-OWN_FILTERS = [plugin for plugin in pod_filters.RULES if plugin.__module__ != devices.__name__]
+OWN_FILTERS = [plugin for plugin in PLUGINS if plugin.prepare.__module__ != devices.__name__]
 
 
-@pytest.mark.parametrize("plugin", OWN_FILTERS, ids=lambda plugin: plugin.__name__)
+@pytest.mark.parametrize("plugin", OWN_FILTERS, ids=lambda plugin: plugin.prepare.__name__)
 def test_it_fails_with_any_one_filter_off(recordings, monkeypatch, plugin):
-    monkeypatch.setattr(
-        pod_filters, "RULES", [each for each in pod_filters.RULES if each is not plugin]
-    )
+    monkeypatch.setattr(pod_filters, "PLUGINS", [each for each in PLUGINS if each is not plugin])
     assert any(disagreements(recordings))
 
 
-OTHER_RULES = {
+OTHER_CHECKS = {
     "cordon": (taints, "heeds_cordon", lambda _: False),
     "taints": (taints, "blocks", lambda *_: False),
     "node affinity": (Selection, "selected", lambda _, __, rows: np.ones(len(rows), bool)),
-    "nominations": (Cluster, "hold", lambda *_, **__: None),
+    "nominations": (Cluster, "set_reservation", lambda *_, **__: None),
     "disruption budgets": (PdbTracker, "violators", lambda *_: set()),
 }
 
 
-@pytest.mark.parametrize("name", OTHER_RULES)
-def test_it_fails_with_any_other_rule_off(recordings, monkeypatch, name):
-    monkeypatch.setattr(*OTHER_RULES[name])
+@pytest.mark.parametrize("name", OTHER_CHECKS)
+def test_it_fails_with_any_other_check_off(recordings, monkeypatch, name):
+    monkeypatch.setattr(*OTHER_CHECKS[name])
     assert any(disagreements(recordings))
 
 
