@@ -140,7 +140,8 @@ def test_files_get_the_api_servers_defaults(cluster, tmp_path):
     (tmp_path / "pods.yaml").write_text(yaml.safe_dump_all(classes + pods))
 
     seen_by_others = signatures.READS_OF_OTHERS | scoring_registry.READS_OF_OTHERS
-    seen_by_others -= {"constraints"}  # Compared apart, since the order of tolerations is free.
+    # Admission leaves a note of its own, and tolerations come in any order.
+    seen_by_others -= {"annotations", "constraints"}
 
     def essentials(found):
         tolerations = set(found.constraints.tolerations)
