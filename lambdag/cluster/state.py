@@ -166,8 +166,7 @@ class Cluster:
 
     def move_pod(self, uid: str, row: int) -> None:
         """Count the pod on another node, which is cheaper than to remove and add it."""
-        pod, former_row = self.placed.remove(uid)
-        self.placed.add(pod, row)
+        pod, former_row = self.placed.move(uid, row)
         self._count_on_node(pod, former_row, -1)
         self._count_on_node(pod, row, +1)
         if pod.member is not None:
@@ -242,7 +241,8 @@ class Cluster:
 
     def _count_on_node(self, pod: Pod, row: int, sign: int) -> None:
         self.tensors.add_usage(row, self.demand.load(pod), sign)
-        self.tensors.add_unstated(row, pod.unstated_requests, sign)
+        if pod.unstated_requests != (0, 0):
+            self.tensors.add_unstated(row, pod.unstated_requests, sign)
         self.topology.touch(row)
         self.job_counts.record(pod, row, sign)
         self.selector_counts.record(pod, row, sign)

@@ -6,7 +6,7 @@ change logs its inverse. Nothing else in the planner undoes a trial.
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from lambdag.cluster.pods.by_node import Placement
 from lambdag.cluster.pods.reservations import Reservation
@@ -42,7 +42,7 @@ class Transaction:
         self.cluster = cluster
         self.assignments: dict[str, Assignment] = {}  # Of the pods that it has placed, by uid.
         self.removed: dict[str, Placement] = {}
-        self._undo: list[Callable[[], object]] = []
+        self._undo: list[tuple[Any, ...]] = []  # Each step is a function and its arguments.
         self._on_commit: list[Callable[[], object]] = []
         self._saved: set[Hashable] = set()
         self._start = self.checkpoint()
@@ -62,7 +62,7 @@ class Transaction:
             self.cluster.storage.assume(pod.uid, choices.volumes)
             self.cluster.allocations.assume(pod.uid, choices.devices)
         self.assignments[pod.uid] = assignment
-        self._undo.append(partial(self._unplace, pod.uid))
+        self._undo.append((self._unplace, pod.uid))
 
     def remove(self, pods: Sequence[Pod]) -> None:
         """Take pods that were there before off their nodes, as an eviction would.
@@ -73,13 +73,13 @@ class Transaction:
         for pod in pods:
             self._save_order(pod.uid)
             placement = self.removed[pod.uid] = cluster.remove_pod(pod.uid)
-            self._undo += partial(cluster.add_pod, *placement), partial(self.removed.pop, pod.uid)
+            self._undo += (cluster.add_pod, *placement), (self.removed.pop, pod.uid)
             self._when_committed(allocations.note_departure, *placement)
             self._when_committed(cluster.vacate_if_unused, placement.row)
         keys = {use.key for pod in pods for use in pod.resource_claims} | allocations.draining()
         for key, _ in list(allocations.freed_by(self.removed, sorted(keys))):
             allocations.suspend(key, True)
-            self._undo.append(partial(allocations.suspend, key, False))
+            self._undo.append((allocations.suspend, key, False))
             self._when_committed(allocations.suspend, key, False)
 
     def move(self, uid: str, row: int) -> None:
@@ -87,10 +87,10 @@ class Transaction:
         cluster, former_row = self.cluster, self.cluster.placements[uid].row
         self._save_order(uid)
         cluster.move_pod(uid, row)
-        self._undo.append(partial(cluster.move_pod, uid, former_row))
+        self._undo.append((cluster.move_pod, uid, former_row))
         if (assignment := self.assignments.get(uid)) is not None:
-            self.assignments[uid] = assignment._replace(row=row)
-            self._undo.append(partial(self.assignments.__setitem__, uid, assignment))
+            self.assignments[uid] = Assignment(assignment.pod, row, assignment.choices)
+            self._undo.append((self.assignments.__setitem__, uid, assignment))
         else:  # Only now has a waiting pod gained room.
             cluster.changes.opened_rows.append(former_row)
             self._when_committed(cluster.vacate_if_unused, former_row)
@@ -100,7 +100,7 @@ class Transaction:
         self.unreserve([reservation.pod.uid])
         self._save_reservation_order()
         self.cluster.set_reservation(reservation)
-        self._undo.append(partial(self.cluster.remove_reservation, reservation.pod.uid))
+        self._undo.append((self.cluster.remove_reservation, reservation.pod.uid))
 
     def unreserve(self, uids: Iterable[str]) -> None:
         """Lift the reservations of these pods, where they have one."""
@@ -108,7 +108,7 @@ class Transaction:
         for uid in filter(cluster.reservations.by_uid.__contains__, uids):
             self._save_reservation_order()
             reservation = cluster.remove_reservation(uid)
-            self._undo.append(partial(cluster.set_reservation, reservation))
+            self._undo.append((cluster.set_reservation, reservation))
             self._when_committed(cluster.vacate_if_unused, reservation.row)
 
     def checkpoint(self) -> Checkpoint:
@@ -119,7 +119,8 @@ class Transaction:
     def rollback(self, checkpoint: Checkpoint) -> None:
         """Undo everything since the checkpoint, which can then be used again."""
         while len(self._undo) > checkpoint.steps:
-            self._undo.pop()()
+            undo, *arguments = self._undo.pop()
+            undo(*arguments)
         self._saved.clear()
         changes = self.cluster.changes
         del changes.opened_rows[checkpoint.opened_rows :], changes.keys[checkpoint.keys :]
@@ -129,8 +130,9 @@ class Transaction:
         self._undo.clear()
         for finish in self._on_commit:
             finish()
-        for uid in self.assignments:
-            self.cluster.allocations.note_arrival(uid)
+        for uid, assignment in self.assignments.items():
+            if assignment.pod.resource_claims:
+                self.cluster.allocations.note_arrival(uid)
         return list(self.assignments.values())
 
     def _unplace(self, uid: str) -> None:
@@ -142,20 +144,20 @@ class Transaction:
     def _when_committed(self, finish: Callable[..., object], *arguments: object) -> None:
         """Put off a step that could not be undone."""
         self._on_commit.append(partial(finish, *arguments))
-        self._undo.append(self._on_commit.pop)
+        self._undo.append((self._on_commit.pop,))
 
     def _save_order(self, uid: str) -> None:
         """Order breaks ties among victims, and decides where a gang counts as a job."""
         pod, row = self.cluster.placements[uid]
         by_row, gangs = self.cluster.placed.by_row, self.cluster.gangs
         if self._is_unsaved(row):
-            self._undo.append(partial(by_row.__setitem__, row, by_row[row].copy()))
-        if pod.gang is not None and self._is_unsaved(pod.gang):
-            self._undo.append(partial(gangs.reorder, pod.gang, gangs[pod.gang].placed_uids.copy()))
+            self._undo.append((by_row.__setitem__, row, by_row[row].copy()))
+        if pod.member is not None and self._is_unsaved(gang := pod.member.gang):
+            self._undo.append((gangs.reorder, gang, gangs[gang].placed_uids.copy()))
 
     def _save_reservation_order(self) -> None:
         if self._is_unsaved(Reservation):
-            self._undo.append(self.cluster.reservations.save_order())
+            self._undo.append((self.cluster.reservations.save_order(),))
 
     def _is_unsaved(self, order: Hashable) -> bool:
         """Whether this order has yet to be saved. Once after each checkpoint is enough."""

@@ -54,13 +54,17 @@ class ScoreContext:
         self.load = load
         self.devices = devices
         self.results = results
+        self._requests: dict[tuple[str, ...], Request] = {}
         # Most tiers skip a pod, whatever the rows. They leave the zeros for the next.
         self.skipped: set[object] = set()
         self.blank: Floats = NO_SCORES
 
     def request(self, resources: Iterable[str]) -> Request:
-        """The pod's amount of each, zeros included."""
-        return self.cluster.tensors.request(tuple((n, self.load.get(n, 0)) for n in resources))
+        """The pod's amount of each, zeros included. Do not change the result."""
+        if (names := tuple(resources)) not in self._requests:
+            amounts = tuple((name, self.load.get(name, 0)) for name in names)
+            self._requests[names] = self.cluster.tensors.request(amounts)
+        return self._requests[names]
 
     def usage(self, resources: Iterable[str]) -> Usage:
         """What a scoring kernel takes first, for these resources."""

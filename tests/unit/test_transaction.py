@@ -26,6 +26,7 @@ from tests.unit.test_changing_cluster import admitted
 
 # Clocks only run forward, and the others are caches that catch up when they are read.
 NOT_STATE = {
+    "_cells",
     "clock",
     "_clock",
     "terms_recorded",

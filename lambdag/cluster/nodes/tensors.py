@@ -65,8 +65,7 @@ class ResourceTensors:
                 del exact[name]
 
     def add_unstated(self, row: int, amounts: tuple[int, int], sign: int) -> None:
-        if amounts != (0, 0):
-            self.unstated[:, row] += [sign * amount for amount in amounts]
+        self.unstated[:, row] += [sign * amount for amount in amounts]
 
     def usage(self, row: int) -> dict[str, int]:
         return self._exact_used[row]

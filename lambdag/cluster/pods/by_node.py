@@ -80,6 +80,15 @@ class PodsByNode:
         self.clock.touch(row)
         return placement
 
+    def move(self, uid: str, row: int) -> Placement:
+        """Put the pod on another node. Returns where it was."""
+        pod, former_row = before = self.by_uid[uid]
+        unfile(self.by_row, former_row, uid)
+        self.refresh(pod, row)
+        self.clock.touch(former_row)
+        self.clock.touch(row)
+        return before
+
     def on(self, row: int) -> Iterable[Pod]:
         return self.by_row[row].values() if row in self.by_row else ()
 

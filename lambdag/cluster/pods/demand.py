@@ -155,9 +155,10 @@ class Demand:
 
     def _count(self, pod: Pod, sign: int, into: tuple[_Counts, ...]) -> None:
         names = tuple(dict(self.load(pod)))
+        has_accelerator = self.has_accelerator(*names)
         for counts in into:
             _tally(counts.pods_by_names, names, sign)
-            if self.has_accelerator(*names):
+            if has_accelerator:
                 _tally(counts.pods_by_shape, Shape(pod.requests, pod.constraints), sign)
             for options in self.device_requests(pod) if pod.resource_claims else ():
                 _tally(counts.pods_by_names, (DEVICES,), sign)

@@ -10,6 +10,7 @@ from lambdag.model.api.kind import ObjectKind
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors
 from lambdag.model.values.selectors import PodMatch
+from lambdag.model.values.sharing import shared
 
 T = TypeVar("T")
 
@@ -56,4 +57,4 @@ class PodSelectors:
         if not groups:
             return None
         requirements = {each for group in groups for each in group.selector}
-        return PodMatch(tuple(sorted(requirements)), frozenset([pod.namespace]))
+        return shared(PodMatch(tuple(sorted(requirements)), frozenset([pod.namespace])))

@@ -11,7 +11,8 @@ class JobCounts:
     """Pods and jobs by node. DaemonSet and static pods are on every node, so they do not count."""
 
     def __init__(self) -> None:
-        self._counts = np.zeros((2, 0), np.int64)  # Pods, and jobs.
+        self._counts = np.zeros((2, 1), np.int64)  # Pods, and jobs.
+        self._cells = self._counts.data  # The same memory. One number changes faster through it.
 
     def pods(self, row_count: int) -> Ints:
         pods: Ints = widened(self._counts, row_count)[0, :row_count]
@@ -26,9 +27,10 @@ class JobCounts:
         if not pod.belongs_to_node:
             if row >= self._counts.shape[1]:
                 self._counts = widened(self._counts, row + 1)
-            self._counts[0, row] += sign
+                self._cells = self._counts.data
+            self._cells[0, row] += sign
             if pod.member is None:
-                self._counts[1, row] += sign
+                self._cells[1, row] += sign
 
     def move_gang(self, before: int | None, row: int | None) -> None:
         """Count a gang on another node. None stands for no node."""

@@ -11,7 +11,7 @@ _EVERY_ADDRESS = "0.0.0.0"
 _IN_ANY_WAY = "in any way"
 
 
-class ExclusiveUse(msgspec.Struct, frozen=True, gc=False):
+class ExclusiveUse(msgspec.Struct, frozen=True, cache_hash=True):
     """What a pod holds alone, and the tokens of other pods that it conflicts with."""
 
     holds: tuple[Token, ...] = ()

@@ -28,4 +28,7 @@ class Signature:
         self._summaries = [summaries[name] for name in sorted(self.fields & summaries.keys())]
 
     def __call__(self, pod: Pod) -> Hashable:
-        return self._plain(pod), *[summary(pod) for summary in self._summaries]
+        key: list[Hashable] = [self._plain(pod)]
+        for summary in self._summaries:
+            key.append(summary(pod))
+        return tuple(key)

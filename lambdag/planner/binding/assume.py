@@ -125,9 +125,10 @@ class AssumeCache:
         """Take over a pod that a committed transaction has placed."""
         pod = queued.pod
         self.queue.remove(pod.uid)
-        self.assumed[pod.uid] = AssumedPod(queued, pod.gang, self.nominator.node_of(pod.uid))
-        self.nominator.end(pod.uid)
-        return self.assumed[pod.uid]
+        if nominated_node := self.nominator.node_of(pod.uid):
+            self.nominator.end(pod.uid)
+        assumed = self.assumed[pod.uid] = AssumedPod(queued, pod.gang, nominated_node)
+        return assumed
 
     def withdraw(self, uid: str, now: float) -> bool:
         """Stop an assumed pod's Binding from being written. False if it is too late for that."""

@@ -30,7 +30,8 @@ class BindingCycle:
         self, group: Iterable[tuple[QueuedPod, Assignment]], now: float
     ) -> list[actions.Action]:
         """Assume pods that a transaction has committed. Returns their first writes."""
-        members, writes = list[AssumedPod](), list[actions.Action]()
+        members: list[AssumedPod] = []
+        writes: list[actions.Action] = []
         for queued, (pod, row, choices) in group:
             members.append(self._cache.assume(queued))
             if choices is not NO_CHOICES:

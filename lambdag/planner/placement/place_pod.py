@@ -36,10 +36,11 @@ class PodPlacer:
     def begin(self, queued: QueuedPod, now: float) -> list[actions.Action]:
         """Count an attempt. Returns warnings about the pod's annotations."""
         pod, nominator = queued.pod, self._cache.nominator
-        if not queued.attempts:
-            nominator.adopt(pod)
+        if pod.nominated_node or pod.uid in self._cluster.reservations.by_uid:
+            if not queued.attempts:
+                nominator.adopt(pod)
+            nominator.free_volumes(pod.uid)  # Any node may do now.
         self._cache.daemons.note_pod(pod)
-        nominator.free_volumes(pod.uid)  # Any node may do now.
         queued.attempts += 1
         queued.attempted_at = now
         return self._warnings(queued) if pod.annotations else []

@@ -117,9 +117,10 @@ def _evenness(
             )
             domains.spread_totals(codes, code_limit, tally.rows, tally.counts, eligible, totals)
         domains.add_crowding(codes, code_limit, totals, rows, spread.max_skew, by_node, crowding)
-    crowding = np.floor(crowding + 0.5)
+    crowding += 0.5
+    np.floor(crowding, out=crowding)
     most, least = crowding.max(), crowding.min()
     if not most:
         return np.full(len(rows), 100.0)
-    evenness: Floats = np.floor(100 * (most + least - crowding) / most)
-    return evenness
+    evenness: Floats = 100 * (most + least - crowding) / most
+    return np.floor(evenness, out=evenness)
