@@ -68,13 +68,10 @@ def read_node(source: wire.Source) -> Node:
 def read_pod(source: wire.Source) -> Pod:
     """An unreadable pod is never placed. If it is bound, it is taken to fill its node."""
     try:
-        found = wire.decode(source, wire.Pod)
-        found.spec.unknown_constraints, others = fields.unknown_in_pod(source)
-        _log_unknown(others)
-        return pod_from_wire(found)
+        return _converted(wire.decode(source, wire.Pod), source)
     except BadInput as error:
         pod = msgspec.structs.replace(
-            _outlined(wire.decode(source, PartialObject)),
+            _identity_of(wire.decode(source, PartialObject)),
             evictable=False,  # Its priority is not known.
             requests=((quantity.PODS, 2**63),),
             unsupported=f"lambdag cannot read {error}",
@@ -84,11 +81,16 @@ def read_pod(source: wire.Source) -> Pod:
 
 
 def read_if_holding_room(source: wire.Source) -> Pod:
-    """Of a pod with neither a node nor a nomination, only the identity."""
-    outline = wire.decode(source, PartialObject)
-    if outline.spec.node_name or outline.status.nominated_node_name:
-        return read_pod(source)
-    return _outlined(outline)
+    """Reads a pod that has a node or a nomination. Of any other it keeps only the identity."""
+    try:
+        found = wire.decode(source, wire.Pod)
+        if found.spec.node_name or found.status.nominated_node_name:
+            return _converted(found, source)
+        return _identity_of(found)
+    except BadInput:
+        partial = wire.decode(source, PartialObject)
+        has_room = partial.spec.node_name or partial.status.nominated_node_name
+        return read_pod(source) if has_room else _identity_of(partial)
 
 
 def of(kind: ObjectKind[T]) -> Kind[tuple[str, T | None]]:
@@ -110,14 +112,20 @@ def of(kind: ObjectKind[T]) -> Kind[tuple[str, T | None]]:
     )
 
 
-def _outlined(outline: PartialObject) -> Pod:
+def _converted(found: wire.Pod, source: wire.Source) -> Pod:
+    found.spec.unknown_constraints, others = fields.unknown_in_pod(source)
+    _log_unknown(others)
+    return pod_from_wire(found)
+
+
+def _identity_of(found: PartialObject | wire.Pod) -> Pod:
     return Pod(
-        uid=outline.metadata.uid,
-        namespace=outline.metadata.namespace,
-        name=outline.metadata.name,
-        version=outline.metadata.resource_version,
-        scheduler_name=outline.spec.scheduler_name,
-        node_name=outline.spec.node_name,
+        uid=found.metadata.uid,
+        namespace=found.metadata.namespace,
+        name=found.metadata.name,
+        version=found.metadata.resource_version,
+        scheduler_name=found.spec.scheduler_name,
+        node_name=found.spec.node_name,
     )
 
 

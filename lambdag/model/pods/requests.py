@@ -43,13 +43,13 @@ def container_requests(pod: wire.Pod, defaults: Thousandths | None = None) -> Th
     for index, container in enumerate(pod.spec.init_containers):
         own = _requested(container, f"spec.initContainers[{index}]", defaults)
         if container.is_sidecar:
-            _add(sidecars, _during_resize(own, container.name, pod))
+            _add(sidecars, _during_resize(own, container, pod))
         else:
             _raise_to(peak, _add(own, sidecars))
     steady = sidecars
     for index, container in enumerate(pod.spec.containers):
         own = _requested(container, f"spec.containers[{index}]", defaults)
-        _add(steady, _during_resize(own, container.name, pod))
+        _add(steady, _during_resize(own, container, pod))
     return _raise_to(steady, peak)
 
 
@@ -58,18 +58,24 @@ def _requested(container: wire.Container, field: str, defaults: Thousandths | No
     return defaults | stated if defaults else stated
 
 
-def _during_resize(wanted: Thousandths, container: str, pod: wire.Pod) -> Thousandths:
+def _during_resize(wanted: Thousandths, container: wire.Container, pod: wire.Pod) -> Thousandths:
     """Until a resize is done, a container holds the larger of its old and new sizes."""
     if not pod.spec.node_name:
         return wanted
     for status in pod.status.container_statuses + pod.status.init_container_statuses:
-        if status.name == container and status.resources is not None:
-            field = f"status.containerStatuses[{container}]"
+        if status.name == container.name and status.resources is not None:
+            stated, is_infeasible = container.resources.requests, _resize_is_infeasible(pod.status)
+            if (
+                stated == status.resources.requests == status.allocated_resources
+                and not is_infeasible
+            ):
+                break  # As for nearly every running pod, no resize is under way.
+            field = f"status.containerStatuses[{container.name}]"
             held = _raise_to(
                 parse_resource_list(status.resources.requests, f"{field}.resources.requests"),
                 parse_resource_list(status.allocated_resources, f"{field}.allocatedResources"),
             )
-            return held if _resize_is_infeasible(pod.status) else _raise_to(held, wanted)
+            return held if is_infeasible else _raise_to(held, wanted)
     return wanted
 
 
