@@ -10,6 +10,7 @@ import uvloop
 
 STOPPING = " (stopping)"
 _STOP_SECONDS = 5.0
+_CANCEL_SECONDS = 5.0
 
 
 async def run_apart(
@@ -33,7 +34,14 @@ async def run_apart(
         await asyncio.wrap_future(outcome)
     except asyncio.CancelledError:
         thread.name += STOPPING
-        with contextlib.suppress(RuntimeError):  # The loop has closed already.
-            loop.call_soon_threadsafe(stop.set)
-        await asyncio.to_thread(thread.join, _STOP_SECONDS)
+        # kopf can linger after a stop. A loop that outlives the interpreter would crash it.
+        for end, seconds in ((stop.set, _STOP_SECONDS), (_cancel_tasks, _CANCEL_SECONDS)):
+            with contextlib.suppress(RuntimeError):  # The loop has closed already.
+                loop.call_soon_threadsafe(end)
+            await asyncio.to_thread(thread.join, seconds)
         raise
+
+
+def _cancel_tasks() -> None:
+    for task in asyncio.all_tasks():
+        task.cancel()

@@ -61,7 +61,9 @@ class Faults:
         time.sleep(self._chance.uniform(0, 2))
 
     def stop_the_leader(self):
-        assert self._crew.leader().stop() == 0
+        leader = self._crew.leader()
+        code = leader.stop()
+        assert code == 0, f"it exited with {code}: {leader.program.log.read_text()[-6000:]}"
 
     def pause_the_leader_past_the_lease(self):
         process = self._crew.leader().program.process
