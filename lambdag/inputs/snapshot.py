@@ -26,7 +26,8 @@ class Snapshot:
     unseen: Sequence[str] = ()  # What the account that read the cluster could not list.
 
     def __post_init__(self) -> None:
-        """Put pods in their owners' gangs, since the commands group them before they plan."""
+        """Drop stand-ins, and put pods in their owners' gangs, which the commands group by."""
+        self.pods[:] = [pod for pod in self.pods if not pod.is_stand_in]
         if (readers := OwnerSources()).by_kind:
             self.pods[:] = [
                 readers.resolve(p, lambda k: self.objects.get(k, {})) for p in self.pods

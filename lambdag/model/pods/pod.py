@@ -20,6 +20,7 @@ PREEMPTION_REASON = "PreemptionByScheduler"
 REASON_KEY = "lambdag.io/reason"
 _SERVICE_CONTROLLERS = ("DaemonSet", "ReplicaSet", "StatefulSet", "ReplicationController")
 MIRROR_POD = "kubernetes.io/config.mirror"
+HOLD_GATE = "lambdag.io/hold"
 
 NodePreferences = tuple[tuple[int, selectors.NodeTerm], ...]
 
@@ -114,8 +115,13 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return not self.evictable or bool(self.controller and self.controller.kind == "DaemonSet")
 
     @property
+    def is_stand_in(self) -> bool:
+        """Whether it only holds another pod's room against kube-scheduler, and will never run."""
+        return HOLD_GATE in self.gates
+
+    @property
     def needs_node(self) -> bool:
-        return not (self.node_name or self.terminating or self.finished)
+        return not (self.node_name or self.terminating or self.finished or self.is_stand_in)
 
     def is_preemptible_by(self, priority: int) -> bool:
         return self.evictable and self.priority < priority
