@@ -17,6 +17,7 @@ from lambdag.planner.placement.batch import BatchScheduler
 from lambdag.planner.preemption.preemption import Preemption
 from lambdag.planner.queue.queue import Queue
 from lambdag.planner.queue.waiting_list import WaitingList
+from lambdag.planner.steps import finish
 from lambdag.planner.warnings import DevicePoolWarnings, HyperNodeWarnings
 
 
@@ -102,7 +103,7 @@ class SchedulingCycle:
                 found, count = self.batches.schedule(priority, limit, now, may_wait=may_wait)
             else:
                 self.stale_gangs.note(gang, now)
-                found = self.gangs.schedule(gang, now, may_wait=may_wait)
+                found = finish(self.gangs.schedule(gang, now, may_wait=may_wait))
                 count = len(found)
             planned += found
             limit -= count

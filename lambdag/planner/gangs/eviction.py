@@ -10,6 +10,7 @@ from lambdag.planner.gangs.placer import GangPlacer
 from lambdag.planner.gangs.search import DomainSearch
 from lambdag.planner.gangs.sub_gangs import SubGang
 from lambdag.planner.preemption.victims import VictimSearch
+from lambdag.planner.steps import Steps
 
 # In each tier, the choice is among this many domains in which eviction works.
 _OPTIONS_PER_TIER = 3
@@ -23,14 +24,18 @@ class Eviction(NamedTuple):
     leaving: list[Pod]  # Preempted earlier, and not yet gone.
 
 
-def cheapest(placer: GangPlacer, victims: VictimSearch, sub_gang: SubGang) -> Eviction | None:
+def cheapest(
+    placer: GangPlacer, victims: VictimSearch, sub_gang: SubGang
+) -> Steps[Eviction | None]:
     """The least harmful option; of equal harms, that of the lower tier. Every trial is undone."""
     search, transaction = DomainSearch(placer, len(sub_gang.pods)), placer.transaction
     options, checkpoint = list[Eviction](), transaction.checkpoint()
     for domains in search.candidates(sub_gang, ROOT, sub_gang.needed):
         enough = len(options) + _OPTIONS_PER_TIER
         for domain in domains:
-            if len(options) < enough and search.fill(sub_gang, domain, sub_gang.needed):
+            if len(options) < enough and (
+                yield from search.fill(sub_gang, domain, sub_gang.needed)
+            ):
                 # Volumes are chosen afresh once the victims have gone.
                 option = Eviction([], [], [])
                 for pod, row, choices in transaction.assignments.values():

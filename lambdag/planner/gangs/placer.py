@@ -15,10 +15,12 @@ from lambdag.planner.gangs import capacity, distribute, sub_gangs
 from lambdag.planner.placement.place_pod import assign, avoid_failed_nodes
 from lambdag.planner.preemption.victims import VictimSearch
 from lambdag.planner.queue.queue import QueuedPod
+from lambdag.planner.steps import Steps
 from lambdag.scoring.profiles import Profiles
 
 # Each member chooses its victims among this many nodes.
 _CANDIDATES_PER_MEMBER = 8
+_WORK_PER_TRY = 20
 
 
 class GangPlacer:
@@ -47,7 +49,7 @@ class GangPlacer:
 
     def place_all(
         self, pods: Sequence[Pod], domain: int, near: list[int] | None, spare: int
-    ) -> bool:
+    ) -> Steps[bool]:
         """Place the pods close to the rows in `near`, unless that is None.
 
         False as soon as more than `spare` have found no node.
@@ -56,7 +58,7 @@ class GangPlacer:
         for pod_set in self.largest_first(sub_gangs.pod_sets_of(pods)):
             previous = None
             for pod, leaf in zip(pod_set, self._leaves(pod_set, domain, near), strict=True):
-                row = self.place(pod, self._choices(pod, previous, leaf, domain))
+                row = yield from self.place(pod, self._choices(pod, previous, leaf, domain))
                 if row is None and (pod.inter_pod.affinity or pod.inter_pod.hard_spread):
                     put_off.append(pod)  # A later member may open a node for it.
                 elif row is None and (missed := missed + 1) > spare:
@@ -65,20 +67,21 @@ class GangPlacer:
                     near.append(previous := row)
         for pod in put_off:
             leaf = self._tree.lowest_common(near or ())
-            row = self.place(pod, self._choices(pod, None, leaf, domain))
+            row = yield from self.place(pod, self._choices(pod, None, leaf, domain))
             if row is None and (missed := missed + 1) > spare:
                 return False
         return True
 
-    def place(self, pod: Pod, choices: Sequence[Ints]) -> int | None:
+    def place(self, pod: Pod, choices: Sequence[Ints]) -> Steps[int | None]:
         """Place the pod on the best node of the first choice that has one. The last holds all."""
+        yield _WORK_PER_TRY
         self.tries += 1
         if self.allowed_nodes is not None:
             choices = [rows[self.allowed_nodes[rows]] for rows in choices]
         pod_filters = self.filters.for_pod(pod)
         feasible = pod_filters.feasible()
         if not feasible[choices[-1]].any():
-            if not self._evict_for(pod_filters, choices[-1]):
+            if not (yield from self._evict_for(pod_filters, choices[-1])):
                 self.change_keys |= capacity.change_keys_of(pod_filters)
                 if not feasible.any():
                     self.failure = f"For {pod.name}, {diagnosis.why_unschedulable(pod_filters)}"
@@ -149,11 +152,13 @@ class GangPlacer:
             choices += [tree.own_rows(leaf), *map(tree.rows, path[: path.index(domain)])]
         return [*choices, tree.rows(domain)]
 
-    def _evict_for(self, pod_filters: PodFilters, rows: Ints) -> bool:
+    def _evict_for(self, pod_filters: PodFilters, rows: Ints) -> Steps[bool]:
         if self._victims is None:
             return False
         failed_nodes = self._entries[pod_filters.pod.uid].failed_nodes
-        candidate = self._victims.best(pod_filters, failed_nodes, rows, _CANDIDATES_PER_MEMBER)
+        candidate = yield from self._victims.best(
+            pod_filters, failed_nodes, rows, _CANDIDATES_PER_MEMBER
+        )
         if candidate is not None:
             self.transaction.remove([*candidate.victims, *candidate.leaving])
         return candidate is not None

@@ -28,6 +28,7 @@ from lambdag.planner.placement.place_pod import PodPlacer
 from lambdag.planner.preemption.nominator import Nominator
 from lambdag.planner.preemption.preemption import Preemption
 from lambdag.planner.queue.queue import FIRST_BACKOFF, Queue, QueuedPod, SubQueue
+from lambdag.planner.steps import Steps
 from lambdag.scoring.profiles import Profiles
 
 
@@ -44,7 +45,7 @@ class GangScheduler:
     preemption: Preemption
     unschedulable: UnschedulableGangs
 
-    def schedule(self, gang: GangId, now: float, *, may_wait: bool) -> list[actions.Action]:
+    def schedule(self, gang: GangId, now: float, *, may_wait: bool) -> Steps[list[actions.Action]]:
         """Attempt the gang. Afterwards no member is active, unless some were placed."""
         members = self.queue.ungated_members(gang)
         try:
@@ -55,10 +56,11 @@ class GangScheduler:
             return self._put_off(gang, members, not_ready, now, may_wait=may_wait)
         warnings = [warning for queued in members for warning in self.placer.begin(queued, now)]
         failure = GangFailure(whole=gang_tree.whole)
-        assignments, why_not = self._place(gang, gang_tree, failure)
+        assignments, why_not = yield from self._place(gang, gang_tree, failure)
         if assignments:
             return warnings + self._bind(gang, assignments, now)
-        return warnings + self._handle_failure(gang, members, gang_tree, failure, why_not, now)
+        marks = yield from self._handle_failure(gang, members, gang_tree, failure, why_not, now)
+        return warnings + marks
 
     def _gang_tree(self, gang_id: GangId, waiting: list[Pod]) -> GangTree:
         if gang_id in self.binding.waiting_gangs:
@@ -97,9 +99,9 @@ class GangScheduler:
 
     def _place(
         self, gang: GangId, gang_tree: GangTree, failure: GangFailure
-    ) -> tuple[list[Assignment], str]:
+    ) -> Steps[tuple[list[Assignment], str]]:
         """The committed assignments, or else none and the reason."""
-        whole, cluster = gang_tree.whole, self.filters.cluster
+        whole, needed, cluster = gang_tree.whole, gang_tree.min_members, self.filters.cluster
         reserved = cluster.reservations.by_uid
         nominated = {pod.uid: reserved[pod.uid].row for pod in whole.pods if pod.uid in reserved}
         with Transaction(cluster) as transaction:
@@ -108,9 +110,9 @@ class GangScheduler:
             search = DomainSearch(placer, len(whole.pods))
             failure.passed_bound = CapacityBound(self.filters).may_fit(whole)
             if failure.passed_bound and (
-                search.place(whole)
-                or (gang_tree.min_members is not whole and search.place(gang_tree.min_members))
-                or search.place_as_nominated(whole, nominated)
+                (yield from search.place(whole))
+                or (needed is not whole and (yield from search.place(needed)))
+                or (yield from search.place_as_nominated(whole, nominated))
             ):
                 return transaction.commit(), ""
             for pod in distinct(signature_for_slots(cluster), whole.pods):
@@ -145,7 +147,7 @@ class GangScheduler:
         failure: GangFailure,
         message: str,
         now: float,
-    ) -> list[actions.Action]:
+    ) -> Steps[list[actions.Action]]:
         """Preempt for the gang if that helps, and tell each member why it waits."""
         failure.min_members = needed = gang_tree.min_members
         failure.may_evict = any(pod.may_preempt for pod in needed.pods)
@@ -154,7 +156,7 @@ class GangScheduler:
             for queued in members:
                 self.nominator.end(queued.pod.uid)
             searches = self._may_search(needed)
-            if searches and (found := self._find_victims(gang, needed)):
+            if searches and (found := (yield from self._find_victims(gang, needed))):
                 withdrawals = self.binding.withdraw(found.victims, now)
                 victims = [] if withdrawals else found.victims
                 self.preemption.nominate(found.assignments, victims, found.leaving)
@@ -189,12 +191,12 @@ class GangScheduler:
         releasable = partial(resource_claims.releasable, self.filters.cluster)
         return may_evict and not any(map(releasable, needed.pods))
 
-    def _find_victims(self, gang: GangId, needed: SubGang) -> eviction.Eviction | None:
+    def _find_victims(self, gang: GangId, needed: SubGang) -> Steps[eviction.Eviction | None]:
         search, entries = self.preemption.search, self.queue.entries
         with Transaction(self.filters.cluster) as transaction:
             transaction.unreserve(self._reserved_for(gang))
             placer = GangPlacer(self.filters, self.profiles, transaction, entries, search)
-            found = eviction.cheapest(placer, search, needed)
+            found = yield from eviction.cheapest(placer, search, needed)
         return found if found and (found.victims or found.leaving) else None
 
     def _reserved_for(self, gang: GangId) -> Iterable[str]:

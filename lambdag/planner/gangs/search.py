@@ -12,6 +12,7 @@ from lambdag.planner.gangs import distribute
 from lambdag.planner.gangs.capacity import CapacityBound
 from lambdag.planner.gangs.placer import GangPlacer
 from lambdag.planner.gangs.sub_gangs import SubGang
+from lambdag.planner.steps import Steps
 from lambdag.scoring.plugins import network
 
 # A search gives up after trying this many pods, and this many more for each member.
@@ -34,16 +35,17 @@ class DomainSearch:
     def is_exhausted(self) -> bool:
         return self._placer.tries > self._max_tries
 
-    def place(self, sub_gang: SubGang, within: int = ROOT) -> bool:
+    def place(self, sub_gang: SubGang, within: int = ROOT) -> Steps[bool]:
         """Place all of its pods if a domain takes them, or else enough. If neither, place none."""
         most = len(sub_gang.pods) if sub_gang.keeps_close else sub_gang.needed
         for wanted in dict.fromkeys([most, sub_gang.needed]):
             for domains in self.candidates(sub_gang, within, wanted):
-                if any(self.fill(sub_gang, domain, wanted) for domain in domains):
-                    return True
+                for domain in domains:
+                    if (yield from self.fill(sub_gang, domain, wanted)):
+                        return True
         return False
 
-    def place_as_nominated(self, sub_gang: SubGang, rows: dict[str, int]) -> bool:
+    def place_as_nominated(self, sub_gang: SubGang, rows: dict[str, int]) -> Steps[bool]:
         """Place its pods where room was made for them, which the greedy search can miss."""
         tree, checkpoint = self._tree, self._transaction.checkpoint()
         left = pods = [pod for pod in sub_gang.pods if pod.uid in rows]
@@ -54,7 +56,10 @@ class DomainSearch:
                 if len(own) < each.needed or (above and above.isdisjoint(each.domains(tree))):
                     return False
         for _ in range(2):  # A later member may open a node for an earlier one.
-            left = [p for p in left if self._placer.place(p, [np.array([rows[p.uid]])]) is None]
+            waiting, left = left, []
+            for pod in waiting:
+                if (yield from self._placer.place(pod, [np.array([rows[pod.uid]])])) is None:
+                    left.append(pod)
         if pods and not left and sub_gang.is_enough(pods):
             return True
         self._transaction.rollback(checkpoint)
@@ -69,26 +74,29 @@ class DomainSearch:
             equals = domains[tree.tiers[domains] == tier]
             yield (self._ranked(sub_gang, equals, bound) if len(equals) > 1 else equals).tolist()
 
-    def fill(self, sub_gang: SubGang, domain: int, wanted: int) -> bool:
+    def fill(self, sub_gang: SubGang, domain: int, wanted: int) -> Steps[bool]:
         """Place at least `wanted` of its pods within the domain, or else none."""
         placer, trial = self._placer, partial(self._try, sub_gang, domain, wanted)
-        if trial() or (sub_gang.kept_apart and self._try_apart_first(sub_gang, domain, wanted)):
+        if (yield from trial()):
+            return True
+        if sub_gang.kept_apart and (yield from self._try_apart_first(sub_gang, domain, wanted)):
             return True
         if placer.allowed_nodes is not None:
             return False
         try:
             for allowed_nodes in self._allowed_node_choices(sub_gang, domain, wanted):
                 placer.allowed_nodes = allowed_nodes
-                if trial():
+                if (yield from trial()):
                     return True
         finally:
             placer.allowed_nodes = None
         return False
 
-    def _try_apart_first(self, sub_gang: SubGang, domain: int, wanted: int) -> bool:
+    def _try_apart_first(self, sub_gang: SubGang, domain: int, wanted: int) -> Steps[bool]:
         """Try again, since the other members may have left no node for those kept apart."""
         placer, self._first = self._placer, sub_gang.kept_apart
-        before, is_placed = (placer.tries, placer.failure), self._try(sub_gang, domain, wanted)
+        before = placer.tries, placer.failure
+        is_placed = yield from self._try(sub_gang, domain, wanted)
         # Later domains keep their share of tries, and the message is about the usual order.
         (placer.tries, placer.failure), self._first = before, {}
         return is_placed
@@ -111,39 +119,39 @@ class DomainSearch:
             if not self.is_exhausted:
                 yield codes == code
 
-    def _try(self, sub_gang: SubGang, domain: int, wanted: int) -> bool:
+    def _try(self, sub_gang: SubGang, domain: int, wanted: int) -> Steps[bool]:
         if self.is_exhausted:
             return False
         checkpoint = self._transaction.checkpoint()
-        self._place_first(sub_gang, domain)
-        if self._place_parts_and_rest(sub_gang, domain, spare=len(sub_gang.pods) - wanted):
+        yield from self._place_first(sub_gang, domain)
+        if (yield from self._place_parts_and_rest(sub_gang, domain, len(sub_gang.pods) - wanted)):
             placed = self._transaction.assignments
             if sub_gang.is_enough([pod for pod in sub_gang.pods if pod.uid in placed]):
                 return True
         self._transaction.rollback(checkpoint)
         return False
 
-    def _place_first(self, sub_gang: SubGang, domain: int) -> None:
+    def _place_first(self, sub_gang: SubGang, domain: int) -> Steps[None]:
         """Place the pods that go first on as few nodes as they allow, to leave the others more."""
         placed = self._transaction.assignments
         for pod in (p for p in sub_gang.loose_pods if p.uid in self._first) if self._first else ():
             used = np.unique([placed[uid].row for uid in self._first if uid in placed])
             rows = self._tree.rows(domain)
-            self._placer.place(pod, [rows[np.isin(rows, used)], rows])
+            yield from self._placer.place(pod, [rows[np.isin(rows, used)], rows])
 
-    def _place_parts_and_rest(self, sub_gang: SubGang, domain: int, spare: int) -> bool:
+    def _place_parts_and_rest(self, sub_gang: SubGang, domain: int, spare: int) -> Steps[bool]:
         placed = self._transaction.assignments
         parts, first = sub_gang.parts, self._first.keys()
         if first:
             parts = sorted(parts, key=lambda part: first.isdisjoint(p.uid for p in part.pods))
         for part in parts:
-            self.place(part, domain)
+            yield from self.place(part, domain)
             if (spare := spare - sum(pod.uid not in placed for pod in part.pods)) < 0:
                 return False
         rows = [placed[pod.uid].row for pod in sub_gang.pods if pod.uid in placed]
         near = sub_gang.bound_rows + rows if sub_gang.keeps_close else None
         rest = [pod for pod in sub_gang.loose_pods if pod.uid not in placed]
-        return self._placer.place_all(rest, domain, near, spare)
+        return (yield from self._placer.place_all(rest, domain, near, spare))
 
     def _ranked(self, sub_gang: SubGang, domains: Ints, bound: CapacityBound) -> Ints:
         tree, placer = self._tree, self._placer

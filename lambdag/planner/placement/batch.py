@@ -18,6 +18,7 @@ from lambdag.planner.placement.plan import BatchPlan
 from lambdag.planner.placement.signature_cache import SignatureCache
 from lambdag.planner.preemption.preemption import Preemption
 from lambdag.planner.queue.queue import Queue, QueuedPod, SubQueue
+from lambdag.planner.steps import finish
 from lambdag.scoring.profiles import Profiles
 
 # How often a plan is improved, if each time lets another pod in.
@@ -63,7 +64,7 @@ class BatchScheduler:
                     continue
                 if not plan.can_change:  # No move can let it in.
                     planned += self._commit(plan, now)
-                    return planned + self.failures.handle(queued, pod_filters, now), count
+                    return planned + finish(self.failures.handle(queued, pod_filters, now)), count
                 self.queue.set_aside(queued)
                 left_over.append(queued)
                 # Neither moves nor later pods may take the room that it would preempt for.
@@ -89,7 +90,7 @@ class BatchScheduler:
             plan = BatchPlan(transaction, self.profiles, self.queue, is_batch=False)
             if self.placer.place(queued, pod_filters, plan):
                 return self._commit(plan, now)
-        return self.failures.handle(queued, pod_filters, now)
+        return finish(self.failures.handle(queued, pod_filters, now))
 
     def _improve(self, plan: BatchPlan, left_over: list[QueuedPod]) -> list[QueuedPod]:
         """Move the plan's pods to pack better and let more in. Returns those still left over."""

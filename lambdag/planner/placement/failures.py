@@ -16,6 +16,7 @@ from lambdag.planner.preemption.preemption import Preemption
 from lambdag.planner.preemption.victims import Candidate
 from lambdag.planner.queue.hints import UnschedulablePods
 from lambdag.planner.queue.queue import Queue, QueuedPod
+from lambdag.planner.steps import Steps
 from lambdag.scoring.profiles import Profiles
 
 
@@ -33,14 +34,15 @@ class FailureHandler:
 
     def handle(
         self, queued: QueuedPod, pod_filters: PodFilters, now: float
-    ) -> list[actions.Action]:
+    ) -> Steps[list[actions.Action]]:
         pod, message = queued.pod, diagnosis.why_unschedulable(pod_filters)
         withdrawals, victims, searches = list[actions.Action](), list[Pod](), False
         if not self.preemption.is_waiting(pod_filters):
             # Devices from an earlier attempt pin it. Without them it may need no victim.
             is_free = not resource_claims.releasable(self.cluster, pod)
             searches = is_free and self.preemption.search.may_search(pod) and not pod_filters.cause
-            if not is_free or (found := self._find_victims(queued, pod_filters)) is None:
+            found = (yield from self._find_victims(queued, pod_filters)) if is_free else None
+            if found is None:
                 self.nominator.end(pod.uid)
             else:
                 # Evictions wait until it is known whether the withdrawals were in time.
@@ -85,11 +87,11 @@ class FailureHandler:
         choices = Choices(pod_filters.volume_choices(row), devices)
         self.nominator.reserve(Assignment(pod, row, choices))
 
-    def _find_victims(self, queued: QueuedPod, pod_filters: PodFilters) -> Candidate | None:
+    def _find_victims(self, queued: QueuedPod, pod_filters: PodFilters) -> Steps[Candidate | None]:
         search, priority = self.preemption.search, queued.pod.priority
         if self.unschedulable.has_equal(queued.pod):
             return None  # If eviction could help, that pod would not be waiting.
-        if (candidate := search.best(pod_filters, queued.failed_nodes)) is None:
+        if (candidate := (yield from search.best(pod_filters, queued.failed_nodes))) is None:
             return None
         outranked = [
             p for p in self.nominator.nominees_on([candidate.row]) if p.priority < priority

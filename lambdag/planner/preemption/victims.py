@@ -14,10 +14,12 @@ from lambdag.model.api import wire
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.preemption import gang_victims
 from lambdag.planner.preemption.pdb import PdbTracker
+from lambdag.planner.steps import Steps
 
 # As in kube-scheduler, the choice is among this many nodes on which eviction works.
 _MIN_CANDIDATES = 100
 _CANDIDATE_SHARE = 0.1
+_WORK_PER_NODE = 10
 
 
 class Candidate(NamedTuple):
@@ -58,7 +60,7 @@ class VictimSearch:
         failed_nodes: Container[str],
         among: Ints | None = None,
         enough: int = 0,
-    ) -> Candidate | None:
+    ) -> Steps[Candidate | None]:
         """The least harmful candidate. A failed node comes last, unless it spares a budget."""
         names = self._cluster.table.names
         enough = enough or max(
@@ -66,7 +68,11 @@ class VictimSearch:
         )
         found: list[Candidate] = []
         has_harmless = False
-        for candidate in self.candidates(pod_filters, among):
+        for row in self._rows_to_examine(pod_filters, among):
+            candidate = self.candidate_on(pod_filters, row)
+            yield _WORK_PER_NODE + len(self._cluster.placed.by_row.get(row, ()))
+            if candidate is None:
+                continue
             found.append(candidate)
             has_harmless |= not candidate.violations
             if has_harmless and len(found) >= enough:
@@ -78,6 +84,11 @@ class VictimSearch:
         )
 
     def candidates(self, pod_filters: PodFilters, among: Ints | None = None) -> Iterator[Candidate]:
+        for row in self._rows_to_examine(pod_filters, among):
+            if (candidate := self.candidate_on(pod_filters, row)) is not None:
+                yield candidate
+
+    def _rows_to_examine(self, pod_filters: PodFilters, among: Ints | None) -> Iterator[int]:
         if not self.may_search(pod_filters.pod):
             return
         resolvable = pod_filters.resolvable()
@@ -89,8 +100,7 @@ class VictimSearch:
             order = order[np.argsort(~np.isin(rows[order], draining), kind="stable")]
         for row in rows[order].tolist():
             self.nodes_examined += 1
-            if (candidate := self.candidate_on(pod_filters, row)) is not None:
-                yield candidate
+            yield row
 
     def candidate_on(self, pod_filters: PodFilters, row: int) -> Candidate | None:
         priority = pod_filters.pod.priority
