@@ -20,6 +20,7 @@ from lambdag.cluster.pods.demand import Demand
 from lambdag.cluster.pods.gangs import GangIndex
 from lambdag.cluster.pods.owners import Owners
 from lambdag.cluster.pods.pod_selectors import PodSelectors
+from lambdag.cluster.pods.priorities import GangPriorities
 from lambdag.cluster.pods.reservations import Reservation, Reservations
 from lambdag.cluster.pods.selector_counts import SelectorCounts
 from lambdag.cluster.storage.attachments import Attachments
@@ -34,8 +35,9 @@ from lambdag.model.node import Node
 from lambdag.model.pods.pod import Pod
 from lambdag.model.pods.signature import Signature
 
-# What the indexes of gangs, owners and claimants read of a placed pod.
+# What the indexes of gangs, owners, priorities and claimants read of a placed pod.
 _INDEXED = {"member", "controller", "resource_claims"}
+_INDEXED |= {"may_preempt", "priority_class", "overridden"}
 
 
 class Cluster:
@@ -71,6 +73,7 @@ class Cluster:
         self.job_counts = JobCounts()
         self.gangs = GangIndex(self.table, self.placed, self.objects, self.job_counts, self.changes)
         self.owners = Owners(self.objects)
+        self.priorities = GangPriorities(self.objects, self.gangs)
         self.topology = Topology(self.table, self.selection, self.tensors, self.objects)
         self.topology.configure(config.topology)
         self.attachments = Attachments(
@@ -127,12 +130,17 @@ class Cluster:
             self._replace_node(row, None)
             self.vacate_if_unused(row)
 
+    def resolve(self, pod: Pod) -> Pod:
+        """The pod as the state keeps it: in its owner's gang, and with its gang's priority."""
+        return self.priorities.resolve(self.owners.resolve(pod))
+
     def record_waiting(self, pod: Pod, sign: int) -> None:
         """Count a pod that enters or leaves the queue."""
         self.demand.add_waiting(pod, sign)
         self.owners.record(pod, sign)
         if pod.member is not None:
             self.gangs.record_waiting(pod.member.gang, pod.uid, sign)
+            self.priorities.record(pod.member.gang, pod, sign)
 
     def set_pod(self, pod: Pod, node_name: str) -> None:
         """Count the pod on that node, in place of whatever was counted for its uid."""
@@ -238,6 +246,7 @@ class Cluster:
         self._count_on_node(pod, row, sign)
         if pod.member is not None:
             self.gangs.record_placed(pod.member.gang, pod.uid, sign)
+            self.priorities.record(pod.member.gang, pod, sign)
 
     def _count_on_node(self, pod: Pod, row: int, sign: int) -> None:
         self.tensors.add_usage(row, self.demand.load(pod), sign)

@@ -17,6 +17,9 @@ _EFFECTS: dict[str, Sequence[ObjectKind[Any]]] = {
     ],
     "No room is held for DaemonSets on new nodes.": [catalog.DAEMON_SETS],
     "Preemption may pick victims that a budget protects.": [catalog.BUDGETS],
+    "A gang has the priority of its members, and not of its PodGroup, so victims can differ.": [
+        catalog.PRIORITY_CLASSES
+    ],
     "Pods with volumes can look unschedulable, or miss a volume's limits. The replay may leave"
     " them where they are.": [
         catalog.PVCS,

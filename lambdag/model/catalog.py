@@ -7,7 +7,7 @@ from lambdag.model.api import device_wire, storage_wire, wire
 from lambdag.model.api.kind import ObjectKind
 from lambdag.model.dra import claims, devices
 from lambdag.model.gangs import sources
-from lambdag.model.pods import daemons, groups, succeeded
+from lambdag.model.pods import daemons, groups, priority, succeeded
 from lambdag.model.storage import storage
 
 _STORAGE = "storage.k8s.io"
@@ -22,6 +22,13 @@ REPLICA_SETS = ObjectKind("ReplicaSet", "apps", groups.WireController, groups.co
 STATEFUL_SETS = ObjectKind("StatefulSet", "apps", groups.WireController, groups.controlled_pods)
 DAEMON_SETS = ObjectKind("DaemonSet", "apps", daemons.WireDaemonSet, daemons.daemon_from_wire)
 BUDGETS = ObjectKind("PodDisruptionBudget", "policy", groups.WireBudget, groups.budget_from_wire)
+PRIORITY_CLASSES = ObjectKind(
+    "PriorityClass",
+    "scheduling.k8s.io",
+    priority.WirePriorityClass,
+    priority.class_from_wire,
+    namespaced=False,
+)
 PVCS = ObjectKind("PersistentVolumeClaim", "", wire.Claim, storage.claim_from_wire)
 VOLUMES = ObjectKind(
     "PersistentVolume", "", storage_wire.Volume, storage.volume_from_wire, namespaced=False
@@ -106,6 +113,7 @@ ALL: tuple[ObjectKind[Any], ...] = (
     *REPLICA_CONTROLLERS.values(),
     DAEMON_SETS,
     BUDGETS,
+    PRIORITY_CLASSES,
     PVCS,
     VOLUMES,
     STORAGE_CLASSES,

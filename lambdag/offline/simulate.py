@@ -38,7 +38,8 @@ def simulate(
     snapshot: Snapshot, config: Config, batch: int, progress: Progress = silent
 ) -> Simulation:
     server = SimulatedApiServer(snapshot, config)
-    waiting = sorted((pod for pod in snapshot.pods if pod.needs_node), key=lambda p: -p.priority)
+    waiting = [pod for pod in snapshot.pods if pod.needs_node]
+    waiting.sort(key=lambda pod: -server.scheduler.cluster.priorities.expected(pod).value)
     for pods in batches(waiting, batch):
         progress(f"Simulating {config.default_profile}", len(server.placements), len(waiting))
         server.schedule(pods, batch)

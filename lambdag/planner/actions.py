@@ -17,6 +17,7 @@ INVALID_PROFILE = "InvalidProfile"
 INVALID_DIMENSION = "InvalidDimension"
 INVALID_HYPERNODE = "InvalidHyperNode"
 INVALID_DEVICE_POOL = "InvalidDevicePool"
+INVALID_PRIORITY_CLASS = "InvalidPriorityClass"
 
 
 class Bind(msgspec.Struct, frozen=True):

@@ -18,7 +18,7 @@ from lambdag.planner.preemption.preemption import Preemption
 from lambdag.planner.queue.queue import Queue
 from lambdag.planner.queue.waiting_list import WaitingList
 from lambdag.planner.steps import finish
-from lambdag.planner.warnings import DevicePoolWarnings, HyperNodeWarnings
+from lambdag.planner.warnings import DevicePoolWarnings, HyperNodeWarnings, of_priority_classes
 
 
 @dataclass
@@ -47,8 +47,9 @@ class SchedulingCycle:
         planned = self._follow_changes(now)
         # 3. Queue the pods whose backoff has ended.
         self.queue.activate_due(now, backoffs_until=math.inf if plan.skips_backoff else now)
-        # 4. Report broken HyperNodes and device pools.
+        # 4. Report broken HyperNodes and device pools, and PodGroups whose class is ignored.
         planned += self.hypernode_warnings.review(now) + self.pool_warnings.review()
+        planned += of_priority_classes(self.cluster, self.queue)
         # 5. Filter, score and assume, in order of priority. What fits nowhere may preempt.
         planned += self._schedule(plan.limit, now, may_wait=not plan.skips_backoff)
         # 6. Evict the gangs that have stayed below their minimum for too long.

@@ -75,6 +75,7 @@ class Scheduler:
 
     def handle(self, event: events.Event, now: float) -> Sequence[actions.Action]:
         planned = self._apply(event, now)
+        self.cache.share_priorities(now)
         return self._claims.with_releases(planned) if planned else planned
 
     def _apply(self, event: events.Event, now: float) -> Sequence[actions.Action]:

@@ -1,12 +1,28 @@
-"""Says what is wrong with the cluster's HyperNodes and device pools."""
+"""Says what is wrong with the cluster's HyperNodes, device pools and PodGroups' classes."""
 
 import math
 
 from lambdag.cluster.state import Cluster
 from lambdag.model import catalog
 from lambdag.model.dra.devices import PoolId
-from lambdag.planner.actions import INVALID_DEVICE_POOL, INVALID_HYPERNODE, Action, ObjectRef, Warn
-from lambdag.planner.queue.queue import REANNOUNCE_AFTER
+from lambdag.planner.actions import (
+    INVALID_DEVICE_POOL,
+    INVALID_HYPERNODE,
+    INVALID_PRIORITY_CLASS,
+    Action,
+    ObjectRef,
+    Warn,
+)
+from lambdag.planner.queue.queue import REANNOUNCE_AFTER, Queue
+
+
+def of_priority_classes(cluster: Cluster, queue: Queue) -> list[Action]:
+    """Tells one member of each gang that the class of its PodGroup is ignored, and why."""
+    warnings: list[Action] = []
+    for gang, problem in cluster.priorities.take_new_problems().items():
+        members = [queued.pod for queued in queue.members(gang)] or cluster.gangs[gang].placed()
+        warnings += [Warn(pod, INVALID_PRIORITY_CLASS, problem) for pod in members[:1]]
+    return warnings
 
 
 class DevicePoolWarnings:

@@ -11,7 +11,7 @@ from tests import networks
 from tests.commands.test_simulate import CONFIG, simulate
 from tests.helpers import EXAMPLES, GPU, error_line, lambdag
 from tests.networks import WHOLE, gang, hypernode, leaf_nodes, leaves_of, members, one_spine
-from tests.objects import manifest
+from tests.objects import manifest, priority_class
 from tests.unit.test_gangs import LABELLED, SOURCES
 
 EXAMPLE = EXAMPLES / "gangs", "--config", EXAMPLES / "gangs/topology.yaml"
@@ -158,3 +158,29 @@ def test_a_cluster_with_no_topology_says_so(write):
 )
 def test_bad_settings(write, text, cause):
     assert cause in error_line(lambdag("topology", "--config", write(CONFIG + text)), 2)
+
+
+def test_a_pod_group_in_a_file_has_the_priority_of_its_class(write):
+    group = networks.volcano_group("g", 1, priorityClassName="urgent")
+    objects = [*leaf_nodes("a", 1), pod("mid", WHOLE, priority=10), group]
+    urgent, in_group = priority_class("urgent", 100), networks.in_volcano_group("g")
+    running, waiting = pod("g-0", WHOLE, in_group, nodeName="a-0"), pod("g-0", WHOLE, in_group)
+    assert placements(write([*objects, urgent, running])) == {}
+    assert placements(write([*objects, urgent, waiting]), "--batch", 1) == {"g-0": "a-0"}
+    assert "spec.priorityClassName" in lambdag("simulate", write([*objects, running])).stderr
+
+
+@pytest.mark.parametrize(
+    ("metadata", "conditions", "count"),
+    [
+        ({}, [], 1),
+        ({}, [{"type": "DisruptionTarget", "status": "False"}], 1),
+        ({}, [{"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}], 0),
+        ({"deletionTimestamp": "2026-01-01T00:00:00Z"}, [], 0),
+    ],
+)
+def test_a_member_that_was_evicted_has_not_succeeded(write, metadata, conditions, count):
+    old, *new = gang("g", 3, size=2)
+    old["metadata"] |= metadata
+    old["status"] = {"phase": "Succeeded", "conditions": conditions}
+    assert len(placements(write([*leaf_nodes("a", 1), old, *new]))) == count

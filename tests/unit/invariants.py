@@ -11,6 +11,7 @@ from lambdag.planner.queue.queue import SubQueue
 def check(scheduler):
     check_cluster(scheduler.cluster)
     _check_each_pod_has_one_state(scheduler)
+    _check_gangs_have_one_priority(scheduler)
     _check_reservations_have_owners(scheduler)
     _check_claims_have_owners(scheduler)
     _check_waiting_list(scheduler)
@@ -108,6 +109,17 @@ def _check_each_pod_has_one_state(scheduler):
     assert all(queue.size(each) == sizes[each] for each in SubQueue)
     waiting = {uid: gang.id for gang in cluster.gangs._gangs.values() for uid in gang.waiting_uids}
     assert waiting == {uid: each.pod.gang for uid, each in queue.entries.items() if each.pod.gang}
+
+
+def _check_gangs_have_one_priority(scheduler):
+    cluster, gangs = scheduler.cluster, defaultdict(list)
+    for each in (*scheduler.queue.entries.values(), *cluster.placements.values()):
+        gangs[each.pod.gang].append(each.pod)
+    assert not any(pod.overridden for pod in gangs.pop(None, ()))
+    for pods in gangs.values():
+        assert {pod.given_priority for pod in pods} == {cluster.priorities.expected(pods[0])}
+    counted = {gang: each.own for gang, each in cluster.priorities._members.items() if each.own}
+    assert counted == {gang: Counter(p.own_priority for p in pods) for gang, pods in gangs.items()}
 
 
 def _check_reservations_have_owners(scheduler):

@@ -1,6 +1,6 @@
 """One record per gang: its members by state, and its spec."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -77,6 +77,10 @@ class GangIndex:
     def __getitem__(self, gang_id: GangId) -> Gang:
         return self._gangs.get(gang_id) or Gang(gang_id, self)
 
+    def defined_by(self, source: GangSource[Any], key: str) -> Iterable[GangId]:
+        """The gangs of a PodGroup, Job or JobSet."""
+        return self._by_definition.get((source.name, key), ())
+
     def record_waiting(self, gang_id: GangId, uid: str, sign: int) -> None:
         gang = self[gang_id]
         _file(gang.waiting_uids, uid, sign)
@@ -110,7 +114,7 @@ class GangIndex:
 
     def _see_definition(self, source: GangSource[Any], key: str, before: Any, after: Any) -> None:
         if before is None or after is None or source.changes_spec(before, after):
-            self._changes.keys.extend(self._by_definition.get((source.name, key), ()))
+            self._changes.keys.extend(self.defined_by(source, key))
 
     def _see_succeeded(self, key: str, before: Pod | None, pod: Pod | None) -> None:
         if before is not None and before.gang is not None:

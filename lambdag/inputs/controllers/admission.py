@@ -10,11 +10,12 @@ from lambdag.model.api import wire
 from lambdag.model.errors import errors_at
 from lambdag.model.pods import defaults
 from lambdag.model.pods.pod import Pod, pod_from_wire
+from lambdag.model.pods.priority import WirePriorityClass
 from lambdag.model.values import quantity
 
 _SYSTEM_PRIORITIES = {
-    "system-cluster-critical": kinds.PriorityClass(value=2_000_000_000),
-    "system-node-critical": kinds.PriorityClass(value=2_000_001_000),
+    "system-cluster-critical": WirePriorityClass(value=2_000_000_000),
+    "system-node-critical": WirePriorityClass(value=2_000_001_000),
 }
 _DEFAULT_TOLERATIONS = [
     wire.Toleration(key=f"node.kubernetes.io/{state}", operator="Exists", effect="NoExecute")
@@ -26,11 +27,11 @@ class Admission:
     """Applies the defaults, and the input's PriorityClasses, RuntimeClasses and LimitRanges."""
 
     def __init__(self, objects: Manifests) -> None:
-        classes = [each for _, each in objects.of(kinds.PriorityClass)]
+        classes = [each for _, each in objects.of(WirePriorityClass)]
         default = min(
             (each for each in classes if each.global_default),
             key=lambda each: each.value,
-            default=kinds.PriorityClass(),
+            default=WirePriorityClass(),
         )
         self._priorities = {"": default, **_SYSTEM_PRIORITIES}
         self._priorities |= {each.metadata.name: each for each in classes}

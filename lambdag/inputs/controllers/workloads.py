@@ -8,6 +8,7 @@ from lambdag.inputs.files import kinds, limits
 from lambdag.inputs.files.objects import Manifests
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput
+from lambdag.model.pods.succeeded import was_evicted
 from lambdag.model.values import selectors
 
 _Owner = tuple[str, str, str]  # Namespace, kind, name.
@@ -139,7 +140,8 @@ def _active_job_pods(job: kinds.Workload, pods: list[wire.Pod]) -> int:
         c.type in _JOB_ENDINGS and c.status == "True" for c in job.status.conditions
     ):
         return 0
-    succeeded = max(job.status.succeeded, sum(pod.status.phase == "Succeeded" for pod in pods))
+    done = sum(pod.status.phase == "Succeeded" and not was_evicted(pod) for pod in pods)
+    succeeded = max(job.status.succeeded, done)
     if spec.completions is None:
         return 0 if succeeded else spec.parallelism
     return min(spec.parallelism, spec.completions - succeeded)

@@ -12,14 +12,6 @@ from lambdag.model.gangs.sources.job import JOBS
 from lambdag.model.gangs.sources.job_set import JOB_SETS
 
 
-class PriorityClass(wire.Object):
-    """Gives new pods their priority."""
-
-    value: wire.Int32 = 0
-    global_default: bool = False
-    preemption_policy: str | None = None
-
-
 class _Overhead(wire.Fields):
     pod_fixed: wire.Quantities = {}
 
@@ -118,7 +110,6 @@ def _kind(
 NODES, PODS = _kind("Node", "", wire.Node, namespaced=False), _kind("Pod", "", wire.Pod)
 # Only pods from manifests need these: admission has applied them to a live cluster's.
 FOR_NEW_PODS = (
-    _kind("PriorityClass", "scheduling.k8s.io", PriorityClass, namespaced=False),
     _kind("RuntimeClass", "node.k8s.io", RuntimeClass, namespaced=False),
     _kind("LimitRange", "", LimitRange),
     _kind("ResourceClaimTemplate", catalog.RESOURCE_CLAIMS.group, device_wire.ClaimTemplate),

@@ -42,6 +42,7 @@ class _GroupSpec(wire.Fields):
     network_topology: _NetworkTopology | None = None
     sub_group_policy: list[_SubGroupPolicy] = []
     schedule_timeout_seconds: int | None = None
+    priority_class_name: str = ""
 
 
 class _GroupStatus(wire.Fields):
@@ -77,6 +78,7 @@ class PodGroup(msgspec.Struct, frozen=True):
     policies: tuple[SubGroupPolicy, ...] = ()
     topology: TopologyConstraint | None = None
     timeout: int | None = None
+    priority_class: str = ""
     problem: str | None = None
     # For writing its status.
     uid: str = ""
@@ -125,6 +127,7 @@ def volcano_group_from_wire(found: WireVolcanoGroup) -> PodGroup:
     message = next((str(c.get("message")) for c in blocked if c.get("status") == "True"), "")
     return msgspec.structs.replace(
         group,
+        priority_class=spec.priority_class_name[:253],
         uid=metadata.uid,
         owner=metadata.controller or next(iter(metadata.owner_references), None),
         scheduler_name=metadata.labels.get(POOL_KEY, ""),

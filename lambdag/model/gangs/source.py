@@ -48,6 +48,10 @@ class GangSource(Generic[T]):
             raise GangNotReady.invalid(gang, f"the annotation {self.size_key} is missing")
         return GangSpec(declared.size, declared.topology)
 
+    def priority_class(self, found: T) -> str:
+        """The PriorityClass that a gang's object names, if any."""
+        return ""
+
     def changes_spec(self, before: T, after: T) -> bool:
         """Whether this edit of a gang's object is worth another attempt."""
         return True

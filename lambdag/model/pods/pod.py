@@ -11,6 +11,7 @@ from lambdag.model.gangs.membership import membership_of
 from lambdag.model.gangs.spec import GangId, Membership
 from lambdag.model.pods import exclusive, requests, unsupported
 from lambdag.model.pods.inter_pod import NO_INTER_POD_RULES, InterPodRules, inter_pod_from_wire
+from lambdag.model.pods.priority import Priority, allows_preemption
 from lambdag.model.storage import attachable
 from lambdag.model.values import quantity, selectors
 from lambdag.model.values.sharing import shared
@@ -73,8 +74,11 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     scheduler_name: str = ""
     node_name: str = ""
     nominated_node: str = ""
+    # In the planner's state, a gang's member has its gang's values in these three.
     priority: int = 0
     may_preempt: bool = True
+    priority_class: str = ""
+    overridden: Priority | None = None  # Its own, while they differ.
     evictable: bool = True  # False for a static pod.
     requests: quantity.Resources = ()
     unstated_requests: tuple[int, int] = (0, 0)  # What scores assume for missing CPU and memory.
@@ -123,6 +127,27 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     def needs_node(self) -> bool:
         return not (self.node_name or self.terminating or self.finished or self.is_stand_in)
 
+    @property
+    def given_priority(self) -> Priority:
+        return Priority(self.priority, self.may_preempt, self.priority_class)
+
+    @property
+    def own_priority(self) -> Priority:
+        """What its spec says, which is all that kube-scheduler and the kubelet go by."""
+        return self.overridden or self.given_priority
+
+    def with_priority(self, given: Priority) -> "Pod":
+        if given == self.given_priority:
+            return self
+        own = self.own_priority
+        return msgspec.structs.replace(
+            self,
+            priority=given.value,
+            may_preempt=given.may_preempt,
+            priority_class=given.class_name,
+            overridden=None if given == own else own,
+        )
+
     def is_preemptible_by(self, priority: int) -> bool:
         return self.evictable and self.priority < priority
 
@@ -164,7 +189,8 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
         node_name=spec.node_name,
         nominated_node=status.nominated_node_name,
         priority=spec.priority or 0,
-        may_preempt=spec.preemption_policy in (None, "PreemptLowerPriority"),
+        may_preempt=allows_preemption(spec.preemption_policy),
+        priority_class=shared(spec.priority_class_name),
         # Deleting the mirror of a static pod stops nothing.
         evictable=MIRROR_POD not in metadata.annotations,
         requests=shared(stated),

@@ -11,14 +11,26 @@ class _Spec(wire.Fields):
     scheduler_name: str = ""
 
 
+class _Status(wire.Fields):
+    conditions: list[wire.Condition] = []
+
+
 class WireSucceededPod(wire.Object):
     spec: _Spec = msgspec.field(default_factory=_Spec)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+def was_evicted(found: WireSucceededPod | wire.Pod) -> bool:
+    """Whether it was told to stop. If it then exits with 0, its phase is Succeeded all the same."""
+    return found.metadata.deletion_timestamp is not None or any(
+        (each.type, each.status) == ("DisruptionTarget", "True") for each in found.status.conditions
+    )
 
 
 def member_from_wire(found: WireSucceededPod | wire.Pod) -> Pod | None:
-    """The pod, if it is in a gang. Most are not."""
+    """The pod, if it is in a gang and has done its work."""
     metadata = found.metadata
-    if (member := membership.membership_of(metadata)) is None:
+    if (member := membership.membership_of(metadata)) is None or was_evicted(found):
         return None
     return Pod(
         uid=metadata.uid,

@@ -30,7 +30,7 @@ class Attempt:
                 scheduler.cluster.demand.add_waiting(each, +1)
                 self.others_waiting += 1
         self.server.send(events.Sync())
-        self.pod = next(each for each in snapshot.pods if each.uid == pod.uid)
+        self.pod = scheduler.cluster.resolve(next(p for p in snapshot.pods if p.uid == pod.uid))
         self._results = queries.watch_scores(scheduler, pod.uid)
 
     def run(self) -> None:

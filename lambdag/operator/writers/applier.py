@@ -162,7 +162,8 @@ class Applier:
     def _warn(self, warning: actions.Warn) -> None:
         subject, reason, message = warning.subject, warning.reason, warning.message
         if isinstance(subject, Pod):
-            log.warning("ignoring an annotation", pod=subject.key, message=message)
+            what = "a class" if reason == actions.INVALID_PRIORITY_CLASS else "an annotation"
+            log.warning(f"ignoring {what}", pod=subject.key, message=message)
             self._recorder.record(event_writes.warning_event(subject, reason, message))
             return
         match subject.kind:

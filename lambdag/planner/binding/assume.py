@@ -54,9 +54,9 @@ class AssumeCache:
             self.forget_pending(pod.uid)
         elif (assumed := self.assumed.get(pod.uid)) is not None:
             if pod.is_newer_than(assumed.queued.pod):
-                assumed.queued.pod = self._cluster.owners.resolve(pod)
+                assumed.queued.pod = self._cluster.resolve(pod)
         elif pod.uid not in self._cluster.placements:
-            self.queue.offer(self._cluster.owners.resolve(pod), now)
+            self.queue.offer(self._cluster.resolve(pod), now)
 
     def forget_pending(self, uid: str) -> None:
         self.queue.remove(uid)
@@ -83,7 +83,7 @@ class AssumeCache:
             return
         self._end_attempts(pod.uid)
         self.daemons.note_pod(pod)
-        self._cluster.set_pod(self._cluster.owners.resolve(pod), pod.node_name)
+        self._cluster.set_pod(self._cluster.resolve(pod), pod.node_name)
 
     def list_bound(self, pods: Sequence[Pod], begun_at: float) -> None:
         listed = {pod.uid for pod in pods}
@@ -97,7 +97,7 @@ class AssumeCache:
     def see_unbound(self, pod: Pod) -> None:
         queued = self.queue.entries.get(pod.uid)
         if queued is None or not queued.attempts:
-            self.nominator.see_status(pod)
+            self.nominator.see_status(self._cluster.resolve(pod))
         if pod.nominated_node:
             self.daemons.note_pod(pod)
 
@@ -117,9 +117,22 @@ class AssumeCache:
         cluster = self._cluster
         for uid in cluster.owners.take_outdated():
             if (queued := self.queue.entries.get(uid)) is not None:
-                self.queue.update(queued, cluster.owners.resolve(queued.pod), now)
+                self.queue.update(queued, cluster.resolve(queued.pod), now)
             elif uid not in self.assumed:  # Those are resolved once they are bound or forgotten.
                 self.see_bound(cluster.placements[uid].pod)
+
+    def share_priorities(self, now: float) -> None:
+        """Give the members of each gang whose priority has changed the new one."""
+        cluster, resolve = self._cluster, self._cluster.priorities.resolve
+        for uid in cluster.priorities.take_outdated():
+            if (queued := self.queue.entries.get(uid)) is not None:
+                self.queue.update(queued, resolve(queued.pod), now)
+                if (reservation := cluster.reservations.by_uid.get(uid)) is not None:
+                    cluster.set_reservation(reservation._replace(pod=resolve(reservation.pod)))
+            elif (placement := cluster.placements.get(uid)) is not None:
+                cluster.set_pod(resolve(placement.pod), cluster.table.names[placement.row])
+                if (assumed := self.assumed.get(uid)) is not None:
+                    assumed.queued.pod = resolve(assumed.queued.pod)
 
     def assume(self, queued: QueuedPod) -> AssumedPod:
         """Take over a pod that a committed transaction has placed."""
@@ -154,7 +167,7 @@ class AssumeCache:
         self._delete(pod.uid)
         if not assumed.still_wanted:
             return None
-        assumed.queued.pod = pod = self._cluster.owners.resolve(assumed.queued.pod)
+        assumed.queued.pod = pod = self._cluster.resolve(assumed.queued.pod)
         if assumed.nominated_node and assumed.withdrawn_at is None:
             self.nominator.nominate(Assignment(pod, self._cluster.row_for(assumed.nominated_node)))
         return assumed.queued

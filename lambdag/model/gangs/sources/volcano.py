@@ -35,6 +35,9 @@ class VolcanoSource(GangSource[PodGroup]):
     ) -> GangSpec:
         return pod_groups.spec_of(gang, declared, found)
 
+    def priority_class(self, found: PodGroup) -> str:
+        return found.priority_class
+
     def changes_spec(self, before: PodGroup, after: PodGroup) -> bool:
         """Whether more than its status has changed, which we write ourselves."""
         return replace(before, progress=after.progress) != after

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from lambdag.config.profiles import PROFILE_KEY
 from lambdag.filters.static import StaticFilterResult
-from lambdag.inputs.snapshot import Snapshot
+from lambdag.inputs.snapshot import Snapshot, Values
+from lambdag.model import catalog
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import quantity
 from lambdag.model.values.quantity import DEVICES
@@ -48,7 +49,9 @@ def plan_replay(
     nodes = _in_order(snapshot, scheduler, with_cards)
     first = {pod.node_name for pod in kept if not pod.belongs_to_node}
     first |= _enough_for(pods, moving, nodes, first, usage)
-    return ReplayPlan(dataclasses.replace(base, pods=kept), arrivals, len(kept), nodes, first)
+    kept = [replace(pod, may_preempt=False) if pod.member else pod for pod in kept]
+    base = dataclasses.replace(base, pods=kept, objects=_plain_classes(base))
+    return ReplayPlan(base, arrivals, len(kept), nodes, first)
 
 
 def _can_move(pod: Pod, scheduler: Scheduler) -> bool:
@@ -73,6 +76,13 @@ def _can_move(pod: Pod, scheduler: Scheduler) -> bool:
 def _plain(pod: Pod) -> Pod:
     annotations = {key: text for key, text in pod.annotations.items() if key != PROFILE_KEY}
     return replace(pod, may_preempt=False, annotations=annotations)
+
+
+def _plain_classes(snapshot: Snapshot) -> Values:
+    """The objects, with no class through which a PodGroup could let its members preempt."""
+    classes = snapshot.objects.get(catalog.PRIORITY_CLASSES, {})
+    plain = {name: each and each._replace(may_preempt=False) for name, each in classes.items()}
+    return snapshot.objects | {catalog.PRIORITY_CLASSES: plain}
 
 
 def _in_order(snapshot: Snapshot, scheduler: Scheduler, with_cards: Set[str]) -> list[str]:

@@ -1,0 +1,44 @@
+"""PriorityClasses, and the one priority that all members of a gang share."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from lambdag.model.api import wire
+
+_HIGHEST_FOR_USERS = 1_000_000_000  # Only the system's classes are above it.
+
+
+class Priority(NamedTuple):
+    """A priority, with its preemption policy and the name of a class that has this value."""
+
+    value: int
+    may_preempt: bool
+    class_name: str
+
+    @property
+    def is_system(self) -> bool:
+        return self.value > _HIGHEST_FOR_USERS
+
+
+class WirePriorityClass(wire.Object):
+    value: wire.Int32 = 0
+    global_default: bool = False
+    preemption_policy: str | None = None
+
+
+def allows_preemption(policy: str | None) -> bool:
+    return policy in (None, "PreemptLowerPriority")
+
+
+def class_from_wire(found: WirePriorityClass) -> Priority:
+    return Priority(found.value, allows_preemption(found.preemption_policy), found.metadata.name)
+
+
+def of_gang(of_group: Priority | None, of_members: Collection[Priority]) -> Priority:
+    """That of the PodGroup's class, or else of the most important member. Of equals, `Never` wins.
+
+    No admission guards the class that a PodGroup names, so it cannot give a system priority.
+    """
+    if of_group is not None and not of_group.is_system:
+        return of_group
+    return max(of_members, key=lambda each: (each.value, not each.may_preempt, each.class_name))
