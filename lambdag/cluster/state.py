@@ -139,7 +139,7 @@ class Cluster:
         self.demand.add_waiting(pod, sign)
         self.owners.record(pod, sign)
         if pod.member is not None:
-            self.gangs.record_waiting(pod.member.gang, pod.uid, sign)
+            self.gangs.record_waiting(pod.member.gang, pod, sign)
             self.priorities.record(pod.member.gang, pod, sign)
 
     def set_pod(self, pod: Pod, node_name: str) -> None:
@@ -151,6 +151,7 @@ class Cluster:
             and (before.pod is pod or self._counted_as(before.pod) == self._counted_as(pod))
         ):
             self.placed.refresh(pod, before.row)
+            self.gangs.refresh(pod)
             return
         self.delete_pod(pod.uid)
         self.add_pod(pod, self.row_for(node_name))
@@ -178,6 +179,7 @@ class Cluster:
         self._count_on_node(pod, former_row, -1)
         self._count_on_node(pod, row, +1)
         if pod.member is not None:
+            self.gangs.refresh(pod)
             self.gangs.update(self.gangs[pod.member.gang])
 
     def set_reservation(self, reservation: Reservation) -> None:
@@ -236,6 +238,8 @@ class Cluster:
 
     def _replace_node(self, row: int, node: Node | None) -> None:
         self._put_node(row, node)
+        for pod in self.placed.on(row):
+            self.gangs.refresh(pod)
         self.topology.forget_tree()
         self.changes.opened_rows.append(row)
         self.changes.keys.append(Change.NODES)
@@ -245,7 +249,7 @@ class Cluster:
         self.owners.record(pod, sign)
         self._count_on_node(pod, row, sign)
         if pod.member is not None:
-            self.gangs.record_placed(pod.member.gang, pod.uid, sign)
+            self.gangs.record_placed(pod.member.gang, pod, sign)
             self.priorities.record(pod.member.gang, pod, sign)
 
     def _count_on_node(self, pod: Pod, row: int, sign: int) -> None:

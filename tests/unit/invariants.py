@@ -79,6 +79,12 @@ def _check_gangs(cluster):
     for gang in cluster.gangs._gangs.values():
         assert gang.waiting_uids or gang.placed_uids or gang.succeeded_pods
         assert gang.placed_uids.keys() == members[gang.id]
+        placed, succeeded = gang.placed(), gang.succeeded()
+        assert gang.bound_uids.keys() == {pod.uid for pod in placed if pod.node_name}
+        assert gang.assumed_uids.keys() == {pod.uid for pod in placed if not pod.node_name}
+        assert gang.succeeded_count == len(succeeded)
+        states = gang.waiting_uids, gang.placed_uids, gang.succeeded_pods
+        assert gang.scheduler_names.total() == sum(map(len, states))
         own = [cluster.placements[uid] for uid in gang.placed_uids]
         for row in [row for pod, row in own if not pod.belongs_to_node][:1]:
             jobs[row] += 1

@@ -1,5 +1,6 @@
 """One record per gang: its members by state, and its spec."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -29,6 +30,12 @@ class Gang:
         self.placed_uids: dict[str, None] = {}
         self.succeeded_pods: dict[str, Pod] = {}
         self.job_row: int | None = None  # Where it counts as one job.
+        # These are kept as members come and go, so that a large gang is counted in one step.
+        self.bound_uids: dict[str, None] = {}  # With the next, the members of `placements`.
+        self.assumed_uids: dict[str, None] = {}
+        self.succeeded_uids: dict[str, None] = {}
+        self.succeeded_count = 0  # Of `succeeded`.
+        self.scheduler_names: Counter[str] = Counter()
 
     def placements(self) -> list[Placement]:
         """The members that are assumed or bound, on a node that exists, and not terminating."""
@@ -48,7 +55,7 @@ class Gang:
         kind, objects = self.source.kind, self._index.objects
         definition = kind and objects.of(kind).get(self.id.defined_by)
         declared = Declared.by(self.id, [pod.member for pod in members if pod.member])
-        return self.source.spec(self.id, declared, definition, len(self.succeeded()))
+        return self.source.spec(self.id, declared, definition, self.succeeded_count)
 
 
 class GangIndex:
@@ -81,15 +88,25 @@ class GangIndex:
         """The gangs of a PodGroup, Job or JobSet."""
         return self._by_definition.get((source.name, key), ())
 
-    def record_waiting(self, gang_id: GangId, uid: str, sign: int) -> None:
+    def record_waiting(self, gang_id: GangId, pod: Pod, sign: int) -> None:
         gang = self[gang_id]
-        _file(gang.waiting_uids, uid, sign)
+        _file(gang.waiting_uids, pod.uid, sign)
+        _count_scheduler(gang, pod, sign)
         self.update(gang)
 
-    def record_placed(self, gang_id: GangId, uid: str, sign: int) -> None:
+    def record_placed(self, gang_id: GangId, pod: Pod, sign: int) -> None:
         gang = self[gang_id]
-        _file(gang.placed_uids, uid, sign)
+        _file(gang.placed_uids, pod.uid, sign)
+        _count_scheduler(gang, pod, sign)
+        if pod.uid in gang.succeeded_uids:
+            gang.succeeded_count -= sign
+        self._refile(gang, pod.uid)
         self.update(gang)
+
+    def refresh(self, pod: Pod) -> None:
+        """Take note that a placed pod may now be bound, or have lost or regained its node."""
+        if pod.member is not None and self._refile(self[pod.member.gang], pod.uid):
+            self._changes.keys.append(pod.member.gang)
 
     def reorder(self, gang_id: GangId, placed_uids: dict[str, None]) -> None:
         """Put the placed members back in an earlier order."""
@@ -112,6 +129,22 @@ class GangIndex:
             self._gangs[gang.id] = gang
             self._by_definition.setdefault(definition, {})[gang.id] = None
 
+    def _refile(self, gang: Gang, uid: str) -> bool:
+        """File a member as bound, as assumed, or as neither. True if that is a change."""
+        wanted = None
+        if uid in gang.placed_uids:
+            pod, row = self.placements[uid]
+            if self.nodes[row] and not pod.terminating:
+                wanted = gang.bound_uids if pod.node_name else gang.assumed_uids
+        current = next((each for each in (gang.bound_uids, gang.assumed_uids) if uid in each), None)
+        if current is wanted:
+            return False
+        if current is not None:
+            del current[uid]
+        if wanted is not None:
+            wanted[uid] = None
+        return True
+
     def _see_definition(self, source: GangSource[Any], key: str, before: Any, after: Any) -> None:
         if before is None or after is None or source.changes_spec(before, after):
             self._changes.keys.extend(self.defined_by(source, key))
@@ -120,11 +153,24 @@ class GangIndex:
         if before is not None and before.gang is not None:
             gang = self[before.gang]
             del gang.succeeded_pods[key]
-            self.update(gang)
+            self._record_succeeded(gang, before, -1)
         if pod is not None and pod.gang is not None:
             gang = self[pod.gang]
             gang.succeeded_pods[key] = pod
-            self.update(gang)
+            self._record_succeeded(gang, pod, +1)
+
+    def _record_succeeded(self, gang: Gang, pod: Pod, sign: int) -> None:
+        _file(gang.succeeded_uids, pod.uid, sign)
+        _count_scheduler(gang, pod, sign)
+        if pod.uid not in gang.placed_uids:
+            gang.succeeded_count += sign
+        self.update(gang)
+
+
+def _count_scheduler(gang: Gang, pod: Pod, sign: int) -> None:
+    gang.scheduler_names[pod.scheduler_name] += sign
+    if not gang.scheduler_names[pod.scheduler_name]:
+        del gang.scheduler_names[pod.scheduler_name]
 
 
 def _file(uids: dict[str, None], uid: str, sign: int) -> None:
