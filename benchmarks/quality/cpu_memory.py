@@ -9,6 +9,7 @@ from benchmarks.workloads import NODE_SHAPES, POD_SHAPES, POD_WEIGHTS
 from lambdag.model import catalog
 from lambdag.model.api.owner import Owner
 from lambdag.model.node import ZONE, Node
+from lambdag.model.pods.groups import Replicas
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors
 from lambdag.planner import events
@@ -45,7 +46,9 @@ def deployments(profile: str, seed: int) -> Figures:
     cluster = SimulatedCluster(nodes, profile)
     for number, (shape, size) in enumerate(_arrivals(seed, 2, 10)):
         labels, owner = {"app": f"app{number}"}, Owner("ReplicaSet", f"default/app{number}")
-        replicas = selectors.PodMatch(selectors.from_labels(labels), frozenset(["default"]))
+        replicas = Replicas(
+            selectors.PodMatch(selectors.from_labels(labels), frozenset(["default"]))
+        )
         cluster.send(
             events.ObjectSeen(catalog.REPLICA_CONTROLLERS[owner.kind], owner.key, replicas)
         )

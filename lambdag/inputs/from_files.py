@@ -18,6 +18,7 @@ from lambdag.model.api import wire
 from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.node import Node, node_from_wire
 from lambdag.model.pods import succeeded
+from lambdag.model.pods.groups import Replicas
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors
 
@@ -96,5 +97,5 @@ def _add_controller(workload: kinds.Workload, values: Values) -> None:
     kind, name = workloads.controller_of_new_pods(workload)
     if kind in catalog.REPLICA_CONTROLLERS and (selector := workloads.selector_of(workload)):
         namespace = workload.metadata.namespace
-        replicas = selectors.PodMatch(selector, frozenset([namespace]))
+        replicas = Replicas(selectors.PodMatch(selector, frozenset([namespace])))
         values[catalog.REPLICA_CONTROLLERS[kind]][f"{namespace}/{name}"] = replicas

@@ -16,10 +16,10 @@ NAMESPACES = ObjectKind(
 )
 SERVICES = ObjectKind("Service", "", groups.WireService, groups.labelled_pods)
 REPLICATION_CONTROLLERS = ObjectKind(
-    "ReplicationController", "", groups.WireReplicationController, groups.labelled_pods
+    "ReplicationController", "", groups.WireReplicationController, groups.replicas_from_wire
 )
-REPLICA_SETS = ObjectKind("ReplicaSet", "apps", groups.WireController, groups.controlled_pods)
-STATEFUL_SETS = ObjectKind("StatefulSet", "apps", groups.WireController, groups.controlled_pods)
+REPLICA_SETS = ObjectKind("ReplicaSet", "apps", groups.WireController, groups.replicas_from_wire)
+STATEFUL_SETS = ObjectKind("StatefulSet", "apps", groups.WireController, groups.replicas_from_wire)
 DAEMON_SETS = ObjectKind("DaemonSet", "apps", daemons.WireDaemonSet, daemons.daemon_from_wire)
 BUDGETS = ObjectKind("PodDisruptionBudget", "policy", groups.WireBudget, groups.budget_from_wire)
 PRIORITY_CLASSES = ObjectKind(

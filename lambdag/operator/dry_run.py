@@ -128,7 +128,9 @@ class DryRun:
                 self._apply(events.DevicesKept(pod.uid, action.claims))
             case actions.Bind() | actions.ClaimVolumes():
                 pass  # `_plan` logs the pod, which stays assumed.
-            case actions.Verify() | actions.EvictStaleGang() | actions.Warn():
+            case (
+                actions.Verify() | actions.EvictStaleGang() | actions.MarkStarted() | actions.Warn()
+            ):
                 pass  # These are the business of the pod's own scheduler.
             case _:
                 assert_never(action)

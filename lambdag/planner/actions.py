@@ -17,6 +17,7 @@ INVALID_PROFILE = "InvalidProfile"
 INVALID_DIMENSION = "InvalidDimension"
 INVALID_HYPERNODE = "InvalidHyperNode"
 INVALID_DEVICE_POOL = "InvalidDevicePool"
+GANG_NOT_RELEASED = "GangNotReleased"
 INVALID_PRIORITY_CLASS = "InvalidPriorityClass"
 
 
@@ -29,6 +30,7 @@ class Bind(msgspec.Struct, frozen=True):
     queued_at: float
     planned_at: float
     reason: str
+    gang_start: str = ""  # For the annotation `START_KEY`, if the pod is among its gang's first.
 
 
 class ClaimVolumes(msgspec.Struct, frozen=True):
@@ -92,7 +94,7 @@ class ObjectRef(NamedTuple):
 
 
 class Warn(msgspec.Struct, frozen=True):
-    """Tell the user that an object, or one of its labels or annotations, is ignored."""
+    """Tell the user that an object, or one of its labels or annotations, is ignored or stuck."""
 
     subject: Pod | ObjectRef
     reason: str
@@ -107,6 +109,12 @@ class EvictStaleGang(msgspec.Struct, frozen=True):
     message: str
 
 
+class MarkStarted(msgspec.Struct, frozen=True):
+    """Record on these members, which another scheduler bound, that their gang had its minimum."""
+
+    pods: tuple[Pod, ...]
+
+
 Action = (
     Bind
     | ClaimVolumes
@@ -117,4 +125,5 @@ Action = (
     | Verify
     | Warn
     | EvictStaleGang
+    | MarkStarted
 )

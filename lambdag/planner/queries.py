@@ -83,7 +83,7 @@ def write_holds(scheduler: Scheduler, write: Write) -> bool:
         case actions.ClaimDevices():
             return scheduler.recheck.devices_hold(write)
         case actions.EvictStaleGang():
-            return scheduler.stale_gangs.is_stuck(write.gang)
+            return scheduler.stale_gangs.may_release(write.gang)
         case _:
             assert_never(write)
 

@@ -10,6 +10,7 @@ from lambdag.config.config import Config
 from lambdag.filters.pod_filters import Filters
 from lambdag.filters.signatures import FOOTPRINT
 from lambdag.kernels.jit import Mask
+from lambdag.model.gangs.spec import GangId
 from lambdag.planner import actions, events
 from lambdag.planner.binding.assume import AssumeCache
 from lambdag.planner.binding.cycle import BindingCycle
@@ -84,7 +85,9 @@ class Scheduler:
                 return self._cycle.run(event, now)
             case events.Sync():
                 self.cache.daemons.review(now)
-                self.cluster.changes.take()
+                for key in self.cluster.changes.take().keys:
+                    if isinstance(key, GangId):  # A follower, too, must see gangs start.
+                        self.stale_gangs.note(key, now)
             case events.PendingPodSeen(pod):
                 self.cache.see_pending(pod, now)
             case events.PendingPodGone(uid):

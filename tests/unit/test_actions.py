@@ -31,6 +31,7 @@ ACTIONS = [
     (actions.Verify(POD), []),
     (actions.Warn(POD, actions.INVALID_PROFILE, "no such profile"), []),
     (actions.EvictStaleGang(GangId(VolcanoSource.name, "default", "g"), (POD,), "stale"), []),
+    (actions.MarkStarted((POD,)), []),
 ]
 
 

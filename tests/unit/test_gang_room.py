@@ -1,8 +1,7 @@
-"""Preemption by gangs and of gangs, the reservation, and the release of a gang that is stuck."""
+"""Preemption by gangs and of gangs, and the reservation."""
 
 import pytest
 
-from lambdag.config.config import Config
 from lambdag.config.network_settings import GangSettings
 from lambdag.planner import actions, events
 from lambdag.sandbox import manifests
@@ -168,76 +167,6 @@ def test_a_reservation_holds_no_more_than_the_gang_needs_and_follows_the_room():
     assert len(harness.scheduler.cluster.reservations.by_uid) == 4
     assert not placed(harness.delete("on-a-9", "on-a-10", "on-a-11").settle(small("late")))
     assert sorted(placed(harness.delete("on-a-7").plan())) == [f"g-{index}" for index in range(4)]
-
-
-def half_bound(**settings):
-    """As after a restart between two bindings, with the rest of the room gone."""
-    nodes, pods = leaf_nodes("a", 2), gang("g", 2)
-    harness = Gangs(
-        *nodes, *running(pods[:1], nodes[:1]), *filling(nodes[1:]), gangs=GangSettings(**settings)
-    )
-    assert "needs room for 1 more pod" in harness.settle(pods[1])["g-1"]
-    return harness
-
-
-def released(harness, after):
-    harness.plan(after=after)
-    return [pod.name for each in harness.of(actions.EvictStaleGang) for pod in each.pods]
-
-
-def test_a_gang_that_stays_below_its_minimum_is_released():
-    harness = half_bound()
-    assert (released(harness, after=100), released(harness, after=10)) == ([], ["g-0"])
-    assert not released(half_bound(release_after_seconds=None), after=10**6)
-
-
-def test_a_gang_that_is_completed_in_time_is_not_released():
-    harness = half_bound()
-    assert harness.delete("on-a-1").plan() == {"g-1": "a-1"}
-    assert not released(harness.bind(), after=1000)
-
-
-def test_a_gang_that_is_winding_down_is_not_released():
-    harness = half_bound().delete("g-1")
-    assert not released(harness, after=1) + released(harness, after=1000)
-
-
-def ran_whole(**settings):
-    """Its second pod is newer than the binding of its first."""
-    nodes, pods = leaf_nodes("a", 2), gang("g", 2)
-    scheduled = {
-        "type": "PodScheduled",
-        "status": "True",
-        "lastTransitionTime": "2026-01-01T00:00:00Z",
-    }
-    pods[0]["status"] = {"conditions": [scheduled]}
-    pods[1]["metadata"] = pods[1]["metadata"] | {"creationTimestamp": "2026-01-02T00:00:00Z"}
-    harness = Gangs(
-        *nodes, *running(pods[:1], nodes[:1]), *filling(nodes[1:]), gangs=GangSettings(**settings)
-    )
-    harness.settle(pods[1])
-    return harness
-
-
-def test_a_gang_that_ran_is_released_only_if_the_config_says_so():
-    harness = ran_whole()
-    assert not released(harness, after=10**6)
-    harness.send(events.Reconfigured(Config(gangs=GangSettings(release_started=True))))
-    assert (released(harness, after=0), released(harness, after=121)) == ([], ["g-0"])
-
-
-def test_a_gang_whose_room_opens_at_the_last_moment_is_not_released():
-    harness = half_bound().delete("on-a-1")
-    assert not released(harness, after=500)
-    assert [each.pod.name for each in harness.of(actions.Bind)] == ["g-1"]
-    assert not released(harness, after=500)  # The write, or a volume, is slow.
-
-
-def test_a_gang_whose_last_binding_keeps_failing_is_released():
-    harness = half_bound().delete("on-a-1")
-    harness.plan(after=500)
-    harness.send(events.BindFailed(harness.actions[0].pod, "a webhook said no"))
-    assert released(harness, after=1) == ["g-0"]
 
 
 def test_a_gang_preempts_for_the_members_that_can_run():

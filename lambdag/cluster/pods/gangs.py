@@ -13,7 +13,7 @@ from lambdag.cluster.topology.job_counts import JobCounts
 from lambdag.model import catalog
 from lambdag.model.gangs import sources
 from lambdag.model.gangs.source import GangSource
-from lambdag.model.gangs.spec import Declared, GangId, GangSpec
+from lambdag.model.gangs.spec import Declared, GangId, GangNotReady, GangSpec
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.indexes import unfile
 
@@ -56,6 +56,15 @@ class Gang:
         definition = kind and objects.of(kind).get(self.id.defined_by)
         declared = Declared.by(self.id, [pod.member for pod in members if pod.member])
         return self.source.spec(self.id, declared, definition, self.succeeded_count)
+
+    def start_digest(self, binding: int) -> str:
+        """For the Bindings of this many assumed members. Empty unless they are the gang's first."""
+        if self.bound_uids or len(self.assumed_uids) != binding:
+            return ""
+        try:
+            return self.spec(self.placed()).digest([*self.assumed_uids, *self.waiting_uids])
+        except GangNotReady:
+            return ""
 
 
 class GangIndex:

@@ -53,7 +53,7 @@ class PodSelectors:
         if pod.controller is not None and pod.controller.kind in catalog.REPLICA_CONTROLLERS:
             controllers = self._objects.of(catalog.REPLICA_CONTROLLERS[pod.controller.kind])
             if pod.controller.key in controllers:
-                groups.append(controllers[pod.controller.key])
+                groups.append(controllers[pod.controller.key].pods)
         if not groups:
             return None
         requirements = {each for group in groups for each in group.selector}

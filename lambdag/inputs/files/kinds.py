@@ -58,11 +58,6 @@ class WorkloadSpec(jobs.JobSpec, kw_only=True):
     replicas: wire.Count = 1
     ordinals: _Ordinals = msgspec.field(default_factory=_Ordinals)
     volume_claim_templates: list[wire.Claim] = []
-    suspend: bool = False
-
-
-class _WorkloadStatus(jobs.JobStatus):
-    conditions: list[wire.Condition] = []
 
 
 class Workload(jobs.WireJob, kw_only=True):
@@ -70,7 +65,6 @@ class Workload(jobs.WireJob, kw_only=True):
 
     kind: str
     spec: WorkloadSpec
-    status: _WorkloadStatus = msgspec.field(default_factory=_WorkloadStatus)
 
 
 class _JobTemplate(jobs.JobTemplate):

@@ -4,19 +4,21 @@ from lambdag.kube.client.api import Api, ApiError, decode_reply
 from lambdag.kube.clock import timestamp
 from lambdag.kube.watch.kinds import PartialObject, read_pod
 from lambdag.model import catalog
+from lambdag.model.gangs.spec import START_KEY, STARTED
 from lambdag.model.pods.pod import REASON_KEY, Pod, SchedulingFailure
 from lambdag.model.storage import storage
 
 
-async def bind(api: Api, pod: Pod, node_name: str, reason: str) -> None:
+async def bind(api: Api, pod: Pod, node_name: str, reason: str, gang_start: str = "") -> None:
     """Posts the Binding, whose annotations the API server copies to the pod.
 
     It succeeds only on the very version of the pod that was planned, so resending is safe.
     """
+    annotations = {REASON_KEY: reason} | ({START_KEY: gang_start} if gang_start else {})
     binding = {
         "apiVersion": "v1",
         "kind": "Binding",
-        "metadata": {"name": pod.name, "annotations": {REASON_KEY: reason}, **_preconditions(pod)},
+        "metadata": {"name": pod.name, "annotations": annotations, **_preconditions(pod)},
         "target": {"kind": "Node", "name": node_name},
     }
     await api.request("POST", f"{_path(pod)}/binding", binding)
@@ -49,6 +51,12 @@ async def mark_as_disrupted(api: Api, victim: Pod, reason: str, message: str) ->
     }
     patch = {"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}}
     await api.request("PATCH", f"{_path(victim)}/status", patch)
+
+
+async def mark_as_started(api: Api, member: Pod) -> None:
+    """The status route takes annotations too, so this needs no right to edit pods."""
+    patch = {"metadata": {"uid": member.uid, "annotations": {START_KEY: STARTED}}}
+    await api.request("PATCH", f"{_path(member)}/status", patch)
 
 
 async def delete(api: Api, pod: Pod, *, dry_run: bool) -> None:

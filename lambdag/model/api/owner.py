@@ -1,6 +1,8 @@
-"""A reference to the controller of a pod."""
+"""The controller of a pod, and the pod's reference to it."""
 
 from typing import NamedTuple
+
+import msgspec
 
 from lambdag.model.api import wire
 from lambdag.model.values.sharing import shared
@@ -13,6 +15,15 @@ class Owner(NamedTuple):
     key: str  # namespace/name
     group: str = ""
     uid: str = ""
+
+
+class Controller(msgspec.Struct, frozen=True, kw_only=True):
+    """What a Job, a ReplicaSet and their like say about the pods that they will make."""
+
+    uid: str = ""
+    wanted: int = 0  # How many pods it keeps at once.
+    obstacle: str = ""  # Why it would not make a deleted pod again, such as "is suspended".
+    may_have_shrunk: bool = False  # It may have lost a pod, and then wanted one fewer.
 
 
 def owner_of(metadata: wire.Metadata) -> Owner | None:

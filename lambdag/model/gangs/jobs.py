@@ -1,26 +1,65 @@
-"""How large the gangs of a Job or a JobSet are.
+"""How large the gangs of a Job or a JobSet are, and what a Job does when it loses a pod.
 
 The wire types have only what the operator reads. inputs/files/kinds.py extends them for files.
 """
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from lambdag.model.api import wire
+from lambdag.model.api.owner import Controller
 from lambdag.model.gangs.spec import GANG_KEY
 
+INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
+_JOB_CONTROLLER = "kubernetes.io/job-controller"
+_ENDINGS = ("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
+_DEFAULT_BACKOFF_LIMIT = 6
+OnDeletion = Literal["Ignore", "Count", "Fail"]
 
-class Job(msgspec.Struct, frozen=True):
-    """A Job or a JobSet whose pods have our gang label."""
 
-    uid: str
+class Job(Controller, frozen=True):
+    """A Job, or a JobSet whose pods have our gang label. A JobSet has only a uid and gangs."""
+
     sizes: dict[str, int]  # By the label's value: how many pods run at once.
     ended: int = 0  # Its pods that have succeeded, and its indexes that have failed for good.
     staged: frozenset[str] = frozenset()  # Gangs with a Job that is made only once another runs.
+    failed: int = 0
+    on_deletion: OnDeletion = "Count"  # The worst that its podFailurePolicy could decide.
+    backoff_limit: float = 0
+    backoff_limit_per_index: int | None = None
+
+
+class _ConditionPattern(wire.Fields):
+    type: str = ""
+    status: str = "True"
+
+
+class _FailureRule(wire.Fields):
+    action: str = ""
+    on_pod_conditions: list[_ConditionPattern] | None = None
+
+
+class _FailurePolicy(wire.Fields):
+    rules: list[_FailureRule] = []
+
+    @property
+    def on_deletion(self) -> OnDeletion:
+        """The first rule that matches decides. Any rule might, since the exit code is unknown."""
+        possible = set()
+        for rule in self.rules:
+            possible.add(rule.action)
+            if _ConditionPattern("DisruptionTarget") in (rule.on_pod_conditions or ()):
+                break
+        else:
+            possible.add("Count")
+        if possible - {"Ignore", "Count"}:
+            return "Fail"
+        return "Count" if "Count" in possible else "Ignore"
 
 
 class JobSpec(wire.Fields):
@@ -29,6 +68,11 @@ class JobSpec(wire.Fields):
     parallelism: wire.Count = 1
     completions: wire.Count | None = None
     template: wire.Object = msgspec.field(default_factory=wire.Object)
+    suspend: bool = False
+    managed_by: str = _JOB_CONTROLLER
+    backoff_limit: int | None = None
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: _FailurePolicy = msgspec.field(default_factory=_FailurePolicy)
 
     @property
     def sizes(self) -> Counter[str]:
@@ -41,8 +85,15 @@ class JobSpec(wire.Fields):
         return Counter({} if name is None else {name: size})
 
 
+class _Uncounted(wire.Fields):
+    failed: list[str] = []
+
+
 class JobStatus(wire.Fields):
+    conditions: list[wire.Condition] = []
     succeeded: int = 0
+    failed: int = 0
+    uncounted_terminated_pods: _Uncounted = msgspec.field(default_factory=_Uncounted)
     failed_indexes: str | None = None
 
     @property
@@ -80,8 +131,33 @@ class WireJobSet(wire.Object):
 
 
 def job_from_wire(found: WireJob) -> Job | None:
-    sizes = found.spec.sizes
-    return Job(found.metadata.uid, dict(sizes), found.status.ended) if sizes else None
+    """Any Job may own the pods of a PodGroup. One that has ended matters only for its label."""
+    spec, status = found.spec, found.status
+    has_ended = any(each.type in _ENDINGS and each.status == "True" for each in status.conditions)
+    if has_ended and not spec.sizes:
+        return None
+    if spec.completions is None:  # Such a Job makes no more pods once one has succeeded.
+        wanted = 0 if status.succeeded else spec.parallelism
+    else:
+        wanted = min(spec.parallelism, spec.completions - status.ended)
+    obstacles = {
+        "has ended": has_ended,
+        "is being deleted": found.metadata.deletion_timestamp,
+        "is suspended": spec.suspend,
+        f"is managed by {spec.managed_by[:80]}": spec.managed_by != _JOB_CONTROLLER,
+    }
+    default_limit = _DEFAULT_BACKOFF_LIMIT if spec.backoff_limit_per_index is None else math.inf
+    return Job(
+        dict(spec.sizes),
+        status.ended,
+        uid=found.metadata.uid,
+        wanted=wanted,
+        obstacle=next((text for text, applies in obstacles.items() if applies), ""),
+        failed=status.failed + len(status.uncounted_terminated_pods.failed),
+        on_deletion=spec.pod_failure_policy.on_deletion,
+        backoff_limit=default_limit if spec.backoff_limit is None else spec.backoff_limit,
+        backoff_limit_per_index=spec.backoff_limit_per_index,
+    )
 
 
 def job_set_from_wire(found: WireJobSet) -> Job | None:
@@ -92,4 +168,4 @@ def job_set_from_wire(found: WireJobSet) -> Job | None:
             if name in sizes and (is_in_order or each.depends_on):
                 staged.add(name)
             sizes[name] += each.replicas * size
-    return Job(found.metadata.uid, dict(sizes), staged=frozenset(staged)) if sizes else None
+    return Job(dict(sizes), staged=frozenset(staged), uid=found.metadata.uid) if sizes else None

@@ -23,6 +23,8 @@ class GangSource(Generic[T]):
     size_key = SIZE_KEY
     kind: ObjectKind[T] | None = None  # The objects that define its gangs. They are watched.
     reads_owner = False  # Whether to ask `member_of_owner` about the pods that they control.
+    # False if its gangs are inferred. Only a declared gang is made strict, or ever released.
+    is_declared = True
 
     def gang_of(self, metadata: wire.Metadata) -> GangId | None:
         """The gang that a pod names. By default `key` is a label, with the gang's name."""

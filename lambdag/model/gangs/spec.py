@@ -1,5 +1,6 @@
 """What a gang is, and what it asks for, whichever project's objects declare it."""
 
+import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,6 +19,9 @@ GANG_KEY = "lambdag.io/gang"
 SIZE_KEY = "lambdag.io/gang-size"
 MODE_KEY = "lambdag.io/topology-mode"
 TIER_KEY = "lambdag.io/highest-tier"
+# We write it on bound members: `GangSpec.digest` with the gang's first Bindings, or `STARTED`.
+START_KEY = "lambdag.io/gang-start"
+STARTED = "started"
 MAX_SIZE = 1_000_000
 # The reasons in a member's PodScheduled condition. Autoscalers add no node for them.
 WAITING_FOR_GANG = "WaitingForGang"
@@ -147,6 +151,12 @@ class GangSpec:
             values = tuple(pod.labels[key] for key in policy.keys) if policy else ()
             found[SubGroup(policy, values) if policy else None].append(pod)
         return found
+
+    def digest(self, uids: Iterable[str]) -> str:
+        """A short text that changes if a member comes or goes, or if the minimum changes."""
+        policies = [(each.name, each.size, each.minimum) for each in self.policies]
+        stated = self.minimum, sorted(self.roles.items()), policies, sorted(uids)
+        return hashlib.blake2b(msgspec.json.encode(stated), digest_size=8).hexdigest()
 
     def lack(self, pods: Sequence[Member]) -> str | None:
         """What these members are short of, in words that stay true as more of them come."""

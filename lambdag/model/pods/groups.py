@@ -3,6 +3,7 @@
 import msgspec
 
 from lambdag.model.api import wire
+from lambdag.model.api.owner import Controller
 from lambdag.model.errors import BadInput
 from lambdag.model.values import selectors
 from lambdag.model.values.selectors import PodMatch
@@ -22,16 +23,31 @@ class WireService(wire.Object):
     spec: LabelsSpec = msgspec.field(default_factory=LabelsSpec)
 
 
+class _VersionedMetadata(wire.Metadata):
+    generation: int = 1
+
+
+class _ReplicationSpec(LabelsSpec):
+    replicas: int = 1
+
+
 class WireReplicationController(wire.Object):
-    spec: LabelsSpec = msgspec.field(default_factory=LabelsSpec)
+    metadata: _VersionedMetadata = msgspec.field(default_factory=_VersionedMetadata)
+    spec: _ReplicationSpec = msgspec.field(default_factory=_ReplicationSpec)
 
 
 class SelectorSpec(wire.Fields):
     selector: wire.LabelSelector | None = None
 
 
+class _SetSpec(SelectorSpec):
+    replicas: int = 1
+    pod_management_policy: str = ""  # Of a StatefulSet.
+
+
 class WireController(wire.Object):
-    spec: SelectorSpec = msgspec.field(default_factory=SelectorSpec)
+    metadata: _VersionedMetadata = msgspec.field(default_factory=_VersionedMetadata)
+    spec: _SetSpec = msgspec.field(default_factory=_SetSpec)
 
 
 class BudgetSpec(SelectorSpec):
@@ -59,6 +75,12 @@ class Budget(msgspec.Struct, frozen=True):
     disrupted: frozenset[str]  # Names of the pods that `allowed` has paid for.
 
 
+class Replicas(Controller, frozen=True):
+    """A ReplicaSet, StatefulSet or ReplicationController."""
+
+    pods: PodMatch
+
+
 def namespace_labels(found: WireNamespace) -> dict[str, str]:
     return found.metadata.labels | {NAMESPACE_NAME: found.metadata.name}
 
@@ -67,8 +89,21 @@ def labelled_pods(found: WireService | WireReplicationController) -> PodMatch:
     return _pods(selectors.from_labels(found.spec.selector or {}), found.metadata)
 
 
-def controlled_pods(found: WireController) -> PodMatch:
-    return _pods(selectors.from_label_selector(found.spec.selector), found.metadata)
+def replicas_from_wire(found: WireController | WireReplicationController) -> Replicas:
+    metadata, obstacle = found.metadata, ""
+    if isinstance(found, WireReplicationController):
+        pods = labelled_pods(found)
+    else:
+        pods = _pods(selectors.from_label_selector(found.spec.selector), metadata)
+        if found.spec.pod_management_policy == "OrderedReady" and found.spec.replicas > 1:
+            obstacle = "makes each pod only once the one before is ready"
+    return Replicas(
+        pods,
+        uid=metadata.uid,
+        wanted=found.spec.replicas,
+        obstacle="is being deleted" if metadata.deletion_timestamp else obstacle,
+        may_have_shrunk=metadata.generation > 1,
+    )
 
 
 def budget_from_wire(found: WireBudget) -> Budget:

@@ -65,7 +65,6 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     name: str
     version: str = ""
     created: str = ""
-    bound_at: str = ""
     started: str = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}  # With long values cut short.
@@ -177,7 +176,6 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
         name=metadata.name,
         version=metadata.resource_version,
         created=metadata.creation_timestamp or "",
-        bound_at=_bound_at(status),
         started=status.start_time or "",
         labels=_shared_map(tuple(metadata.labels.items())),
         annotations=_shared_map(
@@ -264,10 +262,3 @@ def _failure(status: wire.PodStatus) -> SchedulingFailure | None:
                 condition.reason, condition.message, status.nominated_node_name
             )
     return None
-
-
-def _bound_at(status: wire.PodStatus) -> str:
-    for condition in status.conditions:
-        if condition.type == "PodScheduled" and condition.status == "True":
-            return condition.last_transition_time or ""
-    return ""

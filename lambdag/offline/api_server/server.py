@@ -83,8 +83,8 @@ class SimulatedApiServer:
                 return self._remove_victims(pod)
             case actions.Warn():
                 self.warnings.append(action)
-            case actions.Verify() | actions.EvictStaleGang():
-                pass  # Both follow a timeout, and no time passes.
+            case actions.Verify() | actions.EvictStaleGang() | actions.MarkStarted():
+                pass  # They matter only after a timeout, and no time passes.
             case _:
                 assert_never(action)
         return ()

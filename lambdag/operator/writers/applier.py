@@ -19,6 +19,7 @@ from lambdag.operator.writers.device_reserver import DeviceReserver
 from lambdag.operator.writers.evictor import Evictor
 from lambdag.operator.writers.guard import WriteGuard
 from lambdag.operator.writers.recorder import Recorder
+from lambdag.operator.writers.start_marker import StartMarker
 from lambdag.operator.writers.volume_claimer import VolumeClaimer
 from lambdag.planner import actions, events
 
@@ -26,6 +27,10 @@ log = structlog.get_logger()
 _FINISH_BINDS_SECONDS = 10
 _FLUSH_EVENTS_SECONDS = 5
 _SLOW_CLAIM_SECONDS = 10
+_POD_WARNINGS = {
+    actions.INVALID_PRIORITY_CLASS: "ignoring a class",
+    actions.GANG_NOT_RELEASED: "keeping a partly bound gang",
+}
 _Job = Callable[[], Coroutine[None, None, None]]
 
 
@@ -52,6 +57,7 @@ class Applier:
         self._claimer = VolumeClaimer(api, guard)
         self._reserver = DeviceReserver(api, guard)
         self._evictor = Evictor(api, guard, report, self._recorder.record)
+        self._start_marker = StartMarker(api)
         self._jobs: asyncio.Queue[_Job] = asyncio.Queue()
         self.unwritten = 0
         self._count_unwritten(0)
@@ -80,6 +86,8 @@ class Applier:
                     self._warn(action)
                 case actions.EvictStaleGang():
                     self._jobs.put_nowait(partial(self._evictor.evict_gang, action))
+                case actions.MarkStarted():
+                    self._jobs.put_nowait(partial(self._start_marker.mark, action))
                 case _:
                     assert_never(action)
 
@@ -162,8 +170,11 @@ class Applier:
     def _warn(self, warning: actions.Warn) -> None:
         subject, reason, message = warning.subject, warning.reason, warning.message
         if isinstance(subject, Pod):
-            what = "a class" if reason == actions.INVALID_PRIORITY_CLASS else "an annotation"
-            log.warning(f"ignoring {what}", pod=subject.key, message=message)
+            log.warning(
+                _POD_WARNINGS.get(reason, "ignoring an annotation"),
+                pod=subject.key,
+                message=message,
+            )
             self._recorder.record(event_writes.warning_event(subject, reason, message))
             return
         match subject.kind:

@@ -47,7 +47,7 @@ class Binder:
                 if not self._guard.allows(bind):
                     break
                 try:
-                    await writes.bind(self._api, pod, bind.node_name, bind.reason)
+                    await writes.bind(self._api, pod, bind.node_name, bind.reason, bind.gang_start)
                     return events.BindSucceeded(pod.uid, bind.node_name)
                 except ApiError as error:
                     failure = error

@@ -92,13 +92,21 @@ class BindingCycle:
 
     def _bind(self, members: list[AssumedPod], now: float) -> list[actions.Action]:
         binds: list[actions.Action] = []
+        gang = members[0].gang if members else None
+        start = "" if gang is None else self._cluster.gangs[gang].start_digest(len(members))
         for each in members:
             queued, node_name = each.queued, self._node_of(each)
             if each.gang is not None:  # If one write fails, no other pod may take that room.
                 each.nominated_node = node_name
             binds.append(
                 actions.Bind(
-                    queued.pod, node_name, queued.attempts, queued.queued_at, now, queued.reason
+                    queued.pod,
+                    node_name,
+                    queued.attempts,
+                    queued.queued_at,
+                    now,
+                    queued.reason,
+                    start,
                 )
             )
         return binds

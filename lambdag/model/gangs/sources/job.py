@@ -1,5 +1,7 @@
 """The pods of a Job whose template has our gang label."""
 
+from operator import attrgetter
+
 from lambdag.model.api import wire
 from lambdag.model.api.kind import ObjectKind
 from lambdag.model.gangs import jobs
@@ -7,6 +9,7 @@ from lambdag.model.gangs.source import GangSource
 from lambdag.model.gangs.spec import GANG_KEY, Declared, GangId, GangNotReady, GangSpec
 
 JOBS = ObjectKind("Job", "batch", jobs.WireJob, jobs.job_from_wire)
+_SPEC_FIELDS = attrgetter("uid", "sizes", "ended", "staged")
 
 
 class JobSource(GangSource[jobs.Job]):
@@ -37,3 +40,6 @@ class JobSource(GangSource[jobs.Job]):
         # A Job remembers the pods that it will not make again, even when they are gone.
         forgotten = 0 if found is None else max(found.ended - succeeded, 0)
         return GangSpec(size - forgotten, declared.topology)
+
+    def changes_spec(self, before: jobs.Job, after: jobs.Job) -> bool:
+        return _SPEC_FIELDS(before) != _SPEC_FIELDS(after)
