@@ -1,107 +1,183 @@
-"""How often lambdag and kube-scheduler fill the same gap. Exits 1 if they do on separate pools."""
+"""How often lambdag and kube-scheduler fill the same gap. Exits 1 if they ever do."""
 
 import argparse
+import contextlib
+import itertools
 import random
 import sys
+import threading
 import time
-from collections import Counter
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from benchmarks import workloads
+from lambdag.kube.watch.kinds import PartialObject
+from lambdag.model.api import wire
 from lambdag.model.api.wire import Json
 from lambdag.sandbox import manifests
-from lambdag.sandbox.client import NODES, PODS
+from lambdag.sandbox.client import PODS, Client, RequestFailed
 from lambdag.sandbox.control_plane import open_sandbox
 from tests import audit
 from tests.cluster.live_cluster import LiveCluster
 from tests.cluster.release import Release
 from tests.helpers import POOL, POOL_TAINT
 
-NODE_COUNT = 30
+NODE_COUNT = 30  # In each group.
 DEMAND = 1.1  # Of the cores.
-# Whether the pools are apart, and pods a second. With no rate, they come as fast as they can.
-SETTINGS = [(False, 20), (False, None), (True, None)]
+RATE = 20  # Pods a second, for each group.
+# Paced pods leave the machine idle, so several groups of nodes fill at once.
+PACED_GROUPS = 4
+GROUP = "example.com/group"
+POOL_SHARE = 0.15  # Of the pods. The pool's rows are only there to compare with.
 
 
-def nodes_of(is_split: bool) -> list[Json]:
-    nodes = list(workloads.make_nodes(NODE_COUNT))
+class _WatchEvent(wire.Fields):
+    object: PartialObject
+
+
+class Latencies:
+    """The time from each pod's creation to its binding, as a watch sees the two."""
+
+    def __init__(self, client: Client) -> None:
+        self.by_name: dict[str, float] = {}
+        threading.Thread(
+            target=self._watch, args=[client, client.version(PODS)], daemon=True
+        ).start()
+
+    def _watch(self, client: Client, version: str) -> None:
+        created: dict[str, float] = {}
+        with contextlib.suppress(RequestFailed):  # The sandbox has closed.
+            while True:  # The API server ends a watch that falls behind.
+                for line in client.watch(PODS, version):
+                    pod, now = wire.decode(line, _WatchEvent).object, time.monotonic()
+                    name, version = pod.metadata.name, pod.metadata.resource_version
+                    created.setdefault(name, now)
+                    if pod.spec.node_name:
+                        self.by_name.setdefault(name, now - created[name])
+
+
+@dataclass
+class Row:
+    bound: int = 0
+    collisions: int = 0
+    latencies: list[float] = field(default_factory=list)  # Of lambdag's pods.
+    waited: float = 0  # How many of them waited.
+
+
+def nodes_of(groups: int, is_split: bool) -> list[Json]:
+    nodes = list(workloads.make_nodes(groups * NODE_COUNT))
+    for number, node in enumerate(nodes):
+        node["metadata"]["labels"][GROUP] = str(number // NODE_COUNT)
     for node in nodes[::2] if is_split else ():
         node["metadata"]["labels"][POOL], node["spec"]["taints"] = "lambda-g", [POOL_TAINT]
     return nodes
 
 
-def pods_of(nodes: list[Json], seed: int) -> list[Json]:
+def pods_of(nodes: list[Json], seed: int, group: int) -> list[Json]:
     chance, pods = random.Random(seed), []
-    wanted = DEMAND * sum(audit.value(each["status"]["allocatable"]["cpu"]) for each in nodes)
+    own = nodes[group * NODE_COUNT :][:NODE_COUNT]
+    wanted = DEMAND * sum(audit.value(each["status"]["allocatable"]["cpu"]) for each in own)
     while wanted > 0:
         ((cores, gibibytes),) = chance.choices(workloads.POD_SHAPES, workloads.POD_WEIGHTS)
         ours = {"tolerations": [POOL_TAINT]}
         spec = chance.choice([ours, {"schedulerName": "default-scheduler"}])
-        requests = {"cpu": cores, "memory": f"{gibibytes}Gi"}
-        pods.append(manifests.pod(f"p{len(pods)}", requests, **spec))
+        requests, selector = {"cpu": cores, "memory": f"{gibibytes}Gi"}, {GROUP: str(group)}
+        pods.append(manifests.pod(f"p{seed}-{len(pods)}", requests, nodeSelector=selector, **spec))
         wanted -= cores
     return pods
 
 
+def create_paced(client: Client, by_group: list[list[Json]], seed: int) -> None:
+    chance, begun_at = random.Random(seed), time.monotonic()
+    arrivals: list[tuple[float, Json]] = []
+    for pods in by_group:
+        times = itertools.accumulate(chance.expovariate(RATE) for _ in pods)
+        arrivals += zip(times, pods, strict=True)
+
+    def each_in_its_time():
+        for due, pod in sorted(arrivals, key=lambda each: each[0]):
+            time.sleep(max(begun_at + due - time.monotonic(), 0))
+            yield pod
+
+    client.create_all(each_in_its_time())
+
+
 def rejected(nodes: list[Json], bound: list[Json]) -> list[Json]:
     """As kubelets would, in order of binding. That was each pod's last write."""
-    admitted, losers = [], []
+    by_name = {each["metadata"]["name"]: each for each in nodes}
+    admitted, losers = defaultdict[str, list[Json]](list), list[Json]()
     for pod in sorted(bound, key=lambda pod: int(pod["metadata"]["resourceVersion"])):
-        beside = [each for each in admitted if each["spec"]["nodeName"] == pod["spec"]["nodeName"]]
-        (losers if audit.overcommitments(nodes, [*beside, pod]) else admitted).append(pod)
+        node, beside = by_name[pod["spec"]["nodeName"]], admitted[pod["spec"]["nodeName"]]
+        (losers if audit.overcommitments([node], [*beside, pod]) else beside).append(pod)
     return losers
 
 
-def measure(is_split: bool, rate: int | None, seeds: range) -> Counter[str]:
-    counts, nodes = Counter[str](), nodes_of(is_split)
+def measure(is_split: bool, is_paced: bool, pod_count: float) -> Row:
+    """Fills the nodes and empties them again, until this many pods have been bound."""
+    groups = PACED_GROUPS if is_paced else 1
+    row, nodes, seeds = Row(), nodes_of(groups, is_split), itertools.count()
     with open_sandbox() as sandbox:
         cluster, client = LiveCluster(sandbox), sandbox.client
         client.create_all(nodes)
         config = {"pool": "exclusive" if is_split else "shared"}
         release = Release(cluster, {"config": config, "webhook": {"enabled": False}})
         release.start_replica()
-        release.wait_for_leader()
+        leader = release.wait_for_leader()
         sandbox.start_kube_scheduler()
-        for seed in seeds:
-            pods, begun_at = pods_of(nodes, seed), time.monotonic()
-            if rate is None:
-                client.create_all(pods)
+        latencies = Latencies(client)
+        while row.bound < pod_count:
+            if row.bound:
+                client.delete_now(PODS)
+                time.sleep(2)  # Both must see the nodes empty again.
+            waits = leader.metric("lambdag_collision_wait_seconds_count")
+            by_group = [pods_of(nodes, next(seeds), group) for group in range(groups)]
+            if is_paced:
+                create_paced(client, by_group, next(seeds))
             else:
-                chance = random.Random(seed)
-                for pod in pods:
-                    begun_at += chance.expovariate(rate)
-                    time.sleep(max(begun_at - time.monotonic(), 0))
-                    client.create(pod)
+                client.create_all(by_group[0])
             cluster.wait_until_all_decided()
+            time.sleep(1)  # A pod that was refused while room was held may yet be bound.
             bound = client.items(PODS, fieldSelector="spec.nodeName!=")
-            counts["bound"] += len(bound)
-            counts.update(
-                each["spec"]["schedulerName"] for each in rejected(client.items(NODES), bound)
-            )
-            client.delete_now(PODS)
-            time.sleep(2)  # Both must see the nodes empty again.
-    return counts
+            row.waited += leader.metric("lambdag_collision_wait_seconds_count") - waits
+            row.bound += len(bound)
+            row.collisions += len(rejected(nodes, bound))
+            ours = [
+                p["metadata"]["name"] for p in bound if p["spec"]["schedulerName"] == "lambda-g"
+            ]
+            row.latencies += [latencies.by_name[name] for name in ours if name in latencies.by_name]
+    return row
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench-collisions", description=__doc__)
-    parser.add_argument("--fills", type=int, default=10, help="for each setting")
-    seeds = range(parser.parse_args().fills)
-    if not seeds:
-        parser.error("--fills must be at least 1")
-    print("| Nodes | Pods arrive | Bound | Collisions | Share | lambdag's pod lost |")
-    print("|---|---|---|---|---|---|")
-    on_separate_pools = 0
-    for is_split, rate in SETTINGS:
-        counts = measure(is_split, rate, seeds)
-        lost = counts["lambda-g"] + counts["default-scheduler"]
-        on_separate_pools += lost * is_split
-        print(
-            f"| {'An exclusive pool' if is_split else 'Shared'}"
-            f" | {f'{rate} a second' if rate else 'In one burst'} | {counts['bound']:,} | {lost}"
-            f" | {lost / counts['bound']:.1%} | {counts['lambda-g']} |",
-            flush=True,
-        )
-    sys.exit(on_separate_pools > 0)
+    parser.add_argument("--pods", type=int, default=10_000, help="to bind, in each shared row")
+    parser.add_argument("--only", choices=["paced", "burst"], help="one way for pods to arrive")
+    options = parser.parse_args()
+    if options.pods < 1:
+        parser.error("--pods must be at least 1")
+    print(
+        "| Nodes | Pods arrive | Bound | Collisions | lambdag's pods | Of those, waited"
+        " | Median latency | 99th percentile |"
+    )
+    print("|---" * 8 + "|")
+    collisions = 0
+    for arrival in [options.only] if options.only else ["paced", "burst"]:
+        for is_split in (False, True):
+            row = measure(
+                is_split, arrival == "paced", options.pods * (POOL_SHARE if is_split else 1)
+            )
+            collisions += row.collisions
+            median, worst = 1000 * np.percentile(row.latencies, [50, 99])
+            print(
+                f"| {'An exclusive pool' if is_split else 'Shared'}"
+                f" | {f'At random, {RATE} a second' if arrival == 'paced' else 'In one burst'}"
+                f" | {row.bound:,} | {row.collisions} | {len(row.latencies):,}"
+                f" | {row.waited / len(row.latencies):.0%} | {median:,.0f} ms | {worst:,.0f} ms |",
+                flush=True,
+            )
+    sys.exit(collisions > 0)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,6 @@ import structlog
 
 from lambdag.config.config import DEFAULT_BATCH, Config
 from lambdag.kube.client.api import Api
-from lambdag.kube.watch import kinds
 from lambdag.model.pods.pod import Pod
 from lambdag.operator import waiting
 from lambdag.operator.status.health import PULSE_SECONDS, Health
@@ -34,7 +33,7 @@ class DryRun:
         self._names = names  # With none, every scheduler is shadowed.
         self._health = health
         self._metrics = metrics
-        self.synced = SyncedScheduler(api, config, self.handle, kinds.UNFINISHED_PODS)
+        self.synced = SyncedScheduler(api, config, self.handle, binds=False)
         self._scheduler = self.synced.scheduler
         self._changed = asyncio.Event()
         # By the uid of each pod that waits: the node that we chose, or None before its attempt.

@@ -44,7 +44,7 @@ class Operator:
         self._health = health
         self._metrics = metrics
         self._term = None if elector else LeaderTerm()
-        self.synced = SyncedScheduler(api, config, self.handle)
+        self.synced = SyncedScheduler(api, config, self.handle, binds=True)
         self._scheduler = self.synced.scheduler
         self._pending = PendingPods(api, config.scheduler_names, self.handle)
         self._batch_window = BatchWindow()

@@ -9,7 +9,6 @@ from lambdag.config.config import Config
 from lambdag.kube.client.api import Api
 from lambdag.kube.watch import kinds
 from lambdag.model import catalog
-from lambdag.model.pods.pod import Pod
 from lambdag.operator.watch.informers import Informers
 from lambdag.planner import events
 from lambdag.planner.scheduler import Scheduler
@@ -22,13 +21,10 @@ class SyncedScheduler:
     """A scheduler with its informers. It can plan once they are connected and it is warm."""
 
     def __init__(
-        self,
-        api: Api,
-        config: Config,
-        handle: Callable[[events.Event], None],
-        pods: kinds.Kind[Pod] = kinds.PODS_WITH_ROOM,
+        self, api: Api, config: Config, handle: Callable[[events.Event], None], *, binds: bool
     ) -> None:
-        self.scheduler = Scheduler(config)
+        self.scheduler = Scheduler(config, avoids_collisions=binds)
+        pods = kinds.pods_beside(config.scheduler_names) if binds else kinds.UNFINISHED_PODS
         self.informers = Informers(api, handle, pods)
         self._has_kernels = self._has_device_kernels = False
         self._is_started = False

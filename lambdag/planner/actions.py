@@ -31,6 +31,7 @@ class Bind(msgspec.Struct, frozen=True):
     planned_at: float
     reason: str
     gang_start: str = ""  # For the annotation `START_KEY`, if the pod is among its gang's first.
+    collision_wait: float = 0.0  # Seconds for which it let other schedulers' pods go first.
 
 
 class ClaimVolumes(msgspec.Struct, frozen=True):

@@ -69,6 +69,7 @@ class SchedulingCycle:
         planned: list[actions.Action] = []
         while True:  # Giving up a pod frees room, which the pods that wait must hear of first.
             changed = self.cluster.changes.take()
+            self.cache.prebind.collisions.note_opened(changed.opened_rows)
             self.prebind_results.wake_claimants(changed.keys)
             planned += self.binding.review(changed.keys, now)
             for key in changed.keys:

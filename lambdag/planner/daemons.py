@@ -13,7 +13,7 @@ from lambdag.cluster.state import Cluster
 from lambdag.model import catalog
 from lambdag.model.node import Node
 from lambdag.model.pods.pod import Pod
-from lambdag.model.values import selectors, taints
+from lambdag.model.values import selectors
 
 RESERVE_SECONDS = 60.0
 
@@ -92,11 +92,5 @@ def _uid(key: str, node_name: str) -> str:
 
 
 def _runs_on(daemon: Pod, node: Node) -> bool:
-    constraints, spec = daemon.constraints, daemon.constraints.affinity
-    return (
-        not daemon.terminating
-        and daemon.node_name in ("", node.name)
-        and selectors.matches(constraints.selector, node.labels)
-        and (spec is None or any(term.accepts(node.name, node.labels) for term in spec))
-        and not any(taints.blocks(taint, constraints.tolerations) for taint in node.taints)
-    )
+    is_wanted = not daemon.terminating and daemon.node_name in ("", node.name)
+    return is_wanted and daemon.constraints.accepts(node)

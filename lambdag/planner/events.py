@@ -63,7 +63,7 @@ class BoundPodsListed(msgspec.Struct, frozen=True):
 
 
 class UnboundPodSeen(msgspec.Struct, frozen=True):
-    """A pod of any scheduler has no node. Only its nomination matters."""
+    """A pod of any scheduler has no node. It may have a nomination, or be about to land."""
 
     pod: Pod
 

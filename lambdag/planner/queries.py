@@ -55,6 +55,11 @@ def assumed_count(scheduler: Scheduler) -> int:
     return len(scheduler.cache.assumed)
 
 
+def collision_wait_count(scheduler: Scheduler) -> int:
+    """How many assumed pods wait for other schedulers' pods to land."""
+    return len(scheduler.cache.prebind.collisions)
+
+
 def assumed_newest_first(scheduler: Scheduler) -> Iterator[str]:
     return reversed(scheduler.cache.assumed)
 
@@ -77,7 +82,7 @@ def write_holds(scheduler: Scheduler, write: Write) -> bool:
     """Whether a planned write is still right. The cluster may have changed since the plan."""
     match write:
         case actions.Bind():
-            return scheduler.recheck.assumption_holds(write.pod.uid)
+            return scheduler.recheck.binding_holds(write.pod.uid)
         case actions.ClaimVolumes():
             return scheduler.recheck.volumes_hold(write)
         case actions.ClaimDevices():

@@ -36,15 +36,19 @@ from lambdag.scoring.profiles import Profiles
 
 
 class Scheduler:
-    """Events in, actions out. It does no I/O and reads no clock."""
+    """Events in, actions out. It does no I/O and reads no clock.
 
-    def __init__(self, config: Config) -> None:
+    `avoids_collisions` is for a caller whose Bindings are real, and race with other schedulers'.
+    """
+
+    def __init__(self, config: Config, *, avoids_collisions: bool = False) -> None:
         self.cluster = cluster = Cluster(config, FOOTPRINT, registry.READS_OF_OTHERS)
         self.filters = filters = Filters(cluster)
         self.profiles = profiles = Profiles(filters.allocator)
         self.queue = queue = Queue(cluster, lambda uid: unschedulable.discard(uid))
         nominator, daemons = Nominator(cluster), DaemonReservations(cluster)
         self.cache = cache = AssumeCache(cluster, queue, nominator, daemons)
+        self._collisions = cache.prebind.collisions if avoids_collisions else None
         self.preemption = preemption = Preemption(filters, nominator)
         self.recheck = Recheck(filters, cache, preemption)
         self.binding = binding = BindingCycle(cluster, cache, self.recheck)
@@ -75,6 +79,8 @@ class Scheduler:
         )
 
     def handle(self, event: events.Event, now: float) -> Sequence[actions.Action]:
+        if self._collisions is not None:
+            self._collisions.follow(event, now)
         planned = self._apply(event, now)
         self.cache.share_priorities(now)
         return self._claims.with_releases(planned) if planned else planned
@@ -107,7 +113,7 @@ class Scheduler:
             case events.BindSucceeded(uid, node_name):
                 self.cache.finish_binding(uid, node_name, now)
             case events.BindFailed(pod, error):
-                return self.binding.retry(pod, error, now)
+                return self.binding.note_unwritten(pod, error, now)
             case events.AssumedPodGone(uid):
                 if self.is_assumed(uid):
                     self.cache.see_gone(uid)

@@ -9,8 +9,8 @@ def check_invariants(monkeypatch):
     """Ends each test by checking the state of every scheduler that it made."""
     made, create = [], Scheduler.__init__
 
-    def remember(scheduler, config):
-        create(scheduler, config)
+    def remember(scheduler, config, **options):
+        create(scheduler, config, **options)
         made.append(scheduler)
 
     monkeypatch.setattr(Scheduler, "__init__", remember)

@@ -1,7 +1,7 @@
 """The collections that we read, and what becomes of an object that cannot be read."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -80,17 +80,25 @@ def read_pod(source: wire.Source) -> Pod:
         return pod
 
 
-def read_if_holding_room(source: wire.Source) -> Pod:
-    """Reads a pod that has a node or a nomination. Of any other it keeps only the identity."""
-    try:
-        found = wire.decode(source, wire.Pod)
-        if found.spec.node_name or found.status.nominated_node_name:
-            return _converted(found, source)
-        return _identity_of(found)
-    except BadInput:
-        partial = wire.decode(source, PartialObject)
-        has_room = partial.spec.node_name or partial.status.nominated_node_name
-        return read_pod(source) if has_room else _identity_of(partial)
+def pods_beside(scheduler_names: Collection[str]) -> Kind[Pod]:
+    """All unfinished pods. Of those that only wait for these schedulers, it keeps the identity.
+
+    One watch serves them all: with two, a pod's room would look free as it is bound.
+    """
+
+    def only_waits(found: PartialObject | wire.Pod) -> bool:
+        has_room = found.spec.node_name or found.status.nominated_node_name
+        return not has_room and found.spec.scheduler_name in scheduler_names
+
+    def read(source: wire.Source) -> Pod:
+        try:
+            found = wire.decode(source, wire.Pod)
+            return _identity_of(found) if only_waits(found) else _converted(found, source)
+        except BadInput:
+            partial = wire.decode(source, PartialObject)
+            return _identity_of(partial) if only_waits(partial) else read_pod(source)
+
+    return Kind("pods", "/api/v1/pods", read, _UNFINISHED)
 
 
 def of(kind: ObjectKind[T]) -> Kind[tuple[str, T | None]]:
@@ -142,8 +150,6 @@ def _log_once(field: str) -> None:
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 NODES = Kind("nodes", "/api/v1/nodes", read_node)
 UNFINISHED_PODS = Kind("pods", "/api/v1/pods", read_pod, _UNFINISHED)
-# One watch for bound and nominated pods: with two, a pod's room would look free in between.
-PODS_WITH_ROOM = Kind("pods", "/api/v1/pods", read_if_holding_room, _UNFINISHED)
 # A field selector cannot name two schedulers, so readers of this kind filter again.
 PENDING_PODS = Kind(
     "pending pods",

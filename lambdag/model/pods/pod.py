@@ -9,11 +9,12 @@ from lambdag.model.api import wire
 from lambdag.model.api.owner import Owner, owner_of
 from lambdag.model.gangs.membership import membership_of
 from lambdag.model.gangs.spec import GangId, Membership
+from lambdag.model.node import Node
 from lambdag.model.pods import exclusive, requests, unsupported
 from lambdag.model.pods.inter_pod import NO_INTER_POD_RULES, InterPodRules, inter_pod_from_wire
 from lambdag.model.pods.priority import Priority, allows_preemption
 from lambdag.model.storage import attachable
-from lambdag.model.values import quantity, selectors
+from lambdag.model.values import quantity, selectors, taints
 from lambdag.model.values.sharing import shared
 
 LOWEST_PRIORITY = -(2**31)
@@ -32,6 +33,15 @@ class NodeConstraints(msgspec.Struct, frozen=True, cache_hash=True):
     tolerations: tuple[wire.Toleration, ...] = ()
     selector: selectors.Selector = ()
     affinity: selectors.NodeTerms = None
+
+    def accepts(self, node: Node) -> bool:
+        """Whether one node's labels and taints suit them. `Selection` judges many at once."""
+        terms = self.affinity
+        return (
+            selectors.matches(self.selector, node.labels)
+            and (terms is None or any(term.accepts(node.name, node.labels) for term in terms))
+            and not any(taints.blocks(taint, self.tolerations) for taint in node.taints)
+        )
 
 
 class SchedulingFailure(msgspec.Struct, frozen=True, gc=False):

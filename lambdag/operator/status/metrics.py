@@ -58,6 +58,11 @@ class Metrics:
             "Victims chosen by one preemption.",
             buckets=_doubling(1, 7),
         )
+        self._collision_waits = histogram(
+            "lambdag_collision_wait_seconds",
+            "Time that a pod waited for other schedulers' pods to land, if it waited at all.",
+            buckets=_doubling(0.002, 15),
+        )
         self.dropped_events = counter(
             "lambdag_events_dropped",
             "Events that were not written: too many waited, or the API server refused them.",
@@ -79,6 +84,8 @@ class Metrics:
             pending.labels(name).set_function(size)
         assumed = self._gauge("bookings", "Pods with room held that no watch shows bound yet.")
         assumed.set_function(lambda: queries.assumed_count(planner()))
+        waiting = self._gauge("collision_waits", "Pods that wait for other schedulers' to land.")
+        waiting.set_function(lambda: queries.collision_wait_count(planner()))
         self.leads = self._gauge("leader", "1 while this replica may bind pods.")
         self.is_fit = self._gauge("ready", "1 while this replica is in sync, warm and not stuck.")
         self.standby_leads = self._gauge("standby_leads", "1 while the standby holds the Lease.")
@@ -108,6 +115,8 @@ class Metrics:
         attempts = str(bind.attempts) if bind.attempts < _MANY_ATTEMPTS else f"{_MANY_ATTEMPTS}+"
         _series(self._pod_seconds, attempts).observe(now - bind.queued_at)
         self._pod_attempts.observe(bind.attempts)
+        if bind.collision_wait:
+            self._collision_waits.observe(bind.collision_wait)
 
     def count_failure(self, mark: actions.MarkUnschedulable, seconds: float) -> None:
         result = "error" if mark.failure.reason == actions.SCHEDULER_ERROR else "unschedulable"

@@ -18,7 +18,7 @@ _SCHEDULERS_WRITE = (catalog.PVCS, catalog.VOLUMES, catalog.RESOURCE_CLAIMS)
 
 
 class Informers:
-    """The informers of nodes, of pods that take up room, and of every kind in the catalog."""
+    """The informers of nodes, of unfinished pods, and of every kind in the catalog."""
 
     def __init__(
         self, api: Api, handle: Callable[[events.Event], None], pod_kind: kinds.Kind[Pod]

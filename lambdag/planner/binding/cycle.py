@@ -18,12 +18,13 @@ from lambdag.planner.queue.queue import QueuedPod
 
 
 class BindingCycle:
-    """Holds each group back until all its members have their volumes and devices."""
+    """Holds each group back until all its members have their claims, and none could collide."""
 
     def __init__(self, cluster: Cluster, cache: AssumeCache, recheck: Recheck) -> None:
         self._cluster = cluster
         self._cache = cache
         self._recheck = recheck
+        self._collisions = cache.prebind.collisions
         self.waiting_gangs: dict[GangId, list[AssumedPod]] = {}
 
     def start(
@@ -42,7 +43,7 @@ class BindingCycle:
         return writes or self._bind(members, now)
 
     def review(self, change_keys: set[ChangeKey], now: float) -> list[actions.Action]:
-        """Bind the groups whose claims have become ready, and give up those that have failed."""
+        """Bind the groups whose wait is over, and give up those that have failed."""
         planned: list[actions.Action] = []
         for uid, error in self._cache.prebind.review(change_keys, now):
             assumed = self._cache.assumed[uid]
@@ -58,6 +59,21 @@ class BindingCycle:
                 self._cluster.changes.keys.append(gang)
                 planned += self._permit(members, now)
         return planned
+
+    def note_unwritten(self, pod: Pod, error: str | None, now: float) -> list[actions.Action]:
+        """A Binding was not written. If only a foreign pod stopped it, the pod keeps its node."""
+        member = self._cache.assumed.get(pod.uid)
+        if (
+            error is not None
+            or member is None
+            or not self._is_intact(member)
+            or pod.is_newer_than(member.queued.pod)
+            or self._collisions.permit(pod.uid)
+        ):
+            return self.retry(pod, error, now)
+        if member.gang is not None:
+            self.waiting_gangs.setdefault(member.gang, []).append(member)
+        return []
 
     def retry(self, pod: Pod, error: str | None, now: float) -> list[actions.Action]:
         """Forget an assumed pod and queue it again: at once, or after a backoff for an error."""
@@ -91,6 +107,10 @@ class BindingCycle:
         return []
 
     def _bind(self, members: list[AssumedPod], now: float) -> list[actions.Action]:
+        if [each for each in members if not self._collisions.permit(each.queued.pod.uid)]:
+            if members[0].gang is not None:
+                self.waiting_gangs[members[0].gang] = members
+            return []
         binds: list[actions.Action] = []
         gang = members[0].gang if members else None
         start = "" if gang is None else self._cluster.gangs[gang].start_digest(len(members))
@@ -98,17 +118,9 @@ class BindingCycle:
             queued, node_name = each.queued, self._node_of(each)
             if each.gang is not None:  # If one write fails, no other pod may take that room.
                 each.nominated_node = node_name
-            binds.append(
-                actions.Bind(
-                    queued.pod,
-                    node_name,
-                    queued.attempts,
-                    queued.queued_at,
-                    now,
-                    queued.reason,
-                    start,
-                )
-            )
+            history = queued.attempts, queued.queued_at, now, queued.reason
+            waited = self._collisions.waited(queued.pod.uid)
+            binds.append(actions.Bind(queued.pod, node_name, *history, start, waited))
         return binds
 
     def _is_assumed(self, member: AssumedPod) -> bool:

@@ -1,4 +1,4 @@
-"""The pre-bind stage: an assumed pod is bound only once its volumes and devices are ready."""
+"""The pre-bind stage: what an assumed pod waits for before its Binding."""
 
 import math
 from collections.abc import Iterator
@@ -8,22 +8,24 @@ from lambdag.cluster.state import Cluster
 from lambdag.model.choices import Choices
 from lambdag.model.pods.pod import Pod
 from lambdag.planner import actions
+from lambdag.planner.binding.collision_waits import CollisionWaits
 from lambdag.planner.binding.device_waits import DeviceWaits
 from lambdag.planner.binding.volume_waits import Ended, VolumeWaits
 
 
 class PreBind:
-    """The pods that wait for volumes, for devices or for both."""
+    """The pods that wait for volumes or devices, and after that for other schedulers' pods."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.volumes = VolumeWaits(cluster)
         self.devices = DeviceWaits(cluster)
+        self.collisions = CollisionWaits(cluster)
 
     def __contains__(self, uid: str) -> bool:
-        return uid in self.volumes or uid in self.devices
+        return uid in self.volumes or uid in self.devices or uid in self.collisions
 
     def __iter__(self) -> Iterator[str]:
-        return iter(dict.fromkeys([*self.volumes, *self.devices]))
+        return iter(dict.fromkeys([*self.volumes, *self.devices, *self.collisions]))
 
     def start(self, pod: Pod, node_name: str, choices: Choices, now: float) -> list[actions.Action]:
         """Take over the choices that a transaction has assumed. Returns the writes to make."""
@@ -38,9 +40,12 @@ class PreBind:
     def end(self, uid: str) -> None:
         self.volumes.end(uid)
         self.devices.end(uid)
+        self.collisions.end(uid)
 
     def next_deadline(self) -> float:
-        return -math.inf if self.devices.has_unreviewed else self.volumes.next_deadline()
+        if self.devices.has_unreviewed:
+            return -math.inf
+        return min(self.volumes.next_deadline(), self.collisions.next_deadline())
 
     def review(self, change_keys: set[ChangeKey], now: float) -> Iterator[Ended]:
         """The pods that wait for nothing more, or have met an error."""
@@ -52,3 +57,5 @@ class PreBind:
             self.devices.end(uid)
             if uid not in self.volumes:
                 yield Ended(uid, None)
+        for uid in self.collisions.review():
+            yield Ended(uid, None)

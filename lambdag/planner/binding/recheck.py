@@ -22,6 +22,9 @@ class Recheck:
         pod, row = self._filters.cluster.placements[uid]
         return self._filters.for_pod(pod).still_holds(row)
 
+    def binding_holds(self, uid: str) -> bool:
+        return self.assumption_holds(uid) and not self._cache.prebind.collisions.is_contested(uid)
+
     def volumes_hold(self, claim: actions.ClaimVolumes) -> bool:
         uid, waits = claim.pod.uid, self._cache.prebind.volumes
         return waits.is_for(uid, claim.choices) and self.assumption_holds(uid)

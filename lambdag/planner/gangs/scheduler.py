@@ -64,7 +64,7 @@ class GangScheduler:
 
     def _gang_tree(self, gang_id: GangId, waiting: list[Pod]) -> GangTree:
         if gang_id in self.binding.waiting_gangs:
-            raise GangNotReady.waiting(gang_id, "the claims of its other members")
+            raise GangNotReady.waiting(gang_id, "the Bindings of its other members")
         cluster = self.filters.cluster
         gang = cluster.gangs[gang_id]
         spec = gang.spec(members := gang.placed() + waiting)
