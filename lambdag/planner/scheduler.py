@@ -14,6 +14,7 @@ from lambdag.model.gangs.spec import GangId
 from lambdag.planner import actions, events
 from lambdag.planner.binding.assume import AssumeCache
 from lambdag.planner.binding.cycle import BindingCycle
+from lambdag.planner.binding.foreign_provisioning import ForeignProvisioning
 from lambdag.planner.binding.prebind_results import PreBindResults
 from lambdag.planner.binding.recheck import Recheck
 from lambdag.planner.cycle import SchedulingCycle
@@ -48,7 +49,8 @@ class Scheduler:
         self.queue = queue = Queue(cluster, lambda uid: unschedulable.discard(uid))
         nominator, daemons = Nominator(cluster), DaemonReservations(cluster)
         self.cache = cache = AssumeCache(cluster, queue, nominator, daemons)
-        self._collisions = cache.prebind.collisions if avoids_collisions else None
+        self._avoids_collisions = avoids_collisions
+        self._provisioning = ForeignProvisioning(cluster, nominator)
         self.preemption = preemption = Preemption(filters, nominator)
         self.recheck = Recheck(filters, cache, preemption)
         self.binding = binding = BindingCycle(cluster, cache, self.recheck)
@@ -79,9 +81,11 @@ class Scheduler:
         )
 
     def handle(self, event: events.Event, now: float) -> Sequence[actions.Action]:
-        if self._collisions is not None:
-            self._collisions.follow(event, now)
+        if self._avoids_collisions:
+            self.cache.prebind.collisions.follow(event, now)
         planned = self._apply(event, now)
+        if self._avoids_collisions:
+            self._provisioning.follow(event)
         self.cache.share_priorities(now)
         return self._claims.with_releases(planned) if planned else planned
 

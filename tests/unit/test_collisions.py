@@ -3,12 +3,14 @@
 import pytest
 
 from lambdag.config.config import Config
+from lambdag.model.storage.storage import SELECTED_NODE
 from lambdag.planner import actions, events, queries
 from lambdag.planner.binding.collision_waits import RETRY_SECONDS, YIELD_SECONDS
 from lambdag.planner.binding.foreign_pods import OVERDUE_AFTER
 from lambdag.planner.scheduler import Scheduler
 from lambdag.sandbox.manifests import container
 from tests.helpers import POOL, POOL_TAINT, node_affinity, term
+from tests.objects import claim, mounts
 from tests.unit.harness import Harness, node, pod
 
 GPU = "nvidia.com/gpu"
@@ -245,6 +247,25 @@ def test_a_waiting_pod_gives_way_to_a_preemptor_without_an_eviction():
     assert not any(getattr(each, "victims", ()) for each in shared.actions)
     shared.send(events.BoundPodGone("theirs"))
     assert shared.plan(after=2)["urgent"] == "n"
+
+
+def test_room_is_kept_for_their_pod_while_its_volume_is_provisioned():
+    selected = {"annotations": {SELECTED_NODE: "n"}}
+    shared = Shared().having(claim("data")).beside(theirs(volumes=mounts("data")))
+    shared.having(claim("data", metadata=selected)).plan(after=OVERDUE_AFTER)
+    assert shared.plan(ours()) == {"ours": f"{FULL} Room on n is held for pod default/theirs."}
+    assert shared.having(claim("data")).plan(after=10) == {"ours": "n"}  # Provisioning failed.
+
+
+def test_a_bound_claim_keeps_room_only_for_the_pod_that_it_was_provisioned_for():
+    selected = {"annotations": {SELECTED_NODE: "n"}}
+    shared = Shared().having(claim("data", metadata=selected))
+    shared.beside(theirs(volumes=mounts("data")))
+    shared.having(claim("data", metadata=selected, bound_to="pv")).plan(after=OVERDUE_AFTER)
+    assert shared.plan(ours())["ours"].startswith(FULL)
+    shared.send(events.BoundPodGone("theirs"))
+    shared.beside(theirs("next", volumes=mounts("data")))
+    assert shared.plan(after=OVERDUE_AFTER) | shared.plan(after=OVERDUE_AFTER) == {"ours": "n"}
 
 
 def test_the_dry_run_and_the_offline_commands_never_wait():
