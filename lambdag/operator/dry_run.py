@@ -131,6 +131,8 @@ class DryRun:
                 actions.Verify() | actions.EvictStaleGang() | actions.MarkStarted() | actions.Warn()
             ):
                 pass  # These are the business of the pod's own scheduler.
+            case actions.FinishEviction() | actions.CancelEviction():
+                pass  # The scheduler that wrote the marks sees to them.
             case _:
                 assert_never(action)
 

@@ -6,6 +6,7 @@ import msgspec
 
 from lambdag.model.dra.claims import DeviceChoice, ResourceClaim
 from lambdag.model.gangs.spec import GangId
+from lambdag.model.pods.eviction_mark import EvictionMark
 from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.model.storage.storage import VolumeChoice
 
@@ -116,6 +117,20 @@ class MarkStarted(msgspec.Struct, frozen=True):
     pods: tuple[Pod, ...]
 
 
+class FinishEviction(msgspec.Struct, frozen=True):
+    """Delete these marked pods: their eviction has begun, and their gang cannot go on."""
+
+    mark: EvictionMark
+    pods: tuple[Pod, ...]
+
+
+class CancelEviction(msgspec.Struct, frozen=True):
+    """Take the mark off these pods: their gang has lost nothing that it needs."""
+
+    mark: EvictionMark
+    pods: tuple[Pod, ...]
+
+
 Action = (
     Bind
     | ClaimVolumes
@@ -127,4 +142,6 @@ Action = (
     | Warn
     | EvictStaleGang
     | MarkStarted
+    | FinishEviction
+    | CancelEviction
 )

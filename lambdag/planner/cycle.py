@@ -41,10 +41,11 @@ class SchedulingCycle:
     _had_nodes: bool = False
 
     def run(self, plan: events.Plan, now: float) -> list[actions.Action]:
-        # 1. Keep room on new nodes for their DaemonSets' pods.
+        # 1. Keep room on new nodes for their DaemonSets' pods, and take up unfinished evictions.
         self.cache.daemons.review(now)
+        planned = self.cache.evictions.take_due(now)
         # 2. Act on what has changed: bind the pods whose claims are ready, wake those it helps.
-        planned = self._follow_changes(now)
+        planned += self._follow_changes(now)
         # 3. Queue the pods whose backoff has ended.
         self.queue.activate_due(now, backoffs_until=math.inf if plan.skips_backoff else now)
         # 4. Report broken HyperNodes and device pools, and PodGroups whose class is ignored.
@@ -61,7 +62,7 @@ class SchedulingCycle:
         """When `run` next has work to do. Any event can bring this forward."""
         if self.cluster.changes:
             return -math.inf
-        of_pods = self.queue, self.cache, self.cache.daemons
+        of_pods = self.queue, self.cache, self.cache.daemons, self.cache.evictions
         others = self.unschedulable_gangs, self.stale_gangs, self.hypernode_warnings
         return min(each.next_deadline() for each in (*of_pods, *others))
 

@@ -137,7 +137,7 @@ class DevicesKept(msgspec.Struct, frozen=True):
 class VictimsSpared(msgspec.Struct, frozen=True):
     """Some victims could not be evicted, or no longer should be."""
 
-    preemptor_uid: str
+    preemptor_uid: str  # Empty after a `FinishEviction`.
     victim_uids: frozenset[str]
     error: str | None = None
 

@@ -15,6 +15,7 @@ from lambdag.model.gangs.pod_groups import PodGroup
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import NodeConstraints, Pod, SchedulingFailure
 from lambdag.planner import actions
+from lambdag.planner.evictions import VictimGroup
 from lambdag.planner.gangs import progress
 from lambdag.planner.gangs.capacity import CapacityBound
 from lambdag.planner.queue.queue import SubQueue
@@ -96,6 +97,11 @@ def write_holds(scheduler: Scheduler, write: Write) -> bool:
 def eviction_holds(scheduler: Scheduler, preemptor: Pod, victim: Pod) -> bool:
     """Whether evicting the victim still helps the preemptor."""
     return scheduler.recheck.eviction_holds(preemptor, victim)
+
+
+def victim_groups(scheduler: Scheduler, victims: list[Pod], reason: str) -> list[VictimGroup]:
+    """The victims, by which of them must go together."""
+    return scheduler.cache.evictions.groups(victims, reason)
 
 
 def filters_for(scheduler: Scheduler, pod: Pod) -> PodFilters:

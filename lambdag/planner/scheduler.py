@@ -130,6 +130,7 @@ class Scheduler:
             case events.DevicesKept():
                 self._claims.note_kept(event, now)
             case events.VictimsSpared():
+                self.cache.evictions.note_failure(event.victim_uids if event.error else ())
                 self._failures.spare_victims(event, now)
             case events.ConditionNotWritten(uid, pod_changed):
                 queued = self.queue.entries.get(uid)

@@ -2,10 +2,12 @@ import json
 
 import pytest
 
+from lambdag.model.pods.eviction_mark import CONDITION
 from lambdag.sandbox.client import PODS
 from lambdag.sandbox.manifests import node, pod
 from tests import objects
 from tests.helpers import eventually, lambdag
+from tests.networks import gang
 
 BUDGET = "/apis/policy/v1/namespaces/default/poddisruptionbudgets/web"
 SLOW_TO_STOP = {"finalizers": ["example.com/slow-to-stop"]}
@@ -144,3 +146,42 @@ def test_kube_schedulers_nomination_is_honoured(cluster):
     cluster.create(pod("small", {"cpu": 1}))
     cluster.wait_for_node("small")
     assert cluster.placements() == {"theirs": "n", "small": "n"}
+
+
+def test_a_successor_finishes_the_eviction_that_had_begun_and_calls_off_the_other(cluster, proxy):
+    deleted, stalled = [], set()
+
+    def stall(request):
+        name = request.path.rpartition("/")[2]
+        if request.command != "DELETE" or b'"All"' in request.body:
+            return request.forward()
+        if name.startswith("begun") and len(deleted) < 3:
+            deleted.append(name)
+            return request.forward()
+        stalled.add(name.partition("-")[0])
+        return request.rfile.read()  # Until the operator is dead.
+
+    def marked():
+        pods = cluster.client.items(PODS)
+        return [
+            each["metadata"]["name"] for each in pods if CONDITION in json.dumps(each["status"])
+        ]
+
+    for name, size in (("begun", 40), ("whole", 3)):
+        cluster.create(node(name, {"cpu": size}))
+        cluster.client.create_all(gang(name, size, requests={"cpu": 1}, nodeName=name))
+        cluster.create(urgent(f"for-{name}", size, nodeSelector={objects.HOSTNAME: name}))
+    proxy.handle_request_with = stall
+    cluster.start(server=proxy.url)
+    eventually(lambda: len(stalled) == 2 and len(marked()) == 40 - 3 + 3)
+    cluster.operator.kill()
+
+    for name in ("for-begun", "for-whole"):
+        cluster.client.delete_now(f"{PODS}/{name}")
+    again = gang("begun", 40, requests={"cpu": 1})
+    cluster.create(*(each for each in again if each["metadata"]["name"] in deleted))
+    cluster.start()
+    eventually(lambda: not marked())
+    left = {each["metadata"]["name"] for each in cluster.client.items(PODS)}
+    assert left == {*deleted, "whole-0", "whole-1", "whole-2"}
+    assert set(cluster.placements().values()) == {"whole"} and not leaving(cluster)

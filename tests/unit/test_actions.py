@@ -9,6 +9,7 @@ from lambdag.config.config import Config
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.gangs.sources.volcano import VolcanoSource
 from lambdag.model.gangs.spec import GangId
+from lambdag.model.pods.eviction_mark import EvictionMark
 from lambdag.model.pods.pod import SchedulingFailure
 from lambdag.offline.api_server.server import SimulatedApiServer
 from lambdag.operator.dry_run import DryRun
@@ -20,6 +21,7 @@ from tests.unit.harness import node, pod
 
 POD = pod("p")
 FAILURE = SchedulingFailure(actions.UNSCHEDULABLE, "no room")
+MARK = EvictionMark("GangReleased", "lambda-g", "first", "")
 # With the events that the simulated API server answers.
 ACTIONS = [
     (actions.Bind(POD, "n", 1, 0.0, 0.0, ""), []),
@@ -32,6 +34,8 @@ ACTIONS = [
     (actions.Warn(POD, actions.INVALID_PROFILE, "no such profile"), []),
     (actions.EvictStaleGang(GangId(VolcanoSource.name, "default", "g"), (POD,), "stale"), []),
     (actions.MarkStarted((POD,)), []),
+    (actions.FinishEviction(MARK, (POD,)), []),
+    (actions.CancelEviction(MARK, (POD,)), []),
 ]
 
 

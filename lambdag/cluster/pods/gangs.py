@@ -38,10 +38,10 @@ class Gang:
         self.scheduler_names: Counter[str] = Counter()
 
     def placements(self) -> list[Placement]:
-        """The members that are assumed or bound, on a node that exists, and not terminating."""
+        """The members that are assumed or bound, on a node that exists, and not leaving it."""
         nodes, placements = self._index.nodes, self._index.placements
         members = (placements[uid] for uid in self.placed_uids)
-        return [each for each in members if nodes[each.row] and not each.pod.terminating]
+        return [each for each in members if nodes[each.row] and _stays(each.pod)]
 
     def placed(self) -> list[Pod]:
         return [pod for pod, _ in self.placements()]
@@ -143,7 +143,7 @@ class GangIndex:
         wanted = None
         if uid in gang.placed_uids:
             pod, row = self.placements[uid]
-            if self.nodes[row] and not pod.terminating:
+            if self.nodes[row] and _stays(pod):
                 wanted = gang.bound_uids if pod.node_name else gang.assumed_uids
         current = next((each for each in (gang.bound_uids, gang.assumed_uids) if uid in each), None)
         if current is wanted:
@@ -174,6 +174,10 @@ class GangIndex:
         if pod.uid not in gang.placed_uids:
             gang.succeeded_count += sign
         self.update(gang)
+
+
+def _stays(pod: Pod) -> bool:
+    return not (pod.terminating or pod.preempted)
 
 
 def _count_scheduler(gang: Gang, pod: Pod, sign: int) -> None:

@@ -10,7 +10,7 @@ from lambdag.inputs.controllers.volume_claims import DEFAULT_MARKS
 from lambdag.model.api import wire
 from lambdag.model.api.fields import CONSTRAINTS
 from lambdag.model.gangs import membership
-from lambdag.model.pods import pod, unsupported
+from lambdag.model.pods import eviction_mark, pod, unsupported
 from lambdag.model.storage import storage
 
 _ANNOTATIONS = (
@@ -28,7 +28,13 @@ _DISRUPTION_MARKS = (
 )
 # A driver's parameters can be secret, and a version says nothing once the cluster has moved on.
 _LEFT_OUT = ("config", "resourceVersion")
-_CONDITIONS = ("PodScheduled", "PodResizePending", "DisruptionTarget", "Unschedulable")
+_CONDITIONS = (
+    "PodScheduled",
+    "PodResizePending",
+    "DisruptionTarget",
+    "Unschedulable",
+    eviction_mark.CONDITION,
+)
 
 _type_of = functools.cache(msgspec.inspect.type_info)
 

@@ -4,7 +4,9 @@ from lambdag.kube.client.api import Api, ApiError, decode_reply
 from lambdag.kube.clock import timestamp
 from lambdag.kube.watch.kinds import PartialObject, read_pod
 from lambdag.model import catalog
+from lambdag.model.api import wire
 from lambdag.model.gangs.spec import START_KEY, STARTED
+from lambdag.model.pods import eviction_mark
 from lambdag.model.pods.pod import REASON_KEY, Pod, SchedulingFailure
 from lambdag.model.storage import storage
 
@@ -41,16 +43,25 @@ async def set_failure(api: Api, pod: Pod, failure: SchedulingFailure) -> Pod:
     return _pod_from(await api.request("PATCH", f"{_path(pod)}/status", patch))
 
 
-async def mark_as_disrupted(api: Api, victim: Pod, reason: str, message: str) -> None:
-    condition = {
-        "type": "DisruptionTarget",
-        "status": "True",
-        "reason": reason,
-        "message": message,
-        "lastTransitionTime": timestamp(),
-    }
-    patch = {"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}}
-    await api.request("PATCH", f"{_path(victim)}/status", patch)
+async def mark_as_disrupted(api: Api, victim: Pod, reason: str, message: str) -> bool:
+    """Writes `DisruptionTarget`. False if the pod is being deleted already."""
+    reply = await _set_condition(api, victim, "DisruptionTarget", reason, message)
+    return decode_reply(reply, wire.Object).metadata.deletion_timestamp is None
+
+
+async def set_eviction_mark(api: Api, victim: Pod, mark: eviction_mark.EvictionMark) -> None:
+    await _set_condition(api, victim, eviction_mark.CONDITION, mark.reason, mark.message)
+
+
+async def clear_eviction_mark(api: Api, pod: Pod) -> None:
+    """Does nothing if the pod has changed, since it may have a newer mark."""
+    removal = {"type": eviction_mark.CONDITION, "$patch": "delete"}
+    patch = {"metadata": _preconditions(pod), "status": {"conditions": [removal]}}
+    try:
+        await api.request("PATCH", f"{_path(pod)}/status", patch)
+    except ApiError as error:
+        if not error.stale:
+            raise
 
 
 async def mark_as_started(api: Api, member: Pod) -> None:
@@ -96,6 +107,18 @@ async def read_back(api: Api, pod: Pod) -> Pod | None:
         return None
     current = _pod_from(reply)
     return current if current.uid == pod.uid and not current.finished else None
+
+
+async def _set_condition(api: Api, pod: Pod, kind: str, reason: str, message: str) -> bytes:
+    condition = {
+        "type": kind,
+        "status": "True",
+        "reason": reason,
+        "message": message,
+        "lastTransitionTime": timestamp(),
+    }
+    patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
+    return await api.request("PATCH", f"{_path(pod)}/status", patch)
 
 
 def _path(pod: Pod) -> str:

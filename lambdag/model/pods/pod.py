@@ -10,7 +10,7 @@ from lambdag.model.api.owner import Owner, owner_of
 from lambdag.model.gangs.membership import membership_of
 from lambdag.model.gangs.spec import GangId, Membership
 from lambdag.model.node import Node
-from lambdag.model.pods import exclusive, requests, unsupported
+from lambdag.model.pods import eviction_mark, exclusive, requests, unsupported
 from lambdag.model.pods.inter_pod import NO_INTER_POD_RULES, InterPodRules, inter_pod_from_wire
 from lambdag.model.pods.priority import Priority, allows_preemption
 from lambdag.model.storage import attachable
@@ -105,7 +105,8 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     failure: SchedulingFailure | None = None
     reason: str = ""  # What lambdag recorded when it bound the pod.
     terminating: bool = False
-    preempted: bool = False  # Terminating, because a scheduler preempted it.
+    preempted: bool = False  # A scheduler has preempted it, or must now that its gang is broken.
+    eviction: eviction_mark.EvictionMark | None = None  # Until it is terminating.
     finished: bool = False
 
     @property
@@ -218,6 +219,7 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
         reason=shared(metadata.annotations.get(REASON_KEY, "")[:1024]),
         terminating=terminating,
         preempted=terminating and any(map(_marks_preemption, status.conditions)),
+        eviction=None if terminating else eviction_mark.find(status.conditions),
         finished=status.finished,
     )
 

@@ -85,6 +85,8 @@ class SimulatedApiServer:
                 self.warnings.append(action)
             case actions.Verify() | actions.EvictStaleGang() | actions.MarkStarted():
                 pass  # They matter only after a timeout, and no time passes.
+            case actions.FinishEviction() | actions.CancelEviction():
+                pass  # Pods that must go count as leaving, and do once a preemptor waits for them.
             case _:
                 assert_never(action)
         return ()

@@ -88,6 +88,10 @@ class Applier:
                     self._jobs.put_nowait(partial(self._evictor.evict_gang, action))
                 case actions.MarkStarted():
                     self._jobs.put_nowait(partial(self._start_marker.mark, action))
+                case actions.FinishEviction():
+                    self._jobs.put_nowait(partial(self._evictor.finish, action))
+                case actions.CancelEviction():
+                    self._jobs.put_nowait(partial(self._evictor.cancel, action))
                 case _:
                     assert_never(action)
 

@@ -1,25 +1,29 @@
-"""Deletes pods: a preemption's victims once the nomination is written, or a stale gang's."""
+"""Deletes pods: a preemption's victims, a stale gang's members, or the rest of either."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import contextlib
+from collections.abc import AsyncIterator, Callable, Iterable
+from functools import partial
 
 import structlog
 
-from lambdag.kube.client.api import Api, ApiError, Backoff
+from lambdag.kube.client.api import Api, ApiError
 from lambdag.kube.writes import event_writes, writes
-from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import PREEMPTION_REASON, Pod
+from lambdag.operator.writers.eviction import Eviction
+from lambdag.operator.writers.fan_out import REQUESTS_PER_JOB, FanOut, for_each
 from lambdag.operator.writers.guard import WriteGuard
-from lambdag.planner import actions, events
+from lambdag.planner import actions, events, queries
+from lambdag.planner.evictions import VictimGroup
 
 log = structlog.get_logger()
-_CONCURRENT_PREEMPTIONS = 8
-_TRIES_FOR_A_BROKEN_GANG = 6
+_CONCURRENT_REQUESTS = 2 * REQUESTS_PER_JOB
 _RELEASED = "GangReleased"
+_FINISHING = "This pod's gang has lost members to an eviction, and cannot go on."
 
 
 class Evictor:
-    """Gives pods a `DisruptionTarget` condition, deletes them, and records an Event."""
+    """Carries out the planner's evictions. No two jobs work on one pod at a time."""
 
     def __init__(
         self,
@@ -32,36 +36,88 @@ class Evictor:
         self._guard = guard
         self._report = report
         self._record = record
-        self._slots = asyncio.Semaphore(_CONCURRENT_PREEMPTIONS)
+        self._slots = asyncio.Semaphore(_CONCURRENT_REQUESTS)
+        self._job_ends: dict[str, asyncio.Event] = {}  # By the uid of each pod that has a job.
 
     async def preempt(self, mark: actions.MarkUnschedulable) -> None:
-        left = [victim for victim in mark.victims if not victim.terminating]
-        failure = None
-        async with self._slots:
-            try:
-                if await self._nominate(mark):
-                    await self._evict(mark, left)
-                    if not left:
-                        return
-            except ApiError as error:
-                failure = str(error)
-                log.warning("cannot preempt", pod=mark.pod.key, error=error)
-        spared = frozenset(victim.uid for victim in left or mark.victims)
-        self._report(events.VictimsSpared(mark.pod.uid, spared, failure))
+        """Writes the nomination, and then evicts the victims, the least important first."""
+        pod, victims = mark.pod, [each for each in reversed(mark.victims) if not each.terminating]
+
+        def note(victim: Pod) -> None:
+            node_name = victim.node_name or mark.failure.nominated_node
+            log.info("preempted", pod=victim.key, node=node_name, preemptor=pod.key)
+            self._record(event_writes.preempted_event(victim, pod, node_name))
+
+        message = f"{pod.scheduler_name}: preempting to accommodate a higher priority pod"
+        eviction, failure = self._eviction(PREEMPTION_REASON, message, note), None
+        is_nominated = False
+        try:
+            if is_nominated := await eviction.requests.send(partial(self._nominate, mark)):
+                async with self._working_on(victims):
+                    await self._evict_for(pod, victims, eviction)
+        except ApiError as error:
+            failure = str(error)
+            log.warning("cannot preempt", pod=pod.key, error=error)
+        left = [victim for victim in victims if victim.uid not in eviction.done]
+        if left or not is_nominated:
+            spared = frozenset(victim.uid for victim in left or mark.victims)
+            self._report(events.VictimsSpared(pod.uid, spared, failure))
 
     async def evict_gang(self, stale: actions.EvictStaleGang) -> None:
-        """Deletes a stale gang's members. The planner asks again after another timeout."""
-        async with self._slots:
-            await self._guard.until_open()
-            for pod in stale.pods if self._guard.allows(stale) else ():
-                try:
-                    await writes.mark_as_disrupted(self._api, pod, _RELEASED, stale.message)
-                    await writes.delete(self._api, pod, dry_run=False)
-                except ApiError as error:
-                    log.warning("cannot release a gang's member", pod=pod.key, error=error)
-                else:
-                    log.info("released", pod=pod.key, node=pod.node_name, message=stale.message)
-                    self._record(event_writes.warning_event(pod, _RELEASED, stale.message))
+        """Deletes a stale gang's members. If none goes, the planner asks again after a timeout."""
+
+        def note(pod: Pod) -> None:
+            log.info("released", pod=pod.key, node=pod.node_name, message=stale.message)
+            self._record(event_writes.warning_event(pod, _RELEASED, stale.message))
+
+        eviction = self._eviction(_RELEASED, stale.message, note)
+        is_needed = partial(self._guard.allows, stale)
+        async with self._working_on(stale.pods):
+            try:
+                for pods, mark in self._groups(stale.pods, _RELEASED):
+                    await eviction.evict(pods, mark, is_needed)
+            except ApiError as error:
+                log.warning("cannot release a gang", gang=str(stale.gang), error=error)
+
+    async def finish(self, rest: actions.FinishEviction) -> None:
+        """Deletes what is left of a gang. The planner asks again for as long as anything is."""
+        reason = rest.mark.reason
+
+        def note(pod: Pod) -> None:
+            log.info("finished evicting", pod=pod.key, node=pod.node_name, reason=reason)
+            event = _RELEASED if reason == _RELEASED else "Preempted"
+            self._record(event_writes.warning_event(pod, event, _FINISHING))
+
+        if self._is_working_on(rest.pods):
+            return
+        eviction = self._eviction(reason, _FINISHING, note)
+        async with self._working_on(rest.pods):
+            try:
+                await eviction.finish(rest.pods)
+            except ApiError as error:
+                log.warning("cannot finish an eviction", gang=str(rest.pods[0].gang), error=error)
+                left = frozenset(pod.uid for pod in rest.pods) - eviction.done
+                self._report(events.VictimsSpared("", left, str(error)))
+
+    async def cancel(self, unneeded: actions.CancelEviction) -> None:
+        """Takes the marks off. The planner asks again for as long as any is left."""
+        pods, requests, lost = unneeded.pods, FanOut(self._slots), list[Pod]()
+
+        async def look_at(pod: Pod) -> None:
+            if (current := await writes.read_back(self._api, pod)) is None or current.terminating:
+                lost.append(pod)
+
+        if self._is_working_on(pods):
+            return
+        async with self._working_on(pods):
+            try:
+                # The informer may lag behind deletions, of which the marks are the only record.
+                await requests.send_each(pods, look_at)
+                if not lost:
+                    await requests.send_each(pods, partial(writes.clear_eviction_mark, self._api))
+                    log.info("called off an eviction", gang=str(pods[0].gang))
+            except ApiError as error:
+                log.warning("cannot call off an eviction", gang=str(pods[0].gang), error=error)
 
     async def _nominate(self, mark: actions.MarkUnschedulable) -> bool:
         """Writes the nomination. False unless the pod still waits, just as it was planned."""
@@ -78,57 +134,39 @@ class Evictor:
         self._report(events.PendingPodSeen(updated))
         return True
 
-    async def _evict(self, mark: actions.MarkUnschedulable, left: list[Pod]) -> None:
-        """Evicts the victims in `left`, and takes each off that list once it is on its way out."""
-        pod = mark.pod
-        # If admission protects one victim, the others would be evicted for nothing.
-        for victim in left:
-            await self._unless_gone(victim, writes.delete(self._api, victim, dry_run=True))
-        while left:
-            victim = left[-1]  # The least important first.
-            await self._guard.until_open()
-            if not self._guard.allows_eviction(pod, victim):
-                return
-            await self._delete(victim, mark)
-            left.pop()
-            if victim.gang is not None:
-                await self._evict_rest_of(victim.gang, mark, left)
+    async def _evict_for(self, pod: Pod, victims: list[Pod], eviction: Eviction) -> None:
+        is_overtaken = False
 
-    async def _evict_rest_of(
-        self, gang: GangId, mark: actions.MarkUnschedulable, left: list[Pod]
-    ) -> None:
-        """A gang that has lost one victim must lose the others, whatever has changed since."""
-        backoff, failure = Backoff(0.2, 5), None
-        for _ in range(_TRIES_FOR_A_BROKEN_GANG):
-            if failure is not None:
-                await backoff.wait(failure)
-            failure = None
-            for victim in [each for each in left if each.gang == gang]:
-                try:
-                    await self._delete(victim, mark)
-                except ApiError as error:
-                    failure = error
-                else:
-                    left.remove(victim)
-        if failure is not None:
-            raise failure
+        async def evict(group: VictimGroup) -> None:
+            nonlocal is_overtaken
+            is_needed = partial(self._guard.allows_eviction, pod, group.pods[0])
+            if is_overtaken or not await eviction.evict(group.pods, group.mark, is_needed):
+                is_overtaken = True
 
-    async def _delete(self, victim: Pod, mark: actions.MarkUnschedulable) -> None:
-        pod, node_name = mark.pod, victim.node_name or mark.failure.nominated_node
-        message = f"{pod.scheduler_name}: preempting to accommodate a higher priority pod"
-        disrupt = writes.mark_as_disrupted(self._api, victim, PREEMPTION_REASON, message)
-        if not await self._unless_gone(victim, disrupt):
-            return
-        if await self._unless_gone(victim, writes.delete(self._api, victim, dry_run=False)):
-            log.info("preempted", pod=victim.key, node=node_name, preemptor=pod.key)
-            self._record(event_writes.preempted_event(victim, pod, node_name))
+        await eviction.rehearse(victims)
+        # A lone pod has few victims, and each may turn out to be the last that it needs.
+        width = 1 if pod.gang is None else REQUESTS_PER_JOB
+        await for_each(self._groups(victims, PREEMPTION_REASON), evict, width)
 
-    async def _unless_gone(self, victim: Pod, write: Awaitable[None]) -> bool:
-        """False if the write failed because the victim has gone by itself."""
+    def _groups(self, victims: Iterable[Pod], reason: str) -> list[VictimGroup]:
+        return queries.victim_groups(self._guard.scheduler, list(victims), reason)
+
+    def _eviction(self, reason: str, message: str, note: Callable[[Pod], None]) -> Eviction:
+        return Eviction(self._api, self._guard, FanOut(self._slots), reason, message, note)
+
+    def _is_working_on(self, pods: Iterable[Pod]) -> bool:
+        return any(pod.uid in self._job_ends for pod in pods)
+
+    @contextlib.asynccontextmanager
+    async def _working_on(self, pods: Iterable[Pod]) -> AsyncIterator[None]:
+        """Waits for other jobs with any of these pods, or one could undo the other's marks."""
+        uids, ends = {pod.uid for pod in pods}, self._job_ends
+        while earlier := next((ends[uid] for uid in uids if uid in ends), None):
+            await earlier.wait()
+        ends.update(dict.fromkeys(uids, ended := asyncio.Event()))
         try:
-            await write
-        except ApiError:
-            if await writes.read_back(self._api, victim) is not None:
-                raise
-            return False
-        return True
+            yield
+        finally:
+            for uid in uids:
+                del ends[uid]
+            ended.set()

@@ -15,6 +15,7 @@ from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.binding.prebind import PreBind
 from lambdag.planner.daemons import DaemonReservations
+from lambdag.planner.evictions import MarkedEvictions
 from lambdag.planner.preemption.nominator import Nominator
 from lambdag.planner.queue.queue import Queue, QueuedPod
 
@@ -44,6 +45,7 @@ class AssumeCache:
         self.queue = queue
         self.nominator = nominator
         self.daemons = daemons
+        self.evictions = MarkedEvictions(cluster)
         self.prebind = PreBind(cluster)
         self.assumed: dict[str, AssumedPod] = {}
         # When the API server last confirmed a Binding that the informer lacks; oldest first.
@@ -83,7 +85,7 @@ class AssumeCache:
             return
         self._end_attempts(pod.uid)
         self.daemons.note_pod(pod)
-        self._cluster.set_pod(self._cluster.resolve(pod), pod.node_name)
+        self._cluster.set_pod(self.evictions.see(self._cluster.resolve(pod)), pod.node_name)
 
     def list_bound(self, pods: Sequence[Pod], begun_at: float) -> None:
         listed = {pod.uid for pod in pods}
@@ -189,6 +191,7 @@ class AssumeCache:
 
     def _delete(self, uid: str) -> None:
         self._end_attempts(uid)
+        self.evictions.forget(uid)
         self._cluster.delete_pod(uid)
 
     def _end_attempts(self, uid: str) -> None:

@@ -35,4 +35,7 @@ class Recheck:
 
     def eviction_holds(self, preemptor: Pod, victim: Pod) -> bool:
         queued = self._cache.queue.entries.get(preemptor.uid)
-        return queued is not None and self._preemption.still_works(queued.pod, victim.uid)
+        current = self._filters.cluster.placements.get(victim.uid)
+        if queued is None or (current and not current.pod.is_preemptible_by(queued.pod.priority)):
+            return False  # A gang's priority can change.
+        return self._preemption.still_works(queued.pod, victim.uid)
