@@ -3,7 +3,7 @@
 import pytest
 
 from lambdag.config.config import Config
-from lambdag.model.storage.storage import SELECTED_NODE
+from lambdag.model.storage.storage import BIND_COMPLETED, SELECTED_NODE
 from lambdag.planner import actions, events, queries
 from lambdag.planner.binding.collision_waits import RETRY_SECONDS, YIELD_SECONDS
 from lambdag.planner.binding.foreign_pods import OVERDUE_AFTER
@@ -261,11 +261,12 @@ def test_a_bound_claim_keeps_room_only_for_the_pod_that_it_was_provisioned_for()
     selected = {"annotations": {SELECTED_NODE: "n"}}
     shared = Shared().having(claim("data", metadata=selected))
     shared.beside(theirs(volumes=mounts("data")))
-    shared.having(claim("data", metadata=selected, bound_to="pv")).plan(after=OVERDUE_AFTER)
+    bound = {"annotations": {SELECTED_NODE: "n", BIND_COMPLETED: "yes"}}
+    shared.having(claim("data", metadata=bound, bound_to="pv")).plan(after=OVERDUE_AFTER)
     assert shared.plan(ours())["ours"].startswith(FULL)
     shared.send(events.BoundPodGone("theirs"))
     shared.beside(theirs("next", volumes=mounts("data")))
-    assert shared.plan(after=OVERDUE_AFTER) | shared.plan(after=OVERDUE_AFTER) == {"ours": "n"}
+    assert shared.plan(after=OVERDUE_AFTER) == {"ours": "n"}
 
 
 def test_the_dry_run_and_the_offline_commands_never_wait():
