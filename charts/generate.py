@@ -1,4 +1,4 @@
-"""Writes the chart's schema and RBAC rules, the reader's role, and manifests/ from the chart."""
+"""Writes the chart's schema, RBAC rules and gang keys, the reader's role, and manifests/."""
 
 import json
 import re
@@ -11,6 +11,8 @@ import yaml
 
 from lambdag.inputs.files import kinds
 from lambdag.kube import rbac
+from lambdag.model.api import wire
+from lambdag.model.gangs import sources
 from lambdag.sandbox.programs import find_program
 
 ROOT = Path(__file__).parent.parent
@@ -21,6 +23,16 @@ _HEADER = "# Generated from charts/lambda-g by `make manifests`.\n"
 _RULES = """\
 {{- /* Generated from lambdag/kube/rbac.py by `make manifests`. */}}
 {{- define "lambda-g.rules" -}}
+"""
+_GANG_CONDITIONS = """\
+{{- /* Generated from lambdag/model/gangs/sources by `make manifests`. */}}
+{{- define "lambda-g.gangConditions" -}}
+- name: names-lambdag
+  expression: object.spec.schedulerName == "{{ include "lambda-g.name" . }}"
+- name: has-no-node
+  expression: object.spec.?nodeName.orValue("") == ""
+- name: declares-a-gang
+  expression: >-
 """
 _READER = """\
 # All that audit, explain, snapshot, simulate and topology read. Bind it to whoever runs them.
@@ -63,12 +75,25 @@ def rules(rights: Iterable[rbac.Right]) -> str:
     return yaml.safe_dump(listed, default_flow_style=None, width=90)
 
 
+def gang_conditions() -> str:
+    """The match conditions of admission for a pod that names lambdag and declares a gang."""
+    tests = {
+        f'object.metadata.?{place}[?"{source.key}"].hasValue()': None
+        for source in sources.BY_NAME.values()
+        for place in ("labels", "annotations")
+        if source.is_declared
+        and source.gang_of(wire.decode({place: {source.key: "any"}}, wire.Metadata))
+    }
+    return _GANG_CONDITIONS + "    " + "\n    || ".join(tests) + "\n{{- end }}\n"
+
+
 def from_source() -> dict[Path, str]:
     """The files that follow from lambdag's own code."""
     listing = (rbac.Right("list", kind.plural, group=kind.group) for kind in kinds.ALL)
     return {
         CHART / "values.schema.json": values_schema(),
         CHART / "templates" / "_rules.tpl": _RULES + rules(rbac.OPERATOR_RIGHTS) + "{{- end }}\n",
+        CHART / "templates" / "_gangs.tpl": gang_conditions(),
         ROOT / "examples" / "rights" / "reader.yaml": _READER + rules(listing),
     }
 

@@ -21,6 +21,7 @@ metadata:
     lambdag.io/release: "lambda-g"
     app.kubernetes.io/version: "0.1.0"
 # Selectors cannot say "or", so there is one entry for each place that the label can be.
+# The last entry makes strict the gangs that name lambdag, whether or not they have opted in.
 webhooks:
   - name: by-pod.lambda-g.lambdag.io
     admissionReviewVersions: [v1]
@@ -69,3 +70,31 @@ webhooks:
       matchExpressions:
         - {key: app.kubernetes.io/name, operator: NotIn, values: [lambda-g]}
         - {key: lambdag.io/schedule, operator: DoesNotExist}
+  - name: by-gang.lambda-g.lambdag.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    reinvocationPolicy: IfNeeded
+    clientConfig:
+      service:
+        name: "lambda-g"
+        namespace: "kube-system"
+        path: /strict
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE]
+    matchConditions:
+      - name: names-lambdag
+        expression: object.spec.schedulerName == "lambda-g"
+      - name: has-no-node
+        expression: object.spec.?nodeName.orValue("") == ""
+      - name: declares-a-gang
+        expression: >-
+          object.metadata.?labels[?"lambdag.io/gang"].hasValue()
+          || object.metadata.?annotations[?"scheduling.k8s.io/group-name"].hasValue()
+          || object.metadata.?labels[?"scheduling.x-k8s.io/pod-group"].hasValue()
+          || object.metadata.?labels[?"kueue.x-k8s.io/pod-group-name"].hasValue()
+          || object.metadata.?annotations[?"kueue.x-k8s.io/pod-group-name"].hasValue()

@@ -10,8 +10,9 @@ NAMESPACE = "scheduling"
 MONITORING = {name: {"enabled": True} for name in ("serviceMonitor", "alerts", "dashboard")}
 
 
-def template(values=None, version=KUBERNETES_VERSION):
+def template(values=None, version=KUBERNETES_VERSION, apis=()):
     flags = f"--namespace={NAMESPACE}", f"--kube-version={version}", "--values=-"
+    flags += tuple(f"--api-versions={each}" for each in apis)
     return helm("template", "any", CHART, *flags, stdin=json.dumps(values or {}))
 
 

@@ -119,3 +119,18 @@ def fragments(leaves):
     nodes = {leaf: leaf_nodes(leaf, 4) for leaf in leaves}
     running = filling(nodes[leaves[0]][1:] + nodes[leaves[1]][:3])
     return [each for leaf in sorted(nodes) for each in nodes[leaf]] + running
+
+
+def gang_controller(kind, name, count, size=None, requests=WHOLE, **spec):
+    """A Job, ReplicaSet or StatefulSet whose pods are a gang."""
+    (pod,) = gang(name, 1, size=size or count, requests=requests, **spec)
+    metadata = {key: pod["metadata"][key] for key in ("labels", "annotations")}
+    template = {"metadata": metadata, "spec": pod["spec"]}
+    if kind == "Job":
+        template["spec"]["restartPolicy"] = "Never"
+        return manifest(
+            "batch/v1", kind, name, "default", spec={"parallelism": count, "template": template}
+        )
+    own = {"replicas": count, "selector": {"matchLabels": metadata["labels"]}, "template": template}
+    own |= {"podManagementPolicy": "Parallel"} if kind == "StatefulSet" else {}
+    return manifest("apps/v1", kind, name, "default", spec=own)

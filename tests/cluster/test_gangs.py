@@ -8,12 +8,22 @@ import yaml
 
 from lambdag.model import catalog
 from lambdag.model.gangs.sources.job_set import JOB_SETS
-from lambdag.sandbox.client import PODS, RequestFailed, object_path
+from lambdag.model.gangs.spec import TIER_KEY
+from lambdag.sandbox.client import NODES, PODS, RequestFailed, object_path
 from lambdag.sandbox.manifests import pod
 from tests import networks, objects
 from tests.cluster.live_cluster import EVENTS
 from tests.helpers import EXAMPLES, eventually, lambdag
-from tests.networks import WHOLE, definition, filling, gang, leaf_nodes, leaves_of, members
+from tests.networks import (
+    WHOLE,
+    definition,
+    filling,
+    gang,
+    gang_controller,
+    leaf_nodes,
+    leaves_of,
+    members,
+)
 from tests.unit.test_gangs import SOURCES
 
 HEADER = "apiVersion: lambdag.io/v1\nkind: SchedulerConfig\n"
@@ -119,7 +129,10 @@ def test_a_kill_between_bindings_ends_with_the_gang_whole_or_released(
     cluster, start, proxy, room_is_taken
 ):
     nodes = leaf_nodes("a", 4) + leaf_nodes("b", 4)
-    cluster.create(*nodes, *gang("g", 4, "hard", 1, **STRICT))
+    stateful_set = gang_controller("StatefulSet", "g", 4, **STRICT)
+    stateful_set["spec"]["template"]["metadata"]["annotations"][TIER_KEY] = "1"
+    cluster.create(*nodes, stateful_set)
+    cluster.sandbox.start_controller_manager()
 
     def stall_two(request):
         if not (request.is_binding and (b"g-2" in request.body or b"g-3" in request.body)):
@@ -138,11 +151,31 @@ def test_a_kill_between_bindings_ends_with_the_gang_whole_or_released(
     if not room_is_taken:
         eventually(lambda: leaves_of(cluster.placements(), "g") == ["a"] * 4)
         return
-    eventually(lambda: not leaves_of(cluster.placements(), "g"))
+    eventually(lambda: leaves_of(cluster.placements(), "g") == ["b"] * 4)
     assert eventually(
         lambda: [e for e in cluster.client.items(EVENTS) if e["reason"] == "GangReleased"]
     )
-    assert cluster.wait_for_refusal("g-3", "it needs 4")["reason"] == "WaitingForGang"
+
+
+def test_a_gang_that_ran_keeps_its_pods_after_a_drain_and_a_restart(cluster, start):
+    def warnings():
+        found = cluster.client.items(EVENTS)
+        return [each["note"] for each in found if each["reason"] == "GangNotReleased"]
+
+    cluster.create(*leaf_nodes("a", 3), gang_controller("ReplicaSet", "g", 4, size=3))
+    cluster.sandbox.start_controller_manager()
+    eventually(lambda: len(cluster.client.items(PODS)) == 4)
+    start("gangs: {releaseAfterSeconds: 1}")
+    eventually(lambda: len(cluster.placements()) == 3)
+    survivors = cluster.placements()
+    lost, node = survivors.popitem()
+    cluster.client.request("PATCH", f"{NODES}/{node}", {"spec": {"unschedulable": True}})
+    cluster.client.delete_now(f"{PODS}/{lost}")
+    assert "it has had its minimum before" in eventually(warnings)[0]
+    cluster.operator.kill()
+    start("gangs: {releaseAfterSeconds: 1}")
+    eventually(lambda: any("may have had its minimum" in each for each in warnings()))
+    assert cluster.placements() == survivors
 
 
 def test_a_gang_evicts_a_whole_gang(cluster, start):

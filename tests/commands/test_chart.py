@@ -108,7 +108,15 @@ def test_the_off_switch_leaves_only_the_standby_running():
 def test_the_webhook_fails_open_and_sees_only_new_pods():
     webhooks = chart.render()["MutatingWebhookConfiguration", "lambda-g-webhook"]["webhooks"]
     assert {(each["failurePolicy"], each["timeoutSeconds"]) for each in webhooks} == {("Ignore", 2)}
-    assert [rule["operations"] for each in webhooks for rule in each["rules"]] == [["CREATE"]] * 2
+    assert [rule["operations"] for each in webhooks for rule in each["rules"]] == [["CREATE"]] * 3
+
+
+@pytest.mark.parametrize("served", [["v1beta1"], ["v1"], ["v1beta1", "v1"]])
+def test_the_policy_for_gangs_is_made_only_where_it_is_served(served):
+    apis = [f"admissionregistration.k8s.io/{each}/MutatingAdmissionPolicy" for each in served]
+    key = "MutatingAdmissionPolicy", "lambda-g-strict"
+    assert chart.render(apis=apis)[key]["apiVersion"].endswith(f"/{served[-1]}")
+    assert key not in chart.render() | chart.render({"mode": "standby-only"}, apis=apis)
 
 
 def test_labels_from_values_cannot_break_a_selector():

@@ -7,10 +7,14 @@ import threading
 from urllib.parse import parse_qs, urlsplit
 
 from lambdag.kube.watch import kinds
+from lambdag.model.gangs.spec import START_KEY
 from lambdag.operator.loop import MAX_UNWRITTEN
+from lambdag.sandbox.client import PODS
 from lambdag.sandbox.manifests import node, pod
+from tests.cluster.live_cluster import EVENTS
 from tests.cluster.release import ORDERLY, QUICK, Release, opted_in, pool_node, pool_pod
 from tests.helpers import POOL, eventually
+from tests.networks import gang, gang_controller
 
 ROOMY = {"cpu": 64, "pods": 5000}
 NO_WEBHOOK = {"webhook": {"enabled": False}}
@@ -96,6 +100,47 @@ def test_the_standby_covers_for_lambdag_and_hands_back(cluster, audit_log):
     assert accounts_by_term(audit_log) == ["lambda-g", "lambda-g-standby", "lambda-g"]
     assert [name for name, host in cluster.placements().items() if host != "pool"] == ["new"]
     assert cluster.overcommitments() == []
+
+
+def test_gangs_that_the_standby_split_are_completed_or_released(cluster):
+    def members(name):
+        return cluster.client.items(PODS, labelSelector=f"lambdag.io/gang={name}")
+
+    def bound(name):
+        return {each["metadata"]["uid"] for each in members(name) if "nodeName" in each["spec"]}
+
+    def reasons():
+        return {each["reason"] for each in cluster.client.items(EVENTS)}
+
+    # Each gang has a node of its own, with room for two.
+    names = "job", "completed", "bare", "ran"
+    cluster.create(*(node(name, {"cpu": 2}, {"for": name}) for name in names))
+    on = {name: {"requests": {"cpu": 1}, "nodeSelector": {"for": name}} for name in names}
+    release = Release(cluster, QUICK | {"config": {"gangs": {"releaseAfterSeconds": 1}}})
+    cluster.sandbox.start_controller_manager()
+    standby = release.start_standby()
+    cluster.create(
+        gang_controller("Job", "job", 3, **on["job"]),
+        gang_controller("ReplicaSet", "completed", 3, **on["completed"]),
+        gang_controller("ReplicaSet", "ran", 3, size=2, **on["ran"]),
+        *gang("bare", 3, **on["bare"]),
+    )
+    eventually(lambda: all((len(bound(name)), len(members(name))) == (2, 3) for name in names))
+    before = {name: bound(name) for name in names}
+    standby.kill()
+    cluster.create(node("more", {"cpu": 2}, {"for": "completed"}))
+    replica = release.start_replica()
+
+    eventually(lambda: not bound("job") and {"GangReleased", "GangNotReleased"} <= reasons())
+    eventually(lambda: bound("completed") > before["completed"])
+    assert (bound("bare"), bound("ran")) == (before["bare"], before["ran"])
+    marked = [each for each in members("ran") if START_KEY in each["metadata"]["annotations"]]
+    assert {each["metadata"]["uid"] for each in marked} == before["ran"]
+    assert not replica.logs("cannot mark a gang as started")
+
+    release.wait_for_webhook()
+    cluster.create(gang_controller("Job", "later", 1))
+    assert eventually(lambda: members("later"))[0]["spec"]["schedulerName"] == "lambda-g-strict"
 
 
 def test_replicas_succeed_each_other_and_the_standby_binds_nothing(cluster, audit_log):

@@ -5,14 +5,38 @@ import datetime
 import ssl
 
 from lambdag.operator.admission import certificates
+from lambdag.sandbox import manifests
 from lambdag.sandbox.client import NODES, collection_path
+from lambdag.sandbox.control_plane import open_sandbox
 from lambdag.sandbox.processes import LOOPBACK
-from tests import objects
+from tests import chart, objects
+from tests.cluster.live_cluster import LiveCluster
 from tests.cluster.release import OPT_IN, Release, opted_in, pool_node
 from tests.helpers import POOL, eventually
 
 TOLERATION = {"key": POOL, "operator": "Equal", "value": "lambda-g", "effect": "NoSchedule"}
-DEFAULT = "default-scheduler"
+DEFAULT, STRICT = "default-scheduler", "lambda-g-strict"
+IN_A_GANG = {"labels": {"lambdag.io/gang": "g"}}
+GANG_MEMBERS = [
+    manifests.pod("p", {}, metadata)
+    for metadata in (
+        IN_A_GANG,
+        IN_A_GANG | objects.owned_by("Job", "j"),
+        {"labels": {"lambdag.io/gang": "g", "jobset.sigs.k8s.io/jobset-name": "s"}},
+        {"labels": {"lambdag.io/gang": "g", OPT_IN: "false"}},
+        {"annotations": {"scheduling.k8s.io/group-name": "g"}},
+        {"labels": {"scheduling.x-k8s.io/pod-group": "g"}},
+        {"labels": {"kueue.x-k8s.io/pod-group-name": "g"}},
+        {"annotations": {"kueue.x-k8s.io/pod-group-name": "g"}},
+    )
+]
+NOT_MADE_STRICT = [
+    manifests.pod("p", {}),
+    manifests.pod("p", {}, {"annotations": IN_A_GANG["labels"]}),
+    manifests.pod("p", {}, IN_A_GANG, schedulerName=DEFAULT),
+    manifests.pod("p", {}, IN_A_GANG, schedulerName="another-release"),
+    manifests.pod("p", {}, IN_A_GANG, nodeName="pool"),
+]
 
 
 def admitted(cluster, pod):
@@ -73,6 +97,15 @@ def test_which_pods_are_taken(cluster):
     ):
         assert admitted(cluster, pod) == (pod["spec"]["schedulerName"], [])
 
+    eventually(lambda: admitted(cluster, GANG_MEMBERS[0])[0] == STRICT)
+    cluster.client.create(objects.namespace("not-opted-in"))
+    for pod in GANG_MEMBERS:
+        for namespace in ("not-opted-in", "kube-system"):
+            moved = pod | {"metadata": pod["metadata"] | {"namespace": namespace}}
+            assert admitted(cluster, moved) == (STRICT, [])
+    for pod in NOT_MADE_STRICT:
+        assert admitted(cluster, pod) == (pod["spec"]["schedulerName"], [])
+
     own = {"key": "own", "operator": "Exists"}
     cluster.create(opted_in("real", tolerations=[own]))
     assert cluster.wait_for_node("real") == "pool"
@@ -95,8 +128,28 @@ def test_pods_are_left_alone_while_lambdag_is_out_of_step(cluster, proxy):
 
     eventually(is_declined)
     assert release.lease() is None
+    assert admitted(cluster, GANG_MEMBERS[0]) == (STRICT, [])
     proxy.handle_request_with = lambda request: request.forward()
     release.wait_for_webhook()
+
+
+def test_where_policies_are_served_gangs_become_strict_with_no_replica():
+    api = "admissionregistration.k8s.io/v1beta1"
+    flags = "--feature-gates=MutatingAdmissionPolicy=true", f"--runtime-config={api}=true"
+    with open_sandbox(*flags) as sandbox:
+        cluster = LiveCluster(sandbox)
+        found = chart.render(apis=[f"{api}/MutatingAdmissionPolicy"]).values()
+        cluster.create(*(each for each in found if each["apiVersion"] == api))
+        eventually(
+            lambda: (
+                (cluster.accepts(GANG_MEMBERS[0]) or GANG_MEMBERS[0])["spec"]["schedulerName"]
+                == STRICT
+            )
+        )
+        for pod in GANG_MEMBERS:
+            assert admitted(cluster, pod) == (STRICT, [])
+        for pod in NOT_MADE_STRICT:
+            assert admitted(cluster, pod) == (pod["spec"]["schedulerName"], [])
 
 
 def test_replicas_share_a_certificate_and_renew_it(cluster):

@@ -366,3 +366,11 @@ def test_following_a_gang_takes_work_in_proportion_to_its_members(roles):
         return Counting.reads
 
     assert work(1600) < 5 * work(400)
+
+
+def test_a_hard_gang_that_the_standby_spread_over_two_leaves_is_released():
+    owner, hard = controller(), {"mode": "hard", "highestTierAllowed": 1}
+    pods = member("g-0", owner, "a-0"), member("g-1", owner, "b-0"), member("g-2", owner)
+    group = volcano_group("g", 3, networkTopology=hard)
+    story = Story(*leaf_nodes("a", 3), *leaf_nodes("b", 3), group, owner, *pods)
+    assert story.verdict() == ["g-0", "g-1"]

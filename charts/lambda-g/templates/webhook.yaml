@@ -11,8 +11,9 @@ metadata:
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}-webhook
   {{- end }}
 # Selectors cannot say "or", so there is one entry for each place that the label can be.
+# The last entry makes strict the gangs that name lambdag, whether or not they have opted in.
 webhooks:
-  {{- range list "pod" "namespace" }}
+  {{- range list "pod" "namespace" "gang" }}
   - name: by-{{ . }}.{{ $name }}.lambdag.io
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -23,12 +24,16 @@ webhooks:
       service:
         name: {{ quote $name }}
         namespace: {{ quote $.Release.Namespace }}
-        path: /schedule
+        path: {{ eq . "gang" | ternary "/strict" "/schedule" }}
     rules:
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [pods]
         operations: [CREATE]
+    {{- if eq . "gang" }}
+    matchConditions:
+      {{- include "lambda-g.gangConditions" $ | nindent 6 }}
+    {{- else }}
     namespaceSelector:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
@@ -39,6 +44,7 @@ webhooks:
       matchExpressions:
         - {key: app.kubernetes.io/name, operator: NotIn, values: [lambda-g]}
         - {{ eq . "pod" | ternary $optsIn "{key: lambdag.io/schedule, operator: DoesNotExist}" }}
+    {{- end }}
   {{- end }}
 ---
 {{- if $certManager.enabled }}

@@ -3,6 +3,7 @@
 from typing import Any
 
 from lambdag.config.config import Config
+from lambdag.model.gangs import sources
 from lambdag.model.node import POOL_KEY
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import taints
@@ -22,12 +23,21 @@ def is_exempt(pod: Pod, config: Config) -> bool:
     )
 
 
+def needs_strict_name(pod: Pod, config: Config) -> bool:
+    """Whether the standby could bind the pod, and so split its gang."""
+    return pod.scheduler_name == config.scheduler_name and pod.needs_node and _declares_a_gang(pod)
+
+
 def mutate(pod: Pod, spec: dict[str, Any], config: Config) -> dict[str, Any]:
     """The fields of the pod's spec to replace."""
     name, strict = config.scheduler_names
-    is_strict = pod.member is not None or pod.scheduler_name == strict
+    is_strict = _declares_a_gang(pod) or pod.scheduler_name == strict
     changes: dict[str, Any] = {"schedulerName": strict if is_strict else name}
     if not taints.is_tolerated(config.pool_taint, pod.constraints.tolerations):
         toleration = {"key": POOL_KEY, "operator": "Equal", "value": name, "effect": "NoSchedule"}
         changes["tolerations"] = [*(spec.get("tolerations") or ()), toleration]
     return changes
+
+
+def _declares_a_gang(pod: Pod) -> bool:
+    return pod.gang is not None and sources.BY_NAME[pod.gang.source].is_declared

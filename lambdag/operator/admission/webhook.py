@@ -4,7 +4,7 @@ import asyncio
 import socket
 import ssl
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,6 @@ from lambdag.operator.options import WebhookOptions
 from lambdag.operator.status.metrics import Metrics
 
 log = structlog.get_logger()
-PATH = "schedule"
 _SECONDS_BETWEEN_LOOKS_AT_THE_FILES = 2
 _WAITS_FOR_A_NAMESPACE = (0.02, 0.08, 0.2)
 
@@ -72,7 +71,8 @@ class Webhook:
 
     async def _serve(self, target: credentials.KubeConfig, certificate: Path, key: Path) -> None:
         def set_up(registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings) -> None:
-            kopf.on.mutate("", "v1", "pods", id=PATH, registry=registry)(self._admit)
+            for path, review in (("schedule", self._take), ("strict", self._make_strict)):
+                kopf.on.mutate("", "v1", "pods", id=path, registry=registry)(self._handler(review))
             settings.admission.server = kopf.WebhookServer(
                 addr=self.options.listen.host,
                 port=self.options.listen.port,
@@ -83,15 +83,28 @@ class Webhook:
 
         await embedded_kopf.run(target, set_up)
 
-    async def _admit(self, **call: Any) -> None:
-        try:
-            result = await self._review(**call)
-        except Exception as error:  # kopf would deny the pod, whatever the failure policy.
-            log.warning("cannot review a new pod; it is left alone", error=one_line(error))
-            result = "error"
-        self.metrics.admissions.labels(result).inc()
+    def _handler(self, review: Callable[..., Awaitable[str]]) -> Callable[..., Any]:
+        async def admit(**call: Any) -> None:
+            try:
+                result = await review(**call)
+            except Exception as error:  # kopf would deny the pod, whatever the failure policy.
+                log.warning("cannot review a new pod; it is left alone", error=one_line(error))
+                result = "error"
+            self.metrics.admissions.labels(result).inc()
 
-    async def _review(
+        return admit
+
+    async def _make_strict(
+        self, body: kopf.Body, patch: kopf.Patch, operation: str, **_: Any
+    ) -> str:
+        """It does not ask whether we are healthy: the standby acts just when we are not."""
+        pod = kinds.read_pod(dict(body))
+        if operation != "CREATE" or not mutation.needs_strict_name(pod, self.config):
+            return "exempt"
+        _name, patch.spec["schedulerName"] = self.config.scheduler_names
+        return "strict"
+
+    async def _take(
         self, body: kopf.Body, patch: kopf.Patch, operation: str, warnings: list[str], **_: Any
     ) -> str:
         pod = kinds.read_pod(dict(body))

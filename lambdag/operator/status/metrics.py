@@ -95,7 +95,7 @@ class Metrics:
         self.admissions = self._by_result(
             "admissions",
             "New pods that the webhook saw.",
-            *("taken", "exempt", "unhealthy", "unsupported", "error"),
+            *("taken", "strict", "exempt", "unhealthy", "unsupported", "error"),
         )
         self.dry_run_plans = self._by_result(
             "dry_run_plans", "Pods that a dry run has planned.", "placed", "refused"
