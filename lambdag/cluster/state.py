@@ -182,6 +182,15 @@ class Cluster:
             self.gangs.refresh(pod)
             self.gangs.update(self.gangs[pod.member.gang])
 
+    def touch_pods(self, uids: Iterable[str]) -> None:
+        """Outdate what is cached about these pods' nodes and gangs: they are, or were, victims."""
+        gangs = set()
+        for pod, row in filter(None, map(self.placements.get, uids)):
+            self.placed.clock.touch(row)
+            gangs.add(pod.gang)
+        for gang in filter(None, gangs):
+            self.gangs.touch(gang)
+
     def set_reservation(self, reservation: Reservation) -> None:
         """Reserve room, in place of any that its pod had."""
         uid, reservations = reservation.pod.uid, self.reservations

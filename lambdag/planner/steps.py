@@ -1,6 +1,6 @@
 """Long work as a generator, so that the cycle can stop it and go on with it later."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -19,3 +19,19 @@ def finish(steps: Steps[T]) -> T:
     except StopIteration as done:
         result: T = done.value
         return result
+
+
+def in_larger_steps(steps: Steps[T], size: int, on_resume: Callable[[], object]) -> Steps[T]:
+    """Yield only after `size` units, for work that must drop its caches whenever it does."""
+    work = 0
+    try:
+        while True:
+            if (work := work + next(steps)) >= size:
+                yield work
+                work = 0
+                on_resume()
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    finally:
+        steps.close()

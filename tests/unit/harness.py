@@ -1,5 +1,7 @@
 """Drives the real planner from manifests, on a clock that the test moves."""
 
+import numpy as np
+
 from lambdag.config.config import Config
 from lambdag.kube.watch import kinds
 from lambdag.kube.watch.kinds import read_node, read_pod
@@ -88,3 +90,10 @@ class Harness:
         cluster = self.scheduler.cluster
         column, row = cluster.tensors.columns[resource], cluster.table.rows[node_name]
         return cluster.tensors.used[column, row]
+
+
+def candidates(scheduler, pod_filters):
+    """Each node on which preemption works for the pod, with its victims."""
+    search = scheduler.preemption.search
+    rows = np.flatnonzero(pod_filters.resolvable() & search.may_search(pod_filters.pod)).tolist()
+    return list(filter(None, (search.candidate_on(pod_filters, row) for row in rows)))

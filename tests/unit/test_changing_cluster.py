@@ -18,7 +18,7 @@ from lambdag.model.storage import storage
 from lambdag.planner import actions, events
 from tests import objects
 from tests.differential.scenario import NAMESPACES, PRIORITIES, Scenario
-from tests.unit.harness import Harness, gone, seen
+from tests.unit.harness import Harness, candidates, gone, seen
 
 
 def admitted(manifest):
@@ -45,7 +45,7 @@ def answer(scheduler, pod):
             NodeDryRun(pod_filters.filters, row, pod_filters.reserved_on(row)).passes()
             == feasible[row]
         )
-    resolvable = {names[each.row] for each in scheduler.preemption.search.candidates(pod_filters)}
+    resolvable = {names[each.row] for each in candidates(scheduler, pod_filters)}
     return (
         {names[row] for row in np.flatnonzero(feasible)},
         resolvable,

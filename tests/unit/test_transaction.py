@@ -28,11 +28,11 @@ from tests.unit.test_changing_cluster import admitted
 NOT_STATE = {
     "_cells",
     "clock",
+    "generation",
     "_clock",
     "terms_recorded",
     "_touched",
     "_counted_at",
-    "generation",
     "_generation",
     "_generations",
 }
@@ -68,7 +68,6 @@ def state_of(cluster):
     lazy = (
         cluster.placed.unpreemptible_usage(1),
         cluster.placed.long_running_usage(),
-        cluster.placed.lowest_priorities(),
         cluster.reservations.added_to(cluster.tensors.used, 0),
     )
     order = (

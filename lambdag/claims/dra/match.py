@@ -1,7 +1,7 @@
 """One pod's claims against the cluster's devices: where they fit, and on which."""
 
 import functools
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
@@ -111,6 +111,15 @@ class DeviceMatch:
         """Lower each node's count of such pods to what its devices allow, or a little more."""
         table, compiled = self.cluster.inventory.layout().table, self.compiled
         search.count_slots(table, free_devices, compiled.requests, compiled.scratch.nearby, slots)
+
+    def slots_on(self, row: int, most: int, freed: Sequence[Result]) -> int:
+        """Like `limit_slots` for one node, once `freed` is free."""
+        slots = np.zeros(row + 1, np.int64)
+        slots[row] = most
+        self.cluster.inventory.apply(self.free_devices, freed, -1)
+        self.limit_slots(slots, self.free_devices)
+        self.cluster.inventory.apply(self.free_devices, freed, +1)
+        return int(slots[row])
 
     def has_any(self, free_devices: FreeDevices) -> Mask:
         slots = np.ones(len(self.cluster.table), np.int64)

@@ -1,8 +1,8 @@
 """Which pods are on which node."""
 
 import functools
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from lambdag.model.pods.pod import Pod
 from lambdag.model.values.indexes import unfile
 
 _CACHED_PRIORITIES = 32
+_WORK_PER_ROW = 3
 
 
 class Placement(NamedTuple):
@@ -33,13 +34,21 @@ class RowSummary:
         self._generation = 0
 
     def current(self, shape: tuple[int, ...]) -> Ints:
+        if self._values.shape != shape or self._generation != self._clock.generation:
+            deque(self.catch_up(shape), 0)
+        return self._values
+
+    def catch_up(self, shape: tuple[int, ...]) -> Iterator[int]:
+        """Do the work of `current` a row at a time. Yields the work done, and may be abandoned."""
         if self._values.shape != shape:
             self._values, self._generation = np.zeros(shape, np.int64), 0
-        if self._generation != self._clock.generation:
-            for row in self._clock.changed_since(self._generation).tolist():
-                self._values[:, row] = self._sum_up(row)
-            self._generation = self._clock.generation
-        return self._values
+        values, generation = self._values, self._clock.generation
+        for row in self._clock.changed_since(self._generation).tolist():
+            values[:, row] = self._sum_up(row)
+            yield _WORK_PER_ROW
+            if self._values is not values or self._generation >= generation:
+                return  # Another caller has caught up meanwhile.
+        self._generation = generation
 
 
 class PodsByNode:
@@ -55,9 +64,6 @@ class PodsByNode:
             lambda priority: self._usage_of(lambda pod: not pod.is_preemptible_by(priority))
         )
         self._long_running = self._usage_of(lambda pod: pod.is_long_running)
-        self._lowest = RowSummary(
-            self.clock, lambda row: [min((pod.priority for pod in self.on(row)), default=0)]
-        )
 
     def add(self, pod: Pod, row: int) -> None:
         self.refresh(pod, row)
@@ -102,10 +108,6 @@ class PodsByNode:
     def long_running_usage(self) -> Ints:
         """[resource, node]: what is taken by the pods that will not end by themselves."""
         return self._long_running.current(self._tensors.used.shape)
-
-    def lowest_priorities(self) -> Ints:
-        lowest: Ints = self._lowest.current((1, self._tensors.used.shape[1]))[0]
-        return lowest
 
     def _usage_of(self, counts: Callable[[Pod], bool]) -> RowSummary:
         total = self._tensors.total

@@ -1,5 +1,6 @@
 """One record per gang: its members by state, and its spec."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -30,6 +31,7 @@ class Gang:
         self.placed_uids: dict[str, None] = {}
         self.succeeded_pods: dict[str, Pod] = {}
         self.job_row: int | None = None  # Where it counts as one job.
+        self.generation = 0  # It differs after any change to the members or the spec.
         # These are kept as members come and go, so that a large gang is counted in one step.
         self.bound_uids: dict[str, None] = {}  # With the next, the members of `placements`.
         self.assumed_uids: dict[str, None] = {}
@@ -83,6 +85,7 @@ class GangIndex:
         self.objects = objects
         self._job_counts = job_counts
         self._changes = changes
+        self._clock = itertools.count(1)
         self._gangs: dict[GangId, Gang] = {}
         self._by_definition: dict[tuple[str, str], dict[GangId, None]] = {}  # By source and key.
         objects.follow(catalog.SUCCEEDED_MEMBERS, self._see_succeeded)
@@ -116,15 +119,20 @@ class GangIndex:
         """Take note that a placed pod may now be bound, or have lost or regained its node."""
         if pod.member is not None and self._refile(self[pod.member.gang], pod.uid):
             self._changes.keys.append(pod.member.gang)
+            self.touch(pod.member.gang)
 
     def reorder(self, gang_id: GangId, placed_uids: dict[str, None]) -> None:
         """Put the placed members back in an earlier order."""
         self[gang_id].placed_uids = placed_uids
         self.update(self[gang_id])
 
+    def touch(self, gang_id: GangId) -> None:
+        self[gang_id].generation = next(self._clock)
+
     def update(self, gang: Gang) -> None:
         """Take note that the gang's members, their nodes or their order have changed."""
         self._changes.keys.append(gang.id)
+        gang.generation = next(self._clock)
         placements = map(self.placements.__getitem__, gang.placed_uids)
         job_row = next((row for pod, row in placements if not pod.belongs_to_node), None)
         if job_row != gang.job_row:
@@ -156,7 +164,9 @@ class GangIndex:
 
     def _see_definition(self, source: GangSource[Any], key: str, before: Any, after: Any) -> None:
         if before is None or after is None or source.changes_spec(before, after):
-            self._changes.keys.extend(self.defined_by(source, key))
+            for gang_id in self.defined_by(source, key):
+                self._changes.keys.append(gang_id)
+                self.touch(gang_id)
 
     def _see_succeeded(self, key: str, before: Pod | None, pod: Pod | None) -> None:
         if before is not None and before.gang is not None:

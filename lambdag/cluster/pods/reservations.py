@@ -67,7 +67,7 @@ class Reservations:
     def __init__(self, tensors: ResourceTensors, footprint: Signature) -> None:
         self._tensors = tensors
         self._footprint = footprint
-        self._clock = RowClock()
+        self.clock = RowClock()
         self._usage = functools.lru_cache(_CACHED_PRIORITIES)(self._track_usage)
         self.by_uid: dict[str, Reservation] = {}
         self.by_row: dict[int, dict[str, Reservation]] = {}
@@ -77,7 +77,7 @@ class Reservations:
         self.refresh(reservation)
         group = self._groups.setdefault(self.group_of(reservation), (reservation, RowCounts()))
         group[1].add(reservation.row, +1)
-        self._clock.touch(reservation.row)
+        self.clock.touch(reservation.row)
 
     def refresh(self, reservation: Reservation) -> None:
         """Keep a newer version of a reservation with the same node and group."""
@@ -91,7 +91,7 @@ class Reservations:
         self._groups[key][1].add(row, -1)
         if not self._groups[key][1]:
             del self._groups[key]
-        self._clock.touch(row)
+        self.clock.touch(row)
 
     def group_of(self, reservation: Reservation) -> Hashable:
         return reservation.purpose, self._footprint(reservation.pod)
@@ -140,7 +140,7 @@ class Reservations:
 
     def _track_usage(self, priority: int) -> RowSummary:
         return RowSummary(
-            self._clock,
+            self.clock,
             lambda row: self._tensors.total(
                 each.pod.requests for each in self.on(row) if each.holds_against(priority)
             ),

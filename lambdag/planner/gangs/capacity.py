@@ -32,13 +32,14 @@ class _Slots(NamedTuple):
 class CapacityBound:
     """An upper bound on the pods that fit. It is valid until the cluster changes.
 
-    With `evicts`, the pods of lower priority count as gone.
+    With `evicts`, the pods of lower priority count as gone, or as many as `used` leaves out.
     """
 
-    def __init__(self, filters: Filters, *, evicts: bool = False) -> None:
+    def __init__(self, filters: Filters, *, evicts: bool = False, used: Ints | None = None) -> None:
         self._filters = filters
         self._cluster = filters.cluster
         self._evicts = evicts
+        self._used = used
         self._signature = signature_for_slots(filters.cluster)
         self._reserved_terms = filters.cluster.reservations.anti_affinity_terms()
         self._by_signature: dict[Hashable, _Slots] = {}
@@ -103,6 +104,7 @@ class CapacityBound:
             used = (
                 cluster.placed.unpreemptible_usage(pod.priority) if evicts else cluster.tensors.used
             )
+            used = used if self._used is None else np.maximum(used, self._used)
             used = cluster.reservations.added_to(used, pod.priority)
             slots = count_slots(pod_filters, mask, used)
             limit_by_devices(pod_filters, slots, when_idle=evicts)

@@ -12,19 +12,17 @@ from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.gangs.spec import MAX_SIZE
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.gangs import capacity, distribute, sub_gangs
+from lambdag.planner.gangs.cleared import ClearedNodes
 from lambdag.planner.placement.place_pod import assign, avoid_failed_nodes
-from lambdag.planner.preemption.victims import VictimSearch
 from lambdag.planner.queue.queue import QueuedPod
 from lambdag.planner.steps import Steps
 from lambdag.scoring.profiles import Profiles
 
-# Each member chooses its victims among this many nodes.
-_CANDIDATES_PER_MEMBER = 8
 _WORK_PER_TRY = 20
 
 
 class GangPlacer:
-    """Places members in a transaction. With `victims`, a pod that finds no room evicts others."""
+    """Places members in a transaction. With `cleared`, they may take the room of victims."""
 
     def __init__(
         self,
@@ -32,12 +30,11 @@ class GangPlacer:
         profiles: Profiles,
         transaction: Transaction,
         entries: Mapping[str, QueuedPod],
-        victims: VictimSearch | None = None,
     ) -> None:
         self.filters = filters
         self.profiles = profiles
         self.transaction = transaction
-        self.evicts = victims is not None
+        self.cleared: ClearedNodes | None = None
         self.allowed_nodes: Mask | None = None  # If set, no pod is placed outside it.
         self.tries = 0
         self.failure = ""  # Of the last pod that found no node at all.
@@ -45,7 +42,14 @@ class GangPlacer:
         self._cluster = filters.cluster
         self._tree = filters.cluster.topology.tree
         self._entries = entries
-        self._victims = victims
+
+    @property
+    def evicts(self) -> bool:
+        return self.cleared is not None
+
+    def bound(self) -> capacity.CapacityBound:
+        used = None if self.cleared is None else self.cleared.used()
+        return capacity.CapacityBound(self.filters, evicts=self.evicts, used=used)
 
     def place_all(
         self, pods: Sequence[Pod], domain: int, near: list[int] | None, spare: int
@@ -79,15 +83,16 @@ class GangPlacer:
         if self.allowed_nodes is not None:
             choices = [rows[self.allowed_nodes[rows]] for rows in choices]
         pod_filters = self.filters.for_pod(pod)
+        if self.cleared is not None:
+            if (assignment := self.cleared.assign(pod_filters, self.profiles, choices)) is not None:
+                self.transaction.place(assignment)
+            return assignment and assignment.row
         feasible = pod_filters.feasible()
         if not feasible[choices[-1]].any():
-            if not (yield from self._evict_for(pod_filters, choices[-1])):
-                self.change_keys |= capacity.change_keys_of(pod_filters)
-                if not feasible.any():
-                    self.failure = f"For {pod.name}, {diagnosis.why_unschedulable(pod_filters)}"
-                return None
-            pod_filters = self.filters.for_pod(pod)
-            feasible = pod_filters.feasible()
+            self.change_keys |= capacity.change_keys_of(pod_filters)
+            if not feasible.any():
+                self.failure = f"For {pod.name}, {diagnosis.why_unschedulable(pod_filters)}"
+            return None
         if (queued := self._entries[pod.uid]).failed_nodes:
             within = feasible & np.isin(np.arange(len(feasible)), choices[-1])
             feasible = avoid_failed_nodes(self._cluster, queued, within)
@@ -134,7 +139,7 @@ class GangPlacer:
         """For each pod, the domain on whose own nodes it should go."""
         leaves: list[int | None] = []
         if near is not None:
-            slots = capacity.CapacityBound(self.filters).domain_slots(pod_set)
+            slots = self.bound().domain_slots(pod_set)
             shares = distribute.distribute(
                 self._tree, domain, len(pod_set), slots, self.members_by_domain(near)
             )
@@ -151,14 +156,3 @@ class GangPlacer:
                 choices.append(np.array([previous]))
             choices += [tree.own_rows(leaf), *map(tree.rows, path[: path.index(domain)])]
         return [*choices, tree.rows(domain)]
-
-    def _evict_for(self, pod_filters: PodFilters, rows: Ints) -> Steps[bool]:
-        if self._victims is None:
-            return False
-        failed_nodes = self._entries[pod_filters.pod.uid].failed_nodes
-        candidate = yield from self._victims.best(
-            pod_filters, failed_nodes, rows, _CANDIDATES_PER_MEMBER
-        )
-        if candidate is not None:
-            self.transaction.remove([*candidate.victims, *candidate.leaving])
-        return candidate is not None

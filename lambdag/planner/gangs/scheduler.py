@@ -13,7 +13,7 @@ from lambdag.model.gangs.spec import WAITING_FOR_GANG, GangId, GangNotReady
 from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.planner import actions
 from lambdag.planner.binding.cycle import BindingCycle
-from lambdag.planner.gangs import eviction, messages
+from lambdag.planner.gangs import messages
 from lambdag.planner.gangs.capacity import (
     CapacityBound,
     change_keys_of,
@@ -21,6 +21,7 @@ from lambdag.planner.gangs.capacity import (
     signature_for_slots,
 )
 from lambdag.planner.gangs.placer import GangPlacer
+from lambdag.planner.gangs.preempting import eviction
 from lambdag.planner.gangs.search import DomainSearch
 from lambdag.planner.gangs.sub_gangs import GangTree, SubGang
 from lambdag.planner.gangs.unschedulable import GangFailure, UnschedulableGangs
@@ -195,8 +196,9 @@ class GangScheduler:
         search, entries = self.preemption.search, self.queue.entries
         with Transaction(self.filters.cluster) as transaction:
             transaction.unreserve(self._reserved_for(gang))
-            placer = GangPlacer(self.filters, self.profiles, transaction, entries, search)
-            found = yield from eviction.cheapest(placer, search, needed)
+            placer = GangPlacer(self.filters, self.profiles, transaction, entries)
+            failed_nodes = {name for pod in needed.pods for name in entries[pod.uid].failed_nodes}
+            found = yield from eviction.cheapest(placer, search, needed, failed_nodes)
         return found if found and (found.victims or found.leaving) else None
 
     def _reserved_for(self, gang: GangId) -> Iterable[str]:

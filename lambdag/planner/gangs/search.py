@@ -67,7 +67,7 @@ class DomainSearch:
 
     def candidates(self, sub_gang: SubGang, within: int, wanted: int) -> Iterator[list[int]]:
         """For each tier from the lowest, the domains that may hold that many, the best first."""
-        tree, bound = self._tree, CapacityBound(self._placer.filters, evicts=self._placer.evicts)
+        tree, bound = self._tree, self._placer.bound()
         domains = sub_gang.domains(tree, within)
         domains = domains[bound.most_placed(sub_gang)[domains] >= wanted]
         for tier in np.unique(tree.tiers[domains]):
@@ -109,7 +109,7 @@ class DomainSearch:
         if term is None or self.is_exhausted:
             return
         codes, code_limit = self._cluster.attributes.label(term.topology_key).domains()
-        bound = CapacityBound(self._placer.filters, evicts=self._placer.evicts)
+        bound = self._placer.bound()
         rows, most = self._tree.rows(domain), np.zeros(code_limit)
         for pod_set in sub_gang.pod_sets:
             slots = np.bincount(codes[rows], bound.slots(pod_set)[rows], code_limit)

@@ -91,7 +91,7 @@ class FailureHandler:
         search, priority = self.preemption.search, queued.pod.priority
         if self.unschedulable.has_equal(queued.pod):
             return None  # If eviction could help, that pod would not be waiting.
-        if (candidate := (yield from search.best(pod_filters, queued.failed_nodes))) is None:
+        if (candidate := (yield from search.best(queued.pod, queued.failed_nodes))) is None:
             return None
         outranked = [
             p for p in self.nominator.nominees_on([candidate.row]) if p.priority < priority

@@ -71,6 +71,7 @@ class Nominator:
         node_name = self._cluster.table.names[assignment.row]
         self._ours[uid] = _Nomination(node_name, evicted | {each.uid for each in leaving}, evicted)
         self.pending_victims.update(evicted)
+        self._cluster.touch_pods(evicted)
         self.reserve(assignment)
 
     def reserve(self, assignment: Assignment) -> None:
@@ -122,4 +123,5 @@ class Nominator:
     def _forget(self, uid: str) -> _Nomination:
         nomination = self._ours.pop(uid, _NONE)
         self.pending_victims -= nomination.victims
+        self._cluster.touch_pods(nomination.victims)
         return nomination

@@ -19,7 +19,7 @@ class Preemption:
         self._budgets = PdbTracker(filters.cluster)
         # By the member that evicts for a gang: the others, until they are known to fit.
         self._unchecked: dict[str, list[Pod]] = {}
-        self.search = VictimSearch(filters.cluster, self._budgets, nominator.pending_victims)
+        self.search = VictimSearch(filters, self._budgets, nominator.pending_victims)
 
     def is_nominee(self, uid: str) -> bool:
         return self._nominator.is_ours(uid)
@@ -43,8 +43,7 @@ class Preemption:
         self._nominator.nominate(first, victims, leaving)
         for assignment in others:
             self._nominator.nominate(assignment)
-        for victim in victims:
-            self._budgets.charge(victim)
+        self._budgets.charge(victims)
         if first.pod.gang is not None:
             self._unchecked = {u: pods for u, pods in self._unchecked.items() if self.is_nominee(u)}
             self._unchecked[first.pod.uid] = [each.pod for each in group]

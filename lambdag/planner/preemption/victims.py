@@ -1,45 +1,68 @@
 """Finds the node on which evicting pods of lower priority does the least harm."""
 
-from collections.abc import Container, Iterator
+from collections import OrderedDict
+from collections.abc import Container, Hashable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from lambdag.cluster.pods.reservations import Purpose
-from lambdag.cluster.state import Cluster
-from lambdag.filters.filter import NodeDryRun
-from lambdag.filters.pod_filters import PodFilters
+from lambdag.claims.dra import resource_claims
+from lambdag.filters import signatures
+from lambdag.filters.pod_filters import Filters, PodFilters
 from lambdag.kernels.jit import Ints
-from lambdag.model.api import wire
 from lambdag.model.pods.pod import Pod
-from lambdag.planner.preemption import gang_victims
+from lambdag.model.pods.signature import Signature
+from lambdag.planner.preemption import node_victims
+from lambdag.planner.preemption.gang_victims import Grouping, RunningGangs
+from lambdag.planner.preemption.harm import Order, VictimSet, fewest_first, spares_first
 from lambdag.planner.preemption.pdb import PdbTracker
+from lambdag.planner.preemption.ranking import HarmBounds, Ranking
 from lambdag.planner.steps import Steps
 
-# As in kube-scheduler, the choice is among this many nodes on which eviction works.
-_MIN_CANDIDATES = 100
-_CANDIDATE_SHARE = 0.1
-_WORK_PER_NODE = 10
+# As in kube-scheduler, the latest start decides among about this many equally harmful nodes.
+_TIES = 100
+# Steps of backtracking: on each node until a search has used up the total, and on each after that.
+_STEPS_PER_NODE, _STEPS_PER_SEARCH, _STEPS_PER_LATER_NODE = 3000, 30_000, 150
+_WORK_PER_NODE = 15
+_WORK_PER_STEP = 600
+_NODES_PER_UNIT = 20
+_NODES_PER_HINT = 16
+_RANKINGS = 8
 
 
 class Candidate(NamedTuple):
     """A node on which preemption works, with its victims."""
 
     row: int
-    victims: list[Pod]  # Most important first.
-    violations: int
+    victim_set: VictimSet
     leaving: list[Pod]  # Preempted earlier and not yet gone; the pod may need their room too.
+
+    @property
+    def victims(self) -> list[Pod]:
+        return by_importance(self.victim_set)
+
+    def rank(self, order: Order) -> tuple[float, ...]:
+        """Less is better. Of equal harms, the later start of the top victim loses less work."""
+        groups = self.victim_set.groups()
+        start = min(map(node_victims.importance, groups))[-1] if groups else ""
+        digits = "".join(filter(str.isdigit, start))[:14] or "9" * 14
+        return (*order(self.victim_set.harm), -int(digits))
 
 
 class VictimSearch:
-    """kube-scheduler's search for victims. It tries each node in a dry run, and changes nothing."""
+    """The search for a lone pod's victims. It changes nothing, and allows any event at a yield."""
 
     def __init__(
-        self, cluster: Cluster, budgets: PdbTracker, pending_victims: Container[str]
+        self, filters: Filters, budgets: PdbTracker, pending_victims: Container[str]
     ) -> None:
-        self._cluster = cluster
-        self._budgets = budgets
+        self.filters = filters
+        self._cluster = filters.cluster
         self._pending_victims = pending_victims
+        self._rankings = OrderedDict[Hashable, Ranking]()
+        self._unreported = 0
+        self.budgets = budgets
+        self.gangs = RunningGangs(filters.cluster, budgets, self.is_leaving)
+        self.bounds = HarmBounds(filters.cluster, self.is_leaving)
         self.nodes_examined = 0
 
     def may_search(self, pod: Pod) -> bool:
@@ -49,127 +72,148 @@ class VictimSearch:
         return pod.preempted or pod.uid in self._pending_victims
 
     def is_possible(self, pod_filters: PodFilters, among: Ints | None) -> bool:
-        return next(self.candidates(pod_filters, among), None) is not None
-
-    def harm(self, victims: list[Pod]) -> tuple[float, ...]:
-        return _harm(Candidate(-1, victims, len(self._budgets.violators(victims)), []), False)
-
-    def best(
-        self,
-        pod_filters: PodFilters,
-        failed_nodes: Container[str],
-        among: Ints | None = None,
-        enough: int = 0,
-    ) -> Steps[Candidate | None]:
-        """The least harmful candidate. A failed node comes last, unless it spares a budget."""
-        names = self._cluster.table.names
-        enough = enough or max(
-            _MIN_CANDIDATES, int(_CANDIDATE_SHARE * self._cluster.table.node_count)
-        )
-        found: list[Candidate] = []
-        has_harmless = False
-        for row in self._rows_to_examine(pod_filters, among):
-            candidate = self.candidate_on(pod_filters, row)
-            yield _WORK_PER_NODE + len(self._cluster.placed.by_row.get(row, ()))
-            if candidate is None:
-                continue
-            found.append(candidate)
-            has_harmless |= not candidate.violations
-            if has_harmless and len(found) >= enough:
-                break
-        # Of equal harms `min` takes the first, which must be the one that loses the least work.
-        found.sort(key=lambda each: _start(each.victims[0]) if each.victims else "", reverse=True)
-        return min(
-            found, key=lambda each: _harm(each, names[each.row] in failed_nodes), default=None
-        )
-
-    def candidates(self, pod_filters: PodFilters, among: Ints | None = None) -> Iterator[Candidate]:
-        for row in self._rows_to_examine(pod_filters, among):
-            if (candidate := self.candidate_on(pod_filters, row)) is not None:
-                yield candidate
-
-    def _rows_to_examine(self, pod_filters: PodFilters, among: Ints | None) -> Iterator[int]:
+        """False if no eviction helps on these nodes. Many nodes are left to a real search."""
         if not self.may_search(pod_filters.pod):
-            return
-        resolvable = pod_filters.resolvable()
+            return False
+        resolvable, grouping = pod_filters.resolvable(), Grouping(self.gangs, [pod_filters.pod])
         rows = np.flatnonzero(resolvable) if among is None else among[resolvable[among]]
-        # Nodes with the least important pods come first, since a large search is cut short.
-        lowest = self._cluster.placed.lowest_priorities()[rows]
-        order = np.argsort(lowest, kind="stable")
-        if draining := self._draining_rows(pod_filters.pod):
-            order = order[np.argsort(~np.isin(rows[order], draining), kind="stable")]
-        for row in rows[order].tolist():
-            self.nodes_examined += 1
-            yield row
+        searches = (self.prepare(pod_filters, row, grouping) for row in rows.tolist())
+        return len(rows) > _NODES_PER_HINT or any(
+            each and each.best(fewest_first, _STEPS_PER_LATER_NODE) for each in searches
+        )
+
+    def best(self, pod: Pod, failed_nodes: Iterable[str]) -> Steps[Candidate | None]:
+        """The least harmful candidate. A failed node comes last, unless it spares a budget."""
+        if not self.may_search(pod):
+            return None
+        # The last search could not yield its final work without outdating its result.
+        yield self._unreported + len(self._cluster.table) // _NODES_PER_UNIT
+        yield from self.bounds.catch_up()
+        pod_filters = self.filters.for_pod(pod)
+        scan = _Scan(self, self._ranking(pod_filters), failed_nodes)
+        found = yield from scan.best(pod, fewest_first)
+        if found is not None and found.victim_set.broken:
+            found = yield from scan.best(pod, spares_first)
+        self._unreported = scan.unreported
+        return found
 
     def candidate_on(self, pod_filters: PodFilters, row: int) -> Candidate | None:
-        priority = pod_filters.pod.priority
-        lower = [
-            pod
-            for pod in self._cluster.placed.on(row)
-            if pod.is_preemptible_by(priority)
-            and (
-                pod.member is None
-                or self.is_leaving(pod)
-                or self._collateral([pod], pod_filters) is not None
-            )
-        ]
-        reservations = self._cluster.reservations.against(pod_filters.pod, row)
-        reserved = [each.pod for each in reservations]
-        # A DaemonSet's pod may never come, so nobody is evicted just for it.
-        nominees = [each.pod for each in reservations if each.purpose is not Purpose.DAEMON_SET]
-        if (
-            len(nominees) < len(reserved)
-            and NodeDryRun(pod_filters.filters, row, nominees).passes()
-        ):
+        grouping = Grouping(self.gangs, [pod_filters.pod])
+        found, _ = self.examine(pod_filters, row, grouping, _STEPS_PER_NODE)
+        if not found:
             return None
-        moving = [filter_ for filter_ in pod_filters.filters if filter_.feels_evictions(row)]
-        unmoved = [filter_ for filter_ in pod_filters.filters if not filter_.feels_evictions(row)]
-        if not NodeDryRun(unmoved, row, reserved).passes():
-            return None
-        dry_run = NodeDryRun(moving, row, reserved)
-        for pod in lower:
-            dry_run.shift(pod, -1)
-        if not ((lower or row in self._draining_rows(pod_filters.pod)) and dry_run.passes()):
-            return None
-        leaving = [pod for pod in lower if self.is_leaving(pod)]
-        staying = [pod for pod in lower if not self.is_leaving(pod)]
-        staying.sort(key=_importance)
-        protected = self._budgets.violators(staying)
-        victims = []
-        for pod in sorted(staying, key=lambda pod: pod.uid not in protected):
-            dry_run.shift(pod, +1)
-            if not dry_run.passes():
-                dry_run.shift(pod, -1)
-                victims.append(pod)
-        if (others := self._collateral(victims, pod_filters)) is None:
-            return None
-        if others:
-            protected |= self._budgets.violators(victims := victims + others)
-        violations = sum(pod.uid in protected for pod in victims)
-        return Candidate(row, sorted(victims, key=_importance), violations, leaving)
+        return found[spares_first if found[fewest_first].victim_set.broken else fewest_first]
 
-    def _draining_rows(self, pod: Pod) -> list[int]:
-        """Where pods have gone and their devices are about to be free, for no victim at all."""
-        return self._cluster.allocations.draining_rows() if pod.resource_claims else []
+    def examine(
+        self, pod_filters: PodFilters, row: int, grouping: Grouping, limit: int
+    ) -> tuple[dict[Order, Candidate], int]:
+        """The node's best candidate in each order, if it has any, and the work that this took."""
+        if (search := self.prepare(pod_filters, row, grouping)) is None:
+            return {}, _WORK_PER_NODE
+        fewest = sparing = search.best(fewest_first, limit)
+        if fewest is not None and any(group.is_spare for group in search.groups):
+            sparing = search.best(spares_first, limit)
+        found: dict[Order, Candidate] = {
+            order: Candidate(row, victims or fewest, search.leaving)
+            for order, victims in ((fewest_first, fewest), (spares_first, sparing))
+            if fewest is not None
+        }
+        return found, _WORK_PER_NODE + search.work
 
-    def _collateral(self, victims: list[Pod], pod_filters: PodFilters) -> list[Pod] | None:
-        return gang_victims.collateral_victims(
-            self._cluster, victims, pod_filters.pod, self.is_leaving
+    def prepare(
+        self, pod_filters: PodFilters, row: int, grouping: Grouping
+    ) -> node_victims.NodeVictims | None:
+        self.nodes_examined += 1
+        allowed = self.budgets.allowed
+        return node_victims.prepare(pod_filters, row, grouping, self.is_leaving, allowed)
+
+    def _ranking(self, pod_filters: PodFilters) -> Ranking:
+        cluster, pod = self._cluster, pod_filters.pod
+        signature = Signature(
+            signatures.READS,
+            labels=signatures.labels_as_filtered(cluster),
+            resource_claims=lambda _: (
+                pod.resource_claims and resource_claims.signature_of(cluster, pod)
+            ),
         )
+        # A nominee's own reservation is room to it alone.
+        key = pod.uid if pod.uid in cluster.reservations.by_uid else signature(pod)
+        ranking = self._rankings[key] = self._rankings.pop(key, Ranking(cluster))
+        if len(self._rankings) > _RANKINGS:
+            self._rankings.popitem(last=False)
+        ranking.refresh(pod_filters, self.bounds.of(pod), self.budgets.reliefs)
+        return ranking
 
 
-def _start(pod: Pod) -> str:
-    return pod.started or wire.NOT_YET
+class _Scan:
+    """One pod's passes over the nodes, the most promising first."""
+
+    def __init__(self, search: VictimSearch, ranking: Ranking, failed_nodes: Iterable[str]) -> None:
+        self._search = search
+        self._ranking = ranking
+        self._failed_nodes = failed_nodes
+        self._examined = 0
+        self._work = 0
+        self.unreported = 0  # The work since the last yield.
+
+    def best(self, pod: Pod, order: Order) -> Steps[Candidate | None]:
+        """The result comes from a pass with no yield in it, so it is true of the cluster today."""
+        is_first = True
+        while True:
+            found, has_yielded = yield from self._pass(pod, order, reads_in_steps=is_first)
+            if not has_yielded:
+                return found
+            is_first = False
+
+    def _pass(
+        self, pod: Pod, order: Order, *, reads_in_steps: bool
+    ) -> Steps[tuple[Candidate | None, bool]]:
+        search, cluster = self._search, self._search.filters.cluster
+        pod_filters, grouping = search.filters.for_pod(pod), Grouping(search.gangs, [pod])
+        failed = {cluster.table.rows.get(name, -1) for name in self._failed_nodes}
+        rows = np.flatnonzero(pod_filters.resolvable()[: len(self._ranking)])
+        ranks = np.insert(self._ranking.of(order, rows), 1, np.isin(rows, list(failed)), axis=0)
+        if self._examined >= _TIES:  # A node that is known to be as good now goes first.
+            ranks[-1, np.isneginf(ranks[-1])] = 0
+        best, best_rank, has_yielded, work = None, [np.inf], False, 0
+        for at in np.lexsort(ranks[::-1]).tolist():
+            row, least = int(rows[at]), ranks[:, at].tolist()
+            if least >= best_rank or (self._examined >= _TIES and least[:-1] >= best_rank[:-1]):
+                break
+            is_stale = work > _WORK_PER_STEP and (reads_in_steps or best is not None)
+            if is_stale:
+                yield work
+                work = 0
+            pods = list(cluster.placed.on(row))
+            for amount in grouping.read_gangs(pods) if reads_in_steps else ():
+                yield amount
+                is_stale = True
+            if is_stale:
+                pod_filters, has_yielded = search.filters.for_pod(pod), True
+                if pod_filters.cause is not None:
+                    return None, False
+            is_later = best is not None and self._work > _STEPS_PER_SEARCH
+            limit = _STEPS_PER_LATER_NODE if is_later else _STEPS_PER_NODE
+            found, amount = search.examine(pod_filters, row, grouping, limit)
+            work, self._work, self._examined = (
+                work + amount,
+                self._work + amount,
+                self._examined + 1,
+            )
+            known = (each.gang for each in pods if each.gang in grouping.known)
+            gangs = {gang: grouping.known[gang].generation[0] for gang in known if gang}
+            learned = [candidate.rank(each) for each, candidate in found.items()]
+            self._ranking.learn(row, learned or None, gangs)
+            if found:
+                violations, *rest = found[order].rank(order)
+                if (rank := [violations, row in failed, *rest]) < best_rank:
+                    best, best_rank = found[order], rank
+        self.unreported += 0 if has_yielded else work
+        return best, has_yielded
 
 
-def _importance(pod: Pod) -> tuple[int, bool, str]:
-    return -pod.priority, pod.member is None, _start(pod)
-
-
-def _harm(candidate: Candidate, has_failed: bool) -> tuple[float, ...]:
-    priorities = [pod.priority for pod in candidate.victims]
-    # The offset makes every victim add to the sum, whatever its priority.
-    total = sum(priority + 2**31 for priority in priorities)
-    top = max(priorities, default=-np.inf)
-    return candidate.violations, has_failed, top, total, len(priorities)
+def by_importance(victims: VictimSet) -> list[Pod]:
+    """The victims, the most important first."""
+    return sorted(
+        victims.pods(), key=lambda pod: (-pod.priority, not pod.member, node_victims.start_of(pod))
+    )
