@@ -7,8 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import kernels, latency, memory, planner, scale, startup, throughput
-from benchmarks.speed.figures import Setting, print_table
+from benchmarks.speed import kernels, latency, memory, planner, scale, stalls, startup, throughput
+from benchmarks.speed.figures import Setting, print_targets
 from benchmarks.target import Target
 from lambdag.planner.warmup import warm_up
 
@@ -18,6 +18,7 @@ PARTS = {
     "claims": throughput.claims,
     "latency": latency.compare,
     "planner": planner.compare,
+    "stalls": stalls.report,
     "memory": memory.compare,
     "kernels": kernels.report,
     "startup": startup.report,
@@ -44,18 +45,7 @@ def main() -> None:
         for name in options.only:
             print(f"## {name}\n", flush=True)
             targets += PARTS[name](setting)
-    print_table(
-        ["Measure", "Ratio", "Target", ""],
-        (
-            [
-                each.title,
-                f"{each.measured:.2f}",
-                f"{'at most' if each.is_ceiling else 'at least'} {each.bound}",
-                "met" if each.is_met else "MISSED",
-            ]
-            for each in targets
-        ),
-    )
+    print_targets(targets)
     sys.exit(not all(each.is_met for each in targets))
 
 

@@ -44,8 +44,9 @@ BOTH: dict[str, Start] = {LAMBDAG: lambdag, KUBE_SCHEDULER: kube_scheduler}
 
 
 def cpu_seconds(program: Program) -> float:
+    """With that of its child processes that have ended."""
     times = psutil.Process(program.process.pid).cpu_times()
-    return times.user + times.system
+    return times.user + times.system + times.children_user + times.children_system
 
 
 def peak_mib(program: Program) -> float:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from benchmarks.target import Target
+
 Figures = TypeVar("Figures", bound=tuple)
 
 
@@ -38,3 +40,18 @@ def print_table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |")
     print(flush=True)
+
+
+def print_targets(targets: Iterable[Target]) -> None:
+    print_table(
+        ["Measure", "Ratio", "Target", ""],
+        (
+            [
+                each.title,
+                f"{each.measured:.2f}",
+                f"{'at most' if each.is_ceiling else 'at least'} {each.bound}",
+                "met" if each.is_met else "MISSED",
+            ]
+            for each in targets
+        ),
+    )

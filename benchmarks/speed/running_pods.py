@@ -1,16 +1,13 @@
 """Running pods of realistic size, as a Deployment's controller and a kubelet would leave them."""
 
-import base64
 import hashlib
 import uuid
-from collections.abc import Iterator
 
 import msgspec
-import urllib3
 
+from benchmarks.speed import copies
 from lambdag.model.api.wire import Json
 from lambdag.sandbox import manifests
-from lambdag.sandbox.client import object_path
 from lambdag.sandbox.control_plane import Sandbox
 from tests import objects
 
@@ -20,45 +17,17 @@ _MOUNTS = {"config": "/etc/app", "scratch": "/tmp", "token": "/var/run/secrets/t
 
 
 def fill(sandbox: Sandbox, node_count: int, pod_count: int) -> int:
-    """Returns the size of a pod, in bytes of JSON.
-
-    The first replica of each app goes through the API server. The others are copies of what that
-    stored, with their own names, put straight into etcd, which is much quicker.
-    """
-    client = sandbox.client
+    """Returns the size of a pod, in bytes of JSON."""
     for app in range(pod_count // REPLICAS):
-        pod = _pod(app, *_identity(app * REPLICAS, node_count))
-        client.create(pod)
-        made = client.request("PATCH", f"{object_path(pod)}/status", {"status": pod["status"]})
-        key = f"/registry/pods/default/{made['metadata']['name']}".encode()
-        (stored,) = _ask_etcd(sandbox, "range", {"key": key})["kvs"]
-        copies = _copies(key, base64.b64decode(stored["value"]), made, app, node_count)
-        _ask_etcd(sandbox, "txn", {"success": [{"requestPut": each} for each in copies]})
+        own, *others = (_identity(app * REPLICAS + each, node_count) for each in range(REPLICAS))
+        made = copies.create(sandbox, _pod(app, *own), own, others)
     return len(msgspec.json.encode(made))
-
-
-def _copies(key: bytes, value: bytes, first: Json, app: int, node_count: int) -> Iterator[Json]:
-    """Each text is replaced by one as long, so the protobuf stays valid."""
-    own = (*_identity(app * REPLICAS, node_count), first["metadata"]["uid"])
-    for number in range(app * REPLICAS + 1, (app + 1) * REPLICAS):
-        copy = {"key": key, "value": value}
-        for old, new in zip(own, (*_identity(number, node_count), str(uuid.uuid4())), strict=True):
-            copy = {part: data.replace(old.encode(), new.encode()) for part, data in copy.items()}
-        yield copy
 
 
 def _identity(number: int, node_count: int) -> tuple[str, str, str]:
     """The end of its name, its node, and its container's id."""
     digest = hashlib.sha256(str(number).encode()).hexdigest()
     return f"-r{number:06}", f"node-{number % node_count:05}", digest
-
-
-def _ask_etcd(sandbox: Sandbox, verb: str, request: Json) -> Json:
-    body = msgspec.json.encode(request)  # Bytes become base64, as etcd wants them.
-    reply = urllib3.request("POST", f"{sandbox.etcd_url}/v3/kv/{verb}", body=body, timeout=120)
-    if reply.status != 200:
-        raise SystemExit(f"etcd refused: {reply.data.decode()}")
-    return reply.json()
 
 
 def _pod(app: int, suffix: str, node_name: str, container_id: str) -> Json:

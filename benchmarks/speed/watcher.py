@@ -13,12 +13,12 @@ class _WatchEvent(wire.Fields):
     object: wire.Object
 
 
-def binding_times(client: Client, version: str) -> Iterator[float]:
+def binding_times(client: Client, version: str, path: str = ALL_PODS) -> Iterator[float]:
     """When a watch sees each pod become bound, after this version."""
     # The API server ends a watch that falls behind in a burst, so resume it.
     while True:
         line = None
-        for line in client.watch(ALL_PODS, version, fieldSelector="spec.nodeName!="):
+        for line in client.watch(path, version, fieldSelector="spec.nodeName!="):
             if line.startswith(b'{"type":"ERROR"'):
                 raise SystemExit(f"the watch of bindings failed: {line.decode()}")
             if line.startswith(b'{"type":"ADDED"'):

@@ -1,8 +1,9 @@
 """`make bench` at a toy size: what it sets up is real, and its audit can fail."""
 
-from benchmarks.speed import backlogs, contenders, running_pods, throughput
+from benchmarks.speed import backlogs, contenders, heavy_work, running_pods, stalls, throughput
 from benchmarks.speed.figures import Setting
 from lambdag.sandbox.client import PODS
+from lambdag.sandbox.control_plane import open_sandbox
 from lambdag.sandbox.manifests import node, pod
 
 
@@ -27,3 +28,16 @@ def test_the_copies_of_a_running_pod_are_pods_of_their_own(cluster):
     assert len({each["metadata"]["uid"] for each in pods}) == running_pods.REPLICAS
     assert len({each["spec"]["nodeName"] for each in pods}) == 10
     assert {each["status"]["phase"] for each in pods} == {"Running"}
+
+
+def test_tiny_pods_are_sent_while_heavy_work_is_done():
+    run = stalls.measure("budgets", scale=0.02, idle_pods=3)
+    assert run.tiny_pods >= 1
+    assert run.worst_ms >= run.median_ms > 0
+
+
+def test_heavy_work_that_was_not_done_is_noticed():
+    with open_sandbox() as sandbox:
+        work = heavy_work.large_victim(sandbox, scale=0.01)
+        work.let_loose()
+        assert work.problems() == ["25 pods, not 1", "24 bound pods, not 1"]
