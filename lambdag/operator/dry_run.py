@@ -66,7 +66,7 @@ class DryRun:
 
     async def run(self, stop: asyncio.Event) -> None:
         async with asyncio.TaskGroup() as tasks:
-            work = self.synced.informers.run(), self._keep_planning()
+            work = self.synced.run(), self._keep_planning()
             parts = list(map(tasks.create_task, work))
             while not stop.is_set():
                 self._health.note_pulse()
@@ -113,7 +113,7 @@ class DryRun:
         """Nothing is written, so the planner is told that no write succeeded."""
         match action:
             case actions.MarkUnschedulable(pod, failure):
-                if action.announce:
+                if action.announce and failure.reason != actions.WAITING_FOR_KERNELS:
                     victims = [each.key for each in action.victims]
                     details = {"victims": victims} if victims else {}
                     log.info("would leave pending", pod=pod.key, message=failure.message, **details)

@@ -69,7 +69,7 @@ class Operator:
     async def run(self, stop: asyncio.Event, step_down: Callable[[bool], Awaitable[None]]) -> None:
         """Runs until `stop` or the term's end. `step_down` is told if every write has ended."""
         async with asyncio.TaskGroup() as tasks:
-            writing = [tasks.create_task(p.run()) for p in (self.synced.informers, self._applier)]
+            writing = [tasks.create_task(p.run()) for p in (self.synced, self._applier)]
             scheduling = tasks.create_task(self._schedule())
             while not (stop.is_set() or (self._term and self._term.is_over)):
                 if (self._has_room() and not self._pending.cannot_begin) or not self._may_act():

@@ -33,7 +33,7 @@ class Replica:
         self._config = config = options.config
         self._stop = asyncio.Event()
         timing = Timing(options.lease_seconds)
-        self.health = Health(timing.patience, self._not_ready_because)
+        self.health = Health(timing.patience, self._not_ready_because, self._still_starting_because)
         self.metrics = Metrics(config.scheduler_name, lambda: self._worker.synced.scheduler)
         self._elector = None
         if options.leader_elect:
@@ -95,6 +95,9 @@ class Replica:
 
     def _not_ready_because(self) -> str | None:
         return "stopping" if self._stop.is_set() else self._worker.synced.not_ready_because()
+
+    def _still_starting_because(self) -> str | None:
+        return self._worker.synced.still_starting_because()
 
     def _takes_pods(self) -> bool:
         return self.health.is_fit() and (not self._elector or self._elector.is_ours_or_free())

@@ -1,6 +1,7 @@
 """A planner that is kept in step with the cluster, and has its kernels compiled."""
 
 import asyncio
+import time
 from collections.abc import Callable
 
 import structlog
@@ -9,6 +10,7 @@ from lambdag.config.config import Config
 from lambdag.kube.client.api import Api
 from lambdag.kube.watch import kinds
 from lambdag.model import catalog
+from lambdag.operator import device_kernels
 from lambdag.operator.watch.informers import Informers
 from lambdag.planner import events
 from lambdag.planner.scheduler import Scheduler
@@ -18,16 +20,31 @@ log = structlog.get_logger()
 
 
 class SyncedScheduler:
-    """A scheduler with its informers. It can plan once they are connected and it is warm."""
+    """A scheduler with its informers. It can plan once they are connected and it is warm.
+
+    The kernels for devices take the longest to compile, and only a cluster with slices or claims
+    needs them. It plans without them, and meanwhile the planner makes pods with claims wait.
+    """
 
     def __init__(
         self, api: Api, config: Config, handle: Callable[[events.Event], None], *, binds: bool
     ) -> None:
         self.scheduler = Scheduler(config, avoids_collisions=binds)
+        self.scheduler.handle(events.DeviceKernels(are_ready=False), time.monotonic())
         pods = kinds.pods_beside(config.scheduler_names) if binds else kinds.UNFINISHED_PODS
         self.informers = Informers(api, handle, pods)
-        self._has_kernels = self._has_device_kernels = False
-        self._is_started = False
+        self._handle = handle
+        self._is_warm = asyncio.Event()
+        self._has_devices = asyncio.Event()
+        objects = self.scheduler.cluster.objects
+        objects.follow(catalog.SLICES, lambda *_: self._has_devices.set())
+        objects.follow(catalog.RESOURCE_CLAIMS, lambda *_: self._has_devices.set())
+        self._is_started = self._starts_without_device_kernels = False
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.informers.run())
+            tasks.create_task(self._warm_up())
 
     def mark_ready(self) -> None:
         """Ends the start-up: from now on the replica is ready whenever it is in sync."""
@@ -41,21 +58,26 @@ class SyncedScheduler:
             return "not in sync with the API server"
         return None if self._is_started else "compiling the kernels and listing pending pods"
 
+    def still_starting_because(self) -> str | None:
+        return "compiling the kernels for devices" if self._starts_without_device_kernels else None
+
     def can_plan(self) -> bool:
-        is_warm = self._has_kernels and not self._lacks_device_kernels()
-        return is_warm and self.informers.is_connected
+        return self._is_warm.is_set() and self.informers.is_connected
 
     async def until_it_can_plan(self) -> None:
-        while not self.can_plan():
-            if not self._has_kernels:
-                await asyncio.to_thread(warm_up, with_devices=False)
-                self._has_kernels = True
-            await self.informers.connected()
-            if self._lacks_device_kernels():
-                await asyncio.to_thread(warm_up)
-                self._has_device_kernels = True
+        await self._is_warm.wait()
+        await self.informers.connected()
 
-    def _lacks_device_kernels(self) -> bool:
-        cluster = self.scheduler.cluster
-        has_devices = any([cluster.objects.of(catalog.SLICES), cluster.allocations.claims])
-        return has_devices and not self._has_device_kernels
+    async def _warm_up(self) -> None:
+        await asyncio.to_thread(warm_up, with_devices=False)
+        await self.informers.connected()
+        if not self._has_devices.is_set():
+            self._is_warm.set()
+            await self._has_devices.wait()
+        if not await device_kernels.load_if_cached():
+            self._starts_without_device_kernels = not self._is_warm.is_set()
+            self._is_warm.set()
+            await device_kernels.compile_and_load()
+            self._starts_without_device_kernels = False
+        self._handle(events.DeviceKernels(are_ready=True))
+        self._is_warm.set()

@@ -13,6 +13,8 @@ from lambdag.model.storage.storage import VolumeChoice
 # kube-scheduler's reasons. Autoscalers add nodes for the first, and only for it.
 UNSCHEDULABLE = "Unschedulable"
 SCHEDULER_ERROR = "SchedulerError"
+# Ours, for a pod that has not been attempted.
+WAITING_FOR_KERNELS = "WaitingForKernels"
 # The reasons of warnings.
 INVALID_PROFILE = "InvalidProfile"
 INVALID_DIMENSION = "InvalidDimension"

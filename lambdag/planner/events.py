@@ -153,6 +153,12 @@ class Reconfigured(msgspec.Struct, frozen=True):
     config: Config
 
 
+class DeviceKernels(msgspec.Struct, frozen=True):
+    """Whether the kernels for devices may be called. While not, pods with claims wait."""
+
+    are_ready: bool
+
+
 class Sync(msgspec.Struct, frozen=True):
     """Catch up with the changes so far, in place of a `Plan`, and place no pod."""
 
@@ -189,6 +195,7 @@ Event = (
     | AssumedPodGone
     | ConditionNotWritten
     | Reconfigured
+    | DeviceKernels
     | Sync
     | Plan
 )

@@ -150,6 +150,8 @@ class Scheduler:
             case events.ObjectsListed(kind, values):
                 self.cluster.objects.replace_all(kind, values)
                 self.cache.see_owners(now)
+            case events.DeviceKernels(are_ready):
+                self.cluster.inventory.has_kernels = are_ready
             case events.Reconfigured(config):
                 return self._reconfigure(config)
             case _:

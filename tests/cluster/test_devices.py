@@ -289,3 +289,30 @@ def test_a_cluster_without_the_api_works_as_before():
         cluster.wait_for_refusal("needy", 'resourceclaim "c" not found')
         assert [line for line in cluster.logs() if line["level"] != "info"] == []
         assert lambdag("simulate", "--kubeconfig", bare.kubeconfig).returncode == 0
+
+
+# The kernels seem to be missing from the cache, and the child that compiles them waits for a file.
+_SLOW_COMPILER = """
+import asyncio
+from lambdag.cli import app
+app.tune_process()
+from lambdag.operator import device_kernels
+device_kernels.load_if_cached = lambda: asyncio.sleep(0, False)
+device_kernels._CHILD = "import os, time\\nwhile not os.path.exists('{}'): time.sleep(0.05)"
+app.main()
+"""
+
+
+def test_only_pods_with_claims_wait_while_the_first_claim_has_kernels_compiled(cluster, tmp_path):
+    cluster.create(node("n", ROOMY))
+    entry = ("-c", _SLOW_COMPILER.format(tmp_path / "compiled"))
+    cluster.operator, cluster.url = cluster.sandbox.start_lambdag(entry=entry)
+    cluster.create(device_class(), gpus.gpus("n", 1), claim("gpu"))
+    cluster.create(pod("gpu", {"cpu": 1}, resourceClaims=claiming("gpu")))
+    assert cluster.wait_for_refusal("gpu", "compiling")["reason"] == "WaitingForKernels"
+    cluster.create(pod("plain", {"cpu": 1}))
+    assert cluster.wait_for_node("plain") == "n"
+    assert cluster.probe("/readyz").status == 200
+
+    (tmp_path / "compiled").touch()
+    assert cluster.wait_for_node("gpu") == "n"

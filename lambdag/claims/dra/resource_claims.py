@@ -27,6 +27,11 @@ def is_missing_any(cluster: Cluster, pod: Pod) -> bool:
     return any(use.key not in cluster.allocations.claims for use in pod.resource_claims)
 
 
+def needs_kernels(cluster: Cluster, pod: Pod) -> bool:
+    """Whether the pod cannot be attempted until the kernels for devices are compiled."""
+    return not cluster.inventory.has_kernels and bool(found(cluster, pod))
+
+
 def signature_of(cluster: Cluster, pod: Pod) -> Hashable:
     """The claims' part of a pod's signature: where it is equal, the same devices fit."""
     claims, allocations = found(cluster, pod), cluster.allocations
@@ -67,6 +72,8 @@ def _has_other_placed_user(cluster: Cluster, claim: ResourceClaim, pod: Pod) -> 
 
 
 def find_problem(cluster: Cluster, pod: Pod) -> str | None:
+    if needs_kernels(cluster, pod):
+        return "the kernels for devices are not compiled yet"
     return next(filter(None, (_problem(cluster, pod, use) for use in pod.resource_claims)), None)
 
 

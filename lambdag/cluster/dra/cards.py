@@ -58,7 +58,7 @@ class Cards:
 
     def refresh(self) -> None:
         self.expected.update(self._demand.device_shapes())
-        if not (shapes := self.expected.shapes):
+        if not ((shapes := self.expected.shapes) and self._inventory.has_kernels):
             self._layout, self.are_claimed = None, False
             return
         layout, generation = self._inventory.layout(), self._matching.generation()

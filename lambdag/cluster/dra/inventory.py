@@ -57,6 +57,7 @@ class Inventory:
         self._layout: Layout | None = None
         self._laid_out_at = -1
         self.clock = RowClock()  # Of the nodes whose own devices were allocated or freed.
+        self.has_kernels = True  # If not, a call to a kernel for devices would first compile it.
 
     def tensors(self) -> DeviceTensors:
         if self._pools.changed:

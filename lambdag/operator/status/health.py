@@ -10,9 +10,16 @@ PULSE_SECONDS = 0.5
 class Health:
     """Whether the scheduling loop is alive and ready. Any thread may read it."""
 
-    def __init__(self, patience: float, not_ready_because: Callable[[], str | None]) -> None:
+    def __init__(
+        self,
+        patience: float,
+        not_ready_because: Callable[[], str | None],
+        still_starting_because: Callable[[], str | None] = lambda: None,
+    ) -> None:
         self._patience = patience
         self.not_ready_because = not_ready_because
+        # It may lead all the same, but a rollout should keep the replica that can do everything.
+        self.still_starting_because = still_starting_because
         self._pulse_at = time.monotonic()
         self._sits_out_until = -math.inf
 

@@ -21,7 +21,8 @@ async def serve(
         return _answer(health.not_alive_because())
 
     async def readyz(_: web.Request) -> web.Response:
-        return _answer(health.not_alive_because() or health.not_ready_because())
+        problem = health.not_alive_because() or health.not_ready_because()
+        return _answer(problem or health.still_starting_because())
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(

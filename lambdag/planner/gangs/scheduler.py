@@ -49,6 +49,8 @@ class GangScheduler:
     def schedule(self, gang: GangId, now: float, *, may_wait: bool) -> Steps[list[actions.Action]]:
         """Attempt the gang. Afterwards no member is active, unless some were placed."""
         members = self.queue.ungated_members(gang)
+        if self.placer.awaits_kernels(members):
+            return self.placer.put_off_for_kernels(members, now)
         try:
             if may_wait and any(self.placer.awaits_claims(each, now) for each in members):
                 raise GangNotReady.waiting(gang, "the ResourceClaims of its members")

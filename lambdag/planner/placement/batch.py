@@ -48,6 +48,9 @@ class BatchScheduler:
             cache = SignatureCache(self.filters, self.profiles, plan)
             for queued in itertools.islice(self._lone_pods(priority), limit):
                 count += 1
+                if queued.pod.resource_claims and self.placer.awaits_kernels([queued]):
+                    planned += self.placer.put_off_for_kernels([queued], now)
+                    continue
                 if (
                     may_wait
                     and queued.pod.resource_claims

@@ -1,5 +1,7 @@
 """One pod's scheduling attempt: filter the nodes, score those that pass, and choose one."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from lambdag.claims.dra import resource_claims
@@ -10,6 +12,7 @@ from lambdag.filters.pod_filters import PodFilters
 from lambdag.kernels.jit import Mask
 from lambdag.model.choices import NO_CHOICES, Choices
 from lambdag.model.node import ZONE
+from lambdag.model.pods.pod import SchedulingFailure
 from lambdag.planner import actions
 from lambdag.planner.binding.assume import AssumeCache
 from lambdag.planner.placement.plan import BatchPlan, PlannedPod
@@ -18,6 +21,11 @@ from lambdag.planner.queue.queue import FIRST_BACKOFF, QueuedPod
 from lambdag.scoring.context import ScoreContext
 from lambdag.scoring.profiles import Profiles
 from lambdag.scoring.result import ScheduleResult
+
+_COMPILING = (
+    "lambdag is compiling its kernels for devices, which usually takes under a minute."
+    " Until then, pods with ResourceClaims wait, and so do their gangs."
+)
 
 
 class PodPlacer:
@@ -32,6 +40,24 @@ class PodPlacer:
         """Whether the pod is so new that its ResourceClaims may be on their way."""
         is_new = now < queued.queued_at + FIRST_BACKOFF and queued.pod.unsupported is None
         return is_new and resource_claims.is_missing_any(self._cluster, queued.pod)
+
+    def awaits_kernels(self, pods: Sequence[QueuedPod]) -> bool:
+        """Whether any of the pods needs the kernels for devices, and they are not compiled yet."""
+        return not self._cluster.inventory.has_kernels and any(
+            resource_claims.needs_kernels(self._cluster, each.pod) for each in pods
+        )
+
+    def put_off_for_kernels(self, pods: Sequence[QueuedPod], now: float) -> list[actions.Action]:
+        """Try the pods again shortly. That is no failed attempt, so each keeps its nomination."""
+        planned: list[actions.Action] = []
+        for queued in pods:
+            self._cache.queue.retry_later(queued, now)
+            if now >= queued.queued_at + FIRST_BACKOFF:  # Kernels from the cache come sooner.
+                pod, reason = queued.pod, actions.WAITING_FOR_KERNELS
+                failure = SchedulingFailure(reason, _COMPILING, pod.nominated_node)
+                if (is_news := queued.note_failure(failure, now)) or failure != pod.failure:
+                    planned.append(actions.MarkUnschedulable(pod, failure, is_news))
+        return planned
 
     def begin(self, queued: QueuedPod, now: float) -> list[actions.Action]:
         """Count an attempt. Returns warnings about the pod's annotations."""
