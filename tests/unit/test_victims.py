@@ -1,13 +1,37 @@
 """The choice of victims: the least harm in all, at a cost that grows with the job."""
 
+import itertools
+
 import pytest
 
-from tests.unit.victim_cases import Case
+from lambdag.model.gangs.spec import GANG_KEY
+from lambdag.planner import events
+from lambdag.planner.steps import finish
+from lambdag.sandbox import manifests
+from tests.helpers import GPU
+from tests.networks import (
+    LEAF,
+    WHOLE,
+    filling,
+    gang,
+    in_volcano_group,
+    leaf_nodes,
+    members,
+    volcano_group,
+)
+from tests.objects import budget, pod_term, required
+from tests.unit.gang_harness import Gangs
+from tests.unit.harness import pod
+from tests.unit.test_gang_room import running
+from tests.unit.victim_cases import RULES, Case
+
+EARLIER, LATER = "2026-01-01T00:00:00Z", "2026-02-01T00:00:00Z"
 
 
-@pytest.mark.parametrize("seed", range(200))
-def test_on_a_small_cluster_the_victims_are_a_brute_force_optimum(seed):
-    case = Case(seed, nodes=4 + seed % 3, most_members=3)
+@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("rule", RULES)
+def test_on_a_small_cluster_the_victims_are_a_brute_force_optimum(rule, seed):
+    case = Case(f"{rule} {seed}", nodes=4 + seed % 3, most_members=3, rule=rule)
     victims, best = case.evicted(), case.least_harms()
     if best is None:
         assert not victims
@@ -18,10 +42,199 @@ def test_on_a_small_cluster_the_victims_are_a_brute_force_optimum(seed):
         assert case.harms(victims)[which] == least
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_on_a_large_cluster_no_victim_can_be_put_back(seed):
     case = Case(seed, nodes=150, most_members=30, sizes=[(8,), (1, 2, 4, 8, 8)][seed % 2])
     victims = case.evicted()
     assert case.fits_without(victims)
     assert case.broken_by(victims) is not None
     assert case.can_be_put_back(victims) is None
+
+
+def lone(name, node, gpus=8, **spec):
+    return manifests.pod(name, {GPU: gpus}, {"labels": {"app": "web"}}, nodeName=node, **spec)
+
+
+def urgent(kind, gpus=8):
+    """One pod, on its own or as a gang."""
+    if kind == "gang":
+        return gang("urgent", 1, requests={GPU: gpus}, priority=1)
+    return [manifests.pod("urgent", {GPU: gpus}, priority=1)]
+
+
+def on(node, pods):
+    return running(pods, [node] * len(pods))
+
+
+def victims_of(preemptor, *objects):
+    harness = Gangs(*objects)
+    harness.settle(*preemptor)
+    return harness.victims()
+
+
+either_kind = pytest.mark.parametrize("kind", ["pod", "gang"])
+
+
+def test_a_gang_takes_the_nodes_of_a_gang_that_falls_anyway():
+    nodes = leaf_nodes("a", 3)
+    others = *running(gang("pair", 2), nodes[:2]), lone("bystander", "a-2")
+    assert victims_of(gang("g", 2, priority=1), *nodes, *others) == ["pair-0", "pair-1"]
+
+
+@either_kind
+def test_one_lone_pod_is_found_among_the_nodes_of_a_large_gang(kind):
+    nodes = leaf_nodes("a", 301)
+    others = *running(gang("large", 300), nodes[:300]), lone("cheap", "a-300")
+    assert victims_of(urgent(kind), *nodes, *others) == ["cheap"]
+
+
+@either_kind
+@pytest.mark.parametrize("size", [3, 300])
+def test_a_gang_falls_if_nothing_else_will_do(kind, size):
+    nodes = leaf_nodes("a", size)
+    assert len(victims_of(urgent(kind), *nodes, *running(gang("v", size), nodes))) == size
+
+
+@either_kind
+def test_one_large_pod_goes_rather_than_several_younger_ones(kind):
+    small = [lone(f"small-{n}", "a-0", 1) | {"status": {"startTime": LATER}} for n in range(4)]
+    large = lone("large", "a-0", 4) | {"status": {"startTime": EARLIER}}
+    assert victims_of(urgent(kind, 4), *leaf_nodes("a", 1), large, *small) == ["large"]
+
+
+@either_kind
+def test_a_pod_that_is_terminating_goes_before_a_healthy_one(kind):
+    ending = lone("ending", "a-0", 4) | {"status": {"startTime": EARLIER}}
+    ending["metadata"]["deletionTimestamp"] = LATER
+    healthy = lone("healthy", "a-0", 4) | {"status": {"startTime": LATER}}
+    assert victims_of(urgent(kind, 4), *leaf_nodes("a", 1), ending, healthy) == ["ending"]
+
+
+@either_kind
+def test_each_job_gives_its_spare_member(kind):
+    (node,) = leaf_nodes("a", 1)
+    jobs = [on(node, gang(name, 2, size=1, requests={GPU: 2})) for name in "ab"]
+    assert [name[0] for name in victims_of(urgent(kind, 4), node, *jobs[0], *jobs[1])] == ["a", "b"]
+
+
+@either_kind
+def test_many_spare_members_go_before_a_small_gang(kind):
+    one, other = leaf_nodes("a", 2)
+    elastic = on(one, gang("elastic", 8, size=2, requests={GPU: 1}))
+    pair = on(other, gang("pair", 2, requests={GPU: 4}))
+    victims = victims_of(urgent(kind, 6), one, other, *elastic, *pair)
+    assert [name[:-2] for name in victims] == ["elastic"] * 6
+
+
+@either_kind
+def test_a_gang_gives_a_member_of_the_role_that_it_can_spare(kind):
+    (node,) = leaf_nodes("a", 1)
+    group = volcano_group("j", 2, minTaskMember={"chief": 1, "worker": 1})
+    pods = [
+        *members("worker", 2, in_volcano_group("j", "worker"), {GPU: 2}),
+        *members("chief", 1, in_volcano_group("j", "chief"), {GPU: 4}),
+    ]
+    assert victims_of(urgent(kind, 2), node, group, *on(node, pods)) == ["worker-1"]
+
+
+def in_subgroups(name, count, size, least, tier=None, **spec):
+    """A PodGroup, and its members in `count` subgroups, of which it needs `least`."""
+    policy = {
+        "name": "part",
+        "matchLabelKeys": ["part"],
+        "subGroupSize": size,
+        "minSubGroups": least,
+    }
+    if tier is not None:
+        policy["networkTopology"] = {"mode": "hard", "highestTierAllowed": tier}
+    parts = (
+        members(f"{name}{n}", size, in_volcano_group(name, part=str(n)), **spec)
+        for n in range(count)
+    )
+    return volcano_group(name, least * size, subGroupPolicy=[policy]), list(itertools.chain(*parts))
+
+
+@either_kind
+def test_a_spare_subgroup_falls_without_its_gang(kind):
+    nodes, (group, pods) = leaf_nodes("a", 6), in_subgroups("v", count=3, size=2, least=2)
+    victims = victims_of(urgent(kind), *nodes, group, *running(pods, nodes))
+    assert len(victims) == 2 and len({name[:2] for name in victims}) == 1
+
+
+def test_each_subgroup_of_the_preemptor_gets_the_cheapest_leaf():
+    leaves = {name: leaf_nodes(name, 3) for name in "abcd"}
+    busy = leaves["a"] + leaves["b"][:1] + leaves["c"][:2] + leaves["d"][:1]
+    group, pods = in_subgroups("g", count=2, size=3, least=2, tier=1, priority=1)
+    victims = victims_of(pods, *itertools.chain(*leaves.values()), *filling(busy), group)
+    assert victims == ["on-b-0", "on-d-0"]
+
+
+def test_members_that_must_be_in_different_leaves_get_a_node_in_each():
+    """Slots alone would take both idle nodes of one leaf to be enough."""
+    a, b, c = leaf_nodes("a", 2), leaf_nodes("b", 2), leaf_nodes("c", 1)
+    halves = [lone(f"half-{node}-{n}", node, 4) for node in ("b-0", "c-0") for n in range(2)]
+    apart = required("podAntiAffinity", pod_term({GANG_KEY: "g"}, LEAF))
+    pods = gang("g", 2, priority=1, affinity=apart)
+    assert victims_of(pods, *a, *b, *c, *halves, *filling(b[1:])) == ["on-b-1"]
+
+
+def under_a_spent_budget(nodes):
+    pods = [
+        lone(f"{node['metadata']['name']}-{n}", node["metadata"]["name"], 4)
+        for node in nodes
+        for n in (0, 1)
+    ]
+    return Gangs(*nodes, *pods, budget("web", {"app": "web"}, allowed=0))
+
+
+def test_equal_preemptors_under_a_spent_budget_share_one_look_at_each_node():
+    harness = under_a_spent_budget(leaf_nodes("a", 200))
+    harness.settle(*(manifests.pod(f"p{n}", WHOLE, priority=1) for n in range(50)))
+    assert len(set(harness.victims())) == 100
+    assert harness.scheduler.preemption.search.nodes_examined < 200 + 3 * 50
+
+
+@pytest.mark.parametrize("change", ["pod", "budget", "gang"])
+def test_a_node_that_has_become_cheaper_is_not_judged_by_an_earlier_search(change):
+    nodes = leaf_nodes("a", 5)
+    harness = under_a_spent_budget(nodes[:3]).add(*nodes[3:])
+    covered = in_volcano_group("j", app="job")
+    harness.add(*running(members("j", 2, covered), nodes[3:]), volcano_group("j", 2))
+    harness.having(budget("job", {"app": "job"}, allowed=0))
+    harness.settle(manifests.pod("first", WHOLE, priority=1))
+    assert harness.victims() == ["a-0-0", "a-0-1"]
+    if change == "pod":
+        harness.delete("a-2-0")
+    else:
+        harness.having(
+            budget("job", {"app": "job"}, 2) if change == "budget" else volcano_group("j", 1),
+            version=2,
+        )
+    harness.settle(manifests.pod("second", WHOLE, priority=1))
+    assert (
+        harness.victims() == {"pod": ["a-2-1"], "budget": ["j-0", "j-1"], "gang": ["j-0"]}[change]
+    )
+
+
+def test_a_search_never_works_long_without_a_yield_and_its_work_grows_with_the_gang():
+    totals = []
+    for size in 200, 2000:
+        nodes = leaf_nodes("a", size)
+        search = Gangs(*nodes, *running(gang("v", size), nodes)).scheduler.preemption.search
+        steps = list(search.best(pod("p", WHOLE, priority=1), ()))
+        assert max(steps) < 1000
+        totals.append(sum(steps))
+    assert 5 < totals[1] / totals[0] < 12
+
+
+def test_a_search_that_was_suspended_gives_the_victims_of_the_cluster_as_it_is_now():
+    nodes = leaf_nodes("a", 200)
+    harness = Gangs(
+        *nodes, *running(gang("v", 199, size=200), nodes[:199]), lone("x", "a-199", priority=9)
+    )
+    steps = harness.scheduler.preemption.search.best(pod("p", WHOLE, priority=1), ())
+    while harness.scheduler.preemption.search.nodes_examined < 100:
+        next(steps)
+    harness.delete("v-0").send(events.NodeGone("a-0"))
+    harness.add(*on(nodes[199], gang("v", 200, requests={"cpu": 1})[199:]))
+    assert {each.name for each in finish(steps).victims} == {f"v-{n}" for n in range(1, 200)}

@@ -5,13 +5,16 @@ import random
 from collections import Counter
 from dataclasses import dataclass
 
+from lambdag.model.node import HOSTNAME
 from lambdag.sandbox import manifests
 from tests.helpers import GPU
-from tests.networks import LEAF, WHOLE, gang, in_volcano_group, leaf_nodes, volcano_group
-from tests.objects import budget
+from tests.networks import LEAF, in_volcano_group, leaf_nodes, volcano_group
+from tests.objects import budget, pod_term, required
 from tests.unit.gang_harness import Gangs
 
 URGENT = 100
+# What a preemptor asks for besides room.
+RULES = None, "one per node", "one per leaf", "avoids x", "pairs within a leaf", "uneven"
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Running:
 class Case:
     """Nodes of 8 GPUs in two leaves, nearly full, and one preemptor: a lone pod or a gang."""
 
-    def __init__(self, seed, nodes, most_members, sizes=(2, 4, 4, 8, 8)):
+    def __init__(self, seed, nodes, most_members, sizes=(2, 4, 4, 8, 8), rule=None):
         chance = random.Random(seed)
         self.nodes = leaf_nodes("a", nodes // 2) + leaf_nodes("b", nodes - nodes // 2)
         self.leaf_of = {n["metadata"]["name"]: n["metadata"]["labels"][LEAF] for n in self.nodes}
@@ -54,7 +57,12 @@ class Case:
         count = chance.randint(1, most_members) if self.is_gang else 1
         self.wanted = [chance.choice([4, 8, 8])] * count
         self.wanted += [2] * (self.is_gang and chance.random() < 0.3)
-        self.in_one_leaf = self.is_gang and chance.random() < 0.4
+        self.in_one_leaf = self.is_gang and chance.random() < 0.4 and rule != "one per leaf"
+        self.rule = rule
+        if rule == "uneven":
+            self.wanted = [chance.randint(1, 6) for _ in self.wanted]
+        elif rule == "pairs within a leaf":
+            self.is_gang, self.wanted = True, [chance.choice([4, 8])] * 4
 
     def harness(self):
         pods = []
@@ -72,25 +80,59 @@ class Case:
         return Gangs(*self.nodes, *groups, *budgets, *pods)
 
     def preemptor(self):
-        if not self.is_gang:
-            return [manifests.pod("urgent", {GPU: self.wanted[0]}, priority=URGENT)]
-        topology = ("hard", 1) if self.in_one_leaf else ()
-        pods = gang("urgent", len(self.wanted), *topology, requests=WHOLE, priority=URGENT)
-        for pod, gpus in zip(pods, self.wanted, strict=True):
-            pod["spec"]["containers"] = manifests.pod("", {GPU: gpus})["spec"]["containers"]
-        return pods
+        term = {
+            "one per node": pod_term({"app": "urgent"}, HOSTNAME),
+            "one per leaf": pod_term({"app": "urgent"}, LEAF),
+            "avoids x": pod_term({"app": "x"}, HOSTNAME),
+        }.get(self.rule)
+        spec = {"priority": URGENT, "affinity": required("podAntiAffinity", term) if term else {}}
+        pods = []
+        for at, gpus in enumerate(self.wanted):
+            metadata = in_volcano_group("urgent", app="urgent", pair=str(at // 2))
+            metadata = metadata if self.is_gang else {"labels": {"app": "urgent"}}
+            pods.append(manifests.pod(f"urgent-{at}", {GPU: gpus}, metadata, **spec))
+        one_leaf = {"networkTopology": {"mode": "hard", "highestTierAllowed": 1}}
+        group = volcano_group("urgent", len(pods), **(one_leaf if self.in_one_leaf else {}))
+        if self.rule == "pairs within a leaf":
+            policy = {"name": "pair", "matchLabelKeys": ["pair"], "subGroupSize": 2}
+            group["spec"]["subGroupPolicy"] = [policy | one_leaf]
+        return [group, *pods]
 
     def fits_without(self, victims):
         free = dict.fromkeys(self.leaf_of, 8)
         for pod in self.running:
-            free[pod.node] -= pod.gpus * (pod not in victims)
+            if pod not in victims:
+                free[pod.node] -= 8 if self.rule == "avoids x" and pod.app == "x" else pod.gpus
         for leaves in ("a", "b") if self.in_one_leaf else ("ab",):
-            room = sorted(gpus for node, gpus in free.items() if self.leaf_of[node] in leaves)
-            for gpus in self.wanted:  # Each size divides the one before, so first fit is exact.
-                if (at := next((i for i, n in enumerate(room) if n >= gpus), None)) is None:
-                    break
-                room[at] -= gpus
-            else:
+            room = {node: gpus for node, gpus in free.items() if self.leaf_of[node] in leaves}
+            if self._can_place(room, []) if self.rule else self._first_fit(room):
+                return True
+        return False
+
+    def _first_fit(self, room):
+        """Each size divides the one before, so this is exact."""
+        for gpus in self.wanted:
+            if (node := next((node for node in room if room[node] >= gpus), None)) is None:
+                return False
+            room[node] -= gpus
+        return True
+
+    def _can_place(self, room, chosen):
+        if len(chosen) == len(self.wanted):
+            return True
+        gpus, leaves = self.wanted[len(chosen)], [self.leaf_of[each] for each in chosen]
+        for node, leaf in self.leaf_of.items():
+            is_ruled_out = {
+                "one per node": node in chosen,
+                "one per leaf": leaf in leaves,
+                "pairs within a leaf": len(chosen) % 2 and leaf != leaves[-1],
+            }.get(self.rule)
+            left = room.get(node, 0) - gpus
+            if (
+                left >= 0
+                and not is_ruled_out
+                and self._can_place(room | {node: left}, [*chosen, node])
+            ):
                 return True
         return False
 

@@ -30,7 +30,7 @@ class ClearedNodes:
         self._freed = RowSummary(
             self._clock, lambda row: cluster.tensors.total(pod.requests for pod in self.gone(row))
         )
-        self.prices = np.zeros(len(cluster.table))  # By node. Members try the cheapest first.
+        self.prices = np.zeros(len(cluster.table))  # By node. Of equal fits, the cheapest wins.
         self._refusals = np.zeros(len(cluster.table), np.int64)
 
     def shift(self, pod: Pod, row: int, sign: int) -> None:
@@ -59,10 +59,13 @@ class ClearedNodes:
         used = cluster.reservations.added_to(self.used(), pod.priority)
         request = cluster.tensors.request(pod.requests)
         fit.keep_fitting(cluster.tensors.allocatable, used, *request, mask)
+        room = (cluster.tensors.allocatable - used)[request.columns]
         for choice in choices:
             rows = choice[mask[choice]]
-            # A node that refused one member will probably refuse the next, so it goes last.
-            for row in rows[np.lexsort((self.prices[rows], self._refusals[rows]))]:
+            free = room[:, rows]
+            copies = (free / np.maximum(request.amounts, 1)[:, None]).min(axis=0, initial=np.inf)
+            # The tightest fit goes first, but a node that refused one member will refuse most.
+            for row in rows[np.lexsort((self.prices[rows], copies, self._refusals[rows]))]:
                 if pod_filters.will_fit(row := int(row), gone := self.gone(row)):
                     freed = resource_claims.freed_for(cluster, pod, gone)
                     devices = profiles.context(pod).devices.choices(row, freed)

@@ -1,7 +1,8 @@
 """Finds the node on which evicting pods of lower priority does the least harm."""
 
+import itertools
 from collections import OrderedDict
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -90,10 +91,10 @@ class VictimSearch:
         yield self._unreported + len(self._cluster.table) // _NODES_PER_UNIT
         yield from self.bounds.catch_up()
         pod_filters = self.filters.for_pod(pod)
-        scan = _Scan(self, self._ranking(pod_filters), failed_nodes)
-        found = yield from scan.best(pod, fewest_first)
+        scan = _Scan(self, pod, self._ranking(pod_filters), failed_nodes)
+        found = yield from scan.best(fewest_first)
         if found is not None and found.victim_set.broken:
-            found = yield from scan.best(pod, spares_first)
+            found = yield from scan.best(spares_first)
         self._unreported = scan.unreported
         return found
 
@@ -148,68 +149,74 @@ class VictimSearch:
 class _Scan:
     """One pod's passes over the nodes, the most promising first."""
 
-    def __init__(self, search: VictimSearch, ranking: Ranking, failed_nodes: Iterable[str]) -> None:
+    def __init__(
+        self, search: VictimSearch, pod: Pod, ranking: Ranking, failed_nodes: Iterable[str]
+    ) -> None:
+        self.unreported = 0  # The work since the last yield.
         self._search = search
+        self._cluster = search.filters.cluster
+        self._pod = pod
         self._ranking = ranking
         self._failed_nodes = failed_nodes
         self._examined = 0
         self._work = 0
-        self.unreported = 0  # The work since the last yield.
 
-    def best(self, pod: Pod, order: Order) -> Steps[Candidate | None]:
-        """The result comes from a pass with no yield in it, so it is true of the cluster today."""
-        is_first = True
-        while True:
-            found, has_yielded = yield from self._pass(pod, order, reads_in_steps=is_first)
-            if not has_yielded:
-                return found
-            is_first = False
+    def best(self, order: Order) -> Steps[Candidate | None]:
+        """The result comes from a pass with no yield in it, so it is true of the cluster today.
 
-    def _pass(
-        self, pod: Pod, order: Order, *, reads_in_steps: bool
-    ) -> Steps[tuple[Candidate | None, bool]]:
-        search, cluster = self._search, self._search.filters.cluster
-        pod_filters, grouping = search.filters.for_pod(pod), Grouping(search.gangs, [pod])
-        failed = {cluster.table.rows.get(name, -1) for name in self._failed_nodes}
-        rows = np.flatnonzero(pod_filters.resolvable()[: len(self._ranking)])
-        ranks = np.insert(self._ranking.of(order, rows), 1, np.isin(rows, list(failed)), axis=0)
-        if self._examined >= _TIES:  # A node that is known to be as good now goes first.
-            ranks[-1, np.isneginf(ranks[-1])] = 0
+        Each pass starts from what the last has learned, so the second usually examines one node.
+        """
+        found, has_yielded = yield from self._pass(order, is_first=True)
+        while has_yielded:
+            found, has_yielded = yield from self._pass(order, is_first=False)
+        return found
+
+    def _pass(self, order: Order, *, is_first: bool) -> Steps[tuple[Candidate | None, bool]]:
+        pod_filters = self._search.filters.for_pod(self._pod)
+        grouping = Grouping(self._search.gangs, [self._pod])
         best, best_rank, has_yielded, work = None, [np.inf], False, 0
-        for at in np.lexsort(ranks[::-1]).tolist():
-            row, least = int(rows[at]), ranks[:, at].tolist()
-            if least >= best_rank or (self._examined >= _TIES and least[:-1] >= best_rank[:-1]):
+        for row, least_rank in self._in_order(pod_filters, order):
+            compared = slice(-1 if best and self._examined >= _TIES else None)
+            if least_rank[compared] >= best_rank[compared]:
                 break
-            is_stale = work > _WORK_PER_STEP and (reads_in_steps or best is not None)
-            if is_stale:
-                yield work
-                work = 0
-            pods = list(cluster.placed.on(row))
-            for amount in grouping.read_gangs(pods) if reads_in_steps else ():
+            # Later passes read a gang in one go: one that keeps changing would never let them end.
+            pods = list(self._cluster.placed.on(row))
+            pauses: Iterator[int] = grouping.read_gangs(pods) if is_first else iter(())
+            if work > _WORK_PER_STEP and (is_first or best):
+                pauses, work = itertools.chain([work], pauses), 0
+            if (amount := next(pauses, None)) is not None:
                 yield amount
-                is_stale = True
-            if is_stale:
-                pod_filters, has_yielded = search.filters.for_pod(pod), True
+                yield from pauses
+                pod_filters, has_yielded = self._search.filters.for_pod(self._pod), True
                 if pod_filters.cause is not None:
                     return None, False
-            is_later = best is not None and self._work > _STEPS_PER_SEARCH
-            limit = _STEPS_PER_LATER_NODE if is_later else _STEPS_PER_NODE
-            found, amount = search.examine(pod_filters, row, grouping, limit)
-            work, self._work, self._examined = (
-                work + amount,
-                self._work + amount,
-                self._examined + 1,
-            )
-            known = (each.gang for each in pods if each.gang in grouping.known)
-            gangs = {gang: grouping.known[gang].generation[0] for gang in known if gang}
-            learned = [candidate.rank(each) for each, candidate in found.items()]
-            self._ranking.learn(row, learned or None, gangs)
+            is_late = best is not None and self._work > _STEPS_PER_SEARCH
+            limit = _STEPS_PER_LATER_NODE if is_late else _STEPS_PER_NODE
+            found, amount = self._search.examine(pod_filters, row, grouping, limit)
+            self._learn(row, found, grouping)
+            work, self._work = work + amount, self._work + amount
             if found:
                 violations, *rest = found[order].rank(order)
-                if (rank := [violations, row in failed, *rest]) < best_rank:
+                if (rank := [violations, least_rank[1], *rest]) < best_rank:
                     best, best_rank = found[order], rank
-        self.unreported += 0 if has_yielded else work
+        self.unreported += work
         return best, has_yielded
+
+    def _in_order(self, pod_filters: PodFilters, order: Order) -> Iterator[tuple[int, list[float]]]:
+        """Each node with its least rank. After the violations, that says whether it has failed."""
+        rows = np.flatnonzero(pod_filters.resolvable()[: len(self._ranking)])
+        failed = np.isin(rows, [self._cluster.table.rows.get(n, -1) for n in self._failed_nodes])
+        ranks = np.insert(self._ranking.of(order, rows), 1, failed, axis=0)
+        if self._examined >= _TIES:  # A node that is known to be as good now goes first.
+            ranks[-1, np.isneginf(ranks[-1])] = 0
+        return ((int(rows[at]), ranks[:, at].tolist()) for at in np.lexsort(ranks[::-1]))
+
+    def _learn(self, row: int, found: dict[Order, Candidate], grouping: Grouping) -> None:
+        self._examined += 1
+        gangs = filter(None, (pod.gang for pod in self._cluster.placed.on(row)))
+        generations = {g: grouping.known[g].generation[0] for g in gangs if g in grouping.known}
+        ranks = [candidate.rank(order) for order, candidate in found.items()]
+        self._ranking.learn(row, ranks or None, generations)
 
 
 def by_importance(victims: VictimSet) -> list[Pod]:
