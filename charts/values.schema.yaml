@@ -61,6 +61,12 @@ properties:
         type: object
         additionalProperties: false
         properties: {enabled: *switch, issuerRef: *texts}
+  holds:
+    type: object
+    additionalProperties: false
+    properties:
+      enabled: *switch
+      existingNamespace: {type: string, pattern: "^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$"}
   standby:
     type: object
     additionalProperties: false

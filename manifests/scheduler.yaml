@@ -115,6 +115,7 @@ spec:
             - run
             - --config=/etc/lambdag/config/config.yaml
             - --namespace=kube-system
+            - --hold-namespace=lambda-g-holds
             - --listen=[$(POD_IP)]:9259
             - --lease-seconds=20
             - --log-level=info

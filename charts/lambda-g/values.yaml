@@ -56,6 +56,13 @@ webhook:
     # Default: a self-signed Issuer of the release's own.
     issuerRef: {}
 
+# Stand-in pods keep kube-scheduler out of the room that preemption makes on shared nodes.
+holds:
+  enabled: true
+  # If empty, the chart makes <schedulerName>-holds. lambdag may create pods there, so one of your
+  # own must have no privileged ServiceAccount, and should enforce Pod Security `restricted`.
+  existingNamespace: ""
+
 standby:
   enabled: true
   # It exits when lambdag takes over. A second one covers for it while its kubelet backs off.

@@ -80,6 +80,11 @@ async def require(api: Api, rights: Iterable[Right]) -> None:
         raise LambdagError(f"forbidden: this account needs the right to {listed}")
 
 
+async def may_hold(api: Api, namespace: str) -> bool:
+    """Whether we can make stand-ins there. Scheduling works without them."""
+    return await _is_allowed(api, Right("create", "pods", namespace=namespace))
+
+
 async def require_reading(api: Api) -> None:
     """Checks the rights to list by trying them, since a dry run sends nothing but reads."""
     built_in = (kind for kind in catalog.ALL if not kind.is_custom)

@@ -12,6 +12,7 @@ from lambdag.operator import waiting
 from lambdag.operator.batch_window import BatchWindow
 from lambdag.operator.election.elector import LeaderElector
 from lambdag.operator.election.term import LeaderTerm
+from lambdag.operator.options import HoldOptions
 from lambdag.operator.status.health import PULSE_SECONDS, Health
 from lambdag.operator.status.metrics import Metrics
 from lambdag.operator.synced import SyncedScheduler
@@ -19,6 +20,7 @@ from lambdag.operator.watch.pending import PendingPods
 from lambdag.operator.writers.applier import Applier
 from lambdag.operator.writers.group_status import GroupStatus
 from lambdag.operator.writers.guard import WriteGuard
+from lambdag.operator.writers.holder import Holder
 from lambdag.planner import events, queries
 
 # Bounds both how stale a plan can get and how long an urgent pod waits behind others' writes.
@@ -34,6 +36,7 @@ class Operator:
         api: Api,
         target: credentials.KubeConfig,
         config: Config,
+        holds: HoldOptions,
         elector: LeaderElector | None,
         health: Health,
         metrics: Metrics,
@@ -49,7 +52,8 @@ class Operator:
         self._pending = PendingPods(api, config.scheduler_names, self.handle)
         self._batch_window = BatchWindow()
         self._changed = asyncio.Event()
-        self._guard = WriteGuard(self._scheduler, self._until_we_may_act)
+        self._holder = Holder(api, self._scheduler, holds, self._until_we_may_act, metrics)
+        self._guard = WriteGuard(self._scheduler, self._until_we_may_act, self._holder.until_held)
         self._applier = Applier(
             api, config.scheduler_name, self._guard, metrics, self.handle, self._note_sent
         )
@@ -65,11 +69,13 @@ class Operator:
         if planned:
             self._applier.submit(planned, planning_seconds=time.monotonic() - now)
         self._changed.set()
+        self._holder.changed.set()
 
     async def run(self, stop: asyncio.Event, step_down: Callable[[bool], Awaitable[None]]) -> None:
         """Runs until `stop` or the term's end. `step_down` is told if every write has ended."""
         async with asyncio.TaskGroup() as tasks:
             writing = [tasks.create_task(p.run()) for p in (self.synced, self._applier)]
+            holding = tasks.create_task(self._holder.run())
             scheduling = tasks.create_task(self._schedule())
             while not (stop.is_set() or (self._term and self._term.is_over)):
                 if (self._has_room() and not self._pending.cannot_begin) or not self._may_act():
@@ -78,9 +84,12 @@ class Operator:
             self._guard.is_stopping = True
             scheduling.cancel()
             if stop.is_set():
-                await step_down(await self._applier.finish_writes())
+                writes_have_ended = await self._applier.finish_writes()
+                holding.cancel()
+                await self._holder.hand_over()
+                await step_down(writes_have_ended)
                 await self._applier.flush_events()
-            for task in writing:
+            for task in (*writing, holding):
                 task.cancel()
 
     async def _schedule(self) -> None:

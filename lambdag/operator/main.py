@@ -52,13 +52,20 @@ async def _serve(options: Options) -> None:
 
 async def _require_rights(api: Api, options: Options) -> None:
     if options.dry_run:
-        return await rbac.require_reading(api)
+        await rbac.require_reading(api)
+        return
     needed = list(rbac.OPERATOR_RIGHTS)
     if options.leader_elect:
         needed += rbac.to_elect(options.namespace, options.config.scheduler_name)
     if options.webhook is not None and options.webhook.certificates is None:
         needed += rbac.to_make_certificates(options.namespace, options.webhook.object_name)
-    return await rbac.require(api, needed)
+    await rbac.require(api, needed)
+    if not await rbac.may_hold(api, options.hold_namespace):
+        log.warning(
+            "kube-scheduler can take the room that preemption makes on shared nodes",
+            lacks=f"the right to create pods in {options.hold_namespace}",
+            remedy="apply manifests/holds.yaml, and pass its namespace as --hold-namespace",
+        )
 
 
 def _first(error: BaseException) -> BaseException:

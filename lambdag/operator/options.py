@@ -28,6 +28,14 @@ class WebhookOptions:
     object_name: str  # Then, of their Secret and of the MutatingWebhookConfiguration.
 
 
+class HoldOptions(NamedTuple):
+    """Where the stand-ins are, and how long they wait for a successor."""
+
+    namespace: str
+    expiry_seconds: int  # After the leader has died.
+    handover_seconds: int  # After it has stopped.
+
+
 @dataclass(frozen=True)
 class Options:
     """The flags of `lambdag run`, with their files read and their defaults filled in."""
@@ -37,8 +45,14 @@ class Options:
     config_path: Path | None
     listen: Endpoint
     namespace: str
+    hold_namespace: str
     lease_seconds: int
     leader_elect: bool
     dry_run: bool
     shadowed: tuple[str, ...]
     webhook: WebhookOptions | None
+
+    @property
+    def holds(self) -> HoldOptions:
+        handover = self.lease_seconds if self.leader_elect else 0
+        return HoldOptions(self.hold_namespace, 3 * self.lease_seconds, handover)

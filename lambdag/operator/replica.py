@@ -75,7 +75,7 @@ class Replica:
         if options.dry_run:
             api.may_write = lambda: False
             return DryRun(api, self._config, options.shadowed, *reporting)
-        return Operator(api, options.target, self._config, self._elector, *reporting)
+        return Operator(api, options.target, self._config, options.holds, self._elector, *reporting)
 
     def _helpers(self) -> Iterator[Coroutine[None, None, None]]:
         options = self._options

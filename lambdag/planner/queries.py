@@ -14,7 +14,7 @@ from lambdag.kernels.jit import Ints
 from lambdag.model.gangs.pod_groups import PodGroup
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import NodeConstraints, Pod, SchedulingFailure
-from lambdag.planner import actions
+from lambdag.planner import actions, holds
 from lambdag.planner.evictions import VictimGroup
 from lambdag.planner.gangs import progress
 from lambdag.planner.gangs.capacity import CapacityBound
@@ -102,6 +102,10 @@ def eviction_holds(scheduler: Scheduler, preemptor: Pod, victim: Pod) -> bool:
 def victim_groups(scheduler: Scheduler, victims: list[Pod], reason: str) -> list[VictimGroup]:
     """The victims, by which of them must go together."""
     return scheduler.cache.evictions.groups(victims, reason)
+
+
+def hold_is_filling(scheduler: Scheduler, hold: holds.Hold) -> bool:
+    return holds.is_being_filled(scheduler.cluster, hold, scheduler.cache.assumed)
 
 
 def filters_for(scheduler: Scheduler, pod: Pod) -> PodFilters:

@@ -11,8 +11,9 @@ from tests.helpers import ROOT
 @pytest.fixture(scope="package")
 def sandbox():
     with open_sandbox() as opened, finishing_deletions(opened):
-        for manifest in yaml.safe_load_all((ROOT / "manifests" / "rbac.yaml").read_text()):
-            opened.client.create(manifest)
+        for name in ("rbac.yaml", "holds.yaml"):
+            for manifest in yaml.safe_load_all((ROOT / "manifests" / name).read_text()):
+                opened.client.create(manifest)
         yield opened
 
 

@@ -2,6 +2,7 @@
 
 from lambdag.sandbox.client import ALL_PODS, NODES, PODS, RequestFailed, object_path
 from tests.audit import overcommitments
+from tests.cluster import namespaces
 from tests.cluster.replica import Replica
 from tests.helpers import eventually
 
@@ -11,6 +12,7 @@ VOLUMES = "/api/v1/persistentvolumes"
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 DEVICE_CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
 SLICES = "/apis/resource.k8s.io/v1/resourceslices"
+HOLD_NAMESPACE = "lambda-g-holds"
 MADE_BY_CONTROLLERS = (
     CLAIMS,
     VOLUMES,
@@ -44,6 +46,7 @@ class LiveCluster:
                 print(program.log.read_text()[-4000:])  # pytest shows it if the test failed.
         for path in (*reversed(self._to_delete), *MADE_BY_CONTROLLERS, PODS, NODES, EVENTS):
             self.client.delete_now(path)
+        namespaces.clear_holds(self.client)
         eventually(lambda: not self.client.items(DEFINITIONS))
         for left in self.client.items(PODS):
             self.release(left["metadata"]["name"])
@@ -71,12 +74,13 @@ class LiveCluster:
         return self.client.request("POST", path, {"spec": spec})["status"]["token"]
 
     def start(self, *flags, kubeconfig=None, list_every=86_400, **cluster):
-        """Starts the operator, with only the rights of manifests/rbac.yaml.
+        """Starts the operator, with only the rights in manifests/.
 
         Its periodic list is off by default, or a slow test would pass with a broken watch.
         """
         kubeconfig = kubeconfig or self.sandbox.write_kubeconfig(self.token(), **cluster)
         options = {"kubeconfig": kubeconfig, "entry": ("-c", _ENTRY.format(list_every))}
+        flags = f"--hold-namespace={HOLD_NAMESPACE}", *flags
         self.operator, self.url = self.sandbox.start_lambdag(*flags, **options)
 
     def stop(self):
@@ -88,6 +92,9 @@ class LiveCluster:
     def placements(self):
         bound = self.client.items(PODS, fieldSelector="spec.nodeName!=")
         return {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in bound}
+
+    def stand_ins(self):
+        return self.client.items(ALL_PODS, labelSelector="app.kubernetes.io/component=stand-in")
 
     def wait_for_node(self, name):
         return eventually(lambda: self.pod(name)["spec"].get("nodeName"))

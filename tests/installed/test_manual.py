@@ -16,6 +16,7 @@ from lambdag.sandbox.control_plane import open_sandbox
 from lambdag.sandbox.manifests import pod
 from lambdag.sandbox.programs import find_program
 from tests import objects
+from tests.cluster import namespaces
 from tests.cluster.kubelet import finishing_deletions
 from tests.helpers import EXAMPLES, ROOT
 from tests.manual import PAGES, blocks
@@ -97,6 +98,7 @@ def shell(tmp_path_factory):
                 capture_output=True,
                 text=True,
             )
+            namespaces.clear_holds(sandbox.client)
             assert done.returncode == 0, f"{script}\n{done.stderr}"
             return done.stdout
 

@@ -24,7 +24,10 @@ def test_the_api_server_accepts_the_chart_and_the_manifests(cluster):
 
     cluster.client.create(objects.namespace("restricted", **RESTRICTED))
     found = [each for path in MANIFESTS.iterdir() for each in yaml.safe_load_all(path.read_text())]
-    kinds = {accept(each)["kind"] for each in found}
+    (holds,) = (each for each in found if each["kind"] == "Namespace")
+    assert RESTRICTED.items() <= holds["metadata"]["labels"].items()
+    cluster.create(holds)
+    kinds = {accept(each)["kind"] for each in found if each is not holds}
     assert {"MutatingWebhookConfiguration", "PodDisruptionBudget", "PriorityClass"} <= kinds
     cluster.create(*(each for each in found if each["kind"] == "PriorityClass"))
     for deployment in (each for each in found if each["kind"] == "Deployment"):

@@ -10,6 +10,14 @@
 {{ if and (include "lambda-g.isActive" .) .Values.webhook.enabled }}true{{ end }}
 {{- end }}
 
+{{/* Empty if holds are off. After `--reuse-values` from an earlier chart, the value is missing. */}}
+{{- define "lambda-g.holdNamespace" -}}
+{{- $holds := default dict .Values.holds -}}
+{{- if dig "enabled" true $holds -}}
+{{ default (print (include "lambda-g.name" .) "-holds") $holds.existingNamespace }}
+{{- end -}}
+{{- end }}
+
 {{/* The values of the label lambdag.io/schedule that mean this release, as JSON. */}}
 {{- define "lambda-g.optIns" -}}
 {{ list (ternary "true" "" (eq .Values.webhook.isDefault true)) (include "lambda-g.name" .) | compact | toJson }}

@@ -14,3 +14,6 @@
 {{- if and .Values.alerts.enabled (not .Values.serviceMonitor.enabled) }}
 {{- fail "alerts.enabled needs serviceMonitor.enabled: the rules read the series that it labels" }}
 {{- end }}
+{{- if has (include "lambda-g.holdNamespace" .) (list "kube-system" .Release.Namespace) }}
+{{- fail (printf "holds: %s has privileged accounts, which the right to create pods would hand over; name an empty namespace in holds.existingNamespace" (include "lambda-g.holdNamespace" .)) }}
+{{- end }}

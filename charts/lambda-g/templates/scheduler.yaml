@@ -45,6 +45,9 @@ spec:
             - run
             - --config=/etc/lambdag/config/config.yaml
             - --namespace={{ .Release.Namespace }}
+            {{- with include "lambda-g.holdNamespace" . }}
+            - --hold-namespace={{ . }}
+            {{- end }}
             - --listen=[$(POD_IP)]:9259
             - --lease-seconds={{ int .Values.leaseSeconds }}
             - --log-level={{ .Values.logLevel }}

@@ -30,6 +30,14 @@ def run(
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], typer.Option(help="The least severe to log.")
     ] = "info",
+    hold_namespace: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Of the stand-in pods that keep kube-scheduler out of the room that preemption"
+            " makes. Default: as --namespace.",
+        ),
+    ] = None,
     no_leader_elect: Annotated[
         bool,
         typer.Option(
@@ -118,7 +126,12 @@ def run(
     }
     if conflict := next((text for text, applies in conflicts.items() if applies), None):
         raise BadInput(conflict)
-    for flag, name in (("--namespace", namespace), ("--webhook-self-signed", webhook_self_signed)):
+    names = {
+        "--namespace": namespace,
+        "--hold-namespace": hold_namespace,
+        "--webhook-self-signed": webhook_self_signed,
+    }
+    for flag, name in names.items():
         if name is not None and not _NAME.fullmatch(name):
             raise BadInput(f"{flag}: {name!r} is not a Kubernetes name")
     probes = options.Endpoint(*_parse_address("--listen", listen))
@@ -130,6 +143,7 @@ def run(
         webhook_self_signed or "",
     )
     target = credentials.find_target(kubeconfig, context)
+    namespace = namespace or credentials.own_namespace(target)
     as_json = None if log_format == "auto" else log_format == "json"
     logs.configure(as_json=as_json, level=log_level)
     main.run(
@@ -138,7 +152,8 @@ def run(
             config=settings,
             config_path=config,
             listen=probes,
-            namespace=namespace or credentials.own_namespace(target),
+            namespace=namespace,
+            hold_namespace=hold_namespace or namespace,
             lease_seconds=lease_seconds,
             leader_elect=not (no_leader_elect or dry_run),
             dry_run=dry_run,

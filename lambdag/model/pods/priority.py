@@ -20,6 +20,10 @@ class Priority(NamedTuple):
         return self.value > _HIGHEST_FOR_USERS
 
 
+class GlobalDefault(Priority):
+    """The priority of a class that new pods get if they name none."""
+
+
 class WirePriorityClass(wire.Object):
     value: wire.Int32 = 0
     global_default: bool = False
@@ -31,7 +35,8 @@ def allows_preemption(policy: str | None) -> bool:
 
 
 def class_from_wire(found: WirePriorityClass) -> Priority:
-    return Priority(found.value, allows_preemption(found.preemption_policy), found.metadata.name)
+    kind = GlobalDefault if found.global_default else Priority
+    return kind(found.value, allows_preemption(found.preemption_policy), found.metadata.name)
 
 
 def of_gang(of_group: Priority | None, of_members: Collection[Priority]) -> Priority:

@@ -67,6 +67,10 @@ class Metrics:
             "lambdag_events_dropped",
             "Events that were not written: too many waited, or the API server refused them.",
         )
+        self.stand_ins = self._gauge("stand_ins", "Pods that hold room against kube-scheduler.")
+        self.failed_holds = counter(
+            "lambdag_hold_failures", "Times that a stand-in could not be made or refreshed."
+        )
         self.skipped_pools = self._gauge(
             "device_pools_skipped",
             "Pools of devices that are not used, because they are incomplete or inconsistent.",

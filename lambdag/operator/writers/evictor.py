@@ -144,6 +144,7 @@ class Evictor:
                 is_overtaken = True
 
         await eviction.rehearse(victims)
+        await self._guard.until_held(pod)
         # A lone pod has few victims, and each may turn out to be the last that it needs.
         width = 1 if pod.gang is None else REQUESTS_PER_JOB
         await for_each(self._groups(victims, PREEMPTION_REASON), evict, width)

@@ -14,6 +14,7 @@ class WriteGuard:
 
     scheduler: Scheduler
     until_open: Callable[[], Awaitable[None]]  # We lead, and the informers are connected.
+    until_held: Callable[[Pod], Awaitable[None]]  # kube-scheduler will leave its room alone.
     is_stopping: bool = False
 
     def allows(self, write: queries.Write) -> bool:

@@ -1,0 +1,87 @@
+"""Which reserved room must also be held against kube-scheduler, which knows only its own pods."""
+
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+from lambdag.cluster.pods.reservations import Purpose, Reservation
+from lambdag.cluster.state import Cluster
+from lambdag.model import catalog
+from lambdag.model.gangs.spec import GangId
+from lambdag.model.pods.pod import Pod
+from lambdag.model.pods.priority import GlobalDefault
+from lambdag.model.values import quantity
+
+Beneficiary = GangId | str  # A gang, or a lone pod's uid.
+
+
+class Hold(NamedTuple):
+    """The room that one stand-in pod holds: a lone pod's, or the sum of a gang's on one node."""
+
+    beneficiary: Beneficiary
+    title: str  # The beneficiary, for people.
+    node_name: str
+    priority: int
+    requests: quantity.Resources  # Without the pod slot, of which any stand-in takes one.
+    slot: int = 0  # Tells apart the stand-ins that hold only a pod slot.
+
+
+def beneficiary_of(pod: Pod) -> Beneficiary:
+    return pod.gang or pod.uid
+
+
+def needed(cluster: Cluster) -> Iterator[Hold]:
+    """The holds for the reservations as they are now."""
+    for row, reservations in cluster.reservations.by_row.items():
+        node = cluster.table.nodes[row]
+        if node is None or cluster.config.pool_taint in node.taints:
+            continue
+        groups = defaultdict[Beneficiary, list[Pod]](list)
+        for reservation in reservations.values():
+            if _is_held(cluster, reservation):
+                groups[beneficiary_of(reservation.pod)].append(reservation.pod)
+        for pods in groups.values():
+            yield (hold := _sum_of(pods, node.name))
+            # On a crowded node the pod slots can run out first, and a sum takes only one.
+            slots = dict(node.allocatable).get(quantity.PODS, 0)
+            if len(cluster.placed.by_row.get(row, ())) + len(pods) > slots / 2:
+                yield from (hold._replace(requests=(), slot=n) for n in range(1, len(pods)))
+
+
+def is_being_filled(cluster: Cluster, hold: Hold, assumed: Container[str]) -> bool:
+    """Whether its pods have left their reservation, but kube-scheduler cannot see them yet."""
+    row = cluster.table.rows.get(hold.node_name)
+    return row is not None and any(
+        pod.uid in assumed and beneficiary_of(pod) == hold.beneficiary
+        for pod in cluster.placed.on(row)
+    )
+
+
+def priority_class(cluster: Cluster, hold: Hold) -> str:
+    """The class for its stand-in: the highest that does not exceed the hold's priority.
+
+    The pod's own class may be gone, or have another value by now. Every new pod has one of
+    today's classes, so this one keeps out the same new pods.
+    """
+    classes = cluster.objects.of(catalog.PRIORITY_CLASSES)
+    values = {name: each.value for name, each in classes.items()}
+    if not any(isinstance(each, GlobalDefault) for each in classes.values()):
+        values[""] = 0
+    low_enough = [(value, name) for name, value in values.items() if value <= hold.priority]
+    return max(low_enough, default=min((value, name) for name, value in values.items()))[1]
+
+
+def _is_held(cluster: Cluster, reservation: Reservation) -> bool:
+    if reservation.purpose is Purpose.FOREIGN_NOMINATION:  # Perhaps our predecessor's.
+        return reservation.pod.scheduler_name in cluster.config.scheduler_names
+    return reservation.purpose is Purpose.NOMINATION
+
+
+def _sum_of(pods: list[Pod], node_name: str) -> Hold:
+    first, total = pods[0], Counter[str]()
+    for pod in pods:
+        total.update(dict(pod.requests))
+    del total[quantity.PODS]
+    title = f"gang {first.gang}" if first.gang else f"pod {first.key}"
+    priority = max(pod.priority for pod in pods)
+    return Hold(beneficiary_of(first), title, node_name, priority, tuple(sorted(total.items())))
