@@ -10,7 +10,7 @@ from lambdag.claims.dra.match import DeviceMatch
 from lambdag.claims.volumes import volume_claims
 from lambdag.claims.volumes.match import VolumeMatch
 from lambdag.cluster.changes import Change
-from lambdag.cluster.pods.reservations import Reservation
+from lambdag.cluster.pods.reservations import Reservation, ReservedGroup
 from lambdag.cluster.state import Cluster
 from lambdag.filters.filter import Filter, NodeDryRun
 from lambdag.filters.inputs import FilterInput
@@ -19,6 +19,7 @@ from lambdag.filters.plugins import (
     resources,
 )
 from lambdag.filters.registry import PLUGINS
+from lambdag.filters.signatures import footprint_seen_by
 from lambdag.filters.static import StaticFilterResult, StaticFilters
 from lambdag.kernels import fit
 from lambdag.kernels.jit import Mask
@@ -57,7 +58,9 @@ class PodFilters:
         if pod.resource_claims and self.cause is None:
             self.cause = resource_claims.find_problem(cluster, pod)
             self.devices = None if self.cause else DeviceMatch(filters.allocator, pod)
-        self._reserved = list(cluster.reservations.groups_against(pod))
+        self._reserved: list[ReservedGroup] = []
+        if cluster.reservations.by_uid:
+            self._reserved += cluster.reservations.groups_against(pod, footprint_seen_by(pod))
         self.allows_moves = True  # Whether the batch optimizer may give it another node.
         self._volumes: VolumeMatch | None = None
         self._today: list[Filter] = []
@@ -178,7 +181,7 @@ class PodFilters:
         for filter_ in self._today:
             if not isinstance(filter_, resources.Fit):
                 filter_.keep_passing(mask)
-        rows = (int(row) for group in self._reserved for row in group.rows[mask[group.rows]])
+        rows = sorted(int(row) for group in self._reserved for row in group.rows[mask[group.rows]])
         against = self.cluster.reservations.against
         return next((each for row in rows for each in against(self.pod, row)), None)
 

@@ -1,5 +1,6 @@
 """Which pods the filters cannot tell apart. All of it follows from what the plugins declare."""
 
+import functools
 from collections.abc import Hashable
 
 import lambdag.filters.plugins  # noqa: F401 (it registers them)
@@ -20,14 +21,45 @@ ATTEMPT_READS = READS | READS_OF_OTHERS | {"may_preempt", "member"}
 FOOTPRINT = Signature(READS_OF_OTHERS)
 
 
+def footprint_seen_by(pod: Pod) -> Signature:
+    """The part of `FOOTPRINT` that this pod's filters can see of a reserved pod.
+
+    It leaves out what differs among replicas where it can, so that a large gang is one group.
+    """
+    if _reads_labels_with_no_term("reads_of_others"):
+        return FOOTPRINT
+    own = pod.inter_pod
+    matches = [each.pods for each in (*own.affinity, *own.anti_affinity)]
+    matches += [spread.pods for spread in own.hard_spread]
+    keys = frozenset(each.key for match in matches for each in match.selector)
+    return _footprint(keys, bool(pod.pvcs or pod.disks.conflicts or pod.inline_attachables))
+
+
+@functools.lru_cache(maxsize=256)
+def _footprint(label_keys: frozenset[str], has_volumes: bool) -> Signature:
+    # Reserved devices are already missing from the free ones.
+    unseen = {"resource_claims", *(() if has_volumes else ("pvcs", "disks", "inline_attachables"))}
+    return Signature(
+        READS_OF_OTHERS - unseen, labels=lambda pod: tuple(map(pod.labels.get, label_keys))
+    )
+
+
+def _reads_labels_with_no_term(declaration: str) -> bool:
+    fields = ((plugin, getattr(plugin, declaration)) for plugin in PLUGINS)
+    return any(
+        "inter_pod" not in plugin.reads and ("labels" in read or "namespace" in read)
+        for plugin, read in fields
+    )
+
+
 def labels_as_filtered(cluster: Cluster) -> Summary:
     """All that the filters can see of a pod's labels and namespace: which terms select it.
 
     Those are its own terms, and the anti-affinity of the pods that are placed or reserved. It is
     valid until the cluster changes.
     """
-    if any({"labels", "namespace"} & {*p.reads} and "inter_pod" not in p.reads for p in PLUGINS):
-        return Signature({"labels", "namespace"})  # A filter reads them with no term.
+    if _reads_labels_with_no_term("reads"):
+        return Signature({"labels", "namespace"})
     of_placed = cluster.existing_constraints.anti_affinity_counts
     of_reserved = cluster.reservations.anti_affinity_terms()
 

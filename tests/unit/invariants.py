@@ -93,12 +93,17 @@ def _check_gangs(cluster):
 
 
 def _check_reservations(cluster):
-    reservations, on_rows, groups = cluster.reservations, defaultdict(dict), defaultdict(Counter)
+    reservations, on_rows = cluster.reservations, defaultdict(dict)
     for uid, each in reservations.by_uid.items():
         on_rows[each.row][uid] = each
-        groups[reservations.group_of(each)][each.row] += 1
     assert reservations.by_row == on_rows
-    assert {key: by_row(counts) for key, (_, counts) in reservations._groups.items()} == groups
+    for groups in reservations._groups.values():
+        counted = defaultdict(Counter)
+        for each in reservations.by_uid.values():
+            counted[groups.key_of(each)][each.row] += 1
+        assert {key: by_row(counts) for key, (_, counts) in groups.by_key.items()} == counted
+    terms = {t for each in reservations.by_uid.values() for t in each.pod.inter_pod.anti_affinity}
+    assert reservations.anti_affinity_terms() == terms
     devices = {uid: each.choices.devices for uid, each in reservations.by_uid.items()}
     assert cluster.allocations.reserved == {uid: each for uid, each in devices.items() if each}
 

@@ -27,6 +27,7 @@ from tests.unit.test_changing_cluster import admitted
 # Clocks only run forward, and the others are caches that catch up when they are read.
 NOT_STATE = {
     "_cells",
+    "_groups",
     "clock",
     "generation",
     "_clock",
@@ -74,7 +75,6 @@ def state_of(cluster):
         {row: list(pods) for row, pods in cluster.placed.by_row.items()},
         {key: list(each.placed_uids) for key, each in cluster.gangs._gangs.items()},
         {row: list(each) for row, each in cluster.reservations.by_row.items()},
-        [counts.rows.tolist() for _, counts in cluster.reservations._groups.values()],
     )
     return dict(leaves({"cluster": cluster, "lazy": lazy, "order": order}, (), set()))
 

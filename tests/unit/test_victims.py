@@ -4,7 +4,9 @@ import itertools
 
 import pytest
 
+from lambdag.filters.signatures import footprint_seen_by
 from lambdag.model.gangs.spec import GANG_KEY
+from lambdag.model.node import HOSTNAME
 from lambdag.planner import events
 from lambdag.planner.steps import finish
 from lambdag.sandbox import manifests
@@ -238,3 +240,19 @@ def test_a_search_that_was_suspended_gives_the_victims_of_the_cluster_as_it_is_n
     harness.delete("v-0").send(events.NodeGone("a-0"))
     harness.add(*on(nodes[199], gang("v", 200, requests={"cpu": 1})[199:]))
     assert {each.name for each in finish(steps).victims} == {f"v-{n}" for n in range(1, 200)}
+
+
+@pytest.mark.parametrize(
+    "rules", [{}, required("podAntiAffinity", pod_term({GANG_KEY: "g"}, HOSTNAME))]
+)
+def test_nominees_with_labels_of_their_own_are_one_group_to_each_others_filters(rules):
+    nodes, pods = leaf_nodes("a", 20), gang("g", 20, priority=1, affinity=rules)
+    for index, each in enumerate(pods):
+        each["metadata"]["labels"] = each["metadata"]["labels"] | {"index": str(index)}
+    harness = Gangs(*nodes, *filling(nodes))
+    harness.settle(*pods)
+    member = harness.scheduler.queue.entries["g-0"].pod
+    groups = harness.scheduler.cluster.reservations.groups_against(
+        member, footprint_seen_by(member)
+    )
+    assert [each.counts.sum() for each in groups] == [19]

@@ -29,11 +29,6 @@ class RowCounts:
     def counts(self) -> Ints:
         return self._entries[1, : len(self)]
 
-    def copy(self) -> "RowCounts":
-        other = RowCounts()
-        other._positions, other._entries = self._positions.copy(), self._entries.copy()
-        return other
-
     def add(self, row: int, amount: int) -> None:
         total = self[row] + amount
         position = self._positions.setdefault(row, len(self))

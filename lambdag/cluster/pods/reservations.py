@@ -2,6 +2,7 @@
 
 import enum
 import functools
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from lambdag.model.pods.signature import Signature
 from lambdag.model.values.indexes import unfile
 
 _CACHED_PRIORITIES = 32
+_CACHED_GROUPINGS = 8
 
 
 class Purpose(enum.Enum):
@@ -53,12 +55,32 @@ class Reservation(NamedTuple):
 
 
 class ReservedGroup(NamedTuple):
-    """Reserved pods that no filter can tell apart, counted by node."""
+    """Reserved pods that the filters of one pod cannot tell apart, counted by node."""
 
     pod: Pod
     is_ours: bool
     rows: Ints
     counts: Ints
+
+
+class _Groups:
+    """The reservations, counted by node for each purpose and signature."""
+
+    def __init__(self, signature: Signature, reservations: Iterable[Reservation]) -> None:
+        self._signature = signature
+        self.by_key: dict[Hashable, tuple[Reservation, RowCounts]] = {}
+        for reservation in reservations:
+            self.count(reservation, +1)
+
+    def key_of(self, reservation: Reservation) -> Hashable:
+        return reservation.purpose, self._signature(reservation.pod)
+
+    def count(self, reservation: Reservation, sign: int) -> None:
+        if (key := self.key_of(reservation)) not in self.by_key:
+            self.by_key[key] = reservation, RowCounts()
+        self.by_key[key][1].add(reservation.row, sign)
+        if not self.by_key[key][1]:
+            del self.by_key[key]
 
 
 class Reservations:
@@ -71,13 +93,12 @@ class Reservations:
         self._usage = functools.lru_cache(_CACHED_PRIORITIES)(self._track_usage)
         self.by_uid: dict[str, Reservation] = {}
         self.by_row: dict[int, dict[str, Reservation]] = {}
-        self._groups: dict[Hashable, tuple[Reservation, RowCounts]] = {}
+        self._terms = Counter[AffinityTerm]()
+        self._groups: dict[Signature, _Groups] = {}  # By what some pods' filters can see of them.
 
     def add(self, reservation: Reservation) -> None:
         self.refresh(reservation)
-        group = self._groups.setdefault(self.group_of(reservation), (reservation, RowCounts()))
-        group[1].add(reservation.row, +1)
-        self.clock.touch(reservation.row)
+        self._count(reservation, +1)
 
     def refresh(self, reservation: Reservation) -> None:
         """Keep a newer version of a reservation with the same node and group."""
@@ -86,12 +107,8 @@ class Reservations:
 
     def remove(self, uid: str) -> None:
         reservation = self.by_uid.pop(uid)
-        row, key = reservation.row, self.group_of(reservation)
-        unfile(self.by_row, row, uid)
-        self._groups[key][1].add(row, -1)
-        if not self._groups[key][1]:
-            del self._groups[key]
-        self.clock.touch(row)
+        unfile(self.by_row, reservation.row, uid)
+        self._count(reservation, -1)
 
     def group_of(self, reservation: Reservation) -> Hashable:
         return reservation.purpose, self._footprint(reservation.pod)
@@ -99,10 +116,9 @@ class Reservations:
     def save_order(self) -> Callable[[], None]:
         """A function that restores today's order, which decides the one that a message names."""
         by_row = {row: on_row.copy() for row, on_row in self.by_row.items()}
-        groups = {key: (first, counts.copy()) for key, (first, counts) in self._groups.items()}
 
         def restore() -> None:
-            self.by_row, self._groups = by_row, groups
+            self.by_row = by_row
 
         return restore
 
@@ -113,11 +129,15 @@ class Reservations:
         """The reservations on this node that the pod must leave alone."""
         return [r for r in self.on(row) if r.pod.uid != pod.uid and r.holds_against(pod.priority)]
 
-    def groups_against(self, pod: Pod) -> Iterator[ReservedGroup]:
-        """The reserved pods, on any node, whose room the pod must leave alone."""
+    def groups_against(self, pod: Pod, seen: Signature) -> Iterator[ReservedGroup]:
+        """The reserved pods whose room the pod must leave alone, grouped by `seen`."""
+        groups = self._groups.pop(seen, None) or _Groups(seen, self.by_uid.values())
+        self._groups[seen] = groups
+        if len(self._groups) > _CACHED_GROUPINGS:
+            del self._groups[next(iter(self._groups))]
         own = self.by_uid.get(pod.uid)
-        own_counts = own and self._groups[self.group_of(own)][1]
-        for first, by_row in self._groups.values():
+        own_counts = own and groups.by_key[groups.key_of(own)][1]
+        for first, by_row in groups.by_key.values():
             if not first.holds_against(pod.priority):
                 continue
             counts = by_row.counts
@@ -127,8 +147,7 @@ class Reservations:
                 yield ReservedGroup(first.pod, first.purpose.is_ours, by_row.rows, counts)
 
     def anti_affinity_terms(self) -> set[AffinityTerm]:
-        pods = (first.pod for first, _ in self._groups.values())
-        return {term for pod in pods for term in pod.inter_pod.anti_affinity}
+        return set(self._terms)
 
     def added_to(self, used: Ints, priority: int) -> Ints:
         """`used`, with the room that is reserved against this priority."""
@@ -137,6 +156,15 @@ class Reservations:
         reserved = self._usage(priority).current(self._tensors.used.shape)
         total: Ints = used + np.minimum(reserved, MAX_AMOUNT - used)
         return total
+
+    def _count(self, reservation: Reservation, sign: int) -> None:
+        for term in reservation.pod.inter_pod.anti_affinity:
+            self._terms[term] += sign
+            if not self._terms[term]:
+                del self._terms[term]
+        for groups in self._groups.values():
+            groups.count(reservation, sign)
+        self.clock.touch(reservation.row)
 
     def _track_usage(self, priority: int) -> RowSummary:
         return RowSummary(

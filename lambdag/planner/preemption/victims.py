@@ -1,9 +1,10 @@
 """Finds the node on which evicting pods of lower priority does the least harm."""
 
+import functools
 import itertools
 from collections import OrderedDict
 from collections.abc import Container, Hashable, Iterable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -31,14 +32,15 @@ _NODES_PER_HINT = 16
 _RANKINGS = 8
 
 
-class Candidate(NamedTuple):
+@dataclass
+class Candidate:
     """A node on which preemption works, with its victims."""
 
     row: int
     victim_set: VictimSet
     leaving: list[Pod]  # Preempted earlier and not yet gone; the pod may need their room too.
 
-    @property
+    @functools.cached_property
     def victims(self) -> list[Pod]:
         return by_importance(self.victim_set)
 
