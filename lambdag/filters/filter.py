@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from lambdag.cluster.changes import ChangeKey
-from lambdag.cluster.nodes.counts import RowCounts
+from lambdag.cluster.nodes.counts import Counts
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.pods.pod import Pod
 
@@ -98,7 +98,7 @@ class SlackFilter(Filter):
     slack: Ints
     # What another pod would use up from this row; for None, the most from any row.
     load: Callable[[Pod, int | None], int]
-    most_relief: Callable[[], Iterable[RowCounts]]  # At least the load that could be evicted.
+    most_relief: Callable[[], Iterable[Counts]]  # At least the load that could be evicted.
     change_keys: Sequence[ChangeKey] = ()
 
     def is_affected_by(self, reserved: Pod) -> bool:

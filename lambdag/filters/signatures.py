@@ -68,7 +68,7 @@ def labels_as_filtered(cluster: Cluster) -> Summary:
         matches = [term.pods for term in (*own.affinity, *own.anti_affinity, *of_reserved)]
         matches += [spread.pods for spread in own.hard_spread]
         return (
-            frozenset(term for term, _ in of_placed.naming(pod)),
+            frozenset(of_placed.selecting(pod)),
             frozenset(each for each in matches if cluster.selector_counts.matches(each, pod)),
         )
 

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from lambdag.cluster.nodes.tensors import MAX_AMOUNT
+from lambdag.cluster.pods.constraints import _parts
 from lambdag.cluster.pods.reservations import Purpose
 from lambdag.model.values.quantity import DEVICES
 from lambdag.planner.queue.queue import SubQueue
@@ -59,10 +60,10 @@ def _check_counts(cluster):
         assert by_row(tally) == Counter(row for pod, row in placements if counts.counts(query, pod))
     terms = defaultdict(Counter)
     for pod, row in placements:
-        for term in pod.inter_pod.anti_affinity:
-            terms[term][row] += 1
+        for part in (each for term in pod.inter_pod.anti_affinity for each in _parts(term)):
+            terms[part][row] += 1
     kept = cluster.existing_constraints.anti_affinity_counts.by_key
-    assert {term: by_row(tally) for term, tally in kept.items()} == terms
+    assert {part: by_row(tally) for part, tally in kept.items()} == terms
     evictable = Counter(pod.priority for pod, _ in placements if pod.evictable)
     assert dict(cluster.placed._evictable_priorities) == dict(evictable)
 

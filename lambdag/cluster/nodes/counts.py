@@ -1,5 +1,8 @@
 """A number per node, for things that most nodes have none of."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from lambdag.cluster.nodes.table import widened
@@ -40,3 +43,25 @@ class RowCounts:
         if position != len(self):
             self._entries[:, position] = self._entries[:, len(self)]
             self._positions[int(self._entries[0, position])] = position
+
+
+class NetCounts(NamedTuple):
+    """A sum of `RowCounts`, as they were when it was taken. It too holds no zeros."""
+
+    rows: Ints
+    counts: Ints
+
+
+Counts = RowCounts | NetCounts
+
+
+def net(parts: Sequence[tuple[int, RowCounts]]) -> Counts:
+    """The sum of these counts, each times its sign."""
+    parts = [part for part in parts if part[1]]
+    if len(parts) == 1 and parts[0][0] == 1:
+        return parts[0][1]
+    totals = np.zeros(max((int(each.rows.max()) + 1 for _, each in parts), default=0), np.int64)
+    for sign, each in parts:
+        totals[each.rows] += sign * each.counts
+    rows = np.flatnonzero(totals)
+    return NetCounts(rows, totals[rows])

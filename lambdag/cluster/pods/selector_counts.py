@@ -4,8 +4,9 @@ from collections import OrderedDict
 from collections.abc import Collection
 
 from lambdag.cluster.changes import Changes, PodQuery
-from lambdag.cluster.nodes.counts import RowCounts
+from lambdag.cluster.nodes.counts import Counts, RowCounts, net
 from lambdag.cluster.objects import Objects
+from lambdag.cluster.pods import exclusions
 from lambdag.cluster.pods.by_node import PodsByNode
 from lambdag.cluster.pods.match_index import MatchIndex
 from lambdag.model import catalog
@@ -31,19 +32,14 @@ class SelectorCounts:
         self._uids: dict[str | None, dict[str, set[str]]] = {}
         objects.follow(catalog.NAMESPACES, lambda *_: self._forget_namespace_selections())
 
-    def count(self, query: PodQuery) -> RowCounts:
-        if query in self._tallies:
-            self._tallies.move_to_end(query)
-            return self._tallies[query]
-        if len(self._tallies) >= _CACHED_QUERIES:
-            self._forget(next(iter(self._tallies)))
-        tally = self._tallies[query] = RowCounts()
-        self._queries.add(query, query.matches[0])
-        for uid in self._candidates(query.matches[0]):
-            pod, row = self._pods.by_uid[uid]
-            if self.counts(query, pod):
-                tally.add(row, 1)
-        return tally
+    def count(self, query: PodQuery) -> Counts:
+        if len(parts := exclusions.split_query(query)) == 1:
+            return self._tally(parts[0][1])
+        return net([(sign, self._tally(part)) for sign, part in parts])
+
+    def change_key(self, query: PodQuery) -> PodQuery:
+        """What to subscribe to, to hear when the query's count may have changed."""
+        return exclusions.split_query(query)[0][1]
 
     def counts(self, query: PodQuery, pod: Pod) -> bool:
         return (
@@ -68,6 +64,20 @@ class SelectorCounts:
             if self.counts(query, pod):
                 self._tallies[query].add(row, sign)
                 self._changes.keys.append(query)
+
+    def _tally(self, query: PodQuery) -> RowCounts:
+        if query in self._tallies:
+            self._tallies.move_to_end(query)
+            return self._tallies[query]
+        if len(self._tallies) >= _CACHED_QUERIES:
+            self._forget(next(iter(self._tallies)))
+        tally = self._tallies[query] = RowCounts()
+        self._queries.add(query, query.matches[0])
+        for uid in self._candidates(query.matches[0]):
+            pod, row = self._pods.by_uid[uid]
+            if self.counts(query, pod):
+                tally.add(row, 1)
+        return tally
 
     def _candidates(self, match: PodMatch) -> Collection[str]:
         choices = [self._having(r.key, r.values) for r in match.selector if r.operator == "In"]

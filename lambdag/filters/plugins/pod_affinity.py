@@ -53,7 +53,7 @@ def anti_affinity(given: FilterInput) -> Iterator[Filter]:
             selector_counts.count(PodQuery((term.pods,), preemptible_by=pod.priority))
             for term in terms
         ],
-        change_keys=(*queries, Change.NODES),
+        change_keys=(*map(selector_counts.change_key, queries), Change.NODES),
     )
 
 
@@ -105,7 +105,7 @@ class _Affinity(Filter):
         self.counts_reserved = counts_reserved
         self.selector_counts = cluster.selector_counts
         self.partners = PodQuery(tuple(term.pods for term in terms))
-        self.change_keys = (self.partners, Change.NODES)
+        self.change_keys = (cluster.selector_counts.change_key(self.partners), Change.NODES)
         self.is_own_partner = cluster.selector_counts.counts(self.partners, given.pod)
 
         tally = given.count(self.partners)

@@ -58,5 +58,5 @@ def _skew(given: FilterInput, spread: Spread, required_keys: tuple[str, ...]) ->
         most_relief=lambda: [
             selector_counts.count(msgspec.structs.replace(query, preemptible_by=pod.priority))
         ],
-        change_keys=(query, Change.NODES),
+        change_keys=(selector_counts.change_key(query), Change.NODES),
     )

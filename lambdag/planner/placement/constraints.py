@@ -5,12 +5,15 @@ two pods that a term ties together both stay in their domains. The exception is 
 only keeps pods off each other's node: those may move, to any node that holds no such pod.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
+from lambdag.cluster.pods import exclusions
 from lambdag.cluster.pods.match_index import MatchIndex
 from lambdag.cluster.state import Cluster
 from lambdag.kernels.batch.arrays import MoveRanks
@@ -18,7 +21,10 @@ from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.node import HOSTNAME
 from lambdag.model.pods.inter_pod import Spread
 from lambdag.model.pods.pod import NodeConstraints, Pod
-from lambdag.model.values.selectors import PodMatch
+from lambdag.model.values.selectors import NOTHING, PodMatch
+
+_Scope = tuple[Spread, NodeConstraints, tuple[str, ...]]
+_NOBODY = PodMatch(NOTHING, frozenset())
 
 
 class InterPodConstraint(NamedTuple):
@@ -28,7 +34,7 @@ class InterPodConstraint(NamedTuple):
     topology_key: str
     only_repels: bool
     # A hard spread counts the pods on some nodes only: the arguments of `spread_nodes`.
-    scope: tuple[Spread, NodeConstraints, tuple[str, ...]] | None = None
+    scope: _Scope | None = None
 
 
 def constraints_of(pod: Pod, replica_spreads: Sequence[Spread]) -> Iterator[InterPodConstraint]:
@@ -59,14 +65,23 @@ def restrict(
     conflicts = np.zeros((len(pods), len(pods)), np.bool_)
     with_ports = [index for index, pod in enumerate(pods) if pod.ports.holds]
     conflicts[np.ix_(with_ports, with_ports)] = True
+    label, tied = cluster.attributes.label, dict[tuple[str, _Scope | None], Mask]()
+    names_one_node_each = functools.cache(lambda: _names_one_node_each(label(HOSTNAME).codes()))
     for each, holders, matched in _parties(cluster, pods, constraints):
-        codes = cluster.attributes.label(each.topology_key).codes()
-        if each.only_repels and each.topology_key == HOSTNAME and _names_one_node_each(codes):
-            conflicts[np.ix_(holders, matched)] = conflicts[np.ix_(matched, holders)] = True
+        if each.only_repels and each.topology_key == HOSTNAME and names_one_node_each():
+            conflicts[holders] |= matched
+            conflicts[:, holders] |= matched[:, np.newaxis]
             continue
-        if each.scope is not None:
-            codes = 2 * codes + cluster.selection.spread_nodes(*each.scope)
-        for index in {*holders, *matched}:
+        # Of a spread, only its policies decide which nodes count.
+        scope = each.scope and (replace(each.scope[0], pods=_NOBODY), *each.scope[1:])
+        stay = tied.setdefault((each.topology_key, scope), np.zeros(len(pods), np.bool_))
+        stay |= matched
+        stay[holders] = True
+    for (topology_key, scope), stay in tied.items():
+        codes = label(topology_key).codes()
+        if scope is not None:
+            codes = 2 * codes + cluster.selection.spread_nodes(*scope)
+        for index in np.flatnonzero(stay).tolist():
             move_ranks[index] = move_ranks[index] * (codes == codes[rows[index]])
     np.fill_diagonal(conflicts, False)
     return conflicts
@@ -74,7 +89,7 @@ def restrict(
 
 def _parties(
     cluster: Cluster, pods: Sequence[Pod], constraints: Sequence[Sequence[InterPodConstraint]]
-) -> Iterator[tuple[InterPodConstraint, list[int], list[int]]]:
+) -> Iterator[tuple[InterPodConstraint, list[int], Mask]]:
     """Each constraint among the pods, with those that have it and those that it matches."""
     holders: defaultdict[InterPodConstraint, list[int]] = defaultdict(list)
     for index, own in enumerate(constraints):
@@ -82,17 +97,19 @@ def _parties(
             holders[each].append(index)
     if not holders:
         return
-    known: MatchIndex[InterPodConstraint] = MatchIndex()
-    for each in holders:
-        known.add(each, each.pods)
-    matched: defaultdict[InterPodConstraint, list[int]] = defaultdict(list)
+    known: MatchIndex[PodMatch] = MatchIndex()
+    inside: dict[PodMatch, Ints] = {}  # For each part of a selector: 1 for each pod that is in it.
+    for part in dict.fromkeys(p.pods for each in holders for p in exclusions.split(each.pods)):
+        known.add(part, part)
+        inside[part] = np.zeros(len(pods), np.int64)
     for index, pod in enumerate(pods):
-        for each in known.candidates(pod):
-            if cluster.selector_counts.matches(each.pods, pod):
-                matched[each].append(index)
-    for each, indexes in matched.items():
-        if len({*holders[each], *indexes}) > 1:
-            yield each, holders[each], indexes
+        for part in known.candidates(pod):
+            inside[part][index] = cluster.selector_counts.matches(part, pod)
+    for each, having in holders.items():
+        matched = np.sum([sign * inside[p] for sign, p in exclusions.split(each.pods)], axis=0) > 0
+        others = {index for index in having if not matched[index]}
+        if matched.any() and np.count_nonzero(matched) + len(others) > 1:
+            yield each, having, matched
 
 
 def _names_one_node_each(codes: np.typing.NDArray[np.int32]) -> bool:
