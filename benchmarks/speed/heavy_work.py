@@ -2,7 +2,8 @@
 
 It is all in the default namespace, and on tainted GPU nodes. Pods that should start together are
 made first, and held back by a running pod whose anti-affinity keeps them off every such node.
-Deleting that pod lets them loose with one write.
+Deleting that pod lets them loose with one write. Pods with volumes wait for their StorageClass
+instead, so that no search for volumes comes before the measurement.
 """
 
 import math
@@ -97,7 +98,6 @@ def local_volumes(sandbox: Sandbox, scale: float) -> Work:
     """Each pod claims one of many local volumes. Binding them is left to the volume controller."""
     client, count = sandbox.client, _scaled(250, scale)
     _make_nodes(client, count)
-    client.create(objects.storage_class("local", objects.NO_PROVISIONER))
     own, *others = (
         (f"disk-{n:06}", _node(n // _VOLUMES_PER_NODE)) for n in range(count * _VOLUMES_PER_NODE)
     )
@@ -105,6 +105,8 @@ def local_volumes(sandbox: Sandbox, scale: float) -> Work:
     copies.create(sandbox, first, own, others)
     names = [f"pod-{number}" for number in range(count)]
     client.create_all(objects.claim(name, "local", 50) for name in names)
+    client.create_all(_pod(name, 1, volumes=objects.mounts(name)) for name in names)
+    storage_class = objects.storage_class("local", objects.NO_PROVISIONER)
 
     def problems() -> list[str]:
         references = (each["spec"].get("claimRef") for each in client.items(collection_path(first)))
@@ -114,7 +116,7 @@ def local_volumes(sandbox: Sandbox, scale: float) -> Work:
     return Work(
         f"{count:,} pods, {count * _VOLUMES_PER_NODE:,} volumes",
         held=count,
-        let_loose=_hold(client, (_pod(name, 1, volumes=objects.mounts(name)) for name in names)),
+        let_loose=lambda: client.create_all([storage_class]),
         pods=count,
         problems=problems,
         outcome="waiting for volumes",

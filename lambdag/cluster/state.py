@@ -10,6 +10,7 @@ from lambdag.cluster.dra.cards import Cards
 from lambdag.cluster.dra.inventory import Inventory
 from lambdag.cluster.dra.matching import Matching
 from lambdag.cluster.nodes.attributes import NodeAttributes
+from lambdag.cluster.nodes.groups import NodeGroups
 from lambdag.cluster.nodes.selection import Selection
 from lambdag.cluster.nodes.table import NodeTable
 from lambdag.cluster.nodes.tensors import ResourceTensors
@@ -56,7 +57,9 @@ class Cluster:
         self.demand = Demand(config)
         self.objects = Objects(self.changes)
         self.groups = PodSelectors(self.objects)
-        self.storage = Storage(self.objects, self.changes)
+        self.storage = Storage(
+            self.objects, self.changes, lambda: NodeGroups(self.table, self.selection)
+        )
         self.inventory = Inventory(self.table, self.selection, self.objects, self.changes)
         self.matching = Matching(self.inventory, self.objects)
         self.cards = Cards(self.inventory, self.matching, self.selection, self.tensors, self.demand)

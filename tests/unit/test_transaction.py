@@ -28,6 +28,8 @@ from tests.unit.test_changing_cluster import admitted
 NOT_STATE = {
     "_cells",
     "_groups",
+    "_last_members",
+    "_smallest",
     "clock",
     "generation",
     "_clock",
@@ -44,7 +46,7 @@ def leaves(value, path, visited):
     if isinstance(value, RowCounts):
         value = invariants.by_row(value)
     elif isinstance(value, np.ndarray):
-        value = {tuple(at): value[tuple(at)].item() for at in np.argwhere(value).tolist()}
+        value = {tuple(at): value.item(*at) for at in np.argwhere(value).tolist()}
     elif isinstance(value, enum.Enum):
         value = value.name
     elif isinstance(value, set):

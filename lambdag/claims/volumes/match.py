@@ -1,16 +1,27 @@
 """Finds, for every node at once, a volume for each claim that waits for its first consumer."""
 
-from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lambdag.cluster.state import Cluster
+from lambdag.cluster.storage.free_volumes import Candidates
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.storage.storage import Claim, Volume, VolumeChoice
-from lambdag.model.values import selectors
 
-_NONE = -1
+
+class _Chosen(NamedTuple):
+    """One claim's existing volume on each node."""
+
+    claim: Claim
+    ids: Ints  # By row, as in `Candidates`. 0 where it has none.
+    positions: Ints  # By row.
+    volumes: NDArray[np.object_]
+
+    def on(self, row: int) -> Volume | None:
+        return self.volumes[self.positions[row]] if self.ids[row] else None
 
 
 class VolumeMatch:
@@ -21,66 +32,45 @@ class VolumeMatch:
         size = len(cluster.table)
         self.no_volume = np.zeros(size, np.bool_)
         self.no_capacity = np.zeros(size, np.bool_)
-        self._volumes: list[Volume] = []
-        self._numbers: dict[str, int] = {}  # Positions in `_volumes`, by name.
-        self._chosen: list[tuple[Claim, Ints]] = []  # Per node, a position in `_volumes`.
+        self._chosen: list[_Chosen] = []
         self._claim_count = len(claims)
 
         selected = [(claim, cluster.storage.selected_node(claim)) for claim in claims]
         for claim, node_name in selected:
             if node_name is not None:
-                self.no_volume |= np.arange(size) != cluster.table.rows.get(node_name, _NONE)
-                self._chosen.append((claim, np.full(size, _NONE)))
+                self.no_volume |= np.arange(size) != cluster.table.rows.get(node_name, -1)
+                self._chosen.append(self._no_volumes(claim))
         for claim in sorted((c for c, name in selected if name is None), key=lambda c: c.size):
-            self._chosen.append((claim, self._smallest_volumes(claim)))
-        for claim, chosen in self._chosen:
-            self._check_provisioning(claim, chosen == _NONE)
+            self._chosen.append(self._smallest_volumes(claim))
+        for chosen in self._chosen:
+            self._check_provisioning(chosen.claim, chosen.ids == 0)
 
     def choices(self, row: int) -> tuple[VolumeChoice, ...]:
         node_name = self._cluster.table.names[row]
-        return tuple(
-            VolumeChoice(claim, node_name, None if at[row] == _NONE else self._volumes[at[row]])
-            for claim, at in self._chosen
-        )
+        return tuple(VolumeChoice(c.claim, node_name, c.on(row)) for c in self._chosen)
 
-    def _smallest_volumes(self, claim: Claim) -> Ints:
-        chosen = np.full(len(self._cluster.table), _NONE)
-        if not (volumes := self._suitable(claim)):
-            return chosen
-        reaches = [self._cluster.selection.reach(volume.affinity) for volume in volumes]
-        rows = np.concatenate(reaches)
-        numbers = np.repeat([self._number(v) for v in volumes], [len(each) for each in reaches])
-        for _, taken in self._chosen:
-            is_free = taken[rows] != numbers
-            rows, numbers = rows[is_free], numbers[is_free]
-        reached, first = np.unique(rows, return_index=True)
-        chosen[reached] = numbers[first]
-        return chosen
+    def _no_volumes(self, claim: Claim) -> _Chosen:
+        zeros = np.zeros(len(self._cluster.table), np.int64)
+        return _Chosen(claim, zeros, zeros, np.zeros(0, np.object_))
 
-    def _suitable(self, claim: Claim) -> list[Volume]:
-        """The volumes that could serve the claim, smallest first."""
+    def _smallest_volumes(self, claim: Claim) -> _Chosen:
+        rows, ids, positions, volumes = self._candidates(claim)
+        for taken in self._chosen:
+            is_free = taken.ids[rows] != ids
+            rows, ids, positions = rows[is_free], ids[is_free], positions[is_free]
+        first = np.full(len(self._cluster.table), len(rows))  # Past the end, where there is none.
+        np.minimum.at(first, rows, np.arange(len(rows)))
+        return _Chosen(claim, np.append(ids, 0)[first], np.append(positions, 0)[first], volumes)
+
+    def _candidates(self, claim: Claim) -> Candidates:
         storage = self._cluster.storage
-        if reserved := [v for v in storage.reserved_for(claim) if v.can_hold(claim)]:
-            return reserved[:1]
-        volumes = [
-            volume
-            for volume in storage.free_volumes(claim.grade.class_name)
-            if volume.can_hold(claim) and volume.suits(claim)
-        ]
+        for volume in storage.reserved_for(claim):
+            if volume.can_hold(claim):
+                rows = self._cluster.selection.reach(volume.affinity)
+                ids, only = np.full(len(rows), id(volume)), np.array([volume], np.object_)
+                return Candidates(rows, ids, np.zeros_like(rows), only)
         # Of volumes that reach the same nodes, the pod can use only one for each of its claims.
-        seen: Counter[selectors.NodeTerms] = Counter()
-        useful = []
-        for volume in sorted(volumes, key=lambda volume: (volume.size, volume.name)):
-            seen[volume.affinity] += 1
-            if seen[volume.affinity] <= self._claim_count:
-                useful.append(volume)
-        return useful
-
-    def _number(self, volume: Volume) -> int:
-        if volume.name not in self._numbers:
-            self._numbers[volume.name] = len(self._volumes)
-            self._volumes.append(volume)
-        return self._numbers[volume.name]
+        return storage.free_volumes.smallest(claim, self._claim_count)
 
     def _check_provisioning(self, claim: Claim, needs_new: Mask) -> None:
         """Mark where no new volume can be made. A node reports only the first claim to fail."""
@@ -92,7 +82,6 @@ class VolumeMatch:
         driver = storage.drivers.get(storage_class.provisioner)
         if driver is not None and driver.reports_capacity:
             undecided &= allowed
-            for capacity in storage.capacities[claim.grade.class_name].values():
-                if capacity.largest_volume >= claim.size:
-                    undecided[selection.reach(capacity.nodes)] = False
+            capacities = storage.capacities[claim.grade.class_name]
+            undecided[capacities.rows_with_room(claim.size)] = False
             self.no_capacity |= undecided

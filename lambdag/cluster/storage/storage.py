@@ -1,10 +1,13 @@
 """Storage objects by class, and the volumes that are assumed for pods."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from lambdag.cluster.changes import ChangeKey, Changes
+from lambdag.cluster.nodes.groups import NodeGroups
 from lambdag.cluster.objects import Objects
+from lambdag.cluster.storage.capacities import Capacities
+from lambdag.cluster.storage.free_volumes import FreeVolumes
 from lambdag.model import catalog
 from lambdag.model.storage.storage import Capacity, Claim, Volume, VolumeChoice
 from lambdag.model.values.indexes import unfile
@@ -18,14 +21,16 @@ def supply(class_name: str) -> ChangeKey:
 class Storage:
     """Claims, volumes and capacities, indexed for the volume filters."""
 
-    def __init__(self, objects: Objects, changes: Changes) -> None:
+    def __init__(
+        self, objects: Objects, changes: Changes, new_groups: Callable[[], NodeGroups]
+    ) -> None:
         self._changes = changes
         self.claims = objects.of(catalog.PVCS)
         self.volumes = objects.of(catalog.VOLUMES)
         self.classes = objects.of(catalog.STORAGE_CLASSES)
         self.drivers = objects.of(catalog.CSI_DRIVERS)
-        self.capacities: defaultdict[str, dict[str, Capacity]] = defaultdict(dict)  # By class.
-        self._unreserved: defaultdict[str, dict[str, Volume]] = defaultdict(dict)  # By class.
+        self.capacities = defaultdict[str, Capacities](lambda: Capacities(new_groups))  # By class.
+        self.free_volumes = FreeVolumes(new_groups)
         self._reserved: dict[str, dict[str, Volume]] = {}  # By claim.
         self._assumed: dict[str, dict[str, VolumeChoice]] = {}  # By claim, then by pod.
         self._assumed_volumes: dict[str, int] = {}
@@ -59,13 +64,9 @@ class Storage:
         volumes = [
             v for v in self._reserved.get(claim.key, {}).values() if v.is_reserved_for(claim)
         ]
-        unreserved = self._unreserved[claim.grade.class_name]
         assumed = {each.volume.name for each in self._assumed_for(claim) if each.volume is not None}
-        return volumes + [unreserved[name] for name in sorted(assumed) if name in unreserved]
-
-    def free_volumes(self, class_name: str) -> list[Volume]:
-        volumes = self._unreserved[class_name].values()
-        return [v for v in volumes if v.available and v.name not in self._assumed_volumes]
+        current = filter(None, map(self.volumes.get, sorted(assumed)))
+        return volumes + [volume for volume in current if not volume.claim_key]
 
     def _assumed_for(self, claim: Claim) -> list[VolumeChoice]:
         choices = self._assumed.get(claim.key, {}).values()
@@ -77,6 +78,12 @@ class Storage:
             self._assumed_volumes[name] = self._assumed_volumes.get(name, 0) + sign
             if not self._assumed_volumes[name]:
                 del self._assumed_volumes[name]
+            self._file_if_free(name)
+
+    def _file_if_free(self, name: str) -> None:
+        volume = self.volumes.get(name)
+        is_free = volume is not None and volume.is_free and name not in self._assumed_volumes
+        self.free_volumes.put(name, volume if is_free else None)
 
     def _file_volume(self, name: str, before: Volume | None, after: Volume | None) -> None:
         for each in filter(None, (before, after)):
@@ -86,16 +93,13 @@ class Storage:
             self._changes.keys.append(concerned)
         if before is not None and before.claim_key:
             unfile(self._reserved, before.claim_key, name)
-        elif before is not None:
-            del self._unreserved[before.grade.class_name][name]
         if after is not None and after.claim_key:
             self._reserved.setdefault(after.claim_key, {})[name] = after
-        elif after is not None:
-            self._unreserved[after.grade.class_name][name] = after
+        self._file_if_free(name)
 
     def _file_capacity(self, key: str, before: Capacity | None, after: Capacity | None) -> None:
         if before is not None:
-            del self.capacities[before.class_name][key]
+            self.capacities[before.class_name].put(key, None)
         if after is not None:
-            self.capacities[after.class_name][key] = after
+            self.capacities[after.class_name].put(key, after)
             self._changes.keys.append(supply(after.class_name))

@@ -89,7 +89,10 @@ class VolumeClaims:
             volume
             for volume in self.volumes.values()
             if volume.can_hold(claim)
-            and (volume.is_reserved_for(claim) or (volume.is_free and volume.suits(claim)))
+            and (
+                volume.is_reserved_for(claim)
+                or (volume.is_free and volume.suits(claim.access_modes, claim.selector))
+            )
         )
         return min(suitable, key=lambda volume: (volume.is_free, volume.size), default=None)
 

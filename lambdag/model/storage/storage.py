@@ -76,10 +76,9 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     def can_hold(self, claim: Claim) -> bool:
         return self.size >= claim.size and self.grade == claim.grade and not self.terminating
 
-    def suits(self, claim: Claim) -> bool:
-        """What is not asked of a volume that is reserved for the claim."""
-        has_modes = claim.access_modes <= self.access_modes
-        return has_modes and selectors.matches(claim.selector, self.labels)
+    def suits(self, access_modes: frozenset[str], selector: selectors.Selector) -> bool:
+        """What a claim asks of a volume, unless that is reserved for it."""
+        return access_modes <= self.access_modes and selectors.matches(selector, self.labels)
 
     def is_reserved_for(self, claim: Claim) -> bool:
         return self.claim_key == claim.key and self.claim_uid in ("", claim.uid)

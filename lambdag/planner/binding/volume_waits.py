@@ -1,5 +1,6 @@
 """Assumed pods whose volume claims are being bound or provisioned."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from lambdag.cluster.state import Cluster
 from lambdag.model import catalog
 from lambdag.model.pods.pod import is_later_version
 from lambdag.model.storage.storage import VolumeChoice
+from lambdag.model.values.indexes import unfile
 
 PATIENCE_SECONDS = 600.0
 
@@ -25,10 +27,9 @@ class Ended(NamedTuple):
 class _Wait:
     choices: tuple[VolumeChoice, ...]
     deadline: float
-    change_keys: frozenset[ChangeKey]
+    change_keys: frozenset[ChangeKey] = frozenset()
     # By claim: the version that our write gave the claim or its volume. None until it is done.
     written: Mapping[str, str] | None = None
-    unreviewed: bool = False
 
 
 class VolumeWaits:
@@ -38,7 +39,8 @@ class VolumeWaits:
         self._cluster = cluster
         self._storage = cluster.storage
         self._waits: dict[str, _Wait] = {}  # Oldest first.
-        self._has_unreviewed = False
+        self._by_change_key: dict[ChangeKey, dict[str, None]] = {}
+        self._unreviewed: dict[str, None] = {}
 
     def __contains__(self, uid: str) -> bool:
         return uid in self._waits
@@ -47,12 +49,8 @@ class VolumeWaits:
         return iter(self._waits)
 
     def start(self, uid: str, choices: tuple[VolumeChoice, ...], now: float) -> None:
-        change_keys: set[ChangeKey] = {
-            Change.NODES,
-            catalog.VOLUMES,
-            *((catalog.PVCS, c.claim.key) for c in choices),
-        }
-        self._waits[uid] = _Wait(choices, now + PATIENCE_SECONDS, frozenset(change_keys))
+        self._waits[uid] = wait = _Wait(choices, now + PATIENCE_SECONDS)
+        self._subscribe(uid, wait)
 
     def is_for(self, uid: str, choices: tuple[VolumeChoice, ...]) -> bool:
         """Whether the pod waits for these choices. An outcome can arrive after a later attempt."""
@@ -63,33 +61,58 @@ class VolumeWaits:
     ) -> None:
         if self.is_for(uid, choices):
             self._waits[uid].written = versions
-            self._waits[uid].unreviewed = self._has_unreviewed = True
+            self._unreviewed[uid] = None
 
     def end(self, uid: str) -> None:
         if (wait := self._waits.pop(uid, None)) is not None:
             self._storage.forget(uid, wait.choices)
+            self._unreviewed.pop(uid, None)
+            self._unsubscribe(uid, wait)
 
     def next_deadline(self) -> float:
-        if self._has_unreviewed:
+        if self._unreviewed:
             return -math.inf
         return next((wait.deadline for wait in self._waits.values()), math.inf)
 
     def review(self, change_keys: set[ChangeKey], now: float) -> Iterator[Ended]:
         """The waits that are over. The caller must end them."""
-        self._has_unreviewed = False
-        for uid, wait in list(self._waits.items()):
+        overdue = itertools.takewhile(lambda uid: self._waits[uid].deadline <= now, self._waits)
+        concerned, self._unreviewed = dict.fromkeys(overdue) | self._unreviewed, {}
+        for key in change_keys:
+            concerned |= self._by_change_key.get(key, {})
+        # A set has no fixed order, and results must repeat.
+        for uid in sorted(concerned, key=lambda uid: (self._waits[uid].deadline, uid)):
+            if (wait := self._waits.get(uid)) is None:
+                continue
             if wait.deadline <= now:
                 names = ", ".join(choice.claim.name for choice in wait.choices)
                 yield Ended(uid, f"no volume for claim {names} after {PATIENCE_SECONDS:.0f} s")
-            elif wait.written is not None and (
-                wait.unreviewed or not wait.change_keys.isdisjoint(change_keys)
-            ):
-                wait.unreviewed = False
+            elif wait.written is not None:
                 problems = (self._problem(c, wait.written[c.claim.key]) for c in wait.choices)
                 if problem := next(filter(None, problems), None):
                     yield Ended(uid, problem)
                 elif all(map(self._is_bound, wait.choices)):
                     yield Ended(uid, None)
+                else:
+                    self._subscribe(uid, wait)  # A claim may now name a volume that is new to us.
+
+    def _subscribe(self, uid: str, wait: _Wait) -> None:
+        keys: set[ChangeKey] = {Change.NODES}
+        for choice in wait.choices:
+            claim = self._storage.claims.get(choice.claim.key, choice.claim)
+            keys.add((catalog.PVCS, claim.key))
+            if claim.volume_name:
+                keys.add((catalog.VOLUMES, claim.volume_name))
+            if choice.volume is not None:
+                keys.add((catalog.VOLUMES, choice.volume.name))
+        self._unsubscribe(uid, wait)
+        wait.change_keys = frozenset(keys)
+        for key in keys:
+            self._by_change_key.setdefault(key, {})[uid] = None
+
+    def _unsubscribe(self, uid: str, wait: _Wait) -> None:
+        for key in wait.change_keys:
+            unfile(self._by_change_key, key, uid)
 
     def _is_bound(self, choice: VolumeChoice) -> bool:
         claim = self._storage.claims[choice.claim.key]
