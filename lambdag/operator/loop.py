@@ -21,10 +21,14 @@ from lambdag.operator.writers.applier import Applier
 from lambdag.operator.writers.group_status import GroupStatus
 from lambdag.operator.writers.guard import WriteGuard
 from lambdag.operator.writers.holder import Holder
+from lambdag.operator.writers.turns import flow_of
 from lambdag.planner import events, queries
 
-# Bounds both how stale a plan can get and how long an urgent pod waits behind others' writes.
+# Bounds how stale a plan can get.
 MAX_UNWRITTEN = 2 * DEFAULT_BATCH
+# A request takes several rounds of the loop, and kopf's thread needs the interpreter too.
+_SECONDS_BETWEEN_CYCLES = 0.001
+_SECONDS_BETWEEN_CYCLES_WITHOUT_ROOM = 0.02
 _SECONDS_BETWEEN_LOOKS_AT_THE_TERM = 0.05
 
 
@@ -52,6 +56,7 @@ class Operator:
         self._pending = PendingPods(api, config.scheduler_names, self.handle)
         self._batch_window = BatchWindow()
         self._changed = asyncio.Event()
+        self._arrived = asyncio.Event()
         self._holder = Holder(api, self._scheduler, holds, self._until_we_may_act, metrics)
         self._guard = WriteGuard(self._scheduler, self._until_we_may_act, self._holder.until_held)
         self._applier = Applier(
@@ -65,7 +70,7 @@ class Operator:
     def handle(self, event: events.Event) -> None:
         now = time.monotonic()
         planned = self._scheduler.handle(event, now)
-        self._pending.bindings.update_from(event, planned)
+        self._pending.echoes.update_from(event, planned)
         if planned:
             self._applier.submit(planned, planning_seconds=time.monotonic() - now)
         self._changed.set()
@@ -78,7 +83,8 @@ class Operator:
             holding = tasks.create_task(self._holder.run())
             scheduling = tasks.create_task(self._schedule())
             while not (stop.is_set() or (self._term and self._term.is_over)):
-                if (self._has_room() and not self._pending.cannot_begin) or not self._may_act():
+                has_room = self._has_room(self._applier.unwritten)
+                if (has_room and not self._pending.cannot_begin) or not self._may_act():
                     self._health.note_pulse()
                 await waiting.pause(stop, PULSE_SECONDS)
             self._guard.is_stopping = True
@@ -121,17 +127,29 @@ class Operator:
                 await self.synced.until_it_can_plan()
                 await self._until_we_may_act()
             self._changed.clear()
-            has_room, delay = self._has_room(), self._next_plan() - time.monotonic()
-            if has_room and delay <= 0:
-                self._batch_window.note_plan()
-                self.handle(events.Plan(DEFAULT_BATCH))
-                self._metrics.skipped_pools.set(len(self._scheduler.cluster.inventory.problems()))
-                await asyncio.sleep(0)
+            if (delay := self._next_plan() - time.monotonic()) > 0:
+                await waiting.pause_until_due(self._changed, delay)
+                continue
+            self._arrived.clear()
+            self._batch_window.note_plan()
+            self.handle(events.Plan(limit := self._pods_to_plan()))
+            self._metrics.skipped_pools.set(len(self._scheduler.cluster.inventory.problems()))
+            if limit:
+                await asyncio.sleep(_SECONDS_BETWEEN_CYCLES)
             else:
-                await waiting.pause_until_due(self._changed, delay if has_room else 60)
+                await waiting.pause(self._arrived, _SECONDS_BETWEEN_CYCLES_WITHOUT_ROOM)
 
-    def _has_room(self) -> bool:
-        return self._applier.unwritten + DEFAULT_BATCH <= MAX_UNWRITTEN
+    def _pods_to_plan(self) -> int:
+        """A flow with many unwritten pods waits. Even with 0, a cycle lets other pods overtake."""
+        if self._has_room(self._applier.unwritten):
+            return DEFAULT_BATCH
+        head = queries.next_pod(self._scheduler)
+        if head is None or not self._has_room(self._applier.unwritten_by_flow[flow_of(head)]):
+            return 0
+        return 1
+
+    def _has_room(self, unwritten: int) -> bool:
+        return unwritten + DEFAULT_BATCH <= MAX_UNWRITTEN
 
     def _may_act(self) -> bool:
         return self.synced.informers.is_connected and self.may_write()
@@ -157,6 +175,10 @@ class Operator:
         """Handles an event from kopf, and tells the batch window of a pod that arrives."""
         active = queries.queue_size(self._scheduler, "active")
         self.handle(event)
-        if queries.queue_size(self._scheduler, "active") > active:
-            has_company = active + self._applier.unwritten > 0
-            self._batch_window.note_arrival(time.monotonic(), others_are_unbound=has_company)
+        is_new = queries.queue_size(self._scheduler, "active") > active
+        if is_new and isinstance(event, events.PendingPodSeen):
+            now, has_company = time.monotonic(), active + self._applier.unwritten > 0
+            self._batch_window.note_arrival(
+                now, event.pod.namespace, others_are_unbound=has_company
+            )
+            self._arrived.set()

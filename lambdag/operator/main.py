@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import signal
+import sys
 
 import structlog
 import uvloop
@@ -22,6 +23,9 @@ log = structlog.get_logger()
 def run(options: Options) -> None:
     gc.freeze()  # The collector need never walk what the imports made.
     gc.enable()
+    # A new pod passes between kopf's thread and the loop's many times. If one is busy, the other
+    # waits this long each time, and the default is 5 ms.
+    sys.setswitchinterval(0.001)
     try:
         uvloop.run(_serve(options))
     except* LambdagError as errors:

@@ -39,6 +39,12 @@ def queue_size(scheduler: Scheduler, sub_queue: str) -> int:
     return scheduler.queue.size(SubQueue(sub_queue))
 
 
+def next_pod(scheduler: Scheduler) -> Pod | None:
+    """The pod whose turn it is."""
+    head = scheduler.queue.next_active()
+    return None if head is None else head.pod
+
+
 def queued_pods(scheduler: Scheduler) -> list[Pod]:
     return [each.pod for each in scheduler.queue.entries.values()]
 

@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from lambdag.model.gangs.spec import GANG_KEY, SIZE_KEY
 from lambdag.operator.loop import MAX_UNWRITTEN
 from lambdag.operator.writers.binder import CONCURRENT_REQUESTS
 from lambdag.sandbox.client import NODES, PODS, RequestFailed
@@ -76,6 +77,30 @@ def test_pods_whose_outcome_cannot_be_learned_hold_up_no_others(cluster, proxy):
     cluster.start(server=proxy.url)
     cluster.create(pod("p", {}))
     assert cluster.wait_for_node("p") == "n"
+
+
+def test_a_large_gang_whose_bindings_wait_holds_up_no_other_pod(cluster, proxy):
+    held, release = [], threading.Event()
+
+    def hold_the_gang(request):
+        if request.is_binding and "/pods/member" in request.path:
+            held.append(request)
+            release.wait()
+        request.forward()
+
+    proxy.handle_request_with = hold_the_gang
+    size = MAX_UNWRITTEN // 2 + 1  # No whole batch has room beside it.
+    metadata = {"labels": {GANG_KEY: "large"}, "annotations": {SIZE_KEY: str(size)}}
+    cluster.create(node("n", {"pods": 1000}))
+    cluster.client.create_all(pod(f"member{i}", {}, metadata) for i in range(size))
+    cluster.start(server=proxy.url)
+    try:
+        eventually(lambda: len(held) == CONCURRENT_REQUESTS)
+        cluster.create(pod("p", {}))
+        assert cluster.wait_for_node("p") == "n"
+        assert len(held) == CONCURRENT_REQUESTS
+    finally:
+        release.set()
 
 
 def test_a_webhook_that_is_down_ties_up_no_room(cluster):

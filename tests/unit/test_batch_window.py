@@ -5,7 +5,7 @@ from lambdag.operator.batch_window import LONGEST_SECONDS, QUIET_SECONDS, BatchW
 def after(*times, others_are_unbound=True):
     window = BatchWindow()
     for now in times:
-        window.note_arrival(now, others_are_unbound=others_are_unbound)
+        window.note_arrival(now, "a", others_are_unbound=others_are_unbound)
     return window
 
 
@@ -29,5 +29,15 @@ def test_a_full_batch_or_an_older_backlog_does_not_wait():
 def test_a_plan_ends_the_burst():
     window = after(5, 5.001)
     window.note_plan()
-    window.note_arrival(9, others_are_unbound=True)
+    window.note_arrival(9, "a", others_are_unbound=True)
     assert window.ends_at(waiting=1) < 0
+
+
+def test_a_burst_holds_up_no_pod_that_is_alone_in_its_namespace():
+    window = after(5, 5.001)
+    window.note_arrival(5.002, "b", others_are_unbound=True)
+    assert window.ends_at(waiting=3) < 0
+    window.note_plan()
+    for namespace in "ab":
+        window.note_arrival(5.003, namespace, others_are_unbound=True)
+    assert window.ends_at(waiting=2) == 5.003 + QUIET_SECONDS

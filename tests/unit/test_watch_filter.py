@@ -11,7 +11,7 @@ from aiohttp import test_utils, web
 
 from lambdag.model.gangs.spec import GANG_KEY, SIZE_KEY
 from lambdag.operator.watch import intake
-from lambdag.operator.watch.watch_filter import SubmittedBindings, WatchFilter
+from lambdag.operator.watch.watch_filter import Echoes, WatchFilter
 from lambdag.planner import events
 from tests.device_manifests import claim
 from tests.gpus import gpus
@@ -19,8 +19,11 @@ from tests.unit.device_harness import Devices, claimant
 from tests.unit.harness import Harness, node, pod
 
 
-def event(kind, uid, scheduler_name="ours"):
-    found = {"metadata": {"uid": uid}, "spec": {"schedulerName": scheduler_name}}
+def event(kind, uid, scheduler_name="ours", version="1"):
+    found = {
+        "metadata": {"uid": uid, "resourceVersion": version},
+        "spec": {"schedulerName": scheduler_name},
+    }
     return {"type": kind, "object": found}
 
 
@@ -47,9 +50,13 @@ def watch(query, *replies):
         listed.set_result(str(next(versions)))
         return listed
 
+    echoes = Echoes()
+    echoes.bindings.add("placed")
+    echoes.update_from(events.PendingPodSeen(pod("told", version=5)), ())
+
     async def run():
         app = web.Application()
-        watch_filter = WatchFilter(["ours"], ask_for_list(), ask_for_list, {"placed"})
+        watch_filter = WatchFilter(["ours"], ask_for_list(), ask_for_list, echoes)
         app.router.add_get("/api/v1/pods", serve)
         async with (
             test_utils.TestServer(app, host="127.0.0.1") as server,
@@ -78,18 +85,21 @@ def test_only_events_of_our_pods_and_of_the_watch_itself_get_through():
         event("ADDED", "new"),
         event("MODIFIED", "placed"),
         event("DELETED", "waiting"),
+        event("MODIFIED", "told", version="6"),
+        event("DELETED", "told", version="5"),
         {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "9"}}},
         EXPIRED,
     ]
     noise = [event("DELETED", "placed"), event("ADDED", "new", "theirs")]
+    noise.append(event("MODIFIED", "told", version="5"))
     query = {"watch": "true", "resourceVersion": "7"}
-    assert watch(query, [noise[0], *wanted, noise[1]]) == ([query], wanted)
+    assert watch(query, [noise[0], *wanted, *noise[1:]]) == ([query], wanted)
 
 
-def submitted_by(harness):
-    submitted = SubmittedBindings()
-    submitted.update_from(events.Plan(1), harness.actions)
-    return submitted
+def echoes_of(harness):
+    echoes = Echoes()
+    echoes.update_from(events.Plan(1), harness.actions)
+    return echoes
 
 
 def test_only_a_pod_whose_binding_is_out_counts_as_submitted():
@@ -98,10 +108,10 @@ def test_only_a_pod_whose_binding_is_out_counts_as_submitted():
     harness = Devices(gpus("a", 1), claim("worker"))
     harness.plan(claimant("worker", metadata=metadata), pod("launcher", metadata=metadata))
     assert harness.scheduler.is_assumed("launcher")
-    assert submitted_by(harness) == set()
+    assert echoes_of(harness).bindings == set()
     harness.carry_out(*harness.actions)
     harness.plan()
-    assert submitted_by(harness) == {"worker", "launcher"}
+    assert echoes_of(harness).bindings == {"worker", "launcher"}
 
 
 @pytest.mark.parametrize(
@@ -111,15 +121,15 @@ def test_only_a_pod_whose_binding_is_out_counts_as_submitted():
         (events.BindFailed(pod("p")), {"q"}),
         (events.AssumedPodGone("p"), {"q"}),
         (events.BoundPodGone("p"), {"q"}),
-        (events.PendingPodsListed([], 0), set()),
+        (events.PendingPodsListed([pod("q"), pod("r")], 0), {"q"}),
     ],
 )
-def test_a_binding_is_remembered_until_it_fails_its_pod_goes_or_pods_are_listed(later, left):
+def test_a_binding_is_remembered_until_it_fails_or_its_pod_no_longer_waits(later, left):
     harness = Harness(node("n"))
     harness.plan(pod("p"), pod("q"))
-    submitted = submitted_by(harness)
-    submitted.update_from(later, ())
-    assert submitted == left
+    echoes = echoes_of(harness)
+    echoes.update_from(later, ())
+    assert echoes.bindings == left
 
 
 def test_kopf_remembers_no_pod():

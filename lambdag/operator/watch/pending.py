@@ -14,7 +14,7 @@ from lambdag.kube.client.api import Api, ApiError, Backoff
 from lambdag.kube.watch import kinds, listing
 from lambdag.model.pods.pod import Pod
 from lambdag.operator.watch import intake
-from lambdag.operator.watch.watch_filter import SubmittedBindings, WatchFilter
+from lambdag.operator.watch.watch_filter import Echoes, WatchFilter
 from lambdag.planner import events
 
 log = structlog.get_logger()
@@ -29,7 +29,7 @@ class PendingPods:
     ) -> None:
         self._api = api
         self._names = scheduler_names
-        self.bindings = SubmittedBindings()
+        self.echoes = Echoes()
         self._handle = handle
         self._first_version = Future[str]()
         self.cannot_begin = False
@@ -50,7 +50,7 @@ class PendingPods:
         def deliver(event: events.Event) -> None:
             loop.call_soon_threadsafe(on_event, event)
 
-        watch_filter = WatchFilter(self._names, self._first_version, ask_for_list, self.bindings)
+        watch_filter = WatchFilter(self._names, self._first_version, ask_for_list, self.echoes)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(intake.run(target, watch_filter, deliver))
             while True:

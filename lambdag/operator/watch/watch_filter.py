@@ -5,7 +5,7 @@ rewrites its request and replaces its stream. docs/speed.md says what each of th
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection, Container, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from concurrent.futures import Future
 from http import HTTPStatus
 from typing import Any, cast
@@ -25,18 +25,32 @@ class _WatchEvent(msgspec.Struct):
     object: PartialObject
 
 
-class SubmittedBindings(set[str]):
-    """The uids of pods whose Binding is out. One that is missing only costs kopf an event."""
+class Echoes:
+    """The events that our own writes cause. One that it misses only costs kopf its time."""
+
+    def __init__(self) -> None:
+        self.bindings: set[str] = set()  # The uids of pods whose Binding is out.
+        self._versions: dict[str, str] = {}  # By uid: the last that the planner was given.
 
     def update_from(self, event: events.Event, planned: Sequence[actions.Action]) -> None:
         match event:
+            case events.PendingPodSeen(pod):
+                self._versions[pod.uid] = pod.version
             case events.BindFailed(pod):
-                self.discard(pod.uid)
+                self.bindings.discard(pod.uid)
             case events.BoundPodGone(uid) | events.AssumedPodGone(uid):
-                self.discard(uid)
-            case events.PendingPodsListed():
-                self.clear()  # So that it does not grow for as long as the pods run.
-        self.update(each.pod.uid for each in planned if isinstance(each, actions.Bind))
+                self.bindings.discard(uid)
+            case events.PendingPodsListed(pods):  # So that neither grows for as long as pods run.
+                self.bindings &= {pod.uid for pod in pods}
+                self._versions.clear()
+        self.bindings.update(each.pod.uid for each in planned if isinstance(each, actions.Bind))
+
+    def include(self, event: _WatchEvent) -> bool:
+        metadata = event.object.metadata
+        if event.type == "DELETED":  # A pod that we bind leaves this watch as if it were deleted.
+            return metadata.uid in self.bindings
+        # The reply to a write of its status has already brought this version.
+        return self._versions.get(metadata.uid) == metadata.resource_version
 
 
 class WatchFilter:
@@ -47,11 +61,11 @@ class WatchFilter:
         scheduler_names: Collection[str],
         first_version: Future[str],
         ask_for_list: Callable[[], Future[str]],
-        submitted: Container[str],
+        echoes: Echoes,
     ) -> None:
         self._names = scheduler_names
         self._ask_for_list = ask_for_list
-        self._submitted = submitted
+        self._echoes = echoes
         # The version of a list. It serves every try to watch, until one gives kopf an event.
         self._listed: Future[str] | None = first_version
 
@@ -87,9 +101,7 @@ class WatchFilter:
             return True  # An error's Status.
         if event.type not in ("ADDED", "MODIFIED", "DELETED"):
             return True
-        # A pod that we bind leaves this watch as if it were deleted. Its informer follows it now.
-        is_echo = event.type == "DELETED" and event.object.metadata.uid in self._submitted
-        return event.object.spec.scheduler_name in self._names and not is_echo
+        return event.object.spec.scheduler_name in self._names and not self._echoes.include(event)
 
 
 class _FilteredStream:

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import itertools
 import time
+from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from typing import assert_never
@@ -20,6 +22,7 @@ from lambdag.operator.writers.evictor import Evictor
 from lambdag.operator.writers.guard import WriteGuard
 from lambdag.operator.writers.recorder import Recorder
 from lambdag.operator.writers.start_marker import StartMarker
+from lambdag.operator.writers.turns import FairQueue, Flow, flow_of
 from lambdag.operator.writers.volume_claimer import VolumeClaimer
 from lambdag.planner import actions, events
 
@@ -27,6 +30,7 @@ log = structlog.get_logger()
 _FINISH_BINDS_SECONDS = 10
 _FLUSH_EVENTS_SECONDS = 5
 _SLOW_CLAIM_SECONDS = 10
+_JOBS_AT_ONCE = 64  # Starting all of a large gang's would hold up the loop.
 _POD_WARNINGS = {
     actions.INVALID_PRIORITY_CLASS: "ignoring a class",
     actions.GANG_NOT_RELEASED: "keeping a partly bound gang",
@@ -58,20 +62,21 @@ class Applier:
         self._reserver = DeviceReserver(api, guard)
         self._evictor = Evictor(api, guard, report, self._recorder.record)
         self._start_marker = StartMarker(api)
-        self._jobs: asyncio.Queue[_Job] = asyncio.Queue()
+        self._jobs = FairQueue[_Job]()
         self.unwritten = 0
-        self._count_unwritten(0)
+        self.unwritten_by_flow = Counter[Flow]()
+        self._binds_are_light.set()
 
     def submit(self, planned: Sequence[actions.Action], planning_seconds: float) -> None:
         for action in planned:
             match action:
                 case actions.Bind():
-                    self._count_unwritten(+1)
+                    self._count_unwritten(action.pod, +1)
                     self._start_for(action.pod, partial(self._bind, action))
                 case actions.ClaimVolumes():
                     self._start_for(action.pod, partial(self._claim_volumes, action))
                 case actions.ClaimDevices():
-                    self._count_unwritten(+1)
+                    self._count_unwritten(action.pod, +1)
                     self._start_for(action.pod, partial(self._claim_devices, action))
                 case actions.ReleaseDevices():
                     self._start_for(action.pod, partial(self._release_devices, action))
@@ -79,19 +84,19 @@ class Applier:
                     # The check before its write will now fail.
                     log.info("giving way to a more important pod", pod=action.pod.key)
                 case actions.Verify():
-                    self._jobs.put_nowait(partial(self._verify, action))
+                    self._start(partial(self._verify, action))
                 case actions.MarkUnschedulable():
                     self._mark_unschedulable(action, planning_seconds / len(planned))
                 case actions.Warn():
                     self._warn(action)
                 case actions.EvictStaleGang():
-                    self._jobs.put_nowait(partial(self._evictor.evict_gang, action))
+                    self._start(partial(self._evictor.evict_gang, action))
                 case actions.MarkStarted():
-                    self._jobs.put_nowait(partial(self._start_marker.mark, action))
+                    self._start(partial(self._start_marker.mark, action))
                 case actions.FinishEviction():
-                    self._jobs.put_nowait(partial(self._evictor.finish, action))
+                    self._start(partial(self._evictor.finish, action))
                 case actions.CancelEviction():
-                    self._jobs.put_nowait(partial(self._evictor.cancel, action))
+                    self._start(partial(self._evictor.cancel, action))
                 case _:
                     assert_never(action)
 
@@ -99,9 +104,11 @@ class Applier:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._conditions.run())
             tasks.create_task(self._recorder.run())
-            while True:
-                job = await self._jobs.get()
+            for number in itertools.count(1):
+                _, job = await self._jobs.get()
                 tasks.create_task(job()).add_done_callback(lambda _: self._jobs.task_done())
+                if number % _JOBS_AT_ONCE == 0:
+                    await asyncio.sleep(0)
 
     async def finish_writes(self) -> bool:
         """Gives the writes in flight a bounded time to end, and says whether they did."""
@@ -114,15 +121,18 @@ class Applier:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._recorder.flush(), _FLUSH_EVENTS_SECONDS)
 
+    def _start(self, job: _Job) -> None:
+        self._jobs.put_nowait((None, job))
+
     def _start_for(self, pod: Pod, job: _Job) -> None:
         """Starts a job for a pod, in place of any write of its condition that still waits."""
         self._conditions.cancel(pod.uid)
-        self._jobs.put_nowait(job)
+        self._jobs.put_nowait((flow_of(pod), job))
 
     async def _bind(self, bind: actions.Bind) -> None:
         pod = bind.pod
         outcome = await self._binder.bind(bind)
-        self._count_unwritten(-1)
+        self._count_unwritten(pod, -1)
         self._on_sent()
         if isinstance(outcome, InDoubt):
             outcome = await self._binder.settle(pod, outcome.error)
@@ -145,7 +155,7 @@ class Applier:
         try:
             # Pods whose outcome cannot be learned must hold up no other pod's planning.
             await asyncio.wait([writing], timeout=_SLOW_CLAIM_SECONDS)
-            self._count_unwritten(-1)
+            self._count_unwritten(claim.pod, -1)
             self._on_sent()
             self._report(await writing)
         finally:
@@ -193,8 +203,11 @@ class Applier:
             case _:
                 assert_never(subject.kind)
 
-    def _count_unwritten(self, change: int) -> None:
+    def _count_unwritten(self, pod: Pod, change: int) -> None:
         self.unwritten += change
+        self.unwritten_by_flow[flow := flow_of(pod)] += change
+        if not self.unwritten_by_flow[flow]:
+            del self.unwritten_by_flow[flow]
         if self.unwritten < CONCURRENT_REQUESTS:
             self._binds_are_light.set()
         else:

@@ -9,6 +9,7 @@ from lambdag.kube.client.api import Api, ApiError, Backoff
 from lambdag.kube.writes import writes
 from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.operator.writers.guard import WriteGuard
+from lambdag.operator.writers.turns import FairSlots, flow_of
 from lambdag.planner import actions, events
 
 log = structlog.get_logger()
@@ -31,7 +32,7 @@ class Binder:
     def __init__(self, api: Api, guard: WriteGuard) -> None:
         self._api = api
         self._guard = guard
-        self._slots = asyncio.Semaphore(CONCURRENT_REQUESTS)
+        self._slots = FairSlots(CONCURRENT_REQUESTS)
         # Apart, so that pods whose outcome cannot be learned hold up no other pod's binding.
         self._inquiries = asyncio.Semaphore(_CONCURRENT_INQUIRIES)
 
@@ -42,7 +43,7 @@ class Binder:
         for _ in range(_MAX_SENDS):
             if failure is not None:
                 await backoff.wait(failure)
-            async with self._slots:
+            async with self._slots.one_for(flow_of(pod)):
                 await self._guard.until_open()
                 if not self._guard.allows(bind):
                     break

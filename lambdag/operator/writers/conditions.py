@@ -8,6 +8,7 @@ import structlog
 
 from lambdag.kube.client.api import Api, ApiError
 from lambdag.kube.writes import writes
+from lambdag.operator.writers.turns import FairQueue, flow_of
 from lambdag.planner import actions, events
 
 log = structlog.get_logger()
@@ -21,7 +22,7 @@ class ConditionWriter:
         self._api = api
         self._report = report
         self._wanted: dict[str, actions.MarkUnschedulable] = {}
-        self._uids: asyncio.Queue[str] = asyncio.Queue()
+        self._uids = FairQueue[str]()
 
     def submit(self, mark: actions.MarkUnschedulable) -> None:
         uid = mark.pod.uid
@@ -29,7 +30,7 @@ class ConditionWriter:
             self.cancel(uid)
             return
         if uid not in self._wanted:
-            self._uids.put_nowait(uid)
+            self._uids.put_nowait((flow_of(mark.pod), uid))
         self._wanted[uid] = mark
 
     def cancel(self, uid: str) -> None:
@@ -40,7 +41,8 @@ class ConditionWriter:
 
     async def _work(self) -> None:
         while True:
-            if (mark := self._wanted.pop(await self._uids.get(), None)) is not None:
+            _, uid = await self._uids.get()
+            if (mark := self._wanted.pop(uid, None)) is not None:
                 await self._write(mark)
 
     async def _write(self, mark: actions.MarkUnschedulable) -> None:

@@ -13,6 +13,7 @@ from lambdag.kube.client.api import Api, ApiError, Backoff
 from lambdag.kube.writes import device_writes, writes
 from lambdag.model.dra.claims import FINALIZER, DeviceChoice, ResourceClaim
 from lambdag.operator.writers.guard import WriteGuard
+from lambdag.operator.writers.turns import FairSlots
 from lambdag.planner import actions, events
 
 T = TypeVar("T")
@@ -28,7 +29,7 @@ class DeviceReserver:
     def __init__(self, api: Api, guard: WriteGuard) -> None:
         self._api = api
         self._guard = guard
-        self._slots = asyncio.Semaphore(_CONCURRENT_REQUESTS)
+        self._slots = FairSlots(_CONCURRENT_REQUESTS)  # By namespace.
         # Pods that share a claim write one at a time, or most of their writes would conflict.
         self._claim_locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
@@ -51,7 +52,7 @@ class DeviceReserver:
         api, pod, kept = self._api, action.pod, []
         try:
             # This proves that the pod has no node, and shuts out a binding that is in flight.
-            async with self._slots:
+            async with self._slots.one_for(pod.namespace):
                 await writes.set_failure(api, pod, action.failure)
         except ApiError:
             return list(action.claims)
@@ -103,7 +104,7 @@ class DeviceReserver:
         backoff, sure_at = Backoff(0.2, 10), time.monotonic() + patience
         while True:
             try:
-                async with self._slots:
+                async with self._slots.one_for(key.partition("/")[0]):
                     await self._guard.until_open()
                     if plan is None or self._guard.allows(plan):
                         return await request()

@@ -1,10 +1,9 @@
 """Tells the volume controllers which volume, or which node, each of a pod's claims gets."""
 
-import asyncio
-
 from lambdag.kube.client.api import Api, ApiError
 from lambdag.kube.writes import writes
 from lambdag.operator.writers.guard import WriteGuard
+from lambdag.operator.writers.turns import FairSlots, flow_of
 from lambdag.planner import actions, events
 
 _CONCURRENT_PODS = 16
@@ -16,14 +15,14 @@ class VolumeClaimer:
     def __init__(self, api: Api, guard: WriteGuard) -> None:
         self._api = api
         self._guard = guard
-        self._slots = asyncio.Semaphore(_CONCURRENT_PODS)
+        self._slots = FairSlots(_CONCURRENT_PODS)
 
     async def claim(
         self, claim: actions.ClaimVolumes
     ) -> events.VolumesClaimed | events.VolumesNotClaimed:
         """Writes each choice. It undoes nothing: the next attempt honours whatever was written."""
         versions = {}
-        async with self._slots:
+        async with self._slots.one_for(flow_of(claim.pod)):
             for choice in claim.choices:
                 await self._guard.until_open()
                 if not self._guard.allows(claim):

@@ -76,7 +76,13 @@ class AssumeCache:
         for queued in waiting:
             if queued.pod.uid not in listed and queued.seen_at < begun_at:
                 self.forget_pending(queued.pod.uid)
-        for pod in sorted(pods, key=lambda pod: pod.created):
+        news = []
+        for pod in pods:  # Nearly all are known, and the loop waits while they are looked at.
+            if (known := self.queue.entries.get(pod.uid)) and known.pod.version == pod.version:
+                known.seen_at = now
+            else:
+                news.append(pod)
+        for pod in sorted(news, key=lambda pod: pod.created):
             self.see_pending(pod, now)
 
     def see_bound(self, pod: Pod) -> None:

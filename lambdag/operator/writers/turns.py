@@ -1,0 +1,100 @@
+"""Lets writes take turns, so that thousands for one job hold up no other job's."""
+
+import asyncio
+import contextlib
+from collections import Counter, OrderedDict, deque
+from collections.abc import AsyncIterator, Hashable
+from typing import Generic, TypeVar
+
+from lambdag.model.pods.pod import Pod
+
+T = TypeVar("T")
+Flow = Hashable  # As in the API server's flow control: the writes of one flow keep their order.
+
+
+def flow_of(pod: Pod) -> Flow:
+    """A namespace's gangs share a flow. In turns, each would stay partly bound for longer."""
+    return pod.namespace, pod.priority, pod.gang is None
+
+
+class _RoundRobin(Generic[T]):
+    """A queue for each flow. Its methods are named as `asyncio.Queue` expects of a deque."""
+
+    def __init__(self) -> None:
+        self.flows: OrderedDict[Flow, deque[T]] = OrderedDict()  # Whose turn it is comes first.
+        self._size = 0
+
+    def __len__(self) -> int:
+        return self._size
+
+    def append(self, entry: tuple[Flow, T]) -> None:
+        flow, item = entry
+        if flow not in self.flows:
+            self.flows[flow] = deque()
+        self.flows[flow].append(item)
+        self._size += 1
+
+    def popleft(self) -> tuple[Flow, T]:
+        flow = next(iter(self.flows))
+        return flow, self.pop_from(flow)
+
+    def pop_from(self, flow: Flow) -> T:
+        item = self.flows[flow].popleft()
+        self._size -= 1
+        self.flows.move_to_end(flow)
+        if not self.flows[flow]:
+            del self.flows[flow]
+        return item
+
+
+class FairQueue(asyncio.Queue[tuple[Flow, T]]):
+    """A queue of items, each with its flow, which gives one item of each flow in turn."""
+
+    def _init(self, maxsize: int) -> None:
+        self._queue = _RoundRobin[T]()
+
+
+class FairSlots:
+    """A semaphore whose slots go to the flows in turn.
+
+    As many again are kept for flows that have none, so that requests which hang stop no other flow.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._held = Counter[Flow]()
+        self._total = 0
+        self._waiting = _RoundRobin[asyncio.Future[None]]()
+
+    @contextlib.asynccontextmanager
+    async def one_for(self, flow: Flow) -> AsyncIterator[None]:
+        granted = asyncio.get_running_loop().create_future()
+        self._waiting.append((flow, granted))
+        self._hand_out(flow)
+        try:
+            await granted
+            yield
+        finally:
+            if not granted.cancel() and not granted.cancelled():
+                self._count_held(flow, -1)
+                self._hand_out(flow)
+
+    def _hand_out(self, changed: Flow) -> None:
+        waiting = self._waiting
+        while waiting and self._total < self._count:
+            self._grant(*waiting.popleft())
+        while (
+            changed in waiting.flows and not self._held[changed] and self._total < 2 * self._count
+        ):
+            self._grant(changed, waiting.pop_from(changed))
+
+    def _grant(self, flow: Flow, waiter: asyncio.Future[None]) -> None:
+        if not waiter.cancelled():
+            self._count_held(flow, +1)
+            waiter.set_result(None)
+
+    def _count_held(self, flow: Flow, change: int) -> None:
+        self._total += change
+        self._held[flow] += change
+        if not self._held[flow]:
+            del self._held[flow]
