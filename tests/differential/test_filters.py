@@ -55,7 +55,7 @@ OTHER_CHECKS = {
     "taints": (taints, "blocks", lambda *_: False),
     "node affinity": (Selection, "selected", lambda _, __, rows: np.ones(len(rows), bool)),
     "nominations": (Cluster, "set_reservation", lambda *_, **__: None),
-    "disruption budgets": (PdbTracker, "violators", lambda *_: set()),
+    "disruption budgets": (PdbTracker, "covering", lambda *_: []),
 }
 
 

@@ -1,6 +1,8 @@
 """Preemption and gangs, when it is devices that are short."""
 
 import itertools
+import random
+from collections import Counter
 
 import pytest
 
@@ -276,3 +278,28 @@ def test_small_pods_cannot_starve_a_gang_of_devices():
     harness.leave("old3")
     outcomes = harness.settle(after=10)
     assert {outcomes["g0"], outcomes["g1"]} == {"a1", "a2"}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_gang_evicts_the_fewest_pods_whose_devices_will_do(seed):
+    chance, held = random.Random(seed), {}
+    harness = Devices(*(gpus.gpus(name, 4) for name in "abc"))
+    for index in range(10):
+        count = chance.choice([1, 1, 2, 3])
+        run(harness, f"low{index}", want(count=count))
+        if devices := harness.devices(f"low{index}"):
+            held[f"low{index}"] = devices[0].partition("/")[0], count
+        else:
+            harness.send(events.PendingPodGone(f"low{index}"))
+    size, each = chance.randint(2, 3), chance.randint(1, 4)
+
+    def fits_without(names):
+        free = Counter(dict.fromkeys("abc", 4))
+        for node_name, count in (held[name] for name in held.keys() - set(names)):
+            free[node_name] -= count
+        return sum(count // each for count in free.values()) >= size
+
+    harness.settle(*gang(harness, size, want(count=each), priority=9))
+    subsets = (s for n in range(len(held) + 1) for s in itertools.combinations(held, n))
+    assert fits_without(victims(harness))
+    assert len(victims(harness)) == len(next(filter(fits_without, subsets)))
