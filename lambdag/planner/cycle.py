@@ -17,6 +17,7 @@ from lambdag.planner.placement.batch import BatchScheduler
 from lambdag.planner.preemption.preemption import Preemption
 from lambdag.planner.queue.queue import Queue
 from lambdag.planner.queue.waiting_list import WaitingList
+from lambdag.planner.repeats import Repeats
 from lambdag.planner.steps import finish
 from lambdag.planner.warnings import DevicePoolWarnings, HyperNodeWarnings, of_priority_classes
 
@@ -38,12 +39,13 @@ class SchedulingCycle:
     stale_gangs: StaleGangEviction
     hypernode_warnings: HyperNodeWarnings
     pool_warnings: DevicePoolWarnings
+    repeats: Repeats
     _had_nodes: bool = False
 
     def run(self, plan: events.Plan, now: float) -> list[actions.Action]:
         # 1. Keep room on new nodes for their DaemonSets' pods, and take up unfinished evictions.
         self.cache.daemons.review(now)
-        planned = self.cache.evictions.take_due(now)
+        planned = self.cache.evictions.take_due(now) + self.repeats.take_due(now)
         # 2. Act on what has changed: bind the pods whose claims are ready, wake those it helps.
         planned += self._follow_changes(now)
         # 3. Queue the pods whose backoff has ended.
@@ -62,7 +64,7 @@ class SchedulingCycle:
         """When `run` next has work to do. Any event can bring this forward."""
         if self.cluster.changes:
             return -math.inf
-        of_pods = self.queue, self.cache, self.cache.daemons, self.cache.evictions
+        of_pods = self.queue, self.cache, self.cache.daemons, self.cache.evictions, self.repeats
         others = self.unschedulable_gangs, self.stale_gangs, self.hypernode_warnings
         return min(each.next_deadline() for each in (*of_pods, *others))
 

@@ -31,6 +31,7 @@ from lambdag.planner.preemption.preemption import Preemption
 from lambdag.planner.queue.hints import UnschedulablePods
 from lambdag.planner.queue.queue import Queue, SubQueue
 from lambdag.planner.queue.waiting_list import WaitingList
+from lambdag.planner.repeats import Repeats
 from lambdag.planner.warnings import DevicePoolWarnings, HyperNodeWarnings
 from lambdag.scoring import registry
 from lambdag.scoring.profiles import Profiles
@@ -61,8 +62,9 @@ class Scheduler:
         placer = PodPlacer(cluster, profiles, cache)
         self._nodes = NodeEvents(cluster, daemons)
         self._claims = PreBindResults(cluster, cache, binding)
+        self._repeats = repeats = Repeats(cluster, queue)
         self._failures = failures = FailureHandler(
-            cluster, profiles, queue, nominator, preemption, binding, unschedulable
+            cluster, profiles, queue, nominator, preemption, binding, unschedulable, repeats
         )
         self._cycle = SchedulingCycle(
             cluster,
@@ -71,13 +73,16 @@ class Scheduler:
             waiting_list,
             gangs,
             BatchScheduler(filters, profiles, queue, placer, binding, preemption, failures),
-            GangScheduler(filters, profiles, queue, nominator, placer, binding, preemption, gangs),
+            GangScheduler(
+                filters, profiles, queue, nominator, placer, binding, preemption, gangs, repeats
+            ),
             preemption,
             binding,
             self._claims,
             self.stale_gangs,
             HyperNodeWarnings(cluster),
             DevicePoolWarnings(cluster),
+            repeats,
         )
 
     def handle(self, event: events.Event, now: float) -> Sequence[actions.Action]:
@@ -116,6 +121,7 @@ class Scheduler:
                 self.cache.list_unbound(pods)
             case events.BindSucceeded(uid, node_name):
                 self.cache.finish_binding(uid, node_name, now)
+                self._repeats.note_bound(uid)
             case events.BindFailed(pod, error):
                 return self.binding.note_unwritten(pod, error, now)
             case events.AssumedPodGone(uid):

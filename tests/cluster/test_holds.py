@@ -75,6 +75,24 @@ def test_a_deployment_loses_only_the_pods_that_must_go(cluster):
     assert cluster.overcommitments() == []
 
 
+def test_without_the_right_it_warns_once_and_stops_evicting(cluster):
+    wait_for_a_slow_victim(cluster, "--hold-namespace=default")
+    for victim, thief in (("low", "first"), ("first", "second")):
+        eventually(lambda victim=victim: leaving(cluster) == [victim])
+        assert cluster.stand_ins() == []
+        cluster.create(pod(thief, {"cpu": 2}, SLOW_TO_STOP, nodeName="n"))
+        cluster.release(victim)
+    cluster.wait_for_refusal("urgent", "2 times, so preemption pauses for 1 min")
+    assert leaving(cluster) == []
+    assert "nominatedNodeName" not in cluster.pod("urgent")["status"]
+    assert cluster.metric("lambdag_preemption_rooms_lost_total") == 2
+    eventually(
+        lambda: "PreemptionRoomLost" in [each["reason"] for each in cluster.events("urgent")]
+    )
+    lacks = [each["lacks"] for each in cluster.logs() if "lacks" in each]
+    assert lacks == ["the right to create pods in default"]
+
+
 def test_a_gangs_room_is_held_before_any_victim_goes_and_until_it_is_bound(cluster, proxy):
     held_at = {}
 

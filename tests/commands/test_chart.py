@@ -45,6 +45,24 @@ def granted(role):
     }
 
 
+@pytest.mark.parametrize(
+    ("holds", "used", "made"),
+    [
+        (None, ["lambda-g-holds"], ["lambda-g-holds"]),  # As in values from an earlier chart.
+        ({"existingNamespace": "empty"}, ["empty"], []),
+        ({"enabled": False}, [], []),
+    ],
+)
+def test_pods_may_be_created_only_in_the_namespace_of_the_stand_ins(holds, used, made):
+    found = chart.render({"holds": holds})
+    roles = (each for each in found.values() if "rules" in each)
+    allowing = (each for each in roles if ("create", "", "pods") in granted(each))
+    assert [each["metadata"].get("namespace") for each in allowing] == used
+    assert [name for kind, name in found if kind == "Namespace"] == made
+    flags = chart.pod_spec(found["Deployment", "lambda-g"])["containers"][0]["args"]
+    assert [each.partition("=")[2] for each in flags if "--hold-namespace" in each] == used
+
+
 def test_every_watched_kind_may_be_read():
     operator = granted(chart.render()["ClusterRole", "lambda-g"])
     reader = granted(yaml.safe_load((EXAMPLES / "rights" / "reader.yaml").read_text()))
@@ -139,6 +157,8 @@ def test_labels_from_values_cannot_break_a_selector():
         ({"config": {"schedulerName": "lambda-g-strict"}}, "another release"),
         ({"mode": "standby-only", "standby": {"enabled": False}}, "needs standby.enabled"),
         ({"standby": {"takesStrictPods": True}}, "would split gangs"),
+        ({"holds": {"existingNamespace": "kube-system"}}, "privileged accounts"),
+        ({"holds": {"existingNamespace": chart.NAMESPACE}}, "privileged accounts"),
         ({"alerts": {"enabled": True}}, "needs serviceMonitor.enabled"),
     ],
 )

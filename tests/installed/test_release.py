@@ -9,12 +9,21 @@ from charts.generate import CHART, MANIFESTS, helm
 from lambdag.sandbox.client import PODS, collection_path
 from lambdag.sandbox.manifests import node, pod
 from tests import chart, gpus, objects
-from tests.cluster.live_cluster import DEVICE_CLAIMS, VOLUMES
+from tests.cluster.live_cluster import DEVICE_CLAIMS, HOLD_NAMESPACE, VOLUMES
 from tests.cluster.release import Release, opted_in, pool_node
 from tests.device_manifests import claim, claiming, device_class
 from tests.helpers import eventually
 
 RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
+
+
+def start_a_slow_preemption(cluster):
+    slow_to_stop = {"finalizers": ["example.com/slow-to-stop"]}
+    cluster.create(objects.priority_class("high", 100), node("n", {"cpu": 1}))
+    cluster.create(pod("victim", {"cpu": 1}, slow_to_stop, nodeName="n"))
+    urgent = pod("urgent", {"cpu": 1}, priorityClassName="high")
+    eventually(lambda: cluster.accepts(urgent))  # Admission reads the classes from a cache.
+    cluster.create(urgent)
 
 
 def test_the_api_server_accepts_the_chart_and_the_manifests(cluster):
@@ -55,7 +64,13 @@ def test_install_switch_off_roll_back_and_uninstall(cluster):
     assert images() == [standby]
     run("rollback", "lambda-g")
     assert images() == [ours, standby]
+
+    cluster.sandbox.start_controller_manager(["namespace"])
+    start_a_slow_preemption(cluster)
+    cluster.start(kubeconfig=cluster.sandbox.write_kubeconfig(cluster.token(namespace="helm")))
+    eventually(cluster.stand_ins)
     run("uninstall", "lambda-g")
+    eventually(lambda: not cluster.stand_ins())
     roles = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings"
     assert images() == cluster.client.items(roles, labelSelector="app.kubernetes.io/name") == []
 
@@ -99,6 +114,17 @@ def test_every_feature_works_with_the_rights_of_the_chart(cluster, audit_log):
                 each.name == name and labels.items() <= each.labels.items()
                 for each in replica.samples()
             ), query
+
+
+def test_a_leader_that_stops_leaves_its_holds_for_one_lease(cluster):
+    replica = Release(cluster, {"leaseSeconds": 100}).start_replica()
+    start_a_slow_preemption(cluster)
+    eventually(cluster.stand_ins)
+    assert replica.stop() == 0
+    (job,) = cluster.client.items(f"/apis/batch/v1/namespaces/{HOLD_NAMESPACE}/jobs")
+    (stand_in,) = cluster.stand_ins()
+    assert stand_in["metadata"]["ownerReferences"][0]["uid"] == job["metadata"]["uid"]
+    assert 100 < job["spec"]["activeDeadlineSeconds"] < 300
 
 
 def test_two_releases_keep_to_their_pools(cluster, audit_log):

@@ -46,3 +46,8 @@
   for: 15m
   severity: warning
   summary: Devices are idle because their pool is incomplete or inconsistent. The log names it.
+- alert: LambdagEvictsInVain
+  expr: sum(increase(lambdag_preemption_rooms_lost_total{RELEASE}[1h])) > 2
+  for: 1m
+  severity: warning
+  summary: Preemptors keep losing the room that they made. See their PreemptionRoomLost events.

@@ -67,6 +67,10 @@ class Metrics:
             "lambdag_events_dropped",
             "Events that were not written: too many waited, or the API server refused them.",
         )
+        self.lost_rooms = counter(
+            "lambdag_preemption_rooms_lost",
+            "Times that a pod or gang had evicted pods, and needed more victims all the same.",
+        )
         self.stand_ins = self._gauge("stand_ins", "Pods that hold room against kube-scheduler.")
         self.failed_holds = counter(
             "lambdag_hold_failures", "Times that a stand-in could not be made or refreshed."

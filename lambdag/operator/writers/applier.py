@@ -34,6 +34,7 @@ _JOBS_AT_ONCE = 64  # Starting all of a large gang's would hold up the loop.
 _POD_WARNINGS = {
     actions.INVALID_PRIORITY_CLASS: "ignoring a class",
     actions.GANG_NOT_RELEASED: "keeping a partly bound gang",
+    actions.ROOM_LOST: "a preemptor lost its room",
 }
 _Job = Callable[[], Coroutine[None, None, None]]
 
@@ -183,6 +184,8 @@ class Applier:
 
     def _warn(self, warning: actions.Warn) -> None:
         subject, reason, message = warning.subject, warning.reason, warning.message
+        if reason == actions.ROOM_LOST:
+            self._metrics.lost_rooms.inc()
         if isinstance(subject, Pod):
             log.warning(
                 _POD_WARNINGS.get(reason, "ignoring an annotation"),

@@ -29,6 +29,7 @@ from lambdag.planner.placement.place_pod import PodPlacer
 from lambdag.planner.preemption.nominator import Nominator
 from lambdag.planner.preemption.preemption import Preemption
 from lambdag.planner.queue.queue import FIRST_BACKOFF, Queue, QueuedPod, SubQueue
+from lambdag.planner.repeats import Repeats
 from lambdag.planner.steps import Steps
 from lambdag.scoring.profiles import Profiles
 
@@ -45,6 +46,7 @@ class GangScheduler:
     binding: BindingCycle
     preemption: Preemption
     unschedulable: UnschedulableGangs
+    repeats: Repeats
 
     def schedule(self, gang: GangId, now: float, *, may_wait: bool) -> Steps[list[actions.Action]]:
         """Attempt the gang. Afterwards no member is active, unless some were placed."""
@@ -159,7 +161,8 @@ class GangScheduler:
             for queued in members:
                 self.nominator.end(queued.pod.uid)
             searches = self._may_search(needed)
-            if searches and (found := (yield from self._find_victims(gang, needed))):
+            found = (yield from self._find_victims(gang, needed)) if searches else None
+            if found and self.repeats.allow(members[0].pod, found.victims, now):
                 withdrawals = self.binding.withdraw(found.victims, now)
                 victims = [] if withdrawals else found.victims
                 self.preemption.nominate(found.assignments, victims, found.leaving)
@@ -177,6 +180,7 @@ class GangScheduler:
             message += f" Room that opens in {reservation.domain_name} is reserved for it."
         if error := next(filter(None, (queued.eviction_error for queued in nominees)), None):
             message += f" An earlier try failed: {error[1]}"
+        message += self.repeats.remark(members[0].pod, now)
         early = GangNotReady.waiting(gang, "the other members of this pod's subgroup")
         planned: list[actions.Action] = []
         for queued in members:

@@ -16,6 +16,7 @@ from lambdag.planner.preemption.preemption import Preemption
 from lambdag.planner.preemption.victims import Candidate
 from lambdag.planner.queue.hints import UnschedulablePods
 from lambdag.planner.queue.queue import Queue, QueuedPod
+from lambdag.planner.repeats import Repeats
 from lambdag.planner.steps import Steps
 from lambdag.scoring.profiles import Profiles
 
@@ -31,6 +32,7 @@ class FailureHandler:
     preemption: Preemption
     binding: BindingCycle
     unschedulable: UnschedulablePods
+    repeats: Repeats
 
     def handle(
         self, queued: QueuedPod, pod_filters: PodFilters, now: float
@@ -42,7 +44,7 @@ class FailureHandler:
             is_free = not resource_claims.releasable(self.cluster, pod)
             searches = is_free and self.preemption.search.may_search(pod) and not pod_filters.cause
             found = (yield from self._find_victims(queued, pod_filters)) if is_free else None
-            if found is None:
+            if found is None or not self.repeats.allow(pod, found.victims, now):
                 self.nominator.end(pod.uid)
             else:
                 # Evictions wait until it is known whether the withdrawals were in time.
@@ -54,11 +56,12 @@ class FailureHandler:
             message += f" Preemption is making room on {node_name}."
             if queued.eviction_error is not None and queued.eviction_error[0] == node_name:
                 message += f" An earlier try failed: {queued.eviction_error[1]}"
+        message += self.repeats.remark(pod, now)
         if withdrawals:
             self.queue.back_off(queued, goes_last=True)
         else:
             self.queue.park(queued)
-            self.unschedulable.add(pod_filters)
+            self.unschedulable.add(pod_filters, is_apart=self.repeats.is_paused(pod, now))
         reason = actions.UNSCHEDULABLE if pod_filters.fault() is None else actions.SCHEDULER_ERROR
         failure = SchedulingFailure(reason, message, node_name)
         is_news = queued.note_failure(failure, now)

@@ -33,9 +33,10 @@ class UnschedulablePods:
             ATTEMPT_READS, resource_claims=lambda pod: pod.resource_claims and claims(pod)
         )
 
-    def add(self, pod_filters: PodFilters) -> None:
+    def add(self, pod_filters: PodFilters, *, is_apart: bool) -> None:
+        """`is_apart` if it waits for a reason that its equals do not share."""
         pod = pod_filters.pod
-        key = self._key_of[pod.uid] = self._key(pod)
+        key = self._key_of[pod.uid] = pod.uid if is_apart else self._key(pod)
         if key not in self._waiters:
             self._waiters[key] = self._new_waiter(pod_filters)
         self._waiters[key].pods[pod.uid] = pod
