@@ -142,7 +142,10 @@ def measure(is_split: bool, is_paced: bool, pod_count: float) -> Row:
             bound = client.items(PODS, fieldSelector="spec.nodeName!=")
             row.waited += leader.metric("lambdag_collision_wait_seconds_count") - waits
             row.bound += len(bound)
-            row.collisions += len(rejected(nodes, bound))
+            for loser in rejected(nodes, bound):
+                row.collisions += 1
+                name, spec = loser["metadata"]["name"], loser["spec"]
+                print(f"{name} of {spec['schedulerName']} lost {spec['nodeName']}", file=sys.stderr)
             ours = [
                 p["metadata"]["name"] for p in bound if p["spec"]["schedulerName"] == "lambda-g"
             ]

@@ -57,7 +57,9 @@ class Operator:
         self._batch_window = BatchWindow()
         self._changed = asyncio.Event()
         self._arrived = asyncio.Event()
-        self._holder = Holder(api, self._scheduler, holds, self._until_we_may_act, metrics)
+        self._holder = Holder(
+            api, self._scheduler, holds, self._until_we_may_act, metrics, self.handle
+        )
         self._guard = WriteGuard(self._scheduler, self._until_we_may_act, self._holder.until_held)
         self._applier = Applier(
             api, config.scheduler_name, self._guard, metrics, self.handle, self._note_sent
@@ -74,7 +76,7 @@ class Operator:
         if planned:
             self._applier.submit(planned, planning_seconds=time.monotonic() - now)
         self._changed.set()
-        self._holder.changed.set()
+        self._holder.note_event()
 
     async def run(self, stop: asyncio.Event, step_down: Callable[[bool], Awaitable[None]]) -> None:
         """Runs until `stop` or the term's end. `step_down` is told if every write has ended."""

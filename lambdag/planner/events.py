@@ -147,6 +147,10 @@ class ConditionNotWritten(msgspec.Struct, frozen=True):
     pod_changed: bool  # Then the write was merely out of date, which is no error.
 
 
+class HoldRefused(msgspec.Struct, frozen=True):
+    """The stand-in for an assumed pod could not be made, so no pod should wait for one."""
+
+
 class Reconfigured(msgspec.Struct, frozen=True):
     """A new config, for the pods not yet assumed. The scheduler's name must be the same."""
 
@@ -194,6 +198,7 @@ Event = (
     | BindFailed
     | AssumedPodGone
     | ConditionNotWritten
+    | HoldRefused
     | Reconfigured
     | DeviceKernels
     | Sync

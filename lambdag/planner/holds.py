@@ -1,5 +1,6 @@
 """Which reserved room must also be held against kube-scheduler, which knows only its own pods."""
 
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from typing import NamedTuple
@@ -24,6 +25,12 @@ class Hold(NamedTuple):
     priority: int
     requests: quantity.Resources  # Without the pod slot, of which any stand-in takes one.
     slot: int = 0  # Tells apart the stand-ins that hold only a pod slot.
+    is_brief: bool = False  # It only covers an assumed pod's Binding, against a collision.
+
+    @property
+    def digest(self) -> str:
+        """The end of its stand-in's name."""
+        return hashlib.blake2s(repr(self).encode(), digest_size=8).hexdigest()
 
 
 def beneficiary_of(pod: Pod) -> Beneficiary:
@@ -41,7 +48,7 @@ def needed(cluster: Cluster) -> Iterator[Hold]:
             if _is_held(cluster, reservation):
                 groups[beneficiary_of(reservation.pod)].append(reservation.pod)
         for pods in groups.values():
-            yield (hold := _sum_of(pods, node.name))
+            yield (hold := sum_of(pods, node.name))
             # On a crowded node the pod slots can run out first, and a sum takes only one.
             slots = dict(node.allocatable).get(quantity.PODS, 0)
             if len(cluster.placed.by_row.get(row, ())) + len(pods) > slots / 2:
@@ -77,7 +84,7 @@ def _is_held(cluster: Cluster, reservation: Reservation) -> bool:
     return reservation.purpose is Purpose.NOMINATION
 
 
-def _sum_of(pods: list[Pod], node_name: str) -> Hold:
+def sum_of(pods: list[Pod], node_name: str) -> Hold:
     first, total = pods[0], Counter[str]()
     for pod in pods:
         total.update(dict(pod.requests))

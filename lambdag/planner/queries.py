@@ -110,6 +110,15 @@ def victim_groups(scheduler: Scheduler, victims: list[Pod], reason: str) -> list
     return scheduler.cache.evictions.groups(victims, reason)
 
 
+def collision_holds(scheduler: Scheduler) -> Collection[holds.Hold]:
+    """The holds that assumed pods have asked for, until they are bound."""
+    return scheduler.cache.prebind.collisions.holds.wanted.values()
+
+
+def collision_holds_generation(scheduler: Scheduler) -> int:
+    return scheduler.cache.prebind.collisions.holds.generation
+
+
 def hold_is_filling(scheduler: Scheduler, hold: holds.Hold) -> bool:
     return holds.is_being_filled(scheduler.cluster, hold, scheduler.cache.assumed)
 

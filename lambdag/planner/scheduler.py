@@ -142,6 +142,8 @@ class Scheduler:
                 queued = self.queue.entries.get(uid)
                 if queued is not None and queued.sub_queue is SubQueue.UNSCHEDULABLE:
                     self.queue.back_off(queued, goes_last=not pod_changed)
+            case events.HoldRefused():
+                self.cache.prebind.collisions.holds.note_refused(now)
             case events.NodeSeen(node):
                 return self._nodes.see(node, is_new=True)
             case events.NodeGone(name):

@@ -1,12 +1,15 @@
 """Our Bindings wait for other schedulers' pods, wherever the two could overfill a node."""
 
 import pytest
+from msgspec.structs import replace
 
 from lambdag.config.config import Config
+from lambdag.model.pods.pod import HOLD_GATE
 from lambdag.model.storage.storage import BIND_COMPLETED, SELECTED_NODE
-from lambdag.planner import actions, events, queries
+from lambdag.planner import actions, events, holds, queries
 from lambdag.planner.binding.collision_waits import RETRY_SECONDS, YIELD_SECONDS
 from lambdag.planner.binding.foreign_pods import OVERDUE_AFTER
+from lambdag.planner.binding.recent_arrivals import REMEMBER_SECONDS
 from lambdag.planner.scheduler import Scheduler
 from lambdag.sandbox.manifests import container
 from tests.helpers import POOL, POOL_TAINT, node_affinity, term
@@ -21,10 +24,31 @@ MOMENT = 0.3  # Longer than any pause between two checks.
 class Shared(Harness):
     """The operator's planner, on nodes that have been there for long."""
 
-    def __init__(self, *nodes, **config):
+    def __init__(self, *nodes, may_hold=False, **config):
         self.scheduler, self.now = Scheduler(Config(**config), avoids_collisions=True), 0.0
         self.seeing(*(nodes or [node("n")])).plan()
         self.now = 100.0
+        if not may_hold:
+            self.send(events.HoldRefused())
+
+    @property
+    def holds(self):
+        return list(queries.collision_holds(self.scheduler))
+
+    def holding(self, *holds):
+        """The watch shows their stand-ins nominated; by default, those that are asked for."""
+        for hold in holds or self.holds:
+            spec = {"schedulingGates": [{"name": HOLD_GATE}], "priority": hold.priority}
+            status = {"nominatedNodeName": hold.node_name}
+            self.beside(theirs(f"lambda-g-hold-{hold.digest}", status=status, **spec))
+        return self
+
+    def after(self, *pods):
+        """These foreign pods came a second ago, and are bound elsewhere."""
+        for each in pods:
+            self.beside(each).running(replace(each, node_name="elsewhere"))
+        self.now += 1
+        return self
 
     def beside(self, *pods):
         for each in pods:
@@ -267,6 +291,97 @@ def test_a_bound_claim_keeps_room_only_for_the_pod_that_it_was_provisioned_for()
     shared.send(events.BoundPodGone("theirs"))
     shared.beside(theirs("next", volumes=mounts("data")))
     assert shared.plan(after=OVERDUE_AFTER) == {"ours": "n"}
+
+
+def test_room_is_held_against_the_pod_that_may_come_next():
+    shared = Shared(may_hold=True).after(theirs("earlier"))
+    assert shared.plan(ours()) == shared.plan(after=MOMENT) == {}
+    assert [(each.node_name, each.requests) for each in shared.holds] == [("n", (("cpu", 2000),))]
+    assert shared.holding().plan(after=MOMENT) == {"ours": "n"}
+    shared.now += 0.001
+    assert shared.beside(theirs("later")).may_write(shared.actions[0])
+    assert not shared.beside(theirs("urgent", priority=1)).may_write(shared.actions[0])
+    assert shared.holds
+    assert not shared.running(ours(nodeName="n")).holds
+
+
+@pytest.mark.parametrize(
+    ("earlier", "seconds"),
+    [
+        (theirs(cpu=2), 0),
+        (theirs(cpu=5), 0),
+        (theirs(), REMEMBER_SECONDS),
+        (theirs(schedulerName="volcano"), 0),
+        (theirs(priority=1), 0),
+    ],
+)
+def test_no_room_is_held_where_that_could_not_help(earlier, seconds):
+    shared = Shared(may_hold=True).after(earlier)
+    assert (shared.plan(ours(), after=seconds), shared.holds) == ({"ours": "n"}, [])
+
+
+def test_a_burst_is_expected_to_go_on():
+    shared = Shared(may_hold=True).after(*(theirs(name, 1) for name in "abc"))
+    shared.now -= 1
+    assert shared.plan(ours()) == {}
+    assert shared.plan(after=MOMENT) == {"ours": "n"}
+
+
+def test_more_pods_are_expected_while_bindings_are_slow():
+    shared = Shared(may_hold=True)
+    shared.plan(ours("slow", 0))
+    shared.now += 1
+    shared.after(*(theirs(name, 1) for name in "abc"))
+    assert shared.plan(ours("first", 1)) == {"first": "n"}
+    assert shared.running(ours("slow", 0, nodeName="n")).plan(ours("second", 1)) == {}
+
+
+def test_a_hold_cannot_make_kube_scheduler_preempt():
+    shared = Shared(may_hold=True).running(pod("low", {}, nodeName="n", priority=-1))
+    assert shared.after(theirs("could-preempt")).plan(ours("first")) == {"first": "n"}
+    shared.after(theirs("lowest", 2, priority=-1)).plan(ours("second", 1))
+    assert [each.priority for each in shared.holds] == [-1]
+
+
+def test_a_hold_does_not_excuse_the_pods_that_came_before_it():
+    shared = Shared(may_hold=True).beside(theirs("before"))
+    shared.plan(ours())
+    assert shared.holding().plan(after=MOMENT) == {}
+    shared.now += 0.001
+    shared.beside(theirs("later")).running(theirs("before", nodeName="elsewhere"))
+    assert shared.plan(after=MOMENT) == {"ours": "n"}
+
+
+def test_a_hold_is_not_in_force_while_a_binding_without_one_is_in_flight():
+    shared = Shared(may_hold=True).after(theirs(cpu=2))
+    assert shared.plan(ours("first"), ours("second", 1)) == {"first": "n"}
+    assert shared.holding().plan(after=MOMENT) == {}
+    assert shared.running(ours("first", nodeName="n")).plan(after=MOMENT) == {"second": "n"}
+
+
+def test_members_on_one_node_do_not_wait_for_each_other():
+    shared = Shared(node("n", {"cpu": 7}), may_hold=True).after(theirs(cpu=2))
+    assert shared.plan(member("x"), member("y")) == {}
+    assert shared.holding().plan(after=MOMENT) == {}  # Now the first needs a hold too.
+    assert shared.holding().plan(after=MOMENT) == {"x": "n", "y": "n"}
+
+
+@pytest.mark.parametrize(("refused", "seconds"), [(True, MOMENT), (False, YIELD_SECONDS)])
+def test_a_pod_does_without_a_hold_that_does_not_come(refused, seconds):
+    shared = Shared(may_hold=True).after(theirs())
+    assert shared.plan(ours()) == {}
+    if refused:
+        shared.send(events.HoldRefused())
+    assert shared.plan(after=seconds) == {"ours": "n"}
+
+
+def test_a_nominee_whose_room_is_held_does_not_wait():
+    shared = Shared(may_hold=True).running(pod("victim", {"cpu": 4}, nodeName="n"))
+    shared.plan(ours(priority=5))
+    shared.holding(*holds.needed(shared.scheduler.cluster)).plan(after=2)
+    shared.beside(theirs("replacement")).send(events.BoundPodGone("victim"))
+    assert (shared.plan(), shared.holds) == ({"ours": "n"}, [])
+    assert shared.may_write(shared.actions[0])
 
 
 def test_the_dry_run_and_the_offline_commands_never_wait():

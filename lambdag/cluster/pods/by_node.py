@@ -98,6 +98,9 @@ class PodsByNode:
     def on(self, row: int) -> Iterable[Pod]:
         return self.by_row[row].values() if row in self.by_row else ()
 
+    def lowest_evictable_priority(self) -> int | None:
+        return min(self._evictable_priorities, default=None)
+
     def has_preemptible(self, priority: int) -> bool:
         return any(each < priority for each in self._evictable_priorities)
 

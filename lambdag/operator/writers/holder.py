@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hashlib
 import math
 import time
 from collections import defaultdict
@@ -21,7 +20,7 @@ from lambdag.operator import waiting
 from lambdag.operator.options import HoldOptions
 from lambdag.operator.status.metrics import Metrics
 from lambdag.operator.writers.hold_expiry import HoldExpiry
-from lambdag.planner import holds, queries
+from lambdag.planner import events, holds, queries
 from lambdag.planner.scheduler import Scheduler
 
 log = structlog.get_logger()
@@ -30,6 +29,7 @@ _REFRESH_SECONDS = 5.0  # A kube-scheduler that has restarted knows of no hold u
 _SETTLE_SECONDS = 1.0
 # kube-scheduler may be filtering on a snapshot from before the Binding that ends a hold.
 _LINGER_SECONDS = 0.2
+_BRIEF_LINGER_SECONDS = 0.02  # Its room counts twice meanwhile, and other pods may want the rest.
 _SECONDS_BETWEEN_REVIEWS = 0.1
 _SECONDS_BETWEEN_SWEEPS = 60.0
 _STOP_SECONDS = 3.0
@@ -50,6 +50,10 @@ class _StandIn:
     tried: asyncio.Event = field(default_factory=asyncio.Event)  # It is in place, or was refused.
     unwanted: asyncio.Event = field(default_factory=asyncio.Event)
 
+    @property
+    def is_brief(self) -> bool:
+        return self.hold is not None and self.hold.is_brief
+
 
 class Holder:
     """Compares the stand-ins with the planner's holds. Each stand-in has a task of its own.
@@ -64,12 +68,14 @@ class Holder:
         options: HoldOptions,
         until_open: Callable[[], Awaitable[None]],
         metrics: Metrics,
+        report: Callable[[events.Event], None],
     ) -> None:
         self._api = api
         self._scheduler = scheduler
         self._options = options
         self._until_open = until_open
         self._metrics = metrics
+        self._report = report
         self._prefix = f"{scheduler.cluster.config.scheduler_name}-hold-"
         self._writer = stand_ins.StandInWriter(api, options.namespace)
         self._expiry = HoldExpiry(self._writer, self._prefix, options.expiry_seconds)
@@ -78,6 +84,8 @@ class Holder:
         self._by_beneficiary: dict[holds.Beneficiary, list[_StandIn]] = {}
         self._needed: dict[str, holds.Hold] = {}
         self._generation, self._recheck_at = -1, -math.inf
+        self._brief_generation, self._brief_at = 0, -math.inf
+        self._brief_changed = asyncio.Event()
         self._has_right = False
         self._tasks = asyncio.TaskGroup()
         self._reviewed = asyncio.Event()
@@ -88,12 +96,18 @@ class Holder:
         async with self._tasks:
             await self._until_open()
             self._tasks.create_task(self._keep_sweeping())
+            self._tasks.create_task(self._follow_brief_holds())
             while True:
                 self.changed.clear()
                 await self._review()
                 await asyncio.sleep(_SECONDS_BETWEEN_REVIEWS)
                 await waiting.pause(self.changed, _REFRESH_SECONDS)
                 await self._until_open()
+
+    def note_event(self) -> None:
+        self.changed.set()
+        if queries.collision_holds_generation(self._scheduler) != self._brief_generation:
+            self._brief_changed.set()
 
     async def until_held(self, nominee: Pod) -> None:
         """Returns once kube-scheduler has had time to hear of each hold that could be made."""
@@ -123,14 +137,14 @@ class Holder:
         self._by_beneficiary = defaultdict(list)
         unheld_nodes = set()
         for name, hold in self._needed.items():
-            stand_in = self._stand_ins.get(name) or self._start(_StandIn(name, hold.node_name))
-            stand_in.hold = hold
-            stand_in.unwanted.clear()
+            stand_in = self._want(name, hold)
             self._by_beneficiary[hold.beneficiary].append(stand_in)
             if not stand_in.tried.is_set():
                 unheld_nodes.add(hold.node_name)
         for name in self._stand_ins.keys() - self._needed.keys():
             stand_in = self._stand_ins[name]
+            if stand_in.is_brief:
+                continue
             is_filling = stand_in.hold and queries.hold_is_filling(self._scheduler, stand_in.hold)
             # One that takes its place must be there first.
             if is_filling or stand_in.node_name in unheld_nodes:
@@ -138,8 +152,34 @@ class Holder:
             else:
                 stand_in.unwanted.set()
         reviewed.set()
-        if not self._stand_ins:
+        # Brief holds come in streams, and each would wait for a new Job.
+        if not self._stand_ins and time.monotonic() > self._brief_at + _REFRESH_SECONDS:
             await self._expiry.end()
+
+    async def _follow_brief_holds(self) -> NoReturn:
+        """A Binding waits for each of these, so they do not wait for a review."""
+        names: dict[holds.Hold, str] = {}
+        while True:
+            await self._brief_changed.wait()
+            has_right = await self._may_hold()
+            self._brief_changed.clear()
+            self._brief_generation = queries.collision_holds_generation(self._scheduler)
+            if not has_right:
+                self._report(events.HoldRefused())
+                continue
+            wanted = set(queries.collision_holds(self._scheduler))
+            self._brief_at = time.monotonic()
+            for hold in names.keys() - wanted:
+                self._stand_ins[names.pop(hold)].unwanted.set()
+            for hold in wanted - names.keys():
+                name = names[hold] = self._name_of(hold)
+                self._want(name, hold)
+
+    def _want(self, name: str, hold: holds.Hold) -> _StandIn:
+        stand_in = self._stand_ins.get(name) or self._start(_StandIn(name, hold.node_name))
+        stand_in.hold = hold
+        stand_in.unwanted.clear()
+        return stand_in
 
     async def _find_needed(self) -> None:
         cluster, now = self._scheduler.cluster, time.monotonic()
@@ -148,15 +188,18 @@ class Holder:
             return
         self._generation, self._recheck_at = generation, now + _REFRESH_SECONDS
         needed = {self._name_of(hold): hold for hold in holds.needed(cluster)}
-        if needed and not self._has_right:  # It can be granted at any time.
+        self._needed = needed if needed and await self._may_hold() else {}
+
+    async def _may_hold(self) -> bool:
+        if not self._has_right:  # It can be granted at any time.
             try:
                 self._has_right = await rbac.may_hold(self._api, self._options.namespace)
             except ApiError:
                 self._has_right = True  # Trying will tell.
-        self._needed = needed if self._has_right else {}
+        return self._has_right
 
     def _name_of(self, hold: holds.Hold) -> str:
-        return self._prefix + hashlib.blake2s(repr(hold).encode(), digest_size=8).hexdigest()
+        return self._prefix + hold.digest
 
     def _start(self, stand_in: _StandIn) -> _StandIn:
         self._stand_ins[stand_in.name] = stand_in
@@ -191,7 +234,7 @@ class Holder:
                     stand_in.unwanted, _REFRESH_SECONDS if hold else _LINGER_SECONDS
                 )
                 continue
-            await asyncio.sleep(_LINGER_SECONDS)
+            await asyncio.sleep(_BRIEF_LINGER_SECONDS if stand_in.is_brief else _LINGER_SECONDS)
             await self._until_open()
             if stand_in.unwanted.is_set():
                 stand_in.held_since = None
@@ -216,6 +259,8 @@ class Holder:
                     await backoff.wait(error)
                     continue
                 self._metrics.failed_holds.inc()
+                if hold.is_brief:
+                    self._report(events.HoldRefused())
                 if not stand_in.tried.is_set():
                     log.warning("cannot hold room", of=hold.title, node=hold.node_name, error=error)
             else:

@@ -68,12 +68,10 @@ class BindingCycle:
             or member is None
             or not self._is_intact(member)
             or pod.is_newer_than(member.queued.pod)
-            or self._collisions.permit(pod.uid)
+            or not self._collisions.is_contested(pod.uid)
         ):
             return self.retry(pod, error, now)
-        if member.gang is not None:
-            self.waiting_gangs.setdefault(member.gang, []).append(member)
-        return []
+        return self._bind([member], now)
 
     def retry(self, pod: Pod, error: str | None, now: float) -> list[actions.Action]:
         """Forget an assumed pod and queue it again: at once, or after a backoff for an error."""
@@ -109,7 +107,7 @@ class BindingCycle:
     def _bind(self, members: list[AssumedPod], now: float) -> list[actions.Action]:
         if [each for each in members if not self._collisions.permit(each.queued.pod.uid)]:
             if members[0].gang is not None:
-                self.waiting_gangs[members[0].gang] = members
+                self.waiting_gangs.setdefault(members[0].gang, []).extend(members)
             return []
         binds: list[actions.Action] = []
         gang = members[0].gang if members else None
@@ -119,7 +117,7 @@ class BindingCycle:
             if each.gang is not None:  # If one write fails, no other pod may take that room.
                 each.nominated_node = node_name
             history = queued.attempts, queued.queued_at, now, queued.reason
-            waited = self._collisions.waited(queued.pod.uid)
+            waited = self._collisions.start_write(queued.pod.uid)
             binds.append(actions.Bind(queued.pod, node_name, *history, start, waited))
         return binds
 

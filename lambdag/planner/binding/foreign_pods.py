@@ -63,12 +63,13 @@ class ForeignPods:
     def __bool__(self) -> bool:
         return bool(self._index)
 
-    def see_unbound(self, pod: Pod, now: float) -> None:
+    def see_unbound(self, pod: Pod, now: float) -> Shape | None:
+        """Returns the pod's shape if it is a new one."""
         if pod.scheduler_name in self._own_names:
-            return
+            return None
         if pod.gates or not pod.needs_node:
             self.see_gone(pod.uid)
-            return
+            return None
         shape = Shape(pod.scheduler_name, pod.priority, pod.requests, pod.constraints, pod.ports)
         is_refused = pod.failure is not None and pod.failure.reason == UNSCHEDULABLE
         before = self._entries.get(pod.uid)
@@ -80,6 +81,7 @@ class ForeignPods:
         elif is_refused and before.state is not State.UNSCHEDULABLE:
             self.see_decided(pod.uid, now)
             self._add(pod.uid, shape, State.UNSCHEDULABLE, now)
+        return shape if before is None else None
 
     def list_unbound(self, pods: Sequence[Pod], now: float) -> None:
         for uid in self._entries.keys() - {pod.uid for pod in pods}:
