@@ -352,6 +352,14 @@ def test_a_hold_does_not_excuse_the_pods_that_came_before_it():
     assert shared.plan(after=MOMENT) == {"ours": "n"}
 
 
+def test_a_hold_does_not_excuse_a_pod_that_wants_our_host_port():
+    shared = Shared(node("n", {"pods": 1}), may_hold=True).after(theirs(requests={}))
+    shared.plan(pod("ours", **with_port(80)))
+    assert shared.holding().plan(after=MOMENT) == {"ours": "n"}
+    shared.now += 0.001
+    assert not shared.beside(theirs("later", **with_port(80))).may_write(shared.actions[0])
+
+
 def test_a_hold_is_not_in_force_while_a_binding_without_one_is_in_flight():
     shared = Shared(may_hold=True).after(theirs(cpu=2))
     assert shared.plan(ours("first"), ours("second", 1)) == {"first": "n"}

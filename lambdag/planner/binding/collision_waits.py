@@ -161,7 +161,7 @@ class CollisionWaits:
         for state in states:
             for shape, times in self._foreign.groups(state, self._cluster.table.names[row]):
                 latest = wait.since + YIELD_SECONDS
-                if stand_in is not None and heeds(shape, stand_in.priority):
+                if stand_in is not None and _is_kept_out(shape, stand_in.priority, shared):
                     if state is State.UNSCHEDULABLE and self._now >= wait.held_at + RETRY_SECONDS:
                         continue
                     latest = min(latest, wait.held_at)
@@ -181,7 +181,11 @@ class CollisionWaits:
         if self._has_opened(row, _LONGEST_BACKOFF):
             refused = self._foreign.groups(State.UNSCHEDULABLE, self._cluster.table.names[row])
             found += [(shape, 0) for shape, _ in refused]
-        found = [each for each in found if heeds(each[0], priority) and shared.could_take(each[0])]
+        found = [
+            (shape, count)
+            for shape, count in found
+            if shared.could_take(shape) and _is_kept_out(shape, priority, shared)
+        ]
         yield from ((shape, True) for shape, count in found for _ in range(count))
         yield from ((shape, False) for shape, _ in found)
 
@@ -208,3 +212,8 @@ class CollisionWaits:
 
     def _has_opened(self, row: int, within: float) -> bool:
         return self._now < self._opened_at.get(row, -math.inf) + within
+
+
+def _is_kept_out(shape: Shape, priority: int, shared: SharedNode) -> bool:
+    """Whether a hold would stop such a pod from colliding. A stand-in has no host ports."""
+    return heeds(shape, priority) and not shared.wants_our_ports(shape)

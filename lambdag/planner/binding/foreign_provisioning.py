@@ -25,6 +25,8 @@ class ForeignProvisioning:
 
     def follow(self, event: events.Event) -> None:
         """Take note of an event that the cluster has had."""
+        if not self._pods and type(event) not in (events.UnboundPodSeen, events.UnboundPodsListed):
+            return
         match event:
             case events.UnboundPodSeen(pod):
                 self._see(pod)

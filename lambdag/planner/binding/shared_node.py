@@ -39,9 +39,12 @@ class SharedNode:
             admits = self._admits[shape.constraints] = _admits(self._node, shape.constraints)
         return admits and all(amount <= self._free.get(name, 0) for name, amount in shape.requests)
 
+    def wants_our_ports(self, shape: Shape) -> bool:
+        return not self._ports.isdisjoint(shape.ports.holds)
+
     def collides_with(self, shape: Shape) -> bool:
         """Whether one more such pod would leave ours without its requests or its host ports."""
-        return not self._ports.isdisjoint(shape.ports.holds) or any(
+        return self.wants_our_ports(shape) or any(
             amount > self._spare.get(name, amount) for name, amount in shape.requests
         )
 
