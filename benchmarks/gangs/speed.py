@@ -29,7 +29,8 @@ def _seconds(pods: list[Pod]) -> float:
     started, bound = time.perf_counter(), 0
     for pod in pods:
         scheduler.handle(events.PendingPodSeen(pod), 0.0)
-    while planned := scheduler.handle(events.Plan(DEFAULT_BATCH), 0.0):
+    while scheduler.next_plan() <= 0:
+        planned = scheduler.handle(events.Plan(DEFAULT_BATCH), 0.0)
         bound += sum(isinstance(action, actions.Bind) for action in planned)
     if bound != len(pods):
         raise AssertionError(f"only {bound} of {len(pods)} pods were placed")

@@ -47,8 +47,8 @@ def measure(node_count: int, *, nodes_differ: bool = False, are_replicas: bool =
     begun_at, planned = time.perf_counter(), list[actions.Action]()
     for pod in arrivals:
         scheduler.handle(events.PendingPodSeen(pod), 0.0)
-    while batch := scheduler.handle(events.Plan(DEFAULT_BATCH), 0.0):
-        planned += batch
+    while scheduler.next_plan() <= 0:
+        planned += scheduler.handle(events.Plan(DEFAULT_BATCH), 0.0)
     seconds = time.perf_counter() - begun_at
 
     binds = [each for each in planned if isinstance(each, actions.Bind)]

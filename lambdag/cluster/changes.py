@@ -46,6 +46,10 @@ class Changed(NamedTuple):
     opened_rows: set[int]
     keys: set[ChangeKey]
 
+    def update(self, later: "Changed") -> None:
+        self.opened_rows.update(later.opened_rows)
+        self.keys.update(later.keys)
+
 
 class Changes:
     """A log of changes. It is in order, so that a rollback can cut off its own."""
@@ -56,6 +60,11 @@ class Changes:
 
     def __bool__(self) -> bool:
         return bool(self.opened_rows or self.keys)
+
+    def swap(self, other: "Changes") -> None:
+        """Exchange the two logs. A suspended trial keeps its own apart, so that it can cut it."""
+        self.opened_rows, other.opened_rows = other.opened_rows, self.opened_rows
+        self.keys, other.keys = other.keys, self.keys
 
     def take(self) -> Changed:
         taken = Changed(set(self.opened_rows), set(self.keys))

@@ -223,12 +223,15 @@ class Cluster:
         """Free the room that is reserved for the pod, if there is any."""
         if uid in self.reservations.by_uid:
             self.vacate_if_unused(self.remove_reservation(uid).row)
+        if (lifted := self.reservations.end_lifted(uid)) is not None:
+            self.vacate_if_unused(lifted.row)
 
     def vacate_if_unused(self, row: int) -> None:
         """Let another name have the row, if it has no node, pod or reservation."""
-        if not (
-            self.table.nodes[row] or row in self.placed.by_row or row in self.reservations.by_row
-        ):
+        reservations = self.reservations
+        if self.table.nodes[row] or row in self.placed.by_row or row in reservations.by_row:
+            return
+        if all(each.row != row for each in reservations.lifted.values()):
             self.table.vacate(row)
 
     def _free_room(self, reservation: Reservation) -> None:

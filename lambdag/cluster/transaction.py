@@ -4,7 +4,7 @@ A trial changes the real state, so every filter and scorer sees it and nothing i
 change logs its inverse. Nothing else in the planner undoes a trial.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +13,8 @@ from lambdag.cluster.pods.reservations import Reservation
 from lambdag.cluster.state import Cluster
 from lambdag.model.choices import NO_CHOICES, Choices
 from lambdag.model.pods.pod import Pod
+
+_WORK_PER_UNDO = 3  # In the planner's units.
 
 
 class Assignment(NamedTuple):
@@ -32,10 +34,12 @@ class Checkpoint(NamedTuple):
 
 
 class Transaction:
-    """Changes that are kept or undone together, within one event.
+    """Changes that are kept or undone together.
 
     Leaving its `with` block rolls back whatever was not committed. A rollback restores every
     index, with the order of the pods on a node and in a gang, and wakes no waiting pod.
+
+    It ends within one event, unless it only places pods and lifts reservations: see `suspend`.
     """
 
     def __init__(self, cluster: Cluster) -> None:
@@ -45,14 +49,15 @@ class Transaction:
         self._undo: list[tuple[Any, ...]] = []  # Each step is a function and its arguments.
         self._on_commit: list[Callable[[], object]] = []
         self._saved: set[Hashable] = set()
-        self._start = self.checkpoint()
+        self._suspensions = 0
+        self.start = self.checkpoint()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._undo:
-            self.rollback(self._start)
+            self.rollback(self.start)
 
     def place(self, assignment: Assignment) -> None:
         """Put a pod that has no node on one, and assume its volumes and devices."""
@@ -108,8 +113,29 @@ class Transaction:
         for uid in filter(cluster.reservations.by_uid.__contains__, uids):
             self._save_reservation_order()
             reservation = cluster.remove_reservation(uid)
-            self._undo.append((cluster.set_reservation, reservation))
-            self._when_committed(cluster.vacate_if_unused, reservation.row)
+            if cluster.reservations.lifted.setdefault(uid, reservation) is reservation:
+                self._undo.append((self._put_back, uid))
+                self._when_committed(self._end_lifted, uid)
+            else:  # One that this transaction has made.
+                self._undo.append((cluster.set_reservation, reservation))
+                self._when_committed(cluster.vacate_if_unused, reservation.row)
+
+    def suspend(self) -> None:
+        """Let events change the cluster, which must meanwhile have another log of changes."""
+        assert not self.removed
+        self._suspensions += 1
+        self._saved.clear()
+
+    def undo_for(self, uid: str) -> None:
+        """Take one pod out of the transaction, with its reservation as it was before."""
+        self._unplace(uid)
+        self._put_back(uid)
+
+    def commit_for(self, uid: str) -> None:
+        """Keep one placed pod, whatever becomes of the rest."""
+        if self.assignments.pop(uid).pod.resource_claims:
+            self.cluster.allocations.note_arrival(uid)
+        self._end_lifted(uid)
 
     def checkpoint(self) -> Checkpoint:
         self._saved.clear()
@@ -125,6 +151,14 @@ class Transaction:
         changes = self.cluster.changes
         del changes.opened_rows[checkpoint.opened_rows :], changes.keys[checkpoint.keys :]
 
+    def rollback_in_steps(self, checkpoint: Checkpoint) -> Iterator[int]:
+        """Like `rollback`, but yields the work done."""
+        while len(self._undo) > checkpoint.steps:
+            undo, *arguments = self._undo.pop()
+            undo(*arguments)
+            yield _WORK_PER_UNDO
+        self.rollback(checkpoint)
+
     def commit(self) -> list[Assignment]:
         """Keep the changes, and end the transaction. The caller must see to the Bindings."""
         self._undo.clear()
@@ -136,10 +170,22 @@ class Transaction:
         return list(self.assignments.values())
 
     def _unplace(self, uid: str) -> None:
-        volumes, devices = self.assignments.pop(uid).choices
+        if uid not in self.assignments:
+            return
+        _, row, (volumes, devices) = self.assignments.pop(uid)
         self.cluster.storage.forget(uid, volumes)
         self.cluster.allocations.forget(uid, [each.claim.key for each in devices])
         self.cluster.remove_pod(uid)
+        if self._suspensions:  # Its node may have gone meanwhile.
+            self.cluster.vacate_if_unused(row)
+
+    def _put_back(self, uid: str) -> None:
+        if (reservation := self.cluster.reservations.end_lifted(uid)) is not None:
+            self.cluster.set_reservation(reservation)
+
+    def _end_lifted(self, uid: str) -> None:
+        if (reservation := self.cluster.reservations.end_lifted(uid)) is not None:
+            self.cluster.vacate_if_unused(reservation.row)
 
     def _when_committed(self, finish: Callable[..., object], *arguments: object) -> None:
         """Put off a step that could not be undone."""
@@ -157,7 +203,12 @@ class Transaction:
 
     def _save_reservation_order(self) -> None:
         if self._is_unsaved(Reservation):
-            self._undo.append((self.cluster.reservations.save_order(),))
+            restore = self.cluster.reservations.save_order()
+            self._undo.append((self._unless_suspended_since, self._suspensions, restore))
+
+    def _unless_suspended_since(self, suspensions: int, restore: Callable[[], None]) -> None:
+        if suspensions == self._suspensions:  # Otherwise it would undo what events have done.
+            restore()
 
     def _is_unsaved(self, order: Hashable) -> bool:
         """Whether this order has yet to be saved. Once after each checkpoint is enough."""

@@ -171,7 +171,9 @@ class Plan(msgspec.Struct, frozen=True):
     """Run a scheduling cycle for up to `limit` pods. A gang comes whole, even past that."""
 
     limit: int
-    skips_backoff: bool = False  # For callers whose clock stands still.
+    # For callers whose clock stands still. Nothing waits for them, so no work is suspended either.
+    skips_backoff: bool = False
+    work: int = 4000  # Its budget, in the units of `steps.py`: a few tens of milliseconds.
 
 
 Event = (

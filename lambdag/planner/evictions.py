@@ -128,7 +128,8 @@ class MarkedEvictions:
     def _members(self, gang: Gang) -> list[Pod]:
         """Those that are not being deleted, even if they are about to be."""
         pods = (self._cluster.placements[uid].pod for uid in gang.placed_uids)
-        return [pod for pod in pods if not pod.terminating]
+        # A member that is placed and still waits is only in a trial.
+        return [pod for pod in pods if not (pod.terminating or pod.uid in gang.waiting_uids)]
 
     def _update_pods(self, eviction: _Eviction) -> None:
         """Pods that are about to be deleted count as leaving, and no longer for their gang."""

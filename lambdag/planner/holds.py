@@ -39,12 +39,16 @@ def beneficiary_of(pod: Pod) -> Beneficiary:
 
 def needed(cluster: Cluster) -> Iterator[Hold]:
     """The holds for the reservations as they are now."""
-    for row, reservations in cluster.reservations.by_row.items():
+    by_row = defaultdict[int, list[Reservation]](list)
+    # A gang's own trial lifts its reservations, and may be suspended meanwhile.
+    for each in (cluster.reservations.lifted | cluster.reservations.by_uid).values():
+        by_row[each.row].append(each)
+    for row, reservations in by_row.items():
         node = cluster.table.nodes[row]
         if node is None or cluster.config.pool_taint in node.taints:
             continue
         groups = defaultdict[Beneficiary, list[Pod]](list)
-        for reservation in reservations.values():
+        for reservation in reservations:
             if _is_held(cluster, reservation):
                 groups[beneficiary_of(reservation.pod)].append(reservation.pod)
         for pods in groups.values():

@@ -25,6 +25,7 @@ from lambdag.planner.gangs.unschedulable import UnschedulableGangs
 from lambdag.planner.nodes import NodeEvents
 from lambdag.planner.placement.batch import BatchScheduler
 from lambdag.planner.placement.failures import FailureHandler
+from lambdag.planner.placement.overtaking import Overtaking
 from lambdag.planner.placement.place_pod import PodPlacer
 from lambdag.planner.preemption.nominator import Nominator
 from lambdag.planner.preemption.preemption import Preemption
@@ -64,7 +65,15 @@ class Scheduler:
         self._claims = PreBindResults(cluster, cache, binding)
         self._repeats = repeats = Repeats(cluster, queue)
         self._failures = failures = FailureHandler(
-            cluster, profiles, queue, nominator, preemption, binding, unschedulable, repeats
+            cluster,
+            filters,
+            profiles,
+            queue,
+            nominator,
+            preemption,
+            binding,
+            unschedulable,
+            repeats,
         )
         self._cycle = SchedulingCycle(
             cluster,
@@ -76,6 +85,7 @@ class Scheduler:
             GangScheduler(
                 filters, profiles, queue, nominator, placer, binding, preemption, gangs, repeats
             ),
+            Overtaking(filters, profiles, queue, placer, binding),
             preemption,
             binding,
             self._claims,
@@ -174,6 +184,7 @@ class Scheduler:
         return uid in self.cache.assumed
 
     def _reconfigure(self, config: Config) -> list[actions.Action]:
+        self._cycle.end_attempt()
         cluster, before = self.cluster, self.cluster.config
         cluster.reconfigure(config, waiting=(each.pod for each in self.queue.entries.values()))
         self.profiles.reconfigure()

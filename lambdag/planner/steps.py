@@ -11,6 +11,25 @@ T = TypeVar("T")
 Steps = Generator[int, None, T]
 
 
+class Budget:
+    """The work that one scheduling cycle may still do."""
+
+    def __init__(self, work: float) -> None:
+        self.left = work
+
+    @property
+    def is_spent(self) -> bool:
+        return self.left <= 0
+
+    def spend_on(self, steps: Steps[None]) -> bool:
+        """Go on with the work until it is done, or else the budget is spent. True if it is done."""
+        for work in steps:
+            self.left -= work
+            if self.left <= 0:
+                return False
+        return True
+
+
 def finish(steps: Steps[T]) -> T:
     """Do all the work at once."""
     try:

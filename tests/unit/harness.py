@@ -1,5 +1,7 @@
 """Drives the real planner from manifests, on a clock that the test moves."""
 
+import math
+
 import numpy as np
 
 from lambdag.config.config import Config
@@ -39,6 +41,8 @@ def gone(manifest):
 
 
 class Harness:
+    work = events.Plan(1).work
+
     def __init__(self, *nodes, profile=None, **config):
         """`profile` is a name, or a profile to use as the default."""
         if isinstance(profile, str):
@@ -68,7 +72,7 @@ class Harness:
         for each in pods:
             self.send(events.PendingPodSeen(each))
         self.actions = []
-        while planned := self.send(events.Plan(10_000)):
+        while (planned := self.send(events.Plan(10_000, work=self.work))) or self.is_busy():
             self.actions += planned
         return {
             each.pod.name: each.failure.message
@@ -77,6 +81,9 @@ class Harness:
             for each in self.actions
             if type(each) in (actions.Bind, actions.ClaimVolumes, actions.MarkUnschedulable)
         }
+
+    def is_busy(self):
+        return self.scheduler.next_plan() == -math.inf
 
     def having(self, *manifests, version=1):
         for manifest in manifests:

@@ -16,6 +16,7 @@ def check(scheduler):
     _check_reservations_have_owners(scheduler)
     _check_claims_have_owners(scheduler)
     _check_waiting_list(scheduler)
+    _check_queue(scheduler)
 
 
 def check_cluster(cluster):
@@ -30,13 +31,25 @@ def by_row(counts):
     return dict(zip(counts.rows.tolist(), counts.counts.tolist(), strict=True))
 
 
+def in_trial(scheduler):
+    """The assignments of a trial that is suspended."""
+    attempt = scheduler._cycle._attempt
+    return attempt.transaction.assignments if attempt and attempt.transaction else {}
+
+
 def _check_rows(cluster):
     table, on_rows = cluster.table, defaultdict(dict)
     for uid, (pod, row) in cluster.placements.items():
         on_rows[row][uid] = pod
     assert cluster.placed.by_row == on_rows
     with_nodes = {row for row, node in enumerate(table.nodes) if node}
-    assert set(table.rows.values()) == with_nodes | {*on_rows, *cluster.reservations.by_row}
+    lifted = {each.row for each in cluster.reservations.lifted.values()}
+    assert set(table.rows.values()) == {
+        *with_nodes,
+        *on_rows,
+        *cluster.reservations.by_row,
+        *lifted,
+    }
     assert all(table.names[row] == name for name, row in table.rows.items())
     assert table.node_count == len(with_nodes)
 
@@ -111,12 +124,14 @@ def _check_reservations(cluster):
 
 def _check_each_pod_has_one_state(scheduler):
     cluster, queue, cache = scheduler.cluster, scheduler.queue, scheduler.cache
-    assert queue.entries.keys().isdisjoint(cluster.placements)
+    tried = in_trial(scheduler).keys()
+    assert queue.entries.keys() & cluster.placements.keys() == tried
+    assert cluster.topology.pinned is None
+    assert scheduler._cycle._attempt or not cluster.reservations.lifted
     assert cluster.reservations.by_uid.keys().isdisjoint(cluster.placements)
     assert set(cache.prebind) <= cache.assumed.keys() <= cluster.placements.keys()
-    assert all(
-        pod.node_name or uid in cache.assumed for uid, (pod, _) in cluster.placements.items()
-    )
+    unbound = {uid for uid, (pod, _) in cluster.placements.items() if not pod.node_name}
+    assert unbound <= cache.assumed.keys() | tried
     sizes = Counter(each.sub_queue for each in queue.entries.values())
     assert all(queue.size(each) == sizes[each] for each in SubQueue)
     waiting = {uid: gang.id for gang in cluster.gangs._gangs.values() for uid in gang.waiting_uids}
@@ -136,7 +151,7 @@ def _check_gangs_have_one_priority(scheduler):
 
 def _check_reservations_have_owners(scheduler):
     cluster, nominator, uids = scheduler.cluster, scheduler.cache.nominator, defaultdict(set)
-    for uid, each in cluster.reservations.by_uid.items():
+    for uid, each in (cluster.reservations.by_uid | cluster.reservations.lifted).items():
         uids[each.purpose].add(uid)
         if each.purpose is Purpose.NOMINATION:
             assert nominator.node_of(uid) == cluster.table.names[each.row]
@@ -151,10 +166,27 @@ def _check_claims_have_owners(scheduler):
     cluster, prebind = scheduler.cluster, scheduler.cache.prebind
     reserving = {uid for uid, each in cluster.reservations.by_uid.items() if each.choices.volumes}
     with_volumes = {uid for uids in cluster.storage._assumed.values() for uid in uids}
+    tried = in_trial(scheduler)
+    reserving |= {uid for uid, each in tried.items() if each.choices.volumes}
     assert with_volumes == {*prebind.volumes, *reserving}
     holders = {holder for each in cluster.allocations._assumed.values() for holder in each}
-    assert {each for each in holders if isinstance(each, str)} == set(prebind.devices)
+    with_devices = {*prebind.devices, *(uid for uid, each in tried.items() if each.choices.devices)}
+    assert {each for each in holders if isinstance(each, str)} == with_devices
     assert not cluster.allocations._suspended
+
+
+def _check_queue(scheduler):
+    queue, backlog = scheduler.queue, scheduler.queue.backlog
+    ungated = {uid for uid, each in queue.entries.items() if not each.pod.gates}
+    grouped = [uid for group in backlog.groups.values() for uid in group.pods]
+    assert sorted([*grouped, *backlog._ungrouped]) == sorted(ungated)
+    active = {uid: each for uid, each in queue.entries.items() if each.sub_queue is SubQueue.ACTIVE}
+    by_namespace = {uid for pods in queue.active_lone_pods.values() for uid in pods}
+    assert by_namespace == {uid for uid, each in active.items() if each.pod.gang is None}
+    # An active pod will have its turn, unless it is having it.
+    in_heap = {each.pod.uid for *_, ticket, each in queue._active if ticket == each.ticket}
+    attempt = scheduler._cycle._attempt
+    assert active.keys() - in_heap <= ({attempt.head.pod.uid} if attempt else set())
 
 
 def _check_waiting_list(scheduler):

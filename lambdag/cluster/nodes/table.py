@@ -49,6 +49,7 @@ class NodeTable:
         self.nodes: list[Node | None] = []
         self.node_count = 0
         self.clock = RowClock()
+        self.reuses_rows = True  # False while a suspended trial may remember the row's last node.
         self._vacant: list[int] = []
 
     def __len__(self) -> int:
@@ -56,7 +57,7 @@ class NodeTable:
 
     def claim_row(self, name: str) -> int:
         if name not in self.rows:
-            if self._vacant:
+            if self._vacant and self.reuses_rows:
                 self.rows[name] = heapq.heappop(self._vacant)
                 self.names[self.rows[name]] = name
             else:

@@ -95,6 +95,8 @@ class Reservations:
         self.by_row: dict[int, dict[str, Reservation]] = {}
         self._terms = Counter[AffinityTerm]()
         self._groups: dict[Signature, _Groups] = {}  # By what some pods' filters can see of them.
+        # By uid, those that an open transaction has lifted, and will put back unless it commits.
+        self.lifted: dict[str, Reservation] = {}
 
     def add(self, reservation: Reservation) -> None:
         self.refresh(reservation)
@@ -109,6 +111,11 @@ class Reservations:
         reservation = self.by_uid.pop(uid)
         unfile(self.by_row, reservation.row, uid)
         self._count(reservation, -1)
+
+    def end_lifted(self, uid: str) -> Reservation | None:
+        if (reservation := self.lifted.pop(uid, None)) is not None:
+            self.clock.touch(reservation.row)
+        return reservation
 
     def group_of(self, reservation: Reservation) -> Hashable:
         return reservation.purpose, self._footprint(reservation.pod)

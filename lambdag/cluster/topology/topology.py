@@ -26,7 +26,9 @@ class Topology:
         self._hypernodes = objects.of(catalog.HYPERNODES)
         self._label_by_tier: dict[int, str] = {}
         self._tree: Tree | None = None
-        self._counted_for: tuple[Tree, int] | None = None
+        # If set, it stands for the tree: a suspended trial goes on with the domains that it knows.
+        self.pinned: Tree | None = None
+        self._counted_for: tuple[Tree, tuple[int, ...]] | None = None
         self._touched: set[int] = set()
         objects.follow(catalog.HYPERNODES, lambda *_: self.forget_tree())
 
@@ -35,7 +37,7 @@ class Topology:
         self.forget_tree()
 
     def forget_tree(self) -> None:
-        self._tree = None
+        self._tree = self._counted_for = None
 
     def touch(self, row: int) -> None:
         """Note that a node's usage has changed."""
@@ -47,6 +49,11 @@ class Topology:
 
     @property
     def tree(self) -> Tree:
+        if (pinned := self.pinned) is not None:
+            if new_rows := len(self._table) - len(pinned.leaf_of):
+                pinned.leaf_of = np.pad(pinned.leaf_of, (0, new_rows), constant_values=-1)
+                self.forget_tree()  # It may be the same object.
+            return pinned
         if self._tree is None or len(self._tree.leaf_of) != len(self._table):
             if self._label_by_tier:
                 self._tree = tree_sources.from_labels(self._table, self._label_by_tier)
@@ -65,8 +72,8 @@ class Topology:
         tree, allocatable, used = self.tree, self._tensors.allocatable, self._tensors.used
         rows = np.fromiter(self._touched, np.int64, len(self._touched))
         self._touched.clear()
-        if self._counted_for != (tree, len(used)):
-            self._counted_for, rows = (tree, len(used)), np.arange(len(tree.leaf_of))
+        if self._counted_for != (counted_for := (tree, used.shape)):
+            self._counted_for, rows = counted_for, np.arange(len(tree.leaf_of))
             self._capacity, self._used = np.zeros((2, len(used), len(tree)), np.int64)
             self._counted = np.zeros_like(used)
             links, blank = (rows, tree.leaf_of, tree.parents), np.zeros_like(used)

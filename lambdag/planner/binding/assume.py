@@ -2,6 +2,7 @@
 
 Once a pod's `Bind` is out, only the informer and the outcome of that write can end its
 assumption. News of pending pods may be late or incomplete, so it then frees no room.
+A member of a gang whose trial is suspended is queued, though the cluster counts it on a node.
 """
 
 import math
@@ -57,7 +58,7 @@ class AssumeCache:
         elif (assumed := self.assumed.get(pod.uid)) is not None:
             if pod.is_newer_than(assumed.queued.pod):
                 assumed.queued.pod = self._cluster.resolve(pod)
-        elif pod.uid not in self._cluster.placements:
+        elif pod.uid not in self._cluster.placements or pod.uid in self.queue.entries:
             self.queue.offer(self._cluster.resolve(pod), now)
 
     def forget_pending(self, uid: str) -> None:
@@ -95,7 +96,7 @@ class AssumeCache:
 
     def list_bound(self, pods: Sequence[Pod], begun_at: float) -> None:
         listed = {pod.uid for pod in pods}
-        for uid in self._cluster.placements.keys() - listed:
+        for uid in self._cluster.placements.keys() - listed - self.queue.entries.keys():
             # A list says nothing about a write that may have succeeded after it began.
             if uid not in self.assumed or self._confirmed_at.get(uid, math.inf) < begun_at:
                 self.see_gone(uid)
@@ -116,6 +117,7 @@ class AssumeCache:
 
     def see_gone(self, uid: str) -> None:
         """Free the room of a pod that is gone, or has finished."""
+        self.queue.remove(uid)  # If it is in a trial, it has never been on that node.
         if (placement := self._cluster.placements.get(uid)) and placement.pod.resource_claims:
             self._cluster.allocations.note_departure(*placement)
         self._delete(uid)

@@ -3,11 +3,9 @@
 Pods take it in groups. A gang is one group, and a lone pod is a group of one.
 """
 
-from collections.abc import Iterable
-
 from lambdag.cluster.changes import ChangeKey
 from lambdag.cluster.state import Cluster
-from lambdag.cluster.transaction import Assignment
+from lambdag.cluster.transaction import Assignment, Transaction
 from lambdag.model.choices import NO_CHOICES
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import Pod, SchedulingFailure
@@ -15,6 +13,9 @@ from lambdag.planner import actions
 from lambdag.planner.binding.assume import AssumeCache, AssumedPod
 from lambdag.planner.binding.recheck import Recheck
 from lambdag.planner.queue.queue import QueuedPod
+from lambdag.planner.steps import Steps
+
+_WORK_PER_MEMBER = 3
 
 
 class BindingCycle:
@@ -27,20 +28,34 @@ class BindingCycle:
         self._collisions = cache.prebind.collisions
         self.waiting_gangs: dict[GangId, list[AssumedPod]] = {}
 
-    def start(
-        self, group: Iterable[tuple[QueuedPod, Assignment]], now: float
-    ) -> list[actions.Action]:
-        """Assume pods that a transaction has committed. Returns their first writes."""
-        members: list[AssumedPod] = []
-        writes: list[actions.Action] = []
-        for queued, (pod, row, choices) in group:
+    def start(self, queued: QueuedPod, assignment: Assignment, now: float) -> list[actions.Action]:
+        """Assume a lone pod that a transaction has committed. Returns its first writes."""
+        member = self._cache.assume(queued)
+        return self._start_prebind(assignment, now) or self._bind([member], now)
+
+    def start_gang(
+        self, gang: GangId, uids: list[str], transaction: Transaction, reason: str, now: float
+    ) -> Steps[list[actions.Action]]:
+        """Commit and assume the members one by one. Returns their first writes, all together."""
+        members, writes = list[AssumedPod](), list[actions.Action]()
+        is_permitted = True
+        for uid in filter(transaction.assignments.__contains__, uids):
+            assignment, queued = transaction.assignments[uid], self._cache.queue.entries[uid]
+            transaction.commit_for(uid)
+            queued.reason = reason
             members.append(self._cache.assume(queued))
-            if choices is not NO_CHOICES:
-                node_name = self._cluster.table.names[row]
-                writes += self._cache.prebind.start(pod, node_name, choices, now)
-        if writes and members[0].gang is not None:
-            self.waiting_gangs[members[0].gang] = members
-        return writes or self._bind(members, now)
+            writes += self._start_prebind(assignment, now)
+            yield _WORK_PER_MEMBER
+        for each in () if writes else filter(self._is_assumed, members):
+            is_permitted &= self._collisions.permit(each.queued.pod.uid)
+            yield 1
+        if members and len(members) < len(uids):  # One has left meanwhile, so none is bound.
+            self._cache.withdraw(members[0].queued.pod.uid, now)
+        if is_permitted and not writes and all(map(self._is_intact, members)):
+            return self._bindings(members, now)
+        self.waiting_gangs[gang] = members
+        self._cluster.changes.keys.append(gang)
+        return writes
 
     def review(self, change_keys: set[ChangeKey], now: float) -> list[actions.Action]:
         """Bind the groups whose wait is over, and give up those that have failed."""
@@ -104,11 +119,20 @@ class BindingCycle:
                 self._cache.queue.retry_later(queued, now)
         return []
 
+    def _start_prebind(self, assignment: Assignment, now: float) -> list[actions.Action]:
+        pod, row, choices = assignment
+        if choices is NO_CHOICES:
+            return []
+        return self._cache.prebind.start(pod, self._cluster.table.names[row], choices, now)
+
     def _bind(self, members: list[AssumedPod], now: float) -> list[actions.Action]:
         if [each for each in members if not self._collisions.permit(each.queued.pod.uid)]:
             if members[0].gang is not None:
                 self.waiting_gangs.setdefault(members[0].gang, []).extend(members)
             return []
+        return self._bindings(members, now)
+
+    def _bindings(self, members: list[AssumedPod], now: float) -> list[actions.Action]:
         binds: list[actions.Action] = []
         gang = members[0].gang if members else None
         start = "" if gang is None else self._cluster.gangs[gang].start_digest(len(members))

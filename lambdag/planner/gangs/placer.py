@@ -11,9 +11,9 @@ from lambdag.filters.pod_filters import Filters, PodFilters
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.gangs.spec import MAX_SIZE
 from lambdag.model.pods.pod import Pod
-from lambdag.planner.gangs import capacity, distribute, sub_gangs
+from lambdag.planner.gangs import capacity, distribute
 from lambdag.planner.gangs.cleared import ClearedNodes
-from lambdag.planner.placement.place_pod import assign, avoid_failed_nodes
+from lambdag.planner.placement.place_pod import assign, avoid_failed_nodes, work_on_nodes
 from lambdag.planner.queue.queue import QueuedPod
 from lambdag.planner.steps import Steps
 from lambdag.scoring.profiles import Profiles
@@ -52,14 +52,14 @@ class GangPlacer:
         return capacity.CapacityBound(self.filters, evicts=self.evicts, used=used)
 
     def place_all(
-        self, pods: Sequence[Pod], domain: int, near: list[int] | None, spare: int
+        self, pod_sets: list[list[Pod]], domain: int, near: list[int] | None, spare: int
     ) -> Steps[bool]:
         """Place the pods close to the rows in `near`, unless that is None.
 
         False as soon as more than `spare` have found no node.
         """
         put_off, missed = list[Pod](), 0
-        for pod_set in self.largest_first(sub_gangs.pod_sets_of(pods)):
+        for pod_set in self.largest_first(pod_sets):
             previous = None
             for pod, leaf in zip(pod_set, self._leaves(pod_set, domain, near), strict=True):
                 row = yield from self.place(pod, self._choices(pod, previous, leaf, domain))
@@ -78,7 +78,7 @@ class GangPlacer:
 
     def place(self, pod: Pod, choices: Sequence[Ints]) -> Steps[int | None]:
         """Place the pod on the best node of the first choice that has one. The last holds all."""
-        yield _WORK_PER_TRY
+        yield _WORK_PER_TRY + work_on_nodes(self._cluster)
         self.tries += 1
         if self.allowed_nodes is not None:
             choices = [rows[self.allowed_nodes[rows]] for rows in choices]

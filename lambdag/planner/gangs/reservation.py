@@ -16,7 +16,7 @@ from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.gangs.capacity import count_slots
 from lambdag.planner.gangs.device_room import DeviceRoom
-from lambdag.planner.gangs.sub_gangs import SubGang, pod_sets_of
+from lambdag.planner.gangs.sub_gangs import SubGang
 
 
 class GangReservation:
@@ -60,7 +60,8 @@ class GangReservation:
         devices = DeviceRoom(self._filters.allocator, self.reserved)
         pieces: list[tuple[list[Pod], SubGang | None]] = []
         pieces += [(s, part) for part in sub_gang.parts for s in _divided(part.pod_sets, sub_gang)]
-        pieces += [(s, None) for s in _divided(pod_sets_of(sub_gang.loose_pods), sub_gang)]
+        loose = sub_gang.pod_sets_of(sub_gang.loose_pods)
+        pieces += [(s, None) for s in _divided(loose, sub_gang)]
         rows_by_side: tuple[list[int], list[int]] = [], []  # The second are kept apart.
         for number, (pod_set, part) in enumerate(pieces):
             pod, count, side = pod_set[0], len(pod_set), pod_set[0].uid in sub_gang.kept_apart

@@ -1,25 +1,28 @@
 """One gang's attempt: all of it is placed, or it preempts, or its members are told why not."""
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from lambdag.claims.dra import resource_claims
 from lambdag.claims.volumes import volume_claims
 from lambdag.cluster.changes import Change
-from lambdag.cluster.transaction import Assignment, Transaction
+from lambdag.cluster.transaction import Transaction
 from lambdag.filters.pod_filters import Filters
-from lambdag.model.gangs.spec import WAITING_FOR_GANG, GangId, GangNotReady
+from lambdag.filters.static import StaticFilterResult
+from lambdag.model.gangs.spec import GangId, GangNotReady, GangSpec
 from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.planner import actions
+from lambdag.planner.attempt import Attempt
 from lambdag.planner.binding.cycle import BindingCycle
-from lambdag.planner.gangs import messages
+from lambdag.planner.gangs import messages, sub_gangs
 from lambdag.planner.gangs.capacity import (
     CapacityBound,
     change_keys_of,
-    distinct,
     signature_for_slots,
 )
+from lambdag.planner.gangs.incomplete import Incomplete
 from lambdag.planner.gangs.placer import GangPlacer
 from lambdag.planner.gangs.preempting import eviction
 from lambdag.planner.gangs.search import DomainSearch
@@ -28,10 +31,15 @@ from lambdag.planner.gangs.unschedulable import GangFailure, UnschedulableGangs
 from lambdag.planner.placement.place_pod import PodPlacer
 from lambdag.planner.preemption.nominator import Nominator
 from lambdag.planner.preemption.preemption import Preemption
-from lambdag.planner.queue.queue import FIRST_BACKOFF, Queue, QueuedPod, SubQueue
+from lambdag.planner.queue.queue import Queue, QueuedPod, SubQueue
 from lambdag.planner.repeats import Repeats
 from lambdag.planner.steps import Steps
 from lambdag.scoring.profiles import Profiles
+
+_CATCH_UPS = 3
+_WORK_PER_GANG = 100
+_WORK_PER_ARRIVAL = 8
+_WORK_PER_MEMBER = 2
 
 
 @dataclass
@@ -48,37 +56,63 @@ class GangScheduler:
     unschedulable: UnschedulableGangs
     repeats: Repeats
 
-    def schedule(self, gang: GangId, now: float, *, may_wait: bool) -> Steps[list[actions.Action]]:
-        """Attempt the gang. Afterwards no member is active, unless some were placed."""
+    def schedule(
+        self, gang: GangId, attempt: Attempt, now: float, *, may_wait: bool
+    ) -> Steps[list[actions.Action]]:
+        """Attempt the gang. If it fails, none of the members that it began with stays active."""
+        planned = yield from self._put_off_again(gang, attempt, now, may_wait=may_wait)
+        if planned is not None:
+            return planned
         members = self.queue.ungated_members(gang)
         if self.placer.awaits_kernels(members):
             return self.placer.put_off_for_kernels(members, now)
+        attempt.uids.update(queued.pod.uid for queued in members)
+        yield _WORK_PER_GANG + len(members) // 4
         try:
             if may_wait and any(self.placer.awaits_claims(each, now) for each in members):
                 raise GangNotReady.waiting(gang, "the ResourceClaims of its members")
-            gang_tree = self._gang_tree(gang, [queued.pod for queued in members])
+            gang_tree = yield from self._gang_tree(gang, [queued.pod for queued in members])
         except GangNotReady as not_ready:
-            return self._put_off(gang, members, not_ready, now, may_wait=may_wait)
-        warnings = [warning for queued in members for warning in self.placer.begin(queued, now)]
+            attempt.is_decided = True
+            return (yield from self._put_off(gang, members, not_ready, now, may_wait=may_wait))
+        for queued in members:
+            yield 1
+            attempt.planned += self.placer.begin(queued, now)
         failure = GangFailure(whole=gang_tree.whole)
-        assignments, why_not = yield from self._place(gang, gang_tree, failure)
-        if assignments:
-            return warnings + self._bind(gang, assignments, now)
-        marks = yield from self._handle_failure(gang, members, gang_tree, failure, why_not, now)
-        return warnings + marks
+        with attempt.trial() as transaction:
+            placer = GangPlacer(self.filters, self.profiles, transaction, self.queue.entries)
+            search = DomainSearch(placer, len(gang_tree.whole.pods))
+            if (yield from self._place(gang, gang_tree, search, transaction, failure)):
+                yield from self._catch_up(attempt, gang_tree, search, transaction)
+                return (yield from self._bind(gang, attempt, transaction, now))
+            why_not = yield from self._why_not(gang, gang_tree.whole, placer, search, failure)
+            yield from transaction.rollback_in_steps(transaction.start)
+        return (
+            yield from self._handle_failure(
+                gang, attempt, members, gang_tree, failure, why_not, now
+            )
+        )
 
-    def _gang_tree(self, gang_id: GangId, waiting: list[Pod]) -> GangTree:
+    def _gang_tree(self, gang_id: GangId, waiting: list[Pod]) -> Steps[GangTree]:
+        self._require_enough(gang_id, waiting)
+        ranked = yield from sub_gangs.rank(waiting)
+        spec, cluster = self._require_enough(gang_id, waiting), self.filters.cluster
+        default = self.profiles.pipeline(waiting[0]).topology
+        # It is asked once, and perhaps after a suspension.
+        bound = functools.cache(partial(CapacityBound, self.filters, evicts=True))
+        gang = cluster.gangs[gang_id]
+        return GangTree(
+            cluster, gang, spec, ranked, default, lambda p: not bound().slots([p]).any()
+        )
+
+    def _require_enough(self, gang_id: GangId, waiting: list[Pod]) -> GangSpec:
         if gang_id in self.binding.waiting_gangs:
             raise GangNotReady.waiting(gang_id, "the Bindings of its other members")
-        cluster = self.filters.cluster
-        gang = cluster.gangs[gang_id]
+        gang = self.filters.cluster.gangs[gang_id]
         spec = gang.spec(members := gang.placed() + waiting)
-        # This much is cheap, and is all that most members' arrivals need.
         if lack := spec.lack(members + gang.succeeded()):
             raise GangNotReady.waiting(gang_id, lack)
-        default = self.profiles.pipeline(waiting[0]).topology
-        bound = CapacityBound(self.filters, evicts=True)
-        return GangTree(cluster, gang, spec, waiting, default, lambda p: not bound.slots([p]).any())
+        return spec
 
     def _put_off(
         self,
@@ -88,65 +122,125 @@ class GangScheduler:
         now: float,
         *,
         may_wait: bool,
-    ) -> list[actions.Action]:
-        self.unschedulable.add(gang, GangFailure({Change.NODES}), now)
-        # While members are arriving, a write to each would only slow their Bindings.
-        is_growing = may_wait and now < max(each.queued_at for each in members) + FIRST_BACKOFF
-        status = SchedulingFailure(not_ready.reason, str(not_ready))
+    ) -> Steps[list[actions.Action]]:
+        incomplete = Incomplete(last_arrival=max(each.queued_at for each in members))
+        for pod in self.filters.cluster.gangs[gang].placed() + [each.pod for each in members]:
+            incomplete.add_sample(pod)
+        self.unschedulable.add(gang, GangFailure({Change.NODES}, incomplete=incomplete), now)
+        if not (may_wait and incomplete.keeps_quiet(not_ready, now)):
+            incomplete.status = SchedulingFailure(not_ready.reason, str(not_ready))
         planned: list[actions.Action] = []
-        for queued in members:
+        for queued in self._still_waiting(gang, members):
             self.nominator.end(queued.pod.uid)
-            if not (is_growing and not_ready.reason == WAITING_FOR_GANG):
-                planned += self._park(queued, status, now)
+            if incomplete.status is not None:
+                planned += self._park(queued, incomplete.status, now)
             elif queued.sub_queue is SubQueue.ACTIVE:
-                self.queue.retry_later(queued, now)
+                incomplete.wait_untold(self.queue, queued, now)
+            yield _WORK_PER_MEMBER
+        return planned
+
+    def _put_off_again(
+        self, gang: GangId, attempt: Attempt, now: float, *, may_wait: bool
+    ) -> Steps[list[actions.Action] | None]:
+        """Like `_put_off`, at no cost for the members that were put off. None if it cannot be."""
+        cluster, head = self.filters.cluster, attempt.head
+        incomplete = self.unschedulable.incomplete(gang)
+        if incomplete is None or gang in self.binding.waiting_gangs:
+            return None
+        yield _WORK_PER_ARRIVAL
+        if (not_ready := incomplete.why_still(cluster, self.queue, gang, head)) is None:
+            return None
+        if may_wait and incomplete.keeps_quiet(not_ready, now):
+            self.nominator.end(head.pod.uid)
+            incomplete.wait_untold(self.queue, head, now)
+            return []
+        if (status := SchedulingFailure(not_ready.reason, str(not_ready))) != incomplete.status:
+            return None
+        attempt.is_decided, planned = True, list[actions.Action]()
+        untold, incomplete.untold = incomplete.untold | {head.pod.uid: head}, {}
+        for queued in self._still_waiting(gang, untold.values()):
+            self.nominator.end(queued.pod.uid)
+            planned += self._park(queued, status, now)
+            yield _WORK_PER_MEMBER
         return planned
 
     def _place(
-        self, gang: GangId, gang_tree: GangTree, failure: GangFailure
-    ) -> Steps[tuple[list[Assignment], str]]:
-        """The committed assignments, or else none and the reason."""
-        whole, needed, cluster = gang_tree.whole, gang_tree.min_members, self.filters.cluster
-        reserved = cluster.reservations.by_uid
+        self,
+        gang: GangId,
+        gang_tree: GangTree,
+        search: DomainSearch,
+        transaction: Transaction,
+        failure: GangFailure,
+    ) -> Steps[bool]:
+        whole, needed = gang_tree.whole, gang_tree.min_members
+        reserved = self.filters.cluster.reservations.by_uid
         nominated = {pod.uid: reserved[pod.uid].row for pod in whole.pods if pod.uid in reserved}
-        with Transaction(cluster) as transaction:
-            transaction.unreserve([*nominated, *self._reserved_for(gang)])
-            placer = GangPlacer(self.filters, self.profiles, transaction, self.queue.entries)
-            search = DomainSearch(placer, len(whole.pods))
-            failure.passed_bound = CapacityBound(self.filters).may_fit(whole)
-            if failure.passed_bound and (
-                (yield from search.place(whole))
-                or (needed is not whole and (yield from search.place(needed)))
-                or (yield from search.place_as_nominated(whole, nominated))
-            ):
-                return transaction.commit(), ""
-            for pod in distinct(signature_for_slots(cluster), whole.pods):
-                placer.change_keys |= change_keys_of(self.filters.for_pod(pod))
-            for pod in () if failure.passed_bound else whole.pods:  # Any claim can lift the bound.
-                placer.change_keys.update(volume_claims.change_keys(cluster.storage, pod))
-            failure.change_keys = placer.change_keys
-            return [], messages.no_room(
-                self.filters, gang, whole, placer.failure, gave_up=search.is_exhausted
-            )
+        yield from _lift(transaction, [*nominated, *self._reserved_for(gang)])
+        failure.passed_bound = CapacityBound(self.filters).may_fit(whole)
+        return failure.passed_bound and (
+            (yield from search.place(whole))
+            or (needed is not whole and (yield from search.place(needed)))
+            or (yield from search.place_as_nominated(whole, nominated))
+        )
+
+    def _catch_up(
+        self, attempt: Attempt, gang_tree: GangTree, search: DomainSearch, transaction: Transaction
+    ) -> Steps[None]:
+        """Adapt a trial to the events that came while it was suspended, or else cancel it."""
+        if not attempt.was_suspended:
+            return
+        for _ in range(_CATCH_UPS):  # Each is shorter. The check before each write has the rest.
+            yield from search.replace_displaced(attempt.take_changed_rows())
+        attempt.see_current_tree()
+        rows = {uid: each.row for uid, each in transaction.assignments.items()}
+        if not gang_tree.is_still_met_by(rows):
+            attempt.cancel()
+        yield len(rows) // 4
+
+    def _why_not(
+        self,
+        gang: GangId,
+        whole: SubGang,
+        placer: GangPlacer,
+        search: DomainSearch,
+        failure: GangFailure,
+    ) -> Steps[str]:
+        """The members' message. The failure gets the changes that could let the gang in."""
+        cluster, seen = self.filters.cluster, set[Hashable]()
+        signature, failure.change_keys = signature_for_slots(cluster), placer.change_keys
+        for pod in reversed(whole.pods):
+            if (key := signature(pod)) not in seen:
+                seen.add(key)
+                failure.change_keys |= change_keys_of(self.filters.for_pod(pod))
+            if not failure.passed_bound:  # Any claim can lift the bound.
+                failure.change_keys.update(volume_claims.change_keys(cluster.storage, pod))
+            yield _WORK_PER_MEMBER
+        gave_up = search.is_exhausted
+        return messages.no_room(self.filters, gang, whole, placer.failure, gave_up=gave_up)
 
     def _bind(
-        self, gang: GangId, assignments: list[Assignment], now: float
-    ) -> list[actions.Action]:
+        self, gang: GangId, attempt: Attempt, transaction: Transaction, now: float
+    ) -> Steps[list[actions.Action]]:
+        attempt.is_decided = True
         self.unschedulable.discard(gang)
-        tree = self.filters.cluster.topology.tree
-        reason = messages.placed(tree, gang, [each.row for each in assignments])
-        group = [(self.queue.entries[each.pod.uid], each) for each in assignments]
-        for queued, _ in group:
-            queued.reason = reason
-        planned = self.binding.start(group, now)
-        for queued in self.queue.members(gang):  # Beyond the minimum, each takes what it can.
-            self.nominator.end(queued.pod.uid)
-            self.queue.activate(queued)
+        rows = [each.row for each in transaction.assignments.values()]
+        reason = messages.placed(self.filters.cluster.topology.tree, gang, rows)
+        others = [q for q in self.queue.members(gang) if q.pod.uid not in transaction.assignments]
+        uids = list(transaction.assignments)
+        yield len(rows) // 4
+        for queued in others:  # Beyond the minimum, each takes what it can.
+            if queued.sub_queue is not None:
+                self.nominator.end(queued.pod.uid)
+                self.queue.activate(queued)
+            yield 1
+        planned = yield from self.binding.start_gang(gang, uids, transaction, reason, now)
+        transaction.commit()
         return planned
 
     def _handle_failure(
         self,
         gang: GangId,
+        attempt: Attempt,
         members: list[QueuedPod],
         gang_tree: GangTree,
         failure: GangFailure,
@@ -160,16 +254,20 @@ class GangScheduler:
         if not self.preemption.gang_is_waiting([queued.pod for queued in members]):
             for queued in members:
                 self.nominator.end(queued.pod.uid)
+                yield 1
             searches = self._may_search(needed)
-            found = (yield from self._find_victims(gang, needed)) if searches else None
-            if found and self.repeats.allow(members[0].pod, found.victims, now):
-                withdrawals = self.binding.withdraw(found.victims, now)
+            found = (yield from self._find_victims(gang, attempt, needed)) if searches else None
+            if found and attempt.was_suspended and not self._still_helps(found, gang_tree, failure):
+                return []  # Its members are still active, so it starts again.
+            if found and self.repeats.allow(members[0].pod, found.victims, attempt.now):
+                withdrawals = self.binding.withdraw(found.victims, attempt.now)
                 victims = [] if withdrawals else found.victims
                 self.preemption.nominate(found.assignments, victims, found.leaving)
                 if withdrawals:
                     for queued in members:
                         self.queue.back_off(queued, goes_last=True)
                     return withdrawals
+        attempt.is_decided = True
         nominees = [queued for queued in members if self.nominator.is_ours(queued.pod.uid)]
         uids = [queued.pod.uid for queued in nominees]
         failure.nominee = max(uids, key=self.preemption.awaits_room, default="")
@@ -180,16 +278,17 @@ class GangScheduler:
             message += f" Room that opens in {reservation.domain_name} is reserved for it."
         if error := next(filter(None, (queued.eviction_error for queued in nominees)), None):
             message += f" An earlier try failed: {error[1]}"
-        message += self.repeats.remark(members[0].pod, now)
+        message += self.repeats.remark(members[0].pod, attempt.now)
         early = GangNotReady.waiting(gang, "the other members of this pod's subgroup")
         planned: list[actions.Action] = []
-        for queued in members:
+        for queued in self._still_waiting(gang, members):
             uid = queued.pod.uid
             status = SchedulingFailure(actions.UNSCHEDULABLE, message, self.nominator.node_of(uid))
             if uid in gang_tree.early:
                 status = SchedulingFailure(early.reason, str(early))
             own = victims if self.nominator.victims_of(uid) else []
             planned += self._park(queued, status, now, own, searched=searches and not planned)
+            yield _WORK_PER_MEMBER
         return planned
 
     def _may_search(self, needed: SubGang) -> bool:
@@ -198,14 +297,33 @@ class GangScheduler:
         releasable = partial(resource_claims.releasable, self.filters.cluster)
         return may_evict and not any(map(releasable, needed.pods))
 
-    def _find_victims(self, gang: GangId, needed: SubGang) -> Steps[eviction.Eviction | None]:
+    def _find_victims(
+        self, gang: GangId, attempt: Attempt, needed: SubGang
+    ) -> Steps[eviction.Eviction | None]:
         search, entries = self.preemption.search, self.queue.entries
-        with Transaction(self.filters.cluster) as transaction:
-            transaction.unreserve(self._reserved_for(gang))
+        with attempt.trial() as transaction:
+            yield from _lift(transaction, list(self._reserved_for(gang)))
             placer = GangPlacer(self.filters, self.profiles, transaction, entries)
             failed_nodes = {name for pod in needed.pods for name in entries[pod.uid].failed_nodes}
             found = yield from eviction.cheapest(placer, search, needed, failed_nodes)
         return found if found and (found.victims or found.leaving) else None
+
+    def _still_helps(
+        self, found: eviction.Eviction, gang_tree: GangTree, failure: GangFailure
+    ) -> bool:
+        """Whether the gang still needs victims, and can still use their nodes."""
+        if not failure.passed_bound and CapacityBound(self.filters).may_fit(gang_tree.whole):
+            return False
+        results = functools.cache(self.filters.static.results)
+        rows = {pod.uid: row for pod, row, _ in found.assignments}
+        return gang_tree.min_members.allows(self.filters.cluster.topology.tree, rows) and all(
+            results(pod.constraints).item(row) == StaticFilterResult.ELIGIBLE
+            for pod, row, _ in found.assignments
+        )
+
+    def _still_waiting(self, gang: GangId, members: Iterable[QueuedPod]) -> Iterator[QueuedPod]:
+        """Each member that, when its turn comes, has not left during a suspension."""
+        return (queued for queued in members if self.queue.is_ungated_member(queued, gang))
 
     def _reserved_for(self, gang: GangId) -> Iterable[str]:
         """The uids of the placeholders whose room the gang may use."""
@@ -228,3 +346,9 @@ class GangScheduler:
         self.queue.park(queued)
         is_news = queued.note_failure(status, now)
         return [actions.MarkUnschedulable(queued.pod, status, is_news, searched, tuple(victims))]
+
+
+def _lift(transaction: Transaction, uids: list[str]) -> Steps[None]:
+    for uid in uids:
+        transaction.unreserve([uid])
+        yield _WORK_PER_MEMBER

@@ -18,6 +18,8 @@ from lambdag.scoring.plugins import network
 # A search gives up after trying this many pods, and this many more for each member.
 _BASE_TRIES = 2000
 _TRIES_PER_MEMBER = 6
+_WORK_PER_DOMAIN = 30
+_WORK_PER_CHECK = 10
 
 
 class DomainSearch:
@@ -47,14 +49,10 @@ class DomainSearch:
 
     def place_as_nominated(self, sub_gang: SubGang, rows: dict[str, int]) -> Steps[bool]:
         """Place its pods where room was made for them, which the greedy search can miss."""
-        tree, checkpoint = self._tree, self._transaction.checkpoint()
+        if not sub_gang.allows(self._tree, rows):
+            return False
+        checkpoint = self._transaction.checkpoint()
         left = pods = [pod for pod in sub_gang.pods if pod.uid in rows]
-        for each in (sub_gang, *sub_gang.parts):
-            if own := [rows[pod.uid] for pod in each.pods if pod.uid in rows]:
-                lowest = tree.lowest_common(own)
-                above = None if lowest is None else set(tree.upwards(lowest))
-                if len(own) < each.needed or (above and above.isdisjoint(each.domains(tree))):
-                    return False
         for _ in range(2):  # A later member may open a node for an earlier one.
             waiting, left = left, []
             for pod in waiting:
@@ -62,8 +60,19 @@ class DomainSearch:
                     left.append(pod)
         if pods and not left and sub_gang.is_enough(pods):
             return True
-        self._transaction.rollback(checkpoint)
+        yield from self._transaction.rollback_in_steps(checkpoint)
         return False
+
+    def replace_displaced(self, rows: Ints) -> Steps[None]:
+        """Find the nearest node for each placed pod that one of these nodes no longer takes."""
+        placed, tree = self._transaction.assignments, self._tree
+        for row in rows.tolist():
+            for uid in [pod.uid for pod in self._cluster.placed.on(row) if pod.uid in placed]:
+                yield _WORK_PER_CHECK
+                if not self._placer.filters.for_pod(pod := placed[uid].pod).still_holds(row):
+                    self._transaction.undo_for(uid)
+                    domains = tree.upwards(int(tree.leaf_of[row]))
+                    yield from self._placer.place(pod, [tree.rows(each) for each in domains])
 
     def candidates(self, sub_gang: SubGang, within: int, wanted: int) -> Iterator[list[int]]:
         """For each tier from the lowest, the domains that may hold that many, the best first."""
@@ -73,6 +82,7 @@ class DomainSearch:
         for tier in np.unique(tree.tiers[domains]):
             equals = domains[tree.tiers[domains] == tier]
             yield (self._ranked(sub_gang, equals, bound) if len(equals) > 1 else equals).tolist()
+            bound = self._placer.bound()  # Its trials may have been suspended.
 
     def fill(self, sub_gang: SubGang, domain: int, wanted: int) -> Steps[bool]:
         """Place at least `wanted` of its pods within the domain, or else none."""
@@ -122,13 +132,14 @@ class DomainSearch:
     def _try(self, sub_gang: SubGang, domain: int, wanted: int) -> Steps[bool]:
         if self.is_exhausted:
             return False
+        yield _WORK_PER_DOMAIN + len(sub_gang.pods) // 8
         checkpoint = self._transaction.checkpoint()
         yield from self._place_first(sub_gang, domain)
         if (yield from self._place_parts_and_rest(sub_gang, domain, len(sub_gang.pods) - wanted)):
             placed = self._transaction.assignments
             if sub_gang.is_enough([pod for pod in sub_gang.pods if pod.uid in placed]):
                 return True
-        self._transaction.rollback(checkpoint)
+        yield from self._transaction.rollback_in_steps(checkpoint)
         return False
 
     def _place_first(self, sub_gang: SubGang, domain: int) -> Steps[None]:
@@ -150,7 +161,7 @@ class DomainSearch:
                 return False
         rows = [placed[pod.uid].row for pod in sub_gang.pods if pod.uid in placed]
         near = sub_gang.bound_rows + rows if sub_gang.keeps_close else None
-        rest = [pod for pod in sub_gang.loose_pods if pod.uid not in placed]
+        rest = sub_gang.pod_sets_of(pod for pod in sub_gang.loose_pods if pod.uid not in placed)
         return (yield from self._placer.place_all(rest, domain, near, spare))
 
     def _ranked(self, sub_gang: SubGang, domains: Ints, bound: CapacityBound) -> Ints:

@@ -2,8 +2,9 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from lambdag.model.pods.pod import Pod
 from lambdag.model.pods.signature import Signature
 from lambdag.model.values.quantity import Resources
 from lambdag.model.values.text import natural_order
+from lambdag.planner.steps import Steps
 
 
 @dataclass(eq=False)
@@ -36,10 +38,17 @@ class SubGang:
     kept_apart: dict[str, str] = field(default_factory=dict)
     # One pod of each signature in each pod set, and the state for which `CapacityBound` chose them.
     samples: tuple[object, list[list[Pod]]] | None = None
+    set_numbers: Mapping[str, int] = field(default_factory=dict)  # As in `Ranked`. Empty if alike.
 
     @functools.cached_property
     def pod_sets(self) -> list[list[Pod]]:
-        return pod_sets_of(self.pods)
+        return self.pod_sets_of(self.pods)
+
+    def pod_sets_of(self, pods: Iterable[Pod]) -> list[list[Pod]]:
+        pod_sets: defaultdict[int | None, list[Pod]] = defaultdict(list)
+        for pod in pods:
+            pod_sets[self.set_numbers.get(pod.uid)].append(pod)
+        return list(pod_sets.values())
 
     @functools.cached_property
     def requests(self) -> Resources:
@@ -66,6 +75,16 @@ class SubGang:
         allowed: Ints = domains[(tree.tiers[domains] <= self.highest_tier) & (domains != ROOT)]
         return allowed
 
+    def allows(self, tree: Tree, rows: Mapping[str, int]) -> bool:
+        """Whether these rows, by uid, give it and its parts enough pods, and close enough."""
+        for each in (self, *self.parts):
+            if own := [rows[pod.uid] for pod in each.pods if pod.uid in rows]:
+                lowest = tree.lowest_common(set(own))
+                above = None if lowest is None else set(tree.upwards(lowest))
+                if len(own) < each.needed or (above and above.isdisjoint(each.domains(tree))):
+                    return False
+        return True
+
 
 # Members that are replicas of one template are placed as a set.
 _POD_SET = Signature(
@@ -74,11 +93,22 @@ _POD_SET = Signature(
 )
 
 
-def pod_sets_of(pods: Sequence[Pod]) -> list[list[Pod]]:
-    pod_sets: dict[Hashable, list[Pod]] = {}
+class Ranked(NamedTuple):
+    """A gang's waiting members in order of rank, and by uid the number of each one's pod set."""
+
+    pods: list[Pod]
+    set_numbers: dict[str, int]
+
+
+def rank(pods: Sequence[Pod]) -> Steps[Ranked]:
+    ranks, numbers, set_numbers = dict[str, Any](), dict[Hashable, int](), dict[str, int]()
     for pod in pods:
-        pod_sets.setdefault(_POD_SET(pod), []).append(pod)
-    return list(pod_sets.values())
+        ranks[pod.uid] = _rank(pod)
+        set_numbers[pod.uid] = numbers.setdefault(_POD_SET(pod), len(numbers))
+        yield 2
+    ranked = sorted(pods, key=lambda pod: ranks[pod.uid])
+    yield len(pods) // 2
+    return Ranked(ranked, set_numbers)
 
 
 class GangTree:
@@ -89,7 +119,7 @@ class GangTree:
         cluster: Cluster,
         gang: Gang,
         spec: GangSpec,
-        waiting: Sequence[Pod],
+        waiting: Ranked,
         default: TopologyConstraint | None,
         is_hopeless: Callable[[Pod], bool],
     ) -> None:
@@ -102,7 +132,7 @@ class GangTree:
         self._row_of = {pod.uid: row for pod, row in placed}
         self._settled = [pod for pod, _ in placed] + gang.succeeded()
         self._settled_by_group = spec.subgroups(self._settled)
-        ranked = sorted(waiting, key=_rank)
+        ranked, self._set_numbers = waiting
         # The members of a subgroup that is not complete can go nowhere yet.
         self.early = {
             pod.uid
@@ -144,6 +174,20 @@ class GangTree:
             return self.whole
         return self._sub_gang([pod for pod in self.whole.pods if pod.uid in chosen])
 
+    def is_still_met_by(self, rows: Mapping[str, int]) -> bool:
+        """Whether a trial on these rows does for the gang and the network as they are today."""
+        gang = self._cluster.gangs[self._gang]
+        placed = gang.placed()  # With those of the trial.
+        try:
+            spec = gang.spec(placed + self.whole.pods)
+        except GangNotReady:
+            return False
+        return (
+            replace(spec, minimum=self._spec.minimum) == self._spec
+            and spec.lack(placed + gang.succeeded()) is None
+            and self.whole.allows(self._cluster.topology.tree, rows)
+        )
+
     def _sub_gang(self, pods: list[Pod]) -> SubGang:
         spec, settled = self._spec, self._settled
         sub_gang = SubGang(
@@ -153,6 +197,7 @@ class GangTree:
             list(self._row_of.values()),
             self._topology is not None,
             self._highest_tier(self._topology),
+            set_numbers=self._set_numbers,
         )
         sub_gang.kept_apart = self._kept_apart(sub_gang)
         for key, members in spec.subgroups(pods).items() if spec.policies else ():
@@ -165,6 +210,7 @@ class GangTree:
                     [self._row_of[pod.uid] for pod in others if pod.uid in self._row_of],
                     sub_gang.keeps_close or topology is not None,
                     self._highest_tier(topology),
+                    set_numbers=self._set_numbers,
                 )
                 sub_gang.parts.append(part)
         return sub_gang

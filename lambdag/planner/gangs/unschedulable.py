@@ -11,10 +11,13 @@ from lambdag.filters.pod_filters import Filters
 from lambdag.kernels.jit import Ints
 from lambdag.model import catalog
 from lambdag.model.gangs.spec import GangId
+from lambdag.model.pods.pod import LOWEST_PRIORITY
 from lambdag.planner.binding.assume import AssumeCache
 from lambdag.planner.gangs.capacity import CapacityBound
+from lambdag.planner.gangs.incomplete import Incomplete
 from lambdag.planner.gangs.reservation import GangReservation
 from lambdag.planner.gangs.sub_gangs import SubGang
+from lambdag.planner.queue.queue import QueuedPod
 from lambdag.planner.queue.waiting_list import Hint, Waiter, WaitingList
 
 
@@ -29,6 +32,7 @@ class GangFailure:
     passed_bound: bool = False  # The capacity bound had room, and yet the trial failed.
     may_evict: bool = False
     nominee: str = ""  # One of its members, while victims are leaving.
+    incomplete: Incomplete | None = None  # Set if the gang could not be tried at all.
 
 
 @dataclass(eq=False)
@@ -41,11 +45,14 @@ class _GangWaiter(Waiter):
     bound: Callable[..., CapacityBound]
     since: float | None = None  # From when its wait for a reservation counts.
     last_domain: str = ""  # Where its last reservation was.
+    first: QueuedPod | None = None  # Kept while members arrive, which would each search for it.
 
     def uids(self) -> list[str]:
         """The first member, whose attempt is the whole gang's."""
-        members = self.cache.queue.ungated_members(self.gang)
-        first = min(members, key=lambda each: (-each.pod.priority, each.arrival), default=None)
+        queue, first = self.cache.queue, self.first
+        if not (self.failure.incomplete and first and queue.is_ungated_member(first, self.gang)):
+            members = queue.ungated_members(self.gang)
+            first = self.first = min(members, key=lambda each: each.arrival, default=None)
         return [] if first is None else [first.pod.uid]
 
     def hint(self, changed: Changed, rows: Ints | None) -> Hint:
@@ -84,7 +91,8 @@ class UnschedulableGangs:
         if (waiter := self._waiters.get(gang)) is None:
             waiter = self._waiters[gang] = _GangWaiter(gang, failure, self._cache, self._bound)
             self._waiting_list.add(waiter)
-        waiter.failure = failure
+        waiter.failure, waiter.first = failure, None
+        waiter.priority = failure.whole.pods[0].priority if failure.whole else LOWEST_PRIORITY
         self._waiting_list.subscribe(waiter, {*failure.change_keys, gang, catalog.HYPERNODES})
         if self.reservation.gang == gang and self.reservation.is_ready:
             self.reservation.ends_at = now  # It had all its room, and still did not fit.
@@ -95,6 +103,13 @@ class UnschedulableGangs:
 
     def lacking_room(self, gang: GangId) -> SubGang | None:
         return self._waiters[gang].failure.whole if gang in self._waiters else None
+
+    def incomplete(self, gang: GangId) -> Incomplete | None:
+        return self._waiters[gang].failure.incomplete if gang in self._waiters else None
+
+    def forget_bounds(self) -> None:
+        """The cluster may have changed since the last hint."""
+        self._bound.cache_clear()
 
     def discard(self, gang: GangId) -> None:
         if gang in self._waiters:
@@ -113,7 +128,7 @@ class UnschedulableGangs:
 
     def review(self, changed: Changed, now: float) -> None:
         """Prepare for the waiting list's review: drop the gangs that are gone, and reserve room."""
-        self._bound.cache_clear()
+        self.forget_bounds()
         for key in changed.keys if self._waiters else ():
             if isinstance(key, GangId) and not self._cluster.gangs[key].waiting_uids:
                 self.discard(key)

@@ -6,23 +6,36 @@ A batch has one priority, so no pod ever costs a more important one its place.
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 from lambdag.cluster.transaction import Transaction
 from lambdag.filters.pod_filters import Filters, PodFilters
 from lambdag.kernels.jit import Mask
 from lambdag.planner import actions
+from lambdag.planner.attempt import Attempt
 from lambdag.planner.binding.cycle import BindingCycle
 from lambdag.planner.placement.failures import FailureHandler
-from lambdag.planner.placement.place_pod import PodPlacer
+from lambdag.planner.placement.place_pod import PodPlacer, work_on_nodes
 from lambdag.planner.placement.plan import BatchPlan
 from lambdag.planner.placement.signature_cache import SignatureCache
 from lambdag.planner.preemption.preemption import Preemption
 from lambdag.planner.queue.queue import Queue, QueuedPod, SubQueue
-from lambdag.planner.steps import finish
+from lambdag.planner.steps import Budget, Steps, finish
 from lambdag.scoring.profiles import Profiles
 
 # How often a plan is improved, if each time lets another pod in.
 MAX_ROUNDS = 3
+# A cycle's budget covers a full batch of pods whose only filter is their fit, on any cluster.
+_WORK_PER_POD, _WORK_PER_FILTER, _WORK_PER_CLAIM, _WORK_PER_FAILURE = 15, 5, 40, 30
+
+
+class Batch(NamedTuple):
+    """What a batch has done."""
+
+    planned: list[actions.Action]
+    size: int
+    unfinished: Attempt | None  # Of its last pod, which did not fit. The caller must see to it.
 
 
 @dataclass
@@ -38,16 +51,19 @@ class BatchScheduler:
     failures: FailureHandler
 
     def schedule(
-        self, priority: int, limit: int, now: float, *, may_wait: bool
-    ) -> tuple[list[actions.Action], int]:
-        """Attempt up to `limit` pods. Returns the actions, and how many pods it took."""
+        self, priority: int, limit: int, budget: Budget, now: float, *, may_wait: bool
+    ) -> Batch:
+        """Attempt up to `limit` pods, or as many as the budget allows."""
         planned, left_over, count = list[actions.Action](), list[QueuedPod](), 0
-        with Transaction(self.filters.cluster) as transaction:
+        with Transaction(cluster := self.filters.cluster) as transaction:
             is_batch = limit > 1 and self.queue.size(SubQueue.ACTIVE) > 1
             plan = BatchPlan(transaction, self.profiles, self.queue, is_batch=is_batch)
             cache = SignatureCache(self.filters, self.profiles, plan)
             for queued in itertools.islice(self._lone_pods(priority), limit):
+                if count and budget.is_spent:
+                    break
                 count += 1
+                budget.left -= _WORK_PER_POD
                 if queued.pod.resource_claims and self.placer.awaits_kernels([queued]):
                     planned += self.placer.put_off_for_kernels([queued], now)
                     continue
@@ -63,12 +79,15 @@ class BatchScheduler:
                 if is_batch and self.placer.place_from_cache(queued, cache, plan):
                     continue
                 pod_filters = self.filters.for_pod(queued.pod)
+                budget.left -= _work_of(pod_filters)
                 if self.placer.place(queued, pod_filters, plan):
                     continue
+                budget.left -= _WORK_PER_FAILURE
+                self.queue.set_aside(queued)
                 if not plan.can_change:  # No move can let it in.
                     planned += self._commit(plan, now)
-                    return planned + finish(self.failures.handle(queued, pod_filters, now)), count
-                self.queue.set_aside(queued)
+                    fail = partial(self.failures.handle, queued, pod_filters, now)
+                    return Batch(planned, count, Attempt(cluster, self.queue, queued, fail))
                 left_over.append(queued)
                 # Neither moves nor later pods may take the room that it would preempt for.
                 plan.closed = self._preemptible_nodes(pod_filters)
@@ -76,9 +95,12 @@ class BatchScheduler:
                     break
             left_over = self._improve(plan, left_over)
             planned += self._commit(plan, now)
-        for queued in left_over:
-            planned += self._schedule_alone(queued, now)
-        return planned, count
+        for queued in left_over[:-1]:  # A pod that may preempt has ended the batch.
+            planned += finish(self._schedule_alone(queued, now))
+        if not left_over:
+            return Batch(planned, count, None)
+        last = partial(self._schedule_alone, left_over[-1], now)
+        return Batch(planned, count, Attempt(cluster, self.queue, left_over[-1], last))
 
     def _lone_pods(self, priority: int) -> Iterator[QueuedPod]:
         """The head of the queue, for as long as it is a lone pod of this priority."""
@@ -87,13 +109,15 @@ class BatchScheduler:
                 break
             yield queued
 
-    def _schedule_alone(self, queued: QueuedPod, now: float) -> list[actions.Action]:
+    def _schedule_alone(
+        self, queued: QueuedPod, now: float, attempt: Attempt | None = None
+    ) -> Steps[list[actions.Action]]:
         pod_filters = self.filters.for_pod(queued.pod)
         with Transaction(self.filters.cluster) as transaction:
             plan = BatchPlan(transaction, self.profiles, self.queue, is_batch=False)
             if self.placer.place(queued, pod_filters, plan):
                 return self._commit(plan, now)
-        return finish(self.failures.handle(queued, pod_filters, now))
+        return (yield from self.failures.handle(queued, pod_filters, now, attempt))
 
     def _improve(self, plan: BatchPlan, left_over: list[QueuedPod]) -> list[QueuedPod]:
         """Move the plan's pods to pack better and let more in. Returns those still left over."""
@@ -117,7 +141,7 @@ class BatchScheduler:
         return [each for each in waiting if not self.placer.place(each, for_pod(each.pod), plan)]
 
     def _commit(self, plan: BatchPlan, now: float) -> list[actions.Action]:
-        return [action for each in plan.commit() for action in self.binding.start([each], now)]
+        return [action for each in plan.commit() for action in self.binding.start(*each, now)]
 
     def _preemptible_nodes(self, pod_filters: PodFilters) -> Mask | None:
         """Where eviction may help. None if the pod will neither preempt nor wait for victims."""
@@ -126,3 +150,12 @@ class BatchScheduler:
             return None
         resolvable = pod_filters.resolvable()
         return resolvable if preemption.is_nominee(pod.uid) or resolvable.any() else None
+
+
+def _work_of(pod_filters: PodFilters) -> int:
+    """Beyond that of any pod. It is 0 for those that the signature cache could serve instead."""
+    pod, cluster, others = pod_filters.pod, pod_filters.cluster, len(pod_filters.filters[1:])
+    if not others and pod.uid not in cluster.reservations.by_uid:
+        return 0
+    claims = len(pod.pvcs) + len(pod.resource_claims)
+    return work_on_nodes(cluster) + _WORK_PER_FILTER * others + _WORK_PER_CLAIM * claims

@@ -6,10 +6,11 @@ from lambdag.claims.dra import resource_claims
 from lambdag.cluster.state import Cluster
 from lambdag.cluster.transaction import Assignment
 from lambdag.filters import diagnosis
-from lambdag.filters.pod_filters import PodFilters
+from lambdag.filters.pod_filters import Filters, PodFilters
 from lambdag.model.choices import Choices
 from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.planner import actions, events
+from lambdag.planner.attempt import Attempt
 from lambdag.planner.binding.cycle import BindingCycle
 from lambdag.planner.preemption.nominator import Nominator
 from lambdag.planner.preemption.preemption import Preemption
@@ -26,6 +27,7 @@ class FailureHandler:
     """The end of a failed attempt, like kube-scheduler's PostFilter and failure handler."""
 
     cluster: Cluster
+    filters: Filters
     profiles: Profiles
     queue: Queue
     nominator: Nominator
@@ -35,15 +37,23 @@ class FailureHandler:
     repeats: Repeats
 
     def handle(
-        self, queued: QueuedPod, pod_filters: PodFilters, now: float
+        self, queued: QueuedPod, pod_filters: PodFilters, now: float, attempt: Attempt | None = None
     ) -> Steps[list[actions.Action]]:
+        """`attempt` is needed unless the caller does all the steps at once."""
         pod, message = queued.pod, diagnosis.why_unschedulable(pod_filters)
         withdrawals, victims, searches = list[actions.Action](), list[Pod](), False
         if not self.preemption.is_waiting(pod_filters):
             # Devices from an earlier attempt pin it. Without them it may need no victim.
             is_free = not resource_claims.releasable(self.cluster, pod)
             searches = is_free and self.preemption.search.may_search(pod) and not pod_filters.cause
-            found = (yield from self._find_victims(queued, pod_filters)) if is_free else None
+            found = (yield from self._find_victims(queued)) if is_free else None
+            if attempt is not None and attempt.was_suspended:
+                pod, pod_filters, now = queued.pod, self.filters.for_pod(queued.pod), attempt.now
+                if pod_filters.feasible().any():  # Room has opened, so nobody need be evicted.
+                    self.queue.activate(queued)
+                    return []
+                message = diagnosis.why_unschedulable(pod_filters)
+            found = found and self._outrank_nominees(pod_filters, found)
             if found is None or not self.repeats.allow(pod, found.victims, now):
                 self.nominator.end(pod.uid)
             else:
@@ -90,12 +100,13 @@ class FailureHandler:
         choices = Choices(pod_filters.volume_choices(row), devices)
         self.nominator.reserve(Assignment(pod, row, choices))
 
-    def _find_victims(self, queued: QueuedPod, pod_filters: PodFilters) -> Steps[Candidate | None]:
-        search, priority = self.preemption.search, queued.pod.priority
+    def _find_victims(self, queued: QueuedPod) -> Steps[Candidate | None]:
         if self.unschedulable.has_equal(queued.pod):
             return None  # If eviction could help, that pod would not be waiting.
-        if (candidate := (yield from search.best(queued.pod, queued.failed_nodes))) is None:
-            return None
+        return (yield from self.preemption.search.best(queued.pod, queued.failed_nodes))
+
+    def _outrank_nominees(self, pod_filters: PodFilters, candidate: Candidate) -> Candidate | None:
+        search, priority = self.preemption.search, pod_filters.pod.priority
         outranked = [
             p for p in self.nominator.nominees_on([candidate.row]) if p.priority < priority
         ]

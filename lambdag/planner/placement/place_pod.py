@@ -22,6 +22,7 @@ from lambdag.scoring.context import ScoreContext
 from lambdag.scoring.profiles import Profiles
 from lambdag.scoring.result import ScheduleResult
 
+_NODES_PER_UNIT = 50
 _COMPILING = (
     "lambdag is compiling its kernels for devices, which usually takes under a minute."
     " Until then, pods with ResourceClaims wait, and so do their gangs."
@@ -71,9 +72,11 @@ class PodPlacer:
         queued.attempted_at = now
         return self._warnings(queued) if pod.annotations else []
 
-    def place(self, queued: QueuedPod, pod_filters: PodFilters, plan: BatchPlan) -> bool:
-        """Add a lone pod to the plan, on the best node. False if it fits nowhere."""
-        pod, feasible = queued.pod, pod_filters.feasible()
+    def place(
+        self, queued: QueuedPod, pod_filters: PodFilters, plan: BatchPlan, only: Mask | None = None
+    ) -> bool:
+        """Add a lone pod to the plan, on the best node, or of `only`. False if it has none."""
+        pod, feasible = queued.pod, pod_filters.feasible() if only is None else only
         if not feasible.any():
             return False
         pipeline = self._profiles.pipeline(pod)
@@ -118,6 +121,11 @@ class PodPlacer:
         news = {why: text for why, text in problems.items() if text and text not in queued.warned}
         queued.warned = queued.warned.union(news.values())
         return [actions.Warn(pod, why, text) for why, text in news.items()]
+
+
+def work_on_nodes(cluster: Cluster) -> int:
+    """What the kernels take to filter and score every node for one pod, in units of work."""
+    return len(cluster.table) // _NODES_PER_UNIT
 
 
 def assign(pod_filters: PodFilters, context: ScoreContext, row: int) -> Assignment:

@@ -89,7 +89,10 @@ class Preemption:
         return True
 
     def _will_fit(self, pod_filters: PodFilters) -> bool:
-        row = self._cluster.reservations.by_uid[pod_filters.pod.uid].row
-        return pod_filters.will_fit(
-            row, filter(self.search.is_leaving, self._cluster.placed.on(row))
-        )
+        uid, cluster = pod_filters.pod.uid, self._cluster
+        row = (cluster.reservations.by_uid.get(uid) or cluster.reservations.lifted[uid]).row
+        # Its own gang may be in a suspended trial, which will be undone if it needs the victims.
+        gang = pod_filters.pod.gang
+        in_trial = () if gang is None else cluster.gangs[gang].waiting_uids
+        gone = (p for p in cluster.placed.on(row) if self.search.is_leaving(p) or p.uid in in_trial)
+        return pod_filters.will_fit(row, gone)

@@ -74,7 +74,7 @@ class _PodWaiter(Waiter):
         pod = first.pod
         self._may_evict = pod.may_preempt and not preemption.is_nominee(pod.uid)
         self.room = RoomKey(pod.constraints, pod.priority, self._may_evict)
-        self.requests = pod.requests
+        self.requests, self.priority = pod.requests, pod.priority
         self.pods: dict[str, Pod] = {}
         waiting_list.add(self)
         self._subscribe(first)

@@ -13,6 +13,8 @@ from lambdag.filters.signatures import ATTEMPT_READS
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.model.pods.signature import Signature
+from lambdag.model.values.indexes import unfile
+from lambdag.planner.queue.backlog import Backlog
 
 FIRST_BACKOFF = 1.0
 MAX_BACKOFF = 10.0
@@ -49,6 +51,7 @@ class QueuedPod:
     eviction_error: tuple[str, str] | None = None  # The node, and what the API server said.
     warned: frozenset[str] = frozenset()
     reason: str = ""  # Why it was last placed where it was.
+    has_yielded: bool = False  # Its last attempt was cancelled for a more important pod.
     sub_queue: SubQueue | None = None
     ticket: int = -1  # Heap items with another ticket are stale.
 
@@ -71,7 +74,11 @@ class Queue:
     def __init__(self, cluster: Cluster, on_unpark: Callable[[str], None]) -> None:
         self._on_unpark = on_unpark
         self.entries: dict[str, QueuedPod] = {}
+        self.backlog = Backlog()
+        self.active_lone_pods: dict[str, dict[str, QueuedPod]] = {}  # By namespace and uid.
+        self.on_remove: Callable[[str], None] | None = None  # Called first, with the uid.
         self._sizes: Counter[SubQueue] = Counter()
+        self._gated: Counter[GangId] = Counter()
         self._cluster = cluster
         self._tickets = itertools.count()
         self._active: list[tuple[int, int, int, QueuedPod]] = []
@@ -87,6 +94,13 @@ class Queue:
 
     def ungated_members(self, gang: GangId) -> list[QueuedPod]:
         return [queued for queued in self.members(gang) if queued.sub_queue is not SubQueue.GATED]
+
+    def ungated_count(self, gang: GangId) -> int:
+        return len(self._cluster.gangs[gang].waiting_uids) - self._gated[gang]
+
+    def is_ungated_member(self, queued: QueuedPod, gang: GangId) -> bool:
+        """Whether a pod that was read earlier still waits for a node, as a member of this gang."""
+        return queued.sub_queue not in (None, SubQueue.GATED) and queued.pod.gang == gang
 
     def offer(self, pod: Pod, now: float) -> None:
         """Add a pod, or take note of its newer version."""
@@ -126,7 +140,7 @@ class Queue:
             )
 
     def set_aside(self, queued: QueuedPod) -> None:
-        """Let later pods go first. The caller must move this one on before the plan ends."""
+        """Let later pods go first. The caller must move this one on, or activate it."""
         self._move(queued, SubQueue.ACTIVE)
 
     def back_off(self, queued: QueuedPod, *, goes_last: bool) -> None:
@@ -158,6 +172,8 @@ class Queue:
 
     def remove(self, uid: str) -> None:
         if (queued := self.entries.get(uid)) is not None:
+            if self.on_remove is not None:
+                self.on_remove(uid)
             self._move(queued, None)
 
     def activate_due(self, now: float, backoffs_until: float) -> None:
@@ -209,14 +225,27 @@ class Queue:
         if queued.sub_queue is SubQueue.UNSCHEDULABLE:
             del self._unschedulable[pod.uid]
             self._on_unpark(pod.uid)
+        elif queued.sub_queue is SubQueue.ACTIVE and pod.member is None:
+            unfile(self.active_lone_pods, pod.namespace, pod.uid)
+        if sub_queue is SubQueue.ACTIVE and pod.member is None:
+            self.active_lone_pods.setdefault(pod.namespace, {})[pod.uid] = queued
         if queued.sub_queue is None:
             self.entries[pod.uid] = queued
-            self._cluster.record_waiting(pod, +1)
+            self._record(pod, +1)
         else:
             self._sizes[queued.sub_queue] -= 1
         if sub_queue is None:
             del self.entries[pod.uid]
-            self._cluster.record_waiting(pod, -1)
+            self._record(pod, -1)
         else:
             self._sizes[sub_queue] += 1
         queued.sub_queue, queued.ticket = sub_queue, next(self._tickets)
+
+    def _record(self, pod: Pod, sign: int) -> None:
+        self._cluster.record_waiting(pod, sign)
+        if not pod.gates:
+            self.backlog.record(pod, sign)
+        elif (gang := pod.gang) is not None:
+            self._gated[gang] += sign
+            if not self._gated[gang]:
+                del self._gated[gang]

@@ -13,11 +13,15 @@ from lambdag.cluster.nodes.table import widened
 from lambdag.filters.pod_filters import Filters
 from lambdag.filters.static import StaticFilterResult
 from lambdag.kernels.jit import Ints, Mask
-from lambdag.model.pods.pod import NodeConstraints
+from lambdag.model.pods.pod import LOWEST_PRIORITY, NodeConstraints
 from lambdag.model.values.indexes import unfile
 from lambdag.model.values.quantity import Resources
 from lambdag.planner.queue.queue import Queue
+from lambdag.planner.steps import Steps, in_larger_steps
 
+_WORK_PER_HINT = 30
+_WORK_PER_STEP = 200
+_WAITERS_AT_ONCE = 64
 _ELIGIBLE, _ONLY_POOL_TAINT = (
     int(StaticFilterResult.ELIGIBLE),
     int(StaticFilterResult.ONLY_POOL_TAINT),
@@ -47,6 +51,7 @@ class Waiter(abc.ABC):
     # With a key it hears only of opened nodes that fit `requests`; without one, of all.
     room: RoomKey | None = None
     requests: Resources = ()
+    priority = LOWEST_PRIORITY
     closed: Mask | None = None  # Nodes that stay closed to it until one of its keys changes.
 
     @abc.abstractmethod
@@ -82,21 +87,38 @@ class WaitingList:
         unfile(self._by_room, waiter.room, waiter)
         self.subscribe(waiter, ())
 
-    def wake(self, changed: Changed, queue: Queue) -> None:
+    def wake(self, changed: Changed, queue: Queue) -> Steps[None]:
         """Queue the pods that the change may have helped."""
         concerned: dict[Waiter, Ints | None] = {}
         if changed.opened_rows and self._by_room:
-            concerned.update(self._with_room(np.fromiter(changed.opened_rows, np.int64)))
+            concerned.update((yield from self._with_room(changed.opened_rows, list(self._by_room))))
         for key in changed.keys:
             concerned.update(dict.fromkeys(self._by_change_key.get(key, ())))
         for waiter, rows in concerned.items():
-            if (hint := waiter.hint(changed, rows)) is not Hint.SKIP:
-                for uid in waiter.uids():
-                    queue.wake(uid, at_once=hint is Hint.NOW)
+            if waiter not in self._by_room.get(waiter.room, ()):
+                continue
+            hint = waiter.hint(changed, rows)
+            for uid in () if hint is Hint.SKIP else waiter.uids():
+                queue.wake(uid, at_once=hint is Hint.NOW)
+                yield 1
+            yield _WORK_PER_HINT
 
-    def _with_room(self, rows: Ints) -> Iterator[tuple[Waiter, Ints]]:
+    def may_wake_above(self, priority: int, opened_rows: set[int]) -> Steps[bool]:
+        """Whether a waiter of a higher priority may want room on these nodes."""
+        keys = [key for key in self._by_room if key is None or key.priority > priority]
+        for waiter, rows in (yield from self._with_room(opened_rows, keys)).items():
+            if waiter.priority <= priority:
+                continue
+            # A pod's hint may look for victims, and must not find them in a suspended trial.
+            if waiter.room or waiter.hint(Changed(opened_rows, set()), rows) is not Hint.SKIP:
+                return True
+            yield _WORK_PER_HINT
+        return False
+
+    def _with_room(self, opened: set[int], keys: list[RoomKey | None]) -> Steps[dict[Waiter, Ints]]:
         """The waiters that one of these nodes has room for. Reserved room counts as taken."""
         cluster, tensors = self._cluster, self._cluster.tensors
+        rows, found = np.fromiter(opened, np.int64), dict[Waiter, Ints]()
 
         @functools.cache
         def free(priority: int, may_evict: bool) -> Ints:
@@ -106,15 +128,23 @@ class WaitingList:
             room: Ints = tensors.allocatable[:, rows] - taken[:, rows]
             return room
 
-        for key, waiters in self._by_room.items():
-            if key is None:
-                yield from ((waiter, rows) for waiter in waiters)
-                continue
-            results = self._filters.static.results(key.constraints)[rows]
-            is_open = (results == _ELIGIBLE) | (results == _ONLY_POOL_TAINT)
-            if is_open.any():
-                room = free(key.priority, key.may_evict)[:, is_open]
-                yield from self._fitting(waiters, rows[is_open], room)
+        def look() -> Steps[None]:
+            for key in keys:
+                waiters = list(self._by_room.get(key, ()))
+                if key is None:
+                    found.update(dict.fromkeys(waiters, rows))
+                    continue
+                results = self._filters.static.results(key.constraints)[rows]
+                is_open = (results == _ELIGIBLE) | (results == _ONLY_POOL_TAINT)
+                for start in range(0, len(waiters), _WAITERS_AT_ONCE) if is_open.any() else ():
+                    some, before = waiters[start : start + _WAITERS_AT_ONCE], len(found)
+                    room = free(key.priority, key.may_evict)[:, is_open]
+                    found.update(self._fitting(some, rows[is_open], room))
+                    yield len(some) // 4 + 4 * (len(found) - before)
+                yield 2
+
+        yield from in_larger_steps(look(), _WORK_PER_STEP, free.cache_clear)
+        return found
 
     def _fitting(
         self, waiters: Iterable[Waiter], rows: Ints, room: Ints

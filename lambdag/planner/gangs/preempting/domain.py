@@ -134,7 +134,7 @@ class DomainVictims:
             Assignment(pod, row, Choices((), choices.devices))
             for pod, row, choices in transaction.assignments.values()
         ]
-        transaction.rollback(checkpoint)
+        yield from transaction.rollback_in_steps(checkpoint)
         self._needs.filters_for.cache_clear()
         return assignments if is_placed else None
 
