@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from lambdag.cluster.pods.reservations import Purpose, Reservation
@@ -37,18 +37,19 @@ def beneficiary_of(pod: Pod) -> Beneficiary:
     return pod.gang or pod.uid
 
 
-def needed(cluster: Cluster) -> Iterator[Hold]:
-    """The holds for the reservations as they are now."""
-    by_row = defaultdict[int, list[Reservation]](list)
+def needed(cluster: Cluster, rows: Iterable[int]) -> Iterator[Hold]:
+    """The holds for the reservations on these nodes."""
+    by_row = {row: dict(cluster.reservations.by_row.get(row, ())) for row in rows}
     # A gang's own trial lifts its reservations, and may be suspended meanwhile.
-    for each in (cluster.reservations.lifted | cluster.reservations.by_uid).values():
-        by_row[each.row].append(each)
+    for uid, lifted in cluster.reservations.lifted.items():
+        if lifted.row in by_row:
+            by_row[lifted.row].setdefault(uid, lifted)
     for row, reservations in by_row.items():
         node = cluster.table.nodes[row]
         if node is None or cluster.config.pool_taint in node.taints:
             continue
         groups = defaultdict[Beneficiary, list[Pod]](list)
-        for reservation in reservations:
+        for reservation in reservations.values():
             if _is_held(cluster, reservation):
                 groups[beneficiary_of(reservation.pod)].append(reservation.pod)
         for pods in groups.values():
@@ -59,11 +60,11 @@ def needed(cluster: Cluster) -> Iterator[Hold]:
                 yield from (hold._replace(requests=(), slot=n) for n in range(1, len(pods)))
 
 
-def is_being_filled(cluster: Cluster, hold: Hold, assumed: Container[str]) -> bool:
-    """Whether its pods have left their reservation, but kube-scheduler cannot see them yet."""
+def is_being_filled(cluster: Cluster, hold: Hold) -> bool:
+    """Whether we count its pods on the node already, though no watch shows them bound yet."""
     row = cluster.table.rows.get(hold.node_name)
     return row is not None and any(
-        pod.uid in assumed and beneficiary_of(pod) == hold.beneficiary
+        not pod.node_name and beneficiary_of(pod) == hold.beneficiary
         for pod in cluster.placed.on(row)
     )
 

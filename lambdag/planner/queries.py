@@ -119,10 +119,6 @@ def collision_holds_generation(scheduler: Scheduler) -> int:
     return scheduler.cache.prebind.collisions.holds.generation
 
 
-def hold_is_filling(scheduler: Scheduler, hold: holds.Hold) -> bool:
-    return holds.is_being_filled(scheduler.cluster, hold, scheduler.cache.assumed)
-
-
 def filters_for(scheduler: Scheduler, pod: Pod) -> PodFilters:
     return scheduler.filters.for_pod(pod)
 

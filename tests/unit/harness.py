@@ -8,7 +8,7 @@ from lambdag.config.config import Config
 from lambdag.kube.watch import kinds
 from lambdag.kube.watch.kinds import read_node, read_pod
 from lambdag.model import catalog
-from lambdag.planner import actions, events
+from lambdag.planner import actions, events, holds
 from lambdag.planner.scheduler import Scheduler
 from lambdag.sandbox import manifests
 
@@ -38,6 +38,10 @@ def gone(manifest):
     return events.ObjectSeen(
         KINDS[manifest["apiVersion"], manifest["kind"]], seen(manifest).key, None
     )
+
+
+def all_holds(scheduler):
+    return list(holds.needed(scheduler.cluster, range(len(scheduler.cluster.table))))
 
 
 class Harness:

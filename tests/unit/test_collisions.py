@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from lambdag.config.config import Config
 from lambdag.model.pods.pod import HOLD_GATE
 from lambdag.model.storage.storage import BIND_COMPLETED, SELECTED_NODE
-from lambdag.planner import actions, events, holds, queries
+from lambdag.planner import actions, events, queries
 from lambdag.planner.binding.collision_waits import RETRY_SECONDS, YIELD_SECONDS
 from lambdag.planner.binding.foreign_pods import OVERDUE_AFTER
 from lambdag.planner.binding.recent_arrivals import REMEMBER_SECONDS
@@ -14,7 +14,7 @@ from lambdag.planner.scheduler import Scheduler
 from lambdag.sandbox.manifests import container
 from tests.helpers import POOL, POOL_TAINT, node_affinity, term
 from tests.objects import claim, mounts
-from tests.unit.harness import Harness, node, pod
+from tests.unit.harness import Harness, all_holds, node, pod
 
 GPU = "nvidia.com/gpu"
 FULL = "0/1 nodes are available: 1 Insufficient cpu."
@@ -386,7 +386,7 @@ def test_a_pod_does_without_a_hold_that_does_not_come(refused, seconds):
 def test_a_nominee_whose_room_is_held_does_not_wait():
     shared = Shared(may_hold=True).running(pod("victim", {"cpu": 4}, nodeName="n"))
     shared.plan(ours(priority=5))
-    shared.holding(*holds.needed(shared.scheduler.cluster)).plan(after=2)
+    shared.holding(*all_holds(shared.scheduler)).plan(after=2)
     shared.beside(theirs("replacement")).send(events.BoundPodGone("victim"))
     assert (shared.plan(), shared.holds) == ({"ours": "n"}, [])
     assert shared.may_write(shared.actions[0])

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.kube.watch.kinds import read_pod
 from lambdag.kube.writes import stand_ins
-from lambdag.planner import actions, events, holds, queries
+from lambdag.planner import actions, events, holds
 from tests.helpers import POOL_TAINT
 from tests.objects import priority_class
-from tests.unit.harness import Harness, node, pod
+from tests.unit.harness import Harness, all_holds, node, pod
 
 MINUTE = 60
 
@@ -34,7 +34,7 @@ def full(*nodes):
 
 
 def held(harness):
-    found = holds.needed(harness.scheduler.cluster)
+    found = all_holds(harness.scheduler)
     return sorted((each.node_name, each.priority, dict(each.requests).get("cpu")) for each in found)
 
 
@@ -47,7 +47,7 @@ def test_a_gang_has_one_hold_on_each_shared_node():
 def test_on_a_crowded_node_each_members_pod_slot_is_held():
     harness = full(node("n", {"cpu": 4, "pods": 3}))
     harness.plan(*gang(3))
-    amounts = [each.requests for each in holds.needed(harness.scheduler.cluster)]
+    amounts = [each.requests for each in all_holds(harness.scheduler)]
     assert amounts == [(("cpu", 3000),), (), ()]
 
 
@@ -70,13 +70,14 @@ def test_a_nomination_from_before_a_restart_is_held_at_once(name, expected):
 def test_a_hold_lasts_until_the_informer_shows_its_pod_bound():
     harness = full(node("n"))
     harness.plan(*lone())
-    (hold,) = holds.needed(harness.scheduler.cluster)
+    (hold,) = all_holds(harness.scheduler)
     harness.send(events.BoundPodGone("low-n"))
     assert harness.plan() == {"urgent": "n"}
     harness.send(events.BindSucceeded("urgent", "n"))
     assert held(harness) == []
-    assert queries.hold_is_filling(harness.scheduler, hold)
-    assert not queries.hold_is_filling(harness.running(*lone(nodeName="n")).scheduler, hold)
+    assert holds.is_being_filled(harness.scheduler.cluster, hold)
+    harness.running(*lone(nodeName="n"))
+    assert not holds.is_being_filled(harness.scheduler.cluster, hold)
 
 
 @pytest.mark.parametrize(

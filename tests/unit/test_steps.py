@@ -9,13 +9,14 @@ from msgspec.structs import replace
 
 from lambdag.config.config import DEFAULT_BATCH
 from lambdag.kube.watch.kinds import read_pod
-from lambdag.planner import actions, events, holds, queries
+from lambdag.planner import actions, events, queries
 from lambdag.sandbox import manifests
 from tests import objects
 from tests.helpers import GPU
 from tests.networks import LEAF, WHOLE, filling, gang, leaf_nodes
 from tests.unit import invariants
 from tests.unit.gang_harness import Gangs
+from tests.unit.harness import all_holds
 
 SMALL_STEP = 50
 GPU_NODE = {"cpu": 64, GPU: 8}
@@ -266,9 +267,9 @@ def test_a_gang_keeps_its_holds_and_its_victims_during_its_next_trial():
     scheduler, marks = harness.scheduler, []
     while harness.is_busy():
         marks += harness.step()
-    (mark,), before = [each for each in marks if each.victims], set(holds.needed(scheduler.cluster))
+    (mark,), before = [each for each in marks if each.victims], set(all_holds(scheduler))
     harness.add(*leaf_nodes("b", 1)).until(lambda: len(scheduler.cluster.reservations.lifted) == 6)
-    assert set(holds.needed(scheduler.cluster)) == before != set()
+    assert set(all_holds(scheduler)) == before != set()
     assert queries.eviction_holds(scheduler, mark.pod, mark.victims[0])
 
 
