@@ -182,6 +182,18 @@ def test_a_paused_pod_does_not_keep_its_equal_from_preempting():
     assert len(contest.run(0, pod("equal", {"cpu": 4}, priority=100)).evicted_at) > 3
 
 
+def test_a_paused_pod_ends_no_other_pods_nomination():
+    harness = Contest(lone()).run(5).harness
+    (thief,) = harness.scheduler.cluster.placements
+    harness.send(events.BoundPodGone(thief))
+    harness.running(*(pod(f"low-{n}", {"cpu": 2}, nodeName="n") for n in range(2)))
+    harness.plan(pod("modest", {"cpu": 2}, priority=50))
+    assert [mark.pod.name for mark in harness.actions if mark.victims] == ["modest"]
+    assert "pauses" in harness.plan(after=5 * MINUTE)["urgent"]
+    assert [mark for mark in harness.actions if mark.victims] == []
+    assert held(harness) == [("n", 50, 2000)]
+
+
 def test_to_finish_an_eviction_that_errors_cut_short_is_no_repeat():
     harness = Harness(node("n")).running(*(pod(f"low-{n}", nodeName="n") for n in range(4)))
     harness.plan(*lone())

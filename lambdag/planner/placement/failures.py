@@ -53,8 +53,9 @@ class FailureHandler:
                     self.queue.activate(queued)
                     return []
                 message = diagnosis.why_unschedulable(pod_filters)
-            found = found and self._outrank_nominees(pod_filters, found)
-            if found is None or not self.repeats.allow(pod, found.victims, now):
+            if found is not None and not self.repeats.allow(pod, found.victims, now):
+                found = None
+            if (found := found and self._outrank_nominees(pod_filters, found)) is None:
                 self.nominator.end(pod.uid)
             else:
                 # Evictions wait until it is known whether the withdrawals were in time.
