@@ -58,10 +58,12 @@ class SchedulingCycle:
     _attempt: Attempt | None = None
     _is_behind: bool = False  # Whether the last cycle left work undone.
     _planned: list[actions.Action] = field(default_factory=list)
+    _budget: Budget = field(default_factory=lambda: Budget(0))
     _now: float = -math.inf
 
     def run(self, plan: events.Plan, now: float) -> list[actions.Action]:
-        budget, self._now = _budget_of(plan), now
+        self._budget = budget = _budget_of(plan)
+        self._now = now
         # 1. Keep room on new nodes for their DaemonSets' pods, and take up unfinished evictions.
         self.cache.daemons.review(now)
         self._planned += self.cache.evictions.take_due(now)
@@ -104,14 +106,14 @@ class SchedulingCycle:
             self._go_on(self._attempt, Budget(math.inf))
 
     def _has_unfinished_work(self) -> bool:
-        return bool(self._attempt or self._waking or self._planned)
+        return bool(self._attempt or self._waking or self.binding.permits or self._planned)
 
     def _note_changes(self) -> set[int]:
         """Act on what has changed, but for the waiting list. Returns the rows that have opened."""
         changed = self.cluster.changes.take()
         self.cache.prebind.collisions.note_opened(changed.opened_rows)
         self.prebind_results.wake_claimants(changed.keys)
-        self._planned += self.binding.review(changed.keys, self._now)
+        self._planned += self.binding.review(changed.keys, self._budget, self._now)
         for key in changed.keys:
             if isinstance(key, GangId):
                 self.stale_gangs.note(key, self._now)

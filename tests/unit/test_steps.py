@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from lambdag.config.config import DEFAULT_BATCH
 from lambdag.kube.watch.kinds import read_pod
+from lambdag.offline.api_server import provisioning
 from lambdag.planner import actions, events, queries
 from lambdag.sandbox import manifests
 from tests import objects
@@ -271,6 +272,25 @@ def test_a_gang_keeps_its_holds_and_its_victims_during_its_next_trial():
     harness.add(*leaf_nodes("b", 1)).until(lambda: len(scheduler.cluster.reservations.lifted) == 6)
     assert set(all_holds(scheduler)) == before != set()
     assert queries.eviction_holds(scheduler, mark.pod, mark.victims[0])
+
+
+@pytest.mark.parametrize("deleted", [None, "g-0", "g-19"])
+def test_the_last_check_of_a_gang_with_volumes_takes_steps_and_binds_all_or_none(deleted):
+    members = gang("g", 20, requests={"cpu": 1})
+    members[0]["spec"]["volumes"] = objects.mounts("c")
+    storage = objects.storage_class("disk"), objects.claim("c", "disk")
+    harness, planned = Stepping(*nodes(1, {"cpu": 64}), *storage, *members), []
+    while harness.is_busy():
+        planned += harness.step()
+    (write,) = planned
+    for event in provisioning.bind_claims(write, harness.scheduler.cluster):
+        harness.send(event)
+    harness.step(), harness.step()
+    assert harness.is_busy()
+    assert not harness.bound
+    if deleted:
+        harness.send(events.PendingPodGone(deleted))
+    assert len(harness.until_idle().bound) == (0 if deleted else 20)
 
 
 def test_waking_many_pods_takes_many_cycles():

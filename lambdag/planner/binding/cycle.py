@@ -13,9 +13,10 @@ from lambdag.planner import actions
 from lambdag.planner.binding.assume import AssumeCache, AssumedPod
 from lambdag.planner.binding.recheck import Recheck
 from lambdag.planner.queue.queue import QueuedPod
-from lambdag.planner.steps import Steps
+from lambdag.planner.steps import Budget, Steps
 
 _WORK_PER_MEMBER = 3
+_WORK_PER_CHECK = 10
 
 
 class BindingCycle:
@@ -27,18 +28,20 @@ class BindingCycle:
         self._recheck = recheck
         self._collisions = cache.prebind.collisions
         self.waiting_gangs: dict[GangId, list[AssumedPod]] = {}
+        # For those of them whose wait is over: the last check of their members, and its outcome.
+        self.permits: dict[GangId, Steps[None]] = {}
+        self._permitted: list[AssumedPod] = []
 
     def start(self, queued: QueuedPod, assignment: Assignment, now: float) -> list[actions.Action]:
         """Assume a lone pod that a transaction has committed. Returns its first writes."""
         member = self._cache.assume(queued)
-        return self._start_prebind(assignment, now) or self._bind([member], now)
+        return self._start_prebind(assignment, now) or self._bind(member, now)
 
     def start_gang(
         self, gang: GangId, uids: list[str], transaction: Transaction, reason: str, now: float
     ) -> Steps[list[actions.Action]]:
         """Commit and assume the members one by one. Returns their first writes, all together."""
         members, writes = list[AssumedPod](), list[actions.Action]()
-        is_permitted = True
         for uid in filter(transaction.assignments.__contains__, uids):
             assignment, queued = transaction.assignments[uid], self._cache.queue.entries[uid]
             transaction.commit_for(uid)
@@ -46,18 +49,18 @@ class BindingCycle:
             members.append(self._cache.assume(queued))
             writes += self._start_prebind(assignment, now)
             yield _WORK_PER_MEMBER
-        for each in () if writes else filter(self._is_assumed, members):
-            is_permitted &= self._collisions.permit(each.queued.pod.uid)
-            yield 1
+        may_write = not writes and (yield from self._may_write(members))
         if members and len(members) < len(uids):  # One has left meanwhile, so none is bound.
             self._cache.withdraw(members[0].queued.pod.uid, now)
-        if is_permitted and not writes and all(map(self._is_intact, members)):
+        if may_write and all(map(self._is_intact, members)):
             return self._bindings(members, now)
-        self.waiting_gangs[gang] = members
+        self.waiting_gangs.setdefault(gang, []).extend(members)
         self._cluster.changes.keys.append(gang)
         return writes
 
-    def review(self, change_keys: set[ChangeKey], now: float) -> list[actions.Action]:
+    def review(
+        self, change_keys: set[ChangeKey], budget: Budget, now: float
+    ) -> list[actions.Action]:
         """Bind the groups whose wait is over, and give up those that have failed."""
         planned: list[actions.Action] = []
         for uid, error in self._cache.prebind.review(change_keys, now):
@@ -66,13 +69,16 @@ class BindingCycle:
                 assumed.queued.failed_nodes |= {self._node_of(assumed)}
                 planned += self.retry(assumed.queued.pod, f"Binding volumes: {error}", now)
             elif assumed.gang is None:
-                planned += self._permit([assumed], now)
+                planned += self._permit(assumed, now)
         for gang, members in list(self.waiting_gangs.items()):
-            is_pending = any(each.queued.pod.uid in self._cache.prebind for each in members)
-            if not (is_pending and all(map(self._is_intact, members))):
-                del self.waiting_gangs[gang]
-                self._cluster.changes.keys.append(gang)
-                planned += self._permit(members, now)
+            if gang not in self.permits:
+                if self._is_pending(members) and all(map(self._is_intact, members)):
+                    continue
+                self.permits[gang] = self._permit_gang(gang, members, now)
+            if not budget.is_spent and budget.spend_on(self.permits[gang]):
+                del self.permits[gang]
+                planned += self._bindings(self._permitted, now)
+                self._permitted = []
         return planned
 
     def note_unwritten(self, pod: Pod, error: str | None, now: float) -> list[actions.Action]:
@@ -86,7 +92,7 @@ class BindingCycle:
             or not self._collisions.is_contested(pod.uid)
         ):
             return self.retry(pod, error, now)
-        return self._bind([member], now)
+        return self._bind(member, now)
 
     def retry(self, pod: Pod, error: str | None, now: float) -> list[actions.Action]:
         """Forget an assumed pod and queue it again: at once, or after a backoff for an error."""
@@ -110,14 +116,44 @@ class BindingCycle:
                     self.retry(victim, None, now)
         return planned
 
-    def _permit(self, members: list[AssumedPod], now: float) -> list[actions.Action]:
-        """End a group's wait: bind all of it, or none."""
-        if all(map(self._is_intact, members)) and all(map(self._still_fits, members)):
-            return self._bind(members, now)
-        for each in filter(self._is_assumed, members):
-            if (queued := self._cache.forget(each.queued.pod, now)) is not None:
-                self._cache.queue.retry_later(queued, now)
+    def _permit(self, lone: AssumedPod, now: float) -> list[actions.Action]:
+        """End a lone pod's wait."""
+        if self._is_intact(lone) and self._still_fits(lone):
+            return self._bind(lone, now)
+        self._give_up(lone, now)
         return []
+
+    def _permit_gang(self, gang: GangId, members: list[AssumedPod], now: float) -> Steps[None]:
+        """End a gang's wait: all of it is to be bound, or none. It may also wait again."""
+        fits = all(map(self._is_intact, members))
+        for each in members if fits else ():
+            if not (fits := self._is_intact(each) and self._still_fits(each)):
+                break
+            yield _WORK_PER_CHECK
+        if fits and not (yield from self._may_write(members)):
+            return
+        if fits and all(map(self._is_intact, members)):
+            self._permitted = members
+        else:
+            for each in members:
+                self._give_up(each, now)
+                yield _WORK_PER_MEMBER
+        del self.waiting_gangs[gang]
+        self._cluster.changes.keys.append(gang)
+
+    def _may_write(self, members: list[AssumedPod]) -> Steps[bool]:
+        """Whether no member waits for its claims, or must now wait for a foreign pod."""
+        for each in filter(self._is_assumed, members):
+            self._collisions.permit(each.queued.pod.uid)
+            yield _WORK_PER_MEMBER
+        return not self._is_pending(members)
+
+    def _is_pending(self, members: list[AssumedPod]) -> bool:
+        return any(each.queued.pod.uid in self._cache.prebind for each in members)
+
+    def _give_up(self, member: AssumedPod, now: float) -> None:
+        if self._is_assumed(member) and (queued := self._cache.forget(member.queued.pod, now)):
+            self._cache.queue.retry_later(queued, now)
 
     def _start_prebind(self, assignment: Assignment, now: float) -> list[actions.Action]:
         pod, row, choices = assignment
@@ -125,12 +161,12 @@ class BindingCycle:
             return []
         return self._cache.prebind.start(pod, self._cluster.table.names[row], choices, now)
 
-    def _bind(self, members: list[AssumedPod], now: float) -> list[actions.Action]:
-        if [each for each in members if not self._collisions.permit(each.queued.pod.uid)]:
-            if members[0].gang is not None:
-                self.waiting_gangs.setdefault(members[0].gang, []).extend(members)
-            return []
-        return self._bindings(members, now)
+    def _bind(self, member: AssumedPod, now: float) -> list[actions.Action]:
+        if self._collisions.permit(member.queued.pod.uid):
+            return self._bindings([member], now)
+        if member.gang is not None:
+            self.waiting_gangs.setdefault(member.gang, []).append(member)
+        return []
 
     def _bindings(self, members: list[AssumedPod], now: float) -> list[actions.Action]:
         binds: list[actions.Action] = []

@@ -40,6 +40,7 @@ _CATCH_UPS = 3
 _WORK_PER_GANG = 100
 _WORK_PER_ARRIVAL = 8
 _WORK_PER_MEMBER = 2
+_WORK_PER_NOMINATION = 4
 
 
 @dataclass
@@ -67,11 +68,13 @@ class GangScheduler:
         if self.placer.awaits_kernels(members):
             return self.placer.put_off_for_kernels(members, now)
         attempt.uids.update(queued.pod.uid for queued in members)
-        yield _WORK_PER_GANG + len(members) // 4
+        yield _WORK_PER_GANG + len(members) // 4 + len(self.filters.cluster.gangs[gang].placed_uids)
         try:
             if may_wait and any(self.placer.awaits_claims(each, now) for each in members):
                 raise GangNotReady.waiting(gang, "the ResourceClaims of its members")
-            gang_tree = yield from self._gang_tree(gang, [queued.pod for queued in members])
+            gang_tree = yield from self._gang_tree(
+                gang, attempt, [queued.pod for queued in members]
+            )
         except GangNotReady as not_ready:
             attempt.is_decided = True
             return (yield from self._put_off(gang, members, not_ready, now, may_wait=may_wait))
@@ -93,10 +96,11 @@ class GangScheduler:
             )
         )
 
-    def _gang_tree(self, gang_id: GangId, waiting: list[Pod]) -> Steps[GangTree]:
-        self._require_enough(gang_id, waiting)
-        ranked = yield from sub_gangs.rank(waiting)
+    def _gang_tree(self, gang_id: GangId, attempt: Attempt, waiting: list[Pod]) -> Steps[GangTree]:
         spec, cluster = self._require_enough(gang_id, waiting), self.filters.cluster
+        ranked = yield from sub_gangs.rank(waiting)
+        if attempt.was_suspended:
+            spec = self._require_enough(gang_id, waiting)
         default = self.profiles.pipeline(waiting[0]).topology
         # It is asked once, and perhaps after a suspension.
         bound = functools.cache(partial(CapacityBound, self.filters, evicts=True))
@@ -262,11 +266,14 @@ class GangScheduler:
             if found and self.repeats.allow(members[0].pod, found.victims, attempt.now):
                 withdrawals = self.binding.withdraw(found.victims, attempt.now)
                 victims = [] if withdrawals else found.victims
-                self.preemption.nominate(found.assignments, victims, found.leaving)
+                attempt.is_decided = True
+                attempt.planned += withdrawals
+                yield from self._nominate(gang, found, victims)
                 if withdrawals:
-                    for queued in members:
+                    for queued in self._still_waiting(gang, members):
                         self.queue.back_off(queued, goes_last=True)
-                    return withdrawals
+                        yield 1
+                    return []
         attempt.is_decided = True
         nominees = [queued for queued in members if self.nominator.is_ours(queued.pod.uid)]
         uids = [queued.pod.uid for queued in nominees]
@@ -290,6 +297,16 @@ class GangScheduler:
             planned += self._park(queued, status, now, own, searched=searches and not planned)
             yield _WORK_PER_MEMBER
         return planned
+
+    def _nominate(self, gang: GangId, found: eviction.Eviction, victims: list[Pod]) -> Steps[None]:
+        """If a member or its node goes meanwhile, the check before the first eviction fails."""
+        table, others = self.filters.cluster.table, found.assignments[1:]
+        self.preemption.nominate(found.assignments, victims, found.leaving)
+        for each, node_name in zip(others, [table.names[each.row] for each in others], strict=True):
+            yield _WORK_PER_NOMINATION
+            queued = self.queue.entries.get(each.pod.uid)
+            if queued and queued.pod.gang == gang and table.rows.get(node_name) == each.row:
+                self.nominator.nominate(each._replace(pod=queued.pod))
 
     def _may_search(self, needed: SubGang) -> bool:
         """Devices from an earlier attempt pin a member. Without them it may need no victim."""

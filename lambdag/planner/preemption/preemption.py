@@ -38,11 +38,8 @@ class Preemption:
         return self._will_fit(pod_filters)
 
     def nominate(self, group: list[Assignment], victims: list[Pod], leaving: list[Pod]) -> None:
-        """Reserve room for a lone pod, or for a gang, whose first member evicts for all."""
-        first, *others = group
-        self._nominator.nominate(first, victims, leaving)
-        for assignment in others:
-            self._nominator.nominate(assignment)
+        """Reserve room for the first pod, which evicts for all. The caller nominates the others."""
+        self._nominator.nominate(first := group[0], victims, leaving)
         self._budgets.charge(victims)
         if first.pod.gang is not None:
             self._unchecked = {u: pods for u, pods in self._unchecked.items() if self.is_nominee(u)}
