@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,6 +15,7 @@ from lambdag.kernels.jit import Ints
 from lambdag.model.choices import Choices
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import Pod
+from lambdag.model.values.quantity import Resources
 from lambdag.planner.gangs.capacity import count_slots
 from lambdag.planner.gangs.device_room import DeviceRoom
 from lambdag.planner.gangs.sub_gangs import SubGang
@@ -77,10 +79,14 @@ class GangReservation:
                 return self.end()
             self.is_ready &= bool(now[rows].sum() >= count)
             columns, amounts = cluster.tensors.request(pod.requests)
-            for copy, row in self._picks(rows, now, later, count):
-                reserved[columns, row] += amounts
-                rows_by_side[side].append(row)
-                uid = f"{self.gang} piece {number} copy {copy} on {cluster.table.names[row]}"
+            picks, prefix = (
+                list(self._picks(rows, now, later, count)),
+                f"{self.gang} piece {number}",
+            )
+            rows_by_side[side].extend(picked := [row for _, row in picks])
+            reserved[columns] += np.outer(amounts, np.bincount(picked, minlength=reserved.shape[1]))
+            for copy, row in picks:
+                uid = f"{prefix} copy {copy} on {cluster.table.names[row]}"
                 choices = Choices(devices=devices.keep(uid, row))
                 wanted[uid] = Reservation(Purpose.GANG, self._placeholder(uid, pod), row, choices)
         for uid in [uid for uid in self.reserved if uid not in wanted]:
@@ -117,9 +123,13 @@ class GangReservation:
     def _reserved_for_others(self, sub_gang: SubGang) -> Ints:
         cluster, priority = self._cluster, min(pod_set[0].priority for pod_set in sub_gang.pod_sets)
         reserved = cluster.reservations.added_to(np.zeros_like(cluster.tensors.used), priority)
+        rows: defaultdict[Resources, list[int]] = defaultdict(list)
         for own in self.reserved.values():
-            columns, amounts = cluster.tensors.request(own.pod.requests)
-            reserved[columns, own.row] -= amounts
+            rows[own.pod.requests].append(own.row)
+        for requests, own_rows in rows.items():
+            columns, amounts = cluster.tensors.request(requests)
+            counts = np.bincount(own_rows, minlength=reserved.shape[1])
+            reserved[columns] -= np.outer(amounts, counts)
         return np.maximum(reserved, 0)
 
     def _slots(self, pod: Pod, reserved: Ints) -> tuple[Ints, Ints]:
