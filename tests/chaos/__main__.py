@@ -28,7 +28,7 @@ def main():
 
     with open_audited_sandbox() as (sandbox, audit_log), Proxy(sandbox) as proxy:
         try:
-            problems = run(LiveCluster(sandbox), proxy, names, options.seed)
+            problems, counts = run(LiveCluster(sandbox), proxy, names, options.seed)
         finally:
             shutil.rmtree(LOGS, ignore_errors=True)
             LOGS.mkdir(parents=True)
@@ -41,6 +41,9 @@ def main():
     print("| Fault | Times |\n|---|---|")
     for name in WEIGHTS:
         print(f"| {name.replace('_', ' ').capitalize()} | {names.count(name)} |")
+    print("\n| What happened | Times |\n|---|---|")
+    for name, count in counts.items():
+        print(f"| {name} | {count} |")
     print(
         f"\nNothing broke. lambdag bound {bindings['lambda-g']:,} pods,"
         f" and the standby {bindings['lambda-g-standby']:,}."

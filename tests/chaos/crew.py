@@ -1,4 +1,4 @@
-"""Two replicas behind the proxy, the standby and the controllers, restarted as a kubelet would."""
+"""Two replicas behind the proxy, and the programs beside them, restarted as a kubelet would."""
 
 from lambdag.operator.election.candidate import TAKEBACKS_KEY
 from tests import chart
@@ -6,7 +6,7 @@ from tests.cluster.release import LEASES, QUICK, Release
 from tests.helpers import eventually
 
 VALUES = QUICK | {
-    "config": {"pool": "exclusive", "gangs": {"releaseAfterSeconds": 10}},
+    "config": {"gangs": {"releaseAfterSeconds": 10}},
     "webhook": {"enabled": False},
 }
 _SECONDS_TO_ELECT = 120  # A replica waits longer each time that it ousts the standby.
@@ -21,7 +21,7 @@ class Crew:
         self._kubeconfig = self._sandbox.workspace.folder / "rotated.kubeconfig"
         self._token = None
         self.replace_token()
-        self._controllers = self._start_controllers()
+        self._others = self._start_others()
         self._standby = None
 
     def replace_token(self):
@@ -55,9 +55,10 @@ class Crew:
         for replica in self.release.running():
             replica.wait_until_ready()  # One that is starting would exit.
         self._sandbox.api_server.kill()
-        self._controllers.kill()  # They would back off for up to a minute.
+        for program in self._others:
+            program.kill()  # They would back off for up to a minute.
         self._sandbox.start_api_server()
-        self._controllers = self._start_controllers()
+        self._others = self._start_others()
 
     def _restart_what_has_exited(self):
         while len(self.release.running()) < 2:
@@ -66,6 +67,6 @@ class Crew:
         if is_ours and (self._standby is None or self._standby.process.poll() is not None):
             self._standby = self.release.start_standby()
 
-    def _start_controllers(self):
-        names = ["resourceclaim-controller", "garbagecollector"]
-        return self._sandbox.start_controller_manager(names)
+    def _start_others(self):
+        names = ["resourceclaim-controller", "garbagecollector", "replicaset"]
+        return self._sandbox.start_controller_manager(names), self._sandbox.start_kube_scheduler()

@@ -2,29 +2,39 @@
 
 import signal
 import time
+from functools import partial
 
+from tests.chaos.evictions import victim_of
 from tests.cluster.release import LEASE_SECONDS
 from tests.helpers import eventually, polls
 
 # How often each is drawn, of 100.
 WEIGHTS = {
-    "kill_the_leader_in_a_binding": 5,
+    "kill_the_leader_in_a_binding": 4,
     "kill_the_leader_after_a_claim_write": 3,
+    "kill_the_leader_in_an_eviction": 5,
+    "kill_the_leader_before_an_eviction": 2,
+    "stop_the_leader_in_an_eviction": 1,
+    "pause_the_leader_in_an_eviction": 2,
+    "fail_the_rest_of_an_eviction": 2,
     "kill_every_replica": 2,
     "stop_the_leader": 3,
-    "pause_the_leader_past_the_lease": 5,
+    "pause_the_leader_past_the_lease": 4,
     "restart_the_api_server": 3,
-    "drop_the_reply_to_a_binding": 18,
-    "drop_the_reply_to_a_claim_write": 7,
+    "drop_the_reply_to_a_binding": 13,
+    "drop_the_reply_to_a_claim_write": 6,
     "drop_the_reply_to_a_renewal": 4,
     "deliver_a_binding_late": 8,
     "slow_a_write": 6,
     "throttle_writes": 6,
     "fail_writes": 6,
-    "miss_pod_deletions": 14,
+    "miss_pod_deletions": 10,
     "miss_claim_deletions": 6,
     "rotate_the_token": 4,
 }
+
+
+_SECONDS_PAST_THE_RETRIES = 7
 
 
 def is_binding(request):
@@ -42,8 +52,10 @@ def is_write(request):
 class Faults:
     """One method for each name in `WEIGHTS`."""
 
-    def __init__(self, crew, wire, chance):
+    def __init__(self, crew, wire, chance, load, ledger):
         self._crew, self._wire, self._chance = crew, wire, chance
+        self._load, self._ledger = load, ledger
+        self.left_half_evicted = 0  # How often a fault did leave a gang so.
 
     def kill_the_leader_in_a_binding(self):
         self._await(self._wire.call_after(is_binding, self._crew.leader().program.kill))
@@ -53,6 +65,30 @@ class Faults:
             return is_claim_write(request) and b'"results"' in request.body
 
         self._await(self._wire.call_after(allocates, self._crew.leader().program.kill))
+
+    def kill_the_leader_in_an_eviction(self):
+        self._interrupt_an_eviction(self._crew.leader().program.kill)
+
+    def kill_the_leader_before_an_eviction(self):
+        def marks(request):
+            return b"lambdag.io/Evicting" in request.body and b"$patch" not in request.body
+
+        self._provoke(self._wire.call_after(marks, self._crew.leader().program.kill))
+        self._load.end_preemptors()
+
+    def stop_the_leader_in_an_eviction(self):
+        self._interrupt_an_eviction(self._refuse_deletions)
+        self.stop_the_leader()
+
+    def pause_the_leader_in_an_eviction(self):
+        process = self._crew.leader().program.process
+        pause = partial(process.send_signal, signal.SIGSTOP)
+        self._interrupt_an_eviction(pause)
+        self._resume_past_the_lease(process)
+
+    def fail_the_rest_of_an_eviction(self):
+        self._interrupt_an_eviction(self._refuse_deletions)
+        time.sleep(_SECONDS_PAST_THE_RETRIES)
 
     def kill_every_replica(self):
         for replica in self._crew.release.running():
@@ -68,8 +104,7 @@ class Faults:
     def pause_the_leader_past_the_lease(self):
         process = self._crew.leader().program.process
         self._await(self._wire.call_after(is_write, lambda: process.send_signal(signal.SIGSTOP)))
-        time.sleep(LEASE_SECONDS + self._chance.uniform(0.5, 3))
-        process.send_signal(signal.SIGCONT)
+        self._resume_past_the_lease(process)
 
     def restart_the_api_server(self):
         self._crew.restart_api_server()
@@ -114,6 +149,34 @@ class Faults:
 
     def rotate_the_token(self):
         self._await(self._wire.expire(self._crew.replace_token()))
+
+    def _interrupt_an_eviction(self, action):
+        """Strikes between a gang's first deletion and the next. Its preemptor may then go."""
+        struck = []
+
+        def begins(request):
+            eviction = self._ledger.of_member.get(uid := victim_of(request))
+            if eviction is not None and eviction.first == uid and len(eviction.members) > 1:
+                self._load.kept.add(eviction.job)  # Or its end would hide what was left.
+                struck.append(eviction)
+                return True
+            return False
+
+        self._provoke(self._wire.call_after(begins, action))
+        self.left_half_evicted += struck[-1] in self._ledger.half_evicted()
+        if self._chance.random() < 0.5:
+            self._load.end_preemptors()
+
+    def _provoke(self, struck):
+        self._load.provoke_an_eviction(unless=struck.is_set)
+        self._await(struck)
+
+    def _refuse_deletions(self):
+        self._wire.refuse_all(victim_of, 503)
+
+    def _resume_past_the_lease(self, process):
+        time.sleep(LEASE_SECONDS + self._chance.uniform(0.5, 3))
+        process.send_signal(signal.SIGCONT)
 
     def _miss(self, path, count):
         struck = self._wire.miss_deletions(path, count)

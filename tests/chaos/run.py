@@ -3,22 +3,36 @@
 import random
 import sys
 import time
+from functools import partial
+from typing import NamedTuple
 
-from tests.chaos import load, verdicts
+from lambdag.sandbox.client import PODS
+from tests.chaos import evictions, load, verdicts
 from tests.chaos.crew import Crew
 from tests.chaos.faults import Faults
 from tests.chaos.wire import Wire
+from tests.cluster.live_cluster import EVENTS
 from tests.helpers import polls
 
 _FAULTS_BETWEEN_CHECKS = 10
 _SECONDS_TO_SETTLE = 100  # Longer than the operator's slowest repair, its list of pending pods.
 
 
+class Outcome(NamedTuple):
+    """The problems found, and how often the run met what it is meant to cover."""
+
+    problems: list
+    counts: dict
+
+
 def run(cluster, proxy, names, seed):
-    """Returns the problems found, at the first sight of any."""
+    """Ends at the first sight of a problem."""
     cluster.create(*load.cluster_objects())
-    wire, crew = Wire(proxy), Crew(cluster, proxy)
-    faults, pods = Faults(crew, wire, random.Random(seed)), load.Load(cluster.client, seed)
+    ledger = evictions.Ledger(partial(cluster.client.items, PODS))
+    wire, crew = Wire(proxy, ledger.note), Crew(cluster, proxy)
+    pods = load.Load(cluster.client, seed)
+    faults = Faults(crew, wire, random.Random(seed), pods, ledger)
+    settle = partial(_settle, cluster, crew, pods, ledger)
     crew.recover()
     for first in range(0, len(names), _FAULTS_BETWEEN_CHECKS):
         with pods.running():
@@ -27,33 +41,49 @@ def run(cluster, proxy, names, seed):
                 getattr(faults, name)()
                 wire.disarm()
                 crew.recover()
-        problems = pods.problems or _settle(cluster, crew) or _fill(cluster, crew, pods)
-        if problems := problems + crew.crashes():
-            return problems
-    return []
+        problems = pods.problems or settle() or _fill(cluster, pods, settle)
+        events = cluster.client.items(EVENTS)
+        problems += [*evictions.wrong_victims(events, pods.jobs), *crew.crashes()]
+        if problems:
+            break
+    preemptors = [pods.jobs[name.partition("-")[0]] for name, _ in evictions.preemptions(events)]
+    counts = {
+        "Lone pods that preempted": sum(not job.is_gang for job in preemptors),
+        "Gangs that preempted": sum(job.is_gang for job in preemptors),
+        "Gangs evicted or released": len(set(ledger.of_member.values())),
+        "Faults that left a gang half evicted": faults.left_half_evicted,
+        "Stand-ins made": ledger.stand_ins,
+        "Collisions on shared nodes": len(pods.collisions),
+    }
+    return Outcome(problems, counts)
 
 
-def _settle(cluster, crew):
+def _settle(cluster, crew, pods, ledger):
     for _ in polls(_SECONDS_TO_SETTLE):
         assumed = crew.leader().metric("lambdag_bookings")
         state = verdicts.State.read(cluster.client)
         if problems := state.overcommitments():
             return problems
-        problems = state.loose_ends() + [f"{assumed:.0f} pods are still assumed"] * bool(assumed)
+        pods.end_collisions(state)
+        problems = [f"gang {each.job} is half evicted" for each in ledger.half_evicted()]
+        problems += state.loose_ends() + [f"{assumed:.0f} pods are still assumed"] * bool(assumed)
         if not problems:
             break
         time.sleep(0.4)
     return problems
 
 
-def _fill(cluster, crew, pods):
+def _fill(cluster, pods, settle):
     """Room that lambdag wrongly thinks is taken shows as a pod that fits but waits."""
     state, metadata = verdicts.State.read(cluster.client), {"labels": {load.JOB: "filler"}}
-    shapes = [(1, False)] * int(state.free_cores().total())
-    shapes += [(0, True)] * state.free_gpus().total()
+    free, shapes = state.free_cores(), [(0, True, verdicts.POOL)] * state.free_gpus().total()
+    for node in (each["metadata"] for each in state.nodes):
+        shapes += [(1, False, node["labels"][verdicts.AREA])] * int(free[node["name"]])
+    pods.jobs["filler"] = load.Job(priority=0, cores=1, gpus=1)
     cluster.client.create_all(
-        load.plain(f"filler-{number}", *shape, metadata) for number, shape in enumerate(shapes)
+        load.plain(f"filler-{number}", cores, has_gpu, metadata, area)
+        for number, (cores, has_gpu, area) in enumerate(shapes)
     )
-    problems = _settle(cluster, crew)
+    problems = settle()
     pods.end_job("filler")
     return problems

@@ -1,13 +1,16 @@
 """What must hold, judged from raw API objects by code that shares nothing with the planner."""
 
+import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from lambdag.sandbox.client import NODES, PODS
+from lambdag.sandbox.client import ALL_PODS, NODES
 from tests import audit, gpus
 from tests.cluster.live_cluster import DEVICE_CLAIMS, SLICES
 
 GANG, GANG_SIZE = "lambdag.io/gang", "lambdag.io/gang-size"
+JOB, AREA, POOL, SHARED = "job", "area", "pool", "shared"
+_MARK, _HOLD_GATE = "lambdag.io/Evicting", {"name": "lambdag.io/hold"}
 
 
 def cores_of(pod):
@@ -18,6 +21,14 @@ def node_of(pod):
     return pod["spec"].get("nodeName")
 
 
+def job_of(manifest):
+    return manifest["metadata"]["labels"][JOB]
+
+
+def area_of(pod):
+    return pod["spec"]["nodeSelector"][AREA]
+
+
 class State(NamedTuple):
     """The cluster's objects, as the API server has them."""
 
@@ -25,20 +36,44 @@ class State(NamedTuple):
     pods: list
     slices: list
     claims: list
+    stand_ins: list
 
     @classmethod
     def read(cls, client):
-        return cls(*map(client.items, (NODES, PODS, SLICES, DEVICE_CLAIMS)))
+        nodes, pods, slices, claims = map(client.items, (NODES, ALL_PODS, SLICES, DEVICE_CLAIMS))
+        stand_ins = [pod for pod in pods if _HOLD_GATE in pod["spec"].get("schedulingGates", ())]
+        return cls(nodes, [pod for pod in pods if pod not in stand_ins], slices, claims, stand_ins)
 
     def overcommitments(self):
         """These must never be seen."""
-        return audit.overcommitments(self.nodes, self.pods) + gpus.overallocations(
+        # Only another scheduler's pod can excuse it.
+        theirs = [pod for pod in self.pods if pod["spec"]["schedulerName"] == "default-scheduler"]
+        ours = [pod for pod in self.pods if pod not in theirs]
+        return audit.overcommitments(self.nodes, ours) + gpus.overallocations(
             self.slices, self.claims
         )
 
+    def collisions(self):
+        """The pod that was written last, on each node that is overfull."""
+        return [
+            max(on_node, key=lambda pod: int(pod["metadata"]["resourceVersion"]))
+            for name, free in self.free_cores().items()
+            if free < 0 and (on_node := [pod for pod in self.pods if node_of(pod) == name])
+        ]
+
+    def nominees(self):
+        """lambdag's pods that wait for victims to go."""
+        waiting = (pod for _, pods, _ in self._jobs() for pod in pods if not node_of(pod))
+        return [pod for pod in waiting if pod["status"].get("nominatedNodeName")]
+
     def loose_ends(self):
         """These must not last."""
-        return [*gpus.leaks(self.pods, self.claims), *self._partial_gangs(), *self._that_fit()]
+        return [
+            *gpus.leaks(self.pods, self.claims),
+            *self._partial_gangs(),
+            *self._that_fit(),
+            *self._left_by_evictions(),
+        ]
 
     def free_cores(self):
         free = Counter()
@@ -56,10 +91,11 @@ class State(NamedTuple):
         return free
 
     def _jobs(self):
-        """The pods of each, and how many it needs."""
+        """The pods of each of lambdag's, and how many it needs."""
         jobs = defaultdict(list)
         for pod in self.pods:
-            jobs[pod["metadata"]["labels"].get(GANG, pod["metadata"]["name"])].append(pod)
+            if pod["spec"]["schedulerName"] != "default-scheduler":
+                jobs[_unit_of(pod)].append(pod)
         for name, pods in jobs.items():
             yield name, pods, int(pods[0]["metadata"].get("annotations", {}).get(GANG_SIZE, 1))
 
@@ -69,13 +105,36 @@ class State(NamedTuple):
                 yield f"gang {name} has {bound} of {size} bound"
 
     def _that_fit(self):
-        cores, devices = self.free_cores(), self.free_gpus()
+        """With or without preemption."""
+        priorities, devices = defaultdict(lambda: -math.inf), self.free_gpus()
+        for pod in self.pods:
+            own = pod["spec"].get("priority", 0)
+            priorities[_unit_of(pod)] = max(priorities[_unit_of(pod)], own)
+        labels = {node["metadata"]["name"]: node["metadata"]["labels"] for node in self.nodes}
         for name, pods, size in self._jobs():
             if len(pods) == size and not any(map(node_of, pods)):
-                need, has_gpu = cores_of(pods[0]), "resourceClaims" in pods[0]["spec"]
+                spec, need = pods[0]["spec"], cores_of(pods[0])
+                staying = [p for p in self.pods if priorities[_unit_of(p)] >= priorities[name]]
                 slots = (
-                    min(free // need if need else size, devices[node] if has_gpu else size)
-                    for node, free in cores.items()
+                    min(
+                        max(free, 0) // need if need else size,
+                        devices[node] if "resourceClaims" in spec else size,
+                    )
+                    for node, free in self._replace(pods=staying).free_cores().items()
+                    if spec["nodeSelector"].items() <= labels[node].items()
                 )
                 if sum(slots) >= size:
                     yield f"{name} fits, but waits: {pods[0]['status'].get('conditions')}"
+
+    def _left_by_evictions(self):
+        for pod in self.nominees():
+            yield f"the preemptor {pod['metadata']['name']} is not bound"
+        for pod in self.pods:
+            if any(each["type"] == _MARK for each in pod["status"].get("conditions", ())):
+                yield f"{pod['metadata']['name']} is still marked for eviction"
+        for pod in self.stand_ins:
+            yield f"the stand-in {pod['metadata']['name']} is left over"
+
+
+def _unit_of(pod):
+    return pod["metadata"]["labels"].get(GANG, pod["metadata"]["name"])

@@ -1,17 +1,21 @@
 """Faults in the proxy between lambdag and the API server."""
 
+import contextlib
 import threading
 import time
 
+from lambdag.sandbox.client import RequestFailed
 from tests.cluster.proxy import EXPIRED
 
 
 class Wire:
     """Each method arms one fault, and returns an event that is set when it has struck."""
 
-    def __init__(self, proxy):
+    def __init__(self, proxy, observe):
+        self._observe = observe
         self._lock = threading.Lock()
         self._on_requests = []
+        self._refusals = []
         self._blind_to = None
         self._expired = {}
         proxy.handle_request_with = self._handle
@@ -28,6 +32,10 @@ class Wire:
 
     def refuse(self, applies, code, **headers):
         return self._arm(applies, lambda request: request.fail(code, "a fault", **headers) or True)
+
+    def refuse_all(self, applies, code):
+        """Until `disarm`."""
+        self._refusals = [(applies, code)]
 
     def delay(self, applies, seconds):
         return self._arm(applies, lambda request: time.sleep(seconds) or request.forward() or True)
@@ -66,6 +74,7 @@ class Wire:
     def disarm(self):
         with self._lock:
             self._on_requests.clear()
+            self._refusals = []
             self._blind_to = None
 
     def _arm(self, applies, fault):
@@ -79,6 +88,11 @@ class Wire:
             return request.fail(401, "Unauthorized")
         if "watch=true" in request.path:
             return self._watch(request)
+        with contextlib.suppress(RequestFailed):  # The API server is restarting.
+            self._observe(request)
+        for applies, code in self._refusals:
+            if applies(request):
+                return request.fail(code, "a fault")
         with self._lock:
             if armed := next((each for each in self._on_requests if each[0](request)), None):
                 self._on_requests.remove(armed)
