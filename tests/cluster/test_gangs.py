@@ -304,3 +304,22 @@ def test_a_victim_gang_goes_whole_though_a_deletion_fails(cluster, start, proxy)
     cluster.create(pod("urgent", WHOLE, priorityClassName="urgent"))
     eventually(lambda: list(cluster.placements()) == ["urgent"])
     assert len(deletions) == 5
+
+
+def test_a_pod_group_has_its_class_and_an_evicted_member_has_not_succeeded(cluster, tmp_path):
+    install(cluster, GROUPS)
+    nodes, group = leaf_nodes("a", 2), networks.volcano_group("g", 2, priorityClassName="urgent")
+    old, *new = members("g", 3, networks.in_volcano_group("g"))
+    old["spec"]["nodeName"] = "a-0"
+    cluster.create(
+        *nodes, *filling(nodes[1:]), objects.priority_class("urgent", 10), group, old, *new
+    )
+    evicted = {"phase": "Succeeded", "conditions": [{"type": "DisruptionTarget", "status": "True"}]}
+    cluster.client.request("PATCH", f"{PODS}/g-0/status", {"status": evicted})
+
+    saved = tmp_path / "snapshot.json"
+    saved.write_text(lambdag("snapshot", "--kubeconfig", cluster.sandbox.kubeconfig).stdout)
+    predicted = json.loads(lambdag("simulate", "-o", "json", saved).stdout)
+    assert len(predicted["placements"]) == 2 and len(predicted["preemptions"]) == 1
+    cluster.start()
+    eventually(lambda: cluster.placements().keys() == {"g-0", "g-1", "g-2"})
