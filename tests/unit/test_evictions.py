@@ -52,7 +52,9 @@ class World:
 
     def restart(self):
         self.harness = Gangs(*self.others, *self.pods.values())
-        guard = WriteGuard(self.harness.scheduler, lambda: asyncio.sleep(0))
+        guard = WriteGuard(
+            self.harness.scheduler, lambda: asyncio.sleep(0), lambda _: asyncio.sleep(0)
+        )
         self.evictor = Evictor(self, guard, self.harness.send, lambda _: None)
 
     def run(self, after=0):
