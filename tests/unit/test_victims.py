@@ -3,6 +3,7 @@
 import itertools
 
 import pytest
+from msgspec.structs import replace
 
 from lambdag.filters.signatures import footprint_seen_by
 from lambdag.model.gangs.spec import GANG_KEY
@@ -196,7 +197,7 @@ def test_equal_preemptors_under_a_spent_budget_share_one_look_at_each_node():
     assert harness.scheduler.preemption.search.nodes_examined < 200 + 3 * 50
 
 
-@pytest.mark.parametrize("change", ["pod", "budget", "gang"])
+@pytest.mark.parametrize("change", ["pod", "preempted", "budget", "gang"])
 def test_a_node_that_has_become_cheaper_is_not_judged_by_an_earlier_search(change):
     nodes = leaf_nodes("a", 5)
     harness = under_a_spent_budget(nodes[:3]).add(*nodes[3:])
@@ -207,15 +208,15 @@ def test_a_node_that_has_become_cheaper_is_not_judged_by_an_earlier_search(chang
     assert harness.victims() == ["a-0-0", "a-0-1"]
     if change == "pod":
         harness.delete("a-2-0")
+    elif change == "preempted":  # As a member is whose gang's eviction a successor finishes.
+        harness.running(replace(harness.scheduler.cluster.placements["a-2-0"].pod, preempted=True))
     else:
         harness.having(
             budget("job", {"app": "job"}, 2) if change == "budget" else volcano_group("j", 1),
             version=2,
         )
     harness.settle(manifests.pod("second", WHOLE, priority=1))
-    assert (
-        harness.victims() == {"pod": ["a-2-1"], "budget": ["j-0", "j-1"], "gang": ["j-0"]}[change]
-    )
+    assert harness.victims() == {"budget": ["j-0", "j-1"], "gang": ["j-0"]}.get(change, ["a-2-1"])
 
 
 def test_a_search_never_works_long_without_a_yield_and_its_work_grows_with_the_gang():

@@ -73,6 +73,8 @@ class PodsByNode:
 
     def refresh(self, pod: Pod, row: int) -> None:
         """Keep a newer version of a pod that counts just as the older one did."""
+        if (before := self.by_uid.get(pod.uid)) and before.pod.preempted != pod.preempted:
+            self.clock.touch(row)  # It changes what a preemption there would cost.
         self.by_uid[pod.uid] = Placement(pod, row)
         self.by_row.setdefault(row, {})[pod.uid] = pod
 
