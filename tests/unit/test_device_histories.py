@@ -132,7 +132,7 @@ class World:
 
     def plan(self):
         self.harness.now += self.chance.choice([0, 0, 2, 11])
-        self.send(events.Plan(self.chance.choice([1, 50])))
+        self.send(events.Plan(self.chance.choice([1, 50]), work=self.chance.choice([25, 4000])))
 
     def step(self):
         roll = self.chance.random()
@@ -155,6 +155,8 @@ class World:
         for _ in range(30):
             self.harness.now += 11
             self.plan()
+            while self.harness.is_busy():
+                self.send(events.Plan(50))
             self.run_controller()
             while self.informer or self.writes:
                 self.send(self.informer.popleft()) if self.informer else self.write(may_fail=False)
