@@ -148,7 +148,8 @@ class Operator:
         head = queries.next_pod(self._scheduler)
         if head is None or not self._has_room(self._applier.unwritten_by_flow[flow_of(head)]):
             return 0
-        return 1
+        # A whole batch would fill up with pods that must wait.
+        return min(max(queries.active_lone_pods(self._scheduler, head.namespace), 1), DEFAULT_BATCH)
 
     def _has_room(self, unwritten: int) -> bool:
         return unwritten + DEFAULT_BATCH <= MAX_UNWRITTEN

@@ -45,6 +45,10 @@ def next_pod(scheduler: Scheduler) -> Pod | None:
     return None if head is None else head.pod
 
 
+def active_lone_pods(scheduler: Scheduler, namespace: str) -> int:
+    return len(scheduler.queue.active_lone_pods.get(namespace, ()))
+
+
 def queued_pods(scheduler: Scheduler) -> list[Pod]:
     return [each.pod for each in scheduler.queue.entries.values()]
 
