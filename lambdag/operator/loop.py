@@ -124,6 +124,7 @@ class Operator:
             await asyncio.sleep(_SECONDS_BETWEEN_LOOKS_AT_THE_TERM)
 
     async def _keep_planning(self) -> NoReturn:
+        left_pods = False
         while True:
             while not (self.synced.can_plan() and self.may_write()):
                 await self.synced.until_it_can_plan()
@@ -132,10 +133,14 @@ class Operator:
             if (delay := self._next_plan() - time.monotonic()) > 0:
                 await waiting.pause_until_due(self._changed, delay)
                 continue
+            limit = self._pods_to_plan()
+            # A cycle's writes start when it ends, so pods that may overtake get one to themselves.
+            only_overtakes = left_pods and self._arrived.is_set()
             self._arrived.clear()
             self._batch_window.note_plan()
-            self.handle(events.Plan(limit := self._pods_to_plan()))
+            self.handle(events.Plan(0 if only_overtakes else limit))
             self._metrics.skipped_pools.set(len(self._scheduler.cluster.inventory.problems()))
+            left_pods = not only_overtakes and queries.queue_size(self._scheduler, "active") > 0
             if limit:
                 await asyncio.sleep(_SECONDS_BETWEEN_CYCLES)
             else:

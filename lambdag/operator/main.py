@@ -22,6 +22,8 @@ log = structlog.get_logger()
 
 def run(options: Options) -> None:
     gc.freeze()  # The collector need never walk what the imports made.
+    # Every collection stops the loop, so they are small. A full one stays rare.
+    gc.set_threshold(10_000, 5, 100)
     gc.enable()
     # A new pod passes between kopf's thread and the loop's many times. If one is busy, the other
     # waits this long each time, and the default is 5 ms.
