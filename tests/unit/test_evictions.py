@@ -16,6 +16,7 @@ from lambdag.model.pods.eviction_mark import CONDITION, EvictionMark
 from lambdag.operator.writers.evictor import Evictor
 from lambdag.operator.writers.fan_out import REQUESTS_PER_JOB
 from lambdag.operator.writers.guard import WriteGuard
+from lambdag.operator.writers.turns import Tenants
 from lambdag.planner import actions, events, queries
 from lambdag.sandbox.manifests import node, pod
 from tests.networks import gang, in_volcano_group, volcano_group
@@ -55,7 +56,7 @@ class World:
         guard = WriteGuard(
             self.harness.scheduler, lambda: asyncio.sleep(0), lambda _: asyncio.sleep(0)
         )
-        self.evictor = Evictor(self, guard, self.harness.send, lambda _: None)
+        self.evictor = Evictor(self, guard, Tenants(), self.harness.send, lambda _: None)
 
     def run(self, after=0):
         """Plans, and carries out the evictions."""

@@ -22,7 +22,7 @@ from lambdag.operator.writers.evictor import Evictor
 from lambdag.operator.writers.guard import WriteGuard
 from lambdag.operator.writers.recorder import Recorder
 from lambdag.operator.writers.start_marker import StartMarker
-from lambdag.operator.writers.turns import FairQueue, Flow, flow_of
+from lambdag.operator.writers.turns import FairQueue, Flow, Tenants, flow_of
 from lambdag.operator.writers.volume_claimer import VolumeClaimer
 from lambdag.planner import actions, events
 
@@ -52,16 +52,17 @@ class Applier:
         on_sent: Callable[[], None],
     ) -> None:
         self._name = scheduler_name
-        self._binder = Binder(api, guard)
+        self._tenants = tenants = Tenants()
+        self._binder = Binder(api, guard, tenants)
         self._metrics = metrics
         self._report = report
         self._on_sent = on_sent
         self._binds_are_light = asyncio.Event()
-        self._conditions = ConditionWriter(api, report)
-        self._recorder = Recorder(api, self._binds_are_light, metrics.dropped_events.inc)
-        self._claimer = VolumeClaimer(api, guard)
-        self._reserver = DeviceReserver(api, guard)
-        self._evictor = Evictor(api, guard, report, self._recorder.record)
+        self._conditions = ConditionWriter(api, tenants, report)
+        self._recorder = Recorder(api, tenants, self._binds_are_light, metrics.dropped_events.inc)
+        self._claimer = VolumeClaimer(api, guard, tenants)
+        self._reserver = DeviceReserver(api, guard, tenants)
+        self._evictor = Evictor(api, guard, tenants, report, self._recorder.record)
         self._start_marker = StartMarker(api)
         self._jobs = FairQueue[_Job]()
         self.unwritten = 0
@@ -127,6 +128,7 @@ class Applier:
 
     def _start_for(self, pod: Pod, job: _Job) -> None:
         """Starts a job for a pod, in place of any write of its condition that still waits."""
+        self._tenants.note(pod.namespace)
         self._conditions.cancel(pod.uid)
         self._jobs.put_nowait((flow_of(pod), job))
 
@@ -175,6 +177,7 @@ class Applier:
         if mark.victims:
             self._start_for(mark.pod, partial(self._evictor.preempt, mark))
         else:
+            self._tenants.note(mark.pod.namespace)
             self._conditions.submit(mark)
         if mark.announce:
             pod, failure = mark.pod, mark.failure

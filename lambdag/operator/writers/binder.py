@@ -9,7 +9,7 @@ from lambdag.kube.client.api import Api, ApiError, Backoff
 from lambdag.kube.writes import writes
 from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.operator.writers.guard import WriteGuard
-from lambdag.operator.writers.turns import FairSlots, flow_of
+from lambdag.operator.writers.turns import FairSlots, Tenants, flow_of
 from lambdag.planner import actions, events
 
 log = structlog.get_logger()
@@ -29,10 +29,10 @@ class InDoubt(NamedTuple):
 class Binder:
     """Sends Bindings, with a few retries and a bound on how many are in flight."""
 
-    def __init__(self, api: Api, guard: WriteGuard) -> None:
+    def __init__(self, api: Api, guard: WriteGuard, tenants: Tenants) -> None:
         self._api = api
         self._guard = guard
-        self._slots = FairSlots(CONCURRENT_REQUESTS)
+        self._slots = FairSlots(CONCURRENT_REQUESTS, tenants)
         # Apart, so that pods whose outcome cannot be learned hold up no other pod's binding.
         self._inquiries = asyncio.Semaphore(_CONCURRENT_INQUIRIES)
 

@@ -8,7 +8,7 @@ import structlog
 
 from lambdag.kube.client.api import Api, ApiError
 from lambdag.kube.writes import writes
-from lambdag.operator.writers.turns import FairQueue, flow_of
+from lambdag.operator.writers.turns import FairQueue, FairSlots, Tenants, flow_of
 from lambdag.planner import actions, events
 
 log = structlog.get_logger()
@@ -18,10 +18,11 @@ _WRITERS = 8
 class ConditionWriter:
     """A queue of conditions to write, which keeps only the latest for each pod."""
 
-    def __init__(self, api: Api, report: Callable[[events.Event], None]) -> None:
+    def __init__(self, api: Api, tenants: Tenants, report: Callable[[events.Event], None]) -> None:
         self._api = api
         self._report = report
         self._wanted: dict[str, actions.MarkUnschedulable] = {}
+        self._slots = FairSlots(_WRITERS, tenants)
         self._uids = FairQueue[str]()
 
     def submit(self, mark: actions.MarkUnschedulable) -> None:
@@ -41,9 +42,10 @@ class ConditionWriter:
 
     async def _work(self) -> None:
         while True:
-            _, uid = await self._uids.get()
-            if (mark := self._wanted.pop(uid, None)) is not None:
-                await self._write(mark)
+            flow, uid = await self._uids.get()
+            async with self._slots.one_for(flow):
+                if (mark := self._wanted.pop(uid, None)) is not None:
+                    await self._write(mark)
 
     async def _write(self, mark: actions.MarkUnschedulable) -> None:
         pod = mark.pod

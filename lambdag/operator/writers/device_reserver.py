@@ -13,7 +13,7 @@ from lambdag.kube.client.api import Api, ApiError, Backoff
 from lambdag.kube.writes import device_writes, writes
 from lambdag.model.dra.claims import FINALIZER, DeviceChoice, ResourceClaim
 from lambdag.operator.writers.guard import WriteGuard
-from lambdag.operator.writers.turns import FairSlots
+from lambdag.operator.writers.turns import FairSlots, Tenants
 from lambdag.planner import actions, events
 
 T = TypeVar("T")
@@ -26,10 +26,10 @@ _SECONDS_IN_FLIGHT = 60  # The API server's own limit on a request.
 class DeviceReserver:
     """Carries out `ClaimDevices` and `ReleaseDevices`."""
 
-    def __init__(self, api: Api, guard: WriteGuard) -> None:
+    def __init__(self, api: Api, guard: WriteGuard, tenants: Tenants) -> None:
         self._api = api
         self._guard = guard
-        self._slots = FairSlots(_CONCURRENT_REQUESTS)  # By namespace.
+        self._slots = FairSlots(_CONCURRENT_REQUESTS, tenants)  # By namespace.
         # Pods that share a claim write one at a time, or most of their writes would conflict.
         self._claim_locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 

@@ -13,6 +13,7 @@ from lambdag.model.pods.pod import PREEMPTION_REASON, Pod
 from lambdag.operator.writers.eviction import Eviction
 from lambdag.operator.writers.fan_out import REQUESTS_PER_JOB, FanOut, for_each
 from lambdag.operator.writers.guard import WriteGuard
+from lambdag.operator.writers.turns import FairSlots, Tenants
 from lambdag.planner import actions, events, queries
 from lambdag.planner.evictions import VictimGroup
 
@@ -29,6 +30,7 @@ class Evictor:
         self,
         api: Api,
         guard: WriteGuard,
+        tenants: Tenants,
         report: Callable[[events.Event], None],
         record: Callable[[event_writes.Event], None],
     ) -> None:
@@ -36,7 +38,7 @@ class Evictor:
         self._guard = guard
         self._report = report
         self._record = record
-        self._slots = asyncio.Semaphore(_CONCURRENT_REQUESTS)
+        self._slots = FairSlots(_CONCURRENT_REQUESTS, tenants)
         self._job_ends: dict[str, asyncio.Event] = {}  # By the uid of each pod that has a job.
 
     async def preempt(self, mark: actions.MarkUnschedulable) -> None:

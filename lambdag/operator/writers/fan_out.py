@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from lambdag.kube.client.api import ApiError, Backoff
+from lambdag.operator.writers.turns import FairSlots
 
 T = TypeVar("T")
 REQUESTS_PER_JOB = 16
@@ -34,7 +35,7 @@ async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[object]], w
 class FanOut:
     """Sends one job's requests. It waits for few of the shared slots, so no job waits behind it."""
 
-    def __init__(self, shared_slots: asyncio.Semaphore) -> None:
+    def __init__(self, shared_slots: FairSlots) -> None:
         self._shared_slots = shared_slots
         self._own_slots = asyncio.Semaphore(REQUESTS_PER_JOB)
 
@@ -54,5 +55,5 @@ class FanOut:
         await for_each(items, lambda item: self.send(lambda: request(item)), REQUESTS_PER_JOB)
 
     async def _send(self, request: Callable[[], Awaitable[T]]) -> T:
-        async with self._own_slots, self._shared_slots:
+        async with self._own_slots, self._shared_slots.one_for(self):
             return await request()

@@ -8,6 +8,7 @@ import structlog
 from lambdag.kube.client.api import Api, ApiError, Backoff
 from lambdag.kube.writes import event_writes
 from lambdag.operator import waiting
+from lambdag.operator.writers.turns import FairSlots, Tenants
 
 log = structlog.get_logger()
 MAX_WAITING = 20_000
@@ -20,11 +21,16 @@ class Recorder:
     """A bounded queue of Events. It slows down while many Bindings wait."""
 
     def __init__(
-        self, api: Api, binds_are_light: asyncio.Event, on_drop: Callable[[], None]
+        self,
+        api: Api,
+        tenants: Tenants,
+        binds_are_light: asyncio.Event,
+        on_drop: Callable[[], None],
     ) -> None:
         self._api = api
         self._binds_are_light = binds_are_light
         self._on_drop = on_drop
+        self._slots = FairSlots(_WRITERS, tenants)
         self._waiting: asyncio.Queue[event_writes.Event] = asyncio.Queue(MAX_WAITING)
 
     def record(self, event: event_writes.Event) -> None:
@@ -50,7 +56,8 @@ class Recorder:
         backoff = Backoff(1, 8)
         for tries_left in reversed(range(_TRIES)):
             try:
-                return await event_writes.post_event(self._api, event)
+                async with self._slots.one_for(None):
+                    return await event_writes.post_event(self._api, event)
             except ApiError as error:
                 if not (tries_left and error.transient):
                     log.warning("dropped an event", name=event.regarding["name"], error=error)

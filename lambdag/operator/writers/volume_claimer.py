@@ -3,7 +3,7 @@
 from lambdag.kube.client.api import Api, ApiError
 from lambdag.kube.writes import writes
 from lambdag.operator.writers.guard import WriteGuard
-from lambdag.operator.writers.turns import FairSlots, flow_of
+from lambdag.operator.writers.turns import FairSlots, Tenants, flow_of
 from lambdag.planner import actions, events
 
 _CONCURRENT_PODS = 16
@@ -12,10 +12,10 @@ _CONCURRENT_PODS = 16
 class VolumeClaimer:
     """Carries out `ClaimVolumes`."""
 
-    def __init__(self, api: Api, guard: WriteGuard) -> None:
+    def __init__(self, api: Api, guard: WriteGuard, tenants: Tenants) -> None:
         self._api = api
         self._guard = guard
-        self._slots = FairSlots(_CONCURRENT_PODS)
+        self._slots = FairSlots(_CONCURRENT_PODS, tenants)
 
     async def claim(
         self, claim: actions.ClaimVolumes
