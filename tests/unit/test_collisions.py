@@ -7,7 +7,11 @@ from lambdag.config.config import Config
 from lambdag.model.pods.pod import HOLD_GATE
 from lambdag.model.storage.storage import BIND_COMPLETED, SELECTED_NODE
 from lambdag.planner import actions, events, queries
-from lambdag.planner.binding.collision_waits import RETRY_SECONDS, YIELD_SECONDS
+from lambdag.planner.binding.collision_waits import (
+    RETRY_SECONDS,
+    YIELD_FOR_HOLD_SECONDS,
+    YIELD_SECONDS,
+)
 from lambdag.planner.binding.foreign_pods import OVERDUE_AFTER
 from lambdag.planner.binding.recent_arrivals import REMEMBER_SECONDS
 from lambdag.planner.scheduler import Scheduler
@@ -374,7 +378,7 @@ def test_members_on_one_node_do_not_wait_for_each_other():
     assert shared.holding().plan(after=MOMENT) == {"x": "n", "y": "n"}
 
 
-@pytest.mark.parametrize(("refused", "seconds"), [(True, MOMENT), (False, YIELD_SECONDS)])
+@pytest.mark.parametrize(("refused", "seconds"), [(True, MOMENT), (False, YIELD_FOR_HOLD_SECONDS)])
 def test_a_pod_does_without_a_hold_that_does_not_come(refused, seconds):
     shared = Shared(may_hold=True).after(theirs())
     assert shared.plan(ours()) == {}

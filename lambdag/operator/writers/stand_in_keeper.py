@@ -164,6 +164,8 @@ class StandInKeeper:
     async def _write(self, stand_in: StandIn, hold: holds.Hold) -> None:
         async with self._slots:
             await self._until_open()
+            if stand_in.is_brief and stand_in.unwanted.is_set():  # It would only delay the others.
+                return
             name, owner = self._prefix + stand_in.digest, await self.expiry.renew()
             if not stand_in.exists:
                 priority_class = holds.priority_class(self._cluster, hold)

@@ -19,6 +19,8 @@ from lambdag.planner.binding.shared_node import SharedNode
 
 # Foreign pods that come this much later than ours go after it, so a stream cannot starve it.
 YIELD_SECONDS = 5.0
+# The same for a pod whose hold is on its way, which is slow only while the API server is.
+YIELD_FOR_HOLD_SECONDS = 30.0
 # Once room opens on a node, unschedulable pods get this long to land there. A retry that fails
 # leaves no trace.
 RETRY_SECONDS = 1.0
@@ -156,11 +158,11 @@ class CollisionWaits:
     def _seen(self, wait: _Wait, row: int, shared: SharedNode) -> Iterator[tuple[Shape, bool]]:
         """Each foreign pod that goes before ours."""
         stand_in, states = self.holds.stand_in(wait.hold), [State.UNDECIDED]
-        if self._has_opened(row, RETRY_SECONDS) and self._now < wait.since + YIELD_SECONDS:
+        if self._has_opened(row, RETRY_SECONDS) and self._now < self._yields_until(wait):
             states.append(State.UNSCHEDULABLE)
         for state in states:
             for shape, times in self._foreign.groups(state, self._cluster.table.names[row]):
-                latest = wait.since + YIELD_SECONDS
+                latest = self._yields_until(wait)
                 if stand_in is not None and _is_kept_out(shape, stand_in.priority, shared):
                     if state is State.UNSCHEDULABLE and self._now >= wait.held_at + RETRY_SECONDS:
                         continue
@@ -175,7 +177,7 @@ class CollisionWaits:
         """
         is_held = wait.held_at < math.inf and self.holds.stand_in(wait.hold) is not None
         priority = self.holds.priority(self._now)
-        if is_held or priority is None or self._now >= wait.since + YIELD_SECONDS:
+        if is_held or priority is None or self._now >= self._yields_until(wait):
             return
         found = list(self._recent.shapes(self._now))
         if self._has_opened(row, _LONGEST_BACKOFF):
@@ -188,6 +190,12 @@ class CollisionWaits:
         ]
         yield from ((shape, True) for shape, count in found for _ in range(count))
         yield from ((shape, False) for shape, _ in found)
+
+    def _yields_until(self, wait: _Wait) -> float:
+        if wait.held_at < math.inf:
+            return max(wait.since + YIELD_SECONDS, wait.held_at + RETRY_SECONDS)
+        is_coming = wait.hold and self.holds.priority(self._now) is not None
+        return wait.since + (YIELD_FOR_HOLD_SECONDS if is_coming else YIELD_SECONDS)
 
     def _begin_wait(self, uid: str) -> _Wait:
         hold = self.holds.of_nominee(*self._cluster.placements[uid])
