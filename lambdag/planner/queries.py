@@ -104,6 +104,11 @@ def write_holds(scheduler: Scheduler, write: Write) -> bool:
             assert_never(write)
 
 
+def check_ahead(scheduler: Scheduler, preemptor: Pod) -> bool:
+    """Do a step of what `eviction_holds` does at once for a large gang. True if more are left."""
+    return scheduler.preemption.check_ahead(preemptor.uid)
+
+
 def eviction_holds(scheduler: Scheduler, preemptor: Pod, victim: Pod) -> bool:
     """Whether evicting the victim still helps the preemptor."""
     return scheduler.recheck.eviction_holds(preemptor, victim)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from lambdag.filters.signatures import footprint_seen_by
 from lambdag.model.gangs.spec import GANG_KEY
 from lambdag.model.node import HOSTNAME
-from lambdag.planner import events
+from lambdag.planner import actions, events, queries
 from lambdag.planner.steps import finish
 from lambdag.sandbox import manifests
 from tests.helpers import GPU
@@ -257,3 +257,14 @@ def test_nominees_with_labels_of_their_own_are_one_group_to_each_others_filters(
         member, footprint_seen_by(member)
     )
     assert [each.counts.sum() for each in groups] == [19]
+
+
+@pytest.mark.parametrize(("lost", "steps"), [(None, 2), ("g-299", 0), ("g-100", 1), ("g-1", 2)])
+def test_a_large_gang_is_checked_in_steps_before_its_first_eviction(lost, steps):
+    nodes = leaf_nodes("a", 300)
+    harness = Gangs(*nodes, *filling(nodes))
+    harness.settle(*gang("g", 300, priority=1))
+    (mark,) = (each for each in harness.of(actions.MarkUnschedulable) if each.victims)
+    harness.send(events.PendingPodGone(lost))
+    assert len([*iter(lambda: queries.check_ahead(harness.scheduler, mark.pod), False)]) == steps
+    assert queries.eviction_holds(harness.scheduler, mark.pod, mark.victims[0]) == (lost is None)

@@ -147,6 +147,8 @@ class Evictor:
 
         await eviction.rehearse(victims)
         await self._guard.until_held(pod)
+        while queries.check_ahead(self._guard.scheduler, pod):  # noqa: ASYNC110 (it only yields)
+            await asyncio.sleep(0)
         # A lone pod has few victims, and each may turn out to be the last that it needs.
         width = 1 if pod.gang is None else REQUESTS_PER_JOB
         await for_each(self._groups(victims, PREEMPTION_REASON), evict, width)

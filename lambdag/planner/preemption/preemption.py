@@ -3,10 +3,13 @@
 from lambdag.cluster.transaction import Assignment
 from lambdag.filters.pod_filters import Filters, PodFilters
 from lambdag.filters.static import StaticFilterResult
+from lambdag.model.gangs.spec import MAX_SIZE
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.preemption.nominator import Nominator
 from lambdag.planner.preemption.pdb import PdbTracker
 from lambdag.planner.preemption.victims import VictimSearch
+
+_CHECKS_PER_STEP = 128
 
 
 class Preemption:
@@ -77,12 +80,19 @@ class Preemption:
         pod_filters = self._filters.for_pod(pod)
         return self._will_fit(pod_filters) and not pod_filters.feasible().any()
 
-    def _gang_will_fit(self, uid: str) -> bool:
-        """Whether all members will fit. Only the first of a gang's many evictions asks."""
-        for pod in self._unchecked.get(uid, ()):
+    def check_ahead(self, uid: str) -> bool:
+        """Check some of a large gang's nominees. True while more than one step of that is left."""
+        unchecked = self._unchecked.get(uid, ())
+        return len(unchecked) > _CHECKS_PER_STEP and self._gang_will_fit(uid, _CHECKS_PER_STEP)
+
+    def _gang_will_fit(self, uid: str, most: int = MAX_SIZE) -> bool:
+        """Whether all members will fit. Each is checked once, before the gang's first eviction."""
+        unchecked = self._unchecked.get(uid, [])
+        for _ in range(min(most, len(unchecked))):
+            pod = unchecked[-1]
             if not (self.is_nominee(pod.uid) and self._will_fit(self._filters.for_pod(pod))):
                 return False
-        self._unchecked.pop(uid, None)
+            unchecked.pop()
         return True
 
     def _will_fit(self, pod_filters: PodFilters) -> bool:
