@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -104,6 +105,14 @@ def create_paced(client: Client, by_group: list[list[Json]], seed: int) -> None:
     client.create_all(each_in_its_time())
 
 
+def delete_pods(client: Client) -> None:
+    """One request for them all would outlast the API server's time limit on a slow machine."""
+    waiting_first = sorted(client.items(PODS), key=lambda pod: "nodeName" in pod["spec"])
+    paths = [f"{PODS}/{pod['metadata']['name']}" for pod in waiting_first]
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(client.delete_now, paths))
+
+
 def rejected(nodes: list[Json], bound: list[Json]) -> list[Json]:
     """As kubelets would, in order of binding. That was each pod's last write."""
     by_name = {each["metadata"]["name"]: each for each in nodes}
@@ -129,7 +138,7 @@ def measure(is_split: bool, is_paced: bool, pod_count: float) -> Row:
         latencies = Latencies(client)
         while row.bound < pod_count:
             if row.bound:
-                client.delete_now(PODS)
+                delete_pods(client)
                 time.sleep(2)  # Both must see the nodes empty again.
             waits = leader.metric("lambdag_collision_wait_seconds_count")
             by_group = [pods_of(nodes, next(seeds), group) for group in range(groups)]
