@@ -21,7 +21,7 @@ from lambdag.operator.writers.applier import Applier
 from lambdag.operator.writers.group_status import GroupStatus
 from lambdag.operator.writers.guard import WriteGuard
 from lambdag.operator.writers.holder import Holder
-from lambdag.operator.writers.turns import flow_of
+from lambdag.operator.writers.turns import Tenants, flow_of
 from lambdag.planner import events, queries
 
 # Bounds how stale a plan can get.
@@ -57,12 +57,13 @@ class Operator:
         self._batch_window = BatchWindow()
         self._changed = asyncio.Event()
         self._arrived = asyncio.Event()
+        tenants = Tenants()
         self._holder = Holder(
-            api, self._scheduler, holds, self._until_we_may_act, metrics, self.handle
+            api, self._scheduler, holds, self._until_we_may_act, tenants, metrics, self.handle
         )
         self._guard = WriteGuard(self._scheduler, self._until_we_may_act, self._holder.until_held)
         self._applier = Applier(
-            api, config.scheduler_name, self._guard, metrics, self.handle, self._note_sent
+            api, config.scheduler_name, self._guard, tenants, metrics, self.handle, self._note_sent
         )
         api.may_write = self.may_write
 

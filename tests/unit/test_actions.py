@@ -16,6 +16,7 @@ from lambdag.operator.dry_run import DryRun
 from lambdag.operator.status.metrics import Metrics
 from lambdag.operator.writers.applier import Applier
 from lambdag.operator.writers.recorder import Recorder
+from lambdag.operator.writers.turns import Tenants
 from lambdag.planner import actions, events
 from tests.unit.harness import node, pod
 
@@ -48,7 +49,9 @@ def dry_run():
 
 
 def applier():
-    submit = Applier(None, "lambda-g", None, Metrics("lambda-g", None), None, None).submit
+    submit = Applier(
+        None, "lambda-g", None, Tenants(), Metrics("lambda-g", None), None, None
+    ).submit
     return lambda action: submit([action], 0.0)
 
 

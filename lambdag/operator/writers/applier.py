@@ -47,12 +47,13 @@ class Applier:
         api: Api,
         scheduler_name: str,
         guard: WriteGuard,
+        tenants: Tenants,
         metrics: Metrics,
         report: Callable[[events.Event], None],
         on_sent: Callable[[], None],
     ) -> None:
         self._name = scheduler_name
-        self._tenants = tenants = Tenants()
+        self._tenants = tenants
         self._binder = Binder(api, guard, tenants)
         self._metrics = metrics
         self._report = report

@@ -15,6 +15,7 @@ from lambdag.operator.options import HoldOptions
 from lambdag.operator.status.metrics import Metrics
 from lambdag.operator.writers.needed_holds import NeededHolds
 from lambdag.operator.writers.stand_in_keeper import REFRESH_SECONDS, StandIn, StandInKeeper
+from lambdag.operator.writers.turns import Tenants
 from lambdag.planner import events, holds, queries
 from lambdag.planner.scheduler import Scheduler
 
@@ -32,6 +33,7 @@ class Holder:
         scheduler: Scheduler,
         options: HoldOptions,
         until_open: Callable[[], Awaitable[None]],
+        tenants: Tenants,
         metrics: Metrics,
         report: Callable[[events.Event], None],
     ) -> None:
@@ -44,7 +46,13 @@ class Holder:
         self._changed = asyncio.Event()
         self._reviewed = asyncio.Event()
         self._keeper = StandInKeeper(
-            api, scheduler.cluster, options, until_open, self._changed.set, self._note_failure
+            api,
+            scheduler.cluster,
+            options,
+            until_open,
+            tenants,
+            self._changed.set,
+            self._note_failure,
         )
         self._needed = NeededHolds(scheduler.cluster)
         self._by_beneficiary: dict[holds.Beneficiary, list[StandIn]] = {}

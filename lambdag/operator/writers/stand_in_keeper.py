@@ -16,6 +16,7 @@ from lambdag.kube.writes import stand_ins
 from lambdag.operator import waiting
 from lambdag.operator.options import HoldOptions
 from lambdag.operator.writers.hold_expiry import HoldExpiry
+from lambdag.operator.writers.turns import FairSlots, Tenants
 from lambdag.planner import holds
 
 log = structlog.get_logger()
@@ -56,6 +57,7 @@ class StandInKeeper:
         cluster: Cluster,
         options: HoldOptions,
         until_open: Callable[[], Awaitable[None]],
+        tenants: Tenants,
         on_change: Callable[[], None],
         on_failure: Callable[[holds.Hold], None],
     ) -> None:
@@ -65,7 +67,7 @@ class StandInKeeper:
         self._on_failure = on_failure
         self._prefix = f"{cluster.config.scheduler_name}-hold-"
         self._writer = stand_ins.StandInWriter(api, options.namespace)
-        self._slots = asyncio.Semaphore(_CONCURRENT_REQUESTS)
+        self._slots = FairSlots(_CONCURRENT_REQUESTS, tenants)
         self._new: asyncio.Queue[StandIn] = asyncio.Queue()
         self.expiry = HoldExpiry(self._writer, self._prefix, options.expiry_seconds)
         self.by_digest: dict[str, StandIn] = {}
@@ -162,7 +164,7 @@ class StandInKeeper:
             self._on_change()
 
     async def _write(self, stand_in: StandIn, hold: holds.Hold) -> None:
-        async with self._slots:
+        async with self._slots.one_for(None):
             await self._until_open()
             if stand_in.is_brief and stand_in.unwanted.is_set():  # It would only delay the others.
                 return
@@ -180,7 +182,7 @@ class StandInKeeper:
     async def _delete(self, stand_in: StandIn) -> bool:
         name, stand_in.exists = self._prefix + stand_in.digest, False
         try:
-            async with self._slots:
+            async with self._slots.one_for(None):
                 await self._writer.delete(name)
         except ApiError as error:
             log.warning("cannot delete a stand-in", name=name, error=error)

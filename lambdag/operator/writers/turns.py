@@ -133,9 +133,7 @@ class FairSlots:
         limit = self._unqueued.count if self._tenants.are_several() else self._count
         while waiting and self._total < limit:
             self._grant(*waiting.popleft())
-        while (
-            changed in waiting.flows and not self._held[changed] and self._total < 2 * self._count
-        ):
+        while changed in waiting.flows and not self._held[changed] and self._total < 2 * limit:
             self._grant(changed, waiting.pop_from(changed))
 
     def _grant(self, flow: Flow, waiter: asyncio.Future[None]) -> None:
