@@ -1,6 +1,6 @@
 """All filters together: where a pod may go."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from lambdag.claims.dra.allocator import Allocator
 from lambdag.claims.dra.match import DeviceMatch
 from lambdag.claims.volumes import volume_claims
 from lambdag.claims.volumes.match import VolumeMatch
-from lambdag.cluster.changes import Change
+from lambdag.cluster.changes import Change, PodQuery
 from lambdag.cluster.pods.reservations import Reservation, ReservedGroup
 from lambdag.cluster.state import Cluster
 from lambdag.filters.filter import Filter, NodeDryRun
@@ -65,6 +65,7 @@ class PodFilters:
         self._volumes: VolumeMatch | None = None
         self._today: list[Filter] = []
         self._local: list[Filter] = []
+        self._spanning: list[Filter] = []  # As of today, with no nominee counted beyond its node.
         self._with_nominees: list[Filter] = []
         if self.cause is None:
             self._prepare()
@@ -75,20 +76,13 @@ class PodFilters:
         if unbound := [c for use in pod.pvcs if not (c := cluster.storage.claims[use.key]).bound]:
             self._volumes = VolumeMatch(cluster, unbound)
         given = FilterInput(cluster, pod, self._volumes, self._reserved, devices=self.devices)
-        nominees = [group for group in self._reserved if group.is_ours]
         for plugin in PLUGINS:
             for filter_ in plugin.prepare(given):
                 self.allows_moves &= plugin.allows_moves
                 self._today.append(filter_)
-                if not (nominees and plugin.spans_nodes):
-                    self._local.append(filter_)
-        for plugin in (each for each in PLUGINS if each.spans_nodes) if nominees else ():
-            for filter_ in plugin.prepare(
-                FilterInput(cluster, pod, self._volumes, assumed=nominees)
-            ):
-                filter_.counts_reserved = False
-                filter_.change_keys = (*filter_.change_keys, Change.NOMINATIONS)
-                self._with_nominees.append(filter_)
+                (self._spanning if plugin.spans_nodes else self._local).append(filter_)
+        if nominees := [group for group in self._reserved if group.is_ours]:
+            self._with_nominees = self._spanning_nodes(nominees)
 
     def with_static_result(self, result: StaticFilterResult = StaticFilterResult.ELIGIBLE) -> Mask:
         if self.cause is not None:
@@ -185,10 +179,33 @@ class PodFilters:
         against = self.cluster.reservations.against
         return next((each for row in rows for each in against(self.pod, row)), None)
 
-    def will_fit(self, row: int, leaving: Iterable[Pod]) -> bool:
-        """Whether it fits once these pods have left the node, and our nominees are bound."""
-        dry_run = NodeDryRun(self._local + self._with_nominees, row, self.reserved_on(row))
-        return self._passes(dry_run, row, without=leaving)
+    def will_fit(self, row: int, is_gone: Callable[[Pod], bool]) -> bool:
+        """Whether it fits once these pods have left, from any node, and our nominees are bound."""
+        nominees = [group for group in self._reserved if group.is_ours]
+        spanning = self._with_nominees if nominees else self._spanning
+        if gone := self._gone_elsewhere(row, is_gone):
+            spanning = self._spanning_nodes(nominees + gone)
+        dry_run = NodeDryRun(self._local + spanning, row, self.reserved_on(row))
+        return self._passes(dry_run, row, without=filter(is_gone, self.cluster.placed.on(row)))
+
+    def _gone_elsewhere(self, row: int, is_gone: Callable[[Pod], bool]) -> list[ReservedGroup]:
+        """The pods that its affinity or spread counts today and should not, each as minus one."""
+        cluster, gone = self.cluster, dict[str, ReservedGroup]()
+        for match in self.pod.inter_pod.counted if self.cause is None else ():
+            query = PodQuery((match,), preemptible_by=self.pod.priority)
+            for other in set(cluster.selector_counts.count(query).rows.tolist()) - {row}:
+                for pod in filter(is_gone, cluster.placed.on(other)):
+                    gone[pod.uid] = ReservedGroup(pod, True, np.array([other]), np.array([-1]))
+        return list(gone.values())
+
+    def _spanning_nodes(self, assumed: list[ReservedGroup]) -> list[Filter]:
+        """The filters that look beyond one node, with these pods counted as placed."""
+        given = FilterInput(self.cluster, self.pod, self._volumes, assumed=assumed)
+        filters = [each for p in PLUGINS if p.spans_nodes for each in p.prepare(given)]
+        for filter_ in filters:
+            filter_.counts_reserved = False
+            filter_.change_keys = (*filter_.change_keys, Change.NOMINATIONS)
+        return filters
 
     def volume_choices(self, row: int) -> tuple[VolumeChoice, ...]:
         return () if self._volumes is None else self._volumes.choices(row)

@@ -14,6 +14,7 @@ from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import Pod
 from lambdag.planner import actions
 from lambdag.planner.holds import Beneficiary, beneficiary_of
+from lambdag.planner.preemption.harm import is_ending
 from lambdag.planner.queue.queue import Queue
 
 # The pause after the first loss, the second and so on. The last one repeats.
@@ -45,7 +46,7 @@ class Repeats:
     def allow(self, pod: Pod, victims: Sequence[Pod], now: float) -> bool:
         """Whether the pod, or its gang, may evict these victims now."""
         history = self._history_of(pod, now) or self._start(pod, _History())
-        chosen = frozenset(victim.uid for victim in victims)
+        chosen = frozenset(victim.uid for victim in victims if not is_ending(victim))
         if chosen <= history.victims:  # It only goes on with an eviction that was cut short.
             return True
         if any(map(self._was_evicted, history.victims)):

@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -14,13 +15,13 @@ from lambdag.inputs.live.cluster import read_cluster
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.kube.client.credentials import find_target
 from lambdag.offline.api_server.server import load
+from lambdag.planner.preemption import gang_victims
 from lambdag.planner.preemption.gang_victims import Grouping
 from lambdag.planner.preemption.harm import fewest_first
 from lambdag.sandbox.client import ALL_PODS, collection_path, object_path
 from tests import objects
 from tests.differential import scenario as scenarios
 from tests.differential.extender import Extender
-from tests.unit.harness import candidates
 
 FAULT = "an error stops the pod"
 
@@ -157,22 +158,24 @@ def has_leaked_counters(pod_filters, ours, theirs):
 
 def our_answer(scheduler, pod_filters):
     names, feasible = scheduler.cluster.table.names, pod_filters.feasible()
-    victims = {
-        names[found.row]: first_victims(scheduler.preemption.search, pod_filters, found)
-        for found in candidates(scheduler, pod_filters)
-        if not feasible[found.row]
-    }
+    search = scheduler.preemption.search
+    rows = np.flatnonzero(pod_filters.resolvable() & ~feasible & search.may_search(pod_filters.pod))
+    found = {names[row]: first_victims(search, pod_filters, row) for row in rows.tolist()}
+    victims = {name: each for name, each in found.items() if each}
     message = FAULT if pod_filters.fault() else why_unschedulable(pod_filters)
     return answer({names[row] for row in np.flatnonzero(feasible)}, message, victims)
 
 
-def first_victims(search, pod_filters, candidate):
-    """The victims before any backtracking, which may only replace them with less harmful ones."""
-    node = search.prepare(pod_filters, candidate.row, Grouping(search.gangs, [pod_filters.pod]))
+def first_victims(search, pod_filters, row):
+    """The victims by kube-scheduler's rules: with no backtracking, and no look at other nodes."""
+    with mock.patch.object(gang_victims, "is_ending", lambda _: False):
+        node = search.prepare(pod_filters, row, Grouping(search.gangs, [pod_filters.pod]))
+    if node is None:
+        return None
+    assert pod_filters.pod.inter_pod.counted or search.candidate_on(pod_filters, row)
+    node._check = None
     first = node.best(fewest_first, limit=0)
-    uids = {pod.uid for pod in first.pods()}
-    assert candidate.victim_set.harm < first.harm or {p.uid for p in candidate.victims} == uids
-    return uids, len(node.protected.intersection(first.groups()))
+    return {pod.uid for pod in first.pods()}, len(node.protected.intersection(first.groups()))
 
 
 def compare(recording):

@@ -154,7 +154,9 @@ class Story:
             self.change_something()
             # The clock stands still, so no periodic retry can hide a missed wake-up.
             while planned := self.harness.send(events.Plan(1, skips_backoff=True)):
-                self.carry_out(*planned)
+                for action in planned:
+                    if type(action) is not actions.Warn:
+                        self.carry_out(action)
             fresh = self.restarted()
             for pod in (self.harness.scheduler.queue.entries[uid].pod for uid in self.waiting):
                 feasible, resolvable, message = answer(fresh, pod)

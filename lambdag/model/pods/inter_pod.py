@@ -35,6 +35,11 @@ class InterPodRules(msgspec.Struct, frozen=True, cache_hash=True):
     hard_spread: tuple[Spread, ...] = ()
     soft_spread: tuple[Spread, ...] = ()
 
+    @property
+    def counted(self) -> list[PodMatch]:
+        """The pods whose going can rule a node out: partners, and those that a spread counts."""
+        return [each.pods for each in self.affinity] + [each.pods for each in self.hard_spread]
+
 
 NO_INTER_POD_RULES = InterPodRules()
 _NO_AFFINITY = wire.PodAffinity()

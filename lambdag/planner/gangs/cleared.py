@@ -1,6 +1,6 @@
 """The nodes as they would be without some victims, for the trial of a gang that preempts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 
@@ -23,8 +23,10 @@ class ClearedNodes:
     The members are placed on top of them, and each is checked in a dry run without them.
     """
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, is_leaving: Callable[[Pod], bool]) -> None:
         self._cluster = cluster
+        self._is_leaving = is_leaving
+        self.victims: Container[str] = ()  # Uids that count as gone too, on any node.
         self._gone: dict[int, dict[str, Pod]] = {}
         self._clock = RowClock()
         self._freed = RowSummary(
@@ -46,6 +48,10 @@ class ClearedNodes:
         there = self._cluster.placed.by_row.get(row, {})
         return [there[uid] for uid in self._gone.get(row, ()) if uid in there]
 
+    def _is_gone(self, pod: Pod) -> bool:
+        is_shifted = pod.uid in self._gone.get(self._cluster.placements[pod.uid].row, ())
+        return is_shifted or self._is_leaving(pod) or pod.uid in self.victims
+
     def used(self) -> Ints:
         used = self._cluster.tensors.used
         left: Ints = np.maximum(used - self._freed.current(used.shape), 0)
@@ -66,8 +72,8 @@ class ClearedNodes:
             copies = (free / np.maximum(request.amounts, 1)[:, None]).min(axis=0, initial=np.inf)
             # The tightest fit goes first, but a node that refused one member will refuse most.
             for row in rows[np.lexsort((self.prices[rows], copies, self._refusals[rows]))]:
-                if pod_filters.will_fit(row := int(row), gone := self.gone(row)):
-                    freed = resource_claims.freed_for(cluster, pod, gone)
+                if pod_filters.will_fit(row := int(row), self._is_gone):
+                    freed = resource_claims.freed_for(cluster, pod, self.gone(row))
                     devices = profiles.context(pod).devices.choices(row, freed)
                     return Assignment(pod, row, Choices(pod_filters.volume_choices(row), devices))
                 mask[row] = False

@@ -11,7 +11,7 @@ from lambdag.cluster.changes import Change
 from lambdag.cluster.transaction import Transaction
 from lambdag.filters.pod_filters import Filters
 from lambdag.filters.static import StaticFilterResult
-from lambdag.model.gangs.spec import GangId, GangNotReady, GangSpec
+from lambdag.model.gangs.spec import MAX_SIZE, GangId, GangNotReady, GangSpec
 from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.planner import actions
 from lambdag.planner.attempt import Attempt
@@ -28,6 +28,7 @@ from lambdag.planner.gangs.preempting import eviction
 from lambdag.planner.gangs.search import DomainSearch
 from lambdag.planner.gangs.sub_gangs import GangTree, SubGang
 from lambdag.planner.gangs.unschedulable import GangFailure, UnschedulableGangs
+from lambdag.planner.placement.failures import give_up_on_stuck_pods
 from lambdag.planner.placement.place_pod import PodPlacer
 from lambdag.planner.preemption.nominator import Nominator
 from lambdag.planner.preemption.preemption import Preemption
@@ -37,6 +38,7 @@ from lambdag.planner.steps import Steps
 from lambdag.scoring.profiles import Profiles
 
 _CATCH_UPS = 3
+_RESTARTS = 3  # Of a search for victims, because fewer have come to be needed meanwhile.
 _WORK_PER_GANG = 100
 _WORK_PER_ARRIVAL = 8
 _WORK_PER_MEMBER = 2
@@ -255,19 +257,26 @@ class GangScheduler:
         failure.min_members = needed = gang_tree.min_members
         failure.may_evict = any(pod.may_preempt for pod in needed.pods)
         victims, searches = list[Pod](), False
+        for queued in members:
+            give_up_on_stuck_pods(self.preemption, queued, now)
         if not self.preemption.gang_is_waiting([queued.pod for queued in members]):
             for queued in members:
                 self.nominator.end(queued.pod.uid)
                 yield 1
             searches = self._may_search(needed)
+            lacked = self._lacks(gang, needed) if searches else 0
             found = (yield from self._find_victims(gang, attempt, needed)) if searches else None
-            if found and attempt.was_suspended and not self._still_helps(found, gang_tree, failure):
-                return []  # Its members are still active, so it starts again.
+            if found and attempt.was_suspended:
+                head, needs_less = attempt.head, self._lacks(gang, needed) < lacked
+                head.restarts = (head.restarts + 1) % (_RESTARTS + 1) if needs_less else 0
+                if head.restarts or not self._still_helps(found, gang_tree, failure):
+                    return []  # Its members are still active, so it starts again.
             if found and self.repeats.allow(members[0].pod, found.victims, attempt.now):
                 withdrawals = self.binding.withdraw(found.victims, attempt.now)
                 victims = [] if withdrawals else found.victims
                 attempt.is_decided = True
                 attempt.planned += withdrawals
+                self.queue.entries[found.assignments[0].pod.uid].nominated_at = attempt.now
                 yield from self._nominate(gang, found, victims)
                 if withdrawals:
                     for queued in self._still_waiting(gang, members):
@@ -324,6 +333,15 @@ class GangScheduler:
             failed_nodes = {name for pod in needed.pods for name in entries[pod.uid].failed_nodes}
             found = yield from eviction.cheapest(placer, search, needed, failed_nodes)
         return found if found and (found.victims or found.leaving) else None
+
+    def _lacks(self, gang_id: GangId, needed: SubGang) -> int:
+        """A number that falls when room opens for the gang, or when it needs fewer members."""
+        gang, bound = self.filters.cluster.gangs[gang_id], CapacityBound(self.filters)
+        slots = int(bound.slots(max(needed.pod_sets, key=len)[:1]).sum())
+        try:
+            return gang.spec(needed.pods[:1]).minimum - gang.succeeded_count - slots
+        except GangNotReady:
+            return -MAX_SIZE
 
     def _still_helps(
         self, found: eviction.Eviction, gang_tree: GangTree, failure: GangFailure

@@ -8,6 +8,7 @@ import numpy as np
 from lambdag.cluster.nodes.attributes import MISSING
 from lambdag.cluster.topology.tree import ROOT
 from lambdag.kernels.jit import Floats, Ints, Mask
+from lambdag.model.node import ZONE
 from lambdag.planner.gangs import distribute
 from lambdag.planner.gangs.capacity import CapacityBound
 from lambdag.planner.gangs.placer import GangPlacer
@@ -112,13 +113,20 @@ class DomainSearch:
         return is_placed
 
     def _allowed_node_choices(self, sub_gang: SubGang, domain: int, wanted: int) -> Iterator[Mask]:
-        """Under affinity among members, the first pod decides for all. So try each place for it."""
+        """Each place for the first pod, if it decides for all: by affinity or a shared volume."""
         matches = self._cluster.selector_counts.matches
         terms = (term for pod_set in sub_gang.pod_sets for term in pod_set[0].inter_pod.affinity)
         term = next((t for t in terms if any(matches(t.pods, pod) for pod in sub_gang.pods)), None)
-        if term is None or self.is_exhausted:
+        claims, first, last = self._cluster.storage.claims, sub_gang.pods[0], sub_gang.pods[-1]
+        shared = (
+            claims.get(use.key) for use in first.pvcs if use in last.pvcs and last is not first
+        )
+        key = (
+            term.topology_key if term else ZONE if any(c and not c.bound for c in shared) else None
+        )
+        if key is None or self.is_exhausted:
             return
-        codes, code_limit = self._cluster.attributes.label(term.topology_key).domains()
+        codes, code_limit = self._cluster.attributes.label(key).domains()
         bound = self._placer.bound()
         rows, most = self._tree.rows(domain), np.zeros(code_limit)
         for pod_set in sub_gang.pod_sets:

@@ -21,6 +21,14 @@ from lambdag.planner.repeats import Repeats
 from lambdag.planner.steps import Steps
 from lambdag.scoring.profiles import Profiles
 
+_SECONDS_FOR_TERMINATING_PODS = 300
+
+
+def give_up_on_stuck_pods(preemption: Preemption, queued: QueuedPod, now: float) -> None:
+    """A pod that was terminating already is the cheapest victim, but it may never end."""
+    if now >= queued.nominated_at + _SECONDS_FOR_TERMINATING_PODS:
+        queued.failed_nodes |= preemption.end_if_stuck(queued.pod.uid)
+
 
 @dataclass
 class FailureHandler:
@@ -42,6 +50,7 @@ class FailureHandler:
         """`attempt` is needed unless the caller does all the steps at once."""
         pod, message = queued.pod, diagnosis.why_unschedulable(pod_filters)
         withdrawals, victims, searches = list[actions.Action](), list[Pod](), False
+        give_up_on_stuck_pods(self.preemption, queued, now)
         if not self.preemption.is_waiting(pod_filters):
             # Devices from an earlier attempt pin it. Without them it may need no victim.
             is_free = not resource_claims.releasable(self.cluster, pod)
@@ -62,6 +71,7 @@ class FailureHandler:
                 withdrawals = self.binding.withdraw(found.victims, now)
                 victims = [] if withdrawals else found.victims
                 self.preemption.nominate([Assignment(pod, found.row)], victims, found.leaving)
+                queued.nominated_at = now
         if node_name := self.nominator.node_of(pod.uid):
             self._reserve_claims(pod_filters, self.cluster.table.rows[node_name])
             message += f" Preemption is making room on {node_name}."

@@ -10,9 +10,8 @@ from typing import NamedTuple
 from lambdag.cluster.pods.gangs import Gang
 from lambdag.cluster.state import Cluster
 from lambdag.model.gangs.spec import GangId, GangNotReady, GangSpec, SubGroup
-from lambdag.model.pods.pod import Pod
-from lambdag.model.values.selectors import PodMatch
-from lambdag.planner.preemption.harm import GangLoss, Group, Loss
+from lambdag.model.pods.pod import LOWEST_PRIORITY, Pod
+from lambdag.planner.preemption.harm import GangLoss, Group, Loss, is_ending, weight_of
 from lambdag.planner.preemption.pdb import PdbTracker
 from lambdag.planner.steps import Steps
 
@@ -35,9 +34,8 @@ class RunningGang:
     generation: tuple[int, int]  # Of the gang and of the budgets, when it was read.
     loss: GangLoss = field(default_factory=GangLoss)
     is_evictable: bool = True
-    rows: dict[str, int] = field(default_factory=dict)  # By uid.
+    uids: set[str] = field(default_factory=set)
     parts: dict[str, _Part] = field(default_factory=dict)  # By uid.
-    rows_matching: dict[PodMatch, set[int]] = field(default_factory=dict)
 
     def count_spares(self, spec: GangSpec, succeeded: list[Pod]) -> None:
         members = self.loss.pods + succeeded
@@ -49,7 +47,7 @@ class RunningGang:
         spare |= {policy: -policy.minimum for policy in spec.policies}
         for subgroup, pods in spec.subgroups(members).items() if spec.policies else ():
             if subgroup is not None:
-                running = [pod for pod in pods if pod.uid in self.rows]
+                running = [pod for pod in pods if pod.uid in self.uids]
                 part = _Part(subgroup, running, len(pods) - subgroup.policy.size)
                 self.parts.update((pod.uid, part) for pod in running)
                 spare[subgroup.policy] += part.surplus >= 0
@@ -88,10 +86,10 @@ class RunningGangs:
         if (running := self._read.get(gang)) is not None and running.generation == generation:
             return running
         running = RunningGang(generation)
-        for count, (pod, row) in enumerate(gang.placements(), 1):
+        for count, pod in enumerate(gang.placed(), 1):
             if not self._is_leaving(pod):
                 running.loss.add(pod, self.budgets.covering(pod))
-                running.rows[pod.uid] = row
+                running.uids.add(pod.uid)
                 running.is_evictable &= pod.evictable
             if not count % _MEMBERS_PER_STEP:
                 yield _MEMBERS_PER_STEP // 2
@@ -109,41 +107,39 @@ class Grouping:
         self.known: dict[GangId, RunningGang] = {}
         self._gangs = gangs
         self._priority = min(each.priority for each in preemptors)
-        rules = [each.inter_pod for each in preemptors]
-        self._counted = {term.pods for each in rules for term in each.affinity}
-        self._counted |= {spread.pods for each in rules for spread in each.hard_spread}
 
     def read_gangs(self, pods: Sequence[Pod]) -> Steps[None]:
         for pod in pods:
             if pod.member is not None and pod.member.gang not in self.known:
                 self.known[pod.member.gang] = yield from self._gangs.read(pod.member.gang)
 
-    def groups(self, pods: Sequence[Pod], row: int | None = None) -> Steps[list[Group]]:
-        """The groups of these pods that may be evicted. `row` is their node, if there is one."""
+    def groups(self, pods: Sequence[Pod]) -> Steps[list[Group]]:
+        """The groups of these pods that may be evicted."""
         yield from self.read_gangs(pods)
         groups: dict[Hashable, Group | None] = {}
         for pod in pods:
             yield 1
-            if pod.member is None or pod.terminating:
+            if is_ending(pod):
+                groups[pod.uid] = Group(
+                    [pod], Loss([pod], LOWEST_PRIORITY, weight_of(LOWEST_PRIORITY))
+                )
+            elif pod.member is None or pod.terminating:
                 groups[pod.uid] = Group([pod], self._loss([pod]))
-            elif pod.uid in (running := self.known[pod.member.gang]).rows:
+            elif pod.uid in (running := self.known[pod.member.gang]).uids:
                 part = running.parts.get(pod.uid)
                 key = part.pods[0].uid if part and part.surplus <= 0 else pod.uid
                 if key not in groups:
-                    found = self._group(running, pod, row)
+                    found = self._group(running, pod)
                     is_rest = found is not None and not found.is_spare
                     groups[key] = groups.setdefault(running.loss, found) if is_rest else found
                 if (group := groups[key]) is not None:
                     group.pods.append(pod)
         return list(dict.fromkeys(filter(None, groups.values())))
 
-    def _group(self, running: RunningGang, member: Pod, row: int | None) -> Group | None:
+    def _group(self, running: RunningGang, member: Pod) -> Group | None:
         gang, (pods, uses) = running.loss, running.falling_with(member)
-        # Filters see only the victims on the preemptor's node, so it must not count on others.
-        counted = {each for match in self._counted for each in self._rows(running, match)} - {row}
-        may_break = running.is_evictable and gang.top_priority < self._priority and not counted
-        may_go = all(pod.is_preemptible_by(self._priority) for pod in pods)
-        if uses and may_go and (len(pods) == 1 or not counted):
+        may_break = running.is_evictable and gang.top_priority < self._priority
+        if uses and all(pod.is_preemptible_by(self._priority) for pod in pods):
             return Group([], self._loss(pods), gang, uses, may_break)
         return Group([], gang, gang) if may_break else None
 
@@ -152,14 +148,6 @@ class Grouping:
         for pod in pods:
             loss.add(pod, self._gangs.budgets.covering(pod))
         return loss
-
-    def _rows(self, running: RunningGang, match: PodMatch) -> set[int]:
-        """Two of the nodes on which a member matches, which is enough to know of a second."""
-        if match not in running.rows_matching:
-            matches = self._gangs.cluster.selector_counts.matches
-            rows = {running.rows[pod.uid] for pod in running.loss.pods if matches(match, pod)}
-            running.rows_matching[match] = set(sorted(rows)[:2])
-        return running.rows_matching[match]
 
 
 def _role(pod: Pod) -> str:

@@ -31,6 +31,11 @@ def spares_first(harm: Harm) -> tuple[float, ...]:
     return harm.violations, harm.top_priority, harm.stopped_weight, harm.weight, harm.broken_gangs
 
 
+def is_ending(pod: Pod) -> bool:
+    """Whether someone else has deleted it. As a victim it then counts for next to nothing."""
+    return pod.terminating and not pod.preempted
+
+
 def weight_of(priority: int) -> int:
     """As in kube-scheduler, the offset makes the number of victims count before their priority."""
     return priority - LOWEST_PRIORITY + 1
@@ -78,7 +83,7 @@ class Group:
 class VictimSet:
     """Groups that are evicted, and their harm. A gang that loses too much falls whole."""
 
-    def __init__(self, allowed: Callable[[str], int]) -> None:
+    def __init__(self, allowed: Callable[[str], int], groups: Iterable[Group] = ()) -> None:
         self.harm = Harm()
         self.broken: dict[GangLoss, Group] = {}  # With the group that was one too many.
         self._allowed = allowed
@@ -86,6 +91,11 @@ class VictimSet:
         self._used: Counter[tuple[GangLoss, Hashable]] = Counter()
         self._spares: dict[GangLoss, list[Group]] = {}
         self._added: list[tuple[Group, Harm]] = []
+        for group in groups:
+            self.add(group)
+
+    def copy(self) -> "VictimSet":
+        return VictimSet(self._allowed, self.groups())
 
     def would_break(self, group: Group) -> bool:
         if (gang := group.gang) is None:
@@ -108,7 +118,7 @@ class VictimSet:
         elif gang is not None:
             self._spares.setdefault(gang, []).append(group)
             self._use(gang, group, +1)
-        elif not group.pods[0].terminating:
+        else:
             stopped += loss.weight
         violations += self._spend(loss, +1)
         top_priority = max(harm.top_priority, loss.top_priority)

@@ -14,7 +14,7 @@ from lambdag.model.api import wire
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.preemption.gang_victims import Grouping
 from lambdag.planner.preemption.harm import Group, Order, VictimSet, beyond_spare
-from lambdag.planner.preemption.reprieve import Reprieve
+from lambdag.planner.preemption.reprieve import Check, Reprieve
 from lambdag.planner.steps import Steps, finish
 
 
@@ -27,7 +27,9 @@ class NodeVictims:
         leaving: list[Pod],
         room: "_NodeRoom",
         allowed: Callable[[str], int],
+        check: Check | None,
     ) -> None:
+        self._check = check
         groups = sorted(groups, key=importance)
         self.protected = protected_groups(groups, allowed)
         self.groups = sorted(groups, key=self.protected.__contains__, reverse=True)
@@ -39,7 +41,7 @@ class NodeVictims:
     def best(self, order: Order, limit: int) -> VictimSet | None:
         """kube-scheduler's victims, unless `limit` steps of backtracking find less harmful ones."""
         groups, protected, room = self.groups, self.protected, self._room
-        found = finish(Reprieve(groups, room, self._allowed).best(order, 0))
+        found = finish(Reprieve(groups, room, self._allowed).best(order, 0, check=self._check))
         self.work += len(groups)
         if limit and len(groups) > 1 and (found is None or found.groups()):
             # With the small pods put back first, the first answers have few victims.
@@ -48,7 +50,10 @@ class NodeVictims:
             )
             by_size.sort(key=beyond_spare(by_size).__contains__, reverse=True)
             search = Reprieve(by_size, room, self._allowed)
-            found = finish(search.best(order, limit, found.harm if found else None)) or found
+            found = (
+                finish(search.best(order, limit, found.harm if found else None, self._check))
+                or found
+            )
             self.work += 2 * len(groups) + search.steps
         return found
 
@@ -74,14 +79,22 @@ def prepare(
         return None
     lower = [each for each in cluster.placed.on(row) if each.is_preemptible_by(pod.priority)]
     leaving = [each for each in lower if is_leaving(each)]
-    groups = finish(grouping.groups([each for each in lower if not is_leaving(each)], row))
+    groups = finish(grouping.groups([each for each in lower if not is_leaving(each)]))
     is_draining = pod.resource_claims and row in cluster.allocations.draining_rows()
     if not (groups or leaving or is_draining):
         return None
     room = _NodeRoom(pod_filters, moving, row, reserved, leaving)
     for group in groups:
         room.shift(group, -1)
-    return NodeVictims(groups, leaving, room, allowed) if finish(room.fits()) else None
+
+    def holds_without(victims: VictimSet) -> Steps[bool]:
+        """The dry run misses what goes from other nodes: a gang's rest, or earlier victims."""
+        gone = {each.uid for each in victims.pods()}
+        yield len(gone)
+        return pod_filters.will_fit(row, lambda each: each.uid in gone or is_leaving(each))
+
+    check = holds_without if pod.inter_pod.counted else None
+    return NodeVictims(groups, leaving, room, allowed, check) if finish(room.fits()) else None
 
 
 def importance(group: Group) -> tuple[float, int, bool, str]:

@@ -5,6 +5,7 @@ from lambdag.filters.pod_filters import Filters, PodFilters
 from lambdag.filters.static import StaticFilterResult
 from lambdag.model.gangs.spec import MAX_SIZE
 from lambdag.model.pods.pod import Pod
+from lambdag.planner.preemption.harm import is_ending
 from lambdag.planner.preemption.nominator import Nominator
 from lambdag.planner.preemption.pdb import PdbTracker
 from lambdag.planner.preemption.victims import VictimSearch
@@ -80,6 +81,13 @@ class Preemption:
         pod_filters = self._filters.for_pod(pod)
         return self._will_fit(pod_filters) and not pod_filters.feasible().any()
 
+    def end_if_stuck(self, uid: str) -> set[str]:
+        """End a nomination that waits for pods that others deleted. Returns their nodes."""
+        stuck = [pod for pod in self._nominator.remaining(uid) if is_ending(pod)]
+        if stuck:
+            self._nominator.end(uid)
+        return {pod.node_name for pod in stuck}
+
     def check_ahead(self, uid: str) -> bool:
         """Check some of a large gang's nominees. True while more than one step of that is left."""
         unchecked = self._unchecked.get(uid, ())
@@ -101,5 +109,4 @@ class Preemption:
         # Its own gang may be in a suspended trial, which will be undone if it needs the victims.
         gang = pod_filters.pod.gang
         in_trial = () if gang is None else cluster.gangs[gang].waiting_uids
-        gone = (p for p in cluster.placed.on(row) if self.search.is_leaving(p) or p.uid in in_trial)
-        return pod_filters.will_fit(row, gone)
+        return pod_filters.will_fit(row, lambda p: self.search.is_leaving(p) or p.uid in in_trial)

@@ -13,7 +13,14 @@ from lambdag.filters.pod_filters import PodFilters
 from lambdag.kernels.jit import Floats, Ints
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import LOWEST_PRIORITY, Pod
-from lambdag.planner.preemption.harm import Harm, Order, fewest_first, spares_first, weight_of
+from lambdag.planner.preemption.harm import (
+    Harm,
+    Order,
+    fewest_first,
+    is_ending,
+    spares_first,
+    weight_of,
+)
 from lambdag.planner.steps import Steps
 
 _ORDERS = fewest_first, spares_first
@@ -73,10 +80,11 @@ class HarmBounds:
         for name, amount in {each for pod in pods for each in pod.requests}:
             if (column := tensors.columns.get(name)) is not None:
                 largest[column] = min(max(largest[column], amount), MAX_AMOUNT)
+        priorities = (LOWEST_PRIORITY if is_ending(p) else p.priority for p in pods if p.evictable)
         return [
-            min((pod.priority for pod in pods if pod.evictable), default=-LOWEST_PRIORITY),
+            min(priorities, default=-LOWEST_PRIORITY),
             any(map(self._is_leaving, pods)),
-            any(pod.member or pod.terminating for pod in pods),
+            any(pod.member for pod in pods),
             *largest,
         ]
 

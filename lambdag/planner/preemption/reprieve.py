@@ -10,9 +10,19 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Protocol
 
-from lambdag.model.pods.pod import Pod
-from lambdag.planner.preemption.harm import GangLoss, Group, Harm, Order, VictimSet, weight_of
+from lambdag.model.pods.pod import LOWEST_PRIORITY, Pod
+from lambdag.planner.preemption.harm import (
+    GangLoss,
+    Group,
+    Harm,
+    Order,
+    VictimSet,
+    is_ending,
+    weight_of,
+)
 from lambdag.planner.steps import Steps
+
+Check = Callable[[VictimSet], Steps[bool]]
 
 
 class Room(Protocol):
@@ -41,23 +51,32 @@ class Reprieve:
         self._groups = groups
         self._room = room
         self._allowed = allowed
+        self._check: Check | None = None
         self._gone = set(groups)
         self._of_gang: dict[GangLoss | None, list[Group]] = {}
         for group in groups:
             self._of_gang.setdefault(group.gang, []).append(group)
 
     def best(
-        self, order: Order, limit: int, to_beat: Harm | None = None
+        self, order: Order, limit: int, to_beat: Harm | None = None, check: Check | None = None
     ) -> Steps[VictimSet | None]:
-        """The best victims that `limit` steps of backtracking find, if they beat `to_beat`."""
+        """The best victims that `limit` steps of backtracking find, if they beat `to_beat`.
+
+        `check` is for what `room` cannot tell. It is called with just those victims gone.
+        """
+        self._check = check
         found = yield from self._greedy()
-        if found is not None and (to_beat is None or order(found.harm) < order(to_beat)):
+        is_better = found is not None and (to_beat is None or order(found.harm) < order(to_beat))
+        if found is not None and is_better and (yield from self._passes(found)):
             to_beat = found.harm
         else:
             found = None
         if limit > len(self._groups) > 1:
             better = yield from self._backtrack(order, limit, to_beat)
-            found = found if better is None else (yield from self._put_back(better))
+            if better is not None:
+                found = yield from self._put_back(better)
+                if found is None or not (yield from self._passes(found)):
+                    found = VictimSet(self._allowed, better)
         yield from self.leave_out(None)
         return found
 
@@ -85,9 +104,7 @@ class Reprieve:
 
     def _put_back(self, evicted: list[Group]) -> Steps[VictimSet | None]:
         """These victims, without those that can stay. A broken gang may lose only its spares."""
-        before = VictimSet(self._allowed)
-        for group in evicted:
-            before.add(group)
+        before = VictimSet(self._allowed, evicted)
         yield from self.leave_out(before)
         if not (yield from self._room.fits()):
             return None
@@ -122,7 +139,7 @@ class Reprieve:
             at = len(path)
             if to_beat is None or order(bound.of(victims.harm, shortfalls[-1])) < order(to_beat):
                 if at == len(groups):
-                    if (yield from self._room.fits()):
+                    if (yield from self._passes(victims)):
                         best, to_beat = victims.groups(), victims.harm
                 elif (group := groups[at]).gang in victims.broken:
                     path.append([])
@@ -157,13 +174,18 @@ class Reprieve:
             must_evict = True
         return best
 
+    def _passes(self, victims: VictimSet) -> Steps[bool]:
+        if not (yield from self._room.fits()):
+            return False
+        return self._check is None or (yield from self._check(victims))
+
     def _twins(self) -> Steps[dict[int, int]]:
         """By position, the last earlier group that is just like this one."""
         twins, last = {}, dict[Hashable, int]()
         for at, group in enumerate(self._groups):
             if len(group.loss.pods) == 1:
                 pod, loss = group.pods[0], group.loss
-                harm = pod.priority, pod.terminating, *loss.budgets, group.gang, *group.uses
+                harm = loss.weight, *loss.budgets, group.gang, *group.uses
                 if (key := (self._room.footprint(pod), harm)) in last:
                     twins[at] = last[key]
                 last[key] = at
@@ -207,10 +229,8 @@ class _LowerBound:
         columns = zip(*itertools.chain.from_iterable(by_group.values()), strict=True)
         self._most_freed = [list(itertools.accumulate(sorted(c, reverse=True))) for c in columns]
         pods = [pod for group in groups for pod in group.pods]
-        self._priority = min(pod.priority for pod in pods)
-        self._all_stop = not any(g.is_spare for g in groups) and not any(
-            p.terminating for p in pods
-        )
+        self._priority = min(LOWEST_PRIORITY if is_ending(pod) else pod.priority for pod in pods)
+        self._all_stop = not any(group.is_spare for group in groups)
         self._all_violate = all(
             any(n == len(g.loss.pods) and not allowed(key) for key, n in g.loss.budgets.items())
             for g in groups

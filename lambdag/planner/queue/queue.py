@@ -51,6 +51,8 @@ class QueuedPod:
     eviction_error: tuple[str, str] | None = None  # The node, and what the API server said.
     warned: frozenset[str] = frozenset()
     reason: str = ""  # Why it was last placed where it was.
+    nominated_at: float = math.inf
+    restarts: int = 0  # Of its gang's search for victims, in a row.
     has_yielded: bool = False  # Its last attempt was cancelled for a more important pod.
     sub_queue: SubQueue | None = None
     ticket: int = -1  # Heap items with another ticket are stale.

@@ -23,6 +23,7 @@ from lambdag.planner.steps import Steps
 # victims back only where the last placement allows.
 _BASE_TRIES = 4000
 _TRIES_PER_MEMBER = 8
+_PARTNER = 1000  # A pod that the members' affinity names is put back before cheaper ones.
 
 
 class Option(NamedTuple):
@@ -45,9 +46,11 @@ class DomainVictims:
         self._needs = needs
         self._domain = domain
         self._order = order
-        self._cleared = placer.cleared = ClearedNodes(needs.cluster)
+        self._cleared = placer.cleared = ClearedNodes(needs.cluster, search.is_leaving)
         self._nodes: dict[int, NodeSlots] = {}
         self._rows: dict[str, int] = {}
+        self._most_tries = _BASE_TRIES + _TRIES_PER_MEMBER * len(needs.members)
+        self._confirmed: Option | None = None
 
     def best(
         self, rows: Ints, grouping: Grouping, limit: int, to_beat: Harm | None
@@ -58,21 +61,41 @@ class DomainVictims:
         groups = yield from self._in_order(groups, room)
         for group in groups:
             room.shift(group, -1)
-        reprieve = Reprieve(groups, room, self._search.budgets.allowed)
-        # For most gangs it is enough to count slots. For the others, each answer needs a trial.
-        for trial in None, partial(self._trial_within_limit, room):
-            room.trial = trial
-            if not (yield from room.fits()):
-                return None
-            if (victims := (yield from reprieve.best(self._order, limit, to_beat))) is None:
-                return None
-            yield from reprieve.leave_out(victims)
-            yield from room.apply_shifts()
-            for placement in (*room.placements[-1:], None, *reversed(room.placements[:-1])):
-                if (assignments := (yield from self._trial(placement))) is not None:
-                    return Option(assignments, victims, self._leaving(assignments))
-            yield from reprieve.leave_out(None)
-        return None
+        if not (yield from room.fits()):
+            return None
+        reprieve, order = Reprieve(groups, room, self._search.budgets.allowed), self._order
+        # For most gangs it is enough to count slots.
+        if (victims := (yield from reprieve.best(order, limit, to_beat))) is None:
+            return None
+        yield from reprieve.leave_out(victims)
+        yield from room.apply_shifts()
+        if (yield from self._confirm(room, victims)):
+            return self._confirmed
+        # For the others, trials say who can be put back.
+        yield from reprieve.leave_out(None)
+        room.trial = partial(self._trial_within_limit, room)
+        if (yield from room.fits()):
+            yield from reprieve.best(order, limit, to_beat, partial(self._confirm, room))
+        # A trial can fail for want of a pod that has gone, or by a bad first choice of node.
+        room.trial, to_beat = None, self._confirmed.victims.harm if self._confirmed else to_beat
+        yield from reprieve.best(order, limit, to_beat, partial(self._confirm_within_limit, room))
+        return self._confirmed
+
+    def _confirm(self, room: DomainRoom, victims: VictimSet) -> Steps[bool]:
+        """Whether a trial places the gang without these victims. The last such option is kept."""
+        if any(pod.inter_pod.counted for pod in self._needs.samples):
+            self._cleared.victims = {pod.uid for pod in victims.pods()}
+        for placement in (room.placement, None) if room.placement else (None,):
+            if (assignments := (yield from self._trial(placement))) is not None:
+                self._confirmed = Option(assignments, victims.copy(), self._leaving(assignments))
+                break
+        self._cleared.victims = ()
+        return assignments is not None
+
+    def _confirm_within_limit(self, room: DomainRoom, victims: VictimSet) -> Steps[bool]:
+        return self._placer.tries <= 2 * self._most_tries and (
+            yield from self._confirm(room, victims)
+        )
 
     def _groups(self, rows: Ints, grouping: Grouping) -> Steps[list[Group]]:
         cluster, pods = self._needs.cluster, list[Pod]()
@@ -94,10 +117,13 @@ class DomainVictims:
 
     def _in_order(self, groups: list[Group], room: DomainRoom) -> Steps[list[Group]]:
         costs: dict[int, list[tuple[Pod, float]]] = {}
+        matches = self._needs.cluster.selector_counts.matches
+        partners = {term.pods for pod in self._needs.samples for term in pod.inter_pod.affinity}
         for group in groups:
             for pod in group.pods:
                 own = costs.setdefault(self._rows[pod.uid], [])
-                own.append((pod, prices.cost_of(group, self._order)))
+                is_partner = any(matches(match, pod) for match in partners)
+                own.append((pod, prices.cost_of(group, self._order) * _PARTNER**is_partner))
             yield 1
         by_uid, missing = dict[str, float](), max(room.missing, 1)
         for row, own in costs.items():
@@ -112,8 +138,7 @@ class DomainVictims:
         return groups
 
     def _trial_within_limit(self, room: DomainRoom) -> Steps[dict[str, int] | None]:
-        most_tries = _BASE_TRIES + _TRIES_PER_MEMBER * len(self._needs.members)
-        if room.placements and self._placer.tries > most_tries:
+        if room.placement and self._placer.tries > self._most_tries:
             return None
         assignments = yield from self._trial(None)
         return None if assignments is None else {pod.uid: row for pod, row, _ in assignments}

@@ -47,7 +47,7 @@ def cheapest(
     """The least harmful option; of equal harms, that of the lower tier. Every trial is undone."""
     for left in reversed(range(_SEARCHES_WHILE_GANGS_CHANGE)):
         yield from search.bounds.catch_up()
-        placer.cleared = ClearedNodes(search.filters.cluster)
+        placer.cleared = ClearedNodes(search.filters.cluster, search.is_leaving)
         needs = Needs(placer.filters, sub_gang, placer.largest_first(sub_gang.pod_sets))
         steps = _GangVictims(placer, search, needs).best(failed_nodes)
         found = yield from in_larger_steps(steps, _WORK_PER_STEP, needs.filters_for.cache_clear)
@@ -98,9 +98,7 @@ class _GangVictims:
                 if examined >= self._enough_nodes and self._is_good_enough(best, nodes):
                     break
                 rows = self._tree.rows(domain)[nodes[self._tree.rows(domain)]]
-                rows = rows[
-                    np.lexsort((self._bounds.weight[rows], self._bounds.top_priority[rows]))
-                ]
+                rows = rows[np.lexsort([each[rows] for each in reversed(self._bounds)])]
                 for count in sorted({min(self._enough_nodes, len(rows)), len(rows)}):
                     if count > self._enough_nodes and self._is_good_enough(best, nodes):
                         break

@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.gangs.preempting.slots import NodeSlots
-from lambdag.planner.preemption.harm import Group, Order, beyond_spare, spares_first
+from lambdag.planner.preemption.harm import Group, Order, beyond_spare, is_ending, spares_first
 from lambdag.planner.preemption.node_victims import importance, protected_groups
 from lambdag.planner.steps import Steps
 
-_SPARE = 1e-6  # What a spare member costs, once a whole gang is at stake.
+_SPARE = 1e-6  # What a terminating pod costs, or a spare member once a whole gang is at stake.
 
 
 def prices_on(
@@ -45,7 +45,8 @@ def prices_on(
 
 def cost_of(group: Group, order: Order) -> float:
     """The share of the group's victims that falls to each of its pods on the nodes searched."""
-    weight = _SPARE if group.is_spare and order is spares_first else 1
+    is_free = is_ending(group.pods[0]) or (group.is_spare and order is spares_first)
+    weight = _SPARE if is_free else 1
     return weight * len(group.loss.pods) / len(group.pods)
 
 

@@ -28,7 +28,7 @@ class DomainRoom:
     ) -> None:
         """`nodes` have the possible victims, none gone yet, and `rows` is by their uids."""
         self.trial: Trial | None = None
-        self.placements: list[dict[str, int]] = []  # That trials have found.
+        self.placement: dict[str, int] = {}  # The last that a trial has found.
         self._needs = needs
         self._nodes = nodes
         self._rows = rows
@@ -72,11 +72,11 @@ class DomainRoom:
         yield from self.apply_shifts()
         if min(self._spare) < 0 or self._subgroups.spare < 0:
             return False
-        if self.trial is None or (self.placements and not self._blocked):
+        if self.trial is None or (self.placement and not self._blocked):
             return True
         if (placement := (yield from self.trial())) is None:
             return False
-        self.placements.append(placement)
+        self.placement = placement
         self._placed_on, self._blocked = {}, set()
         for uid, row in placement.items():
             if row in self._nodes:
