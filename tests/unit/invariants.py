@@ -192,7 +192,12 @@ def _check_queue(scheduler):
 def _check_waiting_list(scheduler):
     """Every unschedulable lone pod can be woken, and the list holds no other."""
     waiting_list, entries = scheduler.waiting_list, scheduler.queue.entries
-    waiters = {each for group in waiting_list._by_room.values() for each in group}
+    waiters = {
+        w
+        for by_requests in waiting_list._by_room.values()
+        for own in by_requests.values()
+        for w in own
+    }
     lone = {uid for each in waiters if each.room is not None for uid in each.uids()}
     assert lone == {uid for uid in scheduler.queue.parked() if entries[uid].pod.gang is None}
     subscribed = {(key, each) for key, own in waiting_list._by_change_key.items() for each in own}

@@ -7,7 +7,7 @@ from lambdag.kube import clock
 from lambdag.kube.client.api import Api, ApiError, decode_reply
 from lambdag.kube.watch import kinds, listing
 from lambdag.model.api.wire import Json
-from lambdag.model.pods.pod import HOLD_GATE, Pod
+from lambdag.model.pods.pod import HOLD_GATE, KUBE_SCHEDULER, Pod
 from lambdag.model.values import quantity
 
 # The first label exempts them from our webhook.
@@ -37,7 +37,8 @@ class StandInWriter:
         self._jobs = f"/apis/batch/v1/namespaces/{namespace}/jobs"
 
     async def list(self) -> list[Pod]:
-        unbound = kinds.Kind("stand-ins", self._pods, kinds.read_pod, "spec.nodeName=")
+        selector = f"spec.nodeName=,spec.schedulerName={KUBE_SCHEDULER}"
+        unbound = kinds.Kind("stand-ins", self._pods, kinds.read_pod, selector)
         pods, _ = await listing.list_all(self._api, unbound)
         return [pod for pod in pods if pod.is_stand_in]
 

@@ -17,6 +17,7 @@ from lambdag.model.storage import attachable
 from lambdag.model.values import quantity, selectors, taints
 from lambdag.model.values.sharing import shared
 
+KUBE_SCHEDULER = "default-scheduler"
 LOWEST_PRIORITY = -(2**31)
 PREEMPTION_REASON = "PreemptionByScheduler"
 REASON_KEY = "lambdag.io/reason"

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lambdag.cluster.state import Cluster
-from lambdag.model.pods.pod import Pod
+from lambdag.model.pods.pod import KUBE_SCHEDULER, Pod
 from lambdag.planner import holds
 from lambdag.planner.binding.foreign_pods import Shape
 
-KUBE_SCHEDULER = "default-scheduler"
 ASK_AGAIN_SECONDS = 60.0
 
 _MOST_AT_ONCE = 256  # A gang may have more, since none of its holds ends before all are made.

@@ -69,11 +69,11 @@ class WaitingList:
     def __init__(self, filters: Filters) -> None:
         self._filters = filters
         self._cluster = filters.cluster
-        self._by_room: dict[RoomKey | None, dict[Waiter, None]] = {}
+        self._by_room: dict[RoomKey | None, dict[Resources, dict[Waiter, None]]] = {}
         self._by_change_key: dict[ChangeKey, dict[Waiter, None]] = {}
 
     def add(self, waiter: Waiter) -> None:
-        self._by_room.setdefault(waiter.room, {})[waiter] = None
+        self._by_room.setdefault(waiter.room, {}).setdefault(waiter.requests, {})[waiter] = None
 
     def subscribe(self, waiter: Waiter, change_keys: Iterable[ChangeKey]) -> None:
         """Tell the waiter of these changes from now on, and of no others."""
@@ -84,7 +84,9 @@ class WaitingList:
             self._by_change_key.setdefault(key, {})[waiter] = None
 
     def remove(self, waiter: Waiter) -> None:
-        unfile(self._by_room, waiter.room, waiter)
+        unfile(by_requests := self._by_room[waiter.room], waiter.requests, waiter)
+        if not by_requests:
+            del self._by_room[waiter.room]
         self.subscribe(waiter, ())
 
     def wake(self, changed: Changed, queue: Queue) -> Steps[None]:
@@ -95,7 +97,7 @@ class WaitingList:
         for key in changed.keys:
             concerned.update(dict.fromkeys(self._by_change_key.get(key, ())))
         for waiter, rows in concerned.items():
-            if waiter not in self._by_room.get(waiter.room, ()):
+            if waiter not in self._by_room.get(waiter.room, {}).get(waiter.requests, ()):
                 continue
             hint = waiter.hint(changed, rows)
             for uid in () if hint is Hint.SKIP else waiter.uids():
@@ -130,13 +132,18 @@ class WaitingList:
 
         def look() -> Steps[None]:
             for key in keys:
-                waiters = list(self._by_room.get(key, ()))
+                by_requests = self._by_room.get(key, {})
                 if key is None:
-                    found.update(dict.fromkeys(waiters, rows))
+                    found.update((each, rows) for own in by_requests.values() for each in own)
                     continue
                 results = self._filters.static.results(key.constraints)[rows]
                 is_open = (results == _ELIGIBLE) | (results == _ONLY_POOL_TAINT)
-                for start in range(0, len(waiters), _WAITERS_AT_ONCE) if is_open.any() else ():
+                waiters = []
+                if is_open.any():
+                    room = free(key.priority, key.may_evict)[:, is_open]
+                    waiters = self._within_most(by_requests, room)
+                    yield len(by_requests) // 4
+                for start in range(0, len(waiters), _WAITERS_AT_ONCE):
                     some, before = waiters[start : start + _WAITERS_AT_ONCE], len(found)
                     room = free(key.priority, key.may_evict)[:, is_open]
                     found.update(self._fitting(some, rows[is_open], room))
@@ -146,14 +153,24 @@ class WaitingList:
         yield from in_larger_steps(look(), _WORK_PER_STEP, free.cache_clear)
         return found
 
+    def _within_most(
+        self, by_requests: dict[Resources, dict[Waiter, None]], room: Ints
+    ) -> list[Waiter]:
+        """Those that ask for no more of any resource than one of these nodes has free."""
+        most = room.max(axis=1).tolist()
+        most_free = {name: most[column] for name, column in self._cluster.tensors.columns.items()}
+        return [
+            waiter
+            for requests, waiters in by_requests.items()
+            if all(amount <= most_free.get(name, 0) for name, amount in requests)
+            for waiter in waiters
+        ]
+
     def _fitting(
         self, waiters: Iterable[Waiter], rows: Ints, room: Ints
     ) -> Iterator[tuple[Waiter, Ints]]:
-        tensors, most = self._cluster.tensors, room.max(axis=1).tolist()
-        most_free = {name: most[column] for name, column in tensors.columns.items()}
+        tensors = self._cluster.tensors
         for waiter in waiters:
-            if any(amount > most_free.get(name, 0) for name, amount in waiter.requests):
-                continue
             is_open = np.ones(len(rows), np.bool_)
             if waiter.closed is not None:
                 is_open = ~widened(waiter.closed, len(self._cluster.table)).take(rows)
