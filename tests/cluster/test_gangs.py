@@ -291,7 +291,8 @@ def test_a_victim_gang_goes_whole_though_a_deletion_fails(cluster, start, proxy)
     deletions = []
 
     def fail_the_second(request):
-        if request.command == "DELETE" and b"All" not in request.body:
+        is_victim = "/namespaces/default/pods/" in request.path
+        if request.command == "DELETE" and is_victim and b"All" not in request.body:
             deletions.append(request.path)
             if len(deletions) == 2:
                 return request.fail(500, "etcd is busy")

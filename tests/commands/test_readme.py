@@ -45,7 +45,6 @@ def sources():
     """Passages of the README, with {} for each figure, and what the source of each says."""
     churn, arrivals = "GPU churn at load 1.0", "CPU and memory, one pod at a time"
     cold_start = ("`lambdag run`, with an empty [kernel cache](operator.md#kernels)",)
-    burst = ("Shared", "In one burst")
     return {
         "come and go | {}% | {}%": quality(churn, "GPUs allocated, %"),
         "8-GPU pods placed, on the same trace | {}% | {}%": quality(churn, "8-GPU pods placed, %"),
@@ -59,7 +58,6 @@ def sources():
             *speed("Memory", "Peak memory"),
         ],
         "about {} s": [cell(SPEED, "Start-up", cold_start, "Time")],
-        "{}% of pods collide": [cell("docs/benchmarks.md", "Collisions", burst, "Share")],
         "about {} MB": [after("downloads about ", section("docs/commands.md", "lambdag demo"))],
         "Python {} or later": [after('python = ">=', (ROOT / "pyproject.toml").read_text())],
         "constraints of Kubernetes {}": [

@@ -116,7 +116,7 @@ def _pod_spec(requests: quantity.Resources) -> Json:
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
     return {
-        "schedulerName": "default-scheduler",
+        "schedulerName": KUBE_SCHEDULER,
         "schedulingGates": [{"name": HOLD_GATE}],
         "nodeSelector": {HOLD_GATE: "no-node-has-this-label"},
         "restartPolicy": "Never",
