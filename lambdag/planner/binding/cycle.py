@@ -30,7 +30,7 @@ class BindingCycle:
         self.waiting_gangs: dict[GangId, list[AssumedPod]] = {}
         # For those of them whose wait is over: the last check of their members, and its outcome.
         self.permits: dict[GangId, Steps[None]] = {}
-        self._permitted: list[AssumedPod] = []
+        self._permitted: list[actions.Bind] = []
 
     def start(self, queued: QueuedPod, assignment: Assignment, now: float) -> list[actions.Action]:
         """Assume a lone pod that a transaction has committed. Returns its first writes."""
@@ -50,10 +50,11 @@ class BindingCycle:
             writes += self._start_prebind(assignment, now)
             yield _WORK_PER_MEMBER
         may_write = not writes and (yield from self._may_write(members))
+        binds = (yield from self._bindings(members, now)) if may_write else []
         if members and len(members) < len(uids):  # One has left meanwhile, so none is bound.
             self._cache.withdraw(members[0].queued.pod.uid, now)
         if may_write and all(map(self._is_intact, members)):
-            return self._bindings(members, now)
+            return self._send(binds)
         self.waiting_gangs.setdefault(gang, []).extend(members)
         self._cluster.changes.keys.append(gang)
         return writes
@@ -77,7 +78,7 @@ class BindingCycle:
                 self.permits[gang] = self._permit_gang(gang, members, now)
             if not budget.is_spent and budget.spend_on(self.permits[gang]):
                 del self.permits[gang]
-                planned += self._bindings(self._permitted, now)
+                planned += self._send(self._permitted)
                 self._permitted = []
         return planned
 
@@ -132,8 +133,9 @@ class BindingCycle:
             yield _WORK_PER_CHECK
         if fits and not (yield from self._may_write(members)):
             return
+        binds = (yield from self._bindings(members, now)) if fits else []
         if fits and all(map(self._is_intact, members)):
-            self._permitted = members
+            self._permitted = binds
         else:
             for each in members:
                 self._give_up(each, now)
@@ -163,23 +165,35 @@ class BindingCycle:
 
     def _bind(self, member: AssumedPod, now: float) -> list[actions.Action]:
         if self._collisions.permit(member.queued.pod.uid):
-            return self._bindings([member], now)
+            return self._send([self._binding(member, self._start_digest([member]), now)])
         if member.gang is not None:
             self.waiting_gangs.setdefault(member.gang, []).append(member)
         return []
 
-    def _bindings(self, members: list[AssumedPod], now: float) -> list[actions.Action]:
-        binds: list[actions.Action] = []
-        gang = members[0].gang if members else None
-        start = "" if gang is None else self._cluster.gangs[gang].start_digest(len(members))
-        for each in members:
-            queued, node_name = each.queued, self._node_of(each)
-            if each.gang is not None:  # If one write fails, no other pod may take that room.
-                each.nominated_node = node_name
-            history = queued.attempts, queued.queued_at, now, queued.reason
-            waited = self._collisions.start_write(queued.pod.uid)
-            binds.append(actions.Bind(queued.pod, node_name, *history, start, waited))
+    def _bindings(self, members: list[AssumedPod], now: float) -> Steps[list[actions.Bind]]:
+        """A gang's Bindings. They are good only if every member is still intact afterwards."""
+        start, binds = self._start_digest(members), []
+        for each in filter(self._is_assumed, members):
+            binds.append(self._binding(each, start, now))
+            yield 1
         return binds
+
+    def _start_digest(self, members: list[AssumedPod]) -> str:
+        gang = members[0].gang if members else None
+        return "" if gang is None else self._cluster.gangs[gang].start_digest(len(members))
+
+    def _binding(self, member: AssumedPod, start: str, now: float) -> actions.Bind:
+        queued = member.queued
+        history = queued.attempts, queued.queued_at, now, queued.reason
+        waited = self._collisions.start_write(queued.pod.uid)
+        return actions.Bind(queued.pod, self._node_of(member), *history, start, waited)
+
+    def _send(self, binds: list[actions.Bind]) -> list[actions.Action]:
+        for bind in binds:
+            # If one write of a gang fails, no other pod may take that room.
+            if (member := self._cache.assumed[bind.pod.uid]).gang is not None:
+                member.nominated_node = bind.node_name
+        return [*binds]
 
     def _is_assumed(self, member: AssumedPod) -> bool:
         return self._cache.assumed.get(member.queued.pod.uid) is member
