@@ -1,5 +1,7 @@
 """What the cluster tests do and ask, through the API server alone."""
 
+import functools
+
 from lambdag.sandbox.client import ALL_PODS, NODES, PODS, RequestFailed, object_path
 from tests.audit import overcommitments
 from tests.cluster import namespaces
@@ -59,9 +61,19 @@ class LiveCluster:
 
     def create(self, *manifests):
         for manifest in manifests:
-            self.client.create(manifest)
+            eventually(functools.partial(self._is_admitted, manifest))
             if manifest["kind"] not in ("Pod", "Node", "PersistentVolume", "PersistentVolumeClaim"):
                 self._to_delete.append(object_path(manifest))
+
+    def _is_admitted(self, manifest):
+        """Admission hears of a new PriorityClass through a watch, so it can lag."""
+        try:
+            self.client.create(manifest)
+        except RequestFailed as error:
+            if "no PriorityClass with name" not in str(error):
+                raise
+            return False
+        return True
 
     def accepts(self, pod):
         try:
