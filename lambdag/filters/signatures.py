@@ -28,10 +28,7 @@ def footprint_seen_by(pod: Pod) -> Signature:
     """
     if _reads_labels_with_no_term("reads_of_others"):
         return FOOTPRINT
-    own = pod.inter_pod
-    matches = [each.pods for each in (*own.affinity, *own.anti_affinity)]
-    matches += [spread.pods for spread in own.hard_spread]
-    keys = frozenset(each.key for match in matches for each in match.selector)
+    keys = frozenset(each.key for match in pod.inter_pod.hard_matches for each in match.selector)
     return _footprint(keys, bool(pod.pvcs or pod.disks.conflicts or pod.inline_attachables))
 
 
@@ -64,9 +61,7 @@ def labels_as_filtered(cluster: Cluster) -> Summary:
     of_reserved = cluster.reservations.anti_affinity_terms()
 
     def summary(pod: Pod) -> Hashable:
-        own = pod.inter_pod
-        matches = [term.pods for term in (*own.affinity, *own.anti_affinity, *of_reserved)]
-        matches += [spread.pods for spread in own.hard_spread]
+        matches = pod.inter_pod.hard_matches + [term.pods for term in of_reserved]
         return (
             frozenset(of_placed.selecting(pod)),
             frozenset(each for each in matches if cluster.selector_counts.matches(each, pod)),

@@ -11,7 +11,7 @@ from lambdag.cluster.nodes.table import RowClock
 from lambdag.cluster.nodes.tensors import ResourceTensors
 from lambdag.kernels.jit import Ints
 from lambdag.model.pods.pod import Pod
-from lambdag.model.values.indexes import unfile
+from lambdag.model.values.indexes import tally, unfile
 
 _CACHED_PRIORITIES = 32
 _WORK_PER_ROW = 3
@@ -82,9 +82,7 @@ class PodsByNode:
         pod, row = placement = self.by_uid.pop(uid)
         unfile(self.by_row, row, uid)
         if pod.evictable:
-            self._evictable_priorities[pod.priority] -= 1
-            if not self._evictable_priorities[pod.priority]:
-                del self._evictable_priorities[pod.priority]
+            tally(self._evictable_priorities, pod.priority, -1)
         self.clock.touch(row)
         return placement
 

@@ -16,7 +16,7 @@ from lambdag.model.gangs import sources
 from lambdag.model.gangs.source import GangSource
 from lambdag.model.gangs.spec import Declared, GangId, GangNotReady, GangSpec
 from lambdag.model.pods.pod import Pod
-from lambdag.model.values.indexes import unfile
+from lambdag.model.values.indexes import tally, unfile
 
 
 class Gang:
@@ -103,13 +103,13 @@ class GangIndex:
     def record_waiting(self, gang_id: GangId, pod: Pod, sign: int) -> None:
         gang = self[gang_id]
         _file(gang.waiting_uids, pod.uid, sign)
-        _count_scheduler(gang, pod, sign)
+        tally(gang.scheduler_names, pod.scheduler_name, sign)
         self.update(gang)
 
     def record_placed(self, gang_id: GangId, pod: Pod, sign: int) -> None:
         gang = self[gang_id]
         _file(gang.placed_uids, pod.uid, sign)
-        _count_scheduler(gang, pod, sign)
+        tally(gang.scheduler_names, pod.scheduler_name, sign)
         if pod.uid in gang.succeeded_uids:
             gang.succeeded_count -= sign
         self._refile(gang, pod.uid)
@@ -180,7 +180,7 @@ class GangIndex:
 
     def _record_succeeded(self, gang: Gang, pod: Pod, sign: int) -> None:
         _file(gang.succeeded_uids, pod.uid, sign)
-        _count_scheduler(gang, pod, sign)
+        tally(gang.scheduler_names, pod.scheduler_name, sign)
         if pod.uid not in gang.placed_uids:
             gang.succeeded_count += sign
         self.update(gang)
@@ -188,12 +188,6 @@ class GangIndex:
 
 def _stays(pod: Pod) -> bool:
     return not (pod.terminating or pod.preempted)
-
-
-def _count_scheduler(gang: Gang, pod: Pod, sign: int) -> None:
-    gang.scheduler_names[pod.scheduler_name] += sign
-    if not gang.scheduler_names[pod.scheduler_name]:
-        del gang.scheduler_names[pod.scheduler_name]
 
 
 def _file(uids: dict[str, None], uid: str, sign: int) -> None:

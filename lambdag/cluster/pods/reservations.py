@@ -17,7 +17,7 @@ from lambdag.model.choices import NO_CHOICES, Choices
 from lambdag.model.pods.inter_pod import AffinityTerm
 from lambdag.model.pods.pod import Pod
 from lambdag.model.pods.signature import Signature
-from lambdag.model.values.indexes import unfile
+from lambdag.model.values.indexes import tally, unfile
 
 _CACHED_PRIORITIES = 32
 _CACHED_GROUPINGS = 8
@@ -166,9 +166,7 @@ class Reservations:
 
     def _count(self, reservation: Reservation, sign: int) -> None:
         for term in reservation.pod.inter_pod.anti_affinity:
-            self._terms[term] += sign
-            if not self._terms[term]:
-                del self._terms[term]
+            tally(self._terms, term, sign)
         for groups in self._groups.values():
             groups.count(reservation, sign)
         self.clock.touch(reservation.row)

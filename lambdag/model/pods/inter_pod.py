@@ -36,6 +36,11 @@ class InterPodRules(msgspec.Struct, frozen=True, cache_hash=True):
     soft_spread: tuple[Spread, ...] = ()
 
     @property
+    def hard_matches(self) -> list[PodMatch]:
+        """The pods whose places decide which nodes are feasible for a pod with these rules."""
+        return self.counted + [each.pods for each in self.anti_affinity]
+
+    @property
     def counted(self) -> list[PodMatch]:
         """The pods whose going can rule a node out: partners, and those that a spread counts."""
         return [each.pods for each in self.affinity] + [each.pods for each in self.hard_spread]

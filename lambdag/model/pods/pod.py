@@ -119,6 +119,10 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return None if self.member is None else self.member.gang
 
     @property
+    def role(self) -> str:
+        return "" if self.member is None else self.member.role
+
+    @property
     def is_long_running(self) -> bool:
         """Whether it is meant to run until someone stops it."""
         is_service = self.controller is not None and self.controller.kind in _SERVICE_CONTROLLERS

@@ -1,5 +1,6 @@
 """Indexes that hold several entries under each key, and no key without one."""
 
+from collections import Counter
 from collections.abc import Hashable
 from typing import TypeVar
 
@@ -14,3 +15,10 @@ def unfile(index: dict[Key, dict[Entry, Value]], key: Key, entry: Entry) -> Valu
     if not index[key]:
         del index[key]
     return value
+
+
+def tally(counts: Counter[Key], key: Key, change: int) -> None:
+    """Change a count, and drop its key at zero."""
+    counts[key] += change
+    if not counts[key]:
+        del counts[key]

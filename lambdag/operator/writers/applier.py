@@ -14,6 +14,7 @@ import structlog
 from lambdag.kube.client.api import Api
 from lambdag.kube.writes import event_writes
 from lambdag.model.pods.pod import Pod
+from lambdag.model.values.indexes import tally
 from lambdag.operator.status.metrics import Metrics
 from lambdag.operator.writers.binder import CONCURRENT_REQUESTS, Binder, InDoubt
 from lambdag.operator.writers.conditions import ConditionWriter
@@ -212,9 +213,7 @@ class Applier:
 
     def _count_unwritten(self, pod: Pod, change: int) -> None:
         self.unwritten += change
-        self.unwritten_by_flow[flow := flow_of(pod)] += change
-        if not self.unwritten_by_flow[flow]:
-            del self.unwritten_by_flow[flow]
+        tally(self.unwritten_by_flow, flow_of(pod), change)
         if self.unwritten < CONCURRENT_REQUESTS:
             self._binds_are_light.set()
         else:

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Hashable
 from typing import Generic, TypeVar
 
 from lambdag.model.pods.pod import Pod
+from lambdag.model.values.indexes import tally
 
 T = TypeVar("T")
 Flow = Hashable  # As in the API server's flow control: the writes of one flow keep their order.
@@ -143,6 +144,4 @@ class FairSlots:
 
     def _count_held(self, flow: Flow, change: int) -> None:
         self._total += change
-        self._held[flow] += change
-        if not self._held[flow]:
-            del self._held[flow]
+        tally(self._held, flow, change)

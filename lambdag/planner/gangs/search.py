@@ -113,17 +113,8 @@ class DomainSearch:
         return is_placed
 
     def _allowed_node_choices(self, sub_gang: SubGang, domain: int, wanted: int) -> Iterator[Mask]:
-        """Each place for the first pod, if it decides for all: by affinity or a shared volume."""
-        matches = self._cluster.selector_counts.matches
-        terms = (term for pod_set in sub_gang.pod_sets for term in pod_set[0].inter_pod.affinity)
-        term = next((t for t in terms if any(matches(t.pods, pod) for pod in sub_gang.pods)), None)
-        claims, first, last = self._cluster.storage.claims, sub_gang.pods[0], sub_gang.pods[-1]
-        shared = (
-            claims.get(use.key) for use in first.pvcs if use in last.pvcs and last is not first
-        )
-        key = (
-            term.topology_key if term else ZONE if any(c and not c.bound for c in shared) else None
-        )
+        """Each place for the first pod, if that decides for all."""
+        key = self._key_of_first_choice(sub_gang)
         if key is None or self.is_exhausted:
             return
         codes, code_limit = self._cluster.attributes.label(key).domains()
@@ -136,6 +127,17 @@ class DomainSearch:
         for code in np.flatnonzero(most >= wanted):
             if not self.is_exhausted:
                 yield codes == code
+
+    def _key_of_first_choice(self, sub_gang: SubGang) -> str | None:
+        """The label that members must share: by affinity among them, or for an unbound claim."""
+        matches, pods = self._cluster.selector_counts.matches, sub_gang.pods
+        for pod_set in sub_gang.pod_sets:
+            for term in pod_set[0].inter_pod.affinity:
+                if any(matches(term.pods, pod) for pod in pods):
+                    return term.topology_key
+        shared = set(pods[0].pvcs) & set(pods[-1].pvcs) if len(pods) > 1 else ()
+        claims = filter(None, (self._cluster.storage.claims.get(use.key) for use in shared))
+        return None if all(claim.bound for claim in claims) else ZONE
 
     def _try(self, sub_gang: SubGang, domain: int, wanted: int) -> Steps[bool]:
         if self.is_exhausted:

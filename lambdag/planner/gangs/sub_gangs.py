@@ -163,8 +163,8 @@ class GangTree:
             for key in own[: max(policy.minimum - len(whole), 0)]:
                 chosen |= {pod.uid: pod for pod in groups[key]}
         for role, count in spec.roles.items():
-            count -= sum(_role(pod) == role for pod in (*self._settled, *chosen.values()))
-            others = [pod for pod in pods if _role(pod) == role and pod.uid not in chosen]
+            count -= sum(pod.role == role for pod in (*self._settled, *chosen.values()))
+            others = [pod for pod in pods if pod.role == role and pod.uid not in chosen]
             chosen |= {pod.uid: pod for pod in others[: max(count, 0)]}
         for subgroup, members in groups.items():
             for piece in [members] if subgroup else [[pod] for pod in members]:
@@ -243,9 +243,5 @@ class GangTree:
         return tiers.pop()
 
 
-def _role(pod: Pod) -> str:
-    return pod.member.role if pod.member else ""
-
-
 def _rank(pod: Pod) -> tuple[object, ...]:
-    return _role(pod), pod.member and pod.member.rank, natural_order(pod.name)
+    return pod.role, pod.member and pod.member.rank, natural_order(pod.name)

@@ -15,7 +15,7 @@ from lambdag.kernels.jit import Floats, Ints, Mask
 from lambdag.model.gangs.spec import MAX_SIZE
 from lambdag.model.pods.pod import NodeConstraints, Pod
 from lambdag.model.values.quantity import Resources
-from lambdag.planner.queue.backlog import Backlog, Group, Ties, hard_matches
+from lambdag.planner.queue.backlog import Backlog, Group, Ties
 
 # Room elsewhere is no use to pods that are tied to their nodes. So a node must keep slots for this
 # many of those that only avoid other pods, and of those that something may draw to that very node.
@@ -71,7 +71,7 @@ class PodsAhead:
             if group.key.ties.may_select(self._pod.namespace):
                 rules = {pod.inter_pod for pod in group.pods.values()}
                 self.work += len(rules) // 2
-                if any(matches(match, self._pod) for each in rules for match in hard_matches(each)):
+                if any(matches(match, self._pod) for each in rules for match in each.hard_matches):
                     return True
         return False
 

@@ -42,7 +42,7 @@ class RunningGang:
         spare: dict[Hashable, int] = {_MEMBERS: len(members) - spec.minimum}
         if spare[_MEMBERS] <= 0:
             return
-        by_role = Counter(map(_role, members) if spec.roles else ())
+        by_role = Counter(pod.role for pod in members) if spec.roles else Counter[str]()
         spare |= {(_MEMBERS, role): by_role[role] - count for role, count in spec.roles.items()}
         spare |= {policy: -policy.minimum for policy in spec.policies}
         for subgroup, pods in spec.subgroups(members).items() if spec.policies else ():
@@ -65,7 +65,7 @@ class RunningGang:
         elif part is not None:
             pods, uses[part.subgroup.policy] = part.pods, int(part.surplus == 0)
         uses[_MEMBERS] = len(pods)
-        uses.update(key for each in pods if (key := (_MEMBERS, _role(each))) in spare)
+        uses.update(key for each in pods if (key := (_MEMBERS, each.role)) in spare)
         return pods, uses if all(count <= spare[key] for key, count in uses.items()) else {}
 
 
@@ -148,7 +148,3 @@ class Grouping:
         for pod in pods:
             loss.add(pod, self._gangs.budgets.covering(pod))
         return loss
-
-
-def _role(pod: Pod) -> str:
-    return pod.member.role if pod.member else ""

@@ -3,15 +3,14 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.exclusive import NO_USE
-from lambdag.model.pods.inter_pod import NO_INTER_POD_RULES, InterPodRules
+from lambdag.model.pods.inter_pod import NO_INTER_POD_RULES
 from lambdag.model.pods.pod import NodeConstraints, Pod
+from lambdag.model.values.indexes import tally
 from lambdag.model.values.quantity import Resources
-from lambdag.model.values.selectors import PodMatch
 from lambdag.planner.steps import Budget
 
 _PODS_PER_UNIT = 3
@@ -62,10 +61,7 @@ class Group:
         self.requests[pod.requests] += 1
 
     def remove(self, uid: str) -> None:
-        requests = self.pods.pop(uid).requests
-        self.requests[requests] -= 1
-        if not self.requests[requests]:
-            del self.requests[requests]
+        tally(self.requests, self.pods.pop(uid).requests, -1)
 
 
 class Backlog:
@@ -108,7 +104,7 @@ def ties_of(pod: Pod) -> Ties:
     if rules is NO_INTER_POD_RULES and not (has_volumes or has_ports or pod.resource_claims):
         return _NO_TIES
     uses = {"ports": has_ports, "volumes": has_volumes, "devices": pod.resource_claims}
-    matches = list(hard_matches(rules))
+    matches = rules.hard_matches
     namespaces = frozenset(name for each in matches for name in each.namespaces)
     return Ties(
         frozenset(name for name, is_used in uses.items() if is_used),
@@ -116,12 +112,6 @@ def ties_of(pod: Pod) -> Ties:
         bool(rules.anti_affinity),
         namespaces if all(each.namespace_selector is None for each in matches) else None,
     )
-
-
-def hard_matches(rules: InterPodRules) -> Iterator[PodMatch]:
-    """The pods whose places decide which nodes are feasible for a pod with these rules."""
-    yield from (term.pods for term in (*rules.affinity, *rules.anti_affinity))
-    yield from (spread.pods for spread in rules.hard_spread)
 
 
 @functools.lru_cache(maxsize=1024)

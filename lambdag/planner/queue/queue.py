@@ -13,7 +13,7 @@ from lambdag.filters.signatures import ATTEMPT_READS
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.model.pods.signature import Signature
-from lambdag.model.values.indexes import unfile
+from lambdag.model.values.indexes import tally, unfile
 from lambdag.planner.queue.backlog import Backlog
 
 FIRST_BACKOFF = 1.0
@@ -248,6 +248,4 @@ class Queue:
         if not pod.gates:
             self.backlog.record(pod, sign)
         elif (gang := pod.gang) is not None:
-            self._gated[gang] += sign
-            if not self._gated[gang]:
-                del self._gated[gang]
+            tally(self._gated, gang, sign)
