@@ -3,8 +3,8 @@
 import json
 
 from lambdag.config.config import Config
+from lambdag.model.prices import DEFAULT_PRICES
 from lambdag.offline.audit import auditing, report
-from lambdag.offline.audit.prices.prices import DEFAULT_PRICES
 from lambdag.sandbox.manifests import node, pod
 from tests.helpers import GPU, lambdag
 

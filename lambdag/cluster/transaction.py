@@ -11,7 +11,9 @@ from typing import Any, NamedTuple, Self
 from lambdag.cluster.pods.by_node import Placement
 from lambdag.cluster.pods.reservations import Reservation
 from lambdag.cluster.state import Cluster
+from lambdag.model import catalog
 from lambdag.model.choices import NO_CHOICES, Choices
+from lambdag.model.dra.claims import ResourceClaim
 from lambdag.model.pods.pod import Pod
 
 _WORK_PER_UNDO = 3  # In the planner's units.
@@ -99,6 +101,12 @@ class Transaction:
         else:  # Only now has a waiting pod gained room.
             cluster.changes.opened_rows.append(former_row)
             self._when_committed(cluster.vacate_if_unused, former_row)
+
+    def add_claim(self, claim: ResourceClaim) -> None:
+        """Make up the claim that a pod's replacement would get. It must not be committed."""
+        put = partial(self.cluster.objects.put, catalog.RESOURCE_CLAIMS, claim.key)
+        put(claim)
+        self._undo.append((put, None))
 
     def reserve(self, reservation: Reservation) -> None:
         """Reserve room, in place of any that its pod had."""

@@ -10,6 +10,7 @@ from lambdag.config.device_settings import DeviceSettings
 from lambdag.config.dimensions import Dimension
 from lambdag.config.network_settings import GangSettings, TopologySettings
 from lambdag.config.profiles import Profile
+from lambdag.config.rebalance_settings import RebalanceSettings
 from lambdag.model.api import wire
 from lambdag.model.dra.devices import accelerator_name
 from lambdag.model.errors import BadInput
@@ -67,6 +68,7 @@ class Config(Settings, frozen=True):
     devices: DeviceSettings = DeviceSettings()
     topology: TopologySettings = TopologySettings()
     gangs: GangSettings = GangSettings()
+    rebalance: RebalanceSettings = RebalanceSettings()
     default_profile: str = "default"
     allowed_profiles: tuple[str, ...] = tuple(profiles.FOR_USE)
     profiles: dict[Name, Profile] = {}

@@ -126,6 +126,9 @@ class Allocations:
         (self._suspended.add if is_suspended else self._suspended.discard)(key)
         self._recount(key)
 
+    def is_suspended(self, key: str) -> bool:
+        return key in self._suspended
+
     def start_release(self, claim: ResourceClaim, uid: str) -> None:
         self._releasing[claim.key] = claim.version, uid
 

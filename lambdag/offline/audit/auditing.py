@@ -7,10 +7,10 @@ from lambdag.config.config import Config
 from lambdag.inputs.blind_spots import blind_spots
 from lambdag.inputs.progress import Progress, silent
 from lambdag.inputs.snapshot import Snapshot
+from lambdag.model.prices import Prices, instance_type
 from lambdag.offline.api_server.server import load
 from lambdag.offline.audit import largest, report, waste
 from lambdag.offline.audit.domains import domains
-from lambdag.offline.audit.prices.prices import Prices, instance_type
 from lambdag.offline.audit.replay.comparison import Comparer
 from lambdag.offline.audit.samples import sample_pods
 from lambdag.offline.audit.unusable import unusable_accelerators

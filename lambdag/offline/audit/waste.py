@@ -5,9 +5,9 @@ from fractions import Fraction
 
 from lambdag.config.config import Config
 from lambdag.model.node import Node
+from lambdag.model.prices import Prices, instance_type
 from lambdag.model.values import units
 from lambdag.offline.audit import report
-from lambdag.offline.audit.prices.prices import Prices, instance_type
 from lambdag.offline.usage import NodeUsage
 
 

@@ -10,9 +10,9 @@ import msgspec
 from lambdag.inputs.files import documents
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput, errors_at
+from lambdag.model.prices import DEFAULT_PRICES, HOURS_PER_MONTH, Prices
 from lambdag.offline.audit.prices import price_table
 from lambdag.offline.audit.prices.price_table import Entry
-from lambdag.offline.audit.prices.prices import DEFAULT_PRICES, HOURS_PER_MONTH, Prices
 
 _MOST = 1e12
 _YAML_START = re.compile(rb"\A\s*[{\[]|^\s*(resources|instanceTypes)\s*:", re.MULTILINE)

@@ -1,0 +1,1 @@
+"""Plans that move running pods, and how far they have come."""

@@ -1,0 +1,67 @@
+"""What the goals ask of a node: its GPUs, its price, and the pods that keep it in use."""
+
+import numpy as np
+
+from lambdag.claims.dra import resource_claims
+from lambdag.cluster.state import Cluster
+from lambdag.kernels.jit import Floats
+from lambdag.model.dra.devices import accelerator_name
+from lambdag.model.moves.plan import Goal
+from lambdag.model.pods.pod import Pod
+from lambdag.model.prices import Prices
+from lambdag.model.values import units
+from lambdag.model.values.quantity import DEVICES
+
+
+def in_the_way(cluster: Cluster, goal: Goal, row: int) -> list[Pod]:
+    """The pods that must move for the node to be empty, or to have all its GPUs free."""
+    pods = (pod for pod in cluster.placed.on(row) if not pod.terminating)
+    if goal == "empty-nodes":
+        return [pod for pod in pods if not pod.belongs_to_node]
+    return [pod for pod in pods if uses_gpus(cluster, pod)]
+
+
+def uses_gpus(cluster: Cluster, pod: Pod) -> bool:
+    """Whether it requests an accelerator, or has been given one through a claim."""
+    if any(cluster.config.is_accelerator(name) for name, _ in pod.requests):
+        return True
+    claims = resource_claims.found(cluster, pod) if pod.resource_claims else ()
+    choices = filter(None, map(cluster.allocations.choice_for, claims))
+    results = (result for each in choices if each.allocation for result in each.allocation.results)
+    return any(
+        not result.is_admin and cluster.config.is_accelerator(accelerator_name(result.pool.driver))
+        for result in results
+    )
+
+
+def gpus(cluster: Cluster) -> tuple[Floats, Floats]:
+    """By node: its accelerators, and those of them that are allocated."""
+    tensors, size = cluster.tensors, len(cluster.table)
+    total, used = np.zeros(size), np.zeros(size)
+    cards = cluster.cards.by_node()
+    for name, column in tensors.columns.items():
+        if cluster.config.is_accelerator(name) and (name != DEVICES or cards is not None):
+            unit = units.in_units(name, 1)
+            # A node can offer the same cards under two names.
+            total = np.maximum(total, tensors.allocatable[column, :size] * unit)
+            used += tensors.used[column, :size] * unit
+    return total, used
+
+
+def monthly_prices(cluster: Cluster, prices: Prices) -> Floats:
+    """By node: the price of its type, or else of those of its resources that have one."""
+    tensors, size = cluster.tensors, len(cluster.table)
+    total, cards = np.zeros(size), np.zeros(size)
+    has_cards = cluster.cards.by_node() is not None
+    for name, column in tensors.columns.items():
+        if (price := prices.of(name)) is not None and (name != DEVICES or has_cards):
+            worth = tensors.allocatable[column, :size] * (units.in_units(name, 1) * price)
+            if cluster.config.is_accelerator(name):
+                cards = np.maximum(cards, worth)
+            else:
+                total += worth
+    total += cards
+    for row, node in enumerate(cluster.table.nodes) if prices.instance_types else ():
+        if node is not None and (price := prices.of_type(node)) is not None:
+            total[row] = price
+    return total

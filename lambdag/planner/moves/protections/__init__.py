@@ -1,0 +1,1 @@
+"""Which pods may move, where to, and at what cost."""

@@ -1,0 +1,1 @@
+"""The search for the fewest and cheapest moves that meet a goal."""

@@ -1,0 +1,95 @@
+"""Moves and placements on trial, each checked by the real filters at its turn."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+from msgspec.structs import replace
+
+from lambdag.cluster.pods.by_node import Placement
+from lambdag.cluster.transaction import Assignment, Checkpoint, Transaction
+from lambdag.filters.pod_filters import Filters, PodFilters
+from lambdag.model.dra.claims import ResourceClaim
+from lambdag.model.pods.pod import Pod
+from lambdag.planner.gangs import sub_gangs
+from lambdag.planner.gangs.sub_gangs import GangTree
+from lambdag.planner.moves.protections.protections import Protections
+from lambdag.planner.placement.place_pod import assign
+from lambdag.planner.steps import finish
+from lambdag.scoring.profiles import Profiles
+
+WORK_PER_CHANGE = 40
+_REPLACEMENT = "~replacement"  # No real name has a tilde.
+
+
+class Change(NamedTuple):
+    """A pod that gets a node. If it is a replacement, `victim` is the pod that it replaces."""
+
+    assignment: Assignment
+    victim: Placement | None = None
+    with_gang: bool = False  # Its whole gang moves.
+
+
+class MoveTrial:
+    """A transaction, with what has been changed in it. Leaving its `with` block undoes all."""
+
+    def __init__(self, filters: Filters, profiles: Profiles, protections: Protections) -> None:
+        self.cluster = filters.cluster
+        self.filters = filters
+        self.profiles = profiles
+        self.protections = protections
+        self.transaction = Transaction(filters.cluster)
+        self.changes: list[Change] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.transaction.rollback(self.transaction.start)
+
+    def checkpoint(self) -> tuple[Checkpoint, int]:
+        return self.transaction.checkpoint(), len(self.changes)
+
+    def rollback(self, checkpoint: tuple[Checkpoint, int]) -> None:
+        self.transaction.rollback(checkpoint[0])
+        del self.changes[checkpoint[1] :]
+
+    def evict(self, pods: Sequence[Pod]) -> list[Pod]:
+        """Take the pods off their nodes. Returns their replacements, with claims of their own."""
+        replacements = [self.protections.replacement(pod) for pod in pods]
+        self.transaction.remove(pods)
+        return [self._with_new_claims(pod) if pod.resource_claims else pod for pod in replacements]
+
+    def assign(self, pod_filters: PodFilters, row: int) -> Assignment:
+        """The pod on a feasible node, with the volumes and devices that it would get there."""
+        pod = pod_filters.pod
+        if not (pod.resource_claims or pod.pvcs):
+            return Assignment(pod, row)
+        return assign(pod_filters, self.profiles.context(pod, pod_filters.devices), row)
+
+    def add(self, change: Change) -> None:
+        """Place a replacement whose victim is evicted, or a waiting pod."""
+        self.transaction.unreserve([change.assignment.pod.uid])
+        self.transaction.place(change.assignment)
+        self.changes.append(change)
+
+    def gang_tree(self, waiting: list[Pod]) -> GangTree:
+        """These members of one gang, which have no node, as sub-gangs. Raises `GangNotReady`."""
+        assert waiting[0].gang is not None
+        gang = self.cluster.gangs[waiting[0].gang]
+        spec, ranked = gang.spec(gang.placed() + waiting), finish(sub_gangs.rank(waiting))
+        default = self.profiles.pipeline(waiting[0]).topology
+        return GangTree(self.cluster, gang, spec, ranked, default, lambda _: False)
+
+    def _with_new_claims(self, pod: Pod) -> Pod:
+        """A claim that other pods still use keeps its devices, and so ties the pod to them."""
+        allocations, uses = self.cluster.allocations, []
+        for use in pod.resource_claims:
+            claim = allocations.claims.get(use.key)
+            if claim is not None and (use.template or allocations.is_suspended(use.key)):
+                use = use._replace(key=use.key + _REPLACEMENT)
+                new = ResourceClaim(
+                    key=use.key, uid=use.key, controller_uid=pod.uid, spec=claim.spec
+                )
+                self.transaction.add_claim(new)
+            uses.append(use)
+        return replace(pod, resource_claims=tuple(uses))
