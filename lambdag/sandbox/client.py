@@ -57,9 +57,12 @@ class Client:
             maxsize=_THREADS, ca_certs=str(certificate), retries=False, timeout=IDLE_SECONDS
         )
 
-    def request(self, method: str, path: str, body: Json | None = None) -> Json:
-        """Returns the decoded reply. PATCH bodies are JSON merge patches."""
-        reply: Json = msgspec.json.decode(self._send(method, path, body).data)
+    def request(
+        self, method: str, path: str, body: Json | None = None, *, merges_lists: bool = False
+    ) -> Json:
+        """Returns the decoded reply. A PATCH is a merge patch, strategic if it `merges_lists`."""
+        patch = "strategic-merge-patch" if merges_lists else "merge-patch"
+        reply: Json = msgspec.json.decode(self._send(method, path, body, patch=patch).data)
         return reply
 
     def is_ready(self) -> bool:
@@ -103,9 +106,15 @@ class Client:
             yield from response
 
     def _send(
-        self, method: str, path: str, body: Json | None = None, *, stream: bool = False
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        *,
+        patch: str = "",
+        stream: bool = False,
     ) -> urllib3.BaseHTTPResponse:
-        media = "merge-patch+json" if method == "PATCH" else "json"
+        media = f"{patch}+json" if method == "PATCH" else "json"
         with _as_request_failed():
             response = self._pool.request(
                 method,

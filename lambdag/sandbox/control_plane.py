@@ -12,12 +12,20 @@ import urllib3
 
 from lambdag.model.api.wire import Json
 from lambdag.sandbox.client import Client
+from lambdag.sandbox.kubelet import Kubelet
 from lambdag.sandbox.processes import LOOPBACK, Program, Workspace, free_ports
 from lambdag.sandbox.programs import find_program
 from lambdag.sandbox.waiting import IDLE_SECONDS
 
-# The node lifecycle controller must stay out: it would declare nodes without a kubelet dead.
-WORKLOAD_CONTROLLERS = ("deployment", "replicaset", "statefulset", "job", "garbagecollector")
+# The node lifecycle controller must stay out: it would declare nodes dead, for want of heartbeats.
+WORKLOAD_CONTROLLERS = (
+    "deployment",
+    "replicaset",
+    "statefulset",
+    "job",
+    "disruption",
+    "garbagecollector",
+)
 # With these, Kubernetes 1.34 serves all of Dynamic Resource Allocation that later releases do.
 _DEVICE_GATES = "--feature-gates=" + ",".join(
     f"DRA{name}=true" for name in ("PartitionableDevices", "ConsumableCapacity", "DeviceTaints")
@@ -34,14 +42,20 @@ def open_sandbox(*api_flags: str, saved: Path | None = None) -> Iterator["Sandbo
     with contextlib.closing(Workspace()) as workspace:
         if saved is not None:
             shutil.copytree(saved, workspace.folder / _STORE)
-        yield Sandbox(workspace, api_flags)
+        sandbox = Sandbox(workspace, api_flags)
+        try:
+            yield sandbox
+        finally:
+            if sandbox.kubelet:
+                sandbox.kubelet.stop()
 
 
 class Sandbox:
-    """A running etcd and kube-apiserver, which can start schedulers and controllers."""
+    """A running etcd and kube-apiserver, which can start schedulers, controllers and a kubelet."""
 
     def __init__(self, workspace: Workspace, api_flags: Sequence[str]) -> None:
         self.workspace = workspace
+        self.kubelet: Kubelet | None = None
         self._api_flags = api_flags
         etcd_port, peer_port, self.port = free_ports(3)
         self.token = secrets.token_hex(16)
@@ -109,7 +123,16 @@ class Sandbox:
             f"--kubeconfig={self.kubeconfig}",
             f"--controllers={','.join(controllers)}",
             "--leader-elect=false",
+            "--kube-api-qps=1000",
+            "--kube-api-burst=1000",
         )
+
+    def start_kubelet(self, *, runs_pods: bool = True, seconds_to_ready: float = 0) -> Kubelet:
+        """Starts the stand-in for every node's kubelet, in place of the one before."""
+        if self.kubelet:
+            self.kubelet.stop()
+        self.kubelet = Kubelet(self.client, runs_pods=runs_pods, seconds_to_ready=seconds_to_ready)
+        return self.kubelet
 
     def start_lambdag(
         self, *flags: str, kubeconfig: Path | None = None, entry: Sequence[str] = ("-m", "lambdag")

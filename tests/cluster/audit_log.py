@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lambdag.sandbox.control_plane import open_sandbox
-from tests.cluster.kubelet import finishing_deletions
 
 POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -75,7 +74,8 @@ def open_audited_sandbox():
         policy.write_text(json.dumps(POLICY))
         log.touch()
         flags = f"--audit-policy-file={policy}", f"--audit-log-path={log}"
-        with open_sandbox(*flags) as sandbox, finishing_deletions(sandbox):
+        with open_sandbox(*flags) as sandbox:
+            sandbox.start_kubelet(runs_pods=False)
             yield sandbox, AuditLog(log)
 
 

@@ -2,7 +2,6 @@ import pytest
 import yaml
 
 from lambdag.sandbox.control_plane import open_sandbox
-from tests.cluster.kubelet import finishing_deletions
 from tests.cluster.live_cluster import LiveCluster
 from tests.cluster.proxy import Proxy
 from tests.helpers import ROOT
@@ -10,7 +9,8 @@ from tests.helpers import ROOT
 
 @pytest.fixture(scope="package")
 def sandbox():
-    with open_sandbox() as opened, finishing_deletions(opened):
+    with open_sandbox() as opened:
+        opened.start_kubelet(runs_pods=False)
         for name in ("rbac.yaml", "holds.yaml"):
             for manifest in yaml.safe_load_all((ROOT / "manifests" / name).read_text()):
                 opened.client.create(manifest)

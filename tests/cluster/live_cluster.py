@@ -46,6 +46,8 @@ class LiveCluster:
                 program.kill()
             if program.name == "lambdag":
                 print(program.log.read_text()[-4000:])  # pytest shows it if the test failed.
+        if self.sandbox.kubelet and self.sandbox.kubelet.runs_pods:
+            self.sandbox.start_kubelet(runs_pods=False)
         for path in (*reversed(self._to_delete), *MADE_BY_CONTROLLERS, PODS, NODES, EVENTS):
             self.client.delete_now(path)
         namespaces.clear_holds(self.client)

@@ -2,11 +2,72 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
 
-from tests.helpers import ROOT, error_line, eventually, lambdag
+from lambdag.sandbox import admission
+from lambdag.sandbox.client import PODS
+from lambdag.sandbox.manifests import container, node, pod
+from tests.helpers import GPU, ROOT, error_line, eventually, lambdag
+
+
+def test_the_kubelet_runs_pods_and_fails_those_that_overfill_a_node(cluster):
+    def start(name, requests, metadata=None):
+        cluster.create(pod(name, requests, metadata, nodeName="a", terminationGracePeriodSeconds=2))
+
+    def state(name):
+        status = eventually(
+            lambda: (now := cluster.pod(name)["status"])["phase"] != "Pending" and now
+        )
+        conditions = {
+            each["type"] for each in status.get("conditions", ()) if each["status"] == "True"
+        }
+        return status.get("reason", status["phase"]), conditions - {"ContainersReady"}
+
+    kubelet = cluster.sandbox.start_kubelet()
+    kubelet.gets_ready = lambda each: each["metadata"]["name"] != "sick"
+    cluster.create(node("a", {"cpu": 4, GPU: 1}))
+    start("first", {"cpu": 3, GPU: 1}, {"finalizers": ["example.com/keep"]})
+    start("sick", {"cpu": 1})
+    start("second-gpu", {GPU: 1})
+    assert state("first") == ("Running", {"Ready"})
+    assert state("sick") == ("Running", set())
+    assert state("second-gpu") == (f"OutOf{GPU}", set())
+
+    evicted_at = time.monotonic()
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "first"}}
+    cluster.client.request("POST", f"{PODS}/first/eviction", eviction)
+    start("early", {"cpu": 3})
+    assert state("early") == ("OutOfcpu", set())
+    eventually(lambda: cluster.pod("first")["metadata"]["deletionGracePeriodSeconds"] == 0)
+    assert time.monotonic() - evicted_at >= 2
+    assert state("first") == ("Failed", {"DisruptionTarget"})
+    start("in-time", {"cpu": 3, GPU: 1})
+    assert state("in-time") == ("Running", {"Ready"})
+    assert kubelet.rejected.keys() == {"second-gpu", "early"}
+
+
+@pytest.mark.parametrize(
+    ("spec", "millicores"),
+    [
+        ({"initContainers": [container({"cpu": 3})]}, 3000),
+        ({"initContainers": [container({"cpu": 3}, restartPolicy="Always")]}, 5000),
+        (
+            {
+                "initContainers": [
+                    container({"cpu": 1}, restartPolicy="Always"),
+                    container({"cpu": 3}),
+                ]
+            },
+            4000,
+        ),
+        ({"resources": {"requests": {"cpu": "6"}}, "overhead": {"cpu": "250m"}}, 6250),
+    ],
+)
+def test_the_kubelet_counts_what_a_pod_needs_at_its_peak(spec, millicores):
+    assert admission.requests_of(pod("p", {"cpu": 2}, **spec)) == {"cpu": millicores, "pods": 1000}
 
 
 def is_running(process):

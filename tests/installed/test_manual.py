@@ -17,7 +17,6 @@ from lambdag.sandbox.manifests import pod
 from lambdag.sandbox.programs import find_program
 from tests import objects
 from tests.cluster import namespaces
-from tests.cluster.kubelet import finishing_deletions
 from tests.helpers import EXAMPLES, ROOT
 from tests.manual import PAGES, blocks
 
@@ -78,7 +77,8 @@ def shell(tmp_path_factory):
     template = pod("waiting", {"cpu": 1}, restartPolicy="Never")
     job = {"template": {"spec": template["spec"]}}
 
-    with open_sandbox() as sandbox, finishing_deletions(sandbox):
+    with open_sandbox() as sandbox:
+        sandbox.start_kubelet(runs_pods=False)
         nodes = yaml.safe_load((EXAMPLES / "basics/cluster.yaml").read_text())["items"]
         for node in nodes:  # The manual puts one in the pool itself.
             node["metadata"]["labels"], node["spec"] = {}, {}
