@@ -19,5 +19,7 @@ class RebalanceSettings(Settings, frozen=True):
     min_pod_age_seconds: Seconds = 600
     workload_rest_seconds: Seconds = 3600
     max_moves_per_hour: Count = 20
+    max_failed_plans: Count = 3
+    pending_wait_seconds: Annotated[float, msgspec.Meta(ge=1, le=3600)] = 30
     max_moves_in_flight: Count = 5
     ready_timeout_seconds: Seconds = 600
