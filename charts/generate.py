@@ -20,10 +20,9 @@ CHART = ROOT / "charts" / "lambda-g"
 MANIFESTS = ROOT / "manifests"
 KUBERNETES_VERSION = "1.34.3"
 _HEADER = "# Generated from charts/lambda-g by `make manifests`.\n"
-_RULES = """\
-{{- /* Generated from lambdag/kube/rbac.py by `make manifests`. */}}
-{{- define "lambda-g.rules" -}}
-"""
+_RULES = "{{- /* Generated from lambdag/kube/rbac.py by `make manifests`. */}}\n"
+# By the file under manifests/optional: the value that turns its template on.
+_OPTIONAL = {"rebalance.yaml": "rebalance.enabled=true"}
 _GANG_CONDITIONS = """\
 {{- /* Generated from lambdag/model/gangs/sources by `make manifests`. */}}
 {{- define "lambda-g.gangConditions" -}}
@@ -75,6 +74,14 @@ def rules(rights: Iterable[rbac.Right]) -> str:
     return yaml.safe_dump(listed, default_flow_style=None, width=90)
 
 
+def rule_templates() -> str:
+    sets = {"rules": rbac.OPERATOR_RIGHTS, "moveRules": rbac.MOVE_RIGHTS}
+    return _RULES + "".join(
+        '{{- define "lambda-g.' + name + '" -}}\n' + rules(rights) + "{{- end }}\n"
+        for name, rights in sets.items()
+    )
+
+
 def gang_conditions() -> str:
     """The match conditions of admission for a pod that names lambdag and declares a gang."""
     tests = {
@@ -92,16 +99,22 @@ def from_source() -> dict[Path, str]:
     listing = (rbac.Right("list", kind.plural, group=kind.group) for kind in kinds.ALL)
     return {
         CHART / "values.schema.json": values_schema(),
-        CHART / "templates" / "_rules.tpl": _RULES + rules(rbac.OPERATOR_RIGHTS) + "{{- end }}\n",
+        CHART / "templates" / "_rules.tpl": rule_templates(),
         CHART / "templates" / "_gangs.tpl": gang_conditions(),
         ROOT / "examples" / "rights" / "reader.yaml": _READER + rules(listing),
     }
 
 
 def manifests() -> dict[str, str]:
+    """By their path within manifests/."""
+    optional = {f"optional/{name}": _rendered(value)[name] for name, value in _OPTIONAL.items()}
+    return _rendered() | optional
+
+
+def _rendered(*values: str) -> dict[str, str]:
     """By the name of the template."""
-    flags = "--namespace=kube-system", f"--kube-version={KUBERNETES_VERSION}"
-    rendered = helm("template", "lambda-g", CHART, *flags)
+    flags = "--namespace=kube-system", f"--kube-version={KUBERNETES_VERSION}", "--no-hooks"
+    rendered = helm("template", "lambda-g", CHART, *flags, *(f"--set={each}" for each in values))
     if rendered.returncode:
         raise SystemExit(rendered.stderr)
     _, *parts = re.split(r"^---\n# Source: .*/(.*)\n", rendered.stdout, flags=re.MULTILINE)
@@ -115,9 +128,10 @@ def main() -> None:
     for path, text in from_source().items():
         path.write_text(text)
     files = manifests()
-    for outdated in MANIFESTS.glob("*.yaml"):
+    for outdated in MANIFESTS.rglob("*.yaml"):
         outdated.unlink()
     for name, text in files.items():
+        (MANIFESTS / name).parent.mkdir(exist_ok=True)
         (MANIFESTS / name).write_text(text)
 
 

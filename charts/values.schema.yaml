@@ -67,6 +67,11 @@ properties:
     properties:
       enabled: *switch
       existingNamespace: {type: string, pattern: "^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$"}
+  rebalance:
+    type: object
+    additionalProperties: false
+    properties:
+      enabled: *switch
   standby:
     type: object
     additionalProperties: false

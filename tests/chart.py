@@ -8,6 +8,7 @@ from charts.generate import CHART, KUBERNETES_VERSION, helm
 
 NAMESPACE = "scheduling"
 MONITORING = {name: {"enabled": True} for name in ("serviceMonitor", "alerts", "dashboard")}
+REBALANCING = {"rebalance": {"enabled": True}}
 
 
 def template(values=None, version=KUBERNETES_VERSION, apis=()):

@@ -63,6 +63,11 @@ holds:
   # own must have no privileged ServiceAccount, and should enforce Pod Security `restricted`.
   existingNamespace: ""
 
+# Lets lambdag evict pods and taint nodes, to carry out `lambdag apply` and the goals in
+# config.rebalance.automatic. Without either of those it moves nothing.
+rebalance:
+  enabled: false
+
 standby:
   enabled: true
   # It exits when lambdag takes over. A second one covers for it while its kubelet backs off.

@@ -53,6 +53,8 @@ _RIGHTS = (
 )
 # The chart's ClusterRole is generated from these.
 OPERATOR_RIGHTS = tuple(dict.fromkeys(_RIGHTS))
+# Granted only where rebalancing is enabled, along with those to the journal.
+MOVE_RIGHTS = (Right("create", "pods", "eviction"), Right("get", "nodes"), Right("patch", "nodes"))
 
 
 class _Decision(msgspec.Struct):
@@ -74,9 +76,19 @@ def to_make_certificates(namespace: str, name: str) -> list[Right]:
     return [Right(verb, *place, name) for place in places for verb in ("get", "patch")]
 
 
+def to_keep_journal(namespace: str, name: str) -> list[Right]:
+    """The leader and `lambdag apply` need the same."""
+    verbs = "get", "list", "watch", "patch"
+    return [Right(verb, "configmaps", namespace=namespace, name=name) for verb in verbs]
+
+
+async def missing(api: Api, rights: Iterable[Right]) -> str:
+    """Those that this account lacks, as a list to print. Empty if it has them all."""
+    return ", ".join([str(right) for right in rights if not await _is_allowed(api, right)])
+
+
 async def require(api: Api, rights: Iterable[Right]) -> None:
-    if missing := [right for right in rights if not await _is_allowed(api, right)]:
-        listed = ", ".join(map(str, missing))
+    if listed := await missing(api, rights):
         raise LambdagError(f"forbidden: this account needs the right to {listed}")
 
 

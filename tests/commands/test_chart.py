@@ -12,7 +12,7 @@ from lambdag.model import catalog
 from tests import chart
 from tests.helpers import EXAMPLES
 
-EVERYTHING = chart.MONITORING | {"webhook": {"certManager": {"enabled": True}}}
+EVERYTHING = chart.MONITORING | chart.REBALANCING | {"webhook": {"certManager": {"enabled": True}}}
 
 
 def config_of(values, write):
@@ -32,7 +32,8 @@ def test_the_generated_files_are_current():
     """If not, run `make manifests`."""
     for path, text in generate.from_source().items():
         assert path.read_text() == text, path
-    stored = {path.name: path.read_text() for path in generate.MANIFESTS.iterdir()}
+    paths = generate.MANIFESTS.rglob("*.*")
+    stored = {str(path.relative_to(generate.MANIFESTS)): path.read_text() for path in paths}
     assert stored == generate.manifests()
     assert yaml.safe_load((generate.CHART / "Chart.yaml").read_text())["appVersion"] == __version__
 
@@ -61,6 +62,23 @@ def test_pods_may_be_created_only_in_the_namespace_of_the_stand_ins(holds, used,
     assert [name for kind, name in found if kind == "Namespace"] == made
     flags = chart.pod_spec(found["Deployment", "lambda-g"])["containers"][0]["args"]
     assert [each.partition("=")[2] for each in flags if "--hold-namespace" in each] == used
+
+
+@pytest.mark.parametrize("off", [None, {"enabled": False}])
+def test_only_rebalancing_brings_the_rights_to_evict_and_to_taint(off):
+    before, after = chart.render({"rebalance": off}), chart.render(chart.REBALANCING)
+    had, has = (
+        {right for each in found.values() if "rules" in each for right in granted(each)}
+        for found in (before, after)
+    )
+    assert has - had == {
+        ("create", "", "pods/eviction"),
+        *((verb, "", "nodes") for verb in ("get", "patch")),
+        *((verb, "", "configmaps") for verb in ("get", "list", "watch", "patch")),
+    }
+    (rule,) = after["Role", "lambda-g-rebalance"]["rules"]
+    assert rule["resourceNames"] == ["lambda-g-rebalance"]
+    assert before.items() <= after.items()  # So enabling it restarts nothing.
 
 
 def test_every_watched_kind_may_be_read():
@@ -99,7 +117,8 @@ def test_a_config_file_means_the_same_as_values(write):
     paths = [path for path in EXAMPLES.rglob("*.yaml") if "SchedulerConfig" in path.read_text()]
     assert paths
     for path in paths:
-        assert config_of({"config": yaml.safe_load(path.read_text())}, write) == load_config(path)
+        values = chart.REBALANCING | {"config": yaml.safe_load(path.read_text())}
+        assert config_of(values, write) == load_config(path)
     gangs = {"releaseAfterSeconds": None, "reserveForSeconds": 10**9, "reserveMinMembers": 10**7}
     read = config_of({"config": {"gangs": gangs}}, write).gangs
     assert (read.release_after_seconds, read.reserve_for_seconds) == (None, 10**9)
@@ -108,7 +127,7 @@ def test_a_config_file_means_the_same_as_values(write):
 
 def test_two_releases_share_no_object():
     first, second = (
-        chart.render(chart.MONITORING | {"config": {"schedulerName": name}}) for name in ("a", "no")
+        chart.render(EVERYTHING | {"config": {"schedulerName": name}}) for name in ("a", "no")
     )
     assert len(first) == len(second)
     assert not first.keys() & second.keys()
@@ -159,6 +178,7 @@ def test_labels_from_values_cannot_break_a_selector():
         ({"standby": {"takesStrictPods": True}}, "would split gangs"),
         ({"holds": {"existingNamespace": "kube-system"}}, "privileged accounts"),
         ({"holds": {"existingNamespace": chart.NAMESPACE}}, "privileged accounts"),
+        ({"config": {"rebalance": {"automatic": ["pending"]}}}, "needs rebalance.enabled"),
         ({"alerts": {"enabled": True}}, "needs serviceMonitor.enabled"),
     ],
 )

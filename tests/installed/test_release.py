@@ -32,7 +32,8 @@ def test_the_api_server_accepts_the_chart_and_the_manifests(cluster):
         return cluster.client.request("POST", f"{collection_path(manifest)}?{query}", manifest)
 
     cluster.client.create(objects.namespace("restricted", **RESTRICTED))
-    found = [each for path in MANIFESTS.iterdir() for each in yaml.safe_load_all(path.read_text())]
+    texts = (path.read_text() for path in MANIFESTS.rglob("*.yaml"))
+    found = [each for text in texts for each in yaml.safe_load_all(text)]
     (holds,) = (each for each in found if each["kind"] == "Namespace")
     assert RESTRICTED.items() <= holds["metadata"]["labels"].items()
     cluster.create(holds)

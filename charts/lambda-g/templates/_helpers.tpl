@@ -18,6 +18,11 @@
 {{- end -}}
 {{- end }}
 
+{{/* After `--reuse-values` from an earlier chart, the value is missing. */}}
+{{- define "lambda-g.rebalances" -}}
+{{ if (default dict .Values.rebalance).enabled }}true{{ end }}
+{{- end }}
+
 {{/* The values of the label lambdag.io/schedule that mean this release, as JSON. */}}
 {{- define "lambda-g.optIns" -}}
 {{ list (ternary "true" "" (eq .Values.webhook.isDefault true)) (include "lambda-g.name" .) | compact | toJson }}

@@ -58,3 +58,11 @@
   resources: [hypernodes]
   verbs: [list, watch]
 {{- end }}
+{{- define "lambda-g.moveRules" -}}
+- apiGroups: ['']
+  resources: [pods/eviction]
+  verbs: [create]
+- apiGroups: ['']
+  resources: [nodes]
+  verbs: [get, patch]
+{{- end }}

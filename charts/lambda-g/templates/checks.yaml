@@ -17,3 +17,6 @@
 {{- if has (include "lambda-g.holdNamespace" .) (list "kube-system" .Release.Namespace) }}
 {{- fail (printf "holds: %s has privileged accounts, which the right to create pods would hand over; name an empty namespace in holds.existingNamespace" (include "lambda-g.holdNamespace" .)) }}
 {{- end }}
+{{- if and (default dict .Values.config.rebalance).automatic (not (include "lambda-g.rebalances" .)) }}
+{{- fail "config.rebalance.automatic needs rebalance.enabled, which grants the right to evict pods" }}
+{{- end }}
