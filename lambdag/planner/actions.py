@@ -6,6 +6,8 @@ import msgspec
 
 from lambdag.model.dra.claims import DeviceChoice, ResourceClaim
 from lambdag.model.gangs.spec import GangId
+from lambdag.model.moves.plan import MovePlan
+from lambdag.model.moves.progress import Progress
 from lambdag.model.pods.eviction_mark import EvictionMark
 from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.model.storage.storage import VolumeChoice
@@ -134,6 +136,42 @@ class CancelEviction(msgspec.Struct, frozen=True):
     pods: tuple[Pod, ...]
 
 
+class Evict(msgspec.Struct, frozen=True):
+    """Evict a plan's pod through the Eviction API, with its uid as a precondition.
+
+    Unless it is a dry run, first wait until the room of each pod in `held_for` is held, and send
+    it only if `queries.write_holds` then agrees. Send it once, and answer with `EvictionAnswered`
+    whatever happens. If it was evicted, record an Event with the message on the pod.
+    """
+
+    plan_id: str
+    pod: Pod
+    is_dry_run: bool = False
+    message: str = ""  # Whom it makes room for, and from which node to which.
+    held_for: tuple[Pod, ...] = ()  # Some are placeholders, which exist only in the planner.
+
+
+class WriteProgress(msgspec.Struct, frozen=True):
+    """Store a plan's journal, and answer with `ProgressWritten`. A plan has one write in flight.
+
+    With `is_new`, nothing is stored yet of this automatic plan: store the plan too.
+    """
+
+    plan: MovePlan
+    progress: Progress
+    is_new: bool = False
+
+
+class SetMoveTaint(msgspec.Struct, frozen=True):
+    """Give a node the NoSchedule taint `taints.MOVE_KEY` with this value, or with None remove it.
+
+    There is no answer. The planner watches the node, and asks again after a few seconds.
+    """
+
+    node_name: str
+    value: str | None
+
+
 Action = (
     Bind
     | ClaimVolumes
@@ -147,4 +185,7 @@ Action = (
     | MarkStarted
     | FinishEviction
     | CancelEviction
+    | Evict
+    | WriteProgress
+    | SetMoveTaint
 )

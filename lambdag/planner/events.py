@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -12,9 +12,11 @@ from lambdag.config.config import Config
 from lambdag.kernels.jit import Mask
 from lambdag.model.api.kind import ObjectKind
 from lambdag.model.dra.claims import ResourceClaim
+from lambdag.model.moves.plan import MovePlan
+from lambdag.model.moves.progress import Progress
 from lambdag.model.node import Node
 from lambdag.model.pods.pod import Pod
-from lambdag.planner.actions import ClaimDevices, ClaimVolumes
+from lambdag.planner.actions import ClaimDevices, ClaimVolumes, Evict, WriteProgress
 
 
 class NodeSeen(msgspec.Struct, frozen=True):
@@ -151,6 +153,66 @@ class HoldRefused(msgspec.Struct, frozen=True):
     """The stand-in for an assumed pod could not be made, so no pod should wait for one."""
 
 
+class MovesAllowed(msgspec.Struct, frozen=True):
+    """We lead, and may carry out plans. Until this comes, no plan runs and no taint is swept.
+
+    Send it after the first list of pending pods and a `PlanSubmitted` for each stored plan, and
+    before the first `Plan`, or a replacement that waits could be placed as any other pod.
+    Send it again from time to time, and when a field changes.
+    """
+
+    unix_time: float  # At this event's `now`. It is how the planner tells the time.
+    cluster_uid: str = ""  # That of the namespace kube-system, if it is known.
+    webhook_is_serving: bool = False  # While not, no pod is evicted whose replacement needs it.
+
+
+class PlanSubmitted(msgspec.Struct, frozen=True):
+    """A stored plan, with its journal if it has one. An id that is known already is ignored.
+
+    A new leader sends all that are stored, oldest first: one that runs is resumed, and those that
+    have ended count towards the budgets of automatic moves. One plan runs at a time, and any other
+    is refused. A plan or a journal that cannot be decoded is the sender's to refuse.
+    """
+
+    id: str
+    plan: MovePlan
+    progress: Progress | None = None
+
+
+class PlanCancelled(msgspec.Struct, frozen=True):
+    """The user has cancelled a plan, or deleted it. Unless that plan runs, nothing happens."""
+
+    id: str
+
+
+EvictionOutcome = Literal[
+    "evicted",  # 201. For a dry run: it would be.
+    "gone",  # 404 or 409.
+    "later",  # 429.
+    "unknown",  # No answer, or a 5xx that a retry may cure. It may have been evicted.
+    "refused",  # 403 and other 4xx, or the 500 for more than one PodDisruptionBudget.
+    "unsent",  # The check before the write failed.
+]
+
+
+class EvictionAnswered(msgspec.Struct, frozen=True):
+    """The outcome of an `Evict`. The planner does any waiting, and asks again."""
+
+    evict: Evict
+    outcome: EvictionOutcome
+    error: str = ""  # The API server's words.
+
+
+class ProgressWritten(msgspec.Struct, frozen=True):
+    """The outcome of a `WriteProgress`. After an error the planner asks again, in a while.
+
+    If the stored plan has been deleted, send `PlanCancelled`, and then this with no error.
+    """
+
+    write: WriteProgress
+    error: str | None = None
+
+
 class Reconfigured(msgspec.Struct, frozen=True):
     """A new config, for the pods not yet assumed. The scheduler's name must be the same."""
 
@@ -201,6 +263,11 @@ Event = (
     | AssumedPodGone
     | ConditionNotWritten
     | HoldRefused
+    | MovesAllowed
+    | PlanSubmitted
+    | PlanCancelled
+    | EvictionAnswered
+    | ProgressWritten
     | Reconfigured
     | DeviceKernels
     | Sync

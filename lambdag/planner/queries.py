@@ -23,7 +23,13 @@ from lambdag.planner.scheduler import Scheduler
 from lambdag.scoring.result import ScheduleResult
 
 SUB_QUEUES = tuple(each.value for each in SubQueue)
-Write = actions.Bind | actions.ClaimVolumes | actions.ClaimDevices | actions.EvictStaleGang
+Write = (
+    actions.Bind
+    | actions.ClaimVolumes
+    | actions.ClaimDevices
+    | actions.EvictStaleGang
+    | actions.Evict
+)
 
 
 class GangRoom(NamedTuple):
@@ -100,6 +106,8 @@ def write_holds(scheduler: Scheduler, write: Write) -> bool:
             return scheduler.recheck.devices_hold(write)
         case actions.EvictStaleGang():
             return scheduler.stale_gangs.may_release(write.gang)
+        case actions.Evict():
+            return scheduler.moves.eviction_holds(write)
         case _:
             assert_never(write)
 

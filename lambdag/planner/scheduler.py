@@ -22,6 +22,7 @@ from lambdag.planner.daemons import DaemonReservations
 from lambdag.planner.gangs.scheduler import GangScheduler
 from lambdag.planner.gangs.stale import StaleGangEviction
 from lambdag.planner.gangs.unschedulable import UnschedulableGangs
+from lambdag.planner.moves.running.runner import PlanRunner
 from lambdag.planner.nodes import NodeEvents
 from lambdag.planner.placement.batch import BatchScheduler
 from lambdag.planner.placement.failures import FailureHandler
@@ -75,6 +76,7 @@ class Scheduler:
             unschedulable,
             repeats,
         )
+        self.moves = PlanRunner()
         self._cycle = SchedulingCycle(
             cluster,
             queue,
@@ -154,6 +156,14 @@ class Scheduler:
                     self.queue.back_off(queued, goes_last=not pod_changed)
             case events.HoldRefused():
                 self.cache.prebind.collisions.holds.note_refused(now)
+            case (
+                events.MovesAllowed()
+                | events.PlanSubmitted()
+                | events.PlanCancelled()
+                | events.EvictionAnswered()
+                | events.ProgressWritten()
+            ):
+                self.moves.handle(event, now)
             case events.NodeSeen(node):
                 return self._nodes.see(node, is_new=True)
             case events.NodeGone(name):

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from lambdag.model.api.wire import Taint, Toleration
 
 CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
+# On a node that a plan empties, or whose devices it holds. The value is its expiry, in Unix
+# seconds. The prefix keeps cluster-autoscaler from copying it to new nodes.
+MOVE_KEY = "status-taint.cluster-autoscaler.kubernetes.io/lambdag-move"
 
 
 def is_tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:

@@ -101,6 +101,8 @@ class Applier:
                     self._start(partial(self._evictor.finish, action))
                 case actions.CancelEviction():
                     self._start(partial(self._evictor.cancel, action))
+                case actions.Evict() | actions.WriteProgress() | actions.SetMoveTaint():
+                    pass  # They follow only `MovesAllowed`.
                 case _:
                     assert_never(action)
 

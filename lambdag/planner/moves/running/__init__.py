@@ -1,0 +1,1 @@
+"""Carrying out a plan: hold room, evict, and bind each pod where the plan says."""
