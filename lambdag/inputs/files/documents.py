@@ -44,7 +44,7 @@ def parse(data: bytes) -> Iterator[Any]:
 
 
 def read_utf8(path: Path) -> bytes:
-    return _as_utf8(_read_bytes(path))
+    return as_utf8(_read_bytes(path))
 
 
 def _files_below(folder: Path) -> Iterator[Path]:
@@ -82,7 +82,7 @@ def _read_bounded(file: BinaryIO) -> bytes:
     return b"".join(chunks)
 
 
-def _as_utf8(data: bytes) -> bytes:
+def as_utf8(data: bytes) -> bytes:
     encoding = json.detect_encoding(data)  # By the BOM, or by the zeros around ASCII.
     if not encoding.startswith("utf-8"):
         try:

@@ -26,10 +26,13 @@ class _Anchor(NamedTuple):
     height: int
 
 
-def read_yaml(data: bytes) -> Iterator[Any]:
-    """Each document. Items that are whole objects come singly, and are left out of their list."""
+def read_yaml(data: bytes, *, unique_keys: bool = False) -> Iterator[Any]:
+    """Each document. Items that are whole objects come singly, and are left out of their list.
+
+    A repeated key is an error at the top of a document, and with `unique_keys` at any depth.
+    """
     try:
-        yield from _Reader(data).documents()
+        yield from _Reader(data, unique_keys).documents()
     except yaml.MarkedYAMLError as error:
         if "nesting depth" in (error.problem or ""):  # libyaml scans ahead to a limit of its own.
             raise BadInput(limits.TOO_DEEP) from None
@@ -42,7 +45,8 @@ def read_yaml(data: bytes) -> Iterator[Any]:
 
 
 class _Reader:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, unique_keys: bool) -> None:
+        self._unique_keys = unique_keys
         self._next = _Loader(data).get_event
         self._anchors: dict[str, _Anchor] = {}
         self._values_read = 0
@@ -95,7 +99,7 @@ class _Reader:
         if type(event) is yaml.SequenceStartEvent:
             return list(self._elements(depth))
         mapping: dict[str, Any] = {}
-        for key in self._keys():
+        for key in self._keys(mapping if self._unique_keys else ()):
             mapping[key] = self._value(self._next(), depth + 1)
         return _merged(mapping)
 
@@ -103,7 +107,7 @@ class _Reader:
         while type(event := self._next()) is not yaml.SequenceEndEvent:
             yield self._value(event, depth + 1)
 
-    def _keys(self, root: Container[str] = ()) -> Iterator[str]:
+    def _keys(self, taken: Container[str]) -> Iterator[str]:
         while type(event := self._next()) is not yaml.MappingEndEvent:
             if type(event) is yaml.ScalarEvent:
                 key = event.value
@@ -113,8 +117,8 @@ class _Reader:
                 type(event) is not yaml.AliasEvent or type(key := self._value(event, 1)) is not str
             ):
                 _fail(event, "a key must be text; is this a template that was not rendered?")
-            # Deeper down the last value wins, as it does for what Helm renders.
-            if key in root:
+            # Otherwise the last value wins, as it does for what Helm renders.
+            if key in taken:
                 hint = "; put a line of --- between documents" if key in _OPENING_KEYS else ""
                 _fail(event, f"the key {key} appears twice{hint}")
             yield key
