@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 
 .PHONY: demo check test compiled browser test-image lint format differential chaos soak schema manifests clean
-.PHONY: bench bench-quality bench-gangs bench-devices bench-collisions bench-audit
+.PHONY: bench bench-quality bench-gangs bench-devices bench-collisions bench-audit bench-rebalance
 
 demo: $(INSTALLED)
 	$(BIN)/lambdag demo
@@ -66,6 +66,9 @@ bench-collisions: $(INSTALLED)
 
 bench-audit: $(INSTALLED)
 	$(BIN)/python -m benchmarks.audit $(ARGS)
+
+bench-rebalance: $(INSTALLED)
+	$(BIN)/python -m benchmarks.rebalance $(ARGS)
 
 schema: $(INSTALLED)
 	$(BIN)/lambdag schema > config.schema.json

@@ -35,6 +35,10 @@ class Trace(NamedTuple):
     nodes: list[Size]
     pods: list[Size]
 
+    @property
+    def gpu_nodes(self) -> list[Size]:
+        return [node for node in self.nodes if node.gpus]
+
 
 def read_trace(data: Path) -> Trace:
     """From that folder, or from `openb` within it."""
@@ -53,21 +57,28 @@ def fill(profile: str, trace: Trace, seed: int) -> Figures:
     return {"gpus": cluster.percent(GPU), "large": 100 * statistics.fmean(large)}
 
 
-def churn(profile: str, trace: Trace, load: float, seed: int) -> Figures:
-    nodes = [node for node in trace.nodes if node.gpus]
-    cluster, numbers = _cluster(nodes, profile), itertools.count()
+def churn_rounds(
+    trace: Trace, load: float, seed: int
+) -> Iterator[tuple[list[str], dict[str, Size]]]:
+    """The pods that leave and those that arrive, in each of endless rounds."""
     arriving, leaving = random.Random(seed), random.Random(f"leaving {seed}")
     staying: list[str] = []  # Refused pods too, so that every profile meets the same departures.
-    stream = (arriving.choice(trace.pods) for _ in itertools.count())
-    demand = load * sum(node.gpus for node in nodes)
-    large, allocated, packed = list[bool](), list[float](), list[float]()
-    for round_number in range(1, ROUNDS + 1):
-        leavers = {uid for uid in staying if leaving.random() < TURNOVER}
-        for uid in (uid for uid in staying if uid in leavers):
-            cluster.remove(uid)
-        wanted = demand if round_number == 1 else TURNOVER * demand
+    numbers, stream = itertools.count(), (arriving.choice(trace.pods) for _ in itertools.count())
+    demand = load * sum(node.gpus for node in trace.nodes)
+    for wanted in itertools.chain([demand], itertools.repeat(TURNOVER * demand)):
+        leavers = dict.fromkeys(uid for uid in staying if leaving.random() < TURNOVER)
         arrivals = {f"p{next(numbers)}": size for size in _up_to(wanted, stream)}
         staying = [uid for uid in staying if uid not in leavers] + list(arrivals)
+        yield list(leavers), arrivals
+
+
+def churn(profile: str, trace: Trace, load: float, seed: int) -> Figures:
+    cluster = _cluster(trace.gpu_nodes, profile)
+    large, allocated, packed = list[bool](), list[float](), list[float]()
+    rounds = itertools.islice(churn_rounds(trace, load, seed), ROUNDS)
+    for round_number, (leavers, arrivals) in enumerate(rounds, start=1):
+        for uid in leavers:
+            cluster.remove(uid)
         outcomes = _offer(cluster, arrivals)
         if round_number >= FIRST_MEASURED_ROUND:
             large += outcomes

@@ -47,8 +47,8 @@ def _template(*requests: tuple[str, object]) -> Pod:
 class SimulatedCluster:
     """A cluster under the real planner, with an independent count of what each node runs."""
 
-    def __init__(self, nodes: Sequence[Node], profile: str) -> None:
-        self._scheduler = Scheduler(CONFIG.with_default_profile(profile))
+    def __init__(self, nodes: Sequence[Node], profile: str, config: Config = CONFIG) -> None:
+        self._scheduler = Scheduler(config.with_default_profile(profile))
         self.capacity = {node.name: dict(node.allocatable) for node in nodes}
         self.used: dict[str, Counter[str]] = {node.name: Counter() for node in nodes}
         self.placed: dict[str, tuple[Pod, str]] = {}

@@ -1,0 +1,1 @@
+"""Moving running pods: what lambdag gains by it, beside reimplementations of other rules."""
