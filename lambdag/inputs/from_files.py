@@ -18,7 +18,7 @@ from lambdag.model.api import wire
 from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.node import Node, node_from_wire
 from lambdag.model.pods import succeeded
-from lambdag.model.pods.groups import Replicas
+from lambdag.model.pods.groups import KUBE_SYSTEM, Replicas, WireNamespace
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors
 
@@ -68,7 +68,8 @@ def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
                 values[kind][found.metadata.key] = kind.convert(found)
     header = next((each for _, each in objects.of(kinds.SnapshotHeader)), kinds.SnapshotHeader())
     notes = objects.skipped, [*objects.unknown_fields], header.unseen
-    return Snapshot(nodes, pods, values, header.nodes_new_since, *notes)
+    uids = {each.metadata.name: each.metadata.uid for _, each in objects.of(WireNamespace)}
+    return Snapshot(nodes, pods, values, header.nodes_new_since, *notes, uids.get(KUBE_SYSTEM, ""))
 
 
 def _admit(pod: wire.Pod, admission: Admission) -> Pod:

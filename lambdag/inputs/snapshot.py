@@ -24,6 +24,7 @@ class Snapshot:
     skipped_kinds: Mapping[str, int] = field(default_factory=dict)
     unknown_fields: Sequence[str] = ()
     unseen: Sequence[str] = ()  # What the account that read the cluster could not list.
+    cluster_uid: str = ""  # That of the namespace kube-system, which tells clusters apart.
 
     def __post_init__(self) -> None:
         """Drop stand-ins, and put pods in their owners' gangs, which the commands group by."""

@@ -10,6 +10,8 @@ from lambdag.kube.client import credentials
 from lambdag.kube.client.api import open_api
 from lambdag.kube.watch import kinds
 from lambdag.model import catalog
+from lambdag.model.api import wire
+from lambdag.model.pods.groups import KUBE_SYSTEM
 from lambdag.planner.daemons import RESERVE_SECONDS
 
 
@@ -27,4 +29,16 @@ async def _read(lister: Lister) -> Snapshot:
     nodes, pods = await lister.nodes(kinds.NODES), await lister.pods(kinds.UNFINISHED_PODS)
     objects = {kind: dict(await lister.objects(kind, kinds.of(kind))) for kind in catalog.ALL}
     pods.sort(key=lambda pod: pod.created)
-    return Snapshot(nodes, pods, objects, clock.timestamp(RESERVE_SECONDS), unseen=lister.unseen)
+    new_since, uid = clock.timestamp(RESERVE_SECONDS), await _cluster_uid(lister)
+    return Snapshot(nodes, pods, objects, new_since, unseen=lister.unseen, cluster_uid=uid)
+
+
+async def _cluster_uid(lister: Lister) -> str:
+    """Through a list, which is the only right that a reader has."""
+    namespaces = kinds.Kind(
+        catalog.NAMESPACES.plural,
+        catalog.NAMESPACES.path,
+        lambda source: wire.decode(source, wire.Object).metadata.uid,
+        field_selector=f"metadata.name={KUBE_SYSTEM}",
+    )
+    return next(iter(await lister.if_allowed(namespaces) or ()), "")

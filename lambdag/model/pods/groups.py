@@ -9,6 +9,7 @@ from lambdag.model.values import selectors
 from lambdag.model.values.selectors import PodMatch
 
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
+KUBE_SYSTEM = "kube-system"
 
 
 class WireNamespace(wire.Object):
