@@ -32,6 +32,7 @@ def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
     nodes: list[Node] = []
     pods: list[Pod] = []
     saved: set[str] = set()
+    stated_uids: dict[str, str] = {}
     for place, found in objects.of(wire.Object):
         progress("Preparing pods", len(pods), None)
         with errors_at(place):
@@ -39,6 +40,8 @@ def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
                 nodes.append(node_from_wire(found))
             elif isinstance(found, wire.Pod):
                 pod = _admit(found, admission)
+                if found.metadata.uid and not pod.finished:
+                    stated_uids[pod.key] = found.metadata.uid
                 if found.metadata.uid in objects.saved_uids:
                     saved.add(pod.key)
                 pods.append(
@@ -69,7 +72,8 @@ def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
     header = next((each for _, each in objects.of(kinds.SnapshotHeader)), kinds.SnapshotHeader())
     notes = objects.skipped, [*objects.unknown_fields], header.unseen
     uids = {each.metadata.name: each.metadata.uid for _, each in objects.of(WireNamespace)}
-    return Snapshot(nodes, pods, values, header.nodes_new_since, *notes, uids.get(KUBE_SYSTEM, ""))
+    identities = uids.get(KUBE_SYSTEM, ""), stated_uids
+    return Snapshot(nodes, pods, values, header.nodes_new_since, *notes, *identities)
 
 
 def _admit(pod: wire.Pod, admission: Admission) -> Pod:
