@@ -17,7 +17,13 @@ import typer
 from typer.completion import get_completion_script  # type: ignore[attr-defined]
 
 from lambdag import __version__
-from lambdag.cli.commands import audit_command, explain_command, run_command, snapshot_command
+from lambdag.cli.commands import (
+    apply_command,
+    audit_command,
+    explain_command,
+    run_command,
+    snapshot_command,
+)
 from lambdag.cli.commands.options import (
     ConfigOption,
     ContextOption,
@@ -64,6 +70,7 @@ def lambdag(
 app.command()(audit_command.audit)
 app.command()(explain_command.explain)
 app.command()(snapshot_command.snapshot)
+app.command()(apply_command.apply)
 app.command()(run_command.run)
 
 

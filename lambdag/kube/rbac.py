@@ -82,6 +82,19 @@ def to_keep_journal(namespace: str, name: str) -> list[Right]:
     return [Right(verb, "configmaps", namespace=namespace, name=name) for verb in verbs]
 
 
+def to_make_journal(namespace: str) -> Right:
+    """Needed only without the chart, which makes the journal itself."""
+    return Right("create", "configmaps", namespace=namespace)
+
+
+async def has_all(api: Api, rights: Iterable[Right]) -> bool:
+    """Stops asking at the first that is missing."""
+    for right in rights:
+        if not await _is_allowed(api, right):
+            return False
+    return True
+
+
 async def missing(api: Api, rights: Iterable[Right]) -> str:
     """Those that this account lacks, as a list to print. Empty if it has them all."""
     return ", ".join([str(right) for right in rights if not await _is_allowed(api, right)])

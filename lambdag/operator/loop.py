@@ -6,13 +6,16 @@ from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 from lambdag.config.config import DEFAULT_BATCH, Config
-from lambdag.kube.client import credentials
+from lambdag.kube import journal
 from lambdag.kube.client.api import Api
 from lambdag.operator import waiting
 from lambdag.operator.batch_window import BatchWindow
 from lambdag.operator.election.elector import LeaderElector
 from lambdag.operator.election.term import LeaderTerm
-from lambdag.operator.options import HoldOptions
+from lambdag.operator.moves import last_leader
+from lambdag.operator.moves.rebalancer import Rebalancer
+from lambdag.operator.moves.webhook_check import WebhookCheck
+from lambdag.operator.options import Options
 from lambdag.operator.status.health import PULSE_SECONDS, Health
 from lambdag.operator.status.metrics import Metrics
 from lambdag.operator.synced import SyncedScheduler
@@ -38,15 +41,15 @@ class Operator:
     def __init__(
         self,
         api: Api,
-        target: credentials.KubeConfig,
+        options: Options,
         config: Config,
-        holds: HoldOptions,
         elector: LeaderElector | None,
+        webhook: WebhookCheck,
         health: Health,
         metrics: Metrics,
     ) -> None:
         self._api = api
-        self._target = target
+        self._options = options
         self._elector = elector
         self._health = health
         self._metrics = metrics
@@ -59,11 +62,34 @@ class Operator:
         self._arrived = asyncio.Event()
         tenants = Tenants()
         self._holder = Holder(
-            api, self._scheduler, holds, self._until_we_may_act, tenants, metrics, self.handle
+            api,
+            self._scheduler,
+            options.holds,
+            self._until_we_may_act,
+            tenants,
+            metrics,
+            self.handle,
         )
         self._guard = WriteGuard(self._scheduler, self._until_we_may_act, self._holder.until_held)
-        self._applier = Applier(
-            api, config.scheduler_name, self._guard, tenants, metrics, self.handle, self._note_sent
+        self._rebalancer = Rebalancer(
+            api,
+            journal.Address(options.namespace, config.scheduler_name),
+            self._scheduler,
+            metrics.moves,
+            webhook,
+            self._until_we_may_act,
+            self.handle,
+            lambda event: self._applier.record(event),
+        )
+        self._applier: Applier = Applier(
+            api,
+            config.scheduler_name,
+            self._guard,
+            tenants,
+            metrics,
+            self.handle,
+            self._note_sent,
+            self._rebalancer,
         )
         api.may_write = self.may_write
 
@@ -97,6 +123,8 @@ class Operator:
                 holding.cancel()
                 await self._holder.hand_over()
                 await step_down(writes_have_ended)
+                if self._rebalancer.has_allowed_moves:
+                    await last_leader.lift_taints(self._api, self._options, self._scheduler.cluster)
                 await self._applier.flush_events()
             for task in (*writing, holding):
                 task.cancel()
@@ -109,11 +137,13 @@ class Operator:
             await self.synced.informers.catch_up_with_schedulers()
         follows_silence = self._term is not None and self._term.follows_silence
         await self._pending.list_first(rewrites_failures=follows_silence)
+        await self._rebalancer.start()
         self.synced.mark_ready()
 
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._pending.watch(self._target, self._take))
+            tasks.create_task(self._pending.watch(self._options.target, self._take))
             tasks.create_task(self._keep_planning())
+            tasks.create_task(self._rebalancer.run())
             tasks.create_task(GroupStatus(self._api, self._scheduler, self._until_we_may_act).run())
 
     async def _follow(self, elector: LeaderElector) -> LeaderTerm:

@@ -15,6 +15,7 @@ from lambdag.operator.dry_run import DryRun
 from lambdag.operator.election.elector import LeaderElector
 from lambdag.operator.election.timing import Timing
 from lambdag.operator.loop import Operator
+from lambdag.operator.moves.webhook_check import WebhookCheck
 from lambdag.operator.options import Options
 from lambdag.operator.reloader import Reloader
 from lambdag.operator.status.health import Health
@@ -75,7 +76,8 @@ class Replica:
         if options.dry_run:
             api.may_write = lambda: False
             return DryRun(api, self._config, options.shadowed, *reporting)
-        return Operator(api, options.target, self._config, options.holds, self._elector, *reporting)
+        webhook = WebhookCheck(api, options, self._takes_pods)
+        return Operator(api, options, self._config, self._elector, webhook, *reporting)
 
     def _helpers(self) -> Iterator[Coroutine[None, None, None]]:
         options = self._options

@@ -50,7 +50,7 @@ def dry_run():
 
 def applier():
     submit = Applier(
-        None, "lambda-g", None, Tenants(), Metrics("lambda-g", None), None, None
+        None, "lambda-g", None, Tenants(), Metrics("lambda-g", None), None, None, None
     ).submit
     return lambda action: submit([action], 0.0)
 

@@ -1,10 +1,15 @@
 """The flags that several commands take."""
 
 import enum
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from lambdag.model.errors import BadInput
+
+_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 
 
 class Output(enum.StrEnum):
@@ -43,3 +48,9 @@ KubeconfigOption = Annotated[
 ContextOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="The kubeconfig's context to use.")
 ]
+
+
+def require_names(by_flag: dict[str, str | None]) -> None:
+    for flag, name in by_flag.items():
+        if name is not None and not _NAME.fullmatch(name):
+            raise BadInput(f"{flag}: {name!r} is not a Kubernetes name")

@@ -1,17 +1,20 @@
 """The flags of `lambdag run`."""
 
 import gc
-import re
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from lambdag.cli.commands.options import ConfigOption, ContextOption, KubeconfigOption
+from lambdag.cli.commands.options import (
+    ConfigOption,
+    ContextOption,
+    KubeconfigOption,
+    require_names,
+)
 from lambdag.model.errors import BadInput
 from lambdag.operator.election import timing
 
-_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 _ELECTION, _WEBHOOK, _DRY_RUN = "Leader election", "Webhook", "Dry run"
 
 
@@ -126,14 +129,13 @@ def run(
     }
     if conflict := next((text for text, applies in conflicts.items() if applies), None):
         raise BadInput(conflict)
-    names = {
-        "--namespace": namespace,
-        "--hold-namespace": hold_namespace,
-        "--webhook-self-signed": webhook_self_signed,
-    }
-    for flag, name in names.items():
-        if name is not None and not _NAME.fullmatch(name):
-            raise BadInput(f"{flag}: {name!r} is not a Kubernetes name")
+    require_names(
+        {
+            "--namespace": namespace,
+            "--hold-namespace": hold_namespace,
+            "--webhook-self-signed": webhook_self_signed,
+        }
+    )
     probes = options.Endpoint(*_parse_address("--listen", listen))
     settings = load_config(config)
     webhook = options.WebhookOptions(

@@ -149,6 +149,13 @@ def _log_once(field: str) -> None:
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 NODES = Kind("nodes", "/api/v1/nodes", read_node)
+# A cluster has no identity of its own, so by custom that of kube-system stands for it.
+CLUSTER_UID = Kind(
+    "namespaces",
+    "/api/v1/namespaces",
+    lambda source: wire.decode(source, PartialObject).metadata.uid,
+    "metadata.name=kube-system",
+)
 UNFINISHED_PODS = Kind("pods", "/api/v1/pods", read_pod, _UNFINISHED)
 # A field selector cannot name two schedulers, so readers of this kind filter again.
 PENDING_PODS = Kind(

@@ -42,6 +42,19 @@ def preempted_event(victim: Pod, preemptor: Pod, node_name: str) -> Event:
     return Event(_reference(victim), preemptor.scheduler_name, *details)
 
 
+def moved_event(victim: Pod, scheduler_name: str, message: str) -> Event:
+    return Event(_reference(victim), scheduler_name, "Moved", message, "Normal", "Evicting")
+
+
+def plan_event(
+    journal: dict[str, str], scheduler_name: str, reason: str, message: str, *, is_fault: bool
+) -> Event:
+    """`journal` has the ConfigMap's namespace, name and uid."""
+    regarding = {"apiVersion": "v1", "kind": "ConfigMap", **journal}
+    severity = "Warning" if is_fault else "Normal"
+    return Event(regarding, scheduler_name, reason, message, severity, "Rebalancing")
+
+
 def hypernode_event(name: str, uid: str, scheduler_name: str, reason: str, message: str) -> Event:
     kind = catalog.HYPERNODES
     regarding = {"apiVersion": kind.api_version, "kind": kind.name, "name": name, "uid": uid}

@@ -53,6 +53,12 @@ class StandInWriter:
             return False
         return True
 
+    async def scheduler_after_admission(self, name: str, labels: dict[str, str]) -> str:
+        """The scheduler that a pod with these labels would name. It is only a dry run."""
+        pod = {"kind": "Pod", "metadata": {"name": name, "labels": labels}, "spec": _pod_spec(())}
+        reply = await self._api.request("POST", self._pods, pod, params={"dryRun": "All"})
+        return decode_reply(reply, kinds.PartialObject).spec.scheduler_name
+
     async def set_owner(self, name: str, owner: Job) -> None:
         patch = {"metadata": _owned_by(owner)}  # A plain merge replaces the whole list.
         await self._api.request("PATCH", f"{self._pods}/{name}", patch, is_custom=True)

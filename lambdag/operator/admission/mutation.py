@@ -9,6 +9,7 @@ from lambdag.model.pods.pod import Pod
 from lambdag.model.values import taints
 
 OPT_IN_KEY = "lambdag.io/schedule"
+PROBE_NAME = "lambdag-webhook-probe"  # Of the pod with which the leader tries the webhook.
 _OWN_PODS = ("app.kubernetes.io/name", "lambda-g")
 
 

@@ -90,7 +90,8 @@ class Webhook:
             except Exception as error:  # kopf would deny the pod, whatever the failure policy.
                 log.warning("cannot review a new pod; it is left alone", error=one_line(error))
                 result = "error"
-            self.metrics.admissions.labels(result).inc()
+            if call.get("name") != mutation.PROBE_NAME:
+                self.metrics.admissions.labels(result).inc()
 
         return admit
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from lambdag.operator.status.move_metrics import MoveMetrics
 from lambdag.planner import actions, queries
 from lambdag.planner.scheduler import Scheduler
 
@@ -75,6 +76,7 @@ class Metrics:
         self.failed_holds = counter(
             "lambdag_hold_failures", "Times that a stand-in could not be made or refreshed."
         )
+        self.moves = MoveMetrics(registry)
         self.skipped_pools = self._gauge(
             "device_pools_skipped",
             "Pools of devices that are not used, because they are incomplete or inconsistent.",

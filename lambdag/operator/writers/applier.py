@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
-from typing import assert_never
+from typing import Protocol, assert_never
 
 import structlog
 
@@ -21,6 +21,8 @@ from lambdag.operator.writers.conditions import ConditionWriter
 from lambdag.operator.writers.device_reserver import DeviceReserver
 from lambdag.operator.writers.evictor import Evictor
 from lambdag.operator.writers.guard import WriteGuard
+from lambdag.operator.writers.move_evictor import MoveEvictor
+from lambdag.operator.writers.move_tainter import MoveTainter
 from lambdag.operator.writers.recorder import Recorder
 from lambdag.operator.writers.start_marker import StartMarker
 from lambdag.operator.writers.turns import FairQueue, Flow, Tenants, flow_of
@@ -40,6 +42,14 @@ _POD_WARNINGS = {
 _Job = Callable[[], Coroutine[None, None, None]]
 
 
+class JournalWriter(Protocol):
+    """What a plan's actions need of the part that keeps its journal."""
+
+    async def write_progress(self, write: actions.WriteProgress) -> None: ...
+
+    async def check_webhook(self) -> None: ...
+
+
 class Applier:
     """Hands each action to its writer. `unwritten` counts the bindings and claims not yet sent."""
 
@@ -52,8 +62,10 @@ class Applier:
         metrics: Metrics,
         report: Callable[[events.Event], None],
         on_sent: Callable[[], None],
+        journal: JournalWriter,
     ) -> None:
         self._name = scheduler_name
+        self._guard = guard
         self._tenants = tenants
         self._binder = Binder(api, guard, tenants)
         self._metrics = metrics
@@ -65,6 +77,9 @@ class Applier:
         self._claimer = VolumeClaimer(api, guard, tenants)
         self._reserver = DeviceReserver(api, guard, tenants)
         self._evictor = Evictor(api, guard, tenants, report, self._recorder.record)
+        self._journal = journal
+        self._move_evictor = MoveEvictor(api, guard, tenants, self._recorder.record)
+        self._tainter = MoveTainter(api, guard)
         self._start_marker = StartMarker(api)
         self._jobs = FairQueue[_Job]()
         self.unwritten = 0
@@ -101,8 +116,12 @@ class Applier:
                     self._start(partial(self._evictor.finish, action))
                 case actions.CancelEviction():
                     self._start(partial(self._evictor.cancel, action))
-                case actions.Evict() | actions.WriteProgress() | actions.SetMoveTaint():
-                    pass  # They follow only `MovesAllowed`.
+                case actions.Evict():
+                    self._start(partial(self._evict_for_move, action))
+                case actions.WriteProgress():
+                    self._start(partial(self._write_progress, action))
+                case actions.SetMoveTaint():
+                    self._start(partial(self._tainter.set, action))
                 case _:
                     assert_never(action)
 
@@ -115,6 +134,9 @@ class Applier:
                 tasks.create_task(job()).add_done_callback(lambda _: self._jobs.task_done())
                 if number % _JOBS_AT_ONCE == 0:
                     await asyncio.sleep(0)
+
+    def record(self, event: event_writes.Event) -> None:
+        self._recorder.record(event)
 
     async def finish_writes(self) -> bool:
         """Gives the writes in flight a bounded time to end, and says whether they did."""
@@ -171,6 +193,17 @@ class Applier:
     async def _release_devices(self, release: actions.ReleaseDevices) -> None:
         if kept := await self._reserver.release(release):
             self._report(events.DevicesKept(release.pod.uid, kept))
+
+    async def _evict_for_move(self, evict: actions.Evict) -> None:
+        if not evict.is_dry_run:
+            await asyncio.gather(*map(self._guard.until_held, evict.held_for))
+            await self._journal.check_webhook()
+        answer = await self._move_evictor.evict(evict)
+        self._metrics.moves.count_eviction(answer)
+        self._report(answer)
+
+    async def _write_progress(self, write: actions.WriteProgress) -> None:
+        await self._journal.write_progress(write)
 
     async def _verify(self, verify: actions.Verify) -> None:
         if await self._binder.is_gone(verify.pod):

@@ -1,0 +1,1 @@
+"""The side of the journal that `lambdag apply` is on."""
