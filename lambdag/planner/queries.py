@@ -18,8 +18,11 @@ from lambdag.planner import actions, holds
 from lambdag.planner.evictions import VictimGroup
 from lambdag.planner.gangs import progress
 from lambdag.planner.gangs.capacity import CapacityBound
+from lambdag.planner.moves.protections.protections import Protections
+from lambdag.planner.moves.search.request import FoundMoves, MoveRequest
 from lambdag.planner.queue.queue import SubQueue
 from lambdag.planner.scheduler import Scheduler
+from lambdag.planner.steps import finish
 from lambdag.scoring.result import ScheduleResult
 
 SUB_QUEUES = tuple(each.value for each in SubQueue)
@@ -134,6 +137,14 @@ def collision_holds(scheduler: Scheduler) -> Collection[holds.Hold]:
 
 def collision_holds_generation(scheduler: Scheduler) -> int:
     return scheduler.cache.prebind.collisions.holds.generation
+
+
+def find_moves(
+    scheduler: Scheduler, request: MoveRequest, now: float, *, assumes_opt_in: bool = True
+) -> FoundMoves:
+    """The best plan that the search finds. `now` is Unix time. It changes nothing."""
+    protections = Protections(scheduler.cluster, now, assumes_opt_in=assumes_opt_in)
+    return finish(scheduler.move_search.run(request, protections))
 
 
 def filters_for(scheduler: Scheduler, pod: Pod) -> PodFilters:

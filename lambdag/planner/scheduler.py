@@ -23,6 +23,7 @@ from lambdag.planner.gangs.scheduler import GangScheduler
 from lambdag.planner.gangs.stale import StaleGangEviction
 from lambdag.planner.gangs.unschedulable import UnschedulableGangs
 from lambdag.planner.moves.running.runner import PlanRunner
+from lambdag.planner.moves.search.search import MoveSearch
 from lambdag.planner.nodes import NodeEvents
 from lambdag.planner.placement.batch import BatchScheduler
 from lambdag.planner.placement.failures import FailureHandler
@@ -49,6 +50,7 @@ class Scheduler:
         self.cluster = cluster = Cluster(config, FOOTPRINT, registry.READS_OF_OTHERS)
         self.filters = filters = Filters(cluster)
         self.profiles = profiles = Profiles(filters.allocator)
+        self.move_search = MoveSearch(filters, profiles)
         self.queue = queue = Queue(cluster, lambda uid: unschedulable.discard(uid))
         nominator, daemons = Nominator(cluster), DaemonReservations(cluster)
         self.cache = cache = AssumeCache(cluster, queue, nominator, daemons)

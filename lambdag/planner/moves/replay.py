@@ -59,7 +59,7 @@ def move_all(trial: MoveTrial, moves: Sequence[Move]) -> None:
             raise PlanRefused(f"node {move.destination} is cordoned or about to be removed")
     if pods[0].gang is not None:
         _require_topology(trial, replacements, rows)
-    _add_all(trial, replacements, rows, victims)
+    add_all(trial, replacements, rows, victims)
 
 
 def place_all(
@@ -77,10 +77,33 @@ def place_all(
     if len({pod.gang or pod.uid for pod in members}) > 1:
         raise PlanRefused(f"the pods beside {members[0].key} are not one gang")
     rows = [_row(cluster, each.node) for each in placements]
-    trial.transaction.unreserve(pods)
+    trial.lift_reservations(members)
     if members[0].gang is not None:
         _require_topology(trial, members, rows)
-    _add_all(trial, members, rows, [None] * len(members))
+    add_all(trial, members, rows, [None] * len(members))
+
+
+def made_together(changes: Iterable[Change]) -> Iterator[list[Change]]:
+    """Each change alone, but the moves of a whole gang as one."""
+    for _, together in itertools.groupby(
+        changes, lambda each: (each.with_gang and each.assignment.pod.gang) or id(each)
+    ):
+        yield list(together)
+
+
+def redo(trial: MoveTrial, together: Sequence[Change]) -> None:
+    """Make a change again that was undone, or those of one gang. Raises `PlanRefused`."""
+    pods, placements = [each.assignment.pod for each in together], trial.cluster.placements
+    victims = [placements.get(pod.uid) for pod in pods]
+    if [each and each.row for each in victims] != [
+        each.victim and each.victim.row for each in together
+    ]:
+        raise PlanRefused(f"pod {pods[0].key} is no longer where it was")
+    if together[0].victim is None:
+        trial.lift_reservations(pods)
+    else:
+        pods = trial.evict([each.pod for each in victims if each])
+    add_all(trial, pods, [each.assignment.row for each in together], victims)
 
 
 def _victim(trial: MoveTrial, move: Move) -> Placement:
@@ -117,9 +140,10 @@ def _require_topology(trial: MoveTrial, members: list[Pod], rows: list[int]) -> 
         raise PlanRefused(f"gang {members[0].gang} would not be within its topology")
 
 
-def _add_all(
+def add_all(
     trial: MoveTrial, pods: list[Pod], rows: list[int], victims: Sequence[Placement | None]
 ) -> None:
+    """Place waiting pods, or the replacements of victims that are evicted. Raises `PlanRefused`."""
     for pod, row, victim in zip(pods, rows, victims, strict=True):
         pod_filters, name = trial.filters.for_pod(pod), trial.cluster.table.names[row]
         mask = np.arange(len(trial.cluster.table)) == row

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 from msgspec.structs import replace
 
 from lambdag.cluster.pods.by_node import Placement
+from lambdag.cluster.pods.reservations import Purpose
 from lambdag.cluster.transaction import Assignment, Checkpoint, Transaction
 from lambdag.filters.pod_filters import Filters, PodFilters
 from lambdag.model.dra.claims import ResourceClaim
@@ -39,19 +40,43 @@ class MoveTrial:
         self.protections = protections
         self.transaction = Transaction(filters.cluster)
         self.changes: list[Change] = []
+        self.move_count = 0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.transaction.rollback(self.transaction.start)
+        self.restart()
+
+    def restart(self) -> None:
+        """Undo all. Events may then be handled, if it is restarted again before further use."""
+        self.transaction.__exit__()
+        self.transaction, self.changes = Transaction(self.cluster), []
+        self.move_count = 0
 
     def checkpoint(self) -> tuple[Checkpoint, int]:
         return self.transaction.checkpoint(), len(self.changes)
 
     def rollback(self, checkpoint: tuple[Checkpoint, int]) -> None:
         self.transaction.rollback(checkpoint[0])
+        self.move_count -= sum(each.victim is not None for each in self.changes[checkpoint[1] :])
         del self.changes[checkpoint[1] :]
+
+    def has_newcomer(self, row: int) -> bool:
+        return not self.transaction.assignments.keys().isdisjoint(
+            self.cluster.placed.by_row.get(row, ())
+        )
+
+    def lift_reservations(self, waiting: Sequence[Pod]) -> list[int]:
+        """Free the room that is reserved for these pods, or for their gang. Returns its rows."""
+        if not (reservations := self.cluster.reservations.by_uid):
+            return []
+        own = [reservations[pod.uid] for pod in waiting if pod.uid in reservations]
+        if (gang := waiting[0].gang) is not None:
+            for each in reservations.values():
+                own += [each] if each.purpose is Purpose.GANG and each.pod.key == str(gang) else []
+        self.transaction.unreserve(each.pod.uid for each in own)
+        return [each.row for each in own]
 
     def evict(self, pods: Sequence[Pod]) -> list[Pod]:
         """Take the pods off their nodes. Returns their replacements, with claims of their own."""
@@ -71,6 +96,7 @@ class MoveTrial:
         self.transaction.unreserve([change.assignment.pod.uid])
         self.transaction.place(change.assignment)
         self.changes.append(change)
+        self.move_count += change.victim is not None
 
     def gang_tree(self, waiting: list[Pod]) -> GangTree:
         """These members of one gang, which have no node, as sub-gangs. Raises `GangNotReady`."""

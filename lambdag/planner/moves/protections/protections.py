@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from lambdag.cluster.state import Cluster
 from lambdag.kernels.jit import Mask
+from lambdag.model.gangs.spec import whole_number
 from lambdag.model.moves.plan import Move
 from lambdag.model.pods.pod import Pod
 
@@ -56,6 +57,15 @@ class Protections:
     def cost(self, pod: Pod) -> float:
         """1, plus the GPU-hours that its eviction loses."""
         return 1.0
+
+    def tie_break(self, pod: Pod) -> int:
+        """Of pods that cost the same, the one with the lowest goes first."""
+        return (
+            whole_number(pod.annotations.get("controller.kubernetes.io/pod-deletion-cost", "")) or 0
+        )
+
+    def forget(self) -> None:
+        """Drop what is cached, since events have been handled."""
 
     def replacement(self, pod: Pod) -> Pod:
         """The pod that its controller would make, under the same uid and name, with no node."""

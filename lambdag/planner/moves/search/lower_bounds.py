@@ -1,0 +1,65 @@
+"""The fewest moves with which any plan could gain as much. They hold for the cluster as it is."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from lambdag.filters.static import StaticFilterResult
+from lambdag.kernels.jit import Mask
+from lambdag.model.pods.pod import Pod
+from lambdag.planner.moves.search import forecast
+from lambdag.planner.moves.search.freeing import Candidate
+from lambdag.planner.moves.search.prospects import Prospects
+from lambdag.planner.moves.search.relocation import ROUNDING
+from lambdag.planner.moves.search.state import SearchState
+
+_CLASSES = 4
+
+
+def for_pods(state: SearchState, pods: Sequence[Pod]) -> int:
+    """For a plan that places all these pods.
+
+    The largest few are each at least as large as their least requests, so the nodes must be
+    cleared for that many such pods.
+    """
+    state.highest_priority = max((pod.priority for pod in pods), default=0)
+    distinct = {(pod.requests, pod.constraints): pod for pod in pods}
+    counts = Counter((pod.requests, pod.constraints) for pod in pods)
+    keys = sorted(distinct, key=lambda key: -state.size_of(distinct[key]))
+    ends = {len(keys), *range(1, len(keys), math.ceil(len(keys) / _CLASSES) or 1)}
+    least: dict[str, int] | None = None
+    allowed, count, bound = np.zeros(len(state.closed), np.bool_), 0, 0
+    for end, key in enumerate(keys, start=1):
+        requests, constraints = dict(key[0]), key[1]
+        least = {
+            n: min(each, requests[n]) for n, each in (least or requests).items() if n in requests
+        }
+        allowed |= state.trial.filters.static.results(constraints) == StaticFilterResult.ELIGIBLE
+        count += counts[key]
+        if end in ends:
+            smallest = Pod(uid="", namespace="", name="", requests=tuple(least.items()))
+            bound = max(bound, _for_equal_pods(state, smallest, allowed, count))
+    return bound
+
+
+def _for_equal_pods(state: SearchState, pod: Pod, allowed: Mask, count: int) -> int:
+    # One chain can serve several pods, so only a pod that is alone is charged for it.
+    prospects = Prospects(
+        state, state.trial.filters.for_pod(pod), allowed, 1.0 if count == 1 else 0.0
+    )
+    per_slot = forecast.moves_per_slot(prospects, count)
+    if not forecast.is_all_copies(per_slot, count):
+        return 0
+    moves = np.sort(per_slot, axis=None)[:count]
+    return math.ceil(float(moves[moves < np.inf].sum()) - ROUNDING)
+
+
+def for_nodes(candidates: Sequence[Candidate], gain: float) -> int:
+    """For a plan that frees nodes of this much gain, if parts of nodes counted."""
+    moves = 0.0
+    for each in sorted(candidates, key=lambda each: each.pods / each.gain):
+        moves += each.pods * min(max(gain, 0) / each.gain, 1)
+        gain -= each.gain
+    return math.ceil(moves - 1e-6)

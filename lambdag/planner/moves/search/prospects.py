@@ -1,0 +1,118 @@
+"""The nodes on which moves might make room for a pod, and the fewest moves on each."""
+
+import numpy as np
+
+from lambdag.cluster.nodes.tensors import MAX_AMOUNT
+from lambdag.filters.plugins.devices import DeviceFit
+from lambdag.filters.pod_filters import PodFilters
+from lambdag.kernels import fit
+from lambdag.kernels.jit import Floats, Ints, Mask
+from lambdag.kernels.moves.bounds import HAS_NO_ROOM, bound_moves
+from lambdag.model.pods.pod import Pod
+from lambdag.model.values.quantity import DEVICES
+from lambdag.planner.moves.search.state import SearchState
+
+_SLOTS_PER_UNIT = 400  # Of work.
+_WORK_PER_CALL = 15
+# A count of cards is only an estimate, so a node that it rules out is tried last.
+DOUBTFUL = 1000
+
+
+class Prospects:
+    """One pod's bounds, as of the state in which they were made."""
+
+    def __init__(
+        self, state: SearchState, pod_filters: PodFilters, allowed: Mask, chain_moves: float = 1.0
+    ) -> None:
+        """`allowed` comes from `allowed_nodes`, and may be narrower.
+
+        `chain_moves` is what a pod with no destination adds: infinity if there may be no chain.
+        """
+        self._state = state
+        self.request = request = state.index.request_of(pod_filters.pod)
+        self._shapes = shapes = state.shapes()
+        self._room = np.zeros(len(shapes.requests), np.int64)
+        self._may_move = state.index.priorities() <= state.highest_priority
+        self._chain_moves = np.full(len(shapes.requests), chain_moves)
+        destinations = state.destinations()
+        self._destinations, self._allowed = np.flatnonzero(destinations), np.flatnonzero(allowed)
+        if (
+            chain_moves
+            and pod_filters.pod.uid
+            and not pod_filters.filters[1:]
+            and self._can_use_all(destinations & ~allowed)
+        ):
+            # Room for a pod that is no smaller would be room for this one.
+            self._chain_moves[(shapes.requests >= request).all(axis=1)] = np.inf
+        self._bounds = self._bound(request)
+        if cards := request[column := state.cluster.tensors.columns.get(DEVICES, 0)] * bool(column):
+            without = self._bound(request - cards * (np.arange(len(request)) == column))
+            self._bounds = np.minimum(self._bounds, without + DOUBTFUL)
+
+    def by_node(self, copies: int = 1) -> Floats:
+        """The fewest moves that make room for that many such pods, going by their requests."""
+        bounds = np.full(len(self._state.closed), np.inf)
+        scaled = np.minimum(self.request, MAX_AMOUNT // copies) * copies
+        bounds[self._allowed] = self._bounds if copies == 1 else self._bound(scaled)
+        return bounds
+
+    def best_first(self) -> tuple[list[int], list[float]]:
+        """The rows that moves might open, and their bounds. Among equals, the least lacks first."""
+        is_possible = self._bounds < np.inf
+        rows, bounds = self._allowed[is_possible], np.maximum(self._bounds[is_possible], 1)
+        order = np.lexsort((lack_on(self._state, self.request, rows), bounds))
+        return rows[order].tolist(), bounds[order].tolist()
+
+    def chain_moves(self, pod: Pod) -> float:
+        """The fewest further moves before this other pod has a destination."""
+        shape = self._state.index.shape_of(pod)
+        has_no_room = shape < len(self._room) and self._room[shape] == HAS_NO_ROOM
+        return float(self._chain_moves[shape]) if has_no_room else 0.0
+
+    def _can_use_all(self, others: Mask) -> bool:
+        """Whether all these nodes are too small for the pod in any case."""
+        allocatable, columns = self._state.cluster.tensors.allocatable, np.flatnonzero(self.request)
+        fit.keep_fitting(
+            allocatable, np.zeros_like(allocatable), columns, self.request[columns], others
+        )
+        return not others.any()
+
+    def _bound(self, request: Ints) -> Floats:
+        state, columns, rows = self._state, np.flatnonzero(request), self._allowed
+        usage = state.cluster.tensors.allocatable, state.used(), columns, request[columns]
+        bounds = np.empty(len(rows))
+        bound_moves(
+            usage,
+            self._shapes,
+            self._may_move,
+            self._chain_moves,
+            self._room,
+            self._destinations,
+            rows,
+            bounds,
+        )
+        state.work += (
+            _WORK_PER_CALL
+            + (int(self._shapes.counts[rows].sum()) + 4 * len(rows)) // _SLOTS_PER_UNIT
+        )
+        return bounds
+
+
+def allowed_nodes(pod_filters: PodFilters) -> Mask:
+    """The nodes that pass every filter that no pod's leaving could change."""
+    mask, tensors = pod_filters.with_static_result(), pod_filters.cluster.tensors
+    request = tensors.request(pod_filters.pod.requests)
+    fit.keep_fitting(tensors.allocatable, np.zeros_like(tensors.used), *request, mask)
+    for filter_ in pod_filters.filters:
+        if not filter_.depends_on_pods or isinstance(filter_, DeviceFit):
+            filter_.keep_resolvable(mask)
+    return mask
+
+
+def lack_on(state: SearchState, request: Ints, rows: Ints) -> Floats:
+    """For each row, the worth of what it lacks for the request."""
+    columns = np.flatnonzero(request)
+    cells = np.ix_(columns, rows)
+    free = np.maximum(state.cluster.tensors.allocatable[cells] - state.used()[cells], 0)
+    lack: Floats = state.worth[columns] @ np.maximum(request[columns, None] - free, 0)
+    return lack

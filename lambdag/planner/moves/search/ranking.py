@@ -1,0 +1,66 @@
+"""Which of its feasible nodes a moved pod should try first."""
+
+import numpy as np
+
+from lambdag.kernels.jit import Floats, Mask
+from lambdag.kernels.moves.destinations import best_destinations
+from lambdag.model.pods.pod import Pod
+from lambdag.model.values import units
+from lambdag.planner.moves.search.state import SearchState
+from lambdag.planner.placement.place_pod import work_on_nodes
+
+_STRANDING = 1.0
+# In the units of `SearchState.worth`, in which a free node with GPUs is worth about 12.
+PENALTY = 1000.0
+_PER_POINT_OF_PREFERENCE = 0.5
+_WORK_PER_PREFERENCE = 30
+
+
+class Ranking:
+    """Nodes that must stay come first, then those that the pod prefers, then the tightest fit."""
+
+    def __init__(self, state: SearchState) -> None:
+        self._state = state
+        cluster, size = state.cluster, len(state.closed)
+        columns = cluster.tensors.columns.items()
+        self._accelerators = [
+            column for name, column in columns if cluster.config.is_accelerator(name)
+        ]
+        used = cluster.tensors.used[:, :size].astype(np.float64)
+        has_accelerators = cluster.tensors.allocatable[self._accelerators, :size].any(axis=0)
+        # What pods use together, on all nodes and on those with accelerators.
+        self._mixes = used.sum(axis=1), used[:, has_accelerators].sum(axis=1)
+
+    def accelerators_of(self, pod: Pod) -> float:
+        request, columns = self._state.index.request_of(pod), self._state.cluster.tensors.columns
+        counted = (name for name, column in columns.items() if column in self._accelerators)
+        return sum(units.in_units(name, request[columns[name]]) for name in counted)
+
+    def best(self, pod: Pod, feasible: Mask, count: int) -> list[int]:
+        state, rows = self._state, np.empty(count, np.int64)
+        request, penalties = state.index.request_of(pod), state.penalties
+        if pod.preferred_nodes or pod.inter_pod.preferred or pod.inter_pod.soft_spread:
+            penalties = penalties - _PER_POINT_OF_PREFERENCE * self._preferences(pod, feasible)
+        mix = self._mixes[any(request[column] for column in self._accelerators)]
+        found = best_destinations(
+            state.cluster.tensors.allocatable,
+            state.used(),
+            request,
+            state.worth,
+            mix,
+            _STRANDING,
+            penalties,
+            feasible,
+            rows,
+        )
+        best: list[int] = rows[:found].tolist()
+        return best
+
+    def _preferences(self, pod: Pod, feasible: Mask) -> Floats:
+        state, points = self._state, np.zeros(len(feasible))
+        if len(rows := np.flatnonzero(feasible)) > 1:
+            state.work += _WORK_PER_PREFERENCE + work_on_nodes(state.cluster) // 4
+            profiles = state.trial.profiles
+            for scores in profiles.pipeline(pod).preferences(profiles.context(pod), rows):
+                points[rows] += scores
+        return points

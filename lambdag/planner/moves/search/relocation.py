@@ -1,0 +1,221 @@
+"""Finds destinations for pods that must leave a node, with backtracking and with chains."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from lambdag.cluster.pods.by_node import Placement
+from lambdag.kernels import fit
+from lambdag.kernels.jit import Ints, Mask
+from lambdag.model.pods.pod import Pod
+from lambdag.planner.moves import replay
+from lambdag.planner.moves.replay import PlanRefused
+from lambdag.planner.moves.search.covers import covers_on
+from lambdag.planner.moves.search.gang_trial import placements_of_gang
+from lambdag.planner.moves.search.prospects import Prospects, allowed_nodes
+from lambdag.planner.moves.search.ranking import Ranking
+from lambdag.planner.moves.search.state import SearchState, Unit
+from lambdag.planner.moves.trial import WORK_PER_CHANGE, Change
+from lambdag.planner.placement.place_pod import work_on_nodes
+
+MAX_DEPTH = 2  # Of a chain: how many times over room is made for a pod that makes room.
+# What is tried for each pod that must leave: destinations, or else nodes to clear and their covers.
+_DESTINATIONS, _CHAIN_NODES, _CHAIN_COVERS = 4, 4, 4
+_TRIES, _TRIES_WITH_CHAINS, _TRIES_PER_POD = 12, 40, 3
+_NOWHERE = "fits on no other node"
+ROUNDING = 1e-9
+
+
+class Bill(NamedTuple):
+    """What the moves that are made or promised add up to."""
+
+    cost: float = 0.0
+    moves: int = 0
+
+    def plus(self, units: Iterable[Unit]) -> "Bill":
+        cost, moves = self
+        for unit in units:
+            cost, moves = cost + unit.cost, moves + len(unit.pods)
+        return Bill(cost, moves)
+
+
+class Relocation:
+    """One bounded attempt to move some pods off one node.
+
+    Its generators yield each time that the trial holds a way to do their part, and undo that way
+    when they are resumed. The caller keeps a way by not resuming.
+    """
+
+    def __init__(self, state: SearchState, ranking: Ranking, cost_limit: float) -> None:
+        self._state = state
+        self._trial = state.trial
+        self._ranking = ranking
+        self.cost_limit = cost_limit  # To stay below. The caller may lower it.
+        self._most_moves = state.moves_left
+        self._tries_left = 0
+        # By the row of each node that is being cleared: the room that will be to spare.
+        self._spare: dict[int, Ints | None] = {}
+        self.obstacle = ""  # The first pod that found no destination, and why.
+        self.lacked_moves = False
+
+    def ways(self, row: int, units: list[Unit], newcomer: Pod | None, depth: int) -> Iterator[Bill]:
+        """Move the units off the node, for the newcomer. Without one, no pod may move there."""
+        units = self._hardest_first(units)
+        # A small pod may have to go first, so that a chain can use its room.
+        for order in (units, units[::-1]) if depth and newcomer and len(units) > 1 else (units,):
+            self._tries_left = (_TRIES_WITH_CHAINS if depth else _TRIES) + _TRIES_PER_POD * len(
+                units
+            )
+            yield from self._clear(row, order, newcomer, Bill(), depth)
+
+    def _hardest_first(self, units: list[Unit]) -> list[Unit]:
+        return sorted(units, key=lambda unit: (-len(unit.pods), -self._state.size_of(unit.pods[0])))
+
+    def _clear(
+        self, row: int, units: list[Unit], newcomer: Pod | None, bill: Bill, depth: int
+    ) -> Iterator[Bill]:
+        if not self._can_afford(bill := bill.plus(units)):
+            return
+        state, spare = self._state, None
+        if newcomer is not None:
+            spare = (
+                state.cluster.tensors.allocatable[:, row]
+                - state.used()[:, row]
+                - state.index.request_of(newcomer)
+            )
+            for pod in (pod for unit in units for pod in unit.pods):
+                spare += state.index.request_of(pod) * (
+                    pod.uid in state.cluster.placed.by_row.get(row, ())
+                )
+        self._spare[row] = spare
+        for total in self._move_all(units, bill, depth):
+            del self._spare[row]
+            yield total
+            self._spare[row] = spare
+        del self._spare[row]
+
+    def _can_afford(self, bill: Bill) -> bool:
+        self.lacked_moves |= bill.moves > self._most_moves
+        return bill.cost < self.cost_limit - ROUNDING and bill.moves <= self._most_moves
+
+    def _move_all(self, units: list[Unit], bill: Bill, depth: int) -> Iterator[Bill]:
+        """A loop, since a node can have more pods than Python has frames."""
+        stack = [self._move(units[0], bill, depth)]
+        while stack:
+            if (total := next(stack[-1], None)) is None:
+                stack.pop()
+            elif len(stack) == len(units):
+                yield total
+            elif self._tries_left > 0 and self._can_afford(total):
+                stack.append(self._move(units[len(stack)], total, depth))
+
+    def _move(self, unit: Unit, bill: Bill, depth: int) -> Iterator[Bill]:
+        uid = unit.pods[0].uid
+        if uid in self._trial.transaction.assignments:  # A chain has moved its gang.
+            yield bill
+        elif unit.pods[0].gang is not None:
+            yield from self._move_members(unit, bill)
+        else:
+            victim = self._state.cluster.placements[uid]
+            yield from self._move_directly(victim, bill)
+            if (
+                depth
+                and self._tries_left > 0
+                and self._can_afford(Bill(bill.cost + 1, bill.moves + 1))
+            ):
+                yield from self._move_by_chain(victim, bill, depth)
+
+    def _move_directly(
+        self, victim: Placement, bill: Bill, only: int | None = None
+    ) -> Iterator[Bill]:
+        state, trial, before = self._state, self._trial, self._trial.checkpoint()
+        self._tries_left -= 1
+        state.work += WORK_PER_CHANGE + work_on_nodes(state.cluster) // 8
+        pod_filters = trial.filters.for_pod(pod := trial.evict([victim.pod])[0])
+        mask, request = pod_filters.feasible() & state.destinations(), state.index.request_of(pod)
+        mask[victim.row] = False
+        for row, spare in self._spare.items():
+            mask[row] &= spare is not None and bool((request <= np.maximum(spare, 0)).all())
+        if only is not None:
+            mask &= np.arange(len(mask)) == only
+        self._keep_unreserved(pod, mask)
+        harm = state.protections.keep_harmless(pod, victim.row, mask) if mask.any() else None
+        rows, evicted = self._ranking.best(pod, mask, _DESTINATIONS), trial.checkpoint()
+        if not (rows or self.obstacle):
+            self.obstacle = f"moving pod {pod.key} {harm}" if harm else f"pod {pod.key} {_NOWHERE}"
+        for row in rows:
+            trial.add(Change(trial.assign(pod_filters, row), victim))
+            if (spare := self._spare.get(row)) is not None:
+                spare -= request
+            yield bill
+            if spare is not None:
+                spare += request
+            if self._tries_left <= 0 or not self._can_afford(bill):
+                break
+            trial.rollback(evicted)
+            state.work += WORK_PER_CHANGE // 4
+            if pod.resource_claims or pod.pvcs:
+                pod_filters = trial.filters.for_pod(pod)
+        trial.rollback(before)
+
+    def _move_by_chain(self, victim: Placement, bill: Bill, depth: int) -> Iterator[Bill]:
+        """Clear room for the pod on another node first."""
+        state, trial, before = self._state, self._trial, self._trial.checkpoint()
+        self._tries_left -= _CHAIN_NODES
+        state.work += WORK_PER_CHANGE
+        pod_filters = trial.filters.for_pod(pod := trial.evict([victim.pod])[0])
+        allowed = allowed_nodes(pod_filters) & state.destinations() & ~pod_filters.feasible()
+        allowed[[victim.row, *self._spare]] = False
+        state.protections.keep_harmless(pod, victim.row, allowed)
+        prospects = Prospects(state, pod_filters, allowed, 1.0 if depth > 1 else math.inf)
+        covers = [
+            cover
+            for row, bound in itertools.islice(
+                zip(*prospects.best_first(), strict=True), _CHAIN_NODES
+            )
+            if bill.cost + bound < self.cost_limit
+            for cover in covers_on(state, pod_filters, prospects, row, _CHAIN_COVERS)
+        ]
+        trial.rollback(before)
+        for cover in sorted(covers, key=lambda each: each.cost + each.chain_moves):
+            if self._tries_left <= 0:
+                return
+            for total in self._clear(
+                cover.row, self._hardest_first(cover.units), victim.pod, bill, depth - 1
+            ):
+                yield from self._move_directly(victim, total, only=cover.row)
+
+    def _move_members(self, unit: Unit, bill: Bill) -> Iterator[Bill]:
+        """Move a whole gang, or a spare member, to where the gang's own search would put it."""
+        state, trial, before = self._state, self._trial, self._trial.checkpoint()
+        self._tries_left -= 1
+        victims = {pod.uid: state.cluster.placements[pod.uid] for pod in unit.pods}
+        pods, mask = trial.evict([each.pod for each in victims.values()]), state.destinations()
+        mask[list(self._spare)] = False
+        if len(pods) == 1:
+            self._keep_unreserved(pods[0], mask)
+            state.protections.keep_harmless(pods[0], victims[pods[0].uid].row, mask)
+        found = placements_of_gang(state, pods, mask)
+        try:
+            if len(found) < len(pods):
+                raise PlanRefused(f"gang {pods[0].gang} fits nowhere else")
+            in_order = [victims[each.pod.uid] for each in found]
+            replay.add_all(
+                trial, [each.pod for each in found], [each.row for each in found], in_order
+            )
+        except PlanRefused as refusal:
+            self.obstacle = self.obstacle or str(refusal)
+        else:
+            yield bill
+        trial.rollback(before)
+
+    def _keep_unreserved(self, pod: Pod, mask: Mask) -> None:
+        """The filters let a pod take the room of a less important nominee. A move must not."""
+        if self._state.cluster.reservations.by_uid:
+            tensors = self._state.cluster.tensors
+            fit.keep_fitting(
+                tensors.allocatable, self._state.used(), *tensors.request(pod.requests), mask
+            )

@@ -1,0 +1,129 @@
+"""Clears room for one waiting pod, by the cheapest moves that a bounded search finds."""
+
+import heapq
+import itertools
+import math
+
+from lambdag.filters import diagnosis
+from lambdag.filters.pod_filters import PodFilters
+from lambdag.kernels.jit import Mask
+from lambdag.model.pods.pod import Pod
+from lambdag.planner.moves.search import obstacles
+from lambdag.planner.moves.search.covers import Cover, covers_on
+from lambdag.planner.moves.search.prospects import DOUBTFUL, Prospects, allowed_nodes
+from lambdag.planner.moves.search.ranking import Ranking
+from lambdag.planner.moves.search.relocation import MAX_DEPTH, ROUNDING, Relocation
+from lambdag.planner.moves.search.state import SearchState
+from lambdag.planner.moves.trial import WORK_PER_CHANGE, Change
+from lambdag.planner.steps import Steps
+
+_COVERS = 16  # Of each node.
+_WORK_PER_POD = 30_000
+# Once it has a way, it works on for a cheaper one, and for longer if much could be saved.
+_WORK_TO_IMPROVE = 1500
+_NODES_BETWEEN_TRIES = 32
+
+
+class RoomSearch:
+    """Visits nodes by rising bound, and their covers by rising cost, until none can win."""
+
+    def __init__(
+        self, state: SearchState, ranking: Ranking, pod: Pod, within: Mask | None = None
+    ) -> None:
+        self._state = state
+        self._ranking = ranking
+        self._pod = pod
+        self._within = within
+        self._queue: list[tuple[float, int, int, Cover]] = []  # By least cost, and depth of chains.
+        self._order = itertools.count()
+        self._best: list[Change] = []
+        self.cost = math.inf
+        self._obstacle = ""
+        self._lacked_moves = False
+
+    def run(self, cost_limit: float = math.inf) -> Steps[bool]:
+        """Make the moves in the trial, and place the pod. False, with no change, if it cannot."""
+        state, self.cost = self._state, cost_limit
+        pod_filters = state.trial.filters.for_pod(self._pod)
+        allowed = self._allowed(pod_filters)
+        if not state.moves_left or obstacles.shortage(state, [self._pod], allowed):
+            self._lacked_moves = not state.moves_left
+            return False
+        prospects = Prospects(state, pod_filters, allowed)
+        rows, bounds = prospects.best_first()
+        bounds.append(math.inf)
+        mark, begun, solved, at, untried = state.mark(), state.work, None, 0, 0
+        while (least := self._least(bounds[at])) < self.cost - ROUNDING:
+            if solved is not None and state.work > solved + _WORK_TO_IMPROVE * (self.cost - least):
+                break
+            if state.is_spent or state.work > begun + _WORK_PER_POD:
+                state.is_cut_short = True
+                break
+            if self._queue and (self._queue[0][0] <= bounds[at] or untried >= _NODES_BETWEEN_TRIES):
+                if self._try_next(mark, bounds[at]):
+                    return True
+                solved, untried = solved or (state.work if self._best else None), 0
+            elif state.moves_left < bounds[at] < DOUBTFUL:
+                self._lacked_moves, at = True, len(rows)
+            else:
+                pod_filters = state.trial.filters.for_pod(self._pod)
+                for cover in covers_on(state, pod_filters, prospects, rows[at], _COVERS):
+                    self._add(cover, int(cover.chain_moves))
+                at, untried = at + 1, untried + 1
+            yield from state.pause()
+        state.redo(self._best)
+        return bool(self._best)
+
+    def why_not(self) -> str:
+        """After a failed run: the pod or rule that is in the way."""
+        state = self._state
+        pod_filters = state.trial.filters.for_pod(self._pod)
+        if not (allowed := self._allowed(pod_filters)).any():
+            return diagnosis.why_unschedulable(pod_filters)
+        if shortage := obstacles.shortage(state, [self._pod], allowed):
+            return shortage
+        if self._lacked_moves:
+            return obstacles.too_many_moves(state)
+        return (
+            obstacles.on_nearest_node(state, self._ranking, pod_filters, allowed)
+            or self._obstacle
+            or obstacles.NO_WAY
+        )
+
+    def _allowed(self, pod_filters: PodFilters) -> Mask:
+        allowed = allowed_nodes(pod_filters)
+        return allowed if self._within is None else allowed & self._within
+
+    def _least(self, of_other_nodes: float) -> float:
+        return min(self._queue[0][0], of_other_nodes) if self._queue else of_other_nodes
+
+    def _add(self, cover: Cover, depth: int) -> None:
+        heapq.heappush(self._queue, (cover.cost + depth, depth, next(self._order), cover))
+
+    def _try_next(self, mark: int, of_other_nodes: float) -> bool:
+        """Try the best cover. True if nothing can beat it, and then its changes stay."""
+        state, trial = self._state, self._state.trial
+        least, depth, _, cover = heapq.heappop(self._queue)
+        if any(
+            pod.uid not in state.cluster.placements for unit in cover.units for pod in unit.pods
+        ):
+            return False  # It has gone during a pause.
+        relocation, cost_before = Relocation(state, self._ranking, self.cost), self.cost
+        for bill in relocation.ways(cover.row, cover.units, self._pod, depth):
+            pod_filters, checkpoint = trial.filters.for_pod(self._pod), trial.checkpoint()
+            state.work += WORK_PER_CHANGE
+            if bill.cost < self.cost and pod_filters.feasible()[cover.row]:
+                trial.add(Change(trial.assign(pod_filters, cover.row)))
+                self._best, self.cost = trial.changes[mark:], bill.cost
+                relocation.cost_limit = bill.cost
+                if bill.cost <= min(least, self._least(of_other_nodes)) + ROUNDING:
+                    return True
+                trial.rollback(checkpoint)
+        self._lacked_moves |= relocation.lacked_moves and not depth
+        if relocation.obstacle and not self._obstacle:
+            self._obstacle = (
+                f"on node {state.cluster.table.names[cover.row]}, {relocation.obstacle}"
+            )
+        if depth < MAX_DEPTH and (self.cost == cost_before or self.cost > least + 1):
+            self._add(cover, depth + 1)
+        return False
