@@ -11,7 +11,7 @@ from lambdag.sandbox.manifests import node, pod
 from lambdag.sandbox.processes import LOOPBACK, free_ports
 from tests import chart, objects
 from tests.cluster.replica import Replica
-from tests.helpers import POOL, eventually
+from tests.helpers import POOL, eventually, lambdag
 
 LEASE_SECONDS = 8
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{chart.NAMESPACE}/leases"
@@ -55,7 +55,8 @@ class Release:
             for webhook in each.get("webhooks", ()):
                 path = webhook["clientConfig"]["service"]["path"]
                 webhook["clientConfig"] = {"url": f"https://{LOOPBACK}:{self.webhook_port}{path}"}
-            if not each["apiVersion"].startswith(("monitoring.", "cert-manager.")):
+            is_hook = "helm.sh/hook" in each["metadata"].get("annotations", {})
+            if not (is_hook or each["apiVersion"].startswith(("monitoring.", "cert-manager."))):
                 cluster.create(each)
 
     def read(self, kind, suffix=""):
@@ -93,6 +94,10 @@ class Release:
         ]
         probe = container["readinessProbe"]["httpGet"]["path"]
         return self._sandbox.start_component(*container["command"], probe, *arguments)
+
+    def run_uninstall_hook(self):
+        (container,) = chart.pod_spec(self.objects["Job", f"{self.name}-sweep"])["containers"]
+        return lambdag(*container["args"], f"--kubeconfig={self.kubeconfig()}")
 
     def running(self):
         return [each for each in self.replicas if each.program.process.poll() is None]

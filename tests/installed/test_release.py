@@ -100,6 +100,7 @@ def test_every_feature_works_with_the_rights_of_the_chart(cluster, audit_log):
     assert cluster.overcommitments() == []
     assert release.holder().startswith("lambdag/")
     assert [each for each in audit_log.writes() if each.code == 403] == []
+    assert [each for each in replica.logs() if each["level"] != "info"] == []
 
     (group,) = release.objects["PrometheusRule", "lambda-g"]["spec"]["groups"]
     (board,) = release.objects["ConfigMap", "lambda-g-dashboard"]["data"].values()

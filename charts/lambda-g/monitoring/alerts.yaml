@@ -51,3 +51,13 @@
   for: 1m
   severity: warning
   summary: Preemptors keep losing the room that they made. See their PreemptionRoomLost events.
+- alert: LambdagAutomaticMovesAreOff
+  expr: max(lambdag_automatic_moves_off{RELEASE}) == 1
+  for: 5m
+  severity: warning
+  summary: The config asks for automatic moves, but plans kept failing or rights are missing. The log says which.
+- alert: LambdagMovesFail
+  expr: sum(increase(lambdag_moves_total{RELEASE, result="failed"}[1h])) > 0
+  for: 1m
+  severity: warning
+  summary: A pod was evicted for a move, and its replacement did not become Ready where planned. See the RebalanceStopped event.

@@ -30,6 +30,17 @@
   unit: ops
   queries:
     victims: sum(rate(scheduler_preemption_victims_sum{RELEASE}[5m]))
+- title: Pods moved in the last hour
+  unit: short
+  queries:
+    "{{goal}}: {{result}}": sum by (goal, result) (increase(lambdag_moves_total{RELEASE}[1h])) > 0
+    in flight: sum(lambdag_moves_in_flight{RELEASE})
+- title: Rebalance plans in the last hour
+  unit: short
+  queries:
+    "{{result}}": sum by (result) (increase(lambdag_rebalance_plans_total{RELEASE}[1h]))
+    running: max(lambdag_rebalance_plan_running{RELEASE})
+    automatic moves are off: max(lambdag_automatic_moves_off{RELEASE})
 - title: New pods at the webhook
   unit: ops
   queries:
