@@ -15,6 +15,8 @@ from lambdag.cluster.nodes.selection import Selection
 from lambdag.cluster.nodes.table import NodeTable
 from lambdag.cluster.nodes.tensors import ResourceTensors
 from lambdag.cluster.objects import Objects
+from lambdag.cluster.origin import Origin
+from lambdag.cluster.pods.by_controller import PodsByController
 from lambdag.cluster.pods.by_node import Placement, PodsByNode
 from lambdag.cluster.pods.constraints import ExistingPodConstraints
 from lambdag.cluster.pods.demand import Demand
@@ -36,8 +38,8 @@ from lambdag.model.node import Node
 from lambdag.model.pods.pod import Pod
 from lambdag.model.pods.signature import Signature
 
-# What the indexes of gangs, owners, priorities and claimants read of a placed pod.
-_INDEXED = {"member", "controller", "resource_claims"}
+# What the indexes of gangs, owners, priorities, claimants and rules read of a placed pod.
+_INDEXED = {"member", "controller", "resource_claims", "constraints"}
 _INDEXED |= {"may_preempt", "priority_class", "overridden"}
 
 
@@ -49,6 +51,7 @@ class Cluster:
 
     def __init__(self, config: Config, footprint: Signature, scored: frozenset[str]) -> None:
         self.config = config
+        self.origin = Origin()
         self.changes = Changes()
         self.table = NodeTable()
         self.attributes = NodeAttributes(self.table)
@@ -70,6 +73,8 @@ class Cluster:
         )
         self.placed = PodsByNode(self.tensors)  # Assumed and bound alike.
         self.placements = self.placed.by_uid
+        self.controlled = PodsByController(self.objects)
+        self.pending_victims: set[str] = set()  # The uids of those that we are preempting.
         self.reservations = Reservations(self.tensors, footprint)
         self.selector_counts = SelectorCounts(self.placed, self.objects, self.changes)
         self.existing_constraints = ExistingPodConstraints(self.selector_counts, self.changes)
@@ -262,6 +267,7 @@ class Cluster:
     def _count(self, pod: Pod, row: int, sign: int) -> None:
         self.demand.add(pod, sign)
         self.owners.record(pod, sign)
+        self.controlled.record(pod, sign)
         self._count_on_node(pod, row, sign)
         if pod.member is not None:
             self.gangs.record_placed(pod.member.gang, pod, sign)

@@ -15,16 +15,18 @@ from lambdag.inputs.progress import Progress, silent
 from lambdag.inputs.snapshot import Snapshot, Values
 from lambdag.model import catalog
 from lambdag.model.api import wire
+from lambdag.model.api.owner import packed
 from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.node import Node, node_from_wire
-from lambdag.model.pods import succeeded
-from lambdag.model.pods.groups import KUBE_SYSTEM, Replicas, WireNamespace
+from lambdag.model.pods import local_data, succeeded
+from lambdag.model.pods.groups import KUBE_SYSTEM, ORDERED, Replicas, WireNamespace
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors
 
 
 def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
     objects = Manifests(paths, progress)
+    header = next((each for _, each in objects.of(kinds.SnapshotHeader)), kinds.SnapshotHeader())
     job_sets.add_jobs(objects)
     admission, claims = Admission(objects), VolumeClaims(objects)
     missing_names = workloads.Workloads(objects).missing_names
@@ -44,6 +46,8 @@ def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
                     stated_uids[pod.key] = found.metadata.uid
                 if found.metadata.uid in objects.saved_uids:
                     saved.add(pod.key)
+                    if not header.has_local_volumes and local_data.may_hide_some(found):
+                        pod = msgspec.structs.replace(pod, local_volumes=local_data.UNRECORDED)
                 pods.append(
                     pod if pod.key in saved else claims.provide(pod, found.spec.volumes, ())
                 )
@@ -69,11 +73,11 @@ def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
         for place, found in objects.of(kind.wire_type, kind.name):
             with errors_at(place):
                 values[kind][found.metadata.key] = kind.convert(found)
-    header = next((each for _, each in objects.of(kinds.SnapshotHeader)), kinds.SnapshotHeader())
     notes = objects.skipped, [*objects.unknown_fields], header.unseen
     uids = {each.metadata.name: each.metadata.uid for _, each in objects.of(WireNamespace)}
     identities = uids.get(KUBE_SYSTEM, ""), stated_uids
-    return Snapshot(nodes, pods, values, header.nodes_new_since, *notes, *identities)
+    is_live = bool(header.metadata.name)
+    return Snapshot(nodes, pods, values, header.nodes_new_since, *notes, *identities, is_live)
 
 
 def _admit(pod: wire.Pod, admission: Admission) -> Pod:
@@ -101,6 +105,17 @@ def _new_pods(
 def _add_controller(workload: kinds.Workload, values: Values) -> None:
     kind, name = workloads.controller_of_new_pods(workload)
     if kind in catalog.REPLICA_CONTROLLERS and (selector := workloads.selector_of(workload)):
-        namespace = workload.metadata.namespace
-        replicas = Replicas(selectors.PodMatch(selector, frozenset([namespace])))
+        metadata, spec = workload.metadata, workload.spec
+        namespace, parent = metadata.namespace, metadata.controller
+        replicas = Replicas(
+            selectors.PodMatch(selector, frozenset([namespace])),
+            f"{namespace}/{parent.name}" if parent else "",
+            workload.status.update_revision,
+            kind == "StatefulSet" and spec.pod_management_policy == ORDERED and spec.replicas > 1,
+            uid=metadata.uid,
+            wanted=spec.replicas,
+            obstacle="is being deleted" if metadata.deletion_timestamp else "",
+            may_have_shrunk=True,
+            template=packed(spec.template),
+        )
         values[catalog.REPLICA_CONTROLLERS[kind]][f"{namespace}/{name}"] = replicas

@@ -27,6 +27,7 @@ class Snapshot:
     cluster_uid: str = ""  # That of the namespace kube-system, which tells clusters apart.
     # By key. A pod from a file has its key for a uid, and this is the uid that the file gave it.
     stated_uids: Mapping[str, str] = field(default_factory=dict)
+    is_live: bool = False  # It was read from a cluster, now or by `lambdag snapshot`.
 
     def __post_init__(self) -> None:
         """Drop stand-ins, and put pods in their owners' gangs, which the commands group by."""

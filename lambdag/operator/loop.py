@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
+from lambdag.cluster.origin import Origin
 from lambdag.config.config import DEFAULT_BATCH, Config
 from lambdag.kube import journal
 from lambdag.kube.client.api import Api
@@ -56,6 +57,8 @@ class Operator:
         self._term = None if elector else LeaderTerm()
         self.synced = SyncedScheduler(api, config, self.handle, binds=True)
         self._scheduler = self.synced.scheduler
+        opt_in_values = options.webhook.opt_in_values if options.webhook else None
+        self._scheduler.cluster.origin = Origin(is_live=True, opt_in_values=opt_in_values)
         self._pending = PendingPods(api, config.scheduler_names, self.handle)
         self._batch_window = BatchWindow()
         self._changed = asyncio.Event()

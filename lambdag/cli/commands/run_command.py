@@ -13,6 +13,7 @@ from lambdag.cli.commands.options import (
     require_names,
 )
 from lambdag.model.errors import BadInput
+from lambdag.model.pods import opt_in
 from lambdag.operator.election import timing
 
 _ELECTION, _WEBHOOK, _DRY_RUN = "Leader election", "Webhook", "Dry run"
@@ -140,7 +141,7 @@ def run(
     settings = load_config(config)
     webhook = options.WebhookOptions(
         options.Endpoint(*_parse_address("--webhook-listen", webhook_listen, lowest_port=1)),
-        tuple(webhook_opt_in or ("true", settings.scheduler_name)),
+        tuple(webhook_opt_in or opt_in.default_values(settings.scheduler_name)),
         webhook_certs,
         webhook_self_signed or "",
     )

@@ -7,6 +7,7 @@ from lambdag.cluster.changes import Changes
 from lambdag.cluster.nodes.counts import Counts, RowCounts, net
 from lambdag.cluster.pods import exclusions
 from lambdag.cluster.pods.match_index import MatchIndex
+from lambdag.cluster.pods.reliances import Reliances
 from lambdag.cluster.pods.selector_counts import SelectorCounts
 from lambdag.model.pods.exclusive import Token
 from lambdag.model.pods.inter_pod import NO_INTER_POD_RULES, AffinityTerm
@@ -88,6 +89,7 @@ class ExistingPodConstraints:
         self.terms_recorded = 0
         self.anti_affinity_counts = TermCounts(selector_counts)  # Pods, by their required terms.
         self.affinity_weights = TermCounts(selector_counts)  # Signed, by the terms that only score.
+        self.reliances = Reliances(selector_counts)
 
     def holders(self, token: Token) -> RowCounts:
         return self._tokens.by_key.get(token) or RowCounts()
@@ -107,6 +109,7 @@ class ExistingPodConstraints:
 
     def _record_terms(self, pod: Pod, row: int, sign: int) -> None:
         self.terms_recorded += 1
+        self.reliances.record(pod, row, sign)
         for term in pod.inter_pod.anti_affinity:
             whole = self.anti_affinity_counts.record(term, row, sign)
             if sign < 0:

@@ -12,7 +12,7 @@ from lambdag.model.values import selectors
 
 
 def fill_in_statuses(objects: Manifests, pods: Sequence[Pod]) -> None:
-    """Gives each budget that lacks one a status. Every bound pod is taken to be healthy."""
+    """Gives each budget that lacks one a status."""
     by_namespace: defaultdict[str, list[Pod]] = defaultdict(list)
     for pod in pods:
         by_namespace[pod.namespace].append(pod)
@@ -24,6 +24,7 @@ def fill_in_statuses(objects: Manifests, pods: Sequence[Pod]) -> None:
             with errors_at(place):
                 neighbours = by_namespace[budget.metadata.namespace]
                 budget.status.disruptions_allowed = _allowed(budget.spec, neighbours)
+                budget.status.observed_generation = budget.metadata.generation
 
 
 def _allowed(spec: groups.BudgetSpec, pods: Sequence[Pod]) -> int:
@@ -33,7 +34,7 @@ def _allowed(spec: groups.BudgetSpec, pods: Sequence[Pod]) -> int:
         needed = len(covered) - _pods(spec.max_unavailable, len(covered), "maxUnavailable")
     else:
         needed = _pods(spec.min_available or 0, len(covered), "minAvailable")
-    return max(sum(bool(pod.node_name) for pod in covered) - max(needed, 0), 0)
+    return max(sum(bool(pod.node_name) and pod.ready for pod in covered) - max(needed, 0), 0)
 
 
 def _pods(amount: int | str, total: int, field: str) -> int:

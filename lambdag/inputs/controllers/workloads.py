@@ -8,11 +8,11 @@ from lambdag.inputs.files import kinds, limits
 from lambdag.inputs.files.objects import Manifests
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput
+from lambdag.model.gangs import jobs
 from lambdag.model.pods.succeeded import was_evicted
 from lambdag.model.values import selectors
 
 _Owner = tuple[str, str, str]  # Namespace, kind, name.
-_JOB_ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 
 
 class Workloads:
@@ -137,7 +137,7 @@ def controller_of_new_pods(workload: kinds.Workload) -> tuple[str, str]:
 def _active_job_pods(job: kinds.Workload, pods: list[wire.Pod]) -> int:
     spec = job.spec
     if spec.suspend or any(
-        c.type in _JOB_ENDINGS and c.status == "True" for c in job.status.conditions
+        c.type in jobs.ENDINGS and c.status == "True" for c in job.status.conditions
     ):
         return 0
     done = sum(pod.status.phase == "Succeeded" and not was_evicted(pod) for pod in pods)

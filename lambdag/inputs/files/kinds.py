@@ -10,6 +10,7 @@ from lambdag.model.api.kind import ObjectKind
 from lambdag.model.gangs import jobs
 from lambdag.model.gangs.sources.job import JOBS
 from lambdag.model.gangs.sources.job_set import JOB_SETS
+from lambdag.model.pods import groups
 
 
 class _Overhead(wire.Fields):
@@ -58,6 +59,11 @@ class WorkloadSpec(jobs.JobSpec, kw_only=True):
     replicas: wire.Count = 1
     ordinals: _Ordinals = msgspec.field(default_factory=_Ordinals)
     volume_claim_templates: list[wire.Claim] = []
+    pod_management_policy: str = groups.ORDERED
+
+
+class _WorkloadStatus(jobs.JobStatus):
+    update_revision: str = ""
 
 
 class Workload(jobs.WireJob, kw_only=True):
@@ -65,6 +71,7 @@ class Workload(jobs.WireJob, kw_only=True):
 
     kind: str
     spec: WorkloadSpec
+    status: _WorkloadStatus = msgspec.field(default_factory=_WorkloadStatus)
 
 
 class _JobTemplate(jobs.JobTemplate):
@@ -93,6 +100,7 @@ class SnapshotHeader(wire.Object):
 
     nodes_new_since: str = wire.NOT_YET
     unseen: list[str] = []
+    has_local_volumes: bool = False  # Earlier releases kept only the names of such volumes.
 
 
 def _kind(

@@ -30,7 +30,9 @@ async def _read(lister: Lister) -> Snapshot:
     objects = {kind: dict(await lister.objects(kind, kinds.of(kind))) for kind in catalog.ALL}
     pods.sort(key=lambda pod: pod.created)
     new_since, uid = clock.timestamp(RESERVE_SECONDS), await _cluster_uid(lister)
-    return Snapshot(nodes, pods, objects, new_since, unseen=lister.unseen, cluster_uid=uid)
+    return Snapshot(
+        nodes, pods, objects, new_since, unseen=lister.unseen, cluster_uid=uid, is_live=True
+    )
 
 
 async def _cluster_uid(lister: Lister) -> str:

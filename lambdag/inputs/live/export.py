@@ -77,5 +77,6 @@ async def _read(lister: Lister, trimmer: Trimmer) -> Export:
         "metadata": {"name": "cluster", "creationTimestamp": clock.timestamp()},
         "nodesNewSince": clock.timestamp(RESERVE_SECONDS),
         "unseen": lister.unseen,
+        "hasLocalVolumes": True,
     }
     return Export([msgspec.json.encode(header), *texts.values()], lister.unseen)

@@ -9,7 +9,7 @@ from lambdag.config.config import Config
 from lambdag.inputs.controllers.volume_claims import DEFAULT_MARKS
 from lambdag.model.api import wire
 from lambdag.model.api.fields import CONSTRAINTS
-from lambdag.model.gangs import membership
+from lambdag.model.gangs import jobs, membership
 from lambdag.model.pods import eviction_mark, pod, unsupported
 from lambdag.model.storage import storage
 
@@ -30,6 +30,8 @@ _DISRUPTION_MARKS = (
 _LEFT_OUT = ("config", "resourceVersion")
 _CONDITIONS = (
     "PodScheduled",
+    "Ready",
+    *jobs.ENDINGS,
     "PodResizePending",
     "DisruptionTarget",
     "Unschedulable",

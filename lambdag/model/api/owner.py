@@ -24,6 +24,16 @@ class Controller(msgspec.Struct, frozen=True, kw_only=True):
     wanted: int = 0  # How many pods it keeps at once.
     obstacle: str = ""  # Why it would not make a deleted pod again, such as "is suspended".
     may_have_shrunk: bool = False  # It may have lost a pod, and then wanted one fewer.
+    template: bytes = b""  # Packed, since only moves read it. Empty if it is not known.
+
+
+def packed(template: wire.Pod) -> bytes:
+    """A pod template in JSON, with no metadata but its labels. Empty if it has no containers."""
+    if not template.spec.containers:
+        return b""
+    return msgspec.json.encode(
+        {"metadata": {"labels": template.metadata.labels}, "spec": template.spec}
+    )
 
 
 def owner_of(metadata: wire.Metadata) -> Owner | None:

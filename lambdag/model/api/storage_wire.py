@@ -31,6 +31,7 @@ class VolumeSpec(wire.DiskSources):
     volume_attributes_class_name: str | None = None
     node_affinity: VolumeAffinity | None = None
     csi: CsiSource | None = None
+    host_path: wire.HostPathSource | None = None
 
 
 class Volume(wire.Object):

@@ -55,6 +55,10 @@ class Object(Fields):
     metadata: Metadata = msgspec.field(default_factory=Metadata)
 
 
+class VersionedMetadata(Metadata):
+    generation: int = 0
+
+
 class Expression(Fields):
     key: str = ""
     operator: str = ""
@@ -218,8 +222,18 @@ class EphemeralSource(Fields):
     volume_claim_template: Claim | None = None
 
 
+class HostPathSource(Fields):
+    """Only its presence matters."""
+
+
+class EmptyDirSource(Fields):
+    medium: str = ""
+
+
 class Volume(DiskSources):
     name: str = ""
+    host_path: HostPathSource | None = None
+    empty_dir: EmptyDirSource | None = None
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: EphemeralSource | None = None
 

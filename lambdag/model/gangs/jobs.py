@@ -12,12 +12,12 @@ from typing import Any, Literal
 import msgspec
 
 from lambdag.model.api import wire
-from lambdag.model.api.owner import Controller
+from lambdag.model.api.owner import Controller, packed
 from lambdag.model.gangs.spec import GANG_KEY
 
 INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 _JOB_CONTROLLER = "kubernetes.io/job-controller"
-_ENDINGS = ("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
+ENDINGS = ("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
 _DEFAULT_BACKOFF_LIMIT = 6
 OnDeletion = Literal["Ignore", "Count", "Fail"]
 
@@ -63,11 +63,11 @@ class _FailurePolicy(wire.Fields):
 
 
 class JobSpec(wire.Fields):
-    """A Job's spec. Of the pod template, only the metadata is decoded."""
+    """A Job's spec."""
 
     parallelism: wire.Count = 1
     completions: wire.Count | None = None
-    template: wire.Object = msgspec.field(default_factory=wire.Object)
+    template: wire.Pod = msgspec.field(default_factory=wire.Pod)
     suspend: bool = False
     managed_by: str = _JOB_CONTROLLER
     backoff_limit: int | None = None
@@ -133,7 +133,7 @@ class WireJobSet(wire.Object):
 def job_from_wire(found: WireJob) -> Job | None:
     """Any Job may own the pods of a PodGroup. One that has ended matters only for its label."""
     spec, status = found.spec, found.status
-    has_ended = any(each.type in _ENDINGS and each.status == "True" for each in status.conditions)
+    has_ended = any(each.type in ENDINGS and each.status == "True" for each in status.conditions)
     if has_ended and not spec.sizes:
         return None
     if spec.completions is None:  # Such a Job makes no more pods once one has succeeded.
@@ -152,6 +152,7 @@ def job_from_wire(found: WireJob) -> Job | None:
         status.ended,
         uid=found.metadata.uid,
         wanted=wanted,
+        template=packed(spec.template),
         obstacle=next((text for text, applies in obstacles.items() if applies), ""),
         failed=status.failed + len(status.uncounted_terminated_pods.failed),
         on_deletion=spec.pod_failure_policy.on_deletion,

@@ -3,12 +3,13 @@
 import msgspec
 
 from lambdag.model.api import wire
-from lambdag.model.api.owner import Controller
+from lambdag.model.api.owner import Controller, packed
 from lambdag.model.errors import BadInput
 from lambdag.model.values import selectors
 from lambdag.model.values.selectors import PodMatch
 
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
+ORDERED = "OrderedReady"
 KUBE_SYSTEM = "kube-system"
 
 
@@ -24,16 +25,13 @@ class WireService(wire.Object):
     spec: LabelsSpec = msgspec.field(default_factory=LabelsSpec)
 
 
-class _VersionedMetadata(wire.Metadata):
-    generation: int = 1
-
-
 class _ReplicationSpec(LabelsSpec):
     replicas: int = 1
+    template: wire.Pod = msgspec.field(default_factory=wire.Pod)
 
 
 class WireReplicationController(wire.Object):
-    metadata: _VersionedMetadata = msgspec.field(default_factory=_VersionedMetadata)
+    metadata: wire.VersionedMetadata = msgspec.field(default_factory=wire.VersionedMetadata)
     spec: _ReplicationSpec = msgspec.field(default_factory=_ReplicationSpec)
 
 
@@ -43,12 +41,18 @@ class SelectorSpec(wire.Fields):
 
 class _SetSpec(SelectorSpec):
     replicas: int = 1
+    template: wire.Pod = msgspec.field(default_factory=wire.Pod)
     pod_management_policy: str = ""  # Of a StatefulSet.
 
 
+class _SetStatus(wire.Fields):
+    update_revision: str = ""  # Of a StatefulSet.
+
+
 class WireController(wire.Object):
-    metadata: _VersionedMetadata = msgspec.field(default_factory=_VersionedMetadata)
+    metadata: wire.VersionedMetadata = msgspec.field(default_factory=wire.VersionedMetadata)
     spec: _SetSpec = msgspec.field(default_factory=_SetSpec)
+    status: _SetStatus = msgspec.field(default_factory=_SetStatus)
 
 
 class BudgetSpec(SelectorSpec):
@@ -59,10 +63,12 @@ class BudgetSpec(SelectorSpec):
 class BudgetStatus(wire.Fields):
     disruptions_allowed: int | None = None
     expected_pods: int | None = None
+    observed_generation: int = 0
     disrupted_pods: dict[str, str | None] = {}
 
 
 class WireBudget(wire.Object):
+    metadata: wire.VersionedMetadata = msgspec.field(default_factory=wire.VersionedMetadata)
     spec: BudgetSpec = msgspec.field(default_factory=BudgetSpec)
     status: BudgetStatus = msgspec.field(default_factory=BudgetStatus)
 
@@ -70,16 +76,20 @@ class WireBudget(wire.Object):
 class Budget(msgspec.Struct, frozen=True):
     """A PodDisruptionBudget."""
 
-    pods: PodMatch
+    pods: PodMatch  # As the Eviction API reads it: an empty selector selects all.
     version: str
     allowed: int
     disrupted: frozenset[str]  # Names of the pods that `allowed` has paid for.
+    is_current: bool = True  # Whether its controller has seen its latest spec.
 
 
 class Replicas(Controller, frozen=True):
     """A ReplicaSet, StatefulSet or ReplicationController."""
 
     pods: PodMatch
+    parent: str = ""  # The key of its own controller, such as a Deployment.
+    revision: str = ""  # The one that a StatefulSet gives new pods.
+    is_ordered: bool = False  # It makes each pod only once those before it are ready.
 
 
 def namespace_labels(found: WireNamespace) -> dict[str, str]:
@@ -91,19 +101,25 @@ def labelled_pods(found: WireService | WireReplicationController) -> PodMatch:
 
 
 def replicas_from_wire(found: WireController | WireReplicationController) -> Replicas:
-    metadata, obstacle = found.metadata, ""
+    metadata, spec, revision, is_ordered = found.metadata, found.spec, "", False
     if isinstance(found, WireReplicationController):
         pods = labelled_pods(found)
     else:
         pods = _pods(selectors.from_label_selector(found.spec.selector), metadata)
-        if found.spec.pod_management_policy == "OrderedReady" and found.spec.replicas > 1:
-            obstacle = "makes each pod only once the one before is ready"
+        revision = found.status.update_revision
+        is_ordered = found.spec.pod_management_policy == ORDERED and spec.replicas > 1
+    parent = metadata.controller
     return Replicas(
         pods,
+        f"{metadata.namespace}/{parent.name}" if parent else "",
+        revision,
+        is_ordered,
         uid=metadata.uid,
-        wanted=found.spec.replicas,
-        obstacle="is being deleted" if metadata.deletion_timestamp else obstacle,
+        wanted=spec.replicas,
+        obstacle="is being deleted" if metadata.deletion_timestamp else "",
         may_have_shrunk=metadata.generation > 1,
+        # Most ReplicaSets are old revisions, which will make no pod.
+        template=packed(spec.template) if spec.replicas else b"",
     )
 
 
@@ -111,13 +127,17 @@ def budget_from_wire(found: WireBudget) -> Budget:
     if problem := selectors.label_selector_problem("spec.selector", found.spec.selector):
         raise BadInput(problem)
     return Budget(
-        _pods(selectors.from_label_selector(found.spec.selector), found.metadata),
+        PodMatch(
+            selectors.from_label_selector(found.spec.selector),
+            frozenset([found.metadata.namespace]),
+        ),
         found.metadata.resource_version,
         found.status.disruptions_allowed or 0,
         frozenset(found.status.disrupted_pods),
+        found.status.observed_generation >= found.metadata.generation,
     )
 
 
 def _pods(selector: selectors.Selector, owner: wire.Metadata) -> PodMatch:
-    """To a scheduler, the empty selector of any of these objects selects nothing."""
+    """To a scheduler, the empty selector of a Service or a controller selects nothing."""
     return PodMatch(selector or selectors.NOTHING, frozenset([owner.namespace]))

@@ -10,7 +10,7 @@ from lambdag.model.api.owner import Owner, owner_of
 from lambdag.model.gangs.membership import membership_of
 from lambdag.model.gangs.spec import GangId, Membership
 from lambdag.model.node import Node
-from lambdag.model.pods import eviction_mark, exclusive, requests, unsupported
+from lambdag.model.pods import eviction_mark, exclusive, local_data, requests, unsupported
 from lambdag.model.pods.inter_pod import NO_INTER_POD_RULES, InterPodRules, inter_pod_from_wire
 from lambdag.model.pods.priority import Priority, allows_preemption
 from lambdag.model.storage import attachable
@@ -109,6 +109,11 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     preempted: bool = False  # A scheduler has preempted it, or must now that its gang is broken.
     eviction: eviction_mark.EvictionMark | None = None  # Until it is terminating.
     finished: bool = False
+    # Only moves read the rest.
+    ready: bool = True
+    has_status: bool = True  # False for a pod that is written by hand.
+    local_volumes: tuple[str, ...] = ()  # Those with data that its eviction must not lose.
+    is_replacement: bool = False  # It stands for the pod that a trial move brings.
 
     @property
     def key(self) -> str:
@@ -226,6 +231,9 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
         preempted=terminating and any(map(_marks_preemption, status.conditions)),
         eviction=None if terminating else eviction_mark.find(status.conditions),
         finished=status.finished,
+        ready=_is_ready(status),
+        has_status=bool(status.phase or status.conditions),
+        local_volumes=local_data.local_volumes(pod) if spec.volumes else (),
     )
 
 
@@ -270,6 +278,13 @@ def _image(container: wire.Container) -> str:
 def _marks_preemption(condition: wire.Condition) -> bool:
     marks = ("DisruptionTarget", "True", PREEMPTION_REASON)
     return (condition.type, condition.status, condition.reason) == marks
+
+
+def _is_ready(status: wire.PodStatus) -> bool:
+    for condition in status.conditions:
+        if condition.type == "Ready":
+            return condition.status == "True"
+    return status.phase in ("", "Running")  # A kubelet writes the condition, but a file may not.
 
 
 def _failure(status: wire.PodStatus) -> SchedulingFailure | None:

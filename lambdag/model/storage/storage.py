@@ -64,6 +64,7 @@ class Volume(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     migrated_affinity: NodeTerms = None  # On nodes whose CSINode lists the plugin as migrated.
     zones: selectors.Selector = ()
     attachable: attachable.Attachable | None
+    is_host_path: bool = False  # Any node takes it, but each has other data there.
     claim_key: str = ""
     claim_uid: str = ""
     available: bool = False
@@ -167,6 +168,7 @@ def volume_from_wire(volume: storage_wire.Volume) -> Volume:
         migrated_affinity=_migrated(affinity, zones, plugin),
         zones=zones,
         attachable=disk,
+        is_host_path=spec.host_path is not None,
         claim_key=f"{spec.claim_ref.namespace}/{spec.claim_ref.name}" if spec.claim_ref else "",
         claim_uid=spec.claim_ref.uid if spec.claim_ref else "",
         available=volume.status.phase == "Available",

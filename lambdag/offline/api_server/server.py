@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import assert_never
 
+from lambdag.cluster.origin import Origin
 from lambdag.config.config import Config
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.dra.claims import DeviceChoice, Result
@@ -23,6 +24,7 @@ class SimulatedApiServer:
 
     def __init__(self, snapshot: Snapshot, config: Config) -> None:
         self.scheduler = Scheduler(config)
+        self.scheduler.cluster.origin = Origin(snapshot.is_live, frozenset(snapshot.unseen))
         self.placements: dict[str, str] = {}
         self.failures: dict[str, SchedulingFailure] = {}
         self.victims: dict[str, list[str]] = {}

@@ -5,12 +5,11 @@ from typing import Any
 from lambdag.config.config import Config
 from lambdag.model.gangs import sources
 from lambdag.model.node import POOL_KEY
+from lambdag.model.pods.opt_in import OWN_PODS
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import taints
 
-OPT_IN_KEY = "lambdag.io/schedule"
 PROBE_NAME = "lambdag-webhook-probe"  # Of the pod with which the leader tries the webhook.
-_OWN_PODS = ("app.kubernetes.io/name", "lambda-g")
 
 
 def is_exempt(pod: Pod, config: Config) -> bool:
@@ -20,7 +19,7 @@ def is_exempt(pod: Pod, config: Config) -> bool:
         or bool(pod.node_name)
         or pod.namespace == "kube-system"
         or (pod.controller is not None and pod.controller.kind == "DaemonSet")
-        or _OWN_PODS in pod.labels.items()
+        or OWN_PODS in pod.labels.items()
     )
 
 

@@ -16,6 +16,7 @@ from lambdag.config.config import Config
 from lambdag.kube.client import credentials
 from lambdag.kube.watch import kinds
 from lambdag.model.errors import BadInput, LambdagError
+from lambdag.model.pods.opt_in import OPT_IN_KEY
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.text import one_line
 from lambdag.operator import embedded_kopf
@@ -123,12 +124,12 @@ class Webhook:
 
     async def _opts_in(self, pod: Pod) -> bool:
         values = self.options.opt_in_values
-        if (own := pod.labels.get(mutation.OPT_IN_KEY)) is not None:
+        if (own := pod.labels.get(OPT_IN_KEY)) is not None:
             return own in values
         # A namespace can be so new that the API server knows its label, and our informer does not.
         for seconds in (0, *_WAITS_FOR_A_NAMESPACE):
             await asyncio.sleep(seconds)
-            if self.labels_of_namespace(pod.namespace).get(mutation.OPT_IN_KEY) in values:
+            if self.labels_of_namespace(pod.namespace).get(OPT_IN_KEY) in values:
                 return True
         return False
 

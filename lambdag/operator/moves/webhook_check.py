@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from lambdag.kube import rbac
 from lambdag.kube.client.api import Api, ApiError
 from lambdag.kube.writes import stand_ins
+from lambdag.model.pods.opt_in import OPT_IN_KEY
 from lambdag.operator.admission import mutation
 from lambdag.operator.options import Options
 
@@ -25,7 +26,7 @@ class WebhookCheck:
         options, webhook = self.options, self.options.webhook
         if webhook is None or not self.takes_pods():
             return False
-        labels = {mutation.OPT_IN_KEY: webhook.opt_in_values[0]}
+        labels = {OPT_IN_KEY: webhook.opt_in_values[0]}
         writer = stand_ins.StandInWriter(self.api, namespace := options.hold_namespace)
         try:
             # It takes no pod in kube-system.

@@ -26,7 +26,7 @@ class Nominator:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._ours: dict[str, _Nomination] = {}
-        self.pending_victims: set[str] = set()
+        self.pending_victims = cluster.pending_victims
 
     def is_ours(self, uid: str) -> bool:
         return uid in self._ours

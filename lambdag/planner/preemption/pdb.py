@@ -23,11 +23,15 @@ class PdbTracker:
 
     def covering(self, pod: Pod) -> list[str]:
         """The keys of the budgets that the pod's eviction would spend."""
-        # kube-scheduler takes no budget to cover a pod that has no labels.
+        # kube-scheduler takes no budget to cover a pod that has no labels, or by an empty selector.
         if not (self._budgets and pod.labels):
             return []
         budgets = self._cluster.groups.budgets.of(pod)
-        return [key for key, each in budgets.items() if pod.name not in each.disrupted]
+        return [
+            key
+            for key, each in budgets.items()
+            if each.pods.selector and pod.name not in each.disrupted
+        ]
 
     def allowed(self, key: str) -> int:
         return _left(self._budgets.get(key), self._charged.get(key, ()))

@@ -1,0 +1,115 @@
+"""The pod that a controller makes in place of an evicted one, judged by its template."""
+
+import functools
+import hashlib
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from lambdag.model.api import wire
+from lambdag.model.errors import BadInput
+from lambdag.model.pods import defaults
+from lambdag.model.pods.inter_pod import AffinityTerm, Spread
+from lambdag.model.pods.opt_in import OPT_IN_KEY
+from lambdag.model.pods.pod import Pod, pod_from_wire
+from lambdag.model.values import selectors
+from lambdag.model.values.quantity import Resources
+from lambdag.model.values.sharing import shared
+
+
+class Template(NamedTuple):
+    """A controller's pod template, before admission."""
+
+    pod: Pod
+    digest: str
+
+
+@functools.lru_cache(maxsize=32768)
+def unpacked(packed: bytes, namespace: str) -> Template:
+    found = wire.decode(packed, wire.Pod)
+    found.metadata.namespace = namespace
+    # A snapshot keeps all that is packed, so it gives the digest that the cluster gives.
+    digest = hashlib.blake2b(msgspec.json.encode(found, order="sorted"), digest_size=8).hexdigest()
+    try:
+        defaults.fill_in(found, {})
+        return Template(pod_from_wire(found), digest)
+    except BadInput as error:
+        return Template(Pod(uid="", namespace=namespace, name="", unsupported=str(error)), digest)
+
+
+def why_not_placeable(template: Pod) -> str | None:
+    """Why no node can be promised to its pods, in words that follow "its template"."""
+    if template.node_name:
+        return "names a node"
+    if template.gates:
+        return "has scheduling gates"
+    return template.unsupported and f"cannot be scheduled: {template.unsupported}"
+
+
+def difference(template: Pod, pod: Pod) -> str | None:
+    """A field in which the template asks for what the pod does not, and that can rule out a node.
+
+    Admission adds to a pod, so whatever only the pod has is expected of its replacement too.
+    """
+    wanted, has = template.constraints, pod.constraints
+    new, old = template.inter_pod, pod.inter_pod
+    labels = (item for item in template.labels.items() if item[0] != OPT_IN_KEY)
+    if any(pod.labels.get(key, value) != value for key, value in labels):
+        return "labels"
+    if wanted.selector and not set(wanted.selector) <= set(has.selector):
+        return "nodeSelector"
+    if wanted.affinity is not None and not _is_within(has.affinity, wanted.affinity):
+        return "node affinity"
+    if new is not old and not (
+        _has_all(old.affinity, new.affinity)
+        and _has_all(old.anti_affinity, new.anti_affinity)
+        and _has_all(old.hard_spread, new.hard_spread)
+    ):
+        return "rules about other pods"
+    if template.priority_class not in ("", pod.own_priority.class_name):
+        return "priorityClassName"
+    if template.ports.holds and not set(template.ports.holds) <= set(pod.ports.holds):
+        return "host ports"
+    if (template.pvcs or template.disks.holds) and not _storage(template) <= _storage(pod):
+        return "volumes"
+    if template.resource_claims and not _claims(template) <= _claims(pod):
+        return "resourceClaims"
+    return None
+
+
+@functools.lru_cache(maxsize=8192)
+def larger(first: Resources, second: Resources) -> Resources:
+    """The larger amount of each resource."""
+    amounts = dict(first)
+    amounts |= {name: amount for name, amount in second if amount > amounts.get(name, 0)}
+    return shared(tuple(sorted(amounts.items())))
+
+
+def _is_within(terms: selectors.NodeTerms, wider: tuple[selectors.NodeTerm, ...]) -> bool:
+    return terms is not None and all(
+        any({*each.labels, *each.name} <= {*term.labels, *term.name} for each in wider)
+        for term in terms
+    )
+
+
+def _has_all(
+    rules: tuple[AffinityTerm | Spread, ...], wanted: tuple[AffinityTerm | Spread, ...]
+) -> bool:
+    """The API server adds the requirements of `matchLabelKeys` to a pod's selectors."""
+    return all(
+        any(
+            replace(rule, pods=replace(rule.pods, selector=each.pods.selector)) == each
+            and set(each.pods.selector) <= {*rule.pods.selector, *selectors.NOTHING}
+            for rule in rules
+        )
+        for each in wanted
+    )
+
+
+def _storage(pod: Pod) -> set[object]:
+    return {*(use for use in pod.pvcs if not use.ephemeral), *pod.disks.holds}
+
+
+def _claims(pod: Pod) -> set[str]:
+    return {use.template or use.key for use in pod.resource_claims}
