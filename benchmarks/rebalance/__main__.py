@@ -1,17 +1,24 @@
 """What moving a few pods gains, beside other rules. Exits 1 if a target is missed."""
 
 import argparse
+import gc
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.quality import gpu_trace
-from benchmarks.rebalance import rescue
+from benchmarks.rebalance import churn, day, rescue, scale, small
 from benchmarks.rebalance.part import Run, print_targets
 from lambdag.model.errors import BadInput
 from lambdag.planner.warmup import warm_up
 
-PARTS = {"rescue": rescue.run}
+PARTS = {
+    "rescue": rescue.run,
+    "churn": churn.run,
+    "day": day.run,
+    "small": small.run,
+    "scale": scale.run,
+}
 NEED_TRACE = ("rescue", "churn")
 
 
@@ -22,7 +29,10 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1, help="the first; tuning used 1000 and up")
     parser.add_argument("--draws", type=int, help="of each part; default: its own number")
     parser.add_argument("--cache", type=Path, help="a folder that keeps the fragmented clusters")
+    parser.add_argument("--nodes", type=int, default=5000, help="of the larger cluster in `scale`")
     options = parser.parse_args()
+    if options.nodes < 500:
+        parser.error("--nodes must be at least 500")
     if options.draws is not None and options.draws < 1:
         parser.error("--draws must be at least 1")
     try:
@@ -37,10 +47,11 @@ def main() -> None:
             print(f"{' and '.join(NEED_TRACE)} are left out: they need --data.", file=sys.stderr)
         names = [name for name in names if name not in NEED_TRACE]
 
+    gc.set_threshold(50_000, 10, 10)  # As the `lambdag` command does.
     warm_up()
     are_met = []
     with ProcessPoolExecutor() as pool:
-        run = Run(pool, options.seed, options.draws, trace, options.cache)
+        run = Run(pool, options.seed, options.draws, trace, options.cache, options.nodes)
         for name in names:
             targets = list(PARTS[name](run))
             print_targets(targets)

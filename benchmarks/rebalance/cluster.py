@@ -3,7 +3,7 @@
 import functools
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -16,9 +16,11 @@ from lambdag.model.api.wire import Json
 from lambdag.model.moves.plan import Move, MovePlan
 from lambdag.model.node import Node
 from lambdag.model.pods.pod import Pod
-from lambdag.planner import events, queries
+from lambdag.planner import actions, events, queries
 from lambdag.planner.moves.search.request import FoundMoves, MoveRequest
+from lambdag.planner.scheduler import Scheduler
 from lambdag.sandbox import manifests
+from tests import objects
 
 MOVABLE = "lambdag.io/movable"
 STARTED = "2026-01-01T00:00:00Z"
@@ -30,11 +32,27 @@ RUNNING: Json = {
 }
 
 
+def ready(pod: Json) -> Json:
+    """The pod, made Ready and old enough to move as soon as it has a node."""
+    metadata = pod["metadata"] | {"uid": pod["metadata"]["name"], "creationTimestamp": STARTED}
+    return pod | {"metadata": metadata, "status": RUNNING}
+
+
 def ready_pod(manifest: Json) -> Pod:
-    """A pod that is Ready, and old enough to move, as soon as it has a node."""
-    metadata = manifest["metadata"] | {"creationTimestamp": STARTED}
-    metadata.setdefault("uid", metadata["name"])
-    return read_pod(manifest | {"metadata": metadata, "status": RUNNING})
+    return read_pod(ready(manifest))
+
+
+def replica_set(name: str, template: Json, replicas: int) -> Json:
+    """One whose pods are all Ready. Its uid is its name."""
+    found = objects.workload("ReplicaSet", name, template, replicas=replicas)
+    found["metadata"] |= {"uid": name, "generation": 1}
+    counts = dict.fromkeys(("replicas", "readyReplicas", "availableReplicas"), replicas)
+    return found | {"status": counts | {"observedGeneration": 1}}
+
+
+def replica(name: str, owner: str, requests: Mapping[str, object], **spec: object) -> Json:
+    metadata = objects.owned_by("ReplicaSet", owner, owner) | {"labels": {"app": owner}}
+    return manifests.pod(name, requests, metadata, **spec)
 
 
 def task(name: str, requests: Mapping[str, object]) -> Pod:
@@ -55,6 +73,13 @@ class MovingCluster(SimulatedCluster):
         super().__init__(nodes, profile, config or Config())
         self.uids: dict[str, str] = {}  # By name, of the pods that run.
         self.search_seconds = 0.0
+
+    def adopt(self, scheduler: Scheduler, pods: Iterable[Pod]) -> None:
+        """Goes on with a planner that has loaded the same nodes, and these running pods."""
+        self._scheduler = scheduler
+        for pod in pods:
+            super()._place(pod, pod.node_name)
+            self.uids[pod.name] = pod.uid
 
     def add_node(self, node: Node) -> None:
         self.capacity[node.name], self.used[node.name] = dict(node.allocatable), Counter()
@@ -80,7 +105,17 @@ class MovingCluster(SimulatedCluster):
         """Returns the replacement, which has no node yet."""
         pod, _ = self.placed[self.uids[name]]
         self.stop(name)
-        return replace(pod, uid=f"{pod.uid}+")
+        return replace(pod, uid=f"{pod.uid}+", node_name="")
+
+    def time_planning(self, pod: Pod) -> float:
+        """Offers a pod that fits, and returns the seconds until its Binding is asked for."""
+        began = time.process_time()
+        self.send(events.PendingPodSeen(pod))
+        planned = self.send(events.Plan(1))
+        seconds = time.process_time() - began
+        (bind,) = (action for action in planned if isinstance(action, actions.Bind))
+        self.start(pod, bind.node_name)
+        return seconds
 
     def find_moves(self, request: MoveRequest) -> FoundMoves:
         began = time.process_time()

@@ -1,14 +1,17 @@
 """What every part of the benchmark is given, and how it prints its figures."""
 
+import statistics
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from benchmarks.quality.gpu_trace import Trace
 from benchmarks.target import Target
 
 OURS = "lambdag"
+Figures = TypeVar("Figures", bound=tuple)
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,11 @@ class Run:
 
     def seeds(self, usual: int) -> range:
         return range(self.first_seed, self.first_seed + (self.draws or usual))
+
+
+def means(outcomes: Sequence[Figures]) -> Figures:
+    """Of named tuples, field by field."""
+    return type(outcomes[0])(*map(statistics.fmean, zip(*outcomes, strict=True)))
 
 
 def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -5,7 +5,6 @@ import hashlib
 import itertools
 import json
 import random
-import statistics
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,7 +15,7 @@ from benchmarks.quality.simulation import make_node
 from benchmarks.rebalance import bound, room_peers
 from benchmarks.rebalance.cluster import MovingCluster, task
 from benchmarks.rebalance.layout import Layout
-from benchmarks.rebalance.part import OURS, Run, print_table
+from benchmarks.rebalance.part import OURS, Run, means, print_table
 from benchmarks.target import Target
 from lambdag.planner.moves.search.request import MoveRequest
 
@@ -77,16 +76,11 @@ def run(options: Run) -> Iterator[Target]:
     }
     rows, bounds = [], []
     for count, draws in jobs.items():
-        means = {
-            name: Outcome(
-                *map(statistics.fmean, zip(*(d.result()[name] for d in draws), strict=True))
-            )
-            for name in (OURS, *PEERS)
-        }
-        rows += [[count, name, *(f"{x:.1f}" for x in each[:6])] for name, each in means.items()]
-        ours = means[OURS]
+        outcomes = {name: means([d.result()[name] for d in draws]) for name in (OURS, *PEERS)}
+        rows += [[count, name, *(f"{x:.1f}" for x in each[:6])] for name, each in outcomes.items()]
+        ours = outcomes[OURS]
         bounds.append([count, *(f"{x:.1f}" for x in (ours.moves, *ours[6:]))])
-        yield from targets(count, means)
+        yield from targets(count, outcomes)
     yield Target(f"Rescue, {OFFERED[-1]} offered: GPUs allocated, %", ours.gpus, 99)
     headers = ["Placed", "Moves", "GPUs allocated, %", "GPU-hours lost", "Left without a node"]
     print_table(
@@ -102,11 +96,11 @@ def run(options: Run) -> Iterator[Target]:
     )
 
 
-def targets(count: int, means: dict[str, Outcome]) -> Iterator[Target]:
+def targets(count: int, outcomes: dict[str, Outcome]) -> Iterator[Target]:
     """Against each peer: more pods, or as many with a tenth fewer moves or the fewest possible."""
-    ours = means[OURS]
+    ours = outcomes[OURS]
     for name in PEERS:
-        title, peer = f"Rescue, {count} offered, against {name}", means[name]
+        title, peer = f"Rescue, {count} offered, against {name}", outcomes[name]
         # A pod that is placed at the price of another is no gain.
         if (lead := ours.placed - (peer.placed - peer.homeless)) != 0:
             yield Target(f"{title}: more pods", lead, 0)
