@@ -101,8 +101,10 @@ def _cluster(case: Case) -> MovingCluster:
 
 def _pod(case: Case, pod: SmallPod) -> Pod:
     metadata = objects.owned_by("Task", pod.name, f"task-{pod.name}")
-    metadata["annotations"] = {MOVABLE: "false" if pod.is_pinned else "true"}
-    if case.kind == "gang" and pod.node is None:
+    metadata["annotations"] = {MOVABLE: "true"}
+    if pod.is_pinned:
+        metadata = {}  # Nothing would make it again.
+    elif case.kind == "gang" and pod.node is None:
         metadata = {"labels": {GANG_KEY: "gang"}, "annotations": {SIZE_KEY: str(len(case.waiting))}}
         if case.needs_one_rack:
             metadata["annotations"] |= {MODE_KEY: "hard", TIER_KEY: "1"}
