@@ -1,4 +1,4 @@
-# For `lambdag audit --prices`. The figures are made up.
+# For `--prices` of `lambdag audit` and `lambdag rebalance`. The figures are made up.
 currency: $
 per: month
 resources:  # For one core, one GiB or one device.

@@ -21,6 +21,7 @@ from lambdag.cli.commands import (
     apply_command,
     audit_command,
     explain_command,
+    rebalance_command,
     run_command,
     snapshot_command,
 )
@@ -69,6 +70,7 @@ def lambdag(
 
 app.command()(audit_command.audit)
 app.command()(explain_command.explain)
+app.command()(rebalance_command.rebalance)
 app.command()(snapshot_command.snapshot)
 app.command()(apply_command.apply)
 app.command()(run_command.run)

@@ -2,11 +2,16 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
 
 from lambdag.model.errors import BadInput
+
+
+def refuse_to_overwrite(flag: str, path: Path, inputs: Iterable[Path | None]) -> None:
+    if path.resolve() in (each.resolve() for each in inputs if each):
+        raise BadInput(f"{flag}: {path} is an input, and would be overwritten")
 
 
 @contextlib.contextmanager

@@ -38,8 +38,7 @@ def simulate(
     snapshot: Snapshot, config: Config, batch: int, progress: Progress = silent
 ) -> Simulation:
     server = SimulatedApiServer(snapshot, config)
-    waiting = [pod for pod in snapshot.pods if pod.needs_node]
-    waiting.sort(key=lambda pod: -server.scheduler.cluster.priorities.expected(pod).value)
+    waiting = server.waiting_in_order(snapshot.pods)
     for pods in batches(waiting, batch):
         progress(f"Simulating {config.default_profile}", len(server.placements), len(waiting))
         server.schedule(pods, batch)

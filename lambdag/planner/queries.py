@@ -3,23 +3,30 @@
 Only this module knows which of the scheduler's parts has the answer.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple, assert_never
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lambdag.filters.pod_filters import PodFilters
-from lambdag.kernels.jit import Ints
+from lambdag.kernels.jit import Floats, Ints
 from lambdag.model.gangs.pod_groups import PodGroup
 from lambdag.model.gangs.spec import GangId
+from lambdag.model.moves.plan import MovePlan
 from lambdag.model.pods.pod import NodeConstraints, Pod, SchedulingFailure
+from lambdag.model.prices import Prices
 from lambdag.planner import actions, holds
 from lambdag.planner.evictions import VictimGroup
 from lambdag.planner.gangs import progress
 from lambdag.planner.gangs.capacity import CapacityBound
+from lambdag.planner.moves import nodes
 from lambdag.planner.moves.protections.protections import Protections
-from lambdag.planner.moves.search.request import FoundMoves, MoveRequest
+from lambdag.planner.moves.replay import PlanRefused, replay
+from lambdag.planner.moves.search.freeing import spare_nodes
+from lambdag.planner.moves.search.request import FoundMoves
+from lambdag.planner.moves.search.request import MoveRequest as MoveRequest
+from lambdag.planner.moves.trial import MoveTrial
 from lambdag.planner.queue.queue import SubQueue
 from lambdag.planner.scheduler import Scheduler
 from lambdag.planner.steps import finish
@@ -145,6 +152,43 @@ def find_moves(
     """The best plan that the search finds. `now` is Unix time. It changes nothing."""
     protections = Protections(scheduler.cluster, now, assumes_opt_in=assumes_opt_in)
     return finish(scheduler.move_search.run(request, protections))
+
+
+def trial_for_moves(scheduler: Scheduler, now: float) -> MoveTrial:
+    """A trial for `try_plan`, as if every namespace had opted in. `now` is Unix time."""
+    protections = Protections(scheduler.cluster, now, assumes_opt_in=True)
+    return MoveTrial(scheduler.filters, scheduler.profiles, protections)
+
+
+def try_plan(trial: MoveTrial, plan: MovePlan, waiting: Mapping[str, Pod]) -> str | None:
+    """Make the plan's changes in the trial. Returns why it is refused, if it is."""
+    try:
+        finish(replay(trial, plan, waiting))
+    except PlanRefused as refusal:
+        return str(refusal)
+    return None
+
+
+def gpus_by_node(scheduler: Scheduler) -> tuple[Floats, Floats]:
+    """Its accelerators, and those of them that are allocated."""
+    return nodes.gpus(scheduler.cluster)
+
+
+def monthly_prices(scheduler: Scheduler, prices: Prices) -> Floats:
+    """By node."""
+    return nodes.monthly_prices(scheduler.cluster, prices)
+
+
+def is_empty(scheduler: Scheduler, node: str) -> bool:
+    """Whether it has no pod that would keep an autoscaler from removing it."""
+    return not nodes.in_the_way(
+        scheduler.cluster, "empty-nodes", scheduler.cluster.table.rows[node]
+    )
+
+
+def spare_gpu_nodes(trial: MoveTrial) -> list[str]:
+    names = trial.cluster.table.names
+    return [names[row] for row in np.flatnonzero(spare_nodes(trial)).tolist()]
 
 
 def filters_for(scheduler: Scheduler, pod: Pod) -> PodFilters:

@@ -1,4 +1,4 @@
-"""Audit, snapshot and explain against the real API server, with few rights."""
+"""Audit, snapshot, explain and rebalance against the real API server, with few rights."""
 
 import json
 import random
@@ -6,8 +6,10 @@ import random
 import yaml
 
 from lambdag.config.config import Config
+from lambdag.config.document import HEADER
 from lambdag.demo import workload
 from lambdag.inputs.live.cluster import read_cluster
+from lambdag.inputs.plan_file import load_plan
 from lambdag.kube.client.credentials import find_target
 from lambdag.offline.explain.explanation import explain
 from lambdag.sandbox.client import PODS
@@ -20,6 +22,7 @@ from tests.helpers import EXAMPLES, GPU, anti_affinity, error_line, eventually, 
 
 RBAC = "rbac.authorization.k8s.io"
 SECRET = "hunter2"
+READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
 
 
 def account(cluster, *objects_of_it, name="auditor"):
@@ -137,3 +140,28 @@ def test_explain_agrees_with_the_operator(cluster):
                 == stored["metadata"]["annotations"]["lambdag.io/reason"]
             )
     assert min(map(outcomes.count, ("Scheduled", "FailedScheduling"))) > 8
+
+
+def test_a_reader_makes_the_same_plan_live_and_from_a_snapshot(cluster, tmp_path):
+    cluster.create(*(node(name, SIZE | {GPU: 8}) for name in ("a", "b")))
+    template = pod("", {GPU: 4}, {"labels": {"app": "web"}})
+    owner = cluster.client.create(objects.workload("ReplicaSet", "web", template, replicas=2))
+    owned = template["metadata"] | objects.owned_by("ReplicaSet", "web", owner["metadata"]["uid"])
+    for name in ("a", "b"):
+        cluster.create(pod("", {GPU: 4}, owned | {"name": f"web-{name}"}, nodeName=name))
+        cluster.client.request("PATCH", f"{PODS}/web-{name}/status", {"status": READY})
+    cluster.create(pod("big", {GPU: 8}))
+    role = yaml.safe_load((EXAMPLES / "rights" / "reader.yaml").read_text())
+    access, config = account(cluster, *bound(role)), tmp_path / "config.yaml"
+    config.write_text(yaml.safe_dump(HEADER | {"rebalance": {"minPodAgeSeconds": 0}}))
+    eventually(lambda: lambdag("snapshot", access, "--file", tmp_path / "all.json").returncode == 0)
+
+    live, saved = (
+        as_json("rebalance", source, "--config", config, "--save", tmp_path / name)
+        for source, name in ((access, "live"), (tmp_path / "all.json", "saved"))
+    )
+    assert (live, len(live["moves"]), live["unseen"]) == (saved, 1, [])
+    plan, other = load_plan(tmp_path / "live"), load_plan(tmp_path / "saved")
+    system = cluster.client.request("GET", "/api/v1/namespaces/kube-system")["metadata"]["uid"]
+    assert (plan.cluster, other.cluster, plan.clearings) == (system, system, other.clearings)
+    assert plan.moves[0].uid == cluster.pod(plan.moves[0].pod.partition("/")[2])["metadata"]["uid"]

@@ -17,7 +17,11 @@ SCHEMA = json.loads((ROOT / "config.schema.json").read_text())
 SECTIONS = [each for page in PAGES for each in re.split(r"^##+ ", page.read_text(), flags=re.M)]
 COMMON_TO_SCORERS = ("name", "weight")
 # What the other YAML blocks start with.
-NOT_CONFIG = ("apiVersion: karpenter.sh/", "tolerations:")
+NOT_CONFIG = (
+    "apiVersion: karpenter.sh/",
+    "tolerations:",
+    "apiVersion: lambdag.io/v1\nkind: RebalancePlan",
+)
 CONFIGS = [
     text for page in PAGES for text in blocks(page, "yaml") if not text.startswith(NOT_CONFIG)
 ]

@@ -14,6 +14,7 @@ from lambdag.cli.commands.options import (
     Output,
     OutputOption,
     PathsArgument,
+    PricesOption,
 )
 from lambdag.model.errors import BadInput
 
@@ -23,12 +24,7 @@ def audit(
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a self-contained page.")
     ] = None,
-    prices: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", help="Your prices, by resource or instance type: YAML or CSV."
-        ),
-    ] = None,
+    prices: PricesOption = None,
     leaking: Annotated[
         int,
         typer.Option(min=0, max=100, metavar="POINTS", help="A wider gap in a node is leaking."),
@@ -58,10 +54,8 @@ def audit(
 
     if critical < leaking:
         raise BadInput(f"--critical {critical} is below --leaking {leaking}")
-    if html and html.resolve() in (
-        each.resolve() for each in [*(paths or ()), prices, config] if each
-    ):
-        raise BadInput(f"--html: {html} is an input, and would be overwritten")
+    if html:
+        files.refuse_to_overwrite("--html", html, [*(paths or ()), prices, config])
     settings, price_list, as_json = load_config(config), load_prices(prices), output is Output.JSON
     with files.replacing(html) if html else contextlib.nullcontext() as page:
         snapshot = inputs.read_snapshot(paths, kubeconfig, context, warns_of_unseen=as_json)

@@ -39,6 +39,10 @@ DataFormatOption = Annotated[DataFormat, typer.Option("--output", "-o", help="Th
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="A SchedulerConfig file.")
 ]
+PricesOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Your prices, by resource or instance type: YAML or CSV."),
+]
 KubeconfigOption = Annotated[
     Path | None,
     typer.Option(

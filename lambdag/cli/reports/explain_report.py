@@ -32,6 +32,8 @@ def print_text(found: report.Explanation) -> None:
     terminal.print_list(console, "Gang", _gang(found.gang) if found.gang else ())
     devices = [f"{d.claim} {d.request}: {d.driver}/{d.pool}/{d.device}" for d in found.devices]
     terminal.print_list(console, "Devices", devices)
+    if found.rebalance is not None and not found.rebalance.moves:  # Else they are the first advice.
+        terminal.print_list(console, "Moves", [found.rebalance.message])
     if found.preemption is not None:
         terminal.print_list(console, "Preemption", [found.preemption.message])
     terminal.print_list(console, "What would help", found.would_help)

@@ -37,6 +37,11 @@ class SimulatedApiServer:
         self.send(events.BoundPodsListed([pod for pod in snapshot.pods if pod.node_name], NOW))
         self.send(events.UnboundPodsListed([pod for pod in snapshot.pods if not pod.node_name]))
 
+    def waiting_in_order(self, pods: Iterable[Pod]) -> list[Pod]:
+        """Those that need a node, whatever their scheduler: by priority, and then as given."""
+        expected = self.scheduler.cluster.priorities.expected
+        return sorted((pod for pod in pods if pod.needs_node), key=lambda p: -expected(p).value)
+
     def schedule(self, pods: Iterable[Pod], batch: int) -> None:
         """Returns once the planner has nothing more to do, for these pods or for earlier ones."""
         for pod in pods:

@@ -34,6 +34,7 @@ class Attempt:
         self._results = queries.watch_scores(scheduler, pod.uid)
 
     def run(self) -> None:
+        self._results.clear()  # A search for moves may have scored the pod.
         plan = events.Plan(max(DEFAULT_BATCH, 2 * len(self.members)), skips_backoff=True)
         while self.failure is None and self.row is None:
             if not self.server.send(plan, replies=False):

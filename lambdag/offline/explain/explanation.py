@@ -1,6 +1,7 @@
 """Puts together why one pod is where it is."""
 
 import difflib
+import time
 from collections.abc import Iterator
 
 from lambdag.config.config import Config
@@ -14,6 +15,7 @@ from lambdag.model.values.text import counted
 from lambdag.offline.api_server.server import why_gated
 from lambdag.offline.explain import report, scores
 from lambdag.offline.explain.attempt import Attempt
+from lambdag.offline.explain.moves import moves_for
 from lambdag.offline.explain.remedies import gang_remedies, remedies
 from lambdag.offline.explain.unmet import UnmetConstraints
 from lambdag.planner import actions, queries
@@ -38,8 +40,12 @@ def explain(snapshot: Snapshot, config: Config, name: str, asked: str | None) ->
         unseen=blind_spots(snapshot.unseen),
     )
     own_lacks = _apply_filters(found, attempt, pod.node_name, asked)
+    may_lack_room = not (found.bound or pod.gates) and (pod.gang or not found.fitting_nodes)
+    moves = moves_for(attempt, time.time()) if may_lack_room else None
     attempt.run()
     _add_choice(found, attempt, pod, own_lacks)
+    if moves is not None and found.node is None:
+        _add_moves(found, moves)
     found.devices = list(_devices(snapshot, attempt, pod))
     found.gang = _gang(attempt, is_bound=found.bound)
     if found.asked is not None:
@@ -142,6 +148,14 @@ def _add_choice(
         today = f"it would go to {found.choice_today}" if found.choice_today else "it would wait"
         why = _why_not(found, report.Asked(pod.node_name, not own_lacks, own_lacks, ""), attempt)
         found.message = f"Placed anew, {today}: {found.message.rstrip('.')}. {why}"
+
+
+def _add_moves(found: report.Explanation, moves: report.Moves) -> None:
+    if moves.moves:
+        found.would_help.insert(0, moves.message)
+    # A missing claim or member is the search's reason too, and has been said.
+    if moves.moves or found.message.rstrip(".") not in moves.message:
+        found.rebalance = moves
 
 
 def _why_not(found: report.Explanation, asked: report.Asked, attempt: Attempt) -> str:

@@ -3,6 +3,7 @@
 import msgspec
 
 from lambdag.inputs.blind_spots import BlindSpot
+from lambdag.offline.rebalance.report import Move
 
 
 class _Part(msgspec.Struct, rename="camel", kw_only=True):
@@ -70,6 +71,15 @@ class Gang(_Part):
     placements: dict[str, str]
 
 
+class Moves(_Part):
+    """The moves that would let the pod in, or what is in their way."""
+
+    moves: list[Move]
+    placements: dict[str, str]  # Of the pod, or of its gang.
+    needs_opt_in: list[str]
+    message: str
+
+
 class Preemption(_Part):
     """Whom the pod would evict, or why nobody."""
 
@@ -114,6 +124,7 @@ class Explanation(_Part, kw_only=True):
     ranking: Ranking | None = None
     gang: Gang | None = None
     devices: list[Device] = []
+    rebalance: Moves | None = None
     preemption: Preemption | None = None
     asked: Asked | None = None
     notes: list[str] = []

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lambdag.filters.static import StaticFilterResult
-from lambdag.kernels.jit import Floats
+from lambdag.kernels.jit import Floats, Mask
 from lambdag.model.api import wire
 from lambdag.model.gangs.spec import MAX_SIZE
 from lambdag.model.pods.pod import NodeConstraints, Pod
@@ -17,7 +17,7 @@ from lambdag.planner.moves.search import obstacles
 from lambdag.planner.moves.search.ranking import PENALTY, Ranking
 from lambdag.planner.moves.search.relocation import MAX_DEPTH, ROUNDING, Bill, Relocation
 from lambdag.planner.moves.search.state import SearchState, Unit
-from lambdag.planner.moves.trial import WORK_PER_CHANGE, Change
+from lambdag.planner.moves.trial import WORK_PER_CHANGE, Change, MoveTrial
 from lambdag.planner.placement.place_pod import work_on_nodes
 from lambdag.planner.steps import Steps
 
@@ -51,6 +51,14 @@ class Outcome(NamedTuple):
     blocked: dict[int, str]
 
 
+def spare_nodes(trial: MoveTrial) -> Mask:
+    """The nodes on which a new pod of ours could have all GPUs."""
+    gpus, used = nodes.gpus(trial.cluster)
+    is_ours = trial.filters.static.results(_ANY_NODE) == StaticFilterResult.ELIGIBLE
+    is_spare: Mask = is_ours & (gpus > 0) & (used == 0) & trial.protections.fillable()
+    return is_spare
+
+
 class FreeingSearch:
     """Frees one node after another, and skips a failure. It never leaves a node half freed."""
 
@@ -60,14 +68,14 @@ class FreeingSearch:
         self._goal = state.request.goal
         cluster = state.cluster
         self._is_ours = state.trial.filters.static.results(_ANY_NODE) == StaticFilterResult.ELIGIBLE
-        gpus, used = nodes.gpus(cluster)
+        gpus, _ = nodes.gpus(cluster)
         if self._goal == "empty-nodes":
             self._gains = nodes.monthly_prices(cluster, state.request.prices)
             self._gains[self._gains <= 0] = ROUNDING  # A node with no price is worth emptying too.
         else:
             self._gains = (gpus > 0).astype(np.float64)
         self._is_free = np.zeros(len(gpus), np.bool_)  # Empty or spare to begin with.
-        self._is_spare = self._is_ours & (gpus > 0) & (used == 0) & state.protections.fillable()
+        self._is_spare = spare_nodes(state.trial)
         self._wanted = MAX_SIZE
         self.candidates: list[Candidate] = []
         self.clearings: dict[str, list[Change]] = {}  # By node.

@@ -1,0 +1,111 @@
+"""The flags of `lambdag rebalance`."""
+
+import contextlib
+import shlex
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lambdag.cli import files
+from lambdag.cli.commands.options import (
+    ConfigOption,
+    ContextOption,
+    KubeconfigOption,
+    Output,
+    OutputOption,
+    PathsArgument,
+    PricesOption,
+)
+from lambdag.model.errors import BadInput
+from lambdag.model.moves.plan import Goal
+
+
+def rebalance(
+    paths: PathsArgument = None,
+    goal: Annotated[
+        Goal,
+        typer.Option(
+            metavar="GOAL",
+            help="pending: room for waiting pods and gangs. empty-nodes: nodes for an autoscaler"
+            " to remove. spare-gpu-nodes: whole GPU nodes kept free.",
+        ),
+    ] = "pending",
+    count: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="How many nodes, for the goal spare-gpu-nodes."),
+    ] = None,
+    max_moves: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Move no more pods than this.")
+    ] = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the plan, for `lambdag apply`.")
+    ] = None,
+    prices: PricesOption = None,
+    shows_all: Annotated[
+        bool, typer.Option("--all", help="List every move, node and reason, not just the first.")
+    ] = False,
+    output: OutputOption = Output.TEXT,
+    config: ConfigOption = None,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
+) -> None:
+    """Find the few moves of running pods that let much more fit. It only reads."""
+    from lambdag.cli import progress, terminal
+    from lambdag.cli.commands import inputs
+    from lambdag.cli.reports import rebalance_report
+    from lambdag.inputs.config_file import load_config
+    from lambdag.inputs.plan_file import dump_plan
+    from lambdag.offline.audit.prices.price_file import load_prices
+    from lambdag.offline.rebalance import planning
+
+    if goal == "spare-gpu-nodes" and count is None:
+        raise BadInput("--goal spare-gpu-nodes needs --count N")
+    if goal != "spare-gpu-nodes" and count is not None:
+        raise BadInput("--count needs --goal spare-gpu-nodes")
+    if save:
+        _check_target(save, paths or (), [prices, config, kubeconfig])
+    settings, as_json = load_config(config), output is Output.JSON
+    wish = planning.Wish(goal, count or 1, max_moves, load_prices(prices))
+    with files.replacing(save) if save else contextlib.nullcontext() as file:
+        snapshot = inputs.read_snapshot(paths, kubeconfig, context, warns_of_unseen=as_json)
+        with progress.shown() as shown:
+            found, plan = planning.rebalance(snapshot, settings, wish, time.time(), shown)
+        if file is not None:  # Even with no moves, or an earlier plan would stay to be applied.
+            file.write(dump_plan(plan))
+    if as_json:
+        terminal.print_json(found)
+    else:
+        access = {"--kubeconfig": kubeconfig, "--context": context}
+        # A pod that was written by hand has no uid, so no cluster would accept its move.
+        is_real = all(move.uid != move.pod for move in plan.moves)
+        if save and is_real and not found.other_schedulers:
+            purpose, command = "carry out the plan", _command("apply", [save], access)
+        else:
+            purpose = "save a plan for the live cluster"
+            flags = {"--goal": None if goal == "pending" else goal, "--count": count}
+            rest = {"--max-moves": max_moves, "--prices": prices, "--config": config, **access}
+            command = _command("rebalance", (), {**flags, **rest, "--save": save or "plan.yaml"})
+        then = rebalance_report.NextStep(purpose, command)
+        rebalance_report.print_text(found, wish, then, shows_all=shows_all)
+    if save:
+        terminal.say(f"Wrote {save}")
+
+
+def _check_target(save: Path, paths: Sequence[Path], others: Sequence[Path | None]) -> None:
+    from lambdag.inputs.files import documents
+    from lambdag.inputs.plan_file import load_plan
+
+    if save == documents.STDIN:
+        raise BadInput("--save: name a file; the report goes to standard output")
+    with contextlib.suppress(BadInput):
+        if save.is_file() and load_plan(save):  # An earlier one can lie in a folder that is read.
+            return
+    files.refuse_to_overwrite("--save", save, [*documents.list_files(paths), *others])
+
+
+def _command(name: str, arguments: Sequence[Path], flags: Mapping[str, object]) -> str:
+    given = (each for flag, value in flags.items() if value is not None for each in (flag, value))
+    return shlex.join(map(str, ("lambdag", name, *arguments, *given)))
