@@ -143,7 +143,7 @@ def test_explain_agrees_with_the_operator(cluster):
 
 
 def test_a_reader_makes_the_same_plan_live_and_from_a_snapshot(cluster, tmp_path):
-    cluster.create(*(node(name, SIZE | {GPU: 8}) for name in ("a", "b")))
+    cluster.create(*(node(name, SIZE | {GPU: n}) for name, n in (("a", 8), ("b", 8), ("c", 4))))
     template = pod("", {GPU: 4}, {"labels": {"app": "web"}})
     owner = cluster.client.create(objects.workload("ReplicaSet", "web", template, replicas=2))
     owned = template["metadata"] | objects.owned_by("ReplicaSet", "web", owner["metadata"]["uid"])
