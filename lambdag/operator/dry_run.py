@@ -133,7 +133,12 @@ class DryRun:
                 pass  # These are the business of the pod's own scheduler.
             case actions.FinishEviction() | actions.CancelEviction():
                 pass  # The scheduler that wrote the marks sees to them.
-            case actions.Evict() | actions.WriteProgress() | actions.SetMoveTaint():
+            case (
+                actions.Evict()
+                | actions.WriteProgress()
+                | actions.WriteHistory()
+                | actions.SetMoveTaint()
+            ):
                 pass  # They follow only `MovesAllowed`, which a dry run never sends.
             case _:
                 assert_never(action)

@@ -6,6 +6,7 @@ import msgspec
 
 from lambdag.model.dra.claims import DeviceChoice, ResourceClaim
 from lambdag.model.gangs.spec import GangId
+from lambdag.model.moves.history import MoveHistory
 from lambdag.model.moves.plan import MovePlan
 from lambdag.model.moves.progress import Progress
 from lambdag.model.pods.eviction_mark import EvictionMark
@@ -162,6 +163,13 @@ class WriteProgress(msgspec.Struct, frozen=True):
     is_new: bool = False
 
 
+class WriteHistory(msgspec.Struct, frozen=True):
+    """Store the history of moves, and answer with `HistoryWritten`. One write is in flight."""
+
+    history: MoveHistory
+    warning: str = ""  # For an Event on the journal, once this is stored.
+
+
 class SetMoveTaint(msgspec.Struct, frozen=True):
     """Give a node the NoSchedule taint `taints.MOVE_KEY` with this value, or with None remove it.
 
@@ -187,5 +195,6 @@ Action = (
     | CancelEviction
     | Evict
     | WriteProgress
+    | WriteHistory
     | SetMoveTaint
 )

@@ -16,6 +16,7 @@ from lambdag.planner.binding.prebind_results import PreBindResults
 from lambdag.planner.gangs.scheduler import GangScheduler
 from lambdag.planner.gangs.stale import StaleGangEviction
 from lambdag.planner.gangs.unschedulable import UnschedulableGangs
+from lambdag.planner.moves.automatic.automatic import AutomaticMoves
 from lambdag.planner.placement.batch import BatchScheduler
 from lambdag.planner.placement.overtaking import Overtaking
 from lambdag.planner.preemption.preemption import Preemption
@@ -26,6 +27,7 @@ from lambdag.planner.steps import Budget, Steps, finish
 from lambdag.planner.warnings import DevicePoolWarnings, HyperNodeWarnings, of_priority_classes
 
 _OVERTAKING_SHARE = 0.25
+_MOVES_SHARE = 0.5
 # Scheduling goes on after this many passes over the waiting list, even if changes keep coming.
 _PASSES_AMID_CHANGES = 3
 _WORK_PER_NOMINEE = 30
@@ -50,6 +52,7 @@ class SchedulingCycle:
     hypernode_warnings: HyperNodeWarnings
     pool_warnings: DevicePoolWarnings
     repeats: Repeats
+    automatic: AutomaticMoves
     _had_nodes: bool = False
     # What the waiting list has yet to hear of. It hears nothing while an attempt is suspended.
     _unheard: Changed = field(default_factory=lambda: Changed(set(), set()))
@@ -83,7 +86,9 @@ class SchedulingCycle:
             # 6. Report broken HyperNodes and device pools, and PodGroups whose class is ignored.
             self._planned += self.hypernode_warnings.review(now) + self.pool_warnings.review()
             self._planned += of_priority_classes(self.cluster, self.queue)
-            # 7. Filter, score and assume, in order of priority. What fits nowhere may preempt.
+            # 7. Search for automatic moves. Then filter, score and assume, in order of priority.
+            # What fits nowhere waits for that search, and then may preempt.
+            self._planned += self.automatic.go_on(Budget(plan.work * _MOVES_SHARE), now)
             self._schedule(plan)
         self._is_behind = self._has_unfinished_work() or self.queue.size(SubQueue.ACTIVE) > 0
         # 8. Evict the gangs that have stayed below their minimum for too long.
@@ -96,7 +101,7 @@ class SchedulingCycle:
         if self.cluster.changes or any(self._unheard) or self._has_unfinished_work():
             return -math.inf
         of_pods = self.queue, self.cache, self.cache.daemons, self.cache.evictions, self.repeats
-        others = self.unschedulable_gangs, self.stale_gangs, self.hypernode_warnings
+        others = self.unschedulable_gangs, self.stale_gangs, self.hypernode_warnings, self.automatic
         return min(each.next_deadline() for each in (*of_pods, *others))
 
     def end_attempt(self) -> None:

@@ -12,11 +12,12 @@ from lambdag.config.config import Config
 from lambdag.kernels.jit import Mask
 from lambdag.model.api.kind import ObjectKind
 from lambdag.model.dra.claims import ResourceClaim
+from lambdag.model.moves.history import MoveHistory
 from lambdag.model.moves.plan import MovePlan
 from lambdag.model.moves.progress import Progress
 from lambdag.model.node import Node
 from lambdag.model.pods.pod import Pod
-from lambdag.planner.actions import ClaimDevices, ClaimVolumes, Evict, WriteProgress
+from lambdag.planner.actions import ClaimDevices, ClaimVolumes, Evict, WriteHistory, WriteProgress
 
 
 class NodeSeen(msgspec.Struct, frozen=True):
@@ -213,6 +214,19 @@ class ProgressWritten(msgspec.Struct, frozen=True):
     error: str | None = None
 
 
+class HistoryRead(msgspec.Struct, frozen=True):
+    """The stored history of moves. Send it once, before any `PlanSubmitted` or `MovesAllowed`."""
+
+    history: MoveHistory
+
+
+class HistoryWritten(msgspec.Struct, frozen=True):
+    """The outcome of a `WriteHistory`. After an error the planner asks again, in a while."""
+
+    write: WriteHistory
+    error: str | None = None
+
+
 class Reconfigured(msgspec.Struct, frozen=True):
     """A new config, for the pods not yet assumed. The scheduler's name must be the same."""
 
@@ -268,6 +282,8 @@ Event = (
     | PlanCancelled
     | EvictionAnswered
     | ProgressWritten
+    | HistoryRead
+    | HistoryWritten
     | Reconfigured
     | DeviceKernels
     | Sync

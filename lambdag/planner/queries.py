@@ -188,7 +188,13 @@ def is_empty(scheduler: Scheduler, node: str) -> bool:
 
 def spare_gpu_nodes(trial: MoveTrial) -> list[str]:
     names = trial.cluster.table.names
-    return [names[row] for row in np.flatnonzero(spare_nodes(trial)).tolist()]
+    is_spare = spare_nodes(trial.filters, trial.protections)
+    return [names[row] for row in np.flatnonzero(is_spare).tolist()]
+
+
+def automatic_moves_are_off(scheduler: Scheduler) -> bool:
+    """Whether too many automatic plans in a row have failed."""
+    return scheduler.automatic.budgets.are_switched_off
 
 
 def filters_for(scheduler: Scheduler, pod: Pod) -> PodFilters:

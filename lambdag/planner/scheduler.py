@@ -22,6 +22,8 @@ from lambdag.planner.daemons import DaemonReservations
 from lambdag.planner.gangs.scheduler import GangScheduler
 from lambdag.planner.gangs.stale import StaleGangEviction
 from lambdag.planner.gangs.unschedulable import UnschedulableGangs
+from lambdag.planner.moves.automatic.automatic import AutomaticMoves
+from lambdag.planner.moves.automatic.pending import PendingPods
 from lambdag.planner.moves.running.runner import PlanRunner
 from lambdag.planner.moves.search.search import MoveSearch
 from lambdag.planner.nodes import NodeEvents
@@ -67,6 +69,11 @@ class Scheduler:
         self._nodes = NodeEvents(cluster, daemons)
         self._claims = PreBindResults(cluster, cache, binding)
         self._repeats = repeats = Repeats(cluster, queue)
+        self.moves = PlanRunner()
+        pending = PendingPods(queue, preemption, unschedulable, gangs)
+        self.automatic = automatic = AutomaticMoves(
+            filters, queue, gangs, pending, self.move_search, self.moves
+        )
         self._failures = failures = FailureHandler(
             cluster,
             filters,
@@ -77,8 +84,8 @@ class Scheduler:
             binding,
             unschedulable,
             repeats,
+            automatic.puts_off,
         )
-        self.moves = PlanRunner()
         self._cycle = SchedulingCycle(
             cluster,
             queue,
@@ -87,7 +94,16 @@ class Scheduler:
             gangs,
             BatchScheduler(filters, profiles, queue, placer, binding, preemption, failures),
             GangScheduler(
-                filters, profiles, queue, nominator, placer, binding, preemption, gangs, repeats
+                filters,
+                profiles,
+                queue,
+                nominator,
+                placer,
+                binding,
+                preemption,
+                gangs,
+                repeats,
+                automatic.puts_off,
             ),
             Overtaking(filters, profiles, queue, placer, binding),
             preemption,
@@ -97,11 +113,14 @@ class Scheduler:
             HyperNodeWarnings(cluster),
             DevicePoolWarnings(cluster),
             repeats,
+            automatic,
         )
 
     def handle(self, event: events.Event, now: float) -> Sequence[actions.Action]:
         if self._avoids_collisions:
             self.cache.prebind.collisions.follow(event, now)
+        if self.cluster.config.rebalance.automatic:
+            self.automatic.follow(event, now)
         planned = self._apply(event, now)
         if self._avoids_collisions:
             self._provisioning.follow(event)
@@ -166,6 +185,8 @@ class Scheduler:
                 | events.ProgressWritten()
             ):
                 self.moves.handle(event, now)
+            case events.HistoryRead() | events.HistoryWritten():
+                self.automatic.see_history(event, now)
             case events.NodeSeen(node):
                 return self._nodes.see(node, is_new=True)
             case events.NodeGone(name):
@@ -183,7 +204,7 @@ class Scheduler:
             case events.DeviceKernels(are_ready):
                 self.cluster.inventory.has_kernels = are_ready
             case events.Reconfigured(config):
-                return self._reconfigure(config)
+                return self._reconfigure(config, now)
             case _:
                 assert_never(event)
         return ()
@@ -195,12 +216,13 @@ class Scheduler:
     def is_assumed(self, uid: str) -> bool:
         return uid in self.cache.assumed
 
-    def _reconfigure(self, config: Config) -> list[actions.Action]:
+    def _reconfigure(self, config: Config, now: float) -> list[actions.Action]:
         self._cycle.end_attempt()
         cluster, before = self.cluster, self.cluster.config
         cluster.reconfigure(config, waiting=(each.pod for each in self.queue.entries.values()))
         self.profiles.reconfigure()
         self.unschedulable_gangs.reconfigure()
+        self.automatic.reconfigure(now)
         if config.pool != before.pool:
             self.filters.reconfigure()
             for uid in self.queue.parked():

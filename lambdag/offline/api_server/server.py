@@ -94,7 +94,12 @@ class SimulatedApiServer:
                 pass  # They matter only after a timeout, and no time passes.
             case actions.FinishEviction() | actions.CancelEviction():
                 pass  # Pods that must go count as leaving, and do once a preemptor waits for them.
-            case actions.Evict() | actions.WriteProgress() | actions.SetMoveTaint():
+            case (
+                actions.Evict()
+                | actions.WriteProgress()
+                | actions.WriteHistory()
+                | actions.SetMoveTaint()
+            ):
                 pass  # They follow only `MovesAllowed`, which is never sent.
             case _:
                 assert_never(action)

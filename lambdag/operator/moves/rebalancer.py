@@ -14,11 +14,12 @@ from lambdag.kube.watch import kinds, listing
 from lambdag.kube.watch.informer import Informer
 from lambdag.kube.writes import event_writes
 from lambdag.operator import waiting
+from lambdag.operator.moves.history_keeper import HistoryKeeper
 from lambdag.operator.moves.offers import Offer
 from lambdag.operator.moves.plan_keeper import PlanKeeper
 from lambdag.operator.moves.webhook_check import WebhookCheck
 from lambdag.operator.status.move_metrics import MoveMetrics
-from lambdag.planner import actions, events
+from lambdag.planner import actions, events, queries
 from lambdag.planner.scheduler import Scheduler
 
 log = structlog.get_logger()
@@ -48,6 +49,7 @@ class Rebalancer:
         self._until_open = until_open
         self._report = report
         self._keeper = PlanKeeper(api, address, metrics, report, record)
+        self._history = HistoryKeeper(api, address, report, record)
         self._offer: Offer | None = None  # None without the rights to the journal.
         self._changed = asyncio.Event()
         self._cluster_uid: str | None = None  # None until moves have been allowed.
@@ -75,6 +77,10 @@ class Rebalancer:
         await self._keeper.write_progress(write)
         if write.is_new or write.progress.has_ended:
             self._changed.set()
+
+    async def write_history(self, write: actions.WriteHistory) -> None:
+        await self._until_open()
+        await self._history.write(write)
 
     async def check_webhook(self) -> None:
         """Tells the planner whether the webhook is serving, and the time."""
@@ -129,6 +135,7 @@ class Rebalancer:
         lacks = await self._missing_rights()
         self._note_lack(lacks or ("" if found else f"ConfigMap {address}"))
         if not (lacks or self.has_allowed_moves):
+            await self._history.read()
             await self._keeper.resume()
             await self._allow_moves()
 
@@ -137,6 +144,7 @@ class Rebalancer:
         self._note_lack(await self._missing_rights())
         if self._lacks:
             return f"the leader lacks {self._lacks}; {_REMEDY}"
+        await self._history.read()
         await self._allow_moves()
         return ""
 
@@ -160,7 +168,8 @@ class Rebalancer:
         self._logged_lack = matters
 
     def _automatic_is_off(self) -> bool:
-        return bool(self._scheduler.cluster.config.rebalance.automatic and self._lacks)
+        is_off = self._lacks or queries.automatic_moves_are_off(self._scheduler)
+        return bool(self._scheduler.cluster.config.rebalance.automatic and is_off)
 
     async def _patiently(self, work: Callable[[], Awaitable[None]]) -> None:
         """Scheduling goes on whatever becomes of the journal, so a failure only waits its turn."""

@@ -47,6 +47,8 @@ class JournalWriter(Protocol):
 
     async def write_progress(self, write: actions.WriteProgress) -> None: ...
 
+    async def write_history(self, write: actions.WriteHistory) -> None: ...
+
     async def check_webhook(self) -> None: ...
 
 
@@ -120,6 +122,8 @@ class Applier:
                     self._start(partial(self._evict_for_move, action))
                 case actions.WriteProgress():
                     self._start(partial(self._write_progress, action))
+                case actions.WriteHistory():
+                    self._start(partial(self._journal.write_history, action))
                 case actions.SetMoveTaint():
                     self._start(partial(self._tainter.set, action))
                 case _:

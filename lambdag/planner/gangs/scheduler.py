@@ -28,7 +28,7 @@ from lambdag.planner.gangs.preempting import eviction
 from lambdag.planner.gangs.search import DomainSearch
 from lambdag.planner.gangs.sub_gangs import GangTree, SubGang
 from lambdag.planner.gangs.unschedulable import GangFailure, UnschedulableGangs
-from lambdag.planner.placement.failures import give_up_on_stuck_pods
+from lambdag.planner.placement.failures import AwaitsMoves, give_up_on_stuck_pods
 from lambdag.planner.placement.place_pod import PodPlacer
 from lambdag.planner.preemption.nominator import Nominator
 from lambdag.planner.preemption.preemption import Preemption
@@ -58,6 +58,7 @@ class GangScheduler:
     preemption: Preemption
     unschedulable: UnschedulableGangs
     repeats: Repeats
+    awaits_moves: AwaitsMoves
 
     def schedule(
         self, gang: GangId, attempt: Attempt, now: float, *, may_wait: bool
@@ -263,6 +264,12 @@ class GangScheduler:
             for queued in members:
                 self.nominator.end(queued.pod.uid)
                 yield 1
+            if self.awaits_moves(members, attempt.now):
+                attempt.is_decided = True
+                self.unschedulable.add(gang, failure, now)
+                for queued in members:  # With no status yet, or an autoscaler would buy nodes.
+                    self.queue.park(queued)
+                return []
             searches = self._may_search(needed)
             lacked = self._lacks(gang, needed) if searches else 0
             found = (yield from self._find_victims(gang, attempt, needed)) if searches else None

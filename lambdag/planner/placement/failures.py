@@ -1,5 +1,6 @@
 """What becomes of a lone pod that fits nowhere: it preempts, or is told why it waits."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from lambdag.claims.dra import resource_claims
@@ -21,12 +22,14 @@ from lambdag.planner.repeats import Repeats
 from lambdag.planner.steps import Steps
 from lambdag.scoring.profiles import Profiles
 
-_SECONDS_FOR_TERMINATING_PODS = 300
+SECONDS_FOR_TERMINATING_PODS = 300
+# Whether a pod, or a gang's members, must wait for a search for moves. That search wakes them.
+AwaitsMoves = Callable[[Sequence[QueuedPod], float], bool]
 
 
 def give_up_on_stuck_pods(preemption: Preemption, queued: QueuedPod, now: float) -> None:
     """A pod that was terminating already is the cheapest victim, but it may never end."""
-    if now >= queued.nominated_at + _SECONDS_FOR_TERMINATING_PODS:
+    if now >= queued.nominated_at + SECONDS_FOR_TERMINATING_PODS:
         queued.failed_nodes |= preemption.end_if_stuck(queued.pod.uid)
 
 
@@ -43,6 +46,7 @@ class FailureHandler:
     binding: BindingCycle
     unschedulable: UnschedulablePods
     repeats: Repeats
+    awaits_moves: AwaitsMoves
 
     def handle(
         self, queued: QueuedPod, pod_filters: PodFilters, now: float, attempt: Attempt | None = None
@@ -54,6 +58,12 @@ class FailureHandler:
         if not self.preemption.is_waiting(pod_filters):
             # Devices from an earlier attempt pin it. Without them it may need no victim.
             is_free = not resource_claims.releasable(self.cluster, pod)
+            if is_free and not pod_filters.cause and self.awaits_moves([queued], now):
+                # With no status yet, or an autoscaler would buy a node for it.
+                self.nominator.end(pod.uid)
+                self.queue.park(queued)
+                self.unschedulable.add(pod_filters, is_put_off=True)
+                return []
             searches = is_free and self.preemption.search.may_search(pod) and not pod_filters.cause
             found = (yield from self._find_victims(queued)) if is_free else None
             if attempt is not None and attempt.was_suspended:

@@ -33,17 +33,23 @@ class UnschedulablePods:
             ATTEMPT_READS, resource_claims=lambda pod: pod.resource_claims and claims(pod)
         )
 
-    def add(self, pod_filters: PodFilters, *, is_apart: bool) -> None:
-        """`is_apart` if it waits for a reason that its equals do not share."""
+    def add(
+        self, pod_filters: PodFilters, *, is_apart: bool = False, is_put_off: bool = False
+    ) -> None:
+        """`is_apart` if it waits for a reason that its equals do not share.
+
+        `is_put_off` if it has not searched for victims, so that it cannot answer for those that do.
+        """
         pod = pod_filters.pod
-        key = self._key_of[pod.uid] = pod.uid if is_apart else self._key(pod)
+        key = pod.uid if is_apart else self.key_of(pod)
+        key = self._key_of[pod.uid] = (key,) if is_put_off else key
         if key not in self._waiters:
             self._waiters[key] = self._new_waiter(pod_filters)
         self._waiters[key].pods[pod.uid] = pod
 
     def has_equal(self, pod: Pod) -> bool:
         """Whether a pod with the same signature is waiting."""
-        return self._key(pod) in self._waiters
+        return self.key_of(pod) in self._waiters
 
     def discard(self, uid: str) -> None:
         if (key := self._key_of.pop(uid, None)) is not None:
@@ -51,7 +57,8 @@ class UnschedulablePods:
             if not self._waiters[key].pods:
                 self._waiting_list.remove(self._waiters.pop(key))
 
-    def _key(self, pod: Pod) -> Hashable:
+    def key_of(self, pod: Pod) -> Hashable:
+        """Equal for pods that one attempt answers for."""
         # A nominee has its own reservation, and a pod may be the owner of its ephemeral claim.
         is_apart = pod.pvcs or self._preemption.is_nominee(pod.uid)
         return pod.uid if is_apart else self._signature(pod)

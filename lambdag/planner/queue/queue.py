@@ -54,6 +54,7 @@ class QueuedPod:
     nominated_at: float = math.inf
     restarts: int = 0  # Of its gang's search for victims, in a row.
     has_yielded: bool = False  # Its last attempt was cancelled for a more important pod.
+    has_tried_moves: bool = False  # They did not help, so its next failure is not put off.
     sub_queue: SubQueue | None = None
     ticket: int = -1  # Heap items with another ticket are stale.
 

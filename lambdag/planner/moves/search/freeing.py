@@ -7,17 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lambdag.filters.pod_filters import Filters
 from lambdag.filters.static import StaticFilterResult
 from lambdag.kernels.jit import Floats, Mask
 from lambdag.model.api import wire
 from lambdag.model.gangs.spec import MAX_SIZE
 from lambdag.model.pods.pod import NodeConstraints, Pod
 from lambdag.planner.moves import nodes
+from lambdag.planner.moves.protections.protections import Protections
 from lambdag.planner.moves.search import obstacles
 from lambdag.planner.moves.search.ranking import PENALTY, Ranking
 from lambdag.planner.moves.search.relocation import MAX_DEPTH, ROUNDING, Bill, Relocation
 from lambdag.planner.moves.search.state import SearchState, Unit
-from lambdag.planner.moves.trial import WORK_PER_CHANGE, Change, MoveTrial
+from lambdag.planner.moves.trial import WORK_PER_CHANGE, Change
 from lambdag.planner.placement.place_pod import work_on_nodes
 from lambdag.planner.steps import Steps
 
@@ -51,11 +53,11 @@ class Outcome(NamedTuple):
     blocked: dict[int, str]
 
 
-def spare_nodes(trial: MoveTrial) -> Mask:
+def spare_nodes(filters: Filters, protections: Protections) -> Mask:
     """The nodes on which a new pod of ours could have all GPUs."""
-    gpus, used = nodes.gpus(trial.cluster)
-    is_ours = trial.filters.static.results(_ANY_NODE) == StaticFilterResult.ELIGIBLE
-    is_spare: Mask = is_ours & (gpus > 0) & (used == 0) & trial.protections.fillable()
+    gpus, used = nodes.gpus(filters.cluster)
+    is_ours = filters.static.results(_ANY_NODE) == StaticFilterResult.ELIGIBLE
+    is_spare: Mask = is_ours & (gpus > 0) & (used == 0) & protections.fillable()
     return is_spare
 
 
@@ -75,7 +77,7 @@ class FreeingSearch:
         else:
             self._gains = (gpus > 0).astype(np.float64)
         self._is_free = np.zeros(len(gpus), np.bool_)  # Empty or spare to begin with.
-        self._is_spare = spare_nodes(state.trial)
+        self._is_spare = spare_nodes(state.trial.filters, state.protections)
         self._wanted = MAX_SIZE
         self.candidates: list[Candidate] = []
         self.clearings: dict[str, list[Change]] = {}  # By node.

@@ -1,0 +1,1 @@
+"""The goals that the operator pursues by itself, within budgets."""
