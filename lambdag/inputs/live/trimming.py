@@ -10,21 +10,14 @@ from lambdag.inputs.controllers.volume_claims import DEFAULT_MARKS
 from lambdag.model.api import wire
 from lambdag.model.api.fields import CONSTRAINTS
 from lambdag.model.gangs import jobs, membership
-from lambdag.model.pods import eviction_mark, pod, unsupported
+from lambdag.model.pods import eviction_mark, mark_keys, pod, unsupported
 from lambdag.model.storage import storage
 
+# Other annotations can hold secrets.
 _ANNOTATIONS = (
     *(*membership.ANNOTATIONS, *unsupported.GANG_ANNOTATIONS, *storage.ANNOTATIONS, *DEFAULT_MARKS),
+    *mark_keys.OF_OTHER_PROJECTS,
     pod.MIRROR_POD,
-)
-# These say whether a pod may be moved, or a node emptied. Other annotations can hold secrets.
-_DISRUPTION_MARKS = (
-    "cluster-autoscaler.kubernetes.io/safe-to-evict",
-    "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes",
-    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
-    "descheduler.alpha.kubernetes.io/prefer-no-eviction",
-    "karpenter.sh/do-not-disrupt",
-    "scheduling.koordinator.sh/eviction-cost",
 )
 # A driver's parameters can be secret, and a version says nothing once the cluster has moved on.
 _LEFT_OUT = ("config", "resourceVersion")
@@ -46,7 +39,7 @@ class Trimmer:
 
     def __init__(self, config: Config) -> None:
         declared = (key for d in config.dimensions for key in (d.pod_annotation, d.node_annotation))
-        self._annotations = {*_ANNOTATIONS, *_DISRUPTION_MARKS, *declared}
+        self._annotations = {*_ANNOTATIONS, *declared}
 
     def trimmed(self, manifest: dict[str, Any], wire_type: type[wire.Object]) -> dict[str, Any]:
         kept: dict[str, Any] = self._walk(manifest, _type_of(wire_type))

@@ -144,7 +144,7 @@ class Port(Fields):
     protocol: str = ""
 
 
-class Container(Fields):
+class Container(Fields, omit_defaults=True):
     name: str = ""
     image: str = ""
     resources: Requirements = msgspec.field(default_factory=Requirements)
@@ -230,7 +230,7 @@ class EmptyDirSource(Fields):
     medium: str = ""
 
 
-class Volume(DiskSources):
+class Volume(DiskSources, omit_defaults=True):
     name: str = ""
     host_path: HostPathSource | None = None
     empty_dir: EmptyDirSource | None = None
@@ -243,7 +243,7 @@ class PodClaim(Named):
     resource_claim_template_name: str | None = None
 
 
-class PodSpec(Fields):
+class PodSpec(Fields, omit_defaults=True):
     containers: list[Container] = []
     init_containers: list[Container] = []
     resources: Requirements | None = None

@@ -1,9 +1,9 @@
 """The volumes whose data a pod leaves behind when it is evicted."""
 
 from lambdag.model.api import wire
+from lambdag.model.pods.mark_keys import EXPENDABLE_VOLUMES
 from lambdag.model.values.sharing import shared
 
-EXPENDABLE_KEY = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 UNRECORDED = ("",)  # For a pod whose snapshot does not say of what kinds its volumes are.
 _TOKEN_PREFIX = "kube-api-access-"
 
@@ -33,4 +33,5 @@ def _is_local(volume: wire.Volume) -> bool:
 
 
 def _expendable(pod: wire.Pod) -> set[str]:
-    return {name.strip() for name in pod.metadata.annotations.get(EXPENDABLE_KEY, "").split(",")}
+    listed = pod.metadata.annotations.get(EXPENDABLE_VOLUMES, "")
+    return {name.strip() for name in listed.split(",")}

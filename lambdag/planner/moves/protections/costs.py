@@ -3,11 +3,10 @@
 from lambdag.claims.dra import resource_claims
 from lambdag.cluster.state import Cluster
 from lambdag.model.dra.devices import accelerator_name
+from lambdag.model.pods.mark_keys import CHECKPOINTED_AT
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import times
 from lambdag.planner.moves.protections import marks
-
-CHECKPOINTED_AT = "lambdag.io/checkpointed-at"
 
 
 def gpu_hours_lost(cluster: Cluster, pod: Pod, now: float) -> float:

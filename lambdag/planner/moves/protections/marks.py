@@ -4,22 +4,22 @@ import re
 
 from lambdag.model.api.wire import Taint
 from lambdag.model.node import Node
+from lambdag.model.pods.mark_keys import (
+    DELETION_COST,
+    DO_NOT_DISRUPT,
+    EVICTION_COST,
+    MOVABLE,
+    PREFER_NO_EVICTION,
+    SAFE_TO_EVICT,
+    SCALE_DOWN_DISABLED,
+)
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import times
 
-MOVABLE = "lambdag.io/movable"
-_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-_PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
-_EVICTION_COST = "scheduling.koordinator.sh/eviction-cost"
-_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
-_ON_PODS = frozenset(
-    [MOVABLE, _SAFE_TO_EVICT, _PREFER_NO_EVICTION, _EVICTION_COST, _DO_NOT_DISRUPT]
-)
+_ON_PODS = frozenset([MOVABLE, SAFE_TO_EVICT, PREFER_NO_EVICTION, EVICTION_COST, DO_NOT_DISRUPT])
 _PREEMPTIBILITY = "kai.scheduler/preemptibility"  # A label.
-_DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _INT32 = re.compile(r"-?[0-9]{1,10}")
 
-_SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 _AUTOSCALER_TAINTS = (
     "DeletionCandidateOfClusterAutoscaler",
     "ToBeDeletedByClusterAutoscaler",
@@ -37,21 +37,21 @@ def why_pod_stays(pod: Pod, now: float) -> str | None:
         return None
     forbids = {
         MOVABLE: marks.get(MOVABLE, "true") != "true",
-        _SAFE_TO_EVICT: marks.get(_SAFE_TO_EVICT, "true") != "true",
-        _PREFER_NO_EVICTION: _PREFER_NO_EVICTION in marks,
-        _EVICTION_COST: marks.get(_EVICTION_COST) == str(2**31 - 1),
-        _DO_NOT_DISRUPT: _DO_NOT_DISRUPT in marks and not _has_lapsed(pod, now),
+        SAFE_TO_EVICT: marks.get(SAFE_TO_EVICT, "true") != "true",
+        PREFER_NO_EVICTION: PREFER_NO_EVICTION in marks,
+        EVICTION_COST: marks.get(EVICTION_COST) == str(2**31 - 1),
+        DO_NOT_DISRUPT: DO_NOT_DISRUPT in marks and not _has_lapsed(pod, now),
     }
     return next((_quoted(key, marks[key]) for key, applies in forbids.items() if applies), None)
 
 
 def is_movable(pod: Pod) -> bool:
     """Whether its author accepts what a move costs such a pod."""
-    return "true" in (pod.annotations.get(MOVABLE), pod.annotations.get(_SAFE_TO_EVICT))
+    return "true" in (pod.annotations.get(MOVABLE), pod.annotations.get(SAFE_TO_EVICT))
 
 
 def deletion_cost(pod: Pod) -> int:
-    text = pod.annotations.get(_DELETION_COST)
+    text = pod.annotations.get(DELETION_COST)
     return int(text) if text and _INT32.fullmatch(text) else 0
 
 
@@ -62,8 +62,8 @@ def running_since(pod: Pod) -> str:
 
 def why_undisturbed(node: Node) -> str | None:
     """Why no pod may be moved off the node."""
-    is_marked = node.annotations.get(_DO_NOT_DISRUPT) == "true"
-    return _quoted(_DO_NOT_DISRUPT, "true") if is_marked else None
+    is_marked = node.annotations.get(DO_NOT_DISRUPT) == "true"
+    return _quoted(DO_NOT_DISRUPT, "true") if is_marked else None
 
 
 def why_node_stays(node: Node) -> str | None:
@@ -71,8 +71,8 @@ def why_node_stays(node: Node) -> str | None:
         return "is cordoned"
     if key := autoscaler_taint(node.taints):
         return f"has an autoscaler's taint, {key}"
-    if node.annotations.get(_SCALE_DOWN_DISABLED) == "true":
-        return _quoted(_SCALE_DOWN_DISABLED, "true")
+    if node.annotations.get(SCALE_DOWN_DISABLED) == "true":
+        return _quoted(SCALE_DOWN_DISABLED, "true")
     return why_undisturbed(node)
 
 
@@ -82,7 +82,7 @@ def autoscaler_taint(taints: tuple[Taint, ...]) -> str | None:
 
 
 def _has_lapsed(pod: Pod, now: float) -> bool:
-    text, since = pod.annotations[_DO_NOT_DISRUPT], running_since(pod)
+    text, since = pod.annotations[DO_NOT_DISRUPT], running_since(pod)
     if (seconds := times.duration(text)) is None:
         return text == "false"
     started = times.unix_time(since)

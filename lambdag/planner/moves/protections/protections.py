@@ -13,16 +13,17 @@ from lambdag.model.api.owner import Owner
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.moves.plan import Move
 from lambdag.model.pods.groups import KUBE_SYSTEM, Budget
+from lambdag.model.pods.mark_keys import MOVABLE
 from lambdag.model.pods.pod import Pod
-from lambdag.model.values import times
+from lambdag.model.values import taints, times
 from lambdag.planner.gangs import replacements
 from lambdag.planner.moves.protections import costs, harm, marks, templates, volumes
 from lambdag.planner.moves.protections.budgets import Budgets
 from lambdag.planner.moves.protections.gangs import MovingGang
-from lambdag.planner.moves.protections.steering import Steering, steering, tolerating
+from lambdag.planner.moves.protections.steering import Steering, by_webhook, steering, with_pool
 from lambdag.planner.moves.protections.workloads import Workload, is_leaving
 
-_WITHOUT_CONSENT = f', and lacks the annotation {marks.MOVABLE}: "true"'
+_WITHOUT_CONSENT = f', and lacks the annotation {MOVABLE}: "true"'
 _TIMESTAMP_LENGTH = len(times.timestamp(0))
 
 
@@ -111,33 +112,21 @@ class Protections:
 
     def replacement(self, pod: Pod) -> Pod:
         """The pod that its controller would make, under the same uid and name, with no node."""
-        requests, labels, constraints = pod.requests, pod.labels, pod.constraints
-        scheduler_name = pod.scheduler_name
         if pod.member is not None:
-            self._gang(pod.member.gang)  # While all its members are still in place.
-        if pod.controller is not None:
-            verdict = self._verdict(pod, pod.controller)
-            if verdict.workload.template is not None:
-                made = verdict.workload.template.pod
-                scheduler_name = made.scheduler_name
-                if (larger := templates.larger(requests, made.requests)) != requests:
-                    requests = larger
-                if not made.labels.items() <= labels.items():
-                    labels = labels | made.labels
-            if verdict.steering in (Steering.OPTED_IN, Steering.NOT_OPTED_IN):
-                scheduler_name = self._scheduler_name
-                constraints = tolerating(constraints, self._pool_taint)
-        return replace(
-            pod,
-            requests=requests,
-            labels=labels,
-            constraints=constraints,
-            scheduler_name=scheduler_name,
-            node_name="",
-            nominated_node="",
-            failure=None,
-            is_replacement=True,
-        )
+            self._gang(pod.member.gang)  # Read it while all its members are still in place.
+        new = replace(pod, node_name="", nominated_node="", failure=None, is_replacement=True)
+        if pod.controller is None:
+            return new
+        verdict = self._verdict(pod, pod.controller)
+        template, how = verdict.workload.template, verdict.steering
+        if template is not None:
+            new = templates.updated(new, template.pod)
+        if how in (Steering.OPTED_IN, Steering.NOT_OPTED_IN):
+            constraints = with_pool(new.constraints, self._pool_taint, True)
+            return replace(new, scheduler_name=self._scheduler_name, constraints=constraints)
+        if template is not None and not self._may_tolerate_pool(template.pod):
+            return replace(new, constraints=with_pool(new.constraints, self._pool_taint, False))
+        return new
 
     def describe(self, pod: Pod, source: str, destination: str) -> Move:
         """The entry for a plan, with no gang. The pod has a controller."""
@@ -258,6 +247,11 @@ class Protections:
     def _is_steered(self, how: Steering) -> bool:
         return how is Steering.NAMES_US or (how is Steering.OPTED_IN and self._is_webhook_serving)
 
+    def _may_tolerate_pool(self, template: Pod) -> bool:
+        if taints.is_tolerated(self._pool_taint, template.constraints.tolerations):
+            return True
+        return self._is_steered(by_webhook(self._cluster, template))
+
     def _why_not_steered(self, how: Steering) -> str | None:
         why = "would be replaced by a pod of another scheduler"
         if how is Steering.NEVER_OURS:
@@ -303,7 +297,7 @@ def _why_never_moves(cluster: Cluster, pod: Pod) -> str | None:
         return "has been moved already" if pod.is_replacement else "is not bound yet"
     if pod.namespace == KUBE_SYSTEM:
         return "is in kube-system"
-    if pod.priority > 0 and pod.given_priority.is_system:
+    if (pod.priority or pod.overridden) and pod.own_priority.is_system:
         return "is system-critical"
     if pod.controller is None:
         return "has no controller to make it again"

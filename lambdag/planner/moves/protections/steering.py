@@ -23,11 +23,16 @@ class Steering(enum.Enum):
 
 
 def steering(cluster: Cluster, template: Pod) -> Steering:
-    """This must agree with the webhook, and with the selectors that the chart gives it."""
     if template.scheduler_name in cluster.config.scheduler_names:
         return Steering.NAMES_US
-    is_exempt = opt_in.OWN_PODS in template.labels.items()
-    if is_exempt or template.scheduler_name not in ("", KUBE_SCHEDULER):
+    if template.scheduler_name not in ("", KUBE_SCHEDULER):
+        return Steering.NEVER_OURS
+    return by_webhook(cluster, template)
+
+
+def by_webhook(cluster: Cluster, template: Pod) -> Steering:
+    """What its labels and namespace say. This must agree with the chart's webhook selectors."""
+    if opt_in.OWN_PODS in template.labels.items():
         return Steering.NEVER_OURS
     values = cluster.origin.opt_in_values or opt_in.default_values(cluster.config.scheduler_name)
     if (own := template.labels.get(opt_in.OPT_IN_KEY)) is not None:
@@ -37,9 +42,10 @@ def steering(cluster: Cluster, template: Pod) -> Steering:
 
 
 @functools.lru_cache(maxsize=8192)
-def tolerating(constraints: NodeConstraints, pool_taint: Taint) -> NodeConstraints:
-    """With the toleration that the webhook adds."""
-    if taints.is_tolerated(pool_taint, constraints.tolerations):
+def with_pool(constraints: NodeConstraints, taint: Taint, tolerates: bool) -> NodeConstraints:
+    """With or without the toleration for our pool's taint, which the webhook adds."""
+    if taints.is_tolerated(taint, constraints.tolerations) == tolerates:
         return constraints
-    added = Toleration(pool_taint.key, "Equal", pool_taint.value, pool_taint.effect)
-    return replace(constraints, tolerations=(*constraints.tolerations, added))
+    added = Toleration(taint.key, "Equal", taint.value, taint.effect)
+    others = tuple(each for each in constraints.tolerations if each != added)
+    return replace(constraints, tolerations=(*others, added) if tolerates else others)

@@ -78,9 +78,20 @@ def difference(template: Pod, pod: Pod) -> str | None:
     return None
 
 
+def updated(pod: Pod, template: Pod) -> Pod:
+    """The pod with its template's scheduler, any new labels, and the larger of their requests."""
+    requests = _larger(pod.requests, template.requests)
+    has_labels = template.labels.items() <= pod.labels.items()
+    return replace(
+        pod,
+        requests=pod.requests if requests == pod.requests else requests,
+        labels=pod.labels if has_labels else pod.labels | template.labels,
+        scheduler_name=template.scheduler_name,
+    )
+
+
 @functools.lru_cache(maxsize=8192)
-def larger(first: Resources, second: Resources) -> Resources:
-    """The larger amount of each resource."""
+def _larger(first: Resources, second: Resources) -> Resources:
     amounts = dict(first)
     amounts |= {name: amount for name, amount in second if amount > amounts.get(name, 0)}
     return shared(tuple(sorted(amounts.items())))
