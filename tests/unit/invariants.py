@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 from lambdag.cluster.nodes.tensors import MAX_AMOUNT
 from lambdag.cluster.pods.constraints import _parts
+from lambdag.cluster.pods.reliances import rules_of
 from lambdag.cluster.pods.reservations import Purpose
 from lambdag.model.values.quantity import DEVICES
 from lambdag.planner.queue.queue import SubQueue
@@ -23,6 +24,7 @@ def check_cluster(cluster):
     _check_rows(cluster)
     _check_usage(cluster)
     _check_counts(cluster)
+    _check_indexes_of_moves(cluster)
     _check_gangs(cluster)
     _check_reservations(cluster)
 
@@ -79,6 +81,19 @@ def _check_counts(cluster):
     assert {part: by_row(tally) for part, tally in kept.items()} == terms
     evictable = Counter(pod.priority for pod, _ in placements if pod.evictable)
     assert dict(cluster.placed._evictable_priorities) == dict(evictable)
+
+
+def _check_indexes_of_moves(cluster):
+    rules, controlled = defaultdict(Counter), defaultdict(set)
+    for pod, row in cluster.placements.values():
+        for rule in () if pod.terminating else rules_of(pod):
+            rules[rule][row] += 1
+        if pod.controller and pod.controller.kind != "DaemonSet":
+            controlled[pod.controller].add(pod.uid)
+    holders = cluster.existing_constraints.reliances.holders
+    assert {rule: by_row(tally) for rule, tally in holders.items()} == rules
+    assert {owner: set(uids) for owner, uids in cluster.controlled._uids.items()} == controlled
+    assert {o for each in cluster.controlled._with_pods.values() for o in each} <= controlled.keys()
 
 
 def _check_gangs(cluster):
