@@ -9,6 +9,9 @@ from lambdag.config.config import Config
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.gangs.sources.volcano import VolcanoSource
 from lambdag.model.gangs.spec import GangId
+from lambdag.model.moves.history import NO_HISTORY
+from lambdag.model.moves.plan import MovePlan
+from lambdag.model.moves.progress import Progress
 from lambdag.model.pods.eviction_mark import EvictionMark
 from lambdag.model.pods.pod import SchedulingFailure
 from lambdag.offline.api_server.server import SimulatedApiServer
@@ -37,6 +40,10 @@ ACTIONS = [
     (actions.MarkStarted((POD,)), []),
     (actions.FinishEviction(MARK, (POD,)), []),
     (actions.CancelEviction(MARK, (POD,)), []),
+    (actions.Evict("plan", POD), []),
+    (actions.WriteProgress(MovePlan(goal="pending", clearings=()), Progress(id="plan")), []),
+    (actions.SetMoveTaint("n", None), []),
+    (actions.WriteHistory(NO_HISTORY), []),
 ]
 
 

@@ -22,9 +22,7 @@ class MoveHistory(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omi
     """The recent past of moves, as the leader stores it in JSON, beside the journal."""
 
     version: Literal[1]
-    last_plan: str = (
-        ""  # Its id. A successor hears of that plan again, and must not count it twice.
-    )
+    last_plan: str = ""  # Its id. A successor hears of it again, and must not count it twice.
     moved_at: tuple[UnixTime, ...] = ()  # The automatic moves of the last hour.
     # By a digest of the workload's name, which bounds the size: when any plan last moved it.
     workloads: dict[str, UnixTime] = {}

@@ -123,7 +123,7 @@ class Applier:
                 case actions.WriteProgress():
                     self._start(partial(self._write_progress, action))
                 case actions.WriteHistory():
-                    self._start(partial(self._journal.write_history, action))
+                    self._start(partial(self._write_history, action))
                 case actions.SetMoveTaint():
                     self._start(partial(self._tainter.set, action))
                 case _:
@@ -208,6 +208,9 @@ class Applier:
 
     async def _write_progress(self, write: actions.WriteProgress) -> None:
         await self._journal.write_progress(write)
+
+    async def _write_history(self, write: actions.WriteHistory) -> None:
+        await self._journal.write_history(write)
 
     async def _verify(self, verify: actions.Verify) -> None:
         if await self._binder.is_gone(verify.pod):
