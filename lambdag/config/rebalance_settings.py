@@ -15,11 +15,13 @@ class RebalanceSettings(Settings, frozen=True):
     """The goals that the operator pursues by itself, and the budgets of moves."""
 
     automatic: tuple[Goal, ...] = ()
-    spare_gpu_nodes: Count = 1
+    # For every plan.
     min_pod_age_seconds: Seconds = 600
-    workload_rest_seconds: Seconds = 3600
-    max_moves_per_hour: Count = 20
-    max_failed_plans: Count = 3
-    pending_wait_seconds: Annotated[float, msgspec.Meta(ge=1, le=3600)] = 30
     max_moves_in_flight: Count = 5
     ready_timeout_seconds: Seconds = 600
+    # For automatic plans.
+    spare_gpu_nodes: Count = 1
+    max_moves_per_hour: Count = 20
+    workload_rest_seconds: Seconds = 3600
+    max_failed_plans: Count = 3
+    pending_wait_seconds: Annotated[float, msgspec.Meta(ge=1, le=3600)] = 30
