@@ -1,4 +1,4 @@
-"""Snapshots, explain and the audit, on the differential test's clusters, which use every filter."""
+"""The commands that read, on the differential test's clusters, which use every filter."""
 
 import dataclasses
 import json
@@ -8,12 +8,15 @@ import pytest
 from lambdag.config.config import Config
 from lambdag.inputs.files import kinds
 from lambdag.inputs.live.trimming import Trimmer
+from lambdag.inputs.plan_file import dump_plan, parse_plan
 from lambdag.model import catalog
 from lambdag.offline.explain.explanation import explain
+from lambdag.offline.rebalance.planning import Wish, rebalance
 from lambdag.offline.simulate import simulate
 from tests.audited import audit
 from tests.differential.devices import DeviceScenario
 from tests.differential.scenario import Scenario, priority_classes
+from tests.objects import owned_by
 
 CASES = [(kind, seed) for kind in (Scenario, DeviceScenario) for seed in range(3)]
 
@@ -51,6 +54,23 @@ def test_explain_agrees_with_simulate_and_with_itself(read, manifests):
             assert found[0].node or found[0].message == result.unschedulable[pod.key]
     for pod in others[:5]:
         assert explain(everything, Config(), pod.key, None).node == pod.node_name
+
+
+def test_a_plan_for_any_goal_adds_up_and_can_be_read_back(read, manifests):
+    for at, each in enumerate(manifests):
+        if each["kind"] == "Pod" and each["spec"].get("nodeName"):
+            each["metadata"] |= owned_by("ReplicaSet", f"set-{at}")
+            each["metadata"].setdefault("annotations", {})["lambdag.io/movable"] = "true"
+    snapshot = read(json.dumps(manifests))
+    waiting = [pod.key for pod in snapshot.pods if pod.needs_node][:10]
+    snapshot.pods[:] = [pod for pod in snapshot.pods if pod.node_name or pod.key in waiting]
+    for goal in ("pending", "empty-nodes", "spare-gpu-nodes"):
+        found, plan = rebalance(snapshot, Config(), Wish(goal, 2), 2e9)
+        assert parse_plan(dump_plan(plan).encode()) == plan
+        assert found.lower_bound <= len(found.moves) == len(plan.moves)
+        assert found.fit_without_moves + found.gain.pods == len(found.placements)
+        if goal == "pending":
+            assert sorted([*found.placements, *found.blocked]) == sorted(waiting)
 
 
 def test_the_audit_adds_up(read, manifests):

@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 from lambdag.inputs.plan_file import created_at, load_plan
+from lambdag.operator.moves import stored_plan
 from lambdag.sandbox.manifests import node, pod
 from tests import gpus, networks, objects
 from tests.audited import TYPE, as_json
@@ -36,7 +37,7 @@ def holding(*layout, **fields):
 
 def three_nodes(**fields):
     """Four GPUs are free, and it takes two moves to bring them together."""
-    return [*holding((4, 2, 1), (4, 2), (4, 2, 1), **fields), pod("big", {GPU: 4})]
+    return [*holding((4, 2, 1), (4, 2), (4, 2, 1), **fields), pod("big", {GPU: 4}, {"uid": "u"})]
 
 
 def text_of(*arguments):
@@ -124,6 +125,13 @@ def test_the_saved_plan_has_the_time_and_the_clusters_own_uids(write, tmp_path):
         (each["pod"], each["from"], each["to"], each["pod"].replace("default/", "uid-"))
         for each in as_json("rebalance", path)["moves"]
     ]
+
+
+def test_apply_is_not_advised_for_a_plan_that_it_would_refuse(write, tmp_path, monkeypatch):
+    what_if = [*three_nodes()[:-1], pod("big", {GPU: 4})]
+    assert "lambdag apply" not in text_of(write(what_if), "--save", tmp_path / "plan")
+    monkeypatch.setattr(stored_plan, "MAX_PODS", 2)
+    assert "rebalance --max-moves 1 " in text_of(write(three_nodes()), "--save", tmp_path / "plan")
 
 
 def test_saving_replaces_a_plan_but_no_input_and_leaves_no_half(write, tmp_path):

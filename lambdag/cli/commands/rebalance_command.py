@@ -20,7 +20,7 @@ from lambdag.cli.commands.options import (
     PricesOption,
 )
 from lambdag.model.errors import BadInput
-from lambdag.model.moves.plan import Goal
+from lambdag.model.moves.plan import Goal, MovePlan
 
 
 def rebalance(
@@ -79,16 +79,13 @@ def rebalance(
         terminal.print_json(found)
     else:
         access = {"--kubeconfig": kubeconfig, "--context": context}
-        # A pod that was written by hand has no uid, so no cluster would accept its move.
-        is_real = all(move.uid != move.pod for move in plan.moves)
-        if save and is_real and not found.other_schedulers:
-            purpose, command = "carry out the plan", _command("apply", [save], access)
-        else:
-            purpose = "save a plan for the live cluster"
-            flags = {"--goal": None if goal == "pending" else goal, "--count": count}
-            rest = {"--max-moves": max_moves, "--prices": prices, "--config": config, **access}
-            command = _command("rebalance", (), {**flags, **rest, "--save": save or "plan.yaml"})
-        then = rebalance_report.NextStep(purpose, command)
+        choices: dict[str, object] = {
+            "--goal": None if goal == "pending" else goal,
+            "--count": count,
+        }
+        choices |= {"--max-moves": max_moves, "--prices": prices, "--config": config}
+        is_ours = not found.other_schedulers
+        then = rebalance_report.NextStep(*_next_step(plan, save, choices, access, is_ours=is_ours))
         rebalance_report.print_text(found, wish, then, shows_all=shows_all)
     if save:
         terminal.say(f"Wrote {save}")
@@ -104,6 +101,28 @@ def _check_target(save: Path, paths: Sequence[Path], others: Sequence[Path | Non
         if save.is_file() and load_plan(save):  # An earlier one can lie in a folder that is read.
             return
     files.refuse_to_overwrite("--save", save, [*documents.list_files(paths), *others])
+
+
+def _next_step(
+    plan: MovePlan,
+    saved: Path | None,
+    choices: Mapping[str, object],
+    access: Mapping[str, object],
+    *,
+    is_ours: bool,
+) -> tuple[str, str]:
+    """A purpose and a command: `apply` if that could take the plan, and else `rebalance` again."""
+    from lambdag.operator.moves.stored_plan import MAX_PODS
+
+    flags = {**choices, **access, "--save": saved or "plan.yaml"}
+    if len(plan.moves) + len(plan.placements) > MAX_PODS:
+        purpose = f"save a plan within the {MAX_PODS:,} pods that `apply` takes"
+        return purpose, _command("rebalance", (), flags | {"--max-moves": MAX_PODS // 2})
+    # A pod that was written by hand has its name for a uid, and no cluster knows it.
+    is_real = all(p.uid != p.pod for each in plan.clearings for p in each.moves + each.placements)
+    if saved and is_real and is_ours:
+        return "carry out the plan", _command("apply", [saved], access)
+    return "save a plan for the live cluster", _command("rebalance", (), flags)
 
 
 def _command(name: str, arguments: Sequence[Path], flags: Mapping[str, object]) -> str:

@@ -13,7 +13,7 @@ REPLAY_METHOD = (
     "Both replays place the same pods one at a time, in order of creation, under every rule."
     " Nodes needed: start with just enough capacity, and add a node whenever a pod fits on none."
     " Room left: what more pods like these could still take, with all of today's nodes."
-    " A repack moves running pods, which lambdag never does, so it is only an upper bound."
+    " A repack moves any running pod, protected or not, so it is only an upper bound."
 )
 
 

@@ -47,8 +47,8 @@ def print_text(found: report.Rebalance, wish: Wish, then: NextStep, *, shows_all
         console.print(plain(line))
     print_table("Moves, in order", found.moves, _moves)
     if found.moves:
-        helped = {move.purpose for move in found.moves}
-        pods = sorted(found.placements, key=lambda pod: pod not in helped)
+        cleared = {move.source for move in found.moves}
+        pods = sorted(found.placements, key=lambda pod: found.placements[pod] not in cleared)
         print_list("Waiting pods that then fit", [f"{p} on {found.placements[p]}" for p in pods])
     print_table("Nodes, before -> after", found.nodes, lambda nodes: _nodes(found, nodes))
     title = "Still waiting" if found.goal == "pending" else "Nodes that cannot be freed"

@@ -99,13 +99,13 @@ def _why_none(found: report.Rebalance, wish: Wish) -> str:
 
 def _gain(found: report.Rebalance) -> Iterator[str]:
     gain, gpus = found.gain, found.gpus
-    parts = [counted(gain.pods, "pod") if found.goal == "pending" else counted(gain.nodes, "node")]
+    parts = [counted(n, noun) for n, noun in ((gain.pods, "pod"), (gain.nodes, "node")) if n]
     if gain.gpus:
         parts.append(f"{units.number(gain.gpus)} GPU{'s' * (gain.gpus != 1)}")
     money = f"{units.money(gain.monthly_value, gain.currency)} a month"
     prices = "at default prices" if gain.prices == "default" else "at your prices"
     unpriced = f", with no price for {', '.join(gain.unpriced)}" * bool(gain.unpriced)
-    yield f"Gain: {' and '.join(parts)}, worth {money} {prices}{unpriced}."
+    yield f"Gain: {' and '.join(parts)}{', worth ' * bool(parts)}{money} {prices}{unpriced}."
     if found.goal == "empty-nodes":
         yield "That is saved once an autoscaler removes the empty nodes."
     elif found.goal == "pending" and gain.gpus:
