@@ -2,6 +2,7 @@
 
 from lambdag.planner import events
 from lambdag.planner.moves.protections.protections import Protections
+from lambdag.planner.preemption.pdb import PdbTracker
 from tests import objects
 from tests.unit.harness import Harness, node, pod
 
@@ -45,3 +46,10 @@ def test_a_change_of_readiness_is_seen_but_wakes_no_pod_and_outdates_no_cache():
     assert cluster.placed.clock.generation == generation
     assert why_stays(harness, "web-1") == "is not Ready"
     assert "only Ready replica" in why_stays(harness, "web-0")
+
+
+def test_an_empty_selector_covers_every_pod_for_a_move_and_none_for_preemption():
+    harness = replicas(2).having(objects.budget("b", {}, 0))
+    assert "allows no disruption" in why_stays(harness, "web-0")
+    cluster = harness.scheduler.cluster
+    assert PdbTracker(cluster).covering(cluster.placements["web-0"].pod) == []
