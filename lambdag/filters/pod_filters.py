@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
 from lambdag.claims.dra import resource_claims
 from lambdag.claims.dra.allocator import Allocator
@@ -23,9 +24,13 @@ from lambdag.filters.signatures import footprint_seen_by
 from lambdag.filters.static import StaticFilterResult, StaticFilters
 from lambdag.kernels import fit
 from lambdag.kernels.jit import Mask
+from lambdag.model.api.wire import Toleration
 from lambdag.model.pods.pod import Pod
 from lambdag.model.storage.storage import VolumeChoice
 from lambdag.model.values import selectors
+from lambdag.model.values.taints import MOVE_KEY
+
+_MOVE_TOLERATION = Toleration(MOVE_KEY, "Exists")
 
 
 class Filters:
@@ -35,6 +40,7 @@ class Filters:
         self.cluster = cluster
         self.static = StaticFilters(cluster)
         self.allocator = Allocator(cluster)
+        self.past_move_taint: set[str] = set()  # The uids of the running plan's pods.
 
     def reconfigure(self) -> None:
         self.static = StaticFilters(self.cluster)
@@ -50,6 +56,10 @@ class PodFilters:
         self.cluster = cluster = filters.cluster
         self.static = filters.static
         self.pod = pod
+        self._constraints = constraints = pod.constraints
+        if pod.uid in filters.past_move_taint:
+            tolerations = (*constraints.tolerations, _MOVE_TOLERATION)
+            self._constraints = replace(constraints, tolerations=tolerations)
         # If set, it rules out every node.
         self.cause = pod.unsupported or _conflict(pod)
         if pod.pvcs and self.cause is None:
@@ -87,7 +97,7 @@ class PodFilters:
     def with_static_result(self, result: StaticFilterResult = StaticFilterResult.ELIGIBLE) -> Mask:
         if self.cause is not None:
             return np.zeros(len(self.cluster.table), np.bool_)
-        return np.equal(self.static.results(self.pod.constraints), int(result))
+        return np.equal(self.static.results(self._constraints), int(result))
 
     def feasible(self, result: StaticFilterResult = StaticFilterResult.ELIGIBLE) -> Mask:
         """The nodes with this static result that pass every other filter."""
@@ -213,7 +223,7 @@ class PodFilters:
 
     def _is_eligible(self, row: int) -> bool:
         return self.cause is None and (
-            self.static.results(self.pod.constraints).item(row) == StaticFilterResult.ELIGIBLE
+            self.static.results(self._constraints).item(row) == StaticFilterResult.ELIGIBLE
         )
 
     def _passes(self, dry_run: NodeDryRun, row: int, without: Iterable[Pod]) -> bool:

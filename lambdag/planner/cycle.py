@@ -17,6 +17,7 @@ from lambdag.planner.gangs.scheduler import GangScheduler
 from lambdag.planner.gangs.stale import StaleGangEviction
 from lambdag.planner.gangs.unschedulable import UnschedulableGangs
 from lambdag.planner.moves.automatic.automatic import AutomaticMoves
+from lambdag.planner.moves.running.runner import PlanRunner
 from lambdag.planner.placement.batch import BatchScheduler
 from lambdag.planner.placement.overtaking import Overtaking
 from lambdag.planner.preemption.preemption import Preemption
@@ -52,6 +53,7 @@ class SchedulingCycle:
     hypernode_warnings: HyperNodeWarnings
     pool_warnings: DevicePoolWarnings
     repeats: Repeats
+    moves: PlanRunner
     automatic: AutomaticMoves
     _had_nodes: bool = False
     # What the waiting list has yet to hear of. It hears nothing while an attempt is suspended.
@@ -70,7 +72,9 @@ class SchedulingCycle:
         # 1. Keep room on new nodes for their DaemonSets' pods, and take up unfinished evictions.
         self.cache.daemons.review(now)
         self._planned += self.cache.evictions.take_due(now)
-        # 2. Bind the pods whose claims are ready.
+        # 2. Take a plan of moves a step on, and bind the pods whose claims are ready.
+        if self._attempt is None:
+            self._planned += self.moves.take_due(_budget_of(plan), now)
         opened_rows = self._note_changes()
         # 3. If there is more work than one cycle can do, let pods that cannot harm it go first.
         if self._is_behind and not plan.skips_backoff:
@@ -102,7 +106,7 @@ class SchedulingCycle:
             return -math.inf
         of_pods = self.queue, self.cache, self.cache.daemons, self.cache.evictions, self.repeats
         others = self.unschedulable_gangs, self.stale_gangs, self.hypernode_warnings, self.automatic
-        return min(each.next_deadline() for each in (*of_pods, *others))
+        return min(each.next_deadline() for each in (*of_pods, *others, self.moves))
 
     def end_attempt(self) -> None:
         """Cancel a suspended attempt, or else finish it. The next cycle returns its actions."""

@@ -44,6 +44,9 @@ def needed(cluster: Cluster, rows: Iterable[int]) -> Iterator[Hold]:
     for uid, lifted in cluster.reservations.lifted.items():
         if lifted.row in by_row:
             by_row[lifted.row].setdefault(uid, lifted)
+    for filling in cluster.reservations.filling.values():
+        if filling.row in by_row:
+            by_row[filling.row][filling.pod.uid] = filling
     for row, reservations in by_row.items():
         node = cluster.table.nodes[row]
         if node is None or cluster.config.pool_taint in node.taints:
@@ -86,7 +89,7 @@ def priority_class(cluster: Cluster, hold: Hold) -> str:
 def _is_held(cluster: Cluster, reservation: Reservation) -> bool:
     if reservation.purpose is Purpose.FOREIGN_NOMINATION:  # Perhaps our predecessor's.
         return reservation.pod.scheduler_name in cluster.config.scheduler_names
-    return reservation.purpose is Purpose.NOMINATION
+    return reservation.purpose in (Purpose.NOMINATION, Purpose.MOVE)
 
 
 def sum_of(pods: list[Pod], node_name: str) -> Hold:

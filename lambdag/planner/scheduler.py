@@ -24,6 +24,7 @@ from lambdag.planner.gangs.stale import StaleGangEviction
 from lambdag.planner.gangs.unschedulable import UnschedulableGangs
 from lambdag.planner.moves.automatic.automatic import AutomaticMoves
 from lambdag.planner.moves.automatic.pending import PendingPods
+from lambdag.planner.moves.running.parts import Parts
 from lambdag.planner.moves.running.runner import PlanRunner
 from lambdag.planner.moves.search.search import MoveSearch
 from lambdag.planner.nodes import NodeEvents
@@ -68,8 +69,9 @@ class Scheduler:
         placer = PodPlacer(cluster, profiles, cache)
         self._nodes = NodeEvents(cluster, daemons)
         self._claims = PreBindResults(cluster, cache, binding)
+        parts = Parts(cluster, filters, profiles, queue, nominator, binding, gangs)
+        self.moves = moves = PlanRunner(parts)
         self._repeats = repeats = Repeats(cluster, queue)
-        self.moves = PlanRunner()
         pending = PendingPods(queue, preemption, unschedulable, gangs)
         self.automatic = automatic = AutomaticMoves(
             filters, queue, gangs, pending, self.move_search, self.moves
@@ -84,6 +86,7 @@ class Scheduler:
             binding,
             unschedulable,
             repeats,
+            moves.give_way,
             automatic.puts_off,
         )
         self._cycle = SchedulingCycle(
@@ -103,6 +106,7 @@ class Scheduler:
                 preemption,
                 gangs,
                 repeats,
+                moves.give_way,
                 automatic.puts_off,
             ),
             Overtaking(filters, profiles, queue, placer, binding),
@@ -113,6 +117,7 @@ class Scheduler:
             HyperNodeWarnings(cluster),
             DevicePoolWarnings(cluster),
             repeats,
+            moves,
             automatic,
         )
 
@@ -121,6 +126,8 @@ class Scheduler:
             self.cache.prebind.collisions.follow(event, now)
         if self.cluster.config.rebalance.automatic:
             self.automatic.follow(event, now)
+        if self.moves.allowed is not None:
+            self.moves.follow(event, now)
         planned = self._apply(event, now)
         if self._avoids_collisions:
             self._provisioning.follow(event)

@@ -172,6 +172,11 @@ def _check_reservations_have_owners(scheduler):
             assert nominator.node_of(uid) == cluster.table.names[each.row]
     assert uids[Purpose.NOMINATION] == nominator._ours.keys() <= scheduler.queue.entries.keys()
     assert uids[Purpose.GANG] == scheduler.unschedulable_gangs.reservation.reserved.keys()
+    run, filling = scheduler.moves._run, cluster.reservations.filling
+    held = {each.hold_uid for each in run._arrivals() if each.placeholder} if run else set()
+    assert uids[Purpose.MOVE] | {each.pod.uid for each in filling.values()} <= held
+    assert filling.keys() <= scheduler.cache.assumed.keys()
+    assert run or not (scheduler.queue._steered or scheduler.filters.past_move_taint)
     assert len(uids[Purpose.DAEMON_SET]) == len(scheduler.cache.daemons._ends)
     assert nominator.pending_victims <= {u for n in nominator._ours.values() for u in n.victims}
 
@@ -195,6 +200,10 @@ def _check_queue(scheduler):
     ungated = {uid for uid, each in queue.entries.items() if not each.pod.gates}
     grouped = [uid for group in backlog.groups.values() for uid in group.pods]
     assert sorted([*grouped, *backlog._ungrouped]) == sorted(ungated)
+    steered = {uid for uid, each in queue.entries.items() if each.sub_queue is SubQueue.STEERED}
+    assert steered == queue._steered & ungated
+    for gang in scheduler.cluster.gangs._gangs:
+        assert queue.ungated_count(gang) == len(queue.ungated_members(gang))
     active = {uid: each for uid, each in queue.entries.items() if each.sub_queue is SubQueue.ACTIVE}
     by_namespace = {uid for pods in queue.active_lone_pods.values() for uid in pods}
     assert by_namespace == {uid for uid, each in active.items() if each.pod.gang is None}

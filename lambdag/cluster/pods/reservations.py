@@ -30,15 +30,16 @@ class Purpose(enum.Enum):
     FOREIGN_NOMINATION = enum.auto()  # Only the pod's status says so.
     DAEMON_SET = enum.auto()  # A new node is about to get such a pod.
     GANG = enum.auto()  # A gang has waited long, and collects the room that opens.
+    MOVE = enum.auto()  # A running plan has a waiting pod or a replacement for it.
 
     @property
     def is_ours(self) -> bool:
         """Whether lambdag itself will fill the room."""
-        return self is Purpose.NOMINATION or self is Purpose.GANG
+        return self is not Purpose.FOREIGN_NOMINATION and self is not Purpose.DAEMON_SET
 
 
 class Reservation(NamedTuple):
-    """Room on one node, with volumes and devices. A DaemonSet or a gang has a placeholder pod."""
+    """Room on one node, with volumes and devices. All but nominations have a placeholder pod."""
 
     purpose: Purpose
     pod: Pod
@@ -51,6 +52,8 @@ class Reservation(NamedTuple):
 
     def __str__(self) -> str:
         kind = {Purpose.DAEMON_SET: "DaemonSet", Purpose.GANG: "gang"}.get(self.purpose, "pod")
+        if self.purpose is Purpose.MOVE and self.pod.is_replacement:
+            kind = "the replacement of pod"
         return f"{kind} {self.pod.key}"
 
 
@@ -97,6 +100,8 @@ class Reservations:
         self._groups: dict[Signature, _Groups] = {}  # By what some pods' filters can see of them.
         # By uid, those that an open transaction has lifted, and will put back unless it commits.
         self.lifted: dict[str, Reservation] = {}
+        # By its uid, a plan's reservation that an assumed pod has taken. Only the stand-in is left.
+        self.filling: dict[str, Reservation] = {}
 
     def add(self, reservation: Reservation) -> None:
         self.refresh(reservation)
@@ -114,6 +119,11 @@ class Reservations:
 
     def end_lifted(self, uid: str) -> Reservation | None:
         if (reservation := self.lifted.pop(uid, None)) is not None:
+            self.clock.touch(reservation.row)
+        return reservation
+
+    def end_filling(self, uid: str) -> Reservation | None:
+        if (reservation := self.filling.pop(uid, None)) is not None:
             self.clock.touch(reservation.row)
         return reservation
 

@@ -19,8 +19,8 @@ from lambdag.model.gangs.spec import (
 JOB_SET_INDEX = "jobset.sigs.k8s.io/job-global-index"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 # Roles and ranks are read whatever the source, since one project's controller can use another's.
-_ROLE_KEY = "volcano.sh/task-spec"
-_RANK_KEYS = (
+ROLE_KEY = "volcano.sh/task-spec"
+RANK_KEYS = (
     "kueue.x-k8s.io/pod-group-pod-index",
     COMPLETION_INDEX,
     "apps.kubernetes.io/pod-index",
@@ -28,7 +28,7 @@ _RANK_KEYS = (
     "volcano.sh/task-index",
 )
 _SOURCE_KEYS = [key for each in sources.BY_NAME.values() for key in (each.key, each.size_key)]
-ANNOTATIONS = (*_SOURCE_KEYS, _ROLE_KEY, JOB_SET_INDEX, *_RANK_KEYS)  # All that may be read here.
+ANNOTATIONS = (*_SOURCE_KEYS, ROLE_KEY, JOB_SET_INDEX, *RANK_KEYS)  # All that may be read here.
 
 
 def membership_of(metadata: wire.Metadata) -> Membership | None:
@@ -41,7 +41,7 @@ def membership_of(metadata: wire.Metadata) -> Membership | None:
     if not by_key:
         return _without_gang(metadata)
     gang, *others = by_key.values()
-    rank = next((either[key] for key in _RANK_KEYS if key in either), "")
+    rank = next((either[key] for key in RANK_KEYS if key in either), "")
     try:
         if others:
             raise BadInput(f"a pod is also in the {others[0].source} {others[0].name[:80]!r}")
@@ -52,7 +52,7 @@ def membership_of(metadata: wire.Metadata) -> Membership | None:
             gang,
             None if size_key not in annotations else _size(size_key, annotations[size_key]),
             topology_of(annotations),
-            either.get(_ROLE_KEY, ""),
+            either.get(ROLE_KEY, ""),
             (whole_number(either.get(JOB_SET_INDEX, "")) or 0, whole_number(rank) or 0),
         )
     except BadInput as error:

@@ -10,7 +10,7 @@ import msgspec
 from lambdag.model.moves.plan import API_VERSION
 
 KIND = "RebalanceProgress"
-# Refused: nothing was evicted or held. Stopped: it had begun, and all that it held is released.
+# Refused: it failed the checks before its first eviction. Stopped: all that it held is released.
 Phase = Literal["Running", "Succeeded", "Stopped", "Refused"]
 MoveState = Literal[
     "Waiting",  # Its turn has not come. If the plan has ended, its pod was not evicted.
@@ -51,6 +51,7 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     # Why it was refused or stopped. While Running: it is stopping, and evicts nothing more.
     cause: str = ""
     cancelled: bool = False  # It stopped because the user asked, and not for a fault.
+    goal_is_gone: bool = False  # It stopped because its pods no longer wait, which is no fault.
     started_at: float = 0
     ended_at: float = 0
     moves: tuple[MoveProgress, ...] = ()  # In the order of `MovePlan.moves`. Empty if refused.

@@ -174,6 +174,8 @@ class AssumeCache:
         if (assumed := self.assumed.get(pod.uid)) is None:
             return None
         self.see_pending(pod, now)
+        if (held := self._cluster.reservations.end_filling(pod.uid)) is not None:
+            self._cluster.set_reservation(held)
         self._delete(pod.uid)
         if not assumed.still_wanted:
             return None
@@ -208,6 +210,7 @@ class AssumeCache:
         self.nominator.end(uid)
         if (assumed := self.assumed.pop(uid, None)) is not None:
             self.prebind.end(uid)
+            self._cluster.reservations.end_filling(uid)
             self._confirmed_at.pop(uid, None)
             self._note_change(assumed)
 

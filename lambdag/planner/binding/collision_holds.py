@@ -74,11 +74,13 @@ class CollisionHolds:
         return self._cluster.placed.lowest_evictable_priority()
 
     def of_nominee(self, pod: Pod, row: int) -> str:
-        """The digest of the hold from the pod's preemption, if its stand-in is in place."""
+        """The digest of the hold from the pod's preemption or plan, if its stand-in is in place."""
         if not self._in_place:
             return ""
         beneficiary, assumed = holds.beneficiary_of(pod), self._cluster.placed.on(row)
         pods = [p for p in assumed if not p.node_name and holds.beneficiary_of(p) == beneficiary]
+        if pod.uid in (filling := self._cluster.reservations.filling):
+            pods = [filling[each.uid].pod for each in pods if each.uid in filling]
         digest = holds.sum_of(pods, self._cluster.table.names[row]).digest
         return digest if digest in self._in_place else ""
 

@@ -28,7 +28,7 @@ from lambdag.planner.gangs.preempting import eviction
 from lambdag.planner.gangs.search import DomainSearch
 from lambdag.planner.gangs.sub_gangs import GangTree, SubGang
 from lambdag.planner.gangs.unschedulable import GangFailure, UnschedulableGangs
-from lambdag.planner.placement.failures import AwaitsMoves, give_up_on_stuck_pods
+from lambdag.planner.placement.failures import AwaitsMoves, LiftsTaints, give_up_on_stuck_pods
 from lambdag.planner.placement.place_pod import PodPlacer
 from lambdag.planner.preemption.nominator import Nominator
 from lambdag.planner.preemption.preemption import Preemption
@@ -58,6 +58,7 @@ class GangScheduler:
     preemption: Preemption
     unschedulable: UnschedulableGangs
     repeats: Repeats
+    lifts_taints: LiftsTaints
     awaits_moves: AwaitsMoves
 
     def schedule(
@@ -264,13 +265,14 @@ class GangScheduler:
             for queued in members:
                 self.nominator.end(queued.pod.uid)
                 yield 1
-            if self.awaits_moves(members, attempt.now):
+            has_nodes = self.lifts_taints([queued.pod for queued in members], False)
+            if not has_nodes and self.awaits_moves(members, attempt.now):
                 attempt.is_decided = True
                 self.unschedulable.add(gang, failure, now)
                 for queued in members:  # With no status yet, or an autoscaler would buy nodes.
                     self.queue.park(queued)
                 return []
-            searches = self._may_search(needed)
+            searches = not has_nodes and self._may_search(needed)
             lacked = self._lacks(gang, needed) if searches else 0
             found = (yield from self._find_victims(gang, attempt, needed)) if searches else None
             if found and attempt.was_suspended:
@@ -278,6 +280,8 @@ class GangScheduler:
                 head.restarts = (head.restarts + 1) % (_RESTARTS + 1) if needs_less else 0
                 if head.restarts or not self._still_helps(found, gang_tree, failure):
                     return []  # Its members are still active, so it starts again.
+            if found and found.victims and self.lifts_taints(needed.pods, True):
+                found = None
             if found and self.repeats.allow(members[0].pod, found.victims, attempt.now):
                 withdrawals = self.binding.withdraw(found.victims, attempt.now)
                 victims = [] if withdrawals else found.victims

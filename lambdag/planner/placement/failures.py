@@ -23,6 +23,9 @@ from lambdag.planner.steps import Steps
 from lambdag.scoring.profiles import Profiles
 
 SECONDS_FOR_TERMINATING_PODS = 300
+# Lifts the move taints that keep these pods out, and says whether there are any. The flag says that
+# the pods would otherwise preempt.
+LiftsTaints = Callable[[Sequence[Pod], bool], bool]
 # Whether a pod, or a gang's members, must wait for a search for moves. That search wakes them.
 AwaitsMoves = Callable[[Sequence[QueuedPod], float], bool]
 
@@ -46,6 +49,7 @@ class FailureHandler:
     binding: BindingCycle
     unschedulable: UnschedulablePods
     repeats: Repeats
+    lifts_taints: LiftsTaints
     awaits_moves: AwaitsMoves
 
     def handle(
@@ -58,6 +62,7 @@ class FailureHandler:
         if not self.preemption.is_waiting(pod_filters):
             # Devices from an earlier attempt pin it. Without them it may need no victim.
             is_free = not resource_claims.releasable(self.cluster, pod)
+            is_free = is_free and not self.lifts_taints([pod], False)
             if is_free and not pod_filters.cause and self.awaits_moves([queued], now):
                 # With no status yet, or an autoscaler would buy a node for it.
                 self.nominator.end(pod.uid)
@@ -72,6 +77,8 @@ class FailureHandler:
                     self.queue.activate(queued)
                     return []
                 message = diagnosis.why_unschedulable(pod_filters)
+            if found is not None and found.victims and self.lifts_taints([pod], True):
+                found = None
             if found is not None and not self.repeats.allow(pod, found.victims, now):
                 found = None
             if (found := found and self._outrank_nominees(pod_filters, found)) is None:

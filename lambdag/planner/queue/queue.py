@@ -26,12 +26,16 @@ _EDITS = Signature(ATTEMPT_READS | {"gates", "controller"})
 
 
 class SubQueue(enum.StrEnum):
-    """Where in the queue a pod is, as in kube-scheduler."""
+    """Where in the queue a pod is. All but the last are as in kube-scheduler."""
 
     ACTIVE = "active"
     BACKOFF = "backoff"
     UNSCHEDULABLE = "unschedulable"
     GATED = "gated"
+    STEERED = "steered"  # It has no attempts, since a running plan has its node.
+
+
+_WITHHELD = (SubQueue.GATED, SubQueue.STEERED)
 
 
 @dataclass(slots=True, eq=False)
@@ -82,6 +86,7 @@ class Queue:
         self.on_remove: Callable[[str], None] | None = None  # Called first, with the uid.
         self._sizes: Counter[SubQueue] = Counter()
         self._gated: Counter[GangId] = Counter()
+        self._steered: set[str] = set()
         self._cluster = cluster
         self._tickets = itertools.count()
         self._active: list[tuple[int, int, int, QueuedPod]] = []
@@ -96,14 +101,14 @@ class Queue:
         return [self.entries[uid] for uid in self._cluster.gangs[gang].waiting_uids]
 
     def ungated_members(self, gang: GangId) -> list[QueuedPod]:
-        return [queued for queued in self.members(gang) if queued.sub_queue is not SubQueue.GATED]
+        return [queued for queued in self.members(gang) if queued.sub_queue not in _WITHHELD]
 
     def ungated_count(self, gang: GangId) -> int:
         return len(self._cluster.gangs[gang].waiting_uids) - self._gated[gang]
 
     def is_ungated_member(self, queued: QueuedPod, gang: GangId) -> bool:
         """Whether a pod that was read earlier still waits for a node, as a member of this gang."""
-        return queued.sub_queue not in (None, SubQueue.GATED) and queued.pod.gang == gang
+        return queued.sub_queue not in (None, *_WITHHELD) and queued.pod.gang == gang
 
     def offer(self, pod: Pod, now: float) -> None:
         """Add a pod, or take note of its newer version."""
@@ -136,17 +141,34 @@ class Queue:
     def activate(self, queued: QueuedPod) -> None:
         if queued.pod.gates:
             self._move(queued, SubQueue.GATED)
-        else:
+        elif not self._keep_steered(queued):
             self._move(queued, SubQueue.ACTIVE)
             heapq.heappush(
                 self._active, (-queued.pod.priority, queued.arrival, queued.ticket, queued)
             )
+
+    def steer(self, uid: str) -> None:
+        """Give the pod no attempt until `stop_steering`, whenever it is in the queue."""
+        if uid not in self._steered:
+            self._steered.add(uid)
+            if (queued := self.entries.get(uid)) is not None:
+                if self.on_remove is not None:  # It leaves any attempt that is suspended.
+                    self.on_remove(uid)
+                self.activate(queued)
+
+    def stop_steering(self, uid: str) -> None:
+        if uid in self._steered:
+            self._steered.remove(uid)
+            if (queued := self.entries.get(uid)) is not None:
+                self.activate(queued)
 
     def set_aside(self, queued: QueuedPod) -> None:
         """Let later pods go first. The caller must move this one on, or activate it."""
         self._move(queued, SubQueue.ACTIVE)
 
     def back_off(self, queued: QueuedPod, *, goes_last: bool) -> None:
+        if self._keep_steered(queued):
+            return
         self._move(queued, SubQueue.BACKOFF)
         if goes_last:
             queued.arrival = queued.ticket  # Or pods that keep failing would starve all later ones.
@@ -159,6 +181,8 @@ class Queue:
 
     def park(self, queued: QueuedPod) -> None:
         """Keep an unschedulable pod aside until `wake` finds room for it."""
+        if self._keep_steered(queued):
+            return
         self._move(queued, SubQueue.UNSCHEDULABLE)
         self._unschedulable[queued.pod.uid] = queued
 
@@ -223,6 +247,11 @@ class Queue:
         oldest = next(iter(self._unschedulable.values()), None)
         return math.inf if oldest is None else oldest.attempted_at + RETRY_UNSCHEDULABLE_AFTER
 
+    def _keep_steered(self, queued: QueuedPod) -> bool:
+        if is_steered := queued.pod.uid in self._steered:
+            self._move(queued, SubQueue.STEERED)
+        return is_steered
+
     def _move(self, queued: QueuedPod, sub_queue: SubQueue | None) -> None:
         pod = queued.pod
         if queued.sub_queue is SubQueue.UNSCHEDULABLE:
@@ -232,6 +261,8 @@ class Queue:
             unfile(self.active_lone_pods, pod.namespace, pod.uid)
         if sub_queue is SubQueue.ACTIVE and pod.member is None:
             self.active_lone_pods.setdefault(pod.namespace, {})[pod.uid] = queued
+        if pod.member is not None and (sub_queue in _WITHHELD) != (queued.sub_queue in _WITHHELD):
+            tally(self._gated, pod.member.gang, +1 if sub_queue in _WITHHELD else -1)
         if queued.sub_queue is None:
             self.entries[pod.uid] = queued
             self._record(pod, +1)
@@ -248,5 +279,3 @@ class Queue:
         self._cluster.record_waiting(pod, sign)
         if not pod.gates:
             self.backlog.record(pod, sign)
-        elif (gang := pod.gang) is not None:
-            tally(self._gated, gang, sign)

@@ -103,7 +103,7 @@ class MoveBudgets:
             history = replace(history, moved_at=(*moved_at, *(at for _, at in made)))
             if progress.phase == "Succeeded":
                 history = replace(history, failed_plans=0, failed_with=())
-            elif not progress.cancelled:
+            elif not (progress.cancelled or progress.goal_is_gone):
                 failed, goals = history.failed_plans + 1, self.settings.automatic
                 history = replace(history, failed_plans=failed, failed_with=goals)
         self.history = history
