@@ -10,6 +10,7 @@ from lambdag.config.config import Config
 from lambdag.config.rebalance_settings import RebalanceSettings
 from lambdag.model import catalog
 from lambdag.model.api.wire import Taint
+from lambdag.model.moves.history import NO_HISTORY, MoveHistory
 from lambdag.model.moves.plan import Clearing, MovePlan, PlannedPlacement
 from lambdag.model.moves.progress import Progress
 from lambdag.model.pods.pod import KUBE_SCHEDULER
@@ -63,6 +64,7 @@ class World:
         self.pods = {each.uid: each for each in pods}
         self.objects = {(each.kind, each.key): each for each in map(seen, manifests)}
         self.plans, self.journals = {}, {}
+        self.history, self.warnings = NO_HISTORY, []
         self.now = 100.0
         self.evicted, self.messages, self.marks = [], [], []
         self.replaced_by = {}  # Uids.
@@ -87,7 +89,8 @@ class World:
         self.send(events.UnboundPodsListed(unbound))
         mine = [each for each in unbound if each.scheduler_name == OURS]
         self.send(events.PendingPodsListed(mine, self.now))
-        for plan_id, plan in self.plans.items():
+        self.send(events.HistoryRead(self.history))
+        for plan_id, plan in list(self.plans.items())[-1:]:  # The journal has only the latest.
             self.send(events.PlanSubmitted(plan_id, plan, self.journals.get(plan_id)))
         self.send(events.MovesAllowed(EPOCH + self.now, "here", webhook_is_serving=True))
 
@@ -230,6 +233,10 @@ class World:
                 stored = msgspec.json.encode(progress)
                 self.journals[progress.id] = msgspec.json.decode(stored, type=Progress)
                 return events.ProgressWritten(action)
+            case actions.WriteHistory(history, warning):
+                self.history = msgspec.json.decode(msgspec.json.encode(history), type=MoveHistory)
+                self.warnings += [warning] if warning else []
+                return events.HistoryWritten(action)
             case actions.SetMoveTaint(name, value):
                 taints = (
                     ()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from lambdag.filters.pod_filters import Filters
+from lambdag.model import catalog
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.moves.plan import Goal, MovePlan
 from lambdag.model.moves.progress import Progress
@@ -25,7 +26,7 @@ from lambdag.planner.queue.queue import Queue, QueuedPod, SubQueue
 from lambdag.planner.steps import Budget, Steps
 
 _INTERVALS: dict[Goal, float] = {"pending": 5, "spare-gpu-nodes": 30, "empty-nodes": 30}
-_WORK_PER_GANG = 100
+_WORK_PER_KIND = 30
 _AVOID_SECONDS = 600
 _CHANGES = (
     *(events.BoundPodSeen, events.BoundPodGone, events.BoundPodsListed),
@@ -70,6 +71,7 @@ class AutomaticMoves:
         """Hear of an event before it is applied. Needed only while the config names goals."""
         self._now = now
         if isinstance(event, _CHANGES):
+            self._opening.follow(event, now)
             self._note_change()
         elif isinstance(event, events.MovesAllowed):
             if event.webhook_is_serving != self._webhook_is_serving:
@@ -89,7 +91,11 @@ class AutomaticMoves:
         self._drop_search()
         self._note_change()
         self.budgets.forget_failures_of_other_goals()
-        if "pending" not in (goals := self.budgets.settings.automatic):
+        if "pending" in (goals := self.budgets.settings.automatic):
+            self._opening.see_all(
+                (pod for pod, _ in self._filters.cluster.placements.values()), now
+            )
+        else:
             self._pending.release()
         if self._running is not None and self._running.goal not in goals:
             self._runner.handle(events.PlanCancelled(self._running_id), now)
@@ -125,7 +131,12 @@ class AutomaticMoves:
 
     @property
     def _is_on(self) -> bool:
-        is_off = self.budgets.are_switched_off or self._stored.is_failing
+        cluster = self._filters.cluster
+        # A search that met a pod with devices would compile their kernels, and stall the loop.
+        lacks_kernels = not cluster.inventory.has_kernels and cluster.objects.of(
+            catalog.RESOURCE_CLAIMS
+        )
+        is_off = self.budgets.are_switched_off or self._stored.is_failing or lacks_kernels
         return self._runner.allowed is not None and not is_off
 
     @property
@@ -187,6 +198,7 @@ class AutomaticMoves:
         if is_for_all := may_start and self._now >= pace.due_at:
             pending.generation += pace.begin(self._now)
         generation, protections = pending.generation, self._protections()
+        stuck_at = self._opening.next_stuck_at(self._now)
         waiters, moves = pending.put_off(may_start=may_start), self._moves_left(self._now)
         if may_start and moves > 0:
             above = -math.inf if is_for_all else min(q[0].pod.priority for q in waiters.values())
@@ -201,6 +213,7 @@ class AutomaticMoves:
             plan = found.plan if found.plan.moves else plan
 
         pace.note_opening(self._when(protections.opens_at))
+        pace.note_opening(stuck_at)
         if is_for_all:
             pace.end(self._work, self._now)
         planned = (waiting[each.uid] for part in plan.clearings for each in part.placements)
@@ -211,17 +224,16 @@ class AutomaticMoves:
         pace.has_changed |= not is_current or len(chosen) < len(waiters)
 
     def _lacking_room(self, chosen: Waiters) -> Steps[dict[str, QueuedPod]]:
-        """By uid, the pods to search for."""
-        gangs = [kind for kind, pods in chosen.items() if isinstance(kind, GangId) and pods]
-        served = set[GangId]()
-        if gangs:
-            yield from self._opening.look(self._now)
-        for gang in gangs:
-            whole = self._gangs.lacking_room(gang)
-            if whole is None or self._opening.lets_in(whole, self._now):
-                served.add(gang)
-            yield _WORK_PER_GANG
-        return {q.pod.uid: q for kind, pods in chosen.items() if kind not in served for q in pods}
+        """By uid, the pods to search for. Some others are about to have room with no move."""
+        lacking = dict[str, QueuedPod]()
+        for kind, members in chosen.items():
+            if not members or self._runner.give_way([members[0].pod], would_preempt=False):
+                continue
+            whole = self._gangs.lacking_room(kind) if isinstance(kind, GangId) else None
+            if whole is None or not self._opening.lets_in(whole, self._now):
+                lacking.update((queued.pod.uid, queued) for queued in members)
+            yield _WORK_PER_KIND + len(members)
+        return lacking
 
     def _free_nodes(self, goal: Goal) -> Steps[None]:
         pace, protections = self._paces[goal], self._protections()
@@ -267,7 +279,7 @@ class AutomaticMoves:
         if self._running is None or not progress.automatic:
             return
         self._running, pace = None, self._paces[plan.goal]
-        if progress.phase == "Succeeded":
+        if progress.phase == "Succeeded" or progress.goal_is_gone:
             pace.note_success()
         elif pace.note_miss(self._now, was_refused=progress.phase == "Refused"):
             # Or the search would come to the same plan again.

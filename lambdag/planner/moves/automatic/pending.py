@@ -127,7 +127,7 @@ class PendingPods:
 
     def needs_room(self, queued: QueuedPod) -> bool:
         """Whether a pod that was read earlier still waits, and no preemption is making it room."""
-        is_queued = queued.sub_queue not in (None, SubQueue.GATED)
+        is_queued = queued.sub_queue not in (None, SubQueue.GATED, SubQueue.STEERED)
         return is_queued and not self._preemption.is_nominee(queued.pod.uid)
 
     def answer(
