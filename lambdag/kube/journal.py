@@ -117,7 +117,7 @@ class Journal:
             return None
         try:
             progress = msgspec.json.decode(data, type=Progress)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise BadInput(f"{PROGRESS}: {error}") from None
         if progress.api_version != API_VERSION:
             raise BadInput(f"{PROGRESS}: expected {API_VERSION}, found {progress.api_version:.60}")

@@ -5,6 +5,7 @@ import gzip
 import json
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -33,19 +34,20 @@ from lambdag.planner import actions, events
 from lambdag.sandbox.client import NODES, PODS, object_path
 from lambdag.sandbox.manifests import node, pod
 from tests import objects
+from tests.helpers import eventually, lambdag
 
 ADDRESS = journal.Address("default", "in-process")
 PATH = f"{ADDRESS.collection}/{ADDRESS.name}"
 
 
-def plan_of(count, **fields):
+def plan_of(count):
     def move(number):
         uid, owner_uid = (str(uuid.uuid5(uuid.NAMESPACE_OID, f"{c}{number}")) for c in "ab")
         names = {"pod": f"default/web-{uid[-12:]}", "owner": f"ReplicaSet/web-{number}"}
         return Move(**names, source="a", destination="b", uid=uid, owner_uid=owner_uid, cost=1)
 
     clearing = Clearing(frees="a", moves=tuple(map(move, range(count))))
-    return MovePlan(goal="empty-nodes", clearings=(clearing,), **fields)
+    return MovePlan(goal="empty-nodes", clearings=(clearing,))
 
 
 PLAN = plan_of(1)
@@ -147,6 +149,17 @@ def test_a_plan_goes_to_the_planner_and_its_progress_comes_back(leader, offer, r
     assert leader.read().stored == {}
 
 
+def test_an_end_that_could_not_be_written_is_written_later(api, run, leader, offer):
+    plan_id = offer().plan_id
+    leader.review()
+    api.may_write, ended = lambda: False, running(plan_id, phase="Stopped", ended_at=time.time())
+    run(leader.keeper.write_progress(actions.WriteProgress(PLAN, ended)))
+    assert "Lease" in leader.told[-1].error
+    api.may_write = lambda: True
+    leader.review()
+    assert (leader.read().progress, leader.keeper.running_id) == (ended, "")
+
+
 def test_the_largest_plan_fits_with_its_progress(leader, offer):
     plan = plan_of(stored_plan.MAX_PODS)
     plan_id = offer(plan).plan_id
@@ -173,7 +186,7 @@ def test_the_largest_plan_fits_with_its_progress(leader, offer):
         ({"data": {"plan": "{"}}, "line"),
         ({"data": {"plan": TEXT.replace("/v1", "/v2")}}, "upgrade lambdag"),
         ({"data": {"plan": TEXT.replace("to: b", "to: a")}}, "the node that it is on"),
-        ({"data": {"plan": dump_plan(plan_of(1, created_at="2020-01-01T00:00:00Z"))}}, "expired"),
+        ({"data": {"plan": TEXT.replace("to: b", 'to: "\\ud800"')}}, "line"),
         ({"binaryData": {"plan.gz": b"not gzip"}}, "plan.gz"),
         ({"binaryData": {"plan.gz": gzip.compress(b" " * 2**25, 1)}}, "has over"),
     ],
@@ -228,7 +241,22 @@ def test_a_plan_that_is_taken_back_at_the_last_moment_cannot_begin(leader, offer
     assert leader.read().stored == {}
 
 
-@pytest.mark.parametrize("change", ["cancel", "edit", "delete"])
+def test_another_terminal_cancels_and_waits_for_the_end(cluster, leader, offer):
+    admin = f"--kubeconfig={cluster.sandbox.kubeconfig}"
+    flags = f"--namespace={ADDRESS.namespace}", f"--scheduler={ADDRESS.scheduler_name}", admin
+    plan_id = offer().plan_id
+    leader.review()
+    leader.write(running(plan_id))
+    with ThreadPoolExecutor() as threads:
+        cancelling = threads.submit(lambdag, "apply", "--cancel", *flags)
+        assert eventually(leader.review) == [events.PlanCancelled(plan_id)]
+        assert not cancelling.done()
+        leader.write(running(plan_id, phase="Stopped", cancelled=True))
+    result = cancelling.result()
+    assert (result.returncode, result.stdout) == (0, "Cancelled: 0 of 1 pod moved\n")
+
+
+@pytest.mark.parametrize("change", ["edit", "delete"])
 def test_what_stops_a_running_plan(cluster, leader, offer, change):
     plan_id = offer().plan_id
     leader.review()
@@ -236,8 +264,7 @@ def test_what_stops_a_running_plan(cluster, leader, offer, change):
     if change == "delete":
         cluster.client.delete_now(PATH)
     else:
-        data = {"cancel": plan_id} if change == "cancel" else {"plan": dump_plan(plan_of(2))}
-        cluster.client.request("PATCH", PATH, {"data": data})
+        cluster.client.request("PATCH", PATH, {"data": {"plan": dump_plan(plan_of(2))}})
     assert leader.review() == [events.PlanCancelled(plan_id)]
     leader.write(running(plan_id, phase="Stopped", cancelled=True))
     assert not leader.keeper.running_id
@@ -257,7 +284,7 @@ def test_a_successor_resumes_a_plan_unless_it_is_old_or_unreadable(
     (submitted,) = Leader(api, run).resume()
     assert submitted.progress.cause == "no leader has worked on it for 10 minutes"
 
-    for text in ("{", json.dumps({"id": plan_id, "moves": []})):
+    for text in ("{", '{"x": ' + "[" * 50_000, json.dumps({"id": plan_id, "moves": []})):
         cluster.client.request("PATCH", PATH, {"data": {"progress": text}})
         successor = Leader(api, run)
         assert successor.resume() == successor.review() == []

@@ -19,7 +19,6 @@ EMPTY = dump_plan(MovePlan(goal="pending", clearings=()))
         (["--follow", "--namespace=a/b"], "", "--namespace: 'a/b' is not a Kubernetes name"),
         (["no-such-file"], "", "no-such-file"),
         (["-"], EMPTY.replace("/v1", "/v2"), "upgrade lambdag"),
-        (["-"], EMPTY.replace("createdAt: ''", "createdAt: '2020-01-01T00:00:00Z'"), "expired"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(arguments, text, cause):

@@ -66,7 +66,7 @@ async def find_journal(
     if forbidden:
         raise LambdagError(
             f"forbidden: this account needs the right to {forbidden[0]};"
-            f" have the Role {candidates[0].name} bound to it{hint}"
+            f" enable rebalancing and have the Role {candidates[0].name} bound to it{hint}"
         )
     raise NotEnabled(
         f"rebalancing is not enabled: there is no ConfigMap {' or '.join(map(str, candidates))};"

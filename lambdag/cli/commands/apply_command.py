@@ -51,7 +51,6 @@ def apply(
 ) -> None:
     """Have the leader carry out a saved plan, and follow it. Ctrl-C cancels the plan."""
     import asyncio
-    import time
 
     from lambdag.cli import terminal
     from lambdag.cli.applying.session import Session
@@ -82,7 +81,6 @@ def apply(
     else:
         plan = load_plan(file)
         with errors_at(source_name(file)):
-            stored_plan.require_unexpired(plan, time.time())
             packed = stored_plan.pack(plan)
         if not plan.clearings:
             _report(Outcome(plan, Progress(id="", phase="Succeeded")), output)

@@ -38,7 +38,7 @@ class HistoryKeeper:
         try:
             if found is not None and (data := found.unpacked(journal.HISTORY)):
                 self._report(events.HistoryRead(msgspec.json.decode(data, type=MoveHistory)))
-        except (BadInput, msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (BadInput, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             log.warning("cannot read the history of moves, so the budgets start anew", error=error)
 
     async def write(self, write: actions.WriteHistory) -> None:

@@ -47,6 +47,8 @@ class PlanKeeper:
         self._record = record
         self._lock = asyncio.Lock()
         self.running_id = ""  # Of the plan that the planner has, until its end is stored.
+        # The planner gives up on a write after a while, but no plan can follow until it is done.
+        self._unstored_end: actions.WriteProgress | None = None
         self._submitted: set[str] = set()
         self._has_offer = False
         self._beat_at = 0.0
@@ -69,6 +71,9 @@ class PlanKeeper:
     async def review(self, offer: Offer, prepare: Prepare) -> None:
         """Acts on what others have written."""
         async with self._lock:
+            if (end := self._unstored_end) is not None:
+                await self._store(end.progress, end.plan.goal)
+                self._note_end()
             found = await journal.read(self._api, self._address)
             self._has_offer = False
             if self.running_id:
@@ -88,10 +93,16 @@ class PlanKeeper:
             log.warning("cannot write a plan's progress", plan=progress.id, error=error)
         if is_lost:
             self._report(events.PlanCancelled(progress.id))
-        if progress.has_ended and failure is None and self.running_id == progress.id:
-            self.running_id = ""
-            self._metrics.show(None)
+        if progress.has_ended and self.running_id == progress.id:
+            if failure is None:
+                self._note_end()
+            else:
+                self._unstored_end = write
         self._report(events.ProgressWritten(write, failure))
+
+    def _note_end(self) -> None:
+        self.running_id, self._unstored_end = "", None
+        self._metrics.show(None)
 
     async def _write(self, write: actions.WriteProgress) -> bool:
         plan_id = write.progress.id
@@ -146,7 +157,6 @@ class PlanKeeper:
         elif await self._update(plan_id, self._heartbeat()):
             try:
                 plan = await asyncio.to_thread(stored_plan.unpack, found)
-                stored_plan.require_unexpired(plan, time.time())
             except BadInput as error:
                 await self._end(found, "Refused", str(error))
             else:
@@ -215,7 +225,9 @@ class PlanKeeper:
         return {journal.HEARTBEAT: b"%d" % time.time()}
 
     def _announce_end(self, found: journal.Journal, progress: Progress) -> None:
-        is_fault = progress.phase != "Succeeded" and not progress.cancelled
+        is_fault = not (
+            progress.phase == "Succeeded" or progress.cancelled or progress.goal_is_gone
+        )
         done = sum(move.state == "Done" for move in progress.moves)
         details = {"phase": progress.phase, "moved": done, "cause": progress.cause or None}
         (log.warning if is_fault else log.info)("a plan has ended", plan=progress.id, **details)

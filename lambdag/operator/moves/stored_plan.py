@@ -8,7 +8,6 @@ from lambdag.model.moves.plan import MovePlan
 # A ConfigMap holds 1 MiB. The rest is for the plan's progress, and for the history of moves.
 MAX_BYTES = 400 * 1024
 MAX_PODS = 5000
-_LIFETIME_SECONDS = 3600
 _DO_LESS = "delete clearings from its end, or make it with a lower --max-moves"
 
 
@@ -22,11 +21,6 @@ def unpack(found: journal.Journal) -> MovePlan:
     plan = plan_file.parse_plan(found.unpacked(journal.PLAN))
     _require_room(plan, found.packed_plan)
     return plan
-
-
-def require_unexpired(plan: MovePlan, now: float) -> None:
-    if (made := plan_file.created_at(plan)) is not None and now > made + _LIFETIME_SECONDS:
-        raise BadInput(f"the plan was made at {plan.created_at}, and expired after an hour")
 
 
 def _require_room(plan: MovePlan, packed: bytes) -> None:

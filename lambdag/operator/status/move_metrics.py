@@ -37,7 +37,7 @@ class MoveMetrics:
             "rebalance_plans",
             "Rebalance plans that have ended.",
             origin=("applied", "automatic"),
-            result=("succeeded", "stopped", "cancelled", "refused"),
+            result=("succeeded", "stopped", "cancelled", "unneeded", "refused"),
         )
         self._evictions = counter(
             "move_evictions",
@@ -61,7 +61,8 @@ class MoveMetrics:
             if new.state in _ENDED and old.state not in _ENDED:
                 self._moves.labels(goal, new.state.lower()).inc()
         if after.has_ended and not (before and before.has_ended):
-            result = "cancelled" if after.cancelled else after.phase.lower()
+            result = "unneeded" if after.goal_is_gone else after.phase.lower()
+            result = "cancelled" if after.cancelled else result
             self._plans.labels("automatic" if after.automatic else "applied", result).inc()
         self.show(after)
 
