@@ -169,6 +169,7 @@ class FreeingSearch:
         state, clearings, blocked = self._state, dict[int, list[Change]](), dict[int, str]()
         state.closed, gain, failures = self._is_free.copy(), 0.0, 0
         self._keep_likely(order)
+        state.unlearn()
         # A node that needs a chain costs more, so it waits until the simple ones have had a turn.
         queue = [(0, at, each) for at, each in enumerate(order)]
         while queue and len(clearings) < self._wanted:

@@ -106,6 +106,7 @@ class PendingSearch:
     def _plan(self, waiters: list[list[Pod]], clearings: list[list[Change]]) -> Steps[Outcome]:
         state, blocked = self._state, dict[str, str]()
         self._failures.clear()
+        state.unlearn()
         for at, pods in enumerate(waiters):
             if (
                 len(waiters) > 1

@@ -1,5 +1,7 @@
 """The nodes on which moves might make room for a pod, and the fewest moves on each."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from lambdag.cluster.nodes.tensors import MAX_AMOUNT
@@ -34,6 +36,8 @@ class Prospects:
         self._room = np.zeros(len(shapes.requests), np.int64)
         self._may_move = state.index.priorities() <= state.highest_priority
         self._chain_moves = np.full(len(shapes.requests), chain_moves)
+        if chain_moves == 1 and (known := state.chain_moves):
+            self._chain_moves[list(known)] = list(known.values())
         destinations = state.destinations()
         self._destinations, self._allowed = np.flatnonzero(destinations), np.flatnonzero(allowed)
         if (
@@ -56,10 +60,15 @@ class Prospects:
         bounds[self._allowed] = self._bounds if copies == 1 else self._bound(scaled)
         return bounds
 
-    def best_first(self) -> tuple[list[int], list[float]]:
+    def best_first(
+        self, at_least: Mapping[int, float] | None = None
+    ) -> tuple[list[int], list[float]]:
         """The rows that moves might open, and their bounds. Among equals, the least lacks first."""
-        is_possible = self._bounds < np.inf
-        rows, bounds = self._allowed[is_possible], np.maximum(self._bounds[is_possible], 1)
+        bounds = np.maximum(self.by_node(), 1)
+        if at_least:
+            rows = np.array(list(at_least))
+            bounds[rows] = np.maximum(bounds[rows], list(at_least.values()))
+        bounds = bounds[rows := np.flatnonzero(bounds < np.inf)]
         order = np.lexsort((lack_on(self._state, self.request, rows), bounds))
         return rows[order].tolist(), bounds[order].tolist()
 

@@ -168,16 +168,20 @@ class Relocation:
         state.work += WORK_PER_CHANGE
         pod_filters = trial.filters.for_pod(pod := trial.evict([victim.pod])[0])
         allowed = allowed_nodes(pod_filters) & state.destinations() & ~pod_filters.feasible()
-        allowed[[victim.row, *self._spare]] = False
+        allowed[victim.row] = False
+        prospects = Prospects(state, pod_filters, allowed)
+        rows, bounds = prospects.best_first()
+        if not (pod_filters.filters[1:] or pod_filters.feasible().sum() > 1):
+            state.chain_moves[state.index.shape_of(pod)] = min(bounds[:1], default=math.inf)
+        allowed[list(self._spare)] = False
         state.protections.keep_harmless(pod, victim.row, allowed)
-        prospects = Prospects(state, pod_filters, allowed, 1.0 if depth > 1 else math.inf)
+        nodes = ((row, bound) for row, bound in zip(rows, bounds, strict=True) if allowed[row])
         covers = [
             cover
-            for row, bound in itertools.islice(
-                zip(*prospects.best_first(), strict=True), _CHAIN_NODES
-            )
+            for row, bound in itertools.islice(nodes, _CHAIN_NODES)
             if bill.cost + bound < self.cost_limit
             for cover in covers_on(state, pod_filters, prospects, row, _CHAIN_COVERS)
+            if depth > 1 or not cover.chain_moves
         ]
         trial.rollback(before)
         for cover in sorted(covers, key=lambda each: each.cost + each.chain_moves):

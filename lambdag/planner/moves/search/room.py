@@ -39,6 +39,8 @@ class RoomSearch:
         self._best: list[Change] = []
         self.cost = math.inf
         self._obstacle = ""
+        self._visited: list[int] = []
+        self._least_costs: dict[int, float] = {}
         self._lacked_moves = False
 
     def run(self, cost_limit: float = math.inf) -> Steps[bool]:
@@ -50,7 +52,9 @@ class RoomSearch:
             self._lacked_moves = not state.moves_left
             return False
         prospects = Prospects(state, pod_filters, allowed)
-        rows, bounds = prospects.best_first()
+        if self._within is None and not pod_filters.filters[1:]:
+            self._least_costs = state.least_costs.setdefault(state.index.shape_of(self._pod), {})
+        rows, bounds = prospects.best_first(self._least_costs)
         bounds.append(math.inf)
         mark, begun, solved, at, untried = state.mark(), state.work, None, 0, 0
         while (least := self._least(bounds[at])) < self.cost - ROUNDING:
@@ -61,6 +65,7 @@ class RoomSearch:
                 break
             if self._queue and (self._queue[0][0] <= bounds[at] or untried >= _NODES_BETWEEN_TRIES):
                 if self._try_next(mark, bounds[at]):
+                    self._learn()
                     return True
                 solved, untried = solved or (state.work if self._best else None), 0
             elif state.moves_left < bounds[at] < DOUBTFUL:
@@ -68,9 +73,11 @@ class RoomSearch:
             else:
                 pod_filters = state.trial.filters.for_pod(self._pod)
                 for cover in covers_on(state, pod_filters, prospects, rows[at], _COVERS):
-                    self._add(cover, int(cover.chain_moves))
+                    self._add(cover, int(cover.chain_moves > 0))
+                self._visited.append(rows[at])
                 at, untried = at + 1, untried + 1
             yield from state.pause()
+        self._learn()
         state.redo(self._best)
         return bool(self._best)
 
@@ -90,6 +97,15 @@ class RoomSearch:
             or obstacles.NO_WAY
         )
 
+    def _learn(self) -> None:
+        """Keep what is now known of the nodes, for the next pod of this shape."""
+        least_costs = dict.fromkeys(self._visited, self.cost)
+        for least, _, _, cover in self._queue:
+            least_costs[cover.row] = min(least_costs[cover.row], least)
+        self._least_costs.update(least_costs)
+        for change in self._best:
+            self._least_costs.pop(change.assignment.row, None)
+
     def _allowed(self, pod_filters: PodFilters) -> Mask:
         allowed = allowed_nodes(pod_filters)
         return allowed if self._within is None else allowed & self._within
@@ -98,7 +114,8 @@ class RoomSearch:
         return min(self._queue[0][0], of_other_nodes) if self._queue else of_other_nodes
 
     def _add(self, cover: Cover, depth: int) -> None:
-        heapq.heappush(self._queue, (cover.cost + depth, depth, next(self._order), cover))
+        least = max(cover.cost + max(cover.chain_moves, depth), self._least_costs.get(cover.row, 0))
+        heapq.heappush(self._queue, (least, depth, next(self._order), cover))
 
     def _try_next(self, mark: int, of_other_nodes: float) -> bool:
         """Try the best cover. True if nothing can beat it, and then its changes stay."""

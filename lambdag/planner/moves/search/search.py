@@ -62,6 +62,7 @@ def _search(state: SearchState) -> Steps[FoundMoves]:
         yield from (freeing := FreeingSearch(state, ranking)).run()
         parts, blocked = [*parts, *freeing.clearings.items()], freeing.blocked
     changes = state.back_to(start)
+    state.unlearn()
     victims = [each.victim.pod for each in changes if each.victim]
     if not victims:
         lower_bound = 0

@@ -17,7 +17,7 @@ _PODS_PER_UNIT = 6  # Of work.
 class ShapeIndex:
     """The pods that could move, as far as is known without asking the protections.
 
-    A shape is a pod's priority and requests, with about as many cards as its claims take.
+    A shape is a pod's priority, node constraints and requests, with the cards that its claims take.
     """
 
     def __init__(self, cluster: Cluster) -> None:
@@ -61,7 +61,9 @@ class ShapeIndex:
 
     def shape_of(self, pod: Pod) -> int:
         cards = self._cards(pod) if pod.resource_claims else 0
-        if (number := self._numbers.get(key := (pod.requests, pod.priority, cards))) is None:
+        if (
+            number := self._numbers.get(key := (pod.requests, pod.constraints, pod.priority, cards))
+        ) is None:
             number = self._numbers[key] = len(self._numbers)
             if number == len(self._requests):
                 self._requests = np.pad(self._requests, ((0, number + 1), (0, 0)))

@@ -60,6 +60,9 @@ class SearchState:
         self.certainty: Floats = np.ones(len(self.worth))
         if DEVICES in cluster.tensors.columns:
             self.certainty[cluster.tensors.columns[DEVICES]] = 0.5
+        # What failures have taught. A plan only fills the cluster, so it mostly stays true.
+        self.chain_moves: dict[int, float] = {}  # By shape: the fewest that make room for it.
+        self.least_costs: dict[int, dict[int, float]] = {}  # By a waiting pod's shape, and by row.
         self._size = self._current_size()
         self._units: dict[str, Unit] = {}
         self._staying: dict[str, str] = {}  # By uid: why.
@@ -133,6 +136,10 @@ class SearchState:
 
     def cost_of(self, changes: Iterable[Change]) -> float:
         return sum(self.protections.cost(each.victim.pod) for each in changes if each.victim)
+
+    def unlearn(self) -> None:
+        self.chain_moves.clear()
+        self.least_costs.clear()
 
     def mark(self) -> int:
         """A point to go `back_to`. Unlike a checkpoint, it outlasts a pause."""
