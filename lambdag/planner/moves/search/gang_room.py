@@ -12,13 +12,12 @@ from lambdag.model.gangs.spec import GangNotReady
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.gangs.sub_gangs import SubGang
 from lambdag.planner.moves.search import forecast, obstacles
-from lambdag.planner.moves.search.gang_trial import placements_of_gang
+from lambdag.planner.moves.search.placing import place_as_is, place_tightly
 from lambdag.planner.moves.search.prospects import Prospects, allowed_nodes
 from lambdag.planner.moves.search.ranking import Ranking
 from lambdag.planner.moves.search.relocation import ROUNDING
 from lambdag.planner.moves.search.room import RoomSearch
 from lambdag.planner.moves.search.state import Outdated, SearchState
-from lambdag.planner.moves.trial import WORK_PER_CHANGE, Change
 from lambdag.planner.steps import Steps
 
 _WORK_PER_DOMAIN = 3
@@ -159,23 +158,3 @@ class GangRoomSearch:
                 cost_limit -= search.cost
             yield from state.pause()
         return True
-
-
-def place_as_is(state: SearchState, members: list[Pod]) -> bool:
-    """Place enough members with no move, if they fit."""
-    for assignment in (found := placements_of_gang(state, members)):
-        state.mark()
-        state.trial.add(Change(assignment))
-    return bool(found)
-
-
-def place_tightly(
-    state: SearchState, ranking: Ranking, pod: Pod, within: Mask | None = None
-) -> bool:
-    """Place a waiting pod with no move, where it leaves the most use of the other nodes."""
-    pod_filters = state.trial.filters.for_pod(pod)
-    feasible = pod_filters.feasible() if within is None else pod_filters.feasible() & within
-    state.work += WORK_PER_CHANGE
-    for row in (rows := ranking.best(pod, feasible, 1)):
-        state.trial.add(Change(state.trial.assign(pod_filters, row)))
-    return bool(rows)

@@ -14,7 +14,7 @@ from lambdag.model.pods.pod import Pod
 from lambdag.planner.moves import replay
 from lambdag.planner.moves.replay import PlanRefused
 from lambdag.planner.moves.search.covers import covers_on
-from lambdag.planner.moves.search.gang_trial import placements_of_gang
+from lambdag.planner.moves.search.placing import placements_of_gang
 from lambdag.planner.moves.search.prospects import Prospects, allowed_nodes
 from lambdag.planner.moves.search.ranking import Ranking
 from lambdag.planner.moves.search.state import SearchState, Unit
@@ -60,6 +60,7 @@ class Relocation:
         self._spare: dict[int, Ints | None] = {}
         self.obstacle = ""  # The first pod that found no destination, and why.
         self.lacked_moves = False
+        self.cut_at = math.inf  # The least cost that was over the limit.
 
     def ways(self, row: int, units: list[Unit], newcomer: Pod | None, depth: int) -> Iterator[Bill]:
         """Move the units off the node, for the newcomer. Without one, no pod may move there."""
@@ -99,7 +100,10 @@ class Relocation:
 
     def _can_afford(self, bill: Bill) -> bool:
         self.lacked_moves |= bill.moves > self._most_moves
-        return bill.cost < self.cost_limit - ROUNDING and bill.moves <= self._most_moves
+        if bill.moves <= self._most_moves and bill.cost >= self.cost_limit - ROUNDING:
+            self.cut_at = min(self.cut_at, bill.cost)
+            return False
+        return bill.moves <= self._most_moves
 
     def _move_all(self, units: list[Unit], bill: Bill, depth: int) -> Iterator[Bill]:
         """A loop, since a node can have more pods than Python has frames."""
@@ -179,7 +183,7 @@ class Relocation:
         covers = [
             cover
             for row, bound in itertools.islice(nodes, _CHAIN_NODES)
-            if bill.cost + bound < self.cost_limit
+            if self._can_afford(Bill(bill.cost + bound, bill.moves + 1))
             for cover in covers_on(state, pod_filters, prospects, row, _CHAIN_COVERS)
             if depth > 1 or not cover.chain_moves
         ]

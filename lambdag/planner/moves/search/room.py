@@ -38,8 +38,10 @@ class RoomSearch:
         self._order = itertools.count()
         self._best: list[Change] = []
         self.cost = math.inf
+        self.least_untried = math.inf
         self._obstacle = ""
-        self._visited: list[int] = []
+        self._cut_at = math.inf  # The least cost of a way that was not followed for its cost.
+        self._visited: dict[int, bool] = {}  # By row: whether it has a cover.
         self._least_costs: dict[int, float] = {}
         self._lacked_moves = False
 
@@ -72,11 +74,14 @@ class RoomSearch:
                 self._lacked_moves, at = True, len(rows)
             else:
                 pod_filters = state.trial.filters.for_pod(self._pod)
-                for cover in covers_on(state, pod_filters, prospects, rows[at], _COVERS):
+                for cover in (
+                    covers := covers_on(state, pod_filters, prospects, rows[at], _COVERS)
+                ):
                     self._add(cover, int(cover.chain_moves > 0))
-                self._visited.append(rows[at])
+                self._visited[rows[at]] = bool(covers)
                 at, untried = at + 1, untried + 1
             yield from state.pause()
+        self.least_untried = min(least, max(cost_limit, self._cut_at))
         self._learn()
         state.redo(self._best)
         return bool(self._best)
@@ -99,7 +104,9 @@ class RoomSearch:
 
     def _learn(self) -> None:
         """Keep what is now known of the nodes, for the next pod of this shape."""
-        least_costs = dict.fromkeys(self._visited, self.cost)
+        least_costs = {
+            row: self.cost if has_cover else math.inf for row, has_cover in self._visited.items()
+        }
         for least, _, _, cover in self._queue:
             least_costs[cover.row] = min(least_costs[cover.row], least)
         self._least_costs.update(least_costs)
@@ -136,6 +143,7 @@ class RoomSearch:
                 if bill.cost <= min(least, self._least(of_other_nodes)) + ROUNDING:
                     return True
                 trial.rollback(checkpoint)
+        self._cut_at = min(self._cut_at, relocation.cut_at)
         self._lacked_moves |= relocation.lacked_moves and not depth
         if relocation.obstacle and not self._obstacle:
             self._obstacle = (
