@@ -93,6 +93,7 @@ class SchedulingCycle:
             # 7. Search for automatic moves. Then filter, score and assume, in order of priority.
             # What fits nowhere waits for that search, and then may preempt.
             self._planned += self.automatic.go_on(Budget(plan.work * _MOVES_SHARE), now)
+            self._planned += self.moves.take_due(budget, now)  # A new plan holds its room at once.
             self._schedule(plan)
         self._is_behind = self._has_unfinished_work() or self.queue.size(SubQueue.ACTIVE) > 0
         # 8. Evict the gangs that have stayed below their minimum for too long.
@@ -132,7 +133,7 @@ class SchedulingCycle:
     def _overtake(self, budget: Budget) -> None:
         head, but = self.queue.next_active(), None
         if head and head.pod.gang is None and not (self._attempt or self._waking):
-            but = head.pod.namespace
+            but = None if self.automatic.holds_back(self._now) else head.pod.namespace
         self._planned += self.overtaking.take_turns(budget, self._attempt, self._now, but=but)
         if self.cluster.changes:
             self._note_changes()
@@ -177,7 +178,7 @@ class SchedulingCycle:
         examined, may_wait = search.nodes_examined, not plan.skips_backoff
         # A search for victims ends the cycle, so that they can begin to leave.
         while limit > 0 and not budget.is_spent and search.nodes_examined == examined:
-            if (head := self.queue.next_active()) is None:
+            if (head := self.queue.next_active()) is None or self.automatic.holds_back(now):
                 break
             if (gang := head.pod.gang) is None:
                 batch = self.batches.schedule(

@@ -192,6 +192,22 @@ def test_higher_priority_goes_first_even_if_it_is_parked():
     assert (world.node_of("high"), world.node_of("low")) == ("a", "")
 
 
+def test_less_important_pods_do_not_take_the_room_that_moves_would_use():
+    world = offer(half_full(), ours("big", 4, priority=100), ours("s0", 2), ours("s1", 2)).run(10)
+    assert world.node_of("big") and len(world.landings()) == 1
+    assert not preempted(world) and refusals(world) == {"s0", "s1"}
+
+
+def test_a_stream_of_hopeless_pods_does_not_starve_less_important_ones():
+    world = half_full()
+    offer(world, ours("s0", 2, GANG), ours("s1", 2, GANG))
+    for number in range(6):
+        world.put(ours(f"p{number}", 5 + number, priority=100))
+        world.now += TICK
+        world.send(events.Plan(100))
+    assert world.node_of("s0")
+
+
 @pytest.mark.parametrize("names", [["m0"], ["m0", "m1"]])
 def test_no_pod_moves_for_room_that_terminating_pods_will_free(names):
     world = half_full(6)
@@ -205,7 +221,7 @@ def test_no_pod_moves_for_room_that_terminating_pods_will_free(names):
     assert all(map(world.node_of, names)) and not world.evicted
 
 
-@pytest.mark.parametrize("names", [["m0", "m1"]])
+@pytest.mark.parametrize("names", [["m0"], ["m0", "m1"]])
 def test_pods_that_never_end_do_not_keep_moves_off(names):
     world = half_full(6)
     for number in range(len(names)):

@@ -30,6 +30,7 @@ class HistoryKeeper:
         self._report = report
         self._record = record
         self._has_read = False
+        self._last_error: str | None = None
 
     async def read(self) -> None:
         if self._has_read:
@@ -54,9 +55,10 @@ class HistoryKeeper:
             error = None if is_stored else f"ConfigMap {address} is missing"
         except ApiError as refusal:
             error = str(refusal)
-        if error is not None:
+        if error not in (None, self._last_error):
             log.warning("cannot store the history of moves, so automatic moves wait", error=error)
-        elif write.warning:
+        self._last_error = error
+        if error is None and write.warning:
             log.error("automatic moves are off", message=write.warning)
             subject = {"namespace": address.namespace, "name": address.name, "uid": uids[-1]}
             name, reason = address.scheduler_name, "AutomaticMovesOff"

@@ -92,11 +92,10 @@ class AutomaticMoves:
         self._note_change()
         self.budgets.forget_failures_of_other_goals()
         if "pending" in (goals := self.budgets.settings.automatic):
-            self._opening.see_all(
-                (pod for pod, _ in self._filters.cluster.placements.values()), now
-            )
+            placed = self._filters.cluster.placements.values()
+            self._opening.see_all((pod for pod, _ in placed), now)
         else:
-            self._pending.release()
+            self._pending.release(now)
         if self._running is not None and self._running.goal not in goals:
             self._runner.handle(events.PlanCancelled(self._running_id), now)
 
@@ -105,6 +104,10 @@ class AutomaticMoves:
         if "pending" not in self.budgets.settings.automatic or not self._may_make_room(now):
             return False
         return self._pending.puts_off(members, now)
+
+    def holds_back(self, now: float) -> bool:
+        """Whether the queue's head must wait a moment, for a more important pod's search."""
+        return self._pending.holds_back(now)
 
     def next_deadline(self) -> float:
         if self._steps is not None:
@@ -133,9 +136,8 @@ class AutomaticMoves:
     def _is_on(self) -> bool:
         cluster = self._filters.cluster
         # A search that met a pod with devices would compile their kernels, and stall the loop.
-        lacks_kernels = not cluster.inventory.has_kernels and cluster.objects.of(
-            catalog.RESOURCE_CLAIMS
-        )
+        claims = cluster.objects.of(catalog.RESOURCE_CLAIMS)
+        lacks_kernels = claims and not cluster.inventory.has_kernels
         is_off = self.budgets.are_switched_off or self._stored.is_failing or lacks_kernels
         return self._runner.allowed is not None and not is_off
 
@@ -160,7 +162,7 @@ class AutomaticMoves:
     def _release_overdue(self, now: float) -> None:
         if self._pending.are_waiting:
             longest = self.budgets.settings.pending_wait_seconds
-            self._pending.release(now - longest if self._may_make_room(now) else math.inf)
+            self._pending.release(now, longest if self._may_make_room(now) else 0)
 
     def _due_goals(self) -> dict[Goal, float]:
         """When each goal needs a search, though no pod is put off. The first goes first."""
@@ -175,6 +177,7 @@ class AutomaticMoves:
     def _choose_search(self, now: float) -> None:
         """A search for pods that are put off takes the place of any other."""
         is_urgent = now >= self._pending.search_due_at(may_start=self._may_start)
+        is_urgent = is_urgent or self.holds_back(now)
         if self._steps is not None and (self._is_urgent or not is_urgent):
             return
         self._drop_search()
@@ -206,8 +209,9 @@ class AutomaticMoves:
         chosen, plan = pending.choose(waiters), MovePlan(goal="pending", clearings=())
         if waiting := (yield from self._lacking_room(chosen)):
             pods = [queued.pod for queued in waiting.values()]
+            stuck = self._opening.stuck(self._now)
             request = MoveRequest(
-                goal="pending", waiting=pods, max_moves=moves, is_suspendable=True
+                goal="pending", waiting=pods, max_moves=moves, stuck=stuck, is_suspendable=True
             )
             found = yield from self._search.run(request, protections)
             plan = found.plan if found.plan.moves else plan
@@ -238,11 +242,18 @@ class AutomaticMoves:
     def _free_nodes(self, goal: Goal) -> Steps[None]:
         pace, protections = self._paces[goal], self._protections()
         pace.begin(self._now)
-        if request := freeing.request_for(goal, self._filters, self.budgets, protections):
-            plan = (yield from self._search.run(request, protections)).plan
-            self._start(replace(plan, clearings=tuple(c for c in plan.clearings if c.moves)))
-        pace.note_opening(self._when(protections.opens_at))
-        pace.end(self._work, self._now)
+        try:
+            if request := freeing.request_for(goal, self._filters, self.budgets, protections):
+                plan = (yield from self._search.run(request, protections)).plan
+                if self._pending.are_waiting:  # They would have to wait for this plan.
+                    pace.has_changed = True
+                else:
+                    self._start(
+                        replace(plan, clearings=tuple(c for c in plan.clearings if c.moves))
+                    )
+        finally:  # A search that is dropped has taken time too.
+            pace.note_opening(self._when(protections.opens_at))
+            pace.end(self._work, self._now)
 
     def _protections(self) -> AutomaticProtections:
         allowed = self._runner.allowed

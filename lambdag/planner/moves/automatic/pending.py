@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.moves.plan import MovePlan
+from lambdag.model.pods.pod import LOWEST_PRIORITY
 from lambdag.planner.gangs.unschedulable import UnschedulableGangs
 from lambdag.planner.preemption.preemption import Preemption
 from lambdag.planner.queue.hints import UnschedulablePods
@@ -23,6 +24,8 @@ Waiters = dict[Kind, list[QueuedPod]]
 # Pods that are made together arrive a little apart, and should share a plan.
 _SECONDS_TO_GATHER = 0.5
 _SECONDS_A_REFUSAL_HOLDS = 5.0
+# Less important pods are held back for this long at most, and then go on for as long.
+_SECONDS_TO_HOLD_BACK = 1.0
 _KINDS_PER_SEARCH = 64
 _PODS_PER_KIND = 64
 
@@ -32,6 +35,7 @@ class _Wait:
     """The pods of one kind that neither preempt nor are told that they are unschedulable."""
 
     since: float
+    priority: int
     pods: dict[str, QueuedPod] = field(default_factory=dict)
     awaits_plan: bool = False  # Moves would help, but another plan runs.
 
@@ -62,6 +66,8 @@ class PendingPods:
         self._gangs = gangs
         self._waits: dict[Kind, _Wait] = {}  # The oldest first.
         self._refusals: dict[Kind, _Refusal] = {}  # The oldest first.
+        self._highest_priority = LOWEST_PRIORITY  # Of those that wait for a search.
+        self._held_back_at = -math.inf
         self.generation = 0  # It rises whenever moves may have become possible.
 
     @property
@@ -75,8 +81,20 @@ class PendingPods:
             queued.has_tried_moves = False
         if has_tried or (kind not in self._waits and self._is_refused(kind, members[0], now)):
             return False
-        self._waits.setdefault(kind, _Wait(now)).pods.update((q.pod.uid, q) for q in members)
+        wait = self._waits.setdefault(kind, _Wait(now, members[0].pod.priority))
+        wait.pods.update((queued.pod.uid, queued) for queued in members)
+        if not wait.awaits_plan:
+            self._highest_priority = max(self._highest_priority, wait.priority)
         return True
+
+    def holds_back(self, now: float) -> bool:
+        """Whether the queue's head must wait, or it could take a more important pod's room."""
+        head = self._queue.next_active() if self._waits else None
+        if head is None or head.pod.priority >= self._highest_priority:
+            return False
+        if now >= self._held_back_at + 2 * _SECONDS_TO_HOLD_BACK:
+            self._held_back_at = now
+        return now < self._held_back_at + _SECONDS_TO_HOLD_BACK
 
     def waiting_since(self) -> float:
         return next((wait.since for wait in self._waits.values()), math.inf)
@@ -85,10 +103,12 @@ class PendingPods:
         waits = (wait for wait in self._waits.values() if may_start or not wait.awaits_plan)
         return next((wait.since + _SECONDS_TO_GATHER for wait in waits), math.inf)
 
-    def release(self, waiting_since: float = math.inf) -> None:
-        """Let the pods that have waited since then go on as they would without moves."""
-        while self._waits and self.waiting_since() <= waiting_since:
-            self._release(next(iter(self._waits)))
+    def release(self, now: float, after_seconds: float = 0) -> None:
+        """Let the pods that have waited this long go on as they would without moves."""
+        if self.waiting_since() + after_seconds <= now:
+            while self.waiting_since() + after_seconds <= now:
+                self._release(next(iter(self._waits)))
+            self._find_highest_priority()
 
     def put_off(self, *, may_start: bool) -> Waiters:
         waits = ((k, w) for k, w in self._waits.items() if may_start or not w.awaits_plan)
@@ -151,6 +171,11 @@ class PendingPods:
                 self._release(kind)
         while len(self._refusals) > len(self._queue.entries) + _KINDS_PER_SEARCH:
             del self._refusals[next(iter(self._refusals))]
+        self._find_highest_priority()
+
+    def _find_highest_priority(self) -> None:
+        priorities = (wait.priority for wait in self._waits.values() if not wait.awaits_plan)
+        self._highest_priority = max(priorities, default=LOWEST_PRIORITY)
 
     def _kind_of(self, queued: QueuedPod) -> Kind:
         return queued.pod.gang or self._pods.key_of(queued.pod)

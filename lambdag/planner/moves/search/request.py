@@ -19,6 +19,7 @@ class MoveRequest:
     count: int = 1  # Of whole GPU nodes to have spare.
     max_moves: int = MAX_SIZE
     prices: Prices = DEFAULT_PRICES
+    stuck: frozenset[str] = frozenset()  # The uids of terminating pods that seem never to end.
     # Whether events are handled between its steps. Its trial is then undone for each pause.
     is_suspendable: bool = False
 

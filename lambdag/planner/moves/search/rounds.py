@@ -141,7 +141,9 @@ class Round:
         allowed = allowed_nodes(pod_filters)
         for row in (each for each in sorted(rows) if allowed[each]):
             state.work += WORK_PER_CHANGE // 8
-            if pod_filters.will_fit(row, lambda other: other.terminating):
+            if pod_filters.will_fit(
+                row, lambda p: p.terminating and p.uid not in state.request.stuck
+            ):
                 self.awaited.add(row)
                 name = state.cluster.table.names[row]
                 return f"it needs no move: the terminating pods on node {name} make room for it"
