@@ -7,6 +7,7 @@ import highspy
 
 from benchmarks.quality.gpu_trace import LARGE, Size
 from benchmarks.rebalance.layout import Layout
+from benchmarks.rebalance.solver import new_model
 
 
 def fewest_moves(layout: Layout, waiting: Sequence[Size], placed: int) -> int:
@@ -15,8 +16,9 @@ def fewest_moves(layout: Layout, waiting: Sequence[Size], placed: int) -> int:
     In the end each 8-GPU pod, old or new, has a node to itself, and the pods that were in its way
     there have moved. This is the cheapest such assignment. It ignores where they would go.
     """
-    model = highspy.Highs()
-    model.silent()
+    if not placed:
+        return 0
+    model = new_model()
     on_node, new, moves = defaultdict(list), [], []
 
     def assignments(size: Size, home: int | None = None) -> list[highspy.highs_var]:
@@ -36,8 +38,6 @@ def fewest_moves(layout: Layout, waiting: Sequence[Size], placed: int) -> int:
     for name, home in layout.node_of.items():
         if layout.sizes[name].gpus == LARGE:
             model.addConstr(model.qsum(assignments(layout.sizes[name], home)) == 1)
-    if not placed:
-        return 0
     for choices in on_node.values():
         model.addConstr(model.qsum(choices) <= 1)
     model.addConstr(model.qsum(new) == placed)

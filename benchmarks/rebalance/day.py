@@ -21,7 +21,7 @@ from lambdag.model.pods.pod import Pod
 from lambdag.planner import events
 from lambdag.planner.moves.search.request import MoveRequest
 
-SETS, HOURS, FIRST_MEASURED_HOUR, ROLLOUT_CHANCE = 60, 96, 24, 0.03
+SETS, HOURS, ROLLOUT_CHANCE = 60, 96, 0.03
 HOURLY_BUDGET = RebalanceSettings().max_moves_per_hour
 
 
@@ -141,7 +141,7 @@ def play(rule: Rule, profile: str, seed: int, sets: int = SETS, hours: int = HOU
             ).plan
             cluster.carry_out(plan)
             freed, evictions = freed + autoscaler.remove_empty_nodes(), len(plan.moves)
-        if hour >= FIRST_MEASURED_HOUR:
+        if hour >= hours // 4:  # The first day settles the cluster.
             cost = sum(map(price, cluster.capacity.values())) / sum(
                 map(price, cluster.used.values())
             )

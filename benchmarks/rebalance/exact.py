@@ -9,7 +9,9 @@ import highspy
 import numpy as np
 
 from benchmarks.rebalance.cases import Case, SmallPod
+from benchmarks.rebalance.solver import new_model
 
+_SECONDS = 10.0
 _PER_GPU = 10  # Over the number of waiting pods, so that GPUs count first.
 
 
@@ -44,14 +46,23 @@ def score(case: Case, nodes: Mapping[str, int]) -> Score:
     return Score(gain, len(moved))
 
 
-def optimum(case: Case) -> Score:
-    """Over plans in which each pod moves at most once, to a node that has room at its turn."""
+def optimum(case: Case, reached: Score | None = None) -> tuple[Score, bool]:
+    """Over plans in which each pod moves at most once, to a node that has room at its turn.
+
+    Returns it and True, or an upper bound and False if the solver runs out of time.
+    `reached` is the score of any such plan.
+    """
     # The best end state can mostly be reached, and is far quicker to find without the order.
-    for is_ordered in (False, True):
-        nodes = _Program(case, is_ordered).solve()
-        if can_be_reached(case, nodes):
-            return score(case, nodes)
-    raise AssertionError("the solver's moves cannot be made in any order")
+    nodes = _Program(case, is_ordered=False).solve()
+    if (bound := score(case, nodes)) == reached or can_be_reached(case, nodes):
+        return bound, True
+    try:
+        nodes = _Program(case, is_ordered=True).solve(bound.gain)
+    except TimeoutError:
+        return bound, False
+    if not can_be_reached(case, nodes):
+        raise AssertionError("the solver's moves cannot be made in any order")
+    return score(case, nodes), True
 
 
 def can_be_reached(case: Case, nodes: Mapping[str, int]) -> bool:
@@ -68,6 +79,20 @@ def can_be_reached(case: Case, nodes: Mapping[str, int]) -> bool:
     return can_finish(frozenset(pod for pod in case.running if nodes[pod.name] != pod.node))
 
 
+def _destinations(case: Case) -> dict[SmallPod, set[int]]:
+    """Where each running pod could ever be: where it is, or in room that others can leave."""
+    found = {pod: {pod.node} for pod in case.running}
+    while True:
+        room, count = np.array([node.size for node in case.nodes]), sum(map(len, found.values()))
+        for pod in (pod for pod, nodes in found.items() if len(nodes) == 1):
+            room[pod.node] -= pod.size
+        for pod in (pod for pod in found if not pod.is_pinned):
+            large_enough = np.flatnonzero((room >= pod.size).all(axis=1)).tolist()
+            found[pod].update(n for n in large_enough if pod.may_use(case.nodes[n]))
+        if sum(map(len, found.values())) == count:
+            return found
+
+
 def _worth(pod: SmallPod) -> int:
     return _PER_GPU * pod.size.gpus + 1
 
@@ -76,16 +101,16 @@ class _Program:
     """`on[pod][node]` is 1 if the pod ends up there."""
 
     def __init__(self, case: Case, is_ordered: bool) -> None:
-        self.case, self.model = case, highspy.Highs()
+        self.case, self.model = case, new_model()
         model = self.model
-        model.silent()
-        model.setOptionValue("threads", 1)
-        model.setOptionValue("mip_rel_gap", 0.0)
+        if is_ordered:
+            model.setOptionValue("time_limit", _SECONDS)
+        destinations = _destinations(case)
         self.on = {
             pod: {
                 number: model.addBinary()
                 for number, node in enumerate(case.nodes)
-                if pod.may_use(node) and (number == pod.node or not pod.is_pinned)
+                if (pod.may_use(node) if pod.node is None else number in destinations[pod])
             }
             for pod in case.running + case.waiting
         }
@@ -95,8 +120,10 @@ class _Program:
         if is_ordered:
             self._order()
 
-    def solve(self) -> dict[str, int]:
+    def solve(self, most_gain: int | None = None) -> dict[str, int]:
         model = self.model
+        if most_gain is not None:
+            model.addConstr(self.gain <= most_gain + 0.5)
         model.maximize(self.gain)
         model.addConstr(self.gain >= round(self._objective()) - 0.5)
         model.maximize(model.qsum(self.on[pod][pod.node] for pod in self.case.running))
@@ -109,6 +136,8 @@ class _Program:
         }
 
     def _objective(self) -> float:
+        if self.model.getModelStatus() == highspy.HighsModelStatus.kTimeLimit:
+            raise TimeoutError
         if self.model.getModelStatus() != highspy.HighsModelStatus.kOptimal:
             raise AssertionError(f"the solver ended with {self.model.getModelStatus()}")
         return self.model.getObjectiveValue()

@@ -32,6 +32,7 @@ class Result(NamedTuple):
     seed: int
     ours: Score
     best: Score
+    is_proved: bool  # Otherwise `best` is only a bound, which can make an optimum look missed.
     seconds: float
 
     @property
@@ -43,7 +44,15 @@ def run(options: Run) -> Iterator[Target]:
     draws = itertools.product(cases.KINDS, options.seeds(200))
     results = list(options.pool.map(compare, *zip(*draws, strict=True)))
     groups = {title: [r for r in results if r.kind == kind] for kind, title in cases.KINDS.items()}
-    headers = ["Kind", "Drawn", "Best without a move", "No plan gains", "Counted", "Optimal, %"]
+    headers = [
+        "Kind",
+        "Drawn",
+        "Best without a move",
+        "No plan gains",
+        "Counted",
+        "Unproved",
+        "Optimal, %",
+    ]
     headers += ["Best gain, %", "Moves there", "Fewest moves there", "ms", "First seeds missed"]
     rows = [[title, *_cells(each)] for title, each in (groups | {"All": results}).items()]
     rows[-1][-1] = ""
@@ -61,12 +70,12 @@ def compare(kind: str, seed: int) -> Result:
     found = cluster.find_moves(MoveRequest(goal=goal, waiting=waiting, count=case.spare or 1))
     cluster.carry_out(found.plan, waiting)
     ours = exact.score(case, {pod.name: int(node) for pod, node in cluster.placed.values()})
-    best = exact.optimum(case)
+    best, is_proved = exact.optimum(case, ours)
     if (ours.gain, -ours.moves) > (best.gain, -best.moves):
         raise AssertionError(f"{kind} {seed}: {ours} is better than the optimum, {best}")
-    if ours.gain == best.gain and found.lower_bound > best.moves:
+    if is_proved and ours.gain == best.gain and found.lower_bound > best.moves:
         raise AssertionError(f"{kind} {seed}: the bound {found.lower_bound} is over {best}")
-    return Result(kind, seed, ours, best, cluster.search_seconds)
+    return Result(kind, seed, ours, best, is_proved, cluster.search_seconds)
 
 
 def _cells(results: list[Result]) -> list[object]:
@@ -79,6 +88,7 @@ def _cells(results: list[Result]) -> list[object]:
         at_rest,
         len(results) - len(counted) - at_rest,
         len(counted),
+        sum(not each.is_proved for each in counted),
         f"{100 * sum(each.is_optimal for each in counted) / count:.1f}",
         f"{100 * len(as_good) / count:.1f}",
         sum(each.ours.moves for each in as_good),
