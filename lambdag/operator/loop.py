@@ -127,7 +127,9 @@ class Operator:
                 await self._holder.hand_over()
                 await step_down(writes_have_ended)
                 if self._rebalancer.has_allowed_moves:
-                    await last_leader.lift_taints(self._api, self._options, self._scheduler.cluster)
+                    await last_leader.lift_taints(
+                        self._api, self._options, self._scheduler.cluster, self._elector
+                    )
                 await self._applier.flush_events()
             for task in (*writing, holding):
                 task.cancel()

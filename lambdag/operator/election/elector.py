@@ -46,6 +46,10 @@ class LeaderElector:
     def term(self) -> LeaderTerm | None:
         return self._candidate.term
 
+    @property
+    def identity(self) -> str:
+        return self._candidate.identity
+
     def standby_leads(self) -> bool:
         return self._candidate.standby_holds
 

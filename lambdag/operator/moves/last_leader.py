@@ -10,6 +10,7 @@ from lambdag.kube import lease
 from lambdag.kube.client.api import Api, ApiError
 from lambdag.kube.writes import move_writes
 from lambdag.operator.election import candidate
+from lambdag.operator.election.elector import LeaderElector
 from lambdag.operator.election.timing import Timing
 from lambdag.operator.options import Options
 
@@ -19,10 +20,12 @@ _SECONDS_BETWEEN_LOOKS = 0.2
 _SWEEP_SECONDS = 5
 
 
-async def lift_taints(api: Api, options: Options, cluster: Cluster) -> None:
-    """Comes after the Lease is released. A late successor puts back those that it needs."""
+async def lift_taints(
+    api: Api, options: Options, cluster: Cluster, elector: LeaderElector | None
+) -> None:
+    """Comes after stepping down. A late successor puts back those that it needs."""
     names = move_writes.with_move_taint(cluster.table.nodes, options.config.scheduler_name)
-    if not names or await _has_successor(api, options):
+    if not names or (elector and await _has_successor(api, options, elector.identity)):
         return
     try:
         async with asyncio.timeout(_SWEEP_SECONDS):
@@ -33,9 +36,7 @@ async def lift_taints(api: Api, options: Options, cluster: Cluster) -> None:
         log.info("lifted the move taints, since no replica took over", nodes=len(names))
 
 
-async def _has_successor(api: Api, options: Options) -> bool:
-    if not options.leader_elect:
-        return False
+async def _has_successor(api: Api, options: Options, identity: str) -> bool:
     address = lease.Address(options.namespace, options.config.scheduler_name)
     with contextlib.suppress(ApiError, TimeoutError):
         async with asyncio.timeout(
@@ -43,7 +44,10 @@ async def _has_successor(api: Api, options: Options) -> bool:
         ):
             while True:
                 holder = (await lease.read(api, address) or lease.Lease()).spec.holder_identity
-                if holder.startswith(candidate.OURS) and holder != candidate.RELEASED:
+                if holder.startswith(candidate.OURS) and holder not in (
+                    candidate.RELEASED,
+                    identity,
+                ):
                     return True
                 await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
     return False
