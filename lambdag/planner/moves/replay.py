@@ -70,7 +70,7 @@ def place_all(
     for each in placements:
         pod = waiting.get(each.uid)
         if pod is None or pod.key != each.pod or pod.uid in cluster.placements or pod.uid in pods:
-            raise PlanRefused(f"pod {each.pod} no longer waits for a node")
+            raise PlanRefused(f"pod {each.pod} is not among the pods that wait for lambdag")
         pods[pod.uid] = cluster.resolve(pod)
     if not (members := list(pods.values())):
         return

@@ -1,7 +1,7 @@
 """The goals `empty-nodes` and `spare-gpu-nodes`: whole nodes, the most gain per cost first."""
 
-import heapq
 import itertools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -29,9 +29,10 @@ _WORK_FOR_EXCHANGES = 30_000
 _CHAIN_MOVES = 4  # The most that each level of chains may add for one node.
 _EMPTY_NODES_TO_TRY = 2
 _CHEAPER = 0.9
+_MARGIN = 1e-6
 _NO_ROOM = "the nodes that stay have no room for its pods"
-# Once this many nodes in a row have failed, the ones that gain less are not tried.
-_FAILURES_IN_A_ROW = 200
+# By depth of chains: after this much work with no success, the nodes that gain less are not tried.
+_PATIENCE = 60_000, 12_000, 6000
 
 
 class Candidate(NamedTuple):
@@ -79,6 +80,8 @@ class FreeingSearch:
         self._is_free = np.zeros(len(gpus), np.bool_)  # Empty or spare to begin with.
         self._is_spare = spare_nodes(state.trial.filters, state.protections)
         self._wanted = MAX_SIZE
+        price_per_pod = self._gains[self._is_ours].sum() / max(len(cluster.placements), 1)
+        self._gain_per_cost = state.request.min_saving * float(price_per_pod)
         self.candidates: list[Candidate] = []
         self.clearings: dict[str, list[Change]] = {}  # By node.
         self.blocked: dict[str, str] = {}
@@ -135,8 +138,15 @@ class FreeingSearch:
             else:
                 bill, shapes = Bill().plus(units), [state.index.shape_of(pod) for pod in pods]
                 load = state.index.shapes().requests[shapes].sum(axis=0, dtype=np.float64)
-                self.candidates.append(Candidate(row, self._gains[row], *bill, len(pods), load))
+                if bill.cost <= self._most_cost(row):
+                    self.candidates.append(Candidate(row, self._gains[row], *bill, len(pods), load))
+                else:
+                    self.blocked[node.name] = "it would save too little for its moves"
             yield from state.pause()
+
+    def _most_cost(self, row: int) -> float:
+        """The most that freeing the node is worth."""
+        return self._gains[row] / self._gain_per_cost if self._gain_per_cost else math.inf
 
     def _units(self, pods: list[Pod]) -> list[Unit] | str:
         units = {}
@@ -166,36 +176,38 @@ class FreeingSearch:
             yield [first, *rest, given_up]
 
     def _plan(self, order: list[Candidate]) -> Steps[Outcome]:
+        """A node that needs a chain costs more, so it waits until the others have had a turn."""
         state, clearings, blocked = self._state, dict[int, list[Change]](), dict[int, str]()
-        state.closed, gain, failures = self._is_free.copy(), 0.0, 0
+        state.closed, gain = self._is_free.copy(), 0.0
         self._keep_likely(order)
         state.unlearn()
-        # A node that needs a chain costs more, so it waits until the simple ones have had a turn.
-        queue = [(0, at, each) for at, each in enumerate(order)]
-        while queue and len(clearings) < self._wanted:
-            depth, at, candidate = heapq.heappop(queue)
-            row, mark = candidate.row, state.mark()
-            if state.is_spent or failures >= _FAILURES_IN_A_ROW:
-                blocked.setdefault(row, obstacles.OUT_OF_WORK if state.is_spent else _NO_ROOM)
-                continue
-            why, may_chain = self._free(candidate, depth)
-            if why and not depth and (price := self._free_into_empty_node(candidate)) is not None:
-                why, gain = "", gain - price
-            if why:
-                blocked.setdefault(row, why)
-                state.penalties[row] = 0
-                if may_chain and depth < MAX_DEPTH:
-                    heapq.heappush(queue, (depth + 1, at, candidate))
-                failures += may_chain
-            else:
-                blocked.pop(row, None)
-                clearings[row], state.closed[row] = state.trial.changes[mark:], True
-                gain, failures = gain + candidate.gain, 0
-            if failures >= _FAILURES_IN_A_ROW and not depth:  # Chains get their turn.
-                for _, _, each in (entry for entry in queue if not entry[0]):
-                    blocked.setdefault(each.row, _NO_ROOM)
-                queue, failures = sorted(entry for entry in queue if entry[0]), 0
-            yield from state.pause()
+        for depth in range(MAX_DEPTH + 1):
+            last_success, left = state.work, list[Candidate]()
+            for candidate in order:
+                row, mark = candidate.row, state.mark()
+                if len(clearings) >= self._wanted:
+                    break
+                if state.is_spent or state.work > last_success + _PATIENCE[depth]:
+                    blocked.setdefault(row, obstacles.OUT_OF_WORK)
+                    state.is_cut_short |= not depth
+                    continue
+                why, may_chain = self._free(candidate, depth)
+                if (
+                    why
+                    and not depth
+                    and (price := self._free_into_empty_node(candidate)) is not None
+                ):
+                    why, gain = "", gain - price
+                if why:
+                    blocked.setdefault(row, why)
+                    state.penalties[row] = 0
+                    left += [candidate] * may_chain
+                else:
+                    blocked.pop(row, None)
+                    clearings[row], state.closed[row] = state.trial.changes[mark:], True
+                    gain, last_success = gain + candidate.gain, state.work
+                yield from state.pause()
+            order = left
         cost = state.cost_of(change for changes in clearings.values() for change in changes)
         return Outcome((round(gain, 6), -round(cost, 6)), clearings, blocked)
 
@@ -227,7 +239,11 @@ class FreeingSearch:
         state.work += 5 + work_on_nodes(state.cluster) // 8
         if (state.free() @ others.astype(np.float64) < candidate.load * state.certainty).any():
             return _NO_ROOM, False
-        relocation = Relocation(state, self._ranking, candidate.cost + _CHAIN_MOVES * depth + 1)
+        relocation = Relocation(
+            state,
+            self._ranking,
+            min(candidate.cost + _CHAIN_MOVES * depth, self._most_cost(row)) + _MARGIN,
+        )
         if next(relocation.ways(row, units, None, depth), None) is not None:
             return "", False
         return relocation.obstacle or _NO_ROOM, True

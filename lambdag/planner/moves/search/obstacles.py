@@ -36,7 +36,8 @@ def shortage(state: SearchState, pods: Sequence[Pod], allowed: Mask) -> str | No
 
 
 def too_many_moves(state: SearchState) -> str:
-    return f"it would take the plan beyond its limit of {state.request.max_moves} moves"
+    most = state.request.max_moves
+    return f"it would take the plan beyond its limit of {most} move{'s' * (most != 1)}"
 
 
 def on_nearest_node(

@@ -32,10 +32,10 @@ class PendingSearch:
             state.highest_priority, waiters, mark = priority, list(level), state.mark()
             best = Round(state, self._ranking, self._awaited)
             if (others := (yield from best.place_what_fits(waiters))) and makes_moves:
-                begun = state.work
+                begun, fitting = state.work, best.gain()[1]
                 yield from best.cheapest_first(sorted(others, key=self._size, reverse=True))
                 work = state.work - begun + _WORK_FOR_OTHER_ORDERS
-                best = yield from self._improve(best, waiters, mark, work)
+                best = yield from self._improve(best, waiters, mark, work, fitting)
             self.clearings += best.clearings
             self.blocked |= best.blocked
             self._awaited = best.awaited
@@ -52,7 +52,10 @@ class PendingSearch:
                 waiters.setdefault(pod.gang or pod.uid, []).append(pod)
         return sorted(waiters.values(), key=lambda pods: -pods[0].priority)
 
-    def _improve(self, best: Round, waiters: list[Waiter], mark: int, work: int) -> Steps[Round]:
+    def _improve(
+        self, best: Round, waiters: list[Waiter], mark: int, work: int, fitting: int
+    ) -> Steps[Round]:
+        """`fitting` pods need no move. No plan places fewer, whatever GPUs that would gain."""
         state, is_made, gain = self._state, True, best.gain()
         last_work, was_cut_short = min(state.work + work, state.work_limit), state.is_cut_short
         for order in self._other_orders(waiters):
@@ -60,7 +63,7 @@ class PendingSearch:
                 break
             state.back_to(mark)
             yield from (other := Round(state, self._ranking, self._awaited)).in_order(order)
-            if is_made := (other_gain := other.gain()) > gain:
+            if is_made := (other_gain := other.gain()) > gain and other_gain[1] >= fitting:
                 best, gain, was_cut_short = other, other_gain, state.is_cut_short
         state.is_cut_short = was_cut_short
         if not is_made:

@@ -10,7 +10,6 @@ from lambdag.planner.moves.search.state import SearchState
 from lambdag.planner.placement.place_pod import work_on_nodes
 
 _STRANDING = 1.0
-_FRUGAL = 0.1  # A quantile.
 # In the units of `SearchState.worth`, in which a free node with GPUs is worth about 12.
 PENALTY = 1000.0
 _PER_POINT_OF_PREFERENCE = 0.5
@@ -27,21 +26,10 @@ class Ranking:
         self._accelerators = [
             column for name, column in columns if cluster.config.is_accelerator(name)
         ]
-        self._mixes = (
-            cluster.tensors.used[:, :size].sum(axis=1, dtype=np.float64),
-            self._frugal_mix(),
-        )
-
-    def _frugal_mix(self) -> Floats:
-        """What a frugal pod takes with its accelerators. With less than that, they are stranded."""
-        requests = self._state.shapes().requests.astype(np.float64)
-        accelerators = requests[:, self._accelerators] @ self._state.worth[self._accelerators]
-        if not accelerators.any():
-            return np.zeros(requests.shape[1])
-        each = requests[accelerators > 0] / accelerators[accelerators > 0, None]
-        mix: Floats = np.quantile(each, _FRUGAL, axis=0)
-        mix[self._accelerators] = 1 / np.maximum(self._state.worth[self._accelerators], 1e-18)
-        return mix
+        used = cluster.tensors.used[:, :size].astype(np.float64)
+        has_accelerators = cluster.tensors.allocatable[self._accelerators, :size].any(axis=0)
+        # What pods use together, on all nodes and on those with accelerators.
+        self._mixes = used.sum(axis=1), used @ has_accelerators.astype(np.float64)
 
     def accelerators_of(self, pod: Pod) -> float:
         request, columns = self._state.index.request_of(pod), self._state.cluster.tensors.columns

@@ -18,6 +18,8 @@ class MoveRequest:
     waiting: Sequence[Pod] = ()
     count: int = 1  # Of whole GPU nodes to have spare.
     max_moves: int = MAX_SIZE
+    # A node is emptied only if it saves this many times the mean price per pod for each move.
+    min_saving: float = 0
     prices: Prices = DEFAULT_PRICES
     stuck: frozenset[str] = frozenset()  # The uids of terminating pods that seem never to end.
     # Whether events are handled between its steps. Its trial is then undone for each pause.

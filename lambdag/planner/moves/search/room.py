@@ -35,6 +35,7 @@ class RoomSearch:
         self._pod = pod
         self._within = within
         self._queue: list[tuple[float, int, int, Cover]] = []  # By least cost, and depth of chains.
+        self._put_off: list[tuple[float, int, int, Cover]] = []
         self._order = itertools.count()
         self._best: list[Change] = []
         self.cost = math.inf
@@ -65,7 +66,14 @@ class RoomSearch:
             if state.is_spent or state.work > begun + _WORK_PER_POD:
                 state.is_cut_short = True
                 break
-            if self._queue and (self._queue[0][0] <= bounds[at] or untried >= _NODES_BETWEEN_TRIES):
+            # Chains take long, so after a while any way without one comes first.
+            is_hurried = solved is None and state.work > begun + _WORK_PER_POD / 2
+            if is_hurried and self._queue and self._queue[0][1]:
+                self._put_off.append(heapq.heappop(self._queue))
+                state.is_cut_short = True
+            elif self._queue and (
+                self._queue[0][0] <= bounds[at] or untried >= _NODES_BETWEEN_TRIES
+            ):
                 if self._try_next(mark, bounds[at]):
                     self._learn()
                     return True
@@ -107,7 +115,7 @@ class RoomSearch:
         least_costs = {
             row: self.cost if has_cover else math.inf for row, has_cover in self._visited.items()
         }
-        for least, _, _, cover in self._queue:
+        for least, _, _, cover in self._queue + self._put_off:
             least_costs[cover.row] = min(least_costs[cover.row], least)
         self._least_costs.update(least_costs)
         for change in self._best:
