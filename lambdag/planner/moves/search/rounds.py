@@ -68,7 +68,7 @@ class Round:
             key = pods[0].gang or (self._state.index.shape_of(pods[0]), pods[0].inter_pod)
             groups.setdefault(key, deque()).append(pods)
         # Each entry begins with the least that its next waiter could cost, divided by its weight.
-        queue = []
+        queue: list[tuple[float, int, float, deque[Waiter]]] = []
         for at, alike in enumerate(groups.values()):
             weight = sum(map(self._ranking.accelerators_of, alike[0])) or len(alike[0])
             heapq.heappush(queue, (len(alike[0]) / weight, at, weight, alike))
@@ -119,8 +119,10 @@ class Round:
             return why, 0
         if placing.place_tightly(state, self._ranking, pod):
             return "", 0
-        if why := self._awaits_terminating(pod) or (state.is_spent and obstacles.OUT_OF_WORK):
+        if why := self._awaits_terminating(pod):
             return why, 0
+        if state.is_spent:
+            return obstacles.OUT_OF_WORK, 0
         search = RoomSearch(state, self._ranking, pod)
         if (yield from search.run(limit)):
             return "", search.cost
