@@ -21,10 +21,12 @@ from lambdag.kube.client.credentials import find_target
 from lambdag.kube.watch.kinds import read_pod
 from lambdag.kube.writes import move_writes
 from lambdag.model.errors import BadInput, LambdagError
+from lambdag.model.moves.history import NO_HISTORY
 from lambdag.model.moves.plan import Clearing, Move, MovePlan
 from lambdag.model.moves.progress import MoveProgress, Progress
 from lambdag.model.values.taints import MOVE_KEY
 from lambdag.operator.moves import stored_plan
+from lambdag.operator.moves.history_keeper import HistoryKeeper
 from lambdag.operator.moves.offers import FRESH_SECONDS, Offer
 from lambdag.operator.moves.plan_keeper import PlanKeeper
 from lambdag.operator.status.move_metrics import MoveMetrics
@@ -404,3 +406,27 @@ def test_a_taint_that_another_adds_meanwhile_is_kept(cluster, api, run, proxy):
         ours = [{"key": MOVE_KEY, "value": value, "effect": "NoSchedule"}] if value else []
         assert cluster.client.request("GET", f"{NODES}/n")["spec"]["taints"] == theirs + ours
     run(move_writes.set_move_taint(api, "gone", "1"))
+
+
+def test_the_history_of_moves_reaches_the_next_leader_unless_it_is_unreadable(cluster, api, run):
+    def keeper():
+        return HistoryKeeper(api, ADDRESS, told.append, recorded.append)
+
+    told, recorded = [], []
+    # So large that it is compressed.
+    history = replace(NO_HISTORY, moved_at=tuple(range(20_000)), failed_plans=3)
+    write = actions.WriteHistory(history, "they are off")
+    run(keeper().write(write))
+    assert "is missing" in told.pop().error and not recorded
+
+    cluster.create(objects.manifest("v1", "ConfigMap", ADDRESS.name, "default"))
+    run(keeper().write(write))
+    run(keeper().read())
+    assert told == [events.HistoryWritten(write), events.HistoryRead(history)]
+    assert [(each.reason, each.regarding["name"]) for each in recorded] == [
+        ("AutomaticMovesOff", ADDRESS.name)
+    ]
+    for text in ('{"version": 2}', "nonsense"):
+        cluster.client.request("PATCH", PATH, {"data": {journal.HISTORY: text}})
+        run(keeper().read())
+    assert len(told) == 2

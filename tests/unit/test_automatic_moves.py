@@ -437,7 +437,7 @@ def test_under_churn_and_restarts_the_budgets_hold_and_moves_end_with_the_churn(
     for by_plan in plans_by_workload.values():
         assert all(late - early >= HOUR for early, late in pairwise(by_plan.values()))
     emptied = Counter(name for each in world.journals.values() for name in each.freed)
-    assert max(emptied.values(), default=1) == 1 and not world.history.failed_plans
+    assert max(emptied.values(), default=1) == 1 and not world.warnings
 
     for _ in range(6):
         wait(world, HOUR)
