@@ -63,6 +63,7 @@ class Operator:
         self._batch_window = BatchWindow()
         self._changed = asyncio.Event()
         self._arrived = asyncio.Event()
+        self._has_planned = asyncio.Event()
         tenants = Tenants()
         self._holder = Holder(
             api,
@@ -112,7 +113,7 @@ class Operator:
         """Runs until `stop` or the term's end. `step_down` is told if every write has ended."""
         async with asyncio.TaskGroup() as tasks:
             writing = [tasks.create_task(p.run()) for p in (self.synced, self._applier)]
-            holding = tasks.create_task(self._holder.run())
+            holding = tasks.create_task(self._hold())
             scheduling = tasks.create_task(self._schedule())
             while not (stop.is_set() or (self._term and self._term.is_over)):
                 has_room = self._has_room(self._applier.unwritten)
@@ -133,6 +134,11 @@ class Operator:
                 await self._applier.flush_events()
             for task in (*writing, holding):
                 task.cancel()
+
+    async def _hold(self) -> NoReturn:
+        # A plan is resumed in the first cycle. Until then its stand-ins would seem to be left over.
+        await self._has_planned.wait()
+        await self._holder.run()
 
     async def _schedule(self) -> None:
         await self.synced.until_it_can_plan()
@@ -166,7 +172,8 @@ class Operator:
                 await self.synced.until_it_can_plan()
                 await self._until_we_may_act()
             self._changed.clear()
-            if (delay := self._next_plan() - time.monotonic()) > 0:
+            delay = self._next_plan() - time.monotonic()
+            if delay > 0 and self._has_planned.is_set():
                 await waiting.pause_until_due(self._changed, delay)
                 continue
             limit = self._pods_to_plan()
@@ -175,6 +182,7 @@ class Operator:
             self._arrived.clear()
             self._batch_window.note_plan()
             self.handle(events.Plan(0 if only_overtakes else limit))
+            self._has_planned.set()
             self._metrics.skipped_pools.set(len(self._scheduler.cluster.inventory.problems()))
             left_pods = not only_overtakes and queries.queue_size(self._scheduler, "active") > 0
             if limit:

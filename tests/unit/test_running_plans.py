@@ -18,6 +18,7 @@ from tests.unit.harness import all_holds, node, seen
 from tests.unit.move_harness import EPOCH, OURS, TICK, World, nodes, ours, replica
 
 GANG = {"labels": {"lambdag.io/gang": "g"}, "annotations": {"lambdag.io/gang-size": "2"}}
+SEEDS = 4
 
 
 def one_move(kind="ReplicaSet", priority=0, **settings):
@@ -123,12 +124,12 @@ SCENES = [started, chain, crossing, emptying, waiting_gang, moving_gang, with_de
 
 def assert_as_planned(world):
     plan, journal = world.plans["p"], world.journals["p"]
-    assert (journal.phase, journal.cause) == ("Succeeded", "")
+    assert (journal.phase, journal.cause) == ("Succeeded", ""), journal.cause
     assert world.evicted == [move.uid for move in plan.moves]
     assert world.landings() == {move.uid: move.destination for move in plan.moves}
     assert {key: world.node_of(key.partition("/")[2]) for key in journal.placed} == plan.placements
     assert set(world.states()) == {"Done"}
-    assert world.tainted() == [each.frees for each in plan.clearings if each.frees]
+    assert world.tainted() == sorted(each.frees for each in plan.clearings if each.frees)
 
 
 @pytest.mark.parametrize("scene", SCENES)
@@ -285,6 +286,16 @@ def test_holds_keep_out_pods_of_the_waiting_pods_priority():
     world.finish()
     assert_as_planned(world)
     assert not world.node_of("rival")
+
+
+def test_a_successor_wants_the_same_stand_ins_though_the_victim_is_gone():
+    world = started(priority=10)
+    world.make = lambda _: None
+    before = all_holds(world.run_until(world.states).scheduler)
+    world.run_until(lambda: "web-1" not in world.pods).run(TICK)
+    world.restart()
+    world.cycle()
+    assert all_holds(world.scheduler) == [hold for hold in before if hold.node_name == "b"]
 
 
 def test_the_stand_in_stays_while_the_binding_is_in_flight_or_fails():
@@ -570,3 +581,49 @@ def test_a_plan_with_nothing_in_it_is_refused():
     world, _ = one_move()
     assert world.submit().finish().cause == "it has no clearings"
     assert world.submit(Clearing(), plan_id="q").finish("q").phase == "Refused"
+
+
+def test_a_pod_does_not_wait_for_its_turn_once_it_has_room():
+    world = crossing()
+    world.grace_seconds = world.start_seconds = 60
+    world.run_until(lambda: "api-1" in world.evicted).put_node(*nodes(z=6))
+    assert world.run(2).node_of("next") == "z"
+    assert (world.finish().phase, world.states()) == ("Succeeded", ["Done", "Done", "Skipped"])
+
+
+def crowded(rng):
+    """Small replicas on every node, some under rules, and larger pods and a gang that wait."""
+    everywhere = [
+        node(f"n{n}", {"cpu": 8, "memory": "8Gi"}, {"zone": f"z{n % 2}"}) for n in range(7)
+    ]
+    free, pods = dict.fromkeys((each.name for each in everywhere), 7), []
+    for name in "abcdefgh":
+        cpus, kind = rng.randint(1, 3), rng.choice(["ReplicaSet", "StatefulSet"])
+        apart = objects.required("podAntiAffinity", objects.pod_term({"app": name}))
+        spread = [objects.spread({"app": name}, "zone")]
+        spec = rng.choice([{}, {"affinity": apart}, {"topologySpreadConstraints": spread}])
+        roomy = [each for each in free if free[each] >= cpus]
+        for number, at in enumerate(rng.sample(roomy, min(2, len(roomy)))):
+            free[at] -= cpus
+            pods.append(replica(f"{name}-{number}", cpus, at, kind, **spec))
+    return everywhere, pods
+
+
+@pytest.mark.parametrize("goal", ["pending", "empty-nodes"])
+def test_the_plans_that_the_search_finds_are_carried_out_as_written(goal):
+    moves = 0
+    for seed in range(SEEDS):
+        rng = random.Random(seed)
+        everywhere, pods = crowded(rng)
+        if goal == "pending":
+            pods += [ours("big", 7), ours("bigger", 8), ours("m0", 6, GANG), ours("m1", 6, GANG)]
+        world = World(everywhere, *pods).run(3)
+        world.grace_seconds, world.start_seconds = rng.choice([0, 6]), rng.choice([0, 1])
+        request = queries.MoveRequest(goal=goal, waiting=queries.queued_pods(world.scheduler))
+        plan = queries.find_moves(world.scheduler, request, EPOCH + world.now).plan
+        if plan.moves:
+            world.writes_left = rng.randrange(40)
+            world.submit(*plan.clearings, goal=goal).finish()
+            assert_as_planned(world)
+            moves += len(plan.moves)
+    assert moves > SEEDS

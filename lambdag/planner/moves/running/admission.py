@@ -61,6 +61,8 @@ def _check_goal(plan: MovePlan, clearing: Clearing) -> None:
     is_for_pods = plan.goal == "pending"
     if (bool(clearing.placements), bool(clearing.frees)) == (is_for_pods, not is_for_pods):
         return
+    if clearing.placements and not (clearing.moves or clearing.frees):  # A later one counts on it.
+        return
     which = f"the clearing that moves {clearing.moves[0].pod}" if clearing.moves else "a clearing"
     what = "waiting pods, and free no node" if is_for_pods else "a node to free, and place no pod"
     raise PlanRefused(f"for the goal {plan.goal}, {which} must name {what}")

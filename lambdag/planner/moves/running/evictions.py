@@ -19,7 +19,7 @@ from lambdag.planner.moves.running.taints import MoveTaints
 from lambdag.planner.moves.running.turns import Replacement, Stage, Turn
 from lambdag.planner.steps import finish
 
-# For how long each kind of obstacle may last, once no earlier move is in flight to explain it.
+# For how long each kind of obstacle may last, once the earlier turns are over.
 _PATIENCE = {
     "earlier moves": math.inf,
     "draining": 300.0,
@@ -91,8 +91,7 @@ class Evictions:
             if (obstacle := self._obstacle(stage, turn)) is not None:
                 self._wait(turn, obstacle)
                 return
-            if self._is_thorough(stage, turn) and self._give_up_if_met(stage, turn):
-                self.advance()
+            if self._is_thorough(stage, turn) and self.skip_if_needless(stage):
                 return
             turn.end_waits(*(_PATIENCE.keys() - {"eviction"}))
             self._is_cleared = True
@@ -101,6 +100,19 @@ class Evictions:
         stored = self._journal.stored
         if stored and all(stored.moves[m.index].state == "Evicting" for m in _unevicted(turn)):
             self._send(stage, turn)
+
+    def skip_if_needless(self, stage: Stage) -> bool:
+        """If the stage's waiting pods fit without the moves that are left, give them that room."""
+        left = [turn for turn in stage.moves if _unevicted(turn)]
+        if any(move.may_be_evicted for turn in left for move in turn.arrivals):
+            return False
+        first = left[0] if left else stage.waiting
+        if (assignments := self._landing.other_room(stage, first.number)) is None:
+            return False
+        for move in (move for turn in left for move in _unevicted(turn)):
+            self._replacements.skip(move, "room has opened without this move")
+        self._landing.redirect(stage.waiting, assignments)
+        return True
 
     def holds(self, evict: actions.Evict) -> bool:
         """The check just before an eviction's write."""
@@ -146,8 +158,10 @@ class Evictions:
         now = self._parts.now
         for move in _unevicted(turn):
             move.record(note=obstacle.cause)
-        if any(
-            each.is_in_flight and each not in turn.arrivals for each in self._replacements.moves
+        in_flight = (each for each in self._replacements.moves if each.is_in_flight)
+        # Earlier turns can spend a budget or break a rule for a while, and have their own timeouts.
+        if self._room.has_holds_before(turn.number) or any(
+            m not in turn.arrivals for m in in_flight
         ):
             turn.end_waits()
         elif turn.waited(obstacle.kind, now) >= _PATIENCE[obstacle.kind]:
@@ -247,17 +261,6 @@ class Evictions:
     def _is_thorough(self, stage: Stage, turn: Turn[Replacement]) -> bool:
         size = len(stage.clearing.moves) + len(stage.clearing.placements)
         return (turn.number - stage.moves[0].number) % math.ceil(size / _PODS_CHECKED_PER_TURN) == 0
-
-    def _give_up_if_met(self, stage: Stage, turn: Turn[Replacement]) -> bool:
-        if any(each.is_in_doubt for each in _unevicted(turn)):
-            return False
-        if (assignments := self._landing.other_room(stage, turn.number)) is None:
-            return False
-        for move in stage.replacements():
-            if move.awaits_eviction:
-                self._replacements.skip(move, "room has opened without this move")
-        self._landing.redirect(stage.waiting, assignments)
-        return True
 
     def _announce(self, move: Replacement) -> None:
         """Put in the journal all that a successor needs if the victim is gone by then."""

@@ -18,7 +18,7 @@ from lambdag.planner.steps import finish
 
 _RETRY_SECONDS = 0.2
 _REWRITE_SECONDS = 2.0
-_PODS_CHECKED_PER_SECOND = 100
+PODS_CHECKED_PER_SECOND = 100
 # Informers lag behind each other, so room can seem lost for a moment.
 LOST_SECONDS = 3.0
 
@@ -68,10 +68,9 @@ class Landing:
         arrivals = [each for each in turn.open() if each.uid not in self._cluster.placements]
         if now < turn.retry_at or not (arrivals and all(each.uid in entries for each in arrivals)):
             return 0
-        pods, nodes = [entries[e.uid].pod for e in arrivals], {e.node_name for e in arrivals}
-        is_occupied = any(each.move.source in nodes for each in self._room.leaving(turn.number + 1))
-        if is_occupied and now < turn.check_at:
+        if now < turn.check_at and self.awaits_victims(turn):
             return 0
+        pods = [entries[each.uid].pod for each in arrivals]
         turn.retry_at = now + _RETRY_SECONDS
         if not self._are_ready(pods):
             return len(pods)
@@ -85,10 +84,14 @@ class Landing:
             turn.end_waits("lost room")
         return len(pods)
 
+    def awaits_victims(self, turn: Turn[Arrival]) -> bool:
+        nodes = {each.node_name for each in turn.open()}
+        return any(each.move.source in nodes for each in self._room.leaving(turn.number + 1))
+
     def other_room(self, stage: Stage, first_turn: int) -> list[Assignment] | None:
         """Where the stage's waiting pods fit today, without its moves from this turn on."""
         pods = [pod for each in stage.waiting.open() if (pod := self._room.waiting_pod(each))]
-        if not pods:
+        if not pods or len(pods) < len(stage.waiting.open()) or not self._are_ready(pods):
             return None
         parts = self._parts
         with self._room.trial(pods, None, first_turn, stage.waiting.number + 1) as trial:
@@ -119,7 +122,7 @@ class Landing:
             arrival = by_uid[each.pod.uid] = by_uid.pop(each.pod.uid)  # The order can matter.
             arrival.node_name = self._cluster.table.names[each.row]
             self._room.hold(arrival, each, each.pod.priority)
-        turn.arrivals = tuple(by_uid.values())
+        turn.arrivals, turn.is_redirected = tuple(by_uid.values()), True
         turn.retry_at = turn.check_at = self._parts.now
         turn.end_waits()
 
@@ -156,7 +159,7 @@ class Landing:
 
     def _check_room(self, turn: Turn[Arrival], arrivals: list[Arrival], pods: list[Pod]) -> None:
         now = self._parts.now
-        turn.check_at = now + max(1, len(pods) / _PODS_CHECKED_PER_SECOND)
+        turn.check_at = now + max(1, len(pods) / PODS_CHECKED_PER_SECOND)
         # Under an affinity or a spread constraint, pods must be bound in turn.
         has_rules = any(pod.inter_pod.hard_matches for pod in pods)
         try:

@@ -14,7 +14,7 @@ from lambdag.planner.moves.replay import PlanRefused
 from lambdag.planner.moves.running import admission
 from lambdag.planner.moves.running.evictions import Evictions
 from lambdag.planner.moves.running.journal import Journal
-from lambdag.planner.moves.running.landing import LOST_SECONDS, Landing
+from lambdag.planner.moves.running.landing import LOST_SECONDS, PODS_CHECKED_PER_SECOND, Landing
 from lambdag.planner.moves.running.parts import Parts
 from lambdag.planner.moves.running.replacements import Replacements
 from lambdag.planner.moves.running.room import HeldRoom
@@ -26,7 +26,8 @@ from lambdag.planner.steps import Budget
 
 # A plan that stops keeps the room of the pods that it has evicted for this long, since a
 # replacement that is about to come may have no other.
-LINGER_SECONDS = 10.0
+_LINGER_SECONDS = 10.0
+_LOOK_SECONDS = 0.25
 
 
 class Run:
@@ -53,6 +54,7 @@ class Run:
         self._has_begun = False  # Whether it holds its room.
         self._is_admitted = resumes
         self._stopped_at = math.inf
+        self._looks, self._next_look = 0, -math.inf  # For other room.
         self._placed = dict.fromkeys(journal.placed)
         self._bystanders: dict[GangId, set[str]] = {}  # A waiting gang's members beyond the plan.
         self._uids = {each.uid for each in plan.moves}
@@ -101,6 +103,7 @@ class Run:
                 # 4. Nominate and taint, evict the next pod, and bind those that have room.
                 self._nominate_and_taint()
                 self._evictions.advance()
+                self._look_for_other_room()
                 self._bind_waiting_pods(budget)
         except PlanRefused as refusal:
             self.stop(str(refusal))
@@ -124,6 +127,10 @@ class Run:
             self._dry_runs = admission.DryRuns(parts, self.progress.id, victims)
         elif len(self.progress.moves) != len(self._moves):
             raise PlanRefused("its journal has other moves than the plan")
+        else:
+            kept = self.progress.freed if plan.goal == "empty-nodes" else ()
+            nodes = {e.node_name for e in self._arrivals()} | {e.frees for e in plan.clearings}
+            self._taints.take_over(nodes.difference(kept))
         self._has_begun = True
         parts.filters.past_move_taint.update(self._uids)
         self._replacements.resume(self.progress.id)
@@ -236,21 +243,33 @@ class Run:
                     names.add(each.node_name)
         return names
 
+    def _look_for_other_room(self) -> None:
+        """No pod should wait for its moves once it has room. The stages take turns."""
+        now = self._parts.now
+        if now < self._next_look:
+            return
+        stages = [s for s in self._stages if s.waiting.open() and not s.waiting.is_redirected]
+        if stages:
+            stage, self._looks = stages[self._looks % len(stages)], self._looks + 1
+            turn = stage.waiting
+            self._next_look = now + max(_LOOK_SECONDS, len(turn.arrivals) / PODS_CHECKED_PER_SECOND)
+            has_moves = any(each.awaits_eviction for each in stage.replacements())
+            if has_moves or self._landing.awaits_victims(turn):
+                self._evictions.skip_if_needless(stage)
+
     def _bind_waiting_pods(self, budget: Budget) -> None:
         now, timeout = self._parts.now, self._cluster.config.rebalance.ready_timeout_seconds
         reason = f"plan {self.progress.id} moved pods to make room for it"
         for stage in self._stages:
             turn = stage.waiting
-            if turn.number > self._evictions.next_turn() or budget.is_spent:
-                return
-            if not (arrivals := turn.open()):
+            is_due = turn.is_redirected or turn.number < self._evictions.next_turn()
+            if budget.is_spent or not (is_due and (arrivals := turn.open())):
                 continue
             try:
                 budget.left -= WORK_PER_CHANGE * self._landing.try_to_bind(turn, reason)
             except PlanRefused:
-                if (assignments := self._landing.other_room(stage, turn.number)) is None:
+                if not self._evictions.skip_if_needless(stage):
                     raise
-                self._landing.redirect(turn, assignments)
             if any(each.is_in_flight or not each.progress.gone_at for each in self._before(turn)):
                 turn.end_waits("binding")  # Those moves have timeouts of their own.
             elif turn.waited("binding", now) > timeout + LOST_SECONDS:
@@ -293,7 +312,7 @@ class Run:
 
     def _wind_down(self) -> None:
         self._stopped_at = min(self._stopped_at, self._parts.now)
-        has_lingered = self._parts.now >= self._stopped_at + LINGER_SECONDS
+        has_lingered = self._parts.now >= self._stopped_at + _LINGER_SECONDS
         for stage in self._stages:
             for each in stage.waiting.open():
                 self._close(each)

@@ -107,14 +107,15 @@ class PlanRunner:
             return
         self._parts.now = now
         match event:
-            case events.PendingPodSeen(pod) | events.BoundPodSeen(pod) | events.UnboundPodSeen(pod):
+            case events.PendingPodSeen(pod) | events.BoundPodSeen(pod):
                 self._see_pods([pod])
-            case (
-                events.PendingPodsListed(pods)
-                | events.BoundPodsListed(pods)
-                | events.UnboundPodsListed(pods)
-            ):
+            case events.PendingPodsListed(pods) | events.BoundPodsListed(pods):
                 self._see_pods(pods)
+            case events.UnboundPodSeen(pod):
+                self._see_foreign_pods([pod])
+            case events.UnboundPodsListed(pods):
+                self._taints.foreign_pods.clear()
+                self._see_foreign_pods(pods)
             case events.BoundPodGone(uid) | events.PendingPodGone(uid):
                 self._taints.foreign_pods.pop(uid, None)
                 if self._run is not None and self._run.concerns(uid):
@@ -171,9 +172,14 @@ class PlanRunner:
             if self._taints.see(node):
                 self._due_at = -math.inf
 
+    def _see_foreign_pods(self, unbound: Sequence[Pod]) -> None:
+        """Ours count once they reach the queue, which another watch fills."""
+        names = self._parts.cluster.config.scheduler_names
+        self._see_pods([pod for pod in unbound if pod.scheduler_name not in names])
+
     def _see_pods(self, pods: Sequence[Pod]) -> None:
         for pod in pods:
-            self._taints.see_unbound(pod)
+            self._taints.see_pod(pod)
             if self._run is not None and self._run.see(pod):
                 self._due_at = -math.inf
 

@@ -62,7 +62,7 @@ class MoveTaints:
                 self._seen[node.name] = _Seen(expiry, before.since if before else now)
         return before != self._seen.get(node.name)
 
-    def see_unbound(self, pod: Pod) -> None:
+    def see_pod(self, pod: Pod) -> None:
         is_foreign = pod.scheduler_name not in self._cluster.config.scheduler_names
         is_refused = pod.failure is not None and pod.failure.reason == actions.UNSCHEDULABLE
         if is_foreign and is_refused and pod.needs_node and not pod.nominated_node:
@@ -85,6 +85,10 @@ class MoveTaints:
         for name in names - self.held:
             self._lifted_at.pop(name, None)
         self.held, self.why_needed = names, self.why_needed if names else ""
+
+    def take_over(self, names: set[str]) -> None:
+        """Count the taints on these nodes as held, so that `hold` lifts those that it drops."""
+        self.held |= names & self._seen.keys()
 
     def keep(self, name: str) -> None:
         """A held node has been emptied, and is left to the autoscaler."""

@@ -71,6 +71,7 @@ class Turn(Generic[A]):
     arrivals: tuple[A, ...]
     retry_at: float = -math.inf  # Of binding them.
     check_at: float = -math.inf  # Of the room that they wait for.
+    is_redirected: bool = False  # It has found other room, which needs no earlier turn.
     _since: dict[str, float] = field(default_factory=dict)
 
     def open(self) -> list[A]:
