@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from lambdag.model.api.wire import Taint
 from lambdag.model.moves.plan import Clearing, MovePlan
+from lambdag.model.moves.progress import MoveProgress, Progress
 from lambdag.model.pods.pod import KUBE_SCHEDULER, SchedulingFailure
 from lambdag.model.values import times
 from lambdag.model.values.taints import MOVE_KEY
@@ -209,6 +210,7 @@ def edited(clearing, **changes):
         (None, {"goal": "empty-nodes"}, "must name a node to free"),
         (lambda c: replace(c, placements=()), {}, "moves default/web-1 must name waiting pods"),
         (lambda c: replace(c, moves=()), {}, "node a does not take pod default/big"),
+        (lambda c: replace(c, moves=c.moves * 2), {}, "pod default/web-1 is in the plan twice"),
         (lambda c: edited(c, uid="other"), {}, "its name is now another pod's"),
         (lambda c: edited(c, destination="z"), {}, "node z does not exist"),
     ],
@@ -575,6 +577,49 @@ def test_an_automatic_plan_takes_the_same_path_and_is_reported_once():
     journal = world.finish(plan_id)
     assert (ended, journal.automatic, journal.phase) == ([journal], True, "Succeeded")
     assert runner.is_idle
+
+
+def test_a_forged_journal_evicts_no_protected_pod():
+    world, clearing = one_move()
+    (move,) = clearing.moves
+    bare = replace(move, pod="default/bare", uid="bare", source="c", gang="g")
+    moves = (replace(move, uid="gone", gang="g"), bare)
+    world.plans["p"] = MovePlan(goal="pending", clearings=(replace(clearing, moves=moves),))
+    evicted = MoveProgress(state="Evicted", evicted_at=EPOCH, requests={"cpu": 2**63 - 1})
+    world.journals["p"] = Progress(id="p", moves=(evicted, MoveProgress()))
+    world.restart()
+    assert world.finish().cause == "pod default/bare is no movable member of gang g"
+    assert not world.evicted
+
+
+def test_a_gang_that_has_lost_a_member_moves_on_though_its_goal_is_gone():
+    world = World(
+        nodes(a=8, b=4, c=4, d=9, e=2),
+        replica("job-0", 3, "a", **GANG),
+        replica("job-1", 3, "a", **GANG),
+        replica("web-1", 2, "d"),
+        ours("big", 8),
+        ours("bigger", 9),
+    )
+    first = world.clearing([("job-0", "c"), ("job-1", "b")], big="a")
+    world.answers["job-1"] = ["later", "later"]
+    world.submit(first, world.clearing(("web-1", "e"), bigger="d"))
+    world.run_until(lambda: world.evicted).delete("big")
+    assert world.finish().placed == ("default/bigger",)
+    assert world.landings() == {"job-0": "c", "job-1": "b", "web-1": "e"}
+
+
+def test_a_node_whose_gpus_are_freed_is_held_only_until_they_are():
+    gpus = [node(name, {"cpu": 8, "memory": "8Gi", "nvidia.com/gpu": 2}) for name in "ab"]
+    web = replica("web-1", 1, "a")
+    world = World(gpus, replace(web, requests=(*web.requests, ("nvidia.com/gpu", 1))))
+    world.submit(world.clearing(("web-1", "b"), frees="a"), goal="spare-gpu-nodes")
+    assert world.run_until(lambda: world.evicted).tainted() == ["a"]
+    world.drops = lambda action: type(action) is actions.SetMoveTaint
+    world.run_until(lambda: world.journals["p"].freed)
+    world.drops = lambda _: False
+    world.restart()
+    assert (world.finish().phase, world.tainted()) == ("Succeeded", [])
 
 
 def test_a_plan_with_nothing_in_it_is_refused():

@@ -3,7 +3,7 @@
 Times are Unix seconds, and 0 until then. Unknown keys are ignored, so that keys can be added.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -21,6 +21,8 @@ MoveState = Literal[
     "Skipped",  # The pod left by itself, or the move was no longer needed.
     "Failed",  # The pod was evicted, and its replacement did not become Ready where planned.
 ]
+_Priority = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
+_Amount = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class MoveProgress(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
@@ -34,8 +36,8 @@ class MoveProgress(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     replacement: str = ""  # namespace/name
     replacement_uid: str = ""
     # While it is in flight: what a successor must hold if the evicted pod is gone by then.
-    priority: int = 0
-    requests: dict[str, int] = {}
+    priority: _Priority = 0
+    requests: dict[str, _Amount] = {}
     has_devices: bool = False
     identity: str = ""  # What tells its replacement from the owner's other pods, if anything does.
 

@@ -5,7 +5,7 @@ from collections import deque
 
 from msgspec.structs import replace
 
-from lambdag.model.moves.plan import API_VERSION, KIND, Clearing, Move, MovePlan
+from lambdag.model.moves.plan import API_VERSION, KIND, Clearing, Move, MovePlan, PlannedPlacement
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import times
 from lambdag.planner import actions, events
@@ -33,12 +33,23 @@ def check_origin(plan: MovePlan, cluster_uid: str, unix_time: float) -> None:
         raise PlanRefused(f"it is {age // 60:.0f} minutes old, and a plan expires after an hour")
 
 
-def check_against_cluster(parts: Parts, plan: MovePlan) -> None:
+def check_shape(plan: MovePlan) -> None:
+    """What needs no cluster, and so holds for a plan that is resumed too."""
     if not plan.clearings:
         raise PlanRefused("it has no clearings")
-    waiting = dict[str, Pod]()
+    uids = set[str]()
     for clearing in plan.clearings:
         _check_goal(plan, clearing)
+        named: list[Move | PlannedPlacement] = [*clearing.moves, *clearing.placements]
+        for each in named:
+            if each.uid in uids:
+                raise PlanRefused(f"pod {each.pod} is in the plan twice")
+            uids.add(each.uid)
+
+
+def check_against_cluster(parts: Parts, plan: MovePlan) -> None:
+    waiting = dict[str, Pod]()
+    for clearing in plan.clearings:
         for each in clearing.placements:
             if parts.nominator.awaits_room(each.uid):
                 raise PlanRefused(f"preemption is already making room for pod {each.pod}")

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from lambdag.model.moves.plan import MovePlan
 from lambdag.model.pods.pod import Pod
 from lambdag.planner import actions, events, holds
+from lambdag.planner.moves.protections import marks
 from lambdag.planner.moves.replay import PlanRefused, move_all, replay
 from lambdag.planner.moves.running.journal import Journal
 from lambdag.planner.moves.running.landing import LOST_SECONDS, Landing
@@ -86,8 +87,10 @@ class Evictions:
         if self._refusal is not None:
             refusal, self._refusal = self._refusal, None
             self._wait(turn, refusal)
-        # A gang that has lost a member is broken already, so the others follow unchecked.
-        if not (self._is_cleared or _has_begun(turn)):
+        if _has_begun(turn):
+            if why := next(filter(None, map(self._why_left_behind, _unevicted(turn))), None):
+                raise PlanRefused(why)
+        elif not self._is_cleared:
             if (obstacle := self._obstacle(stage, turn)) is not None:
                 self._wait(turn, obstacle)
                 return
@@ -152,7 +155,17 @@ class Evictions:
         if outcome == "refused":
             self._replacements.failure = self._replacements.failure or cause
         self._refusal = _Obstacle("eviction", cause)
-        self._retry_at = self._parts.now + (0 if outcome == "unsent" else _RETRY_SECONDS)
+        self._retry_at = self._parts.now + (
+            _RECHECK_SECONDS if outcome == "unsent" else _RETRY_SECONDS
+        )
+
+    def _why_left_behind(self, move: Replacement) -> str | None:
+        """A gang that has lost a member fails the protections, so only its marks are read."""
+        pod = self._cluster.placements[move.planned_uid].pod
+        if pod.gang is None or str(pod.gang) != move.move.gang or not marks.is_movable(pod):
+            return f"pod {pod.key} is no movable member of gang {move.move.gang}"
+        why = marks.why_pod_stays(pod, self._parts.unix_time)
+        return why and f"pod {pod.key} {why}"
 
     def _wait(self, turn: Turn[Replacement], obstacle: _Obstacle) -> None:
         now = self._parts.now

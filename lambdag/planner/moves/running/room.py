@@ -164,8 +164,8 @@ class HeldRoom:
         ]
 
     def _add(self, trial: MoveTrial, arrival: Arrival, pod: Pod) -> list[Assignment]:
-        """Nothing if its node has gone. That stops the plan in a moment."""
-        if self._cluster.node(arrival.node_name) is None:
+        """Nothing if its node has gone, or the journal names a pod twice. That stops the plan."""
+        if self._cluster.node(arrival.node_name) is None or pod.uid in self._cluster.placements:
             return []
         assignment = Assignment(pod, self._cluster.table.rows[arrival.node_name])
         if pod.resource_claims or pod.pvcs:

@@ -101,7 +101,9 @@ class Run:
             self._review()
             if self.journal.stored and not self.progress.cause:
                 # 4. Nominate and taint, evict the next pod, and bind those that have room.
-                self._nominate_and_taint()
+                self._nominate()
+                self._taints.hold(self._nodes_to_taint())
+                self._skip_moves_without_a_goal()
                 self._evictions.advance()
                 self._look_for_other_room()
                 self._bind_waiting_pods(budget)
@@ -117,6 +119,7 @@ class Run:
 
     def _begin(self, cluster_uid: str) -> None:
         parts, cluster, plan = self._parts, self._cluster, self.plan
+        admission.check_shape(plan)
         if not self._is_admitted:
             if self.progress.cause:
                 return
@@ -219,15 +222,19 @@ class Run:
             if gang not in waiting:
                 del self._bystanders[gang]
 
-    def _nominate_and_taint(self) -> None:
+    def _nominate(self) -> None:
         for stage in self._stages:
             for each in stage.waiting.open():
                 message = f"Moves are making room on {each.node_name} (plan {self.progress.id})."
                 self._landing.nominate(each, message)
-            for move in () if stage.is_open else stage.replacements():
-                if move.awaits_eviction and not move.may_be_evicted:
-                    self._replacements.skip(move, stage.why_dropped or "its goal is met")
-        self._taints.hold(self._nodes_to_taint())
+
+    def _skip_moves_without_a_goal(self) -> None:
+        """A gang that has lost a member goes on all the same, or it would be left split."""
+        for stage in self._stages:
+            for turn in () if stage.is_open else stage.moves:
+                if not any(each.is_sent or each.is_in_flight for each in turn.arrivals):
+                    for move in turn.open():
+                        self._replacements.skip(move, stage.why_dropped or "its goal is met")
 
     def _nodes_to_taint(self) -> set[str]:
         """Those that are being freed, and those with held devices, which no stand-in can hold."""
@@ -239,7 +246,9 @@ class Run:
             has_devices = isinstance(each, Replacement) and each.progress.has_devices
             if each.placeholder and (has_devices or each.placeholder.pod.resource_claims):
                 node = self._cluster.node(each.node_name)
-                if node is not None and self._cluster.config.pool_taint not in node.taints:
+                is_ours = node is not None and self._cluster.config.pool_taint in node.taints
+                # A successor may not know which devices were held, and must keep out our pods too.
+                if not (is_ours and each.placeholder.choices.devices):
                     names.add(each.node_name)
         return names
 
@@ -282,7 +291,7 @@ class Run:
         ]
 
     def _bind_replacements(self, budget: Budget) -> None:
-        now, plan_id = self._parts.now, self.progress.id
+        plan_id = self.progress.id
         for stage in self._stages if self._has_begun else ():
             for turn in stage.moves:
                 moves = [each for each in turn.open() if each.is_in_flight]
@@ -297,12 +306,16 @@ class Run:
                 except PlanRefused as refusal:
                     self._lose(moves, str(refusal))
                 for move in moves:
-                    queued = self._parts.queue.entries.get(move.uid) if move.is_open else None
-                    self._landing.adopt(move.uid if queued else "")
-                    # A write to its status would only slow the Binding of a pod that is new.
-                    if queued and (queued.pod.failure or now >= queued.queued_at + FIRST_BACKOFF):
-                        message = f"It replaces pod {move.key}, and its room on {move.node_name}"
-                        self._landing.nominate(move, f"{message} is held (plan {plan_id}).")
+                    self._nominate_replacement(move)
+
+    def _nominate_replacement(self, move: Replacement) -> None:
+        if not move.is_open or (queued := self._parts.queue.entries.get(move.uid)) is None:
+            return
+        self._landing.adopt(move.uid)
+        # A write to its status would only slow the Binding of a pod that is new.
+        if queued.pod.failure or self._parts.now >= queued.queued_at + FIRST_BACKOFF:
+            message = f"It replaces pod {move.key}, and its room on {move.node_name} is held"
+            self._landing.nominate(move, f"{message} (plan {self.progress.id}).")
 
     def _lose(self, arrivals: list[Arrival] | list[Replacement], cause: str) -> None:
         self.stop(cause)
