@@ -104,7 +104,7 @@ class App:
 
 
 def run(options: Run) -> Iterator[Target]:
-    seeds = options.seeds(6)
+    seeds = options.seeds(3)
     jobs = {row: [options.pool.submit(play, *row, seed) for seed in seeds] for row in ROWS}
     outcomes = {row: means([job.result() for job in each]) for row, each in jobs.items()}
     headers = ["Cost", "Evictions a day", "Nodes freed a day", "Sets on one node, %"]

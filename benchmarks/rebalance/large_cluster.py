@@ -80,7 +80,7 @@ def _replica_set(
         placed += 1
     yield replica_set(name, replica(name, name, _listed(size), **spec), placed)
     if chance.random() < _BUDGETED:
-        yield objects.budget(name, labels, maxUnavailable=1)
+        yield objects.budget(name, labels, allowed=1, maxUnavailable=1)
 
 
 def _name(node: int) -> str:
