@@ -167,7 +167,7 @@ def completion(shell: Annotated[Shell, typer.Argument(help="The shell.")]) -> No
 
 @app.command()
 def demo(output: OutputOption = Output.TEXT, config: ConfigOption = None) -> None:
-    """Compare lambdag with the real kube-scheduler, in a throwaway cluster on this machine."""
+    """Compare lambdag with the real kube-scheduler in a throwaway cluster, then rebalance it."""
     from lambdag.cli import terminal
     from lambdag.cli.reports import demo_report
     from lambdag.demo.comparison import compare

@@ -1,42 +1,62 @@
-"""Runs the demo's workload under each scheduler in turn, on the same sandbox."""
+"""Runs the demo's workload under each scheduler in turn, and then rescues kube-scheduler's."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from lambdag.config.config import Config
-from lambdag.demo import workload
+from lambdag.config.document import HEADER
+from lambdag.demo import rescue, workload
 from lambdag.inputs.config_file import load_config
+from lambdag.inputs.files import documents
 from lambdag.inputs.live.cluster import read_cluster
 from lambdag.kube.client.credentials import find_target
 from lambdag.offline import usage
 from lambdag.offline.simulate import Outcome
 from lambdag.sandbox.client import PODS
 from lambdag.sandbox.control_plane import Sandbox, open_sandbox
-from lambdag.sandbox.processes import Program
 
 
-def compare(config_path: Path | None, say: Callable[[str], None]) -> dict[str, Outcome]:
+class Comparison(NamedTuple):
+    """What each scheduler made of the workload, and what moves made of kube-scheduler's result."""
+
+    theirs: Outcome
+    ours: Outcome
+    rescued: Outcome
+    moves: int
+
+
+def compare(config_path: Path | None, say: Callable[[str], None]) -> Comparison:
     config = load_config(config_path)
-    flags = [f"--config={config_path}"] if config_path else []
+    (document,) = documents.read_documents(config_path) if config_path else [HEADER]
     say("Starting a sandbox: real etcd and kube-apiserver, on this machine only")
     with open_sandbox() as sandbox:
-        sandbox.client.create_all(workload.nodes())
-        contenders: list[tuple[str, str, Callable[[], Program]]] = [
-            ("kube-scheduler", "default-scheduler", sandbox.start_kube_scheduler),
-            ("lambdag", config.scheduler_name, lambda: sandbox.start_lambdag(*flags)[0]),
-        ]
-        results = {}
-        for title, scheduler_name, start in contenders:
-            pods = workload.pods(scheduler_name)
-            say(f"Scheduling {len(pods)} pods with {title}")
-            for pod in pods:
-                sandbox.client.create(pod)
-            program = start()
-            program.wait_until(sandbox.client.all_pods_decided)
-            program.kill()
-            results[title] = _measure(sandbox, config)
-            sandbox.client.delete_now(PODS)
-        return results
+        client, own_config = sandbox.client, sandbox.workspace.folder / "config.json"
+        own_config.write_text(json.dumps(document | rescue.SETTINGS))
+        client.create_all(workload.nodes())
+
+        def submit(title: str, scheduler_name: str) -> None:
+            say(f"Scheduling {workload.POD_COUNT} pods with {title}")
+            for pod in workload.pods(scheduler_name):
+                client.create(pod)
+
+        submit("lambdag", config.scheduler_name)
+        operator, _ = sandbox.start_lambdag(f"--config={own_config}")
+        operator.wait_until(client.all_pods_decided)
+        ours = _measure(sandbox, config)
+        # The waiting pods go first, or they would be bound as the others leave.
+        client.request("DELETE", f"{PODS}?fieldSelector=spec.nodeName%3D")
+        client.delete_now(PODS)
+
+        submit("kube-scheduler", "default-scheduler")
+        sandbox.start_kube_scheduler().wait_until(client.all_pods_decided)
+        theirs = _measure(sandbox, config)
+
+        say("Putting kube-scheduler's pods under Deployments and PodDisruptionBudgets")
+        rescue.hand_to_controllers(sandbox, operator, config.scheduler_name)
+        moves = rescue.rebalance(sandbox, own_config, say)
+        return Comparison(theirs, ours, _measure(sandbox, config), moves)
 
 
 def _measure(sandbox: Sandbox, config: Config) -> Outcome:

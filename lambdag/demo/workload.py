@@ -19,6 +19,7 @@ _PODS = {
     "serve": (8, 4, 16, 1),
     "train": (4, 8, 32, 2),
 }
+POD_COUNT = sum(count for count, *_ in _PODS.values())
 _SEED = 0
 
 
@@ -34,12 +35,25 @@ def pods(scheduler_name: str) -> list[Json]:
     """The pods, named in order of arrival so that both schedulers meet them in one order."""
     arrivals = [kind for kind, (count, *_) in _PODS.items() for _ in range(count)]
     random.Random(_SEED).shuffle(arrivals)
+    return [_pod(f"{n:03}-{kind}", kind, scheduler_name) for n, kind in enumerate(arrivals)]
+
+
+def controllers(scheduler_name: str) -> list[Json]:
+    """For each kind of pod: a ReplicaSet that adopts them, its Deployment, and a budget."""
     return [
-        manifests.pod(
-            f"{number:03}-{kind}", _resources(*_PODS[kind][1:]), schedulerName=scheduler_name
+        manifest
+        for kind, (count, *_) in _PODS.items()
+        for manifest in (
+            manifests.workload("ReplicaSet", _pod(kind, kind, scheduler_name), count),
+            manifests.workload("Deployment", _pod(kind, kind, scheduler_name), count),
+            manifests.budget_of_one(_pod(kind, kind, scheduler_name)),
         )
-        for number, kind in enumerate(arrivals)
     ]
+
+
+def _pod(name: str, kind: str, scheduler_name: str) -> Json:
+    spec = {"schedulerName": scheduler_name, "terminationGracePeriodSeconds": 1}
+    return manifests.pod(name, _resources(*_PODS[kind][1:]), {"labels": {"app": kind}}, **spec)
 
 
 def _resources(cores: float, gibibytes: float, gpus: float) -> dict[str, object]:

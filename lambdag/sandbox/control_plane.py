@@ -34,6 +34,8 @@ _DEVICE_API = "resource.k8s.io/v1alpha3=true"
 # They wait for parts that the sandbox lacks: controllers, and kubelets.
 _UNSERVED_ADMISSION = ("ServiceAccount", "StorageObjectInUseProtection", "TaintNodesByCondition")
 _STORE = "etcd"
+# -P: a folder named lambdag in the working directory must not stand in for the package.
+_PYTHON = (sys.executable, "-P")
 
 
 @contextlib.contextmanager
@@ -127,11 +129,15 @@ class Sandbox:
             "--kube-api-burst=1000",
         )
 
-    def start_kubelet(self, *, runs_pods: bool = True, seconds_to_ready: float = 0) -> Kubelet:
+    def start_kubelet(
+        self, *, runs_pods: bool = True, seconds_to_ready: float = 0, only_in: str = ""
+    ) -> Kubelet:
         """Starts the stand-in for every node's kubelet, in place of the one before."""
         if self.kubelet:
             self.kubelet.stop()
-        self.kubelet = Kubelet(self.client, runs_pods=runs_pods, seconds_to_ready=seconds_to_ready)
+        self.kubelet = Kubelet(
+            self.client, runs_pods=runs_pods, seconds_to_ready=seconds_to_ready, only_in=only_in
+        )
         return self.kubelet
 
     def start_lambdag(
@@ -139,12 +145,18 @@ class Sandbox:
     ) -> tuple[Program, str]:
         """Starts `lambdag run`. Returns it once it is ready, with the URL of its probes."""
         address = f"{LOOPBACK}:{free_ports(1)[0]}"
-        # -P: a folder named lambdag in the working directory must not stand in for the package.
-        command = [sys.executable, "-P", *entry, "run", "--no-leader-elect", *flags]
+        command = [*_PYTHON, *entry, "run", "--no-leader-elect", *flags]
         command += [f"--listen={address}", f"--kubeconfig={kubeconfig or self.kubeconfig}"]
         program = self.workspace.start("lambdag", command)
         program.wait_until(lambda: _answers(f"http://{address}/readyz"))
         return program, f"http://{address}"
+
+    def run_lambdag(self, *arguments: str) -> None:
+        """Runs a command against the sandbox to its end. Raises if it fails."""
+        command = [*_PYTHON, "-m", "lambdag", *arguments, f"--kubeconfig={self.kubeconfig}"]
+        program = self.workspace.start(f"lambdag {arguments[0]}", command)
+        if program.process.wait():
+            program.require_running()
 
     def start_component(self, name: str, probe: str, *flags: str) -> Program:
         """Starts it on a free loopback port, whatever `flags` say, and waits for `probe`."""

@@ -21,15 +21,19 @@ _KILLED = 137
 class Kubelet:
     """Admits bound pods, makes them Ready, and ends them after their grace period.
 
-    Unless it `runs_pods`, it only finishes deletions, and at once.
+    If it `runs_pods` not at all, or `only_in` one namespace, it finishes the other pods' deletions
+    at once, and does no more for them.
     """
 
-    def __init__(self, client: Client, *, runs_pods: bool, seconds_to_ready: float) -> None:
+    def __init__(
+        self, client: Client, *, runs_pods: bool, seconds_to_ready: float, only_in: str
+    ) -> None:
         self.runs_pods = runs_pods
         # Asked once, as a pod starts. One that it refuses runs, and is never Ready.
         self.gets_ready: Callable[[Json], bool] = lambda _: True
         self.rejected: dict[str, str] = {}  # The reason, by the pod's name.
         self._client = client
+        self._only_in = only_in
         self._seconds_to_ready = seconds_to_ready
         self._admitted: defaultdict[str, dict[str, Counter[str]]] = defaultdict(dict)
         self._ending: set[str] = set()  # By uid, as are the pods of each node above.
@@ -67,7 +71,8 @@ class Kubelet:
         if self._stopped.is_set() or not node_name:
             return
         uid, phase = metadata["uid"], pod["status"]["phase"]
-        if not self.runs_pods or phase in ("Succeeded", "Failed"):
+        is_run = self.runs_pods and self._only_in in ("", metadata["namespace"])
+        if not is_run or phase in ("Succeeded", "Failed"):
             self._free(pod)
         elif phase == "Running":  # A terminating pod too.
             self._admitted[node_name][uid] = admission.requests_of(pod)

@@ -1,4 +1,4 @@
-"""Short ways to write nodes and pods."""
+"""Short ways to write nodes, pods and what controls them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -35,6 +35,25 @@ def pod(
         "metadata": {"name": name, "namespace": "default", **(metadata or {})},
         "spec": {"schedulerName": "lambda-g", "containers": [container(requests)], **spec},
     }
+
+
+def workload(kind: str, template: Json, replicas: int) -> Json:
+    """It has the name, labels and namespace of the pod that is its `template`."""
+    metadata = template["metadata"]
+    inherited = {key: metadata[key] for key in ("labels", "annotations") if key in metadata}
+    spec = {"replicas": replicas, "template": {"metadata": inherited, "spec": template["spec"]}}
+    return _selecting("apps/v1", kind, template, spec)
+
+
+def budget_of_one(like: Json) -> Json:
+    """A PodDisruptionBudget that lets one of the pods with this pod's labels be unavailable."""
+    return _selecting("policy/v1", "PodDisruptionBudget", like, {"maxUnavailable": 1})
+
+
+def _selecting(version: str, kind: str, like: Json, spec: Json) -> Json:
+    metadata = {key: like["metadata"][key] for key in ("name", "namespace", "labels")}
+    spec = {"selector": {"matchLabels": metadata["labels"]}, **spec}
+    return {"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}
 
 
 def _quantities(amounts: Mapping[str, object]) -> dict[str, str]:
