@@ -121,6 +121,10 @@ class Release:
     def holder(self):
         return (self.lease() or {}).get("spec", {}).get("holderIdentity", "")
 
+    def config_file(self):
+        flag = next(each for each in self._arguments("") if each.startswith("--config="))
+        return Path(flag.removeprefix("--config="))
+
     def mount(self, path):
         return self._folder / path.lstrip("/")
 
