@@ -5,8 +5,15 @@ from tests import chart
 from tests.cluster.release import LEASES, QUICK, Release
 from tests.helpers import eventually
 
+_MOVES = {
+    "automatic": ["pending"],
+    "minPodAgeSeconds": 0,
+    "workloadRestSeconds": 0,
+    "maxMovesPerHour": 10_000,
+}
 VALUES = QUICK | {
-    "config": {"gangs": {"releaseAfterSeconds": 10}},
+    "config": {"gangs": {"releaseAfterSeconds": 10}, "rebalance": _MOVES},
+    "rebalance": {"enabled": True},
     "webhook": {"enabled": False},
 }
 _SECONDS_TO_ELECT = 120  # A replica waits longer each time that it ousts the standby.
@@ -69,4 +76,5 @@ class Crew:
 
     def _start_others(self):
         names = ["resourceclaim-controller", "garbagecollector", "replicaset"]
+        names += ["deployment", "disruption"]
         return self._sandbox.start_controller_manager(names), self._sandbox.start_kube_scheduler()

@@ -17,18 +17,22 @@ WEIGHTS = {
     "stop_the_leader_in_an_eviction": 1,
     "pause_the_leader_in_an_eviction": 2,
     "fail_the_rest_of_an_eviction": 2,
+    "kill_the_leader_in_a_move": 3,
+    "pause_the_leader_in_a_move": 1,
+    "drop_the_reply_to_a_move": 2,
+    "drop_the_reply_to_a_journal_write": 2,
     "kill_every_replica": 2,
     "stop_the_leader": 3,
     "pause_the_leader_past_the_lease": 4,
     "restart_the_api_server": 3,
-    "drop_the_reply_to_a_binding": 13,
+    "drop_the_reply_to_a_binding": 9,
     "drop_the_reply_to_a_claim_write": 6,
     "drop_the_reply_to_a_renewal": 4,
-    "deliver_a_binding_late": 8,
+    "deliver_a_binding_late": 6,
     "slow_a_write": 6,
     "throttle_writes": 6,
     "fail_writes": 6,
-    "miss_pod_deletions": 10,
+    "miss_pod_deletions": 8,
     "miss_claim_deletions": 6,
     "rotate_the_token": 4,
 }
@@ -45,6 +49,16 @@ def is_claim_write(request):
     return request.command == "PATCH" and "/resourceclaims/" in request.path
 
 
+def is_move(request):
+    return request.path.endswith("/eviction")  # A dry run has a query.
+
+
+def is_journal_write(request):
+    return (
+        request.command == "PATCH" and "/configmaps/" in request.path and b"phase" in request.body
+    )
+
+
 def is_write(request):
     return (request.command != "GET" and "/pods/" in request.path) or is_claim_write(request)
 
@@ -52,9 +66,9 @@ def is_write(request):
 class Faults:
     """One method for each name in `WEIGHTS`."""
 
-    def __init__(self, crew, wire, chance, load, ledger):
+    def __init__(self, crew, wire, chance, load, ledger, moves):
         self._crew, self._wire, self._chance = crew, wire, chance
-        self._load, self._ledger = load, ledger
+        self._load, self._ledger, self._moves = load, ledger, moves
         self.left_half_evicted = 0  # How often a fault did leave a gang so.
 
     def kill_the_leader_in_a_binding(self):
@@ -89,6 +103,20 @@ class Faults:
     def fail_the_rest_of_an_eviction(self):
         self._interrupt_an_eviction(self._refuse_deletions)
         time.sleep(_SECONDS_PAST_THE_RETRIES)
+
+    def kill_the_leader_in_a_move(self):
+        self._await(self._wire.call_after(is_move, self._crew.leader().program.kill))
+
+    def pause_the_leader_in_a_move(self):
+        process = self._crew.leader().program.process
+        self._await(self._wire.call_after(is_move, lambda: process.send_signal(signal.SIGSTOP)))
+        self._resume_past_the_lease(process)
+
+    def drop_the_reply_to_a_move(self):
+        self._await(self._wire.drop_reply(is_move))
+
+    def drop_the_reply_to_a_journal_write(self):
+        self._await(self._wire.drop_reply(is_journal_write))
 
     def kill_every_replica(self):
         for replica in self._crew.release.running():
@@ -185,5 +213,5 @@ class Faults:
 
     def _await(self, *events):
         for event in events:
-            has_struck = any(event.is_set() for _ in polls(90))
+            has_struck = any(event.is_set() or self._moves.problems for _ in polls(90))
             assert has_struck, "the fault never struck: nothing is being scheduled"

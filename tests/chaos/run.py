@@ -10,6 +10,7 @@ from lambdag.sandbox.client import PODS
 from tests.chaos import evictions, load, verdicts
 from tests.chaos.crew import Crew
 from tests.chaos.faults import Faults
+from tests.chaos.moves import APPLIED, AUTOMATIC, Moves
 from tests.chaos.wire import Wire
 from tests.cluster.live_cluster import EVENTS
 from tests.helpers import polls
@@ -30,18 +31,20 @@ def run(cluster, proxy, names, seed):
     cluster.create(*load.cluster_objects())
     ledger = evictions.Ledger(partial(cluster.client.items, PODS))
     wire, crew = Wire(proxy, ledger.note), Crew(cluster, proxy)
-    pods = load.Load(cluster.client, seed)
-    faults = Faults(crew, wire, random.Random(seed), pods, ledger)
+    pods, moves = load.Load(cluster.client, seed), Moves(cluster, crew.release)
+    faults = Faults(crew, wire, random.Random(seed), pods, ledger, moves)
     settle = partial(_settle, cluster, crew, pods, ledger)
     crew.recover()
     for first in range(0, len(names), _FAULTS_BETWEEN_CHECKS):
-        with pods.running():
+        with moves.running(), pods.running():
             for number, name in enumerate(names[first:][:_FAULTS_BETWEEN_CHECKS], first + 1):
                 print(f"{time.strftime('%X')} {number}: {name.replace('_', ' ')}", file=sys.stderr)
                 getattr(faults, name)()
                 wire.disarm()
                 crew.recover()
-        problems = pods.problems or settle() or _fill(cluster, pods, settle)
+                if moves.problems:
+                    break
+        problems = moves.problems or pods.problems or settle() or _fill(cluster, pods, settle)
         events = cluster.client.items(EVENTS)
         problems += [*evictions.wrong_victims(events, pods.jobs), *crew.crashes()]
         if problems:
@@ -54,7 +57,10 @@ def run(cluster, proxy, names, seed):
         "Faults that left a gang half evicted": faults.left_half_evicted,
         "Stand-ins made": ledger.stand_ins,
         "Collisions on shared nodes": len(pods.collisions),
+        **moves.counts,
     }
+    if not (problems or counts[AUTOMATIC] or counts[APPLIED]):
+        problems = ["no pod was moved"]
     return Outcome(problems, counts)
 
 

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from lambdag.sandbox.client import ALL_PODS, NODES
 from tests import audit, gpus
+from tests.cluster.departures import app_of, is_leaving, is_ready
 from tests.cluster.live_cluster import DEVICE_CLAIMS, SLICES
 
 GANG, GANG_SIZE = "lambdag.io/gang", "lambdag.io/gang-size"
 JOB, AREA, POOL, SHARED = "job", "area", "pool", "shared"
+MOVES = "moves"  # An area, and the namespace of its pods.
 _MARK, _HOLD_GATE = "lambdag.io/Evicting", {"name": "lambdag.io/hold"}
 
 
@@ -30,7 +32,7 @@ def area_of(pod):
 
 
 class State(NamedTuple):
-    """The cluster's objects, as the API server has them."""
+    """The load's objects, and every stand-in, as the API server has them."""
 
     nodes: list
     pods: list
@@ -41,8 +43,9 @@ class State(NamedTuple):
     @classmethod
     def read(cls, client):
         nodes, pods, slices, claims = map(client.items, (NODES, ALL_PODS, SLICES, DEVICE_CLAIMS))
-        stand_ins = [pod for pod in pods if _HOLD_GATE in pod["spec"].get("schedulingGates", ())]
-        return cls(nodes, [pod for pod in pods if pod not in stand_ins], slices, claims, stand_ins)
+        nodes = [node for node in nodes if node["metadata"]["labels"][AREA] != MOVES]
+        own = [pod for pod in pods if pod["metadata"]["namespace"] == "default"]
+        return cls(nodes, own, slices, claims, list(filter(_is_stand_in, pods)))
 
     def overcommitments(self):
         """These must never be seen."""
@@ -134,6 +137,41 @@ class State(NamedTuple):
                 yield f"{pod['metadata']['name']} is still marked for eviction"
         for pod in self.stand_ins:
             yield f"the stand-in {pod['metadata']['name']} is left over"
+
+
+def left_by_moves(nodes, pods, progress, replicas):
+    """These must not last. A node that the last plan emptied keeps its taint for an autoscaler."""
+    problems = ["a plan still runs"] * (progress.get("phase") == "Running")
+    names = {node["metadata"]["name"] for node in nodes}
+    emptied = set(progress.get("freed", ())) - set(map(node_of, pods))
+    for node in nodes:
+        if node["spec"].get("taints") and (name := node["metadata"]["name"]) not in emptied:
+            problems.append(f"node {name} is still tainted")
+    for pod in pods:
+        name = pod["metadata"]["name"]
+        if not node_of(pod) and pod["status"].get("nominatedNodeName") in names:
+            problems.append(f"{name} still holds room")
+        if node_of(pod) in names and is_leaving(pod):
+            problems.append(f"{name} is still terminating")
+    ready = Counter(map(app_of, filter(is_ready, pods)))
+    return problems + [
+        f"{app} has {ready[app]} of {count} replicas Ready"
+        for app, count in replicas.items()
+        if ready[app] != count
+    ]
+
+
+def wrong_moves(departures, victims):
+    """`victims` has the names of the pods that had to go."""
+    return [
+        f"{each.name} was {'evicted for nothing' if each.was_evicted else 'deleted, not evicted'}"
+        for each in departures
+        if not (each.was_evicted and each.name in victims)
+    ]
+
+
+def _is_stand_in(pod):
+    return _HOLD_GATE in pod["spec"].get("schedulingGates", ())
 
 
 def _unit_of(pod):

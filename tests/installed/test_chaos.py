@@ -1,9 +1,11 @@
 """A short run of `make chaos`, and proof that its verdicts can fail."""
 
 from lambdag.model.pods.eviction_mark import CONDITION
+from lambdag.sandbox.manifests import node, pod
 from tests import gpus
-from tests.chaos import evictions, load, verdicts
+from tests.chaos import evictions, load, moves, verdicts
 from tests.chaos.run import run
+from tests.cluster.departures import Departure, broken_budgets
 from tests.device_manifests import claim
 
 FAULTS = [
@@ -24,6 +26,7 @@ def test_nothing_breaks_under_faults(cluster, proxy, audit_log):
     problems, counts = run(cluster, proxy, FAULTS, seed=0)
     assert problems == []
     assert counts["Faults that left a gang half evicted"] == 1
+    assert counts[moves.AUTOMATIC] and counts[moves.APPLIED]
     assert len(audit_log.bindings()) > 30
     assert audit_log.overlaps() == []
 
@@ -34,9 +37,9 @@ def test_each_broken_promise_is_found():
             [each for each in load.cluster_objects() if each["kind"] == kind][:1]
             for kind in ("Node", "ResourceSlice")
         )
-        for pod in pods:
-            pod["metadata"] |= {"uid": pod["metadata"]["name"], "resourceVersion": "1"}
-            pod.setdefault("status", {})
+        for each in pods:
+            each["metadata"] |= {"uid": each["metadata"]["name"], "resourceVersion": "1"}
+            each.setdefault("status", {})
         return verdicts.State(nodes, list(pods), slices, list(claims), list(stand_ins))
 
     def member(name, cores, **spec):
@@ -64,6 +67,35 @@ def test_each_broken_promise_is_found():
     ]:
         (problem,) = broken.loose_ends()
         assert words in problem
+
+
+def test_each_broken_promise_about_moves_is_found():
+    def replica(name, ready="True", **metadata):
+        metadata |= {"uid": name, "labels": {"app": "web"}}
+        status = {"conditions": [{"type": "Ready", "status": ready}]}
+        return pod(name, {}, metadata, nodeName="a") | {"status": status}
+
+    def problems(*pods, tainted=(), **progress):
+        nodes = [node(name, {}, taints=[{"key": "k"}] * (name in tainted)) for name in "ab"]
+        return verdicts.left_by_moves(nodes, pods, progress, {"web": 1})
+
+    web, held = replica("web"), pod("stand-in", {}) | {"status": {"nominatedNodeName": "b"}}
+    assert problems(web, tainted="b", freed=["b"], phase="Succeeded") == []
+    for (problem,), words in [
+        (problems(web, phase="Running"), "still runs"),
+        (problems(web, tainted="b"), "b is still tainted"),
+        (problems(web, tainted="a", freed=["a"]), "a is still tainted"),
+        (problems(web, held), "still holds room"),
+        (problems(web, replica("old", deletionTimestamp="now")), "still terminating"),
+        (problems(replica("web", ready="False")), "0 of 1 replicas"),
+    ]:
+        assert words in problem
+
+    evicted = Departure("web-1", "web", was_evicted=True, ready_siblings=2)
+    assert verdicts.wrong_moves([evicted], {"web-1"}) + broken_budgets([evicted], {"web": 3}) == []
+    assert verdicts.wrong_moves([evicted], {"web-2"})
+    assert verdicts.wrong_moves([evicted._replace(was_evicted=False)], {"web-1"})
+    assert broken_budgets([evicted], {"web": 4})
 
 
 def test_a_half_evicted_gang_is_found_behind_its_replacements():
