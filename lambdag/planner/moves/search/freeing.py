@@ -1,6 +1,5 @@
 """The goals `empty-nodes` and `spare-gpu-nodes`: whole nodes, the most gain per cost first."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -27,6 +26,7 @@ _CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 _ANY_NODE = NodeConstraints((wire.Toleration(operator="Exists"),))
 _WORK_FOR_EXCHANGES = 30_000
 _CHAIN_MOVES = 4  # The most that each level of chains may add for one node.
+_SHUFFLES = 12
 _EMPTY_NODES_TO_TRY = 2
 _CHEAPER = 0.9
 _MARGIN = 1e-6
@@ -103,10 +103,14 @@ class FreeingSearch:
             if state.work + 2 * WORK_PER_CHANGE * state.trial.move_count > last_work:
                 break
             state.back_to(mark)
-            was_cut_short, outcome = state.is_cut_short, (yield from self._plan(other))
+            was_cut_short, outcome = (
+                state.is_cut_short,
+                (yield from self._plan(other, is_strict=True)),
+            )
             state.is_cut_short, is_made = was_cut_short, outcome.gain > best.gain
             if is_made:
                 best, exchanges = outcome, self._exchanges(other, outcome)
+        self._ranking.shuffle(None)
         if not is_made:
             state.back_to(mark)
             state.redo([change for changes in best.clearings.values() for change in changes])
@@ -171,17 +175,18 @@ class FreeingSearch:
         for first in others:
             yield [first] + [each for each in freed + others if each is not first]
         yield sorted(order, key=lambda each: self._state.worth @ each.load / each.gain)
-        for given_up, first in itertools.product(freed, others):
-            rest = [each for each in freed + others if each is not first and each is not given_up]
-            yield [first, *rest, given_up]
+        for seed in range(_SHUFFLES):
+            self._ranking.shuffle(seed)
+            luck = 0.25 + np.random.default_rng(seed).random(len(order))
+            yield [order[at] for at in np.argsort(-luck * [each.gain for each in order])]
 
-    def _plan(self, order: list[Candidate]) -> Steps[Outcome]:
-        """A node that needs a chain costs more, so it waits until the others have had a turn."""
+    def _plan(self, order: list[Candidate], *, is_strict: bool = False) -> Steps[Outcome]:
+        """A node that needs a chain waits until the others have had a turn, unless `is_strict`."""
         state, clearings, blocked = self._state, dict[int, list[Change]](), dict[int, str]()
         state.closed, gain = self._is_free.copy(), 0.0
         self._keep_likely(order)
         state.unlearn()
-        for depth in range(MAX_DEPTH + 1):
+        for depth in range(1 if is_strict else MAX_DEPTH + 1):
             last_success, left = state.work, list[Candidate]()
             for candidate in order:
                 row, mark = candidate.row, state.mark()
@@ -192,6 +197,9 @@ class FreeingSearch:
                     state.is_cut_short |= not depth
                     continue
                 why, may_chain = self._free(candidate, depth)
+                for deeper in range(1, MAX_DEPTH + 1) if is_strict else ():
+                    if may_chain:
+                        why, may_chain = self._free(candidate, deeper)
                 if (
                     why
                     and not depth

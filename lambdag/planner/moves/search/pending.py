@@ -13,7 +13,8 @@ from lambdag.planner.moves.trial import WORK_PER_CHANGE, Change
 from lambdag.planner.steps import Steps
 
 # After the first round, other orders are tried within this much work, and as much as it took.
-_WORK_FOR_OTHER_ORDERS = 20_000
+_WORK_FOR_OTHER_ORDERS = 40_000
+_ORDERS, _SHUFFLES = 6, 24
 
 
 class PendingSearch:
@@ -59,24 +60,32 @@ class PendingSearch:
         state, is_made, gain = self._state, True, best.gain()
         last_work, was_cut_short = min(state.work + work, state.work_limit), state.is_cut_short
         for order in self._other_orders(waiters):
-            if state.work + len(waiters) * WORK_PER_CHANGE > last_work:
+            is_perfect = not best.blocked and -gain[2] <= 1
+            if is_perfect or state.work + len(waiters) * WORK_PER_CHANGE > last_work:
                 break
             state.back_to(mark)
             yield from (other := Round(state, self._ranking, self._awaited)).in_order(order)
             if is_made := (other_gain := other.gain()) > gain and other_gain[1] >= fitting:
                 best, gain, was_cut_short = other, other_gain, state.is_cut_short
         state.is_cut_short = was_cut_short
+        self._ranking.shuffle(None)
         if not is_made:
             state.back_to(mark)
             state.redo([change for changes in best.clearings for change in changes])
         return best
 
     def _other_orders(self, waiters: list[Waiter]) -> Iterator[list[Waiter]]:
+        """Each order once, and then some again with the destinations shuffled."""
         largest_first = sorted(waiters, key=self._size, reverse=True)
         if len({self._size(pods) for pods in waiters}) > 1:
             yield largest_first
             yield largest_first[::-1]
-            yield from map(list, itertools.islice(itertools.permutations(largest_first), 1, None))
+            yield from map(
+                list, itertools.islice(itertools.permutations(largest_first), 1, _ORDERS)
+            )
+        for seed in range(_SHUFFLES if len(waiters) > 1 else 0):
+            self._ranking.shuffle(seed)
+            yield [waiters[at] for at in np.random.default_rng(seed).permutation(len(waiters))]
 
     def _size(self, pods: Waiter) -> float:
         return sum(map(self._state.size_of, pods))

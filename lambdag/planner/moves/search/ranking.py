@@ -21,6 +21,7 @@ class Ranking:
 
     def __init__(self, state: SearchState) -> None:
         self._state = state
+        self._noise: Floats | None = None
         cluster, size = state.cluster, len(state.closed)
         columns = cluster.tensors.columns.items()
         self._accelerators = [
@@ -30,6 +31,11 @@ class Ranking:
         has_accelerators = cluster.tensors.allocatable[self._accelerators, :size].any(axis=0)
         # What pods use together, on all nodes and on those with accelerators.
         self._mixes = used.sum(axis=1), used @ has_accelerators.astype(np.float64)
+
+    def shuffle(self, seed: int | None) -> None:
+        """Rank the nodes in a seeded random order, to get out of a rut. None ends that."""
+        size = len(self._state.closed)
+        self._noise = None if seed is None else PENALTY * np.random.default_rng(seed).random(size)
 
     def accelerators_of(self, pod: Pod) -> float:
         request, columns = self._state.index.request_of(pod), self._state.cluster.tensors.columns
@@ -41,6 +47,8 @@ class Ranking:
         request, penalties = state.index.request_of(pod), state.penalties
         if pod.preferred_nodes or pod.inter_pod.preferred or pod.inter_pod.soft_spread:
             penalties = penalties - _PER_POINT_OF_PREFERENCE * self._preferences(pod, feasible)
+        elif self._noise is not None:
+            penalties = penalties + self._noise
         mix = self._mixes[any(request[column] for column in self._accelerators)]
         found = best_destinations(
             state.cluster.tensors.allocatable,
