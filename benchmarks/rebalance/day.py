@@ -16,13 +16,12 @@ from benchmarks.workloads import POD_SHAPES, POD_WEIGHTS
 from lambdag.config.rebalance_settings import RebalanceSettings
 from lambdag.kube.watch import kinds
 from lambdag.model import catalog
-from lambdag.model.gangs.spec import MAX_SIZE
 from lambdag.model.pods.pod import Pod
 from lambdag.planner import events
 from lambdag.planner.moves.search.request import MoveRequest
 
 SETS, HOURS, ROLLOUT_CHANCE = 60, 96, 0.03
-HOURLY_BUDGET = RebalanceSettings().max_moves_per_hour
+DEFAULTS = RebalanceSettings()
 
 
 class Rule(NamedTuple):
@@ -30,16 +29,14 @@ class Rule(NamedTuple):
 
     title: str
     drains_below: float | None = None
-    max_moves: int = MAX_SIZE
 
 
 UNDER_HALF = Rule("Nodes under 50%, as in cluster-autoscaler", 0.5)
 ANY_NODE = Rule("Any node, as in Karpenter's deletions", math.inf)
-MOVES = Rule("lambdag's `empty-nodes`, with no budget")
-BUDGETED = Rule(f"The same, at most {HOURLY_BUDGET} moves an hour", max_moves=HOURLY_BUDGET)
+MOVES = Rule("lambdag's `empty-nodes`, with the operator's default budgets")
 ROWS = [
     *itertools.product([UNDER_HALF, ANY_NODE], ["most-allocated", "default"]),
-    *itertools.product([MOVES, BUDGETED], ["default", "pack"]),
+    *itertools.product([MOVES], ["default", "pack"]),
 ]
 
 
@@ -137,7 +134,11 @@ def play(rule: Rule, profile: str, seed: int, sets: int = SETS, hours: int = HOU
         else:
             freed = autoscaler.remove_empty_nodes()
             plan = cluster.find_moves(
-                MoveRequest(goal="empty-nodes", max_moves=rule.max_moves)
+                MoveRequest(
+                    goal="empty-nodes",
+                    max_moves=DEFAULTS.max_moves_per_hour,
+                    min_saving=DEFAULTS.min_saving,
+                )
             ).plan
             cluster.carry_out(plan)
             freed, evictions = freed + autoscaler.remove_empty_nodes(), len(plan.moves)

@@ -21,6 +21,7 @@ class RebalanceSettings(Settings, frozen=True):
     ready_timeout_seconds: Seconds = 600
     # For automatic plans.
     spare_gpu_nodes: Count = 1
+    min_saving: Annotated[float, msgspec.Meta(ge=0, le=1000)] = 1
     max_moves_per_hour: Count = 20
     workload_rest_seconds: Seconds = 3600
     max_failed_plans: Count = 3

@@ -1,10 +1,13 @@
 """Compiles the kernels before the first real pod has to wait for them."""
 
+from msgspec.structs import replace
+
 from lambdag.config import scorers
 from lambdag.config.config import Config
 from lambdag.config.network_settings import TopologySettings
 from lambdag.config.profiles import Profile, tier
 from lambdag.model import catalog
+from lambdag.model.api.owner import Owner
 from lambdag.model.dra import devices
 from lambdag.model.dra.claims import ResourceClaim
 from lambdag.model.dra.requests import spec_from_wire
@@ -12,10 +15,14 @@ from lambdag.model.gangs.sources.label import LabelSource
 from lambdag.model.gangs.spec import GangId, Membership
 from lambdag.model.node import Node
 from lambdag.model.pods.inter_pod import AffinityTerm, InterPodRules, Spread
-from lambdag.model.pods.pod import Pod, ResourceClaimUse
-from lambdag.model.values.selectors import NOTHING, PodMatch
+from lambdag.model.pods.mark_keys import MOVABLE
+from lambdag.model.pods.pod import NodeConstraints, Pod, ResourceClaimUse
+from lambdag.model.values.selectors import NOTHING, PodMatch, from_labels
 from lambdag.planner import events
+from lambdag.planner.moves.protections.protections import Protections
+from lambdag.planner.moves.search.request import MoveRequest
 from lambdag.planner.scheduler import Scheduler
+from lambdag.planner.steps import finish
 
 _MEMBER = Membership(GangId(LabelSource.name, "", "gang"), size=1)
 
@@ -53,6 +60,7 @@ def warm_up(*, with_devices: bool = True) -> None:
         _add_claim(scheduler)
     scheduler.handle(events.Plan(5), 0.0)
     _plan_equal_pods(nodes)
+    _plan_a_move(nodes)
 
 
 def _plan_equal_pods(nodes: list[Node]) -> None:
@@ -63,6 +71,20 @@ def _plan_equal_pods(nodes: list[Node]) -> None:
         pod = Pod(uid=name, namespace="", name=name, requests=(("cpu", 1),))
         scheduler.handle(events.PendingPodSeen(pod), 0.0)
     scheduler.handle(events.Plan(3), 0.0)
+
+
+def _plan_a_move(nodes: list[Node]) -> None:
+    """Search for room for a pod that may run only where another does."""
+    scheduler, owner = Scheduler(Config()), Owner("Kind", "/owner")
+    scheduler.handle(events.NodesListed(nodes), 0.0)
+    pod = Pod(uid="a", namespace="", name="a", requests=(("cpu", 1),))
+    running = replace(pod, node_name="a", controller=owner, annotations={MOVABLE: "true"})
+    scheduler.handle(events.BoundPodSeen(running), 0.0)
+    constraints = NodeConstraints(selector=from_labels({"zone": "a"}))
+    request = MoveRequest(goal="pending", waiting=[replace(pod, uid="b", constraints=constraints)])
+    finish(
+        scheduler.move_search.run(request, Protections(scheduler.cluster, 0.0, assumes_opt_in=True))
+    )
 
 
 def _add_claim(scheduler: Scheduler) -> None:

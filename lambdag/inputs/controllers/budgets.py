@@ -4,27 +4,36 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from lambdag.cluster.pods.match_index import MatchIndex
 from lambdag.inputs.files.objects import Manifests
 from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.pods import groups
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors
+from lambdag.model.values.selectors import PodMatch
 
 
 def fill_in_statuses(objects: Manifests, pods: Sequence[Pod]) -> None:
     """Gives each budget that lacks one a status."""
-    by_namespace: defaultdict[str, list[Pod]] = defaultdict(list)
-    for pod in pods:
-        by_namespace[pod.namespace].append(pod)
-    for place, budget in objects.of(groups.WireBudget):
-        if budget.metadata.uid in objects.saved_uids:
-            continue
+    lacking = [
+        (place, budget)
+        for place, budget in objects.of(groups.WireBudget)
+        if budget.metadata.uid not in objects.saved_uids
         # `kubectl create --dry-run` writes a status of zeros.
-        if budget.status.disruptions_allowed is None or budget.status.expected_pods == 0:
-            with errors_at(place):
-                neighbours = by_namespace[budget.metadata.namespace]
-                budget.status.disruptions_allowed = _allowed(budget.spec, neighbours)
-                budget.status.observed_generation = budget.metadata.generation
+        and (budget.status.disruptions_allowed is None or budget.status.expected_pods == 0)
+    ]
+    index, candidates = MatchIndex[int](), defaultdict[int, list[Pod]](list)
+    for number, (place, budget) in enumerate(lacking):
+        with errors_at(place):
+            selector = selectors.from_label_selector(budget.spec.selector)
+        index.add(number, PodMatch(selector, frozenset([budget.metadata.namespace])))
+    for pod in pods:
+        for number in index.candidates(pod):
+            candidates[number].append(pod)
+    for number, (place, budget) in enumerate(lacking):
+        with errors_at(place):
+            budget.status.disruptions_allowed = _allowed(budget.spec, candidates[number])
+            budget.status.observed_generation = budget.metadata.generation
 
 
 def _allowed(spec: groups.BudgetSpec, pods: Sequence[Pod]) -> int:

@@ -30,8 +30,13 @@ def request_for(
 
     if goal == "empty-nodes":
         _keep_nodes(filters, budgets, protections)
-    count = settings.spare_gpu_nodes
-    return MoveRequest(goal=goal, count=count, max_moves=moves, is_suspendable=True)
+    return MoveRequest(
+        goal=goal,
+        count=settings.spare_gpu_nodes,
+        max_moves=moves,
+        min_saving=settings.min_saving if goal == "empty-nodes" else 0,
+        is_suspendable=True,
+    )
 
 
 def _keep_nodes(filters: Filters, budgets: MoveBudgets, protections: AutomaticProtections) -> None:

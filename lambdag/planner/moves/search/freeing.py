@@ -1,6 +1,5 @@
 """The goals `empty-nodes` and `spare-gpu-nodes`: whole nodes, the most gain per cost first."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -80,8 +79,7 @@ class FreeingSearch:
         self._is_free = np.zeros(len(gpus), np.bool_)  # Empty or spare to begin with.
         self._is_spare = spare_nodes(state.trial.filters, state.protections)
         self._wanted = MAX_SIZE
-        price_per_pod = self._gains[self._is_ours].sum() / max(len(cluster.placements), 1)
-        self._gain_per_cost = state.request.min_saving * float(price_per_pod)
+        self._most_costs = self._worth_in_moves(gpus > 0)
         self.candidates: list[Candidate] = []
         self.clearings: dict[str, list[Change]] = {}  # By node.
         self.blocked: dict[str, str] = {}
@@ -142,15 +140,24 @@ class FreeingSearch:
             else:
                 bill, shapes = Bill().plus(units), [state.index.shape_of(pod) for pod in pods]
                 load = state.index.shapes().requests[shapes].sum(axis=0, dtype=np.float64)
-                if bill.cost <= self._most_cost(row):
+                if bill.cost <= self._most_costs[row]:
                     self.candidates.append(Candidate(row, self._gains[row], *bill, len(pods), load))
                 else:
                     self.blocked[node.name] = "it would save too little for its moves"
             yield from state.pause()
 
-    def _most_cost(self, row: int) -> float:
-        """The most that freeing the node is worth."""
-        return self._gains[row] / self._gain_per_cost if self._gain_per_cost else math.inf
+    def _worth_in_moves(self, has_gpus: Mask) -> Floats:
+        """By node: the most that freeing it may cost. GPU nodes are compared among themselves."""
+        worth, counts = np.full(len(has_gpus), np.inf), self._state.shapes().counts[: len(has_gpus)]
+        if min_saving := self._state.request.min_saving:
+            for kind in (
+                self._is_ours & has_gpus & (counts > 0),
+                self._is_ours & ~has_gpus & (counts > 0),
+            ):
+                worth[kind] = (
+                    self._gains[kind] * counts[kind].sum() / self._gains[kind].sum() / min_saving
+                )
+        return worth
 
     def _units(self, pods: list[Pod]) -> list[Unit] | str:
         units = {}
@@ -250,7 +257,7 @@ class FreeingSearch:
         relocation = Relocation(
             state,
             self._ranking,
-            min(candidate.cost + _CHAIN_MOVES * depth, self._most_cost(row)) + _MARGIN,
+            min(candidate.cost + _CHAIN_MOVES * depth, self._most_costs[row]) + _MARGIN,
         )
         if next(relocation.ways(row, units, None, depth), None) is not None:
             return "", False

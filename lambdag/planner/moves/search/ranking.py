@@ -9,7 +9,7 @@ from lambdag.model.values import units
 from lambdag.planner.moves.search.state import SearchState
 from lambdag.planner.placement.place_pod import work_on_nodes
 
-_STRANDING = 1.0
+_STRANDING = 4.0
 # In the units of `SearchState.worth`, in which a free node with GPUs is worth about 12.
 PENALTY = 1000.0
 _PER_POINT_OF_PREFERENCE = 0.5
