@@ -13,6 +13,7 @@ from lambdag.model.pods.pod import KUBE_SCHEDULER, SchedulingFailure
 from lambdag.model.values import times
 from lambdag.model.values.taints import MOVE_KEY
 from lambdag.planner import actions, events, queries
+from lambdag.planner.moves.search.request import MoveRequest
 from tests import device_manifests as dra
 from tests import objects
 from tests.unit.harness import all_holds, node, seen
@@ -672,3 +673,16 @@ def test_the_plans_that_the_search_finds_are_carried_out_as_written(goal):
             assert_as_planned(world)
             moves += len(plan.moves)
     assert moves > SEEDS
+
+
+def test_a_workload_that_was_on_one_node_may_end_on_one():
+    world = World(
+        nodes(a=4, b=4),
+        replica("web-1", 1, "a"),
+        replica("web-2", 1, "a"),
+        ours("bare", 1, nodeName="b"),
+    )
+    plan = queries.find_moves(world.scheduler, MoveRequest(goal="empty-nodes"), EPOCH).plan
+    assert [move.destination for move in plan.moves] == ["b", "b"]
+    world.submit(*plan.clearings, goal="empty-nodes").finish()
+    assert_as_planned(world)

@@ -3,7 +3,7 @@
 A pod's own filters say only whether it may arrive. These checks also see what it leaves behind.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -16,23 +16,35 @@ from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.node import BETA_ZONE, ZONE
 from lambdag.model.pods.pod import Pod
 
+FormerRow = Callable[[Placement], int]  # Where a pod, or the one that it replaces, was at first.
+
 
 def keep_harmless(
-    cluster: Cluster, pod: Pod, source: int, mask: Mask, fellows: Sequence[Placement]
+    cluster: Cluster,
+    pod: Pod,
+    source: int,
+    mask: Mask,
+    fellows: Sequence[Placement],
+    former_row: FormerRow,
 ) -> str | None:
     """Clear the harmful nodes, and return the harm that cleared the last.
 
     `fellows` are the pods that were evicted with it, where they were. A rule that counts several
     of them is judged when the last of those is placed.
     """
-    for harm in _clear_each(cluster, pod, source, mask, fellows):
+    for harm in _clear_each(cluster, pod, source, mask, fellows, former_row):
         if not mask.any():
             return harm
     return None
 
 
 def _clear_each(
-    cluster: Cluster, pod: Pod, source: int, mask: Mask, fellows: Sequence[Placement]
+    cluster: Cluster,
+    pod: Pod,
+    source: int,
+    mask: Mask,
+    fellows: Sequence[Placement],
+    former_row: FormerRow,
 ) -> Iterator[str]:
     for rule in cluster.existing_constraints.reliances.counting(pod):
         moved = [each for each in fellows if cluster.selector_counts.counts(rule.pods, each.pod)]
@@ -49,7 +61,7 @@ def _clear_each(
                 yield f"would break the required affinity of pod {other.key}"
     siblings = [each for each in fellows if each.pod.controller == pod.controller]
     if all(each.pod.uid in cluster.placements for each in siblings):
-        yield from _clear_gathering(cluster, pod, source, mask, siblings)
+        yield from _clear_gathering(cluster, pod, source, mask, siblings, former_row)
 
 
 def _stranded(cluster: Cluster, rule: PartnerRule, domain: Mask) -> Pod | None:
@@ -102,9 +114,14 @@ def _keeps_skew(cluster: Cluster, rule: SpreadRule, source: int, moved: list[Pla
 
 
 def _clear_gathering(
-    cluster: Cluster, pod: Pod, source: int, mask: Mask, moved: list[Placement]
+    cluster: Cluster,
+    pod: Pod,
+    source: int,
+    mask: Mask,
+    moved: list[Placement],
+    former_row: FormerRow,
 ) -> Iterator[str]:
-    """If all its siblings share a node or a zone, it may join them only if all were in one."""
+    """If all its siblings share a node or a zone, it may join them only if all began in one."""
     if pod.controller is None:
         return
     rows, zones = set[int](), set[str | None]()
@@ -122,12 +139,11 @@ def _clear_gathering(
     if not rows:
         return
     before = {source, *(row for _, row in moved)}
-    if moved:
-        uids = {each.uid for each, _ in moved}
-        staying = (placements[u] for u in cluster.controlled.uids(pod.controller) if u not in uids)
-        before.update(row for each, row in staying if not each.terminating and nodes[row])
-    else:
-        before |= rows
+    uids = {each.uid for each, _ in moved}
+    others = (placements[u] for u in cluster.controlled.uids(pod.controller) if u not in uids)
+    before.update(
+        former_row(each) for each in others if not each.pod.terminating and nodes[each.row]
+    )
     if len(rows) == 1 and len(before) > 1:
         mask[list(rows)] = False
         yield "would leave its workload on one node"

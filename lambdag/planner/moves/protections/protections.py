@@ -43,7 +43,8 @@ class Protections:
 
     It reads each workload and gang once, so call `forget` whenever events have been handled.
     `now` is Unix time. With `assumes_opt_in`, a pod may move though its namespace has yet to opt
-    in. `resting` says whether a pod's workload was moved too lately.
+    in. `resting` says whether a pod's workload was moved too lately. `source_of` gives, by the
+    uid of a replacement, the node from which a running plan has moved it.
     """
 
     def __init__(
@@ -54,12 +55,15 @@ class Protections:
         assumes_opt_in: bool = False,
         is_webhook_serving: bool = True,
         resting: Callable[[Pod], bool] = lambda _: False,
+        source_of: Callable[[str], str] = lambda _: "",
     ) -> None:
         self._cluster = cluster
         self.now = now
         self._assumes_opt_in = assumes_opt_in
         self._is_webhook_serving = is_webhook_serving
         self._resting = resting
+        self._source_of = source_of
+        self._sources: dict[str, int] = {}  # By the uid of each pod that a trial has moved.
         self.forget()
 
     def forget(self) -> None:
@@ -174,7 +178,14 @@ class Protections:
         fellows: Sequence[Placement] = ()
         if pod.member is not None and not (gang := self._gang(pod.member.gang)).can_spare(pod):
             fellows = [each for each in gang.placements if each.pod.uid != pod.uid]
-        return harm.keep_harmless(self._cluster, pod, source, mask, fellows)
+        self._sources[pod.uid] = source
+        return harm.keep_harmless(self._cluster, pod, source, mask, fellows, self._former_row)
+
+    def _former_row(self, placement: Placement) -> int:
+        pod, row = placement
+        if pod.is_replacement and pod.uid in self._sources:
+            return self._sources[pod.uid]
+        return self._cluster.table.rows.get(self._source_of(pod.uid), row)
 
     def _why_alone_stays(self, pod: Pod) -> str | None:
         """All but what the rest of its gang adds."""

@@ -1,6 +1,7 @@
 """The parts of the scheduler that a running plan works with, and the time."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from lambdag.cluster.state import Cluster
@@ -30,13 +31,19 @@ class Parts:
     now: float = -math.inf  # As of the last event. The check before a write has no clock.
     unix_offset: float = 0.0
     webhook_is_serving: bool = False
+    source_of: Callable[[str], str] = lambda _: ""  # As `Protections` takes it.
 
     @property
     def unix_time(self) -> float:
         return self.now + self.unix_offset
 
     def protections(self) -> Protections:
-        return Protections(self.cluster, self.unix_time, is_webhook_serving=self.webhook_is_serving)
+        return Protections(
+            self.cluster,
+            self.unix_time,
+            is_webhook_serving=self.webhook_is_serving,
+            source_of=self.source_of,
+        )
 
     def trial(self) -> MoveTrial:
         return MoveTrial(self.filters, self.profiles, self.protections())

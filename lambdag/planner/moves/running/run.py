@@ -51,6 +51,7 @@ class Run:
             parts, journal.id, self.journal, stages, room, landing, replacements, taints
         )
         self._dry_runs: admission.DryRuns | None = None
+        parts.source_of = lambda uid: next((m.move.source for m in self._moves if m.uid == uid), "")
         self._has_begun = False  # Whether it holds its room.
         self._is_admitted = resumes
         self._stopped_at = math.inf

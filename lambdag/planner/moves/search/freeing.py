@@ -157,7 +157,8 @@ class FreeingSearch:
                 worth[kind] = (
                     self._gains[kind] * counts[kind].sum() / self._gains[kind].sum() / min_saving
                 )
-        return worth
+        worth[worth < 1] = 1  # Any node is worth one move.
+        return worth + _MARGIN
 
     def _units(self, pods: list[Pod]) -> list[Unit] | str:
         units = {}
