@@ -158,7 +158,8 @@ class FreeingSearch:
                     self._gains[kind] * counts[kind].sum() / self._gains[kind].sum() / min_saving
                 )
         worth[worth < 1] = 1  # Any node is worth one move.
-        return worth + _MARGIN
+        worth += _MARGIN
+        return worth
 
     def _units(self, pods: list[Pod]) -> list[Unit] | str:
         units = {}
