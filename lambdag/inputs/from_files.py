@@ -29,7 +29,7 @@ def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
     header = next((each for _, each in objects.of(kinds.SnapshotHeader)), kinds.SnapshotHeader())
     job_sets.add_jobs(objects)
     admission, claims = Admission(objects), VolumeClaims(objects)
-    missing_names = workloads.Workloads(objects).missing_names
+    owners = workloads.Workloads(objects)
     values: Values = {kind: {} for kind in catalog.ALL}
     nodes: list[Node] = []
     pods: list[Pod] = []
@@ -56,8 +56,9 @@ def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
                 ):
                     values[catalog.SUCCEEDED_MEMBERS][member.key] = member
             elif isinstance(found, kinds.Workload):
-                pods += _new_pods(found, missing_names(found), admission, claims)
-                _add_controller(found, values)
+                pods += _new_pods(found, owners.missing_names(found), admission, claims)
+                for each in (found, *owners.implied_replica_sets(found)):
+                    _add_controller(each, values)
     # A StatefulSet reuses the name of a pod that has finished.
     device_claims = DeviceClaims(objects)
     pods = [p if p.key in saved else device_claims.provide(p) for p in pods if not p.finished]

@@ -9,8 +9,11 @@ from typing import NamedTuple, assert_never
 import numpy as np
 from numpy.typing import NDArray
 
+from lambdag.claims.dra import resource_claims
+from lambdag.claims.dra.match import DeviceMatch
 from lambdag.filters.pod_filters import PodFilters
 from lambdag.kernels.jit import Floats, Ints
+from lambdag.model.dra.claims import DeviceChoice
 from lambdag.model.gangs.pod_groups import PodGroup
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.moves.plan import MovePlan
@@ -199,6 +202,16 @@ def automatic_moves_are_off(scheduler: Scheduler) -> bool:
 
 def filters_for(scheduler: Scheduler, pod: Pod) -> PodFilters:
     return scheduler.filters.for_pod(pod)
+
+
+def devices_on_own_node(scheduler: Scheduler, pod: Pod) -> tuple[DeviceChoice, ...]:
+    """What a bound pod's claims would be given on its node. Nothing if they do not fit there."""
+    cluster = scheduler.cluster
+    if cluster.node(pod.node_name) is None or resource_claims.find_problem(cluster, pod):
+        return ()
+    row, match = cluster.table.rows[pod.node_name], DeviceMatch(scheduler.filters.allocator, pod)
+    match.keep_fitting(mask := np.arange(len(cluster.table)) == row)
+    return scheduler.profiles.context(pod, match).devices.choices(row) if mask[row] else ()
 
 
 def static_results(scheduler: Scheduler, constraints: NodeConstraints) -> NDArray[np.uint8]:

@@ -215,6 +215,14 @@ STAYS = {
     ),
     "rollout, by its pods": ([*revision("a1", 2), *revision("b2", 1)], "mid-rollout"),
     "rollout, by its ReplicaSets": (revisions(1), "mid-rollout"),
+    "rollout, by its Deployment": (
+        [*revision("a1", 2), controller("Deployment", template={"spec": {"nodeSelector": WEB}})],
+        "its template differs in its nodeSelector",
+    ),
+    "Deployment that scales down": (
+        [*revision("a1", 3), controller("Deployment")],
+        "wants fewer pods than it has",
+    ),
     "StatefulSet of two revisions": (stateful("a", "b"), "mid-rollout"),
     "StatefulSet with an update": (stateful("a", "a", status={"updateRevision": "b"}), "rollout"),
     "ordered, with one not Ready": (
@@ -427,6 +435,17 @@ def test_a_snapshot_keeps_a_templates_digest_and_none_of_its_secrets(read):
     assert digest == digest_with(owner) != digest_with(controller())
 
 
+def test_a_deployment_gives_the_template_that_its_replica_set_would(case):
+    def digest(owner):
+        found = case([*revision("a1", 2), owner])
+        assert found.why is None
+        return found.protections.describe(found.pod, "n0", "n1").template
+
+    hashed = {"metadata": {"labels": {"pod-template-hash": "a1"}}}
+    assert digest(controller("Deployment")) == digest(controller("ReplicaSet", "web-a1", hashed))
+    assert digest(controller("Deployment"))
+
+
 def test_an_old_snapshot_moves_no_pod_whose_volumes_may_be_local(read):
     def why(*names, marks=None):
         pods = mounting(*({"name": name} for name in names), marks=marks)
@@ -595,6 +614,8 @@ def tainted(key, effect="NoSchedule"):
         (tainted("ToBeDeletedByClusterAutoscaler"), False, False, True),
         (tainted("DeletionCandidateOfClusterAutoscaler", "PreferNoSchedule"), False, False, True),
         (tainted("karpenter.sh/disrupted"), False, False, True),
+        (tainted("node.kubernetes.io/unreachable"), False, False, True),
+        (tainted("node.kubernetes.io/disk-pressure"), False, False, True),
         ({"metadata": {"annotations": {CA + "scale-down-disabled": "true"}}}, False, True, True),
         ({"metadata": {"annotations": {CA + "scale-down-disabled": "false"}}}, True, True, True),
         ({"metadata": {"annotations": {KARPENTER: "true"}}}, False, True, False),

@@ -12,7 +12,7 @@ from lambdag.operator.moves import stored_plan
 from lambdag.sandbox.manifests import node, pod
 from tests import gpus, networks, objects
 from tests.audited import TYPE, as_json
-from tests.device_manifests import claim, claiming, device_class, want
+from tests.device_manifests import claim, claiming, device_class, from_templates, template, want
 from tests.helpers import EXAMPLES, GPU, ROOT, error_line, lambdag
 
 SIZE = {"cpu": 64, GPU: 8}
@@ -60,6 +60,28 @@ def run_through(cluster, found):
         used[move["to"]] += size[move["pod"]]
         assert used[move["to"]] <= 8
     return used
+
+
+def test_a_dead_node_is_neither_a_destination_nor_spare(write):
+    dead = node(
+        "dead", SIZE, taints=[{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}]
+    )
+    path = write([dead, *holding((4,), (4,), tolerations=[{"operator": "Exists"}])])
+    found = as_json("rebalance", path, "--goal", "spare-gpu-nodes", "--count", 1)
+    (move,) = found["moves"]
+    assert (found["spareNodes"], move["to"] in ("n0", "n1")) == ([move["from"]], True)
+
+
+def test_a_pod_that_was_bound_by_hand_holds_the_devices_that_it_claims(write):
+    cluster = [device_class(), template("one", want()), template("two", want(count=2))]
+    for name in "ab":
+        cluster += [node(name, {"cpu": 8}), gpus.gpus(name, 2)]
+        cluster.append(replica(f"on-{name}", {}, name, resourceClaims=from_templates("one")))
+    path = write([*cluster, pod("big", {}, resourceClaims=from_templates("two"))])
+    assert as_json("simulate", path)["placements"] == {}
+    found = as_json("rebalance", path)
+    (move,) = found["moves"]
+    assert found["placements"] == {"default/big": move["from"]}
 
 
 def test_two_moves_let_a_pod_in(write):

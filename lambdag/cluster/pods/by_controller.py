@@ -5,11 +5,9 @@ from collections.abc import Iterable
 from lambdag.cluster.objects import Objects
 from lambdag.model import catalog
 from lambdag.model.api.owner import Owner
-from lambdag.model.pods.groups import Replicas
+from lambdag.model.pods.groups import TEMPLATE_HASH, Replicas
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.indexes import unfile
-
-_TEMPLATE_HASH = "pod-template-hash"
 
 
 class PodsByController:
@@ -45,7 +43,7 @@ class PodsByController:
             uids[pod.uid] = None
         else:
             self._uids[owner] = {pod.uid: None}
-            if pod.labels.get(_TEMPLATE_HASH) == owner.key.rpartition("-")[2]:
+            if pod.labels.get(TEMPLATE_HASH) == owner.key.rpartition("-")[2]:
                 self._with_pods.setdefault(_deployment_of(owner), {})[owner] = None
 
     def _see_replica_set(self, key: str, before: Replicas | None, after: Replicas | None) -> None:

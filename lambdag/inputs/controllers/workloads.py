@@ -4,11 +4,14 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from lambdag.inputs.files import kinds, limits
 from lambdag.inputs.files.objects import Manifests
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput
 from lambdag.model.gangs import jobs
+from lambdag.model.pods.groups import TEMPLATE_HASH
 from lambdag.model.pods.succeeded import was_evicted
 from lambdag.model.values import selectors
 
@@ -22,6 +25,7 @@ class Workloads:
         workloads = [workload for _, workload in objects.of(kinds.Workload)]
         self._known = {_identity(workload) for workload in workloads}
         self._parents = {_identity(each): _controller(each.metadata) for each in workloads}
+        self._with_children = set(self._parents.values())
         self._owned: defaultdict[_Owner, list[wire.Pod]] = defaultdict(list)
         self._orphans: defaultdict[str, list[wire.Pod]] = defaultdict(list)
         self._names: set[tuple[str, str]] = set()
@@ -62,13 +66,39 @@ class Workloads:
         self._made += len(missing)
         return missing
 
+    def implied_replica_sets(self, workload: kinds.Workload) -> Iterator[kinds.Workload]:
+        """The ReplicaSets that a Deployment's running pods name, if the input has none of its own.
+
+        Each is as the Deployment would have made it. A pod that differs is in mid-rollout.
+        """
+        identity, spec = _identity(workload), workload.spec
+        if workload.kind != "Deployment" or identity in self._with_children:
+            return
+        hashes: dict[str, str | None] = {}
+        for pod in self._owned[identity]:
+            owner = pod.metadata.controller
+            if owner and owner.kind == "ReplicaSet" and pod.spec.node_name and _is_active(pod):
+                hashes[owner.name] = pod.metadata.labels.get(TEMPLATE_HASH)
+        parent = wire.OwnerReference(workload.kind, workload.metadata.name, controller=True)
+        for name, template_hash in hashes.items():
+            labels = spec.template.metadata.labels
+            labels = labels | {TEMPLATE_HASH: template_hash} if template_hash else labels
+            template = replace(spec.template, metadata=wire.Metadata(labels=labels))
+            metadata = replace(workload.metadata, name=name, uid="", owner_references=[parent])
+            yield replace(
+                workload,
+                kind="ReplicaSet",
+                metadata=metadata,
+                spec=replace(spec, template=template),
+            )
+
     def _missing_count(self, workload: kinds.Workload) -> int:
         """How many pods to create. For a StatefulSet, how many ordinals to look at."""
         spec = workload.spec
         if workload.kind == "StatefulSet":
             return spec.replicas
         pods = self._owned[_identity(workload)] + self._adopted(workload)
-        active = sum(not (pod.status.finished or pod.metadata.deletion_timestamp) for pod in pods)
+        active = sum(map(_is_active, pods))
         wanted = _active_job_pods(workload, pods) if workload.kind == "Job" else spec.replicas
         return max(wanted - active, 0)
 
@@ -145,6 +175,10 @@ def _active_job_pods(job: kinds.Workload, pods: list[wire.Pod]) -> int:
     if spec.completions is None:
         return 0 if succeeded else spec.parallelism
     return min(spec.parallelism, spec.completions - succeeded)
+
+
+def _is_active(pod: wire.Pod) -> bool:
+    return not (pod.status.finished or pod.metadata.deletion_timestamp)
 
 
 def _identity(workload: kinds.Workload) -> _Owner:

@@ -9,6 +9,7 @@ from lambdag.model.values import selectors
 from lambdag.model.values.selectors import PodMatch
 
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
+TEMPLATE_HASH = "pod-template-hash"  # The label that tells a Deployment's ReplicaSets apart.
 ORDERED = "OrderedReady"
 KUBE_SYSTEM = "kube-system"
 

@@ -1,29 +1,34 @@
 """Plays the API server and the claim controller for ResourceClaims."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from lambdag.claims.dra import resource_claims
 from lambdag.cluster.state import Cluster
 from lambdag.model import catalog
-from lambdag.model.dra.claims import FINALIZER, Consumer, ResourceClaim
+from lambdag.model.dra.claims import FINALIZER, Consumer, DeviceChoice, ResourceClaim
 from lambdag.model.pods.pod import Pod
-from lambdag.planner import actions, events
+from lambdag.planner import actions, events, queries
+from lambdag.planner.scheduler import Scheduler
 
 
 def reserve(action: actions.ClaimDevices, cluster: Cluster) -> Iterator[events.Event]:
-    pod, versions = action.pod, {}
+    versions = {}
     for choice in action.choices:
-        claim = cluster.allocations.claims[choice.claim.key]
-        if claim.allocation is None:
-            finalizers = tuple(dict.fromkeys((*claim.finalizers, FINALIZER)))
-            claim = replace(claim, allocation=choice.allocation, finalizers=finalizers)
-        if not claim.is_reserved_for(pod.uid):
-            claim = replace(claim, consumers=(*claim.consumers, Consumer(pod.uid, pod.name)))
+        claim = _reserved(choice, action.pod, cluster)
         versions[claim.key] = claim.version
         yield _seen(claim)
     yield events.DevicesWritten(action, versions)
+
+
+def allocate_in_place(pods: Iterable[Pod], scheduler: Scheduler) -> Iterator[events.Event]:
+    """Gives pods that were bound by hand the devices that they would be running on."""
+    cluster = scheduler.cluster
+    for pod in (each for each in pods if each.resource_claims):
+        if any(claim.allocation is None for claim in resource_claims.found(cluster, pod)):
+            for choice in queries.devices_on_own_node(scheduler, pod):
+                yield _seen(_reserved(choice, pod, cluster))
 
 
 def release(action: actions.ReleaseDevices, cluster: Cluster) -> Iterator[events.Event]:
@@ -39,6 +44,16 @@ def clear_up_after(pod: Pod, cluster: Cluster) -> Iterator[events.Event]:
             yield events.ObjectSeen(catalog.RESOURCE_CLAIMS, claim.key, None)
         elif claim.is_reserved_for(pod.uid):
             yield _seen(claim.released_by(pod.uid))
+
+
+def _reserved(choice: DeviceChoice, pod: Pod, cluster: Cluster) -> ResourceClaim:
+    claim = cluster.allocations.claims[choice.claim.key]
+    if claim.allocation is None:
+        finalizers = tuple(dict.fromkeys((*claim.finalizers, FINALIZER)))
+        claim = replace(claim, allocation=choice.allocation, finalizers=finalizers)
+    if not claim.is_reserved_for(pod.uid):
+        claim = replace(claim, consumers=(*claim.consumers, Consumer(pod.uid, pod.name)))
+    return claim
 
 
 def _seen(claim: ResourceClaim) -> events.Event:

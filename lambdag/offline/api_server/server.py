@@ -34,7 +34,10 @@ class SimulatedApiServer:
         self.send(events.NodesListed(snapshot.nodes, snapshot.nodes_new_since))
         for kind, values in snapshot.objects.items():
             self.send(events.ObjectsListed(kind, values))
-        self.send(events.BoundPodsListed([pod for pod in snapshot.pods if pod.node_name], NOW))
+        bound = [pod for pod in snapshot.pods if pod.node_name]
+        self.send(events.BoundPodsListed(bound, NOW))
+        for event in () if snapshot.is_live else reserving.allocate_in_place(bound, self.scheduler):
+            self.send(event)
         self.send(events.UnboundPodsListed([pod for pod in snapshot.pods if not pod.node_name]))
 
     def waiting_in_order(self, pods: Iterable[Pod]) -> list[Pod]:

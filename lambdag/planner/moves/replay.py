@@ -56,7 +56,9 @@ def move_all(trial: MoveTrial, moves: Sequence[Move]) -> None:
     replacements, fillable = trial.evict(pods), protections.fillable()
     for move, (_, source), row in zip(moves, victims, rows, strict=True):
         if row != source and not fillable[row]:
-            raise PlanRefused(f"node {move.destination} is cordoned or about to be removed")
+            raise PlanRefused(
+                f"node {move.destination} is cordoned, unhealthy or about to be removed"
+            )
     if pods[0].gang is not None:
         _require_topology(trial, replacements, rows)
     add_all(trial, replacements, rows, victims)

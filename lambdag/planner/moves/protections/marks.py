@@ -26,6 +26,20 @@ _AUTOSCALER_TAINTS = (
     "karpenter.sh/disrupted",
     "karpenter.sh/disruption",  # Before Karpenter 1.0.
 )
+# A pod may tolerate these, but its replacement would not start on such a node, or not stay.
+_FAULT_TAINTS = frozenset(
+    [
+        "node.kubernetes.io/not-ready",
+        "node.kubernetes.io/unreachable",
+        "node.kubernetes.io/out-of-service",
+        "node.kubernetes.io/network-unavailable",
+        "node.kubernetes.io/memory-pressure",
+        "node.kubernetes.io/disk-pressure",
+        "node.kubernetes.io/pid-pressure",
+        "node.cloudprovider.kubernetes.io/shutdown",
+        "node.cloudprovider.kubernetes.io/uninitialized",
+    ]
+)
 
 
 def why_pod_stays(pod: Pod, now: float) -> str | None:
@@ -71,6 +85,8 @@ def why_node_stays(node: Node) -> str | None:
         return "is cordoned"
     if key := autoscaler_taint(node.taints):
         return f"has an autoscaler's taint, {key}"
+    if key := next((each.key for each in node.taints if each.key in _FAULT_TAINTS), None):
+        return f"is unhealthy: it has the taint {key}"
     if node.annotations.get(SCALE_DOWN_DISABLED) == "true":
         return _quoted(SCALE_DOWN_DISABLED, "true")
     return why_undisturbed(node)
@@ -79,6 +95,11 @@ def why_node_stays(node: Node) -> str | None:
 def autoscaler_taint(taints: tuple[Taint, ...]) -> str | None:
     """The key with which an autoscaler says that it means to remove the node."""
     return next((each.key for each in taints if each.key in _AUTOSCALER_TAINTS), None)
+
+
+def bars_arrivals(taints: tuple[Taint, ...]) -> bool:
+    """Whether the node is unhealthy, or about to be removed."""
+    return any(each.key in _FAULT_TAINTS or each.key in _AUTOSCALER_TAINTS for each in taints)
 
 
 def _has_lapsed(pod: Pod, now: float) -> bool:

@@ -159,8 +159,8 @@ class Protections:
         """By node: whether a moved pod may go there. Do not change the result."""
         if self._fillable is None:
             attributes, rows = self._cluster.attributes, np.arange(len(self._cluster.table))
-            is_doomed = attributes.taints.satisfies(lambda t: bool(marks.autoscaler_taint(t)), rows)
-            self._fillable = attributes.cordoned.is_one_of([False], rows) & ~is_doomed
+            is_barred = attributes.taints.satisfies(marks.bars_arrivals, rows)
+            self._fillable = attributes.cordoned.is_one_of([False], rows) & ~is_barred
         return self._fillable
 
     def keep_harmless(self, pod: Pod, source: int, mask: Mask) -> str | None:
