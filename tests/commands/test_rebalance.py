@@ -62,6 +62,25 @@ def run_through(cluster, found):
     return used
 
 
+def test_the_report_says_which_moves_take_a_whole_gang_and_what_they_lose(write):
+    started = {"status": {"phase": "Running", "startTime": "2020-01-01T00:00:00Z"}}
+    cluster = [*holding((4,), (4,), annotations=MOVABLE | {"lambdag.io/gang-size": "2"})]
+    for each in (each for each in cluster if each["kind"] == "Pod"):
+        each["metadata"]["labels"]["lambdag.io/gang"] = "g"
+        each["metadata"] |= objects.owned_by("ReplicaSet", "workers")
+        each |= started
+    path = write([*cluster, node("n2", {"cpu": 64, GPU: 4}), pod("big", {GPU: 8})])
+    assert [move["gang"] for move in as_json("rebalance", path)["moves"]] == ["default/g"] * 2
+    assert "with all of gang" in text_of(path)
+    assert "GPU-hours of work" in as_json("explain", "big", path)["rebalance"]["message"]
+
+
+def test_a_plan_that_places_larger_pods_but_no_more_says_so(write):
+    waiting = [pod("a", {GPU: 4}), pod("b", {GPU: 4}), pod("c", {GPU: 8})]
+    text = text_of(write([*holding((4,), (4,), (4,)), *waiting]))
+    assert "2 of 3 waiting pods can run: no more than without moves" in " ".join(text.split())
+
+
 def test_a_dead_node_is_neither_a_destination_nor_spare(write):
     dead = node(
         "dead", SIZE, taints=[{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}]

@@ -74,9 +74,11 @@ def _print_command(console: Console, command: str) -> None:
 
 
 def _moves(moves: Sequence[report.Move]) -> _Rows:
-    yield "pod", "from", "to", "for", "cost"
+    has_gangs = any(each.gang for each in moves)
+    yield "pod", "from", "to", "for", "cost", *["with all of gang"] * has_gangs
     for each in moves:
-        yield each.pod, each.source, each.destination, each.purpose, f"{each.cost:,.1f}"
+        cells = each.pod, each.source, each.destination, each.purpose, f"{each.cost:,.1f}"
+        yield *cells, *[each.gang or ""] * has_gangs
 
 
 def _nodes(found: report.Rebalance, nodes: Sequence[report.Node]) -> _Rows:

@@ -24,6 +24,8 @@ def headline(found: report.Rebalance, wish: Wish) -> str:
     moves = counted(len(found.moves), "move")
     if found.goal == "pending":
         fit = f"{len(found.placements):,} of {counted(found.waiting_pods, 'waiting pod')} can run"
+        if not found.gain.pods:
+            return f"With {moves}, {fit}: no more than without moves, but other ones."
         return f"With {moves}, {fit}, instead of {found.fit_without_moves:,}."
     if found.goal == "empty-nodes":
         emptied = f"{len(found.emptied_nodes):,} of {counted(found.node_count, 'node')}"
@@ -37,7 +39,7 @@ def summary(found: report.Rebalance, wish: Wish) -> Iterator[str]:
         yield from _gain(found)
         if found.lower_bound >= len(found.moves):
             yield "No plan gains as much with fewer moves."
-        else:
+        elif found.lower_bound:
             yield f"Lower bound: any plan needs {counted(found.lower_bound, 'move')} for as much."
         if lost := round(found.cost - len(found.moves), 1):
             yield f"The evictions lose {units.number(lost)} GPU-hours of work."

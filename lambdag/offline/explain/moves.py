@@ -1,6 +1,7 @@
 """The moves of running pods that would let a pod or a gang in."""
 
 from lambdag.filters.static import StaticFilterResult
+from lambdag.model.values import units
 from lambdag.model.values.text import counted
 from lambdag.offline.explain import report
 from lambdag.offline.explain.attempt import Attempt
@@ -27,6 +28,8 @@ def moves_for(attempt: Attempt, now: float) -> report.Moves | None:
     placements = found.plan.placements
     then = "its gang fits" if pod.gang else f"it fits on {placements[pod.key]}"
     message = f"Move {', '.join(named)}, and {then}. `lambdag rebalance` plans such moves."
+    if lost := round(sum(each.cost - 1 for each in moves), 1):
+        message += f" They lose {units.number(lost)} GPU-hours of work."
     if found.needs_opt_in:
         message += f" They need these namespaces to opt in: {', '.join(found.needs_opt_in)}."
     return report.Moves(moves, placements, found.needs_opt_in, message)

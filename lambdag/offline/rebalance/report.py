@@ -21,6 +21,7 @@ class Move(_Part):
     purpose: str = msgspec.field(name="for")  # The first pod that gets room, or the freed node.
     cost: float
     budget: str | None
+    gang: str | None  # If all its members are evicted at once.
 
 
 class Node(_Part):
@@ -79,6 +80,6 @@ class Rebalance(_Part, kw_only=True):
 def moves_of(clearing: Clearing) -> list[Move]:
     purpose = clearing.frees or clearing.placements[0].pod
     return [
-        Move(each.pod, each.source, each.destination, purpose, each.cost, each.budget or None)
-        for each in clearing.moves
+        Move(m.pod, m.source, m.destination, purpose, m.cost, m.budget or None, m.gang or None)
+        for m in clearing.moves
     ]
