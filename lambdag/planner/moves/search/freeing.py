@@ -148,8 +148,9 @@ class FreeingSearch:
 
     def _worth_in_moves(self, has_gpus: Mask) -> Floats:
         """By node: the most that freeing it may cost. GPU nodes are compared among themselves."""
-        worth, counts = np.full(len(has_gpus), np.inf), self._state.shapes().counts[: len(has_gpus)]
+        worth = np.full(len(has_gpus), np.inf)
         if min_saving := self._state.request.min_saving:
+            counts = self._state.shapes(self._is_ours).counts[: len(worth)]
             for kind in (
                 self._is_ours & has_gpus & (counts > 0),
                 self._is_ours & ~has_gpus & (counts > 0),

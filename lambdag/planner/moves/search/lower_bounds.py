@@ -6,12 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lambdag.filters.static import StaticFilterResult
 from lambdag.kernels.jit import Mask
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.moves.search import forecast
 from lambdag.planner.moves.search.freeing import Candidate
-from lambdag.planner.moves.search.prospects import Prospects
+from lambdag.planner.moves.search.prospects import Prospects, allowed_nodes
 from lambdag.planner.moves.search.relocation import ROUNDING
 from lambdag.planner.moves.search.state import SearchState
 
@@ -32,23 +31,26 @@ def for_pods(state: SearchState, pods: Sequence[Pod]) -> int:
     least: dict[str, int] | None = None
     allowed, count, bound = np.zeros(len(state.closed), np.bool_), 0, 0
     for end, key in enumerate(keys, start=1):
-        requests, constraints = dict(key[0]), key[1]
+        requests = dict(key[0])
         least = {
-            n: min(each, requests[n]) for n, each in (least or requests).items() if n in requests
+            n: min(each, requests[n])
+            for n, each in (requests if least is None else least).items()
+            if n in requests
         }
-        allowed |= state.trial.filters.static.results(constraints) == StaticFilterResult.ELIGIBLE
+        plain = Pod(uid="", namespace="", name="", requests=key[0], constraints=key[1])
+        allowed |= allowed_nodes(state.trial.filters.for_pod(plain))
         count += counts[key]
         if end in ends:
-            smallest = Pod(uid="", namespace="", name="", requests=tuple(least.items()))
-            bound = max(bound, _for_equal_pods(state, smallest, allowed, count))
+            # By GPUs alone, more of the running pods are as large, and gain nothing by moving.
+            gpus = {n: each for n, each in least.items() if state.cluster.config.is_accelerator(n)}
+            for smallest in filter(None, (least, gpus)):
+                bound = max(bound, _for_equal_pods(state, smallest, allowed, count))
     return bound
 
 
-def _for_equal_pods(state: SearchState, pod: Pod, allowed: Mask, count: int) -> int:
-    # One chain can serve several pods, so only a pod that is alone is charged for it.
-    prospects = Prospects(
-        state, state.trial.filters.for_pod(pod), allowed, 1.0 if count == 1 else 0.0
-    )
+def _for_equal_pods(state: SearchState, requests: dict[str, int], allowed: Mask, count: int) -> int:
+    pod = Pod(uid="", namespace="", name="", requests=tuple(requests.items()))
+    prospects = Prospects(state, state.trial.filters.for_pod(pod), allowed, proves_for=count)
     per_slot = forecast.moves_per_slot(prospects, count)
     if not forecast.is_all_copies(per_slot, count):
         return 0

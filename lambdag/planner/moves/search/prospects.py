@@ -24,30 +24,32 @@ class Prospects:
     """One pod's bounds, as of the state in which they were made."""
 
     def __init__(
-        self, state: SearchState, pod_filters: PodFilters, allowed: Mask, chain_moves: float = 1.0
+        self, state: SearchState, pod_filters: PodFilters, allowed: Mask, *, proves_for: int = 0
     ) -> None:
         """`allowed` comes from `allowed_nodes`, and may be narrower.
 
-        `chain_moves` is what a pod with no destination adds: infinity if there may be no chain.
+        With `proves_for`, the bounds hold for every plan that places so many pods of at least this
+        size. Otherwise they also rest on what this search has learned.
         """
         self._state = state
+        self._used = state.cluster.tensors.used if proves_for else state.used()
         self.request = request = state.index.request_of(pod_filters.pod)
-        self._shapes = shapes = state.shapes()
+        self._shapes = shapes = state.shapes(allowed)
         self._room = np.zeros(len(shapes.requests), np.int64)
         self._may_move = state.index.priorities() <= state.highest_priority
-        self._chain_moves = np.full(len(shapes.requests), chain_moves)
-        if chain_moves == 1 and (known := state.chain_moves):
+        # One chain can serve several pods, so only a pod that is alone is surely charged for it.
+        self._chain_moves = np.full(len(shapes.requests), float(proves_for <= 1))
+        if not proves_for and (known := state.chain_moves):
             self._chain_moves[list(known)] = list(known.values())
-        destinations = state.destinations()
+        destinations = state.protections.fillable() if proves_for else state.destinations()
         self._destinations, self._allowed = np.flatnonzero(destinations), np.flatnonzero(allowed)
-        if (
-            chain_moves
-            and pod_filters.pod.uid
-            and not pod_filters.filters[1:]
-            and self._can_use_all(destinations & ~allowed)
-        ):
+        if not (pod_filters.filters[1:] or self._any_holds(destinations & ~allowed, 1)):
             # Room for a pod that is no smaller would be room for this one.
-            self._chain_moves[(shapes.requests >= request).all(axis=1)] = np.inf
+            is_no_smaller = (shapes.requests >= request).all(axis=1)
+            if not proves_for:
+                self._chain_moves[is_no_smaller] = np.inf
+            elif not self._any_holds(allowed.copy(), 2):
+                self._may_move &= ~is_no_smaller
         self._bounds = self._bound(request)
         if cards := request[column := state.cluster.tensors.columns.get(DEVICES, 0)] * bool(column):
             without = self._bound(request - cards * (np.arange(len(request)) == column))
@@ -78,17 +80,16 @@ class Prospects:
         has_no_room = shape < len(self._room) and self._room[shape] == HAS_NO_ROOM
         return float(self._chain_moves[shape]) if has_no_room else 0.0
 
-    def _can_use_all(self, others: Mask) -> bool:
-        """Whether all these nodes are too small for the pod in any case."""
+    def _any_holds(self, nodes: Mask, copies: int) -> bool:
+        """Whether one of these nodes, if empty, holds so many such pods. It changes `nodes`."""
         allocatable, columns = self._state.cluster.tensors.allocatable, np.flatnonzero(self.request)
-        fit.keep_fitting(
-            allocatable, np.zeros_like(allocatable), columns, self.request[columns], others
-        )
-        return not others.any()
+        amounts = np.minimum(self.request[columns], MAX_AMOUNT // copies) * copies
+        fit.keep_fitting(allocatable, np.zeros_like(allocatable), columns, amounts, nodes)
+        return bool(nodes.any())
 
     def _bound(self, request: Ints) -> Floats:
         state, columns, rows = self._state, np.flatnonzero(request), self._allowed
-        usage = state.cluster.tensors.allocatable, state.used(), columns, request[columns]
+        usage = state.cluster.tensors.allocatable, self._used, columns, request[columns]
         bounds = np.empty(len(rows))
         bound_moves(
             usage,

@@ -136,12 +136,11 @@ class Round:
     def _awaits_terminating(self, pod: Pod) -> str | None:
         """No pod is moved for room that is about to open by itself."""
         state = self._state
-        state.shapes()
-        if not (rows := state.index.with_terminating - self.awaited):
-            return None
         pod_filters = state.trial.filters.for_pod(pod)
-        allowed = allowed_nodes(pod_filters)
-        for row in (each for each in sorted(rows) if allowed[each]):
+        state.shapes(allowed := allowed_nodes(pod_filters))
+        for row in sorted(state.index.with_terminating - self.awaited):
+            if not allowed[row]:
+                continue
             state.work += WORK_PER_CHANGE // 8
             if pod_filters.will_fit(
                 row, lambda p: p.terminating and p.uid not in state.request.stuck

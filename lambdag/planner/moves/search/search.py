@@ -32,12 +32,10 @@ class MoveSearch:
 
     def run(self, request: MoveRequest, protections: Protections) -> Steps[FoundMoves]:
         """Unless the request `is_suspendable`, no event may be handled between the steps."""
-        cluster = self._filters.cluster
         for _ in range(_RESTARTS):
-            cluster.cards.refresh()
-            self._index.tidy()
-            yield from self._index.catch_up()
-            cluster.cards.refresh()
+            if request.is_suspendable:  # Otherwise only the nodes that matter are indexed.
+                self._index.tidy()
+                yield from self._index.catch_up()
             self._index.tidy()
             protections.forget()
             trial = MoveTrial(self._filters, self._profiles, protections)
@@ -62,7 +60,6 @@ def _search(state: SearchState) -> Steps[FoundMoves]:
         yield from (freeing := FreeingSearch(state, ranking)).run()
         parts, blocked = [*parts, *freeing.clearings.items()], freeing.blocked
     changes = state.back_to(start)
-    state.unlearn()
     victims = [each.victim.pod for each in changes if each.victim]
     if not victims:
         lower_bound = 0

@@ -5,7 +5,7 @@ from collections.abc import Container, Hashable, Iterator
 import numpy as np
 
 from lambdag.cluster.state import Cluster
-from lambdag.kernels.jit import Ints
+from lambdag.kernels.jit import Ints, Mask
 from lambdag.kernels.moves.bounds import PodShapes
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.quantity import DEVICES
@@ -31,23 +31,31 @@ class ShapeIndex:
         self._on_node: Ints = np.zeros((0, 0), np.int64)
         self._counts: Ints = np.zeros(0, np.int64)
         self._generations = 0, 0
-        self.outdated: set[int] = set()  # Rows.
+        self._is_outdated: Mask = np.zeros(0, np.bool_)
         self.with_terminating: set[int] = set()
 
-    def catch_up(self, hidden: Container[str] = ()) -> Iterator[int]:
-        """Index the nodes that have changed, without the `hidden` uids. Yields the work done."""
+    def catch_up(self, among: Mask | None = None, hidden: Container[str] = ()) -> Iterator[int]:
+        """Index those nodes that have changed, without the `hidden` uids. Yields the work done."""
         cluster = self._cluster
+        self._make_room(len(cluster.table), 0)
         clocks = cluster.placed.clock, cluster.inventory.clock
         for clock, generation in zip(clocks, self._generations, strict=True):
             if clock.generation != generation:
-                self.outdated.update(clock.changed_since(generation).tolist())
+                self.outdate(clock.changed_since(generation))
         self._generations = clocks[0].generation, clocks[1].generation
-        while self.outdated:
-            yield 1 + self._index(self.outdated.pop(), hidden) // _PODS_PER_UNIT
+        is_due = self._is_outdated if among is None else self._is_outdated[: len(among)] & among
+        for row in np.flatnonzero(is_due).tolist():
+            self._is_outdated[row] = False
+            yield 1 + self._index(row, hidden) // _PODS_PER_UNIT
+
+    def outdate(self, rows: Ints | list[int]) -> None:
+        self._make_room(len(self._cluster.table), 0)
+        self._is_outdated[rows] = True
 
     def tidy(self) -> None:
         """Start again if a resource is new, or if most shapes are of pods that have gone."""
         cluster = self._cluster
+        cluster.cards.refresh()
         is_bloated = len(self._numbers) > 2 * len(cluster.placements) + _SPARE_SHAPES
         if is_bloated or self._requests.shape[1] != len(cluster.tensors.used):
             self._clear()
@@ -61,9 +69,8 @@ class ShapeIndex:
 
     def shape_of(self, pod: Pod) -> int:
         cards = self._cards(pod) if pod.resource_claims else 0
-        if (
-            number := self._numbers.get(key := (pod.requests, pod.constraints, pod.priority, cards))
-        ) is None:
+        key = pod.requests, pod.constraints, pod.priority, cards
+        if (number := self._numbers.get(key)) is None:
             number = self._numbers[key] = len(self._numbers)
             if number == len(self._requests):
                 self._requests = np.pad(self._requests, ((0, number + 1), (0, 0)))
@@ -100,6 +107,7 @@ class ShapeIndex:
             more_slots = max(slots, 2 * width) - width if slots > width else 0
             self._on_node = np.pad(self._on_node, ((0, more_rows), (0, more_slots)))
             self._counts = np.pad(self._counts, (0, more_rows))
+            self._is_outdated = np.pad(self._is_outdated, (0, more_rows))
 
     def _cards(self, pod: Pod) -> int:
         loads = self._cluster.cards.loads

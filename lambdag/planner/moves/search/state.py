@@ -76,7 +76,7 @@ class SearchState:
 
     def __exit__(self, *_: object) -> None:
         self.trial.restart()
-        self.index.outdated |= self._rows_with_staying
+        self.index.outdate(list(self._rows_with_staying))
 
     def __contains__(self, uid: object) -> bool:
         """Whether the pod is known to stay where it is."""
@@ -92,8 +92,9 @@ class SearchState:
     def moves_left(self) -> int:
         return self.request.max_moves - self.trial.move_count
 
-    def shapes(self) -> PodShapes:
-        self.work += sum(self.index.catch_up(hidden=self))
+    def shapes(self, among: Mask) -> PodShapes:
+        """They are up to date on these nodes."""
+        self.work += sum(self.index.catch_up(among, hidden=self))
         return self.index.shapes()
 
     def used(self) -> Ints:
@@ -125,7 +126,7 @@ class SearchState:
             if known := self.protections.why_stays(pod):
                 self._staying[pod.uid], row = known, self.cluster.placements[pod.uid].row
                 self._rows_with_staying.add(row)
-                self.index.outdated.add(row)
+                self.index.outdate([row])
             else:
                 pods = self.protections.goes_with(pod)
                 known = Unit(pods, sum(map(self.protections.cost, pods)))
