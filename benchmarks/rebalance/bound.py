@@ -31,6 +31,7 @@ def fewest_moves(layout: Layout, waiting: Sequence[Size], placed: int) -> int:
     )
     model = highspy.Highs()
     model.silent()
+    model.setOptionValue("threads", 1)  # As in `exact`: HiGHS has one pool for a process.
     # A row for each big size: as many arrive as leave or are let in. Then one for those let in.
     for bound in [0] * len(big) + [placed]:
         model.addRow(bound, bound, 0, [], [])

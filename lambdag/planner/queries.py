@@ -26,9 +26,9 @@ from lambdag.planner.gangs.capacity import CapacityBound
 from lambdag.planner.moves import nodes
 from lambdag.planner.moves.protections.protections import Protections
 from lambdag.planner.moves.replay import PlanRefused, replay
-from lambdag.planner.moves.search.freeing import spare_nodes
 from lambdag.planner.moves.search.request import FoundMoves
 from lambdag.planner.moves.search.request import MoveRequest as MoveRequest
+from lambdag.planner.moves.search.survey import spare_nodes
 from lambdag.planner.moves.trial import MoveTrial
 from lambdag.planner.queue.queue import SubQueue
 from lambdag.planner.scheduler import Scheduler

@@ -10,6 +10,7 @@ from lambdag.planner import events, queries
 from lambdag.planner.moves.protections.protections import Protections
 from lambdag.planner.moves.search import state as search_state
 from lambdag.planner.moves.search.request import MoveRequest
+from lambdag.sandbox import manifests
 from tests import device_manifests as dra
 from tests import objects
 from tests.helpers import GPU
@@ -201,6 +202,15 @@ def test_a_gang_with_no_spare_member_moves_whole():
     assert {move.gang for move in found.plan.moves} == {"default/old"}
 
 
+def test_a_gang_that_moves_is_not_packed_onto_one_node():
+    harness = holding(a=[], b=[], c=[])
+    gang = {"labels": {"lambdag.io/gang": "old"}, "annotations": {"lambdag.io/gang-size": "3"}}
+    first = running("old", 2, "a", **gang)
+    harness.running(*(replace(first, uid=n, name=n, node_name=n) for n in "abc"))
+    found = search(harness, waiting("new", 8))
+    assert len({destination for _, destination in moves(found)}) == 2
+
+
 def test_devices_are_gathered_on_one_node():
     cards = [*map(dra.device, "0123")]
     harness = Devices(*(dra.resource_slice(name, cards) for name in "ab"))
@@ -265,6 +275,22 @@ def test_spare_nodes_that_exist_count_and_stay_spare(count, expected):
     assert freed(found) == expected
     assert {destination for _, destination in moves(found)} <= {"d", "c"} - set(expected)
     assert found.lower_bound == len(moves(found))
+
+
+def test_a_node_whose_last_gpu_pod_is_terminating_counts_as_spare():
+    harness = holding(a=[], b=[1], c=[1]).running(replace(running("old", 4, "a"), terminating=True))
+    assert moves(search(harness, goal="spare-gpu-nodes")) == []
+
+
+def test_room_that_is_held_for_a_daemon_set_keeps_no_node():
+    harness = Harness().having(
+        objects.workload(
+            "DaemonSet", "agent", manifests.pod("agent", {"cpu": 1}, {"labels": {"app": "agent"}})
+        )
+    )
+    harness.seeing(node("a"), node("b")).running(running("x", 0, "a"), running("y", 0, "b")).plan()
+    assert len(harness.scheduler.cluster.reservations.by_uid) == 2
+    assert len(freed(search(harness, goal="empty-nodes"))) == 1
 
 
 def random_cluster(seed):

@@ -7,8 +7,8 @@ from lambdag.model.moves.plan import Goal
 from lambdag.planner.moves import nodes
 from lambdag.planner.moves.automatic.budgets import MoveBudgets
 from lambdag.planner.moves.automatic.limits import AutomaticProtections
-from lambdag.planner.moves.search.freeing import spare_nodes
 from lambdag.planner.moves.search.request import MoveRequest
+from lambdag.planner.moves.search.survey import spare_nodes
 
 GOALS: tuple[Goal, ...] = ("spare-gpu-nodes", "empty-nodes")  # The first goes first.
 _SHARE_FOR_PENDING_PODS = 0.25  # Of the hour's moves.

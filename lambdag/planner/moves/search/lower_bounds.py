@@ -9,10 +9,10 @@ import numpy as np
 from lambdag.kernels.jit import Mask
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.moves.search import forecast
-from lambdag.planner.moves.search.freeing import Candidate
 from lambdag.planner.moves.search.prospects import Prospects, allowed_nodes
 from lambdag.planner.moves.search.relocation import ROUNDING
 from lambdag.planner.moves.search.state import SearchState
+from lambdag.planner.moves.search.survey import Candidate
 
 _CLASSES = 4
 

@@ -67,11 +67,13 @@ class Prospects:
     ) -> tuple[list[int], list[float]]:
         """The rows that moves might open, and their bounds. Among equals, the least lacks first."""
         bounds = np.maximum(self.by_node(), 1)
+        has_failed = np.zeros(len(bounds), np.bool_)
         if at_least:
             rows = np.array(list(at_least))
+            has_failed[rows] = bounds[rows] < list(at_least.values())
             bounds[rows] = np.maximum(bounds[rows], list(at_least.values()))
         bounds = bounds[rows := np.flatnonzero(bounds < np.inf)]
-        order = np.lexsort((lack_on(self._state, self.request, rows), bounds))
+        order = np.lexsort((lack_on(self._state, self.request, rows), has_failed[rows], bounds))
         return rows[order].tolist(), bounds[order].tolist()
 
     def chain_moves(self, pod: Pod) -> float:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lambdag.cluster.pods.by_node import Placement
+from lambdag.cluster.transaction import Assignment
 from lambdag.kernels import fit
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.pods.pod import Pod
@@ -27,6 +28,7 @@ _DESTINATIONS, _CHAIN_NODES, _CHAIN_COVERS = 4, 4, 4
 _TRIES, _TRIES_WITH_CHAINS, _TRIES_PER_POD = 12, 40, 3
 _NOWHERE = "fits on no other node"
 ROUNDING = 1e-9
+MARGIN = 1e-6  # A limit is a cost to stay below, and adding this makes it one to reach.
 
 
 class Bill(NamedTuple):
@@ -197,28 +199,50 @@ class Relocation:
                 yield from self._move_directly(victim, total, only=cover.row)
 
     def _move_members(self, unit: Unit, bill: Bill) -> Iterator[Bill]:
-        """Move a whole gang, or a spare member, to where the gang's own search would put it."""
+        """Move a whole gang, or a spare member. Members that are in no one's way may come back."""
         state, trial, before = self._state, self._trial, self._trial.checkpoint()
-        self._tries_left -= 1
         victims = {pod.uid: state.cluster.placements[pod.uid] for pod in unit.pods}
         pods, mask = trial.evict([each.pod for each in victims.values()]), state.destinations()
         mask[list(self._spare)] = False
-        if len(pods) == 1:
-            self._keep_unreserved(pods[0], mask)
-            state.protections.keep_harmless(pods[0], victims[pods[0].uid].row, mask)
-        found = placements_of_gang(state, pods, mask)
-        try:
-            if len(found) < len(pods):
-                raise PlanRefused(f"gang {pods[0].gang} fits nowhere else")
-            in_order = [victims[each.pod.uid] for each in found]
-            replay.add_all(
-                trial, [each.pod for each in found], [each.row for each in found], in_order
-            )
-        except PlanRefused as refusal:
-            self.obstacle = self.obstacle or str(refusal)
-        else:
-            yield bill
+        may_stay = mask & (state.penalties == 0)
+        returning = [
+            Assignment(pod, victims[pod.uid].row) for pod in pods if may_stay[victims[pod.uid].row]
+        ]
+        elsewhere = mask & ~np.isin(np.arange(len(mask)), [each.row for each in returning])
+        ways = [(returning, mask), (returning, elsewhere)] if returning else []
+        for back, allowed in (*ways, ([], mask)):
+            self._tries_left -= 1
+            evicted = trial.checkpoint()
+            try:
+                found = self._nodes_for_members(pods, victims, back, allowed.copy())
+                in_order = [victims[each.pod.uid] for each in found]
+                replay.add_all(
+                    trial, [each.pod for each in found], [each.row for each in found], in_order
+                )
+            except PlanRefused as refusal:
+                self.obstacle = self.obstacle or str(refusal)
+            else:
+                yield bill
+            trial.rollback(evicted)
         trial.rollback(before)
+
+    def _nodes_for_members(
+        self, pods: list[Pod], victims: dict[str, Placement], back: list[Assignment], allowed: Mask
+    ) -> list[Assignment]:
+        """With those that come `back`, ask the gang's own search where the others would go."""
+        state, trial, evicted = self._state, self._trial, self._trial.checkpoint()
+        for each in back:
+            trial.transaction.place(each)
+        others = [pod for pod in pods if pod.uid not in trial.transaction.assignments]
+        for pod in others:
+            self._keep_unreserved(pod, allowed)
+        if len(others) == 1:
+            state.protections.keep_harmless(others[0], victims[others[0].uid].row, allowed)
+        found = back + placements_of_gang(state, others, allowed)
+        trial.rollback(evicted)
+        if len(found) < len(pods):
+            raise PlanRefused(f"gang {pods[0].gang} fits nowhere else")
+        return found
 
     def _keep_unreserved(self, pod: Pod, mask: Mask) -> None:
         """The filters let a pod take the room of a less important nominee. A move must not."""

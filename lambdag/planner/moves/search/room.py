@@ -28,8 +28,16 @@ class RoomSearch:
     """Visits nodes by rising bound, and their covers by rising cost, until none can win."""
 
     def __init__(
-        self, state: SearchState, ranking: Ranking, pod: Pod, within: Mask | None = None
+        self,
+        state: SearchState,
+        ranking: Ranking,
+        pod: Pod,
+        within: Mask | None = None,
+        *,
+        pods_left: int = 1,
     ) -> None:
+        """The pod shares the search's remaining work with the rest of `pods_left`."""
+        self._patience = min(_WORK_PER_POD / 2, (state.work_limit - state.work) / pods_left)
         self._state = state
         self._ranking = ranking
         self._pod = pod
@@ -67,13 +75,13 @@ class RoomSearch:
                 state.is_cut_short = True
                 break
             # Chains take long, so after a while any way without one comes first.
-            is_hurried = solved is None and state.work > begun + _WORK_PER_POD / 2
+            is_hurried = solved is None and state.work > begun + self._patience
+            # Of a cover and a node with the same bound, a cover that needs a chain goes second.
+            is_due = self._queue and self._queue[0][:2] <= (bounds[at], 0)
             if is_hurried and self._queue and self._queue[0][1]:
                 self._put_off.append(heapq.heappop(self._queue))
                 state.is_cut_short = True
-            elif self._queue and (
-                self._queue[0][0] <= bounds[at] or untried >= _NODES_BETWEEN_TRIES
-            ):
+            elif is_due or (self._queue and untried >= _NODES_BETWEEN_TRIES):
                 if self._try_next(mark, bounds[at]):
                     self._learn()
                     return True
@@ -81,12 +89,7 @@ class RoomSearch:
             elif state.moves_left < bounds[at] < DOUBTFUL:
                 self._lacked_moves, at = True, len(rows)
             else:
-                pod_filters = state.trial.filters.for_pod(self._pod)
-                for cover in (
-                    covers := covers_on(state, pod_filters, prospects, rows[at], _COVERS)
-                ):
-                    self._add(cover, int(cover.chain_moves > 0))
-                self._visited[rows[at]] = bool(covers)
+                self._visit(prospects, rows[at])
                 at, untried = at + 1, untried + 1
             yield from state.pause()
         self.least_untried = min(least, max(cost_limit, self._cut_at))
@@ -109,6 +112,13 @@ class RoomSearch:
             or self._obstacle
             or obstacles.NO_WAY
         )
+
+    def _visit(self, prospects: Prospects, row: int) -> None:
+        pod_filters = self._state.trial.filters.for_pod(self._pod)
+        covers = covers_on(self._state, pod_filters, prospects, row, _COVERS)
+        for cover in covers:
+            self._add(cover, int(cover.chain_moves > 0))
+        self._visited[row] = bool(covers)
 
     def _learn(self) -> None:
         """Keep what is now known of the nodes, for the next pod of this shape."""

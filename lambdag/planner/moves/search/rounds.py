@@ -12,6 +12,7 @@ from lambdag.planner.moves.search import forecast, obstacles, placing
 from lambdag.planner.moves.search.gang_room import GangRoomSearch
 from lambdag.planner.moves.search.prospects import allowed_nodes
 from lambdag.planner.moves.search.ranking import Ranking
+from lambdag.planner.moves.search.relocation import MARGIN
 from lambdag.planner.moves.search.room import RoomSearch
 from lambdag.planner.moves.search.state import SearchState
 from lambdag.planner.moves.trial import WORK_PER_CHANGE, Change
@@ -19,7 +20,6 @@ from lambdag.planner.steps import Steps
 
 Waiter = list[Pod]  # A lone pod, or the waiting members of a gang.
 _FORECASTS = 8
-_MARGIN = 1e-6  # A limit is a cost to stay below, and this makes it one to reach.
 _GROWTH = 1.25  # Of the cost that a pod is allowed, each time that it was too little.
 
 
@@ -34,6 +34,7 @@ class Round:
         self.blocked: dict[str, str] = {}
         self._failures: dict[Hashable, str] = {}  # By signature.
         self._until_forecast = 0
+        self._left = 1  # Of the waiters.
         state.unlearn()
 
     def gain(self) -> tuple[float, int, float]:
@@ -57,12 +58,14 @@ class Round:
         return others
 
     def in_order(self, waiters: list[Waiter]) -> Steps[None]:
+        self._left = len(waiters)
         for at, pods in enumerate(waiters):
             self._forecast(itertools.islice(waiters, at, None), len(waiters))
             yield from self._serve(pods, math.inf)
 
     def cheapest_first(self, waiters: list[Waiter]) -> Steps[None]:
         """By cost for each GPU, or else for each pod. Ties go to the earlier in `waiters`."""
+        self._left = len(waiters)
         groups: dict[Hashable, deque[Waiter]] = {}
         for pods in waiters:
             key = pods[0].gang or (self._state.index.shape_of(pods[0]), pods[0].inter_pod)
@@ -77,8 +80,8 @@ class Round:
             least, at, weight, alike = heapq.heappop(queue)
             limit = math.inf
             if queue and alike[0][0].gang is None:
-                tie = _MARGIN if at < queue[0][1] else 0
-                limit = max(weight * queue[0][0] + tie, weight * least + _MARGIN)
+                tie = MARGIN if at < queue[0][1] else 0
+                limit = max(weight * queue[0][0] + tie, weight * least + MARGIN)
             is_settled, cost = yield from self._serve(alike[0], limit)
             if is_settled:
                 alike.popleft()
@@ -110,7 +113,8 @@ class Round:
         placed = state.trial.transaction.assignments
         self.blocked |= {pod.key: why for pod in pods if why and pod.uid not in placed}
         yield from state.pause()
-        return is_placed or bool(why), cost
+        self._left -= (is_settled := is_placed or bool(why))
+        return is_settled, cost
 
     def _serve_lone(self, pod: Pod, limit: float) -> Steps[tuple[str, float]]:
         state, key = self._state, signature_for_slots(self._state.cluster)(pod)
@@ -123,7 +127,7 @@ class Round:
             return why, 0
         if state.is_spent:
             return obstacles.OUT_OF_WORK, 0
-        search = RoomSearch(state, self._ranking, pod)
+        search = RoomSearch(state, self._ranking, pod, pods_left=self._left)
         if (yield from search.run(limit)):
             return "", search.cost
         if limit <= search.least_untried < math.inf:

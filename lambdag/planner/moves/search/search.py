@@ -67,7 +67,7 @@ def _search(state: SearchState) -> Steps[FoundMoves]:
         placed = [each.assignment.pod for each in changes if each.victim is None]
         lower_bound = lower_bounds.for_pods(state, placed)
     else:
-        lower_bound = lower_bounds.for_nodes(freeing.candidates, freeing.gain)
+        lower_bound = lower_bounds.for_nodes(freeing.survey.candidates, freeing.gain)
     plan = MovePlan(goal=request.goal, clearings=tuple(_clearing(state, *each) for each in parts))
     if state.was_suspended:
         finish(replay.replay(state.trial, plan, {pod.uid: pod for pod in request.waiting}))
