@@ -21,8 +21,8 @@ _KILLED = 137
 class Kubelet:
     """Admits bound pods, makes them Ready, and ends them after their grace period.
 
-    If it `runs_pods` not at all, or `only_in` one namespace, it finishes the other pods' deletions
-    at once, and does no more for them.
+    `only_in` limits that to one namespace, and `runs_pods=False` to none. For any other pod it
+    only finishes the deletion, and at once.
     """
 
     def __init__(
@@ -35,8 +35,9 @@ class Kubelet:
         self._client = client
         self._only_in = only_in
         self._seconds_to_ready = seconds_to_ready
+        # By node and uid: the requests of the pods that have room.
         self._admitted: defaultdict[str, dict[str, Counter[str]]] = defaultdict(dict)
-        self._ending: set[str] = set()  # By uid, as are the pods of each node above.
+        self._ending: dict[str, int] = {}  # Grace periods by uid. A later deletion can shorten one.
         self._stopped = threading.Event()
         threading.Thread(target=self._run, daemon=True).start()
 
@@ -62,7 +63,7 @@ class Kubelet:
                 match msgspec.json.decode(line):
                     case {"type": "DELETED", "object": pod}:
                         self._free(pod)
-                        self._ending.discard(pod["metadata"]["uid"])
+                        self._ending.pop(pod["metadata"]["uid"], None)
                     case {"type": "ADDED" | "MODIFIED", "object": pod}:
                         self._sync(pod)
 
@@ -78,9 +79,9 @@ class Kubelet:
             self._admitted[node_name][uid] = admission.requests_of(pod)
         elif uid not in self._admitted[node_name] and "deletionTimestamp" not in metadata:
             self._admit(pod, node_name)
-        if (grace := metadata.get("deletionGracePeriodSeconds")) and uid not in self._ending:
+        if (grace := metadata.get("deletionGracePeriodSeconds")) and grace != self._ending.get(uid):
             if uid in self._admitted[node_name]:
-                self._ending.add(uid)
+                self._ending[uid] = grace
                 self._after(grace, partial(self._kill, pod))
             else:
                 self._delete(pod)

@@ -15,7 +15,9 @@ from tests.helpers import GPU, ROOT, error_line, eventually, lambdag
 
 def test_the_kubelet_runs_pods_and_fails_those_that_overfill_a_node(cluster):
     def start(name, requests, metadata=None):
-        cluster.create(pod(name, requests, metadata, nodeName="a", terminationGracePeriodSeconds=2))
+        cluster.create(
+            pod(name, requests, metadata, nodeName="a", terminationGracePeriodSeconds=3600)
+        )
 
     def state(name):
         status = eventually(
@@ -36,13 +38,14 @@ def test_the_kubelet_runs_pods_and_fails_those_that_overfill_a_node(cluster):
     assert state("sick") == ("Running", set())
     assert state("second-gpu") == (f"OutOf{GPU}", set())
 
-    evicted_at = time.monotonic()
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "first"}}
     cluster.client.request("POST", f"{PODS}/first/eviction", eviction)
     start("early", {"cpu": 3})
     assert state("early") == ("OutOfcpu", set())
+    hurried_at = time.monotonic()
+    cluster.client.request("DELETE", f"{PODS}/first", {"gracePeriodSeconds": 1})
     eventually(lambda: cluster.pod("first")["metadata"]["deletionGracePeriodSeconds"] == 0)
-    assert time.monotonic() - evicted_at >= 2
+    assert time.monotonic() - hurried_at >= 1
     assert state("first") == ("Failed", {"DisruptionTarget"})
     start("in-time", {"cpu": 3, GPU: 1})
     assert state("in-time") == ("Running", {"Ready"})

@@ -4,7 +4,7 @@ import json
 import sys
 
 from lambdag.sandbox import manifests
-from lambdag.sandbox.client import NODES, PODS, collection_path
+from lambdag.sandbox.client import NODES, PODS
 from tests.cluster.departures import Departures, app_of, broken_budgets, is_ready
 from tests.cluster.namespaces import NAMESPACES
 from tests.cluster.release import OPT_IN
@@ -12,11 +12,12 @@ from tests.cluster.rivals import Rivals
 from tests.helpers import eventually, lambdag, polls
 
 MOVABLE = {"annotations": {"lambdag.io/movable": "true"}}
+_BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 _STOP_SECONDS = 1
 _START_SECONDS = 0.3  # Long enough that a second eviction would come too early.
 
 
-class Stage:
+class Scenario:
     """One test's workloads, beside rivals and under a kubelet. `close` ends what it started."""
 
     def __init__(self, cluster, release, folder):
@@ -46,14 +47,13 @@ class Stage:
         budget = manifests.budget_of_one(template)
         self.cluster.create(manifests.workload(kind, template, replicas), budget)
         self._replicas[app] = replicas
-        self._budgets = collection_path(budget)
-        self.wait_until_whole()
+        self._wait_until_whole()
 
-    def wait_until_whole(self):
+    def _wait_until_whole(self):
         """Until every replica is Ready, and each budget knows."""
 
         def is_whole():
-            budgets = self._client.items(self._budgets)
+            budgets = self._client.items(_BUDGETS)
             ready = sum(
                 app_of(pod) in self._replicas and is_ready(pod) for pod in self._pods().values()
             )
