@@ -105,18 +105,20 @@ class Faults:
         time.sleep(_SECONDS_PAST_THE_RETRIES)
 
     def kill_the_leader_in_a_move(self):
-        self._await(self._wire.call_after(is_move, self._crew.leader().program.kill))
+        self._await_in_moves(self._wire.call_after(is_move, self._crew.leader().program.kill))
 
     def pause_the_leader_in_a_move(self):
         process = self._crew.leader().program.process
-        self._await(self._wire.call_after(is_move, lambda: process.send_signal(signal.SIGSTOP)))
+        self._await_in_moves(
+            self._wire.call_after(is_move, lambda: process.send_signal(signal.SIGSTOP))
+        )
         self._resume_past_the_lease(process)
 
     def drop_the_reply_to_a_move(self):
-        self._await(self._wire.drop_reply(is_move))
+        self._await_in_moves(self._wire.drop_reply(is_move))
 
     def drop_the_reply_to_a_journal_write(self):
-        self._await(self._wire.drop_reply(is_journal_write))
+        self._await_in_moves(self._wire.drop_reply(is_journal_write))
 
     def kill_every_replica(self):
         for replica in self._crew.release.running():
@@ -211,7 +213,10 @@ class Faults:
         self._await(struck)
         time.sleep(0.2)  # The other replica's watch is at the same event.
 
-    def _await(self, *events):
+    def _await_in_moves(self, struck):
+        self._await(struck, unless=lambda: self._moves.problems)  # No more moves come after one.
+
+    def _await(self, *events, unless=lambda: False):
         for event in events:
-            has_struck = any(event.is_set() or self._moves.problems for _ in polls(90))
+            has_struck = any(event.is_set() or unless() for _ in polls(90))
             assert has_struck, "the fault never struck: nothing is being scheduled"

@@ -26,6 +26,7 @@ _JOURNAL = f"/api/v1/namespaces/{chart.NAMESPACE}/configmaps/lambda-g-rebalance"
 _BUDGETS = f"/apis/policy/v1/namespaces/{MOVES}/poddisruptionbudgets"
 _REPLICA_SETS = f"/apis/apps/v1/namespaces/{MOVES}/replicasets"
 _NODES, _REPLICAS = 4, 4
+_ROUNDS_TO_MOVE = 6  # By then each kind of round must have moved a pod.
 _SECONDS_TO_SETTLE = 150  # Longer than any fault, and than the leader's pause after a failed plan.
 
 
@@ -40,7 +41,7 @@ class Moves:
         self._sandbox, self._client = cluster.sandbox, cluster.client
         self._config = release.config_file()
         self._kubelet = self._sandbox.start_kubelet(seconds_to_ready=0.3, only_in=MOVES)
-        self._numbers = itertools.count()
+        self._rounds = 0
         self._stop = threading.Event()
         self.counts = Counter(dict.fromkeys((AUTOMATIC, APPLIED, STOPPED), 0))
         self.problems = []
@@ -48,7 +49,7 @@ class Moves:
 
     @contextlib.contextmanager
     def running(self):
-        """The round that is under way is played to its end."""
+        """It plays the last round to its end, and more if one kind has yet to move a pod."""
         self._stop.clear()
         thread = threading.Thread(target=self._run)
         thread.start()
@@ -60,12 +61,17 @@ class Moves:
 
     def _run(self):
         try:
-            while not self._stop.is_set():
-                self._play_round(next(self._numbers))
+            while not self._stop.is_set() or (self._unseen() and self._rounds < _ROUNDS_TO_MOVE):
+                self._play_round(self._rounds)
+                self._rounds += 1
+            self.problems += [f"{kind}: none in {self._rounds} rounds" for kind in self._unseen()]
         except Broken as problem:
             self.problems.append(str(problem))
         except Exception:
             self.problems.append(traceback.format_exc())
+
+    def _unseen(self):
+        return [kind for kind in (AUTOMATIC, APPLIED) if not self.counts[kind]]
 
     def _play_round(self, number):
         names = [f"m{number}-{each}" for each in range(_NODES)]
