@@ -11,9 +11,11 @@ from lambdag.inputs.files import kinds
 from lambdag.inputs.live.trimming import Trimmer
 from lambdag.model import catalog
 from lambdag.model.api import wire
+from lambdag.model.gangs.sources.job import JOBS
 from lambdag.model.values import times
 from lambdag.offline.api_server.server import load
 from lambdag.planner import queries
+from lambdag.planner.moves.protections import templates
 from lambdag.planner.moves.protections.protections import Protections
 from lambdag.planner.moves.search.request import MoveRequest
 from lambdag.planner.moves.trial import Change, MoveTrial
@@ -218,6 +220,10 @@ STAYS = {
     "rollout, by its Deployment": (
         [*revision("a1", 2), controller("Deployment", template={"spec": {"nodeSelector": WEB}})],
         "its template differs in its nodeSelector",
+    ),
+    "missing device claim": (
+        replicas(resourceClaims=device_manifests.claiming("gpu")),
+        "the ResourceClaim default/gpu, which was not found",
     ),
     "Deployment that scales down": (
         [*revision("a1", 3), controller("Deployment")],
@@ -435,6 +441,15 @@ def test_a_snapshot_keeps_a_templates_digest_and_none_of_its_secrets(read):
     assert digest == digest_with(owner) != digest_with(controller())
 
 
+@pytest.mark.parametrize("kind", [catalog.REPLICA_SETS, catalog.STATEFUL_SETS, JOBS])
+def test_an_export_gives_the_digest_that_the_cluster_gives(case, kind):
+    owner = controller(kind.name, template={"spec": {"topologySpreadConstraints": SPREAD}})
+    found = case([*replicas(kind=kind.name), owner])
+    live = kind.convert(wire.decode(owner, kind.wire_type))
+    digest = found.protections.describe(found.pod, "n0", "n1").template
+    assert digest == templates.unpacked(live.template, "default").digest
+
+
 def test_a_deployment_gives_the_template_that_its_replica_set_would(case):
     def digest(owner):
         found = case([*revision("a1", 2), owner])
@@ -444,6 +459,13 @@ def test_a_deployment_gives_the_template_that_its_replica_set_would(case):
     hashed = {"metadata": {"labels": {"pod-template-hash": "a1"}}}
     assert digest(controller("Deployment")) == digest(controller("ReplicaSet", "web-a1", hashed))
     assert digest(controller("Deployment"))
+
+
+def test_an_old_snapshot_does_not_say_how_many_pods_a_replica_set_wants(read):
+    parent = owned_by("Deployment", "web")
+    today, earlier = (controller(name=name, metadata=parent) for name in ("web", "earlier"))
+    old = [each | {"spec": {"selector": {"matchLabels": WEB}}} for each in (today, earlier)]
+    assert Case(read(saved([*replicas(), *old]))).why is None
 
 
 def test_an_old_snapshot_moves_no_pod_whose_volumes_may_be_local(read):

@@ -1,5 +1,6 @@
 """Works out which pods a Deployment, ReplicaSet, StatefulSet or Job still lacks."""
 
+import copy
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
@@ -149,7 +150,8 @@ def template_pod(workload: kinds.Workload) -> wire.Pod:
             )
         ],
     )
-    return wire.Pod(metadata, template.spec)
+    # Admission writes to it, and a plan's digest must be that of the template as it is stored.
+    return wire.Pod(metadata, copy.deepcopy(template.spec))
 
 
 def stateful_labels(pod_name: str) -> dict[str, str]:

@@ -21,7 +21,7 @@ class Controller(msgspec.Struct, frozen=True, kw_only=True):
     """What a Job, a ReplicaSet and their like say about the pods that they will make."""
 
     uid: str = ""
-    wanted: int = 0  # How many pods it keeps at once.
+    wanted: int | None = 0  # How many pods it keeps at once. An old snapshot may not say.
     obstacle: str = ""  # Why it would not make a deleted pod again, such as "is suspended".
     may_have_shrunk: bool = False  # It may have lost a pod, and then wanted one fewer.
     template: bytes = b""  # Packed, since only moves read it. Empty if it is not known.

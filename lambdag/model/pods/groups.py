@@ -27,7 +27,7 @@ class WireService(wire.Object):
 
 
 class _ReplicationSpec(LabelsSpec):
-    replicas: int = 1
+    replicas: int | None = None
     template: wire.Pod = msgspec.field(default_factory=wire.Pod)
 
 
@@ -41,7 +41,7 @@ class SelectorSpec(wire.Fields):
 
 
 class _SetSpec(SelectorSpec):
-    replicas: int = 1
+    replicas: int | None = None
     template: wire.Pod = msgspec.field(default_factory=wire.Pod)
     pod_management_policy: str = ""  # Of a StatefulSet.
 
@@ -103,12 +103,14 @@ def labelled_pods(found: WireService | WireReplicationController) -> PodMatch:
 
 def replicas_from_wire(found: WireController | WireReplicationController) -> Replicas:
     metadata, spec, revision, is_ordered = found.metadata, found.spec, "", False
+    # An old snapshot has neither the count nor the template.
+    wanted = 1 if spec.replicas is None and spec.template.spec.containers else spec.replicas
     if isinstance(found, WireReplicationController):
         pods = labelled_pods(found)
     else:
         pods = _pods(selectors.from_label_selector(found.spec.selector), metadata)
         revision = found.status.update_revision
-        is_ordered = found.spec.pod_management_policy == ORDERED and spec.replicas > 1
+        is_ordered = found.spec.pod_management_policy == ORDERED and (wanted or 0) > 1
     parent = metadata.controller
     return Replicas(
         pods,
@@ -116,11 +118,11 @@ def replicas_from_wire(found: WireController | WireReplicationController) -> Rep
         revision,
         is_ordered,
         uid=metadata.uid,
-        wanted=spec.replicas,
+        wanted=wanted,
         obstacle="is being deleted" if metadata.deletion_timestamp else "",
         may_have_shrunk=metadata.generation > 1,
         # Most ReplicaSets are old revisions, which will make no pod.
-        template=packed(spec.template) if spec.replicas else b"",
+        template=packed(spec.template) if wanted else b"",
     )
 
 

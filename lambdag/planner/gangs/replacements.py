@@ -62,7 +62,8 @@ def why_no_new_pods(controller: Controller, pod_count: int) -> str | None:
     """Why it would not get back to this many pods, in words that follow its name."""
     if controller.obstacle:
         return controller.obstacle
-    return "wants fewer pods than it has" if controller.wanted < pod_count else None
+    has_too_many = controller.wanted is not None and controller.wanted < pod_count
+    return "wants fewer pods than it has" if has_too_many else None
 
 
 def why_job_suffers(

@@ -32,7 +32,7 @@ def never_started(objects: Objects, gang: Gang, spec: GangSpec, members: Sequenc
     controllers = [replacements.controller_of(objects, owner) for owner in owners]
     for controller, own in zip(controllers, owners.values(), strict=True):
         has_ended_pods = isinstance(controller, jobs.Job) and controller.failed + controller.ended
-        if controller is not None and (has_ended_pods or len(own) < controller.wanted):
+        if controller is not None and (has_ended_pods or len(own) < (controller.wanted or 0)):
             return False
     if all(pod.reason for pod in bound):  # We began it, and its first Bindings list its members.
         digest = spec.digest(pod.uid for pod in members)

@@ -200,6 +200,9 @@ class Protections:
         verdict = self._verdict(pod, owner)
         if why := verdict.why_stays or (volumes.why_tied(cluster, pod) if pod.pvcs else None):
             return why
+        for use in pod.resource_claims:
+            if use.key and use.key not in cluster.allocations.claims:
+                return f"uses the ResourceClaim {use.key}, which was not found"
         if owner.kind == "Job" and (why := verdict.workload.why_job_suffers([pod])):
             return why
         for budget in verdict.budgets.values():

@@ -98,7 +98,7 @@ class Workload:
             return None
         if problem := replacements.why_no_new_pods(controller, len(self.pods)):
             return problem
-        if self.is_ordered and self.ready_count < controller.wanted:
+        if self.is_ordered and self.ready_count < (controller.wanted or 0):
             return f"{replacements.IN_ORDER}, and not all are"
         problem = templates.why_not_placeable(self.template.pod) if self.template else None
         return f"has a template that {problem}" if problem else None
