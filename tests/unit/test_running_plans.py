@@ -14,9 +14,10 @@ from lambdag.model.values import times
 from lambdag.model.values.taints import MOVE_KEY
 from lambdag.planner import actions, events, queries
 from lambdag.planner.moves.search.request import MoveRequest
+from lambdag.sandbox import manifests
 from tests import device_manifests as dra
 from tests import objects
-from tests.unit.harness import all_holds, node, seen
+from tests.unit.harness import all_holds, gone, node, seen
 from tests.unit.move_harness import EPOCH, OURS, TICK, World, nodes, ours, replica
 
 GANG = {"labels": {"lambdag.io/gang": "g"}, "annotations": {"lambdag.io/gang-size": "2"}}
@@ -427,6 +428,60 @@ def test_a_replacement_that_ends_stops_the_plan():
     world = emptying()
     world.run_until(lambda: "Bound" in world.states()).delete("web-1-new")
     assert world.finish().cause.endswith("ended before it was Ready")
+
+
+def web(kind, count):
+    template = manifests.pod("web", {"cpu": 2}, {"labels": {"app": "web"}}, schedulerName=OURS)
+    policy = {"podManagementPolicy": "Parallel"} if kind == "StatefulSet" else {}
+    found = objects.workload(kind, "web", template, replicas=count, **policy)
+    found["metadata"]["uid"] = "web"
+    return found
+
+
+def moving_one_of_two(kind, victim):
+    """Returns once the victim is evicted. The other replica is on c."""
+    pods = (replica(n, 2, "a" if n == victim else "c", kind) for n in ("web-0", "web-1"))
+    world = World(nodes(a=8, b=3, c=3), *pods, ours("big", 8), manifests=[web(kind, 2)])
+    world.submit(world.clearing((victim, "b"), big="a"))
+    return world.run_until(lambda: world.evicted)
+
+
+@pytest.mark.parametrize("is_heard_late", [False, True])
+def test_a_scale_down_that_takes_the_replacement_does_not_stop_the_plan(is_heard_late):
+    world = moving_one_of_two("ReplicaSet", "web-1")
+    world.run_until(lambda: "Bound" in world.states())
+    if is_heard_late:
+        world.delete("web-1-new")
+        world.run(2 * TICK)
+    world.send(seen(web("ReplicaSet", 1)))
+    if not is_heard_late:
+        assert world.run(TICK).states() == ["Bound"]
+        world.put(world.pods["web-1-new"], terminating=True)
+    journal = world.finish()
+    assert (journal.phase, world.node_of("big")) == ("Succeeded", "a")
+    assert journal.moves[0].note.endswith("default/web now wants no more pods than it has")
+
+
+@pytest.mark.parametrize("change", [seen(web("StatefulSet", 1)), gone(web("StatefulSet", 2))])
+def test_no_room_is_held_for_a_replacement_that_will_not_come(change):
+    world = moving_one_of_two("StatefulSet", "web-1")
+    world.make = lambda _: None
+    world.send(change)
+    assert (world.finish(seconds=5).phase, world.node_of("big")) == ("Succeeded", "a")
+
+
+def test_a_stateful_set_that_shrinks_still_replaces_its_low_ordinals():
+    world = moving_one_of_two("StatefulSet", "web-0")
+    world.send(seen(web("StatefulSet", 1)))
+    assert world.finish().moves[0].replacement == "default/web-0"
+    assert_as_planned(world)
+
+
+def test_a_write_is_named_as_an_obstacle_only_once_it_is_late():
+    world, clearing = one_move()
+    world.drops = lambda action: isinstance(action, actions.MarkUnschedulable)
+    assert world.submit(clearing).run(2).journals["p"].moves[0].note == ""
+    assert world.run(2).journals["p"].moves[0].note.endswith("default/big is not written")
 
 
 def test_a_victim_that_never_ends_stops_the_plan():

@@ -45,7 +45,8 @@ class Narrator:
     def _tell(self, before: Progress, after: Progress) -> None:
         old, new = (Outcome(self._plan, each).moves for each in (before, after))
         for number, ((_, was), (move, now)) in enumerate(zip(old, new, strict=True), 1):
-            if (was.state, was.note) != (now.state, now.note):
+            is_given_up = now == MoveProgress() and was.state == "Waiting"
+            if (was.state, was.note) != (now.state, now.note) and not is_given_up:
                 terminal.say(f"[{number}/{len(new)}] {move.pod}: {_step(move, now)}")
         for key in sorted({*after.placed} - {*before.placed}):
             terminal.say(f"{key} is placed")
@@ -109,6 +110,8 @@ def _step(move: Move, progress: MoveProgress) -> str:
             text = "evicted"
         case "Bound":
             text = f"{replacement} is starting on {move.destination}"
+        case "Done" if progress.note:
+            text = "evicted"
         case "Done":
             text = f"{replacement} is Ready on {move.destination}"
         case "Waiting" | "Skipped" | "Failed":

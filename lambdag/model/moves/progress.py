@@ -17,7 +17,7 @@ MoveState = Literal[
     "Evicting",  # Written before the eviction is sent.
     "Evicted",  # The replacement has no node yet.
     "Bound",  # The replacement is on its node, and not Ready yet.
-    "Done",
+    "Done",  # The replacement is Ready, or else its workload wants none.
     "Skipped",  # The pod left by itself, or the move was no longer needed.
     "Failed",  # The pod was evicted, and its replacement did not become Ready where planned.
 ]
@@ -29,7 +29,7 @@ class MoveProgress(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     """How far one move has come."""
 
     state: MoveState = "Waiting"
-    note: str = ""  # What it waits for, or why it was skipped or failed.
+    note: str = ""  # What it waits for, or why it was skipped, failed or was not replaced.
     evicted_at: float = 0
     gone_at: float = 0  # When the evicted pod had ended.
     ready_at: float = 0

@@ -169,8 +169,10 @@ class Evictions:
 
     def _wait(self, turn: Turn[Replacement], obstacle: _Obstacle) -> None:
         now = self._parts.now
-        for move in _unevicted(turn):
-            move.record(note=obstacle.cause)
+        # Every plan waits a moment for its own writes, which is no news.
+        if obstacle.kind != "writes" or turn.waited("a word on writes", now) >= LOST_SECONDS:
+            for move in _unevicted(turn):
+                move.record(note=obstacle.cause)
         in_flight = (each for each in self._replacements.moves if each.is_in_flight)
         # Earlier turns can spend a budget or break a rule for a while, and have their own timeouts.
         if self._room.has_holds_before(turn.number) or any(

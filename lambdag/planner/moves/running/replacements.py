@@ -8,11 +8,14 @@ from lambdag.model.values import times
 from lambdag.planner.moves.running.landing import Landing
 from lambdag.planner.moves.running.parts import Parts
 from lambdag.planner.moves.running.room import HeldRoom
+from lambdag.planner.moves.running.shrinking import Shrinking
 from lambdag.planner.moves.running.turns import Replacement
 
 _ROLE_KEYS = (ROLE_KEY, "training.kubeflow.org/replica-type", "ray.io/group")
 # A victim gets this many times `readyTimeoutSeconds` to end, since grace periods can be long.
 _TIMEOUTS_TO_END = 3
+# A controller that is scaled down deletes its unready pods first, and we may hear of it later.
+_CONTROLLER_LAG_SECONDS = 1.0
 
 
 def identity_of(pod: Pod) -> str:
@@ -83,13 +86,14 @@ class Replacements:
                 self._recognise(pod)
 
     def review(self) -> None:
+        shrinking = Shrinking(self._cluster)
         for move in self.moves:
             if move.awaits_eviction:
                 self._review_victim(move)
             if move.progress.evicted_at and not (move.awaits_eviction or move.progress.gone_at):
                 self._review_departure(move)
             if move.is_in_flight:
-                self._review_replacement(move)
+                self._review_replacement(move, shrinking)
 
     def note_evicted(self, move: Replacement) -> None:
         move.record(state="Evicted", note="", evicted_at=int(self._parts.unix_time))
@@ -164,17 +168,25 @@ class Replacements:
         elif now > move.progress.evicted_at + seconds:
             self.fail(move, f"pod {move.key} has not ended {seconds:g} s after its eviction")
 
-    def _review_replacement(self, move: Replacement) -> None:
+    def _review_replacement(self, move: Replacement, shrinking: Shrinking) -> None:
         now, title = self._parts.unix_time, f"the replacement of pod {move.key}"
         placement = self._cluster.placements.get(move.uid)
         pod = placement.pod if placement and placement.pod.node_name else None
-        if pod is not None and pod.node_name != move.node_name:
+        has_ended = pod.terminating if pod is not None else not move.is_open
+        is_missing = has_ended or not self._is_here(move)
+        if is_missing and (why := shrinking.why_unwanted(move.move)):
+            self.close(move)
+            note = f"it needs no replacement, since {why}"
+            move.record(state="Done", note=note, identity="", replacement="", replacement_uid="")
+        elif pod is not None and pod.node_name != move.node_name:
             self.fail(move, f"{title} landed on node {pod.node_name}, not on {move.node_name}")
         elif pod is not None and pod.ready and not pod.terminating:
             self.close(move)
             move.record(state="Done", note="", ready_at=int(now), identity="")
-        elif (pod is not None and pod.terminating) or (pod is None and not move.is_open):
-            self.fail(move, f"{title} ended before it was Ready")
+        elif has_ended:
+            move.ended_at = min(move.ended_at, self._parts.now)
+            if self._parts.now >= move.ended_at + _CONTROLLER_LAG_SECONDS:
+                self.fail(move, f"{title} ended before it was Ready")
         elif move.progress.gone_at and now > move.progress.gone_at + 1 + self._timeout():
             state = "was not Ready" if pod else "had no node" if move.uid else "had not appeared"
             self.fail(move, f"{title} {state} after {self._timeout():g} s")

@@ -40,6 +40,7 @@ class Replacement(Arrival):
     progress: MoveProgress
     is_sent: bool = False  # Its `Evict` has no answer yet.
     is_in_doubt: bool = False  # An earlier eviction may have taken effect.
+    ended_at: float = math.inf  # When the replacement was first seen to end, never Ready.
     budgets: dict[str, Budget] = field(default_factory=dict)  # As they were before its eviction.
 
     @property

@@ -1,0 +1,42 @@
+"""Whether an evicted pod's workload has shrunk or ended, so that no replacement is due."""
+
+from lambdag.cluster.state import Cluster
+from lambdag.model.api.owner import Owner
+from lambdag.model.gangs.spec import whole_number
+from lambdag.model.moves.plan import Move
+from lambdag.planner.gangs.replacements import kind_of
+from lambdag.planner.moves.protections.workloads import Workload
+
+
+class Shrinking:
+    """It reads each workload once, so make another whenever events have been handled."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._workloads: dict[Owner, Workload] = {}
+
+    def why_unwanted(self, move: Move) -> str | None:
+        """Why the controller will not replace the move's pod, if it will not."""
+        victim = self._cluster.placements.get(move.uid)
+        if (victim and not victim.pod.terminating) or (owner := _known_owner(move)) is None:
+            return None
+        if (workload := self._workloads.get(owner)) is None:
+            workload = self._workloads[owner] = Workload(self._cluster, owner)
+        title, controller = f"{owner.kind} {owner.key}", workload.controller
+        if controller is None or controller.obstacle:
+            state = controller.obstacle if controller else "is gone or has ended"
+            # A JobSet or a LeaderWorkerSet restarts a gang by making its controllers anew.
+            return None if move.gang else f"{title} {state}"
+        ordinal = whole_number(move.pod.rpartition("-")[2]) or 0
+        is_due = owner.kind == "StatefulSet" and ordinal < controller.wanted
+        if is_due or workload.ready_count < controller.wanted:
+            return None
+        return f"{title} now wants no more pods than it has"
+
+
+def _known_owner(move: Move) -> Owner | None:
+    """Only for Kubernetes' own controllers does a move have a template."""
+    kind_name, _, name = move.owner.partition("/")
+    owner = Owner(kind_name, f"{move.pod.partition('/')[0]}/{name}", uid=move.owner_uid)
+    kind = kind_of(owner) if move.template else None
+    return kind and owner._replace(group=kind.group)
