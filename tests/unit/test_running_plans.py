@@ -477,6 +477,32 @@ def test_a_stateful_set_that_shrinks_still_replaces_its_low_ordinals():
     assert_as_planned(world)
 
 
+@pytest.mark.parametrize(
+    ("comes_after", "starts_in", "cause"),
+    [(600, 20, ""), (40, 40, "was not Ready after 30 s"), (None, 0, "had not appeared after 30 s")],
+)
+def test_a_jobs_backoff_does_not_count_against_its_replacement(comes_after, starts_in, cause):
+    job = web("Job", 1) | {"apiVersion": "batch/v1"}
+    pods = replica("web-1", 2, "a", "Job"), ours("big", 8)
+    world = World(nodes(a=8, b=3), *pods, manifests=[job], ready_timeout_seconds=30)
+    late, world.start_seconds = [], starts_in
+    world.make = late.append
+    world.submit(world.clearing(("web-1", "b"), big="a")).run_until(lambda: late)
+    world.run(comes_after or 600, tick=5)
+    assert world.states() == ["Evicted"]
+    assert "b" in {hold.node_name for hold in all_holds(world.scheduler)}
+    if comes_after:
+        world.put(*late, created=times.timestamp(EPOCH + world.now))
+    assert world.finish().cause == (cause and f"the replacement of pod default/web-1 {cause}")
+
+
+def test_a_member_that_comes_back_to_its_node_is_told_why():
+    members = replica("job-0", 3, "a", **GANG), replica("job-1", 3, "b", **GANG)
+    world = World(nodes(a=8, b=4, c=4), *members, ours("big", 8))
+    world.submit(world.clearing([("job-0", "c"), ("job-1", "b")], big="a")).finish()
+    assert world.messages[1].startswith("Restarting on node b, since its gang moves as a whole, to")
+
+
 def test_a_write_is_named_as_an_obstacle_only_once_it_is_late():
     world, clearing = one_move()
     world.drops = lambda action: isinstance(action, actions.MarkUnschedulable)

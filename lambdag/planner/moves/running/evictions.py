@@ -301,10 +301,10 @@ class Evictions:
             move.is_sent, self._sent[victim.uid] = True, move
             move.budgets = self._cluster.groups.budgets.of(victim)
             self._replacements.expect(move)
-            message = (
-                f"Moving from node {move.move.source} to {move.node_name}, to"
-                f" {stage.purpose(self._plan)} (plan {self._plan_id})."
-            )
+            what = f"Moving from node {move.move.source} to {move.node_name}"
+            if move.move.source == move.node_name:
+                what = f"Restarting on node {move.node_name}, since its gang moves as a whole"
+            message = f"{what}, to {stage.purpose(self._plan)} (plan {self._plan_id})."
             self._parts.planned.append(
                 actions.Evict(self._plan_id, victim, message=message, held_for=held_for)
             )

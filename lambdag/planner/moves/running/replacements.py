@@ -1,5 +1,6 @@
 """Follows each move from its eviction on: recognises the replacement, and sees it become Ready."""
 
+import math
 from collections.abc import Iterable
 
 from lambdag.model.gangs.membership import RANK_KEYS, ROLE_KEY
@@ -8,7 +9,7 @@ from lambdag.model.values import times
 from lambdag.planner.moves.running.landing import Landing
 from lambdag.planner.moves.running.parts import Parts
 from lambdag.planner.moves.running.room import HeldRoom
-from lambdag.planner.moves.running.shrinking import Shrinking
+from lambdag.planner.moves.running.shrinking import Shrinking, known_owner
 from lambdag.planner.moves.running.turns import Replacement
 
 _ROLE_KEYS = (ROLE_KEY, "training.kubeflow.org/replica-type", "ray.io/group")
@@ -16,6 +17,9 @@ _ROLE_KEYS = (ROLE_KEY, "training.kubeflow.org/replica-type", "ray.io/group")
 _TIMEOUTS_TO_END = 3
 # A controller that is scaled down deletes its unready pods first, and we may hear of it later.
 _CONTROLLER_LAG_SECONDS = 1.0
+# A Job waits 10 s to replace a failed pod, and twice as long for each further one, up to this. Its
+# failure policy makes no difference, so a gang of seven always waits for this long.
+_JOB_BACKOFF_SECONDS = 600
 
 
 def identity_of(pod: Pod) -> str:
@@ -96,7 +100,8 @@ class Replacements:
                 self._review_replacement(move, shrinking)
 
     def note_evicted(self, move: Replacement) -> None:
-        move.record(state="Evicted", note="", evicted_at=int(self._parts.unix_time))
+        note = "its Job backs off for 10 s to 10 minutes" if _backs_off(move) else ""
+        move.record(state="Evicted", note=note, evicted_at=int(self._parts.unix_time))
 
     def note_spared(self, move: Replacement) -> None:
         """Its eviction has had no effect, so a new sibling is no replacement."""
@@ -187,7 +192,7 @@ class Replacements:
             move.ended_at = min(move.ended_at, self._parts.now)
             if self._parts.now >= move.ended_at + _CONTROLLER_LAG_SECONDS:
                 self.fail(move, f"{title} ended before it was Ready")
-        elif move.progress.gone_at and now > move.progress.gone_at + 1 + self._timeout():
+        elif move.progress.gone_at and now > _due_at(move, pod) + 1 + self._timeout():
             state = "was not Ready" if pod else "had no node" if move.uid else "had not appeared"
             self.fail(move, f"{title} {state} after {self._timeout():g} s")
         elif pod is not None:
@@ -205,3 +210,17 @@ class Replacements:
 
     def _timeout(self) -> float:
         return self._cluster.config.rebalance.ready_timeout_seconds
+
+
+def _backs_off(move: Replacement) -> bool:
+    owner = known_owner(move.move)
+    return owner is not None and owner.kind == "Job"
+
+
+def _due_at(move: Replacement, bound: Pod | None) -> float:
+    """The Unix time from which its replacement has `readyTimeoutSeconds`."""
+    gone_at = move.progress.gone_at
+    if not _backs_off(move):
+        return gone_at
+    created_at = times.unix_time(bound.created) if bound else None
+    return min(max(created_at or math.inf, gone_at), gone_at + _JOB_BACKOFF_SECONDS)

@@ -18,7 +18,7 @@ class Shrinking:
     def why_unwanted(self, move: Move) -> str | None:
         """Why the controller will not replace the move's pod, if it will not."""
         victim = self._cluster.placements.get(move.uid)
-        if (victim and not victim.pod.terminating) or (owner := _known_owner(move)) is None:
+        if (victim and not victim.pod.terminating) or (owner := known_owner(move)) is None:
             return None
         if (workload := self._workloads.get(owner)) is None:
             workload = self._workloads[owner] = Workload(self._cluster, owner)
@@ -34,9 +34,9 @@ class Shrinking:
         return f"{title} now wants no more pods than it has"
 
 
-def _known_owner(move: Move) -> Owner | None:
-    """Only for Kubernetes' own controllers does a move have a template."""
+def known_owner(move: Move) -> Owner | None:
+    """None unless it is one of Kubernetes' own, for which alone a move has a template."""
     kind_name, _, name = move.owner.partition("/")
     owner = Owner(kind_name, f"{move.pod.partition('/')[0]}/{name}", uid=move.owner_uid)
     kind = kind_of(owner) if move.template else None
-    return kind and owner._replace(group=kind.group)
+    return None if kind is None else owner._replace(group=kind.group)
