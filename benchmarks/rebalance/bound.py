@@ -11,6 +11,7 @@ import numpy as np
 
 from benchmarks.quality.gpu_trace import Size
 from benchmarks.rebalance.layout import Layout
+from benchmarks.rebalance.solver import new_model
 
 BIG = 4  # The GPUs from which a moved pod must be given a destination.
 
@@ -29,9 +30,7 @@ def fewest_moves(layout: Layout, waiting: Sequence[Size], placed: int) -> int:
         (node, tuple(sorted(layout.sizes[name] for name in names)))
         for node, names in zip(layout.nodes, layout.pods_on, strict=True)
     )
-    model = highspy.Highs()
-    model.silent()
-    model.setOptionValue("threads", 1)  # As in `exact`: HiGHS has one pool for a process.
+    model = new_model()
     # A row for each big size: as many arrive as leave or are let in. Then one for those let in.
     for bound in [0] * len(big) + [placed]:
         model.addRow(bound, bound, 0, [], [])
@@ -50,7 +49,7 @@ def fewest_moves(layout: Layout, waiting: Sequence[Size], placed: int) -> int:
             ):
                 entries[big.index(size)] += sign
             add_column(moves, count, entries)
-    model.run()
+    model.minimize()
     if model.getModelStatus() != highspy.HighsModelStatus.kOptimal:
         raise AssertionError(f"{placed} of these pods cannot be placed")
     return math.ceil(model.getObjectiveValue() - 1e-6)

@@ -153,6 +153,29 @@ def test_a_pod_moves_to_free_a_port():
     assert moves(search(harness, new)) == [("proxy", "b")]
 
 
+@pytest.mark.parametrize("is_theirs", [False, True])
+def test_anti_affinity_clears_a_whole_rack(is_theirs):
+    harness = holding(a1=[], a2=[], b1=[], b2=[], b3=[])
+    avoiding = {
+        app: {"affinity": objects.required("podAntiAffinity", objects.pod_term({"app": app}, LEAF))}
+        for app in ("web", "new")
+    }
+    for name in ("a1", "a2", "b1", "b2", "b3"):
+        harness.running(
+            running(
+                f"on-{name}", 1, name, labels={"app": "web"}, **avoiding["new"] if is_theirs else {}
+            )
+        )
+    new = waiting(
+        "new", 1, metadata={"labels": {"app": "new"}}, **{} if is_theirs else avoiding["web"]
+    )
+    found = search(harness, new)
+    assert sorted((name, node_name[0]) for name, node_name in moves(found)) == [
+        ("on-a1", "b"),
+        ("on-a2", "b"),
+    ]
+
+
 def test_a_move_keeps_off_a_nominee_of_lower_priority():
     harness = holding(a=[], b=[4]).running(running("x", 4, "a", priority=5))
     harness.running(replace(harness.scheduler.cluster.placements["b0"].pod, controller=None))
@@ -193,6 +216,14 @@ def test_nothing_moves_for_a_gang_that_would_not_be_whole():
     assert (moves(found), sorted(found.blocked)) == ([], ["default/job-0", "default/job-1"])
 
 
+def test_a_gang_is_told_if_no_domain_could_ever_hold_it():
+    wanted = members(3, 8, topology_mode="hard", highest_tier="1")
+    why = search(holding(a1=[1], a2=[], b1=[], b2=[]), *wanted).blocked["default/job-0"]
+    assert why.endswith("even empty the best holds 2")
+    flat = Harness(*map(gpu_node, "abc"))
+    assert "has no network topology" in search(flat, *wanted).blocked["default/job-0"]
+
+
 def test_a_gang_with_no_spare_member_moves_whole():
     harness = Harness(gpu_node("a"), gpu_node("b", 4), gpu_node("c", 4))
     gang = {"labels": {"lambdag.io/gang": "old"}, "annotations": {"lambdag.io/gang-size": "2"}}
@@ -209,6 +240,14 @@ def test_a_gang_that_moves_is_not_packed_onto_one_node():
     harness.running(*(replace(first, uid=n, name=n, node_name=n) for n in "abc"))
     found = search(harness, waiting("new", 8))
     assert len({destination for _, destination in moves(found)}) == 2
+
+
+def test_the_members_of_a_gang_do_not_swap_nodes():
+    harness = holding(a=[], b=[], c=[])
+    gang = {"labels": {"lambdag.io/gang": "old"}, "annotations": {"lambdag.io/gang-size": "3"}}
+    harness.running(*(running(f"old-{n}", 4, n, **gang) for n in "abc"))
+    plan = search(harness, goal="empty-nodes").plan
+    assert sum(move.source == move.destination for move in plan.moves) == 2
 
 
 def test_devices_are_gathered_on_one_node():

@@ -121,7 +121,7 @@ def _victim(trial: MoveTrial, move: Move) -> Placement:
     today = trial.protections.describe(found.pod, source, move.destination)
     if (today.owner, today.owner_uid) != (move.owner, move.owner_uid):
         raise PlanRefused(f"{title} has another owner than the plan says")
-    if today.template != move.template:
+    if move.template and today.template != move.template:  # An export may have lacked it.
         raise PlanRefused(f"the template of {title} has changed")
     return found
 

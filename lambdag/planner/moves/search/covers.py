@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from lambdag.kernels.jit import Ints
 from lambdag.kernels.moves.covers import cheapest_covers
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.moves.search.prospects import Prospects
+from lambdag.planner.moves.search.repellers import repellers
 from lambdag.planner.moves.search.state import SearchState, Unit
 
 _WORK_PER_NODE = 20
@@ -58,10 +59,12 @@ class NodeLack:
                 others.append(filter_)
         self.dry_run = NodeDryRun(others, row, reserved) if others else None
 
-    def relief(self, pods: Sequence[Pod]) -> Ints:
-        """[pod, amount]."""
+    def relief(self, pods: Sequence[Pod], here: Container[Pod] | None = None) -> Ints:
+        """[pod, amount]. If only some of the pods are `here`, the others free no resources."""
         numbers = [self._index.shape_of(pod) for pod in pods]
         relief = self._index.shapes().requests[np.ix_(np.array(numbers, np.int64), self._columns)]
+        if here is not None:
+            relief[[pod not in here for pod in pods]] = 0
         if self._loads:
             loads = np.array([[load(pod) for load in self._loads] for pod in pods], np.int64)
             relief = np.hstack([relief, loads.reshape(len(pods), len(self._loads))])
@@ -83,9 +86,11 @@ def covers_on(
 ) -> list[Cover]:
     lack, pods = NodeLack(state, pod_filters, row), list(state.cluster.placed.on(row))
     state.work += _WORK_PER_NODE + len(pods)
+    if (repelling := _repelling(state, pod_filters, lack, row)) is None:
+        return []
     found: dict[str, _Option] = {}  # By the uid of its unit's first pod.
     for pod, relief in lack.concerned(pods):
-        if isinstance(unit := state.unit_of(pod), str):
+        if isinstance(unit := state.unit_of(pod), str) or unit.pods[0].uid in repelling:
             continue
         if (option := found.get(unit.pods[0].uid)) is not None:
             found[unit.pods[0].uid] = option._replace(
@@ -98,8 +103,9 @@ def covers_on(
     sets: list[list[_Option]] = []
     for forced in [[]] if lack.dry_run is None else _enough_for(state, lack.dry_run, options):
         rest = [each for each in options if not any(each is other for other in forced)]
-        left = amounts - sum(each.relief for each in forced)
-        sets += (forced + each for each in _cheapest(rest, left, most))
+        needed = [*repelling.values(), *forced]
+        left = amounts - sum(each.relief for each in needed)
+        sets += (needed + each for each in _cheapest(rest, left, most))
     sets.sort(key=lambda chosen: sum(each.rank for each in chosen))
     return [
         Cover(row, [each.unit for each in chosen], max(each.chain_moves for each in chosen))
@@ -116,6 +122,22 @@ class _Option(NamedTuple):
     relief: Ints
     chain_moves: float
     rank: float  # Its cost, with what breaks ties.
+
+
+def _repelling(
+    state: SearchState, pod_filters: PodFilters, lack: NodeLack, row: int
+) -> dict[str, _Option] | None:
+    """What anti-affinity drives out of the node's domains, by first uid. None if a pod stays."""
+    found: dict[str, _Option] = {}
+    for pod, domain in (
+        repellers(state.cluster, pod_filters.pod, row) if pod_filters.filters[1:] else ()
+    ):
+        if isinstance(unit := state.unit_of(pod), str):
+            return None
+        here = [each for each in unit.pods if each.uid in state.cluster.placed.by_row.get(row, ())]
+        relief = lack.relief(unit.pods, here).sum(axis=0)
+        found[unit.pods[0].uid] = _Option(unit._replace(shunned=domain), here, relief, 0, unit.cost)
+    return found
 
 
 def _cheapest(options: list[_Option], lack: Ints, most: int) -> list[list[_Option]]:

@@ -7,9 +7,12 @@ import numpy as np
 
 from lambdag.cluster.topology.tree import ROOT
 from lambdag.filters import diagnosis
-from lambdag.kernels.jit import Mask
+from lambdag.filters.pod_filters import PodFilters
+from lambdag.kernels.jit import Floats, Mask
 from lambdag.model.gangs.spec import GangNotReady
 from lambdag.model.pods.pod import Pod
+from lambdag.planner.gangs import messages
+from lambdag.planner.gangs.capacity import count_slots
 from lambdag.planner.gangs.sub_gangs import SubGang
 from lambdag.planner.moves.search import forecast, obstacles
 from lambdag.planner.moves.search.placing import place_as_is, place_tightly
@@ -120,13 +123,25 @@ class GangRoomSearch:
             if len(moves) >= (count if is_exact else 1) and (bound := moves.sum()) < np.inf:
                 found.append((math.ceil(bound - ROUNDING), int(tree.tiers[domain]), domain))
         if not (found or self.why_not):
-            nearest = obstacles.on_nearest_node(
-                state, self._ranking, pod_filters, allowed & np.isinf(per_slot[0])
-            )
-            self.why_not = "no domain that its gang may use can be cleared" + (
-                f": {nearest}" if nearest else ""
-            )
+            self.why_not = self._why_no_domain(sub_gang, within, pod_filters, count, per_slot)
         return [(bound, domain) for bound, _, domain in sorted(found)]
+
+    def _why_no_domain(
+        self, sub_gang: SubGang, within: int, pod_filters: PodFilters, count: int, per_slot: Floats
+    ) -> str:
+        state, tree, gang = self._state, self._tree, pod_filters.pod.gang
+        assert gang is not None
+        if not len(domains := sub_gang.domains(tree, within)):
+            return messages.no_room(state.trial.filters, gang, sub_gang, "", gave_up=False)
+        allowed, nothing = allowed_nodes(pod_filters), np.zeros_like(state.cluster.tensors.used)
+        if (most := tree.totals(count_slots(pod_filters, allowed, nothing))[domains].max()) < count:
+            return f"its gang needs {count} pods in a domain, and even empty the best holds {most}"
+        nearest = obstacles.on_nearest_node(
+            state, self._ranking, pod_filters, allowed & np.isinf(per_slot[0])
+        )
+        return "no domain that its gang may use can be cleared" + (
+            f": {nearest}" if nearest else ""
+        )
 
     def _fill(
         self, sub_gang: SubGang, pods: list[Pod], domain: int, cost_limit: float

@@ -45,7 +45,9 @@ def for_pods(state: SearchState, pods: Sequence[Pod]) -> int:
             gpus = {n: each for n, each in least.items() if state.cluster.config.is_accelerator(n)}
             for smallest in filter(None, (least, gpus)):
                 bound = max(bound, _for_equal_pods(state, smallest, allowed, count))
-    return bound
+    # One that needs no other waiting pod beside it, and fits nowhere, takes a move.
+    alone = (p for p in distinct.values() if not (p.inter_pod.counted or p.gang))
+    return bound or int(any(not state.trial.filters.for_pod(p).feasible().any() for p in alone))
 
 
 def _for_equal_pods(state: SearchState, requests: dict[str, int], allowed: Mask, count: int) -> int:

@@ -13,6 +13,7 @@ from lambdag.planner.moves.search.covers import NodeLack
 from lambdag.planner.moves.search.prospects import lack_on
 from lambdag.planner.moves.search.ranking import Ranking
 from lambdag.planner.moves.search.relocation import Relocation
+from lambdag.planner.moves.search.repellers import repellers
 from lambdag.planner.moves.search.state import SearchState, Unit
 
 NO_WAY = "no moves were found that make room for it"
@@ -53,6 +54,8 @@ def on_nearest_node(
             lack.concerned(cluster.placed.on(row)), key=lambda each: -state.size_of(each[0])
         )
         state.work += len(concerned)
+        nothing = np.zeros(len(lack.amounts), np.int64)
+        concerned += [(pod, nothing) for pod, _ in repellers(cluster, pod_filters.pod, row)]
         stays, stuck, freed = "", "", np.zeros(len(lack.amounts), np.int64)
         for pod, relief in concerned:
             if isinstance(unit := state.unit_of(pod), str):

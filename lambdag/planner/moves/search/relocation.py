@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -126,17 +127,15 @@ class Relocation:
             yield from self._move_members(unit, bill)
         else:
             victim = self._state.cluster.placements[uid]
-            yield from self._move_directly(victim, bill)
+            yield from self._move_directly(victim, bill, unit.shunned)
             if (
                 depth
                 and self._tries_left > 0
                 and self._can_afford(Bill(bill.cost + 1, bill.moves + 1))
             ):
-                yield from self._move_by_chain(victim, bill, depth)
+                yield from self._move_by_chain(victim, bill, depth, unit.shunned)
 
-    def _move_directly(
-        self, victim: Placement, bill: Bill, only: int | None = None
-    ) -> Iterator[Bill]:
+    def _move_directly(self, victim: Placement, bill: Bill, shunned: Mask | None) -> Iterator[Bill]:
         state, trial, before = self._state, self._trial, self._trial.checkpoint()
         self._tries_left -= 1
         state.work += WORK_PER_CHANGE + work_on_nodes(state.cluster) // 8
@@ -145,8 +144,8 @@ class Relocation:
         mask[victim.row] = False
         for row, spare in self._spare.items():
             mask[row] &= spare is not None and bool((request <= np.maximum(spare, 0)).all())
-        if only is not None:
-            mask &= np.arange(len(mask)) == only
+        if shunned is not None:
+            mask &= ~shunned
         self._keep_unreserved(pod, mask)
         harm = state.protections.keep_harmless(pod, victim.row, mask) if mask.any() else None
         rows, evicted = self._ranking.best(pod, mask, _DESTINATIONS), trial.checkpoint()
@@ -167,7 +166,9 @@ class Relocation:
                 pod_filters = trial.filters.for_pod(pod)
         trial.rollback(before)
 
-    def _move_by_chain(self, victim: Placement, bill: Bill, depth: int) -> Iterator[Bill]:
+    def _move_by_chain(
+        self, victim: Placement, bill: Bill, depth: int, shunned: Mask | None
+    ) -> Iterator[Bill]:
         """Clear room for the pod on another node first."""
         state, trial, before = self._state, self._trial, self._trial.checkpoint()
         self._tries_left -= _CHAIN_NODES
@@ -180,6 +181,7 @@ class Relocation:
         if not (pod_filters.filters[1:] or pod_filters.feasible().sum() > 1):
             state.chain_moves[state.index.shape_of(pod)] = min(bounds[:1], default=math.inf)
         allowed[list(self._spare)] = False
+        allowed &= True if shunned is None else ~shunned
         state.protections.keep_harmless(pod, victim.row, allowed)
         nodes = ((row, bound) for row, bound in zip(rows, bounds, strict=True) if allowed[row])
         covers = [
@@ -196,7 +198,7 @@ class Relocation:
             for total in self._clear(
                 cover.row, self._hardest_first(cover.units), victim.pod, bill, depth - 1
             ):
-                yield from self._move_directly(victim, total, only=cover.row)
+                yield from self._move_directly(victim, total, np.arange(len(allowed)) != cover.row)
 
     def _move_members(self, unit: Unit, bill: Bill) -> Iterator[Bill]:
         """Move a whole gang, or a spare member. Members that are in no one's way may come back."""
@@ -204,6 +206,7 @@ class Relocation:
         victims = {pod.uid: state.cluster.placements[pod.uid] for pod in unit.pods}
         pods, mask = trial.evict([each.pod for each in victims.values()]), state.destinations()
         mask[list(self._spare)] = False
+        mask &= True if unit.shunned is None else ~unit.shunned
         may_stay = mask & (state.penalties == 0)
         returning = [
             Assignment(pod, victims[pod.uid].row) for pod in pods if may_stay[victims[pod.uid].row]
@@ -242,7 +245,7 @@ class Relocation:
         trial.rollback(evicted)
         if len(found) < len(pods):
             raise PlanRefused(f"gang {pods[0].gang} fits nowhere else")
-        return found
+        return _without_swaps(found, victims)
 
     def _keep_unreserved(self, pod: Pod, mask: Mask) -> None:
         """The filters let a pod take the room of a less important nominee. A move must not."""
@@ -251,3 +254,27 @@ class Relocation:
             fit.keep_fitting(
                 tensors.allocatable, self._state.used(), *tensors.request(pod.requests), mask
             )
+
+
+def _without_swaps(found: list[Assignment], victims: Mapping[str, Placement]) -> list[Assignment]:
+    """Equal members keep the nodes that the gang gets again. Each follows those in its way."""
+    by_kind: dict[Hashable, list[Assignment]] = {}
+    for each in found:
+        by_kind.setdefault(
+            (each.pod.requests, each.pod.constraints, each.pod.pvcs, each.pod.role), []
+        ).append(each)
+    ordered, moving = list[Assignment](), list[Assignment]()
+    for alike in by_kind.values():
+        rows, others = Counter(each.row for each in alike), []
+        for pod, _, _ in alike:
+            if rows[own := victims[pod.uid].row] > 0:
+                rows[own] -= 1
+                ordered.append(Assignment(pod, own))
+            else:
+                others.append(pod)
+        moving += map(Assignment, others, rows.elements())
+    while moving:
+        sources = {victims[each.pod.uid].row for each in moving}
+        ordered += [each for each in moving if each.row not in sources] or moving
+        moving = [each for each in moving if each.row in sources and each not in ordered]
+    return ordered

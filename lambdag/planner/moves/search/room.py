@@ -11,6 +11,7 @@ from lambdag.model.pods.pod import Pod
 from lambdag.planner.moves.search import obstacles
 from lambdag.planner.moves.search.covers import Cover, covers_on
 from lambdag.planner.moves.search.prospects import DOUBTFUL, Prospects, allowed_nodes
+from lambdag.planner.moves.search.pruning import without_needless_moves
 from lambdag.planner.moves.search.ranking import Ranking
 from lambdag.planner.moves.search.relocation import MAX_DEPTH, ROUNDING, Relocation
 from lambdag.planner.moves.search.state import SearchState
@@ -83,8 +84,7 @@ class RoomSearch:
                 state.is_cut_short = True
             elif is_due or (self._queue and untried >= _NODES_BETWEEN_TRIES):
                 if self._try_next(mark, bounds[at]):
-                    self._learn()
-                    return True
+                    return self._keep(mark, allowed)
                 solved, untried = solved or (state.work if self._best else None), 0
             elif state.moves_left < bounds[at] < DOUBTFUL:
                 self._lacked_moves, at = True, len(rows)
@@ -93,8 +93,15 @@ class RoomSearch:
                 at, untried = at + 1, untried + 1
             yield from state.pause()
         self.least_untried = min(least, max(cost_limit, self._cut_at))
-        self._learn()
         state.redo(self._best)
+        return self._keep(mark, allowed)
+
+    def _keep(self, mark: int, allowed: Mask) -> bool:
+        self._learn()
+        sources = {each.victim.row for each in self._best if each.victim}
+        if len(sources) > 1 or (sources and self._pod.resource_claims):
+            without_needless_moves(self._state, mark, allowed)
+            self.cost = self._state.cost_of(self._state.trial.changes[mark:])
         return bool(self._best)
 
     def why_not(self) -> str:
@@ -110,7 +117,7 @@ class RoomSearch:
         return (
             obstacles.on_nearest_node(state, self._ranking, pod_filters, allowed)
             or self._obstacle
-            or obstacles.NO_WAY
+            or f"{obstacles.NO_WAY}: {diagnosis.why_unschedulable(pod_filters)}"
         )
 
     def _visit(self, prospects: Prospects, row: int) -> None:

@@ -4,7 +4,9 @@ import heapq
 import itertools
 import math
 from collections import deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
+
+import numpy as np
 
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.gangs.capacity import signature_for_slots
@@ -56,6 +58,21 @@ class Round:
             yield from state.pause()
         state.work_limit += state.work - begun
         return others
+
+    def on_nodes(self, rows: Sequence[int], waiters: list[Waiter]) -> Steps[list[Waiter]]:
+        """Clear each of these nodes for the last lone pod that may use it. Returns the others."""
+        state, left = self._state, waiters.copy()
+        forecast.keep_for(state, [pod for pods in waiters for pod in pods])
+        for row in rows:
+            mark, within = state.mark(), np.arange(len(state.closed)) == row
+            if (
+                at := next((n for n in reversed(range(len(left))) if left[n][0].gang is None), None)
+            ) is None:
+                break
+            if (yield from RoomSearch(state, self._ranking, left[at][0], within).run()):
+                self.clearings.append(state.trial.changes[mark:])
+                del left[at]
+        return left
 
     def in_order(self, waiters: list[Waiter]) -> Steps[None]:
         self._left = len(waiters)

@@ -36,6 +36,7 @@ class Unit(NamedTuple):
 
     pods: list[Pod]
     cost: float
+    shunned: Mask | None = None  # Nodes from which they would still keep the waiting pod out.
 
 
 class SearchState:
