@@ -2,21 +2,16 @@
 
 import itertools
 import math
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from lambdag.cluster.pods.by_node import Placement
-from lambdag.cluster.transaction import Assignment
-from lambdag.kernels import fit
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.pods.pod import Pod
-from lambdag.planner.moves import replay
-from lambdag.planner.moves.replay import PlanRefused
+from lambdag.planner.moves.search import gang_moves
 from lambdag.planner.moves.search.covers import covers_on
-from lambdag.planner.moves.search.placing import placements_of_gang
 from lambdag.planner.moves.search.prospects import Prospects, allowed_nodes
 from lambdag.planner.moves.search.ranking import Ranking
 from lambdag.planner.moves.search.state import SearchState, Unit
@@ -146,7 +141,7 @@ class Relocation:
             mask[row] &= spare is not None and bool((request <= np.maximum(spare, 0)).all())
         if shunned is not None:
             mask &= ~shunned
-        self._keep_unreserved(pod, mask)
+        state.keep_unreserved(pod, mask)
         harm = state.protections.keep_harmless(pod, victim.row, mask) if mask.any() else None
         rows, evicted = self._ranking.best(pod, mask, _DESTINATIONS), trial.checkpoint()
         if not (rows or self.obstacle):
@@ -201,80 +196,11 @@ class Relocation:
                 yield from self._move_directly(victim, total, np.arange(len(allowed)) != cover.row)
 
     def _move_members(self, unit: Unit, bill: Bill) -> Iterator[Bill]:
-        """Move a whole gang, or a spare member. Members that are in no one's way may come back."""
-        state, trial, before = self._state, self._trial, self._trial.checkpoint()
-        victims = {pod.uid: state.cluster.placements[pod.uid] for pod in unit.pods}
-        pods, mask = trial.evict([each.pod for each in victims.values()]), state.destinations()
-        mask[list(self._spare)] = False
-        mask &= True if unit.shunned is None else ~unit.shunned
-        may_stay = mask & (state.penalties == 0)
-        returning = [
-            Assignment(pod, victims[pod.uid].row) for pod in pods if may_stay[victims[pod.uid].row]
-        ]
-        elsewhere = mask & ~np.isin(np.arange(len(mask)), [each.row for each in returning])
-        ways = [(returning, mask), (returning, elsewhere)] if returning else []
-        for back, allowed in (*ways, ([], mask)):
+        allowed = self._state.destinations()
+        allowed[list(self._spare)] = False
+        for obstacle in gang_moves.ways(self._state, unit, allowed):
             self._tries_left -= 1
-            evicted = trial.checkpoint()
-            try:
-                found = self._nodes_for_members(pods, victims, back, allowed.copy())
-                in_order = [victims[each.pod.uid] for each in found]
-                replay.add_all(
-                    trial, [each.pod for each in found], [each.row for each in found], in_order
-                )
-            except PlanRefused as refusal:
-                self.obstacle = self.obstacle or str(refusal)
-            else:
+            if obstacle is None:
                 yield bill
-            trial.rollback(evicted)
-        trial.rollback(before)
-
-    def _nodes_for_members(
-        self, pods: list[Pod], victims: dict[str, Placement], back: list[Assignment], allowed: Mask
-    ) -> list[Assignment]:
-        """With those that come `back`, ask the gang's own search where the others would go."""
-        state, trial, evicted = self._state, self._trial, self._trial.checkpoint()
-        for each in back:
-            trial.transaction.place(each)
-        others = [pod for pod in pods if pod.uid not in trial.transaction.assignments]
-        for pod in others:
-            self._keep_unreserved(pod, allowed)
-        if len(others) == 1:
-            state.protections.keep_harmless(others[0], victims[others[0].uid].row, allowed)
-        found = back + placements_of_gang(state, others, allowed)
-        trial.rollback(evicted)
-        if len(found) < len(pods):
-            raise PlanRefused(f"gang {pods[0].gang} fits nowhere else")
-        return _without_swaps(found, victims)
-
-    def _keep_unreserved(self, pod: Pod, mask: Mask) -> None:
-        """The filters let a pod take the room of a less important nominee. A move must not."""
-        if self._state.cluster.reservations.by_uid:
-            tensors = self._state.cluster.tensors
-            fit.keep_fitting(
-                tensors.allocatable, self._state.used(), *tensors.request(pod.requests), mask
-            )
-
-
-def _without_swaps(found: list[Assignment], victims: Mapping[str, Placement]) -> list[Assignment]:
-    """Equal members keep the nodes that the gang gets again. Each follows those in its way."""
-    by_kind: dict[Hashable, list[Assignment]] = {}
-    for each in found:
-        by_kind.setdefault(
-            (each.pod.requests, each.pod.constraints, each.pod.pvcs, each.pod.role), []
-        ).append(each)
-    ordered, moving = list[Assignment](), list[Assignment]()
-    for alike in by_kind.values():
-        rows, others = Counter(each.row for each in alike), []
-        for pod, _, _ in alike:
-            if rows[own := victims[pod.uid].row] > 0:
-                rows[own] -= 1
-                ordered.append(Assignment(pod, own))
             else:
-                others.append(pod)
-        moving += map(Assignment, others, rows.elements())
-    while moving:
-        sources = {victims[each.pod.uid].row for each in moving}
-        ordered += [each for each in moving if each.row not in sources] or moving
-        moving = [each for each in moving if each.row in sources and each not in ordered]
-    return ordered
+                self.obstacle = self.obstacle or obstacle

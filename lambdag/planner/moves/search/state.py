@@ -8,6 +8,7 @@ import numpy as np
 from lambdag.cluster.nodes.tensors import MAX_AMOUNT
 from lambdag.cluster.state import Cluster
 from lambdag.cluster.transaction import Checkpoint
+from lambdag.kernels import fit
 from lambdag.kernels.jit import Floats, Ints, Mask
 from lambdag.kernels.moves.bounds import PodShapes
 from lambdag.model.pods.pod import LOWEST_PRIORITY, Pod
@@ -114,6 +115,12 @@ class SearchState:
 
     def destinations(self) -> Mask:
         return self.protections.fillable() & ~self.closed
+
+    def keep_unreserved(self, pod: Pod, mask: Mask) -> None:
+        """The filters let a pod take the room of a less important nominee. A move must not."""
+        if self.cluster.reservations.by_uid:
+            tensors = self.cluster.tensors
+            fit.keep_fitting(tensors.allocatable, self.used(), *tensors.request(pod.requests), mask)
 
     def size_of(self, pod: Pod) -> float:
         return float(self.worth @ self.index.request_of(pod))
