@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 import yaml
@@ -14,7 +14,15 @@ from lambdag.inputs.files import documents
 from lambdag.inputs.files.yaml_stream import read_yaml
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput, errors_at
-from lambdag.model.moves.plan import API_VERSION, KIND, Clearing, Move, MovePlan, PlannedPlacement
+from lambdag.model.moves.plan import (
+    API_VERSION,
+    KIND,
+    Clearing,
+    Goal,
+    Move,
+    MovePlan,
+    PlannedPlacement,
+)
 from lambdag.model.values.text import counted, printable
 
 _HEADER = """\
@@ -53,6 +61,8 @@ def parse_plan(data: bytes) -> MovePlan:
         raise BadInput(f"it has {len(found)} plans; apply one at a time")
     if found[0].get("clearings", ()) is None:  # All were deleted.
         found[0]["clearings"] = []
+    if (goal := found[0].get("goal", "pending")) not in get_args(Goal):
+        raise BadInput(f"goal: expected one of {', '.join(get_args(Goal))}, not {goal!r:.40}")
     plan = wire.decode(found[0], MovePlan)
     created_at(plan)
     seen: set[tuple[str, str]] = set()

@@ -111,7 +111,7 @@ SPOILED = [
     (edited("apiVersion: lambdag.io/v1\n", ""), "apiVersion: expected .* found nothing"),
     (f"{TEXT}---\n{TEXT}", "it has 2 plans"),
     (TEXT + TEXT, r"line \d+: the key apiVersion appears twice"),
-    (edited("goal: pending", "goal: all"), "goal: Invalid enum value 'all'"),
+    (edited("goal: pending", "goal: all"), "goal: expected one of pending, .*, not 'all'"),
     (edited("goal: pending\n", ""), "missing required field `goal`"),
     (edited("budget:", "budgte:"), r"clearings\[0\].moves\[0\]: .* unknown field `budgte`"),
     (edited("    uid: u-tune-1\n", ""), r"clearings\[1\].moves\[1\]: .* field `uid`"),
