@@ -13,6 +13,7 @@ from lambdag.model.pods.pod import KUBE_SCHEDULER, SchedulingFailure
 from lambdag.model.values import times
 from lambdag.model.values.taints import MOVE_KEY
 from lambdag.planner import actions, events, queries
+from lambdag.planner.moves.running.shrinking import known_owner
 from lambdag.planner.moves.search.request import MoveRequest
 from lambdag.sandbox import manifests
 from tests import device_manifests as dra
@@ -494,6 +495,14 @@ def test_a_jobs_backoff_does_not_count_against_its_replacement(comes_after, star
     if comes_after:
         world.put(*late, created=times.timestamp(EPOCH + world.now))
     assert world.finish().cause == (cause and f"the replacement of pod default/web-1 {cause}")
+
+
+def test_only_kubernetes_own_job_counts_as_one_whether_or_not_the_move_has_a_template():
+    job = web("Job", 1) | {"apiVersion": "batch/v1"}
+    world = World(nodes(a=8, b=3), replica("web-1", 2, "a", "Job"), manifests=[job])
+    bare = replace(world.clearing(("web-1", "b")).moves[0], template="")
+    assert known_owner(world.cluster, bare).group == "batch"
+    assert known_owner(world.cluster, replace(bare, owner_uid="volcanos")) is None
 
 
 def test_a_member_that_comes_back_to_its_node_is_told_why():

@@ -100,7 +100,7 @@ class Replacements:
                 self._review_replacement(move, shrinking)
 
     def note_evicted(self, move: Replacement) -> None:
-        note = "its Job backs off for 10 s to 10 minutes" if _backs_off(move) else ""
+        note = "its Job backs off for 10 s to 10 minutes" if self._backs_off(move) else ""
         move.record(state="Evicted", note=note, evicted_at=int(self._parts.unix_time))
 
     def note_spared(self, move: Replacement) -> None:
@@ -192,7 +192,7 @@ class Replacements:
             move.ended_at = min(move.ended_at, self._parts.now)
             if self._parts.now >= move.ended_at + _CONTROLLER_LAG_SECONDS:
                 self.fail(move, f"{title} ended before it was Ready")
-        elif move.progress.gone_at and now > _due_at(move, pod) + 1 + self._timeout():
+        elif move.progress.gone_at and now > self._due_at(move, pod) + 1 + self._timeout():
             state = "was not Ready" if pod else "had no node" if move.uid else "had not appeared"
             self.fail(move, f"{title} {state} after {self._timeout():g} s")
         elif pod is not None:
@@ -211,16 +211,14 @@ class Replacements:
     def _timeout(self) -> float:
         return self._cluster.config.rebalance.ready_timeout_seconds
 
+    def _backs_off(self, move: Replacement) -> bool:
+        owner = known_owner(self._cluster, move.move)
+        return owner is not None and owner.kind == "Job"
 
-def _backs_off(move: Replacement) -> bool:
-    owner = known_owner(move.move)
-    return owner is not None and owner.kind == "Job"
-
-
-def _due_at(move: Replacement, bound: Pod | None) -> float:
-    """The Unix time from which its replacement has `readyTimeoutSeconds`."""
-    gone_at = move.progress.gone_at
-    if not _backs_off(move):
-        return gone_at
-    created_at = times.unix_time(bound.created) if bound else None
-    return min(max(created_at or math.inf, gone_at), gone_at + _JOB_BACKOFF_SECONDS)
+    def _due_at(self, move: Replacement, bound: Pod | None) -> float:
+        """The Unix time from which its replacement has `readyTimeoutSeconds`."""
+        gone_at = move.progress.gone_at
+        if not self._backs_off(move):
+            return gone_at
+        created_at = times.unix_time(bound.created) if bound else None
+        return min(max(created_at or math.inf, gone_at), gone_at + _JOB_BACKOFF_SECONDS)

@@ -4,7 +4,7 @@ from lambdag.cluster.state import Cluster
 from lambdag.model.api.owner import Owner
 from lambdag.model.gangs.spec import whole_number
 from lambdag.model.moves.plan import Move
-from lambdag.planner.gangs.replacements import kind_of
+from lambdag.planner.gangs.replacements import controller_of, kind_of
 from lambdag.planner.moves.protections.workloads import Workload
 
 
@@ -17,8 +17,8 @@ class Shrinking:
 
     def why_unwanted(self, move: Move) -> str | None:
         """Why the controller will not replace the move's pod, if it will not."""
-        victim = self._cluster.placements.get(move.uid)
-        if (victim and not victim.pod.terminating) or (owner := known_owner(move)) is None:
+        victim, owner = self._cluster.placements.get(move.uid), known_owner(self._cluster, move)
+        if owner is None or (victim and not victim.pod.terminating):
             return None
         if (workload := self._workloads.get(owner)) is None:
             workload = self._workloads[owner] = Workload(self._cluster, owner)
@@ -34,9 +34,10 @@ class Shrinking:
         return f"{title} now wants no more pods than it has"
 
 
-def known_owner(move: Move) -> Owner | None:
-    """None unless it is one of Kubernetes' own, for which alone a move has a template."""
+def known_owner(cluster: Cluster, move: Move) -> Owner | None:
+    """None unless it is one of Kubernetes' own. Other API groups have kinds of the same names."""
     kind_name, _, name = move.owner.partition("/")
     owner = Owner(kind_name, f"{move.pod.partition('/')[0]}/{name}", uid=move.owner_uid)
-    kind = kind_of(owner) if move.template else None
+    # Only those have a template, which a plan from pods alone leaves out.
+    kind = kind_of(owner) if move.template or controller_of(cluster.objects, owner) else None
     return None if kind is None else owner._replace(group=kind.group)
