@@ -28,8 +28,9 @@ class Shrinking:
             # A JobSet or a LeaderWorkerSet restarts a gang by making its controllers anew.
             return None if move.gang else f"{title} {state}"
         ordinal = whole_number(move.pod.rpartition("-")[2]) or 0
-        is_due = owner.kind == "StatefulSet" and ordinal < controller.wanted
-        if is_due or workload.ready_count < controller.wanted:
+        if (wanted := controller.wanted) is None or workload.ready_count < wanted:
+            return None
+        if owner.kind == "StatefulSet" and ordinal < wanted:  # It drops its highest ordinals.
             return None
         return f"{title} now wants no more pods than it has"
 
