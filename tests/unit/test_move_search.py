@@ -301,6 +301,12 @@ def test_a_node_that_a_waiting_pod_needs_is_not_emptied():
     assert not freed(search(holding(a=[1], b=[1]), waiting("new", 7), goal="empty-nodes"))
 
 
+def test_a_node_is_not_emptied_for_a_waiting_pod_to_take():
+    found = search(holding(a=[1], b=[1]), waiting("new", 8), goal="empty-nodes")
+    assert (moves(found), "default/new would take it" in found.blocked["a"]) == ([], True)
+    assert freed(search(holding(a=[1], b=[1]), members(2, 8)[0], goal="empty-nodes"))
+
+
 def test_a_node_that_saves_too_little_for_its_moves_stays():
     harness = holding(a=[1], b=[1, 1, 1], c=[1, 1, 1, 1])
     assert freed(search(harness, goal="empty-nodes")) == ["a", "b"]
@@ -318,7 +324,8 @@ def test_spare_nodes_that_exist_count_and_stay_spare(count, expected):
 
 def test_a_node_whose_last_gpu_pod_is_terminating_counts_as_spare():
     harness = holding(a=[], b=[1], c=[1]).running(replace(running("old", 4, "a"), terminating=True))
-    assert moves(search(harness, goal="spare-gpu-nodes")) == []
+    found = search(harness, goal="spare-gpu-nodes")
+    assert (moves(found), found.blocked["a"].startswith("it needs no move")) == ([], True)
 
 
 def test_room_that_is_held_for_a_daemon_set_keeps_no_node():

@@ -18,20 +18,20 @@ def in_the_way(cluster: Cluster, goal: Goal, row: int) -> list[Pod]:
     pods = (pod for pod in cluster.placed.on(row) if not pod.terminating)
     if goal == "empty-nodes":
         return [pod for pod in pods if not pod.belongs_to_node]
-    return [pod for pod in pods if uses_gpus(cluster, pod)]
+    return [pod for pod in pods if gpus_of(cluster, pod)]
 
 
-def uses_gpus(cluster: Cluster, pod: Pod) -> bool:
-    """Whether it requests an accelerator, or has been given one through a claim."""
-    if any(cluster.config.is_accelerator(name) for name, _ in pod.requests):
-        return True
-    claims = resource_claims.found(cluster, pod) if pod.resource_claims else ()
-    choices = filter(None, map(cluster.allocations.choice_for, claims))
-    results = (result for each in choices if each.allocation for result in each.allocation.results)
-    return any(
-        not result.is_admin and cluster.config.is_accelerator(accelerator_name(result.pool.driver))
-        for result in results
-    )
+def gpus_of(cluster: Cluster, pod: Pod) -> float:
+    """The accelerators that it requests, and its share of those that its claims have been given."""
+    is_accelerator = cluster.config.is_accelerator
+    count = float(sum(min(amount, 2**31) for name, amount in pod.requests if is_accelerator(name)))
+    for claim in resource_claims.found(cluster, pod) if pod.resource_claims else ():
+        choice = cluster.allocations.choice_for(claim)
+        results = choice.allocation.results if choice and choice.allocation else ()
+        drivers = (each.pool.driver for each in results if not each.is_admin)
+        devices = sum(is_accelerator(accelerator_name(each)) for each in drivers)
+        count += devices / max(len(claim.consumers), 1)
+    return count
 
 
 def gpus(cluster: Cluster) -> tuple[Floats, Floats]:

@@ -62,6 +62,9 @@ class FreeingSearch:
         self.clearings = {names[row]: changes for row, changes in best.clearings.items()}
         if len(self.clearings) < self._wanted:
             self.blocked = survey.blocked | {names[row]: why for row, why in best.blocked.items()}
+        if self._goal == "spare-gpu-nodes":
+            for row in np.flatnonzero(survey.is_free & (nodes.gpus(state.cluster)[1] > 0)).tolist():
+                self.blocked[names[row]] = "it needs no move: its terminating pods free it"
 
     def _improve(self, best: Outcome, order: list[Candidate], mark: int) -> Steps[Outcome]:
         state, exchanges, is_made = self._state, self._exchanges(order, best), True
@@ -169,9 +172,15 @@ class FreeingSearch:
             self._ranking,
             min(candidate.cost + _CHAIN_MOVES * depth, self.survey.most_costs[row]) + MARGIN,
         )
-        if next(relocation.ways(row, units, None, depth), None) is not None:
-            return "", False
-        return relocation.obstacle or _NO_ROOM, True
+        checkpoint = state.trial.checkpoint()
+        if next(relocation.ways(row, units, None, depth), None) is None:
+            return relocation.obstacle or _NO_ROOM, True
+        for pod in self.survey.still_waiting:
+            state.work += WORK_PER_CHANGE // 4
+            if state.trial.filters.for_pod(pod).feasible()[row]:
+                state.trial.rollback(checkpoint)
+                return f"the waiting pod {pod.key} would take it, so try the goal pending", False
+        return "", False
 
     def _free_into_empty_node(self, candidate: Candidate) -> float:
         """Try with an empty node that is cheaper. Returns its price if that works, or else 0."""

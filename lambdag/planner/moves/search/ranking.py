@@ -13,7 +13,7 @@ _STRANDING = 4.0
 # In the units of `SearchState.worth`, in which a free node with GPUs is worth about 12.
 PENALTY = 1000.0
 _PER_POINT_OF_PREFERENCE = 0.5
-_WORK_PER_PREFERENCE = 30
+_WORK_PER_SCORING = 30
 
 
 class Ranking:
@@ -62,12 +62,22 @@ class Ranking:
             rows,
         )
         best: list[int] = rows[:found].tolist()
+        if (
+            found > 1
+            and state.request.goal == "pending"
+            and not (self._noise is not None or state.penalties.any())
+        ):
+            # No later clearing has a stake in it, so the first try is the scheduler's own choice.
+            profiles = state.trial.profiles
+            usual = profiles.pipeline(pod).best(profiles.context(pod), feasible).row
+            state.work += _WORK_PER_SCORING + work_on_nodes(state.cluster) // 4
+            best = [usual, *(row for row in best if row != usual)]
         return best
 
     def _preferences(self, pod: Pod, feasible: Mask) -> Floats:
         state, points = self._state, np.zeros(len(feasible))
         if len(rows := np.flatnonzero(feasible)) > 1:
-            state.work += _WORK_PER_PREFERENCE + work_on_nodes(state.cluster) // 4
+            state.work += _WORK_PER_SCORING + work_on_nodes(state.cluster) // 4
             profiles = state.trial.profiles
             for scores in profiles.pipeline(pod).preferences(profiles.context(pod), rows):
                 points[rows] += scores

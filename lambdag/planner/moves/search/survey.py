@@ -1,5 +1,6 @@
 """Sorts the nodes into those that are free, those that could be freed, and those that stay."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,10 @@ from lambdag.filters.pod_filters import Filters
 from lambdag.filters.static import StaticFilterResult
 from lambdag.kernels.jit import Floats, Mask
 from lambdag.model.api import wire
+from lambdag.model.gangs.spec import GangNotReady
 from lambdag.model.node import Node
 from lambdag.model.pods.pod import NodeConstraints, Pod
+from lambdag.planner.gangs.capacity import distinct, signature_for_slots
 from lambdag.planner.moves import nodes
 from lambdag.planner.moves.protections.protections import Protections
 from lambdag.planner.moves.search.relocation import MARGIN, ROUNDING, Bill
@@ -48,6 +51,7 @@ class Survey:
             self.gains = has_gpus.astype(np.float64)
         self.most_costs = self._worth_in_moves(has_gpus)
         self.is_free = np.zeros(len(has_gpus), np.bool_)  # Once its terminating pods have gone.
+        self.still_waiting = self._kinds_of_waiting_pods()
         self.candidates: list[Candidate] = []
         self.blocked: dict[str, str] = {}
 
@@ -82,6 +86,20 @@ class Survey:
         shapes = [state.index.shape_of(pod) for pod in pods]
         load = state.index.shapes().requests[shapes].sum(axis=0, dtype=np.float64)
         return Candidate(row, self.gains[row], *bill, len(pods), load)
+
+    def _kinds_of_waiting_pods(self) -> list[Pod]:
+        """One of each kind that has found no room, and would take a node that had."""
+        state, waiters = self._state, dict[Hashable, list[Pod]]()
+        for pod in map(state.cluster.resolve, state.request.waiting):
+            if not (pod.gates or pod.uid in state.cluster.placements):
+                waiters.setdefault(pod.gang, []).append(pod)
+        for gang in list(filter(None, waiters)):
+            try:
+                state.trial.gang_tree(waiters[gang])
+            except GangNotReady:
+                del waiters[gang]
+        pods = [pod for each in waiters.values() for pod in each]
+        return distinct(signature_for_slots(state.cluster), pods)
 
     def _worth_in_moves(self, has_gpus: Mask) -> Floats:
         """By node: the most that freeing it may cost. GPU nodes are compared among themselves."""
