@@ -60,7 +60,8 @@ def run(options: Run) -> Iterator[Target]:
             for name in large
         ),
     )
-    yield Target("Scale: room for one pod, later, over a plain pod", ratio(LATER), 100, True)
+    for name in (FIRST, LATER):
+        yield Target(f"Scale, over a plain pod: {name}", ratio(name), 100, True)
     for goal in GOALS:
         yield Target(f"Scale: a plan for `{goal}`, over reading", ratio(_title(goal)), 1, True)
     for name in (FIRST, LATER, *map(_title, GOALS)):

@@ -53,10 +53,7 @@ class FreeingSearch:
         if self._goal == "spare-gpu-nodes":
             spare = np.count_nonzero(survey.is_free & state.protections.fillable())
             self._wanted = max(state.request.count - int(spare), 0)
-        mark, order = (
-            state.mark(),
-            sorted(survey.candidates, key=lambda each: each.cost / each.gain),
-        )
+        mark, order = state.mark(), self._best_first()
         best = yield from self._improve((yield from self._plan(order)), order, mark)
         self.gain = sum(survey.gains[row] for row in best.clearings)
         self.clearings = {names[row]: changes for row, changes in best.clearings.items()}
@@ -65,6 +62,17 @@ class FreeingSearch:
         if self._goal == "spare-gpu-nodes":
             for row in np.flatnonzero(survey.is_free & (nodes.gpus(state.cluster)[1] > 0)).tolist():
                 self.blocked[names[row]] = "it needs no move: its terminating pods free it"
+
+    def _best_first(self) -> list[Candidate]:
+        """By gain for their cost, and for the share of the scarcest free room that they use up."""
+        state, shares = self._state, np.ones(len(self._state.closed))
+        if self._goal == "empty-nodes" and (is_wanted := state.worth > 0).any():
+            pool = state.free() @ (state.destinations() & ~self.survey.is_free).astype(np.float64)
+            allocatable = state.cluster.tensors.allocatable[is_wanted, : len(shares)]
+            shares = (allocatable / np.maximum(pool[is_wanted, None], 1)).max(axis=0)
+        return sorted(
+            self.survey.candidates, key=lambda each: each.cost * shares[each.row] / each.gain
+        )
 
     def _improve(self, best: Outcome, order: list[Candidate], mark: int) -> Steps[Outcome]:
         state, exchanges, is_made = self._state, self._exchanges(order, best), True
@@ -93,6 +101,7 @@ class FreeingSearch:
         """Orders that give up one freed node, perhaps for two others, or that put another first."""
         freed = [each for each in order if each.row in outcome.clearings]
         others = [each for each in order if each.row not in outcome.clearings]
+        yield sorted(order, key=lambda each: each.cost / each.gain)
         yield sorted(order, key=lambda each: -each.gain)
         for given_up in freed:
             yield [each for each in freed + others if each is not given_up] + [given_up]

@@ -14,7 +14,7 @@ from lambdag.planner.moves.search.state import SearchState
 from lambdag.planner.moves.trial import WORK_PER_CHANGE, Change
 from lambdag.planner.steps import Steps
 
-# After the first round, other orders are tried within this much work, and as much as it took.
+# After the first round, other orders are tried within this much work, and twice what it took.
 _WORK_FOR_OTHER_ORDERS = 40_000
 _ORDERS, _SHUFFLES, _IDLE_NODES = 6, 24, 16
 
@@ -37,7 +37,7 @@ class PendingSearch:
             if (others := (yield from best.place_what_fits(waiters))) and makes_moves:
                 begun, fitting = state.work, best.gain()[1]
                 yield from best.cheapest_first(sorted(others, key=self._size, reverse=True))
-                work = state.work - begun + _WORK_FOR_OTHER_ORDERS
+                work = 2 * (state.work - begun) + _WORK_FOR_OTHER_ORDERS
                 best = yield from self._improve(best, waiters, mark, work, fitting)
             self.clearings += best.clearings
             self.blocked |= best.blocked

@@ -22,7 +22,7 @@ from lambdag.planner.moves.trial import WORK_PER_CHANGE, Change, MoveTrial
 from lambdag.planner.steps import Steps
 
 # A search may do this much work, and some more for each running pod.
-_BASE_WORK, _WORK_PER_POD = 600_000, 4
+_BASE_WORK, _WORK_PER_POD = 900_000, 4
 _WORK_BETWEEN_PAUSES = 2000
 _WORK_PER_PROTECTION = 2
 _ACCELERATOR_WEIGHT = 10
