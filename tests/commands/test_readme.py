@@ -45,7 +45,12 @@ def sources():
     """Passages of the README, with {} for each figure, and what the source of each says."""
     churn, arrivals = "GPU churn at load 1.0", "CPU and memory, one pod at a time"
     cold_start = ("`lambdag run`, with an empty [kernel cache](operator.md#kernels)",)
+    rescue = [
+        cell("docs/benchmarks.md", "Rebalancing results", ("300",), column)
+        for column in ("Moves", "GPUs allocated, %")
+    ]
     return {
+        "{} moves took a cluster from two thirds of its GPUs allocated to {}%": rescue,
         "come and go | {}% | {}%": quality(churn, "GPUs allocated, %"),
         "8-GPU pods placed, on the same trace | {}% | {}%": quality(churn, "8-GPU pods placed, %"),
         "does not fit | {}% | {}%": quality(arrivals, "Allocated at the first refusal, %"),

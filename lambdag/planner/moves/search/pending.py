@@ -37,7 +37,8 @@ class PendingSearch:
             if (others := (yield from best.place_what_fits(waiters))) and makes_moves:
                 begun, fitting = state.work, best.gain()[1]
                 yield from best.cheapest_first(sorted(others, key=self._size, reverse=True))
-                work = 2 * (state.work - begun) + _WORK_FOR_OTHER_ORDERS
+                # If no pod got room, each was tried on the same cluster, and order hardly matters.
+                work = 2 * (state.work - begun) * bool(best.clearings) + _WORK_FOR_OTHER_ORDERS
                 best = yield from self._improve(best, waiters, mark, work, fitting)
             self.clearings += best.clearings
             self.blocked |= best.blocked
