@@ -64,6 +64,7 @@ class Transaction:
     def place(self, assignment: Assignment) -> None:
         """Put a pod that has no node on one, and assume its volumes and devices."""
         pod, row, choices = assignment
+        assert pod.uid not in self.cluster.placements  # Undoing that would take the real one away.
         self.cluster.add_pod(pod, row)
         if choices is not NO_CHOICES:
             self.cluster.storage.assume(pod.uid, choices.volumes)

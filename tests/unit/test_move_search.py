@@ -8,8 +8,11 @@ from msgspec.structs import replace
 from lambdag.model.node import HOSTNAME, ZONE
 from lambdag.planner import events, queries
 from lambdag.planner.moves.protections.protections import Protections
+from lambdag.planner.moves.replay import replay
 from lambdag.planner.moves.search import state as search_state
 from lambdag.planner.moves.search.request import MoveRequest
+from lambdag.planner.moves.trial import MoveTrial
+from lambdag.planner.steps import finish
 from lambdag.sandbox import manifests
 from tests import device_manifests as dra
 from tests import objects
@@ -447,6 +450,35 @@ def test_a_suspended_search_shows_no_trial_and_follows_the_cluster(monkeypatch, 
         carry_out(harness, plan, request.waiting)
         moved += bool(plan.moves)
     assert pauses > 50 and moved >= 3
+
+
+@pytest.mark.parametrize("pauses_before", range(1, 12, 2))
+def test_a_waiting_pod_that_is_bound_during_a_pause_is_left_alone(monkeypatch, pauses_before):
+    monkeypatch.setattr(search_state, "_WORK_BETWEEN_PAUSES", 1)
+    harness = holding(a=[1, 1], b=[1, 1], c=[1, 1], d=[])
+    scheduler, late = harness.scheduler, waiting("late", 7)
+    wanted = [waiting("huge", 9), waiting("one", 8), waiting("two", 8), late]
+    request = MoveRequest(goal="pending", waiting=wanted, is_suspendable=True)
+    steps = scheduler.move_search.run(request, Protections(scheduler.cluster, EPOCH))
+    for _ in range(4 + pauses_before):  # The first steps index the nodes.
+        next(steps)
+    harness.running(replace(late, node_name="d"))
+    assert "default/late" not in finish(steps).plan.placements
+    assert scheduler.cluster.placements["late"].pod.node_name == "d"
+    invariants.check(scheduler)
+
+
+def test_a_gang_that_gains_a_member_in_the_plan_does_not_move_in_it():
+    harness = Harness(gpu_node("a"), gpu_node("b", 6), gpu_node("c", 1, extra="yes"))
+    gang = {"labels": {"lambdag.io/gang": "old"}, "annotations": {"lambdag.io/gang-size": "1"}}
+    harness.running(running("old-0", 4, "a", **gang), running("x", 1, "c"))
+    extra = waiting("old-1", 1, metadata=gang, nodeSelector={"extra": "yes"})
+    wanted = [extra, waiting("new", 8)]
+    plan = search(harness, *wanted).plan
+    scheduler = harness.scheduler
+    protections = Protections(scheduler.cluster, EPOCH)
+    with MoveTrial(scheduler.filters, scheduler.profiles, protections) as trial:
+        assert finish(replay(trial, plan, {p.uid: p for p in wanted}))
 
 
 def test_a_search_that_runs_out_of_work_gives_what_it_has(monkeypatch):

@@ -22,6 +22,12 @@ def ways(state: SearchState, unit: Unit, allowed: Mask) -> Iterator[str | None]:
     """
     trial, before = state.trial, state.trial.checkpoint()
     victims = {pod.uid: state.cluster.placements[pod.uid] for pod in unit.pods}
+    # The plan may have moved or added a member since the unit was made.
+    if any(uid in trial.transaction.assignments for uid in victims) or state.protections.why_stays(
+        unit.pods[0]
+    ):
+        yield f"gang {unit.pods[0].gang} has a member that gets its node in this plan"
+        return
     pods = trial.evict([each.pod for each in victims.values()])
     if unit.shunned is not None:
         allowed = allowed & ~unit.shunned

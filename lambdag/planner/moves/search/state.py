@@ -66,6 +66,7 @@ class SearchState:
         self.chain_moves: dict[int, float] = {}  # By shape: the fewest that make room for it.
         self.least_costs: dict[int, dict[int, float]] = {}  # By a waiting pod's shape, and by row.
         self._size = self._current_size()
+        self._unplaced = [pod.uid for pod in request.waiting if pod.uid not in cluster.placements]
         self._units: dict[str, Unit] = {}
         self._staying: dict[str, str] = {}  # By uid: why.
         self._rows_with_staying: set[int] = set()
@@ -195,7 +196,8 @@ class SearchState:
         self.trial.restart()
         self.was_suspended = True
         self.cluster.cards.refresh()
-        if self._current_size() != self._size:
+        placements = self.cluster.placements
+        if self._current_size() != self._size or not placements.keys().isdisjoint(self._unplaced):
             raise Outdated
         self._units.clear()
         self.protections.forget()
