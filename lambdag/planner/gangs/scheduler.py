@@ -16,17 +16,18 @@ from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.planner import actions
 from lambdag.planner.attempt import Attempt
 from lambdag.planner.binding.cycle import BindingCycle
-from lambdag.planner.gangs import messages, sub_gangs
+from lambdag.planner.gangs import messages
 from lambdag.planner.gangs.capacity import (
     CapacityBound,
     change_keys_of,
     signature_for_slots,
 )
+from lambdag.planner.gangs.gang_tree import GangTree, rank
 from lambdag.planner.gangs.incomplete import Incomplete
 from lambdag.planner.gangs.placer import GangPlacer
 from lambdag.planner.gangs.preempting import eviction
 from lambdag.planner.gangs.search import DomainSearch
-from lambdag.planner.gangs.sub_gangs import GangTree, SubGang
+from lambdag.planner.gangs.sub_gangs import SubGang
 from lambdag.planner.gangs.unschedulable import GangFailure, UnschedulableGangs
 from lambdag.planner.placement.failures import AwaitsMoves, LiftsTaints, give_up_on_stuck_pods
 from lambdag.planner.placement.place_pod import PodPlacer
@@ -102,7 +103,7 @@ class GangScheduler:
 
     def _gang_tree(self, gang_id: GangId, attempt: Attempt, waiting: list[Pod]) -> Steps[GangTree]:
         spec, cluster = self._require_enough(gang_id, waiting), self.filters.cluster
-        ranked = yield from sub_gangs.rank(waiting)
+        ranked = yield from rank(waiting)
         if attempt.was_suspended:
             spec = self._require_enough(gang_id, waiting)
         default = self.profiles.pipeline(waiting[0]).topology

@@ -11,8 +11,7 @@ from lambdag.cluster.transaction import Assignment, Checkpoint, Transaction
 from lambdag.filters.pod_filters import Filters, PodFilters
 from lambdag.model.dra.claims import ResourceClaim
 from lambdag.model.pods.pod import Pod
-from lambdag.planner.gangs import sub_gangs
-from lambdag.planner.gangs.sub_gangs import GangTree
+from lambdag.planner.gangs.gang_tree import GangTree, rank
 from lambdag.planner.moves.protections.protections import Protections
 from lambdag.planner.placement.place_pod import assign
 from lambdag.planner.steps import finish
@@ -102,7 +101,7 @@ class MoveTrial:
         """These members of one gang, which have no node, as sub-gangs. Raises `GangNotReady`."""
         assert waiting[0].gang is not None
         gang = self.cluster.gangs[waiting[0].gang]
-        spec, ranked = gang.spec(gang.placed() + waiting), finish(sub_gangs.rank(waiting))
+        spec, ranked = gang.spec(gang.placed() + waiting), finish(rank(waiting))
         default = self.profiles.pipeline(waiting[0]).topology
         return GangTree(self.cluster, gang, spec, ranked, default, lambda _: False)
 
