@@ -230,7 +230,7 @@ def gang_room(scheduler: Scheduler, gang: GangId) -> GangRoom | None:
         return None
     most = CapacityBound(scheduler.filters).most_placed(whole)
     domains = whole.domains(scheduler.cluster.topology.tree)
-    return GangRoom(whole.needed, whole.highest_tier, domains, most)
+    return GangRoom(whole.needed, whole.limit.tier, domains, most)
 
 
 def group_progress(scheduler: Scheduler, key: str, group: PodGroup) -> progress.Report:

@@ -8,6 +8,7 @@ import numpy as np
 from lambdag.claims.dra import resource_claims
 from lambdag.claims.volumes import volume_claims
 from lambdag.cluster.changes import ChangeKey
+from lambdag.cluster.nodes.table import widened
 from lambdag.cluster.state import Cluster
 from lambdag.filters import signatures
 from lambdag.filters.plugins.resources import Fit
@@ -33,13 +34,22 @@ class CapacityBound:
     """An upper bound on the pods that fit. It is valid until the cluster changes.
 
     With `evicts`, the pods of lower priority count as gone, or as many as `used` leaves out.
+    With `allowed_nodes`, no other node has room.
     """
 
-    def __init__(self, filters: Filters, *, evicts: bool = False, used: Ints | None = None) -> None:
+    def __init__(
+        self,
+        filters: Filters,
+        *,
+        evicts: bool = False,
+        used: Ints | None = None,
+        allowed_nodes: Mask | None = None,
+    ) -> None:
         self._filters = filters
         self._cluster = filters.cluster
         self._evicts = evicts
         self._used = used
+        self._allowed_nodes = allowed_nodes
         self._signature = signature_for_slots(filters.cluster)
         self._reserved_terms = filters.cluster.reservations.anti_affinity_terms()
         self._by_signature: dict[Hashable, _Slots] = {}
@@ -107,6 +117,8 @@ class CapacityBound:
             used = used if self._used is None else np.maximum(used, self._used)
             used = cluster.reservations.added_to(used, pod.priority)
             slots = count_slots(pod_filters, mask, used)
+            if (allowed := self._allowed_nodes) is not None:
+                slots *= widened(allowed, len(slots))[: len(slots)]  # Nodes may have come since.
             limit_by_devices(pod_filters, slots, when_idle=evicts)
             is_narrowed = [type(each) for each in pod_filters.filters] != [Fit]
             self._by_signature[key] = _Slots(

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 from lambdag.cluster.pods.gangs import Gang
 from lambdag.cluster.state import Cluster
 from lambdag.filters import signatures
-from lambdag.model.gangs.spec import TIER_KEY, GangNotReady, GangSpec, TopologyConstraint
+from lambdag.model.gangs.spec import GangNotReady, GangSpec, TopologyConstraint
 from lambdag.model.pods.inter_pod import AffinityTerm
 from lambdag.model.pods.pod import Pod
 from lambdag.model.pods.signature import Signature
 from lambdag.model.values.text import natural_order
+from lambdag.planner.gangs.limits import limit_of
 from lambdag.planner.gangs.sub_gangs import SubGang
 from lambdag.planner.steps import Steps
 
@@ -127,7 +128,7 @@ class GangTree:
             lambda placed: spec.lack(settled + placed) is None,
             list(self._row_of.values()),
             self._topology is not None,
-            self._highest_tier(self._topology),
+            limit_of(self._cluster, self._gang, self._topology),
             set_numbers=self._set_numbers,
         )
         sub_gang.kept_apart = self._kept_apart(sub_gang)
@@ -140,7 +141,7 @@ class GangTree:
                     lambda _: True,
                     [self._row_of[pod.uid] for pod in others if pod.uid in self._row_of],
                     sub_gang.keeps_close or topology is not None,
-                    self._highest_tier(topology),
+                    limit_of(self._cluster, self._gang, topology),
                     set_numbers=self._set_numbers,
                 )
                 sub_gang.parts.append(part)
@@ -159,19 +160,6 @@ class GangTree:
                 fewer = matched if len(matched) <= len(uids) else uids
                 found |= dict.fromkeys(fewer, term.topology_key)
         return found if len(found) < len(sub_gang.pods) else {}
-
-    def _highest_tier(self, topology: TopologyConstraint | None) -> int | None:
-        if topology is None or topology.mode == "soft":
-            return None
-        if (tier := topology.highest_tier) is None:
-            cause = f"hard topology needs a highest tier, in {TIER_KEY} or the PodGroup"
-            raise GangNotReady.invalid(self._gang, cause)
-        if isinstance(tier, int):
-            return tier
-        if len(tiers := self._cluster.topology.tree.tiers_named(tier) if tier else set()) != 1:
-            how_many = "more than one" if tiers else "no"
-            raise GangNotReady.invalid(self._gang, f"{how_many} tier is named {tier[:253]!r}")
-        return tiers.pop()
 
 
 def _rank(pod: Pod) -> tuple[object, ...]:

@@ -24,14 +24,14 @@ def no_room(
     pods = f"{sub_gang.needed} {more}pod{plural}"
     where = (
         ""
-        if sub_gang.highest_tier is None
-        else f" in one domain of tier {sub_gang.highest_tier} or lower"
+        if sub_gang.limit.tier is None
+        else f" in one domain of tier {sub_gang.limit.tier} or lower"
     )
     start = f"Gang {gang} needs room for {pods}{where}"
     if not len(domains := sub_gang.domains(tree)):
         return f"{start}, but {_why_no_domain(tree, sub_gang)}."
     if (most := int(bound.most_placed(sub_gang)[domains].max())) < sub_gang.needed:
-        holder = "the cluster" if sub_gang.highest_tier is None else "the best"
+        holder = "the cluster" if sub_gang.limit.tier is None else "the best"
         text = f"{start}, and {holder} has room for {most}."
         stuck = (pod_set[0] for pod_set in sub_gang.pod_sets if not bound.slots(pod_set).any())
         if (pod := next(stuck, None)) is not None:
@@ -45,6 +45,6 @@ def no_room(
 def _why_no_domain(tree: Tree, sub_gang: SubGang) -> str:
     if len(tree) == 1:
         return "the cluster has no network topology"
-    if tree.tiers.min() > (sub_gang.highest_tier or 0):
+    if tree.tiers.min() > (sub_gang.limit.tier or 0):
         return f"the lowest tier is {tree.tiers.min()}"
     return "no such domain holds the members that already have nodes"

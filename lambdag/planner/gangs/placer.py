@@ -35,7 +35,8 @@ class GangPlacer:
         self.profiles = profiles
         self.transaction = transaction
         self.cleared: ClearedNodes | None = None
-        self.allowed_nodes: Mask | None = None  # If set, no pod is placed outside it.
+        # If set, no pod is placed outside it. It can hold a hard limit, so only ever narrow it.
+        self.allowed_nodes: Mask | None = None
         self.tries = 0
         self.failure = ""  # Of the last pod that found no node at all.
         self.change_keys: set[ChangeKey] = set()
@@ -49,7 +50,9 @@ class GangPlacer:
 
     def bound(self) -> capacity.CapacityBound:
         used = None if self.cleared is None else self.cleared.used()
-        return capacity.CapacityBound(self.filters, evicts=self.evicts, used=used)
+        return capacity.CapacityBound(
+            self.filters, evicts=self.evicts, used=used, allowed_nodes=self.allowed_nodes
+        )
 
     def place_all(
         self, pod_sets: list[list[Pod]], domain: int, near: list[int] | None, spare: int

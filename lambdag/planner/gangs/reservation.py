@@ -114,7 +114,7 @@ class GangReservation:
     ) -> Ints:
         """The nodes to reserve on. A subgroup with a hard limit gets the emptiest domain for it."""
         tree = self._cluster.topology.tree
-        if domain is not None and part is not None and part.highest_tier is not None:
+        if domain is not None and part is not None and part.limit.is_hard:
             domains = part.domains(tree, domain)
             domains = domains[tree.totals(later)[domains] >= count]
             domain = int(domains[tree.totals(now)[domains].argmax()]) if len(domains) else None

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from lambdag.cluster.state import Cluster
 from lambdag.cluster.topology.tree import ROOT, Tree
 from lambdag.kernels.jit import Ints
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.quantity import Resources
+from lambdag.planner.gangs.limits import NO_LIMIT, Limit
 
 
 @dataclass(eq=False)
@@ -22,7 +24,7 @@ class SubGang:
     is_enough: Callable[[list[Pod]], bool]
     bound_rows: list[int]  # The rows of the members that already have one.
     keeps_close: bool
-    highest_tier: int | None = None  # Only if it is hard.
+    limit: Limit = NO_LIMIT
     parts: list["SubGang"] = field(default_factory=list)
     # The few members, such as a leader, that anti-affinity keeps away from the others. It has the
     # topology key by uid.
@@ -61,10 +63,25 @@ class SubGang:
         domains = tree.within(within)
         if (lowest := tree.lowest_common(self.bound_rows)) is not None:
             domains = np.intersect1d(domains, list(tree.upwards(lowest)))
-        if self.highest_tier is None:
+        if self.limit.tier is None:
             return domains if len(domains) else np.array([within])
-        allowed: Ints = domains[(tree.tiers[domains] <= self.highest_tier) & (domains != ROOT)]
+        allowed: Ints = domains[(tree.tiers[domains] <= self.limit.tier) & (domains != ROOT)]
         return allowed
+
+    def domain_codes(self, cluster: Cluster) -> Ints | None:
+        """By node, a code. None if it has no hard limit.
+
+        The limit holds exactly when all its pods, bound ones included, share one code >= 0.
+        """
+        if self.limit.tier is None:
+            return None
+        tree = cluster.topology.tree
+        codes = np.full(len(tree.leaf_of), -1)
+        above = np.maximum(tree.leaf_of, ROOT)
+        while (is_allowed := (above != ROOT) & (tree.tiers[above] <= self.limit.tier)).any():
+            codes[is_allowed] = above[is_allowed]
+            above = np.maximum(tree.parents[above], ROOT)
+        return codes
 
     def allows(self, tree: Tree, rows: Mapping[str, int]) -> bool:
         """Whether these rows, by uid, give it and its parts enough pods, and close enough."""

@@ -116,7 +116,7 @@ class _SubgroupRoom:
         sizes = {
             part: size
             for part in needs.sub_gang.parts
-            if part.highest_tier is not None
+            if part.limit.is_hard
             and (size := part.needed - sum(pod.uid not in largest for pod in part.pods)) > 0
         }
         self.spare = -len(sizes)
@@ -124,7 +124,7 @@ class _SubgroupRoom:
         self._domain_of: dict[int, int] = {}
         self._slots = Counter[int]()
         if sizes:
-            tier, domains = max(part.highest_tier or 0 for part in sizes), tree.within(domain)
+            tier, domains = max(part.limit.tier or 0 for part in sizes), tree.within(domain)
             domains = domains[(tree.tiers[domains] <= tier) & (domains != ROOT)]
             for widest in domains[~np.isin(tree.parents[domains], domains)].tolist():
                 self._domain_of |= dict.fromkeys(tree.rows(widest).tolist(), widest)
