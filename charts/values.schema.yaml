@@ -11,6 +11,10 @@ properties:
     required: [schedulerName, pool]
     properties:
       schedulerName: {type: string, pattern: "^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$"}
+      extraSchedulerNames:
+        type: array
+        uniqueItems: true
+        items: {type: string, pattern: "^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$"}
   image: &image
     type: object
     additionalProperties: false

@@ -31,6 +31,7 @@ data:
   config.yaml: |
     apiVersion: lambdag.io/v1
     kind: SchedulerConfig
+    extraSchedulerNames: []
     pool: shared
     schedulerName: lambda-g
 ---

@@ -6,6 +6,8 @@ mode: active
 config:
   # Also names every object of the release, so a second release needs its own.
   schedulerName: lambda-g
+  # More names that lambdag answers to, such as `volcano`. No other scheduler may run under them.
+  extraSchedulerNames: []
   # `exclusive` keeps lambdag and the standby to nodes labelled lambdag.io/scheduler=<name>.
   pool: shared
 

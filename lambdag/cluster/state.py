@@ -93,6 +93,10 @@ class Cluster:
             annotations=self.demand.load,
         )
 
+    def answers_to(self, scheduler_name: str) -> bool:
+        """Whether the name is one of ours, by the config as it is now."""
+        return scheduler_name in self.config.scheduler_names
+
     def reconfigure(self, config: Config, waiting: Iterable[Pod]) -> None:
         before, self.config = self.config, config
         self.topology.configure(config.topology)

@@ -61,6 +61,7 @@ class Config(Settings, frozen=True):
     """The settings of lambdag."""
 
     scheduler_name: str = "lambda-g"
+    extra_scheduler_names: tuple[str, ...] = ()
     pool: Literal["shared", "exclusive"] = "shared"
     accelerators: tuple[str, ...] = DEFAULT_ACCELERATORS
     prefer: tuple[NodeSelector, ...] = ()
@@ -74,8 +75,13 @@ class Config(Settings, frozen=True):
     profiles: dict[Name, Profile] = {}
 
     @property
-    def scheduler_names(self) -> tuple[str, str]:
-        return self.scheduler_name, f"{self.scheduler_name}-strict"
+    def strict_name(self) -> str:
+        return f"{self.scheduler_name}-strict"
+
+    @property
+    def scheduler_names(self) -> tuple[str, ...]:
+        """All that we answer to. The standby serves only the first."""
+        return self.scheduler_name, self.strict_name, *self.extra_scheduler_names
 
     @property
     def pool_taint(self) -> wire.Taint:

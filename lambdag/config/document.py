@@ -13,14 +13,17 @@ from lambdag.config.profiles import Profile
 from lambdag.model.api import wire
 from lambdag.model.dra.cel.programs import program
 from lambdag.model.errors import BadInput, errors_at
+from lambdag.model.pods.opt_in import OPT_IN_KEY
+from lambdag.model.pods.pod import KUBE_SCHEDULER
 from lambdag.model.values import quantity, selectors
 from lambdag.model.values.settings import NAME_PATTERN
 
 HEADER = {"apiVersion": API_VERSION, "kind": KIND}
 # It must be valid as a label value, and leave room for the "-strict" suffix.
 _SCHEDULER_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,54}[a-z0-9])?")
+_EXTRA_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 # The name is also that of our Lease, which we would take from its owner.
-_OWNERS = {"default-scheduler": "kube-scheduler"} | dict.fromkeys(
+_OWNERS = {KUBE_SCHEDULER: "kube-scheduler"} | dict.fromkeys(
     ("kube-scheduler", "kube-controller-manager", "cloud-controller-manager"), "Kubernetes"
 )
 _RESERVED = (quantity.CPU, quantity.MEMORY, quantity.PODS, scorers.ACCELERATORS)
@@ -42,6 +45,8 @@ def config_from_document(document: dict[str, Any]) -> Config:
         raise BadInput("schedulerName: use up to 56 lower-case letters, digits and inner dashes")
     if owner := _OWNERS.get(config.scheduler_name):
         raise BadInput(f"schedulerName: {config.scheduler_name} belongs to {owner}")
+    with errors_at("extraSchedulerNames"):
+        _check_extra_names(config)
     with errors_at("defaultProfile"):
         config.profile_named(config.default_profile)
     with errors_at("allowedProfiles"):
@@ -65,6 +70,16 @@ def json_schema() -> dict[str, Any]:
     header = {key: {"const": value} for key, value in HEADER.items()}
     root |= {"title": KIND, "properties": header | root["properties"], "required": list(HEADER)}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": definitions}
+
+
+def _check_extra_names(config: Config) -> None:
+    for name in config.extra_scheduler_names:
+        if not _EXTRA_NAME.fullmatch(name):
+            raise BadInput(f"{name[:80]!r} must be lower-case letters, digits, dots and dashes")
+        if name == KUBE_SCHEDULER:
+            raise BadInput(f"{name} belongs to kube-scheduler; opt pods in with {OPT_IN_KEY}")
+        if config.scheduler_names.count(name) > 1:
+            raise BadInput(f"lambdag already answers to {name}")
 
 
 def _check_profile(name: object, written: Any) -> None:

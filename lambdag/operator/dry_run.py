@@ -64,6 +64,9 @@ class DryRun:
                 self._forget(uid)
         self._changed.set()
 
+    def reconfigure(self, config: Config) -> None:
+        self.handle(events.Reconfigured(config))
+
     async def run(self, stop: asyncio.Event) -> None:
         async with asyncio.TaskGroup() as tasks:
             work = self.synced.run(), self._keep_planning()

@@ -59,7 +59,7 @@ class Operator:
         self._scheduler = self.synced.scheduler
         opt_in_values = options.webhook.opt_in_values if options.webhook else None
         self._scheduler.cluster.origin = Origin(is_live=True, opt_in_values=opt_in_values)
-        self._pending = PendingPods(api, config.scheduler_names, self.handle)
+        self._pending = PendingPods(api, self._scheduler.cluster.answers_to, self.handle)
         self._batch_window = BatchWindow()
         self._changed = asyncio.Event()
         self._arrived = asyncio.Event()
@@ -108,6 +108,13 @@ class Operator:
             self._applier.submit(planned, planning_seconds=time.monotonic() - now)
         self._changed.set()
         self._holder.note_event()
+
+    def reconfigure(self, config: Config) -> None:
+        names = self._scheduler.cluster.config.scheduler_names
+        self.handle(events.Reconfigured(config))
+        if config.scheduler_names != names:  # Pods that already wait have changed hands.
+            self._pending.ask_for_list()
+            self.synced.informers.ask_for_list_of_pods()
 
     async def run(self, stop: asyncio.Event, step_down: Callable[[bool], Awaitable[None]]) -> None:
         """Runs until `stop` or the term's end. `step_down` is told if every write has ended."""

@@ -20,7 +20,6 @@ from lambdag.operator.options import Options
 from lambdag.operator.reloader import Reloader
 from lambdag.operator.status.health import Health
 from lambdag.operator.status.metrics import Metrics
-from lambdag.planner import events
 
 log = structlog.get_logger()
 
@@ -85,7 +84,11 @@ class Replica:
             yield Reloader(options.config_path, self._config, self.metrics, self._reconfigure).run()
         if options.webhook is not None:
             webhook = Webhook(
-                options.webhook, self._config, self.metrics, self._takes_pods, self._labels_of
+                options.webhook,
+                lambda: self._config,
+                self.metrics,
+                self._takes_pods,
+                self._labels_of,
             )
             yield webhook.run(options.target, options.namespace)
 
@@ -110,4 +113,4 @@ class Replica:
 
     def _reconfigure(self, config: Config) -> None:
         self._config = config
-        self._worker.handle(events.Reconfigured(config))
+        self._worker.reconfigure(config)

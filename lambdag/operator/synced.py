@@ -11,6 +11,7 @@ from lambdag.kube.client.api import Api
 from lambdag.kube.watch import kinds
 from lambdag.model import catalog
 from lambdag.operator import device_kernels
+from lambdag.operator.watch.extra_names import ExtraNames
 from lambdag.operator.watch.informers import Informers
 from lambdag.planner import events
 from lambdag.planner.scheduler import Scheduler
@@ -31,12 +32,14 @@ class SyncedScheduler:
     ) -> None:
         self.scheduler = Scheduler(config, avoids_collisions=binds)
         self.scheduler.handle(events.DeviceKernels(are_ready=False), time.monotonic())
-        pods = kinds.pods_beside(config.scheduler_names) if binds else kinds.UNFINISHED_PODS
-        self.informers = Informers(api, handle, pods)
+        cluster = self.scheduler.cluster
+        pods = kinds.pods_beside(cluster.answers_to) if binds else kinds.UNFINISHED_PODS
+        self._extra_names = ExtraNames(cluster)
+        self.informers = Informers(api, self._inform, pods)
         self._handle = handle
         self._is_warm = asyncio.Event()
         self._has_devices = asyncio.Event()
-        objects = self.scheduler.cluster.objects
+        objects = cluster.objects
         objects.follow(catalog.SLICES, lambda *_: self._has_devices.set())
         objects.follow(catalog.RESOURCE_CLAIMS, lambda *_: self._has_devices.set())
         self._is_started = self._starts_without_device_kernels = False
@@ -67,6 +70,10 @@ class SyncedScheduler:
     async def until_it_can_plan(self) -> None:
         await self._is_warm.wait()
         await self.informers.connected()
+
+    def _inform(self, event: events.Event) -> None:
+        self._extra_names.follow(event, time.monotonic())
+        self._handle(event)
 
     async def _warm_up(self) -> None:
         await asyncio.to_thread(warm_up, with_devices=False)

@@ -174,6 +174,8 @@ def test_labels_from_values_cannot_break_a_selector():
         ({"config": {"schedulerName": "Has Spaces"}}, "schedulerName"),
         ({"config": {"schedulerName": "kube-scheduler"}}, "belongs to Kubernetes"),
         ({"config": {"schedulerName": "lambda-g-strict"}}, "another release"),
+        ({"config": {"extraSchedulerNames": ["default-scheduler"]}}, "already has a scheduler"),
+        ({"config": {"extraSchedulerNames": ["Volcano"]}}, "extraSchedulerNames"),
         ({"mode": "standby-only", "standby": {"enabled": False}}, "needs standby.enabled"),
         ({"standby": {"takesStrictPods": True}}, "would split gangs"),
         ({"holds": {"existingNamespace": "kube-system"}}, "privileged accounts"),

@@ -22,3 +22,20 @@ def test_the_lease_of_a_kubernetes_component_is_never_taken(write, tmp_path):
     path = write([config | {"schedulerName": "kube-scheduler"}])
     result = lambdag("run", "--config", path, "--kubeconfig", tmp_path / "none")
     assert "belongs to Kubernetes" in error_line(result, 2)
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (["default-scheduler"], "belongs to kube-scheduler"),
+        (["lambda-g-strict"], "already answers to lambda-g-strict"),
+        (["volcano", "volcano"], "already answers to volcano"),
+        ([""], "lower-case"),
+    ],
+)
+def test_names_that_lambdag_cannot_answer_to(names, cause, write, tmp_path):
+    config = {"apiVersion": "lambdag.io/v1", "kind": "SchedulerConfig"}
+    path = write([config | {"extraSchedulerNames": names}])
+    line = error_line(lambdag("run", "--config", path, "--kubeconfig", tmp_path / "none"), 2)
+    assert "extraSchedulerNames: " in line
+    assert cause in line

@@ -56,7 +56,9 @@ def watch(query, *replies):
 
     async def run():
         app = web.Application()
-        watch_filter = WatchFilter(["ours"], ask_for_list(), ask_for_list, echoes)
+        watch_filter = WatchFilter(
+            lambda name: name == "ours", ask_for_list(), ask_for_list, echoes
+        )
         app.router.add_get("/api/v1/pods", serve)
         async with (
             test_utils.TestServer(app, host="127.0.0.1") as server,

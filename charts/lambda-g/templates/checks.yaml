@@ -5,6 +5,11 @@
 {{- if regexMatch "-(strict|standby|webhook|dashboard|lease)$" $name }}
 {{- fail (printf "config.schedulerName: %s ends like a name that another release would use" $name) }}
 {{- end }}
+{{- range .Values.config.extraSchedulerNames }}
+{{- if has . (list "default-scheduler" $name (print $name "-strict")) }}
+{{- fail (printf "config.extraSchedulerNames: %s already has a scheduler" .) }}
+{{- end }}
+{{- end }}
 {{- if not (or (include "lambda-g.isActive" .) .Values.standby.enabled) }}
 {{- fail "mode: standby-only needs standby.enabled, or nothing would place the pods" }}
 {{- end }}

@@ -72,11 +72,14 @@ class Informer(Generic[T]):
                     backoff = Backoff(0.5, 15)
                 await backoff.wait(error)
 
+    def ask_for_list(self) -> None:
+        if self._interruption is not None and not self._interruption.expired():
+            self._interruption.reschedule(0)
+
     async def list_again(self) -> None:
         """Returns once the consumer has a list that began after this call."""
         asked_at = time.monotonic()
-        if self._interruption is not None and not self._interruption.expired():
-            self._interruption.reschedule(0)
+        self.ask_for_list()
         while self._list_begun_at < asked_at:
             self._listed.clear()
             await self._listed.wait()

@@ -1,7 +1,7 @@
 """The collections that we read, and what becomes of an object that cannot be read."""
 
 import functools
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -80,15 +80,15 @@ def read_pod(source: wire.Source) -> Pod:
         return pod
 
 
-def pods_beside(scheduler_names: Collection[str]) -> Kind[Pod]:
-    """All unfinished pods. Of those that only wait for these schedulers, it keeps the identity.
+def pods_beside(is_ours: Callable[[str], bool]) -> Kind[Pod]:
+    """All unfinished pods. Of those that only wait for a name of ours, it keeps the identity.
 
     One watch serves them all: with two, a pod's room would look free as it is bound.
     """
 
     def only_waits(found: PartialObject | wire.Pod) -> bool:
         has_room = found.spec.node_name or found.status.nominated_node_name
-        return not has_room and found.spec.scheduler_name in scheduler_names
+        return not has_room and is_ours(found.spec.scheduler_name)
 
     def read(source: wire.Source) -> Pod:
         try:

@@ -14,6 +14,7 @@ from lambdag.model.gangs.sources.volcano import VOLCANO_GROUPS
 
 # The controllers that create no pod until their group has been accepted.
 OWNER_GROUPS = ("batch.volcano.sh", "kubeflow.org")
+_VOLCANO = "volcano"  # They give this scheduler's name to a pod whose template has none.
 
 
 async def schedulers_of_owner(api: Api, namespace: str, owner: wire.OwnerReference) -> set[str]:
@@ -25,7 +26,7 @@ async def schedulers_of_owner(api: Api, namespace: str, owner: wire.OwnerReferen
     reply = await api.request("GET", "/apis/" + "/".join(quote(each, safe="") for each in steps))
     spec = decode_reply(reply, dict[str, Any]).get("spec")
     fallback = spec.get("schedulerName") if isinstance(spec, dict) else None
-    return {str(each.get("schedulerName") or fallback) for each in _pod_specs(spec)}
+    return {str(each.get("schedulerName") or fallback or _VOLCANO) for each in _pod_specs(spec)}
 
 
 async def set_progress(api: Api, key: str, uid: str, progress: Progress) -> None:

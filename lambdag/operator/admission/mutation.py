@@ -30,9 +30,10 @@ def needs_strict_name(pod: Pod, config: Config) -> bool:
 
 def mutate(pod: Pod, spec: dict[str, Any], config: Config) -> dict[str, Any]:
     """The fields of the pod's spec to replace."""
-    name, strict = config.scheduler_names
-    is_strict = _declares_a_gang(pod) or pod.scheduler_name == strict
-    changes: dict[str, Any] = {"schedulerName": strict if is_strict else name}
+    name = config.scheduler_name
+    changes: dict[str, Any] = {}
+    if pod.scheduler_name not in (config.strict_name, *config.extra_scheduler_names):
+        changes["schedulerName"] = config.strict_name if _declares_a_gang(pod) else name
     if not taints.is_tolerated(config.pool_taint, pod.constraints.tolerations):
         toleration = {"key": POOL_KEY, "operator": "Equal", "value": name, "effect": "NoSchedule"}
         changes["tolerations"] = [*(spec.get("tolerations") or ()), toleration]

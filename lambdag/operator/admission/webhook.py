@@ -48,10 +48,10 @@ def check(options: WebhookOptions) -> None:
 
 @dataclass(frozen=True)
 class Webhook:
-    """The mutating webhook. Its two callbacks are called on kopf's thread."""
+    """The mutating webhook. Its callbacks are called on kopf's thread."""
 
     options: WebhookOptions
-    config: Config
+    config: Callable[[], Config]
     metrics: Metrics
     is_healthy: Callable[[], bool]
     labels_of_namespace: Callable[[str], Mapping[str, str]]
@@ -100,26 +100,26 @@ class Webhook:
         self, body: kopf.Body, patch: kopf.Patch, operation: str, **_: Any
     ) -> str:
         """It does not ask whether we are healthy: the standby acts just when we are not."""
-        pod = kinds.read_pod(dict(body))
-        if operation != "CREATE" or not mutation.needs_strict_name(pod, self.config):
+        pod, config = kinds.read_pod(dict(body)), self.config()
+        if operation != "CREATE" or not mutation.needs_strict_name(pod, config):
             return "exempt"
-        _name, patch.spec["schedulerName"] = self.config.scheduler_names
+        patch.spec["schedulerName"] = config.strict_name
         return "strict"
 
     async def _take(
         self, body: kopf.Body, patch: kopf.Patch, operation: str, warnings: list[str], **_: Any
     ) -> str:
-        pod = kinds.read_pod(dict(body))
-        if operation != "CREATE" or mutation.is_exempt(pod, self.config):
+        pod, config = kinds.read_pod(dict(body)), self.config()
+        if operation != "CREATE" or mutation.is_exempt(pod, config):
             return "exempt"
         if not self.is_healthy():
             return "unhealthy"
         if not await self._opts_in(pod):
             return "exempt"
         if pod.unsupported is not None:  # It would wait for ever.
-            warnings.append(f"not handed to {self.config.scheduler_name}: {pod.unsupported}")
+            warnings.append(f"not handed to {config.scheduler_name}: {pod.unsupported}")
             return "unsupported"
-        patch.spec.update(mutation.mutate(pod, dict(body.spec), self.config))
+        patch.spec.update(mutation.mutate(pod, dict(body.spec), config))
         return "taken"
 
     async def _opts_in(self, pod: Pod) -> bool:

@@ -32,7 +32,7 @@ class Informers:
             on_change=lambda node: handle(events.NodeSeen(node)),
             on_delete=lambda node: handle(events.NodeGone(node.name)),
         )
-        pods = Informer(
+        self._pods = pods = Informer(
             api,
             pod_kind,
             on_list=self._list_pods,
@@ -57,6 +57,9 @@ class Informers:
     async def catch_up_with_schedulers(self) -> None:
         """Lists what schedulers write, since a watch may lag behind the last leader's writes."""
         await asyncio.gather(*(informer.list_again() for informer in self._written))
+
+    def ask_for_list_of_pods(self) -> None:
+        self._pods.ask_for_list()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from concurrent.futures import Future
 
 import structlog
@@ -25,14 +25,18 @@ class PendingPods:
     """The list and watch of the pods that name this scheduler and have no node."""
 
     def __init__(
-        self, api: Api, scheduler_names: Collection[str], handle: Callable[[events.Event], None]
+        self, api: Api, is_ours: Callable[[str], bool], handle: Callable[[events.Event], None]
     ) -> None:
         self._api = api
-        self._names = scheduler_names
+        self._is_ours = is_ours  # Of a scheduler's name.
         self.echoes = Echoes()
         self._handle = handle
         self._first_version = Future[str]()
+        self._requests = asyncio.Queue[Future[str]]()
         self.cannot_begin = False
+
+    def ask_for_list(self) -> None:
+        self._requests.put_nowait(Future())
 
     async def list_first(self, *, rewrites_failures: bool) -> None:
         self._first_version.set_result(await self._list(rewrites=rewrites_failures))
@@ -41,7 +45,7 @@ class PendingPods:
         self, target: credentials.KubeConfig, on_event: Callable[[events.Event], None]
     ) -> None:
         """Watches until cancelled. kopf has its own thread, but `on_event` runs on this one."""
-        loop, requests = asyncio.get_running_loop(), asyncio.Queue[Future[str]]()
+        loop, requests = asyncio.get_running_loop(), self._requests
 
         def ask_for_list() -> Future[str]:
             loop.call_soon_threadsafe(requests.put_nowait, request := Future[str]())
@@ -50,7 +54,7 @@ class PendingPods:
         def deliver(event: events.Event) -> None:
             loop.call_soon_threadsafe(on_event, event)
 
-        watch_filter = WatchFilter(self._names, self._first_version, ask_for_list, self.echoes)
+        watch_filter = WatchFilter(self._is_ours, self._first_version, ask_for_list, self.echoes)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(intake.run(target, watch_filter, deliver))
             while True:
@@ -72,7 +76,7 @@ class PendingPods:
                 await backoff.wait(error)
             else:
                 self.cannot_begin = False
-                ours = [pod for pod in pods if pod.scheduler_name in self._names]
+                ours = [pod for pod in pods if self._is_ours(pod.scheduler_name)]
                 ours = list(map(_with_outdated_failure, ours)) if rewrites else ours
                 self._handle(events.PendingPodsListed(ours, begun_at))
                 return version

@@ -5,7 +5,7 @@ rewrites its request and replaces its stream. docs/speed.md says what each of th
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import Future
 from http import HTTPStatus
 from typing import Any, cast
@@ -58,12 +58,12 @@ class WatchFilter:
 
     def __init__(
         self,
-        scheduler_names: Collection[str],
+        is_ours: Callable[[str], bool],
         first_version: Future[str],
         ask_for_list: Callable[[], Future[str]],
         echoes: Echoes,
     ) -> None:
-        self._names = scheduler_names
+        self._is_ours = is_ours  # Of a scheduler's name.
         self._ask_for_list = ask_for_list
         self._echoes = echoes
         # The version of a list. It serves every try to watch, until one gives kopf an event.
@@ -101,7 +101,7 @@ class WatchFilter:
             return True  # An error's Status.
         if event.type not in ("ADDED", "MODIFIED", "DELETED"):
             return True
-        return event.object.spec.scheduler_name in self._names and not self._echoes.include(event)
+        return self._is_ours(event.object.spec.scheduler_name) and not self._echoes.include(event)
 
 
 class _FilteredStream:

@@ -44,7 +44,7 @@ class CollisionWaits:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self.holds = CollisionHolds(cluster)
-        self._foreign = ForeignPods(cluster.config.scheduler_names)
+        self._foreign = ForeignPods(cluster.answers_to)
         self._recent = RecentArrivals()
         self._now = -math.inf  # As of the last event. The check before a write has no clock.
         self._opened_at: dict[int, float] = {}  # By row.

@@ -3,7 +3,7 @@
 import enum
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -50,8 +50,8 @@ class _Entry:
 class ForeignPods:
     """Follows each such pod until it is bound or gone. A gated pod counts once its gates go."""
 
-    def __init__(self, own_names: Iterable[str]) -> None:
-        self._own_names = frozenset(own_names)
+    def __init__(self, is_ours: Callable[[str], bool]) -> None:
+        self._is_ours = is_ours  # Of a scheduler's name. The config can change the answer.
         self._entries: dict[str, _Entry] = {}
         # By state and node, then by shape and uid: since when. A DaemonSet's pods name their node.
         self._index: dict[tuple[State, str], dict[Shape, dict[str, float]]] = {}
@@ -65,9 +65,7 @@ class ForeignPods:
 
     def see_unbound(self, pod: Pod, now: float) -> Shape | None:
         """Returns the pod's shape if it is a new one."""
-        if pod.scheduler_name in self._own_names:
-            return None
-        if pod.gates or not pod.needs_node:
+        if self._is_ours(pod.scheduler_name) or pod.gates or not pod.needs_node:
             self.see_gone(pod.uid)
             return None
         shape = Shape(pod.scheduler_name, pod.priority, pod.requests, pod.constraints, pod.ports)
