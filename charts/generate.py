@@ -86,7 +86,7 @@ def gang_conditions() -> str:
     """The match conditions of admission for a pod that names lambdag and declares a gang."""
     tests = {
         f'object.metadata.?{place}[?"{source.key}"].hasValue()': None
-        for source in sources.BY_NAME.values()
+        for source in sources.BY_PRECEDENCE
         for place in ("labels", "annotations")
         if source.is_declared
         and source.gang_of(wire.decode({place: {source.key: "any"}}, wire.Metadata))

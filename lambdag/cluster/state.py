@@ -26,6 +26,7 @@ from lambdag.cluster.pods.pod_selectors import PodSelectors
 from lambdag.cluster.pods.priorities import GangPriorities
 from lambdag.cluster.pods.reservations import Reservation, Reservations
 from lambdag.cluster.pods.selector_counts import SelectorCounts
+from lambdag.cluster.pods.succeeded import SucceededMembers
 from lambdag.cluster.storage.attachments import Attachments
 from lambdag.cluster.storage.storage import Storage
 from lambdag.cluster.topology.job_counts import JobCounts
@@ -39,7 +40,7 @@ from lambdag.model.pods.pod import Pod
 from lambdag.model.pods.signature import Signature
 
 # What the indexes of gangs, owners, priorities, claimants and rules read of a placed pod.
-_INDEXED = {"member", "controller", "resource_claims", "constraints"}
+_INDEXED = {"member", "job", "controller", "resource_claims", "constraints"}
 _INDEXED |= {"may_preempt", "priority_class", "overridden"}
 
 
@@ -80,7 +81,8 @@ class Cluster:
         self.existing_constraints = ExistingPodConstraints(self.selector_counts, self.changes)
         self.job_counts = JobCounts()
         self.gangs = GangIndex(self.table, self.placed, self.objects, self.job_counts, self.changes)
-        self.owners = Owners(self.objects)
+        self.owners = Owners(self.objects, config)
+        self.succeeded = SucceededMembers(self.objects, self.owners, self.gangs)
         self.priorities = GangPriorities(self.objects, self.gangs)
         self.topology = Topology(self.table, self.selection, self.tensors, self.objects)
         self.topology.configure(config.topology)
@@ -100,6 +102,7 @@ class Cluster:
     def reconfigure(self, config: Config, waiting: Iterable[Pod]) -> None:
         before, self.config = self.config, config
         self.topology.configure(config.topology)
+        self.owners.configure(config)
         if (before.dimensions, before.accelerators) == (config.dimensions, config.accelerators):
             return
         for pod, row in self.placements.values():

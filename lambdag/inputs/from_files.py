@@ -18,10 +18,11 @@ from lambdag.model.api import wire
 from lambdag.model.api.owner import packed
 from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.node import Node, node_from_wire
-from lambdag.model.pods import local_data, succeeded
+from lambdag.model.pods import local_data
 from lambdag.model.pods.groups import KUBE_SYSTEM, ORDERED, Replicas, WireNamespace
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors
+from lambdag.model.workloads import succeeded
 
 
 def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
@@ -113,6 +114,7 @@ def _add_controller(workload: kinds.Workload, values: Values) -> None:
             f"{namespace}/{parent.name}" if parent else "",
             workload.status.update_revision,
             kind == "StatefulSet" and spec.pod_management_policy == ORDERED and spec.replicas > 1,
+            spec.ordinals.start,
             uid=metadata.uid,
             wanted=spec.replicas,
             obstacle="is being deleted" if metadata.deletion_timestamp else "",

@@ -7,8 +7,8 @@ from typing import Any
 from lambdag.model.api import wire
 from lambdag.model.api.kind import ObjectKind
 from lambdag.model.node import Node
-from lambdag.model.pods.owned import OwnerSources
 from lambdag.model.pods.pod import Pod
+from lambdag.model.workloads import inference
 
 Values = dict[ObjectKind[Any], dict[str, Any]]
 
@@ -32,7 +32,7 @@ class Snapshot:
     def __post_init__(self) -> None:
         """Drop stand-ins, and put pods in their owners' gangs, which the commands group by."""
         self.pods[:] = [pod for pod in self.pods if not pod.is_stand_in]
-        if (readers := OwnerSources()).by_kind:
-            self.pods[:] = [
-                readers.resolve(p, lambda k: self.objects.get(k, {})) for p in self.pods
-            ]
+        self.pods[:] = [
+            inference.resolve(pod, lambda kind: self.objects.get(kind, {}), lambda *_: True)
+            for pod in self.pods
+        ]

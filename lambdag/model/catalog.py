@@ -7,8 +7,9 @@ from lambdag.model.api import device_wire, storage_wire, wire
 from lambdag.model.api.kind import ObjectKind
 from lambdag.model.dra import claims, devices
 from lambdag.model.gangs import sources
-from lambdag.model.pods import daemons, groups, priority, succeeded
+from lambdag.model.pods import daemons, groups, priority
 from lambdag.model.storage import storage
+from lambdag.model.workloads import adapters, stateful_set, succeeded
 
 _STORAGE = "storage.k8s.io"
 NAMESPACES = ObjectKind(
@@ -19,7 +20,7 @@ REPLICATION_CONTROLLERS = ObjectKind(
     "ReplicationController", "", groups.WireReplicationController, groups.replicas_from_wire
 )
 REPLICA_SETS = ObjectKind("ReplicaSet", "apps", groups.WireController, groups.replicas_from_wire)
-STATEFUL_SETS = ObjectKind("StatefulSet", "apps", groups.WireController, groups.replicas_from_wire)
+STATEFUL_SETS = stateful_set.STATEFUL_SETS
 DAEMON_SETS = ObjectKind("DaemonSet", "apps", daemons.WireDaemonSet, daemons.daemon_from_wire)
 BUDGETS = ObjectKind("PodDisruptionBudget", "policy", groups.WireBudget, groups.budget_from_wire)
 PRIORITY_CLASSES = ObjectKind(
@@ -106,7 +107,13 @@ TAINT_RULES = tuple(
 REPLICA_CONTROLLERS = {
     kind.name: kind for kind in (REPLICATION_CONTROLLERS, REPLICA_SETS, STATEFUL_SETS)
 }
-GANG_KINDS = (*(each.kind for each in sources.BY_NAME.values() if each.kind), SUCCEEDED_MEMBERS)
+# The owners of jobs. Without one of these kinds, only the gangs that follow from it are lost.
+OWNER_KINDS = adapters.KINDS
+GANG_KINDS = (
+    *OWNER_KINDS,
+    *(each.kind for each in sources.BY_NAME.values() if each.kind),
+    SUCCEEDED_MEMBERS,
+)
 ALL: tuple[ObjectKind[Any], ...] = (
     NAMESPACES,
     SERVICES,

@@ -227,6 +227,7 @@ class Scheduler:
         self._cycle.end_attempt()
         cluster, before = self.cluster, self.cluster.config
         cluster.reconfigure(config, waiting=(each.pod for each in self.queue.entries.values()))
+        self.cache.see_owners(now)
         self.profiles.reconfigure()
         self.unschedulable_gangs.reconfigure()
         self.automatic.reconfigure(now)

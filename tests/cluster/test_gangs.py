@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from lambdag.model import catalog
-from lambdag.model.gangs.sources.job_set import JOB_SETS
 from lambdag.model.gangs.spec import TIER_KEY
+from lambdag.model.workloads.job_set import JOB_SETS
 from lambdag.sandbox.client import NODES, PODS, RequestFailed, object_path
 from lambdag.sandbox.manifests import pod
 from tests import networks, objects

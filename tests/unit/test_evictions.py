@@ -11,8 +11,8 @@ from lambdag.kube.client.api import ApiError, Backoff
 from lambdag.kube.watch.kinds import read_pod
 from lambdag.model import catalog
 from lambdag.model.api import wire
-from lambdag.model.pods import succeeded
 from lambdag.model.pods.eviction_mark import CONDITION, EvictionMark
+from lambdag.model.workloads import succeeded
 from lambdag.operator.writers.evictor import Evictor
 from lambdag.operator.writers.fan_out import REQUESTS_PER_JOB
 from lambdag.operator.writers.guard import WriteGuard

@@ -14,10 +14,10 @@ from lambdag.kube.watch.kinds import read_pod
 from lambdag.model import catalog
 from lambdag.model.api import wire
 from lambdag.model.gangs import membership
-from lambdag.model.gangs.sources.job_set import JOB_SET_NAME
 from lambdag.model.gangs.sources.kueue import KueueSource
 from lambdag.model.gangs.spec import GANG_KEY, MODE_KEY, SIZE_KEY, TIER_KEY, TopologyConstraint
-from lambdag.model.pods import succeeded
+from lambdag.model.workloads import succeeded
+from lambdag.model.workloads.job_set import NAME as JOB_SET_NAME
 from lambdag.planner import actions, events
 from lambdag.sandbox import manifests
 from tests import networks, objects
@@ -219,10 +219,6 @@ def test_two_runs_of_a_job_do_not_merge():
         (
             members("p", 2, {"annotations": {SIZE_KEY: "2"}}),
             "needs the label lambdag.io/gang",
-        ),
-        (
-            members("p", 2, LABELLED | {"annotations": in_volcano_group("v")["annotations"]}),
-            "also in the Volcano PodGroup 'v'",
         ),
         (members("p", 2, in_volcano_group("negative")), "spec.minMember must be from 0"),
         (members("p", 2, in_volcano_group("unnamed")), "no tier is named 'rack'"),

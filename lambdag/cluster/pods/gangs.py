@@ -11,10 +11,10 @@ from lambdag.cluster.nodes.table import NodeTable
 from lambdag.cluster.objects import Objects
 from lambdag.cluster.pods.by_node import Placement, PodsByNode
 from lambdag.cluster.topology.job_counts import JobCounts
-from lambdag.model import catalog
 from lambdag.model.gangs import sources
 from lambdag.model.gangs.source import GangSource
-from lambdag.model.gangs.spec import Declared, GangId, GangNotReady, GangSpec
+from lambdag.model.gangs.spec import Declared, GangId, GangNotReady, GangSpec, Membership
+from lambdag.model.gangs.stages import Stages
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.indexes import tally, unfile
 
@@ -38,6 +38,7 @@ class Gang:
         self.succeeded_uids: dict[str, None] = {}
         self.succeeded_count = 0  # Of `succeeded`.
         self.scheduler_names: Counter[str] = Counter()
+        self.stages = Stages()
 
     def placements(self) -> list[Placement]:
         """The members that are assumed or bound, on a node that exists, and not leaving it."""
@@ -57,7 +58,8 @@ class Gang:
         kind, objects = self.source.kind, self._index.objects
         definition = kind and objects.of(kind).get(self.id.defined_by)
         declared = Declared.by(self.id, [pod.member for pod in members if pod.member])
-        return self.source.spec(self.id, declared, definition, self.succeeded_count)
+        spec = self.source.spec(self.id, declared, definition, self.succeeded_count)
+        return self.stages.applied_to(spec)
 
     def start_digest(self, binding: int) -> str:
         """For the Bindings of this many assumed members. Empty unless they are the gang's first."""
@@ -88,7 +90,6 @@ class GangIndex:
         self._clock = itertools.count(1)
         self._gangs: dict[GangId, Gang] = {}
         self._by_definition: dict[tuple[str, str], dict[GangId, None]] = {}  # By source and key.
-        objects.follow(catalog.SUCCEEDED_MEMBERS, self._see_succeeded)
         for source in sources.BY_NAME.values():
             if source.kind is not None:
                 objects.follow(source.kind, partial(self._see_definition, source))
@@ -97,12 +98,13 @@ class GangIndex:
         return self._gangs.get(gang_id) or Gang(gang_id, self)
 
     def defined_by(self, source: GangSource[Any], key: str) -> Iterable[GangId]:
-        """The gangs of a PodGroup, Job or JobSet."""
+        """The gangs of a PodGroup or Job."""
         return self._by_definition.get((source.name, key), ())
 
     def record_waiting(self, gang_id: GangId, pod: Pod, sign: int) -> None:
         gang = self[gang_id]
         _file(gang.waiting_uids, pod.uid, sign)
+        gang.stages.set_active(("waiting", pod.uid), pod.stage if sign > 0 else None)
         tally(gang.scheduler_names, pod.scheduler_name, sign)
         self.update(gang)
 
@@ -113,6 +115,20 @@ class GangIndex:
         if pod.uid in gang.succeeded_uids:
             gang.succeeded_count -= sign
         self._refile(gang, pod.uid)
+        self.update(gang)
+
+    def record_succeeded(self, member: Membership, key: str, pod: Pod, sign: int) -> None:
+        gang = self[member.gang]
+        if sign > 0:
+            gang.succeeded_pods[key] = pod
+        else:
+            del gang.succeeded_pods[key]
+        _file(gang.succeeded_uids, pod.uid, sign)
+        tally(gang.scheduler_names, pod.scheduler_name, sign)
+        if pod.uid not in gang.placed_uids:
+            gang.succeeded_count += sign
+        if member.stage is not None:
+            gang.stages.record_succeeded(member.stage, member.role, sign)
         self.update(gang)
 
     def refresh(self, pod: Pod) -> None:
@@ -148,14 +164,16 @@ class GangIndex:
 
     def _refile(self, gang: Gang, uid: str) -> bool:
         """File a member as bound, as assumed, or as neither. True if that is a change."""
-        wanted = None
+        wanted = stage = None
         if uid in gang.placed_uids:
             pod, row = self.placements[uid]
             if self.nodes[row] and _stays(pod):
                 wanted = gang.bound_uids if pod.node_name else gang.assumed_uids
+                stage = pod.stage
+        is_restaged = gang.stages.set_active(uid, stage)
         current = next((each for each in (gang.bound_uids, gang.assumed_uids) if uid in each), None)
         if current is wanted:
-            return False
+            return is_restaged
         if current is not None:
             del current[uid]
         if wanted is not None:
@@ -167,23 +185,6 @@ class GangIndex:
             for gang_id in self.defined_by(source, key):
                 self._changes.keys.append(gang_id)
                 self.touch(gang_id)
-
-    def _see_succeeded(self, key: str, before: Pod | None, pod: Pod | None) -> None:
-        if before is not None and before.gang is not None:
-            gang = self[before.gang]
-            del gang.succeeded_pods[key]
-            self._record_succeeded(gang, before, -1)
-        if pod is not None and pod.gang is not None:
-            gang = self[pod.gang]
-            gang.succeeded_pods[key] = pod
-            self._record_succeeded(gang, pod, +1)
-
-    def _record_succeeded(self, gang: Gang, pod: Pod, sign: int) -> None:
-        _file(gang.succeeded_uids, pod.uid, sign)
-        tally(gang.scheduler_names, pod.scheduler_name, sign)
-        if pod.uid not in gang.placed_uids:
-            gang.succeeded_count += sign
-        self.update(gang)
 
 
 def _stays(pod: Pod) -> bool:

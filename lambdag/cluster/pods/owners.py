@@ -1,34 +1,51 @@
-"""Keeps pods in the gangs that their owners give them, whichever of the two arrives first."""
+"""Keeps pods in the gangs that follow from their owners, whichever of the two arrives first."""
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 from lambdag.cluster.objects import Objects
+from lambdag.config.config import Config
+from lambdag.model import catalog
 from lambdag.model.api.kind import ObjectKind
-from lambdag.model.pods.owned import OwnerSources
+from lambdag.model.gangs.layout import JobId
+from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.indexes import unfile
+from lambdag.model.workloads import adapters, inference
 
 
 class Owners:
-    """The pods of each controller that a gang source reads."""
+    """The pods of each job of a known kind, by the job's owner."""
 
-    def __init__(self, objects: Objects) -> None:
-        readers = OwnerSources()
-        self.resolve = partial(readers.resolve, objects=objects.of)
-        self._sources = readers.by_kind
-        self._uids: dict[tuple[str, str, str], dict[str, int]] = {}  # By group, kind and key.
+    def __init__(self, objects: Objects, config: Config) -> None:
+        self._objects = objects
+        self._config = config
+        self._uids: dict[tuple[ObjectKind[Any] | None, str], dict[str, int]] = {}
         self._outdated: list[str] = []
-        for _, kind in self._sources.values():
+        self._adopted: set[JobId] = set()
+        for kind in (*catalog.OWNER_KINDS, catalog.STATEFUL_SETS):
             objects.follow(kind, partial(self._see_owner, kind))
 
+    def configure(self, config: Config) -> None:
+        before, self._config = self._config, config
+        if before.gangs.infer != config.gangs.infer:
+            self._outdated += [uid for uids in self._uids.values() for uid in uids]
+
+    def adopt(self, pods: Iterable[Pod]) -> None:
+        """Infer the gangs of these pods' jobs whatever their scheduler, as a simulation must."""
+        self._adopted.update(job for _, job in filter(None, map(adapters.job_of, pods)))
+
+    def resolve(self, pod: Pod) -> Pod:
+        return inference.resolve(pod, self._objects.of, self._infers)
+
     def record(self, pod: Pod, sign: int) -> None:
-        """Count a pod that starts or stops waiting, or being placed."""
-        if (owner := pod.controller) is not None and (owner.group, owner.kind) in self._sources:
-            key = owner.group, owner.kind, owner.key
+        """Count a pod that starts or stops waiting, being placed, or counting as succeeded."""
+        if pod.job is not None:
+            key = pod.job.kind, pod.job.key
             uids = self._uids.setdefault(key, Counter())
-            uids[pod.uid] += sign  # During a gang's trial a pod does both.
+            uids[pod.uid] += sign  # During a gang's trial a pod does two of these.
             if not uids[pod.uid]:
                 unfile(self._uids, key, pod.uid)
 
@@ -37,5 +54,10 @@ class Owners:
         outdated, self._outdated = self._outdated, []
         return outdated
 
+    def _infers(self, pod: Pod, job: JobId, gang: GangId) -> bool:
+        """Never for another scheduler's pods, which would then be evicted together."""
+        is_ours = pod.scheduler_name in self._config.scheduler_names or job in self._adopted
+        return is_ours and self._config.gangs.infer
+
     def _see_owner(self, kind: ObjectKind[Any], key: str, _before: Any, _after: Any) -> None:
-        self._outdated += self._uids.get((kind.group, kind.name, key), ())
+        self._outdated += self._uids.get((kind, key), ())

@@ -7,8 +7,8 @@ from lambdag.inputs.files import kinds, limits
 from lambdag.inputs.files.objects import Manifests
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput, errors_at
-from lambdag.model.gangs import membership
-from lambdag.model.gangs.sources.job_set import JOB_SET_NAME
+from lambdag.model.workloads.job_set import GLOBAL_INDEX
+from lambdag.model.workloads.job_set import NAME as JOB_SET_NAME
 
 
 def add_jobs(objects: Manifests) -> None:
@@ -36,7 +36,7 @@ def _jobs(job_set: kinds.JobSet) -> Iterator[kinds.Workload]:
             spec = copy.deepcopy(replicated.template.spec)
             spec.template.metadata.labels |= {
                 JOB_SET_NAME: metadata.name,
-                membership.JOB_SET_INDEX: str(index),
+                GLOBAL_INDEX: str(index),
                 "jobset.sigs.k8s.io/replicatedjob-name": replicated.name,
                 "jobset.sigs.k8s.io/job-index": str(replica),
             }

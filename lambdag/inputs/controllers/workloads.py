@@ -13,8 +13,8 @@ from lambdag.model.api import wire
 from lambdag.model.errors import BadInput
 from lambdag.model.gangs import jobs
 from lambdag.model.pods.groups import TEMPLATE_HASH
-from lambdag.model.pods.succeeded import was_evicted
 from lambdag.model.values import selectors
+from lambdag.model.workloads.succeeded import was_evicted
 
 _Owner = tuple[str, str, str]  # Namespace, kind, name.
 

@@ -9,8 +9,9 @@ from lambdag.model.api import device_wire, wire
 from lambdag.model.api.kind import ObjectKind
 from lambdag.model.gangs import jobs
 from lambdag.model.gangs.sources.job import JOBS
-from lambdag.model.gangs.sources.job_set import JOB_SETS
 from lambdag.model.pods import groups
+from lambdag.model.workloads import job_set
+from lambdag.model.workloads.job_set import JOB_SETS
 
 
 class _Overhead(wire.Fields):
@@ -47,17 +48,13 @@ class LimitRange(wire.Object):
     spec: _LimitRangeSpec = msgspec.field(default_factory=_LimitRangeSpec)
 
 
-class _Ordinals(wire.Fields):
-    start: wire.Count = 0
-
-
 class WorkloadSpec(jobs.JobSpec, kw_only=True):
     """A Job's spec with its whole pod template, and the fields of the other controllers."""
 
     template: wire.Pod
     selector: wire.LabelSelector | None = None
     replicas: wire.Count = 1
-    ordinals: _Ordinals = msgspec.field(default_factory=_Ordinals)
+    ordinals: groups.Ordinals = msgspec.field(default_factory=groups.Ordinals)
     volume_claim_templates: list[wire.Claim] = []
     pod_management_policy: str = groups.ORDERED
 
@@ -74,22 +71,22 @@ class Workload(jobs.WireJob, kw_only=True):
     status: _WorkloadStatus = msgspec.field(default_factory=_WorkloadStatus)
 
 
-class _JobTemplate(jobs.JobTemplate):
+class _JobTemplate(job_set.JobTemplate, kw_only=True):
     spec: WorkloadSpec
 
 
-class _ReplicatedJob(jobs.ReplicatedJob, kw_only=True):
+class _ReplicatedJob(job_set.ReplicatedJob, kw_only=True):
     name: str
     template: _JobTemplate
     replicas: wire.Count = 1
 
 
-class _JobSetSpec(jobs.JobSetSpec):
+class _JobSetSpec(job_set.JobSetSpec):
     replicated_jobs: list[_ReplicatedJob] = []
     suspend: bool | None = None
 
 
-class JobSet(jobs.WireJobSet):
+class JobSet(job_set.WireJobSet):
     """A JobSet, with all that it takes to make its Jobs."""
 
     spec: _JobSetSpec = msgspec.field(default_factory=_JobSetSpec)

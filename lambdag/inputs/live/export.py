@@ -19,7 +19,6 @@ from lambdag.model import catalog
 from lambdag.model.api import wire
 from lambdag.model.api.kind import ObjectKind
 from lambdag.model.api.wire import Json
-from lambdag.model.gangs import membership
 from lambdag.planner.daemons import RESERVE_SECONDS
 
 
@@ -48,7 +47,8 @@ async def _read(lister: Lister, trimmer: Trimmer) -> Export:
     def reading(source: ObjectKind[Any]) -> live_kinds.Kind[_Item | None]:
         def read(raw: wire.Source) -> _Item | None:
             metadata = wire.decode(raw, wire.Object).metadata
-            if source is catalog.SUCCEEDED_MEMBERS and not membership.membership_of(metadata):
+            is_succeeded = source is catalog.SUCCEEDED_MEMBERS
+            if is_succeeded and not source.convert(wire.decode(raw, source.wire_type)):
                 return None
             wire_type = wire.Pod if source.name == "Pod" else source.wire_type
             fields = trimmer.trimmed(wire.decode(raw, Json), wire_type)

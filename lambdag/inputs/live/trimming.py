@@ -12,10 +12,12 @@ from lambdag.model.api.fields import CONSTRAINTS
 from lambdag.model.gangs import jobs, membership
 from lambdag.model.pods import eviction_mark, mark_keys, pod, unsupported
 from lambdag.model.storage import storage
+from lambdag.model.workloads import adapters
 
 # Other annotations can hold secrets.
 _ANNOTATIONS = (
     *(*membership.ANNOTATIONS, *unsupported.GANG_ANNOTATIONS, *storage.ANNOTATIONS, *DEFAULT_MARKS),
+    *adapters.ANNOTATIONS,
     *mark_keys.OF_OTHER_PROJECTS,
     pod.MIRROR_POD,
 )

@@ -22,6 +22,8 @@ class ObjectKind(Generic[T]):
     field_selector: str = field(default="", repr=False)
     is_custom: bool = field(default=False, repr=False)  # Its definition may not be installed.
     is_optional: bool = field(default=False, repr=False)  # Built in, but not in every cluster.
+    # If set, it gives the value of an object that cannot be read, from the cause.
+    unreadable: Callable[[str], T] | None = field(default=None, repr=False)
 
     @property
     def may_be_absent(self) -> bool:

@@ -1,13 +1,11 @@
-"""How large the gangs of a Job or a JobSet are, and what a Job does when it loses a pod.
+"""How large a Job's gang is, and what the Job does when it loses a pod.
 
 The wire types have only what the operator reads. inputs/files/kinds.py extends them for files.
 """
 
 import math
 import re
-from collections import Counter
-from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -23,11 +21,10 @@ OnDeletion = Literal["Ignore", "Count", "Fail"]
 
 
 class Job(Controller, frozen=True):
-    """A Job, or a JobSet whose pods have our gang label. A JobSet has only a uid and gangs."""
+    """A Job."""
 
     sizes: dict[str, int]  # By the label's value: how many pods run at once.
     ended: int = 0  # Its pods that have succeeded, and its indexes that have failed for good.
-    staged: frozenset[str] = frozenset()  # Gangs with a Job that is made only once another runs.
     failed: int = 0
     on_deletion: OnDeletion = "Count"  # The worst that its podFailurePolicy could decide.
     backoff_limit: float = 0
@@ -75,14 +72,17 @@ class JobSpec(wire.Fields):
     pod_failure_policy: _FailurePolicy = msgspec.field(default_factory=_FailurePolicy)
 
     @property
-    def sizes(self) -> Counter[str]:
-        name = self.template.metadata.labels.get(GANG_KEY)
-        size = (
+    def pods_at_once(self) -> int:
+        return (
             self.parallelism
             if self.completions is None
             else min(self.parallelism, self.completions)
         )
-        return Counter({} if name is None else {name: size})
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        name = self.template.metadata.labels.get(GANG_KEY)
+        return {} if name is None else {name: self.pods_at_once}
 
 
 class _Uncounted(wire.Fields):
@@ -107,29 +107,6 @@ class WireJob(wire.Object):
     status: JobStatus = msgspec.field(default_factory=JobStatus)
 
 
-class JobTemplate(wire.Fields):
-    spec: JobSpec = msgspec.field(default_factory=JobSpec)
-
-
-class ReplicatedJob(wire.Fields):
-    replicas: int = 1
-    depends_on: list[Any] | None = None
-    template: JobTemplate = msgspec.field(default_factory=JobTemplate)
-
-
-class _StartupPolicy(wire.Fields):
-    startup_policy_order: str = ""
-
-
-class JobSetSpec(wire.Fields):
-    startup_policy: _StartupPolicy | None = None
-    replicated_jobs: Sequence[ReplicatedJob] = []
-
-
-class WireJobSet(wire.Object):
-    spec: JobSetSpec = msgspec.field(default_factory=JobSetSpec)
-
-
 def job_from_wire(found: WireJob) -> Job | None:
     """Any Job may own the pods of a PodGroup. One that has ended matters only for its label."""
     spec, status = found.spec, found.status
@@ -148,7 +125,7 @@ def job_from_wire(found: WireJob) -> Job | None:
     }
     default_limit = _DEFAULT_BACKOFF_LIMIT if spec.backoff_limit_per_index is None else math.inf
     return Job(
-        dict(spec.sizes),
+        spec.sizes,
         status.ended,
         uid=found.metadata.uid,
         wanted=wanted,
@@ -159,14 +136,3 @@ def job_from_wire(found: WireJob) -> Job | None:
         backoff_limit=default_limit if spec.backoff_limit is None else spec.backoff_limit,
         backoff_limit_per_index=spec.backoff_limit_per_index,
     )
-
-
-def job_set_from_wire(found: WireJobSet) -> Job | None:
-    policy, sizes, staged = found.spec.startup_policy, Counter[str](), set[str]()
-    is_in_order = policy is not None and policy.startup_policy_order == "InOrder"
-    for each in found.spec.replicated_jobs:
-        for name, size in each.template.spec.sizes.items():
-            if name in sizes and (is_in_order or each.depends_on):
-                staged.add(name)
-            sizes[name] += each.replicas * size
-    return Job(dict(sizes), staged=frozenset(staged), uid=found.metadata.uid) if sizes else None

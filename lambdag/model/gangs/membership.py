@@ -1,22 +1,21 @@
 """Which gang a pod names, by each project's labels and annotations."""
 
+from collections.abc import Iterable, Mapping
+
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput
 from lambdag.model.gangs import sources
-from lambdag.model.gangs.sources.label import LabelSource
+from lambdag.model.gangs.sources.kueue import FAST_ADMISSION, SERVING, KueueSource
+from lambdag.model.gangs.sources.label import LabelSource, UnlabelledSource
 from lambdag.model.gangs.spec import (
-    GANG_KEY,
     MAX_SIZE,
-    MODE_KEY,
     SIZE_KEY,
-    TIER_KEY,
     GangId,
     Membership,
     topology_of,
     whole_number,
 )
 
-JOB_SET_INDEX = "jobset.sigs.k8s.io/job-global-index"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 # Roles and ranks are read whatever the source, since one project's controller can use another's.
 ROLE_KEY = "volcano.sh/task-spec"
@@ -27,49 +26,51 @@ RANK_KEYS = (
     "training.kubeflow.org/replica-index",
     "volcano.sh/task-index",
 )
-_SOURCE_KEYS = [key for each in sources.BY_NAME.values() for key in (each.key, each.size_key)]
-ANNOTATIONS = (*_SOURCE_KEYS, ROLE_KEY, JOB_SET_INDEX, *RANK_KEYS)  # All that may be read here.
+_SOURCE_KEYS = [key for each in sources.BY_PRECEDENCE for key in (each.key, each.size_key)]
+ANNOTATIONS = (*_SOURCE_KEYS, SERVING, FAST_ADMISSION, ROLE_KEY, *RANK_KEYS)  # All that are read.
+_UNLABELLED = UnlabelledSource()
 
 
 def membership_of(metadata: wire.Metadata) -> Membership | None:
-    """The membership that the pod states. `Owners` adds those that only its owner can."""
+    """The membership that the pod states. model/workloads adds what its controller implies."""
     annotations, either = metadata.annotations, metadata.labels | metadata.annotations
-    by_key: dict[str, GangId] = {}
-    for source in sources.BY_NAME.values():
-        if source.key in either and (gang := source.gang_of(metadata)):
-            by_key.setdefault(source.key, gang)
-    if not by_key:
-        return _without_gang(metadata)
-    gang, *others = by_key.values()
-    rank = next((either[key] for key in RANK_KEYS if key in either), "")
+    if (gang := _gang_of(metadata, either) or _UNLABELLED.gang_of(metadata)) is None:
+        return None
     try:
-        if others:
-            raise BadInput(f"a pod is also in the {others[0].source} {others[0].name[:80]!r}")
-        if not gang.name:
+        if not gang.name and gang.source != _UNLABELLED.name:
             raise BadInput("its name is empty")
         size_key = sources.BY_NAME[gang.source].size_key
         return Membership(
             gang,
-            None if size_key not in annotations else _size(size_key, annotations[size_key]),
+            None if size_key not in annotations else size_in(annotations, size_key),
             topology_of(annotations),
             either.get(ROLE_KEY, ""),
-            (whole_number(either.get(JOB_SET_INDEX, "")) or 0, whole_number(rank) or 0),
+            (index_in(either, RANK_KEYS),),
         )
     except BadInput as error:
         return Membership(gang, problem=str(error))
 
 
-def _without_gang(metadata: wire.Metadata) -> Membership | None:
-    """An invalid membership for a size or hard limit that, with no gang, would mean nothing."""
-    annotations = metadata.annotations
-    keys = (SIZE_KEY,) if annotations.get(MODE_KEY) == "soft" else (SIZE_KEY, MODE_KEY, TIER_KEY)
-    if (key := next((each for each in keys if each in annotations), None)) is None:
-        return None
-    alone = GangId(LabelSource.name, metadata.namespace, metadata.name, owner_uid="alone")
-    return Membership(alone, problem=f"the annotation {key} needs the label {GANG_KEY}")
+def index_in(stated: Mapping[str, str], keys: Iterable[str]) -> int:
+    """The number under the first of these keys that is there, or else 0."""
+    return whole_number(next((stated[key] for key in keys if key in stated), "")) or 0
 
 
-def _size(key: str, text: str) -> int:
+def _gang_of(metadata: wire.Metadata, either: Mapping[str, str]) -> GangId | None:
+    found = [
+        gang
+        for source in sources.BY_PRECEDENCE
+        if source.key in either and (gang := source.gang_of(metadata))
+    ]
+    # Our label with no size says less than Kueue's group does, and no job is there to add one.
+    is_sizeless = SIZE_KEY not in metadata.annotations and metadata.controller is None
+    if is_sizeless and [each.source for each in found] == [LabelSource.name, KueueSource.name]:
+        return found[1]
+    return found[0] if found else None
+
+
+def size_in(annotations: Mapping[str, str], key: str) -> int:
+    text = annotations.get(key, "")
     if (size := whole_number(text)) is None or not 1 <= size <= MAX_SIZE:
         raise BadInput(f"the annotation {key} must be from 1 to {MAX_SIZE}, not {text[:40]!r}")
     return size

@@ -94,7 +94,7 @@ def spec_of(gang: GangId, declared: Declared, group: PodGroup | None) -> GangSpe
     if group.problem:
         raise GangNotReady.invalid(gang, group.problem)
     topology = agreed(gang, (group.topology, declared.topology), "its topology")
-    minimum = max(group.minimum, declared.size or 0)
+    minimum = group.minimum or declared.size or 0
     return GangSpec(minimum, topology, group.roles, group.policies, group.timeout)
 
 

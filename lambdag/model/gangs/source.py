@@ -1,12 +1,10 @@
 """The interface between one project's way to declare a gang, and the planner."""
 
-from collections.abc import Mapping
 from typing import Generic, TypeVar
 
 from lambdag.model.api import wire
 from lambdag.model.api.kind import ObjectKind
-from lambdag.model.api.owner import Owner
-from lambdag.model.gangs.spec import SIZE_KEY, Declared, GangId, GangNotReady, GangSpec, Membership
+from lambdag.model.gangs.spec import SIZE_KEY, Declared, GangId, GangNotReady, GangSpec
 
 T = TypeVar("T")
 
@@ -18,11 +16,9 @@ class GangSource(Generic[T]):
     """
 
     name: str  # As messages call it.
-    # The label or annotation that marks its pods. Of sources that share one, the first answers.
-    key = ""
+    key = ""  # The label or annotation that marks its pods.
     size_key = SIZE_KEY
     kind: ObjectKind[T] | None = None  # The objects that define its gangs. They are watched.
-    reads_owner = False  # Whether to ask `member_of_owner` about the pods that they control.
     # False if its gangs are inferred. Only a declared gang is made strict, or ever released.
     is_declared = True
 
@@ -30,16 +26,6 @@ class GangSource(Generic[T]):
         """The gang that a pod names. By default `key` is a label, with the gang's name."""
         name = metadata.labels.get(self.key)
         return None if name is None else GangId(self.name, metadata.namespace, name)
-
-    def member_of_owner(
-        self, reference: Owner, owner: T | None, labels: Mapping[str, str]
-    ) -> Membership | None:
-        """The gang of a pod that names none. It is asked again whenever the owner changes.
-
-        `owner` is None until it arrives. With no membership, the pod may then be bound alone. To
-        make it wait, give one, and raise `GangNotReady.waiting` from `spec`.
-        """
-        return None
 
     def spec(self, gang: GangId, declared: Declared, found: T | None, succeeded: int) -> GangSpec:
         """What the gang asks for. `found` is its object, if it has arrived.

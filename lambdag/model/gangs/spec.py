@@ -10,6 +10,7 @@ from typing import Annotated, Literal, NamedTuple, Protocol, TypeVar
 import msgspec
 
 from lambdag.model.errors import BadInput
+from lambdag.model.gangs.layout import Layout, PodSet, Stage
 from lambdag.model.values import selectors
 from lambdag.model.values.settings import Settings
 
@@ -42,16 +43,16 @@ class GangId(NamedTuple):
     source: str  # The name of a `GangSource`.
     namespace: str
     name: str
-    owner: str = ""  # The name of the Job or JobSet.
+    owner: str = ""  # The name of its Job, or the kind and name of another owner.
     owner_uid: str = ""
-    run: str = ""  # A JobSet's count of restarts.
+    run: str = ""  # What else tells it from the owner's other gangs, earlier ones too.
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
 
     @property
     def defined_by(self) -> str:
-        """The key of the PodGroup, Job or JobSet."""
+        """The key of the PodGroup or Job."""
         return f"{self.namespace}/{self.owner or self.name}"
 
 
@@ -62,8 +63,10 @@ class Membership(msgspec.Struct, frozen=True, gc=False):
     size: int | None = None
     topology: TopologyConstraint | None = None
     role: str = ""
-    rank: tuple[int, int] = (0, 0)  # Of its Job within a JobSet, and within that.
+    rank: tuple[int, ...] = ()
     problem: str | None = None
+    stage: Stage | None = None  # Set if we know how its controller makes its pods.
+    owner_problem: str = ""  # Why we do not, in words that follow the owner's name.
 
 
 class GangNotReady(Exception):
@@ -87,6 +90,8 @@ class Declared(NamedTuple):
 
     size: int | None
     topology: TopologyConstraint | None
+    layout: Layout | None = None  # The last member's.
+    owner_problem: str = ""
 
     @classmethod
     def by(cls, gang: GangId, members: Sequence[Membership]) -> "Declared":
@@ -96,6 +101,8 @@ class Declared(NamedTuple):
         return cls(
             agreed(gang, (each.size for each in members), "its size"),
             agreed(gang, (each.topology for each in members), "its topology"),
+            next((each.stage.layout for each in reversed(members) if each.stage), None),
+            members[-1].owner_problem if members else "",
         )
 
 
@@ -121,6 +128,7 @@ class SubGroupPolicy(msgspec.Struct, frozen=True):
     size: int
     minimum: int
     topology: TopologyConstraint | None
+    parts: tuple["SubGroupPolicy", ...] = ()  # They cut each of its subgroups again.
 
     def captures(self, labels: Mapping[str, str]) -> bool:
         has_keys = bool(self.keys) and all(key in labels for key in self.keys)
@@ -143,6 +151,11 @@ class GangSpec:
     roles: dict[str, int] = field(default_factory=dict)
     policies: tuple[SubGroupPolicy, ...] = ()
     timeout: float | None = None
+    # The pods that it also needs, and that are made only once its members are bound or Ready.
+    followers: tuple[PodSet, ...] = ()
+    # Roles such as a launcher. With no accelerator, their pods need not be in the gang's domain.
+    coordinators: frozenset[str] = frozenset()
+    survivors: frozenset[str] | None = None  # As in `Layout`. By default it needs its minimum.
 
     def subgroups(self, pods: Iterable[M]) -> dict[SubGroup | None, list[M]]:
         found: defaultdict[SubGroup | None, list[M]] = defaultdict(list)
@@ -185,7 +198,7 @@ def agreed(gang: GangId, values: Iterable[T | None], subject: str) -> T | None:
     return stated.pop() if stated else None
 
 
-def topology_of(annotations: dict[str, str]) -> TopologyConstraint | None:
+def topology_of(annotations: Mapping[str, str]) -> TopologyConstraint | None:
     """The constraint that annotations state. A tier alone is hard, as in Volcano."""
     mode, tier = annotations.get(MODE_KEY), annotations.get(TIER_KEY)
     if mode is None and tier is None:

@@ -40,10 +40,15 @@ class SelectorSpec(wire.Fields):
     selector: wire.LabelSelector | None = None
 
 
+class Ordinals(wire.Fields):
+    start: wire.Count = 0
+
+
 class _SetSpec(SelectorSpec):
     replicas: int | None = None
     template: wire.Pod = msgspec.field(default_factory=wire.Pod)
-    pod_management_policy: str = ""  # Of a StatefulSet.
+    pod_management_policy: str = ""  # Of a StatefulSet, as is the next.
+    ordinals: Ordinals = msgspec.field(default_factory=Ordinals)
 
 
 class _SetStatus(wire.Fields):
@@ -91,6 +96,7 @@ class Replicas(Controller, frozen=True):
     parent: str = ""  # The key of its own controller, such as a Deployment.
     revision: str = ""  # The one that a StatefulSet gives new pods.
     is_ordered: bool = False  # It makes each pod only once those before it are ready.
+    first_ordinal: int = 0
 
 
 def namespace_labels(found: WireNamespace) -> dict[str, str]:
@@ -117,6 +123,7 @@ def replicas_from_wire(found: WireController | WireReplicationController) -> Rep
         f"{metadata.namespace}/{parent.name}" if parent else "",
         revision,
         is_ordered,
+        found.spec.ordinals.start if isinstance(found, WireController) else 0,
         uid=metadata.uid,
         wanted=wanted,
         obstacle="is being deleted" if metadata.deletion_timestamp else "",

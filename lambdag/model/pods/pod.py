@@ -7,6 +7,7 @@ import msgspec
 
 from lambdag.model.api import wire
 from lambdag.model.api.owner import Owner, owner_of
+from lambdag.model.gangs.layout import JobId, Stage
 from lambdag.model.gangs.membership import membership_of
 from lambdag.model.gangs.spec import GangId, Membership
 from lambdag.model.node import Node
@@ -81,6 +82,9 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     annotations: dict[str, str] = {}  # With long values cut short.
     controller: Owner | None = None
     member: Membership | None = None
+    # In the planner's state, a pod of a known kind of job has these two, and `member` follows both.
+    job: JobId | None = None
+    stated_member: Membership | None = None  # What it says itself.
     scheduler_name: str = ""
     node_name: str = ""
     nominated_node: str = ""
@@ -126,6 +130,10 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     @property
     def role(self) -> str:
         return "" if self.member is None else self.member.role
+
+    @property
+    def stage(self) -> Stage | None:
+        return None if self.member is None else self.member.stage
 
     @property
     def is_long_running(self) -> bool:

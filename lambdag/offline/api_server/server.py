@@ -25,6 +25,7 @@ class SimulatedApiServer:
     def __init__(self, snapshot: Snapshot, config: Config) -> None:
         self.scheduler = Scheduler(config)
         self.scheduler.cluster.origin = Origin(snapshot.is_live, frozenset(snapshot.unseen))
+        self.scheduler.cluster.owners.adopt(pod for pod in snapshot.pods if pod.needs_node)
         self.placements: dict[str, str] = {}
         self.failures: dict[str, SchedulingFailure] = {}
         self.victims: dict[str, list[str]] = {}

@@ -126,9 +126,11 @@ class AssumeCache:
         """Move pods into or out of the gangs that their owners now give them."""
         cluster = self._cluster
         for uid in cluster.owners.take_outdated():
+            cluster.succeeded.resolve_again(uid)
             if (queued := self.queue.entries.get(uid)) is not None:
                 self.queue.update(queued, cluster.resolve(queued.pod), now)
-            elif uid not in self.assumed:  # Those are resolved once they are bound or forgotten.
+            # An assumed pod is resolved once it is bound or forgotten.
+            elif uid in cluster.placements and uid not in self.assumed:
                 self.see_bound(cluster.placements[uid].pod)
 
     def share_priorities(self, now: float) -> None:

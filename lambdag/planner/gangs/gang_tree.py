@@ -163,4 +163,5 @@ class GangTree:
 
 
 def _rank(pod: Pod) -> tuple[object, ...]:
-    return pod.role, pod.member and pod.member.rank, natural_order(pod.name)
+    # A known job's ranks already put its roles in order.
+    return "" if pod.stage else pod.role, pod.member and pod.member.rank, natural_order(pod.name)

@@ -22,7 +22,7 @@ RETRY_UNSCHEDULABLE_AFTER = 300.0
 # The API server deletes events after an hour; a pod that still waits should keep one.
 REANNOUNCE_AFTER = 1800.0
 
-_EDITS = Signature(ATTEMPT_READS | {"gates", "controller"})
+_EDITS = Signature(ATTEMPT_READS | {"gates", "controller", "job"})
 
 
 class SubQueue(enum.StrEnum):

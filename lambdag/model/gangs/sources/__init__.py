@@ -3,14 +3,15 @@
 from typing import Any
 
 from lambdag.model.gangs.source import GangSource
-from lambdag.model.gangs.sources import coscheduling, job, job_set, kueue, label, volcano
+from lambdag.model.gangs.sources import coscheduling, job, kueue, label, volcano, workload
 
-_ALL: tuple[GangSource[Any], ...] = (
-    job_set.JobSetSource(),
-    job.JobSource(),
-    label.LabelSource(),
+# The sources that a pod can name. Of two on one pod, the first wins.
+BY_PRECEDENCE: tuple[GangSource[Any], ...] = (
     volcano.VolcanoSource(),
     coscheduling.CoschedulingSource(),
+    job.JobSource(),
+    label.LabelSource(),
     kueue.KueueSource(),
 )
-BY_NAME = {source.name: source for source in _ALL}
+_OTHERS = label.UnlabelledSource(), workload.WorkloadSource(), workload.InferredSource()
+BY_NAME: dict[str, GangSource[Any]] = {each.name: each for each in (*BY_PRECEDENCE, *_OTHERS)}

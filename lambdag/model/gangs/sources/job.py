@@ -9,7 +9,7 @@ from lambdag.model.gangs.source import GangSource
 from lambdag.model.gangs.spec import GANG_KEY, Declared, GangId, GangNotReady, GangSpec
 
 JOBS = ObjectKind("Job", "batch", jobs.WireJob, jobs.job_from_wire)
-_SPEC_FIELDS = attrgetter("uid", "sizes", "ended", "staged")
+_SPEC_FIELDS = attrgetter("uid", "sizes", "ended")
 
 
 class JobSource(GangSource[jobs.Job]):
@@ -30,13 +30,10 @@ class JobSource(GangSource[jobs.Job]):
     ) -> GangSpec:
         if found is not None and found.uid and gang.owner_uid and found.uid != gang.owner_uid:
             found = None  # Another run has taken the name.
-        if (size := declared.size) is None:
-            if found is None or gang.name not in found.sizes:
-                raise GangNotReady.waiting(gang, f"its size, from the {self.name} {gang.owner}")
-            if gang.name in found.staged:
-                cause = "its Jobs start one after another, so each needs a gang label of its own"
-                raise GangNotReady.invalid(gang, cause)
-            size = found.sizes[gang.name]
+        # The Job caps a stated size, since Kueue can admit it with a lower parallelism.
+        sizes = declared.size, None if found is None else found.sizes.get(gang.name)
+        if (size := min((each for each in sizes if each is not None), default=None)) is None:
+            raise GangNotReady.waiting(gang, f"its size, from the {self.name} {gang.owner}")
         # A Job remembers the pods that it will not make again, even when they are gone.
         forgotten = 0 if found is None else max(found.ended - succeeded, 0)
         return GangSpec(size - forgotten, declared.topology)

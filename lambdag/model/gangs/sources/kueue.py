@@ -4,6 +4,11 @@ from lambdag.model.api import wire
 from lambdag.model.gangs.source import GangSource
 from lambdag.model.gangs.spec import GangId
 
+# Kueue adds a group by itself to a StatefulSet or LeaderWorkerSet, and marks it with the first.
+SERVING = "kueue.x-k8s.io/pod-group-serving"
+# It has admitted the group on its first pod, since the next may be made only once that is Ready.
+FAST_ADMISSION = "kueue.x-k8s.io/pod-group-fast-admission"
+
 
 class KueueSource(GangSource[None]):
     """A label or an annotation names the group, and each pod states its size."""
@@ -14,4 +19,6 @@ class KueueSource(GangSource[None]):
 
     def gang_of(self, metadata: wire.Metadata) -> GangId | None:
         name = metadata.labels.get(self.key, metadata.annotations.get(self.key))
-        return None if name is None else GangId(self.name, metadata.namespace, name[:253])
+        if name is None or metadata.annotations.get(FAST_ADMISSION) == "true":
+            return None
+        return GangId(self.name, metadata.namespace, name[:253])

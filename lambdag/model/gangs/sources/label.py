@@ -1,11 +1,41 @@
 """Pods that have our gang label, and state the gang's size themselves."""
 
+from collections.abc import Mapping
+
+from lambdag.model.api import wire
 from lambdag.model.gangs.source import GangSource
-from lambdag.model.gangs.spec import GANG_KEY
+from lambdag.model.gangs.spec import (
+    GANG_KEY,
+    MODE_KEY,
+    SIZE_KEY,
+    TIER_KEY,
+    Declared,
+    GangId,
+    GangNotReady,
+    GangSpec,
+)
 
 
 class LabelSource(GangSource[None]):
-    """Our label, on pods that no Job or JobSet has made."""
+    """Our label, on pods that no Job has made."""
 
     name = "label"
     key = GANG_KEY
+
+
+class UnlabelledSource(GangSource[None]):
+    """A pod with a size or a hard limit, and no gang. That is invalid, unless its job is known."""
+
+    name = "annotation"
+
+    def gang_of(self, metadata: wire.Metadata) -> GangId | None:
+        key = key_that_needs_a_gang(metadata.annotations)
+        return GangId(self.name, metadata.namespace, metadata.name, run=key) if key else None
+
+    def spec(self, gang: GangId, declared: Declared, found: None, succeeded: int) -> GangSpec:
+        raise GangNotReady.invalid(gang, f"the annotation {gang.run} needs the label {GANG_KEY}")
+
+
+def key_that_needs_a_gang(annotations: Mapping[str, str]) -> str | None:
+    keys = (SIZE_KEY,) if annotations.get(MODE_KEY) == "soft" else (SIZE_KEY, MODE_KEY, TIER_KEY)
+    return next((each for each in keys if each in annotations), None)

@@ -3,8 +3,12 @@
 import msgspec
 
 from lambdag.model.api import wire
+from lambdag.model.api.owner import owner_of
 from lambdag.model.gangs import membership
 from lambdag.model.pods.pod import Pod
+from lambdag.model.workloads import adapters
+
+_ANNOTATIONS = frozenset((*membership.ANNOTATIONS, *adapters.ANNOTATIONS))
 
 
 class _Spec(wire.Fields):
@@ -28,16 +32,17 @@ def was_evicted(found: WireSucceededPod | wire.Pod) -> bool:
 
 
 def member_from_wire(found: WireSucceededPod | wire.Pod) -> Pod | None:
-    """The pod, if it is in a gang and has done its work."""
+    """The pod, if it may be in a gang and has done its work."""
     metadata = found.metadata
-    if (member := membership.membership_of(metadata)) is None or was_evicted(found):
-        return None
-    return Pod(
+    pod = Pod(
         uid=metadata.uid,
         namespace=metadata.namespace,
         name=metadata.name,
         labels=metadata.labels,
+        annotations={k: v[:80] for k, v in metadata.annotations.items() if k in _ANNOTATIONS},
+        controller=owner_of(metadata),
         scheduler_name=found.spec.scheduler_name,
-        member=member,
+        member=membership.membership_of(metadata),
         finished=True,
     )
+    return pod if (pod.member or adapters.job_of(pod)) and not was_evicted(found) else None

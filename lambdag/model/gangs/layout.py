@@ -1,0 +1,88 @@
+"""The pods that a job's controller makes, and the order in which it makes them."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+
+from lambdag.model.api import wire
+from lambdag.model.api.kind import ObjectKind
+from lambdag.model.api.owner import packed
+from lambdag.model.values import quantity
+
+if TYPE_CHECKING:
+    from lambdag.model.gangs.spec import SubGroupPolicy
+
+Pairs = tuple[tuple[str, str], ...]
+
+
+class JobId(NamedTuple):
+    """One run of a job, or one group of a LeaderWorkerSet, as its pods name it."""
+
+    kind: ObjectKind[Any] | None  # Of the owner. None if it has none that we read.
+    namespace: str
+    name: str  # The owner's.
+    uid: str = ""  # The owner's, if the pod says.
+    group: str = ""
+    run: str = ""  # Such as a revision, or a count of restarts.
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind.name if self.kind else 'job'} {self.name}"
+
+
+class Template(msgspec.Struct, frozen=True, cache_hash=True):
+    """A pod template."""
+
+    labels: Pairs = ()
+    annotations: Pairs = ()
+    scheduler_name: str = ""
+    packed: bytes = b""  # As in `Controller.template`.
+
+    @classmethod
+    def of(cls, found: wire.Pod) -> "Template":
+        labels, annotations = found.metadata.labels, quantity.brief(found.metadata.annotations)
+        name = found.spec.scheduler_name
+        return cls(tuple(labels.items()), tuple(annotations.items()), name, packed(found))
+
+
+class PodSet(msgspec.Struct, frozen=True, cache_hash=True):
+    """Pods of one template that are made together."""
+
+    role: str
+    count: int
+    template: Template = Template()
+    needed: int = 0  # How many of them the job needs, however low its minimum.
+    labels: Pairs = ()  # Those that the controller adds, and that subgroups go by.
+    # The sets of one stage are made together. A stage of a higher order waits for a lower one to be
+    # bound or Ready. If it waits for one to complete, it is in another phase.
+    stage: str = ""
+    order: int = 0
+    phase: str = ""
+
+
+class Layout(msgspec.Struct, frozen=True, cache_hash=True):
+    """A job's pod sets, in order of rank, and what it needs of them."""
+
+    pod_sets: tuple[PodSet, ...]
+    minimum: int | None = None  # Over all its stages. By default, all its pods.
+    policies: tuple["SubGroupPolicy", ...] = ()
+    coordinators: frozenset[str] = frozenset()  # As in `GangSpec`.
+    may_run_short: bool = False  # Its pods may do useful work while it is below its minimum.
+    survivors: frozenset[str] | None = None  # If set, it goes on with one pod of each such role.
+    is_never_gang: bool = False  # Its minimum is 1, whatever is declared.
+
+    @property
+    def total(self) -> int:
+        return sum(each.count for each in self.pod_sets)
+
+
+class Stage(msgspec.Struct, frozen=True, cache_hash=True):
+    """The pods of a job that are made together."""
+
+    job: JobId
+    layout: Layout
+    name: str = ""

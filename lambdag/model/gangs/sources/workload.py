@@ -1,0 +1,38 @@
+"""The gangs of jobs whose controllers we know. model/workloads puts pods in them."""
+
+from collections import Counter
+
+from lambdag.model.gangs.source import GangSource
+from lambdag.model.gangs.spec import Declared, GangId, GangNotReady, GangSpec
+
+
+class WorkloadSource(GangSource[None]):
+    """A job whose templates ask for a gang: by our label, a size or a hard limit."""
+
+    name = "workload"
+
+    def spec(self, gang: GangId, declared: Declared, found: None, succeeded: int) -> GangSpec:
+        if (layout := declared.layout) is None:
+            if declared.size is None:
+                what = f"its size, from the {gang.owner}{declared.owner_problem}"
+                raise GangNotReady.waiting(gang, what)
+            return GangSpec(declared.size, declared.topology)
+        roles = Counter[str]()
+        for each in layout.pod_sets:
+            roles[each.role] += each.needed
+        minimum = min(declared.size or layout.minimum or layout.total, layout.total)
+        if minimum < roles.total():  # A stated size overrides what the roles need.
+            roles.clear()
+        return GangSpec(
+            minimum,
+            declared.topology,
+            {role: count for role, count in roles.items() if count},
+            survivors=None if self.is_declared else layout.survivors,
+        )
+
+
+class InferredSource(WorkloadSource):
+    """A job that says nothing of gangs."""
+
+    name = "inferred"
+    is_declared = False

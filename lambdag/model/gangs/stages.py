@@ -1,0 +1,114 @@
+"""Keeps a gang from waiting for pods that cannot exist until some of its members are bound."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from msgspec import structs
+
+from lambdag.model.gangs.layout import JobId, Layout, PodSet, Stage
+from lambdag.model.gangs.spec import GangSpec
+from lambdag.model.values.indexes import tally
+
+
+class _Progress(NamedTuple):
+    """How far the jobs of one gang have come. The counts are by role."""
+
+    layout: Layout  # The newest.
+    begun: Counter[str]
+    to_come: Counter[str]
+    followers: list[PodSet]
+
+
+class Stages:
+    """The stages of a gang's members. A stage has begun if one of its pods waits or has a node."""
+
+    def __init__(self) -> None:
+        self._of: dict[Hashable, Stage] = {}
+        self._active: Counter[Stage] = Counter()
+        self._succeeded: Counter[tuple[JobId, str, str]] = Counter()  # By job, stage and role.
+        self._progress: _Progress | None = None
+
+    def set_active(self, member: Hashable, stage: Stage | None) -> bool:
+        """Note the stage of a member that waits or has a node. True if that is a change."""
+        if (before := self._of.get(member)) == stage:
+            return False
+        known = len(self._active)
+        if stage is not None:
+            self._of[member] = stage
+            tally(self._active, stage, +1)
+        else:
+            del self._of[member]
+        if before is not None:
+            tally(self._active, before, -1)
+        if len(self._active) != known or (before is not None and before not in self._active):
+            self._progress = None
+        return True
+
+    def record_succeeded(self, stage: Stage, role: str, sign: int) -> None:
+        tally(self._succeeded, (stage.job, stage.name, role), sign)
+        self._progress = None
+
+    def applied_to(self, spec: GangSpec) -> GangSpec:
+        """The spec without the stages to come, and with the jobs' own subgroups if it has none."""
+        if not self._active:
+            return spec
+        if self._progress is None:
+            self._progress = self._measure()
+        layout, begun, to_come, followers = self._progress
+        if layout.is_never_gang:
+            return replace(spec, minimum=min(spec.minimum, 1), roles={})
+        # Subgroups that need neither a size nor a domain only matter for keeping close.
+        policies = spec.policies or tuple(
+            each
+            for each in layout.policies
+            if spec.topology or each.topology or each.parts or each.size > 1
+        )
+        spec = replace(spec, policies=policies, coordinators=layout.coordinators)
+        if not to_come.total():
+            return spec
+        minimum = _capped(spec.minimum, begun.total(), to_come.total())
+        return replace(
+            spec,
+            minimum=minimum,
+            roles={role: _capped(n, begun[role], to_come[role]) for role, n in spec.roles.items()},
+            # A subgroup may have pods in several stages.
+            policies=tuple(structs.replace(each, size=1, minimum=0) for each in policies),
+            followers=tuple(_first(followers, spec.minimum - minimum)),
+        )
+
+    def _measure(self) -> _Progress:
+        # For a moment after an edit of the owner, members can have different layouts.
+        layouts = {stage.job: stage.layout for stage in self._active}
+        active = {(stage.job, stage.name) for stage in self._active}
+        ended = {(job, name) for job, name, _ in self._succeeded} - active
+        begun, to_come, followers = Counter[str](), Counter[str](), list[PodSet]()
+        for job, layout in layouts.items():
+            own = [each for each in layout.pod_sets if (job, each.stage) in active]
+            phases, order = {each.phase for each in own}, max((s.order for s in own), default=0)
+            for each in layout.pod_sets:
+                is_active = (job, each.stage) in active
+                (begun if is_active else to_come)[each.role] += each.count
+                is_next = each.phase in phases and each.order >= order
+                if is_next and not is_active and (job, each.stage) not in ended:
+                    followers.append(each)
+        for (job, name, role), count in self._succeeded.items():
+            if (job, name) in ended:  # Only the pods that are still there can count.
+                begun[role] += count
+                to_come[role] = max(to_come[role] - count, 0)
+        followers.sort(key=lambda each: each.order)
+        return _Progress(next(reversed(self._active)).layout, begun, to_come, followers)
+
+
+def _capped(minimum: int, begun: int, to_come: int) -> int:
+    """A minimum may count the pods to come or not, and may count pods of other jobs too."""
+    return min(minimum, max(begun, minimum - to_come))
+
+
+def _first(pod_sets: list[PodSet], count: int) -> Iterator[PodSet]:
+    """The first `count` pods of these sets."""
+    for each in pod_sets:
+        if count > 0 and each.count:
+            yield structs.replace(each, count=min(each.count, count))
+        count -= each.count

@@ -1,0 +1,138 @@
+"""Which gang a job's pod is in.
+
+A PodGroup wins, then our label or size, then the job itself, and then Kueue's group.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from lambdag.model.api.kind import ObjectKind
+from lambdag.model.errors import BadInput
+from lambdag.model.gangs.layout import JobId, Layout, Stage
+from lambdag.model.gangs.sources.job import JobSource
+from lambdag.model.gangs.sources.kueue import SERVING, KueueSource
+from lambdag.model.gangs.sources.label import LabelSource, UnlabelledSource
+from lambdag.model.gangs.sources.workload import InferredSource, WorkloadSource
+from lambdag.model.gangs.spec import GANG_KEY, GangId, Membership, topology_of
+from lambdag.model.pods.pod import Pod
+from lambdag.model.workloads import adapters
+from lambdag.model.workloads.adapter import Adapter, Position, Unreadable
+from lambdag.model.workloads.shares import Share, share_of
+from lambdag.model.workloads.stateful_set import STATEFUL_SETS
+
+Lookup = Callable[[ObjectKind[Any]], Mapping[str, Any]]
+Infers = Callable[[Pod, JobId, GangId], bool]
+_OURS = (JobSource.name, LabelSource.name, UnlabelledSource.name)
+
+
+class Reading(NamedTuple):
+    """What a pod and its owner say of their job."""
+
+    adapter: Adapter[Any]
+    job: JobId
+    position: Position
+    layout: Layout | None = None
+    share: Share | None = None
+    is_owner_missing: bool = False
+    problem: str = ""  # Why there is no layout, though the owner is there.
+
+
+def read(pod: Pod, objects: Lookup) -> Reading | None:
+    """None unless the pod is of a known kind of job."""
+    if (found := adapters.job_of(pod)) is None:
+        return None
+    adapter, job = found
+    owner = None if job.kind is None else objects(job.kind).get(job.key)
+    if isinstance(owner, Unreadable):
+        return Reading(adapter, job, adapter.position(None, pod), problem=owner.cause)
+    if adapter.needs_owner and (owner is None or _is_another_run(pod, job, owner.uid)):
+        return Reading(adapter, job, adapter.position(None, pod), is_owner_missing=True)
+    position = adapter.position(owner, pod)
+    try:
+        layout = adapter.layout(owner, pod)
+        share = share_of(layout, position.role, pod.labels.get(GANG_KEY)) if layout else None
+    except BadInput as error:
+        return Reading(adapter, job, position, problem=str(error))
+    return Reading(adapter, job, position, layout, share)
+
+
+def resolve(pod: Pod, objects: Lookup, infers: Infers) -> Pod:
+    """The pod, in the gang that follows from its owner as it is now.
+
+    `infers` says whether the pod may be put in a gang that nobody asked for.
+    """
+    if (reading := read(pod, objects)) is None:
+        return pod
+    stated = pod.stated_member if pod.job else pod.member
+    member = _membership(pod, stated, reading, infers)
+    if pod.job is not None and member == pod.member:
+        return pod
+    return replace(pod, member=member, job=reading.job, stated_member=stated)
+
+
+def _membership(
+    pod: Pod, stated: Membership | None, reading: Reading, infers: Infers
+) -> Membership | None:
+    source, share = stated.gang.source if stated else "", reading.share
+    # Our label can join several StatefulSets. On the other kinds it never merges two jobs.
+    is_ours = source in _OURS and reading.job.kind is not STATEFUL_SETS
+    if stated and not is_ours and (source != KueueSource.name or stated.problem):
+        return _staged(stated, reading)
+    if is_ours or (share and share.is_declared and reading.adapter.infers):
+        return _in_job(WorkloadSource.name, pod, stated if is_ours else None, reading)
+    if share and reading.adapter.infers and share.layout.total > 1:
+        member = _in_job(InferredSource.name, pod, None, reading)
+        if infers(pod, reading.job, member.gang):
+            return member
+    # Nobody asked for a group that Kueue has added by itself, so it must not wait on a guess.
+    is_unasked = pod.annotations.get(SERVING) == "true"
+    return None if stated is None or is_unasked else _staged(stated, reading)
+
+
+def _staged(stated: Membership, reading: Reading) -> Membership:
+    """A gang that the pod names. Its job only adds the stages, and what the pod leaves unsaid."""
+    job, position, layout = reading.job, reading.position, reading.layout
+    if layout is None:
+        return stated
+    role, rank = stated.role or position.role, _rank(reading) if position.rank else stated.rank
+    return replace(stated, role=role, rank=rank, stage=Stage(job, layout, position.stage))
+
+
+def _in_job(source: str, pod: Pod, stated: Membership | None, reading: Reading) -> Membership:
+    job, position, share = reading.job, reading.position, reading.share
+    name = pod.labels.get(GANG_KEY, job.name) + (f"-{job.group}" if job.group else "")
+    run = job.group, job.run, share.name if share else ""
+    gang = GangId(source, job.namespace, name, job.title, job.uid, "/".join(run))
+    if stated is None:
+        size = position.size if source == InferredSource.name else None
+        stated = Membership(gang, size, topology_of(pod.annotations))
+    return replace(
+        stated,
+        gang=gang,
+        role=position.role,
+        rank=_rank(reading),
+        stage=share and Stage(job, share.layout, position.stage),
+        owner_problem=reading.problem and f", which cannot be used: {reading.problem}",
+    )
+
+
+def _rank(reading: Reading) -> tuple[int, ...]:
+    """The roles go in the order of the layout."""
+    role, rank = reading.position.role, reading.position.rank
+    pod_sets = reading.layout.pod_sets if reading.layout else ()
+    return next((n for n, each in enumerate(pod_sets) if each.role == role), 0), *rank
+
+
+def _is_another_run(pod: Pod, job: JobId, owner_uid: str) -> bool:
+    """Whether the owner's name has since been taken by another object."""
+    uid, owner = job.uid, pod.controller
+    if (
+        not uid
+        and owner
+        and job.kind
+        and (owner.group, owner.kind) == (job.kind.group, job.kind.name)
+    ):
+        uid = owner.uid
+    return bool(uid and owner_uid and uid != owner_uid)
