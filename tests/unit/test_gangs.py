@@ -384,11 +384,11 @@ def test_a_jobs_failed_indexes_are_not_waited_for():
     assert placed(harness.settle(*members("p", 1, LABELLED | objects.owned_by("Job", "j", "u"))))
 
 
-def test_a_job_set_that_starts_in_order_is_told_that_it_cannot_be_one_gang():
+def test_a_job_set_that_starts_in_order_does_not_wait_for_its_later_jobs():
     staged = job_set((1, 1), (1, 2))
     staged["spec"]["startupPolicy"] = {"startupPolicyOrder": "InOrder"}
     outcomes = Gangs(*leaf_nodes("a", 3), staged).settle(*members("p", 1, SOURCES["job set"][1]))
-    assert "start one after another" in outcomes["p-0"]
+    assert list(placed(outcomes)) == ["p-0"]
 
 
 def test_a_gang_that_cannot_be_arranged_costs_nothing_while_nothing_changes():
