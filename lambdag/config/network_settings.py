@@ -60,6 +60,7 @@ class GangSettings(Settings, frozen=True):
     """A time of null switches that step off. `releaseStarted` covers gangs that once ran whole."""
 
     infer: bool = True
+    inferred_wait_seconds: Seconds | None = 120
     release_after_seconds: Seconds | None = 120
     release_started: bool = False
     reserve_after_seconds: Seconds | None = 7200
