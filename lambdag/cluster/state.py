@@ -84,7 +84,9 @@ class Cluster:
         self.owners = Owners(self.objects, config)
         self.succeeded = SucceededMembers(self.objects, self.owners, self.gangs)
         self.priorities = GangPriorities(self.objects, self.gangs)
-        self.topology = Topology(self.table, self.selection, self.tensors, self.objects)
+        self.topology = Topology(
+            self.table, self.attributes, self.selection, self.tensors, self.objects
+        )
         self.topology.configure(config.topology)
         self.attachments = Attachments(
             self.table, self.placed, self.existing_constraints, self.objects, self.changes

@@ -10,7 +10,7 @@ from lambdag.model.values.settings import Settings, Share, Weight
 
 Seconds = Annotated[float, msgspec.Meta(ge=1, le=10**9)]
 # A label for each tier. In all of them a leaf switch is tier 1, and what is closer is tier 0.
-_PRESETS = {
+PRESETS = {
     "eks": [f"topology.k8s.aws/network-node-layer-{layer}" for layer in (4, 3, 2, 1)],
     "gke": [f"cloud.google.com/gce-topology-{level}" for level in ("host", "subblock", "block")],
     "topograph": [
@@ -21,6 +21,14 @@ _PRESETS = {
         f"network.topology.nvidia.com/{level}" for level in ("accelerator", "leaf", "spine", "core")
     ],
 }
+CLIQUE = "nvidia.com/gpu.clique"
+# The labels of NVLink domains, narrowest first. One of those can span leaves and spines.
+NVLINK_LABELS = (
+    "accelerator.topograph.run/sub-domain",
+    CLIQUE,
+    PRESETS["topograph"][0],
+    PRESETS["topograph-0"][0],
+)
 
 
 class Weighted(Settings, frozen=True):
@@ -52,7 +60,7 @@ class TopologySettings(Settings, frozen=True):
     @property
     def label_by_tier(self) -> dict[int, str]:
         if self.preset is not None:
-            return dict(enumerate(_PRESETS[self.preset]))
+            return dict(enumerate(PRESETS[self.preset]))
         return dict(enumerate(self.labels, start=1))
 
 

@@ -15,7 +15,7 @@ from lambdag.filters.pod_filters import PodFilters
 from lambdag.kernels.jit import Floats, Ints
 from lambdag.model.dra.claims import DeviceChoice
 from lambdag.model.gangs.pod_groups import PodGroup
-from lambdag.model.gangs.spec import GangId
+from lambdag.model.gangs.spec import GangId, GangNotReady
 from lambdag.model.moves.plan import MovePlan
 from lambdag.model.pods.pod import NodeConstraints, Pod, SchedulingFailure
 from lambdag.model.prices import Prices
@@ -23,6 +23,7 @@ from lambdag.planner import actions, holds
 from lambdag.planner.evictions import VictimGroup
 from lambdag.planner.gangs import progress
 from lambdag.planner.gangs.capacity import CapacityBound
+from lambdag.planner.gangs.limits import Limit, limit_of
 from lambdag.planner.moves import nodes
 from lambdag.planner.moves.protections.protections import Protections
 from lambdag.planner.moves.replay import PlanRefused, replay
@@ -49,9 +50,9 @@ class GangRoom(NamedTuple):
     """How much room there is for a gang that did not fit."""
 
     needed: int
-    highest_tier: int | None  # That its topology constraint allows.
-    allowed_domains: Ints
-    most_members: Ints  # By domain: an upper bound on the members that fit.
+    limit: Limit
+    best: tuple[str, int] | None  # The roomiest domain that it may use, and at most how many fit.
+    most_members: Ints  # By domain of the tree: an upper bound on the members that fit.
 
 
 def queue_size(scheduler: Scheduler, sub_queue: str) -> int:
@@ -228,9 +229,23 @@ def gang_room(scheduler: Scheduler, gang: GangId) -> GangRoom | None:
     """The room for a gang, if that is what it waits for."""
     if (whole := scheduler.unschedulable_gangs.lacking_room(gang)) is None:
         return None
-    most = CapacityBound(scheduler.filters).most_placed(whole)
-    domains = whole.domains(scheduler.cluster.topology.tree)
-    return GangRoom(whole.needed, whole.limit.tier, domains, most)
+    bound, topology = CapacityBound(scheduler.filters), scheduler.cluster.topology
+    best, domains = None, whole.domains(scheduler.cluster)
+    if len(most := bound.most_placed(whole, domains)):
+        best = topology.name_of(domains, int(most.argmax())), int(most.max())
+    return GangRoom(whole.needed, whole.limit, best, bound.most_placed(whole, topology.domains()))
+
+
+def gang_labels(scheduler: Scheduler, members: list[Pod], rows: list[int]) -> dict[str, str]:
+    """The node labels that the members' gang keeps to one value of, and those rows do."""
+    cluster, gang = scheduler.cluster, members[0].gang
+    assert gang is not None
+    try:
+        stated = cluster.gangs[gang].spec(members).topology
+        limit = limit_of(cluster, gang, stated or scheduler.profiles.pipeline(members[0]).topology)
+    except GangNotReady:
+        return {}
+    return limit.shared_labels(cluster, rows)
 
 
 def group_progress(scheduler: Scheduler, key: str, group: PodGroup) -> progress.Report:

@@ -152,6 +152,7 @@ def test_the_bound_is_never_below_what_a_search_of_every_placement_finds():
         scheduler, pods = random_gang(random.Random(seed))
         sub_gang = SubGang(pods, len(pods), bool, [], keeps_close=False)
         bound, most = CapacityBound(scheduler.filters), most_that_fit(scheduler, pods)
-        assert bound.most_placed(sub_gang)[0] >= most, seed
-        exact += bound.most_placed(sub_gang)[0] == most < len(pods)
+        bounded = bound.most_placed(sub_gang, sub_gang.domains(scheduler.cluster))[0]
+        assert bounded >= most, seed
+        exact += bounded == most < len(pods)
     assert exact >= 10  # Or a bound that never rules anything out would pass.

@@ -79,7 +79,9 @@ def _print_ranking(console: Console, ranking: report.Ranking) -> None:
 
 
 def _gang(gang: report.Gang) -> Iterator[str]:
-    where = f", within {gang.domain} (tier {gang.tier})" if gang.domain else ""
+    places = [f"{gang.domain} (tier {gang.tier})"] if gang.domain else []
+    places += [f"{key}={value}" for key, value in gang.labels.items() if value != gang.domain]
+    where = f", within {' and '.join(places)}" if places else ""
     yield f"{gang.name}: {counted(gang.members, 'member')}, {gang.bound:,} bound{where}"
     yield from (f"{pod}: {node}" for pod, node in list(gang.placements.items())[:_MOST_MEMBERS])
     if (rest := len(gang.placements) - _MOST_MEMBERS) > 0:

@@ -36,6 +36,10 @@ class Tree:
         self.domains = [each for each, _ in walk]
         self.parents = np.array([parent for _, parent in walk])
         self.tiers = np.array([each.tier for each in self.domains])
+        self.tiers_by_name: dict[str, set[int]] = {}
+        for each in self.domains:
+            if each.tier_name:
+                self.tiers_by_name.setdefault(each.tier_name, set()).add(each.tier)
         self.children: list[list[int]] = [[] for _ in walk]
         for domain, (_, parent) in enumerate(walk[1:], start=1):
             self.children[parent].append(domain)
@@ -51,25 +55,25 @@ class Tree:
         )
         self._rows = np.array(by_name, np.int64)
         self._rows = self._rows[np.argsort(self.leaf_of[self._rows], kind="stable")]
-        self._past = np.arange(1, len(walk) + 1)  # The first domain after each one's descendants.
+        self.past = np.arange(1, len(walk) + 1)  # The first domain after each one's descendants.
         for domain in range(len(walk) - 1, 0, -1):
             parent = self.parents[domain]
-            self._past[parent] = max(self._past[parent], self._past[domain])
+            self.past[parent] = max(self.past[parent], self.past[domain])
         self._starts = np.searchsorted(self.leaf_of[self._rows], np.arange(len(walk) + 1))
 
     def __len__(self) -> int:
         return len(self.domains)
 
     def rows(self, domain: int) -> Ints:
-        return self._rows[self._starts[domain] : self._starts[self._past[domain]]]
+        return self._rows[self._starts[domain] : self._starts[self.past[domain]]]
 
     def own_rows(self, domain: int) -> Ints:
         """The nodes that are in no child."""
         return self._rows[self._starts[domain] : self._starts[domain + 1]]
 
-    def within(self, domain: int) -> Ints:
-        """The domain and its descendants."""
-        return np.arange(domain, self._past[domain])
+    def spans(self) -> tuple[Ints, Ints]:
+        """Where each domain's nodes start and end among those of the root."""
+        return self._starts[:-1], self._starts[self.past]
 
     def upwards(self, domain: int) -> Iterator[int]:
         while domain >= 0:
@@ -79,7 +83,7 @@ class Tree:
     def totals(self, per_row: np.typing.NDArray[np.int64]) -> Ints:
         """The sum over each domain's nodes."""
         running = np.concatenate([[0], per_row[self._rows].cumsum()])
-        totals: Ints = running[self._starts[self._past]] - running[self._starts[:-1]]
+        totals: Ints = running[self._starts[self.past]] - running[self._starts[:-1]]
         return totals
 
     def lowest_common(self, rows: Iterable[int]) -> int | None:
@@ -90,10 +94,7 @@ class Tree:
         if not leaves:
             return None
         last = max(leaves)
-        return next(each for each in self.upwards(int(min(leaves))) if self._past[each] > last)
-
-    def tiers_named(self, name: str) -> set[int]:
-        return {each.tier for each in self.domains if each.tier_name == name}
+        return next(each for each in self.upwards(int(min(leaves))) if self.past[each] > last)
 
 
 def _depth_first(root: Domain) -> Iterator[tuple[Domain, int]]:

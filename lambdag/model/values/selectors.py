@@ -167,8 +167,12 @@ def _operator_problem(expression: wire.Expression) -> str | None:
 
 
 @functools.lru_cache(maxsize=4096)
+def is_label_key(key: str) -> bool:
+    return _LABEL_KEY.fullmatch(key) is not None
+
+
 def _syntax_problem(key: str, values: tuple[str, ...]) -> str | None:
-    if not _LABEL_KEY.fullmatch(key):
+    if not is_label_key(key):
         return f"has the invalid label key {key[:80]!r}"
     for value in values:
         if value and not _LABEL_NAME.fullmatch(value):

@@ -216,6 +216,10 @@ def _gang(attempt: Attempt, *, is_bound: bool) -> report.Gang | None:
     if not is_bound:
         placements = cluster.gangs[attempt.pod.gang].placements()
         node_of = {pod.key: table.names[row] for pod, row in placements}
-    domain = tree.lowest_common(table.rows[name] for name in node_of.values() if name in table.rows)
+    rows = [table.rows[name] for name in node_of.values() if name in table.rows]
+    domain = tree.lowest_common(rows)
+    labels = queries.gang_labels(attempt.scheduler, [attempt.pod, *attempt.members], rows)
     name, tier = (tree.domains[domain].name, int(tree.tiers[domain])) if domain else (None, None)
-    return report.Gang(str(attempt.pod.gang), len(attempt.members), bound, name, tier, node_of)
+    return report.Gang(
+        str(attempt.pod.gang), len(attempt.members), bound, name, tier, node_of, labels
+    )

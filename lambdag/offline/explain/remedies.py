@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 from msgspec.structs import replace
 
 from lambdag.filters.pod_filters import PodFilters
@@ -40,15 +39,13 @@ def gang_remedies(scheduler: Scheduler, member: Pod) -> Iterator[str]:
     """Advice for a gang that lacks room, from how many members each domain could take."""
     if member.gang is None or (room := queries.gang_room(scheduler, member.gang)) is None:
         return
-    tree, (needed, highest_tier, domains, most) = scheduler.cluster.topology.tree, room
-    best = int(domains[np.argmax(most[domains])]) if len(domains) else None
-    if best is not None and most[best] < needed:
-        fitting, missing = int(most[best]), counted(needed - int(most[best]), "more pod")
-        now = f"{tree.domains[best].name} has room for {counted(fitting, 'member')}"
-        yield f"Make room for {missing} like {member.name}: {now}."
-    if highest_tier is not None and (best is None or most[best] < needed):
+    tree, (needed, limit, best, most) = scheduler.cluster.topology.tree, room
+    if best is not None and best[1] < needed:
+        now = f"{best[0]} has room for {counted(best[1], 'member')}"
+        yield f"Make room for {counted(needed - best[1], 'more pod')} like {member.name}: {now}."
+    if limit.is_hard and (best is None or best[1] < needed):
         wider = [each for each in range(1, len(tree)) if most[each] >= needed]
-        if wider := [each for each in wider if tree.tiers[each] > highest_tier]:
+        if limit.tier is not None and (wider := [d for d in wider if tree.tiers[d] > limit.tier]):
             domain = min(wider, key=lambda each: tree.tiers[each])
             yield f"Allow tier {tree.tiers[domain]}: {tree.domains[domain].name} has the room."
         elif most[0] >= needed:

@@ -69,6 +69,9 @@ class Gang(_Part):
     domain: str | None
     tier: int | None
     placements: dict[str, str]
+    labels: dict[
+        str, str
+    ]  # Of its limit and of NVLink: those that all its nodes have one value of.
 
 
 class Moves(_Part):

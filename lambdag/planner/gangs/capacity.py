@@ -10,6 +10,7 @@ from lambdag.claims.volumes import volume_claims
 from lambdag.cluster.changes import ChangeKey
 from lambdag.cluster.nodes.table import widened
 from lambdag.cluster.state import Cluster
+from lambdag.cluster.topology.domains import Domains
 from lambdag.filters import signatures
 from lambdag.filters.plugins.resources import Fit
 from lambdag.filters.pod_filters import Filters, PodFilters
@@ -61,21 +62,27 @@ class CapacityBound:
     def domain_slots(self, pod_set: Sequence[Pod]) -> Ints:
         return self._loosest(pod_set).by_domain
 
-    def most_placed(self, sub_gang: SubGang) -> Ints:
-        """By domain: at most how many of its pods."""
+    def most_placed(self, sub_gang: SubGang, domains: Domains) -> Ints:
+        """For each of these domains: at most how many of its pods."""
         pairs = zip(self._samples(sub_gang), sub_gang.pod_sets, strict=True)
-        bounds = [np.minimum(self.domain_slots(samples), len(pods)) for samples, pods in pairs]
+        bounds = [np.minimum(self._in(domains, samples), len(pods)) for samples, pods in pairs]
         most: Ints = sum(bounds[1:], bounds[0])
         if len(bounds) > 1 and not self._evicts:  # Each set was counted as if it were alone.
-            capacity, used = self._cluster.topology.totals()
             columns, amounts = self._cluster.tensors.request(sub_gang.requests)
-            is_short = (capacity[columns] - used[columns] < amounts[:, None]).any(axis=0)
+            capacity, used = self._cluster.topology.totals_of(domains, columns)
+            is_short = (capacity - used < amounts[:, None]).any(axis=0)
             most = np.minimum(most, len(sub_gang.pods) - is_short)
         return most
 
     def may_fit(self, sub_gang: SubGang) -> bool:
-        domains = sub_gang.domains(self._cluster.topology.tree)
-        return bool((self.most_placed(sub_gang)[domains] >= sub_gang.needed).any())
+        most = self.most_placed(sub_gang, sub_gang.domains(self._cluster))
+        return bool((most >= sub_gang.needed).any())
+
+    def _in(self, domains: Domains, pod_set: Sequence[Pod]) -> Ints:
+        slots = self._loosest(pod_set)
+        if domains.labels:
+            return domains.totals(slots.by_node)
+        return slots.by_domain[domains.enclosing]
 
     def _samples(self, sub_gang: SubGang) -> list[list[Pod]]:
         """One pod of each signature in each set. A waiting gang keeps them, since it asks often."""

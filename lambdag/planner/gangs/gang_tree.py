@@ -117,7 +117,7 @@ class GangTree:
         return (
             replace(spec, minimum=self._spec.minimum) == self._spec
             and spec.lack(placed + gang.succeeded()) is None
-            and self.whole.allows(self._cluster.topology.tree, rows)
+            and self.whole.allows(self._cluster, rows)
         )
 
     def _sub_gang(self, pods: list[Pod]) -> SubGang:

@@ -4,12 +4,15 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from lambdag.cluster.nodes.attributes import MISSING
 from lambdag.cluster.nodes.tensors import MAX_AMOUNT
 from lambdag.cluster.pods.reservations import Purpose, Reservation
+from lambdag.cluster.topology.domains import NodeSet
+from lambdag.cluster.topology.tree import ROOT
 from lambdag.filters.pod_filters import Filters
 from lambdag.kernels.jit import Ints
 from lambdag.model.choices import Choices
@@ -19,6 +22,8 @@ from lambdag.model.values.quantity import Resources
 from lambdag.planner.gangs.capacity import count_slots
 from lambdag.planner.gangs.device_room import DeviceRoom
 from lambdag.planner.gangs.sub_gangs import SubGang
+
+_DOMAINS_TO_TRY = 256  # A label can have a value for each node.
 
 
 class GangReservation:
@@ -35,20 +40,21 @@ class GangReservation:
 
     def start(self, gang: GangId, sub_gang: SubGang, ends_at: float, last_domain: str) -> bool:
         """Choose a domain. False if none would hold the gang, even when its jobs have ended."""
-        tree = self._cluster.topology.tree
-        domains = sub_gang.domains(tree)
-        domains = domains[~np.isin(tree.parents[domains], domains)]  # The widest fill soonest.
-        lacking, others = np.zeros(len(tree), np.int64), self._reserved_for_others(sub_gang)
+        cluster, others = self._cluster, self._reserved_for_others(sub_gang)
+        domains = sub_gang.domains(cluster).widest()  # The widest fill soonest.
+        lacking, may_hold = np.zeros(len(domains), np.int64), np.ones(len(domains), np.bool_)
         devices = DeviceRoom(self._filters.allocator, self.reserved)
         for pod_set in _divided(sub_gang.pod_sets, sub_gang):
             now, later = self._slots(pod_set[0], others)
             devices.limit(pod_set[0], now, later)
-            domains = domains[tree.totals(later)[domains] >= len(pod_set)]
-            lacking += np.maximum(len(pod_set) - tree.totals(now), 0)
-        names = [each.name for each in tree.domains]
-        for domain in sorted(domains.tolist(), key=lambda d: (names[d] == last_domain, lacking[d])):
-            self.gang, self.domain_name, self.ends_at = gang, names[domain], ends_at
-            self._anchor = self._cluster.table.names[tree.rows(domain)[0]], int(tree.tiers[domain])
+            may_hold &= domains.totals(later) >= len(pod_set)
+            lacking += np.maximum(len(pod_set) - domains.totals(now), 0)
+        domains = domains.take(np.flatnonzero(may_hold)[lacking[may_hold].argsort(kind="stable")])
+        name_of = partial(cluster.topology.name_of, domains)
+        best = range(min(len(domains), _DOMAINS_TO_TRY))
+        for index in sorted(best, key=lambda each: name_of(each) == last_domain):
+            self.gang, self.domain_name, self.ends_at = gang, name_of(index), ends_at
+            self._anchor = cluster.table.names[domains[index].rows[0]]
             self.adjust(sub_gang)
             if self.gang is not None:
                 return True
@@ -56,16 +62,15 @@ class GangReservation:
 
     def adjust(self, sub_gang: SubGang) -> None:
         """Follow the room that has opened. It ends if the domain can no longer hold the gang."""
-        cluster, domain = self._cluster, self._domain()
+        cluster = self._cluster
+        if (domain := self._domain(sub_gang)) is None:
+            return self.end()
         wanted: dict[str, Reservation] = {}
         reserved, self.is_ready = self._reserved_for_others(sub_gang), True
         devices = DeviceRoom(self._filters.allocator, self.reserved)
-        pieces: list[tuple[list[Pod], SubGang | None]] = []
-        pieces += [(s, part) for part in sub_gang.parts for s in _divided(part.pod_sets, sub_gang)]
-        loose = sub_gang.pod_sets_of(sub_gang.loose_pods)
-        pieces += [(s, None) for s in _divided(loose, sub_gang)]
+        nodes_of = {sub_gang: domain}
         rows_by_side: tuple[list[int], list[int]] = [], []  # The second are kept apart.
-        for number, (pod_set, part) in enumerate(pieces):
+        for number, (pod_set, parts) in enumerate(_pieces(sub_gang, [sub_gang])):
             pod, count, side = pod_set[0], len(pod_set), pod_set[0].uid in sub_gang.kept_apart
             now, later = self._slots(pod, reserved)
             for key in set(sub_gang.kept_apart.values()):
@@ -73,8 +78,10 @@ class GangReservation:
                 is_near = np.isin(codes, codes[rows_by_side[not side]]) & (codes != MISSING)
                 now[is_near] = later[is_near] = 0
             devices.limit(pod, now, later)
-            if part is None or not number or part is not pieces[number - 1][1]:
-                rows = self._rows(domain, part, count, now, later)
+            for outer, part in itertools.pairwise(parts):
+                if part not in nodes_of:
+                    nodes_of[part] = self._nodes(part, nodes_of[outer], pod, now, later)
+            rows = nodes_of[parts[-1]].rows
             if later[rows].sum() < count:
                 return self.end()
             self.is_ready &= bool(now[rows].sum() >= count)
@@ -102,23 +109,27 @@ class GangReservation:
             self._cluster.end_reservation(uid)
         self.gang, self.ends_at, self.reserved = None, math.inf, {}
 
-    def _domain(self) -> int | None:
-        """Our domain, found by a node and a tier, since numbers change with the tree."""
-        (node_name, tier), tree = self._anchor, self._cluster.topology.tree
-        row = self._cluster.table.rows.get(node_name)
-        above = tree.upwards(int(tree.leaf_of[row])) if row is not None else ()
-        return next((domain for domain in above if tree.tiers[domain] == tier), None)
+    def _domain(self, sub_gang: SubGang) -> NodeSet | None:
+        """Our domain, found by one of its nodes, since numbers change with the tree."""
+        if self._cluster.node(self._anchor) is None:
+            return None
+        row = self._cluster.table.rows[self._anchor]
+        domains = sub_gang.domains(self._cluster).holding([row]).widest()
+        return domains[0] if len(domains) else None
 
-    def _rows(
-        self, domain: int | None, part: SubGang | None, count: int, now: Ints, later: Ints
-    ) -> Ints:
-        """The nodes to reserve on. A subgroup with a hard limit gets the emptiest domain for it."""
-        tree = self._cluster.topology.tree
-        if domain is not None and part is not None and part.limit.is_hard:
-            domains = part.domains(tree, domain)
-            domains = domains[tree.totals(later)[domains] >= count]
-            domain = int(domains[tree.totals(now)[domains].argmax()]) if len(domains) else None
-        return np.zeros(0, np.int64) if domain is None else tree.rows(domain)
+    def _nodes(self, part: SubGang, outer: NodeSet, pod: Pod, now: Ints, later: Ints) -> NodeSet:
+        """Those to reserve on. A subgroup with a hard limit gets the emptiest domain for it."""
+        if not part.limit.is_hard:
+            return outer
+        is_inside = np.isin(np.arange(len(now)), outer.rows)
+        number = part.set_numbers.get
+        count = sum(number(each.uid) == number(pod.uid) for each in part.pods)
+        domains = part.domains(self._cluster, outer.enclosing)
+        domains = domains.take(domains.totals(later * is_inside) >= count)
+        if not len(domains):
+            return NodeSet(outer.rows[:0], ROOT)
+        rows, enclosing = domains[int(domains.totals(now * is_inside).argmax())]
+        return NodeSet(rows[is_inside[rows]], enclosing)
 
     def _reserved_for_others(self, sub_gang: SubGang) -> Ints:
         cluster, priority = self._cluster, min(pod_set[0].priority for pod_set in sub_gang.pod_sets)
@@ -160,6 +171,14 @@ class GangReservation:
             priority=pod.priority,
             requests=pod.requests,
         )
+
+
+def _pieces(gang: SubGang, parts: list[SubGang]) -> Iterator[tuple[list[Pod], list[SubGang]]]:
+    """The sets of equal pods in the last of `parts`, each with the sub-gangs around it."""
+    for part in parts[-1].parts:
+        yield from _pieces(gang, [*parts, part])
+    for pod_set in _divided(parts[-1].pod_sets_of(parts[-1].loose_pods), gang):
+        yield pod_set, parts
 
 
 def _divided(pod_sets: list[list[Pod]], gang: SubGang) -> Iterator[list[Pod]]:

@@ -92,7 +92,7 @@ class GangScheduler:
             search = DomainSearch(placer, len(gang_tree.whole.pods))
             if (yield from self._place(gang, gang_tree, search, transaction, failure)):
                 yield from self._catch_up(attempt, gang_tree, search, transaction)
-                return (yield from self._bind(gang, attempt, transaction, now))
+                return (yield from self._bind(gang, gang_tree.whole, attempt, transaction, now))
             why_not = yield from self._why_not(gang, gang_tree.whole, placer, search, failure)
             yield from transaction.rollback_in_steps(transaction.start)
         return (
@@ -199,7 +199,7 @@ class GangScheduler:
         if not attempt.was_suspended:
             return
         for _ in range(_CATCH_UPS):  # Each is shorter. The check before each write has the rest.
-            yield from search.replace_displaced(attempt.take_changed_rows())
+            yield from search.replace_displaced(gang_tree.whole, attempt.take_changed_rows())
         attempt.see_current_tree()
         rows = {uid: each.row for uid, each in transaction.assignments.items()}
         if not gang_tree.is_still_met_by(rows):
@@ -228,12 +228,12 @@ class GangScheduler:
         return messages.no_room(self.filters, gang, whole, placer.failure, gave_up=gave_up)
 
     def _bind(
-        self, gang: GangId, attempt: Attempt, transaction: Transaction, now: float
+        self, gang: GangId, whole: SubGang, attempt: Attempt, transaction: Transaction, now: float
     ) -> Steps[list[actions.Action]]:
         attempt.is_decided = True
         self.unschedulable.discard(gang)
         rows = [each.row for each in transaction.assignments.values()]
-        reason = messages.placed(self.filters.cluster.topology.tree, gang, rows)
+        reason = messages.placed(self.filters.cluster, gang, whole, rows)
         others = [q for q in self.queue.members(gang) if q.pod.uid not in transaction.assignments]
         uids = list(transaction.assignments)
         yield len(rows) // 4
@@ -363,7 +363,7 @@ class GangScheduler:
             return False
         results = functools.cache(self.filters.static.results)
         rows = {pod.uid: row for pod, row, _ in found.assignments}
-        return gang_tree.min_members.allows(self.filters.cluster.topology.tree, rows) and all(
+        return gang_tree.min_members.allows(self.filters.cluster, rows) and all(
             results(pod.constraints).item(row) == StaticFilterResult.ELIGIBLE
             for pod, row, _ in found.assignments
         )

@@ -1,11 +1,13 @@
 """Chooses a gang's domain: the lowest tier, then the fewest domains below it, then the fullest."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
+from lambdag.cluster.topology.domains import Domains, NodeSet
 from lambdag.cluster.topology.tree import ROOT
-from lambdag.kernels.jit import Floats, Ints
+from lambdag.kernels.jit import Floats, Ints, Mask
 from lambdag.planner.gangs import distribute
 from lambdag.planner.gangs.capacity import CapacityBound
 from lambdag.planner.gangs.filling import DomainFilling
@@ -15,6 +17,7 @@ from lambdag.planner.steps import Steps
 from lambdag.scoring.plugins import network
 
 _WORK_PER_CHECK = 10
+_TRIALS_PER_PREFERENCE = 8
 
 
 class DomainSearch:
@@ -26,7 +29,6 @@ class DomainSearch:
         self._cluster = placer.filters.cluster
         self._tree = self._cluster.topology.tree
         self._filling = DomainFilling(placer, member_count, self.place)
-        self.fill = self._filling.fill
 
     @property
     def is_exhausted(self) -> bool:
@@ -36,15 +38,43 @@ class DomainSearch:
         """Place all of its pods if a domain takes them, or else enough. If neither, place none."""
         most = len(sub_gang.pods) if sub_gang.keeps_close else sub_gang.needed
         for wanted in dict.fromkeys([most, sub_gang.needed]):
-            for domains in self.candidates(sub_gang, within, wanted):
-                for domain in domains:
-                    if (yield from self.fill(sub_gang, domain, wanted)):
-                        return True
+            if (yield from self._place_as_preferred(sub_gang, within, wanted)):
+                return True
+            for domain in self.candidates(
+                sub_gang, sub_gang.domains(self._cluster, within), wanted
+            ):
+                if (yield from self.fill(sub_gang, domain, wanted)):
+                    return True
+                if self.is_exhausted:
+                    return False
+        return False
+
+    def fill(self, sub_gang: SubGang, domain: NodeSet, wanted: int) -> Steps[bool]:
+        """Place at least `wanted` of its pods on these nodes, or else none."""
+        placer, before = self._placer, self._placer.allowed_nodes
+        if len(rows := domain.rows) < len(self._tree.rows(domain.enclosing)):
+            placer.allowed_nodes = np.zeros(len(self._cluster.table), np.bool_)
+            placer.allowed_nodes[rows if before is None else rows[before[rows]]] = True
+        try:
+            return (yield from self._filling.fill(sub_gang, domain.enclosing, wanted))
+        finally:
+            placer.allowed_nodes = before
+
+    def _place_as_preferred(self, sub_gang: SubGang, within: int, wanted: int) -> Steps[bool]:
+        """Try a few values of each preferred label. What fails leaves the search all its tries."""
+        placer, tries = self._placer, self._placer.tries
+        for labels in sub_gang.preferred_labels(self._cluster):
+            domains = sub_gang.domains(self._cluster, within, labels)
+            ranked = self.candidates(sub_gang, domains, wanted)
+            for domain in itertools.islice(ranked, _TRIALS_PER_PREFERENCE):
+                if (yield from self.fill(sub_gang, domain, wanted)):
+                    return True
+                placer.tries = tries
         return False
 
     def place_as_nominated(self, sub_gang: SubGang, rows: dict[str, int]) -> Steps[bool]:
         """Place its pods where room was made for them, which the greedy search can miss."""
-        if not sub_gang.allows(self._tree, rows):
+        if not sub_gang.allows(self._cluster, rows):
             return False
         checkpoint = self._transaction.checkpoint()
         left = pods = [pod for pod in sub_gang.pods if pod.uid in rows]
@@ -58,7 +88,7 @@ class DomainSearch:
         yield from self._transaction.rollback_in_steps(checkpoint)
         return False
 
-    def replace_displaced(self, rows: Ints) -> Steps[None]:
+    def replace_displaced(self, whole: SubGang, rows: Ints) -> Steps[None]:
         """Find the nearest node for each placed pod that one of these nodes no longer takes."""
         placed, tree = self._transaction.assignments, self._tree
         for row in rows.tolist():
@@ -66,44 +96,62 @@ class DomainSearch:
                 yield _WORK_PER_CHECK
                 if not self._placer.filters.for_pod(pod := placed[uid].pod).still_holds(row):
                     self._transaction.undo_for(uid)
-                    domains = tree.upwards(int(tree.leaf_of[row]))
-                    yield from self._placer.place(pod, [tree.rows(each) for each in domains])
+                    wider = [tree.rows(each) for each in tree.upwards(int(tree.leaf_of[row]))]
+                    is_near = self._within_limits(whole, uid)
+                    nearer = [each[is_near[each]] for each in wider]
+                    yield from self._placer.place(pod, [*nearer, wider[-1]])
 
-    def candidates(self, sub_gang: SubGang, within: int, wanted: int) -> Iterator[list[int]]:
-        """For each tier from the lowest, the domains that may hold that many, the best first."""
-        tree, bound = self._tree, self._placer.bound()
-        domains = sub_gang.domains(tree, within)
-        domains = domains[bound.most_placed(sub_gang)[domains] >= wanted]
-        for tier in np.unique(tree.tiers[domains]):
-            equals = domains[tree.tiers[domains] == tier]
-            yield (self._ranked(sub_gang, equals, bound) if len(equals) > 1 else equals).tolist()
+    def _within_limits(self, whole: SubGang, uid: str) -> Mask:
+        """The nodes on which a member would keep its hard limits, given where the others are."""
+        placed, mask = self._transaction.assignments, np.ones(len(self._cluster.table), np.bool_)
+        for each in whole.walk():
+            if each.limit.is_hard and any(pod.uid == uid for pod in each.pods):
+                rows = [placed[pod.uid].row for pod in each.pods if pod.uid in placed]
+                mask &= each.domains(self._cluster).holding(rows).codes() >= 0
+        return mask
+
+    def candidates(self, sub_gang: SubGang, domains: Domains, wanted: int) -> Iterator[NodeSet]:
+        """Those that may hold that many: from the lowest tier up, and in each the best first."""
+        bound = self._placer.bound()
+        domains = domains.take(bound.most_placed(sub_gang, domains) >= wanted)
+        for tier in np.unique(domains.tiers):
+            equals = domains.take(domains.tiers == tier)
+            for index in self._ranked(sub_gang, equals, bound) if len(equals) > 1 else [0]:
+                yield equals[index]
             bound = self._placer.bound()  # Its trials may have been suspended.
 
-    def _ranked(self, sub_gang: SubGang, domains: Ints, bound: CapacityBound) -> Ints:
-        tree, placer = self._tree, self._placer
-        if placer.evicts:  # The more room it has now, the fewer victims it takes.
-            most = CapacityBound(placer.filters).most_placed(sub_gang)
-            return domains[np.argsort(-most[domains], kind="stable")]
-        main = max(sub_gang.pod_sets, key=len)
-        slots, members = bound.domain_slots(main), placer.members_by_domain(sub_gang.bound_rows)
+    def _ranked(self, sub_gang: SubGang, domains: Domains, bound: CapacityBound) -> Ints:
+        if self._placer.evicts:  # The more room it has now, the fewer victims it takes.
+            most = CapacityBound(self._placer.filters).most_placed(sub_gang, domains)
+            return np.argsort(-most, kind="stable")
+        # If none takes all of its pods, the roomiest takes the most.
+        keys: list[Floats] = [
+            -bound.most_placed(sub_gang, domains).astype(np.float64),
+            self._leaves_spanned(sub_gang, domains, bound).astype(np.float64),
+        ]
+        keys += [-each for each in self._preferences(sub_gang, domains, bound)]
+        if (shares := network.fullness(self._cluster, sub_gang.requests, domains)) is not None:
+            keys.append(-shares)
+        keys.append(-network.jobs_around(self._cluster)[domains.enclosing].astype(np.float64))
+        return np.lexsort([each.round(9) for each in reversed(keys)])
+
+    def _leaves_spanned(self, sub_gang: SubGang, domains: Domains, bound: CapacityBound) -> Ints:
+        tree, main = self._tree, max(sub_gang.pod_sets, key=len)
+        if domains.labels:  # There can be thousands, too many to share the pods out in each.
+            return domains.fewest_leaves(bound.slots(main), len(main))
+        slots = bound.domain_slots(main)
+        members = self._placer.members_by_domain(sub_gang.bound_rows)
         spanned = [
             len(distribute.distribute(tree, each, len(main), slots, members))
             if tree.children[each]
             else 1
-            for each in domains.tolist()
+            for each in domains.enclosing.tolist()
         ]
-        # If none takes all of its pods, the roomiest takes the most.
-        keys: list[Floats] = [
-            -bound.most_placed(sub_gang)[domains].astype(np.float64),
-            np.array(spanned, np.float64),
-        ]
-        keys += [-each[domains] for each in self._preferences(sub_gang, bound)]
-        if (shares := network.fullness(self._cluster, sub_gang.requests)) is not None:
-            keys.append(-shares[domains])
-        keys.append(-network.jobs_around(self._cluster)[domains].astype(np.float64))
-        return domains[np.lexsort([each.round(9) for each in reversed(keys)])]
+        return np.array(spanned)
 
-    def _preferences(self, sub_gang: SubGang, bound: CapacityBound) -> Iterator[Floats]:
+    def _preferences(
+        self, sub_gang: SubGang, domains: Domains, bound: CapacityBound
+    ) -> Iterator[Floats]:
         """For each tier of preferences, its mean score over each domain's nodes that have room."""
         main, profiles = max(sub_gang.pod_sets, key=len), self._placer.profiles
         pod, has_room = main[0], np.minimum(bound.slots(main), 1)
@@ -111,4 +159,4 @@ class DomainSearch:
             for scores in profiles.pipeline(pod).preferences(profiles.context(pod), rows):
                 points = np.zeros(len(has_room), np.int64)
                 points[rows] = scores.round()
-                yield self._tree.totals(points) / np.maximum(self._tree.totals(has_room), 1)
+                yield domains.totals(points) / np.maximum(domains.totals(has_room), 1)

@@ -2,14 +2,17 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from lambdag.cluster.state import Cluster
-from lambdag.cluster.topology.tree import ROOT, Tree
+from lambdag.cluster.topology.domains import Domains
+from lambdag.cluster.topology.tree import ROOT
+from lambdag.config.network_settings import NVLINK_LABELS
 from lambdag.kernels.jit import Ints
+from lambdag.model.node import HOSTNAME
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.quantity import Resources
 from lambdag.planner.gangs.limits import NO_LIMIT, Limit
@@ -56,39 +59,53 @@ class SubGang:
         in_parts = {pod.uid for part in self.parts for pod in part.pods}
         return [pod for pod in self.pods if pod.uid not in in_parts]
 
-    def domains(self, tree: Tree, within: int = ROOT) -> Ints:
-        """The domains that it may go in. The root is no real one, and meets no hard limit."""
-        if not self.keeps_close:
-            return np.array([within])
-        domains = tree.within(within)
-        if (lowest := tree.lowest_common(self.bound_rows)) is not None:
-            domains = np.intersect1d(domains, list(tree.upwards(lowest)))
-        if self.limit.tier is None:
-            return domains if len(domains) else np.array([within])
-        allowed: Ints = domains[(tree.tiers[domains] <= self.limit.tier) & (domains != ROOT)]
-        return allowed
+    def walk(self) -> Iterator["SubGang"]:
+        """Itself, and then its parts at any depth."""
+        yield self
+        for part in self.parts:
+            yield from part.walk()
+
+    def domains(
+        self, cluster: Cluster, within: int = ROOT, labels: tuple[str, ...] = ()
+    ) -> Domains:
+        """Those that it may go in, inside a domain of the tree and with one value of `labels`."""
+        if self.keeps_close:
+            domains = self.limit.domains(cluster, labels).within(within)
+            domains = domains.holding(self.bound_rows) if self.bound_rows else domains
+            if len(domains) or labels or self.limit.is_hard:
+                return domains
+        return cluster.topology.domains().take(np.array([within]))
+
+    def preferred_labels(self, cluster: Cluster) -> list[tuple[str, ...]]:
+        """The labels that it would rather have one value of, the most wanted first."""
+        topology, limit, links = cluster.topology, self.limit, list[str]()
+        is_many = len(self.pods) + len(self.bound_rows) > 1
+        if self.keeps_close and is_many and limit.label != HOSTNAME:
+            links = [key for key in NVLINK_LABELS if key != limit.label and topology.has_label(key)]
+        if links and not (
+            any(cluster.config.is_accelerator(name) for name, _ in self.requests)
+            or any(pod_set[0].resource_claims for pod_set in self.pod_sets)
+        ):
+            links = []
+        found: list[tuple[str, ...]] = [(key,) for key in links if key != limit.preferred]
+        if limit.preferred is None:
+            return found
+        both = [] if limit.preferred == HOSTNAME else [(limit.preferred, *each) for each in found]
+        return [*both, (limit.preferred,), *found]
 
     def domain_codes(self, cluster: Cluster) -> Ints | None:
         """By node, a code. None if it has no hard limit.
 
         The limit holds exactly when all its pods, bound ones included, share one code >= 0.
         """
-        if self.limit.tier is None:
-            return None
-        tree = cluster.topology.tree
-        codes = np.full(len(tree.leaf_of), -1)
-        above = np.maximum(tree.leaf_of, ROOT)
-        while (is_allowed := (above != ROOT) & (tree.tiers[above] <= self.limit.tier)).any():
-            codes[is_allowed] = above[is_allowed]
-            above = np.maximum(tree.parents[above], ROOT)
-        return codes
+        return self.limit.domains(cluster).codes() if self.limit.is_hard else None
 
-    def allows(self, tree: Tree, rows: Mapping[str, int]) -> bool:
+    def allows(self, cluster: Cluster, rows: Mapping[str, int]) -> bool:
         """Whether these rows, by uid, give it and its parts enough pods, and close enough."""
-        for each in (self, *self.parts):
+        for each in self.walk():
             if own := [rows[pod.uid] for pod in each.pods if pod.uid in rows]:
-                lowest = tree.lowest_common(set(own))
-                above = None if lowest is None else set(tree.upwards(lowest))
-                if len(own) < each.needed or (above and above.isdisjoint(each.domains(tree))):
+                if len(own) < each.needed:
+                    return False
+                if each.limit.is_hard and not len(each.domains(cluster).holding(own)):
                     return False
         return True

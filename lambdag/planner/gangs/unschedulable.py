@@ -177,7 +177,9 @@ class UnschedulableGangs:
             return False
         # If the bound had room, a reservation can help only with what it sees and the bound does
         # not: subgroups' hard limits, and members that are kept apart.
-        sees_more = needed.kept_apart or any(p.limit.is_hard for p in needed.parts)
+        sees_more = needed.kept_apart or any(
+            each.limit.is_hard for each in needed.walk() if each is not needed
+        )
         if failure.passed_bound and not sees_more:
             return False
         if any(pod_set[0].inter_pod.affinity for pod_set in needed.pod_sets):

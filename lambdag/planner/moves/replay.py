@@ -138,7 +138,7 @@ def _require_topology(trial: MoveTrial, members: list[Pod], rows: list[int]) -> 
     except GangNotReady as not_ready:
         raise PlanRefused(str(not_ready).rstrip(".")) from None
     by_uid = {pod.uid: row for pod, row in zip(members, rows, strict=True)}
-    if not whole.allows(trial.cluster.topology.tree, by_uid):
+    if not whole.allows(trial.cluster, by_uid):
         raise PlanRefused(f"gang {members[0].gang} would not be within its topology")
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lambdag.cluster.state import Cluster
+from lambdag.cluster.topology.domains import Domains
 from lambdag.cluster.topology.tree import ROOT
 from lambdag.config import scorers
 from lambdag.kernels import hypernodes
@@ -53,8 +54,13 @@ def jobs_around(cluster: Cluster) -> Ints:
     return np.asarray(jobs[np.maximum(tree.parents, ROOT)])
 
 
-def fullness(cluster: Cluster, requests: Resources) -> Floats | None:
-    """Of each domain, from 0 to 1, with the requests added. None if none of them counts."""
+def fullness(
+    cluster: Cluster, requests: Resources, domains: Domains | None = None
+) -> Floats | None:
+    """Of these domains, or else the tree's: from 0 to 1, with the requests added.
+
+    None if none of the requests counts.
+    """
     config = cluster.config
     settings, counted, weights = config.topology.binpack, [], []
     for name, amount in requests if settings.enabled else ():
@@ -64,7 +70,12 @@ def fullness(cluster: Cluster, requests: Resources) -> Floats | None:
             weights.append(weight)
     if not counted:
         return None
-    capacity, used = cluster.topology.totals()
-    shares, request = np.empty(used.shape[1]), cluster.tensors.request(tuple(counted))
-    hypernodes.fullness(capacity, used, *request, np.array(weights, np.float64), shares)
+    columns, amounts = cluster.tensors.request(tuple(counted))
+    if domains is None:
+        capacity, used = cluster.topology.totals()
+    else:
+        capacity, used = map(np.ascontiguousarray, cluster.topology.totals_of(domains, columns))
+        columns = np.arange(len(columns))
+    shares = np.empty(used.shape[1])
+    hypernodes.fullness(capacity, used, columns, amounts, np.array(weights, np.float64), shares)
     return shares

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
+from lambdag.cluster.topology.domains import NodeSet
 from lambdag.cluster.transaction import Assignment
 from lambdag.kernels.jit import Ints
 from lambdag.model.choices import Choices
@@ -38,7 +39,7 @@ class DomainVictims:
     """One search, among the pods on some of a domain's nodes."""
 
     def __init__(
-        self, placer: GangPlacer, search: VictimSearch, needs: Needs, domain: int, order: Order
+        self, placer: GangPlacer, search: VictimSearch, needs: Needs, domain: NodeSet, order: Order
     ) -> None:
         self.has_spares = False
         self._placer = placer

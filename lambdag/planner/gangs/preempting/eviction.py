@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lambdag.cluster.topology.domains import Domains
 from lambdag.cluster.transaction import Assignment
 from lambdag.kernels.jit import Mask
 from lambdag.model.pods.pod import Pod
@@ -67,7 +68,6 @@ class _GangVictims:
         self._placer = placer
         self._search = search
         self._needs = needs
-        self._tree = needs.cluster.topology.tree
         self._grouping = Grouping(search.gangs, needs.samples)
         self._has_spares = False
         self._enough_nodes = _BASE_NODES + _NODES_PER_MEMBER * len(needs.members)
@@ -94,10 +94,11 @@ class _GangVictims:
         for domains in tiers:
             examined = 0
             limit = max(_STEPS_PER_SEARCH // (len(tiers) * len(domains)), _LEAST_STEPS_PER_DOMAIN)
-            for domain in domains:
+            for index in range(len(domains)):
                 if examined >= self._enough_nodes and self._is_good_enough(best, nodes):
                     break
-                rows = self._tree.rows(domain)[nodes[self._tree.rows(domain)]]
+                domain = domains[index]
+                rows = domain.rows[nodes[domain.rows]]
                 rows = rows[np.lexsort([each[rows] for each in reversed(self._bounds)])]
                 for count in sorted({min(self._enough_nodes, len(rows)), len(rows)}):
                     if count > self._enough_nodes and self._is_good_enough(best, nodes):
@@ -109,17 +110,17 @@ class _GangVictims:
                     self._has_spares |= each.has_spares
         return best
 
-    def _domains_by_tier(self, nodes: Mask) -> Iterator[list[int]]:
+    def _domains_by_tier(self, nodes: Mask) -> Iterator[Domains]:
         """The domains that could hold the gang: first the roomiest, then those with large pods."""
-        tree, needs = self._tree, self._needs
-        domains = needs.sub_gang.domains(tree)
+        needs = self._needs
+        domains = needs.sub_gang.domains(needs.cluster)
         for most, count in zip(needs.most, needs.counts, strict=True):
-            domains = domains[tree.totals(most)[domains] >= count]
+            domains = domains.take(domains.totals(most) >= count)
         victims = np.where(nodes, self._bounds.weight // weight_of(0), 0).astype(np.int64)
-        mean = tree.totals(victims) / np.maximum(tree.totals(nodes.astype(np.int64)), 1)
-        domains = domains[np.lexsort((mean[domains], -tree.totals(needs.today[0])[domains]))]
-        for tier in np.unique(tree.tiers[domains]):
-            yield domains[tree.tiers[domains] == tier].tolist()
+        mean = domains.totals(victims) / np.maximum(domains.totals(nodes.astype(np.int64)), 1)
+        domains = domains.take(np.lexsort((mean, -domains.totals(needs.today[0]))))
+        for tier in np.unique(domains.tiers):
+            yield domains.take(domains.tiers == tier)
 
     def _is_good_enough(self, option: Option | None, nodes: Mask) -> bool:
         if option is None or (harm := option.victims.harm).violations or harm.broken_gangs:

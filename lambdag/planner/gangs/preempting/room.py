@@ -1,15 +1,16 @@
 """The room for a gang in one domain, as victims are evicted or put back."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
 
-from lambdag.cluster.topology.tree import ROOT, Tree
+from lambdag.cluster.topology.domains import NodeSet
 from lambdag.filters.signatures import FOOTPRINT
 from lambdag.kernels.jit import Ints
 from lambdag.model.pods.pod import Pod
+from lambdag.planner.gangs.limits import Limit
 from lambdag.planner.gangs.preempting.slots import Needs, NodeSlots
+from lambdag.planner.gangs.sub_gangs import SubGang
 from lambdag.planner.preemption.harm import Group
 from lambdag.planner.steps import Steps
 
@@ -24,7 +25,7 @@ class DomainRoom:
     """
 
     def __init__(
-        self, needs: Needs, domain: int, nodes: dict[int, NodeSlots], rows: dict[str, int]
+        self, needs: Needs, domain: NodeSet, nodes: dict[int, NodeSlots], rows: dict[str, int]
     ) -> None:
         """`nodes` have the possible victims, none gone yet, and `rows` is by their uids."""
         self.trial: Trial | None = None
@@ -36,13 +37,15 @@ class DomainRoom:
         # For the last placement, by node: its members and the pods that were gone.
         self._placed_on: dict[int, tuple[list[Pod], list[Pod]]] = {}
         self._blocked: set[int] = set()
-        tree = needs.cluster.topology.tree
         self._slots = [np.zeros_like(each) for each in needs.today]
         for at, slots in enumerate(self._slots):
-            slots[tree.rows(domain)] = needs.today[at][tree.rows(domain)]
+            slots[domain.rows] = needs.today[at][domain.rows]
             slots[list(nodes)] = [node.slots(at) for node in nodes.values()]
         self._spare = [int(s.sum()) - n for s, n in zip(self._slots, needs.counts, strict=True)]
-        self._subgroups = _SubgroupRoom(needs, tree, domain, self._slots[0])
+        limits = dict.fromkeys(each.limit for each in _needed_parts(needs.sub_gang))
+        self._subgroups = [
+            _SubgroupRoom(needs, limit, domain, self._slots[0]) for limit in limits if limit.is_hard
+        ]
         # Bounds and prices follow the largest pods that lack room.
         self.main = next((at for at, spare in enumerate(self._spare) if spare < 0), 0)
         self.missing = max(-self._spare[self.main], 0)
@@ -70,7 +73,7 @@ class DomainRoom:
 
     def fits(self) -> Steps[bool]:
         yield from self.apply_shifts()
-        if min(self._spare) < 0 or self._subgroups.spare < 0:
+        if min(self._spare) < 0 or any(each.spare < 0 for each in self._subgroups):
             return False
         if self.trial is None or (self.placement and not self._blocked):
             return True
@@ -99,8 +102,8 @@ class DomainRoom:
             if change := node.slots(at) - slots.item(row):
                 slots[row] += change
                 self._spare[at] += change
-                if at == 0:
-                    self._subgroups.add(row, change)
+                for subgroups in self._subgroups if at == 0 else ():
+                    subgroups.add(row, change)
         if members and not node.still_holds(members, gone_then):
             self._blocked.add(row)
         else:
@@ -109,30 +112,32 @@ class DomainRoom:
 
 
 class _SubgroupRoom:
-    """The room for subgroups with a hard limit, by the slots for their largest pods."""
+    """The room for the subgroups that one hard limit binds, by the slots for their largest pods."""
 
-    def __init__(self, needs: Needs, tree: Tree, domain: int, slots: Ints) -> None:
+    def __init__(self, needs: Needs, limit: Limit, domain: NodeSet, slots: Ints) -> None:
         largest = {pod.uid for pod in needs.pod_sets[0]}
-        sizes = {
-            part: size
-            for part in needs.sub_gang.parts
-            if part.limit.is_hard
+        sizes = [
+            size
+            for part in _needed_parts(needs.sub_gang, limit)
+            if part.limit.implies(limit)
             and (size := part.needed - sum(pod.uid not in largest for pod in part.pods)) > 0
-        }
-        self.spare = -len(sizes)
-        self._size = min(sizes.values(), default=1)
-        self._domain_of: dict[int, int] = {}
-        self._slots = Counter[int]()
-        if sizes:
-            tier, domains = max(part.limit.tier or 0 for part in sizes), tree.within(domain)
-            domains = domains[(tree.tiers[domains] <= tier) & (domains != ROOT)]
-            for widest in domains[~np.isin(tree.parents[domains], domains)].tolist():
-                self._domain_of |= dict.fromkeys(tree.rows(widest).tolist(), widest)
-        for row in self._domain_of:
-            self.add(row, slots.item(row))
+        ]
+        self._size = min(sizes, default=1)
+        self._codes = limit.domains(needs.cluster).within(domain.enclosing).codes()
+        rows = domain.rows[self._codes[domain.rows] >= 0]
+        self._slots = np.bincount(self._codes[rows], slots[rows]).astype(np.int64)
+        self.spare = int((self._slots // self._size).sum()) - len(sizes)
 
     def add(self, row: int, slots: int) -> None:
-        if (domain := self._domain_of.get(row)) is not None:
-            self.spare -= self._slots[domain] // self._size
-            self._slots[domain] += slots
-            self.spare += self._slots[domain] // self._size
+        if (code := self._codes.item(row)) >= 0:
+            self.spare -= self._slots.item(code) // self._size
+            self._slots[code] += slots
+            self.spare += self._slots.item(code) // self._size
+
+
+def _needed_parts(sub_gang: SubGang, outermost: Limit | None = None) -> Iterator[SubGang]:
+    """Its parts, and theirs where none can be left out, but none inside one with that limit."""
+    for part in sub_gang.parts:
+        yield part
+        if part.needed >= len(part.pods) and not (outermost and part.limit.implies(outermost)):
+            yield from _needed_parts(part, outermost)

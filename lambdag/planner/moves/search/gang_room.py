@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from lambdag.cluster.topology.domains import Domains, NodeSet
 from lambdag.cluster.topology.tree import ROOT
 from lambdag.filters import diagnosis
 from lambdag.filters.pod_filters import PodFilters
@@ -24,6 +25,7 @@ from lambdag.planner.moves.search.state import Outdated, SearchState
 from lambdag.planner.steps import Steps
 
 _WORK_PER_DOMAIN = 3
+_DOMAINS_AT_FULL_WORK = 100  # They are rated as arrays, so more cost little.
 _DOMAINS_TO_IMPROVE = 6
 _DOMAINS = 32
 
@@ -34,7 +36,6 @@ class GangRoomSearch:
     def __init__(self, state: SearchState, ranking: Ranking) -> None:
         self._state = state
         self._ranking = ranking
-        self._tree = state.cluster.topology.tree
         self.why_not = ""
 
     def run(self, members: list[Pod]) -> Steps[None]:
@@ -48,9 +49,10 @@ class GangRoomSearch:
                 self.why_not = str(not_ready)
                 break
             state.work += len(members)
+            everywhere = state.cluster.topology.domains()[ROOT]
             if not (
                 place_as_is(state, members)
-                or (yield from self._in_best_domain(needed, ROOT, math.inf))
+                or (yield from self._in_best_domain(needed, everywhere, math.inf))
             ):
                 break
             if not self._is_runnable(mark, before):
@@ -73,10 +75,10 @@ class GangRoomSearch:
             return False
         return True
 
-    def _in_best_domain(self, sub_gang: SubGang, within: int, cost_limit: float) -> Steps[bool]:
+    def _in_best_domain(self, sub_gang: SubGang, within: NodeSet, cost_limit: float) -> Steps[bool]:
         state, mark = self._state, self._state.mark()
         best, since_best = None, 0
-        for bound, domain in self._domains(sub_gang, within)[:_DOMAINS]:
+        for bound, domain in self._domains(sub_gang, within):
             if (
                 bound >= cost_limit - ROUNDING
                 or since_best >= _DOMAINS_TO_IMPROVE
@@ -101,9 +103,9 @@ class GangRoomSearch:
         if len(sub_gang.pod_sets) > 1 and pods:
             yield pods[::-1]
 
-    def _domains(self, sub_gang: SubGang, within: int) -> list[tuple[float, int]]:
-        """The domains that might do, with the fewest moves in each. Lower tiers win ties."""
-        state, tree = self._state, self._tree
+    def _domains(self, sub_gang: SubGang, within: NodeSet) -> list[tuple[float, NodeSet]]:
+        """The best domains that might do, with the fewest moves in each. Lower tiers win ties."""
+        state = self._state
         main = max(sub_gang.pod_sets, key=lambda pods: len(pods) * state.size_of(pods[0]))
         count = max(len(main) - (len(sub_gang.pods) - sub_gang.needed), 1)
         pod_filters = state.trial.filters.for_pod(main[0])
@@ -114,27 +116,34 @@ class GangRoomSearch:
             self.why_not = shortage.replace("it needs", "its gang needs")
             return []
         per_slot = forecast.moves_per_slot(Prospects(state, pod_filters, allowed), count)
-        is_exact, found = forecast.is_all_copies(per_slot, count), []
-        for domain in sub_gang.domains(tree, within).tolist():
-            moves = np.sort(per_slot[:, tree.rows(domain)], axis=None)[:count]
-            state.work += _WORK_PER_DOMAIN
-            if not is_exact:
-                moves = moves[moves < np.inf]
-            if len(moves) >= (count if is_exact else 1) and (bound := moves.sum()) < np.inf:
-                found.append((math.ceil(bound - ROUNDING), int(tree.tiers[domain]), domain))
-        if not (found or self.why_not):
-            self.why_not = self._why_no_domain(sub_gang, within, pod_filters, count, per_slot)
-        return [(bound, domain) for bound, _, domain in sorted(found)]
+        is_inside = np.isin(np.arange(per_slot.shape[1]), within.rows)
+        domains = sub_gang.domains(state.cluster, within.enclosing)
+        moves, slots = domains.least_sums(np.where(is_inside, per_slot, np.inf), count)
+        state.work += _WORK_PER_DOMAIN * min(len(domains), _DOMAINS_AT_FULL_WORK)
+        found = np.flatnonzero(slots >= (count if forecast.is_all_copies(per_slot, count) else 1))
+        if not (len(found) or self.why_not):
+            self.why_not = self._why_no_domain(sub_gang, domains, pod_filters, count, per_slot)
+        bounds = np.ceil(moves - ROUNDING)
+        best = found[np.lexsort((domains.tiers[found], bounds[found]))][:_DOMAINS].tolist()
+        return [
+            (bounds.item(index), each._replace(rows=each.rows[is_inside[each.rows]]))
+            for index, each in zip(best, map(domains.__getitem__, best), strict=True)
+        ]
 
     def _why_no_domain(
-        self, sub_gang: SubGang, within: int, pod_filters: PodFilters, count: int, per_slot: Floats
+        self,
+        sub_gang: SubGang,
+        domains: Domains,
+        pod_filters: PodFilters,
+        count: int,
+        per_slot: Floats,
     ) -> str:
-        state, tree, gang = self._state, self._tree, pod_filters.pod.gang
+        state, gang = self._state, pod_filters.pod.gang
         assert gang is not None
-        if not len(domains := sub_gang.domains(tree, within)):
+        if not len(domains):
             return messages.no_room(state.trial.filters, gang, sub_gang, "", gave_up=False)
         allowed, nothing = allowed_nodes(pod_filters), np.zeros_like(state.cluster.tensors.used)
-        if (most := tree.totals(count_slots(pod_filters, allowed, nothing))[domains].max()) < count:
+        if (most := domains.totals(count_slots(pod_filters, allowed, nothing)).max()) < count:
             return f"its gang needs {count} pods in a domain, and even empty the best holds {most}"
         nearest = obstacles.on_nearest_node(
             state, self._ranking, pod_filters, allowed & np.isinf(per_slot[0])
@@ -144,12 +153,12 @@ class GangRoomSearch:
         )
 
     def _fill(
-        self, sub_gang: SubGang, pods: list[Pod], domain: int, cost_limit: float
+        self, sub_gang: SubGang, pods: list[Pod], domain: NodeSet, cost_limit: float
     ) -> Steps[bool]:
         """The caller undoes a failure."""
         state, mark, penalties = self._state, len(self._state.trial.changes), self._state.penalties
         within = np.zeros(len(state.closed), np.bool_)
-        within[self._tree.rows(domain)] = True
+        within[domain.rows] = True
         forecast.keep_for(state, sub_gang.pods, within)
         state.penalties = 2 * state.penalties + penalties
         try:
