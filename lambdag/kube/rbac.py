@@ -38,7 +38,12 @@ def _to(verb: str, kind: ObjectKind[Any], subresource: str = "") -> Right:
     return Right(verb, kind.plural, subresource, kind.group)
 
 
-_RIGHTS = (
+def _to_read(*, custom: bool) -> list[Right]:
+    chosen = (kind for kind in catalog.ALL if kind.is_custom == custom)
+    return [_to(verb, kind) for kind in chosen for verb in ("list", "watch")]
+
+
+_REQUIRED = (
     *(Right(verb, "nodes") for verb in ("list", "watch")),
     *(Right(verb, "pods") for verb in ("get", "list", "watch", "delete")),
     Right("create", "pods", "binding"),
@@ -49,10 +54,11 @@ _RIGHTS = (
     _to("get", catalog.RESOURCE_CLAIMS),
     # Kubernetes asks for `binding` from 1.36.
     *(_to("patch", catalog.RESOURCE_CLAIMS, part) for part in ("", "status", "binding")),
-    *(_to(verb, kind) for kind in catalog.ALL for verb in ("list", "watch")),
+    *_to_read(custom=False),
 )
-# The chart's ClusterRole is generated from these.
-OPERATOR_RIGHTS = tuple(dict.fromkeys(_RIGHTS))
+REQUIRED_RIGHTS = tuple(dict.fromkeys(_REQUIRED))
+# The chart's ClusterRole is generated from these. A custom kind that is forbidden counts as empty.
+OPERATOR_RIGHTS = (*REQUIRED_RIGHTS, *_to_read(custom=True))
 # Granted only where rebalancing is enabled, along with those to the journal.
 MOVE_RIGHTS = (Right("create", "pods", "eviction"), Right("get", "nodes"), Right("patch", "nodes"))
 

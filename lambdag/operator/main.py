@@ -60,7 +60,7 @@ async def _require_rights(api: Api, options: Options) -> None:
     if options.dry_run:
         await rbac.require_reading(api)
         return
-    needed = list(rbac.OPERATOR_RIGHTS)
+    needed = list(rbac.REQUIRED_RIGHTS)
     if options.leader_elect:
         needed += rbac.to_elect(options.namespace, options.config.scheduler_name)
     if options.webhook is not None and options.webhook.certificates is None:

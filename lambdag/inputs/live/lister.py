@@ -4,13 +4,12 @@ import dataclasses
 from http import HTTPStatus
 from typing import TypeVar
 
-import msgspec
-
 from lambdag.inputs.blind_spots import OTHER_NAMESPACES
 from lambdag.inputs.progress import Progress
 from lambdag.kube.client import credentials
-from lambdag.kube.client.api import Api, ApiError, decode_reply
+from lambdag.kube.client.api import Api, ApiError
 from lambdag.kube.watch import kinds
+from lambdag.kube.watch.discovery import served
 from lambdag.kube.watch.listing import list_all
 from lambdag.model import catalog
 from lambdag.model.api import wire
@@ -18,10 +17,6 @@ from lambdag.model.api.kind import ObjectKind
 from lambdag.model.errors import LambdagError
 
 T = TypeVar("T")
-
-
-class _Served(msgspec.Struct):
-    resources: list[wire.Named] = []
 
 
 class Lister:
@@ -60,7 +55,12 @@ class Lister:
         return found
 
     async def objects(self, source: ObjectKind[object], kind: kinds.Kind[T]) -> list[T]:
-        found = await self.if_allowed(kind)
+        try:
+            found = await self.if_allowed(kind)
+        except ApiError as error:
+            if not source.is_custom or error.status is None:
+                raise
+            found = None  # Its conversion webhook may be down, which says nothing of the rest.
         if found is None and source.title not in self.unseen and await self._exists(source):
             self.unseen.append(source.title)
         return found or []
@@ -85,10 +85,4 @@ class Lister:
 
     async def _exists(self, kind: ObjectKind[object]) -> bool:
         """Whether the kind is served. RBAC comes first, so one that is not can be forbidden too."""
-        if not kind.may_be_absent:
-            return True
-        try:
-            reply = await self._api.request("GET", kind.path.rpartition("/")[0])
-        except ApiError as error:
-            return error.status != HTTPStatus.NOT_FOUND
-        return any(each.name == kind.plural for each in decode_reply(reply, _Served).resources)
+        return not kind.may_be_absent or bool(await served(self._api, [kind.path]))

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
 from http import HTTPStatus
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -12,6 +13,7 @@ import msgspec
 import structlog
 
 from lambdag.kube.client.api import Api, ApiError, Backoff, Status, decode_reply
+from lambdag.kube.watch.discovery import Discovery, served
 from lambdag.kube.watch.kinds import Kind, PartialObject
 from lambdag.kube.watch.listing import list_all
 
@@ -21,8 +23,8 @@ log = structlog.get_logger()
 # The server ends each watch after this long, so a longer silence is a dead connection.
 _WATCH_SECONDS = 30
 _LONGEST_SILENCE = _WATCH_SECONDS + 10
+_SHORTEST_WATCH_SECONDS = 1
 _STABLE_AFTER_SECONDS = 30
-_SECONDS_BETWEEN_LOOKS_FOR_A_DEFINITION = 5
 
 
 class _WatchEvent(msgspec.Struct):
@@ -33,7 +35,8 @@ class _WatchEvent(msgspec.Struct):
 class Informer(Generic[T]):
     """Calls back for each change to the objects of one kind.
 
-    `on_list` gets the whole collection, and the monotonic time at which the list began.
+    `on_list` gets the whole collection, and the monotonic time at which the list began. A kind
+    that may be absent needs `discovery`.
     """
 
     def __init__(
@@ -43,17 +46,21 @@ class Informer(Generic[T]):
         on_list: Callable[[list[T], float], None],
         on_change: Callable[[T], None],
         on_delete: Callable[[T], None],
+        discovery: Discovery | None = None,
     ) -> None:
         self._api = api
         self._kind = kind
         self._on_list = on_list
         self._on_change = on_change
         self._on_delete = on_delete
+        self._discovery = discovery
         self.watching = asyncio.Event()
         self.synced = False  # Unlike `watching`, it holds through a routine renewal.
         self._interruption: asyncio.Timeout | None = None
         self._list_begun_at = -math.inf
         self._listed = asyncio.Event()
+        self._refused: Backoff | None = None  # While the kind is forbidden.
+        self._has_warned = False
 
     async def run(self) -> NoReturn:
         backoff = Backoff(0.5, 15)
@@ -85,33 +92,73 @@ class Informer(Generic[T]):
             await self._listed.wait()
 
     async def _list_and_watch(self) -> NoReturn:
-        while (version := await self._list()) is None:  # noqa: ASYNC110
-            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS_FOR_A_DEFINITION)
         while True:
-            version = await self._watch(version)
+            begun_at = time.monotonic()
+            try:
+                version = await self._list(begun_at)
+                while True:
+                    version = await self._watch(version)
+            except ApiError as error:
+                if self._kind.may_be_absent and error.status == HTTPStatus.NOT_FOUND:
+                    self._do_without(begun_at)
+                    await self._until_served()
+                elif self._kind.is_custom and error.status == HTTPStatus.FORBIDDEN:
+                    await self._wait_out(error, begun_at)
+                else:
+                    raise
 
     def _note_lost(self) -> None:
         """Marks the watch as lost, unless its kind is custom: those must not stop other pods."""
         self.synced = self._kind.is_custom
         (self.watching.set if self._kind.is_custom else self.watching.clear)()
 
-    async def _list(self) -> str | None:
-        """Lists, and returns the version to watch from. None while the kind is not installed."""
-        begun_at = time.monotonic()
-        version: str | None
-        try:
-            objects, version = await list_all(self._api, self._kind)
-        except ApiError as error:
-            if not (self._kind.may_be_absent and error.status == HTTPStatus.NOT_FOUND):
-                raise
-            objects, version, self.synced = [], None, True
-            self.watching.set()
+    def _do_without(self, begun_at: float) -> None:
+        self.synced = True
+        self.watching.set()
+        self._deliver([], begun_at)
+
+    async def _until_served(self) -> None:
+        assert self._discovery is not None
+        await self._discovery.until_served(self._kind.path)
+
+    async def _wait_out(self, refusal: ApiError, begun_at: float) -> None:
+        """Takes a forbidden kind to be empty, since its objects would never be updated."""
+        if self._refused is None:
+            # An API server that is starting refuses everyone, so once is not enough.
+            self._note_lost()
+            self._refused = Backoff(2, 30)
+        else:
+            self._do_without(begun_at)
+            # RBAC comes first, so a kind can be forbidden that nobody has installed.
+            if not self._has_warned and await served(self._api, [self._kind.path]):
+                self._has_warned = True
+                log.warning(
+                    "may not read a kind; its objects count as absent",
+                    kind=self._kind.name,
+                    error=refusal,
+                    remedy="upgrade the chart, or apply manifests/rbac.yaml",
+                )
+            await self._until_served()
+        await self._refused.wait()
+
+    async def _list(self, begun_at: float) -> str:
+        """Lists, and returns the version to watch from."""
+        objects, version = await list_all(self._api, self._kind)
+        if self._refused is not None:
+            async with self._open(version):  # The right to list is of no use by itself.
+                pass
+            if self._has_warned:
+                log.info("may now read a kind", kind=self._kind.name)
+            self._refused, self._has_warned = None, False
+        self._deliver(objects, begun_at)
+        return version
+
+    def _deliver(self, objects: list[T], begun_at: float) -> None:
         self._on_list(objects, begun_at)
         self._list_begun_at = begun_at
         self._listed.set()
-        return version
 
-    async def _watch(self, version: str) -> str:
+    def _open(self, version: str) -> AbstractAsyncContextManager[AsyncIterator[list[bytes]]]:
         params = {
             "watch": "true",
             "resourceVersion": version,
@@ -119,8 +166,11 @@ class Informer(Generic[T]):
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(_WATCH_SECONDS),
         }
+        return self._api.stream(self._kind.path, params, _LONGEST_SILENCE)
+
+    async def _watch(self, version: str) -> str:
         opened_at = time.monotonic()
-        async with self._api.stream(self._kind.path, params, _LONGEST_SILENCE) as stream:
+        async with self._open(version) as stream:
             self.watching.set()
             self.synced = True
             try:
@@ -128,8 +178,9 @@ class Informer(Generic[T]):
                     for line in lines:
                         version = self._apply(decode_reply(line, _WatchEvent))
             finally:
-                self.watching.clear()
-        if time.monotonic() - opened_at < 1:
+                if not self._kind.is_custom:  # No Binding waits while such a watch is renewed.
+                    self.watching.clear()
+        if time.monotonic() - opened_at < _SHORTEST_WATCH_SECONDS:
             raise ApiError("the server ended the watch at once")
         return version
 

@@ -7,6 +7,7 @@ from typing import Any
 from lambdag.kube import clock
 from lambdag.kube.client.api import Api
 from lambdag.kube.watch import kinds
+from lambdag.kube.watch.discovery import Discovery
 from lambdag.kube.watch.informer import Informer, all_watching
 from lambdag.model import catalog
 from lambdag.model.api.kind import ObjectKind
@@ -25,6 +26,7 @@ class Informers:
     ) -> None:
         self._api = api
         self._handle = handle
+        self._discovery = Discovery(api)
         nodes = Informer(
             api,
             kinds.NODES,
@@ -63,6 +65,7 @@ class Informers:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._discovery.run())
             for informer in self._all:
                 tasks.create_task(informer.run())
 
@@ -83,4 +86,5 @@ class Informers:
             on_list=lambda found, _: self._handle(events.ObjectsListed(kind, dict(found))),
             on_change=lambda found: self._handle(events.ObjectSeen(kind, *found)),
             on_delete=lambda found: self._handle(events.ObjectSeen(kind, found[0], None)),
+            discovery=self._discovery,
         )

@@ -1,0 +1,168 @@
+"""Custom kinds that are not installed, or that the operator may not read."""
+
+import asyncio
+import contextlib
+import json
+
+import pytest
+from structlog.testing import capture_logs
+
+from lambdag.kube.client.api import ApiError, Backoff
+from lambdag.kube.watch import discovery, informer, kinds
+
+FORBIDDEN = "may not read a kind; its objects count as absent"
+
+
+class Server:
+    """Stands for `Api`. Each installed kind has one object."""
+
+    def __init__(self, *installed):
+        self.installed = {path_of(name) for name in installed}
+        self.verbs = {"list", "watch"}
+        self.refuses_once = self.stalls_watches = False
+        self.requests = []
+        self._watches_end = asyncio.Event()
+
+    def end_watches(self):
+        self._watches_end.set()
+        self._watches_end = asyncio.Event()
+
+    async def request(self, _method, path, params=None):
+        self.requests.append(path)
+        roots = {each.rpartition("/")[0] for each in self.installed}
+        if path == "/apis":
+            versions = [{"groupVersion": each.removeprefix("/apis/")} for each in roots]
+            return json.dumps({"groups": [{"versions": versions}]})
+        if path in roots:
+            names = [each.rpartition("/")[2] for each in self.installed if each.startswith(path)]
+            return json.dumps({"resources": [{"name": name} for name in names]})
+        self._check("list" if params else None, path)
+        return json.dumps({"metadata": {"resourceVersion": "1"}, "items": [{}]})
+
+    @contextlib.asynccontextmanager
+    async def stream(self, path, *_):
+        async def lines():
+            await ended.wait()
+            yield []
+
+        self.requests.append(f"watch {path}")
+        ended = self._watches_end
+        if self.stalls_watches:
+            await ended.wait()
+        self._check("watch", path)
+        yield lines()
+
+    def _check(self, verb, path):
+        refuses, self.refuses_once = self.refuses_once, False
+        if verb and (refuses or verb not in self.verbs):
+            raise ApiError("forbidden", 403)
+        if path not in self.installed:
+            raise ApiError("not found", 404)
+
+
+class Consumer:
+    """The lists that an informer has delivered."""
+
+    def __init__(self, server, shared, name):
+        kind = kinds.Kind(name, path_of(name), lambda _: name, is_custom=True, may_be_absent=True)
+        self.lists = []
+        self.informer = informer.Informer(
+            server, kind, lambda found, _: self.lists.append(found), print, print, shared
+        )
+
+
+def path_of(name):
+    plural, _, group = name.partition(".")
+    return f"/apis/{group}/v1/{plural}"
+
+
+@pytest.fixture(autouse=True)
+def _no_waits(monkeypatch):
+    monkeypatch.setattr(discovery, "_SECONDS_BETWEEN_LOOKS", 0)
+    monkeypatch.setattr(informer, "_SHORTEST_WATCH_SECONDS", 0)
+    monkeypatch.setattr(Backoff, "wait", lambda *_: asyncio.sleep(0))
+
+
+@contextlib.contextmanager
+def watching(server, *names):
+    """Yields a function that lets the loop come to rest, and a consumer for each kind."""
+
+    async def turn():
+        for _ in range(50):
+            await asyncio.sleep(0)
+
+    shared = discovery.Discovery(server)
+    consumers = [Consumer(server, shared, name) for name in names]
+    with asyncio.Runner() as runner:
+        parts = shared, *(each.informer for each in consumers)
+        tasks = [runner.get_loop().create_task(each.run()) for each in parts]
+
+        def settle():
+            runner.run(turn())
+            assert not any(task.done() for task in tasks)
+            assert all(e.informer.synced and e.informer.watching.is_set() for e in consumers)
+
+        settle()
+        yield settle, *consumers
+
+
+@pytest.mark.parametrize("verbs", [{"list", "watch"}, set()])
+def test_absent_kinds_share_their_requests_and_are_not_logged(verbs):
+    server = Server("others.kubeflow")
+    server.verbs = verbs
+    names = "as.kubeflow", "bs.kubeflow", "cs.ray", "ds.grove"
+    with capture_logs() as logs, watching(server, *names) as (settle, *consumers):
+        server.requests.clear()
+        settle()
+        assert set(server.requests) == {"/apis", "/apis/kubeflow/v1"}
+        assert server.requests.count("/apis") == server.requests.count("/apis/kubeflow/v1")
+
+        server.verbs = {"list", "watch"}
+        server.installed |= {path_of("bs.kubeflow"), path_of("cs.ray")}
+        settle()
+    assert [each.lists[-1] for each in consumers] == [[], ["bs.kubeflow"], ["cs.ray"], []]
+    assert logs == []
+
+
+@pytest.mark.parametrize("left", [set(), {"list"}])
+def test_a_right_that_is_revoked_and_granted_again(left):
+    server = Server("jobs.ray")
+    with capture_logs() as logs, watching(server, "jobs.ray") as (settle, consumer):
+        server.verbs = left
+        server.end_watches()
+        settle()
+        assert len(consumer.lists) > 2
+        assert not any(consumer.lists[1:])
+
+        server.verbs = {"list", "watch"}
+        settle()
+        assert consumer.lists[-1] == ["jobs.ray"]
+    assert [each["event"] for each in logs] == [FORBIDDEN, "may now read a kind"]
+
+
+def test_one_refusal_loses_no_object():
+    server = Server("jobs.ray")
+    with capture_logs() as logs, watching(server, "jobs.ray") as (settle, consumer):
+        server.refuses_once = True
+        server.end_watches()
+        settle()
+    assert (consumer.lists, logs) == ([["jobs.ray"]] * 2, [])
+
+
+def test_a_definition_that_is_deleted_leaves_no_object():
+    server = Server("jobs.ray")
+    with watching(server, "jobs.ray") as (settle, consumer):
+        server.installed.clear()
+        server.end_watches()
+        settle()
+    assert consumer.lists == [["jobs.ray"], []]
+
+
+def test_a_watch_that_is_slow_to_open_counts_as_connected():
+    server = Server("jobs.ray")
+    with watching(server, "jobs.ray") as (settle, consumer):
+        server.stalls_watches = True
+        server.end_watches()
+        settle()
+        assert server.requests.count(f"watch {path_of('jobs.ray')}") == 2
+        assert consumer.informer.watching.is_set()
