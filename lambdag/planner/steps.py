@@ -12,7 +12,7 @@ Steps = Generator[int, None, T]
 
 
 class Budget:
-    """The work that one scheduling cycle may still do."""
+    """The work that one scheduling cycle, or one search, may still do."""
 
     def __init__(self, work: float) -> None:
         self.left = work
@@ -28,6 +28,19 @@ class Budget:
             if self.left <= 0:
                 return False
         return True
+
+    def limit(self, steps: Steps[T]) -> Steps[T | None]:
+        """Pass the work on until it is done. If the budget is spent first, end it and give None."""
+        try:
+            while not self.is_spent:
+                self.left -= (work := next(steps))
+                yield work
+        except StopIteration as done:
+            result: T = done.value
+            return result
+        finally:
+            steps.close()
+        return None
 
 
 def finish(steps: Steps[T]) -> T:

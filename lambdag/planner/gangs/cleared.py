@@ -11,7 +11,7 @@ from lambdag.cluster.state import Cluster
 from lambdag.cluster.transaction import Assignment
 from lambdag.filters.pod_filters import PodFilters
 from lambdag.kernels import fit
-from lambdag.kernels.jit import Ints
+from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.choices import Choices
 from lambdag.model.pods.pod import Pod
 from lambdag.scoring.profiles import Profiles
@@ -56,6 +56,18 @@ class ClearedNodes:
         used = self._cluster.tensors.used
         left: Ints = np.maximum(used - self._freed.current(used.shape), 0)
         return left
+
+    def may_take(self, pod_filters: PodFilters, rows: Ints) -> Mask:
+        """Which of these nodes take the pod. For one with claims it is only a superset."""
+        cluster, pod, mask = self._cluster, pod_filters.pod, pod_filters.resolvable()
+        used = cluster.reservations.added_to(self.used(), pod.priority)
+        fit.keep_fitting(
+            cluster.tensors.allocatable, used, *cluster.tensors.request(pod.requests), mask
+        )
+        if not (pod.pvcs or pod.resource_claims):
+            for row in rows[(mask & ~pod_filters.feasible_given_room())[rows]].tolist():
+                mask[row] = row in self._gone and pod_filters.will_fit(row, self._is_gone)
+        return mask[rows]
 
     def assign(
         self, pod_filters: PodFilters, profiles: Profiles, choices: Sequence[Ints]

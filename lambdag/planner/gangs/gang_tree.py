@@ -142,6 +142,7 @@ class GangTree:
                     [self._row_of[pod.uid] for pod in others if pod.uid in self._row_of],
                     sub_gang.keeps_close or topology is not None,
                     limit_of(self._cluster, self._gang, topology),
+                    counts_as=(key.policy, len(others)),
                     set_numbers=self._set_numbers,
                 )
                 sub_gang.parts.append(part)

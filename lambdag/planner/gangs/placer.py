@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from lambdag.cluster.changes import ChangeKey
+from lambdag.cluster.changes import ChangeKey, PodQuery
+from lambdag.cluster.nodes.attributes import MISSING
 from lambdag.cluster.transaction import Assignment, Transaction
 from lambdag.filters import diagnosis
 from lambdag.filters.pod_filters import Filters, PodFilters
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.gangs.spec import MAX_SIZE
+from lambdag.model.pods.inter_pod import AffinityTerm
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.gangs import capacity, distribute
 from lambdag.planner.gangs.cleared import ClearedNodes
@@ -19,6 +21,7 @@ from lambdag.planner.steps import Steps
 from lambdag.scoring.profiles import Profiles
 
 _WORK_PER_TRY = 20
+_SPARE_TRIES = 6000
 
 
 class GangPlacer:
@@ -38,6 +41,7 @@ class GangPlacer:
         # If set, no pod is placed outside it. It can hold a hard limit, so only ever narrow it.
         self.allowed_nodes: Mask | None = None
         self.tries = 0
+        self.spare_tries = _SPARE_TRIES  # For backtracking. All its domains and trials share them.
         self.failure = ""  # Of the last pod that found no node at all.
         self.change_keys: set[ChangeKey] = set()
         self._cluster = filters.cluster
@@ -47,6 +51,10 @@ class GangPlacer:
     @property
     def evicts(self) -> bool:
         return self.cleared is not None
+
+    @property
+    def work_per_try(self) -> int:
+        return _WORK_PER_TRY + work_on_nodes(self._cluster)
 
     def bound(self) -> capacity.CapacityBound:
         used = None if self.cleared is None else self.cleared.used()
@@ -81,7 +89,7 @@ class GangPlacer:
 
     def place(self, pod: Pod, choices: Sequence[Ints]) -> Steps[int | None]:
         """Place the pod on the best node of the first choice that has one. The last holds all."""
-        yield _WORK_PER_TRY + work_on_nodes(self._cluster)
+        yield self.work_per_try
         self.tries += 1
         if self.allowed_nodes is not None:
             choices = [rows[self.allowed_nodes[rows]] for rows in choices]
@@ -114,6 +122,30 @@ class GangPlacer:
         self.transaction.place(assignment)
         return assignment.row
 
+    def have_partners(self, pods: list[Pod]) -> bool:
+        """Whether the required affinity of those that are placed holds, as the Bindings need.
+
+        A pod that is its own partner may go anywhere if it is the first. Once there are others,
+        one of them must be near it.
+        """
+        counts, placed = self._cluster.selector_counts, self.transaction.assignments
+        holders: dict[tuple[AffinityTerm, ...], list[Pod]] = {}
+        for pod in pods:
+            if pod.inter_pod.affinity and pod.uid in placed:
+                holders.setdefault(pod.inter_pod.affinity, []).append(pod)
+        for terms, own in holders.items():
+            query = PodQuery(tuple(term.pods for term in terms))
+            rows = [placed[pod.uid].row for pod in own if counts.counts(query, pod)]
+            tally, is_counted, is_alone = counts.count(query), False, False
+            for term in terms:
+                codes, code_limit = self._cluster.attributes.label(term.topology_key).domains()
+                is_counted = is_counted | (codes[tally.rows] != MISSING)
+                totals = np.bincount(codes[tally.rows], tally.counts, code_limit)
+                is_alone |= bool((totals[codes[rows]] < 2).any())
+            if is_alone and tally.counts[is_counted].sum() > 1:
+                return False
+        return True
+
     def largest_first(self, pod_sets: list[list[Pod]]) -> list[list[Pod]]:
         """Sort by the share that one pod takes of the cluster's scarcest resource or device."""
         if len(pod_sets) < 2:
@@ -137,6 +169,16 @@ class GangPlacer:
         return self._tree.totals(
             np.bincount(np.array(rows, np.int64), minlength=len(self._tree.leaf_of))
         )
+
+    def choices_near(self, pods: list[Pod], near: list[int], domain: int, rows: Ints) -> list[Ints]:
+        """For the first of these equal pods, ever more of `rows`: first those close to `near`."""
+        previous = near[-1] if near else None
+        leaf = None if previous is None else int(self._tree.leaf_of[previous])
+        if not (self._tree.leaf_of[rows] == leaf).any():
+            leaf = self._leaves(pods, domain, near)[0]
+        return [
+            each[np.isin(each, rows)] for each in self._choices(pods[0], previous, leaf, domain)
+        ]
 
     def _leaves(self, pod_set: list[Pod], domain: int, near: list[int] | None) -> list[int | None]:
         """For each pod, the domain on whose own nodes it should go."""

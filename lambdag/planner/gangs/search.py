@@ -45,7 +45,7 @@ class DomainSearch:
             ):
                 if (yield from self.fill(sub_gang, domain, wanted)):
                     return True
-                if self.is_exhausted:
+                if self._filling.is_out_of_tries:
                     return False
         return False
 

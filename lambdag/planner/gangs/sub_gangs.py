@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -29,8 +29,10 @@ class SubGang:
     keeps_close: bool
     limit: Limit = NO_LIMIT
     parts: list["SubGang"] = field(default_factory=list)
-    # The few members, such as a leader, that anti-affinity keeps away from the others. It has the
-    # topology key by uid.
+    # Parts with one value here do the same for the minimum of the sub-gang that they are in.
+    counts_as: Hashable = None
+    # For a reservation: the few members, such as a leader, that anti-affinity keeps away from the
+    # others. It has the topology key by uid.
     kept_apart: dict[str, str] = field(default_factory=dict)
     # One pod of each signature in each pod set, and the state for which `CapacityBound` chose them.
     samples: tuple[object, list[list[Pod]]] | None = None

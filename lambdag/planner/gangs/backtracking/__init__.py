@@ -1,0 +1,1 @@
+"""The complete search for a gang's arrangement in one domain, for when the first try fails."""
