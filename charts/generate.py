@@ -11,8 +11,7 @@ import yaml
 
 from lambdag.inputs.files import kinds
 from lambdag.kube import rbac
-from lambdag.model.api import wire
-from lambdag.model.gangs import sources
+from lambdag.operator.admission import gang_marks
 from lambdag.sandbox.programs import find_program
 
 ROOT = Path(__file__).parent.parent
@@ -24,7 +23,7 @@ _RULES = "{{- /* Generated from lambdag/kube/rbac.py by `make manifests`. */}}\n
 # By the file under manifests/optional: the value that turns its template on.
 _OPTIONAL = {"rebalance.yaml": "rebalance.enabled=true"}
 _GANG_CONDITIONS = """\
-{{- /* Generated from lambdag/model/gangs/sources by `make manifests`. */}}
+{{- /* Generated from lambdag/operator/admission/gang_marks.py by `make manifests`. */}}
 {{- define "lambda-g.gangConditions" -}}
 - name: names-lambdag
   expression: object.spec.schedulerName == "{{ include "lambda-g.name" . }}"
@@ -84,13 +83,17 @@ def rule_templates() -> str:
 
 def gang_conditions() -> str:
     """The match conditions of admission for a pod that names lambdag and declares a gang."""
-    tests = {
-        f'object.metadata.?{place}[?"{source.key}"].hasValue()': None
-        for source in sources.BY_PRECEDENCE
-        for place in ("labels", "annotations")
-        if source.is_declared
-        and source.gang_of(wire.decode({place: {source.key: "any"}}, wire.Metadata))
-    }
+
+    def stated(each: gang_marks.Mark | gang_marks.Value) -> str:
+        return f'object.metadata.?{each.place}[?"{each.key}"]'
+
+    tests = [
+        f"{stated(mark)}.hasValue()"
+        + "".join(
+            f'\n      && {stated(each)} != optional.of("{each.text}")' for each in mark.unless
+        )
+        for mark in gang_marks.MARKS
+    ]
     return _GANG_CONDITIONS + "    " + "\n    || ".join(tests) + "\n{{- end }}\n"
 
 

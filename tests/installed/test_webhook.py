@@ -4,6 +4,7 @@ import base64
 import datetime
 import ssl
 
+from lambdag.model.gangs.spec import MODE_KEY, SIZE_KEY, TIER_KEY
 from lambdag.operator.admission import certificates
 from lambdag.sandbox import manifests
 from lambdag.sandbox.client import NODES, collection_path
@@ -17,6 +18,10 @@ from tests.helpers import POOL, eventually
 TOLERATION = {"key": POOL, "operator": "Equal", "value": "lambda-g", "effect": "NoSchedule"}
 DEFAULT, STRICT = "default-scheduler", "lambda-g-strict"
 IN_A_GANG = {"labels": {"lambdag.io/gang": "g"}}
+IN_KUEUE_GROUP = {"kueue.x-k8s.io/pod-group-name": "g"}
+SERVING = {"kueue.x-k8s.io/pod-group-serving": "true"}
+FAST_ADMISSION = {"kueue.x-k8s.io/pod-group-fast-admission": "true"}
+IN_A_RAY_CLUSTER = {"labels": {"ray.io/cluster": "c", "ray.io/node-type": "head"}}
 GANG_MEMBERS = [
     manifests.pod("p", {}, metadata)
     for metadata in (
@@ -28,11 +33,29 @@ GANG_MEMBERS = [
         {"labels": {"scheduling.x-k8s.io/pod-group": "g"}},
         {"labels": {"kueue.x-k8s.io/pod-group-name": "g"}},
         {"annotations": {"kueue.x-k8s.io/pod-group-name": "g"}},
+        {"labels": IN_KUEUE_GROUP, "annotations": dict.fromkeys(SERVING, "false")},
+        {"labels": IN_KUEUE_GROUP | IN_A_GANG["labels"], "annotations": SERVING | FAST_ADMISSION},
+        {"labels": IN_KUEUE_GROUP, "annotations": SERVING | {SIZE_KEY: "2"}},
+        IN_A_RAY_CLUSTER | {"annotations": {SIZE_KEY: "2"}},
+        IN_A_RAY_CLUSTER | {"annotations": {MODE_KEY: "hard"}},
+        IN_A_RAY_CLUSTER | {"annotations": {TIER_KEY: "1"}},
+    )
+]
+ASKED_FOR_NO_GANG = [
+    manifests.pod("p", {}, metadata)
+    for metadata in (
+        {},
+        {"annotations": IN_A_GANG["labels"]},
+        {"labels": IN_KUEUE_GROUP, "annotations": SERVING},
+        {"labels": IN_KUEUE_GROUP, "annotations": FAST_ADMISSION},
+        {"annotations": IN_KUEUE_GROUP | SERVING},
+        {"labels": {"jobset.sigs.k8s.io/jobset-name": "s"}},
+        IN_A_RAY_CLUSTER,
+        IN_A_RAY_CLUSTER | {"annotations": {MODE_KEY: "soft", TIER_KEY: "1"}},
     )
 ]
 NOT_MADE_STRICT = [
-    manifests.pod("p", {}),
-    manifests.pod("p", {}, {"annotations": IN_A_GANG["labels"]}),
+    *ASKED_FOR_NO_GANG,
     manifests.pod("p", {}, IN_A_GANG, schedulerName=DEFAULT),
     manifests.pod("p", {}, IN_A_GANG, schedulerName="another-release"),
     manifests.pod("p", {}, IN_A_GANG, nodeName="pool"),
@@ -105,6 +128,13 @@ def test_which_pods_are_taken(cluster):
             assert admitted(cluster, moved) == (STRICT, [])
     for pod in NOT_MADE_STRICT:
         assert admitted(cluster, pod) == (pod["spec"]["schedulerName"], [])
+
+    # Those had to pass the chart's CEL. For a pod that opts in, the webhook decides by itself.
+    for name, pods in ((STRICT, GANG_MEMBERS), ("lambda-g", ASKED_FOR_NO_GANG)):
+        for pod in pods:
+            metadata = dict(pod["metadata"])
+            labels = metadata.pop("labels", {}) | {OPT_IN: "true"}
+            assert admitted(cluster, opted_in("p", "true", labels, metadata))[0] == name
 
     own = {"key": "own", "operator": "Exists"}
     cluster.create(opted_in("real", tolerations=[own]))

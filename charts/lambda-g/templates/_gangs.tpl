@@ -1,4 +1,4 @@
-{{- /* Generated from lambdag/model/gangs/sources by `make manifests`. */}}
+{{- /* Generated from lambdag/operator/admission/gang_marks.py by `make manifests`. */}}
 {{- define "lambda-g.gangConditions" -}}
 - name: names-lambdag
   expression: object.spec.schedulerName == "{{ include "lambda-g.name" . }}"
@@ -10,5 +10,14 @@
     || object.metadata.?labels[?"scheduling.x-k8s.io/pod-group"].hasValue()
     || object.metadata.?labels[?"lambdag.io/gang"].hasValue()
     || object.metadata.?labels[?"kueue.x-k8s.io/pod-group-name"].hasValue()
+      && object.metadata.?annotations[?"kueue.x-k8s.io/pod-group-serving"] != optional.of("true")
+      && object.metadata.?annotations[?"kueue.x-k8s.io/pod-group-fast-admission"] != optional.of("true")
     || object.metadata.?annotations[?"kueue.x-k8s.io/pod-group-name"].hasValue()
+      && object.metadata.?annotations[?"kueue.x-k8s.io/pod-group-serving"] != optional.of("true")
+      && object.metadata.?annotations[?"kueue.x-k8s.io/pod-group-fast-admission"] != optional.of("true")
+    || object.metadata.?annotations[?"lambdag.io/gang-size"].hasValue()
+    || object.metadata.?annotations[?"lambdag.io/topology-mode"].hasValue()
+      && object.metadata.?annotations[?"lambdag.io/topology-mode"] != optional.of("soft")
+    || object.metadata.?annotations[?"lambdag.io/highest-tier"].hasValue()
+      && object.metadata.?annotations[?"lambdag.io/topology-mode"] != optional.of("soft")
 {{- end }}

@@ -102,7 +102,7 @@ def pods_beside(is_ours: Callable[[str], bool]) -> Kind[Pod]:
 
 
 def of(kind: ObjectKind[T]) -> Kind[tuple[str, T | None]]:
-    """Yields each object's key and value. An unreadable object counts as absent."""
+    """Yields each object's key and value. One that cannot be read is `unreadable`, or absent."""
 
     def read(source: wire.Source) -> tuple[str, T | None]:
         try:
@@ -113,7 +113,7 @@ def of(kind: ObjectKind[T]) -> Kind[tuple[str, T | None]]:
             identity = wire.decode(source, PartialObject).metadata
             key = f"{identity.namespace}/{identity.name}".removeprefix("/")
             log.warning("cannot read an object", kind=kind.name, name=key, error=str(error))
-            return key, None
+            return key, kind.unreadable(str(error)) if kind.unreadable else None
 
     return Kind(
         kind.plural, kind.path, read, kind.field_selector, kind.is_custom, kind.may_be_absent

@@ -3,11 +3,11 @@
 from typing import Any
 
 from lambdag.config.config import Config
-from lambdag.model.gangs import sources
 from lambdag.model.node import POOL_KEY
 from lambdag.model.pods.opt_in import OWN_PODS
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import taints
+from lambdag.operator.admission.gang_marks import declares_a_gang
 
 PROBE_NAME = "lambdag-webhook-probe"  # Of the pod with which the leader tries the webhook.
 
@@ -25,7 +25,7 @@ def is_exempt(pod: Pod, config: Config) -> bool:
 
 def needs_strict_name(pod: Pod, config: Config) -> bool:
     """Whether the standby could bind the pod, and so split its gang."""
-    return pod.scheduler_name == config.scheduler_name and pod.needs_node and _declares_a_gang(pod)
+    return pod.scheduler_name == config.scheduler_name and pod.needs_node and declares_a_gang(pod)
 
 
 def mutate(pod: Pod, spec: dict[str, Any], config: Config) -> dict[str, Any]:
@@ -33,12 +33,8 @@ def mutate(pod: Pod, spec: dict[str, Any], config: Config) -> dict[str, Any]:
     name = config.scheduler_name
     changes: dict[str, Any] = {}
     if pod.scheduler_name not in (config.strict_name, *config.extra_scheduler_names):
-        changes["schedulerName"] = config.strict_name if _declares_a_gang(pod) else name
+        changes["schedulerName"] = config.strict_name if declares_a_gang(pod) else name
     if not taints.is_tolerated(config.pool_taint, pod.constraints.tolerations):
         toleration = {"key": POOL_KEY, "operator": "Equal", "value": name, "effect": "NoSchedule"}
         changes["tolerations"] = [*(spec.get("tolerations") or ()), toleration]
     return changes
-
-
-def _declares_a_gang(pod: Pod) -> bool:
-    return pod.gang is not None and sources.BY_NAME[pod.gang.source].is_declared
