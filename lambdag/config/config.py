@@ -32,8 +32,10 @@ DEFAULT_ACCELERATORS = (
     "habana.ai/gaudi",
     "aws.amazon.com/neuron*",
     "google.com/tpu",
-    accelerator_name("*"),
+    *map(accelerator_name, ("gpu.*", "gaudi.intel.com", "neuron.aws.com", "tpu.google.com")),
 )
+# Its devices, one channel and one daemon on every node, only join a pod to an NVLink domain.
+_COMPUTE_DOMAIN = accelerator_name("compute-domain.nvidia.com")
 
 
 class Expression(Settings, frozen=True):
@@ -112,4 +114,6 @@ class Config(Settings, frozen=True):
 
 @functools.lru_cache(maxsize=1024)
 def _is_one_of(resource: str, names: tuple[str, ...]) -> bool:
+    if resource == _COMPUTE_DOMAIN:  # Not even `dra:*` takes it for an accelerator.
+        return resource in names
     return any(settings.is_listed(resource, name) for name in names)
