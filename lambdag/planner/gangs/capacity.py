@@ -55,6 +55,11 @@ class CapacityBound:
         self._reserved_terms = filters.cluster.reservations.anti_affinity_terms()
         self._by_signature: dict[Hashable, _Slots] = {}
 
+    def only_on(self, nodes: Mask) -> "CapacityBound":
+        return CapacityBound(
+            self._filters, evicts=self._evicts, used=self._used, allowed_nodes=nodes
+        )
+
     def slots(self, pod_set: Sequence[Pod]) -> Ints:
         """By node: at most how many pods of this set."""
         return self._loosest(pod_set).by_node

@@ -130,6 +130,7 @@ class GangTree:
             self._topology is not None,
             limit_of(self._cluster, self._gang, self._topology),
             set_numbers=self._set_numbers,
+            bound_pods=[pod for pod in settled if pod.uid in self._row_of],
         )
         sub_gang.kept_apart = self._kept_apart(sub_gang)
         for key, members in spec.subgroups(pods).items() if spec.policies else ():
@@ -144,6 +145,7 @@ class GangTree:
                     limit_of(self._cluster, self._gang, topology),
                     counts_as=(key.policy, len(others)),
                     set_numbers=self._set_numbers,
+                    bound_pods=[pod for pod in others if pod.uid in self._row_of],
                 )
                 sub_gang.parts.append(part)
         return sub_gang

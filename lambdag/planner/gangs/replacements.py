@@ -3,10 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from lambdag.cluster.objects import Objects
+from lambdag.cluster.transaction import Transaction
 from lambdag.model import catalog
 from lambdag.model.api.kind import ObjectKind
 from lambdag.model.api.owner import Controller, Owner
+from lambdag.model.dra.claims import ResourceClaim
 from lambdag.model.gangs import jobs
 from lambdag.model.gangs.sources.job import JOBS
 from lambdag.model.gangs.spec import whole_number
@@ -18,6 +22,23 @@ _KINDS: tuple[ObjectKind[Any], ...] = (JOBS, *catalog.REPLICA_CONTROLLERS.values
 # An owner in a file may lack its apiVersion.
 _KNOWN = {(group, kind.name): kind for kind in _KINDS for group in (kind.group, "")}
 IN_ORDER = "makes each pod only once the one before is ready"
+_REPLACEMENT = "~replacement"  # No real name has a tilde.
+
+
+def with_new_claims(transaction: Transaction, pod: Pod) -> Pod:
+    """The replacement of a pod that the trial has removed.
+
+    A claim that other pods still use keeps its devices, and so ties the pod to them.
+    """
+    allocations, uses = transaction.cluster.allocations, []
+    for use in pod.resource_claims:
+        claim = allocations.claims.get(use.key)
+        if claim is not None and (use.template or allocations.is_suspended(use.key)):
+            use = use._replace(key=use.key + _REPLACEMENT)
+            new = ResourceClaim(key=use.key, uid=use.key, controller_uid=pod.uid, spec=claim.spec)
+            transaction.add_claim(new)
+        uses.append(use)
+    return replace(pod, resource_claims=tuple(uses)) if uses else pod
 
 
 def by_owner(pods: Iterable[Pod]) -> dict[Owner | None, list[Pod]]:

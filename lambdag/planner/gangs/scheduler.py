@@ -16,7 +16,7 @@ from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.planner import actions
 from lambdag.planner.attempt import Attempt
 from lambdag.planner.binding.cycle import BindingCycle
-from lambdag.planner.gangs import messages
+from lambdag.planner.gangs import messages, restarts
 from lambdag.planner.gangs.capacity import (
     CapacityBound,
     change_keys_of,
@@ -95,6 +95,9 @@ class GangScheduler:
                 return (yield from self._bind(gang, gang_tree.whole, attempt, transaction, now))
             why_not = yield from self._why_not(gang, gang_tree.whole, placer, search, failure)
             yield from transaction.rollback_in_steps(transaction.start)
+        failure.advice = yield from restarts.advise(
+            self.filters, self.profiles, gang, gang_tree.whole
+        )
         return (
             yield from self._handle_failure(
                 gang, attempt, members, gang_tree, failure, why_not, now
@@ -304,6 +307,8 @@ class GangScheduler:
             message += " Preemption is making room."
         elif (reservation := self.unschedulable.reservation).gang == gang:
             message += f" Room that opens in {reservation.domain_name} is reserved for it."
+        if failure.advice and not nominees:
+            message += f" {failure.advice.text}"
         if error := next(filter(None, (queued.eviction_error for queued in nominees)), None):
             message += f" An earlier try failed: {error[1]}"
         message += self.repeats.remark(members[0].pod, attempt.now)

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -37,6 +37,7 @@ class SubGang:
     # One pod of each signature in each pod set, and the state for which `CapacityBound` chose them.
     samples: tuple[object, list[list[Pod]]] | None = None
     set_numbers: Mapping[str, int] = field(default_factory=dict)  # As in `Ranked`. Empty if alike.
+    bound_pods: Sequence[Pod] = ()  # The members on `bound_rows`.
 
     @functools.cached_property
     def pod_sets(self) -> list[list[Pod]]:

@@ -16,6 +16,7 @@ from lambdag.planner.binding.assume import AssumeCache
 from lambdag.planner.gangs.capacity import CapacityBound
 from lambdag.planner.gangs.incomplete import Incomplete
 from lambdag.planner.gangs.reservation import GangReservation
+from lambdag.planner.gangs.restarts import Advice
 from lambdag.planner.gangs.sub_gangs import SubGang
 from lambdag.planner.queue.queue import QueuedPod
 from lambdag.planner.queue.waiting_list import Hint, Waiter, WaitingList
@@ -32,6 +33,7 @@ class GangFailure:
     passed_bound: bool = False  # The capacity bound had room, and yet the trial failed.
     may_evict: bool = False
     nominee: str = ""  # One of its members, while victims are leaving.
+    advice: Advice | None = None  # On restarting its bound members.
     incomplete: Incomplete | None = None  # Set if the gang could not be tried at all.
 
 
@@ -72,7 +74,8 @@ class _GangWaiter(Waiter):
         may_evict = failure.may_evict and not failure.nominee
         if may_evict and self.bound(evicts=True).may_fit(failure.whole):
             return Hint.AFTER_BACKOFF
-        return Hint.SKIP
+        is_outdated = failure.advice and failure.advice.is_outdated(self.bound(evicts=False))
+        return Hint.AFTER_BACKOFF if is_outdated else Hint.SKIP
 
 
 class UnschedulableGangs:

@@ -3,22 +3,19 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from msgspec.structs import replace
-
 from lambdag.cluster.pods.by_node import Placement
 from lambdag.cluster.pods.reservations import Purpose
 from lambdag.cluster.transaction import Assignment, Checkpoint, Transaction
 from lambdag.filters.pod_filters import Filters, PodFilters
-from lambdag.model.dra.claims import ResourceClaim
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.gangs.gang_tree import GangTree, rank
+from lambdag.planner.gangs.replacements import with_new_claims
 from lambdag.planner.moves.protections.protections import Protections
 from lambdag.planner.placement.place_pod import assign
 from lambdag.planner.steps import finish
 from lambdag.scoring.profiles import Profiles
 
 WORK_PER_CHANGE = 40
-_REPLACEMENT = "~replacement"  # No real name has a tilde.
 
 
 class Change(NamedTuple):
@@ -81,7 +78,7 @@ class MoveTrial:
         """Take the pods off their nodes. Returns their replacements, with claims of their own."""
         replacements = [self.protections.replacement(pod) for pod in pods]
         self.transaction.remove(pods)
-        return [self._with_new_claims(pod) if pod.resource_claims else pod for pod in replacements]
+        return [with_new_claims(self.transaction, pod) for pod in replacements]
 
     def assign(self, pod_filters: PodFilters, row: int) -> Assignment:
         """The pod on a feasible node, with the volumes and devices that it would get there."""
@@ -104,17 +101,3 @@ class MoveTrial:
         spec, ranked = gang.spec(gang.placed() + waiting), finish(rank(waiting))
         default = self.profiles.pipeline(waiting[0]).topology
         return GangTree(self.cluster, gang, spec, ranked, default, lambda _: False)
-
-    def _with_new_claims(self, pod: Pod) -> Pod:
-        """A claim that other pods still use keeps its devices, and so ties the pod to them."""
-        allocations, uses = self.cluster.allocations, []
-        for use in pod.resource_claims:
-            claim = allocations.claims.get(use.key)
-            if claim is not None and (use.template or allocations.is_suspended(use.key)):
-                use = use._replace(key=use.key + _REPLACEMENT)
-                new = ResourceClaim(
-                    key=use.key, uid=use.key, controller_uid=pod.uid, spec=claim.spec
-                )
-                self.transaction.add_claim(new)
-            uses.append(use)
-        return replace(pod, resource_claims=tuple(uses))
