@@ -104,8 +104,10 @@ def simulate(
     from lambdag.inputs.config_file import load_config
 
     names = [name.strip() for each in profile or () for name in each.split(",")]
-    configs = inputs.configs_to_try(load_config(config), names, compare=compare)
+    settings = load_config(config)
+    configs = inputs.configs_to_try(settings, names, compare=compare)
     snapshot = inputs.read_snapshot(paths, kubeconfig, context)
+    inputs.advise_preset(snapshot, settings)
 
     from lambdag.cli.commands import simulation
 
@@ -128,7 +130,9 @@ def topology(
     from lambdag.offline.network import describe
 
     settings = load_config(config)
-    network = describe(inputs.read_snapshot(paths, kubeconfig, context), settings)
+    snapshot = inputs.read_snapshot(paths, kubeconfig, context)
+    inputs.advise_preset(snapshot, settings)
+    network = describe(snapshot, settings)
     (terminal.print_json if output is Output.JSON else topology_report.print_text)(network)
 
 

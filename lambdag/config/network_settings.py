@@ -1,5 +1,6 @@
 """The config's `topology` and `gangs` sections."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 import msgspec
@@ -10,7 +11,7 @@ from lambdag.model.values.settings import Settings, Share, Weight
 
 Seconds = Annotated[float, msgspec.Meta(ge=1, le=10**9)]
 # A label for each tier. In all of them a leaf switch is tier 1, and what is closer is tier 0.
-PRESETS = {
+_PRESETS = {
     "eks": [f"topology.k8s.aws/network-node-layer-{layer}" for layer in (4, 3, 2, 1)],
     "gke": [f"cloud.google.com/gce-topology-{level}" for level in ("host", "subblock", "block")],
     "topograph": [
@@ -26,9 +27,17 @@ CLIQUE = "nvidia.com/gpu.clique"
 NVLINK_LABELS = (
     "accelerator.topograph.run/sub-domain",
     CLIQUE,
-    PRESETS["topograph"][0],
-    PRESETS["topograph-0"][0],
+    _PRESETS["topograph"][0],
+    _PRESETS["topograph-0"][0],
 )
+
+
+def preset_advice(nodes_with: Callable[[str], int]) -> str | None:
+    """Which preset to set, given how many nodes have each label. None if they have no preset's."""
+    counts = {preset: sum(map(nodes_with, keys)) for preset, keys in _PRESETS.items()}
+    if not counts[best := max(counts, key=counts.__getitem__)]:
+        return None
+    return f"The nodes have network labels: to use them, set topology.preset to {best}."
 
 
 class Weighted(Settings, frozen=True):
@@ -60,7 +69,7 @@ class TopologySettings(Settings, frozen=True):
     @property
     def label_by_tier(self) -> dict[int, str]:
         if self.preset is not None:
-            return dict(enumerate(PRESETS[self.preset]))
+            return dict(enumerate(_PRESETS[self.preset]))
         return dict(enumerate(self.labels, start=1))
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import structlog
 
 from lambdag.config.config import Config
+from lambdag.config.network_settings import preset_advice
 from lambdag.kube.client.api import Api
 from lambdag.kube.watch import kinds
 from lambdag.model import catalog
@@ -18,6 +19,12 @@ from lambdag.planner.scheduler import Scheduler
 from lambdag.planner.warmup import warm_up
 
 log = structlog.get_logger()
+
+
+def _may_bring_labels(event: events.Event) -> bool:
+    if isinstance(event, events.NodeSeen):
+        return preset_advice(event.node.labels.__contains__) is not None
+    return isinstance(event, events.NodesListed)
 
 
 class SyncedScheduler:
@@ -42,6 +49,7 @@ class SyncedScheduler:
         objects = cluster.objects
         objects.follow(catalog.SLICES, lambda *_: self._has_devices.set())
         objects.follow(catalog.RESOURCE_CLAIMS, lambda *_: self._has_devices.set())
+        self._has_advised = False
         self._is_started = self._starts_without_device_kernels = False
 
     async def run(self) -> None:
@@ -55,6 +63,7 @@ class SyncedScheduler:
             cluster = self.scheduler.cluster
             log.info("ready", nodes=cluster.table.node_count, bound_pods=len(cluster.placements))
         self._is_started = True
+        self._advise_preset()
 
     def not_ready_because(self) -> str | None:
         if not self.informers.synced:
@@ -74,6 +83,13 @@ class SyncedScheduler:
     def _inform(self, event: events.Event) -> None:
         self._extra_names.follow(event, time.monotonic())
         self._handle(event)
+        if self._is_started and _may_bring_labels(event):
+            self._advise_preset()
+
+    def _advise_preset(self) -> None:
+        if not self._has_advised and (advice := self.scheduler.cluster.topology.preset_advice()):
+            log.warning("the config names no topology", message=advice)
+            self._has_advised = True
 
     async def _warm_up(self) -> None:
         await asyncio.to_thread(warm_up, with_devices=False)

@@ -59,6 +59,7 @@ def audit(
     settings, price_list, as_json = load_config(config), load_prices(prices), output is Output.JSON
     with files.replacing(html) if html else contextlib.nullcontext() as page:
         snapshot = inputs.read_snapshot(paths, kubeconfig, context, warns_of_unseen=as_json)
+        inputs.advise_preset(snapshot, settings)
         with progress.shown() as shown:
             limits = report.Thresholds(leaking, critical)
             found = auditing.audit(

@@ -37,6 +37,7 @@ def explain(
 
     settings, as_json = load_config(config), output is Output.JSON
     snapshot = inputs.read_snapshot(paths, kubeconfig, context)
+    inputs.advise_preset(snapshot, settings)
     with progress.shown() as report:
         report("Planning the pod", 0, None)
         found = explanation.explain(snapshot, settings, pod, node)

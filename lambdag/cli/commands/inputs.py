@@ -5,9 +5,11 @@ from pathlib import Path
 
 from lambdag.cli import progress, terminal
 from lambdag.config.config import Config
+from lambdag.config.network_settings import preset_advice
 from lambdag.inputs.blind_spots import blind_spots
 from lambdag.inputs.from_files import read_files
 from lambdag.inputs.snapshot import Snapshot
+from lambdag.model import catalog
 from lambdag.model.errors import BadInput
 
 
@@ -49,6 +51,13 @@ def read_snapshot(
     if paths and not snapshot.nodes:
         terminal.say("The input has no nodes; `kubectl get nodes -o yaml` exports them.")
     return snapshot
+
+
+def advise_preset(snapshot: Snapshot, config: Config) -> None:
+    if config.topology.label_by_tier or snapshot.objects.get(catalog.HYPERNODES):
+        return
+    if advice := preset_advice(lambda key: sum(key in node.labels for node in snapshot.nodes)):
+        terminal.say(advice)
 
 
 def warn_of_unseen(unseen: Sequence[str]) -> None:

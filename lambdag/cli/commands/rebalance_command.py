@@ -71,6 +71,7 @@ def rebalance(
     wish = planning.Wish(goal, count or 1, max_moves, load_prices(prices))
     with files.replacing(save) if save else contextlib.nullcontext() as file:
         snapshot = inputs.read_snapshot(paths, kubeconfig, context, warns_of_unseen=as_json)
+        inputs.advise_preset(snapshot, settings)
         with progress.shown() as shown:
             found, plan = planning.rebalance(snapshot, settings, wish, time.time(), shown)
         if file is not None:  # Even with no moves, or an earlier plan would stay to be applied.

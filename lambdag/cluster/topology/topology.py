@@ -12,7 +12,7 @@ from lambdag.cluster.objects import Objects
 from lambdag.cluster.topology import tree_sources
 from lambdag.cluster.topology.domains import Domains
 from lambdag.cluster.topology.tree import ROOT, Tree
-from lambdag.config.network_settings import PRESETS, TopologySettings
+from lambdag.config.network_settings import TopologySettings, preset_advice
 from lambdag.kernels import hypernodes
 from lambdag.kernels.jit import Ints
 from lambdag.model import catalog
@@ -102,13 +102,7 @@ class Topology:
         """Which preset to set, if there is no topology and the nodes have a preset's labels."""
         if self.has_source:
             return None
-        counts = {
-            preset: sum(np.count_nonzero(self._attributes.label(key).codes()) for key in keys)
-            for preset, keys in PRESETS.items()
-        }
-        if not counts[best := max(counts, key=counts.__getitem__)]:
-            return None
-        return f"The nodes have network labels: set topology.preset to {best} in the config."
+        return preset_advice(lambda key: int(np.count_nonzero(self._attributes.label(key).codes())))
 
     def problems(self) -> dict[str, list[str]]:
         """What is wrong with each HyperNode."""
