@@ -13,6 +13,7 @@ from lambdag.sandbox.client import NODES, PODS, RequestFailed, object_path
 from lambdag.sandbox.manifests import pod
 from tests import networks, objects
 from tests.cluster.live_cluster import EVENTS
+from tests.cluster.replica import Replica
 from tests.helpers import EXAMPLES, eventually, lambdag
 from tests.networks import (
     WHOLE,
@@ -25,6 +26,7 @@ from tests.networks import (
     members,
 )
 from tests.unit.test_gangs import SOURCES
+from tests.unit.test_label_domains import NVLINK, nodes
 
 HEADER = "apiVersion: lambdag.io/v1\nkind: SchedulerConfig\n"
 HYPERNODES = definition(catalog.HYPERNODES.api_version, "HyperNode", "Cluster")
@@ -75,6 +77,18 @@ def run(cluster, pods):
 def remove(cluster, manifests):
     for each in manifests:
         cluster.client.delete_now(object_path(each))
+
+
+def test_an_nvlink_domain_over_two_leaves_with_no_topology_and_the_log_names_the_preset(cluster):
+    first, *others = nodes(NVLINK, "xa0", "ya0", "yb0", preset="topograph")
+    cluster.create(first)
+    cluster.start()
+    cluster.create(*gang("g", 2, "hard", NVLINK, **STRICT))
+    assert cluster.wait_for_refusal("g-0", "the best has room for 1")["reason"] == "Unschedulable"
+    cluster.create(*others)
+    assert {cluster.wait_for_node("g-0"), cluster.wait_for_node("g-1")} == {"ya0", "yb0"}
+    (line,) = Replica(cluster.operator, cluster.url).logs("the config names no topology")
+    assert line["message"].endswith("set topology.preset to topograph.")
 
 
 @pytest.mark.parametrize("names", ["ab", "ba"])

@@ -8,9 +8,9 @@ import pytest
 from lambdag.config.network_settings import CLIQUE, GangSettings, TopologySettings
 from lambdag.model.node import HOSTNAME
 from lambdag.planner import actions
-from lambdag.planner.gangs.placer import GangPlacer
+from lambdag.planner.gangs.search import DomainSearch
 from lambdag.sandbox import manifests
-from tests.helpers import GPU
+from tests.helpers import GPU, anti_affinity
 from tests.networks import (
     LEAF,
     SPINE,
@@ -22,6 +22,7 @@ from tests.networks import (
     volcano_group,
 )
 from tests.unit.gang_harness import BY_LABELS, Gangs, placed
+from tests.unit.test_steps import Stepping
 
 NVLINK, SUB_DOMAIN = "accelerator.topograph.run/domain", "accelerator.topograph.run/sub-domain"
 OLD_NVLINK = "network.topology.nvidia.com/accelerator"
@@ -121,14 +122,42 @@ def test_of_the_values_that_fit_the_fewest_leaves_win_and_then_the_fullest():
     assert used(harness.settle(*gang("g", 2, "hard", POOL))) == ["ya0", "ya1"]
 
 
-def test_one_host_of_many_takes_one_trial(monkeypatch):
+@pytest.fixture
+def trials(monkeypatch):
+    tried, fill = [], DomainSearch.fill
+    monkeypatch.setattr(DomainSearch, "fill", lambda *args: tried.append(1) or fill(*args))
+    return tried
+
+
+def test_one_host_of_many_takes_one_trial(trials):
     cluster = [manifests.node(f"n{each}", WHOLE) for each in range(300)]
     running = [manifests.pod(f"r{n}", {GPU: 5 - n // 299}, nodeName=f"n{n}") for n in range(300)]
-    harness, tried = Gangs(*cluster, *running, topology=NO_TOPOLOGY), []
-    place = GangPlacer.place
-    monkeypatch.setattr(GangPlacer, "place", lambda *args: tried.append(1) or place(*args))
+    harness = Gangs(*cluster, *running, topology=NO_TOPOLOGY)
     assert used(harness.settle(*gang("g", 4, "hard", HOSTNAME, requests={GPU: 1}))) == ["n299"] * 4
-    assert len(tried) == 4
+    assert len(trials) == 1
+
+
+def test_the_one_host_that_affinity_allows_is_found_without_a_trial_on_each(trials):
+    cluster = [manifests.node(f"n{each}", WHOLE) for each in range(300)]
+    db = manifests.pod("db", {}, {"labels": {"app": "db"}}, nodeName="n299")
+    near = {"podAffinity": anti_affinity({"app": "db"})["podAntiAffinity"]}
+    harness = Gangs(*cluster, db, topology=NO_TOPOLOGY)
+    pods = gang("g", 2, "hard", HOSTNAME, requests={GPU: 1}, affinity=near)
+    assert used(harness.settle(*pods)) == ["n299"] * 2
+    assert len(trials) < 80
+
+
+@pytest.mark.parametrize("change", ["relabelled", "filled"])
+def test_a_suspended_trial_keeps_to_one_value_when_its_nodes_change(change):
+    cluster = nodes(POOL, *(f"{value}a{n}" for n in range(9) for value in "xy"))
+    harness = Stepping(*cluster, *gang("g", 8, "hard", POOL), topology=NO_TOPOLOGY)
+    harness.until_in_trial()
+    if change == "relabelled":
+        harness.add(*(manifests.node(name, WHOLE, {POOL: "z"}) for name in ("xa0", "xa1")))
+    else:
+        harness.add(*filling(cluster[:1]))
+    values = [name[0] for name in harness.until_idle().bound.values()]
+    assert values == ["y" if change == "relabelled" else "x"] * 8
 
 
 @pytest.mark.parametrize(("key", "topology"), [(CLIQUE, NO_TOPOLOGY), (LEAF, BY_LABELS)])

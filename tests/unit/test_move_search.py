@@ -212,6 +212,24 @@ def test_a_hard_gang_gets_the_domain_that_is_cheapest_as_a_whole():
     assert (len(found.plan.clearings), len(moves(found))) == (1, 4)
 
 
+def test_moves_clear_one_value_of_a_label_and_keep_a_running_gang_to_one():
+    def pooled(**sizes):
+        return Harness(*(gpu_node(name, size, pool=name[0]) for name, size in sizes.items()))
+
+    harness = pooled(a1=8, a2=8, b1=8, b2=8, c1=8)
+    harness.running(*(running(f"p{at}", 1, n) for at, n in enumerate(["a2", "a2", "b1"])))
+    harness.running(running("on-a1", 1, "a1"))
+    found = search(harness, *members(2, 8, highest_tier="pool"))
+    assert (sorted(found.plan.placements.values()), len(moves(found))) == (["b1", "b2"], 1)
+
+    stated = {"lambdag.io/gang-size": "2", "lambdag.io/highest-tier": "pool"}
+    gang = {"labels": {"lambdag.io/gang": "old"}, "annotations": stated}
+    for others, expected in (({"b1": 4, "c1": 4}, []), ({"b1": 4, "c1": 4, "c2": 4}, ["c1", "c2"])):
+        harness = pooled(a1=8, **others)
+        harness.running(*(running(f"old-{n}", 4, "a1", **gang) for n in range(2)))
+        assert sorted(to for _, to in moves(search(harness, waiting("new", 8)))) == expected
+
+
 def test_nothing_moves_for_a_gang_that_would_not_be_whole():
     harness = holding(a=[1], b=[1], c=[1, 1])
     harness.running(*(replace(running(f"bare-{n}", 1, n), controller=None) for n in "bc"))

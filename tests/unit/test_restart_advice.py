@@ -5,6 +5,7 @@ import pytest
 from lambdag.config.network_settings import CLIQUE
 from lambdag.planner import actions
 from lambdag.sandbox import manifests
+from tests import jobs
 from tests.helpers import GPU, anti_affinity
 from tests.networks import LEAF, SPINE, WHOLE, filling, gang, leaf_nodes
 from tests.unit.gang_harness import Gangs, placed
@@ -71,6 +72,15 @@ def test_a_subgroup_moves_alone_if_its_gangs_domain_has_the_room(spine, advice):
     cluster = [*leaf_nodes("a", 2), *leaf_nodes("b", 1), *leaf_nodes("c", 4, spine)]
     pods = bound(sharded("pq", SPINE, LEAF), "a-0", "a-1", "b-0")
     assert Gangs(*cluster).settle(*pods)["q-1"].endswith(advice)
+
+
+def test_the_selector_for_a_leaders_domain_does_not_hide_the_others():
+    job = jobs.leader_worker_set("g", 2, exclusive=LEAF)
+    leader, worker = job.pods
+    leader["spec"] = leader["spec"] | {"nodeName": "a-0"}
+    worker["spec"] = worker["spec"] | {"nodeSelector": {LEAF: "a"}}
+    harness = Gangs(*leaf_nodes("a", 1), *leaf_nodes("b", 2), job.owner)
+    assert "The domain b has room for all 2 pods" in harness.settle(leader, worker)["g-0-1"]
 
 
 def test_no_restart_is_advised_without_a_hard_limit_or_while_preemption_makes_room():

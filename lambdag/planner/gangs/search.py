@@ -18,6 +18,9 @@ from lambdag.scoring.plugins import network
 
 _WORK_PER_CHECK = 10
 _TRIALS_PER_PREFERENCE = 8
+# A label can have thousands of values. After this many, only a few of each sort are tried.
+_VALUES_IN_TURN, _VALUES_OF_A_SORT = 64, 4
+_POD_SETS_IN_SORT = 8
 
 
 class DomainSearch:
@@ -29,10 +32,11 @@ class DomainSearch:
         self._cluster = placer.filters.cluster
         self._tree = self._cluster.topology.tree
         self._filling = DomainFilling(placer, member_count, self.place)
+        self._has_skipped = False
 
     @property
     def is_exhausted(self) -> bool:
-        return self._filling.is_exhausted
+        return self._filling.is_exhausted or self._has_skipped
 
     def place(self, sub_gang: SubGang, within: int = ROOT) -> Steps[bool]:
         """Place all of its pods if a domain takes them, or else enough. If neither, place none."""
@@ -62,14 +66,18 @@ class DomainSearch:
 
     def _place_as_preferred(self, sub_gang: SubGang, within: int, wanted: int) -> Steps[bool]:
         """Try a few values of each preferred label. What fails leaves the search all its tries."""
-        placer, tries = self._placer, self._placer.tries
-        for labels in sub_gang.preferred_labels(self._cluster):
-            domains = sub_gang.domains(self._cluster, within, labels)
-            ranked = self.candidates(sub_gang, domains, wanted)
-            for domain in itertools.islice(ranked, _TRIALS_PER_PREFERENCE):
-                if (yield from self.fill(sub_gang, domain, wanted)):
-                    return True
-                placer.tries = tries
+        placer = self._placer
+        before, placer.spare_tries = (placer.tries, placer.spare_tries), 0
+        try:
+            for labels in sub_gang.preferred_labels(self._cluster):
+                domains = sub_gang.domains(self._cluster, within, labels)
+                ranked = self.candidates(sub_gang, domains, wanted)
+                for domain in itertools.islice(ranked, _TRIALS_PER_PREFERENCE):
+                    if (yield from self.fill(sub_gang, domain, wanted)):
+                        return True
+                    placer.tries = before[0]
+        finally:
+            placer.spare_tries = before[1]
         return False
 
     def place_as_nominated(self, sub_gang: SubGang, rows: dict[str, int]) -> Steps[bool]:
@@ -116,9 +124,26 @@ class DomainSearch:
         domains = domains.take(bound.most_placed(sub_gang, domains) >= wanted)
         for tier in np.unique(domains.tiers):
             equals = domains.take(domains.tiers == tier)
-            for index in self._ranked(sub_gang, equals, bound) if len(equals) > 1 else [0]:
-                yield equals[index]
+            if len(equals) > 1:
+                equals = equals.take(self._ranked(sub_gang, equals, bound))
+            in_turn = min(len(equals), _VALUES_IN_TURN) if equals.labels else len(equals)
+            yield from (equals[index] for index in range(in_turn))
             bound = self._placer.bound()  # Its trials may have been suspended.
+            if len(rest := equals.take(np.arange(in_turn, len(equals)))):
+                yield from (rest[index] for index in self._few_of_each_sort(sub_gang, rest, bound))
+                bound = self._placer.bound()
+
+    def _few_of_each_sort(self, sub_gang: SubGang, domains: Domains, bound: CapacityBound) -> Ints:
+        """Two are of a sort if each pod set has as many slots in them, and as many open nodes."""
+        counts = []
+        for pod_set in sub_gang.pod_sets[:_POD_SETS_IN_SORT]:
+            is_open = self._placer.filters.for_pod(pod_set[0]).feasible().astype(np.int64)
+            counts += [domains.totals(bound.slots(pod_set)), domains.totals(is_open)]
+        sorts = np.unique(counts, axis=1, return_inverse=True)[1].ravel()
+        order = np.argsort(sorts, kind="stable")
+        places = np.arange(len(order)) - np.searchsorted(sorts[order], sorts[order])
+        self._has_skipped |= bool(places.max() >= _VALUES_OF_A_SORT)
+        return np.sort(order[places < _VALUES_OF_A_SORT])
 
     def _ranked(self, sub_gang: SubGang, domains: Domains, bound: CapacityBound) -> Ints:
         if self._placer.evicts:  # The more room it has now, the fewer victims it takes.
