@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from lambdag.cluster.pods.gangs import Gang
 from lambdag.cluster.state import Cluster
-from lambdag.model.gangs.spec import GangId, GangNotReady
+from lambdag.model.gangs.spec import Census, GangId, GangNotReady, SubGroup
 from lambdag.model.pods.eviction_mark import EvictionMark
 from lambdag.model.pods.pod import Pod
 from lambdag.planner import actions
@@ -143,14 +143,14 @@ class MarkedEvictions:
 def _useless(gang: Gang, pods: Collection[Pod], members: list[Pod]) -> list[list[Pod]]:
     """Those of `pods` whose gang, or else whose subgroup, is incomplete with only `members`."""
     try:
-        spec = gang.spec([*pods, *members])
+        # A stage whose pods have been evicted looks like one that is still to come.
+        spec = gang.spec(known := [*pods, *members], all_stages=True).once_running(known)
     except GangNotReady:
         return [list(pods)]  # With no known minimum, none can be spared.
     if not members or spec.lack(members := members + gang.succeeded()):
         return [list(pods)]
-    left = spec.subgroups(members)
-    return [
-        own
-        for key, own in spec.subgroups(pods).items()
-        if key and len(left.get(key, ())) < key.policy.size
-    ]
+    left, found = Census(spec, members), defaultdict[SubGroup, list[Pod]](list)
+    for pod in pods:
+        if (key := left.first_incomplete(pod)) is not None:
+            found[key].append(pod)
+    return list(found.values())

@@ -19,6 +19,7 @@ from lambdag.operator.writers.guard import WriteGuard
 from lambdag.operator.writers.turns import Tenants
 from lambdag.planner import actions, events, queries
 from lambdag.sandbox.manifests import node, pod
+from tests import jobs
 from tests.networks import gang, in_volcano_group, volcano_group
 from tests.objects import owned_by, priority_class, workload
 from tests.unit.gang_harness import Gangs, placed
@@ -237,6 +238,13 @@ def test_a_gang_that_has_only_lost_spares_goes_on():
     world = World(node("n", {"cpu": 4}), *marked(running("g", 3, size=3)))
     world.run()
     assert len(world.left_of("g")) == 3 and not world.marked()
+
+
+def test_the_rest_of_a_job_goes_though_its_first_victim_was_a_whole_stage():
+    job = jobs.mpi_job("g", 2, worker=jobs.template(ONE, nodeName="n"), is_launcher_last=True)
+    world = World(node("n", {"cpu": 4}), job.owner, *marked(job.stages[0]))
+    world.run()
+    assert not world.left_of("g")
 
 
 def test_a_first_victim_that_has_succeeded_was_not_evicted():

@@ -53,13 +53,16 @@ class Gang:
         # Two watches tell of a pod's end, so for a moment it can be in both.
         return [pod for pod in self.succeeded_pods.values() if pod.uid not in self.placed_uids]
 
-    def spec(self, members: Sequence[Pod]) -> GangSpec:
-        """What the gang asks for, by these members and its object. Raises `GangNotReady`."""
+    def spec(self, members: Sequence[Pod], *, all_stages: bool = False) -> GangSpec:
+        """What the gang asks for, by these members and its object. Raises `GangNotReady`.
+
+        With `all_stages` it also counts the stages of which no pod waits or has a node.
+        """
         kind, objects = self.source.kind, self._index.objects
         definition = kind and objects.of(kind).get(self.id.defined_by)
         declared = Declared.by(self.id, [pod.member for pod in members if pod.member])
         spec = self.source.spec(self.id, declared, definition, self.succeeded_count)
-        return self.stages.applied_to(spec)
+        return self.stages.applied_to(spec, all_stages=all_stages)
 
     def start_digest(self, binding: int) -> str:
         """For the Bindings of this many assumed members. Empty unless they are the gang's first."""

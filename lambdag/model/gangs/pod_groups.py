@@ -138,9 +138,10 @@ def volcano_group_from_wire(found: WireVolcanoGroup) -> PodGroup:
 def _policy(field: str, found: _SubGroupPolicy) -> SubGroupPolicy:
     if problem := selectors.label_selector_problem(f"{field}.labelSelector", found.label_selector):
         raise BadInput(problem)
+    selector = selectors.from_label_selector(found.label_selector) if found.label_selector else ()
     return SubGroupPolicy(
         found.name,
-        selectors.from_label_selector(found.label_selector) if found.label_selector else (),
+        selector if found.match_label_keys else selectors.NOTHING,  # As in Volcano.
         tuple(found.match_label_keys),
         _count(f"{field}.subGroupSize", found.sub_group_size, least=1),
         _count(f"{field}.minSubGroups", found.min_sub_groups),

@@ -1,10 +1,11 @@
 """What a gang is, and what it asks for, whichever project's objects declare it."""
 
+import functools
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal, NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -119,20 +120,30 @@ class Member(Protocol):
 M = TypeVar("M", bound=Member)
 
 
-class SubGroupPolicy(msgspec.Struct, frozen=True):
-    """A rule that cuts a gang into subgroups, one for each value of some labels."""
+class SubGroupPolicy(msgspec.Struct, frozen=True, cache_hash=True):
+    """A rule that cuts the pods that it selects into subgroups, by the values of some labels."""
 
     name: str
     selector: selectors.Selector
-    keys: tuple[str, ...]
-    size: int
-    minimum: int
+    keys: tuple[str, ...]  # With none, it makes one subgroup.
+    size: int  # The pods that each subgroup needs.
+    minimum: int  # How many of its subgroups must be complete.
     topology: TopologyConstraint | None
     parts: tuple["SubGroupPolicy", ...] = ()  # They cut each of its subgroups again.
+    min_parts: int = 0  # How many of those parts must be complete. One of size 0 does not count.
 
     def captures(self, labels: Mapping[str, str]) -> bool:
-        has_keys = bool(self.keys) and all(key in labels for key in self.keys)
-        return has_keys and selectors.matches(self.selector, labels)
+        return all(key in labels for key in self.keys) and selectors.matches(self.selector, labels)
+
+    def walk(self) -> Iterator["SubGroupPolicy"]:
+        yield self
+        for part in self.parts:
+            yield from part.walk()
+
+    def relaxed(self) -> "SubGroupPolicy":
+        """With its topology, but with no need for any number of pods, at any depth."""
+        parts = tuple(each.relaxed() for each in self.parts)
+        return msgspec.structs.replace(self, size=1, minimum=0, parts=parts, min_parts=0)
 
 
 class SubGroup(NamedTuple):
@@ -140,6 +151,39 @@ class SubGroup(NamedTuple):
 
     policy: SubGroupPolicy
     values: tuple[str, ...]
+    parent: "SubGroup | None" = None
+
+
+class Census:
+    """How many pods each subgroup has, and so which are complete. None stands for the gang."""
+
+    def __init__(self, spec: "GangSpec", pods: Iterable[Member]) -> None:
+        self._spec = spec
+        self.pods = Counter[SubGroup]()
+        for path, count in Counter(map(spec.path, pods)).items():
+            self.pods.update(dict.fromkeys(path, count))
+        self.complete: set[SubGroup] = set()
+        self.by_policy = Counter[tuple[SubGroup | None, SubGroupPolicy]]()  # The complete parts.
+        self.parts = Counter[SubGroup | None]()  # Those that count towards `min_parts`.
+        for key in reversed(self.pods):  # Each part comes before its parent.
+            if self.pods[key] >= key.policy.size and not self.lacking_parts(key):
+                self.complete.add(key)
+                self.by_policy[key.parent, key.policy] += 1
+                self.parts[key.parent] += key.policy.size > 0
+
+    def lacking_parts(self, key: SubGroup | None) -> str | None:
+        """The parts that it needs, if it has too few of them."""
+        policies, min_parts = self._spec.parts_of(key)
+        for each in policies:
+            if self.by_policy[key, each] < each.minimum:
+                if each.keys:
+                    return f"{each.minimum} subgroups {each.name[:80]!r} of {each.size}"
+                return f"the subgroup {each.name[:80]!r}, of {each.size}"
+        return f"{min_parts} complete subgroups" if self.parts[key] < min_parts else None
+
+    def first_incomplete(self, pod: Member) -> SubGroup | None:
+        """The widest of the pod's subgroups that is not complete."""
+        return next((key for key in self._spec.path(pod) if key not in self.complete), None)
 
 
 @dataclass(frozen=True)
@@ -156,18 +200,53 @@ class GangSpec:
     # Roles such as a launcher. With no accelerator, their pods need not be in the gang's domain.
     coordinators: frozenset[str] = frozenset()
     survivors: frozenset[str] | None = None  # As in `Layout`. By default it needs its minimum.
+    min_parts: int = 0  # As in `SubGroupPolicy`.
 
-    def subgroups(self, pods: Iterable[M]) -> dict[SubGroup | None, list[M]]:
-        found: defaultdict[SubGroup | None, list[M]] = defaultdict(list)
-        for pod in pods:
-            policy = next((each for each in self.policies if each.captures(pod.labels)), None)
-            values = tuple(pod.labels[key] for key in policy.keys) if policy else ()
-            found[SubGroup(policy, values) if policy else None].append(pod)
-        return found
+    def path(self, pod: Member) -> tuple[SubGroup, ...]:
+        """The subgroups that a pod is in, the widest first."""
+        if not self.policies:
+            return ()
+        keys, known = self._paths
+        if (path := known.get(stated := tuple(map(pod.labels.get, keys)))) is None:
+            path, policies, labels = (), self.policies, pod.labels
+            while policy := next((each for each in policies if each.captures(labels)), None):
+                values = tuple(labels[key] for key in policy.keys)
+                path += (SubGroup(policy, values, path[-1] if path else None),)
+                policies = policy.parts
+            known[stated] = path
+        return path
+
+    @functools.cached_property
+    def _paths(self) -> tuple[set[str], dict[tuple[str | None, ...], tuple[SubGroup, ...]]]:
+        """The labels that policies read, and the paths that have been found, by their values."""
+        policies = [each for top in self.policies for each in top.walk()]
+        keys = {key for each in policies for key in (*each.keys, *(r.key for r in each.selector))}
+        return keys, {}
+
+    def parts_of(self, key: SubGroup | None) -> tuple[tuple[SubGroupPolicy, ...], int]:
+        """The policies and the `min_parts` of a subgroup, or for None, of the gang."""
+        return (key.policy.parts, key.policy.min_parts) if key else (self.policies, self.min_parts)
+
+    def subgroups(self, pods: Iterable[M]) -> dict[SubGroup, list[M]]:
+        """The pods of each subgroup at any depth. Each comes before its parts."""
+        found: defaultdict[SubGroup, list[M]] = defaultdict(list)
+        for pod in pods if self.policies else ():
+            for key in self.path(pod):
+                found[key].append(pod)
+        return dict(found)
+
+    def once_running(self, members: Iterable[Member]) -> "GangSpec":
+        """What it must keep of these members to go on, which can be less than it takes to start."""
+        if self.survivors is None:
+            return self
+        roles = self.survivors.intersection(pod.member.role for pod in members if pod.member)
+        return replace(self, minimum=len(roles), roles=dict.fromkeys(sorted(roles), 1))
 
     def digest(self, uids: Iterable[str]) -> str:
         """A short text that changes if a member comes or goes, or if the minimum changes."""
-        policies = [(each.name, each.size, each.minimum) for each in self.policies]
+        policies = [
+            (each.name, each.size, each.minimum) for top in self.policies for each in top.walk()
+        ]
         stated = self.minimum, sorted(self.roles.items()), policies, sorted(uids)
         return hashlib.blake2b(msgspec.json.encode(stated), digest_size=8).hexdigest()
 
@@ -179,15 +258,9 @@ class GangSpec:
         for role, count in self.roles.items():
             if by_role.get(role, 0) < count:
                 return f"its members: it needs {count} with the role {role[:80]!r}"
-        groups = self.subgroups(pods) if self.policies else {}
-        whole = Counter(
-            key.policy for key, own in groups.items() if key and len(own) >= key.policy.size
-        )
-        for each in self.policies:
-            if whole[each] < each.minimum:
-                wanted = f"{each.minimum} subgroups {each.name[:80]!r} of {each.size}"
-                return f"its members: it needs {wanted}"
-        return None
+        needs_parts = self.min_parts or any(each.minimum for each in self.policies)
+        wanted = needs_parts and Census(self, pods).lacking_parts(None)
+        return f"its members: it needs {wanted}" if wanted else None
 
 
 def agreed(gang: GangId, values: Iterable[T | None], subject: str) -> T | None:

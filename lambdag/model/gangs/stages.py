@@ -50,7 +50,7 @@ class Stages:
         tally(self._succeeded, (stage.job, stage.name, role), sign)
         self._progress = None
 
-    def applied_to(self, spec: GangSpec) -> GangSpec:
+    def applied_to(self, spec: GangSpec, *, all_stages: bool = False) -> GangSpec:
         """The spec without the stages to come, and with the jobs' own subgroups if it has none."""
         if not self._active:
             return spec
@@ -58,7 +58,10 @@ class Stages:
             self._progress = self._measure()
         layout, begun, to_come, followers = self._progress
         if layout.is_never_gang:
-            return replace(spec, minimum=min(spec.minimum, 1), roles={})
+            relaxed = tuple(each.relaxed() for each in spec.policies)
+            return replace(
+                spec, minimum=min(spec.minimum, 1), roles={}, policies=relaxed, min_parts=0
+            )
         # Subgroups that need neither a size nor a domain only matter for keeping close.
         policies = spec.policies or tuple(
             each
@@ -66,7 +69,7 @@ class Stages:
             if spec.topology or each.topology or each.parts or each.size > 1
         )
         spec = replace(spec, policies=policies, coordinators=layout.coordinators)
-        if not to_come.total():
+        if all_stages or not to_come.total():
             return spec
         minimum = _capped(spec.minimum, begun.total(), to_come.total())
         return replace(
@@ -74,7 +77,8 @@ class Stages:
             minimum=minimum,
             roles={role: _capped(n, begun[role], to_come[role]) for role, n in spec.roles.items()},
             # A subgroup may have pods in several stages.
-            policies=tuple(structs.replace(each, size=1, minimum=0) for each in policies),
+            policies=tuple(each.relaxed() for each in policies),
+            min_parts=0,
             followers=tuple(_first(followers, spec.minimum - minimum)),
         )
 

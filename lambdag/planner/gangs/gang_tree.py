@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 from lambdag.cluster.pods.gangs import Gang
 from lambdag.cluster.state import Cluster
 from lambdag.filters import signatures
-from lambdag.model.gangs.spec import GangNotReady, GangSpec, TopologyConstraint
+from lambdag.model.gangs.spec import Census, GangNotReady, GangSpec, TopologyConstraint
 from lambdag.model.pods.inter_pod import AffinityTerm
 from lambdag.model.pods.pod import Pod
 from lambdag.model.pods.signature import Signature
 from lambdag.model.values.text import natural_order
+from lambdag.planner.gangs import coordinators
+from lambdag.planner.gangs.fewest import Fewest
 from lambdag.planner.gangs.limits import limit_of
+from lambdag.planner.gangs.nesting import Nest
 from lambdag.planner.gangs.sub_gangs import SubGang
 from lambdag.planner.steps import Steps
 
@@ -65,14 +68,8 @@ class GangTree:
         self._settled = [pod for pod, _ in placed] + gang.succeeded()
         self._settled_by_group = spec.subgroups(self._settled)
         ranked, self._set_numbers = waiting
-        # The members of a subgroup that is not complete can go nowhere yet.
-        self.early = {
-            pod.uid
-            for key, pods in (spec.subgroups(ranked) if spec.policies else {}).items()
-            if key and len(pods) + len(self._settled_by_group.get(key, ())) < key.policy.size
-            for pod in pods
-        }
-        ready = [pod for pod in ranked if pod.uid not in self.early]
+        ready = _in_complete_subgroups(spec, self._settled, ranked)
+        self.early = {pod.uid for pod in ranked} - {pod.uid for pod in ready}
         lack = spec.lack(self._settled + ready)
         if lack or not ready:
             raise GangNotReady.waiting(gang.id, lack or "the other members of a subgroup")
@@ -83,26 +80,8 @@ class GangTree:
         """Just enough of the pods, so that the others cannot take the room that these need."""
         if self.whole.needed >= len(self.whole.pods):
             return self.whole
-        spec, pods = self._spec, sorted(self.whole.pods, key=self._is_hopeless)
-        chosen: dict[str, Pod] = {}
-        groups = spec.subgroups(pods)
-        for policy in spec.policies:
-            has = self._settled_by_group
-            whole = {
-                key for key in has if key and key.policy == policy and len(has[key]) >= policy.size
-            }
-            own = [key for key in groups if key and key.policy == policy and key not in whole]
-            for key in own[: max(policy.minimum - len(whole), 0)]:
-                chosen |= {pod.uid: pod for pod in groups[key]}
-        for role, count in spec.roles.items():
-            count -= sum(pod.role == role for pod in (*self._settled, *chosen.values()))
-            others = [pod for pod in pods if pod.role == role and pod.uid not in chosen]
-            chosen |= {pod.uid: pod for pod in others[: max(count, 0)]}
-        for subgroup, members in groups.items():
-            for piece in [members] if subgroup else [[pod] for pod in members]:
-                if len(chosen) < self.whole.needed:
-                    chosen |= {pod.uid: pod for pod in piece}
-        if len(chosen) == len(pods):
+        chosen = Fewest(self._spec, self._settled, self.whole.pods, self._is_hopeless).uids()
+        if len(chosen) == len(self.whole.pods):
             return self.whole
         return self._sub_gang([pod for pod in self.whole.pods if pod.uid in chosen])
 
@@ -122,33 +101,67 @@ class GangTree:
 
     def _sub_gang(self, pods: list[Pod]) -> SubGang:
         spec, settled = self._spec, self._settled
-        sub_gang = SubGang(
-            pods,
+        sub_gang = self._from_nest(
+            self._nested(pods),
             max(spec.minimum - len(settled), 1),
             lambda placed: spec.lack(settled + placed) is None,
-            list(self._row_of.values()),
-            self._topology is not None,
-            limit_of(self._cluster, self._gang, self._topology),
-            set_numbers=self._set_numbers,
-            bound_pods=[pod for pod in settled if pod.uid in self._row_of],
+            keeps_close=False,
         )
         sub_gang.kept_apart = self._kept_apart(sub_gang)
-        for key, members in spec.subgroups(pods).items() if spec.policies else ():
-            if key is not None:
-                others, topology = self._settled_by_group.get(key, []), key.policy.topology
-                part = SubGang(
-                    members,
-                    max(key.policy.size - len(others), 1),
-                    lambda _: True,
-                    [self._row_of[pod.uid] for pod in others if pod.uid in self._row_of],
-                    sub_gang.keeps_close or topology is not None,
-                    limit_of(self._cluster, self._gang, topology),
-                    counts_as=(key.policy, len(others)),
-                    set_numbers=self._set_numbers,
-                    bound_pods=[pod for pod in others if pod.uid in self._row_of],
-                )
-                sub_gang.parts.append(part)
         return sub_gang
+
+    def _nested(self, pods: list[Pod]) -> Nest:
+        """The gang, with its subgroups, and the other sets of its pods that must be close."""
+        spec, whole = self._spec, Nest(pods, self._settled, self._topology)
+        for key, own in spec.subgroups(pods).items():
+            whole.insert(Nest(own, self._settled_by_group.get(key, []), key.policy.topology, key))
+        if whole.is_hard and spec.coordinators:
+            outside = coordinators.outside(self._cluster, spec, pods + self._settled)
+            waiting, settled = (
+                [pod for pod in each if pod.uid not in outside] for each in (pods, self._settled)
+            )
+            if outside and (not waiting or whole.insert(Nest(waiting, settled, whole.topology))):
+                whole.topology = None
+        return whole
+
+    def _from_nest(
+        self, nest: Nest, needed: int, is_enough: Callable[[list[Pod]], bool], *, keeps_close: bool
+    ) -> SubGang:
+        parts = list(nest.parts())
+        is_only = len(parts) == 1 and len(parts[0].pods) == len(nest.pods) and not parts[0].subgroup
+        if is_only and not (keeps_close or nest.topology):  # The part's limit is then its own.
+            return self._from_nest(parts[0], needed, is_enough, keeps_close=False)
+        bound = [pod for pod in nest.settled if pod.uid in self._row_of]
+        sub_gang = SubGang(
+            nest.pods,
+            needed,
+            is_enough,
+            [self._row_of[pod.uid] for pod in bound],
+            keeps_close or nest.topology is not None,
+            limit_of(self._cluster, self._gang, nest.topology),
+            bound_pods=bound,
+            counts_as=nest.subgroup and (nest.subgroup.policy, len(nest.settled)),
+            set_numbers=self._set_numbers,
+        )
+        for part in parts:
+            key = part.subgroup
+            # It cannot leave out more pods than the whole can.
+            least = len(part.pods) - len(nest.pods) + needed
+            sub_gang.parts.append(
+                self._from_nest(
+                    part,
+                    max(key.policy.size - len(part.settled) if key else 0, least, 1),
+                    functools.partial(self._completes, part),
+                    keeps_close=sub_gang.keeps_close,
+                )
+            )
+        return sub_gang
+
+    def _completes(self, part: Nest, placed: list[Pod]) -> bool:
+        """Whether it has the parts that it needs. `SubGang.needed` sees to its size."""
+        if (key := part.subgroup) is None or not key.policy.parts:
+            return True
+        return key in Census(self._spec, part.settled + placed).complete
 
     def _kept_apart(self, sub_gang: SubGang) -> dict[str, str]:
         """For each term that divides the members, the smaller side."""
@@ -163,6 +176,16 @@ class GangTree:
                 fewer = matched if len(matched) <= len(uids) else uids
                 found |= dict.fromkeys(fewer, term.topology_key)
         return found if len(found) < len(sub_gang.pods) else {}
+
+
+def _in_complete_subgroups(spec: GangSpec, settled: list[Pod], pods: list[Pod]) -> list[Pod]:
+    """The members of a subgroup that is not complete can go nowhere yet."""
+    while spec.policies:
+        census = Census(spec, settled + pods)
+        if len(kept := [pod for pod in pods if not census.first_incomplete(pod)]) == len(pods):
+            break
+        pods = kept
+    return pods
 
 
 def _rank(pod: Pod) -> tuple[object, ...]:

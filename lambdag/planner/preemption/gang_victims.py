@@ -5,26 +5,17 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from lambdag.cluster.pods.gangs import Gang
 from lambdag.cluster.state import Cluster
-from lambdag.model.gangs.spec import GangId, GangNotReady, GangSpec, SubGroup
+from lambdag.model.gangs.spec import Census, GangId, GangNotReady, GangSpec, SubGroup
 from lambdag.model.pods.pod import LOWEST_PRIORITY, Pod
 from lambdag.planner.preemption.harm import GangLoss, Group, Loss, is_ending, weight_of
 from lambdag.planner.preemption.pdb import PdbTracker
 from lambdag.planner.steps import Steps
 
 _MEMBERS_PER_STEP = 256
-_MEMBERS = "members"
-
-
-class _Part(NamedTuple):
-    """The running members of one subgroup."""
-
-    subgroup: SubGroup
-    pods: list[Pod]
-    surplus: int  # Beyond the subgroup's size, with the members that have succeeded.
+_MEMBERS, _PARTS = "members", "parts"
 
 
 @dataclass
@@ -35,38 +26,67 @@ class RunningGang:
     loss: GangLoss = field(default_factory=GangLoss)
     is_evictable: bool = True
     uids: set[str] = field(default_factory=set)
-    parts: dict[str, _Part] = field(default_factory=dict)  # By uid.
+    falls_with: dict[str, SubGroup] = field(default_factory=dict)  # By uid: what its loss breaks.
+    _spec: GangSpec = field(default_factory=lambda: GangSpec(0))
+    _subgroups: dict[SubGroup, list[Pod]] = field(default_factory=dict)
+    _complete: set[SubGroup] = field(default_factory=set)
 
     def count_spares(self, spec: GangSpec, succeeded: list[Pod]) -> None:
         members = self.loss.pods + succeeded
+        self._spec = spec = spec.once_running(members)
         spare: dict[Hashable, int] = {_MEMBERS: len(members) - spec.minimum}
-        if spare[_MEMBERS] <= 0:
+        if spare[_MEMBERS] <= 0 or spec.lack(members):
             return
         by_role = Counter(pod.role for pod in members) if spec.roles else Counter[str]()
         spare |= {(_MEMBERS, role): by_role[role] - count for role, count in spec.roles.items()}
-        spare |= {policy: -policy.minimum for policy in spec.policies}
-        for subgroup, pods in spec.subgroups(members).items() if spec.policies else ():
-            if subgroup is not None:
-                running = [pod for pod in pods if pod.uid in self.uids]
-                part = _Part(subgroup, running, len(pods) - subgroup.policy.size)
-                self.parts.update((pod.uid, part) for pod in running)
-                spare[subgroup.policy] += part.surplus >= 0
-                spare[subgroup] = max(part.surplus, 0)
-        if min(spare.values()) >= 0:
-            self.loss.spare = spare
+        self.loss.spare = spare
+        if not spec.policies:
+            return
+        census = Census(spec, members)
+        self._subgroups, self._complete = spec.subgroups(self.loss.pods), census.complete
+        for key in (None, *census.complete):
+            policies, min_parts = spec.parts_of(key)
+            spare |= {(key, p): census.by_policy[key, p] - p.minimum for p in policies if p.minimum}
+            if min_parts:
+                spare[key, _PARTS] = census.parts[key] - min_parts
+            # Nothing more is lost with the last pod of a subgroup that nothing counts.
+            if key and (key.policy.size > 1 or key.policy.minimum or spec.parts_of(key.parent)[1]):
+                spare[key] = census.pods[key] - key.policy.size
+        by_path = {path: self._widest_broken(path) for path in set(map(spec.path, self.loss.pods))}
+        self.falls_with = {p.uid: key for p in self.loss.pods if (key := by_path[spec.path(p)])}
 
     def falling_with(self, pod: Pod) -> tuple[list[Pod], dict[Hashable, int]]:
         """The member or its subgroup, and what that uses of the spare, if there is enough."""
-        pods, spare, uses = [pod], self.loss.spare, Counter[Hashable]()
-        if not spare:
-            return pods, {}
-        if (part := self.parts.get(pod.uid)) is not None and part.surplus > 0:
-            uses[part.subgroup] = 1
-        elif part is not None:
-            pods, uses[part.subgroup.policy] = part.pods, int(part.surplus == 0)
-        uses[_MEMBERS] = len(pods)
+        if not (spare := self.loss.spare):
+            return [pod], {}
+        broken = self.falls_with.get(pod.uid)
+        pods = [pod] if broken is None else self._subgroups[broken]
+        uses = Counter[Hashable]({_MEMBERS: len(pods)})
         uses.update(key for each in pods if (key := (_MEMBERS, each.role)) in spare)
+        uses.update(self._uses_of_subgroups(self._spec.path(pod), broken))
         return pods, uses if all(count <= spare[key] for key, count in uses.items()) else {}
+
+    def _widest_broken(self, path: tuple[SubGroup, ...]) -> SubGroup | None:
+        """Of a pod's subgroups, the widest that is not complete without it and what it breaks."""
+        broken, spare = None, self.loss.spare
+        for key in reversed(path):
+            uses = self._uses_of_subgroups(path, broken)
+            own = key, (key, _PARTS), (key, broken and broken.policy)
+            if key not in self._complete or any(uses.get(k, 0) > spare.get(k, 0) for k in own):
+                broken = key
+        return broken
+
+    def _uses_of_subgroups(
+        self, path: tuple[SubGroup, ...], broken: SubGroup | None
+    ) -> dict[Hashable, int]:
+        """What the subgroups above a pod lose with it, or with one of them that is broken."""
+        uses: dict[Hashable, int] = dict.fromkeys(path, 1)
+        if broken is not None:
+            uses = dict.fromkeys(path[: path.index(broken)], len(self._subgroups[broken]))
+            if broken in self._complete:
+                uses[broken.parent, broken.policy] = 1
+                uses[broken.parent, _PARTS] = int(broken.policy.size > 0)
+        return {key: count for key, count in uses.items() if count and key in self.loss.spare}
 
 
 class RunningGangs:
@@ -126,8 +146,8 @@ class Grouping:
             elif pod.member is None or pod.terminating:
                 groups[pod.uid] = Group([pod], self._loss([pod]))
             elif pod.uid in (running := self.known[pod.member.gang]).uids:
-                part = running.parts.get(pod.uid)
-                key = part.pods[0].uid if part and part.surplus <= 0 else pod.uid
+                broken = running.falls_with.get(pod.uid)
+                key = (running.loss, broken) if broken else pod.uid
                 if key not in groups:
                     found = self._group(running, pod)
                     is_rest = found is not None and not found.is_spare

@@ -143,7 +143,8 @@ class VictimSet:
     def pods(self) -> list[Pod]:
         """All the victims, on any node."""
         losses = [group.loss for group in self.groups() if group.gang not in self.broken]
-        return [pod for loss in (*losses, *self.broken) for pod in loss.pods]
+        # A subgroup's loss includes the pods that it could also have spared one by one.
+        return list({p.uid: p for loss in (*losses, *self.broken) for p in loss.pods}.values())
 
     def _use(self, gang: GangLoss, group: Group, sign: int) -> None:
         for key, count in group.uses.items():

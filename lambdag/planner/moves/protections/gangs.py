@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from lambdag.cluster.state import Cluster
-from lambdag.model.gangs.spec import GangId, GangNotReady
+from lambdag.model.gangs.spec import Census, GangId, GangNotReady
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.moves.protections.workloads import is_running
 
@@ -25,18 +25,20 @@ class MovingGang:
             return
         if self._spec.lack(self.pods + gang.succeeded()):
             self.problem = "is below its minimum"
-        self._subgroups = self._spec.subgroups(self._counted)
+        self._spec = self._spec.once_running(self.pods)
 
     def can_spare(self, pod: Pod) -> bool:
-        """Whether the gang, and the member's subgroup, have enough Ready members without it."""
+        """Whether the gang, and the member's subgroups, have enough Ready members without it."""
         if self.problem or len(self._counted) <= self._spec.minimum:
             return False
-        (subgroup,) = self._spec.subgroups([pod])
-        if (key := (pod.role, subgroup, pod.ready)) not in self._spare:
-            breaks_subgroup = (
-                subgroup is not None
-                and len(self._subgroups.get(subgroup, ())) <= subgroup.policy.size
-            )
+        spec, path = self._spec, self._spec.path(pod)
+        if (key := (pod.role, path, pod.ready)) not in self._spare:
             others = [each for each in self._counted if each.uid != pod.uid]
-            self._spare[key] = not (breaks_subgroup or self._spec.lack(others))
+            left = Census(spec, others)
+            # Nobody else is stopped by the loss of a subgroup whose only pod it is.
+            breaks_subgroup = any(
+                each not in left.complete and (each.policy.size > 1 or left.pods[each])
+                for each in path
+            )
+            self._spare[key] = not (breaks_subgroup or spec.lack(others))
         return self._spare[key]
