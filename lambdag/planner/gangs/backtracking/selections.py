@@ -39,8 +39,10 @@ class Selections:
 
     def try_each(self, place: Callable[[list[Pod]], Steps[bool]]) -> Steps[bool]:
         """Stop at the first that can be placed."""
-        if self._wanted >= len(self._sub_gang.pods):
-            return (yield from place(self._sub_gang.pods))
+        if self._wanted >= len(pods := self._sub_gang.pods):
+            yield len(pods) // 4
+            is_enough = len(_in_whole_parts(self._sub_gang, {p.uid for p in pods})) >= self._wanted
+            return is_enough and (yield from place(pods))
         choices = self._choices = list(self._choices_in(self._sub_gang))
         self._counts = [len(each.pieces) for each in choices]
         if not self._is_enough(self._counts):
