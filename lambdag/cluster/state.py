@@ -81,7 +81,7 @@ class Cluster:
         self.existing_constraints = ExistingPodConstraints(self.selector_counts, self.changes)
         self.job_counts = JobCounts()
         self.gangs = GangIndex(self.table, self.placed, self.objects, self.job_counts, self.changes)
-        self.owners = Owners(self.objects, config)
+        self.owners = Owners(self.objects, self.gangs, config)
         self.succeeded = SucceededMembers(self.objects, self.owners, self.gangs)
         self.priorities = GangPriorities(self.objects, self.gangs)
         self.topology = Topology(

@@ -13,6 +13,7 @@ from lambdag.planner.attempt import Attempt
 from lambdag.planner.binding.assume import AssumeCache
 from lambdag.planner.binding.cycle import BindingCycle
 from lambdag.planner.binding.prebind_results import PreBindResults
+from lambdag.planner.gangs.inferred import InferredGangs
 from lambdag.planner.gangs.scheduler import GangScheduler
 from lambdag.planner.gangs.stale import StaleGangEviction
 from lambdag.planner.gangs.unschedulable import UnschedulableGangs
@@ -50,6 +51,7 @@ class SchedulingCycle:
     binding: BindingCycle
     prebind_results: PreBindResults
     stale_gangs: StaleGangEviction
+    inferred_gangs: InferredGangs
     hypernode_warnings: HyperNodeWarnings
     pool_warnings: DevicePoolWarnings
     repeats: Repeats
@@ -86,6 +88,7 @@ class SchedulingCycle:
         elif self._wake_up(budget):
             # 5. Queue the pods that a change helps, and those whose pause or backoff has ended.
             self._planned += self.repeats.take_due(now)
+            self.inferred_gangs.wake_due(now)
             self.queue.activate_due(now, backoffs_until=math.inf if plan.skips_backoff else now)
             # 6. Report broken HyperNodes and device pools, and PodGroups whose class is ignored.
             self._planned += self.hypernode_warnings.review(now) + self.pool_warnings.review()
@@ -107,7 +110,9 @@ class SchedulingCycle:
             return -math.inf
         of_pods = self.queue, self.cache, self.cache.daemons, self.cache.evictions, self.repeats
         others = self.unschedulable_gangs, self.stale_gangs, self.hypernode_warnings, self.automatic
-        return min(each.next_deadline() for each in (*of_pods, *others, self.moves))
+        return min(
+            each.next_deadline() for each in (*of_pods, *others, self.inferred_gangs, self.moves)
+        )
 
     def end_attempt(self) -> None:
         """Cancel a suspended attempt, or else finish it. The next cycle returns its actions."""
@@ -127,6 +132,7 @@ class SchedulingCycle:
         for key in changed.keys:
             if isinstance(key, GangId):
                 self.stale_gangs.note(key, self._now)
+                self.inferred_gangs.note(key)
         self._unheard.update(changed)
         return changed.opened_rows
 

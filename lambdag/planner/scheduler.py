@@ -19,6 +19,8 @@ from lambdag.planner.binding.prebind_results import PreBindResults
 from lambdag.planner.binding.recheck import Recheck
 from lambdag.planner.cycle import SchedulingCycle
 from lambdag.planner.daemons import DaemonReservations
+from lambdag.planner.gangs.idle_trial import IdleTrial
+from lambdag.planner.gangs.inferred import InferredGangs
 from lambdag.planner.gangs.scheduler import GangScheduler
 from lambdag.planner.gangs.stale import StaleGangEviction
 from lambdag.planner.gangs.unschedulable import UnschedulableGangs
@@ -66,6 +68,8 @@ class Scheduler:
         unschedulable: UnschedulablePods = UnschedulablePods(filters, preemption, waiting_list)
         self.unschedulable_gangs = gangs = UnschedulableGangs(filters, cache, waiting_list)
         self.stale_gangs = StaleGangEviction(cluster, cache)
+        inferred = InferredGangs(cluster, cache, IdleTrial(filters, profiles, queue.entries))
+        self.inferred_gangs = inferred
         placer = PodPlacer(cluster, profiles, cache)
         self._nodes = NodeEvents(cluster, daemons)
         self._claims = PreBindResults(cluster, cache, binding)
@@ -105,6 +109,7 @@ class Scheduler:
                 binding,
                 preemption,
                 gangs,
+                inferred,
                 repeats,
                 moves.give_way,
                 automatic.puts_off,
@@ -114,6 +119,7 @@ class Scheduler:
             binding,
             self._claims,
             self.stale_gangs,
+            inferred,
             HyperNodeWarnings(cluster),
             DevicePoolWarnings(cluster),
             repeats,
@@ -131,7 +137,9 @@ class Scheduler:
         planned = self._apply(event, now)
         if self._avoids_collisions:
             self._provisioning.follow(event)
+        self.cache.see_owners(now)
         self.cache.share_priorities(now)
+        self.cluster.owners.forget_ended_jobs()
         return self._claims.with_releases(planned) if planned else planned
 
     def _apply(self, event: events.Event, now: float) -> Sequence[actions.Action]:
@@ -204,10 +212,8 @@ class Scheduler:
                 self._close_nodes(rows)
             case events.ObjectSeen(kind, key, value):
                 self.cluster.objects.put(kind, key, value)
-                self.cache.see_owners(now)
             case events.ObjectsListed(kind, values):
                 self.cluster.objects.replace_all(kind, values)
-                self.cache.see_owners(now)
             case events.DeviceKernels(are_ready):
                 self.cluster.inventory.has_kernels = are_ready
             case events.Reconfigured(config):

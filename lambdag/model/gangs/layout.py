@@ -41,12 +41,13 @@ class Template(msgspec.Struct, frozen=True, cache_hash=True):
     annotations: Pairs = ()
     scheduler_name: str = ""
     packed: bytes = b""  # As in `Controller.template`.
+    priority_class: str = ""
 
     @classmethod
     def of(cls, found: wire.Pod) -> "Template":
         labels, annotations = found.metadata.labels, quantity.brief(found.metadata.annotations)
-        name = found.spec.scheduler_name
-        return cls(tuple(labels.items()), tuple(annotations.items()), name, packed(found))
+        pairs, spec = (tuple(labels.items()), tuple(annotations.items())), found.spec
+        return cls(*pairs, spec.scheduler_name, packed(found), spec.priority_class_name)
 
 
 class PodSet(msgspec.Struct, frozen=True, cache_hash=True):

@@ -73,17 +73,21 @@ class Membership(msgspec.Struct, frozen=True, gc=False):
 class GangNotReady(Exception):
     """Why a gang cannot be tried. No new node would help, so autoscalers must not hear of it."""
 
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: str, message: str, cause: str) -> None:
         super().__init__(message)
         self.reason = reason
+        self.cause = cause  # What is invalid, or what it waits for.
 
     @classmethod
     def invalid(cls, gang: GangId, cause: str) -> "GangNotReady":
-        return cls(INVALID_GANG, f"Gang {gang} is invalid: {cause}.")
+        return cls(INVALID_GANG, f"Gang {gang} is invalid: {cause}.", cause)
 
     @classmethod
     def waiting(cls, gang: GangId, what: str) -> "GangNotReady":
-        return cls(WAITING_FOR_GANG, f"Gang {gang} is waiting for {what}.")
+        return cls(WAITING_FOR_GANG, f"Gang {gang} is waiting for {what}.", what)
+
+    def adding(self, sentence: str) -> "GangNotReady":
+        return GangNotReady(self.reason, f"{self} {sentence}", self.cause)
 
 
 class Declared(NamedTuple):

@@ -23,7 +23,7 @@ from lambdag.model.workloads.shares import Share, share_of
 from lambdag.model.workloads.stateful_set import STATEFUL_SETS
 
 Lookup = Callable[[ObjectKind[Any]], Mapping[str, Any]]
-Infers = Callable[[Pod, JobId, GangId], bool]
+Infers = Callable[[Pod, JobId, Membership], bool]
 _OURS = (JobSource.name, LabelSource.name, UnlabelledSource.name)
 
 
@@ -84,7 +84,7 @@ def _membership(
         return _in_job(WorkloadSource.name, pod, stated if is_ours else None, reading)
     if share and reading.adapter.infers and share.layout.total > 1:
         member = _in_job(InferredSource.name, pod, None, reading)
-        if infers(pod, reading.job, member.gang):
+        if infers(pod, reading.job, member):
             return member
     # Nobody asked for a group that Kueue has added by itself, so it must not wait on a guess.
     is_unasked = pod.annotations.get(SERVING) == "true"
@@ -95,7 +95,7 @@ def _staged(stated: Membership, reading: Reading) -> Membership:
     """A gang that the pod names. Its job only adds the stages, and what the pod leaves unsaid."""
     job, position, layout = reading.job, reading.position, reading.layout
     if layout is None:
-        return stated
+        return replace(stated, owner_problem=_owner_problem(reading))
     role, rank = stated.role or position.role, _rank(reading) if position.rank else stated.rank
     return replace(stated, role=role, rank=rank, stage=Stage(job, layout, position.stage))
 
@@ -114,8 +114,12 @@ def _in_job(source: str, pod: Pod, stated: Membership | None, reading: Reading) 
         role=position.role,
         rank=_rank(reading),
         stage=share and Stage(job, share.layout, position.stage),
-        owner_problem=reading.problem and f", which cannot be used: {reading.problem}",
+        owner_problem=_owner_problem(reading),
     )
+
+
+def _owner_problem(reading: Reading) -> str:
+    return reading.problem and f", which cannot be used: {reading.problem}"
 
 
 def _rank(reading: Reading) -> tuple[int, ...]:

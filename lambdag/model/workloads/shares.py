@@ -1,4 +1,4 @@
-"""Which of a job's templates make one gang. They can differ in gang label, or in scheduler."""
+"""Which of a job's templates make one gang. They can differ in label, scheduler or priority."""
 
 import functools
 from typing import NamedTuple
@@ -38,6 +38,9 @@ def share_of(layout: Layout, role: str, label: str | None) -> Share:
     if not kept:
         raise BadInput(f"it has no role {role[:80]!r}")
     is_declared = any(key_that_needs_a_gang(dict(each.template.annotations)) for each in kept)
+    if own is not None and label is None and not is_declared:
+        # A gang has one priority, and nobody has asked to raise that of these pods.
+        kept = [s for s in kept if s.template.priority_class == own.template.priority_class]
     if len(kept) == len(layout.pod_sets):
         return Share(layout, "", is_declared)
     part = replace(layout, pod_sets=tuple(kept))

@@ -37,6 +37,7 @@ _JOBS_AT_ONCE = 64  # Starting all of a large gang's would hold up the loop.
 _POD_WARNINGS = {
     actions.INVALID_PRIORITY_CLASS: "ignoring a class",
     actions.GANG_NOT_RELEASED: "keeping a partly bound gang",
+    actions.GANG_NOT_INFERRED: "scheduling a job's pods singly",
     actions.ROOM_LOST: "a preemptor lost its room",
 }
 _Job = Callable[[], Coroutine[None, None, None]]

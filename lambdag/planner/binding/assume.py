@@ -7,7 +7,7 @@ A member of a gang whose trial is suspended is queued, though the cluster counts
 
 import math
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from lambdag.cluster.state import Cluster
@@ -125,22 +125,21 @@ class AssumeCache:
     def see_owners(self, now: float) -> None:
         """Move pods into or out of the gangs that their owners now give them."""
         cluster = self._cluster
-        for uid in cluster.owners.take_outdated():
-            cluster.succeeded.resolve_again(uid)
-            if (queued := self.queue.entries.get(uid)) is not None:
-                self.queue.update(queued, cluster.resolve(queued.pod), now)
-            # An assumed pod is resolved once it is bound or forgotten.
-            elif uid in cluster.placements and uid not in self.assumed:
-                self.see_bound(cluster.placements[uid].pod)
+        while outdated := cluster.owners.take_outdated():  # One pod can end the others' gang.
+            for uid in outdated:
+                cluster.succeeded.resolve_again(uid)
+                if (queued := self.queue.entries.get(uid)) is not None:
+                    self._update(queued, cluster.resolve, now)
+                # An assumed pod is resolved once it is bound or forgotten.
+                elif uid in cluster.placements and uid not in self.assumed:
+                    self.see_bound(cluster.placements[uid].pod)
 
     def share_priorities(self, now: float) -> None:
         """Give the members of each gang whose priority has changed the new one."""
         cluster, resolve = self._cluster, self._cluster.priorities.resolve
         for uid in cluster.priorities.take_outdated():
             if (queued := self.queue.entries.get(uid)) is not None:
-                self.queue.update(queued, resolve(queued.pod), now)
-                if (reservation := cluster.reservations.by_uid.get(uid)) is not None:
-                    cluster.set_reservation(reservation._replace(pod=resolve(reservation.pod)))
+                self._update(queued, resolve, now)
             elif (placement := cluster.placements.get(uid)) is not None:
                 cluster.set_pod(resolve(placement.pod), cluster.table.names[placement.row])
                 if (assumed := self.assumed.get(uid)) is not None:
@@ -197,6 +196,12 @@ class AssumeCache:
             self._confirmed_at[uid] = now
             pods.append(self.assumed[uid].queued.pod)
         return pods
+
+    def _update(self, queued: QueuedPod, resolve: Callable[[Pod], Pod], now: float) -> None:
+        """Resolve a waiting pod again, in the queue and in its nomination."""
+        self.queue.update(queued, resolve(queued.pod), now)
+        if (reservation := self._cluster.reservations.by_uid.get(queued.pod.uid)) is not None:
+            self._cluster.set_reservation(reservation._replace(pod=resolve(reservation.pod)))
 
     def _next_verification(self) -> float:
         return next(iter(self._confirmed_at.values()), math.inf) + VERIFY_BOUND_AFTER

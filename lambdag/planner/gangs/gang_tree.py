@@ -62,6 +62,9 @@ class GangTree:
         self._cluster = cluster
         self._gang = gang.id
         self._spec = spec
+        if default is not None and not gang.source.is_declared:
+            # A gang that nobody asked for must not stay Pending for it.
+            default = TopologyConstraint("soft", default.highest_tier)
         self._topology = spec.topology or default
         placed = gang.placements()
         self._row_of = {pod.uid: row for pod, row in placed}

@@ -20,9 +20,14 @@ class Incomplete:
     _samples: dict[object, Pod] = field(default_factory=dict)
     _timer: QueuedPod | None = None  # Its backoff ends when the others are to be told.
 
+    @property
+    def samples(self) -> list[Pod]:
+        return list(self._samples.values())
+
     def add_sample(self, pod: Pod) -> None:
         if (member := pod.member) is not None:
-            self._samples.setdefault((member.size, member.topology, member.problem), pod)
+            said = member.size, member.topology, member.problem, member.owner_problem
+            self._samples.setdefault(said, pod)
 
     def why_still(
         self, cluster: Cluster, queue: Queue, gang_id: GangId, head: QueuedPod
@@ -33,7 +38,7 @@ class Incomplete:
             if not each.pod.gates:
                 self.add_sample(each.pod)
                 self.last_arrival = max(self.last_arrival, each.queued_at)
-        samples = list(self._samples.values())
+        samples = self.samples
         for pod in samples:
             current = queue.entries.get(pod.uid) or cluster.placements.get(pod.uid)
             if current is None or current.pod.member != pod.member or current.pod.terminating:

@@ -24,6 +24,7 @@ from lambdag.planner.gangs.capacity import (
 )
 from lambdag.planner.gangs.gang_tree import GangTree, rank
 from lambdag.planner.gangs.incomplete import Incomplete
+from lambdag.planner.gangs.inferred import InferredGangs
 from lambdag.planner.gangs.placer import GangPlacer
 from lambdag.planner.gangs.preempting import eviction
 from lambdag.planner.gangs.search import DomainSearch
@@ -58,6 +59,7 @@ class GangScheduler:
     binding: BindingCycle
     preemption: Preemption
     unschedulable: UnschedulableGangs
+    inferred: InferredGangs
     repeats: Repeats
     lifts_taints: LiftsTaints
     awaits_moves: AwaitsMoves
@@ -83,6 +85,8 @@ class GangScheduler:
         except GangNotReady as not_ready:
             attempt.is_decided = True
             return (yield from self._put_off(gang, members, not_ready, now, may_wait=may_wait))
+        if not self.inferred.may_try(gang, members, now):
+            return []
         for queued in members:
             yield 1
             attempt.planned += self.placer.begin(queued, now)
@@ -138,9 +142,11 @@ class GangScheduler:
         incomplete = Incomplete(last_arrival=max(each.queued_at for each in members))
         for pod in self.filters.cluster.gangs[gang].placed() + [each.pod for each in members]:
             incomplete.add_sample(pod)
+        if (told := self.inferred.not_ready(gang, not_ready, incomplete, now)) is None:
+            return []
         self.unschedulable.add(gang, GangFailure({Change.NODES}, incomplete=incomplete), now)
-        if not (may_wait and incomplete.keeps_quiet(not_ready, now)):
-            incomplete.status = SchedulingFailure(not_ready.reason, str(not_ready))
+        if not (may_wait and incomplete.keeps_quiet(told, now)):
+            incomplete.status = SchedulingFailure(told.reason, str(told))
         planned: list[actions.Action] = []
         for queued in self._still_waiting(gang, members):
             self.nominator.end(queued.pod.uid)
@@ -162,6 +168,8 @@ class GangScheduler:
         yield _WORK_PER_ARRIVAL
         if (not_ready := incomplete.why_still(cluster, self.queue, gang, head)) is None:
             return None
+        if (not_ready := self.inferred.not_ready(gang, not_ready, incomplete, now)) is None:
+            return []
         if may_wait and incomplete.keeps_quiet(not_ready, now):
             self.nominator.end(head.pod.uid)
             incomplete.wait_untold(self.queue, head, now)
@@ -298,8 +306,13 @@ class GangScheduler:
                         self.queue.back_off(queued, goes_last=True)
                         yield 1
                     return []
-        attempt.is_decided = True
         nominees = [queued for queued in members if self.nominator.is_ours(queued.pod.uid)]
+        if not (nominees or attempt.is_decided):
+            remark = yield from self.inferred.lacks_room(gang, attempt, members, needed)
+            if remark is None:
+                return []
+            message += remark
+        attempt.is_decided = True
         uids = [queued.pod.uid for queued in nominees]
         failure.nominee = max(uids, key=self.preemption.awaits_room, default="")
         self.unschedulable.add(gang, failure, now)

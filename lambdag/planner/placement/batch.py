@@ -75,6 +75,8 @@ class BatchScheduler:
                     # Without a word, since a write to its status would only slow its Binding.
                     self.queue.retry_later(queued, queued.queued_at)
                     continue
+                if may_wait and queued.pod.job and self.placer.put_off_for_owner(queued, now):
+                    continue
                 planned += self.placer.begin(queued, now)
                 if is_batch and self.placer.place_from_cache(queued, cache, plan):
                     continue

@@ -72,6 +72,8 @@ class Overtaking:
             return None
         if self.placer.awaits_kernels([queued]):
             return None
+        if pod.job is not None and self.placer.put_off_for_owner(queued, now):
+            return []
         pod_filters = self.filters.for_pod(pod)
         in_trial = attempt.transaction.assignments if attempt and attempt.transaction else {}
         if not (harmless := self._harmless_nodes(pod_filters, in_trial, budget)).any():

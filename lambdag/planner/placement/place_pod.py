@@ -42,6 +42,14 @@ class PodPlacer:
         is_new = now < queued.queued_at + FIRST_BACKOFF and queued.pod.unsupported is None
         return is_new and resource_claims.is_missing_any(self._cluster, queued.pod)
 
+    def put_off_for_owner(self, queued: QueuedPod, now: float) -> bool:
+        """Try a lone pod again shortly, if the owner that would give it a gang may be coming."""
+        since = self._cluster.owners.owner_missed_at(queued.pod, now)
+        if since is None or now >= since + FIRST_BACKOFF:
+            return False
+        self._cache.queue.retry_later(queued, since)
+        return True
+
     def awaits_kernels(self, pods: Sequence[QueuedPod]) -> bool:
         """Whether any of the pods needs the kernels for devices, and they are not compiled yet."""
         return not self._cluster.inventory.has_kernels and any(
@@ -61,7 +69,7 @@ class PodPlacer:
         return planned
 
     def begin(self, queued: QueuedPod, now: float) -> list[actions.Action]:
-        """Count an attempt. Returns warnings about the pod's annotations."""
+        """Count an attempt. Returns warnings about the pod's annotations and its job."""
         pod, nominator = queued.pod, self._cache.nominator
         if pod.nominated_node or pod.uid in self._cluster.reservations.by_uid:
             if not queued.attempts:
@@ -70,7 +78,10 @@ class PodPlacer:
         self._cache.daemons.note_pod(pod)
         queued.attempts += 1
         queued.attempted_at = now
-        return self._warnings(queued) if pod.annotations else []
+        warnings = self._warnings(queued) if pod.annotations else []
+        if pod.job is not None and (why := self._cluster.owners.take_warning(pod)):
+            warnings.append(actions.Warn(pod, actions.GANG_NOT_INFERRED, why))
+        return warnings
 
     def place(
         self, queued: QueuedPod, pod_filters: PodFilters, plan: BatchPlan, only: Mask | None = None
