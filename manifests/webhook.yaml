@@ -94,7 +94,18 @@ webhooks:
       - name: declares-a-gang
         expression: >-
           object.metadata.?annotations[?"scheduling.k8s.io/group-name"].hasValue()
+            && object.metadata.?annotations[?"scheduling.k8s.io/group-name"] != optional.of("")
           || object.metadata.?labels[?"scheduling.x-k8s.io/pod-group"].hasValue()
+          || object.metadata.?annotations[?"pod-group-name"].hasValue()
+            && object.metadata.?annotations[?"pod-group-name"] != optional.of("")
+          || object.metadata.?labels[?"grove.io/podgang"].hasValue()
+            && object.metadata.?labels[?"grove.io/podgang"] != optional.of("")
+          || object.metadata.?labels[?"pod-group.scheduling.sigs.k8s.io"].hasValue()
+            && object.metadata.?labels[?"pod-group.scheduling.sigs.k8s.io"] != optional.of("")
+          || object.metadata.?labels[?"pod-group.scheduling.sigs.k8s.io/name"].hasValue()
+            && object.metadata.?labels[?"pod-group.scheduling.sigs.k8s.io/name"] != optional.of("")
+          || object.metadata.?annotations[?"gang.scheduling.koordinator.sh/name"].hasValue()
+            && object.metadata.?annotations[?"gang.scheduling.koordinator.sh/name"] != optional.of("")
           || object.metadata.?labels[?"lambdag.io/gang"].hasValue()
           || object.metadata.?labels[?"kueue.x-k8s.io/pod-group-name"].hasValue()
             && object.metadata.?annotations[?"kueue.x-k8s.io/pod-group-serving"] != optional.of("true")

@@ -205,8 +205,6 @@ def spreading(**fields):
         ({"resourceClaims": [{"name": "gpu"}]}, "spec.resourceClaims"),
         ({"workloadRef": {"name": "w"}}, "spec.workloadRef"),
         ({"schedulingGroup": {"podGroupName": "g"}}, "spec.schedulingGroup"),
-        ({"metadata": {"annotations": {"pod-group-name": "g"}}}, "pod-group-name"),
-        ({"metadata": {"labels": {"pod-group.scheduling.sigs.k8s.io": "g"}}}, "sigs.k8s.io"),
         ({"affinity": node_affinity(term("zone", "Near", "a"))}, "unknown operator 'Near'"),
         ({"affinity": node_affinity(term("zone", "NotIn"))}, "matchExpressions[0] needs values"),
         ({"overhead": {"cpu": "lots"}}, "spec.overhead.cpu"),

@@ -10,13 +10,13 @@ from lambdag.inputs.controllers.volume_claims import DEFAULT_MARKS
 from lambdag.model.api import wire
 from lambdag.model.api.fields import CONSTRAINTS
 from lambdag.model.gangs import jobs, membership
-from lambdag.model.pods import eviction_mark, mark_keys, pod, unsupported
+from lambdag.model.pods import eviction_mark, foreign_needs, mark_keys, pod
 from lambdag.model.storage import storage
 from lambdag.model.workloads import adapters
 
 # Other annotations can hold secrets.
 _ANNOTATIONS = (
-    *(*membership.ANNOTATIONS, *unsupported.GANG_ANNOTATIONS, *storage.ANNOTATIONS, *DEFAULT_MARKS),
+    *(*membership.ANNOTATIONS, *storage.ANNOTATIONS, *DEFAULT_MARKS),
     *adapters.ANNOTATIONS,
     *mark_keys.OF_OTHER_PROJECTS,
     pod.MIRROR_POD,
@@ -73,4 +73,5 @@ class Trimmer:
         return value if is_whole else self._walk(value, kind)
 
     def _is_read(self, annotation: str) -> bool:
-        return annotation in self._annotations or annotation.startswith("lambdag.io/")
+        is_listed = annotation in self._annotations or foreign_needs.is_read(annotation)
+        return is_listed or annotation.startswith("lambdag.io/")

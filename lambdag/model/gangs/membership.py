@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput
 from lambdag.model.gangs import sources
+from lambdag.model.gangs.sources import koordinator
 from lambdag.model.gangs.sources.kueue import FAST_ADMISSION, SERVING, KueueSource
 from lambdag.model.gangs.sources.label import LabelSource, UnlabelledSource
 from lambdag.model.gangs.spec import (
@@ -21,6 +22,8 @@ COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 ROLE_KEY = "volcano.sh/task-spec"
 RANK_KEYS = (
     "kueue.x-k8s.io/pod-group-pod-index",
+    "grove.io/podclique-pod-index",
+    koordinator.RANK,
     COMPLETION_INDEX,
     "apps.kubernetes.io/pod-index",
     "training.kubeflow.org/replica-index",
@@ -39,12 +42,16 @@ def membership_of(metadata: wire.Metadata) -> Membership | None:
     try:
         if not gang.name and gang.source != _UNLABELLED.name:
             raise BadInput("its name is empty")
-        size_key = sources.BY_NAME[gang.source].size_key
+        source, labels = sources.BY_NAME[gang.source], metadata.labels
+        size = size_in(labels, source.size_label) if source.size_label in labels else None
+        if size is None and source.size_key in annotations:
+            size = size_in(annotations, source.size_key)
         return Membership(
             gang,
-            None if size_key not in annotations else size_in(annotations, size_key),
-            topology_of(annotations),
-            either.get(ROLE_KEY, ""),
+            size,
+            topology_of(annotations)
+            or (None if source.kind else koordinator.topology_of(annotations)),
+            labels.get(source.role_label) or either.get(ROLE_KEY, ""),
             (index_in(either, RANK_KEYS),),
         )
     except BadInput as error:

@@ -1,10 +1,12 @@
-"""The PodGroups of Volcano and of scheduler-plugins."""
+"""A PodGroup of any project, and how those of Volcano and of scheduler-plugins are read."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import msgspec
 
 from lambdag.model.api import wire
+from lambdag.model.api.kind import ObjectKind
 from lambdag.model.errors import BadInput
 from lambdag.model.gangs.spec import (
     MAX_SIZE,
@@ -19,6 +21,8 @@ from lambdag.model.gangs.spec import (
 )
 from lambdag.model.node import POOL_KEY
 from lambdag.model.values import selectors
+
+W = TypeVar("W", bound=wire.Object)
 
 
 class _NetworkTopology(wire.Fields):
@@ -71,7 +75,7 @@ class Progress(msgspec.Struct, frozen=True):
 
 
 class PodGroup(msgspec.Struct, frozen=True):
-    """A PodGroup of either project."""
+    """A PodGroup of any project, or a PodGang."""
 
     minimum: int = 0
     roles: dict[str, int] = {}
@@ -80,11 +84,32 @@ class PodGroup(msgspec.Struct, frozen=True):
     timeout: int | None = None
     priority_class: str = ""
     problem: str | None = None
+    min_parts: int = 0
     # For writing its status.
     uid: str = ""
     owner: wire.OwnerReference | None = None
     scheduler_name: str = ""
     progress: Progress = Progress()
+
+
+def group_kind(
+    name: str, api_version: str, wire_type: type[W], convert: Callable[[W], PodGroup]
+) -> ObjectKind[PodGroup]:
+    """A custom kind of group. `convert` may raise `BadInput`."""
+
+    def unreadable(cause: str) -> PodGroup:
+        return PodGroup(problem=f"in its {name}, {cause}")
+
+    def read(found: W) -> PodGroup:
+        try:
+            return convert(found)
+        except BadInput as error:
+            return unreadable(str(error))
+
+    group, version = api_version.split("/")
+    return ObjectKind(
+        name, group, wire_type, read, version=version, is_custom=True, unreadable=unreadable
+    )
 
 
 def spec_of(gang: GangId, declared: Declared, group: PodGroup | None) -> GangSpec:
@@ -95,24 +120,27 @@ def spec_of(gang: GangId, declared: Declared, group: PodGroup | None) -> GangSpe
         raise GangNotReady.invalid(gang, group.problem)
     topology = agreed(gang, (group.topology, declared.topology), "its topology")
     minimum = group.minimum or declared.size or 0
-    return GangSpec(minimum, topology, group.roles, group.policies, group.timeout)
+    return GangSpec(
+        minimum, topology, group.roles, group.policies, group.timeout, min_parts=group.min_parts
+    )
 
 
 def plugins_group_from_wire(found: WirePluginsGroup) -> PodGroup:
-    try:
-        minimum = _count("spec.minMember", found.spec.min_member, least=1)
-        topology = topology_of(found.metadata.annotations)
-    except BadInput as error:
-        return PodGroup(problem=f"in its PodGroup, {error}")
     timeout = found.spec.schedule_timeout_seconds
-    return PodGroup(minimum, topology=topology, timeout=timeout if (timeout or 0) > 0 else None)
+    return PodGroup(
+        checked_count("spec.minMember", found.spec.min_member, least=1),
+        topology=topology_of(found.metadata.annotations),
+        timeout=timeout if (timeout or 0) > 0 else None,
+    )
 
 
 def volcano_group_from_wire(found: WireVolcanoGroup) -> PodGroup:
     spec, metadata, status = found.spec, found.metadata, found.status
     try:
-        minimum = _count("spec.minMember", spec.min_member)
-        roles = {k: _count(f"spec.minTaskMember.{k}", n) for k, n in spec.min_task_member.items()}
+        minimum = checked_count("spec.minMember", spec.min_member)
+        roles = {
+            k: checked_count(f"spec.minTaskMember.{k}", n) for k, n in spec.min_task_member.items()
+        }
         group = PodGroup(
             minimum,
             roles if sum(roles.values()) <= minimum else {},
@@ -143,8 +171,8 @@ def _policy(field: str, found: _SubGroupPolicy) -> SubGroupPolicy:
         found.name,
         selector if found.match_label_keys else selectors.NOTHING,  # As in Volcano.
         tuple(found.match_label_keys),
-        _count(f"{field}.subGroupSize", found.sub_group_size, least=1),
-        _count(f"{field}.minSubGroups", found.min_sub_groups),
+        checked_count(f"{field}.subGroupSize", found.sub_group_size, least=1),
+        checked_count(f"{field}.minSubGroups", found.min_sub_groups),
         _topology(field, found.network_topology),
     )
 
@@ -158,11 +186,11 @@ def _topology(parent: str, found: _NetworkTopology | None) -> TopologyConstraint
         raise BadInput(f"{field}.mode must be hard or soft, not {found.mode[:40]!r}")
     if number is not None and name:
         raise BadInput(f"{field} has both highestTierAllowed and highestTierName")
-    tier = name or None if number is None else _count(f"{field}.highestTierAllowed", number)
+    tier = name or None if number is None else checked_count(f"{field}.highestTierAllowed", number)
     return TopologyConstraint("soft" if found.mode == "soft" else "hard", tier)
 
 
-def _count(field: str, number: int, least: int = 0) -> int:
+def checked_count(field: str, number: int, least: int = 0) -> int:
     if not least <= number <= MAX_SIZE:
         raise BadInput(f"{field} must be from {least} to {MAX_SIZE}, not {number}")
     return number

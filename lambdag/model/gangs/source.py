@@ -1,9 +1,11 @@
 """The interface between one project's way to declare a gang, and the planner."""
 
+from collections.abc import Mapping
 from typing import Generic, TypeVar
 
 from lambdag.model.api import wire
 from lambdag.model.api.kind import ObjectKind
+from lambdag.model.gangs.pod_groups import PodGroup, spec_of
 from lambdag.model.gangs.spec import SIZE_KEY, Declared, GangId, GangNotReady, GangSpec
 
 T = TypeVar("T")
@@ -18,6 +20,8 @@ class GangSource(Generic[T]):
     name: str  # As messages call it.
     key = ""  # The label or annotation that marks its pods.
     size_key = SIZE_KEY
+    size_label = ""  # A label that may state the size instead of that annotation.
+    role_label = ""  # If its project has its own.
     kind: ObjectKind[T] | None = None  # The objects that define its gangs. They are watched.
     # False if its gangs are inferred. Only a declared gang is made strict, or ever released.
     is_declared = True
@@ -26,6 +30,11 @@ class GangSource(Generic[T]):
         """The gang that a pod names. By default `key` is a label, with the gang's name."""
         name = metadata.labels.get(self.key)
         return None if name is None else GangId(self.name, metadata.namespace, name)
+
+    def named(self, metadata: wire.Metadata, stated: Mapping[str, str]) -> GangId | None:
+        """The gang under `key` in these labels or annotations, where an empty name means none."""
+        name = stated.get(self.key)
+        return GangId(self.name, metadata.namespace, name[:253]) if name else None
 
     def spec(self, gang: GangId, declared: Declared, found: T | None, succeeded: int) -> GangSpec:
         """What the gang asks for. `found` is its object, if it has arrived.
@@ -43,3 +52,15 @@ class GangSource(Generic[T]):
     def changes_spec(self, before: T, after: T) -> bool:
         """Whether this edit of a gang's object is worth another attempt."""
         return True
+
+
+class GroupSource(GangSource[PodGroup]):
+    """A source whose pods name a PodGroup, or an object like one."""
+
+    def spec(
+        self, gang: GangId, declared: Declared, found: PodGroup | None, succeeded: int
+    ) -> GangSpec:
+        return spec_of(gang, declared, found)
+
+    def priority_class(self, found: PodGroup) -> str:
+        return found.priority_class

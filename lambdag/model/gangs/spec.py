@@ -38,6 +38,21 @@ class TopologyConstraint(Settings, frozen=True):
     highest_tier: Annotated[int, msgspec.Meta(ge=0)] | str | None = None
 
 
+class WithPreference(TopologyConstraint, frozen=True):
+    """A hard constraint, and a narrower node label to have one value of if there is room."""
+
+    preferred: str = ""
+
+
+def by_labels(required: str | None, preferred: str | None) -> TopologyConstraint | None:
+    """The constraint that another project states as node label keys."""
+    if required:
+        if preferred and preferred != required:
+            return WithPreference("hard", required, preferred)
+        return TopologyConstraint("hard", required)
+    return TopologyConstraint("soft", preferred) if preferred else None
+
+
 class GangId(NamedTuple):
     """What sets one gang apart from all others, and from earlier runs of the same job."""
 

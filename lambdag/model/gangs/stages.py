@@ -75,7 +75,12 @@ class Stages:
         return replace(
             spec,
             minimum=minimum,
-            roles={role: _capped(n, begun[role], to_come[role]) for role, n in spec.roles.items()},
+            # The pods of a role that the job has another name for may be in any stage.
+            roles={
+                role: _capped(count, begun[role], to_come[role])
+                for role, count in spec.roles.items()
+                if begun[role] or to_come[role]
+            },
             # A subgroup may have pods in several stages.
             policies=tuple(each.relaxed() for each in policies),
             min_parts=0,

@@ -4,18 +4,17 @@ import itertools
 from collections.abc import Iterator
 
 from lambdag.model.api import wire
+from lambdag.model.pods import foreign_needs
 from lambdag.model.values import selectors
 
-# Those of old scheduler-plugins releases, and of KAI.
-_GANG_LABELS = ("pod-group.scheduling.sigs.k8s.io", "pod-group.scheduling.sigs.k8s.io/name")
-GANG_ANNOTATIONS = ("pod-group-name",)
 _POLICIES = (None, "Honor", "Ignore")
 _MAX_INT32 = 2**31 - 1
 
 
 def find_unsupported(pod: wire.Pod) -> str | None:
     spec = pod.spec
-    if fields := [*spec.unknown_constraints, *_unsupported(spec), *_gang_fields(pod)]:
+    fields = [*spec.unknown_constraints, *_unsupported(spec), *_gang_fields(pod)]
+    if fields := [*fields, *foreign_needs.found_in(pod.metadata)]:
         return f"lambdag does not support {', '.join(fields)}"
     problems = itertools.chain(
         _invalid_node_affinity(spec.affinity.node_affinity),
@@ -43,12 +42,6 @@ def _unsupported(spec: wire.PodSpec) -> Iterator[str]:
 
 
 def _gang_fields(pod: wire.Pod) -> Iterator[str]:
-    for key in _GANG_LABELS:
-        if key in pod.metadata.labels:
-            yield f"gangs (label {key})"
-    for key in GANG_ANNOTATIONS:
-        if key in pod.metadata.annotations:
-            yield f"gangs (annotation {key})"
     if pod.spec.workload_ref is not None:
         yield "gangs (spec.workloadRef)"
     if pod.spec.scheduling_group is not None:

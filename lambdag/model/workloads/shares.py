@@ -8,12 +8,13 @@ from msgspec.structs import replace
 from lambdag.model.errors import BadInput
 from lambdag.model.gangs import sources
 from lambdag.model.gangs.layout import Layout, PodSet
+from lambdag.model.gangs.sources.kueue import KueueSource
 from lambdag.model.gangs.sources.label import key_that_needs_a_gang
 from lambdag.model.gangs.spec import GANG_KEY
 from lambdag.model.pods.opt_in import OPT_IN_KEY
 from lambdag.model.pods.pod import KUBE_SCHEDULER
 
-_GROUP_KEYS = [each.key for each in sources.BY_PRECEDENCE if each.key != GANG_KEY and each.kind]
+_GROUP_KEYS = [s.key for s in sources.BY_PRECEDENCE if s.key not in (GANG_KEY, KueueSource.key)]
 
 
 class Share(NamedTuple):

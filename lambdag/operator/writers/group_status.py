@@ -41,7 +41,8 @@ class GroupStatus:
             self._not_before = {uid: at for uid, at in self._not_before.items() if at > now}
             for key in list(self._groups):
                 await self._connected()
-                if (group := self._groups.get(key)) and group.uid not in self._not_before:
+                group = self._groups.get(key)  # One that cannot be read has no uid.
+                if group and group.uid and group.uid not in self._not_before:
                     await self._update(key, group)
             await asyncio.sleep(_EVERY_SECONDS)
 

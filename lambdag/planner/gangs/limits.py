@@ -6,12 +6,18 @@ from lambdag.cluster.state import Cluster
 from lambdag.cluster.topology.domains import Domains
 from lambdag.cluster.topology.tree import ROOT
 from lambdag.config.network_settings import CLIQUE, NVLINK_LABELS
-from lambdag.model.gangs.spec import TIER_KEY, GangId, GangNotReady, TopologyConstraint
+from lambdag.model.gangs.spec import (
+    TIER_KEY,
+    GangId,
+    GangNotReady,
+    TopologyConstraint,
+    WithPreference,
+)
 from lambdag.model.values import selectors
 
 
 class Limit(NamedTuple):
-    """How far apart some pods may be. At most one field is set."""
+    """How far apart some pods may be. At most one of the first two fields is set."""
 
     tier: int | None = None  # They must be in one domain of this tier or lower.
     label: str | None = None  # Their nodes must have one value of this label.
@@ -42,7 +48,7 @@ class Limit(NamedTuple):
         """Whether pods that meet it also meet the other, which is hard."""
         if self.tier is not None and other.tier is not None:
             return self.tier <= other.tier
-        return self == other
+        return (self.tier, self.label) == (other.tier, other.label)
 
 
 NO_LIMIT = Limit()
@@ -59,7 +65,14 @@ def limit_of(cluster: Cluster, gang: GangId, topology: TopologyConstraint | None
     if stated is None:
         cause = f"hard topology needs a highest tier, in {TIER_KEY} or the PodGroup"
         raise GangNotReady.invalid(gang, cause)
-    return _of_tier(cluster, stated) if isinstance(stated, int) else _of_name(cluster, gang, stated)
+    limit = (
+        _of_tier(cluster, stated) if isinstance(stated, int) else _of_name(cluster, gang, stated)
+    )
+    if isinstance(topology, WithPreference) and not cluster.topology.tiers_named(
+        topology.preferred
+    ):
+        return limit._replace(preferred=topology.preferred)
+    return limit
 
 
 def _of_tier(cluster: Cluster, tier: int) -> Limit:

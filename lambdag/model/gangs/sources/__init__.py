@@ -3,12 +3,27 @@
 from typing import Any
 
 from lambdag.model.gangs.source import GangSource
-from lambdag.model.gangs.sources import coscheduling, job, kueue, label, volcano, workload
+from lambdag.model.gangs.sources import (
+    coscheduling,
+    grove,
+    job,
+    kai,
+    koordinator,
+    kueue,
+    label,
+    volcano,
+    workload,
+)
 
 # The sources that a pod can name. Of two on one pod, the first wins.
 BY_PRECEDENCE: tuple[GangSource[Any], ...] = (
     volcano.VolcanoSource(),
     coscheduling.CoschedulingSource(),
+    kai.KaiSource(),
+    grove.GroveSource(),
+    koordinator.PodGroupSource(),
+    koordinator.LabelledSource(),
+    koordinator.AnnotatedSource(),
     job.JobSource(),
     label.LabelSource(),
     kueue.KueueSource(),
