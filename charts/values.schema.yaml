@@ -14,7 +14,7 @@ properties:
       extraSchedulerNames:
         type: array
         uniqueItems: true
-        items: {type: string, pattern: "^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$"}
+        items: {type: string, pattern: "^[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?$"}
   image: &image
     type: object
     additionalProperties: false

@@ -21,7 +21,8 @@ from lambdag.model.values.settings import NAME_PATTERN
 HEADER = {"apiVersion": API_VERSION, "kind": KIND}
 # It must be valid as a label value, and leave room for the "-strict" suffix.
 _SCHEDULER_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,54}[a-z0-9])?")
-_EXTRA_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
+# Its pods' events name it as their reporter, which allows no more.
+_EXTRA_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?")
 # The name is also that of our Lease, which we would take from its owner.
 _OWNERS = {KUBE_SCHEDULER: "kube-scheduler"} | dict.fromkeys(
     ("kube-scheduler", "kube-controller-manager", "cloud-controller-manager"), "Kubernetes"
@@ -75,7 +76,9 @@ def json_schema() -> dict[str, Any]:
 def _check_extra_names(config: Config) -> None:
     for name in config.extra_scheduler_names:
         if not _EXTRA_NAME.fullmatch(name):
-            raise BadInput(f"{name[:80]!r} must be lower-case letters, digits, dots and dashes")
+            raise BadInput(
+                f"{name[:80]!r} must be up to 63 lower-case letters, digits, dots and dashes"
+            )
         if name == KUBE_SCHEDULER:
             raise BadInput(f"{name} belongs to kube-scheduler; opt pods in with {OPT_IN_KEY}")
         if config.scheduler_names.count(name) > 1:

@@ -32,7 +32,12 @@ _EFFECTS: dict[str, Sequence[ObjectKind[Any]]] = {
         catalog.CAPACITIES,
         catalog.ATTACHMENTS,
     ],
-    "Gangs can look incomplete, and then the replay does not place them.": catalog.GANG_KINDS,
+    "Gangs can look incomplete, and then the replay does not place them.": [
+        each for each in catalog.GANG_KINDS if each not in catalog.OWNER_KINDS
+    ],
+    "No gang is inferred for these jobs, and one that they declare can look incomplete.": (
+        catalog.OWNER_KINDS
+    ),
     "The network is unknown: no domain is shown as fragmented, and gangs get no closeness.": [
         catalog.HYPERNODES
     ],

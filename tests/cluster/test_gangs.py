@@ -295,10 +295,15 @@ def test_a_custom_kind_that_cannot_be_listed_stops_no_other_pod(cluster, start, 
     proxy.handle_request_with = lambda request: (
         request.fail(500, "conversion failed") if "/jobsets" in request.path else request.forward()
     )
+    install(cluster, definition(JOB_SETS.api_version, "JobSet"))
     cluster.create(*leaf_nodes("a", 2))
     start(server=proxy.url)
     assert run(cluster, gang("g", 2)) == ["a", "a"]
     assert any("conversion failed" in str(line) for line in cluster.logs())
+    kubeconfig = cluster.sandbox.write_kubeconfig(cluster.token(), server=proxy.url)
+    saved = lambdag("snapshot", "--kubeconfig", kubeconfig)
+    assert saved.returncode == 0
+    assert "Could not list jobsets.jobset.x-k8s.io." in saved.stderr
 
 
 def test_a_victim_gang_goes_whole_though_a_deletion_fails(cluster, start, proxy):

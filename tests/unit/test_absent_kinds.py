@@ -1,4 +1,4 @@
-"""Custom kinds that are not installed, or that the operator may not read."""
+"""Custom kinds that are not installed, that the operator may not read, or that it cannot decode."""
 
 import asyncio
 import contextlib
@@ -9,6 +9,8 @@ from structlog.testing import capture_logs
 
 from lambdag.kube.client.api import ApiError, Backoff
 from lambdag.kube.watch import discovery, informer, kinds
+from lambdag.model.workloads.adapter import Unreadable
+from lambdag.model.workloads.ray import RAY_CLUSTERS
 
 FORBIDDEN = "may not read a kind; its objects count as absent"
 
@@ -166,3 +168,12 @@ def test_a_watch_that_is_slow_to_open_counts_as_connected():
         settle()
         assert server.requests.count(f"watch {path_of('jobs.ray')}") == 2
         assert consumer.informer.watching.is_set()
+
+
+@pytest.mark.parametrize("spec", [{"workerGroupSpecs": "many"}, ["workerGroupSpecs"], None])
+def test_an_owner_that_cannot_be_decoded_keeps_the_cause(spec):
+    found = {"metadata": {"namespace": "team", "name": "c"}, "spec": spec}
+    key, value = kinds.of(RAY_CLUSTERS).read(json.dumps(found).encode())
+    assert key == "team/c"
+    assert isinstance(value, Unreadable)
+    assert "spec" in value.cause

@@ -14,7 +14,7 @@ import structlog
 
 from lambdag.kube.client.api import Api, ApiError, Backoff, Status, decode_reply
 from lambdag.kube.watch.discovery import Discovery, served
-from lambdag.kube.watch.kinds import Kind, PartialObject
+from lambdag.kube.watch.kinds import AnyObject, Kind
 from lambdag.kube.watch.listing import list_all
 
 T = TypeVar("T")
@@ -188,7 +188,7 @@ class Informer(Generic[T]):
         if event.type == "ERROR":
             status = decode_reply(event.object, Status)
             raise ApiError(status.message, status.code)
-        version = decode_reply(event.object, PartialObject).metadata.resource_version
+        version = decode_reply(event.object, AnyObject).metadata.resource_version
         if event.type == "DELETED":
             self._on_delete(self._kind.read(event.object))
         elif event.type != "BOOKMARK":

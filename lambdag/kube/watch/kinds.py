@@ -45,10 +45,15 @@ class _Nomination(wire.Fields):
     nominated_node_name: str = ""
 
 
-class PartialObject(wire.Fields):
-    """The fields that the API server itself relies on, and so always gets right."""
+class AnyObject(wire.Fields):
+    """All that is certain of an object: a custom kind may have any `spec` and `status`."""
 
     metadata: _Identity = msgspec.field(default_factory=_Identity)
+
+
+class PartialObject(AnyObject):
+    """The fields that the API server itself relies on, and so always gets right."""
+
     spec: _Assignment = msgspec.field(default_factory=_Assignment)
     status: _Nomination = msgspec.field(default_factory=_Nomination)
 
@@ -110,7 +115,7 @@ def of(kind: ObjectKind[T]) -> Kind[tuple[str, T | None]]:
             _log_unknown(() if kind.is_custom else fields.unknown_in(kind.name, source))
             return found.metadata.key, kind.convert(found)
         except BadInput as error:
-            identity = wire.decode(source, PartialObject).metadata
+            identity = wire.decode(source, AnyObject).metadata
             key = f"{identity.namespace}/{identity.name}".removeprefix("/")
             log.warning("cannot read an object", kind=kind.name, name=key, error=str(error))
             return key, kind.unreadable(str(error)) if kind.unreadable else None
