@@ -135,6 +135,11 @@ def test_a_gang_that_was_asked_for_names_what_is_wrong_with_its_owner(stated):
         assert not placed(gangs.plan(after=1000))
 
 
+def test_a_pod_group_does_not_wait_for_the_pods_that_a_ray_head_will_ask_for():
+    job = jobs.marked(jobs.ray_cluster("job", 1, autoscaling_from=1), **in_volcano_group("group"))
+    assert len(placed(Gangs(*NODES, volcano_group("group", 4), job.owner).settle(*job.pods))) == 2
+
+
 def test_an_incomplete_gang_is_given_up_a_while_after_its_last_member_came():
     job = torch()
     gangs = Gangs(*NODES, job.owner)

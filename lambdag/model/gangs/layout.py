@@ -74,6 +74,7 @@ class Layout(msgspec.Struct, frozen=True, cache_hash=True):
     coordinators: frozenset[str] = frozenset()  # As in `GangSpec`.
     may_run_short: bool = False  # Its pods may do useful work while it is below its minimum.
     survivors: frozenset[str] | None = None  # If set, it goes on with one pod of each such role.
+    caps_minimum: bool = False  # No declared minimum may be higher than its own.
     is_never_gang: bool = False  # Its minimum is 1, whatever is declared.
 
     @property

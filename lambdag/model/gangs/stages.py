@@ -62,6 +62,8 @@ class Stages:
             return replace(
                 spec, minimum=min(spec.minimum, 1), roles={}, policies=relaxed, min_parts=0
             )
+        if layout.caps_minimum and layout.minimum is not None:
+            spec = replace(spec, minimum=min(spec.minimum, layout.minimum))
         # Subgroups that need neither a size nor a domain only matter for keeping close.
         policies = spec.policies or tuple(
             each

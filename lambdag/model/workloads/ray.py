@@ -68,7 +68,13 @@ def _from_wire(found: WireRayCluster) -> JobOwner:
     head = frozenset([HEAD_GROUP])
     minimum = sum(each.needed for each in pod_sets)
     layout = Layout(
-        tuple(pod_sets), minimum, tuple(policies), head, may_run_short=True, survivors=head
+        tuple(pod_sets),
+        minimum,
+        tuple(policies),
+        head,
+        may_run_short=True,
+        survivors=head,
+        caps_minimum=True,  # Any further pod may be one that the running head asks for.
     )
     return JobOwner(found.metadata.uid, layout)
 
