@@ -32,7 +32,4 @@ class Snapshot:
     def __post_init__(self) -> None:
         """Drop stand-ins, and put pods in their owners' gangs, which the commands group by."""
         self.pods[:] = [pod for pod in self.pods if not pod.is_stand_in]
-        self.pods[:] = [
-            inference.resolve(pod, lambda kind: self.objects.get(kind, {}), lambda *_: True)
-            for pod in self.pods
-        ]
+        self.pods[:] = inference.resolve_all(self.pods, lambda kind: self.objects.get(kind, {}))

@@ -12,7 +12,8 @@ from lambdag.config.config import Config
 from lambdag.model import catalog
 from lambdag.model.api.kind import ObjectKind
 from lambdag.model.gangs.layout import JobId
-from lambdag.model.gangs.spec import GangId, Membership
+from lambdag.model.gangs.sources.job import JOBS
+from lambdag.model.gangs.spec import Closeness, GangId, Membership
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.indexes import tally, unfile
 from lambdag.model.workloads import adapters, inference
@@ -25,6 +26,7 @@ class _Job:
     uids: Counter[str] = field(default_factory=Counter)
     priorities: dict[GangId, tuple[int, bool]] = field(default_factory=dict)  # The first seen.
     owner_missed_at: float | None = None
+    modes: set[str] = field(default_factory=set)  # In which its pods have asked to be close.
     # Why no gang is inferred for it. An edit of the owner may correct the first.
     fault: str = ""
     time_out: str = ""
@@ -42,7 +44,7 @@ class Owners:
         self._maybe_empty: set[JobId] = set()
         self._outdated: list[str] = []
         self._adopted: set[JobId] = set()
-        for kind in (*catalog.OWNER_KINDS, catalog.STATEFUL_SETS):
+        for kind in (*catalog.OWNER_KINDS, catalog.STATEFUL_SETS, JOBS):
             objects.follow(kind, partial(self._see_owner, kind))
 
     def configure(self, config: Config) -> None:
@@ -59,7 +61,7 @@ class Owners:
         self._adopted.update(job for _, job in filter(None, map(adapters.job_of, pods)))
 
     def resolve(self, pod: Pod) -> Pod:
-        return inference.resolve(pod, self._objects.of, self._infers)
+        return inference.resolve(pod, self._objects.of, self._infers, self._requires)
 
     def record(self, pod: Pod, sign: int) -> None:
         """Count a pod that starts or stops waiting, being placed, or counting as succeeded."""
@@ -112,7 +114,7 @@ class Owners:
         """None unless a gang could be inferred for this lone pod."""
         if pod.member or not (pod.job and pod.job.kind and self._may_infer(pod, pod.job)):
             return None
-        reading = inference.read(pod, self._objects.of)
+        reading = inference.read(pod, self._objects.of, self._requires)
         return reading if reading and reading.adapter.infers else None
 
     def _job(self, job: JobId) -> _Job:
@@ -125,7 +127,15 @@ class Owners:
     def _may_infer(self, pod: Pod, job: JobId) -> bool:
         """Never for another scheduler's pods, which would then be evicted together."""
         is_ours = pod.scheduler_name in self._config.scheduler_names or job in self._adopted
-        return is_ours and self._config.gangs.infer
+        return is_ours and (self._config.gangs.infer or bool(self._job(job).modes))
+
+    def _requires(self, job: JobId, close: tuple[Closeness, ...]) -> bool:
+        """What one template asks for makes a gang of all the job's pods."""
+        record = self._job(job)
+        if new := {each.topology.mode for each in close if not each.is_decided} - record.modes:
+            record.modes |= new
+            self._outdated += record.uids
+        return "hard" in record.modes
 
     def _infers(self, pod: Pod, job: JobId, member: Membership) -> bool:
         if not self._may_infer(pod, job):
@@ -147,6 +157,8 @@ class Owners:
         gang, layout = self._gangs[member.gang], member.stage.layout
         if len(gang.bound_uids) + gang.succeeded_count < (layout.minimum or layout.total):
             return False
+        if not all(each.is_decided for each in member.closeness):
+            return False
         if member.topology or any(each.topology for each in self._config.profiles.values()):
             return False
         policies = (each for each in layout.policies if each.captures(pod.labels))
@@ -157,5 +169,7 @@ class Owners:
         for record in self._jobs.get((kind, key), {}).values():
             self._outdated += record.uids
             record.fault, record.priorities = "", {}
+            if is_new_run or getattr(before, "closeness", ()) != getattr(after, "closeness", ()):
+                record.modes = set()
             if is_new_run:
                 record.time_out, record.announced, record.owner_missed_at = "", "", None

@@ -11,7 +11,8 @@ import msgspec
 
 from lambdag.model.api import wire
 from lambdag.model.api.owner import Controller, packed
-from lambdag.model.gangs.spec import GANG_KEY
+from lambdag.model.gangs import closeness
+from lambdag.model.gangs.spec import GANG_KEY, Closeness
 
 INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 _JOB_CONTROLLER = "kubernetes.io/job-controller"
@@ -29,6 +30,7 @@ class Job(Controller, frozen=True):
     on_deletion: OnDeletion = "Count"  # The worst that its podFailurePolicy could decide.
     backoff_limit: float = 0
     backoff_limit_per_index: int | None = None
+    closeness: tuple[Closeness, ...] = ()  # By its own annotations.
 
 
 class _ConditionPattern(wire.Fields):
@@ -135,4 +137,5 @@ def job_from_wire(found: WireJob) -> Job | None:
         on_deletion=spec.pod_failure_policy.on_deletion,
         backoff_limit=default_limit if spec.backoff_limit is None else spec.backoff_limit,
         backoff_limit_per_index=spec.backoff_limit_per_index,
+        closeness=closeness.of_owner(found.metadata),
     )

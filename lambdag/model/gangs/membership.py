@@ -4,13 +4,14 @@ from collections.abc import Iterable, Mapping
 
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput
-from lambdag.model.gangs import sources
+from lambdag.model.gangs import closeness, sources
 from lambdag.model.gangs.sources import koordinator
 from lambdag.model.gangs.sources.kueue import FAST_ADMISSION, SERVING, KueueSource
 from lambdag.model.gangs.sources.label import LabelSource, UnlabelledSource
 from lambdag.model.gangs.spec import (
     MAX_SIZE,
     SIZE_KEY,
+    Closeness,
     GangId,
     Membership,
     topology_of,
@@ -30,14 +31,15 @@ RANK_KEYS = (
     "volcano.sh/task-index",
 )
 _SOURCE_KEYS = [key for each in sources.BY_PRECEDENCE for key in (each.key, each.size_key)]
-ANNOTATIONS = (*_SOURCE_KEYS, SERVING, FAST_ADMISSION, ROLE_KEY, *RANK_KEYS)  # All that are read.
+# All that are read.
+ANNOTATIONS = (*_SOURCE_KEYS, SERVING, FAST_ADMISSION, ROLE_KEY, *RANK_KEYS, *closeness.ANNOTATIONS)
 _UNLABELLED = UnlabelledSource()
 
 
-def membership_of(metadata: wire.Metadata) -> Membership | None:
+def membership_of(metadata: wire.Metadata, close: tuple[Closeness, ...]) -> Membership | None:
     """The membership that the pod states. model/workloads adds what its controller implies."""
     annotations, either = metadata.annotations, metadata.labels | metadata.annotations
-    if (gang := _gang_of(metadata, either) or _UNLABELLED.gang_of(metadata)) is None:
+    if (gang := _gang_of(metadata, either) or _UNLABELLED.needed_by(metadata, close)) is None:
         return None
     try:
         if not gang.name and gang.source != _UNLABELLED.name:
@@ -46,13 +48,17 @@ def membership_of(metadata: wire.Metadata) -> Membership | None:
         size = size_in(labels, source.size_label) if source.size_label in labels else None
         if size is None and source.size_key in annotations:
             size = size_in(annotations, source.size_key)
+        role = labels.get(source.role_label) or either.get(ROLE_KEY, "")
+        owner = metadata.controller
+        template = role or annotations.get(closeness.ROLE_HASH) or (owner.name if owner else "")
         return Membership(
             gang,
             size,
             topology_of(annotations)
             or (None if source.kind else koordinator.topology_of(annotations)),
-            labels.get(source.role_label) or either.get(ROLE_KEY, ""),
+            role,
             (index_in(either, RANK_KEYS),),
+            closeness=close and closeness.in_template(by_rank(close, either), template),
         )
     except BadInput as error:
         return Membership(gang, problem=str(error))
@@ -61,6 +67,12 @@ def membership_of(metadata: wire.Metadata) -> Membership | None:
 def index_in(stated: Mapping[str, str], keys: Iterable[str]) -> int:
     """The number under the first of these keys that is there, or else 0."""
     return whole_number(next((stated[key] for key in keys if key in stated), "")) or 0
+
+
+def by_rank(close: tuple[Closeness, ...], stated: Mapping[str, str]) -> tuple[Closeness, ...]:
+    """With the pod's slices, by the usual keys in its labels and annotations."""
+    index = index_in(stated, RANK_KEYS) - closeness.index_offset(stated)
+    return closeness.in_slices(close, None if stated.keys().isdisjoint(RANK_KEYS) else index)
 
 
 def _gang_of(metadata: wire.Metadata, either: Mapping[str, str]) -> GangId | None:

@@ -72,6 +72,22 @@ class GangId(NamedTuple):
         return f"{self.namespace}/{self.owner or self.name}"
 
 
+class Closeness(NamedTuple):
+    """What an annotation of Kueue's or KAI's asks of a member, and of those with the same."""
+
+    annotation: str
+    topology: TopologyConstraint
+    among: str = ""  # Names those members. Until the pod is in a gang, "" is its own template.
+    size: int | None = None  # If set, it holds for each slice of that many. 0 if none is stated.
+    number: int | None = None  # Of the pod's slice, if the pod has an index.
+    is_decided: bool = False  # By the pod's nodeSelector, or by the one that Kueue will add.
+    problem: str = ""
+
+    @property
+    def is_required(self) -> bool:
+        return self.topology.mode == "hard" and not self.is_decided
+
+
 class Membership(msgspec.Struct, frozen=True, gc=False):
     """A pod's place in a gang, and what the pod says about that gang."""
 
@@ -83,6 +99,7 @@ class Membership(msgspec.Struct, frozen=True, gc=False):
     problem: str | None = None
     stage: Stage | None = None  # Set if we know how its controller makes its pods.
     owner_problem: str = ""  # Why we do not, in words that follow the owner's name.
+    closeness: tuple[Closeness, ...] = ()
 
 
 class GangNotReady(Exception):
@@ -112,6 +129,7 @@ class Declared(NamedTuple):
     topology: TopologyConstraint | None
     layout: Layout | None = None  # The last member's.
     owner_problem: str = ""
+    required: str = ""  # An annotation for whose sake they are a gang.
 
     @classmethod
     def by(cls, gang: GangId, members: Sequence[Membership]) -> "Declared":
@@ -123,6 +141,7 @@ class Declared(NamedTuple):
             agreed(gang, (each.topology for each in members), "its topology"),
             next((each.stage.layout for each in reversed(members) if each.stage), None),
             members[-1].owner_problem if members else "",
+            next((c.annotation for each in members for c in each.closeness if c.is_required), ""),
         )
 
 
@@ -245,6 +264,14 @@ class GangSpec:
     def parts_of(self, key: SubGroup | None) -> tuple[tuple[SubGroupPolicy, ...], int]:
         """The policies and the `min_parts` of a subgroup, or for None, of the gang."""
         return (key.policy.parts, key.policy.min_parts) if key else (self.policies, self.min_parts)
+
+    def counts(self, key: SubGroup) -> bool:
+        """Whether it matters how many pods a subgroup has, and not just where they are."""
+        policy = key.policy
+        needs_parts = policy.min_parts or any(each.minimum for each in policy.parts)
+        return bool(
+            policy.size > 1 or policy.minimum or needs_parts or self.parts_of(key.parent)[1]
+        )
 
     def subgroups(self, pods: Iterable[M]) -> dict[SubGroup, list[M]]:
         """The pods of each subgroup at any depth. Each comes before its parts."""

@@ -7,9 +7,10 @@ import msgspec
 
 from lambdag.model.api import wire
 from lambdag.model.api.owner import Owner, owner_of
+from lambdag.model.gangs import closeness
 from lambdag.model.gangs.layout import JobId, Stage
 from lambdag.model.gangs.membership import membership_of
-from lambdag.model.gangs.spec import GangId, Membership
+from lambdag.model.gangs.spec import Closeness, GangId, Membership
 from lambdag.model.node import Node
 from lambdag.model.pods import eviction_mark, exclusive, local_data, requests, unsupported
 from lambdag.model.pods.inter_pod import NO_INTER_POD_RULES, InterPodRules, inter_pod_from_wire
@@ -85,6 +86,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     # In the planner's state, a pod of a known kind of job has these two, and `member` follows both.
     job: JobId | None = None
     stated_member: Membership | None = None  # What it says itself.
+    closeness: tuple[Closeness, ...] = ()  # As it states it. Placing goes by its `member`'s.
     scheduler_name: str = ""
     node_name: str = ""
     nominated_node: str = ""
@@ -199,6 +201,9 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
         selectors.from_labels(spec.node_selector),
         selectors.from_node_selector(node_affinity.required if node_affinity else None),
     )
+    gates = tuple(gate.name for gate in spec.scheduling_gates)
+    refusal = unsupported.find_unsupported(pod)  # It comes before any need for a gang.
+    close = () if refusal else closeness.stated_in(metadata.annotations, spec.node_selector, gates)
     return Pod(
         uid=metadata.uid,
         namespace=shared(metadata.namespace),
@@ -211,7 +216,8 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
             tuple(quantity.brief(metadata.annotations, but=REASON_KEY).items())
         ),
         controller=owner_of(metadata),
-        member=membership_of(metadata),
+        member=membership_of(metadata, close),
+        closeness=shared(close),
         scheduler_name=shared(spec.scheduler_name),
         node_name=spec.node_name,
         nominated_node=status.nominated_node_name,
@@ -231,8 +237,8 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
         resource_claims=_device_claim_uses(pod) if spec.resource_claims else (),
         inline_attachables=tuple(filter(None, map(attachable.from_in_tree, spec.volumes))),
         images=shared(tuple(map(_image, spec.init_containers + spec.containers))),
-        gates=tuple(gate.name for gate in spec.scheduling_gates),
-        unsupported=unsupported.find_unsupported(pod),
+        gates=gates,
+        unsupported=refusal,
         failure=_failure(status),
         reason=shared(metadata.annotations.get(REASON_KEY, "")[:1024]),
         terminating=terminating,

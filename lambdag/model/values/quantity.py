@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 
 from lambdag.model.errors import BadInput
+from lambdag.model.values.selectors import is_label_key
 
 CPU = "cpu"
 MEMORY = "memory"
@@ -14,7 +15,7 @@ HUGEPAGES_PREFIX = "hugepages-"
 # The resource under which scorers and reports count accelerators. No real one has such a name.
 DEVICES = "DRA devices"
 DECLARED_SUFFIX = " (declared)"  # No real resource can have such a name.
-_MAX_TEXT = 64
+_MAX_TEXT, _MAX_LABEL_KEY = 64, 317
 
 # Positive amounts by resource name, sorted: millicores for cpu, whole units for the rest.
 Resources = tuple[tuple[str, int], ...]
@@ -93,12 +94,16 @@ def plain_name(resource: str) -> str:
 
 
 def brief(annotations: Mapping[str, str], but: str = "") -> dict[str, str]:
-    """The annotations, with long values cut short. No name, amount or flag is that long."""
+    """The annotations, with long values cut short. Only a label's key can be that long."""
     return {
-        key: value if len(value) <= _MAX_TEXT else value[:_MAX_TEXT] + "..."
+        key: value if len(value) <= _MAX_TEXT or _is_long_key(value) else value[:_MAX_TEXT] + "..."
         for key, value in annotations.items()
         if key != but
     }
+
+
+def _is_long_key(text: str) -> bool:
+    return len(text) <= _MAX_LABEL_KEY and "/" in text and is_label_key(text)
 
 
 def _ceil_div(dividend: int, divisor: int) -> int:

@@ -8,8 +8,9 @@ import msgspec
 from lambdag.model.api import wire
 from lambdag.model.api.kind import ObjectKind
 from lambdag.model.errors import BadInput
+from lambdag.model.gangs import closeness, membership
 from lambdag.model.gangs.layout import JobId, Layout
-from lambdag.model.gangs.spec import MAX_SIZE, SubGroupPolicy, TopologyConstraint
+from lambdag.model.gangs.spec import MAX_SIZE, Closeness, SubGroupPolicy, TopologyConstraint
 from lambdag.model.pods.pod import Pod
 
 T = TypeVar("T")
@@ -17,7 +18,13 @@ W = TypeVar("W", bound=wire.Object)
 MAX_POD_SETS = 10_000
 
 
-class JobOwner(msgspec.Struct, frozen=True, cache_hash=True):
+class AnyOwner(msgspec.Struct, frozen=True, kw_only=True):
+    """What is read of an owner of any custom kind."""
+
+    closeness: tuple[Closeness, ...] = ()  # Its own annotations ask this of all its pods.
+
+
+class JobOwner(AnyOwner, frozen=True, cache_hash=True):
     """The object that defines a job."""
 
     uid: str
@@ -62,15 +69,20 @@ class Adapter(Generic[T]):
     def position(self, owner: T | None, pod: Pod) -> Position:
         raise NotImplementedError
 
+    def closeness(self, owner: T | None, pod: Pod) -> tuple[Closeness, ...]:
+        """What the pod's template asks for, with the slices that the pod is in."""
+        return pod.closeness and membership.by_rank(pod.closeness, pod.labels | pod.annotations)
+
 
 def owner_kind(
-    name: str, api_version: str, wire_type: type[W], convert: Callable[[W], object]
+    name: str, api_version: str, wire_type: type[W], convert: Callable[[W], AnyOwner]
 ) -> ObjectKind[Any]:
     """A custom kind of owner. `convert` may raise `BadInput`."""
 
     def read(found: W) -> object:
         try:
-            return convert(found)
+            stated = closeness.of_owner(found.metadata)
+            return msgspec.structs.replace(convert(found), closeness=stated)
         except BadInput as error:
             return Unreadable(str(error))
 

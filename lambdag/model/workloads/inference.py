@@ -3,27 +3,31 @@
 A PodGroup wins, then our label or size, then the job itself, and then Kueue's group.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from lambdag.model.api.kind import ObjectKind
 from lambdag.model.errors import BadInput
+from lambdag.model.gangs import closeness
+from lambdag.model.gangs.jobs import Job
 from lambdag.model.gangs.layout import JobId, Layout, Stage
-from lambdag.model.gangs.sources.job import JobSource
+from lambdag.model.gangs.sources.job import JOBS, JobSource
 from lambdag.model.gangs.sources.kueue import SERVING, KueueSource
 from lambdag.model.gangs.sources.label import LabelSource, UnlabelledSource
 from lambdag.model.gangs.sources.workload import InferredSource, WorkloadSource
-from lambdag.model.gangs.spec import GANG_KEY, GangId, Membership, topology_of
+from lambdag.model.gangs.spec import GANG_KEY, Closeness, GangId, Membership, topology_of
 from lambdag.model.pods.pod import Pod
 from lambdag.model.workloads import adapters
-from lambdag.model.workloads.adapter import Adapter, Position, Unreadable
+from lambdag.model.workloads.adapter import Adapter, AnyOwner, Position, Unreadable
 from lambdag.model.workloads.shares import Share, share_of
 from lambdag.model.workloads.stateful_set import STATEFUL_SETS
 
 Lookup = Callable[[ObjectKind[Any]], Mapping[str, Any]]
 Infers = Callable[[Pod, JobId, Membership], bool]
+# Hears what a pod asks for, and says whether any pod of its job has a required topology.
+Requires = Callable[[JobId, tuple[Closeness, ...]], bool]
 _OURS = (JobSource.name, LabelSource.name, UnlabelledSource.name)
 
 
@@ -37,33 +41,40 @@ class Reading(NamedTuple):
     share: Share | None = None
     is_owner_missing: bool = False
     problem: str = ""  # Why there is no layout, though the owner is there.
+    closeness: tuple[Closeness, ...] = ()
 
 
-def read(pod: Pod, objects: Lookup) -> Reading | None:
+def read(pod: Pod, objects: Lookup, requires: Requires) -> Reading | None:
     """None unless the pod is of a known kind of job."""
-    if (found := adapters.job_of(pod)) is None:
+    controller = pod.controller
+    of_job = controller and controller.kind == "Job" and objects(JOBS).get(controller.key)
+    if (found := adapters.job_of(pod, is_asked_by_job=bool(of_job and of_job.closeness))) is None:
         return None
     adapter, job = found
-    owner = None if job.kind is None else objects(job.kind).get(job.key)
+    owner, problem = None if job.kind is None else objects(job.kind).get(job.key), ""
     if isinstance(owner, Unreadable):
-        return Reading(adapter, job, adapter.position(None, pod), problem=owner.cause)
-    if adapter.needs_owner and (owner is None or _is_another_run(pod, job, owner.uid)):
-        return Reading(adapter, job, adapter.position(None, pod), is_owner_missing=True)
+        problem, owner = owner.cause, None
+    elif owner is not None and _is_another_run(pod, job, owner.uid):
+        owner = None
     position = adapter.position(owner, pod)
+    close = _closeness(adapter, owner, pod, job, position.role)
+    reading, is_asked = Reading(adapter, job, position, closeness=close), requires(job, close)
+    if problem or (adapter.needs_owner and owner is None):
+        return reading._replace(problem=problem, is_owner_missing=not problem)
     try:
-        layout = adapter.layout(owner, pod)
-        share = share_of(layout, position.role, pod.labels.get(GANG_KEY)) if layout else None
+        layout, label = adapter.layout(owner, pod), pod.labels.get(GANG_KEY)
+        share = share_of(layout, position.role, label, is_asked=is_asked) if layout else None
     except BadInput as error:
-        return Reading(adapter, job, position, problem=str(error))
-    return Reading(adapter, job, position, layout, share)
+        return reading._replace(problem=str(error))
+    return reading._replace(layout=layout, share=share)
 
 
-def resolve(pod: Pod, objects: Lookup, infers: Infers) -> Pod:
+def resolve(pod: Pod, objects: Lookup, infers: Infers, requires: Requires) -> Pod:
     """The pod, in the gang that follows from its owner as it is now.
 
     `infers` says whether the pod may be put in a gang that nobody asked for.
     """
-    if (reading := read(pod, objects)) is None:
+    if (reading := read(pod, objects, requires)) is None:
         return pod
     stated = pod.stated_member if pod.job else pod.member
     member = _membership(pod, stated, reading, infers)
@@ -72,12 +83,31 @@ def resolve(pod: Pod, objects: Lookup, infers: Infers) -> Pod:
     return replace(pod, member=member, job=reading.job, stated_member=stated)
 
 
+def resolve_all(pods: Iterable[Pod], objects: Lookup) -> list[Pod]:
+    """Each of these pods in its gang, with every gang inferred that can be."""
+    required = set[JobId]()
+
+    def requires(job: JobId, close: tuple[Closeness, ...]) -> bool:
+        if any(each.is_required for each in close):
+            required.add(job)
+        return job in required
+
+    found = [resolve(pod, objects, lambda *_: True, requires) for pod in pods]
+    # A pod may have come before the one that has the requirement.
+    return [
+        resolve(p, objects, lambda *_: True, requires) if p.job in required else p for p in found
+    ]
+
+
 def _membership(
     pod: Pod, stated: Membership | None, reading: Reading, infers: Infers
 ) -> Membership | None:
     source, share = stated.gang.source if stated else "", reading.share
-    # Our label can join several StatefulSets. On the other kinds it never merges two jobs.
-    is_ours = source in _OURS and reading.job.kind is not STATEFUL_SETS
+    # Our label can join several StatefulSets, and a Job has a source of its own. On the other
+    # kinds it never merges two jobs.
+    kind = reading.job.kind
+    is_apart = kind is STATEFUL_SETS or (kind is JOBS and source == JobSource.name)
+    is_ours = source in _OURS and not is_apart
     if stated and not is_ours and (source != KueueSource.name or stated.problem):
         return _staged(stated, reading)
     if is_ours or (share and share.is_declared and reading.adapter.infers):
@@ -87,13 +117,16 @@ def _membership(
         if infers(pod, reading.job, member):
             return member
     # Nobody asked for a group that Kueue has added by itself, so it must not wait on a guess.
-    is_unasked = pod.annotations.get(SERVING) == "true"
+    is_unasked = pod.annotations.get(SERVING) == "true" and not any(
+        c.is_required for c in pod.closeness
+    )
     return None if stated is None or is_unasked else _staged(stated, reading)
 
 
 def _staged(stated: Membership, reading: Reading) -> Membership:
     """A gang that the pod names. Its job only adds the stages, and what the pod leaves unsaid."""
     job, position, layout = reading.job, reading.position, reading.layout
+    stated = replace(stated, closeness=reading.closeness)
     if layout is None:
         return replace(stated, owner_problem=_owner_problem(reading))
     role, rank = stated.role or position.role, _rank(reading) if position.rank else stated.rank
@@ -115,7 +148,19 @@ def _in_job(source: str, pod: Pod, stated: Membership | None, reading: Reading) 
         rank=_rank(reading),
         stage=share and Stage(job, share.layout, position.stage),
         owner_problem=_owner_problem(reading),
+        closeness=reading.closeness,
     )
+
+
+def _closeness(
+    adapter: Adapter[Any], owner: object, pod: Pod, job: JobId, role: str
+) -> tuple[Closeness, ...]:
+    """What the pod's template asks for, and what its owner asks of all its pods."""
+    found = adapter.closeness(owner, pod)
+    if isinstance(owner, AnyOwner | Job) and owner.closeness:
+        selector = [each.key for each in pod.constraints.selector]
+        found = closeness.as_decided(owner.closeness, pod.annotations, selector, pod.gates) + found
+    return found and closeness.in_template(found, f"{job.name}/{job.group}/{role}")
 
 
 def _owner_problem(reading: Reading) -> str:

@@ -8,9 +8,11 @@ from msgspec.structs import replace
 
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput
+from lambdag.model.gangs import closeness
 from lambdag.model.gangs.jobs import JobSpec
 from lambdag.model.gangs.layout import JobId, Layout, PodSet, Template
 from lambdag.model.gangs.membership import COMPLETION_INDEX, RANK_KEYS, index_in
+from lambdag.model.gangs.spec import Closeness
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors
 from lambdag.model.workloads.adapter import (
@@ -71,12 +73,17 @@ class Start(NamedTuple):
     completed: frozenset[str] = frozenset()  # The entries that have completed by then.
 
 
+class _Entry(NamedTuple):
+    name: str
+    stage: str = ""
+    is_exclusive: bool = False
+    job_size: int = 0
+
+
 class JobSet(JobOwner, frozen=True):
     """A JobSet."""
 
-    stages: tuple[
-        tuple[str, str, bool], ...
-    ] = ()  # For each entry: its name, its stage, and whether it is exclusive.
+    entries: tuple[_Entry, ...] = ()
 
 
 def starts_of(spec: JobSetSpec) -> list[Start]:
@@ -107,11 +114,11 @@ def exclusive_key(found: WireJobSet, entry: ReplicatedJob) -> str:
 
 
 def _from_wire(found: WireJobSet) -> JobSet:
-    pod_sets, policies, stages = list[PodSet](), [], []
+    pod_sets, policies, entries = list[PodSet](), [], []
     for entry, start in zip(found.spec.replicated_jobs, starts_of(found.spec), strict=True):
         key = exclusive_key(found, entry)
         pod_sets += _pod_sets(entry, start, is_exclusive=bool(key))
-        stages.append((entry.name, start.stage, bool(key)))
+        entries.append(_Entry(entry.name, start.stage, bool(key), entry.template.spec.pods_at_once))
         if key or entry.template.spec.pods_at_once > 1:
             own = selectors.from_labels({ENTRY: entry.name})
             policies.append(replace(exclusive_policy(entry.name, (JOB_INDEX,), key), selector=own))
@@ -121,7 +128,7 @@ def _from_wire(found: WireJobSet) -> JobSet:
         coordinators=frozenset(["launcher"]),  # As the runtimes of a TrainJob call it.
         may_run_short=True,
     )
-    return JobSet(found.metadata.uid, layout, tuple(stages))
+    return JobSet(found.metadata.uid, layout, tuple(entries))
 
 
 def _pod_sets(entry: ReplicatedJob, start: Start, *, is_exclusive: bool) -> Iterator[PodSet]:
@@ -160,9 +167,21 @@ class JobSetAdapter(Adapter[JobSet]):
 
     def position(self, owner: JobSet | None, pod: Pod) -> Position:
         stated, role = pod.labels | pod.annotations, pod.labels.get(ENTRY, "")
-        entries = (each for each in (owner.stages if owner else ()) if each[0] == role)
-        _, stage, is_exclusive = next(entries, (role, "", False))
+        _, stage, is_exclusive, _ = _entry_of(owner, pod)
         if is_exclusive and index_in(stated, [COMPLETION_INDEX]):
             stage = _rest_of(role, pod.labels.get(JOB_INDEX, ""))
         rank = index_in(stated, [GLOBAL_INDEX, JOB_INDEX]), index_in(stated, RANK_KEYS)
         return Position(role, rank, stage)
+
+    def closeness(self, owner: JobSet | None, pod: Pod) -> tuple[Closeness, ...]:
+        """An entry's Jobs share one template. As in Kueue, a slice is one Job by default."""
+        if not pod.closeness:
+            return ()
+        stated, size = pod.labels | pod.annotations, _entry_of(owner, pod).job_size
+        index = index_in(stated, [JOB_INDEX]) * size + index_in(stated, [COMPLETION_INDEX])
+        return closeness.in_slices(pod.closeness, index if size else None, size)
+
+
+def _entry_of(owner: JobSet | None, pod: Pod) -> _Entry:
+    name = pod.labels.get(ENTRY, "")
+    return next((e for e in (owner.entries if owner else ()) if e.name == name), _Entry(name))

@@ -2,18 +2,21 @@
 
 import functools
 from collections import Counter
+from collections.abc import Mapping
 
 import msgspec
 
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput
+from lambdag.model.gangs import closeness
 from lambdag.model.gangs.layout import JobId, Layout, Pairs, PodSet, Template
 from lambdag.model.gangs.membership import index_in, size_in
-from lambdag.model.gangs.spec import SubGroupPolicy
+from lambdag.model.gangs.spec import Closeness, SubGroupPolicy
 from lambdag.model.pods.pod import Pod
 from lambdag.model.workloads.adapter import (
     MAX_POD_SETS,
     Adapter,
+    AnyOwner,
     Position,
     exclusive_policy,
     one_of,
@@ -46,7 +49,7 @@ class WireLeaderWorkerSet(wire.Object):
     spec: SetSpec = msgspec.field(default_factory=SetSpec)
 
 
-class LeaderWorkerSet(msgspec.Struct, frozen=True, cache_hash=True):
+class LeaderWorkerSet(AnyOwner, frozen=True, cache_hash=True):
     """What the pods of a group do not show. Sizes are theirs, since a rollout can change them."""
 
     uid: str
@@ -108,6 +111,26 @@ class LeaderWorkerSetAdapter(Adapter[LeaderWorkerSet]):
         index, size = index_in(pod.labels, [WORKER]), index_in(pod.annotations, [SIZE]) or None
         stage = _workers_stage(_as_stated(owner, pod)) if owner and index else ""
         return Position("worker" if index else "leader", (index,), stage, size)
+
+    def closeness(self, owner: LeaderWorkerSet | None, pod: Pod) -> tuple[Closeness, ...]:
+        """KAI's segments are cut as subgroups are, so the workers' take in the leader too."""
+        stated, annotations = pod.closeness, pod.annotations
+        index = index_in(pod.labels, [WORKER])
+        if not index and owner and annotations.get(SUBGROUP_POLICY) != "LeaderExcluded":
+            of_workers = closeness.stated_in(dict(owner.worker.annotations))
+            stated += tuple(each for each in of_workers if each.annotation in closeness.SEGMENT)
+        found = closeness.in_slices(stated, max(index - 1, 0))
+        return tuple(
+            _as_segment(each, index, annotations) if each.annotation in closeness.SEGMENT else each
+            for each in found
+        )
+
+
+def _as_segment(stated: Closeness, index: int, annotations: Mapping[str, str]) -> Closeness:
+    if not (size := index_in(annotations, [SUBGROUP_SIZE]) or stated.size):
+        return stated
+    number = subgroup_of(index, index_in(annotations, [SIZE]), size)
+    return stated._replace(among="group", size=size, number=number)
 
 
 def subgroup_of(worker: int, size: int, subgroup_size: int) -> int:

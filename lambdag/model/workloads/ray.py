@@ -3,9 +3,10 @@
 import msgspec
 
 from lambdag.model.api import wire
+from lambdag.model.gangs import closeness
 from lambdag.model.gangs.layout import JobId, Layout, PodSet, Template
 from lambdag.model.gangs.membership import index_in
-from lambdag.model.gangs.spec import SubGroupPolicy
+from lambdag.model.gangs.spec import Closeness, SubGroupPolicy
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors
 from lambdag.model.workloads.adapter import Adapter, JobOwner, Position, count_of, owner_kind
@@ -97,3 +98,10 @@ class RayAdapter(Adapter[JobOwner]):
         labels = pod.labels
         role = HEAD_GROUP if labels[NODE_TYPE] == "head" else labels.get(GROUP, "")
         return Position(role, (index_in(labels, [REPLICA_INDEX]), index_in(labels, [HOST_INDEX])))
+
+    def closeness(self, owner: JobOwner | None, pod: Pod) -> tuple[Closeness, ...]:
+        if not (pod.closeness and owner and REPLICA_INDEX in pod.labels):
+            return pod.closeness
+        role, (replica, host), *_ = self.position(owner, pod)
+        hosts = next((each.size for each in owner.layout.policies if each.name == role), 1)
+        return closeness.in_slices(pod.closeness, replica * hosts + host)

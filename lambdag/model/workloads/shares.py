@@ -26,8 +26,11 @@ class Share(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def share_of(layout: Layout, role: str, label: str | None) -> Share:
-    """The part that a pod with this role and gang label is in. Raises `BadInput`."""
+def share_of(layout: Layout, role: str, label: str | None, *, is_asked: bool = False) -> Share:
+    """The part that a pod with this role and gang label is in. Raises `BadInput`.
+
+    `is_asked` if a pod or the owner has asked for a gang, whatever the templates say.
+    """
     if (own := next((each for each in layout.pod_sets if each.role == role), None)) is not None:
         kept = [each for each in layout.pod_sets if _key(each) == _key(own)]
     else:  # In an old snapshot, a JobSet's entries have no names.
@@ -38,7 +41,8 @@ def share_of(layout: Layout, role: str, label: str | None) -> Share:
         ]
     if not kept:
         raise BadInput(f"it has no role {role[:80]!r}")
-    is_declared = any(key_that_needs_a_gang(dict(each.template.annotations)) for each in kept)
+    stated = (key_that_needs_a_gang(dict(each.template.annotations)) for each in kept)
+    is_declared = is_asked or any(stated)
     if own is not None and label is None and not is_declared:
         # A gang has one priority, and nobody has asked to raise that of these pods.
         kept = [s for s in kept if s.template.priority_class == own.template.priority_class]

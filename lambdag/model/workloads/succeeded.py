@@ -4,8 +4,9 @@ import msgspec
 
 from lambdag.model.api import wire
 from lambdag.model.api.owner import owner_of
-from lambdag.model.gangs import membership
+from lambdag.model.gangs import closeness, membership
 from lambdag.model.pods.pod import Pod
+from lambdag.model.values import quantity
 from lambdag.model.workloads import adapters
 
 _ANNOTATIONS = frozenset((*membership.ANNOTATIONS, *adapters.ANNOTATIONS))
@@ -13,6 +14,7 @@ _ANNOTATIONS = frozenset((*membership.ANNOTATIONS, *adapters.ANNOTATIONS))
 
 class _Spec(wire.Fields):
     scheduler_name: str = ""
+    node_selector: dict[str, str] = {}
 
 
 class _Status(wire.Fields):
@@ -34,15 +36,18 @@ def was_evicted(found: WireSucceededPod | wire.Pod) -> bool:
 def member_from_wire(found: WireSucceededPod | wire.Pod) -> Pod | None:
     """The pod, if it may be in a gang and has done its work."""
     metadata = found.metadata
+    close = closeness.stated_in(metadata.annotations, found.spec.node_selector)
+    read = {key: text for key, text in metadata.annotations.items() if key in _ANNOTATIONS}
     pod = Pod(
         uid=metadata.uid,
         namespace=metadata.namespace,
         name=metadata.name,
         labels=metadata.labels,
-        annotations={k: v[:80] for k, v in metadata.annotations.items() if k in _ANNOTATIONS},
+        annotations=quantity.brief(read),
         controller=owner_of(metadata),
         scheduler_name=found.spec.scheduler_name,
-        member=membership.membership_of(metadata),
+        member=membership.membership_of(metadata, close),
+        closeness=close,
         finished=True,
     )
     return pod if (pod.member or adapters.job_of(pod)) and not was_evicted(found) else None

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from lambdag.model.api import wire
-from lambdag.model.gangs import sources
+from lambdag.model.gangs import closeness, sources
 from lambdag.model.gangs.sources import kueue
 from lambdag.model.gangs.spec import MODE_KEY, SIZE_KEY, TIER_KEY
 from lambdag.model.pods.pod import Pod
@@ -54,6 +54,9 @@ def _marks() -> Iterator[Mark]:
                 yield Mark(place, source.key, tuple(unless))
     # On the pods of a job whose controller we know, these need no label.
     yield Mark("annotations", SIZE_KEY)
+    # Kueue's topology annotations are no marks: the standby keeps the nodeSelector that it adds.
+    for key, _ in (closeness.PLACEMENT, closeness.SEGMENT):
+        yield Mark("annotations", key, (Value("annotations", key, ""),))
     for key in (MODE_KEY, TIER_KEY):
         yield Mark("annotations", key, (Value("annotations", MODE_KEY, "soft"),))
 

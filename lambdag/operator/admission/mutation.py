@@ -3,10 +3,13 @@
 from typing import Any
 
 from lambdag.config.config import Config
+from lambdag.model.catalog import STATEFUL_SETS
+from lambdag.model.gangs.sources.label import UnlabelledSource
 from lambdag.model.node import POOL_KEY
 from lambdag.model.pods.opt_in import OWN_PODS
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import taints
+from lambdag.model.workloads import adapters
 from lambdag.operator.admission.gang_marks import declares_a_gang
 
 PROBE_NAME = "lambdag-webhook-probe"  # Of the pod with which the leader tries the webhook.
@@ -21,6 +24,16 @@ def is_exempt(pod: Pod, config: Config) -> bool:
         or (pod.controller is not None and pod.controller.kind == "DaemonSet")
         or OWN_PODS in pod.labels.items()
     )
+
+
+def why_unplaceable(pod: Pod) -> str | None:
+    """Why the pod would wait for ever, though kube-scheduler runs it."""
+    gang, required = pod.gang, [each.annotation for each in pod.closeness if each.is_required]
+    if gang and gang.source == UnlabelledSource.name and gang.run in required:
+        found = adapters.job_of(pod)
+        if found is None or found[1].kind is STATEFUL_SETS:
+            return UnlabelledSource.problem(gang)
+    return pod.unsupported
 
 
 def needs_strict_name(pod: Pod, config: Config) -> bool:

@@ -116,8 +116,8 @@ class Webhook:
             return "unhealthy"
         if not await self._opts_in(pod):
             return "exempt"
-        if pod.unsupported is not None:  # It would wait for ever.
-            warnings.append(f"not handed to {config.scheduler_name}: {pod.unsupported}")
+        if (why := mutation.why_unplaceable(pod)) is not None:
+            warnings.append(f"not handed to {config.scheduler_name}: {why}")
             return "unsupported"
         patch.spec.update(mutation.mutate(pod, dict(body.spec), config))
         return "taken"

@@ -1,7 +1,7 @@
 """Arranges a gang's waiting pods as sub-gangs, by its spec."""
 
 import functools
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 from lambdag.cluster.pods.gangs import Gang
 from lambdag.cluster.state import Cluster
 from lambdag.filters import signatures
+from lambdag.model.gangs import closeness
 from lambdag.model.gangs.spec import Census, GangNotReady, GangSpec, TopologyConstraint
 from lambdag.model.pods.inter_pod import AffinityTerm
 from lambdag.model.pods.pod import Pod
 from lambdag.model.pods.signature import Signature
 from lambdag.model.values.text import natural_order
 from lambdag.planner.gangs import coordinators
+from lambdag.planner.gangs.close_sets import close_sets
 from lambdag.planner.gangs.fewest import Fewest
 from lambdag.planner.gangs.limits import limit_of
 from lambdag.planner.gangs.nesting import Nest
@@ -65,6 +67,10 @@ class GangTree:
         if default is not None and not gang.source.is_declared:
             # A gang that nobody asked for must not stay Pending for it.
             default = TopologyConstraint("soft", default.highest_tier)
+        if default and any(
+            closeness.is_left_to_kueue(p.annotations, p.closeness) for p in waiting.pods
+        ):
+            default = None
         self._topology = spec.topology or default
         placed = gang.placements()
         self._row_of = {pod.uid: row for pod, row in placed}
@@ -116,16 +122,38 @@ class GangTree:
     def _nested(self, pods: list[Pod]) -> Nest:
         """The gang, with its subgroups, and the other sets of its pods that must be close."""
         spec, whole = self._spec, Nest(pods, self._settled, self._topology)
+        # Where two sets overlap in part, a mere wish gives way.
+        wishes = deque[Nest]()
         for key, own in spec.subgroups(pods).items():
-            whole.insert(Nest(own, self._settled_by_group.get(key, []), key.policy.topology, key))
-        if whole.is_hard and spec.coordinators:
-            outside = coordinators.outside(self._cluster, spec, pods + self._settled)
-            waiting, settled = (
-                [pod for pod in each if pod.uid not in outside] for each in (pods, self._settled)
-            )
-            if outside and (not waiting or whole.insert(Nest(waiting, settled, whole.topology))):
-                whole.topology = None
+            nest = Nest(own, self._settled_by_group.get(key, []), key.policy.topology, key)
+            if nest.is_hard or spec.counts(key):
+                whole.insert(nest)
+            else:
+                wishes.append(nest)
+        for asked, nest in close_sets(self._cluster, self._gang, pods, self._settled, self._row_of):
+            if not nest.is_hard:
+                wishes.appendleft(nest)
+            elif asked.among == closeness.WHOLE_JOB and self._insert_but_coordinators(whole, nest):
+                continue
+            elif not whole.insert(nest):
+                cause = f"the annotation {asked.annotation} cuts across another of its subgroups"
+                raise GangNotReady.invalid(self._gang, cause)
+        if whole.is_hard and self._insert_but_coordinators(whole, whole):
+            whole.topology = None
+        for nest in wishes:
+            whole.insert(nest)
         return whole
+
+    def _insert_but_coordinators(self, whole: Nest, nest: Nest) -> bool:
+        """Have a limit hold for the other pods. False if it must hold for all of them."""
+        if not (
+            outside := coordinators.outside(self._cluster, self._spec, nest.pods + nest.settled)
+        ):
+            return False
+        waiting, settled = (
+            [pod for pod in each if pod.uid not in outside] for each in (nest.pods, nest.settled)
+        )
+        return not waiting or whole.insert(Nest(waiting, settled, nest.topology))
 
     def _from_nest(
         self, nest: Nest, needed: int, is_enough: Callable[[list[Pod]], bool], *, keeps_close: bool

@@ -50,7 +50,7 @@ class RunningGang:
             if min_parts:
                 spare[key, _PARTS] = census.parts[key] - min_parts
             # Nothing more is lost with the last pod of a subgroup that nothing counts.
-            if key and (key.policy.size > 1 or key.policy.minimum or spec.parts_of(key.parent)[1]):
+            if key and spec.counts(key):
                 spare[key] = census.pods[key] - key.policy.size
         by_path = {path: self._widest_broken(path) for path in set(map(spec.path, self.loss.pods))}
         self.falls_with = {p.uid: key for p in self.loss.pods if (key := by_path[spec.path(p)])}

@@ -1,6 +1,6 @@
 """Pods that have our gang label, and state the gang's size themselves."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from lambdag.model.api import wire
 from lambdag.model.gangs.source import GangSource
@@ -9,6 +9,7 @@ from lambdag.model.gangs.spec import (
     MODE_KEY,
     SIZE_KEY,
     TIER_KEY,
+    Closeness,
     Declared,
     GangId,
     GangNotReady,
@@ -28,12 +29,17 @@ class UnlabelledSource(GangSource[None]):
 
     name = "annotation"
 
-    def gang_of(self, metadata: wire.Metadata) -> GangId | None:
-        key = key_that_needs_a_gang(metadata.annotations)
+    def needed_by(self, metadata: wire.Metadata, close: Iterable[Closeness]) -> GangId | None:
+        required = (each.annotation for each in close if each.is_required)
+        key = key_that_needs_a_gang(metadata.annotations) or next(required, None)
         return GangId(self.name, metadata.namespace, metadata.name, run=key) if key else None
 
     def spec(self, gang: GangId, declared: Declared, found: None, succeeded: int) -> GangSpec:
-        raise GangNotReady.invalid(gang, f"the annotation {gang.run} needs the label {GANG_KEY}")
+        raise GangNotReady.invalid(gang, self.problem(gang))
+
+    @staticmethod
+    def problem(gang: GangId) -> str:
+        return f"the annotation {gang.run} needs the label {GANG_KEY}"
 
 
 def key_that_needs_a_gang(annotations: Mapping[str, str]) -> str | None:

@@ -15,7 +15,9 @@ class WorkloadSource(GangSource[None]):
         if (layout := declared.layout) is None:
             if declared.size is None:
                 what = f"its size, from the {gang.owner}{declared.owner_problem}"
-                raise GangNotReady.waiting(gang, what)
+                waiting = GangNotReady.waiting(gang, what)
+                why = f"It is a gang for the annotation {declared.required}."
+                raise waiting.adding(why) if declared.required else waiting
             return GangSpec(declared.size, declared.topology)
         roles = Counter[str]()
         for each in layout.pod_sets:
