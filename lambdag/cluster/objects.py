@@ -8,6 +8,7 @@ from lambdag.model import catalog
 from lambdag.model.api.kind import ObjectKind
 
 T = TypeVar("T")
+MADE_UP = "~"  # In the name of an object that only the planner has. No real name has a tilde.
 
 
 class Objects:
@@ -45,6 +46,7 @@ class Objects:
 
     def replace_all(self, kind: ObjectKind[T], values: Mapping[str, T | None]) -> None:
         for key in sorted(self._stores[kind].keys() - values.keys()):
-            self.put(kind, key, None)
+            if MADE_UP not in key:
+                self.put(kind, key, None)
         for key, value in values.items():
             self.put(kind, key, value)

@@ -76,6 +76,7 @@ class TopologySettings(Settings, frozen=True):
 class GangSettings(Settings, frozen=True):
     """A time of null switches that step off. `releaseStarted` covers gangs that once ran whole."""
 
+    hold_for_followers_seconds: Seconds | None = 1800
     infer: bool = True
     inferred_wait_seconds: Seconds | None = 120
     release_after_seconds: Seconds | None = 120

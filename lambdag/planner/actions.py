@@ -25,6 +25,7 @@ INVALID_HYPERNODE = "InvalidHyperNode"
 ROOM_LOST = "PreemptionRoomLost"
 INVALID_DEVICE_POOL = "InvalidDevicePool"
 GANG_NOT_RELEASED = "GangNotReleased"
+NO_ROOM_FOR_FOLLOWERS = "NoRoomForFollowers"
 GANG_NOT_INFERRED = "GangNotInferred"
 INVALID_PRIORITY_CLASS = "InvalidPriorityClass"
 

@@ -13,6 +13,7 @@ from lambdag.planner.attempt import Attempt
 from lambdag.planner.binding.assume import AssumeCache
 from lambdag.planner.binding.cycle import BindingCycle
 from lambdag.planner.binding.prebind_results import PreBindResults
+from lambdag.planner.gangs.followers.room import FollowerRoom
 from lambdag.planner.gangs.inferred import InferredGangs
 from lambdag.planner.gangs.scheduler import GangScheduler
 from lambdag.planner.gangs.stale import StaleGangEviction
@@ -52,6 +53,7 @@ class SchedulingCycle:
     prebind_results: PreBindResults
     stale_gangs: StaleGangEviction
     inferred_gangs: InferredGangs
+    followers: FollowerRoom
     hypernode_warnings: HyperNodeWarnings
     pool_warnings: DevicePoolWarnings
     repeats: Repeats
@@ -74,10 +76,13 @@ class SchedulingCycle:
         # 1. Keep room on new nodes for their DaemonSets' pods, and take up unfinished evictions.
         self.cache.daemons.review(now)
         self._planned += self.cache.evictions.take_due(now)
-        # 2. Take a plan of moves a step on, and bind the pods whose claims are ready.
+        # 2. Take a plan of moves a step on, bind the pods whose claims are ready, and hold room for
+        # the pods that will follow a gang's first members.
         if self._attempt is None:
             self._planned += self.moves.take_due(_budget_of(plan), now)
         opened_rows = self._note_changes()
+        if self._attempt is None and (review := self.followers.review(now)):
+            self._go_on(review, _budget_of(plan))
         # 3. If there is more work than one cycle can do, let pods that cannot harm it go first.
         if self._is_behind and not plan.skips_backoff:
             self._overtake(Budget(plan.work * _OVERTAKING_SHARE))
@@ -89,6 +94,7 @@ class SchedulingCycle:
             # 5. Queue the pods that a change helps, and those whose pause or backoff has ended.
             self._planned += self.repeats.take_due(now)
             self.inferred_gangs.wake_due(now)
+            self.gangs.lone_leaders.wake_due(now)
             self.queue.activate_due(now, backoffs_until=math.inf if plan.skips_backoff else now)
             # 6. Report broken HyperNodes and device pools, and PodGroups whose class is ignored.
             self._planned += self.hypernode_warnings.review(now) + self.pool_warnings.review()
@@ -110,9 +116,8 @@ class SchedulingCycle:
             return -math.inf
         of_pods = self.queue, self.cache, self.cache.daemons, self.cache.evictions, self.repeats
         others = self.unschedulable_gangs, self.stale_gangs, self.hypernode_warnings, self.automatic
-        return min(
-            each.next_deadline() for each in (*of_pods, *others, self.inferred_gangs, self.moves)
-        )
+        of_jobs = self.inferred_gangs, self.followers, self.gangs.lone_leaders
+        return min(each.next_deadline() for each in (*of_pods, *others, *of_jobs, self.moves))
 
     def end_attempt(self) -> None:
         """Cancel a suspended attempt, or else finish it. The next cycle returns its actions."""
@@ -133,10 +138,13 @@ class SchedulingCycle:
             if isinstance(key, GangId):
                 self.stale_gangs.note(key, self._now)
                 self.inferred_gangs.note(key)
+        self.followers.note(changed)
         self._unheard.update(changed)
         return changed.opened_rows
 
     def _overtake(self, budget: Budget) -> None:
+        if self._attempt is not None and self._attempt.head.pod.is_follower:
+            return  # Any pod could take the room that is about to be held.
         head, but = self.queue.next_active(), None
         if head and head.pod.gang is None and not (self._attempt or self._waking):
             but = None if self.automatic.holds_back(self._now) else head.pod.namespace
@@ -186,7 +194,9 @@ class SchedulingCycle:
         while limit > 0 and not budget.is_spent and search.nodes_examined == examined:
             if (head := self.queue.next_active()) is None or self.automatic.holds_back(now):
                 break
-            if (gang := head.pod.gang) is None:
+            if review := self.followers.review(now):
+                self._go_on(review, budget)
+            elif (gang := head.pod.gang) is None:
                 batch = self.batches.schedule(
                     head.pod.priority, limit, budget, now, may_wait=may_wait
                 )

@@ -30,7 +30,9 @@ class NodeGone(msgspec.Struct, frozen=True):
 
 class NodesListed(msgspec.Struct, frozen=True):
     nodes: Sequence[Node]
-    new_since: str = ""  # Of the nodes that we did not know, those created from then on are new.
+    # Of the nodes that we did not know, those created from then on are new. It is
+    # `daemons.RESERVE_SECONDS` before the list was read, so it also tells the time.
+    new_since: str = ""
 
 
 class NodesClosed(msgspec.Struct, frozen=True):
@@ -241,6 +243,8 @@ class DeviceKernels(msgspec.Struct, frozen=True):
 
 class Sync(msgspec.Struct, frozen=True):
     """Catch up with the changes so far, in place of a `Plan`, and place no pod."""
+
+    holds_for_followers: bool = False  # As a `Plan` would. A replica that does not lead need not.
 
 
 class Plan(msgspec.Struct, frozen=True):

@@ -89,7 +89,7 @@ def priority_class(cluster: Cluster, hold: Hold) -> str:
 def _is_held(cluster: Cluster, reservation: Reservation) -> bool:
     if reservation.purpose is Purpose.FOREIGN_NOMINATION:  # Perhaps our predecessor's.
         return reservation.pod.scheduler_name in cluster.config.scheduler_names
-    return reservation.purpose in (Purpose.NOMINATION, Purpose.MOVE)
+    return reservation.purpose in (Purpose.NOMINATION, Purpose.MOVE, Purpose.FOLLOWER)
 
 
 def sum_of(pods: list[Pod], node_name: str) -> Hold:

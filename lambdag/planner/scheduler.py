@@ -1,5 +1,6 @@
 """The one engine behind the operator and the offline commands."""
 
+import math
 from collections.abc import Sequence
 from typing import assert_never
 
@@ -11,6 +12,7 @@ from lambdag.filters.pod_filters import Filters
 from lambdag.filters.signatures import FOOTPRINT
 from lambdag.kernels.jit import Mask
 from lambdag.model.gangs.spec import GangId
+from lambdag.model.values import times
 from lambdag.planner import actions, events
 from lambdag.planner.binding.assume import AssumeCache
 from lambdag.planner.binding.cycle import BindingCycle
@@ -18,7 +20,9 @@ from lambdag.planner.binding.foreign_provisioning import ForeignProvisioning
 from lambdag.planner.binding.prebind_results import PreBindResults
 from lambdag.planner.binding.recheck import Recheck
 from lambdag.planner.cycle import SchedulingCycle
-from lambdag.planner.daemons import DaemonReservations
+from lambdag.planner.daemons import RESERVE_SECONDS, DaemonReservations
+from lambdag.planner.gangs.followers.lone_leaders import LoneLeaders
+from lambdag.planner.gangs.followers.room import FollowerRoom
 from lambdag.planner.gangs.idle_trial import IdleTrial
 from lambdag.planner.gangs.inferred import InferredGangs
 from lambdag.planner.gangs.scheduler import GangScheduler
@@ -40,6 +44,7 @@ from lambdag.planner.queue.hints import UnschedulablePods
 from lambdag.planner.queue.queue import Queue, SubQueue
 from lambdag.planner.queue.waiting_list import WaitingList
 from lambdag.planner.repeats import Repeats
+from lambdag.planner.steps import Budget
 from lambdag.planner.warnings import DevicePoolWarnings, HyperNodeWarnings
 from lambdag.scoring import registry
 from lambdag.scoring.profiles import Profiles
@@ -70,6 +75,7 @@ class Scheduler:
         self.stale_gangs = StaleGangEviction(cluster, cache)
         inferred = InferredGangs(cluster, cache, IdleTrial(filters, profiles, queue.entries))
         self.inferred_gangs = inferred
+        self.followers = followers = FollowerRoom(filters, profiles, cache)
         placer = PodPlacer(cluster, profiles, cache)
         self._nodes = NodeEvents(cluster, daemons)
         self._claims = PreBindResults(cluster, cache, binding)
@@ -110,6 +116,8 @@ class Scheduler:
                 preemption,
                 gangs,
                 inferred,
+                followers,
+                LoneLeaders(filters, cache, followers),
                 repeats,
                 moves.give_way,
                 automatic.puts_off,
@@ -120,6 +128,7 @@ class Scheduler:
             self._claims,
             self.stale_gangs,
             inferred,
+            followers,
             HyperNodeWarnings(cluster),
             DevicePoolWarnings(cluster),
             repeats,
@@ -148,9 +157,12 @@ class Scheduler:
                 return self._cycle.run(event, now)
             case events.Sync():
                 self.cache.daemons.review(now)
-                for key in self.cluster.changes.take().keys:
+                self.followers.note(changed := self.cluster.changes.take())
+                for key in changed.keys:
                     if isinstance(key, GangId):  # A follower, too, must see gangs start.
                         self.stale_gangs.note(key, now)
+                if event.holds_for_followers and (review := self.followers.review(now)):
+                    review.go_on(Budget(math.inf), now)
             case events.PendingPodSeen(pod):
                 self.cache.see_pending(pod, now)
             case events.PendingPodGone(uid):
@@ -207,6 +219,8 @@ class Scheduler:
             case events.NodeGone(name):
                 self._nodes.remove(name)
             case events.NodesListed(nodes, new_since):
+                if (unix_time := times.unix_time(new_since)) is not None:
+                    self.followers.set_time(unix_time + RESERVE_SECONDS, now)
                 return self._nodes.list_all(nodes, new_since)
             case events.NodesClosed(rows):
                 self._close_nodes(rows)
@@ -236,6 +250,7 @@ class Scheduler:
         self.cache.see_owners(now)
         self.profiles.reconfigure()
         self.unschedulable_gangs.reconfigure()
+        self.followers.reconfigure()
         self.automatic.reconfigure(now)
         if config.pool != before.pool:
             self.filters.reconfigure()

@@ -12,10 +12,10 @@ from lambdag.inputs.live.trimming import Trimmer
 from lambdag.model import catalog
 from lambdag.model.api import wire
 from lambdag.model.gangs.sources.job import JOBS
+from lambdag.model.pods.template import unpacked
 from lambdag.model.values import times
 from lambdag.offline.api_server.server import load
 from lambdag.planner import queries
-from lambdag.planner.moves.protections import templates
 from lambdag.planner.moves.protections.protections import Protections
 from lambdag.planner.moves.search.request import MoveRequest
 from lambdag.planner.moves.trial import Change, MoveTrial
@@ -447,7 +447,7 @@ def test_an_export_gives_the_digest_that_the_cluster_gives(case, kind):
     found = case([*replicas(kind=kind.name), owner])
     live = kind.convert(wire.decode(owner, kind.wire_type))
     digest = found.protections.describe(found.pod, "n0", "n1").template
-    assert digest == templates.unpacked(live.template, "default").digest
+    assert digest == unpacked(live.template, "default").digest
 
 
 def test_a_deployment_gives_the_template_that_its_replica_set_would(case):

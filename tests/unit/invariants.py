@@ -140,7 +140,8 @@ def _check_reservations(cluster):
 def _check_each_pod_has_one_state(scheduler):
     cluster, queue, cache = scheduler.cluster, scheduler.queue, scheduler.cache
     tried = in_trial(scheduler).keys()
-    assert queue.entries.keys() & cluster.placements.keys() == tried
+    followers = {uid for uid, (pod, _) in cluster.placements.items() if pod.is_follower}
+    assert queue.entries.keys() & cluster.placements.keys() | followers == tried
     assert cluster.topology.pinned is None
     assert scheduler._cycle._attempt or not cluster.reservations.lifted
     assert cluster.reservations.by_uid.keys().isdisjoint(cluster.placements)
@@ -172,6 +173,10 @@ def _check_reservations_have_owners(scheduler):
             assert nominator.node_of(uid) == cluster.table.names[each.row]
     assert uids[Purpose.NOMINATION] == nominator._ours.keys() <= scheduler.queue.entries.keys()
     assert uids[Purpose.GANG] == scheduler.unschedulable_gangs.reservation.reserved.keys()
+    room = scheduler.followers
+    assert uids[Purpose.FOLLOWER] == {uid for own in room.held.values() for uid in own}
+    if not (scheduler._cycle._attempt or cluster.changes or room._changed_gangs):
+        _check_followers_are_awaited(scheduler)
     run, filling = scheduler.moves._run, cluster.reservations.filling
     held = {each.hold_uid for each in run._arrivals() if each.placeholder} if run else set()
     assert uids[Purpose.MOVE] | {each.pod.uid for each in filling.values()} <= held
@@ -179,6 +184,22 @@ def _check_reservations_have_owners(scheduler):
     assert run or not (scheduler.queue._steered or scheduler.filters.past_move_taint)
     assert len(uids[Purpose.DAEMON_SET]) == len(scheduler.cache.daemons._ends)
     assert nominator.pending_victims <= {u for n in nominator._ours.values() for u in n.victims}
+
+
+def _check_followers_are_awaited(scheduler):
+    """Room is held only behind members that have nodes or nominations, and never in part."""
+    cluster, room = scheduler.cluster, scheduler.followers
+    for gang_id, uids in room.held.items():
+        gang = cluster.gangs[gang_id]
+        if gang_id in room._nominated:
+            assert any(map(scheduler.cache.nominator.is_ours, gang.waiting_uids))
+        else:
+            spec = gang.spec(gang.placed(), as_placed=True)
+            assert len(uids) <= sum(each.count for each in spec.followers)
+            assert uids.keys() == {pod.uid for pod in room.expected[gang_id].whole.pods}
+    assert all(cluster.gangs[each].placed() for each in room.expected.keys() - room._nominated)
+    made_up = {key for key in cluster.allocations.claims if "~" in key}
+    assert made_up == {key for keys in room.placeholders.claim_keys.values() for key in keys}
 
 
 def _check_claims_have_owners(scheduler):

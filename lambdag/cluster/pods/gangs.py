@@ -39,6 +39,7 @@ class Gang:
         self.succeeded_count = 0  # Of `succeeded`.
         self.scheduler_names: Counter[str] = Counter()
         self.stages = Stages()
+        self.placed_stages = Stages()  # As if no member waited.
 
     def placements(self) -> list[Placement]:
         """The members that are assumed or bound, on a node that exists, and not leaving it."""
@@ -53,16 +54,20 @@ class Gang:
         # Two watches tell of a pod's end, so for a moment it can be in both.
         return [pod for pod in self.succeeded_pods.values() if pod.uid not in self.placed_uids]
 
-    def spec(self, members: Sequence[Pod], *, all_stages: bool = False) -> GangSpec:
+    def spec(
+        self, members: Sequence[Pod], *, all_stages: bool = False, as_placed: bool = False
+    ) -> GangSpec:
         """What the gang asks for, by these members and its object. Raises `GangNotReady`.
 
-        With `all_stages` it also counts the stages of which no pod waits or has a node.
+        With `all_stages` it also counts the stages of which no pod waits or has a node. With
+        `as_placed`, a stage has begun only once one of its pods has a node.
         """
         kind, objects = self.source.kind, self._index.objects
         definition = kind and objects.of(kind).get(self.id.defined_by)
         declared = Declared.by(self.id, [pod.member for pod in members if pod.member])
         spec = self.source.spec(self.id, declared, definition, self.succeeded_count)
-        return self.stages.applied_to(spec, all_stages=all_stages)
+        stages = self.placed_stages if as_placed else self.stages
+        return stages.applied_to(spec, all_stages=all_stages)
 
     def start_digest(self, binding: int) -> str:
         """For the Bindings of this many assumed members. Empty unless they are the gang's first."""
@@ -131,7 +136,8 @@ class GangIndex:
         if pod.uid not in gang.placed_uids:
             gang.succeeded_count += sign
         if member.stage is not None:
-            gang.stages.record_succeeded(member.stage, member.role, sign)
+            for stages in (gang.stages, gang.placed_stages):
+                stages.record_succeeded(member.stage, member.role, sign)
         self.update(gang)
 
     def refresh(self, pod: Pod) -> None:
@@ -173,7 +179,8 @@ class GangIndex:
             if self.nodes[row] and _stays(pod):
                 wanted = gang.bound_uids if pod.node_name else gang.assumed_uids
                 stage = pod.stage
-        is_restaged = gang.stages.set_active(uid, stage)
+        if is_restaged := gang.stages.set_active(uid, stage):
+            gang.placed_stages.set_active(uid, stage)
         current = next((each for each in (gang.bound_uids, gang.assumed_uids) if uid in each), None)
         if current is wanted:
             return is_restaged

@@ -31,6 +31,7 @@ class Purpose(enum.Enum):
     DAEMON_SET = enum.auto()  # A new node is about to get such a pod.
     GANG = enum.auto()  # A gang has waited long, and collects the room that opens.
     MOVE = enum.auto()  # A running plan has a waiting pod or a replacement for it.
+    FOLLOWER = enum.auto()  # A gang's first members have nodes, and its other pods are to come.
 
     @property
     def is_ours(self) -> bool:
@@ -51,6 +52,8 @@ class Reservation(NamedTuple):
         return self.purpose is Purpose.DAEMON_SET or not self.pod.is_preemptible_by(priority)
 
     def __str__(self) -> str:
+        if self.purpose is Purpose.FOLLOWER:
+            return f"the coming pods of gang {self.pod.gang}"
         kind = {Purpose.DAEMON_SET: "DaemonSet", Purpose.GANG: "gang"}.get(self.purpose, "pod")
         if self.purpose is Purpose.MOVE and self.pod.is_replacement:
             kind = "the replacement of pod"

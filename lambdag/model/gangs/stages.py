@@ -50,13 +50,16 @@ class Stages:
         tally(self._succeeded, (stage.job, stage.name, role), sign)
         self._progress = None
 
+    @property
+    def has_followers(self) -> bool:
+        """Whether a stage is still to come, though a gang's minimum may not need it."""
+        return bool(self._active and self._measured().followers)
+
     def applied_to(self, spec: GangSpec, *, all_stages: bool = False) -> GangSpec:
         """The spec without the stages to come, and with the jobs' own subgroups if it has none."""
         if not self._active:
             return spec
-        if self._progress is None:
-            self._progress = self._measure()
-        layout, begun, to_come, followers = self._progress
+        layout, begun, to_come, followers = self._measured()
         if layout.is_never_gang:
             relaxed = tuple(each.relaxed() for each in spec.policies)
             return replace(
@@ -88,6 +91,11 @@ class Stages:
             min_parts=0,
             followers=tuple(_first(followers, spec.minimum - minimum)),
         )
+
+    def _measured(self) -> _Progress:
+        if self._progress is None:
+            self._progress = self._measure()
+        return self._progress
 
     def _measure(self) -> _Progress:
         # For a moment after an edit of the owner, members can have different layouts.

@@ -79,6 +79,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     version: str = ""
     created: str = ""
     started: str = ""
+    bound_at: str = ""  # Or when it started, which is soon after.
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}  # With long values cut short.
     controller: Owner | None = None
@@ -115,6 +116,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     preempted: bool = False  # A scheduler has preempted it, or must now that its gang is broken.
     eviction: eviction_mark.EvictionMark | None = None  # Until it is terminating.
     finished: bool = False
+    is_follower: bool = False  # It stands for a member of its gang that does not exist yet.
     # Only moves read the rest.
     ready: bool = True
     has_status: bool = True  # False for a pod that is written by hand.
@@ -211,6 +213,7 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
         version=metadata.resource_version,
         created=metadata.creation_timestamp or "",
         started=status.start_time or "",
+        bound_at=status.start_time or (_scheduled_at(status) if spec.node_name else ""),
         labels=_shared_map(tuple(metadata.labels.items())),
         annotations=_shared_map(
             tuple(quantity.brief(metadata.annotations, but=REASON_KEY).items())
@@ -299,6 +302,11 @@ def _is_ready(status: wire.PodStatus) -> bool:
         if condition.type == "Ready":
             return condition.status == "True"
     return status.phase in ("", "Running")  # A kubelet writes the condition, but a file may not.
+
+
+def _scheduled_at(status: wire.PodStatus) -> str:
+    found = (each.last_transition_time for each in status.conditions if each.type == "PodScheduled")
+    return next(found, None) or ""
 
 
 def _failure(status: wire.PodStatus) -> SchedulingFailure | None:

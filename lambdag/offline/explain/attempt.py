@@ -29,7 +29,7 @@ class Attempt:
             elif each.scheduler_name in config.scheduler_names and not each.gates:
                 scheduler.cluster.demand.add_waiting(each, +1)
                 self.others_waiting += 1
-        self.server.send(events.Sync())
+        self.server.send(events.Sync(holds_for_followers=True))
         self.pod = scheduler.cluster.resolve(next(p for p in snapshot.pods if p.uid == pod.uid))
         self._results = queries.watch_scores(scheduler, pod.uid)
 

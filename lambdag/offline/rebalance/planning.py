@@ -42,7 +42,7 @@ def rebalance(
     scheduler, pending = server.scheduler, server.waiting_in_order(snapshot.pods)
     for pod in pending:
         server.send(events.PendingPodSeen(pod))
-    server.send(events.Sync())
+    server.send(events.Sync(holds_for_followers=True))
     waiting = {pod.uid: scheduler.cluster.resolve(pod) for pod in pending}
 
     progress("Searching for moves", 0, None)

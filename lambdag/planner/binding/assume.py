@@ -97,6 +97,8 @@ class AssumeCache:
     def list_bound(self, pods: Sequence[Pod], begun_at: float) -> None:
         listed = {pod.uid for pod in pods}
         for uid in self._cluster.placements.keys() - listed - self.queue.entries.keys():
+            if self._cluster.placements[uid].pod.is_follower:  # It is in a suspended trial.
+                continue
             # A list says nothing about a write that may have succeeded after it began.
             if uid not in self.assumed or self._confirmed_at.get(uid, math.inf) < begun_at:
                 self.see_gone(uid)

@@ -1,9 +1,11 @@
 """One gang's attempt: all of it is placed, or it preempts, or its members are told why not."""
 
 import functools
+from collections import ChainMap
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from lambdag.claims.dra import resource_claims
 from lambdag.claims.volumes import volume_claims
@@ -11,6 +13,7 @@ from lambdag.cluster.changes import Change
 from lambdag.cluster.transaction import Transaction
 from lambdag.filters.pod_filters import Filters
 from lambdag.filters.static import StaticFilterResult
+from lambdag.kernels.jit import Mask
 from lambdag.model.gangs.spec import MAX_SIZE, GangId, GangNotReady, GangSpec
 from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.planner import actions
@@ -22,7 +25,10 @@ from lambdag.planner.gangs.capacity import (
     change_keys_of,
     signature_for_slots,
 )
-from lambdag.planner.gangs.gang_tree import GangTree, rank
+from lambdag.planner.gangs.followers import placeholders
+from lambdag.planner.gangs.followers.lone_leaders import LoneLeaders
+from lambdag.planner.gangs.followers.room import FollowerRoom
+from lambdag.planner.gangs.gang_tree import GangTree, Ranked, rank
 from lambdag.planner.gangs.incomplete import Incomplete
 from lambdag.planner.gangs.inferred import InferredGangs
 from lambdag.planner.gangs.placer import GangPlacer
@@ -47,6 +53,14 @@ _WORK_PER_MEMBER = 2
 _WORK_PER_NOMINATION = 4
 
 
+class _NoRoom(NamedTuple):
+    """A trial that has failed."""
+
+    gang_tree: GangTree
+    failure: GangFailure
+    message: str
+
+
 @dataclass
 class GangScheduler:
     """Schedules a gang as one, whenever one of its members heads the queue."""
@@ -60,6 +74,8 @@ class GangScheduler:
     preemption: Preemption
     unschedulable: UnschedulableGangs
     inferred: InferredGangs
+    followers: FollowerRoom
+    lone_leaders: LoneLeaders
     repeats: Repeats
     lifts_taints: LiftsTaints
     awaits_moves: AwaitsMoves
@@ -79,9 +95,7 @@ class GangScheduler:
         try:
             if may_wait and any(self.placer.awaits_claims(each, now) for each in members):
                 raise GangNotReady.waiting(gang, "the ResourceClaims of its members")
-            gang_tree = yield from self._gang_tree(
-                gang, attempt, [queued.pod for queued in members]
-            )
+            gang_tree, alone = yield from self._gang_trees(gang, attempt, members)
         except GangNotReady as not_ready:
             attempt.is_decided = True
             return (yield from self._put_off(gang, members, not_ready, now, may_wait=may_wait))
@@ -90,36 +104,91 @@ class GangScheduler:
         for queued in members:
             yield 1
             attempt.planned += self.placer.begin(queued, now)
-        failure = GangFailure(whole=gang_tree.whole)
+        found = yield from self._try(gang, attempt, gang_tree, now)
+        if isinstance(found, _NoRoom) and alone is not gang_tree:
+            found = yield from self._try_alone(gang, attempt, members, alone, found)
+        if not isinstance(found, _NoRoom):
+            return found
+        found.failure.has_room_held = yield from self.followers.note_failure(gang, members)
+        if found.failure.leaders is None:
+            found.failure.advice = yield from restarts.advise(
+                self.filters, self.profiles, gang, found.gang_tree.whole
+            )
+        return (yield from self._handle_failure(gang, attempt, members, *found, now))
+
+    def _try(
+        self,
+        gang: GangId,
+        attempt: Attempt,
+        gang_tree: GangTree,
+        now: float,
+        nodes: Mask | None = None,
+    ) -> Steps[list[actions.Action] | _NoRoom]:
+        """Place the gang, on these nodes if any are given, and bind it."""
+        whole, failure = gang_tree.whole, GangFailure(whole=gang_tree.whole)
         with attempt.trial() as transaction:
-            placer = GangPlacer(self.filters, self.profiles, transaction, self.queue.entries)
-            search = DomainSearch(placer, len(gang_tree.whole.pods))
+            placer = self._placer(transaction, whole)
+            placer.allowed_nodes, search = nodes, DomainSearch(placer, len(whole.pods))
             if (yield from self._place(gang, gang_tree, search, transaction, failure)):
                 yield from self._catch_up(attempt, gang_tree, search, transaction)
-                return (yield from self._bind(gang, gang_tree.whole, attempt, transaction, now))
-            why_not = yield from self._why_not(gang, gang_tree.whole, placer, search, failure)
+                if placeholders.are_dispensable(self.filters, transaction):
+                    return (yield from self._bind(gang, whole, attempt, transaction, now))
+            why_not = yield from self._why_not(gang, whole, placer, search, failure)
             yield from transaction.rollback_in_steps(transaction.start)
-        failure.advice = yield from restarts.advise(
-            self.filters, self.profiles, gang, gang_tree.whole
-        )
-        return (
-            yield from self._handle_failure(
-                gang, attempt, members, gang_tree, failure, why_not, now
-            )
-        )
+        return _NoRoom(gang_tree, failure, why_not)
 
-    def _gang_tree(self, gang_id: GangId, attempt: Attempt, waiting: list[Pod]) -> Steps[GangTree]:
-        spec, cluster = self._require_enough(gang_id, waiting), self.filters.cluster
-        ranked = yield from rank(waiting)
+    def _try_alone(
+        self,
+        gang: GangId,
+        attempt: Attempt,
+        members: list[QueuedPod],
+        alone: GangTree,
+        failed: _NoRoom,
+    ) -> Steps[list[actions.Action] | _NoRoom]:
+        """Try the members without their followers, which do not fit, if they may go ahead."""
+        if not self.lone_leaders.must_wait(gang, failed.gang_tree.whole):
+            return (yield from self._try(gang, attempt, alone, attempt.now))
+        verdict = yield from self.lone_leaders.judge(
+            gang, members, alone.min_members, failed.failure, attempt.now
+        )
+        for nodes in verdict.choices:
+            found = yield from self._try(gang, attempt, alone, attempt.now, nodes)
+            if not isinstance(found, _NoRoom):
+                return [*found, *verdict.warnings]
+        return failed._replace(message=failed.message + verdict.remark)
+
+    def _placer(self, transaction: Transaction, sub_gang: SubGang) -> GangPlacer:
+        entries = ChainMap(self.queue.entries, placeholders.entries_for(sub_gang.pods))
+        return GangPlacer(self.filters, self.profiles, transaction, entries)
+
+    def _gang_trees(
+        self, gang_id: GangId, attempt: Attempt, members: list[QueuedPod]
+    ) -> Steps[tuple[GangTree, GangTree]]:
+        """The gang with placeholders for its followers, and without. With none, they are one."""
+        waiting, cluster = [queued.pod for queued in members], self.filters.cluster
+        spec, gang = self._require_enough(gang_id, waiting), cluster.gangs[gang_id]
+        ranked = with_followers = yield from rank(waiting)
+        known = gang.placed() + waiting if spec.followers else []
+        if followers := (yield from self.followers.placeholders.make(gang_id, spec, known)):
+            with_followers = yield from rank(waiting + followers)
         if attempt.was_suspended:
-            spec = self._require_enough(gang_id, waiting)
+            before, spec = spec, self._require_enough(gang_id, waiting)
+            if spec.followers != before.followers:
+                attempt.cancel()
+                yield 1
         default = self.profiles.pipeline(waiting[0]).topology
         # It is asked once, and perhaps after a suspension.
         bound = functools.cache(partial(CapacityBound, self.filters, evicts=True))
-        gang = cluster.gangs[gang_id]
-        return GangTree(
-            cluster, gang, spec, ranked, default, lambda p: not bound().slots([p]).any()
-        )
+
+        def tree(spec: GangSpec, pods: Ranked) -> GangTree:
+            return GangTree(
+                cluster, gang, spec, pods, default, lambda p: not bound().slots([p]).any()
+            )
+
+        alone = tree(spec, ranked)
+        return tree(
+            placeholders.needing(spec, followers), with_followers
+        ) if followers else alone, alone
 
     def _require_enough(self, gang_id: GangId, waiting: list[Pod]) -> GangSpec:
         if gang_id in self.binding.waiting_gangs:
@@ -195,12 +264,14 @@ class GangScheduler:
         whole, needed = gang_tree.whole, gang_tree.min_members
         reserved = self.filters.cluster.reservations.by_uid
         nominated = {pod.uid: reserved[pod.uid].row for pod in whole.pods if pod.uid in reserved}
+        held = self.followers.rows_for(gang, whole.pods)
         yield from _lift(transaction, [*nominated, *self._reserved_for(gang)])
         failure.passed_bound = CapacityBound(self.filters).may_fit(whole)
         return failure.passed_bound and (
-            (yield from search.place(whole))
+            (len(held) == len(whole.pods) and (yield from search.place_as_nominated(whole, held)))
+            or (yield from search.place(whole))
             or (needed is not whole and (yield from search.place(needed)))
-            or (yield from search.place_as_nominated(whole, nominated))
+            or (yield from search.place_as_nominated(whole, held | nominated))
         )
 
     def _catch_up(
@@ -243,6 +314,7 @@ class GangScheduler:
     ) -> Steps[list[actions.Action]]:
         attempt.is_decided = True
         self.unschedulable.discard(gang)
+        yield from self.followers.take_over(gang, transaction)
         rows = [each.row for each in transaction.assignments.values()]
         reason = messages.placed(self.filters.cluster, gang, whole, rows)
         others = [q for q in self.queue.members(gang) if q.pod.uid not in transaction.assignments]
@@ -255,6 +327,7 @@ class GangScheduler:
             yield 1
         planned = yield from self.binding.start_gang(gang, uids, transaction, reason, now)
         transaction.commit()
+        self.followers.expect(gang)
         return planned
 
     def _handle_failure(
@@ -273,12 +346,17 @@ class GangScheduler:
         victims, searches = list[Pod](), False
         for queued in members:
             give_up_on_stuck_pods(self.preemption, queued, now)
-        if not self.preemption.gang_is_waiting([queued.pod for queued in members]):
+        has_followers = failure.leaders is not None
+        if not self.preemption.gang_is_waiting([queued.pod for queued in members]) or (
+            has_followers and not self.followers.is_nominated(gang)
+        ):
+            yield from self.followers.end_nomination(gang)
             for queued in members:
                 self.nominator.end(queued.pod.uid)
                 yield 1
-            has_nodes = self.lifts_taints([queued.pod for queued in members], False)
-            if not has_nodes and self.awaits_moves(members, attempt.now):
+            followers = [pod for pod in needed.pods if pod.is_follower]
+            has_nodes = self.lifts_taints([queued.pod for queued in members] + followers, False)
+            if not (has_nodes or has_followers) and self.awaits_moves(members, attempt.now):
                 attempt.is_decided = True
                 self.unschedulable.add(gang, failure, now)
                 for queued in members:  # With no status yet, or an autoscaler would buy nodes.
@@ -299,6 +377,7 @@ class GangScheduler:
                 victims = [] if withdrawals else found.victims
                 attempt.is_decided = True
                 attempt.planned += withdrawals
+                found.assignments.sort(key=lambda each: each.pod.is_follower)  # The first evicts.
                 self.queue.entries[found.assignments[0].pod.uid].nominated_at = attempt.now
                 yield from self._nominate(gang, found, victims)
                 if withdrawals:
@@ -307,8 +386,9 @@ class GangScheduler:
                         yield 1
                     return []
         nominees = [queued for queued in members if self.nominator.is_ours(queued.pod.uid)]
-        if not (nominees or attempt.is_decided):
-            remark = yield from self.inferred.lacks_room(gang, attempt, members, needed)
+        if not (nominees or attempt.is_decided or failure.lacks_only_followers):
+            own_pods = failure.leaders or needed
+            remark = yield from self.inferred.lacks_room(gang, attempt, members, own_pods)
             if remark is None:
                 return []
             message += remark
@@ -344,7 +424,11 @@ class GangScheduler:
         for each, node_name in zip(others, [table.names[each.row] for each in others], strict=True):
             yield _WORK_PER_NOMINATION
             queued = self.queue.entries.get(each.pod.uid)
-            if queued and queued.pod.gang == gang and table.rows.get(node_name) == each.row:
+            if table.rows.get(node_name) != each.row:
+                continue
+            if each.pod.is_follower:
+                self.followers.nominate(gang, each)
+            elif queued and queued.pod.gang == gang:
                 self.nominator.nominate(each._replace(pod=queued.pod))
 
     def _may_search(self, needed: SubGang) -> bool:
@@ -359,8 +443,11 @@ class GangScheduler:
         search, entries = self.preemption.search, self.queue.entries
         with attempt.trial() as transaction:
             yield from _lift(transaction, list(self._reserved_for(gang)))
-            placer = GangPlacer(self.filters, self.profiles, transaction, entries)
-            failed_nodes = {name for pod in needed.pods for name in entries[pod.uid].failed_nodes}
+            placer, members = (
+                self._placer(transaction, needed),
+                [p for p in needed.pods if not p.is_follower],
+            )
+            failed_nodes = {name for pod in members for name in entries[pod.uid].failed_nodes}
             found = yield from eviction.cheapest(placer, search, needed, failed_nodes)
         return found if found and (found.victims or found.leaving) else None
 
@@ -393,7 +480,8 @@ class GangScheduler:
     def _reserved_for(self, gang: GangId) -> Iterable[str]:
         """The uids of the placeholders whose room the gang may use."""
         reservation = self.unschedulable.reservation
-        return reservation.reserved if reservation.gang == gang else ()
+        own = reservation.reserved if reservation.gang == gang else ()
+        return [*own, *self.followers.held.get(gang, ())]
 
     def _park(
         self,

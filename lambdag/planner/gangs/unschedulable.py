@@ -35,6 +35,11 @@ class GangFailure:
     nominee: str = ""  # One of its members, while victims are leaving.
     advice: Advice | None = None  # On restarting its bound members.
     incomplete: Incomplete | None = None  # Set if the gang could not be tried at all.
+    # Its waiting members by themselves, if `whole` also has the placeholders of their followers.
+    leaders: SubGang | None = None
+    lacks_only_followers: bool = False  # The capacity bound had room for those members.
+    may_go_alone: bool = False  # They need not wait for their followers' room any longer.
+    has_room_held: bool = False  # Its members keep their held room while they wait for claims.
 
 
 @dataclass(eq=False)
@@ -71,6 +76,11 @@ class _GangWaiter(Waiter):
             return Hint.NOW
         if self.bound(evicts=False).may_fit(failure.whole):
             return Hint.AFTER_BACKOFF if failure.passed_bound else Hint.NOW
+        alone = failure.leaders if failure.may_go_alone else None
+        if (failure.has_room_held and rows is None) or (
+            alone and self.bound(evicts=False).may_fit(alone)
+        ):
+            return Hint.AFTER_BACKOFF
         may_evict = failure.may_evict and not failure.nominee
         if may_evict and self.bound(evicts=True).may_fit(failure.whole):
             return Hint.AFTER_BACKOFF

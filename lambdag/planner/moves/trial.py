@@ -7,6 +7,7 @@ from lambdag.cluster.pods.by_node import Placement
 from lambdag.cluster.pods.reservations import Purpose
 from lambdag.cluster.transaction import Assignment, Checkpoint, Transaction
 from lambdag.filters.pod_filters import Filters, PodFilters
+from lambdag.model.gangs.spec import WAITING_FOR_GANG, GangNotReady
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.gangs.gang_tree import GangTree, rank
 from lambdag.planner.gangs.replacements import with_new_claims
@@ -71,6 +72,7 @@ class MoveTrial:
         if (gang := waiting[0].gang) is not None:
             for each in reservations.values():
                 own += [each] if each.purpose is Purpose.GANG and each.pod.key == str(gang) else []
+                own += [each] if each.purpose is Purpose.FOLLOWER and each.pod.gang == gang else []
         self.transaction.unreserve(each.pod.uid for each in own)
         return [each.row for each in own]
 
@@ -99,5 +101,8 @@ class MoveTrial:
         assert waiting[0].gang is not None
         gang = self.cluster.gangs[waiting[0].gang]
         spec, ranked = gang.spec(gang.placed() + waiting), finish(rank(waiting))
+        if spec.followers and not gang.placed_uids:  # A plan would bind its leader by itself.
+            why = "its controller makes its pods in stages, and plans place only pods that exist"
+            raise GangNotReady(WAITING_FOR_GANG, why, why)
         default = self.profiles.pipeline(waiting[0]).topology
         return GangTree(self.cluster, gang, spec, ranked, default, lambda _: False)

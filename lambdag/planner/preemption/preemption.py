@@ -98,10 +98,16 @@ class Preemption:
         unchecked = self._unchecked.get(uid, [])
         for _ in range(min(most, len(unchecked))):
             pod = unchecked[-1]
-            if not (self.is_nominee(pod.uid) and self._will_fit(self._filters.for_pod(pod))):
+            if not (self._has_room(pod) and self._will_fit(self._filters.for_pod(pod))):
                 return False
             unchecked.pop()
         return True
+
+    def _has_room(self, pod: Pod) -> bool:
+        """Whether room is still reserved for a nominee, or for the placeholder of a follower."""
+        reservations = self._cluster.reservations
+        is_held = pod.uid in reservations.by_uid or pod.uid in reservations.lifted
+        return is_held if pod.is_follower else self.is_nominee(pod.uid)
 
     def _will_fit(self, pod_filters: PodFilters) -> bool:
         uid, cluster = pod_filters.pod.uid, self._cluster
@@ -109,4 +115,9 @@ class Preemption:
         # Its own gang may be in a suspended trial, which will be undone if it needs the victims.
         gang = pod_filters.pod.gang
         in_trial = () if gang is None else cluster.gangs[gang].waiting_uids
-        return pod_filters.will_fit(row, lambda p: self.search.is_leaving(p) or p.uid in in_trial)
+
+        def is_gone(pod: Pod) -> bool:
+            is_own = pod.uid in in_trial or (pod.is_follower and pod.gang == gang)
+            return is_own or self.search.is_leaving(pod)
+
+        return pod_filters.will_fit(row, is_gone)

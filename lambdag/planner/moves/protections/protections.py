@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from lambdag.cluster.pods.by_node import Placement
+from lambdag.cluster.pods.reservations import Purpose
 from lambdag.cluster.state import Cluster
 from lambdag.kernels.jit import Mask
 from lambdag.model.api.owner import Owner
@@ -161,6 +162,9 @@ class Protections:
             attributes, rows = self._cluster.attributes, np.arange(len(self._cluster.table))
             is_barred = attributes.taints.satisfies(marks.bars_arrivals, rows)
             self._fillable = attributes.cordoned.is_one_of([False], rows) & ~is_barred
+            # A pod that outranks such a hold would take its room.
+            for each in self._cluster.reservations.by_uid.values():
+                self._fillable[each.row] &= each.purpose is not Purpose.FOLLOWER
         return self._fillable
 
     def keep_harmless(self, pod: Pod, source: int, mask: Mask) -> str | None:
@@ -229,6 +233,9 @@ class Protections:
             why = workload.blamed(replacements.IN_ORDER) if is_stuck else None
             if why := why or workload.why_job_suffers(own):
                 return f"moves only as a whole, and {why}"
+        layouts = {pod.stage.layout for pod in members if pod.stage}
+        if any(len({each.stage for each in layout.pod_sets}) > 1 for layout in layouts):
+            return "moves only as a whole, and its controller makes its pods in stages"
         why = self._budgets.why_refused_together(members)
         return why and f"moves only as a whole. That {why}"
 

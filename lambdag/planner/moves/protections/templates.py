@@ -1,41 +1,15 @@
 """The pod that a controller makes in place of an evicted one, judged by its template."""
 
 import functools
-import hashlib
-from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
-from lambdag.model.api import wire
-from lambdag.model.errors import BadInput
-from lambdag.model.pods import defaults
 from lambdag.model.pods.inter_pod import AffinityTerm, Spread
 from lambdag.model.pods.opt_in import OPT_IN_KEY
-from lambdag.model.pods.pod import Pod, pod_from_wire
+from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors
 from lambdag.model.values.quantity import Resources
 from lambdag.model.values.sharing import shared
-
-
-class Template(NamedTuple):
-    """A controller's pod template, before admission."""
-
-    pod: Pod
-    digest: str
-
-
-@functools.lru_cache(maxsize=32768)
-def unpacked(packed: bytes, namespace: str) -> Template:
-    found = wire.decode(packed, wire.Pod)
-    found.metadata.namespace = namespace
-    # A snapshot keeps all that is packed, so it gives the digest that the cluster gives.
-    digest = hashlib.blake2b(msgspec.json.encode(found, order="sorted"), digest_size=8).hexdigest()
-    try:
-        defaults.fill_in(found, {})
-        return Template(pod_from_wire(found), digest)
-    except BadInput as error:
-        return Template(Pod(uid="", namespace=namespace, name="", unsupported=str(error)), digest)
 
 
 def why_not_placeable(template: Pod) -> str | None:

@@ -7,6 +7,7 @@ from lambdag.model.api.owner import Controller, Owner
 from lambdag.model.gangs import jobs
 from lambdag.model.pods.groups import Replicas
 from lambdag.model.pods.pod import Pod
+from lambdag.model.pods.template import unpacked
 from lambdag.planner.gangs import replacements
 from lambdag.planner.moves.protections import templates
 
@@ -35,7 +36,7 @@ class Workload:
         self.is_ordered = isinstance(controller, Replicas) and controller.is_ordered
         self.template = None
         if controller is not None and controller.template:
-            self.template = templates.unpacked(controller.template, owner.key.partition("/")[0])
+            self.template = unpacked(controller.template, owner.key.partition("/")[0])
         problem = self._problem()
         self.why_all_stay = problem and self.blamed(problem)
 

@@ -1,0 +1,356 @@
+"""A leader goes only where its followers fit, and their room is held until they come."""
+
+import copy
+
+import pytest
+
+from lambdag.config.network_settings import GangSettings
+from lambdag.kube.watch.kinds import read_node, read_pod
+from lambdag.model.gangs.spec import GANG_KEY, SIZE_KEY, TIER_KEY
+from lambdag.model.values import times
+from lambdag.planner import actions, events
+from lambdag.planner.daemons import RESERVE_SECONDS
+from lambdag.sandbox import manifests
+from tests import jobs
+from tests.helpers import GPU
+from tests.networks import LEAF, WHOLE, filling, leaf_nodes
+from tests.objects import claim, mounts, owned_by, pod_term, required, storage_class
+from tests.unit.gang_harness import Gangs, placed
+from tests.unit.harness import all_holds, gone
+
+HOLD, WAIT = 1800, 120
+RACKS = [*leaf_nodes("a", 2), *leaf_nodes("b", 3)]
+IN_ONE_LEAF = jobs.template(annotations={TIER_KEY: "1"})
+
+
+def lws(name="x", size=3, **spec):
+    return jobs.leader_worker_set(name, size, startupPolicy="LeaderReady", **spec)
+
+
+def in_order(name="x"):
+    return jobs.job_set(name, jobs.entry("ps", 1, 1), jobs.entry("w", 1, 2), in_order=True)
+
+
+def ordered(name="x", count=3):
+    source = jobs.template(labels={GANG_KEY: name}, annotations={SIZE_KEY: str(count)})
+    return jobs.stateful_set(name, count, source)
+
+
+KINDS = {
+    "LeaderReady": lws,
+    "under Kueue": lambda name: jobs.under_kueue(lws(name)),
+    "exclusive group": lambda name: jobs.leader_worker_set(name, 3, exclusive=LEAF),
+    "JobSet in order": in_order,
+    "dependsOn": lambda name: jobs.job_set(
+        name, jobs.entry("ps", 1, 1), jobs.entry("w", 1, 2, ps="Ready")
+    ),
+    "exclusive Job": lambda name: jobs.job_set(name, jobs.entry("w", 1, 3), exclusive=LEAF),
+    "launcher last": lambda name: jobs.mpi_job(name, 2, jobs.template(), is_launcher_last=True),
+    "ordered StatefulSet": ordered,
+}
+
+
+def first(job):
+    return [job.owner, *job.stages[0]]
+
+
+def names(pods):
+    return [pod["metadata"]["name"] for pod in pods]
+
+
+def held(gangs):
+    return sorted(each.node_name for each in all_holds(gangs.scheduler))
+
+
+def edited(pod, **spec):
+    return pod | {"spec": pod["spec"] | spec}
+
+
+def services(nodes):
+    return [
+        pod | {"metadata": pod["metadata"] | owned_by("ReplicaSet", "web")}
+        for pod in filling(nodes)
+    ]
+
+
+def begun(job, nodes=RACKS, **config):
+    gangs = Gangs(*nodes, **config)
+    assert len(placed(gangs.settle(*first(job)))) == len(job.stages[0])
+    gangs.bind().plan()
+    return gangs
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_of_two_jobs_that_do_not_fit_together_one_is_whole_and_the_other_holds_nothing(kind):
+    x, y, gangs = KINDS[kind]("x"), KINDS[kind]("y"), Gangs(*leaf_nodes("a", 5))
+    outcomes = gangs.settle(*first(x), *first(y))
+    assert sorted(placed(outcomes)) == names(x.stages[0])
+    message = outcomes[names(y.pods)[0]]
+    assert "needs room for 3 pods" in message
+    assert "has room for 2." in message
+    assert "that its controller has yet to make" in message
+    for stage in x.stages[1:]:
+        room = held(gangs.bind())
+        found = placed(gangs.settle(*stage))
+        assert sorted(found) == names(stage)
+        assert set(found.values()) <= set(room)
+    assert not placed(gangs.bind().settle())
+    assert held(gangs) == []
+    assert sorted(placed(gangs.delete(*names(x.pods)).settle())) == names(y.stages[0])
+
+
+@pytest.mark.parametrize(
+    "job",
+    [KINDS["exclusive group"]("x"), KINDS["exclusive Job"]("x"), lws(worker=IN_ONE_LEAF)],
+    ids=["group", "Job", "hard tier"],
+)
+def test_a_leader_goes_to_the_domain_in_which_its_followers_fit(job):
+    gangs = Gangs(*RACKS)
+    (leader,) = placed(gangs.settle(*first(job))).values()
+    assert sorted([leader, *held(gangs)]) == ["b-0", "b-1", "b-2"]
+    workers = [edited(pod, nodeSelector={LEAF: "b"}) for pod in job.stages[1]]
+    assert len(placed(gangs.bind().settle(*workers))) == 2
+
+
+def test_each_exclusive_job_of_a_set_gets_a_domain_to_itself():
+    small = jobs.template({GPU: 4})
+    job = jobs.job_set("x", jobs.entry("w", 2, 2, small), exclusive=LEAF)
+    for number, pod in enumerate(job.stages[0]):
+        pod["metadata"]["labels"]["job-key"] = key = f"key-{number}"
+        others = [{"key": "job-key", "operator": "Exists"}]
+        others += [{"key": "job-key", "operator": "NotIn", "values": [key]}]
+        term = {"topologyKey": LEAF, "labelSelector": {"matchExpressions": others}}
+        pod["spec"]["affinity"] = required("podAntiAffinity", term) | required(
+            "podAffinity", pod_term({"job-key": key}, LEAF)
+        )
+    gangs = Gangs(*RACKS)
+    leaders = placed(gangs.settle(*first(job))).values()
+    assert sorted(each[0] for each in leaders) == [each[0] for each in held(gangs)] == ["a", "b"]
+
+
+def test_the_room_is_held_against_the_same_priority_while_followers_arrive_gated_one_by_one():
+    job = lws()
+    gangs = begun(job, leaf_nodes("a", 3))
+    room, gates = held(gangs), [{"name": f"{jobs.KUEUE}/admission"}]
+    message = gangs.settle(manifests.pod("other", WHOLE))["other"]
+    assert "is held for the coming pods of gang default/x-0." in message
+    for pod in job.stages[1]:
+        assert not placed(gangs.settle(edited(pod, schedulingGates=gates)))
+    for pod in job.stages[1]:
+        assert held(gangs) == room
+        metadata = {"uid": pod["metadata"]["name"], "resourceVersion": "2"}
+        found = gangs.plan(read_pod(pod | {"metadata": pod["metadata"] | metadata}), after=11)
+    assert sorted(placed(found).values()) == room
+
+
+@pytest.mark.parametrize("cause", ["leader", "owner", "time", "misfit"])
+def test_the_room_is_given_back(cause):
+    job = lws()
+    gangs = begun(job, leaf_nodes("a", 3))
+    assert not placed(gangs.settle(manifests.pod("other", WHOLE), after=HOLD - 60))
+    if cause == "leader":
+        gangs.delete("x-0")
+    elif cause == "owner":
+        gangs.send(gone(job.owner))
+    elif cause == "misfit":
+        gangs.add(*(edited(pod, nodeSelector={LEAF: "z"}) for pod in job.stages[1]))
+    else:
+        assert gangs.scheduler.next_plan() <= gangs.now + 60
+    assert list(placed(gangs.settle(after=60 * (cause == "time")))) == ["other"]
+    assert held(gangs) == []
+
+
+def test_the_room_is_given_back_when_the_leaders_binding_fails():
+    gangs = Gangs(*RACKS, *first(lws()))
+    gangs.plan()
+    (bind,) = gangs.of(actions.Bind)
+    gangs.send(events.BindFailed(bind.pod, "refused"))
+    gangs.plan()
+    assert held(gangs) == [bind.node_name]
+    assert placed(gangs.settle(after=2))
+    assert len(held(gangs)) == 2
+
+
+def test_followers_keep_their_room_while_their_volumes_are_made():
+    job = lws()
+    gangs = begun(job, leaf_nodes("a", 3))
+    workers = [edited(pod, volumes=mounts(*names([pod]))) for pod in job.stages[1]]
+    assert not placed(gangs.settle(manifests.pod("other", WHOLE), *workers))
+    gangs.settle(storage_class("fast"), *(claim(each, "fast") for each in names(workers)))
+    assert sorted(each.pod.name for each in gangs.of(actions.ClaimVolumes)) == names(workers)
+
+
+@pytest.mark.parametrize("cause", ["gone", "cordoned", "taken"])
+def test_room_is_held_elsewhere_when_a_node_is_lost(cause):
+    gangs = begun(lws(), leaf_nodes("a", 4))
+    lost = held(gangs)[0]
+    if cause == "gone":
+        gangs.send(events.NodeGone(lost))
+    elif cause == "cordoned":
+        gangs.add(manifests.node(lost, WHOLE, unschedulable=True))
+    else:
+        gangs.add(manifests.pod("urgent", WHOLE, nodeName=lost, priority=9))
+    assert not placed(gangs.settle(manifests.pod("other", WHOLE)))
+    assert len(held(gangs)) == 2
+    assert lost not in held(gangs)
+
+
+@pytest.mark.parametrize("work", [1, 4000])
+def test_a_new_leader_holds_the_room_first_and_keeps_to_the_clock(work):
+    job, nodes, epoch = lws(), leaf_nodes("a", 3), 1_800_000_000
+    scheduled = {"type": "PodScheduled", "status": "True"}
+    scheduled["lastTransitionTime"] = times.timestamp(epoch - HOLD + 100)
+    leader = edited(job.pods[0], nodeName="a-0") | {"status": {"conditions": [scheduled]}}
+    gangs = Gangs()
+    gangs.work = work
+    new_since = times.timestamp(epoch - RESERVE_SECONDS)
+    gangs.send(events.NodesListed([*map(read_node, nodes)], new_since))
+    gangs.add(leader, job.owner).send(events.Sync())
+    assert not placed(gangs.settle(manifests.pod("other", WHOLE), after=80))
+    assert held(gangs) == ["a-1", "a-2"]
+    assert list(placed(gangs.settle(after=10))) == ["other"]
+
+
+def test_no_room_is_held_for_another_schedulers_job():
+    job = lws(worker=jobs.template(schedulerName="other", labels={GANG_KEY: "x"}))
+    gangs = Gangs(*RACKS, job.owner, edited(job.pods[0], nodeName="a-0"))
+    gangs.settle()
+    assert held(gangs) == []
+
+
+def test_a_leader_preempts_for_its_followers_too_and_their_room_is_held_meanwhile():
+    nodes, job = leaf_nodes("a", 3), lws(worker=jobs.template(priority=9))
+    gangs = Gangs(*nodes, *filling(nodes))
+    gangs.settle(*first(job))
+    assert gangs.victims() == names(filling(nodes))
+    (mark,) = (each for each in gangs.of(actions.MarkUnschedulable) if each.victims)
+    assert all(gangs.scheduler.recheck.eviction_holds(mark.pod, each) for each in mark.victims)
+    assert held(gangs) == ["a-0", "a-1", "a-2"]
+    assert not placed(gangs.delete("on-a-1", "on-a-2").settle(manifests.pod("other", WHOLE)))
+    assert list(placed(gangs.delete("on-a-0").settle())) == ["x-0"]
+    assert len(placed(gangs.bind().settle(*job.stages[1]))) == 2
+
+
+def test_nothing_is_held_or_evicted_for_a_leader_that_has_gone_or_cannot_be_whole():
+    nodes, urgent = leaf_nodes("a", 3), jobs.template(priority=9)
+    gangs = Gangs(*nodes, *filling(nodes))
+    gangs.settle(*first(lws("large", 4, worker=urgent)), after=WAIT)
+    assert gangs.victims() == []
+    gangs.settle(*first(lws(worker=urgent)))
+    gangs.send(events.PendingPodGone("x-0"))
+    gangs.plan()
+    assert held(gangs) == []
+
+
+def test_a_leader_that_has_waited_long_gets_room_reserved_for_all():
+    nodes = leaf_nodes("a", 4)
+    gangs = Gangs(*nodes, *filling(nodes))
+    gangs.settle(*first(lws(size=4)))
+    assert "is reserved for it" in gangs.settle(after=7200)["x-0"]
+    gangs.delete("on-a-0", "on-a-1", "on-a-2")
+    assert not placed(gangs.settle(manifests.pod("other", WHOLE)))
+    assert list(placed(gangs.delete("on-a-3").settle())) == ["x-0"]
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"volumes": mounts("missing")},
+        {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "unknown"}]},
+        {"schedulingGates": [{"name": f"{jobs.KUEUE}/topology"}]},
+        {"containers": [{"name": "c", "resources": {"requests": {"cpu": "much"}}}]},
+        {"containers": []},
+    ],
+)
+def test_followers_that_cannot_be_judged_do_not_stop_their_leader(spec):
+    worker = jobs.template()
+    worker["spec"] |= spec
+    gangs = begun(lws(leader=jobs.template(), worker=worker), leaf_nodes("a", 1))
+    assert held(gangs) == []
+
+
+def test_followers_get_what_admission_added_to_their_leader():
+    taints = [{"key": key, "effect": "NoSchedule"} for key in ("flavor", GPU)]
+    nodes = [manifests.node(f"t-{n}", WHOLE, {"flavor": "h100"}, taints=taints) for n in range(3)]
+    worker = jobs.template()
+    worker["spec"]["containers"][0]["resources"] = {"limits": {GPU: 8}}
+    job = copy.deepcopy(lws(leader=jobs.template(), worker=worker))
+    added = {"nodeSelector": {"flavor": "h100"}, "tolerations": [{"operator": "Exists"}]}
+    job.pods[0]["spec"] |= added | {"priority": 7}
+    gangs = begun(job, [*RACKS, *nodes])
+    holds = all_holds(gangs.scheduler)
+    assert [(h.node_name[0], h.priority, dict(h.requests)) for h in holds] == [
+        ("t", 7, {GPU: 8})
+    ] * 2
+
+
+def test_the_flavor_of_a_leader_with_no_gpu_does_not_bind_its_workers():
+    taints = [{"key": GPU, "effect": "NoSchedule"}]
+    nodes = [manifests.node(f"gpu-{n}", WHOLE, taints=taints) for n in range(2)]
+    job = lws(leader=jobs.template(jobs.SMALL))
+    job.pods[0]["spec"]["nodeSelector"] = {"flavor": "cpu"}
+    gangs = begun(job, [*nodes, manifests.node("cpu", {"cpu": 4}, {"flavor": "cpu"})])
+    assert held(gangs) == ["gpu-0", "gpu-1"]
+
+
+def test_no_room_is_held_where_kueue_chooses_the_nodes():
+    job = lws()
+    job.pods[0]["spec"]["nodeSelector"] = {"kubernetes.io/hostname": "a-0"}
+    assert held(begun(job)) == []
+
+
+def test_a_leader_waits_for_jobs_to_end_however_long_that_takes():
+    gangs = Gangs(*RACKS, *filling(RACKS[2:3]))
+    gangs.settle(*first(KINDS["exclusive group"]("x")))
+    assert not placed(gangs.settle(after=10 * WAIT))
+    assert placed(gangs.delete("on-b-0").settle())["x-0"].startswith("b")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_if_no_jobs_end_would_help_the_first_stage_goes_ahead(kind):
+    job, nodes = KINDS[kind]("x"), leaf_nodes("a", 3)
+    gangs = Gangs(*nodes, *services(nodes[:1]))
+    assert "so it waits only 120 s" in gangs.settle(*first(job))[names(job.pods)[0]]
+    assert not placed(gangs.plan(after=WAIT - 12))
+    assert gangs.scheduler.next_plan() <= gangs.now + 1
+    assert sorted(placed(gangs.plan(after=1))) == names(job.stages[0])
+    assert [each.reason for each in gangs.of(actions.Warn)] == ["NoRoomForFollowers"]
+    assert held(gangs) == []
+    found = {}
+    for stage in job.stages[1:]:
+        found |= gangs.bind().settle(*stage)
+    assert len(placed(found)) == (kind == "ordered StatefulSet")
+    assert gangs.reasons[names(job.pods)[-1]] == "Unschedulable"
+
+
+def test_a_lone_leader_goes_to_the_roomiest_domain_and_room_that_opens_there_is_held():
+    gangs = Gangs(*RACKS)
+    gangs.settle(*first(jobs.leader_worker_set("x", 4, exclusive=LEAF)))
+    assert placed(gangs.settle(after=WAIT))["x-0"].startswith("b")
+    gangs.bind().settle(leaf_nodes("b", 4)[-1])
+    assert len(held(gangs)) == 3
+
+
+def test_lone_leaders_go_one_at_a_time():
+    groups, nodes = [lws(group=number) for number in range(3)], leaf_nodes("a", 4)
+    gangs = Gangs(*nodes[:2])
+    gangs.settle(*(each for group in groups for each in first(group)))
+    outcomes = gangs.settle(after=WAIT)
+    assert list(placed(outcomes)) == ["x-0"]
+    assert "leaves the room that opens to gang default/x-0" in outcomes["x-1"]
+    assert not placed(gangs.bind().settle(*groups[0].stages[1], after=2 * HOLD))
+    assert sorted(placed(gangs.settle(nodes[2]))) == names(groups[0].stages[1])
+    assert list(placed(gangs.bind().settle(nodes[3]))) == ["x-1"]
+
+
+def test_with_no_limit_on_the_wait_a_leader_never_goes_alone():
+    gangs = Gangs(*leaf_nodes("a", 2), gangs=GangSettings(inferred_wait_seconds=None))
+    gangs.settle(*first(lws()))
+    assert not placed(gangs.settle(after=10 * HOLD))
+
+
+def test_a_job_whose_stages_all_exist_is_one_gang():
+    job = lws()
+    gangs = Gangs(*RACKS)
+    assert len(placed(gangs.settle(job.owner, *job.pods))) == 3
+    assert held(gangs) == []
