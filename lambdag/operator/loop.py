@@ -113,6 +113,9 @@ class Operator:
         names = self._scheduler.cluster.config.scheduler_names
         self.handle(events.Reconfigured(config))
         if config.scheduler_names != names:  # Pods that already wait have changed hands.
+            for pod in queries.queued_pods(self._scheduler):
+                if pod.scheduler_name not in config.scheduler_names:
+                    self.handle(events.PendingPodGone(pod.uid))
             self._pending.ask_for_list()
             self.synced.informers.ask_for_list_of_pods()
 

@@ -8,6 +8,7 @@ from tests import networks, objects
 from tests.cluster.release import Release, opted_in, pool_node
 from tests.cluster.test_gangs import GROUPS, install
 from tests.helpers import eventually
+from tests.installed.played.run import under
 
 VOLCANO = {"schedulerName": "volcano"}
 WARNING = "another scheduler serves one of our names"
@@ -60,9 +61,16 @@ def test_names_that_are_listed_and_taken_out_while_it_runs(cluster):
     bind_as_volcano("taken"), bind_as_volcano("taken-too")
     eventually(lambda: replica.metric("scheduler_pending_pods") == 1)
 
+    # Once the name is not ours, no gang is inferred. Its first pod alone would fit.
+    keys = {"job-name": "job", "operator-name": "pytorchjob-controller", "replica-type": "worker"}
+    inferred = {"labels": under("training.kubeflow.org", keys)}
+    cluster.create(node("small", {"cpu": "400m"}))
+    cluster.create(*(pod(f"half-{n}", {"cpu": "300m"}, inferred, **VOLCANO) for n in range(2)))
+    cluster.wait_for_refusal("half-0", "has room for 1")
+
     answer_to()
     eventually(lambda: replica.metric("scheduler_pending_pods") == 0)
     assert [each["pod"] for each in replica.logs(WARNING)] == ["default/taken"]
     cluster.create(node("more", {"cpu": 16}), pod("late", {}, **VOLCANO), pod("ours", {"cpu": 1}))
     assert cluster.wait_for_node("ours") == "more"
-    assert not {"left", "late"} & cluster.placements().keys()
+    assert not {"left", "late", "half-0", "half-1"} & cluster.placements().keys()
