@@ -7,6 +7,7 @@ import random
 import pytest
 
 from lambdag.model.gangs.spec import GANG_KEY, INVALID_GANG, SIZE_KEY, WAITING_FOR_GANG
+from lambdag.planner.moves.protections.gangs import MovingGang
 from tests import jobs
 from tests.networks import (
     LEAF,
@@ -265,6 +266,8 @@ def test_a_tree_is_placed_exactly_when_its_least_fits_and_loses_only_what_breaks
 
     nodes, index = leaf_nodes("a", len(tree.pods)), chance.randrange(len(tree.pods))
     harness = Gangs(*nodes, tree.group(), *running(tree.pods, nodes))
+    cluster, name = harness.scheduler.cluster, tree.pods[index]["metadata"]["name"]
+    left, pod = tree.useful(rest := tree.names - {name}), cluster.placements[name].pod
+    assert MovingGang(cluster, pod.gang).can_spare(pod) == (tree.is_complete(rest) and left == rest)
     harness.settle(urgent(f"a-{index}"))
-    left = tree.useful(tree.names - {tree.pods[index]["metadata"]["name"]})
     assert harness.victims() == sorted(tree.names - left)
