@@ -101,7 +101,9 @@ class Operator:
         return self._term is not None and self._term.allows_writes(time.monotonic())
 
     def handle(self, event: events.Event) -> None:
-        now = time.monotonic()
+        now, answers_to = time.monotonic(), self._scheduler.cluster.answers_to
+        if isinstance(event, events.PendingPodSeen) and not answers_to(event.pod.scheduler_name):
+            event = events.PendingPodGone(event.pod.uid)  # The config has since dropped that name.
         planned = self._scheduler.handle(event, now)
         self._pending.echoes.update_from(event, planned)
         if planned:
