@@ -22,6 +22,7 @@ from tests.networks import (
     volcano_group,
 )
 from tests.unit.gang_harness import BY_LABELS, Gangs, placed
+from tests.unit.test_other_groups import KAI, group, in_kai, levels
 from tests.unit.test_steps import Stepping
 
 NVLINK, SUB_DOMAIN = "accelerator.topograph.run/domain", "accelerator.topograph.run/sub-domain"
@@ -190,37 +191,52 @@ def sharded(shards, outer, inner, size=2, requests=WHOLE, **spec):
     return [group, *itertools.chain(*pods)]
 
 
+def nested(outer, middle, inner):
+    """A gang of p, q and r. The first two have two pods each, and are a subgroup together."""
+    leaves = [{"name": each, "parent": "both", "minMember": 2} | levels(inner) for each in "pq"]
+    others = [{"name": "both"} | levels(middle), {"name": "r", "minMember": 1}]
+    sizes = {"p": 2, "q": 2, "r": 1}
+    pods = (members(name, size, in_kai(name), priority=10) for name, size in sizes.items())
+    return [group(KAI, subGroups=leaves + others, **levels(outer)), *itertools.chain(*pods)]
+
+
 @pytest.mark.parametrize("preempts", [False, True])
 def test_limits_that_cross_hold_and_a_gang_is_placed_exactly_when_it_can_be(preempts):
     fitted = 0
-    for seed in range(40):
-        rng = random.Random(seed)
-        outer, inner = rng.sample([CLIQUE, POOL, LEAF], 2)
-        outer = rng.choice([outer, outer, None])
+    for seed in range(30):
+        rng, keys = random.Random(seed), (CLIQUE, POOL, LEAF)
+        outer, middle, inner = rng.sample(keys, 3)
+        outer, middle = rng.choice([outer, None]), rng.choice([middle, middle, None])
         labels = {
-            f"n{n}": {key: rng.choice("ab") for key in (CLIQUE, POOL, LEAF) if rng.random() < 0.9}
-            for n in range(8)
+            f"n{n}": {key: rng.choice("aab") for key in keys if rng.random() < 0.9}
+            for n in range(7)
         }
         cluster = [manifests.node(name, WHOLE, own) for name, own in labels.items()]
+        limits = [(inner, 0, 2), (inner, 2, 4), (middle, 0, 4), (outer, 0, 5)]
 
-        def agree(key, names, labels=labels):
-            return key is None or {labels[name].get(key) for name in names} in ({"a"}, {"b"})
-
-        def holds(four, outer=outer, inner=inner):
-            return agree(outer, four) and agree(inner, four[:2]) and agree(inner, four[2:])
+        def holds(names, labels=labels, limits=limits):
+            return all(
+                key is None
+                or {labels[each].get(key) for each in names[start:end]} in ({"a"}, {"b"})
+                for key, start, end in limits
+            )
 
         harness = Gangs(*cluster, *filling(cluster if preempts else []))
-        outcomes = harness.settle(*sharded("pq", outer, inner, priority=10))
+        outcomes = harness.settle(*nested(outer, middle, inner))
         victims = harness.victims()
-        if preempts:
-            assert len(victims) in (0, 4), seed
-            outcomes = harness.delete(*victims).settle()
+        outcomes |= harness.delete(*victims).settle()
         found = [node for _, node in sorted(placed(outcomes).items())]
-        assert bool(found) == any(map(holds, itertools.permutations(labels, 4))), seed
+        assert bool(found) == any(map(holds, itertools.permutations(labels, 5))), seed
         assert not found or holds(found), seed
-        assert not preempts or bool(found) == bool(victims), seed
+        assert len(victims) == preempts * len(found), seed
         fitted += bool(found)
-    assert 10 < fitted < 40
+    assert 10 < fitted < 30
+
+
+def test_a_bare_word_that_can_only_be_a_label_waits_for_nodes_too():
+    harness = Gangs(*nodes(POOL, "xa0", "xa1"), group(KAI, minMember=2, **levels("rack")))
+    assert "but no node has that label." in harness.settle(*members("p", 2, in_kai()))["p-0"]
+    assert set(harness.reasons.values()) == {"Unschedulable"}
 
 
 def test_a_subgroup_whose_label_no_node_has_is_named():
@@ -237,7 +253,21 @@ def test_preemption_clears_the_value_with_the_fewest_victims():
     assert harness.victims() == ["on-ya0"]
 
 
-@pytest.mark.parametrize("pods", [gang("g", 4, "hard", POOL), sharded("g", None, POOL, size=4)])
+IN_A_PART_OF_A_PART = [
+    group(
+        KAI,
+        subGroups=[
+            {"name": "o"} | levels(SPINE),
+            {"name": "g", "parent": "o", "minMember": 4} | levels(POOL),
+        ],
+    ),
+    *members("g", 4, in_kai("g")),
+]
+
+
+@pytest.mark.parametrize(
+    "pods", [gang("g", 4, "hard", POOL), sharded("g", None, POOL, size=4), IN_A_PART_OF_A_PART]
+)
 def test_room_is_reserved_in_one_value(pods):
     cluster = nodes(POOL, "xa0", "xa1", "xa2", "ya0", "ya1", "yb0", "yb1")
     settings = GangSettings(reserve_after_seconds=60)

@@ -25,7 +25,9 @@ def test_the_advice_names_a_domain_and_the_pods_and_following_it_works(limit, na
     cluster = nodes(CLIQUE, "xa0", "xa1", "yb0", "yb1", "zc0", "zc1", "zc2")
     harness = Gangs(*cluster)
     message = harness.settle(*bound(gang("g", 3, "hard", limit), "xa0", "xa1"))["g-2"]
-    assert message.endswith(f"The domain {name} has room for all 3 pods: restart g-0 and g-1.")
+    assert message.endswith(
+        f"The domain {name} has room for all 3 pods: restart g-0 and g-1 together."
+    )
     outcomes = harness.delete("g-0", "g-1").settle(*gang("g", 3, "hard", limit)[:2])
     assert used(outcomes) == ["zc0", "zc1", "zc2"]
 
@@ -46,7 +48,7 @@ def test_the_advice_follows_the_room_and_is_not_rewritten_otherwise():
 def test_a_large_gang_gets_a_short_message():
     harness, names = Gangs(*leaf_nodes("a", 79), *leaf_nodes("b", 80)), range(79)
     message = harness.settle(*bound(gang("g", 80, "hard", 1), *(f"a-{n}" for n in names)))["g-79"]
-    assert message.endswith("all 80 pods: restart the 79 that have nodes, g-0 to g-78.")
+    assert message.endswith("all 80 pods: restart the 79 that have nodes (g-0 to g-78) together.")
 
 
 def test_no_restart_is_advised_for_a_domain_that_has_room_only_by_count():
@@ -65,7 +67,7 @@ def test_no_restart_is_advised_for_a_domain_that_has_room_only_by_count():
     ("spine", "advice"),
     [
         ("s", "The domain c has room for all 2 pods of the subgroup of q-1: restart q-0."),
-        ("t", "The domain t has room for all 4 pods: restart p-0, p-1 and q-0."),
+        ("t", "The domain t has room for all 4 pods: restart p-0, p-1 and q-0 together."),
     ],
 )
 def test_a_subgroup_moves_alone_if_its_gangs_domain_has_the_room(spine, advice):

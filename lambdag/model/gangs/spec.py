@@ -44,12 +44,16 @@ class WithPreference(TopologyConstraint, frozen=True):
     preferred: str = ""
 
 
+class LabelKey(str):
+    """A name that is known to be a node label's key, even while no node has that label."""
+
+
 def by_labels(required: str | None, preferred: str | None) -> TopologyConstraint | None:
     """The constraint that another project states as node label keys."""
     if required:
         if preferred and preferred != required:
-            return WithPreference("hard", required, preferred)
-        return TopologyConstraint("hard", required)
+            return WithPreference("hard", LabelKey(required), preferred)
+        return TopologyConstraint("hard", LabelKey(required))
     return TopologyConstraint("soft", preferred) if preferred else None
 
 

@@ -10,7 +10,7 @@ from lambdag.model.api.kind import ObjectKind
 from lambdag.model.errors import BadInput
 from lambdag.model.gangs import closeness, membership
 from lambdag.model.gangs.layout import JobId, Layout
-from lambdag.model.gangs.spec import MAX_SIZE, Closeness, SubGroupPolicy, TopologyConstraint
+from lambdag.model.gangs.spec import MAX_SIZE, Closeness, SubGroupPolicy, by_labels
 from lambdag.model.pods.pod import Pod
 
 T = TypeVar("T")
@@ -107,5 +107,5 @@ def one_of(field: str, value: str, *known: str) -> str:
 
 def exclusive_policy(name: str, keys: tuple[str, ...], node_label: str) -> SubGroupPolicy:
     """Subgroups that each stay within one value of the node label, if there is one."""
-    topology = TopologyConstraint("hard", node_label) if node_label else None
+    topology = by_labels(node_label, None)
     return SubGroupPolicy(name, (), keys, size=1, minimum=0, topology=topology)

@@ -10,6 +10,7 @@ from lambdag.model.gangs.spec import (
     TIER_KEY,
     GangId,
     GangNotReady,
+    LabelKey,
     TopologyConstraint,
     WithPreference,
 )
@@ -91,10 +92,11 @@ def _of_name(cluster: Cluster, gang: GangId, name: str) -> Limit:
     tiers = topology.tiers_named(name)
     if len(tiers) == 1 and not (name in NVLINK_LABELS and topology.has_label(name)):
         return Limit(tiers.pop())
-    # A pool that is scaled to zero shows no labels. A word with no prefix is taken for a tier.
-    may_come = not tiers and "/" in name and selectors.is_label_key(name)
+    # A pool that is scaled to zero shows no labels. A bare word may be a misspelt tier.
+    is_meant_as_label = "/" in name or isinstance(name, LabelKey)
+    may_come = not tiers and is_meant_as_label and selectors.is_label_key(name)
     if may_come or topology.has_label(name):
-        return Limit(label=name)
+        return Limit(label=str(name))
     how_many = "more than one" if tiers else "no"
     cause = f"{how_many} tier is named {name[:253]!r}, and no node has that label"
     raise GangNotReady.invalid(gang, cause)

@@ -33,9 +33,12 @@ def no_room(
     start = f"Gang {gang} needs room for {_pods(sub_gang)}"
     if shortage := _shortage(filters, bound, sub_gang):
         return start + shortage
+    spare, first = len(sub_gang.pods) - sub_gang.needed, ""
     for part in itertools.islice(sub_gang.walk(), 1, _PARTS_TO_CHECK):
         if part.limit.is_hard and (shortage := _shortage(filters, bound, part)):
-            return f"{start}. The subgroup of {part.pods[0].name} needs {_pods(part)}{shortage}"
+            first = first or f"The subgroup of {part.pods[0].name} needs {_pods(part)}{shortage}"
+            if (spare := spare - len(part.pods)) < 0:  # The gang cannot do without them all.
+                return f"{start}. {first}"
     outcome = "the search for one reached its limit" if gave_up else "none was found"
     text = f"{start}. They need an arrangement that meets all their rules, and {outcome}."
     return f"{text} {failure}".strip()

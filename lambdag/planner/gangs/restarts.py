@@ -176,9 +176,10 @@ def _holding(sub_gang: SubGang, uid: str, depth: int) -> SubGang:
 def _to_restart(cluster: Cluster, restart: _Restart, domains: Domains, index: int) -> Advice:
     names = sorted((pod.name for pod in restart.tied.bound_pods), key=natural_order)
     if len(names) > _NAMES_SHOWN:
-        which = f"the {len(names)} that have nodes, {names[0]} to {names[-1]}"
+        which = f"the {len(names)} that have nodes ({names[0]} to {names[-1]})"
     else:
         which = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    which += " together" if len(names) > 1 else ""  # One by one, each would come back.
     name, row = cluster.topology.name_of(domains, index), domains[index].rows.item(0)
     return Advice(
         f"The domain {name} has room for {_all_of(restart)}: restart {which}.",
