@@ -5,7 +5,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 import msgspec
 
 from lambdag.model.api import wire
-from lambdag.model.gangs.spec import Closeness, TopologyConstraint, by_labels, whole_number
+from lambdag.model.gangs.spec import (
+    Closeness,
+    LabelKey,
+    TopologyConstraint,
+    by_labels,
+    whole_number,
+)
 from lambdag.model.node import HOSTNAME
 from lambdag.model.values.selectors import is_label_key
 
@@ -134,7 +140,7 @@ def _pair(
 
 def _required(annotation: str, label: str) -> Closeness:
     problem = f"the annotation {annotation} must name a node label, not {label[:40]!r}"
-    topology = TopologyConstraint("hard", label)
+    topology = TopologyConstraint("hard", LabelKey(label))
     return Closeness(annotation, topology, problem="" if is_label_key(label) else problem)
 
 
