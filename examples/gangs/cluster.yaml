@@ -1,4 +1,5 @@
-# Two racks in one row, with two GPU nodes each. One pod already runs in rack a.
+# Three racks in one row: a and b with two large GPU nodes each, and c with two small ones. One pod
+# already runs in rack a.
 apiVersion: v1
 kind: Node
 metadata:
@@ -30,6 +31,22 @@ metadata:
   labels: {example.com/rack: b, example.com/row: east}
 status:
   allocatable: {cpu: "64", memory: 512Gi, nvidia.com/gpu: "8", pods: "110"}
+---
+apiVersion: v1
+kind: Node
+metadata:
+  name: c1
+  labels: {example.com/rack: c, example.com/row: east}
+status:
+  allocatable: {cpu: "32", memory: 256Gi, nvidia.com/gpu: "2", pods: "110"}
+---
+apiVersion: v1
+kind: Node
+metadata:
+  name: c2
+  labels: {example.com/rack: c, example.com/row: east}
+status:
+  allocatable: {cpu: "32", memory: 256Gi, nvidia.com/gpu: "2", pods: "110"}
 ---
 apiVersion: v1
 kind: Pod

@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from lambdag.inputs.skipped import Skipped
+from lambdag.model import catalog
 from lambdag.model.api import wire
 from lambdag.model.api.kind import ObjectKind
+from lambdag.model.gangs.layout import JobId
 from lambdag.model.node import Node
 from lambdag.model.pods.pod import Pod
-from lambdag.model.workloads import inference
+from lambdag.model.workloads.adapter import Unreadable
 
 Values = dict[ObjectKind[Any], dict[str, Any]]
 
@@ -21,15 +24,27 @@ class Snapshot:
     pods: list[Pod]
     objects: Values = field(default_factory=dict)
     nodes_new_since: str = wire.NOT_YET  # A node with no time of creation is new in any case.
-    skipped_kinds: Mapping[str, int] = field(default_factory=dict)
+    unused_kinds: Mapping[str, int] = field(default_factory=dict)
     unknown_fields: Sequence[str] = ()
     unseen: Sequence[str] = ()  # What the account that read the cluster could not list.
     cluster_uid: str = ""  # That of the namespace kube-system, which tells clusters apart.
     # By key. A pod from a file has its key for a uid, and this is the uid that the file gave it.
     stated_uids: Mapping[str, str] = field(default_factory=dict)
     is_live: bool = False  # It was read from a cluster, now or by `lambdag snapshot`.
+    not_expanded: Sequence[Skipped] = ()
+    # The jobs that count as ours, whatever their scheduler. offline/gangs.py decides it.
+    adopted: frozenset[JobId] | None = None
 
     def __post_init__(self) -> None:
-        """Drop stand-ins, and put pods in their owners' gangs, which the commands group by."""
         self.pods[:] = [pod for pod in self.pods if not pod.is_stand_in]
-        self.pods[:] = inference.resolve_all(self.pods, lambda kind: self.objects.get(kind, {}))
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        """What every command's result lists as left out."""
+        unreadable = [
+            Skipped(kind.api_version, kind.name, key, "Invalid", owner.cause)
+            for kind in catalog.OWNER_KINDS
+            for key, owner in self.objects.get(kind, {}).items()
+            if isinstance(owner, Unreadable)
+        ]
+        return [*unreadable, *self.not_expanded]

@@ -4,6 +4,7 @@ import msgspec
 import numpy as np
 
 from lambdag.config.config import Config
+from lambdag.inputs.skipped import Skipped
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.values import quantity
 from lambdag.offline.api_server.server import load
@@ -28,6 +29,7 @@ class Network(msgspec.Struct):
 
     cluster: Domain
     problems: dict[str, list[str]]  # By HyperNode.
+    skipped: list[Skipped]
 
 
 def describe(snapshot: Snapshot, config: Config) -> Network:
@@ -53,4 +55,4 @@ def describe(snapshot: Snapshot, config: Config) -> Network:
     ]
     for domain, children in zip(domains, tree.children, strict=True):
         domain.children += (domains[child] for child in children)
-    return Network(domains[0], cluster.topology.problems())
+    return Network(domains[0], cluster.topology.problems(), snapshot.skipped)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from lambdag.config.config import Config
 from lambdag.inputs.progress import Progress, silent
+from lambdag.inputs.skipped import Skipped
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.dra.claims import Result
 from lambdag.offline.api_server.server import SimulatedApiServer, batches
@@ -22,6 +23,7 @@ class Simulation:
     claims: dict[str, list[str]]  # The keys of `allocations`, by pod.
     cards: dict[str, tuple[int, int]]  # As `count_cards` gives them.
     warnings: list[actions.Warn]
+    skipped: list[Skipped]
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ def simulate(
     snapshot: Snapshot, config: Config, batch: int, progress: Progress = silent
 ) -> Simulation:
     server = SimulatedApiServer(snapshot, config)
-    waiting = server.waiting_in_order(snapshot.pods)
+    waiting = server.waiting_in_order(server.snapshot.pods)
     for pods in batches(waiting, batch):
         progress(f"Simulating {config.default_profile}", len(server.placements), len(waiting))
         server.schedule(pods, batch)
@@ -55,6 +57,7 @@ def simulate(
         claims,
         count_cards(server.scheduler),
         server.warnings,
+        snapshot.skipped,
     )
 
 

@@ -75,6 +75,7 @@ def test_only_new_allocations_are_reported_and_a_victims_device_is_reused(write)
         },
         "allocations": {"default/urgent-gpu": [result]},
         "preemptions": {"default/urgent": ["default/low"]},
+        "skipped": [],
     }
 
 

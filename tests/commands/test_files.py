@@ -76,7 +76,7 @@ def test_nulls_mean_what_they_mean_to_the_api_server(read):
 def test_other_kinds_are_counted_and_skipped(read):
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": 5}}
     snapshot = read([secret, secret, NODE | {"apiVersion": "longhorn.io/v1"}])
-    assert (snapshot.nodes, snapshot.skipped_kinds) == (
+    assert (snapshot.nodes, snapshot.unused_kinds) == (
         [],
         {"Secret": 2, "Node of longhorn.io/v1": 1},
     )

@@ -22,7 +22,9 @@ def placements(*arguments):
 
 
 def test_the_examples():
-    assert placements(*EXAMPLE) == {
+    found = placements(*EXAMPLE)
+    assert len(found) == 13
+    assert {pod: node for pod, node in found.items() if "-new" in pod} == {
         "pretrain-new1": "b1",
         "pretrain-new2": "b2",
         "finetune-new1": "a1",
@@ -30,6 +32,18 @@ def test_the_examples():
         "finetune-new3": "a2",
     }
     assert "no network topology" in simulate(EXAMPLE[0])["unschedulable"]["default/pretrain-new1"]
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("leaderworkerset", 2), ("pytorchjob", 2), ("raycluster", 4)]
+)
+def test_each_example_of_a_job_runs_alone(name, count):
+    report = simulate(EXAMPLE[0] / "cluster.yaml", EXAMPLE[0] / f"{name}.yaml")
+    assert (len(report["placements"]), report["unschedulable"], report["skipped"]) == (
+        count,
+        {},
+        [],
+    )
 
 
 @pytest.mark.parametrize("case", range(4))
@@ -112,7 +126,8 @@ def test_the_tree_is_drawn():
         ["the", "cluster"],
         ["└─", "east"],
         ["├─", "a"],
-        ["└─", "b"],
+        ["├─", "b"],
+        ["└─", "c"],
     ]
     assert lines[4][2:6] + lines[4][-2:] == ["1", "example.com/rack", "2", "1", "██░░░░░░░░", "25%"]
 

@@ -30,7 +30,7 @@ def manifests(request):
 
 def test_trimming_loses_nothing_that_scheduling_reads(read, manifests):
     def trimmed(each):
-        wire_type = kinds.WIRE_TYPES[each["apiVersion"].rpartition("/")[0], each["kind"]]
+        wire_type = kinds.BY_NAME[each["apiVersion"].rpartition("/")[0], each["kind"]].wire_type
         identity = {key: each[key] for key in ("apiVersion", "kind")}
         return identity | Trimmer(Config()).trimmed(each, wire_type)
 

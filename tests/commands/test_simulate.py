@@ -13,7 +13,7 @@ from tests.networks import hypernode
 
 EXAMPLE_FILES = [EXAMPLES / "basics/cluster.yaml", EXAMPLES / "basics/workloads.yaml"]
 CONFIG = "apiVersion: lambdag.io/v1\nkind: SchedulerConfig\n"
-KEYS = ["placements", "unschedulable", "allocations", "preemptions"]
+KEYS = ["placements", "unschedulable", "allocations", "preemptions", "skipped"]
 
 
 def simulate(*arguments, **options):
@@ -75,6 +75,7 @@ def test_pods_of_any_scheduler_are_placed_by_priority_then_input_order(write):
         },
         "allocations": {},
         "preemptions": {},
+        "skipped": [],
     }
 
 
@@ -86,7 +87,7 @@ def test_a_batch_of_one_knows_nothing_of_later_pods(write):
 
 
 def test_an_empty_file_gives_an_empty_report(write):
-    assert simulate(write("")) == {key: {} for key in KEYS}
+    assert simulate(write("")) == {key: {} for key in KEYS} | {"skipped": []}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii"])

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from lambdag import __version__
 from lambdag.cli.audit_page import charts
-from lambdag.cli.reports import audit_wording
+from lambdag.cli.reports import audit_wording, skipped_report
 from lambdag.model.values import units
 from lambdag.model.values.text import printable
 from lambdag.offline.audit import report
@@ -38,6 +38,7 @@ def render(audit: report.Audit) -> Iterator[str]:
         audit=audit,
         words=audit_wording.Wording(audit),
         wording=audit_wording,
+        skipped=skipped_report.lines(audit.skipped),
         charts=charts,
         rows_shown=ROWS_SHOWN,
         made=f"{datetime.date.today():%-d %B %Y}",

@@ -44,8 +44,8 @@ def read_snapshot(
             snapshot = read_cluster(find_target(kubeconfig, context), report)
     if warns_of_unseen:
         warn_of_unseen(snapshot.unseen)
-    if skipped := snapshot.skipped_kinds:
-        terminal.say("Not used: " + ", ".join(f"{n} {kind}" for kind, n in skipped.items()))
+    if unused := snapshot.unused_kinds:
+        terminal.say("Not used: " + ", ".join(f"{n} {kind}" for kind, n in unused.items()))
     if snapshot.unknown_fields:
         terminal.say("Unknown fields, ignored: " + ", ".join(snapshot.unknown_fields))
     if paths and not snapshot.nodes:

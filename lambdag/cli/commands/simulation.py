@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from lambdag.cli import progress, terminal
 from lambdag.cli.reports import comparison_report, simulation_report
+from lambdag.cli.reports.skipped_report import print_skipped
 from lambdag.config.config import Config
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.pods.pod import Pod
@@ -30,7 +31,8 @@ def show(
         return simulation_report.print_text(first, outcomes[first_name])
     if as_json:
         return simulation_report.print_json_comparison(results, outcomes)
-    return comparison_report.print_summary(outcomes)
+    comparison_report.print_summary(outcomes)
+    return print_skipped(first.skipped)
 
 
 def _warn(warnings: Sequence[Warn]) -> None:

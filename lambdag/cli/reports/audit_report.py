@@ -7,6 +7,7 @@ from rich.console import Console
 from lambdag.cli import terminal
 from lambdag.cli.reports import audit_wording
 from lambdag.cli.reports.audit_wording import Wording, figure
+from lambdag.cli.reports.skipped_report import print_skipped
 from lambdag.cli.terminal import plain
 from lambdag.model.values import units
 from lambdag.offline.audit import report
@@ -23,11 +24,13 @@ def print_text(audit: report.Audit, *, all_nodes: bool) -> None:
     for each in audit.unseen:
         console.print(plain(f"Warning: {each}", "yellow"))
     if not audit.nodes:
-        return console.print(audit_wording.EMPTY)
+        console.print(audit_wording.EMPTY)
+        return print_skipped(audit.skipped)
     if audit.comparison is not None:
         console.print(plain(audit.comparison.headline, "bold"))
     console.print(plain(words.stranded(), "bold"))
     console.print(plain(f"{words.size()}. {audit.basis}"))
+    print_skipped(audit.skipped)
     _print_comparison(console, audit, words)
     _print_resources(console, audit, words)
     fragmented = words.fragmented()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rich.console import Console
 
 from lambdag.cli import terminal
+from lambdag.cli.reports.skipped_report import print_skipped
 from lambdag.cli.terminal import plain
 from lambdag.model.values.text import counted
 from lambdag.offline.explain import report
@@ -38,6 +39,7 @@ def print_text(found: report.Explanation) -> None:
         terminal.print_list(console, "Preemption", [found.preemption.message])
     terminal.print_list(console, "What would help", found.would_help)
     terminal.print_list(console, "Notes", found.notes)
+    print_skipped(found.skipped)
 
 
 def _headline(found: report.Explanation) -> str:
@@ -83,6 +85,10 @@ def _gang(gang: report.Gang) -> Iterator[str]:
     places += [f"{key}={value}" for key, value in gang.labels.items() if value != gang.domain]
     where = f", within {' and '.join(places)}" if places else ""
     yield f"{gang.name}: {counted(gang.members, 'member')}, {gang.bound:,} bound{where}"
+    origin = f"Source: {gang.source}" + (f", for the {gang.owner}" if gang.owner else "")
+    place = [f"the role {gang.role}"] if gang.role else []
+    place += [f"stage {gang.stage} of {gang.stages}"] if gang.stages > 1 else []
+    yield f"{origin}. This pod is in {' and '.join(place)}." if place else f"{origin}."
     yield from (f"{pod}: {node}" for pod, node in list(gang.placements.items())[:_MOST_MEMBERS])
     if (rest := len(gang.placements) - _MOST_MEMBERS) > 0:
         yield f"and {rest:,} more"

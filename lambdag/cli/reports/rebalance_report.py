@@ -7,6 +7,7 @@ from rich.console import Console
 
 from lambdag.cli import terminal
 from lambdag.cli.reports import rebalance_wording as wording
+from lambdag.cli.reports.skipped_report import print_skipped
 from lambdag.cli.terminal import plain
 from lambdag.model.values import quantity, units
 from lambdag.offline.rebalance import report
@@ -54,6 +55,7 @@ def print_text(found: report.Rebalance, wish: Wish, then: NextStep, *, shows_all
     title = "Still waiting" if found.goal == "pending" else "Nodes that cannot be freed"
     print_list(title, wording.blocked(found.blocked, is_grouped=not shows_all))
     print_list("Waiting for another scheduler", wording.other_schedulers(found))
+    print_skipped(found.skipped)
     if found.needs_opt_in:
         terminal.section(console, "Namespaces that must opt in")
         terminal.print_items(console, [wording.WHY_OPT_IN])

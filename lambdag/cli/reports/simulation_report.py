@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 from lambdag.cli import terminal
 from lambdag.cli.reports import usage_report
+from lambdag.cli.reports.skipped_report import print_skipped
 from lambdag.model.dra.claims import Result
 from lambdag.model.values import quantity
-from lambdag.model.values.text import printable
+from lambdag.model.values.text import counted, printable
 from lambdag.offline.simulate import Outcome, Simulation
 
 _MOST_NODES_TO_DRAW = 100
@@ -29,6 +30,7 @@ def _report(result: Simulation) -> dict[str, object]:
         "unschedulable": result.unschedulable,
         "allocations": {key: list(map(_device, each)) for key, each in result.allocations.items()},
         "preemptions": result.preemptions,
+        "skipped": result.skipped,
     }
 
 
@@ -71,9 +73,12 @@ def print_text(result: Simulation, outcome: Outcome) -> None:
     if 0 < len(measured.nodes) <= _MOST_NODES_TO_DRAW:
         print()
         terminal.console().print(usage_report.usage_table(measured))
+    print_skipped(result.skipped)
+    skipped = len({(each.api_version, each.kind, each.name) for each in result.skipped})
     print(
         f"\n{outcome.placed} placed, {outcome.pending} pending"
         + (f", {outcome.preempted} preempted" if outcome.preempted else "")
+        + (f", {counted(skipped, 'object')} skipped" if skipped else "")
         + f"; {measured.stranded_nodes} of {len(measured.nodes)} nodes stranded."
     )
     if measured.stranded_nodes:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from lambdag.cli import terminal
+from lambdag.cli.reports.skipped_report import print_skipped
 from lambdag.offline.network import Domain, Network
 
 
@@ -18,6 +19,7 @@ def print_text(network: Network) -> None:
         counts = str(domain.node_count), str(domain.idle_node_count)
         table.add_row(terminal.plain(guide + domain.name), terminal.plain(tier), *counts, *bars)
     console.print(table)
+    print_skipped(network.skipped)
     if not root.children:
         terminal.say(
             "No topology: there is no HyperNode, or no node has a label of the config's `topology`."

@@ -16,7 +16,7 @@ from lambdag.model.gangs.sources.job import JOBS
 from lambdag.model.gangs.spec import Closeness, GangId, Membership
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.indexes import tally, unfile
-from lambdag.model.workloads import adapters, inference
+from lambdag.model.workloads import inference
 
 
 @dataclass(slots=True)
@@ -56,9 +56,9 @@ class Owners:
             for jobs in self._jobs.values():
                 self._outdated += [uid for each in jobs.values() for uid in each.uids]
 
-    def adopt(self, pods: Iterable[Pod]) -> None:
-        """Infer the gangs of these pods' jobs whatever their scheduler, as a simulation must."""
-        self._adopted.update(job for _, job in filter(None, map(adapters.job_of, pods)))
+    def adopt(self, jobs: Iterable[JobId]) -> None:
+        """Infer the gangs of these jobs whatever their scheduler, as a simulation must."""
+        self._adopted.update(jobs)
 
     def resolve(self, pod: Pod) -> Pod:
         return inference.resolve(pod, self._objects.of, self._infers, self._requires)

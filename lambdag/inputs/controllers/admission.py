@@ -7,7 +7,7 @@ import msgspec
 from lambdag.inputs.files import kinds
 from lambdag.inputs.files.objects import Manifests
 from lambdag.model.api import wire
-from lambdag.model.errors import errors_at
+from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.pods import defaults
 from lambdag.model.pods.pod import Pod, pod_from_wire
 from lambdag.model.pods.priority import WirePriorityClass
@@ -49,6 +49,8 @@ class Admission:
 
     def admit(self, pod: wire.Pod) -> Pod:
         """Fills in `pod` and converts it. One that the API server would reject is unsupported."""
+        if not pod.spec.containers:
+            raise BadInput("spec.containers: missing")
         # The API server sets both. A pod from a dump was admitted under the rules of its day.
         is_new = not pod.metadata.uid or pod.spec.priority is None
         defaults.fill_in(pod, self._default_requests[pod.metadata.namespace] if is_new else {})

@@ -55,14 +55,18 @@ class VolumeClaims:
                     self._make(pod, name, template, [owner])
         return replace(pod, pvcs=pvc_uses(volumes, pod.namespace, pod.name))
 
+    def add_made(self, claim: wire.Claim) -> None:
+        """Adds a claim that a controller would create, unless it exists."""
+        if claim.metadata.key not in self.claims:
+            self._add(claim)
+
     def _make(
         self, pod: Pod, name: str, template: wire.Claim, owners: list[wire.OwnerReference]
     ) -> None:
         metadata = replace(
             template.metadata, name=name, namespace=pod.namespace, owner_references=owners
         )
-        if metadata.key not in self.claims:
-            self._add(wire.Claim(metadata, template.spec))
+        self.add_made(wire.Claim(metadata, template.spec))
 
     def _add(self, found: wire.Claim) -> None:
         if (owner := found.metadata.controller) is not None and owner.kind == "Pod":

@@ -1,6 +1,5 @@
 """Works out which pods a Deployment, ReplicaSet, StatefulSet or Job still lacks."""
 
-import copy
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,11 +8,24 @@ from msgspec.structs import replace
 
 from lambdag.inputs.files import kinds, limits
 from lambdag.inputs.files.objects import Manifests
+from lambdag.inputs.jobs.expansion import (
+    FINISHED,
+    SUSPENDED,
+    Made,
+    Member,
+    Pods,
+    is_active,
+    pod_from,
+)
+from lambdag.inputs.jobs.job_set import with_exclusive_rules
+from lambdag.inputs.jobs.workload import JOB_NAME, Workload, has_status, stateful_labels
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput
-from lambdag.model.gangs import jobs
-from lambdag.model.pods.groups import TEMPLATE_HASH
+from lambdag.model.gangs.jobs import ENDINGS
+from lambdag.model.gangs.membership import COMPLETION_INDEX
+from lambdag.model.pods.groups import TEMPLATE_HASH, WireReplicationController
 from lambdag.model.values import selectors
+from lambdag.model.workloads import leader_worker_set
 from lambdag.model.workloads.succeeded import was_evicted
 
 _Owner = tuple[str, str, str]  # Namespace, kind, name.
@@ -23,7 +35,7 @@ class Workloads:
     """Matches the input's pods to their controllers."""
 
     def __init__(self, objects: Manifests) -> None:
-        workloads = [workload for _, workload in objects.of(kinds.Workload)]
+        workloads = [workload for _, workload in objects.of(Workload)]
         self._known = {_identity(workload) for workload in workloads}
         self._parents = {_identity(each): _controller(each.metadata) for each in workloads}
         self._with_children = set(self._parents.values())
@@ -31,7 +43,12 @@ class Workloads:
         self._orphans: defaultdict[str, list[wire.Pod]] = defaultdict(list)
         self._names: set[tuple[str, str]] = set()
         self._live_names: set[tuple[str, str]] = set()
-        self._made = 0
+        self._saved_uids = objects.saved_uids
+        self._jobs = {
+            (found.metadata.namespace, _qualified(kind.group, kind.name), found.metadata.name)
+            for _, kind, found in objects.entries.values()
+            if kinds.makes_pods(kind, found)
+        }
         for _, pod in objects.of(wire.Pod):
             namespace = pod.metadata.namespace
             self._names.add((namespace, pod.metadata.name))
@@ -42,17 +59,49 @@ class Workloads:
             else:
                 self._owned[owner].append(pod)
 
-    def missing_names(self, workload: kinds.Workload) -> list[str]:
-        """Names for the pods to create. None is in use, or is given out twice."""
-        if workload.metadata.deletion_timestamp or self._is_managed(workload):
-            return []
+    def make(self, workload: Workload, field: str, room: int) -> Iterator[Made]:
+        """The pods that it lacks, which may be `room` at most. `field` is where its spec is."""
+        metadata, spec = workload.metadata, workload.spec
+        if metadata.deletion_timestamp or self._is_managed(workload):
+            return
+        if workload.kind == "Job" and (spec.suspend or has_status(workload, *ENDINGS)):
+            # Of a Job that the input got from another job, only that job's state is news.
+            if self._parents.get(_identity(workload)) not in self._jobs:
+                yield FINISHED if has_status(workload, *ENDINGS) else SUSPENDED
+            return
+        if (count := self._missing_count(workload)) > room:
+            counted = "parallelism" if workload.kind == "Job" else "replicas"
+            raise BadInput(f"{field}.{counted}: {limits.TOO_MANY_PODS}")
+        if members := self._members(workload, self._free_names(workload, count)):
+            claims = spec.volume_claim_templates
+            pods = Pods(_template_pod(workload), f"{field}.template", members, claims)
+            yield from with_exclusive_rules(pods) if workload.kind == "Job" else [pods]
+
+    def lacks_pods_in_vain(self, found: wire.Object) -> bool:
+        """Whether it is a ReplicationController that lacks pods. None are made for that kind."""
+        metadata = found.metadata
+        if not isinstance(found, WireReplicationController) or metadata.uid in self._saved_uids:
+            return False
+        pods = self._owned[metadata.namespace, "ReplicationController", metadata.name]
+        wanted = 1 if found.spec.replicas is None else found.spec.replicas
+        return bool(found.spec.template.spec.containers) and len(pods) < wanted
+
+    def _members(self, workload: Workload, names: list[str]) -> list[Member]:
+        if workload.kind == "StatefulSet":
+            return [Member(name, stateful_labels(name)) for name in names]
+        if workload.kind != "Job" or workload.spec.completion_mode != "Indexed":
+            return list(map(Member, names))
+        taken = {
+            pod.metadata.annotations.get(COMPLETION_INDEX)
+            for pod in self._pods_of(workload)
+            if is_active(pod) or _has_succeeded(pod)
+        }
+        free = ({COMPLETION_INDEX: n} for n in map(str, itertools.count()) if n not in taken)
+        return [Member(name, index, index) for name, index in zip(names, free, strict=False)]
+
+    def _free_names(self, workload: Workload, count: int) -> list[str]:
+        """None is in use, or is given out twice."""
         namespace, name = workload.metadata.namespace, workload.metadata.name
-        count = self._missing_count(workload)
-        if self._made + count > limits.MAX_WORKLOAD_PODS:
-            field = "parallelism" if workload.kind == "Job" else "replicas"
-            raise BadInput(
-                f"spec.{field}: workloads exceed the limit of {limits.MAX_WORKLOAD_PODS:,} pods"
-            )
         names: Iterator[str]
         if workload.kind == "StatefulSet":
             start = workload.spec.ordinals.start
@@ -64,10 +113,9 @@ class Workloads:
             taken = self._names
         missing = list(itertools.islice((n for n in names if (namespace, n) not in taken), count))
         self._names.update((namespace, each) for each in missing)
-        self._made += len(missing)
         return missing
 
-    def implied_replica_sets(self, workload: kinds.Workload) -> Iterator[kinds.Workload]:
+    def implied_replica_sets(self, workload: Workload) -> Iterator[Workload]:
         """The ReplicaSets that a Deployment's running pods name, if the input has none of its own.
 
         Each is as the Deployment would have made it. A pod that differs is in mid-rollout.
@@ -78,7 +126,7 @@ class Workloads:
         hashes: dict[str, str | None] = {}
         for pod in self._owned[identity]:
             owner = pod.metadata.controller
-            if owner and owner.kind == "ReplicaSet" and pod.spec.node_name and _is_active(pod):
+            if owner and owner.kind == "ReplicaSet" and pod.spec.node_name and is_active(pod):
                 hashes[owner.name] = pod.metadata.labels.get(TEMPLATE_HASH)
         parent = wire.OwnerReference(workload.kind, workload.metadata.name, controller=True)
         for name, template_hash in hashes.items():
@@ -93,23 +141,29 @@ class Workloads:
                 spec=replace(spec, template=template),
             )
 
-    def _missing_count(self, workload: kinds.Workload) -> int:
+    def _missing_count(self, workload: Workload) -> int:
         """How many pods to create. For a StatefulSet, how many ordinals to look at."""
         spec = workload.spec
         if workload.kind == "StatefulSet":
             return spec.replicas
-        pods = self._owned[_identity(workload)] + self._adopted(workload)
-        active = sum(map(_is_active, pods))
+        pods = self._pods_of(workload)
+        active = sum(map(is_active, pods))
         wanted = _active_job_pods(workload, pods) if workload.kind == "Job" else spec.replicas
         return max(wanted - active, 0)
 
-    def _adopted(self, workload: kinds.Workload) -> list[wire.Pod]:
+    def _pods_of(self, workload: Workload) -> list[wire.Pod]:
         selector = selector_of(workload)
         orphans = self._orphans[workload.metadata.namespace] if selector else []
-        return [pod for pod in orphans if selectors.matches(selector, pod.metadata.labels)]
+        adopted = [pod for pod in orphans if selectors.matches(selector, pod.metadata.labels)]
+        return self._owned[_identity(workload)] + adopted
 
-    def _is_managed(self, workload: kinds.Workload) -> bool:
-        """A ReplicaSet whose Deployment is in the input leaves the counting to it."""
+    def _is_managed(self, workload: Workload) -> bool:
+        """Whether it leaves the counting to its Deployment or LeaderWorkerSet in the input."""
+        if workload.kind == "StatefulSet":
+            kind = leader_worker_set.LEADER_WORKER_SETS
+            name = workload.spec.template.metadata.labels.get(leader_worker_set.NAME)
+            owner = workload.metadata.namespace, _qualified(kind.group, kind.name), name
+            return owner in self._jobs
         return workload.kind == "ReplicaSet" and self._parents[_identity(workload)] in self._known
 
     def _top_owner(self, pod: wire.Pod) -> _Owner | None:
@@ -124,69 +178,53 @@ class Workloads:
         return deployment if deployment in self._known else owner
 
 
-def selector_of(workload: kinds.Workload) -> selectors.Selector:
+def selector_of(workload: Workload) -> selectors.Selector:
     if workload.spec.selector is not None:
         return selectors.from_label_selector(workload.spec.selector)
     if workload.kind == "Job":
-        return selectors.from_labels({"job-name": workload.metadata.name})
+        return selectors.from_labels({JOB_NAME: workload.metadata.name})
     return selectors.from_labels(workload.spec.template.metadata.labels)
 
 
-def template_pod(workload: kinds.Workload) -> wire.Pod:
+def _template_pod(workload: Workload) -> wire.Pod:
     """A new pod as the workload's controller would submit it, but for its name."""
-    template = workload.spec.template
-    labels = dict(template.metadata.labels)
-    if workload.kind == "Job":
-        labels |= dict.fromkeys(
-            ("job-name", "batch.kubernetes.io/job-name"), workload.metadata.name
-        )
-    metadata = wire.Metadata(
-        namespace=workload.metadata.namespace,
-        labels=labels,
-        annotations=template.metadata.annotations,
-        owner_references=[
-            wire.OwnerReference(
-                *controller_of_new_pods(workload), workload.metadata.uid, controller=True
-            )
-        ],
-    )
-    # Admission writes to it, and a plan's digest must be that of the template as it is stored.
-    return wire.Pod(metadata, copy.deepcopy(template.spec))
+    name, uid = workload.metadata.name, workload.metadata.uid
+    labels = (JOB_NAME, f"batch.kubernetes.io/{JOB_NAME}") if workload.kind == "Job" else ()
+    owner = wire.OwnerReference(*controller_of_new_pods(workload), uid, controller=True)
+    metadata = wire.Metadata(namespace=workload.metadata.namespace, owner_references=[owner])
+    return pod_from(workload.spec.template, metadata, dict.fromkeys(labels, name))
 
 
-def stateful_labels(pod_name: str) -> dict[str, str]:
-    ordinal = pod_name.rpartition("-")[2]
-    return {"statefulset.kubernetes.io/pod-name": pod_name, "apps.kubernetes.io/pod-index": ordinal}
-
-
-def controller_of_new_pods(workload: kinds.Workload) -> tuple[str, str]:
+def controller_of_new_pods(workload: Workload) -> tuple[str, str]:
     """The owner's kind and name. For a Deployment, a ReplicaSet with a name no real one has."""
     if workload.kind == "Deployment":
         return "ReplicaSet", f"{workload.metadata.name} (new)"
     return workload.kind, workload.metadata.name
 
 
-def _active_job_pods(job: kinds.Workload, pods: list[wire.Pod]) -> int:
+def _active_job_pods(job: Workload, pods: list[wire.Pod]) -> int:
     spec = job.spec
-    if spec.suspend or any(
-        c.type in jobs.ENDINGS and c.status == "True" for c in job.status.conditions
-    ):
-        return 0
-    done = sum(pod.status.phase == "Succeeded" and not was_evicted(pod) for pod in pods)
-    succeeded = max(job.status.succeeded, done)
+    succeeded = max(job.status.succeeded, sum(map(_has_succeeded, pods)))
     if spec.completions is None:
         return 0 if succeeded else spec.parallelism
     return min(spec.parallelism, spec.completions - succeeded)
 
 
-def _is_active(pod: wire.Pod) -> bool:
-    return not (pod.status.finished or pod.metadata.deletion_timestamp)
+def _has_succeeded(pod: wire.Pod) -> bool:
+    return pod.status.phase == "Succeeded" and not was_evicted(pod)
 
 
-def _identity(workload: kinds.Workload) -> _Owner:
+def _identity(workload: Workload) -> _Owner:
     return workload.metadata.namespace, workload.kind, workload.metadata.name
 
 
 def _controller(metadata: wire.Metadata) -> _Owner | None:
-    owner = metadata.controller
-    return (metadata.namespace, owner.kind, owner.name) if owner else None
+    if (owner := metadata.controller) is None:
+        return None
+    group = owner.api_version.rpartition("/")[0]
+    return metadata.namespace, _qualified(group, owner.kind), owner.name
+
+
+def _qualified(group: str, kind: str) -> str:
+    """Other projects have a Job or a StatefulSet too."""
+    return kind if group in ("", "apps", "batch", "extensions") else f"{kind}.{group}"

@@ -4,14 +4,13 @@ from typing import Any
 
 import msgspec
 
+from lambdag.inputs.jobs.registry import JOB_KINDS
+from lambdag.inputs.jobs.workload import Workload
 from lambdag.model import catalog
 from lambdag.model.api import device_wire, wire
 from lambdag.model.api.kind import ObjectKind
-from lambdag.model.gangs import jobs
+from lambdag.model.gangs.sources.coscheduling import PLUGINS_GROUPS
 from lambdag.model.gangs.sources.job import JOBS
-from lambdag.model.pods import groups
-from lambdag.model.workloads import job_set
-from lambdag.model.workloads.job_set import JOB_SETS
 
 
 class _Overhead(wire.Fields):
@@ -48,50 +47,6 @@ class LimitRange(wire.Object):
     spec: _LimitRangeSpec = msgspec.field(default_factory=_LimitRangeSpec)
 
 
-class WorkloadSpec(jobs.JobSpec, kw_only=True):
-    """A Job's spec with its whole pod template, and the fields of the other controllers."""
-
-    template: wire.Pod
-    selector: wire.LabelSelector | None = None
-    replicas: wire.Count = 1
-    ordinals: groups.Ordinals = msgspec.field(default_factory=groups.Ordinals)
-    volume_claim_templates: list[wire.Claim] = []
-    pod_management_policy: str = groups.ORDERED
-
-
-class _WorkloadStatus(jobs.JobStatus):
-    update_revision: str = ""
-
-
-class Workload(jobs.WireJob, kw_only=True):
-    """A Job, Deployment, ReplicaSet or StatefulSet, with all that it takes to make its pods."""
-
-    kind: str
-    spec: WorkloadSpec
-    status: _WorkloadStatus = msgspec.field(default_factory=_WorkloadStatus)
-
-
-class _JobTemplate(job_set.JobTemplate, kw_only=True):
-    spec: WorkloadSpec
-
-
-class _ReplicatedJob(job_set.ReplicatedJob, kw_only=True):
-    name: str
-    template: _JobTemplate
-    replicas: wire.Count = 1
-
-
-class _JobSetSpec(job_set.JobSetSpec):
-    replicated_jobs: list[_ReplicatedJob] = []
-    suspend: bool | None = None
-
-
-class JobSet(job_set.WireJobSet):
-    """A JobSet, with all that it takes to make its Jobs."""
-
-    spec: _JobSetSpec = msgspec.field(default_factory=_JobSetSpec)
-
-
 class SnapshotHeader(wire.Object):
     """The first item of a file that `lambdag snapshot` wrote."""
 
@@ -115,23 +70,33 @@ FOR_NEW_PODS = (
 )
 # All that a snapshot holds. examples/rights/reader.yaml is generated from it.
 ALL = (*catalog.ALL, NODES, PODS, *FOR_NEW_PODS)
-# In a snapshot a controller stands for no pods, as in the live cluster.
-WIRE_TYPES_IN_A_SNAPSHOT = {
-    (kind.group, kind.name): kind.wire_type
-    for kind in (catalog.REPLICA_SETS, catalog.STATEFUL_SETS, JOBS, JOB_SETS)
-}
-# By API group and kind: other projects have a Node or a Job too.
-WIRE_TYPES: dict[tuple[str, str], type[wire.Object]] = {
-    **{(kind.group, kind.name): kind.wire_type for kind in ALL},
-    ("lambdag.io", "Snapshot"): SnapshotHeader,
-    # A file's controllers also stand for the pods that they lack, so these replace the catalog's.
-    ("apps", "Deployment"): Workload,
-    ("apps", "ReplicaSet"): Workload,
-    ("apps", "StatefulSet"): Workload,
-    ("batch", "Job"): Workload,
-    (JOB_SETS.group, "JobSet"): JobSet,
-}
-CLUSTER_SCOPED: tuple[type[wire.Object], ...] = (
-    SnapshotHeader,
-    *(kind.wire_type for kind in ALL if not kind.namespaced),
+JOB_KIND_OF = {each.kind: each for each in JOB_KINDS}
+_DEPLOYMENTS = _kind("Deployment", "apps", Workload)
+# All that a file can hold. Of two with one name, the later is meant if there is no apiVersion.
+IN_FILES = (
+    *(kind for kind in JOB_KIND_OF if kind not in ALL),
+    *(kind for kind in ALL if kind not in (JOBS, PLUGINS_GROUPS)),
+    JOBS,
+    PLUGINS_GROUPS,
+    _DEPLOYMENTS,
+    _kind("Snapshot", "lambdag.io", SnapshotHeader, namespaced=False),
 )
+# A controller also stands for the pods that it lacks, so these replace the catalog's wire types.
+# In a snapshot they do not: there it stands for no pods, as in the live cluster.
+MAKING_PODS: dict[ObjectKind[Any], type[wire.Object]] = {
+    **dict.fromkeys((catalog.REPLICA_SETS, catalog.STATEFUL_SETS, JOBS), Workload),
+    **{each.kind: each.wire_type for each in JOB_KINDS},
+}
+_BY_VERSION = {(kind.group, kind.name, kind.version): kind for kind in IN_FILES if kind.is_custom}
+# By API group and kind: other projects have a Node or a Job too.
+BY_NAME = {(kind.group, kind.name): kind for kind in IN_FILES}
+
+
+def kind_of(group: str, name: str, version: str) -> ObjectKind[Any] | None:
+    """The version matters only where two projects share a group, as those of MPIJob do."""
+    return _BY_VERSION.get((group, name, version)) or BY_NAME.get((group, name))
+
+
+def makes_pods(kind: ObjectKind[Any], found: wire.Object) -> bool:
+    """Whether it is a job that stands for its pods."""
+    return kind in JOB_KIND_OF and isinstance(found, JOB_KIND_OF[kind].wire_type)

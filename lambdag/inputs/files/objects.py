@@ -1,113 +1,141 @@
 """Collects the Kubernetes objects that a set of files holds."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from lambdag.config.config import API_VERSION
-from lambdag.inputs.files import documents, kinds
+from lambdag.inputs.files import documents, kinds, templates
 from lambdag.inputs.files.overlay import overlaid
+from lambdag.inputs.jobs.workload import Workload
 from lambdag.inputs.progress import Progress
-from lambdag.model import catalog
+from lambdag.inputs.skipped import Reason, Skipped
 from lambdag.model.api import fields, wire
+from lambdag.model.api.kind import ObjectKind
 from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.pods import daemons
 
 T = TypeVar("T", bound=wire.Object)
-# Custom kinds that share their name with another kind, as two projects' PodGroups do.
-_NAMESAKES = {
-    (kind.group, kind.name)
-    for kind in catalog.ALL
-    if kind.is_custom and sum(name == kind.name for _, name in kinds.WIRE_TYPES) > 1
-}
-_GROUP_OF_KIND = {kind: group for group, kind in kinds.WIRE_TYPES}
+_GROUP_OF_KIND = {kind.name: kind.group for kind in kinds.IN_FILES}
+_GROUP_COUNTS = Counter(name for _, name in kinds.BY_NAME)
 _KIND_BY_LOWER_CASE = {kind.lower(): kind for kind in _GROUP_OF_KIND}
 _LISTS = {"List", *(f"{kind}List" for kind in _GROUP_OF_KIND)}
 
 
+class Entry(NamedTuple):
+    """An object of the input."""
+
+    source: str
+    kind: ObjectKind[Any]
+    found: wire.Object
+
+    @property
+    def place(self) -> str:
+        """The file, kind and name, for errors."""
+        kind = self.kind
+        group = f".{kind.group}" if kind.is_custom and _GROUP_COUNTS[kind.name] > 1 else ""
+        return f"{self.source}: {kind.name}{group} {self.found.metadata.key}"
+
+    def skipped(self, reason: Reason, message: str) -> Skipped:
+        kind = self.kind
+        return Skipped(kind.api_version, kind.name, self.found.metadata.key, reason, message)
+
+
 class Manifests:
-    """The objects in input order, each with its place: the file, kind and name for errors."""
+    """The objects in input order."""
 
     def __init__(self, paths: Sequence[Path], progress: Progress) -> None:
-        self._found: dict[str, tuple[str, wire.Object]] = {}
+        self.entries: dict[tuple[ObjectKind[Any], str], Entry] = {}
+        self._by_kind: defaultdict[ObjectKind[Any], dict[str, wire.Object]] = defaultdict(dict)
         # Of those from a snapshot. What their controllers have not done is not made up for them.
         self.saved_uids: set[str] = set()
-        self.skipped: Counter[str] = Counter()
+        self.unused_kinds: Counter[str] = Counter()
+        self.skipped: list[Skipped] = []
+        self.unreadable: dict[tuple[ObjectKind[Any], str], str] = {}  # Owners, with the cause.
         self.unknown_fields: dict[str, None] = {}
         for path in documents.list_files(paths):
-            source, self._wire_types = documents.source_name(path), kinds.WIRE_TYPES
+            source, self._is_snapshot = documents.source_name(path), False
             with errors_at(source):
                 for document in documents.read_documents(path):
                     for manifest in _manifests(document):
                         self._add(manifest, source)
-                        progress("Reading objects", len(self._found), None)
+                        progress("Reading objects", len(self.entries), None)
 
-    def of(self, wire_type: type[T], kind: str = "") -> Iterator[tuple[str, T]]:
-        for title, (source, found) in self._found.items():
-            if isinstance(found, wire_type) and title.startswith(kind):
-                yield f"{source}: {title}", found
+    def of(self, wire_type: type[T]) -> Iterator[tuple[str, T]]:
+        """Each with its place."""
+        for entry in self.entries.values():
+            if isinstance(entry.found, wire_type):
+                yield entry.place, entry.found
 
-    def add_made(self, job: kinds.Workload, place: str) -> None:
-        """Adds a Job that a controller would create."""
-        self._found.setdefault(f"Job {job.metadata.key}", (place, job))
+    def by_key(self, kind: ObjectKind[Any]) -> Mapping[str, wire.Object]:
+        return self._by_kind[kind]
 
     def _add(self, manifest: dict[str, Any], source: str) -> None:
-        kind, version = manifest["kind"], manifest.get("apiVersion")
-        if not isinstance(version, str | None):
+        name, stated = manifest["kind"], manifest.get("apiVersion")
+        if not isinstance(stated, str | None):
             raise BadInput(f"{_describe(manifest)}: apiVersion: expected text, such as v1")
-        meant = _KIND_BY_LOWER_CASE.get(kind.strip(" .").lower(), kind)
-        group = version.rpartition("/")[0] if version else _GROUP_OF_KIND.get(meant, "")
-        if meant != kind and (group, meant) in kinds.WIRE_TYPES:
-            raise BadInput(f"{_describe(manifest)}: kind: write {meant}, not {kind!r}")
-        if (wire_type := self._wire_types.get((group, kind))) is None:
-            self.skipped[f"{kind} of {version}" if kind in _GROUP_OF_KIND else kind] += 1
+        meant = _KIND_BY_LOWER_CASE.get(name.strip(" .").lower(), name)
+        group, _, version = (stated or f"{_GROUP_OF_KIND.get(meant, '')}/").rpartition("/")
+        if (kind := kinds.kind_of(group, meant, version)) is None:
+            self.unused_kinds[f"{name} of {stated}" if name in _GROUP_OF_KIND else name] += 1
+            if templates.has_pod_template(manifest):
+                self._skip(manifest, "Unsupported", "lambdag does not know this kind")
             return
         with errors_at(_describe(manifest)):
-            found = _decode(manifest, wire_type)
-            if isinstance(found, kinds.SnapshotHeader):
-                if version != API_VERSION:
-                    raise BadInput(f"apiVersion: this lambdag reads only {API_VERSION}")
-                self._wire_types = kinds.WIRE_TYPES | kinds.WIRE_TYPES_IN_A_SNAPSHOT
-            metadata = found.metadata
-            if self._wire_types is not kinds.WIRE_TYPES and metadata.uid:
-                self.saved_uids.add(metadata.uid)
-            if not metadata.name:
-                if not metadata.generate_name:
-                    raise BadInput("metadata.name: missing")
-                metadata.name = f"{metadata.generate_name}generated-{len(self._found)}"
-            if isinstance(found, kinds.CLUSTER_SCOPED):
-                metadata.namespace = ""
-            else:
-                metadata.namespace = metadata.namespace or "default"
-            is_namesake = (group, kind) in _NAMESAKES
-            title = f"{kind}{f'.{group}' if is_namesake else ''} {metadata.key}"
-            if not is_namesake:
-                self._note_unknown_fields(manifest, found)
-            # Overlapping dumps may differ in nothing that matters.
-            metadata.resource_version = ""
-            first_source, first = self._found.setdefault(title, (source, found))
-            if first is not found and first != found:
-                if (merged := overlaid(first, found)) is None:
-                    raise BadInput(f"defined twice, with different content; also in {first_source}")
-                self._found[title] = source, merged
+            try:
+                if meant != name:
+                    raise BadInput(f"kind: write {meant}, not {name!r}")
+                self._keep(Entry(source, kind, self._read(manifest, kind)))
+            except BadInput as error:
+                job = kinds.JOB_KIND_OF.get(kind)
+                if job is None or (job.is_strict and not self._is_snapshot):
+                    raise
+                if kind.unreadable and (kind, key := _key_of(manifest)) not in self.entries:
+                    self.unreadable[kind, key] = str(error)
+                else:
+                    self._skip(manifest, "Invalid", str(error))
 
-    def _note_unknown_fields(self, manifest: dict[str, Any], found: wire.Object) -> None:
-        ignored = fields.unknown_in(manifest["kind"], manifest)
+    def _read(self, manifest: dict[str, Any], kind: ObjectKind[Any]) -> wire.Object:
+        wire_type = None if self._is_snapshot else kinds.MAKING_PODS.get(kind)
+        found = _decode(manifest, wire_type or kind.wire_type)
+        if isinstance(found, kinds.SnapshotHeader):
+            if manifest.get("apiVersion") != API_VERSION:
+                raise BadInput(f"apiVersion: this lambdag reads only {API_VERSION}")
+            self._is_snapshot = True
+        metadata = found.metadata
+        if self._is_snapshot and metadata.uid:
+            self.saved_uids.add(metadata.uid)
+        if not metadata.name:
+            if not metadata.generate_name:
+                raise BadInput("metadata.name: missing")
+            metadata.name = f"{metadata.generate_name}generated-{len(self.entries)}"
+        metadata.namespace = (metadata.namespace or "default") if kind.namespaced else ""
+        # Overlapping dumps may differ in nothing that matters.
+        metadata.resource_version = ""
+        ignored = [] if kind.is_custom else fields.unknown_in(kind.name, manifest)
         if isinstance(found, wire.Pod):
             found.spec.unknown_constraints, others = fields.unknown_in_pod(manifest)
             ignored = [] if found.spec.node_name else others
-        elif isinstance(found, kinds.Workload | daemons.WireDaemonSet):
-            unknown = fields.unknown_in_pod((manifest.get("spec") or {}).get("template") or {})
-            found.spec.template.spec.unknown_constraints = unknown.constraints
-            ignored += unknown.others
-        elif isinstance(found, kinds.JobSet):
-            written = filter(None, (manifest.get("spec") or {}).get("replicatedJobs") or ())
-            for job, source in zip(found.spec.replicated_jobs, written, strict=True):
-                unknown = fields.unknown_in_pod(source["template"]["spec"]["template"])
-                job.template.spec.template.spec.unknown_constraints = unknown.constraints
-                ignored += unknown.others
+        elif isinstance(found, Workload | daemons.WireDaemonSet) or kinds.makes_pods(kind, found):
+            ignored += templates.mark_unknown_constraints(found, manifest)
         self.unknown_fields |= dict.fromkeys(ignored)
+        return found
+
+    def _keep(self, entry: Entry) -> None:
+        kind, found, key = entry.kind, entry.found, entry.found.metadata.key
+        first = self.entries.setdefault((kind, key), entry)
+        if first is not entry and first.found != found:
+            if (merged := overlaid(first.found, found, is_job=kind in kinds.JOB_KIND_OF)) is None:
+                raise BadInput(f"defined twice, with different content; also in {first.source}")
+            self.entries[kind, key] = entry._replace(found=merged)
+        self._by_kind[kind][key] = self.entries[kind, key].found
+        if (cause := self.unreadable.pop((kind, key), None)) is not None:  # Of an earlier copy.
+            self.skipped.append(entry.skipped("Invalid", cause))
+
+    def _skip(self, manifest: dict[str, Any], reason: Reason, message: str) -> None:
+        version = manifest.get("apiVersion") or ""
+        self.skipped.append(Skipped(version, manifest["kind"], _key_of(manifest), reason, message))
 
 
 def _manifests(document: Any, defaults: dict[str, Any] | None = None) -> Iterator[dict[str, Any]]:
@@ -138,6 +166,13 @@ def _decode(manifest: dict[str, Any], wire_type: type[T]) -> T:
     except BadInput:
         # Only now, because a dump has few nulls and the copy is slow.
         return wire.decode(wire.without_nulls(manifest), wire_type)
+
+
+def _key_of(manifest: dict[str, Any]) -> str:
+    """For an object that may be malformed."""
+    metadata = stated if isinstance(stated := manifest.get("metadata"), dict) else {}
+    name = metadata.get("name") or metadata.get("generateName") or "unnamed"
+    return f"{metadata.get('namespace') or 'default'!s:.63}/{name!s:.253}"
 
 
 def _describe(manifest: dict[str, Any]) -> str:

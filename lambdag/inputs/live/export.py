@@ -54,7 +54,9 @@ async def _read(lister: Lister, trimmer: Trimmer) -> Export:
             fields = trimmer.trimmed(wire.decode(raw, Json), wire_type)
             identity = {"apiVersion": source.api_version, "kind": source.name}
             text = msgspec.json.encode(identity | fields)
-            return _Item(f"{source.title} {metadata.key}", metadata.creation_timestamp or "", text)
+            # The versions of a built-in kind are one object, but the two MPIJobs are not.
+            title = source.path if source.is_custom else source.title
+            return _Item(f"{title} {metadata.key}", metadata.creation_timestamp or "", text)
 
         place = source.plural, source.path
         return live_kinds.Kind(

@@ -57,16 +57,26 @@ class Trimmer:
                 }
             case msgspec.inspect.ListType(item_type=item), list():
                 return [self._walk(each, item) for each in value]
+            case msgspec.inspect.DictType(value_type=item), dict():
+                return {key: self._walk(each, item) for key, each in value.items()}
             case msgspec.inspect.UnionType(types=[first, *_]), _:
                 return self._walk(value, first)
+            case msgspec.inspect.AnyType(), _:
+                return value
+            case (
+                _,
+                dict() | list(),
+            ):  # A malformed object stays so, but what it holds may be secret.
+                return type(value)()
         return value
 
     def _field(self, wire_type: type, name: str, value: Any, kind: msgspec.inspect.Type) -> Any:
-        if name == "annotations":
+        if name == "annotations" and isinstance(value, dict):
             return {key: text for key, text in value.items() if self._is_read(key)}
         if name == "conditions":
             value = [each for each in value if each.get("type") in _CONDITIONS]
-        if name == "spec" and isinstance(devices := value.get("devices"), dict):  # Of a claim.
+        is_claim_spec = name == "spec" and isinstance(kind, msgspec.inspect.DictType)
+        if is_claim_spec and isinstance(devices := value.get("devices"), dict):
             return value | {"devices": {k: v for k, v in devices.items() if k not in _LEFT_OUT}}
         # A field that a newer release adds to these keeps the pod pending, so it must survive.
         is_whole = name == "resources" or (wire_type is wire.PodSpec and name in CONSTRAINTS)

@@ -3,7 +3,7 @@
 A PodGroup wins, then our label or size, then the job itself, and then Kueue's group.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -81,22 +81,6 @@ def resolve(pod: Pod, objects: Lookup, infers: Infers, requires: Requires) -> Po
     if pod.job is not None and member == pod.member:
         return pod
     return replace(pod, member=member, job=reading.job, stated_member=stated)
-
-
-def resolve_all(pods: Iterable[Pod], objects: Lookup) -> list[Pod]:
-    """Each of these pods in its gang, with every gang inferred that can be."""
-    required = set[JobId]()
-
-    def requires(job: JobId, close: tuple[Closeness, ...]) -> bool:
-        if any(each.is_required for each in close):
-            required.add(job)
-        return job in required
-
-    found = [resolve(pod, objects, lambda *_: True, requires) for pod in pods]
-    # A pod may have come before the one that has the requirement.
-    return [
-        resolve(p, objects, lambda *_: True, requires) if p.job in required else p for p in found
-    ]
 
 
 def _membership(

@@ -110,7 +110,8 @@ class KubeflowAdapter(Adapter[JobOwner]):
     kinds = tuple(BY_OPERATOR.values())
 
     def job_of(self, pod: Pod) -> JobId:
-        return JobId(BY_OPERATOR.get(pod.labels.get(OPERATOR, "")), pod.namespace, pod.labels[NAME])
+        operator = pod.labels.get(OPERATOR, "")  # It also tells the two kinds of MPIJob apart.
+        return JobId(BY_OPERATOR.get(operator), pod.namespace, pod.labels[NAME], run=operator)
 
     def position(self, owner: JobOwner | None, pod: Pod) -> Position:
         role = (pod.labels.get(REPLICA_TYPE) or pod.labels.get(JOB_ROLE, "")).lower()

@@ -9,6 +9,7 @@ from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.dra.claims import DeviceChoice, Result
 from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.offline.api_server import provisioning, reserving
+from lambdag.offline.gangs import with_gangs
 from lambdag.planner import actions, events, queries
 from lambdag.planner.scheduler import Scheduler
 
@@ -23,9 +24,10 @@ class SimulatedApiServer:
     """
 
     def __init__(self, snapshot: Snapshot, config: Config) -> None:
+        self.snapshot = snapshot = with_gangs(snapshot, config)
         self.scheduler = Scheduler(config)
         self.scheduler.cluster.origin = Origin(snapshot.is_live, frozenset(snapshot.unseen))
-        self.scheduler.cluster.owners.adopt(pod for pod in snapshot.pods if pod.needs_node)
+        self.scheduler.cluster.owners.adopt(snapshot.adopted or ())
         self.placements: dict[str, str] = {}
         self.failures: dict[str, SchedulingFailure] = {}
         self.victims: dict[str, list[str]] = {}

@@ -14,6 +14,7 @@ from lambdag.offline.audit.domains import domains
 from lambdag.offline.audit.replay.comparison import Comparer
 from lambdag.offline.audit.samples import sample_pods
 from lambdag.offline.audit.unusable import unusable_accelerators
+from lambdag.offline.gangs import with_gangs
 from lambdag.offline.usage import count_cards, measure
 
 
@@ -27,6 +28,7 @@ def audit(
     progress: Progress = silent,
 ) -> report.Audit:
     progress("Measuring the nodes", 0, None)
+    snapshot = with_gangs(snapshot, config)
     scheduler, waiting = load(snapshot, config), [p for p in snapshot.pods if p.needs_node]
     for pod in waiting:
         scheduler.cluster.demand.add_waiting(pod, +1)
@@ -53,6 +55,7 @@ def audit(
         comparison=None,
         prices=_prices_used(prices, snapshot, usage.resources),
         unseen=blind_spots(snapshot.unseen),
+        skipped=snapshot.skipped,
         domains=list(domains(scheduler.cluster, usage.resources)),
         nodes=nodes,
     )

@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 
 from lambdag.inputs.blind_spots import BlindSpot
+from lambdag.inputs.skipped import Skipped
 
 Status = Literal["balanced", "leaking", "critical"]
 Amounts = dict[str, float]
@@ -149,5 +150,6 @@ class Audit(_Part):
     comparison: Comparison | None
     prices: PricesUsed
     unseen: list[BlindSpot]
+    skipped: list[Skipped]
     domains: list[Domain]
     nodes: list[Node]

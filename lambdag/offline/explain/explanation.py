@@ -10,6 +10,7 @@ from lambdag.inputs.blind_spots import blind_spots
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model import catalog
 from lambdag.model.errors import BadInput
+from lambdag.model.gangs.layout import Stage
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.text import counted
 from lambdag.offline.api_server.server import why_gated
@@ -18,6 +19,7 @@ from lambdag.offline.explain.attempt import Attempt
 from lambdag.offline.explain.moves import moves_for
 from lambdag.offline.explain.remedies import gang_remedies, remedies
 from lambdag.offline.explain.unmet import UnmetConstraints
+from lambdag.offline.gangs import with_gangs
 from lambdag.planner import actions, queries
 
 _NEAREST_MISSES = 3
@@ -25,11 +27,12 @@ _NEAREST_MISSES = 3
 
 def explain(snapshot: Snapshot, config: Config, name: str, asked: str | None) -> report.Explanation:
     """Explains the pod `name`. With `asked`, it also says why the pod is not on that node."""
+    snapshot = with_gangs(snapshot, config)
     pod, node_names = _find(snapshot, name), [node.name for node in snapshot.nodes]
     if asked is not None and asked not in node_names:
         raise BadInput(f"--node: there is no node {asked}{_guess(asked, node_names)}")
     if pod.node_name and not (pod.evictable or pod.unsupported):
-        return _static(pod, len(node_names), asked)
+        return _static(pod, snapshot, asked)
     attempt = Attempt(snapshot, config, pod)
     found = report.Explanation(
         pod=pod.key,
@@ -38,6 +41,7 @@ def explain(snapshot: Snapshot, config: Config, name: str, asked: str | None) ->
         node_count=len(node_names),
         notes=list(_notes(attempt, config)),
         unseen=blind_spots(snapshot.unseen),
+        skipped=snapshot.skipped,
     )
     own_lacks = _apply_filters(found, attempt, pod.node_name, asked)
     may_lack_room = not (found.bound or pod.gates) and (pod.gang or not found.fitting_nodes)
@@ -53,7 +57,7 @@ def explain(snapshot: Snapshot, config: Config, name: str, asked: str | None) ->
     return found
 
 
-def _static(pod: Pod, node_count: int, asked: str | None) -> report.Explanation:
+def _static(pod: Pod, snapshot: Snapshot, asked: str | None) -> report.Explanation:
     why = "It is a static pod: its node's kubelet runs it, and no scheduler places it."
     answer = None if asked is None else report.Asked(asked, asked == pod.node_name, [], why)
     return report.Explanation(
@@ -62,8 +66,9 @@ def _static(pod: Pod, node_count: int, asked: str | None) -> report.Explanation:
         message=why,
         bound=True,
         recorded=None,
-        node_count=node_count,
+        node_count=len(snapshot.nodes),
         asked=answer,
+        skipped=snapshot.skipped,
     )
 
 
@@ -71,7 +76,11 @@ def _find(snapshot: Snapshot, name: str) -> Pod:
     found = [pod for pod in snapshot.pods if name in (pod.key, pod.name)]
     if not found:
         known = [pod.key if "/" in name else pod.name for pod in snapshot.pods]
-        raise BadInput(f"there is no pod {name}, or it has finished{_guess(name, known)}")
+        hint = _guess(name, known)
+        for each in snapshot.skipped:
+            if f"/{name.rpartition('/')[2]}".startswith(f"/{each.name.rpartition('/')[2]}"):
+                hint = f"; lambdag skipped the {each}"
+        raise BadInput(f"there is no pod {name}, or it has finished{hint}")
     if len(found) > 1:
         raise BadInput(f"name the namespace, as in {found[0].key} or {found[1].key}")
     if not (found[0].node_name or found[0].needs_node):
@@ -207,19 +216,39 @@ def _devices(snapshot: Snapshot, attempt: Attempt, pod: Pod) -> Iterator[report.
 
 def _gang(attempt: Attempt, *, is_bound: bool) -> report.Gang | None:
     """Where the gang's members are, or else would go."""
-    if attempt.pod.gang is None:
+    if (member := attempt.pod.member) is None:
         return None
     cluster = attempt.scheduler.cluster
     table, tree = cluster.table, cluster.topology.tree
     node_of = {pod.key: pod.node_name for pod in attempt.members if pod.node_name}
     bound = len(node_of)
     if not is_bound:
-        placements = cluster.gangs[attempt.pod.gang].placements()
+        placements = cluster.gangs[member.gang].placements()
         node_of = {pod.key: table.names[row] for pod, row in placements}
     rows = [table.rows[name] for name in node_of.values() if name in table.rows]
     domain = tree.lowest_common(rows)
     labels = queries.gang_labels(attempt.scheduler, [attempt.pod, *attempt.members], rows)
     name, tier = (tree.domains[domain].name, int(tree.tiers[domain])) if domain else (None, None)
+    stage, stages = _stage_number(member.stage)
     return report.Gang(
-        str(attempt.pod.gang), len(attempt.members), bound, name, tier, node_of, labels
+        str(member.gang),
+        len(attempt.members),
+        bound,
+        name,
+        tier,
+        node_of,
+        labels,
+        source=member.gang.source,
+        owner=attempt.pod.job.title if attempt.pod.job else None,
+        role=member.role or None,
+        stage=stage,
+        stages=stages,
     )
+
+
+def _stage_number(stage: Stage | None) -> tuple[int, int]:
+    """From 1, and how many there are. Stages that are made at the same time count as one."""
+    pod_sets = [each for each in stage.layout.pod_sets if each.count] if stage else []
+    orders = sorted({each.order for each in pod_sets})
+    own = (orders.index(each.order) for each in pod_sets if stage and each.stage == stage.name)
+    return next(own, 0) + 1, len(orders) or 1

@@ -3,6 +3,7 @@
 import msgspec
 
 from lambdag.inputs.blind_spots import BlindSpot
+from lambdag.inputs.skipped import Skipped
 from lambdag.offline.rebalance.report import Move
 
 
@@ -69,9 +70,13 @@ class Gang(_Part):
     domain: str | None
     tier: int | None
     placements: dict[str, str]
-    labels: dict[
-        str, str
-    ]  # Of its limit and of NVLink: those that all its nodes have one value of.
+    # Of its limit and of NVLink: those that all its nodes have one value of.
+    labels: dict[str, str]
+    source: str  # What makes it a gang, such as "inferred" or "Volcano PodGroup".
+    owner: str | None  # The kind and name of its job.
+    role: str | None  # The pod's, as is the stage.
+    stage: int
+    stages: int
 
 
 class Moves(_Part):
@@ -132,3 +137,4 @@ class Explanation(_Part, kw_only=True):
     asked: Asked | None = None
     notes: list[str] = []
     unseen: list[BlindSpot] = []
+    skipped: list[Skipped] = []

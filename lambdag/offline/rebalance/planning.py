@@ -39,7 +39,7 @@ def rebalance(
     """Plans as if every namespace had opted in. `now` is Unix time."""
     progress("Loading the cluster", 0, None)
     server = SimulatedApiServer(snapshot, config)
-    scheduler, pending = server.scheduler, server.waiting_in_order(snapshot.pods)
+    scheduler, pending = server.scheduler, server.waiting_in_order(server.snapshot.pods)
     for pod in pending:
         server.send(events.PendingPodSeen(pod))
     server.send(events.Sync(holds_for_followers=True))
@@ -85,6 +85,7 @@ def rebalance(
         node_count=len(snapshot.nodes),
         nodes=list(gains.changed_nodes(scheduler.cluster, seen)),
         unseen=blind_spots(snapshot.unseen),
+        skipped=snapshot.skipped,
     )
     return summary, _stamped(seen.to_apply, snapshot, now)
 

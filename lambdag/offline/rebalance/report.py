@@ -3,6 +3,7 @@
 import msgspec
 
 from lambdag.inputs.blind_spots import BlindSpot
+from lambdag.inputs.skipped import Skipped
 from lambdag.model.moves.plan import Clearing, Goal
 
 Amounts = dict[str, float]  # By resource, in cores, GiB, devices and pods.
@@ -75,6 +76,7 @@ class Rebalance(_Part, kw_only=True):
     node_count: int
     nodes: list[Node]
     unseen: list[BlindSpot]
+    skipped: list[Skipped]
 
 
 def moves_of(clearing: Clearing) -> list[Move]:

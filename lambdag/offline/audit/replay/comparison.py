@@ -18,6 +18,7 @@ from lambdag.offline.audit.replay.conclusion import conclude
 from lambdag.offline.audit.replay.plan import ReplayPlan, movable, plan_replay
 from lambdag.offline.audit.replay.replay import Replay
 from lambdag.offline.audit.samples import SamplePod, sample_pods, usable_room
+from lambdag.offline.gangs import with_gangs
 from lambdag.offline.usage import Usage
 from lambdag.planner.scheduler import Scheduler
 
@@ -51,6 +52,8 @@ class Comparer:
         config, moving = today.cluster.config, movable(snapshot, today)
         if not moving:
             return None
+        # Both profiles get the same gangs, whichever scheduler has placed the pods until now.
+        snapshot = with_gangs(snapshot, config, adopts_all=True)
         running = {pod.uid for pod in snapshot.pods if pod.node_name}
         for _ in range(_ROUNDS):
             plan = plan_replay(snapshot, today, moving, self.usage, self.with_cards)
