@@ -234,7 +234,6 @@ def test_a_required_topology_waits_for_a_missing_owner_by_name(kind):
     ("annotations", "cause"),
     [
         ({REQUIRED: "not a label"}, f"{REQUIRED} must name a node label"),
-        ({KAI_REQUIRED: "rack"}, f"{KAI_REQUIRED}, no tier is named 'rack'"),
         ({SLICE: LEAF}, f"{SLICE} needs a size"),
         ({SEGMENT: LEAF, SEGMENT_SIZE: "0"}, f"{SEGMENT_SIZE} must be 1 or more"),
         ({f"{SLICE}-constraints": "["}, "must list each layer's topology and size"),
@@ -246,6 +245,13 @@ def test_a_required_topology_that_makes_no_sense_names_the_cause(annotations, ca
     harness = cluster([4], job.owner)
     assert cause in harness.settle(*job.pods)["x-0"]
     assert set(harness.reasons.values()) == {INVALID_GANG}
+
+
+def test_a_required_label_that_no_node_has_waits_for_an_autoscaler():
+    job = OF_FOUR["Job"]({KAI_REQUIRED: "rack"})
+    harness = cluster([4], job.owner)
+    assert "of rack, but no node has that label" in harness.settle(*job.pods)["x-0"]
+    assert set(harness.reasons.values()) == {"Unschedulable"}
 
 
 def test_a_label_key_may_be_longer_than_other_values():
