@@ -7,7 +7,7 @@ import numpy as np
 from lambdag.kernels.jit import Floats, Ints, Mask
 from lambdag.planner.gangs.backtracking.arrangement import UNDECIDED, Arrangement
 from lambdag.planner.gangs.backtracking.members import Group
-from lambdag.planner.gangs.backtracking.packing import PackingBound, as_keys
+from lambdag.planner.gangs.backtracking.packing import Bins, PackingBound, as_keys
 from lambdag.planner.steps import Steps
 
 _WORK_PER_LIMIT = 30
@@ -40,20 +40,23 @@ class Bounds:
 
     def survey(self) -> Steps[None]:
         """Weigh the nodes before any pod is chosen."""
-        types, loads = yield from self._weigh_nodes()
-        self._heaviest = np.bincount(types) @ loads
+        self._heaviest = (yield from self._weigh_nodes()).total
 
-    def hold(self) -> Steps[bool]:
-        arrangement = self._arrangement
+    def hold(self, *, is_thorough: bool) -> Steps[bool]:
+        """A thorough check costs about ten plain ones, and makes the later plain ones sharper."""
+        arrangement, packing = self._arrangement, self._packing
         if not (self._each_kind_fits() and all(map(self._has_domains, self._loners))):
             return False
-        types, loads = yield from self._weigh_nodes()
-        weights = self._packing.weights[arrangement.size_of] * arrangement.left[:, None]
-        if (weights.sum(axis=0) > np.bincount(types) @ loads).any():
+        nodes, items = (
+            (yield from self._weigh_nodes()),
+            np.bincount(arrangement.size_of, arrangement.left),
+        )
+        if not (yield from packing.may_fit(items, nodes, is_thorough=is_thorough)):
             return False
         for limit in self._limits:
             yield _WORK_PER_LIMIT
-            if not (yield from limit.holds(weights, types, loads)):
+            weights = packing.weights[arrangement.size_of] * arrangement.left[:, None]
+            if not (yield from limit.holds(weights, nodes, is_thorough=is_thorough)):
                 return False
         return True
 
@@ -90,7 +93,7 @@ class Bounds:
         codes = codes[self._arrangement.open[kinds].any(axis=0)]
         return bool((codes < 0).any() or np.count_nonzero(np.bincount(codes)) >= count)
 
-    def _weigh_nodes(self) -> Steps[tuple[Ints, Floats]]:
+    def _weigh_nodes(self) -> Steps[Bins]:
         arrangement = self._arrangement
         is_open = np.logical_or.reduceat(arrangement.open[self._by_size], self._size_starts)
         most = (arrangement.slots * is_open).T
@@ -114,11 +117,11 @@ class _DomainBound:
         self._starts = np.searchsorted(self._kinds, [group.kinds.start for group in groups])
         self._packings: dict[tuple[bytes, ...], PackingBound] = {}
 
-    def holds(self, weights: Floats, types: Ints, loads: Floats) -> Steps[bool]:
-        """`weights` are those of each kind's waiting pods, and `loads` are by type of node."""
-        arrangement, bins = self._arrangement, len(self._codes)
-        nodes = np.bincount(self._bin_of * len(loads) + types, minlength=bins * len(loads))
-        free = nodes.reshape(bins, len(loads)) @ loads
+    def holds(self, weights: Floats, nodes: Bins, *, is_thorough: bool) -> Steps[bool]:
+        """`weights` are those of each kind's waiting pods. Each weighting is a resource here."""
+        arrangement, bins, types = self._arrangement, len(self._codes), len(nodes.types)
+        by_type = np.bincount(self._bin_of * types + nodes.type_of, minlength=bins * types)
+        free = by_type.reshape(bins, types) @ nodes.heaviest
         requests = np.add.reduceat(weights[self._kinds], self._starts)
         codes = np.array([arrangement.code_of(group) for group in self._groups])
         is_waiting = requests.any(axis=1)
@@ -139,10 +142,9 @@ class _DomainBound:
             yield 5
         if (packing := self._packings.get(key := tuple(examples))) is None:
             packing = self._packings[key] = PackingBound(requests[list(examples.values())])
-        types, loads = yield from packing.weigh(
-            free, np.minimum(most, _copies(free, requests[list(examples.values())]))
-        )
-        return bool((counts @ packing.weights <= np.bincount(types) @ loads).all())
+        domains = yield from packing.weigh(free, np.minimum(most, _copies(free, packing.requests)))
+        items = np.array(counts, np.float64)
+        return (yield from packing.may_fit(items, domains, is_thorough=is_thorough))
 
 
 def _copies(free: Floats, requests: Floats) -> Ints:

@@ -26,6 +26,7 @@ _NODES_PER_UNIT = 10
 _CELLS_PER_UNIT = 2000
 # The scores choose every node until this many choices have been taken back, and one for each pod.
 _SCORED_SETBACKS = 8
+_SETBACKS_IN_A_ROW = 1
 
 
 class _Step(NamedTuple):
@@ -89,10 +90,10 @@ class Backtracking:
         yield len(self._members.kind_of) // 8
         return self._bounds.may_add(more, list(kinds)) and (yield from self._bounds_hold())
 
-    def _bounds_hold(self) -> Steps[bool]:
+    def _bounds_hold(self, *, is_thorough: bool = False) -> Steps[bool]:
         nodes, cells = len(self._arrangement.rows), self._arrangement.open.size
         yield _WORK_PER_CHECK + nodes // _NODES_PER_UNIT + cells // _CELLS_PER_UNIT
-        return (yield from self._bounds.hold())
+        return (yield from self._bounds.hold(is_thorough=is_thorough))
 
     def _place_all(self, pods: list[Pod]) -> Steps[bool]:
         """First as the scores like it, and then node by node, which shows waste the soonest."""
@@ -110,11 +111,17 @@ class Backtracking:
         arrangement.start(pods)
         start, steps = transaction.checkpoint(), self._steps
         steps.clear()
+        in_a_row = 0
         yield len(self._members.kind_of) // 8
         while arrangement.left.any() or not self._placer.have_partners(pods):
-            may_go_on = arrangement.left.any() and (yield from self._bounds_hold())
+            is_thorough = in_a_row > _SETBACKS_IN_A_ROW or not (steps or in_a_row)
+            may_go_on = arrangement.left.any() and (
+                yield from self._bounds_hold(is_thorough=is_thorough)
+            )
             if may_go_on and (yield from self._advance(order, fills_nodes=setbacks is None)):
+                in_a_row = 0
                 continue
+            in_a_row += 1
             if not steps:
                 return False
             if setbacks is not None and (setbacks := setbacks - 1) < 0:

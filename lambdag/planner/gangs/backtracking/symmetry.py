@@ -6,7 +6,7 @@ import numpy as np
 
 from lambdag.kernels.jit import Ints
 from lambdag.planner.gangs.backtracking.arrangement import Arrangement
-from lambdag.planner.gangs.backtracking.packing import as_keys
+from lambdag.planner.gangs.backtracking.packing import as_keys, numbered
 
 
 class Symmetry:
@@ -43,14 +43,14 @@ class Symmetry:
         state = np.vstack([is_open, arrangement.free.T, *partners, *self._fixed])
         if not self._levels:
             return np.flatnonzero((state == state[:, node, None]).all(axis=0))
-        colours = _numbered(as_keys(state.T))
+        colours = numbered(as_keys(state.T))
         for codes in self._levels:  # A node's colour comes to include those of its whole domain.
             order = np.lexsort((colours, codes))
             _, starts, domain_of = np.unique(codes[order], return_index=True, return_inverse=True)
             spans = itertools.pairwise([*starts.tolist(), len(order)])
             in_order = colours[order]
-            of_domains = _numbered([in_order[start:end].tobytes() for start, end in spans])
-            colours[order] = _numbered(as_keys(np.column_stack([in_order, of_domains[domain_of]])))
+            of_domains = numbered([in_order[start:end].tobytes() for start, end in spans])
+            colours[order] = numbered(as_keys(np.column_stack([in_order, of_domains[domain_of]])))
         return np.flatnonzero(colours == colours[node])
 
     def equal_kinds(self, kind: int) -> list[int]:
@@ -69,8 +69,3 @@ class Symmetry:
 
 def _is_within(narrow: Ints, wide: Ints) -> bool:
     return len(set(zip(narrow.tolist(), wide.tolist(), strict=True))) == len(np.unique(narrow))
-
-
-def _numbered(keys: list[bytes]) -> Ints:
-    numbers = dict(zip(dict.fromkeys(keys), itertools.count()))
-    return np.fromiter(map(numbers.__getitem__, keys), np.int64, len(keys))
