@@ -13,7 +13,7 @@ from tests.helpers import GPU
 from tests.networks import LEAF, SPINE, in_volcano_group, volcano_group
 from tests.objects import HOSTNAME, ZONE
 
-TIERS = {1: LEAF, 2: SPINE}
+LIMITS = {1: LEAF, 2: SPINE, ZONE: ZONE}  # Two tiers, and a label that cuts across them.
 TAINT = {"key": "special", "effect": "NoSchedule"}
 
 
@@ -47,7 +47,7 @@ class Member:
 class Policy:
     size: int
     minimum: int
-    tier: int | None
+    tier: int | str | None
 
 
 @dataclass
@@ -55,7 +55,7 @@ class Case:
     hosts: list[Host]
     members: list[Member]
     minimum: int
-    tier: int | None = None
+    tier: int | str | None = None
     roles: dict = field(default_factory=dict)
     policies: dict = field(default_factory=dict)
 
@@ -82,9 +82,17 @@ class Case:
     def is_right(self, where):
         """Whether these hosts, by member, start the gang and break no rule."""
         new = [each for each in where if not each.host]
-        by_role, whole = Counter(each.role for each in where), Counter()
-        if not new or len(where) < self.minimum or not _are_close(where.values(), self.tier):
+        if not new or len(where) < self.minimum or not self.has_its_groups(where, new):
             return False
+        others = {each: {o: host for o, host in where.items() if o is not each} for each in new}
+        return (
+            all(_takes(where[each], each, others[each]) for each in new)
+            and all(_has_partner(where[each], each, others[each]) for each in new)
+            and _can_arrive(frozenset(new), where, set())
+        )
+
+    def has_its_groups(self, where, new):
+        by_role, whole = Counter(each.role for each in where), Counter()
         for name, subgroup in {(each.policy, each.subgroup) for each in where if each.policy}:
             own = [each for each in where if (each.policy, each.subgroup) == (name, subgroup)]
             policy = self.policies[name]
@@ -92,13 +100,10 @@ class Case:
             is_valid = len(own) >= policy.size and _are_close(map(where.get, own), policy.tier)
             if not is_valid and any(each in new for each in own):
                 return False
-        others = {each: {o: host for o, host in where.items() if o is not each} for each in new}
         return (
-            all(by_role[role] >= count for role, count in self.roles.items())
+            _are_close(where.values(), self.tier)
+            and all(by_role[role] >= count for role, count in self.roles.items())
             and all(whole[name] >= policy.minimum for name, policy in self.policies.items())
-            and all(_takes(where[each], each, others[each]) for each in new)
-            and all(_has_partner(where[each], each, others[each]) for each in new)
-            and _can_arrive(frozenset(new), where, set())
         )
 
     def manifests(self, **pod_spec):
@@ -112,8 +117,59 @@ class Case:
         return [
             *map(_node, self.hosts),
             volcano_group("g", self.minimum, **spec),
-            *(_pod(each, pod_spec) for each in self.members),
+            *(_pod(each, in_volcano_group("g", each.role), pod_spec) for each in self.members),
         ]
+
+
+@dataclass
+class Branch:
+    """A subgroup in a tree. It needs `minimum` of its branches, or else of its members."""
+
+    name: str
+    minimum: int
+    tier: int | str | None
+    branches: list["Branch"] = field(default_factory=list)
+
+    def walk(self):
+        return [self, *(each for branch in self.branches for each in branch.walk())]
+
+    def among(self, members):
+        return [each for each in members if each.subgroup in (b.name for b in self.walk())]
+
+    def is_whole(self, members):
+        has = sum(each.is_whole(members) for each in self.branches)
+        return (has if self.branches else len(self.among(members))) >= self.minimum
+
+    def needs(self):
+        level = {"topologyConstraint": {"requiredTopologyLevel": LIMITS.get(self.tier, "")}}
+        return level | {"minSubGroup" if self.branches else "minMember": self.minimum}
+
+
+@dataclass
+class NestedCase(Case):
+    """A gang in a KAI PodGroup."""
+
+    root: Branch | None = None
+
+    def has_its_groups(self, where, new):
+        return all(
+            each.is_whole(where) and _are_close(map(where.get, each.among(where)), each.tier)
+            for each in self.root.walk()
+            if each.among(new)
+        )
+
+    def manifests(self, **pod_spec):
+        subgroups = [
+            {"name": each.name, "parent": parent.name or None, **each.needs()}
+            for parent in self.root.walk()
+            for each in parent.branches
+        ]
+        spec = self.root.needs() | {"subGroups": subgroups}
+        group = objects.manifest(
+            "scheduling.run.ai/v2alpha2", "PodGroup", "g", "default", spec=spec
+        )
+        joining = {"annotations": {"pod-group-name": "g"}}
+        return [*map(_node, self.hosts), group, *(_pod(m, joining, pod_spec) for m in self.members)]
 
 
 def _near(key, host, other):
@@ -121,7 +177,8 @@ def _near(key, host, other):
 
 
 def _are_close(hosts, tier):
-    return tier is None or len({host.labels[TIERS[tier]] for host in hosts}) == 1
+    values = {host.labels.get(LIMITS[tier]) for host in hosts} if tier else {"anywhere"}
+    return len(values) == 1 and None not in values
 
 
 def _takes(host, member, where):
@@ -163,7 +220,8 @@ def _can_arrive(left, where, seen):
 
 
 def _topology(tier):
-    return {"networkTopology": {"mode": "hard", "highestTierAllowed": tier}} if tier else {}
+    key = "highestTierName" if tier == ZONE else "highestTierAllowed"
+    return {"networkTopology": {"mode": "hard", key: tier}} if tier else {}
 
 
 def _amounts(size):
@@ -175,7 +233,7 @@ def _node(host):
     return node | ({"spec": {"taints": [TAINT]}} if host.is_tainted else {})
 
 
-def _pod(member, spec):
+def _pod(member, metadata, spec):
     labels = {"any": "yes", member.role: "yes"}
     labels |= {member.policy: member.subgroup} if member.policy else {}
     spec = spec | {"nodeSelector": member.selector, "tolerations": [TAINT] * member.tolerates}
@@ -184,7 +242,7 @@ def _pod(member, spec):
     for kind, term in [("podAntiAffinity", member.avoids), ("podAffinity", member.joins)]:
         if term:
             spec["affinity"] |= objects.required(kind, objects.pod_term({term[1]: "yes"}, term[0]))
-    metadata = in_volcano_group("g", member.role, **labels)
+    metadata = metadata | {"labels": labels}
     pod = manifests.pod(member.name, _amounts(member.size), metadata, **spec)
     if member.port:
         pod["spec"]["containers"][0]["ports"] = [{"hostPort": member.port}]
@@ -218,7 +276,9 @@ def random_case(chance):
         for at, role in enumerate(chance.choices(roles, k=chance.randint(3, 7)))
     ]
     case = Case(_random_hosts(chance, members), members, len(members))
-    case.tier = sometimes(0.25, chance.choice([1, 2, 2]), None)
+    if chance.random() < 0.25:
+        return NestedCase(case.hosts, members, 1, root=_random_branch(chance, "", members))
+    case.tier = sometimes(0.25, chance.choice([1, 2, 2, ZONE]), None)
     if chance.random() < 0.45:
         _add_subgroups(chance, case)
     if chance.random() < 0.4:
@@ -250,6 +310,17 @@ def _random_hosts(chance, members):
     return hosts
 
 
+def _random_branch(chance, name, members):
+    tier = chance.choice([1, 2, ZONE, None, None] if name else [2, None, None])
+    if len(members) < 2 or len(name) > 1 or (name and chance.random() < 0.4):
+        for member in members:
+            member.policy, member.subgroup = "kai.scheduler/subgroup-name", name
+        return Branch(name, max(len(members) - (chance.random() < 0.2), 1), tier)
+    count = min(chance.randint(2, 3), len(members))
+    branches = [_random_branch(chance, name + "xyz"[at], members[at::count]) for at in range(count)]
+    return Branch(name, count - (chance.random() < 0.4), tier, branches)
+
+
 def _add_subgroups(chance, case):
     left = sorted(case.members, key=lambda each: each.role if chance.random() < 0.5 else "")
     for name in ["shard", "stage"][: chance.randint(1, 2)]:
@@ -259,4 +330,6 @@ def _add_subgroups(chance, case):
             for member in left[:taken] if len(left) >= taken else ():
                 member.policy, member.subgroup = name, subgroup
             count, left = (count + 1, left[taken:]) if len(left) >= taken else (count, left)
-        case.policies[name] = Policy(size, chance.randint(0, count), chance.choice([1, 1, 2, None]))
+        case.policies[name] = Policy(
+            size, chance.randint(0, count), chance.choice([1, 1, 2, ZONE, None])
+        )

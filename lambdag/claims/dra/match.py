@@ -1,9 +1,11 @@
 """One pod's claims against the cluster's devices: where they fit, and on which."""
 
+import copy
 import functools
 from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from lambdag.claims.dra import allocation, resource_claims
 from lambdag.claims.dra.allocator import FIRST_FIT, Allocator, DevicePolicy, Findings
@@ -11,7 +13,7 @@ from lambdag.kernels.dra import search, state
 from lambdag.kernels.dra.tables import FreeDevices
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.dra.claims import DeviceChoice, Result
-from lambdag.model.dra.requests import MAX_RESULTS
+from lambdag.model.dra.requests import MAX_RESULTS, Alternative, ClaimSpec
 from lambdag.model.pods.pod import Pod
 
 
@@ -120,6 +122,13 @@ class DeviceMatch:
         self.limit_slots(slots, self.free_devices)
         self.cluster.inventory.apply(self.free_devices, freed, +1)
         return int(slots[row])
+
+    def of_one_device(self, alternative: Alternative) -> "DeviceMatch":
+        """A match, only for counting, whose slots are the devices that suit this alternative."""
+        single = copy.copy(self)
+        spec = ClaimSpec(((replace(alternative, count=1),),))
+        single.compiled = self._allocator.compiled((spec,))
+        return single
 
     def has_any(self, free_devices: FreeDevices) -> Mask:
         slots = np.ones(len(self.cluster.table), np.int64)

@@ -85,7 +85,8 @@ class DomainFilling:
         self._max_tries = max(self._max_tries, self._placer.tries + self._tries_per_domain)
         self._is_filling = True
         try:
-            if (yield from self._fill_greedily(sub_gang, domain, wanted)):
+            is_greedy = self._placer.places_spares
+            if is_greedy and (yield from self._fill_greedily(sub_gang, domain, wanted)):
                 return True
         finally:
             self._is_filling = False

@@ -94,6 +94,10 @@ class GangTree:
             return self.whole
         return self._sub_gang([pod for pod in self.whole.pods if pod.uid in chosen])
 
+    def take_as_minimum(self, pods: list[Pod]) -> None:
+        """These pods are enough too, and fit where `min_members` do not."""
+        self.min_members = self._sub_gang(pods)
+
     def is_still_met_by(self, rows: Mapping[str, int]) -> bool:
         """Whether a trial on these rows does for the gang and the network as they are today."""
         gang = self._cluster.gangs[self._gang]

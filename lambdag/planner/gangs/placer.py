@@ -40,6 +40,7 @@ class GangPlacer:
         self.cleared: ClearedNodes | None = None
         # If set, no pod is placed outside it. It can hold a hard limit, so only ever narrow it.
         self.allowed_nodes: Mask | None = None
+        self.places_spares = True  # Or else only the members that a minimum needs.
         self.tries = 0
         self.spare_tries = _SPARE_TRIES  # For backtracking. All its domains and trials share them.
         self.failure = ""  # Of the last pod that found no node at all.

@@ -32,7 +32,7 @@ from lambdag.planner.gangs.gang_tree import GangTree, Ranked, rank
 from lambdag.planner.gangs.incomplete import Incomplete
 from lambdag.planner.gangs.inferred import InferredGangs
 from lambdag.planner.gangs.placer import GangPlacer
-from lambdag.planner.gangs.preempting import eviction
+from lambdag.planner.gangs.preempting import eviction, other_members
 from lambdag.planner.gangs.search import DomainSearch
 from lambdag.planner.gangs.sub_gangs import SubGang
 from lambdag.planner.gangs.unschedulable import GangFailure, UnschedulableGangs
@@ -365,6 +365,8 @@ class GangScheduler:
             searches = not has_nodes and self._may_search(needed)
             lacked = self._lacks(gang, needed) if searches else 0
             found = (yield from self._find_victims(gang, attempt, needed)) if searches else None
+            if searches and not found and needed is not gang_tree.whole:
+                found = yield from self._find_victims_for_others(gang, attempt, gang_tree)
             if found and attempt.was_suspended:
                 head, needs_less = attempt.head, self._lacks(gang, needed) < lacked
                 head.restarts = (head.restarts + 1) % (_RESTARTS + 1) if needs_less else 0
@@ -450,6 +452,20 @@ class GangScheduler:
             failed_nodes = {name for pod in members for name in entries[pod.uid].failed_nodes}
             found = yield from eviction.cheapest(placer, search, needed, failed_nodes)
         return found if found and (found.victims or found.leaving) else None
+
+    def _find_victims_for_others(
+        self, gang: GangId, attempt: Attempt, gang_tree: GangTree
+    ) -> Steps[eviction.Eviction | None]:
+        """Other members than the first may make up the minimum."""
+        with attempt.trial() as transaction:
+            yield from _lift(transaction, list(self._reserved_for(gang)))
+            placer = GangPlacer(self.filters, self.profiles, transaction, self.queue.entries)
+            pods = yield from other_members.that_fit(placer, gang_tree.whole)
+        if not pods or pods == gang_tree.min_members.pods:
+            return None
+        gang_tree.take_as_minimum(pods)
+        may_search = self._may_search(needed := gang_tree.min_members)
+        return (yield from self._find_victims(gang, attempt, needed)) if may_search else None
 
     def _lacks(self, gang_id: GangId, needed: SubGang) -> int:
         """A number that falls when room opens for the gang, or when it needs fewer members."""

@@ -11,13 +11,12 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from lambdag.claims.dra import resource_claims
 from lambdag.cluster.changes import PodQuery
 from lambdag.cluster.nodes.tensors import MAX_AMOUNT
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.pods.inter_pod import InterPodRules
 from lambdag.model.pods.pod import Pod
-from lambdag.planner.gangs import capacity
+from lambdag.planner.gangs.backtracking import room
 from lambdag.planner.gangs.backtracking.members import Group, Members, label_codes
 from lambdag.planner.gangs.placer import GangPlacer
 from lambdag.planner.steps import Steps
@@ -90,7 +89,7 @@ class Arrangement:
         slots = np.minimum(self.slots[:, node], self._copies(self.free[node : node + 1])[:, 0])
         slots[size] = min(slots[size], self.slots[size, node] - 1)
         if has_claims:
-            self._limit_by_devices(slots, int(self.rows[node]))
+            self._limit_by_devices(slots, node)
         self._set(self.slots, (slice(None), node), slots)
         self.close(np.flatnonzero(slots[self.size_of] <= 0), [node])
         if not self.left[kind]:
@@ -137,47 +136,35 @@ class Arrangement:
         return pod_filters.feasible()[rows]
 
     def _read_room(self) -> None:
-        """Amounts are in units that divide every request, so that more nodes are equal."""
-        kinds, tensors = self.members.kinds, self._cluster.tensors
+        placer, kinds = self._placer, self.members.kinds
         samples = [kinds[at].pods[0] for at in np.unique(self.size_of, return_index=True)[1]]
-        requests = np.array([tensors.total([pod.requests]) for pod in samples], np.int64)
-        columns = np.flatnonzero(requests.any(axis=0))
-        units = np.gcd.reduce(requests[:, columns], axis=0)
-        self.requests: Ints = requests[:, columns] // units  # [size, resource]
-        used = tensors.used if self._placer.cleared is None else self._placer.cleared.used()
-        used = self._cluster.reservations.added_to(used, max(pod.priority for pod in samples))
-        free = (tensors.allocatable - used)[columns[:, None], self.rows].T // units
         counts = np.bincount(self.size_of, [len(kind.pods) for kind in kinds]).astype(np.int64)
-        totals = counts.astype(object) @ self.requests.astype(object)  # It may not fit in 64 bits.
-        wanted = np.minimum(totals, MAX_AMOUNT).astype(np.int64)
-        self.free: Ints = np.clip(free, 0, wanted)  # [node, resource]
+        self.requests, self.free = room.requests_and_free(placer, samples, counts, self.rows)
         self.slots: Ints = np.minimum(self._copies(self.free), counts[:, None])  # [size, node]
         self._claimants = [size for size, p in enumerate(samples) if self.members.own_devices(p)]
         for size in self._claimants:
-            slots = np.zeros(len(self._cluster.table), np.int64)
-            slots[self.rows] = self.slots[size]
-            pod_filters = self._placer.filters.for_pod(samples[size])
-            capacity.limit_by_devices(pod_filters, slots, when_idle=self._placer.evicts)
-            self.slots[size] = slots[self.rows]
+            self.slots[size] = self._device_slots(samples[size], self.rows, self.slots[size])
         self.open &= self.slots[self.size_of] > 0
 
     def _copies(self, free: Ints) -> Ints:
         """[size, node]: how often each request fits."""
-        requests = self.requests[:, None]
-        copies = np.where(requests > 0, free // np.maximum(requests, 1), MAX_AMOUNT)
-        fewest: Ints = copies.min(axis=2, initial=MAX_AMOUNT)
-        return fewest
+        copies = np.full((len(self.requests), len(free)), MAX_AMOUNT)
+        for amounts, has in zip(self.requests.T, free.T, strict=True):
+            asks = amounts > 0
+            copies[asks] = np.minimum(copies[asks], has // amounts[asks, None])
+        return copies
 
-    def _limit_by_devices(self, slots: Ints, row: int) -> None:
+    def _limit_by_devices(self, slots: Ints, node: int) -> None:
         """Pods of one size take devices that others counted on."""
         for size in self._claimants:
             kinds = np.flatnonzero((self.size_of == size) & (self.left > 0))
             if len(kinds) and slots[size] > 0:
-                pod, cleared = self.waiting(kinds[0])[0], self._placer.cleared
-                gone = [] if cleared is None else cleared.gone(row)
-                freed = resource_claims.freed_for(self._cluster, pod, gone) if gone else ()
-                if (match := self._placer.filters.for_pod(pod).devices) and match.unallocated:
-                    slots[size] = match.slots_on(row, slots[size], freed)
+                pod = self.waiting(kinds[0])[0]
+                slots[size] = self._device_slots(pod, self.rows[[node]], slots[[size]]).item()
+
+    def _device_slots(self, pod: Pod, rows: Ints, most: Ints) -> Ints:
+        match = self._placer.filters.for_pod(pod).devices
+        return most if match is None else room.device_slots(self._placer, match, rows, most)
 
     def _apply_limit(self, group: Group) -> None:
         if (codes := group.codes) is None:

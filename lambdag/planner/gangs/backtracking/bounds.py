@@ -8,6 +8,8 @@ from lambdag.kernels.jit import Floats, Ints, Mask
 from lambdag.planner.gangs.backtracking.arrangement import UNDECIDED, Arrangement
 from lambdag.planner.gangs.backtracking.members import Group
 from lambdag.planner.gangs.backtracking.packing import Bins, PackingBound, as_keys
+from lambdag.planner.gangs.backtracking.spread import spread_bounds
+from lambdag.planner.gangs.placer import GangPlacer
 from lambdag.planner.steps import Steps
 
 _WORK_PER_LIMIT = 30
@@ -16,8 +18,11 @@ _WORK_PER_LIMIT = 30
 class Bounds:
     """Checks that every pod that is left could have a node. It never rules out what can be done."""
 
-    def __init__(self, arrangement: Arrangement) -> None:
+    def __init__(self, placer: GangPlacer, arrangement: Arrangement) -> None:
         self._arrangement = arrangement
+        # The counts of a spread include the victims, so they bound nothing for a preemptor.
+        cluster = placer.filters.cluster
+        self._spreads = [] if placer.evicts else list(spread_bounds(cluster, arrangement))
         size_of, members = arrangement.size_of, arrangement.members
         self._by_size = np.argsort(size_of, kind="stable")
         self._size_starts = np.unique(size_of[self._by_size], return_index=True)[1]
@@ -47,12 +52,14 @@ class Bounds:
         arrangement, packing = self._arrangement, self._packing
         if not (self._each_kind_fits() and all(map(self._has_domains, self._loners))):
             return False
-        nodes, items = (
-            (yield from self._weigh_nodes()),
-            np.bincount(arrangement.size_of, arrangement.left),
-        )
+        nodes = yield from self._weigh_nodes()
+        items = np.bincount(arrangement.size_of, arrangement.left).astype(np.float64)
         if not (yield from packing.may_fit(items, nodes, is_thorough=is_thorough)):
             return False
+        for spread in self._spreads:
+            yield _WORK_PER_LIMIT
+            if not spread.holds():
+                return False
         for limit in self._limits:
             yield _WORK_PER_LIMIT
             weights = packing.weights[arrangement.size_of] * arrangement.left[:, None]

@@ -99,6 +99,9 @@ class Members:
             or len(rules.hard_spread) + len({each.key for each in self.conflicts}) > 1
         )
 
+    def by_kind(self, by_signature: list[bool]) -> Mask:
+        return np.array(by_signature)[self.signatures]
+
     def sizes(self) -> Ints:
         """By kind, a number for what the bounds see of it. There are few, even with many kinds."""
         if len(self.samples) <= _MOST_EXACT_SIZES:
@@ -156,10 +159,7 @@ class Members:
 
     def _find_rules(self) -> Steps[None]:
         samples, matches = self.samples, self._cluster.selector_counts.matches
-
-        def by_kind(by_signature: list[bool]) -> Mask:
-            return np.array(by_signature)[self.signatures]
-
+        by_kind = self.by_kind
         for term in dict.fromkeys(t for pod in samples for t in pod.inter_pod.anti_affinity):
             holders = by_kind([term in pod.inter_pod.anti_affinity for pod in samples])
             if (avoided := by_kind([matches(term.pods, pod) for pod in samples])).any():

@@ -23,7 +23,7 @@ _MOST_RESOURCES_AS_WEIGHTS = 16
 _MOST_LOADS = 2000  # With more ways to load a bin, each resource is judged by itself.
 _MOST_SIZES_TO_SOLVE = 24
 _PROOFS_KEPT = 32
-_WORK_PER_SIZE = 8
+_WORK_PER_SIZE = 12
 _CELLS_PER_UNIT = 4000
 
 
@@ -105,6 +105,7 @@ class PackingBound:
             counts[loads[:, self._conflicts[size]].any(axis=1)] = 0
             if size != sizes[-1]:
                 if (total := int(counts.sum()) + len(counts)) > _MOST_LOADS:
+                    yield _WORK_PER_SIZE * 2 + 4 * self.weights.size // _CELLS_PER_UNIT
                     return _BinType(self._by_resource(free, most), None)
                 source = np.repeat(np.arange(len(counts)), counts + 1)
                 counts = np.arange(total) - np.searchsorted(source, source)

@@ -55,7 +55,7 @@ class Backtracking:
         yield from arrangement.survey(rows)
         if not len(arrangement.rows):
             return False
-        self._bounds = Bounds(arrangement)
+        self._bounds = Bounds(self._placer, arrangement)
         self._symmetry = Symmetry(arrangement)
         self._node_of = dict(zip(arrangement.rows.tolist(), itertools.count()))
         by_size = self._placer.largest_first([[pod] for pod in members.samples])

@@ -14,6 +14,9 @@ from lambdag.planner.moves.trial import WORK_PER_CHANGE, Change
 from lambdag.planner.placement.place_pod import assign
 from lambdag.planner.queue.queue import QueuedPod
 
+# Backtracking for one gang may then take about a twentieth of the work that is left.
+_WORK_PER_SPARE_TRY = 1000
+
 
 def placements_of_gang(
     state: SearchState, members: list[Pod], allowed: Mask | None = None
@@ -27,6 +30,7 @@ def placements_of_gang(
     entries = {pod.uid: QueuedPod(pod, 0, 0.0, 0.0) for pod in members}
     placer = GangPlacer(trial.filters, trial.profiles, transaction, entries)
     placer.allowed_nodes, checkpoint = allowed, trial.checkpoint()
+    placer.spare_tries = max(state.work_limit - state.work, 0) // _WORK_PER_SPARE_TRY
     search = DomainSearch(placer, len(members))
     for sub_gang in dict.fromkeys([gang_tree.whole, gang_tree.min_members]):
         state.work += WORK_PER_CHANGE + len(members) + sum(search.place(sub_gang))
