@@ -27,6 +27,7 @@ from tests.networks import (
 )
 from tests.unit.test_gangs import SOURCES
 from tests.unit.test_label_domains import NVLINK, nodes
+from tests.unit.test_other_groups import OF_THREE
 
 HEADER = "apiVersion: lambdag.io/v1\nkind: SchedulerConfig\n"
 HYPERNODES = definition(catalog.HYPERNODES.api_version, "HyperNode", "Cluster")
@@ -289,6 +290,19 @@ def test_the_other_kinds_of_group(cluster):
         assert cluster.wait_for_refusal(f"{name}-0", "it needs 3")["reason"] == "WaitingForGang"
         cluster.create(last)
         eventually(lambda name=name: len(leaves_of(cluster.placements(), name)) == 3)
+
+
+def test_the_groups_of_kai_grove_and_koordinator(cluster):
+    sources = {name: OF_THREE[name] for name in ("KAI", "Grove", "its PodGroup")}
+    groups = [each for _, (each,) in sources.values()]
+    install(cluster, *(definition(each["apiVersion"], each["kind"]) for each in groups))
+    pods = [members(f"g{n}", 3, metadata) for n, (metadata, _) in enumerate(sources.values())]
+    cluster.create(*leaf_nodes("a", 9), *groups, *(each for own in pods for each in own[:2]))
+    cluster.start()
+    for n in range(3):
+        assert cluster.wait_for_refusal(f"g{n}-0", "it needs 3")["reason"] == "WaitingForGang"
+    cluster.create(*(own[2] for own in pods))
+    eventually(lambda: all(len(leaves_of(cluster.placements(), f"g{n}")) == 3 for n in range(3)))
 
 
 def test_a_custom_kind_that_cannot_be_listed_stops_no_other_pod(cluster, start, proxy):

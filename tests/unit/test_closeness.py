@@ -170,6 +170,34 @@ def test_the_owner_may_state_kais_placement(kind, infer):
     assert leaves(harness.settle(leaf_nodes("b", 4)[3]), job.pods[-4:]) == ["b"] * 4
 
 
+def _ready_first(worker, leader=None):
+    return jobs.leader_worker_set("x", 3, worker, leader, startupPolicy="LeaderReady")
+
+
+def _placed_by_owner(job):
+    job.owner["metadata"]["annotations"][KAI_REQUIRED] = LEAF
+    return job
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        _ready_first(asking({REQUIRED: LEAF, f"{KUEUE}/podset-group-name": "g"})),
+        _ready_first(asking({KAI_REQUIRED: LEAF})),
+        _ready_first(asking({SEGMENT: LEAF, SEGMENT_SIZE: "3"}), template()),
+        _placed_by_owner(_ready_first(template())),
+        jobs.job_set("x", entry("w", 1, 3, asking({SLICE: LEAF})), exclusive=SPINE),
+    ],
+    ids=["group", "placement", "segment", "owner", "slice"],
+)
+def test_a_leader_that_goes_first_takes_a_domain_in_which_its_followers_fit(job):
+    harness = cluster([2, 2], job.owner)
+    leader, followers = job.stages
+    assert not placed(harness.settle(*leader))
+    assert leaves(harness.settle(leaf_nodes("b", 3)[2]), leader) == ["b"]
+    assert leaves(harness.bind().settle(*followers), followers) == ["b", "b"]
+
+
 def test_an_annotation_that_only_some_pods_have_does_not_split_the_job():
     job = OF_FOUR["PyTorchJob"]({})
     for pod in job.pods[1:]:

@@ -73,6 +73,10 @@ class Adapter(Generic[T]):
         """What the pod's template asks for, with the slices that the pod is in."""
         return pod.closeness and membership.by_rank(pod.closeness, pod.labels | pod.annotations)
 
+    def marks_at(self, role: str, index: int) -> dict[str, str]:
+        """The labels by which `closeness` would know the pod with this index in its role."""
+        return {membership.RANK_KEYS[0]: str(index)}
+
 
 def owner_kind(
     name: str, api_version: str, wire_type: type[W], convert: Callable[[W], AnyOwner]

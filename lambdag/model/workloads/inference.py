@@ -3,7 +3,8 @@
 A PodGroup wins, then our label or size, then the job itself, and then Kueue's group.
 """
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from lambdag.model.api.kind import ObjectKind
 from lambdag.model.errors import BadInput
 from lambdag.model.gangs import closeness
 from lambdag.model.gangs.jobs import Job
-from lambdag.model.gangs.layout import JobId, Layout, Stage
+from lambdag.model.gangs.layout import JobId, Layout, PodSet, Stage
 from lambdag.model.gangs.sources.job import JOBS, JobSource
 from lambdag.model.gangs.sources.kueue import SERVING, KueueSource
 from lambdag.model.gangs.sources.label import LabelSource, UnlabelledSource
@@ -81,6 +82,33 @@ def resolve(pod: Pod, objects: Lookup, infers: Infers, requires: Requires) -> Po
     if pod.job is not None and member == pod.member:
         return pod
     return replace(pod, member=member, job=reading.job, stated_member=stated)
+
+
+def closeness_of_followers(
+    member: Pod, pod_set: PodSet, objects: Lookup
+) -> Iterator[tuple[Closeness, ...]]:
+    """For each pod of a set that the member's job has yet to make, what it will ask for."""
+    found, stage = adapters.job_of(member), member.stage
+    assert found is not None
+    assert stage is not None
+    stated = closeness.stated_in(dict(pod_set.template.annotations))
+    stated = member.closeness if member.role == pod_set.role else stated
+    if not (stated or (member.member and member.member.closeness)):
+        yield from itertools.repeat((), pod_set.count)
+        return
+    (adapter, job), role = found, pod_set.role
+    owner = job.kind and objects(job.kind).get(job.key)
+    own = (each for each in stage.layout.pod_sets if each.role == role)
+    earlier = itertools.takewhile(
+        lambda s: (s.stage, s.labels) != (pod_set.stage, pod_set.labels), own
+    )
+    first = sum(each.count for each in earlier)
+    for index in range(first, first + pod_set.count):
+        marks = adapter.marks_at(role, index)
+        labels, annotations = member.labels | marks, member.annotations | marks
+        pod = replace(member, labels=labels, annotations=annotations, closeness=stated)
+        # A template's long annotations are cut short, so a fault may be only that.
+        yield tuple(each for each in _closeness(adapter, owner, pod, job, role) if not each.problem)
 
 
 def _membership(

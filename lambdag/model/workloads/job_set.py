@@ -181,6 +181,9 @@ class JobSetAdapter(Adapter[JobSet]):
         index = index_in(stated, [JOB_INDEX]) * size + index_in(stated, [COMPLETION_INDEX])
         return closeness.in_slices(pod.closeness, index if size else None, size)
 
+    def marks_at(self, role: str, index: int) -> dict[str, str]:
+        return {ENTRY: role, JOB_INDEX: "0", COMPLETION_INDEX: str(index)}
+
 
 def _entry_of(owner: JobSet | None, pod: Pod) -> _Entry:
     name = pod.labels.get(ENTRY, "")

@@ -125,6 +125,9 @@ class LeaderWorkerSetAdapter(Adapter[LeaderWorkerSet]):
             for each in found
         )
 
+    def marks_at(self, role: str, index: int) -> dict[str, str]:
+        return {WORKER: str(index + 1)}
+
 
 def _as_segment(stated: Closeness, index: int, annotations: Mapping[str, str]) -> Closeness:
     if not (size := index_in(annotations, [SUBGROUP_SIZE]) or stated.size):

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from lambdag.cluster.state import Cluster
 from lambdag.model.gangs.spec import Closeness, GangId, GangNotReady
 from lambdag.model.pods.pod import Pod
-from lambdag.planner.gangs.limits import limit_of
 from lambdag.planner.gangs.nesting import Nest
 
 
@@ -17,7 +16,7 @@ def close_sets(
     asked = {each for pod in waiting for each in _of(pod) if not each.is_decided}
     others = _by_set(settled) if asked else {}
     for key, pods in _by_set(waiting).items() if asked else ():
-        if key not in asked or not _is_usable(cluster, gang, key):
+        if key not in asked or not _is_usable(gang, key):
             continue
         if key.size and key.number is None:
             nodes = cluster.table.nodes
@@ -43,7 +42,7 @@ def _by_set(pods: list[Pod]) -> dict[Closeness, list[Pod]]:
     return found
 
 
-def _is_usable(cluster: Cluster, gang: GangId, key: Closeness) -> bool:
+def _is_usable(gang: GangId, key: Closeness) -> bool:
     """A preference that makes no sense is dropped. A requirement raises `GangNotReady`."""
     if not key.is_required:
         return key.size != 0
@@ -51,11 +50,6 @@ def _is_usable(cluster: Cluster, gang: GangId, key: Closeness) -> bool:
         raise GangNotReady.invalid(
             gang, key.problem or f"the annotation {key.annotation} needs a size"
         )
-    try:
-        limit_of(cluster, gang, key.topology)
-    except GangNotReady as error:
-        cause = f"for the annotation {key.annotation}, {error.cause}"
-        raise GangNotReady.invalid(gang, cause) from None
     return True
 
 

@@ -1,6 +1,7 @@
 """Makes up the pods that stand for a gang's followers, in its attempts and in their held room."""
 
 import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -13,6 +14,7 @@ from lambdag.model import catalog
 from lambdag.model.dra.claims import ResourceClaim
 from lambdag.model.gangs.spec import GangId, GangSpec, Membership
 from lambdag.model.pods.pod import Pod
+from lambdag.model.workloads import inference
 from lambdag.planner.gangs.followers.templates import Members
 from lambdag.planner.queue.queue import QueuedPod
 from lambdag.planner.steps import Steps
@@ -41,13 +43,16 @@ class Placeholders:
             if len(made) == _MOST:
                 break
             yield _WORK_PER_POD_SET
-            if (pod := known.expected(pod_set)) is None:
+            witness = known.witness(pod_set.template)
+            if witness is None or (pod := known.expected(pod_set)) is None:
                 continue
             pod = self._without_new_volumes(pod)
             name = f"a future pod of the role {pod_set.role}" if pod_set.role else "a future pod"
-            for copy in range(min(pod_set.count, _MOST - len(made))):
+            asked = inference.closeness_of_followers(witness, pod_set, self._cluster.objects.of)
+            for copy, close in enumerate(itertools.islice(asked, _MOST - len(made))):
                 uid = _uid(gang, pod_set.stage, pod_set.role, numbers)
-                member = Membership(gang, role=pod_set.role, rank=(_LAST_RANK, len(made)))
+                rank = _LAST_RANK, len(made)
+                member = Membership(gang, role=pod_set.role, rank=rank, closeness=close)
                 each = replace(pod, uid=uid, name=name, member=member, is_follower=True)
                 each = self._with_claims(gang, each, known) if each.resource_claims else each
                 if not copy and self._filters.for_pod(each).cause is not None:

@@ -51,10 +51,14 @@ class Members:
         """The key of a ResourceClaim that was made from it, or an empty string."""
         return self._claims.get(claim_template, "")
 
+    def witness(self, template: Template) -> Pod | None:
+        """A member that was made from it, or else one of the same job."""
+        return self._made_from.get(template) or self._of_same_job.get(template)
+
     def expected(self, pod_set: PodSet) -> Pod | None:
         """A pod of the set, with no name or uid. None if where it could go is not ours to say."""
         template = pod_set.template
-        member = self._made_from.get(template) or self._of_same_job.get(template)
+        member = self.witness(template)
         if member is None or member.stage is None or not template.packed:
             return None
         own = _templates(member.stage.layout)[member.role]
