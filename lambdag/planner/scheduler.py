@@ -73,8 +73,8 @@ class Scheduler:
         unschedulable: UnschedulablePods = UnschedulablePods(filters, preemption, waiting_list)
         self.unschedulable_gangs = gangs = UnschedulableGangs(filters, cache, waiting_list)
         self.stale_gangs = StaleGangEviction(cluster, cache)
-        inferred = InferredGangs(cluster, cache, IdleTrial(filters, profiles, queue.entries))
-        self.inferred_gangs = inferred
+        idle_trial = IdleTrial(filters, profiles, queue.entries)
+        self.inferred_gangs = inferred = InferredGangs(cluster, cache, idle_trial)
         self.followers = followers = FollowerRoom(filters, profiles, cache)
         placer = PodPlacer(cluster, profiles, cache)
         self._nodes = NodeEvents(cluster, daemons)
@@ -117,7 +117,7 @@ class Scheduler:
                 gangs,
                 inferred,
                 followers,
-                LoneLeaders(filters, cache, followers),
+                LoneLeaders(filters, cache, followers, idle_trial),
                 repeats,
                 moves.give_way,
                 automatic.puts_off,

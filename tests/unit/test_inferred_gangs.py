@@ -14,7 +14,7 @@ from lambdag.planner.gangs.gang_tree import GangTree
 from lambdag.planner.steps import Budget
 from lambdag.sandbox import manifests
 from tests import jobs
-from tests.networks import LEAF, WHOLE, filling, in_volcano_group, leaf_nodes, volcano_group
+from tests.networks import GPU, LEAF, WHOLE, filling, in_volcano_group, leaf_nodes, volcano_group
 from tests.unit.gang_harness import Gangs, placed
 from tests.unit.harness import gone
 
@@ -266,6 +266,31 @@ def test_a_gang_is_kept_if_a_part_is_useless_or_other_jobs_will_make_room(job, o
     gangs = Gangs(*NODES, *others, job.owner)
     outcomes = gangs.settle(*job.pods) | gangs.plan(after=1000) | gangs.plan(after=1000)
     assert not any("singly" in each or " " not in each for each in outcomes.values())
+
+
+def test_a_gang_is_kept_if_it_could_preempt_the_service_in_its_way():
+    job = job_set(3, jobs.template(priority=10))
+    service = manifests.pod("web", WHOLE, {"ownerReferences": [SERVICE]}, nodeName="a-0")
+    gangs = Gangs(*NODES, service, *filling(NODES[1:2], priority=10), job.owner)
+    outcomes = gangs.settle(*job.pods) | gangs.plan(after=1000)
+    assert not any("singly" in each or " " not in each for each in outcomes.values())
+
+
+def test_a_first_stage_goes_ahead_if_mixed_sizes_never_leave_room_for_the_next():
+    half = jobs.template({GPU: 4})
+    job = jobs.job_set("job", jobs.entry("a", 1, 3), jobs.entry("b", 1, 1, half), in_order=True)
+    gangs = Gangs(*NODES, job.owner)
+    assert not placed(gangs.settle(*job.stages[0]))
+    assert len(placed(gangs.plan(after=120))) == 3
+
+
+def test_single_pods_cannot_starve_a_small_inferred_gang():
+    job = torch(1)
+    gangs = Gangs(*NODES, *filling(NODES), job.owner, gangs=GangSettings(reserve_after_seconds=60))
+    gangs.settle(*job.pods)
+    gangs.settle(after=60)
+    assert not placed(gangs.delete("on-a-0").settle(manifests.pod("late", WHOLE)))
+    assert len(placed(gangs.delete("on-a-1").settle())) == 2
 
 
 def test_a_started_job_does_not_hold_its_room_for_ever_for_a_later_stage():

@@ -149,7 +149,7 @@ class GangScheduler:
         if not self.lone_leaders.must_wait(gang, failed.gang_tree.whole):
             return (yield from self._try(gang, attempt, alone, attempt.now))
         verdict = yield from self.lone_leaders.judge(
-            gang, members, alone.min_members, failed.failure, attempt.now
+            gang, members, alone.min_members, failed.failure, attempt
         )
         for nodes in verdict.choices:
             found = yield from self._try(gang, attempt, alone, attempt.now, nodes)
@@ -388,7 +388,8 @@ class GangScheduler:
                         yield 1
                     return []
         nominees = [queued for queued in members if self.nominator.is_ours(queued.pod.uid)]
-        if not (nominees or attempt.is_decided or failure.lacks_only_followers):
+        awaits_followers = failure.lacks_only_followers and not failure.may_go_alone
+        if not (nominees or attempt.is_decided or awaits_followers):
             own_pods = failure.leaders or needed
             remark = yield from self.inferred.lacks_room(gang, attempt, members, own_pods)
             if remark is None:

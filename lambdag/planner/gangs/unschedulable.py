@@ -197,6 +197,9 @@ class UnschedulableGangs:
             return False
         if any(pod_set[0].inter_pod.affinity for pod_set in needed.pod_sets):
             return False
+        gang = needed.pods[0].gang
+        if gang is not None and not self._cluster.gangs[gang].source.is_declared:
+            return len(needed.pods) > 1  # Singly, its pods would have taken the room as it opened.
         size = len(needed.pods) + len(needed.bound_rows)
         return size >= self._cluster.config.gangs.reserve_min_members
 

@@ -16,10 +16,12 @@ from lambdag.kernels.jit import Mask
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.values.text import counted
 from lambdag.planner import actions
+from lambdag.planner.attempt import Attempt
 from lambdag.planner.binding.assume import AssumeCache
 from lambdag.planner.gangs.capacity import CapacityBound, count_slots
 from lambdag.planner.gangs.followers.outlook import Outlook
 from lambdag.planner.gangs.followers.room import Expected, FollowerRoom
+from lambdag.planner.gangs.idle_trial import IdleTrial
 from lambdag.planner.gangs.sub_gangs import SubGang
 from lambdag.planner.gangs.unschedulable import GangFailure
 from lambdag.planner.queue.queue import QueuedPod
@@ -39,11 +41,14 @@ class Verdict(NamedTuple):
 class LoneLeaders:
     """Judges a gang whose attempt has failed with the placeholders of its followers."""
 
-    def __init__(self, filters: Filters, cache: AssumeCache, room: FollowerRoom) -> None:
+    def __init__(
+        self, filters: Filters, cache: AssumeCache, room: FollowerRoom, idle_trial: IdleTrial
+    ) -> None:
         self._filters = filters
         self._cluster = filters.cluster
         self._cache = cache
         self._room = room
+        self._idle_trial = idle_trial
         self._deadlines: dict[GangId, float] = {}
 
     def next_deadline(self) -> float:
@@ -72,9 +77,10 @@ class LoneLeaders:
         members: list[QueuedPod],
         leaders: SubGang,
         failure: GangFailure,
-        now: float,
+        attempt: Attempt,
     ) -> Steps[Verdict]:
         """The failure learns when the gang should be judged again."""
+        now = attempt.now
         whole, seconds = failure.whole, self._cluster.config.gangs.inferred_wait_seconds
         assert whole is not None
         failure.leaders = leaders
@@ -86,6 +92,8 @@ class LoneLeaders:
         if now < (due_at := max(each.queued_at for each in members) + seconds):
             self._deadlines[gang] = due_at
         today, later = yield from Outlook(self._filters).has_room(whole)
+        if later and now >= due_at and len(whole.pod_sets) > 1:
+            later = yield from self._idle_trial.fits(attempt, whole)  # Mixed sizes fool a count.
         if later and not (today and failure.passed_bound):  # Else it is not room that they lack.
             return Verdict(remark)
         if now < due_at:
