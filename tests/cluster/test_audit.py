@@ -12,9 +12,9 @@ from lambdag.inputs.live.cluster import read_cluster
 from lambdag.inputs.plan_file import load_plan
 from lambdag.kube.client.credentials import find_target
 from lambdag.offline.explain.explanation import explain
-from lambdag.sandbox.client import PODS
+from lambdag.sandbox.client import PODS, object_path
 from lambdag.sandbox.manifests import node, pod
-from tests import gpus, networks, objects
+from tests import gpus, job_files, jobs, networks, objects
 from tests.audited import SIZE, as_json, filled
 from tests.cluster.test_gangs import HYPERNODES, install
 from tests.device_manifests import claim, claiming, device_class
@@ -165,3 +165,29 @@ def test_a_reader_makes_the_same_plan_live_and_from_a_snapshot(cluster, tmp_path
     system = cluster.client.request("GET", "/api/v1/namespaces/kube-system")["metadata"]["uid"]
     assert (plan.cluster, other.cluster, plan.clearings) == (system, system, other.clearings)
     assert plan.moves[0].uid == cluster.pod(plan.moves[0].pod.partition("/")[2])["metadata"]["uid"]
+
+
+def test_jobs_get_the_same_gangs_live_and_from_a_snapshot(cluster, tmp_path):
+    source = jobs.template()
+    source["spec"]["containers"][0]["env"] = [{"name": "TOKEN", "value": SECRET}]
+    first, second, broken = (jobs.training_job(name, {"Worker": (2, source)}) for name in "abc")
+    broken.owner["spec"]["runPolicy"] = [SECRET]
+    install(cluster, networks.definition("kubeflow.org/v1", "PyTorchJob"))
+    cluster.create(*job_files.racks(3))
+    for job, count in ((first, 2), (broken, 1), (second, 2)):
+        cluster.create(job.owner)
+        uid = cluster.client.request("GET", object_path(job.owner))["metadata"]["uid"]
+        for each in job.pods[:count]:
+            each["metadata"]["ownerReferences"][0]["uid"] = uid
+            cluster.create(each)
+    access, saved = f"--kubeconfig={cluster.sandbox.kubeconfig}", tmp_path / "saved.json"
+    lambdag("snapshot", access, "--file", saved)
+    assert SECRET not in saved.read_text()
+    live, again = (
+        json.loads(lambdag("simulate", "-o", "json", at).stdout) for at in (access, saved)
+    )
+    assert live == again
+    assert [len(live[key]) for key in ("placements", "unschedulable")] == [3, 2]
+    assert [(each["name"], each["reason"]) for each in live["skipped"]] == [
+        ("default/c", "Invalid")
+    ]

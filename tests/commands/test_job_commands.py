@@ -95,6 +95,13 @@ def test_only_our_own_running_pods_fall_together(write, no_inference, spec, vict
     assert len(simulate(path, *no_inference)["preemptions"]["default/urgent"]) == 1
 
 
+def test_pods_whose_owner_is_not_in_the_input_go_singly_in_every_command(write):
+    path = write([*racks(3), *training("a").pods])
+    assert len(placements(path)) == report_of("rebalance", path)["fitWithoutMoves"] == 3
+    assert report_of("explain", "a-worker-0", path)["node"] == "r0-0"
+    assert report_of("audit", path)["comparison"]["profiles"]["default"]["unplaced"] == 1
+
+
 def test_a_replay_gives_both_profiles_the_same_gangs(write, no_inference):
     running, waiting = training("a", **THEIRS), training("b", **THEIRS)
     pods = bound(running.pods, [f"r0-{index}" for index in range(4)])

@@ -121,6 +121,7 @@ def test_an_unknown_hard_field_keeps_the_pods_pending_by_name(load, kind):
     ("source", "cause"),
     [
         (template(initContainers=[{"resources": {"limits": {"cpu": "lots"}}}]), "'lots' is not"),
+        (template(nodeSelector={"gpu": True}), "nodeSelector.gpu: Expected `str`, got `bool`"),
         (template(tolerations="all"), "tolerations: Expected `array`"),
     ],
 )
@@ -201,6 +202,7 @@ AT_REST = {
     ],
     "MissingRuntime": [train_job("j", runtimeRef={"name": "torch", "kind": "TrainingRuntime"})],
     "Unsupported": [
+        job_files.ray_owner("RayJob", "j", clusterSelector={"a": "b"}),
         manifest("example.com/v1", "Fleet", "j", spec={"roles": [{"pod": template()}]}),
         workload("Deployment", "j", selector={"app": "web"})
         | {"apiVersion": "v1", "kind": "ReplicationController"},
@@ -236,6 +238,9 @@ def test_a_dump_with_what_lies_between_an_owner_and_its_pods_counts_nothing_twic
     cron = cron_job("nightly")
     active = workload("Job", "nightly-29000000", owned_by(cron))
     assert list(new(load(cron, active))) == ["nightly-29000000-new1"]
+    assert [each.reason for each in load(cron, edited(active, suspend=True)).skipped] == [
+        "Suspended"
+    ]
     snapshot = load(cron, edited(active, ended("Complete")))
     assert (list(new(snapshot)), snapshot.skipped) == (
         ["nightly-next-new1", "nightly-next-new2"],
@@ -312,7 +317,7 @@ def test_a_job_set_is_simulated_when_it_needs_the_most(run):
     assert sorted(result.placements) == [
         f"default/j-{name}" for name in ("log-0-new1", "train-0-new1", "train-0-new2")
     ]
-    assert "those of train, log, not fetch" in result.skipped[0].message
+    assert "fetch will not run at the same time as train, log" in result.skipped[0].message
 
 
 def test_a_job_set_that_has_started_is_simulated_as_far_as_it_has_come(load):
@@ -358,7 +363,6 @@ def test_what_kuberay_adds_and_how_it_holds_the_replicas(load):
     owner["spec"]["workerGroupSpecs"][0]["maxReplicas"] = 2
     sizes = [(dict(pod.requests)["cpu"], dict(pod.requests)["memory"]) for pod in load(owner).pods]
     assert sizes == [(600, 512 * MI), (200, 256 * MI), (200, 256 * MI)]
-    assert load(job_files.ray_owner("RayJob", "j", clusterSelector={"a": "b"})).pods == []
 
 
 @pytest.mark.parametrize(

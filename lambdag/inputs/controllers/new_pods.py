@@ -45,7 +45,7 @@ class NewPods:
         found = entry.found
         if isinstance(found, Workload):
             return self._made(entry, self.workloads.make(found, "spec", self._room))
-        if self.workloads.lacks_pods_in_vain(found):
+        if self.workloads.is_short_and_unsupported(found):
             return self._made(entry, [Note("Unsupported", "lambdag makes no pods for this kind")])
         if not kinds.makes_pods(entry.kind, found):
             return []

@@ -64,10 +64,13 @@ class Workloads:
         metadata, spec = workload.metadata, workload.spec
         if metadata.deletion_timestamp or self._is_managed(workload):
             return
-        if workload.kind == "Job" and (spec.suspend or has_status(workload, *ENDINGS)):
-            # Of a Job that the input got from another job, only that job's state is news.
+        if workload.kind == "Job" and has_status(workload, *ENDINGS):
+            # The end of one run, or of one entry, is no news about the job that it belongs to.
             if self._parents.get(_identity(workload)) not in self._jobs:
-                yield FINISHED if has_status(workload, *ENDINGS) else SUSPENDED
+                yield FINISHED
+            return
+        if workload.kind == "Job" and spec.suspend:
+            yield SUSPENDED
             return
         if (count := self._missing_count(workload)) > room:
             counted = "parallelism" if workload.kind == "Job" else "replicas"
@@ -77,7 +80,7 @@ class Workloads:
             pods = Pods(_template_pod(workload), f"{field}.template", members, claims)
             yield from with_exclusive_rules(pods) if workload.kind == "Job" else [pods]
 
-    def lacks_pods_in_vain(self, found: wire.Object) -> bool:
+    def is_short_and_unsupported(self, found: wire.Object) -> bool:
         """Whether it is a ReplicationController that lacks pods. None are made for that kind."""
         metadata = found.metadata
         if not isinstance(found, WireReplicationController) or metadata.uid in self._saved_uids:

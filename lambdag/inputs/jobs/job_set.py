@@ -110,8 +110,7 @@ def make(found: JobSet, existing: Existing, field: str = "spec") -> Iterator[Mad
     running = {name for name in waits if waits[name] <= completed and name not in completed}
     if others := [n for n in waits if n not in running and (is_new or n not in completed)]:
         now = ", ".join(name for name in waits if name in running) or "the others"
-        why = "since an entry that waits for another to complete never runs beside it"
-        yield Note("NotConcurrent", f"the pods are those of {now}, not {', '.join(others)}, {why}")
+        yield Note("NotConcurrent", f"{', '.join(others)} will not run at the same time as {now}")
 
     claims = [
         wire.Claim(

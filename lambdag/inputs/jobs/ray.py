@@ -14,6 +14,7 @@ from lambdag.inputs.jobs.expansion import (
     JobKind,
     Made,
     Member,
+    Note,
     Pods,
     file_kind,
     is_active,
@@ -134,9 +135,11 @@ def _make_job(found: _RayJob, existing: Existing) -> Iterator[Made]:
     spec, status = found.spec, found.status
     if (is_finished := status.job_deployment_status in ("Complete", "Failed")) or spec.suspend:
         yield FINISHED if is_finished else SUSPENDED
-    elif not spec.cluster_selector:  # Otherwise it runs on a cluster that is not its own.
-        if spec.ray_cluster_spec is None:
-            raise BadInput("spec: it has neither rayClusterSpec nor clusterSelector")
+    elif spec.cluster_selector:
+        yield Note("Unsupported", "it has a clusterSelector, and so no pods but its submitter")
+    elif spec.ray_cluster_spec is None:
+        raise BadInput("spec: it has neither rayClusterSpec nor clusterSelector")
+    else:
         cluster, field = spec.ray_cluster_spec, "spec.rayClusterSpec"
         yield from _own_cluster(_JOBS, found, cluster, field, existing, status.ray_cluster_name)
 

@@ -358,6 +358,17 @@ def _key_without_text(source: Any, field: str) -> str:
     """msgspec does not say which key of a map is at fault."""
     if not isinstance(source, dict):
         return ""
-    for step in re.findall(r"\w+", field):
-        source = source[int(step) if isinstance(source, list) else step]
-    return next((f".{key}" for key, value in source.items() if not isinstance(value, str)), "")
+    maps = [source]
+    for step in re.findall(r"\w+|\.\.\.", field.removesuffix("[...]")):
+        maps = [child for each in maps for child in _children(each, step)]
+    pairs = (pair for each in maps if isinstance(each, dict) for pair in each.items())
+    return next((f".{key}" for key, value in pairs if not isinstance(value, str)), "")
+
+
+def _children(value: Any, step: str) -> list[Any]:
+    """The step `...` stands for any key of a map."""
+    if isinstance(value, list):
+        return value[int(step) :][:1] if step.isdecimal() else []
+    if isinstance(value, dict):
+        return list(value.values()) if step == "..." else [value.get(step)]
+    return []
