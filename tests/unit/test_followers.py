@@ -6,17 +6,24 @@ import pytest
 
 from lambdag.config.network_settings import GangSettings
 from lambdag.kube.watch.kinds import read_node, read_pod
+from lambdag.model import catalog
 from lambdag.model.gangs.spec import GANG_KEY, SIZE_KEY, TIER_KEY
 from lambdag.model.values import times
+from lambdag.offline.api_server import reserving
 from lambdag.planner import actions, events
 from lambdag.planner.daemons import RESERVE_SECONDS
 from lambdag.sandbox import manifests
-from tests import jobs
+from tests import gpus, jobs
+from tests.device_manifests import claim as device_claim
+from tests.device_manifests import device_class, from_templates, resource_slice, want
 from tests.helpers import GPU
 from tests.networks import LEAF, WHOLE, filling, leaf_nodes
 from tests.objects import claim, mounts, owned_by, pod_term, required, storage_class
+from tests.unit import move_harness
 from tests.unit.gang_harness import Gangs, placed
 from tests.unit.harness import all_holds, gone
+from tests.unit.move_harness import World, ours, replica
+from tests.unit.test_device_claims import owned
 
 HOLD, WAIT = 1800, 120
 RACKS = [*leaf_nodes("a", 2), *leaf_nodes("b", 3)]
@@ -34,6 +41,18 @@ def in_order(name="x"):
 def ordered(name="x", count=3):
     source = jobs.template(labels={GANG_KEY: name}, annotations={SIZE_KEY: str(count)})
     return jobs.stateful_set(name, count, source)
+
+
+def with_affinity(job):
+    """With the terms that the webhook for an exclusive topology gives each leader."""
+    for pod in job.stages[0]:
+        pod["metadata"]["labels"]["job-key"] = key = pod["metadata"]["name"]
+        others = [{"key": "job-key", "operator": "Exists"}]
+        others += [{"key": "job-key", "operator": "NotIn", "values": [key]}]
+        term = {"topologyKey": LEAF, "labelSelector": {"matchExpressions": others}}
+        own = pod_term({"job-key": key}, LEAF)
+        pod["spec"]["affinity"] = required("podAntiAffinity", term) | required("podAffinity", own)
+    return job
 
 
 KINDS = {
@@ -114,15 +133,7 @@ def test_a_leader_goes_to_the_domain_in_which_its_followers_fit(job):
 
 def test_each_exclusive_job_of_a_set_gets_a_domain_to_itself():
     small = jobs.template({GPU: 4})
-    job = jobs.job_set("x", jobs.entry("w", 2, 2, small), exclusive=LEAF)
-    for number, pod in enumerate(job.stages[0]):
-        pod["metadata"]["labels"]["job-key"] = key = f"key-{number}"
-        others = [{"key": "job-key", "operator": "Exists"}]
-        others += [{"key": "job-key", "operator": "NotIn", "values": [key]}]
-        term = {"topologyKey": LEAF, "labelSelector": {"matchExpressions": others}}
-        pod["spec"]["affinity"] = required("podAntiAffinity", term) | required(
-            "podAffinity", pod_term({"job-key": key}, LEAF)
-        )
+    job = with_affinity(jobs.job_set("x", jobs.entry("w", 2, 2, small), exclusive=LEAF))
     gangs = Gangs(*RACKS)
     leaders = placed(gangs.settle(*first(job))).values()
     assert sorted(each[0] for each in leaders) == [each[0] for each in held(gangs)] == ["a", "b"]
@@ -169,6 +180,17 @@ def test_the_room_is_given_back_when_the_leaders_binding_fails():
     assert held(gangs) == [bind.node_name]
     assert placed(gangs.settle(after=2))
     assert len(held(gangs)) == 2
+
+
+def test_a_later_stage_whose_binding_fails_leaves_the_next_its_room():
+    job = ordered()
+    gangs = begun(job, leaf_nodes("a", 3))
+    room = held(gangs)
+    gangs.add(*job.stages[1]).plan()
+    gangs.send(events.BindFailed(gangs.of(actions.Bind)[0].pod, "refused"))
+    gangs.plan()
+    assert held(gangs) == room
+    assert list(placed(gangs.settle(manifests.pod("other", WHOLE)))) == ["x-1"]
 
 
 def test_followers_keep_their_room_while_their_volumes_are_made():
@@ -242,10 +264,13 @@ def test_nothing_is_held_or_evicted_for_a_leader_that_has_gone_or_cannot_be_whol
     assert held(gangs) == []
 
 
-def test_a_leader_that_has_waited_long_gets_room_reserved_for_all():
+@pytest.mark.parametrize(
+    "job", [lws(size=4), with_affinity(jobs.leader_worker_set("x", 4, exclusive=LEAF))]
+)
+def test_a_leader_that_has_waited_long_gets_room_reserved_for_all(job):
     nodes = leaf_nodes("a", 4)
     gangs = Gangs(*nodes, *filling(nodes))
-    gangs.settle(*first(lws(size=4)))
+    gangs.settle(*first(job))
     assert "is reserved for it" in gangs.settle(after=7200)["x-0"]
     gangs.delete("on-a-0", "on-a-1", "on-a-2")
     assert not placed(gangs.settle(manifests.pod("other", WHOLE)))
@@ -323,6 +348,18 @@ def test_if_no_jobs_end_would_help_the_first_stage_goes_ahead(kind):
     assert gangs.reasons[names(job.pods)[-1]] == "Unschedulable"
 
 
+def test_a_leader_waits_for_the_exclusive_job_in_the_one_domain_that_is_large_enough():
+    def exclusive(name, size, **spec):
+        source = jobs.template(**spec)
+        return with_affinity(jobs.job_set(name, jobs.entry("w", 1, size, source), exclusive=LEAF))
+
+    other = exclusive("y", 1, nodeName="b-0", requests={"cpu": 0})
+    gangs = Gangs(*RACKS, other.owner, *other.pods)
+    gangs.settle(*first(exclusive("x", 3)))
+    assert not placed(gangs.settle(after=10 * WAIT))
+    assert placed(gangs.delete("y-w-0-0").settle())["x-w-0-0"].startswith("b")
+
+
 def test_a_lone_leader_goes_to_the_roomiest_domain_and_room_that_opens_there_is_held():
     gangs = Gangs(*RACKS)
     gangs.settle(*first(jobs.leader_worker_set("x", 4, exclusive=LEAF)))
@@ -354,3 +391,76 @@ def test_a_job_whose_stages_all_exist_is_one_gang():
     gangs = Gangs(*RACKS)
     assert len(placed(gangs.settle(job.owner, *job.pods))) == 3
     assert held(gangs) == []
+
+
+def test_devices_are_held_if_a_members_claim_shows_what_the_template_asks_for():
+    nodes = [manifests.node(f"n{number}", {"cpu": 8}) for number in range(4)]
+    slices = [resource_slice(f"n{number}", [gpus.gpu("g")]) for number in range(4)]
+    source = jobs.template(jobs.SMALL, resourceClaims=from_templates("gpu"))
+    gangs = Gangs(*nodes, device_class(), *slices)
+
+    def with_claims(pods):
+        for pod, name in zip(pods, names(pods), strict=True):
+            yield owned(device_claim(name, want()), name)
+            made = [{"name": "gpu", "resourceClaimName": name}]
+            yield pod | {"status": {"resourceClaimStatuses": made}}
+
+    def claimed():
+        return sorted(each.pod.name for each in gangs.of(actions.ClaimDevices))
+
+    x, y = lws("x", worker=source), lws("y", worker=source)
+    outcomes = gangs.settle(x.owner, y.owner, *with_claims([x.pods[0], y.pods[0]]))
+    assert claimed() == ["x-0"]
+    assert "needs room for 3 pods" in outcomes["y-0"]
+    (write,) = gangs.of(actions.ClaimDevices)
+    for event in reserving.reserve(write, gangs.scheduler.cluster):
+        gangs.send(event)
+    gangs.plan()
+    claims = {k: v for k, v in gangs.scheduler.cluster.allocations.claims.items() if "~" not in k}
+    gangs.bind().send(events.ObjectsListed(catalog.RESOURCE_CLAIMS, claims))
+    others = [manifests.pod(name, {}, resourceClaims=from_templates("gpu")) for name in "pq"]
+    gangs.settle(*with_claims(others))
+    assert claimed() == ["p"]
+    gangs.settle(*with_claims(x.stages[1]))
+    assert claimed() == names(x.stages[1])
+    gangs.delete(*names(x.pods), "y-0").settle()
+    assert not [key for key in gangs.scheduler.cluster.allocations.claims if "~" in key]
+
+
+def test_a_leader_is_not_placed_by_an_affinity_that_only_its_followers_meet():
+    leader = jobs.template(affinity=required("podAffinity", pod_term({"is": "worker"}, LEAF)))
+    gangs = Gangs(*RACKS)
+    job = lws(leader=leader, worker=jobs.template(labels={"is": "worker"}))
+    assert not placed(gangs.settle(*first(job)))
+
+
+def test_a_gang_between_stages_is_not_released():
+    job = jobs.marked(in_order(), {GANG_KEY: "x"})
+    gangs = begun(job, leaf_nodes("a", 3), gangs=GangSettings(release_started=True))
+    gangs.settle(*(edited(pod, nodeSelector={LEAF: "z"}) for pod in job.stages[1]))
+    gangs.settle(after=WAIT)
+    assert not gangs.of(actions.EvictStaleGang)
+    (warning,) = gangs.of(actions.Warn)
+    assert "were made after the bound ones had started" in warning.message
+
+
+def moving(job, *pods, **cpus):
+    world = World(move_harness.nodes(**cpus), *pods, manifests=[job.owner], automatic=("pending",))
+    world.put(read_pod(job.pods[0] | {"metadata": job.pods[0]["metadata"] | {"uid": "x-0"}}))
+    return world
+
+
+def test_no_pod_is_moved_into_held_room_even_if_it_outranks_the_hold():
+    pods = [replica(f"w{name}-0", 3, name, priority=5) for name in "cd"]
+    world = moving(lws(size=2, worker=jobs.template({"cpu": 4})), *pods, a=4, b=4, c=5, d=5).run(1)
+    assert world.node_of("x-0")
+    world.put(ours("large", 5))
+    assert not world.run(30).evicted
+
+
+def test_pods_are_moved_for_a_leader_only_once_it_may_go_alone():
+    pods = [replica(f"w{name}-0", 2, name) for name in "ab"]
+    world = moving(lws(size=2, worker=jobs.template({"cpu": 4})), *pods, a=4, b=4)
+    assert not world.run(WAIT - 5, tick=5).evicted
+    world.run_until(lambda: world.node_of("x-0"), seconds=400)
+    assert len(world.evicted) == 1

@@ -346,9 +346,8 @@ class GangScheduler:
         victims, searches = list[Pod](), False
         for queued in members:
             give_up_on_stuck_pods(self.preemption, queued, now)
-        has_followers = failure.leaders is not None
         if not self.preemption.gang_is_waiting([queued.pod for queued in members]) or (
-            has_followers and not self.followers.is_nominated(gang)
+            failure.leaders and not self.followers.is_nominated(gang)
         ):
             yield from self.followers.end_nomination(gang)
             for queued in members:
@@ -356,7 +355,9 @@ class GangScheduler:
                 yield 1
             followers = [pod for pod in needed.pods if pod.is_follower]
             has_nodes = self.lifts_taints([queued.pod for queued in members] + followers, False)
-            if not (has_nodes or has_followers) and self.awaits_moves(members, attempt.now):
+            if not (has_nodes or failure.waits_for_followers) and self.awaits_moves(
+                members, attempt.now
+            ):
                 attempt.is_decided = True
                 self.unschedulable.add(gang, failure, now)
                 for queued in members:  # With no status yet, or an autoscaler would buy nodes.

@@ -154,6 +154,8 @@ class StaleGangEviction:
             return f"the pod {foreign.name} belongs to the scheduler {foreign.scheduler_name}"
         if why := replacements.why_not_replaced(objects, bound):
             return why
+        if _has_whole_stages(record):
+            return "the pods that wait were made after the bound ones had started"
         if self._cluster.config.gangs.release_started:
             return None
         if self._runs[record.id].has_started or starts.is_marked(bound):
@@ -170,6 +172,17 @@ class StaleGangEviction:
 
     def _members(self, record: Gang) -> list[Pod]:
         return record.placed() + [queued.pod for queued in self._cache.queue.members(record.id)]
+
+
+def _has_whole_stages(record: Gang) -> bool:
+    """Whether only later stages wait. Their pods can be tied to the bound ones' domain."""
+    if not record.placed_stages.has_followers:
+        return False
+    placed = record.placed()
+    try:
+        return record.spec(placed, as_placed=True).lack(placed + record.succeeded()) is None
+    except GangNotReady:
+        return False
 
 
 def _spec(record: Gang, members: list[Pod]) -> GangSpec | None:

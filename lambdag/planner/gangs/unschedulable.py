@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -39,7 +39,13 @@ class GangFailure:
     leaders: SubGang | None = None
     lacks_only_followers: bool = False  # The capacity bound had room for those members.
     may_go_alone: bool = False  # They need not wait for their followers' room any longer.
+    gangs_ahead: Sequence[GangId] = ()  # They have begun, and get the room that opens first.
     has_room_held: bool = False  # Its members keep their held room while they wait for claims.
+
+    @property
+    def waits_for_followers(self) -> bool:
+        """Whether its members may not go by themselves. A plan of moves would bind them so."""
+        return self.leaders is not None and not (self.may_go_alone and not self.gangs_ahead)
 
 
 @dataclass(eq=False)
@@ -106,7 +112,9 @@ class UnschedulableGangs:
             self._waiting_list.add(waiter)
         waiter.failure, waiter.first = failure, None
         waiter.priority = failure.whole.pods[0].priority if failure.whole else LOWEST_PRIORITY
-        self._waiting_list.subscribe(waiter, {*failure.change_keys, gang, catalog.HYPERNODES})
+        self._waiting_list.subscribe(
+            waiter, {*failure.change_keys, *failure.gangs_ahead, gang, catalog.HYPERNODES}
+        )
         if self.reservation.gang == gang and self.reservation.is_ready:
             self.reservation.ends_at = now  # It had all its room, and still did not fit.
         if self._may_reserve(failure):
@@ -116,6 +124,9 @@ class UnschedulableGangs:
 
     def lacking_room(self, gang: GangId) -> SubGang | None:
         return self._waiters[gang].failure.whole if gang in self._waiters else None
+
+    def waits_for_followers(self, gang: GangId) -> bool:
+        return gang in self._waiters and self._waiters[gang].failure.waits_for_followers
 
     def incomplete(self, gang: GangId) -> Incomplete | None:
         return self._waiters[gang].failure.incomplete if gang in self._waiters else None
@@ -195,13 +206,25 @@ class UnschedulableGangs:
         )
         if failure.passed_bound and not sees_more:
             return False
-        if any(pod_set[0].inter_pod.affinity for pod_set in needed.pod_sets):
+        if self._has_other_affinity(needed):
             return False
         gang = needed.pods[0].gang
         if gang is not None and not self._cluster.gangs[gang].source.is_declared:
             return len(needed.pods) > 1  # Singly, its pods would have taken the room as it opened.
         size = len(needed.pods) + len(needed.bound_rows)
         return size >= self._cluster.config.gangs.reserve_min_members
+
+    def _has_other_affinity(self, needed: SubGang) -> bool:
+        """An exclusive topology's affinity, to a pod's own subgroup, only repeats a hard limit."""
+        by_tier = self._cluster.config.topology.label_by_tier
+        limits = {each.limit for each in needed.walk()}
+        labels = {each.label if each.tier is None else by_tier.get(each.tier) for each in limits}
+        matches = self._cluster.selector_counts.matches
+        return any(
+            term.topology_key not in labels or not matches(term.pods, pod_set[0])
+            for pod_set in needed.pod_sets
+            for term in pod_set[0].inter_pod.affinity
+        )
 
     def _wake(self, waiter: _GangWaiter, *, at_once: bool) -> None:
         for uid in waiter.uids():

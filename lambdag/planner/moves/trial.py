@@ -7,8 +7,8 @@ from lambdag.cluster.pods.by_node import Placement
 from lambdag.cluster.pods.reservations import Purpose
 from lambdag.cluster.transaction import Assignment, Checkpoint, Transaction
 from lambdag.filters.pod_filters import Filters, PodFilters
-from lambdag.model.gangs.spec import WAITING_FOR_GANG, GangNotReady
 from lambdag.model.pods.pod import Pod
+from lambdag.planner.gangs.followers.placeholders import needing
 from lambdag.planner.gangs.gang_tree import GangTree, rank
 from lambdag.planner.gangs.replacements import with_new_claims
 from lambdag.planner.moves.protections.protections import Protections
@@ -96,13 +96,11 @@ class MoveTrial:
         self.changes.append(change)
         self.move_count += change.victim is not None
 
-    def gang_tree(self, waiting: list[Pod]) -> GangTree:
+    def gang_tree(self, waiting: list[Pod], followers: Sequence[Pod] = ()) -> GangTree:
         """These members of one gang, which have no node, as sub-gangs. Raises `GangNotReady`."""
         assert waiting[0].gang is not None
         gang = self.cluster.gangs[waiting[0].gang]
-        spec, ranked = gang.spec(gang.placed() + waiting), finish(rank(waiting))
-        if spec.followers and not gang.placed_uids:  # A plan would bind its leader by itself.
-            why = "its controller makes its pods in stages, and plans place only pods that exist"
-            raise GangNotReady(WAITING_FOR_GANG, why, why)
+        spec = needing(gang.spec(gang.placed() + waiting), followers)
+        ranked = finish(rank([*waiting, *followers]))
         default = self.profiles.pipeline(waiting[0]).topology
         return GangTree(self.cluster, gang, spec, ranked, default, lambda _: False)

@@ -100,7 +100,7 @@ class LoneLeaders:
             return Verdict(f"{remark} No job's end would help, so it waits only {seconds:g} s.")
         failure.may_go_alone = True
         allowed, ahead = yield from self._nodes_left(gang, whole, now)
-        failure.change_keys.update(ahead)
+        failure.gangs_ahead = ahead
         if ahead:
             remark += f" It leaves the room that opens to gang {ahead[0]}, which has begun."
         text = (

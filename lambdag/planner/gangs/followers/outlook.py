@@ -8,11 +8,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from lambdag.cluster.nodes.tensors import MAX_AMOUNT
-from lambdag.cluster.pods.reservations import Purpose
 from lambdag.filters.pod_filters import Filters
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.pods.exclusive import NO_USE
 from lambdag.model.pods.pod import Pod
+from lambdag.model.pods.signature import Signature
 from lambdag.planner.gangs.capacity import count_slots
 from lambdag.planner.gangs.device_room import DeviceRoom
 from lambdag.planner.gangs.sub_gangs import SubGang
@@ -20,6 +20,13 @@ from lambdag.planner.steps import Steps
 
 _WORK_PER_COUNT = 30
 _PARTS_TO_COUNT = 64
+
+
+def _stays_held(pod: Pod) -> bool:
+    return pod.is_follower and pod.is_long_running
+
+
+_HELD = Signature({"requests", "priority", "controller"}, controller=_stays_held)
 
 
 class Slots(NamedTuple):
@@ -95,11 +102,10 @@ class Outlook:
         staying = cluster.placed.long_running_usage().copy()
         if pod.may_preempt:
             staying = np.minimum(staying, cluster.placed.unpreemptible_usage(pod.priority))
-        for each in cluster.reservations.by_uid.values():
-            is_others = each.purpose is Purpose.FOLLOWER and each.pod.gang != pod.gang
-            if is_others and each.pod.is_long_running and each.holds_against(pod.priority):
-                columns, amounts = tensors.request(each.pod.requests)
-                staying[columns, each.row] += amounts
+        for held in cluster.reservations.groups_against(pod, _HELD):
+            if _stays_held(held.pod):
+                columns, amounts = tensors.request(held.pod.requests)
+                staying[np.ix_(columns, held.rows)] += np.outer(amounts, held.counts)
         return staying
 
     def _near(self, nodes: Mask, pod: Pod) -> Mask:

@@ -57,7 +57,9 @@ class FollowerRoom:
         self.placeholders = placeholders.Placeholders(filters)
         self.expected: dict[GangId, Expected] = {}
         self.held: dict[GangId, dict[str, None]] = {}  # The uids of the reservations.
-        self._nominated: set[GangId] = set()  # Their room is being made by preemption.
+        self._nominated: set[GangId] = (
+            set()
+        )  # Their holds stay as they are while they have nominees.
         self._changed_gangs: dict[GangId, None] = {}
         self._changed_rows: set[int] = set()
         self._clocks = cluster.table.clock, cluster.placed.clock, cluster.reservations.clock
@@ -70,7 +72,7 @@ class FollowerRoom:
         self._unix_offset = unix_time - now
 
     def note(self, changed: Changed) -> None:
-        known = self.expected, self.held, self.placeholders.claim_keys
+        known = self.expected, self.held, self._nominated, self.placeholders.claim_keys
         for key in sorted(key for key in changed.keys if isinstance(key, GangId)):
             if self._cluster.gangs[key].placed_stages.has_followers or any(key in k for k in known):
                 self._changed_gangs[key] = None
@@ -127,7 +129,7 @@ class FollowerRoom:
     def expect(self, gang: GangId) -> None:
         """Follow a gang that we have just placed, whichever scheduler its pods name."""
         if self._cluster.gangs[gang].placed_stages.has_followers or gang in self.expected:
-            self.expected.setdefault(gang, Expected())
+            self.expected[gang] = Expected()
             self._changed_gangs[gang] = None
 
     def nominate(self, gang: GangId, assignment: Assignment) -> None:
@@ -146,6 +148,8 @@ class FollowerRoom:
 
     def end_nomination(self, gang: GangId) -> Steps[None]:
         if gang in self._nominated:
+            self._nominated.remove(gang)
+            self._changed_gangs[gang] = None  # The attempt may be cancelled before it is done.
             yield from self._release(gang)
 
     def note_failure(self, gang: GangId, members: Sequence[QueuedPod]) -> Steps[bool]:
@@ -158,6 +162,7 @@ class FollowerRoom:
                 return gang in self.held
             yield _WORK_PER_CHECK
         self.expected[gang].may_hold = False
+        self._changed_gangs[gang] = None  # The attempt may be cancelled before it is done.
         yield from self._release(gang)
         return False
 
@@ -174,7 +179,6 @@ class FollowerRoom:
             del self.held[gang][uid]
             if not self.held[gang]:
                 del self.held[gang]
-                self._nominated.discard(gang)
             yield 1
 
     def _review(self, attempt: Attempt) -> Steps[list[actions.Action]]:
@@ -222,9 +226,12 @@ class FollowerRoom:
         """Follow a change to the gang's members or to their owner."""
         yield _WORK_PER_GANG
         cluster, gang = self._cluster, self._cluster.gangs[gang_id]
+        has_nominee = any(map(self._cache.nominator.is_ours, gang.waiting_uids))
+        if has_nominee and (gang_id in self._nominated or gang.placed_stages.has_followers):
+            self._nominated.add(gang_id)  # Its nominees must not have their room held twice.
+            return
         if gang_id in self._nominated:
-            if any(map(self._cache.nominator.is_ours, gang.waiting_uids)):
-                return
+            self._nominated.remove(gang_id)
             yield from self._release(gang_id)
         is_ours = gang_id in self.expected or any(map(cluster.answers_to, gang.scheduler_names))
         placed = gang.placed() if is_ours and gang.placed_stages.has_followers else []
@@ -235,21 +242,20 @@ class FollowerRoom:
                 self.placeholders.forget(gang_id)
             return
         uids, seconds = {pod.uid for pod in placed}, cluster.config.gangs.hold_for_followers_seconds
-        basis = spec, uids, placed[0].priority, seconds, self._had_kernels
+        basis = spec, uids, placed[0].priority, cluster.config, self._had_kernels
         expected = self.expected.setdefault(gang_id, Expected())
         yield len(placed) // 4
-        if basis == expected.basis:
-            return
-        whole = yield from self._sub_gang(gang_id, spec, placed)
-        expected.basis, expected.whole = basis, whole
-        expected.ends_at = self._last_bound(placed, now) + (seconds or 0)
-        expected.may_hold = whole is not None and now < expected.ends_at
-        if whole is None or not expected.may_hold:
+        if is_new := basis != expected.basis:
+            expected.basis = basis
+            expected.whole = yield from self._sub_gang(gang_id, spec, placed)
+            expected.ends_at = self._last_bound(placed, now) + (seconds or 0)
+            expected.may_hold = expected.whole is not None and now < expected.ends_at
+        if expected.whole is None or not expected.may_hold:
             yield from self._release(gang_id)
-        elif {r.pod.uid: r.pod for r in self._reservations(gang_id)} != {
-            p.uid: p for p in whole.pods
-        }:
-            expected.try_at = -math.inf
+        elif is_new:
+            held = {each.pod.uid: each.pod for each in self._reservations(gang_id)}
+            if held != {pod.uid: pod for pod in expected.whole.pods}:
+                expected.try_at = -math.inf
 
     def _spec(self, gang_id: GangId, placed: list[Pod]) -> GangSpec | None:
         """As if no member waited, so that followers count until they have nodes."""

@@ -211,7 +211,12 @@ class AutomaticMoves:
             pods = [queued.pod for queued in waiting.values()]
             stuck = self._opening.stuck(self._now)
             request = MoveRequest(
-                goal="pending", waiting=pods, max_moves=moves, stuck=stuck, is_suspendable=True
+                goal="pending",
+                waiting=pods,
+                max_moves=moves,
+                stuck=stuck,
+                counts_followers=False,
+                is_suspendable=True,
             )
             found = yield from self._search.run(request, protections)
             plan = found.plan if found.plan.moves else plan

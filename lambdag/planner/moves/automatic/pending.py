@@ -120,7 +120,9 @@ class PendingPods:
         for uid in self._queue.parked():
             if (queued := self._queue.entries.get(uid)) and queued.pod.priority > above:
                 kind = self._kind_of(queued)
-                if self._refusals.get(kind, _NO_REFUSAL).generation < self.generation:
+                is_left_out = isinstance(kind, GangId) and self._gangs.waits_for_followers(kind)
+                refusal = self._refusals.get(kind, _NO_REFUSAL)
+                if refusal.generation < self.generation and not is_left_out:
                     parked.setdefault(kind, []).append(queued)
             yield 1
         return parked | waiters
@@ -140,6 +142,7 @@ class PendingPods:
             else:
                 members = self._queue.ungated_members(kind)
                 is_ready = self._gangs.lacking_room(kind) and all(map(self.needs_room, members))
+                is_ready = is_ready and not self._gangs.waits_for_followers(kind)
                 chosen[kind] = members if is_ready else []
             if (count := count + bool(chosen[kind])) == _KINDS_PER_SEARCH:
                 break

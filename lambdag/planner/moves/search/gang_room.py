@@ -12,11 +12,12 @@ from lambdag.filters.pod_filters import PodFilters
 from lambdag.kernels.jit import Floats, Mask
 from lambdag.model.gangs.spec import GangNotReady
 from lambdag.model.pods.pod import Pod
+from lambdag.model.values.text import counted
 from lambdag.planner.gangs import messages
 from lambdag.planner.gangs.capacity import count_slots
 from lambdag.planner.gangs.sub_gangs import SubGang
 from lambdag.planner.moves.search import forecast, obstacles
-from lambdag.planner.moves.search.placing import place_as_is, place_tightly
+from lambdag.planner.moves.search.placing import followers_of, place_as_is, place_tightly
 from lambdag.planner.moves.search.prospects import Prospects, allowed_nodes
 from lambdag.planner.moves.search.ranking import Ranking
 from lambdag.planner.moves.search.relocation import ROUNDING
@@ -41,6 +42,13 @@ class GangRoomSearch:
     def run(self, members: list[Pod]) -> Steps[None]:
         """Place the gang's minimum, and then as many of its other members as moves let in."""
         state, trial, mark = self._state, self._state.trial, self._state.mark()
+        with followers_of(state, members) as followers:
+            if followers:  # A plan holds room only for pods that exist.
+                self.why_not = (
+                    f"its gang also needs room for {counted(len(followers), 'pod')} that its"
+                    " controller has yet to make, and no pod is moved for those"
+                )
+                return
         while members and not state.is_spent:
             before = state.mark()
             try:

@@ -1,11 +1,14 @@
 """Places waiting pods where they fit with no move."""
 
+import contextlib
 import itertools
+from collections.abc import Iterator
 
 from lambdag.cluster.transaction import Assignment
 from lambdag.kernels.jit import Mask
 from lambdag.model.gangs.spec import GangNotReady
 from lambdag.model.pods.pod import Pod
+from lambdag.planner.gangs.followers.placeholders import Placeholders
 from lambdag.planner.gangs.placer import GangPlacer
 from lambdag.planner.gangs.search import DomainSearch
 from lambdag.planner.moves.search.ranking import Ranking
@@ -13,6 +16,7 @@ from lambdag.planner.moves.search.state import SearchState
 from lambdag.planner.moves.trial import WORK_PER_CHANGE, Change
 from lambdag.planner.placement.place_pod import assign
 from lambdag.planner.queue.queue import QueuedPod
+from lambdag.planner.steps import finish
 
 # Backtracking for one gang may then take about a twentieth of the work that is left.
 _WORK_PER_SPARE_TRY = 1000
@@ -22,22 +26,44 @@ def placements_of_gang(
     state: SearchState, members: list[Pod], allowed: Mask | None = None
 ) -> list[Assignment]:
     """Enough of the members, in the order of their placing, or none. It changes nothing."""
-    trial, transaction = state.trial, state.trial.transaction
+    with followers_of(state, members) as followers:
+        return _placements(state, members, followers, allowed)
+
+
+@contextlib.contextmanager
+def followers_of(state: SearchState, members: list[Pod]) -> Iterator[list[Pod]]:
+    """Placeholders for the pods that must fit too before these members may go first."""
+    assert members[0].gang is not None
+    gang, maker = state.cluster.gangs[members[0].gang], Placeholders(state.trial.filters)
+    followers: list[Pod] = []
+    if state.request.counts_followers and gang.stages.has_followers and not gang.placed_uids:
+        with contextlib.suppress(GangNotReady):
+            followers = finish(maker.make(gang.id, gang.spec(members), members))
     try:
-        gang_tree = trial.gang_tree(members)
+        yield followers
+    finally:
+        maker.forget(gang.id)
+
+
+def _placements(
+    state: SearchState, members: list[Pod], followers: list[Pod], allowed: Mask | None
+) -> list[Assignment]:
+    trial, transaction, pods = state.trial, state.trial.transaction, members + followers
+    try:
+        gang_tree = trial.gang_tree(members, followers)
     except GangNotReady:
         return []
-    entries = {pod.uid: QueuedPod(pod, 0, 0.0, 0.0) for pod in members}
+    entries = {pod.uid: QueuedPod(pod, 0, 0.0, 0.0) for pod in pods}
     placer = GangPlacer(trial.filters, trial.profiles, transaction, entries)
     placer.allowed_nodes, checkpoint = allowed, trial.checkpoint()
     placer.spare_tries = max(state.work_limit - state.work, 0) // _WORK_PER_SPARE_TRY
-    search = DomainSearch(placer, len(members))
+    search = DomainSearch(placer, len(pods))
     for sub_gang in dict.fromkeys([gang_tree.whole, gang_tree.min_members]):
-        state.work += WORK_PER_CHANGE + len(members) + sum(search.place(sub_gang))
+        state.work += WORK_PER_CHANGE + len(pods) + sum(search.place(sub_gang))
         if not transaction.assignments.keys().isdisjoint(entries):
             break
-    newest = itertools.islice(reversed(transaction.assignments.values()), len(members))
-    found = [each for each in newest if each.pod.uid in entries][::-1]
+    newest = itertools.islice(reversed(transaction.assignments.values()), len(pods))
+    found = [each for each in newest if each.pod.uid in entries and not each.pod.is_follower][::-1]
     trial.rollback(checkpoint)
     return found
 

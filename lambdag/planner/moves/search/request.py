@@ -22,6 +22,8 @@ class MoveRequest:
     min_saving: float = 0
     prices: Prices = DEFAULT_PRICES
     stuck: frozenset[str] = frozenset()  # The uids of terminating pods that seem never to end.
+    # False if the caller has left out the gangs that must wait for room for their followers.
+    counts_followers: bool = True
     # Whether events are handled between its steps. Its trial is then undone for each pause.
     is_suspendable: bool = False
 
