@@ -24,6 +24,7 @@ from tests.unit.gang_harness import Gangs, placed
 from tests.unit.harness import all_holds, gone
 from tests.unit.move_harness import World, ours, replica
 from tests.unit.test_device_claims import owned
+from tests.unit.test_gang_release import controller
 
 HOLD, WAIT = 1800, 120
 RACKS = [*leaf_nodes("a", 2), *leaf_nodes("b", 3)]
@@ -360,6 +361,18 @@ def test_a_leader_waits_for_the_exclusive_job_in_the_one_domain_that_is_large_en
     assert placed(gangs.delete("y-w-0-0").settle())["x-w-0-0"].startswith("b")
 
 
+def test_exclusive_jobs_stay_a_gang_while_they_wait_for_others_to_leave_the_domains():
+    x, y = (with_affinity(jobs.job_set(n, jobs.entry("w", 2, 2), exclusive=LEAF)) for n in "xy")
+    for pod in x.stages[1]:
+        pod["metadata"]["labels"]["job-key"] = pod["metadata"]["name"][:-1] + "0"
+    gangs = begun(x, RACKS[:4])
+    assert len(placed(gangs.settle(*x.stages[1]))) == 2
+    gangs.bind().settle(*first(y))
+    gangs.settle(after=10 * WAIT)
+    assert not gangs.of(actions.Warn)
+    assert len(placed(gangs.delete(*names(x.pods)).settle())) == len(held(gangs)) == 2
+
+
 def test_a_lone_leader_goes_to_the_roomiest_domain_and_room_that_opens_there_is_held():
     gangs = Gangs(*RACKS)
     gangs.settle(*first(jobs.leader_worker_set("x", 4, exclusive=LEAF)))
@@ -436,7 +449,9 @@ def test_a_leader_is_not_placed_by_an_affinity_that_only_its_followers_meet():
 
 def test_a_gang_between_stages_is_not_released():
     job = jobs.marked(in_order(), {GANG_KEY: "x"})
+    job.pods[0]["metadata"]["ownerReferences"][0]["uid"] = "x-ps-0"
     gangs = begun(job, leaf_nodes("a", 3), gangs=GangSettings(release_started=True))
+    gangs.add(controller("Job", 1, name="x-ps-0"))
     gangs.settle(*(edited(pod, nodeSelector={LEAF: "z"}) for pod in job.stages[1]))
     gangs.settle(after=WAIT)
     assert not gangs.of(actions.EvictStaleGang)

@@ -390,7 +390,7 @@ class GangScheduler:
                     return []
         nominees = [queued for queued in members if self.nominator.is_ours(queued.pod.uid)]
         awaits_followers = failure.lacks_only_followers and not failure.may_go_alone
-        if not (nominees or attempt.is_decided or awaits_followers):
+        if not (nominees or attempt.is_decided or awaits_followers or failure.fits_later):
             own_pods = failure.leaders or needed
             remark = yield from self.inferred.lacks_room(gang, attempt, members, own_pods)
             if remark is None:

@@ -38,6 +38,7 @@ class GangFailure:
     # Its waiting members by themselves, if `whole` also has the placeholders of their followers.
     leaders: SubGang | None = None
     lacks_only_followers: bool = False  # The capacity bound had room for those members.
+    fits_later: bool = False  # With its followers, once other jobs have ended.
     may_go_alone: bool = False  # They need not wait for their followers' room any longer.
     gangs_ahead: Sequence[GangId] = ()  # They have begun, and get the room that opens first.
     has_room_held: bool = False  # Its members keep their held room while they wait for claims.

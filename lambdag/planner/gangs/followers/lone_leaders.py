@@ -14,6 +14,7 @@ from lambdag.cluster.topology.tree import ROOT
 from lambdag.filters.pod_filters import Filters
 from lambdag.kernels.jit import Mask
 from lambdag.model.gangs.spec import GangId
+from lambdag.model.node import HOSTNAME
 from lambdag.model.values.text import counted
 from lambdag.planner import actions
 from lambdag.planner.attempt import Attempt
@@ -92,9 +93,10 @@ class LoneLeaders:
         if now < (due_at := max(each.queued_at for each in members) + seconds):
             self._deadlines[gang] = due_at
         today, later = yield from Outlook(self._filters).has_room(whole)
-        if later and now >= due_at and len(whole.pod_sets) > 1:
+        if later and now >= due_at and len(whole.pod_sets) > 1 and not _keeps_others_out(whole):
             later = yield from self._idle_trial.fits(attempt, whole)  # Mixed sizes fool a count.
         if later and not (today and failure.passed_bound):  # Else it is not room that they lack.
+            failure.fits_later = True
             return Verdict(remark)
         if now < due_at:
             return Verdict(f"{remark} No job's end would help, so it waits only {seconds:g} s.")
@@ -170,6 +172,12 @@ class LoneLeaders:
         for most in (count, 4 * count):
             if most < len(domains):
                 yield allowed & (domains.take(order[:most]).codes() >= 0)
+
+
+def _keeps_others_out(whole: SubGang) -> bool:
+    """Whether it has anti-affinity beyond a node. An `IdleTrial` counts ended pods against that."""
+    terms = (term for pod_set in whole.pod_sets for term in pod_set[0].inter_pod.anti_affinity)
+    return any(term.topology_key != HOSTNAME for term in terms)
 
 
 def _led(whole: SubGang) -> list[SubGang]:
