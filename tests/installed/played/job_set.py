@@ -22,11 +22,11 @@ def one_job(run):
 
 def in_order(run):
     entries = [_entry(run, "driver", 1), _entry(run, "workers", 3)]
-    return _play(run, entries, startupPolicy={"startupPolicyOrder": "InOrder"})
+    return _play(run, entries, gates=False, startupPolicy={"startupPolicyOrder": "InOrder"})
 
 
 def exclusive(run):
-    return _play(run, [_entry(run, "workers", 4)], {EXCLUSIVE: RACK})
+    return _play(run, [_entry(run, "workers", 4)], {EXCLUSIVE: RACK}, gates=False)
 
 
 def train_job(run):
@@ -38,7 +38,8 @@ def train_job(run):
 
 def mpi_train_job(run):
     after = [{"name": "node", "status": "Ready"}]
-    return _play(run, [_entry(run, "node", 3), _entry(run, "launcher", 1, dependsOn=after)])
+    entries = [_entry(run, "node", 3), _entry(run, "launcher", 1, dependsOn=after)]
+    return _play(run, entries, gates=False)
 
 
 def admit(pod, client):
@@ -62,9 +63,9 @@ def _entry(run, name, pods, requests=ONE_GPU, replicas=1, **fields):
     return {"name": name, "replicas": replicas, "template": {"spec": job}, **fields}
 
 
-def _play(run, entries, annotations=None, **spec):
+def _play(run, entries, annotations=None, gates=True, **spec):
     spec["replicatedJobs"] = entries
-    job_set = yield from kueue.submit(run, *KIND, spec, annotations=annotations or {})
+    job_set = yield from kueue.submit(run, *KIND, spec, gates=gates, annotations=annotations or {})
     entries, made, written = job_set["spec"]["replicatedJobs"], set(), None
     while True:
         _finish_initializers(run)

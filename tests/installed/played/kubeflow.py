@@ -39,22 +39,25 @@ def mpi_job(run, policy="AtStartup"):
         keys |= {"job-name": run.name, "operator-name": "mpi-operator", "job-role": role.lower()}
         return marked(roles[role]["template"], under(PREFIX, keys))
 
-    job, roles = yield from _submit(run, MPI_VERSION, "MPIJob", launcherCreationPolicy=policy)
+    waits = policy == "WaitForWorkersReady"
+    job, roles = yield from _submit(
+        run, MPI_VERSION, "MPIJob", not waits, launcherCreationPolicy=policy
+    )
     workers = roles["Worker"]["replicas"]
     for index in range(workers):
         worker = template("Worker", **{"replica-index": index})
         run.create_pod(f"{run.name}-worker-{index}", worker, job)
         yield
-    if policy == "WaitForWorkersReady":
+    if waits:
         yield from until(lambda: len(run.ready()) == workers)
     run.create("batch/v1", "Job", {"template": template("Launcher")}, f"{run.name}-launcher", job)
 
 
-def _submit(run, version, kind, **spec):
+def _submit(run, version, kind, gates=True, **spec):
     key, counts = JOBS[kind]
     spec[key] = {
         role: {"replicas": count, "template": run.template(ONE_GPU, restartPolicy="Never")}
         for role, count in counts.items()
     }
-    job = yield from kueue.submit(run, version, kind, spec, suspends_in="runPolicy")
+    job = yield from kueue.submit(run, version, kind, spec, suspends_in="runPolicy", gates=gates)
     return job, {role: job["spec"][key][role] for role in counts}

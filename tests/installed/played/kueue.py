@@ -7,11 +7,16 @@ from tests.installed.played.run import digest, under
 PREFIX = "kueue.x-k8s.io"
 QUEUE = under(PREFIX, {"queue-name": "team"})
 GROUP, PARENT = f"{PREFIX}/pod-group-name", f"{PREFIX}/pod-suspending-parent"
+FLAVOR = {"example.com/flavor": "gpu"}  # Every node has this label.
 ADMISSION, TOPOLOGY = ({"name": f"{PREFIX}/{name}"} for name in ("admission", "topology"))
 
 
-def submit(run, version, kind, spec, *, suspends_in="", **metadata):
-    """Creates a job. Kueue suspends it, and resumes it with a gate on each of its templates."""
+def submit(run, version, kind, spec, *, suspends_in="", gates=True, **metadata):
+    """Creates a job, which Kueue suspends and then resumes.
+
+    Its templates get the flavor's labels, or else the `gates` of topology-aware scheduling. With
+    those, Kueue itself finds room for the pods that come later, which this one does not play.
+    """
     if not run.queued:
         return run.create(version, kind, spec, **metadata)
 
@@ -25,7 +30,10 @@ def submit(run, version, kind, spec, *, suspends_in="", **metadata):
     for number, template in enumerate(_templates(spec)):
         template["metadata"]["labels"][f"{PREFIX}/podset"] = f"set-{number}"
         template["metadata"]["annotations"] = under(PREFIX, {"workload": f"job-{run.name}"})
-        template["spec"]["schedulingGates"] = [TOPOLOGY]
+        if gates:
+            template["spec"]["schedulingGates"] = [TOPOLOGY]
+        else:
+            template["spec"]["nodeSelector"] |= FLAVOR
     return run.patch(job, {"spec": suspended(spec, False)})
 
 
@@ -61,8 +69,7 @@ def lift_gates(run):
             labels, added = group_of(f"leaderworkerset-{run.name}-0", size)
             run.patch(pod, {"metadata": {"labels": labels, "annotations": added}})
             yield
-        flavor = {"kubernetes.io/os": "linux"}
-        run.patch(pod, {"spec": {"nodeSelector": flavor, "schedulingGates": None}})
+        run.patch(pod, {"spec": {"nodeSelector": FLAVOR, "schedulingGates": None}})
 
 
 def _templates(value):

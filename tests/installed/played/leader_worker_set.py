@@ -15,7 +15,9 @@ _SIZE = 4
 def play(run, startup="LeaderCreated", exclusive=False):
     template = run.template(ONE_GPU)
     if run.queued:
-        template = marked(template, annotations=kueue.serving(KIND[0].replace("v1", "lws")))
+        template = marked(
+            template, annotations=kueue.serving("leaderworkerset.x-k8s.io/leaderworkerset")
+        )
     group = {
         "size": _SIZE,
         "workerTemplate": template,

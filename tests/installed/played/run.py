@@ -26,25 +26,30 @@ class PodCache:
         self.ever_bound = defaultdict(dict)  # By uid.
         self.changes = 0
         self._is_closed = False
-        events = client.watch(PODS, client.version(PODS), labelSelector=RUN)
-        threading.Thread(target=self._follow, args=(events,), daemon=True).start()
+        self._version = client.version(PODS)
+        threading.Thread(target=self._follow, args=(client,), daemon=True).start()
 
     def close(self):
         self._is_closed = True
 
-    def _follow(self, events):
-        with contextlib.suppress(RequestFailed):
-            for event in map(json.loads, events):
-                if self._is_closed:
-                    return
-                pod, metadata = event["object"], event["object"]["metadata"]
-                self.changes += 1
-                run = metadata["labels"][RUN]
-                self.by_run[run][metadata["name"]] = pod
-                if node_of(pod):
-                    self.ever_bound[run][metadata["uid"]] = pod
-                if event["type"] == "DELETED":
-                    del self.by_run[run][metadata["name"]]
+    def _follow(self, client):
+        while not self._is_closed:  # The server ends a watch that falls behind.
+            with contextlib.suppress(RequestFailed):
+                for line in client.watch(PODS, self._version, labelSelector=RUN):
+                    if self._is_closed:
+                        return
+                    self._apply(json.loads(line))
+
+    def _apply(self, event):
+        pod, metadata = event["object"], event["object"]["metadata"]
+        run, self._version = metadata["labels"][RUN], metadata["resourceVersion"]
+        if node_of(pod):
+            self.ever_bound[run][metadata["uid"]] = pod
+        if event["type"] == "DELETED":
+            del self.by_run[run][metadata["name"]]
+        else:
+            self.by_run[run][metadata["name"]] = pod
+        self.changes += 1
 
 
 class Run:

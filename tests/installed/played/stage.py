@@ -58,7 +58,7 @@ class Stage:
     def add_block(self, block):
         """Six GPUs: four in one rack, and two in another, which is the tighter fit for a leader."""
         for number, rack in enumerate("abb"):
-            labels = {BLOCK: block, RACK: f"{block}-{rack}", "kubernetes.io/os": "linux"}
+            labels = {BLOCK: block, RACK: f"{block}-{rack}", **kueue.FLAVOR}
             self.cluster.create(node(f"{block}-{number}", {"cpu": 8, GPU: 2}, labels))
 
     def start(self, controller, name, block, **options):
