@@ -17,8 +17,8 @@ from tests import gpus, jobs
 from tests.device_manifests import claim as device_claim
 from tests.device_manifests import device_class, from_templates, resource_slice, want
 from tests.helpers import GPU
-from tests.networks import LEAF, WHOLE, filling, leaf_nodes
-from tests.objects import claim, mounts, owned_by, pod_term, required, storage_class
+from tests.networks import LEAF, WHOLE, filling, in_volcano_group, leaf_nodes, volcano_group
+from tests.objects import claim, manifest, mounts, owned_by, pod_term, required, storage_class
 from tests.unit import move_harness
 from tests.unit.gang_harness import Gangs, placed
 from tests.unit.harness import all_holds, gone
@@ -54,6 +54,29 @@ def with_affinity(job):
         own = pod_term({"job-key": key}, LEAF)
         pod["spec"]["affinity"] = required("podAntiAffinity", term) | required("podAffinity", own)
     return job
+
+
+def volcano_tasks(name):
+    tasks = [
+        {"name": "ps", "replicas": 1},
+        {"name": "w", "replicas": 2, "dependsOn": {"name": ["ps"]}},
+    ]
+    version, source = "batch.volcano.sh/v1alpha1", jobs.template()
+    spec = {"tasks": [each | {"template": source} for each in tasks]}
+    stages = [
+        [
+            jobs.made(
+                f"{name}-{each['name']}-{index}",
+                source,
+                (version, "Job", name),
+                {"volcano.sh/job-name": name},
+                in_volcano_group(name, each["name"])["annotations"],
+            )
+            for index in range(each["replicas"])
+        ]
+        for each in tasks
+    ]
+    return jobs.Job(manifest(version, "Job", name, "default", spec=spec), stages)
 
 
 KINDS = {
@@ -140,6 +163,29 @@ def test_each_exclusive_job_of_a_set_gets_a_domain_to_itself():
     assert sorted(each[0] for each in leaders) == [each[0] for each in held(gangs)] == ["a", "b"]
 
 
+def test_exclusive_subgroups_with_no_pod_yet_each_get_a_domain():
+    job = with_affinity(lws(size=6, worker=jobs.template({GPU: 1})))
+    job = jobs.marked(job, {f"{jobs.LWS}/subgroup-index": "0"}, {f"{jobs.LWS}/subgroup-size": "2"})
+    job.owner["metadata"]["annotations"] = {f"{jobs.LWS}/subgroup-exclusive-topology": LEAF}
+    gangs = Gangs(*RACKS)
+    assert not placed(gangs.settle(*first(job)))
+    assert placed(gangs.settle(*leaf_nodes("c", 1)))
+    holds = all_holds(gangs.scheduler)
+    assert {each.node_name[0] for each in holds} == {"a", "b", "c"}
+    assert sorted(dict(each.requests)[GPU] for each in holds) == [1, 2, 2]
+
+
+def test_followers_rules_see_the_labels_that_their_controller_adds():
+    term = pod_term({f"{jobs.LWS}/name": "x"}, matchLabelKeys=[f"{jobs.LWS}/group-index"])
+    worker = jobs.template(jobs.SMALL, affinity=required("podAntiAffinity", term))
+    gangs = Gangs(*leaf_nodes("a", 3))
+    for group in range(2):
+        job = lws(group=group, leader=jobs.template(jobs.SMALL), worker=worker)
+        (leader,) = placed(gangs.settle(*first(job))).values()
+        own = [h.node_name for h in all_holds(gangs.scheduler) if h.title.endswith(f"x-{group}")]
+        assert sorted([leader, *own]) == ["a-0", "a-1", "a-2"]
+
+
 def test_the_room_is_held_against_the_same_priority_while_followers_arrive_gated_one_by_one():
     job = lws()
     gangs = begun(job, leaf_nodes("a", 3))
@@ -170,6 +216,14 @@ def test_the_room_is_given_back(cause):
         assert gangs.scheduler.next_plan() <= gangs.now + 60
     assert list(placed(gangs.settle(after=60 * (cause == "time")))) == ["other"]
     assert held(gangs) == []
+
+
+def test_a_pod_group_waits_for_room_for_its_later_tasks():
+    job, nodes = volcano_tasks("x"), leaf_nodes("a", 3)
+    gangs = Gangs(*nodes, *filling(nodes[:1]), volcano_group("x", 3))
+    assert not placed(gangs.settle(*first(job)))
+    assert list(placed(gangs.delete("on-a-0").settle())) == ["x-ps-0"]
+    assert len(held(gangs)) == 2
 
 
 def test_the_room_is_given_back_when_the_leaders_binding_fails():
