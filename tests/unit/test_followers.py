@@ -17,7 +17,7 @@ from tests import gpus, jobs
 from tests.device_manifests import claim as device_claim
 from tests.device_manifests import device_class, from_templates, resource_slice, want
 from tests.helpers import GPU
-from tests.networks import LEAF, WHOLE, filling, in_volcano_group, leaf_nodes, volcano_group
+from tests.networks import LEAF, SPINE, WHOLE, filling, in_volcano_group, leaf_nodes, volcano_group
 from tests.objects import claim, manifest, mounts, owned_by, pod_term, required, storage_class
 from tests.unit import move_harness
 from tests.unit.gang_harness import Gangs, placed
@@ -433,6 +433,30 @@ def test_a_lone_leader_goes_to_the_roomiest_domain_and_room_that_opens_there_is_
     assert placed(gangs.settle(after=WAIT))["x-0"].startswith("b")
     gangs.bind().settle(leaf_nodes("b", 4)[-1])
     assert len(held(gangs)) == 3
+
+
+def test_nodes_may_come_while_a_lone_leader_is_tried_in_one_domain_after_another():
+    # Its affinity rules out the roomiest domain, which only a trial finds.
+    partner = manifests.pod("partner", {}, {"labels": {"is": "partner"}}, nodeName="a-0")
+    leader = jobs.template(affinity=required("podAffinity", pod_term({"is": "partner"}, LEAF)))
+    job = jobs.leader_worker_set("x", 4, leader=leader, exclusive=LEAF)
+    gangs, binds = Gangs(*RACKS, partner), []
+    gangs.settle(*first(job))
+    gangs.now += WAIT
+    for number in range(100):
+        binds += [a for a in gangs.send(events.Plan(1, work=20)) if type(a) is actions.Bind]
+        gangs.add(manifests.node(f"small-{number}", {"cpu": 1}, {LEAF: "a", SPINE: "s"}))
+    assert [each.node_name[0] for each in binds] == ["a"]
+
+
+def test_followers_whose_limit_makes_no_sense_do_not_stop_their_leader():
+    stated = {
+        f"{jobs.LWS}/subgroup-size": "2",
+        f"{jobs.LWS}/subgroup-policy-type": "LeaderExcluded",
+    }
+    job = jobs.marked(lws(worker=jobs.template(labels={GANG_KEY: "x"})), annotations=stated)
+    job.owner["metadata"]["annotations"] = {f"{jobs.LWS}/subgroup-exclusive-topology": "no key"}
+    assert placed(Gangs(*RACKS).settle(*first(job)))
 
 
 def test_lone_leaders_go_one_at_a_time():

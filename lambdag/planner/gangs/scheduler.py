@@ -1,5 +1,6 @@
 """One gang's attempt: all of it is placed, or it preempts, or its members are told why not."""
 
+import contextlib
 import functools
 from collections import ChainMap
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from lambdag.claims.dra import resource_claims
 from lambdag.claims.volumes import volume_claims
 from lambdag.cluster.changes import Change
+from lambdag.cluster.nodes.table import widened
 from lambdag.cluster.transaction import Transaction
 from lambdag.filters.pod_filters import Filters
 from lambdag.filters.static import StaticFilterResult
@@ -125,10 +127,13 @@ class GangScheduler:
         nodes: Mask | None = None,
     ) -> Steps[list[actions.Action] | _NoRoom]:
         """Place the gang, on these nodes if any are given, and bind it."""
-        whole, failure = gang_tree.whole, GangFailure(whole=gang_tree.whole)
+        whole, count = gang_tree.whole, len(self.filters.cluster.table)
+        failure = GangFailure(whole=whole)
         with attempt.trial() as transaction:
             placer = self._placer(transaction, whole)
-            placer.allowed_nodes, search = nodes, DomainSearch(placer, len(whole.pods))
+            if nodes is not None:  # Others may have come since.
+                placer.allowed_nodes = widened(nodes, count)[:count]
+            search = DomainSearch(placer, len(whole.pods))
             if (yield from self._place(gang, gang_tree, search, transaction, failure)):
                 yield from self._catch_up(attempt, gang_tree, search, transaction)
                 if placeholders.are_dispensable(self.filters, transaction):
@@ -186,9 +191,11 @@ class GangScheduler:
             )
 
         alone = tree(spec, ranked)
-        return tree(
-            placeholders.needing(spec, followers), with_followers
-        ) if followers else alone, alone
+        if followers:
+            # A limit that makes no sense is for the followers to be told of, once they exist.
+            with contextlib.suppress(GangNotReady):
+                return tree(placeholders.needing(spec, followers), with_followers), alone
+        return alone, alone
 
     def _require_enough(self, gang_id: GangId, waiting: list[Pod]) -> GangSpec:
         if gang_id in self.binding.waiting_gangs:
