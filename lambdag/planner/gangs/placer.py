@@ -42,7 +42,7 @@ class GangPlacer:
         self.allowed_nodes: Mask | None = None
         self.places_spares = True  # Or else only the members that a minimum needs.
         self.tries = 0
-        self.spare_tries = _SPARE_TRIES  # For backtracking. All its domains and trials share them.
+        self.spare_tries = _SPARE_TRIES  # For backtracking. All domains and trials share them.
         self.failure = ""  # Of the last pod that found no node at all.
         self.change_keys: set[ChangeKey] = set()
         self._cluster = filters.cluster
@@ -73,8 +73,8 @@ class GangPlacer:
         put_off, missed = list[Pod](), 0
         for pod_set in self.largest_first(pod_sets):
             previous = None
-            for pod, leaf in zip(pod_set, self._leaves(pod_set, domain, near), strict=True):
-                row = yield from self.place(pod, self._choices(pod, previous, leaf, domain))
+            for pod, leaf in zip(pod_set, self.leaves(pod_set, domain, near), strict=True):
+                row = yield from self.place(pod, self.choices(pod, previous, leaf, domain))
                 if row is None and (pod.inter_pod.affinity or pod.inter_pod.hard_spread):
                     put_off.append(pod)  # A later member may open a node for it.
                 elif row is None and (missed := missed + 1) > spare:
@@ -83,7 +83,7 @@ class GangPlacer:
                     near.append(previous := row)
         for pod in put_off:
             leaf = self._tree.lowest_common(near or ())
-            row = yield from self.place(pod, self._choices(pod, None, leaf, domain))
+            row = yield from self.place(pod, self.choices(pod, None, leaf, domain))
             if row is None and (missed := missed + 1) > spare:
                 return False
         return True
@@ -171,17 +171,7 @@ class GangPlacer:
             np.bincount(np.array(rows, np.int64), minlength=len(self._tree.leaf_of))
         )
 
-    def choices_near(self, pods: list[Pod], near: list[int], domain: int, rows: Ints) -> list[Ints]:
-        """For the first of these equal pods, ever more of `rows`: first those close to `near`."""
-        previous = near[-1] if near else None
-        leaf = None if previous is None else int(self._tree.leaf_of[previous])
-        if not (self._tree.leaf_of[rows] == leaf).any():
-            leaf = self._leaves(pods, domain, near)[0]
-        return [
-            each[np.isin(each, rows)] for each in self._choices(pods[0], previous, leaf, domain)
-        ]
-
-    def _leaves(self, pod_set: list[Pod], domain: int, near: list[int] | None) -> list[int | None]:
+    def leaves(self, pod_set: list[Pod], domain: int, near: list[int] | None) -> list[int | None]:
         """For each pod, the domain on whose own nodes it should go."""
         leaves: list[int | None] = []
         if near is not None:
@@ -192,7 +182,7 @@ class GangPlacer:
             leaves = [share.domain for share in sorted(shares) for _ in range(share.pods)]
         return leaves + [None] * (len(pod_set) - len(leaves))
 
-    def _choices(self, pod: Pod, previous: int | None, leaf: int | None, domain: int) -> list[Ints]:
+    def choices(self, pod: Pod, previous: int | None, leaf: int | None, domain: int) -> list[Ints]:
         """The nodes to try, ever wider, up to the whole domain."""
         tree, choices = self._tree, []
         if leaf is not None and domain in (path := list(tree.upwards(leaf))):

@@ -81,7 +81,7 @@ class DomainSearch:
         return False
 
     def place_as_nominated(self, sub_gang: SubGang, rows: dict[str, int]) -> Steps[bool]:
-        """Place its pods where room was made for them, which the greedy search can miss."""
+        """Place its pods where room was made for them, which a search that has a limit can miss."""
         if not sub_gang.allows(self._cluster, rows):
             return False
         checkpoint = self._transaction.checkpoint()

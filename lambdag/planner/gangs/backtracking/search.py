@@ -26,6 +26,7 @@ _NODES_PER_UNIT = 10
 _CELLS_PER_UNIT = 2000
 # The scores choose every node until this many choices have been taken back, and one for each pod.
 _SCORED_SETBACKS = 8
+# After more than this, a choice further back was wrong, and the bounds are checked thoroughly.
 _SETBACKS_IN_A_ROW = 1
 
 
@@ -39,7 +40,7 @@ class _Step(NamedTuple):
 
 
 class Backtracking:
-    """One search in one domain. It has no limit: the caller ends it, and rolls it back."""
+    """One search in one domain. Call `survey` first. The caller sets the limit, and rolls back."""
 
     def __init__(self, placer: GangPlacer, members: Members, domain: int) -> None:
         self._placer = placer
@@ -55,6 +56,7 @@ class Backtracking:
         yield from arrangement.survey(rows)
         if not len(arrangement.rows):
             return False
+        self._work_per_check = _WORK_PER_CHECK + len(arrangement.rows) // _NODES_PER_UNIT
         self._bounds = Bounds(self._placer, arrangement)
         self._symmetry = Symmetry(arrangement)
         self._node_of = dict(zip(arrangement.rows.tolist(), itertools.count()))
@@ -76,10 +78,7 @@ class Backtracking:
     @property
     def work_per_try(self) -> int:
         """About what it takes to place one pod and check the bounds."""
-        return (
-            2 * (_WORK_PER_CHECK + len(self._arrangement.rows) // _NODES_PER_UNIT)
-            + self._placer.work_per_try
-        )
+        return 2 * self._work_per_check + self._placer.work_per_try
 
     def place(self, wanted: int) -> Steps[bool]:
         """Place at least so many members, and enough for the sub-gang. If not, place none."""
@@ -91,8 +90,7 @@ class Backtracking:
         return self._bounds.may_add(more, list(kinds)) and (yield from self._bounds_hold())
 
     def _bounds_hold(self, *, is_thorough: bool = False) -> Steps[bool]:
-        nodes, cells = len(self._arrangement.rows), self._arrangement.open.size
-        yield _WORK_PER_CHECK + nodes // _NODES_PER_UNIT + cells // _CELLS_PER_UNIT
+        yield self._work_per_check + self._arrangement.open.size // _CELLS_PER_UNIT
         return (yield from self._bounds.hold(is_thorough=is_thorough))
 
     def _place_all(self, pods: list[Pod]) -> Steps[bool]:
@@ -131,11 +129,7 @@ class Backtracking:
             yield from transaction.rollback_in_steps(checkpoint)
             arrangement.undo(mark)
             arrangement.close(self._symmetry.equal_kinds(kind), self._symmetry.equal_nodes(node))
-            yield (
-                _WORK_PER_CHECK // 2
-                + len(arrangement.rows) // _NODES_PER_UNIT
-                + len(self._members.groups) // 4
-            )
+            yield self._work_per_check // 2 + len(self._members.groups) // 4
         return True
 
     def _advance(self, order: Sequence[int], *, fills_nodes: bool) -> Steps[bool]:
@@ -181,19 +175,18 @@ class Backtracking:
         return ready
 
     def _founding_orders(self) -> Iterator[Sequence[int]]:
-        """The orders in which affinities get their first pod, where one's could spoil another's."""
+        """The orders in which to give each affinity its first pod, the founder.
+
+        The order matters only where one founder would be a partner for another.
+        """
         affinities, has_partner = self._members.affinities, self._arrangement.has_partner
         self._arrangement.undo(0)
-        founders = {
-            n: a.holders & a.partners for n, a in enumerate(affinities) if not has_partner[n]
-        }
-        all_founders = np.any(
-            [np.zeros(len(self._members.kinds), np.bool_), *founders.values()], axis=0
-        )
+        founders = np.array([each.holders & each.partners for each in affinities])
+        founders[has_partner] = False
         rivals = [
             number
-            for number, own in founders.items()
-            if own.any() and (affinities[number].partners & all_founders & ~own).any()
+            for number, own in enumerate(founders)
+            if own.any() and (affinities[number].partners & founders.any(axis=0) & ~own).any()
         ]
         others = [number for number in range(len(affinities)) if number not in rivals]
         return ([*first, *others] for first in itertools.permutations(rivals))
@@ -217,9 +210,18 @@ class Backtracking:
 
     def _choices(self, kind: int, rows: Ints) -> list[Ints]:
         """These nodes, with those first that keep the pod close to its group."""
-        group, arrangement = self._members.kinds[kind].group, self._arrangement
         if len(rows) == 1 or not self._keeps_close:
             return [rows]
-        near = [arrangement.rows.item(s.node) for s in self._steps if s.kind in group.kinds]
-        near = [row for row in group.sub_gang.bound_rows if row < len(self._tree.leaf_of)] + near
-        return self._placer.choices_near(arrangement.waiting(kind), near, self._domain, rows)
+        group, arrangement = self._members.kinds[kind].group, self._arrangement
+        pods, leaf_of = arrangement.waiting(kind), self._tree.leaf_of
+        near = itertools.chain(  # The latest first.
+            (arrangement.rows.item(s.node) for s in reversed(self._steps) if s.kind in group.kinds),
+            (row for row in group.sub_gang.bound_rows if row < len(leaf_of)),
+        )
+        previous = next(near, None)
+        leaf = None if previous is None else leaf_of.item(previous)
+        if not (leaf_of[rows] == leaf).any():
+            all_near = [] if previous is None else [previous, *near]
+            leaf = self._placer.leaves(pods, self._domain, all_near)[0]
+        choices = self._placer.choices(pods[0], previous, leaf, self._domain)
+        return [each[np.isin(each, rows)] for each in choices]
