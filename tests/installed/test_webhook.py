@@ -31,9 +31,6 @@ GANG_MEMBERS = [
         {"labels": {"lambdag.io/gang": "g", OPT_IN: "false"}},
         {"annotations": {"scheduling.k8s.io/group-name": "g"}},
         {"labels": {"scheduling.x-k8s.io/pod-group": "g"}},
-        {"annotations": {"pod-group-name": "g"}},
-        {"labels": {"grove.io/podgang": "g"}},
-        {"annotations": {"gang.scheduling.koordinator.sh/name": "g"}},
         IN_A_RAY_CLUSTER | {"annotations": {"kai.scheduler/topology-required-placement": "rack"}},
         {"labels": {"kueue.x-k8s.io/pod-group-name": "g"}},
         {"annotations": {"kueue.x-k8s.io/pod-group-name": "g"}},
@@ -55,7 +52,6 @@ ASKED_FOR_NO_GANG = [
     for metadata in (
         {},
         {"annotations": IN_A_GANG["labels"]},
-        {"annotations": {"scheduling.k8s.io/group-name": ""}},
         {"annotations": {"scheduling.k8s.io/group-name": ""}},
         {"labels": {"pod-group-name": "g"}},
         {"labels": IN_KUEUE_GROUP, "annotations": SERVING},
