@@ -68,7 +68,7 @@ def sources():
         "constraints of Kubernetes {}": [
             after("supports **Kubernetes ", prose(ROOT / "docs/compatibility.md"))
         ],
-        "or of Kubernetes {}": [after("(gangs.md) | From ", prose(ROOT / "docs/comparison.md"))],
+        "gangs of Kubernetes {}": [after("(gangs.md) | From ", prose(ROOT / "docs/comparison.md"))],
     }
 
 

@@ -222,20 +222,24 @@ def test_two_runs_of_a_job_do_not_merge():
         ),
         (members("p", 2, in_volcano_group("negative")), "spec.minMember must be from 0"),
         (members("p", 2, in_volcano_group("unnamed")), "no tier is named 'rack'"),
-        (members("p", 2, in_volcano_group("unlimited")), "needs a highest tier"),
     ],
 )
 def test_a_senseless_gang_is_pending_with_the_cause(pods, cause):
     groups = [
         volcano_group("negative", -1),
         volcano_group("unnamed", 2, networkTopology={"highestTierName": "rack"}),
-        volcano_group("unlimited", 2, networkTopology={"mode": "hard"}),
     ]
     harness = Gangs(*leaf_nodes("a", 4), *groups)
     outcomes = harness.settle(*pods, manifests.pod("other", WHOLE))
     assert outcomes.pop("other") == "a-0"
     assert [cause in each for each in outcomes.values()] == [True, True], outcomes
     assert set(harness.reasons.values()) == {"InvalidGang"}
+
+
+def test_a_volcano_group_that_is_hard_with_no_tier_has_no_limit():
+    group = volcano_group("g", 2, networkTopology={"mode": "hard"})
+    harness = Gangs(*leaf_nodes("a", 1, "x"), *leaf_nodes("b", 1, "y"), group)
+    assert len(placed(harness.settle(*members("p", 2, in_volcano_group("g"))))) == 2
 
 
 def test_a_gated_member_does_not_count():

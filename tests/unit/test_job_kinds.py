@@ -13,7 +13,7 @@ from lambdag.planner import events
 from lambdag.sandbox import manifests
 from tests import jobs, objects
 from tests.jobs import KUEUE, LWS, SMALL, entry, template
-from tests.networks import WHOLE, in_volcano_group, leaf_nodes, volcano_group
+from tests.networks import WHOLE, in_volcano_group, leaf_nodes, leaves_of, volcano_group
 from tests.unit.gang_harness import Gangs, placed
 from tests.unit.harness import gone
 
@@ -117,6 +117,21 @@ def test_an_entry_that_waits_for_another_to_complete_needs_no_room_beside_it(sou
     harness.delete(*names(first))
     assert not placed(harness.settle(second))
     assert len(placed(harness.settle(last))) == 2
+
+
+def test_one_job_of_an_exclusive_job_set_can_start_again_alone():
+    job = jobs.job_set("x", entry("w", 2, 2), exclusive="example.com/leaf")
+    harness = Gangs(*leaf_nodes("a", 2), *leaf_nodes("b", 2), job.owner)
+    for stage in job.stages:
+        assert len(placed(harness.settle(*stage))) == 2
+        harness.bind()
+    harness.delete("x-w-1-0", "x-w-1-1")
+    outcomes = {}
+    for stage in job.stages:
+        outcomes |= harness.settle(stage[1])
+        harness.bind()
+    assert len(set(leaves := leaves_of(outcomes, "x-w-1"))) == 1
+    assert len(leaves) == 2
 
 
 @pytest.mark.parametrize("has_owner", [True, False])

@@ -187,7 +187,8 @@ def _topology(parent: str, found: _NetworkTopology | None) -> TopologyConstraint
     if number is not None and name:
         raise BadInput(f"{field} has both highestTierAllowed and highestTierName")
     tier = name or None if number is None else checked_count(f"{field}.highestTierAllowed", number)
-    return TopologyConstraint("soft" if found.mode == "soft" else "hard", tier)
+    # Volcano takes `hard`, its default, with no tier as no limit.
+    return TopologyConstraint("soft" if found.mode == "soft" or tier is None else "hard", tier)
 
 
 def checked_count(field: str, number: int, least: int = 0) -> int:
