@@ -16,7 +16,7 @@ from lambdag.sandbox import manifests
 from tests import jobs
 from tests.networks import GPU, LEAF, WHOLE, filling, in_volcano_group, leaf_nodes, volcano_group
 from tests.unit.gang_harness import Gangs, placed
-from tests.unit.harness import gone
+from tests.unit.harness import gone, seen
 
 NODES = leaf_nodes("a", 3)
 SERVICE = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "controller": True}
@@ -284,6 +284,17 @@ def test_a_first_stage_goes_ahead_if_mixed_sizes_never_leave_room_for_the_next()
     assert len(placed(gangs.plan(after=120))) == 3
 
 
+def test_a_suspended_trial_on_idle_nodes_does_not_wake_its_own_gang():
+    first, half = jobs.entry("a", 1, 1), jobs.template({GPU: 4})
+    job = jobs.job_set("job", first, jobs.entry("b", 1, 4, half), in_order=True)
+    gangs = Gangs(*NODES, *filling(NODES[:1]), job.owner)
+    gangs.settle(*job.stages[0])
+    gangs.now += 120
+    for _ in range(500):
+        gangs.send(events.Plan(1, work=1))
+    assert gangs.scheduler.queue.entries["job-a-0-0"].attempts == 2
+
+
 def test_single_pods_cannot_starve_a_small_inferred_gang():
     job = torch(1)
     gangs = Gangs(*NODES, *filling(NODES), job.owner, gangs=GangSettings(reserve_after_seconds=60))
@@ -361,6 +372,11 @@ def test_a_reload_changes_the_wait():
     reload(gangs, inferred_wait_seconds=5)
     gangs.plan()
     assert len(placed(gangs.plan(after=5))) == 2
+
+
+def test_the_edits_of_an_autoscaler_do_not_touch_the_running_pods():
+    before, after = (jobs.ray_cluster("job", n, autoscaling_from=2).owner for n in (2, 50))
+    assert seen(before).value == seen(after).value
 
 
 @pytest.mark.parametrize("kind", ["JobSet", "RayCluster"])

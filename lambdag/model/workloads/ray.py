@@ -62,6 +62,8 @@ def _from_wire(found: WireRayCluster) -> JobOwner:
         needed = replicas = count_of(f"{field}.replicas", group.held_replicas)
         if spec.enable_in_tree_autoscaling:  # It runs in the head, and may ask for any number.
             needed = min(count_of(f"{field}.minReplicas", group.min_replicas or 0), replicas)
+            # With its number left out, the autoscaler's edits change nothing for the other pods.
+            replicas = 0 if group.suspend else max(needed, 1)
         pod_sets.append(PodSet(name, replicas * hosts, Template.of(group.template), needed * hosts))
         if hosts > 1:
             own = selectors.from_labels({GROUP: name})

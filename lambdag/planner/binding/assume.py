@@ -142,7 +142,8 @@ class AssumeCache:
         for uid in cluster.priorities.take_outdated():
             if (queued := self.queue.entries.get(uid)) is not None:
                 self._update(queued, resolve, now)
-            elif (placement := cluster.placements.get(uid)) is not None:
+            # A follower is placed only in a suspended trial, which must stay as it is.
+            elif (placement := cluster.placements.get(uid)) and not placement.pod.is_follower:
                 cluster.set_pod(resolve(placement.pod), cluster.table.names[placement.row])
                 if (assumed := self.assumed.get(uid)) is not None:
                     assumed.queued.pod = resolve(assumed.queued.pod)
