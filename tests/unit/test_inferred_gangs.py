@@ -285,8 +285,8 @@ def test_a_first_stage_goes_ahead_if_mixed_sizes_never_leave_room_for_the_next()
 
 
 def test_a_suspended_trial_on_idle_nodes_does_not_wake_its_own_gang():
-    first, half = jobs.entry("a", 1, 1), jobs.template({GPU: 4})
-    job = jobs.job_set("job", first, jobs.entry("b", 1, 4, half), in_order=True)
+    first = jobs.entry("a", 1, 1, jobs.template({GPU: 4}))
+    job = jobs.job_set("job", first, jobs.entry("b", 1, 2), in_order=True)
     gangs = Gangs(*NODES, *filling(NODES[:1]), job.owner)
     gangs.settle(*job.stages[0])
     gangs.now += 120
