@@ -10,6 +10,7 @@ from lambdag.inputs.controllers.admission import Admission
 from lambdag.inputs.controllers.device_claims import DeviceClaims
 from lambdag.inputs.controllers.new_pods import NewPods
 from lambdag.inputs.controllers.volume_claims import VolumeClaims
+from lambdag.inputs.creation_order import waits_among
 from lambdag.inputs.files import kinds
 from lambdag.inputs.files.objects import Manifests
 from lambdag.inputs.jobs.workload import Workload
@@ -25,7 +26,6 @@ from lambdag.model.pods.groups import KUBE_SYSTEM, ORDERED, Replicas, WireNamesp
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors
 from lambdag.model.workloads import succeeded
-from lambdag.model.workloads.adapter import Unreadable
 
 
 def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
@@ -80,7 +80,8 @@ def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
             with errors_at(entry.place):
                 values[kind][key] = kind.convert(entry.found)
     for (kind, key), cause in objects.unreadable.items():
-        values[kind][key] = Unreadable(cause)
+        assert kind.unreadable is not None
+        values[kind][key] = kind.unreadable(cause)
     uids = {each.metadata.name: each.metadata.uid for _, each in objects.of(WireNamespace)}
     return Snapshot(
         nodes,
@@ -94,6 +95,7 @@ def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
         stated_uids=stated_uids,
         is_live=bool(header.metadata.name),
         not_expanded=objects.skipped + new_pods.skipped,
+        waits=waits_among(pods, new_pods.keys, new_pods.rules),
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from lambdag.inputs.creation_order import Wait
 from lambdag.inputs.skipped import Skipped
 from lambdag.model import catalog
 from lambdag.model.api import wire
@@ -32,6 +33,7 @@ class Snapshot:
     stated_uids: Mapping[str, str] = field(default_factory=dict)
     is_live: bool = False  # It was read from a cluster, now or by `lambdag snapshot`.
     not_expanded: Sequence[Skipped] = ()
+    waits: Sequence[Wait] = ()  # Of the pods that were made for controllers in files.
     # The jobs that count as ours, whatever their scheduler. offline/gangs.py decides it.
     adopted: frozenset[JobId] | None = None
 

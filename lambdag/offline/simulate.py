@@ -1,13 +1,18 @@
 """Offers a snapshot's waiting pods to the real planner, and sums up what it did."""
 
+import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lambdag.config.config import Config
+from lambdag.inputs.creation_order import Wait, jobs_out_of_order
 from lambdag.inputs.progress import Progress, silent
 from lambdag.inputs.skipped import Skipped
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.dra.claims import Result
+from lambdag.model.pods.pod import SchedulingFailure
 from lambdag.offline.api_server.server import SimulatedApiServer, batches
+from lambdag.offline.later_pods import LaterPods
 from lambdag.offline.usage import Usage, count_cards, measure
 from lambdag.planner import actions
 
@@ -39,11 +44,13 @@ class Outcome:
 def simulate(
     snapshot: Snapshot, config: Config, batch: int, progress: Progress = silent
 ) -> Simulation:
-    server = SimulatedApiServer(snapshot, config)
-    waiting = server.waiting_in_order(server.snapshot.pods)
-    for pods in batches(waiting, batch):
-        progress(f"Simulating {config.default_profile}", len(server.placements), len(waiting))
-        server.schedule(pods, batch)
+    # A job's pods arrive together, which keeps the order of priority. If that places one that
+    # could not exist yet, the run is repeated with that job's pods in their controller's order.
+    server, stepwise = _run(snapshot, config, batch, (), progress), set[str]()
+    while jobs := jobs_out_of_order(snapshot.waits, server.placements) - stepwise:
+        stepwise |= jobs
+        waits = [each for each in snapshot.waits if each.job in stepwise]
+        server = _run(snapshot, config, batch, waits, progress)
     claims = {
         pod.key: [use.key for use in pod.resource_claims if use.key in server.allocations]
         for pod in snapshot.pods
@@ -59,6 +66,22 @@ def simulate(
         server.warnings,
         snapshot.skipped,
     )
+
+
+def _run(
+    snapshot: Snapshot, config: Config, batch: int, waits: Sequence[Wait], progress: Progress
+) -> SimulatedApiServer:
+    later = LaterPods(snapshot.pods, waits)
+    server = SimulatedApiServer(dataclasses.replace(snapshot, pods=later.others), config)
+    waiting = server.waiting_in_order(server.snapshot.pods)
+    for pods in batches(waiting, batch):
+        progress(f"Simulating {config.default_profile}", len(server.placements), len(waiting))
+        server.schedule(pods, batch)
+        while created := later.take_created(server.placements):
+            server.schedule(created, batch)
+    for key, message in later.messages(server.placements).items():
+        server.failures[key] = SchedulingFailure("NotCreated", message)
+    return server
 
 
 def outcome_of(snapshot: Snapshot, config: Config, result: Simulation) -> Outcome:

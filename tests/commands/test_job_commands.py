@@ -166,3 +166,14 @@ def test_a_snapshot_from_before_entries_had_names_gives_the_same_gangs():
     report = simulate(path)
     assert sorted({key.split("-")[0] for key in report["unschedulable"]}) == ["default/large"]
     assert (len(report["placements"]), report["skipped"]) == (8, [])
+
+
+def test_a_pod_group_that_cannot_be_parsed_affects_only_its_gang(write):
+    group = manifest("scheduling.volcano.sh/v1beta1", "PodGroup", "g", spec={"minMember": "two"})
+    member = pod("member", WHOLE, {"annotations": {"scheduling.k8s.io/group-name": "g"}})
+    report = report_of("simulate", write([*racks(2), group, member, pod("other", WHOLE)]))
+    assert list(report["placements"]) == ["default/other"]
+    assert "spec.minMember: Expected `int`" in report["unschedulable"]["default/member"]
+    assert [(each["kind"], each["reason"]) for each in report["skipped"]] == [
+        ("PodGroup", "Invalid")
+    ]

@@ -9,7 +9,6 @@ from lambdag.config.config import Config
 from lambdag.inputs.files import limits
 from lambdag.inputs.from_files import read_files
 from lambdag.model import catalog
-from lambdag.model.errors import BadInput
 from lambdag.offline.gangs import with_gangs
 from lambdag.offline.simulate import simulate
 from tests import job_files, jobs
@@ -116,7 +115,7 @@ def test_an_unknown_hard_field_keeps_the_pods_pending_by_name(load, kind):
     assert causes == ["lambdag does not support spec.affinity.newRule"] * count
 
 
-@pytest.mark.parametrize("kind", [each for each in KINDS if each != "JobSet"])
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
@@ -132,7 +131,7 @@ def test_a_malformed_job_is_skipped_with_the_cause_and_the_rest_goes_on(load, ki
     assert [each.name for each in snapshot.skipped if each.kind == kind] == ["default/j"]
 
 
-@pytest.mark.parametrize("kind", [each for each in KINDS if each != "JobSet"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_job_over_the_limit_of_pods_is_skipped(load, monkeypatch, kind):
     monkeypatch.setattr(limits, "MAX_WORKLOAD_PODS", 2)
     snapshot = load(workload("Deployment"), *each_kind(template())[kind][0])
@@ -147,6 +146,13 @@ INVALID = {
     "startupPolicyOrder 'New'": edited(
         KNOWN["job set"].owner, startupPolicy={"startupPolicyOrder": "New"}
     ),
+    "spec.replicatedJobs[0].replicas": edited(
+        KNOWN["job set"].owner, replicatedJobs=[entry("a", "two", 1)]
+    ),
+    "over the limit of 10,000 Jobs": edited(
+        KNOWN["job set"].owner, replicatedJobs=[entry("a", 10_001, 1)]
+    ),
+    "submissionMode 'New'": job_files.ray_owner("RayJob", "j", submissionMode="New"),
     "spec.tfReplicaSpecs": KNOWN["pytorch"].owner | {"kind": "TFJob"},
     "write PyTorchJob": KNOWN["pytorch"].owner | {"kind": "PytorchJob"},
     "number of executors": spark("j", {"instances": HUGE}),
@@ -163,13 +169,6 @@ def test_what_makes_a_job_invalid_is_named(load, cause):
     (skipped,) = snapshot.skipped
     assert (snapshot.pods, skipped.reason) == ([], "Invalid")
     assert cause in skipped.message
-
-
-def test_a_job_set_that_cannot_be_parsed_is_bad_input(load):
-    with pytest.raises(BadInput, match=r"JobSet default/j: spec.replicatedJobs\[0\].replicas"):
-        load(edited(KNOWN["job set"].owner, replicatedJobs=[entry("a", "two", 1)]))
-    with pytest.raises(BadInput, match="over the limit of 10,000 Jobs"):
-        load(edited(KNOWN["job set"].owner, replicatedJobs=[entry("a", 10_001, 1)]))
 
 
 def test_a_malformed_owner_in_a_snapshot_costs_only_its_gang_and_keeps_no_secret(read):
@@ -202,7 +201,6 @@ AT_REST = {
     ],
     "MissingRuntime": [train_job("j", runtimeRef={"name": "torch", "kind": "TrainingRuntime"})],
     "Unsupported": [
-        job_files.ray_owner("RayJob", "j", clusterSelector={"a": "b"}),
         manifest("example.com/v1", "Fleet", "j", spec={"roles": [{"pod": template()}]}),
         workload("Deployment", "j", selector={"app": "web"})
         | {"apiVersion": "v1", "kind": "ReplicationController"},

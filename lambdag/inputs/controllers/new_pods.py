@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from lambdag.inputs.controllers.admission import Admission
 from lambdag.inputs.controllers.volume_claims import VolumeClaims
 from lambdag.inputs.controllers.workloads import Workloads
+from lambdag.inputs.creation_order import After
 from lambdag.inputs.files import kinds, limits
 from lambdag.inputs.files.objects import Entry, Manifests
 from lambdag.inputs.jobs.expansion import Child, Existing, Made, Note, Pods
@@ -39,6 +40,8 @@ class NewPods:
         self._taken = {pod.metadata.key for pod in pods if not pod.status.finished}
         self._room = limits.MAX_WORKLOAD_PODS
         self.skipped: list[Skipped] = []
+        self.keys: set[str] = set()
+        self.rules: list[tuple[str, str, After]] = []  # Each with its job and namespace.
 
     def of(self, entry: Entry) -> list[Pod]:
         """The pods that an object lacks. A fault in a job leaves that job out, and nothing else."""
@@ -57,17 +60,17 @@ class NewPods:
         try:
             return self._made(entry, kind.make(found, self._existing))
         except BadInput as error:
-            if kind.is_strict:
-                raise
             self.skipped.append(entry.skipped("Invalid", str(error)))
             return []
 
     def _made(self, entry: Entry, made: Iterable[Made]) -> list[Pod]:
         room, batches, notes = self._room, list[Pods](), list[Note]()
-        children: list[tuple[Child, Any]] = []
+        children, rules = list[tuple[Child, Any]](), list[After]()
         for each in self._with_pods_of_jobs(made):
             if isinstance(each, Note):
                 notes.append(each)
+            elif isinstance(each, After):
+                rules.append(each)
             elif isinstance(each, Child):
                 children.append((each, self._value_of(each)))
             elif each.members:
@@ -80,6 +83,8 @@ class NewPods:
                 self._values[child.kind].setdefault(child.found.metadata.key, value)
         self._values[catalog.SUCCEEDED_MEMBERS] |= {pod.key: pod for pod in pods if pod.finished}
         self._room = room
+        self.keys.update(pod.key for pod in pods)
+        self.rules += ((entry.place, entry.found.metadata.namespace, each) for each in rules)
         self.skipped += (entry.skipped(*each) for each in dict.fromkeys(notes))
         return [pod for pod in pods if not pod.finished]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from lambdag.inputs.creation_order import POD_NAME, After
 from lambdag.inputs.files import kinds, limits
 from lambdag.inputs.files.objects import Manifests
 from lambdag.inputs.jobs.expansion import (
@@ -23,7 +24,7 @@ from lambdag.model.api import wire
 from lambdag.model.errors import BadInput
 from lambdag.model.gangs.jobs import ENDINGS
 from lambdag.model.gangs.membership import COMPLETION_INDEX
-from lambdag.model.pods.groups import TEMPLATE_HASH, WireReplicationController
+from lambdag.model.pods.groups import ORDERED, TEMPLATE_HASH, WireReplicationController
 from lambdag.model.values import selectors
 from lambdag.model.workloads import leader_worker_set
 from lambdag.model.workloads.succeeded import was_evicted
@@ -79,6 +80,8 @@ class Workloads:
             claims = spec.volume_claim_templates
             pods = Pods(_template_pod(workload), f"{field}.template", members, claims)
             yield from with_exclusive_rules(pods) if workload.kind == "Job" else [pods]
+            if workload.kind == "StatefulSet" and spec.pod_management_policy == ORDERED:
+                yield from _in_order(workload, {each.name for each in members})
 
     def is_short_and_unsupported(self, found: wire.Object) -> bool:
         """Whether it is a ReplicationController that lacks pods. None are made for that kind."""
@@ -179,6 +182,17 @@ class Workloads:
         namespace, _, name = owner
         deployment = (namespace, "Deployment", name.rpartition("-")[0])
         return deployment if deployment in self._known else owner
+
+
+def _in_order(workload: Workload, new: set[str]) -> Iterator[After]:
+    """Each new pod of a StatefulSet follows the ordinals back to the new pod before it."""
+    start, earlier = workload.spec.ordinals.start, list[dict[str, str]]()
+    for ordinal in range(start, start + workload.spec.replicas):
+        own = {POD_NAME: f"{workload.metadata.name}-{ordinal}"}
+        if own[POD_NAME] in new:
+            yield After(own, earlier)
+            earlier = []
+        earlier.append(own)
 
 
 def selector_of(workload: Workload) -> selectors.Selector:

@@ -52,7 +52,7 @@ class Manifests:
         self.saved_uids: set[str] = set()
         self.unused_kinds: Counter[str] = Counter()
         self.skipped: list[Skipped] = []
-        self.unreadable: dict[tuple[ObjectKind[Any], str], str] = {}  # Owners, with the cause.
+        self.unreadable: dict[tuple[ObjectKind[Any], str], str] = {}  # With the cause.
         self.unknown_fields: dict[str, None] = {}
         for path in documents.list_files(paths):
             source, self._is_snapshot = documents.source_name(path), False
@@ -83,17 +83,20 @@ class Manifests:
                 self._skip(manifest, "Unsupported", "lambdag does not know this kind")
             return
         with errors_at(_describe(manifest)):
+            is_job, found = kind in kinds.JOB_KIND_OF, None
             try:
                 if meant != name:
                     raise BadInput(f"kind: write {meant}, not {name!r}")
-                self._keep(Entry(source, kind, self._read(manifest, kind)))
+                found = self._read(manifest, kind)
+                self._keep(Entry(source, kind, found))
             except BadInput as error:
-                job = kinds.JOB_KIND_OF.get(kind)
-                if job is None or (job.is_strict and not self._is_snapshot):
+                # As in a cluster, a PodGroup that cannot be parsed affects only its gang.
+                if not (is_job or (kind.unreadable and meant == name and found is None)):
                     raise
-                if kind.unreadable and (kind, key := _key_of(manifest)) not in self.entries:
-                    self.unreadable[kind, key] = str(error)
-                else:
+                is_first = kind.unreadable and (kind, _key_of(manifest)) not in self.entries
+                if is_first:
+                    self.unreadable[kind, _key_of(manifest)] = str(error)
+                if not (is_first and is_job):  # The snapshot reports an unreadable owner.
                     self._skip(manifest, "Invalid", str(error))
 
     def _read(self, manifest: dict[str, Any], kind: ObjectKind[Any]) -> wire.Object:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from lambdag.inputs.creation_order import After
 from lambdag.inputs.skipped import Reason
 from lambdag.model.api import wire
 from lambdag.model.api.kind import ObjectKind
@@ -49,7 +50,7 @@ class Note(NamedTuple):
     message: str
 
 
-Made = Pods | Child | Note
+Made = Pods | Child | Note | After
 SUSPENDED = Note("Suspended", "it is suspended, as a job is while it waits for Kueue")
 FINISHED = Note("Finished", "it has finished")
 
@@ -104,7 +105,6 @@ class JobKind(NamedTuple):
     kind: ObjectKind[Any]
     wire_type: type[wire.Object]  # It extends the operator's, if the operator reads the kind.
     make: Callable[[Any, Existing], Iterable[Made]]  # It may raise `BadInput`.
-    is_strict: bool = False  # An object that cannot be parsed is an error of the whole input.
 
 
 def file_kind(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 from msgspec.structs import replace
 
+from lambdag.inputs.creation_order import After
 from lambdag.inputs.jobs import exclusive
 from lambdag.inputs.jobs.expansion import (
     FINISHED,
@@ -128,6 +129,10 @@ def make(found: JobSet, existing: Existing, field: str = "spec") -> Iterator[Mad
     for number, entry in enumerate(entries):
         place = f"{field}.replicatedJobs[{number}].template.spec"
         is_past = bool(running) and entry.name in completed and entry.name not in with_pods
+        first_job = existing.find(JOBS, metadata.namespace, _job_name(found, entry, 0))
+        if entry.name not in with_pods and first_job is None:
+            earlier = [{NAME: metadata.name, ENTRY: each} for each in _awaited(found.spec, number)]
+            yield After({NAME: metadata.name, ENTRY: entry.name}, earlier)
         for index in range(entry.replicas if is_past or entry.name in running else 0):
             labels = run | {job_set.GLOBAL_INDEX: str(first + index)}
             job = _job(found, entry, index, labels, siblings)
@@ -139,7 +144,14 @@ def make(found: JobSet, existing: Existing, field: str = "spec") -> Iterator[Mad
         first += entry.replicas
 
 
-def with_exclusive_rules(pods: Pods) -> Iterator[Pods]:
+def _awaited(spec: Spec, number: int) -> list[str]:
+    """The entries that must be Ready, or complete, before this one's Jobs are made."""
+    if spec.startup_policy and spec.startup_policy.startup_policy_order == "InOrder":
+        return [each.name for each in spec.replicated_jobs[:number]]
+    return [each.name for each in spec.replicated_jobs[number].depends_on or ()]
+
+
+def with_exclusive_rules(pods: Pods) -> Iterator[Made]:
     """A Job's pods, as JobSet's webhook leaves them."""
     metadata = pods.template.metadata
     node_label = metadata.annotations.get(EXCLUSIVE)
@@ -152,6 +164,8 @@ def with_exclusive_rules(pods: Pods) -> Iterator[Pods]:
     leaders = sum(each.labels.get(COMPLETION_INDEX) == "0" for each in pods.members[:1])
     yield pods._replace(template=leader, members=pods.members[:leaders])
     yield pods._replace(template=follower, members=pods.members[leaders:])
+    own = picked(metadata.labels, [_JOB_KEY])
+    yield After(own, [own | {COMPLETION_INDEX: "0"}])
 
 
 def _job_name(found: JobSet, entry: Entry, index: int) -> str:
@@ -246,4 +260,4 @@ def _needs(entry: Entry) -> tuple[int, ...]:
     return entry.is_trainer, *(entry.pod_count * each for each in each_pod)
 
 
-KIND = JobKind(job_set.JOB_SETS, JobSet, make, is_strict=True)
+KIND = JobKind(job_set.JOB_SETS, JobSet, make)

@@ -5,6 +5,7 @@ from functools import partial
 
 import msgspec
 
+from lambdag.inputs.creation_order import After
 from lambdag.inputs.jobs.expansion import (
     FINISHED,
     SUSPENDED,
@@ -56,6 +57,11 @@ def _make(operator: str, found: _TrainingJob, existing: Existing) -> Iterator[Ma
     names = {each.metadata.name for each in pods}
     is_mpi_operator = operator == kubeflow.MPI_OPERATOR
     first = int(is_mpi_operator and spec.run_launcher_as_worker)
+    if spec.launcher_creation_policy == "WaitForWorkersReady":
+        job_labels = {NAME: metadata.name, OPERATOR: operator}
+        key = JOB_ROLE if is_mpi_operator else REPLICA_TYPE
+        if existing.find(JOBS, metadata.namespace, f"{metadata.name}-launcher") is None:
+            yield After(job_labels | {key: "launcher"}, [job_labels | {key: "worker"}])
     for role, source in spec.by_role.items():
         field = f"spec.{prefix}ReplicaSpecs.{keys[role]}"
         labels = {NAME: metadata.name, OPERATOR: operator}

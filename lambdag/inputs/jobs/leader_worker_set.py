@@ -7,6 +7,7 @@ from typing import Annotated
 
 import msgspec
 
+from lambdag.inputs.creation_order import After
 from lambdag.inputs.jobs import exclusive
 from lambdag.inputs.jobs.expansion import (
     Existing,
@@ -63,6 +64,9 @@ def _make(found: _LeaderWorkerSet, existing: Existing) -> Iterator[Made]:
         for each in siblings[:1]:  # A group that runs keeps its shape until a rollout reaches it.
             stated = stated | picked(each.metadata.annotations, [lws.SIZE, lws.SUBGROUP_SIZE])
         yield from _group(found, group, stated, siblings)
+        if spec.startup_policy == "LeaderReady" or stated.get(lws.EXCLUSIVE):
+            own = {lws.NAME: found.metadata.name, lws.GROUP: group}
+            yield After(own, [own | {lws.WORKER: "0"}])
 
 
 def _annotations(found: _LeaderWorkerSet) -> dict[str, str]:

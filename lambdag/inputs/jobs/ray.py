@@ -1,11 +1,13 @@
 """A RayCluster stands for its head and workers, and a RayJob or RayService for its cluster."""
 
+import copy
 import itertools
 import re
 from collections.abc import Iterator
 
 import msgspec
 
+from lambdag.inputs.creation_order import After
 from lambdag.inputs.jobs.expansion import (
     FINISHED,
     SUSPENDED,
@@ -14,20 +16,24 @@ from lambdag.inputs.jobs.expansion import (
     JobKind,
     Made,
     Member,
-    Note,
     Pods,
     file_kind,
     is_active,
     owned_by,
     pod_from,
 )
+from lambdag.inputs.jobs.workload import JOB_NAME, Workload, WorkloadSpec
 from lambdag.model.api import wire
 from lambdag.model.api.kind import ObjectKind
 from lambdag.model.errors import BadInput
 from lambdag.model.gangs.membership import index_in
+from lambdag.model.gangs.sources.job import JOBS
 from lambdag.model.workloads import ray
-from lambdag.model.workloads.adapter import count_of
+from lambdag.model.workloads.adapter import count_of, one_of
 from lambdag.model.workloads.ray import HOST_INDEX, RAY_CLUSTERS, REPLICA_INDEX, REPLICA_NAME
+
+_SUBMISSION_MODES = ("K8sJobMode", "HTTPMode", "InteractiveMode", "SidecarMode")
+_SUBMITTER, _SUBMITTER_SIZE = "ray-job-submitter", ("500m", "200Mi")
 
 
 class _AutoscalerOptions(wire.Fields):
@@ -46,6 +52,8 @@ class _RayCluster(ray.WireRayCluster, kw_only=True):
 class _JobSpec(wire.Fields):
     ray_cluster_spec: _ClusterSpec | None = None
     cluster_selector: dict[str, str] = {}
+    submission_mode: str = ""
+    submitter_pod_template: wire.Pod | None = None
     suspend: bool = False
 
 
@@ -131,25 +139,53 @@ def _beside(pod: wire.Pod, name: str, resources: wire.Requirements) -> wire.Cont
 
 
 def _make_job(found: _RayJob, existing: Existing) -> Iterator[Made]:
-    """Its submitter comes once the cluster is ready, and is left out."""
     spec, status = found.spec, found.status
     if (is_finished := status.job_deployment_status in ("Complete", "Failed")) or spec.suspend:
         yield FINISHED if is_finished else SUSPENDED
-    elif spec.cluster_selector:
-        yield Note("Unsupported", "it has a clusterSelector, and so no pods but its submitter")
+        return
+    mode = one_of("spec.submissionMode", spec.submission_mode, *_SUBMISSION_MODES)
+    if spec.cluster_selector:
+        name = spec.cluster_selector.get(ray.CLUSTER, "")
     elif spec.ray_cluster_spec is None:
         raise BadInput("spec: it has neither rayClusterSpec nor clusterSelector")
     else:
-        cluster, field = spec.ray_cluster_spec, "spec.rayClusterSpec"
-        yield from _own_cluster(_JOBS, found, cluster, field, existing, status.ray_cluster_name)
+        cluster = copy.deepcopy(spec.ray_cluster_spec)
+        if mode == "SidecarMode" and (head := cluster.head_group_spec.template).spec.containers:
+            head.spec.containers.append(_beside(head, _SUBMITTER, _sized(*_SUBMITTER_SIZE)))
+        name = status.ray_cluster_name or _cluster_name(_JOBS, found, existing)
+        yield from _own_cluster(_JOBS, found, cluster, "spec.rayClusterSpec", existing, name)
+    if mode == "K8sJobMode":
+        yield from _submitter(found, name, existing)
+
+
+def _submitter(found: _RayJob, cluster: str, existing: Existing) -> Iterator[Made]:
+    """A batch Job, which is made once the cluster is ready."""
+    metadata = found.metadata
+    if existing.find(JOBS, metadata.namespace, metadata.name) or existing.pods(found, JOB_NAME):
+        return
+    default = wire.PodSpec(containers=[wire.Container(_SUBMITTER, "", _sized(*_SUBMITTER_SIZE))])
+    spec = WorkloadSpec(template=found.spec.submitter_pod_template or wire.Pod(spec=default))
+    job = Workload(owned_by(_JOBS, metadata, metadata.name), kind="Job", spec=spec)
+    yield Child(JOBS, job, "spec.submitterPodTemplate")
+    yield After({JOB_NAME: metadata.name}, [{ray.CLUSTER: cluster}])
 
 
 def _make_service(found: _RayService, existing: Existing) -> Iterator[Made]:
     if found.spec.suspend:
         yield SUSPENDED
     else:
-        cluster = found.spec.ray_cluster_config
-        yield from _own_cluster(_SERVICES, found, cluster, "spec.rayClusterConfig", existing)
+        spec, name = found.spec.ray_cluster_config, _cluster_name(_SERVICES, found, existing)
+        yield from _own_cluster(_SERVICES, found, spec, "spec.rayClusterConfig", existing, name)
+
+
+def _cluster_name(kind: ObjectKind[object], found: wire.Object, existing: Existing) -> str:
+    metadata = found.metadata
+    if clusters := existing.children(RAY_CLUSTERS, kind.name, found):
+        return str(clusters[0].metadata.name)
+    # The input may have a cluster's pods without the cluster.
+    pattern = re.compile(rf"{re.escape(metadata.name)}(-raycluster)?-[b-df-hj-np-tv-z2-9]{{5}}")
+    begun = filter(pattern.fullmatch, existing.by_label(metadata.namespace, ray.CLUSTER))
+    return next(begun, f"{metadata.name}-{kind.name.lower()}")
 
 
 def _own_cluster(
@@ -158,15 +194,11 @@ def _own_cluster(
     spec: _ClusterSpec,
     field: str,
     existing: Existing,
-    name: str = "",
+    name: str,
 ) -> Iterator[Made]:
     metadata = found.metadata
     if existing.children(RAY_CLUSTERS, kind.name, found):
         return
-    if not name:  # The input may have a cluster's pods without the cluster.
-        pattern = re.compile(rf"{re.escape(metadata.name)}(-raycluster)?-[b-df-hj-np-tv-z2-9]{{5}}")
-        begun = filter(pattern.fullmatch, existing.by_label(metadata.namespace, ray.CLUSTER))
-        name = next(begun, f"{metadata.name}-{kind.name.lower()}")
     if existing.find(RAY_CLUSTERS, metadata.namespace, name) is None:
         cluster = _RayCluster(owned_by(kind, metadata, name), spec=spec)
         cluster.metadata.annotations = metadata.annotations

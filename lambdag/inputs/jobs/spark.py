@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from lambdag.inputs.creation_order import After
 from lambdag.inputs.jobs.cron_job import SCHEDULE_SUSPENDED
 from lambdag.inputs.jobs.expansion import (
     FINISHED,
@@ -126,6 +127,7 @@ def _make(found: _Application, existing: Existing, field: str = "spec") -> Itera
         pod = pod_from(role.template, owned, labels, role.annotations, pods)
         _fill_in(pod.spec, spec, copy.deepcopy(role), _requests(spec, name, role, field))
         yield Pods(pod, f"{field}.{name}", members[name])
+    yield After({RUN: run, ROLE: "executor"}, [{RUN: run, ROLE: "driver"}])
 
 
 def _has_ended(found: _Application) -> bool:

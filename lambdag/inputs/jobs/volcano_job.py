@@ -5,6 +5,7 @@ from typing import Annotated
 
 import msgspec
 
+from lambdag.inputs.creation_order import After
 from lambdag.inputs.jobs.expansion import (
     FINISHED,
     SUSPENDED,
@@ -110,6 +111,20 @@ def _make(found: _Job, existing: Existing) -> Iterator[Made]:
         members = (_member(metadata.name, task, index) for index in range(task.replicas))
         missing = [each for each in members if each.name not in taken]
         yield Pods(pod, f"spec.tasks[{number}].template", missing)
+        yield from _dependencies(found, task)
+
+
+def _dependencies(found: _Job, task: _Task) -> Iterator[After]:
+    """A task waits for the minimum of each task that it names, or of any one."""
+    if task.depends_on is None:
+        return
+    job = {NAME: found.metadata.name}
+    awaited = [each for each in found.spec.tasks if each.name in task.depends_on.name]
+    is_any = task.depends_on.iteration == "any"
+    for tasks in [awaited] if is_any and awaited else ([each] for each in awaited):
+        spare = sum(each.replicas for each in tasks) - min(each.minimum for each in tasks)
+        earlier = [job | {ROLE_KEY: each.name} for each in tasks]
+        yield After(job | {ROLE_KEY: task.name}, earlier, max(spare, 0))
 
 
 def _member(job: str, task: _Task, index: int) -> Member:

@@ -17,6 +17,7 @@ NAME = "volcano.sh/job-name"
 
 class _Dependencies(wire.Fields):
     name: list[str] = []
+    iteration: str = ""
 
 
 class Task(wire.Fields):

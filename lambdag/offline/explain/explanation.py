@@ -43,6 +43,7 @@ def explain(snapshot: Snapshot, config: Config, name: str, asked: str | None) ->
         unseen=blind_spots(snapshot.unseen),
         skipped=snapshot.skipped,
     )
+    found.notes += [each.message() for each in snapshot.waits if pod.key in each.later]
     own_lacks = _apply_filters(found, attempt, pod.node_name, asked)
     may_lack_room = not (found.bound or pod.gates) and (pod.gang or not found.fitting_nodes)
     moves = moves_for(attempt, time.time()) if may_lack_room else None

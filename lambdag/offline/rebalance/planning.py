@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from lambdag.config.config import Config
 from lambdag.inputs.blind_spots import blind_spots
+from lambdag.inputs.creation_order import jobs_out_of_order
 from lambdag.inputs.progress import Progress, silent
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.gangs.spec import MAX_SIZE
@@ -37,6 +38,24 @@ def rebalance(
     snapshot: Snapshot, config: Config, wish: Wish, now: float, progress: Progress = silent
 ) -> tuple[report.Rebalance, MovePlan]:
     """Plans as if every namespace had opted in. `now` is Unix time."""
+    summary, plan = _plan(snapshot, config, wish, now, progress)
+    absent: dict[str, str] = {}  # Nothing moves for a pod that could not exist.
+    while jobs := jobs_out_of_order(snapshot.waits, summary.placements):
+        placed = set(summary.placements)
+        for each in snapshot.waits:
+            if each.job in jobs and not each.is_over(placed):
+                absent |= dict.fromkeys(each.later, each.message(placed))
+                placed.difference_update(each.later)
+        pods = [pod for pod in snapshot.pods if pod.key not in absent]
+        summary, plan = _plan(dataclasses.replace(snapshot, pods=pods), config, wish, now, progress)
+    blocked = summary.blocked | (absent if wish.goal == "pending" else {})
+    summary = replace(summary, blocked=blocked, waiting_pods=summary.waiting_pods + len(absent))
+    return summary, plan
+
+
+def _plan(
+    snapshot: Snapshot, config: Config, wish: Wish, now: float, progress: Progress
+) -> tuple[report.Rebalance, MovePlan]:
     progress("Loading the cluster", 0, None)
     server = SimulatedApiServer(snapshot, config)
     scheduler, pending = server.scheduler, server.waiting_in_order(server.snapshot.pods)
