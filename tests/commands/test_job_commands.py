@@ -177,3 +177,10 @@ def test_a_pod_group_that_cannot_be_parsed_affects_only_its_gang(write):
     assert [(each["kind"], each["reason"]) for each in report["skipped"]] == [
         ("PodGroup", "Invalid")
     ]
+
+
+def test_a_replica_of_several_hosts_says_how_much_room_it_lacks(write):
+    job = jobs.ray_cluster("r", 2, hosts=2, autoscaling_from=1)
+    report = report_of("simulate", write([*racks(3), job.owner]))
+    (message,) = set(report["unschedulable"].values())
+    assert "r-gpu-worker-1-0 needs 2 pods, and the cluster has room for 1." in message

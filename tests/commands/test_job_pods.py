@@ -159,6 +159,7 @@ INVALID = {
     "spec.executor.memory: '1.5g'": spark("j", {"memory": "1.5g"}),
     "over the limit of 1,000,000 pods": train_job("j", HUGE),
     "parallelism: workloads exceed": cron_job("j", job={"parallelism": HUGE}),
+    "neither volumeClaim": job_files.volcano_job("j", task("a", 1), volumes=[{"mountPath": "/a"}]),
     "in a cycle": job_files.volcano_job("j", task("a", 1, dependsOn={"name": ["a"]})),
 }
 

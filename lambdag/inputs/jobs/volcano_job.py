@@ -95,6 +95,8 @@ def _make(found: _Job, existing: Existing) -> Iterator[Made]:
     yield Child(VOLCANO_GROUPS, _pod_group(found, group))
     claims = []
     for index, volume in enumerate(spec.volumes):
+        if not volume.volume_claim_name and volume.volume_claim is None:
+            raise BadInput(f"spec.volumes[{index}]: it has neither volumeClaim nor volumeClaimName")
         claims.append(name := volume.volume_claim_name or f"{metadata.name}-pvc-{index}")
         if not volume.volume_claim_name and volume.volume_claim is not None:
             claim = wire.Claim(owned_by(VOLCANO_JOBS, metadata, name), volume.volume_claim)

@@ -35,7 +35,8 @@ def no_room(
         return start + shortage
     spare, first = len(sub_gang.pods) - sub_gang.needed, ""
     for part in itertools.islice(sub_gang.walk(), 1, _PARTS_TO_CHECK):
-        if part.limit.is_hard and (shortage := _shortage(filters, bound, part)):
+        may_block = part.limit.is_hard or part.needed > 1
+        if may_block and (shortage := _shortage(filters, bound, part)):
             first = first or f"The subgroup of {part.pods[0].name} needs {_pods(part)}{shortage}"
             if (spare := spare - len(part.pods)) < 0:  # The gang cannot do without them all.
                 return f"{start}. {first}"
