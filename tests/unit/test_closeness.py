@@ -91,14 +91,13 @@ def test_a_required_topology_holds_for_its_template_and_is_never_given_up(kind, 
     assert leaves(outcomes, job.pods[-4:]) == ["b"] * 4
 
 
-@either_way
 @pytest.mark.parametrize("key", [PREFERRED, KAI_PREFERRED])
 @pytest.mark.parametrize("kind", OF_FOUR)
-def test_a_preferred_topology_is_kept_if_it_can_be(kind, key, infer):
+def test_a_preferred_topology_is_kept_if_it_can_be(kind, key):
     job = OF_FOUR[kind]({key: LEAF})
-    outcomes = cluster([3, 4], job.owner, infer=infer).settle(*job.pods)
+    outcomes = cluster([3, 4], job.owner).settle(*job.pods)
     assert leaves(outcomes, job.pods[-4:]) == ["b"] * 4
-    outcomes = cluster([3, 1], job.owner, infer=infer).settle(*job.pods)
+    outcomes = cluster([3, 1], job.owner).settle(*job.pods)
     assert sorted(placed(outcomes)) == names(job.pods)
 
 

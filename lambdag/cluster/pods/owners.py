@@ -127,7 +127,7 @@ class Owners:
     def _may_infer(self, pod: Pod, job: JobId) -> bool:
         """Never for another scheduler's pods, which would then be evicted together."""
         is_ours = pod.scheduler_name in self._config.scheduler_names or job in self._adopted
-        return is_ours and (self._config.gangs.infer or bool(self._job(job).modes))
+        return is_ours and (self._config.gangs.infer or "hard" in self._job(job).modes)
 
     def _requires(self, job: JobId, close: tuple[Closeness, ...]) -> bool:
         """What one template asks for makes a gang of all the job's pods."""
