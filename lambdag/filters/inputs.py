@@ -11,6 +11,7 @@ from lambdag.claims.volumes.match import VolumeMatch
 from lambdag.cluster.changes import PodQuery
 from lambdag.cluster.pods.reservations import ReservedGroup
 from lambdag.cluster.state import Cluster
+from lambdag.filters.ended import EndedPods
 from lambdag.kernels.jit import Ints
 from lambdag.model.pods.pod import Pod
 
@@ -33,6 +34,7 @@ class FilterInput(msgspec.Struct, frozen=True):
     # Each counts as if it were placed.
     assumed: Sequence[ReservedGroup] = ()
     devices: DeviceMatch | None = None
+    ended: EndedPods | None = None
 
     def count(self, query: PodQuery) -> PodCounts:
         selector_counts = self.cluster.selector_counts

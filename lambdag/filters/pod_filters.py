@@ -1,5 +1,6 @@
 """All filters together: where a pod may go."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -13,6 +14,7 @@ from lambdag.claims.volumes.match import VolumeMatch
 from lambdag.cluster.changes import Change, PodQuery
 from lambdag.cluster.pods.reservations import Reservation, ReservedGroup
 from lambdag.cluster.state import Cluster
+from lambdag.filters.ended import EndedPods
 from lambdag.filters.filter import Filter, NodeDryRun
 from lambdag.filters.inputs import FilterInput
 from lambdag.filters.plugins import (
@@ -41,9 +43,16 @@ class Filters:
         self.static = StaticFilters(cluster)
         self.allocator = Allocator(cluster)
         self.past_move_taint: set[str] = set()  # The uids of the running plan's pods.
+        self.ended: EndedPods | None = None
 
     def reconfigure(self) -> None:
         self.static = StaticFilters(self.cluster)
+
+    def looking_past(self, has_ended: Callable[[Pod], bool]) -> "Filters":
+        """A copy for one trial, in which these pods keep no other out of their domain."""
+        filters = copy.copy(self)
+        filters.ended = EndedPods(self.cluster.placed, has_ended)
+        return filters
 
     def for_pod(self, pod: Pod) -> "PodFilters":
         return PodFilters(self, pod)
@@ -55,6 +64,7 @@ class PodFilters:
     def __init__(self, filters: Filters, pod: Pod) -> None:
         self.cluster = cluster = filters.cluster
         self.static = filters.static
+        self._ended = filters.ended
         self.pod = pod
         self._constraints = constraints = pod.constraints
         if pod.uid in filters.past_move_taint:
@@ -85,7 +95,9 @@ class PodFilters:
         cluster, pod = self.cluster, self.pod
         if unbound := [c for use in pod.pvcs if not (c := cluster.storage.claims[use.key]).bound]:
             self._volumes = VolumeMatch(cluster, unbound)
-        given = FilterInput(cluster, pod, self._volumes, self._reserved, devices=self.devices)
+        given = FilterInput(
+            cluster, pod, self._volumes, self._reserved, devices=self.devices, ended=self._ended
+        )
         for plugin in PLUGINS:
             for filter_ in plugin.prepare(given):
                 self.allows_moves &= plugin.allows_moves
@@ -211,7 +223,9 @@ class PodFilters:
 
     def _spanning_nodes(self, assumed: list[ReservedGroup]) -> list[Filter]:
         """The filters that look beyond one node, with these pods counted as placed."""
-        given = FilterInput(self.cluster, self.pod, self._volumes, assumed=assumed)
+        given = FilterInput(
+            self.cluster, self.pod, self._volumes, assumed=assumed, ended=self._ended
+        )
         filters = [each for p in PLUGINS if p.spans_nodes for each in p.prepare(given)]
         for filter_ in filters:
             filter_.counts_reserved = False

@@ -29,6 +29,7 @@ class Node(msgspec.Struct, frozen=True, gc=False):
     created: str = ""
     images: tuple[tuple[str, int], ...] = ()  # Name and size, sorted.
     annotations: dict[str, str] = {}
+    has_provider: bool = False  # It has a `providerID`, which every autoscaler needs.
 
     def image_size(self, name: str) -> int:
         """0 if the node lacks the image."""
@@ -48,6 +49,7 @@ def node_from_wire(node: wire.Node) -> Node:
         cordoned=node.spec.unschedulable,
         allocatable=quantity.round_up(amounts),
         created=node.metadata.creation_timestamp or "",
+        has_provider=bool(node.spec.provider_id),
         annotations=quantity.brief(node.metadata.annotations),
         images=tuple(
             sorted(

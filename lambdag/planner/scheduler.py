@@ -117,7 +117,7 @@ class Scheduler:
                 gangs,
                 inferred,
                 followers,
-                LoneLeaders(filters, cache, followers, idle_trial),
+                LoneLeaders(filters, cache, followers, gangs, idle_trial),
                 repeats,
                 moves.give_way,
                 automatic.puts_off,

@@ -6,7 +6,7 @@ from lambdag.config.config import Config
 from lambdag.inputs.live.trimming import Trimmer
 from lambdag.model.api import wire
 from lambdag.offline.unbinding import unbound
-from lambdag.sandbox.manifests import pod
+from lambdag.sandbox.manifests import node, pod
 from tests.helpers import term
 
 SECRET = "hunter2"
@@ -40,3 +40,8 @@ def test_a_saved_bound_pod_can_be_placed_again_and_holds_no_secret(read):
     assert (again.annotations, again.images) == (MARKS, ("app:1",))
     assert again.preferred_nodes
     assert "newRule" in again.unsupported
+
+
+def test_a_saved_node_does_not_name_its_cloud_account():
+    found = node("n", {}, providerID=f"gce://{SECRET}/n", unschedulable=True)
+    assert Trimmer(Config()).trimmed(found, wire.Node)["spec"] == {"unschedulable": True}

@@ -24,8 +24,8 @@ class Kind(NamedTuple):
     labels: dict | None = None
 
 
-# So that on a slow machine neither the Lease nor a gang runs out of time.
-PATIENT = {"leaseSeconds": 120, "config": {"gangs": {"inferredWaitSeconds": 3600}}}
+# So that on a slow machine the Lease does not run out.
+PATIENT = {"leaseSeconds": 120}
 SLOW = "slow"
 LABELLED = {"lambdag.io/gang": "g"}
 KINDS = {

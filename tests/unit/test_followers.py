@@ -116,6 +116,11 @@ def services(nodes):
     ]
 
 
+def in_cloud(nodes):
+    """Nodes that an autoscaler could add to."""
+    return [node | {"spec": {"providerID": "aws:///i-0"}} for node in nodes]
+
+
 def begun(job, nodes=RACKS, **config):
     gangs = Gangs(*nodes, **config)
     assert len(placed(gangs.settle(*first(job)))) == len(job.stages[0])
@@ -389,7 +394,7 @@ def test_a_leader_waits_for_jobs_to_end_however_long_that_takes():
 @pytest.mark.parametrize("kind", KINDS)
 def test_if_no_jobs_end_would_help_the_first_stage_goes_ahead(kind):
     job, nodes = KINDS[kind]("x"), leaf_nodes("a", 3)
-    gangs = Gangs(*nodes, *services(nodes[:1]))
+    gangs = Gangs(*in_cloud(nodes), *services(nodes[:1]))
     assert "so it waits only 120 s" in gangs.settle(*first(job))[names(job.pods)[0]]
     assert not placed(gangs.plan(after=WAIT - 12))
     assert gangs.scheduler.next_plan() <= gangs.now + 1
@@ -401,6 +406,76 @@ def test_if_no_jobs_end_would_help_the_first_stage_goes_ahead(kind):
         found |= gangs.bind().settle(*stage)
     assert len(placed(found)) == (kind == "ordered StatefulSet")
     assert gangs.reasons[names(job.pods)[-1]] == "Unschedulable"
+
+
+MAY_RUN_SHORT = {"JobSet in order", "dependsOn", "exclusive Job", "ordered StatefulSet"}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_on_a_cluster_that_cannot_grow_a_useless_first_stage_waits_for_services_too(kind):
+    job, nodes = KINDS[kind]("x"), leaf_nodes("a", 3)
+    gangs = Gangs(*nodes, *services(nodes[:1]))
+    gangs.settle(*first(job))
+    assert bool(placed(gangs.settle(after=10 * WAIT))) == (kind in MAY_RUN_SHORT)
+    if kind not in MAY_RUN_SHORT:
+        assert placed(gangs.settle(*in_cloud(nodes[:1]), after=300))
+
+
+def test_the_second_of_two_groups_holds_nothing_for_good_on_a_cluster_that_cannot_grow():
+    x, y = lws("x"), lws("y")
+    for pod in (*x.pods, *y.pods):
+        pod["metadata"] |= owned_by("StatefulSet", pod["metadata"]["name"][:3])
+    gangs = begun(x, leaf_nodes("a", 5))
+    assert not placed(gangs.settle(*first(y)) | gangs.settle(after=2 * WAIT))
+    assert len(placed(gangs.settle(*x.stages[1]))) == 2
+    assert not placed(gangs.bind().settle(after=10 * HOLD))
+
+
+@pytest.mark.parametrize("reserve_after", [60, 3600])
+@pytest.mark.parametrize("kind", KINDS)
+def test_where_nodes_can_be_added_a_first_stage_does_not_wait_for_jobs(kind, reserve_after):
+    job, nodes = KINDS[kind]("x"), in_cloud(leaf_nodes("a", 3))
+    settings = GangSettings(reserve_after_seconds=reserve_after, reserve_min_members=2)
+    gangs = Gangs(*nodes, *filling(nodes[:1]), gangs=settings)
+    assert "so it waits only 120 s" in gangs.settle(*first(job))[names(job.pods)[0]]
+    assert not placed(gangs.settle(after=60))
+    assert sorted(placed(gangs.settle(after=60))) == names(job.stages[0])
+    assert "would fit if other jobs ended" in gangs.of(actions.Warn)[0].message
+    gangs.bind().delete("on-a-0")
+    for stage in job.stages[1:]:
+        assert sorted(placed(gangs.bind().settle(*stage))) == names(stage)
+
+
+def test_leaders_that_wait_for_jobs_go_one_at_a_time_whatever_they_ask_for():
+    nodes = in_cloud(leaf_nodes("a", 4))
+    x, y = (
+        lws(name, 4, worker=jobs.template({GPU: 8, "cpu": n})) for name, n in (("x", 4), ("y", 1))
+    )
+    gangs = Gangs(*nodes, *filling(nodes[:2]))
+    gangs.settle(*first(x), *first(y))
+    assert list(placed(gangs.settle(after=WAIT))) == ["x-0"]
+    assert not placed(gangs.bind().settle(*x.stages[1]) | gangs.settle(after=2 * HOLD))
+    assert sorted(placed(gangs.delete("on-a-0", "on-a-1").settle())) == names(x.stages[1])
+    assert list(placed(gangs.bind().settle(in_cloud(leaf_nodes("a", 5))[4]))) == ["y-0"]
+
+
+def test_a_leader_leaves_a_free_node_to_a_running_job_that_has_lost_members():
+    nodes, running = (
+        in_cloud(leaf_nodes("a", 4)),
+        jobs.training_job("t", {"Master": 1, "Worker": 3}),
+    )
+    bound = [edited(pod, nodeName=f"a-{n}") for n, pod in enumerate(running.pods[:2])]
+    gangs = Gangs(*nodes, *filling(nodes[2:3]), running.owner, *bound, *running.pods[2:])
+    gangs.settle(*first(lws()))
+    assert not placed(gangs.settle(after=10 * WAIT))
+    assert sorted(placed(gangs.delete("on-a-2").settle())) == names(running.pods[2:])
+
+
+def test_a_leader_that_waits_for_jobs_goes_only_where_its_gang_will_fit_without_new_nodes():
+    gangs = Gangs(*in_cloud(RACKS), *filling(RACKS[2:]))
+    gangs.settle(*first(KINDS["exclusive group"]("x")))
+    assert not placed(gangs.settle(after=10 * WAIT))
+    assert placed(gangs.delete("on-b-1").settle()) == {"x-0": "b-1"}
 
 
 def test_a_leader_waits_for_the_exclusive_job_in_the_one_domain_that_is_large_enough():
@@ -460,7 +535,7 @@ def test_followers_whose_limit_makes_no_sense_do_not_stop_their_leader():
 
 
 def test_lone_leaders_go_one_at_a_time():
-    groups, nodes = [lws(group=number) for number in range(3)], leaf_nodes("a", 4)
+    groups, nodes = [lws(group=number) for number in range(3)], in_cloud(leaf_nodes("a", 4))
     gangs = Gangs(*nodes[:2])
     gangs.settle(*(each for group in groups for each in first(group)))
     outcomes = gangs.settle(after=WAIT)
@@ -553,7 +628,7 @@ def test_no_pod_is_moved_into_held_room_even_if_it_outranks_the_hold():
 
 def test_pods_are_moved_for_a_leader_only_once_it_may_go_alone():
     pods = [replica(f"w{name}-0", 2, name) for name in "ab"]
-    world = moving(lws(size=2, worker=jobs.template({"cpu": 4})), *pods, a=4, b=4)
+    world = moving(lws(size=3, worker=jobs.template({"cpu": 4})), *pods, a=4, b=4)
     assert not world.run(WAIT - 5, tick=5).evicted
     world.run_until(lambda: world.node_of("x-0"), seconds=400)
     assert len(world.evicted) == 1

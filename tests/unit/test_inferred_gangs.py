@@ -15,6 +15,7 @@ from lambdag.planner.steps import Budget
 from lambdag.sandbox import manifests
 from tests import jobs
 from tests.networks import GPU, LEAF, WHOLE, filling, in_volcano_group, leaf_nodes, volcano_group
+from tests.objects import pod_term, required
 from tests.unit.gang_harness import Gangs, placed
 from tests.unit.harness import gone, seen
 
@@ -85,6 +86,13 @@ def test_a_job_waits_only_once_for_an_owner_that_never_comes():
 
 def test_with_inference_off_no_pod_waits_for_its_owner():
     assert len(placed(Gangs(*NODES, *torch().pods, gangs=GangSettings(infer=False)).plan())) == 3
+
+
+@pytest.mark.parametrize(("mode", "count"), [("preferred", 3), ("required", 0)])
+def test_with_inference_off_only_a_required_topology_makes_a_gang(mode, count):
+    job = torch(source=jobs.template(annotations={f"{jobs.KUEUE}/podset-{mode}-topology": LEAF}))
+    gangs = Gangs(*NODES, job.owner, gangs=GangSettings(infer=False))
+    assert len(placed(gangs.settle(*job.pods))) == count
 
 
 def bad_jobs(source=None):
@@ -266,6 +274,21 @@ def test_a_gang_is_kept_if_a_part_is_useless_or_other_jobs_will_make_room(job, o
     gangs = Gangs(*NODES, *others, job.owner)
     outcomes = gangs.settle(*job.pods) | gangs.plan(after=1000) | gangs.plan(after=1000)
     assert not any("singly" in each or " " not in each for each in outcomes.values())
+
+
+@pytest.mark.parametrize("is_service", [False, True])
+@pytest.mark.parametrize("holder", ["gang", "other", "both"])
+def test_only_pods_that_stay_keep_a_gang_out_of_their_rack(holder, is_service):
+    def rules(app, holders):
+        own = required("podAntiAffinity", pod_term({"app": app}, LEAF))
+        return {"affinity": own} if holder in holders else {}
+
+    job = job_set(3, jobs.template(labels={"app": "job"}, **rules("other", ("gang", "both"))))
+    metadata = {"labels": {"app": "other"}, "ownerReferences": [SERVICE] * is_service}
+    other = manifests.pod("other", {}, metadata, nodeName="a-0", **rules("job", ("other", "both")))
+    gangs = Gangs(*NODES, *leaf_nodes("b", 1), other, job.owner)
+    outcomes = gangs.settle(*job.pods) | gangs.plan(after=1000)
+    assert len(placed(outcomes)) == is_service
 
 
 def test_a_gang_is_kept_if_it_could_preempt_the_service_in_its_way():

@@ -11,8 +11,15 @@ from tests.unit.job_harness import PlayedCluster
 
 
 def completes(mix, nodes, seed, **settings):
-    played = PlayedCluster(mix, nodes, random.Random(seed), gangs=GangSettings(**settings))
+    played = PlayedCluster(
+        mix, in_cloud(nodes, seed), random.Random(seed), gangs=GangSettings(**settings)
+    )
     return len(played.run()) == len(mix), played
+
+
+def in_cloud(nodes, seed):
+    """Every other cluster could grow, and never does."""
+    return [node | {"spec": {"providerID": "aws:///i-0"}} for node in nodes] if seed % 2 else nodes
 
 
 def assert_nothing_is_left(played):

@@ -48,12 +48,18 @@ class NodeTable:
         self.names: list[str] = []
         self.nodes: list[Node | None] = []
         self.node_count = 0
+        self._with_provider = 0
         self.clock = RowClock()
         self.reuses_rows = True  # False while a suspended trial may remember the row's last node.
         self._vacant: list[int] = []
 
     def __len__(self) -> int:
         return len(self.nodes)
+
+    @property
+    def may_grow(self) -> bool:
+        """False if no autoscaler can be at work."""
+        return self._with_provider > 0
 
     def claim_row(self, name: str) -> int:
         if name not in self.rows:
@@ -74,6 +80,8 @@ class NodeTable:
 
     def put(self, row: int, node: Node | None) -> None:
         self.node_count += (node is not None) - (self.nodes[row] is not None)
+        for each, sign in ((node, +1), (self.nodes[row], -1)):
+            self._with_provider += sign * (each is not None and each.has_provider)
         self.nodes[row] = node
         self.clock.touch(row)
 

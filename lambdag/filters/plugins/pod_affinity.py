@@ -1,6 +1,6 @@
 """Required pod affinity and anti-affinity, the newcomer's and that of the pods already placed."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -8,12 +8,14 @@ import numpy as np
 from lambdag.cluster.changes import Change, PodQuery
 from lambdag.cluster.nodes.attributes import MISSING
 from lambdag.cluster.state import Cluster
+from lambdag.filters.ended import EndedPods
 from lambdag.filters.filter import Filter, NodeWhatIf, SlackFilter
 from lambdag.filters.inputs import FilterInput, PodCounts
 from lambdag.filters.registry import filter_plugin
 from lambdag.kernels import domains
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model import catalog
+from lambdag.model.node import HOSTNAME
 from lambdag.model.pods.inter_pod import AffinityTerm
 from lambdag.model.pods.pod import Pod
 
@@ -45,10 +47,15 @@ def anti_affinity(given: FilterInput) -> Iterator[Filter]:
     if not (terms := pod.inter_pod.anti_affinity):
         return
     queries = [PodQuery((term.pods,)) for term in terms]
+    tallies = list(zip(terms, map(given.count, queries), strict=True))
+    if given.ended:
+        tallies = _staying(
+            given.ended, tallies, None, lambda t, other: selector_counts.matches(t.pods, other)
+        )
     yield SlackFilter(
         _AVOIDED,
-        _negated_totals(cluster, zip(terms, map(given.count, queries), strict=True)),
-        load=lambda other, row: _count_naming(cluster, terms, other, row),
+        _negated_totals(cluster, tallies),
+        load=lambda other, row: _count_naming(cluster, _in_force(given, terms, other), other, row),
         most_relief=lambda: [
             selector_counts.count(PodQuery((term.pods,), preemptible_by=pod.priority))
             for term in terms
@@ -67,14 +74,49 @@ def existing_anti_affinity(given: FilterInput) -> Iterator[Filter]:
             t for t in other.inter_pod.anti_affinity if cluster.selector_counts.matches(t.pods, pod)
         )
         tallies += [(term, PodCounts(rows, counts)) for term in terms]
+    if given.ended:
+        selecting = tuple(cluster.existing_constraints.anti_affinity_counts.selecting(pod))
+        tallies = _staying(given.ended, tallies, selecting, partial(_repels, cluster, pod))
     if tallies or any(group.pod.inter_pod.anti_affinity for group in given.reserved):
         yield SlackFilter(
             REPELLED,
             _negated_totals(cluster, tallies),
-            load=lambda other, row: _count_naming(cluster, other.inter_pod.anti_affinity, pod, row),
+            load=lambda other, row: _count_naming(
+                cluster, _in_force(given, other.inter_pod.anti_affinity, other), pod, row
+            ),
             most_relief=naming.values,
             change_keys=(*naming, Change.NODES, (catalog.NAMESPACES, pod.namespace)),
         )
+
+
+def _staying(
+    ended: EndedPods,
+    tallies: list[tuple[AffinityTerm, PodCounts]],
+    key: Hashable,
+    is_counted: Callable[[AffinityTerm, Pod], bool],
+) -> list[tuple[AffinityTerm, PodCounts]]:
+    """The tallies without the ended pods. Those for one node are left to its dry run."""
+    found = []
+    for term, tally in tallies:
+        counts = tally.counts
+        if term.topology_key != HOSTNAME:
+            counts = ended.staying((term, key), tally.rows, counts, partial(is_counted, term))
+        found.append((term, PodCounts(tally.rows, counts)))
+    return found
+
+
+def _in_force(
+    given: FilterInput, terms: Iterable[AffinityTerm], other: Pod
+) -> Iterable[AffinityTerm]:
+    """The terms whose tallies count the other pod."""
+    if given.ended and given.ended.has_ended(other):
+        return [term for term in terms if term.topology_key == HOSTNAME]
+    return terms
+
+
+def _repels(cluster: Cluster, pod: Pod, like: AffinityTerm, other: Pod) -> bool:
+    terms = (t for t in other.inter_pod.anti_affinity if t.topology_key == like.topology_key)
+    return _count_naming(cluster, terms, pod, None) > 0
 
 
 def _negated_totals(cluster: Cluster, tallies: Iterable[tuple[AffinityTerm, PodCounts]]) -> Ints:

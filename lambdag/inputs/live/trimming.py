@@ -22,7 +22,8 @@ _ANNOTATIONS = (
     pod.MIRROR_POD,
 )
 # A driver's parameters can be secret, and a version says nothing once the cluster has moved on.
-_LEFT_OUT = ("config", "resourceVersion")
+# A provider's ID can name a cloud account.
+_LEFT_OUT = ("config", "resourceVersion", "providerID")
 _CONDITIONS = (
     "PodScheduled",
     "Ready",

@@ -304,6 +304,7 @@ class Pod(Object):
 class NodeSpec(Fields):
     unschedulable: bool = False
     taints: list[Taint] = []
+    provider_id: str = msgspec.field(default="", name="providerID")
 
 
 class Image(Fields):

@@ -34,4 +34,5 @@ class StatefulSetAdapter(Adapter[groups.Replicas]):
 @functools.lru_cache(maxsize=256)
 def _layout(packed: bytes, first: int, count: int) -> Layout:
     template, ordinals = Template(packed=packed), range(first, first + min(count, MAX_POD_SETS))
-    return Layout(tuple(PodSet("", 1, template, stage=str(each), order=each) for each in ordinals))
+    pod_sets = tuple(PodSet("", 1, template, stage=str(each), order=each) for each in ordinals)
+    return Layout(pod_sets, may_run_short=True)

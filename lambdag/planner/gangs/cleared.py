@@ -66,7 +66,8 @@ class ClearedNodes:
         )
         if not (pod.pvcs or pod.resource_claims):
             for row in rows[(mask & ~pod_filters.feasible_given_room())[rows]].tolist():
-                mask[row] = row in self._gone and pod_filters.will_fit(row, self._is_gone)
+                is_cleared = row in self._gone or self.gone(row)
+                mask[row] = bool(is_cleared) and pod_filters.will_fit(row, self._is_gone)
         return mask[rows]
 
     def assign(

@@ -33,7 +33,7 @@ from lambdag.planner.gangs.followers.room import FollowerRoom
 from lambdag.planner.gangs.gang_tree import GangTree, Ranked, rank
 from lambdag.planner.gangs.incomplete import Incomplete
 from lambdag.planner.gangs.inferred import InferredGangs
-from lambdag.planner.gangs.placer import GangPlacer
+from lambdag.planner.gangs.placer import GangPlacer, lift
 from lambdag.planner.gangs.preempting import eviction, other_members
 from lambdag.planner.gangs.search import DomainSearch
 from lambdag.planner.gangs.sub_gangs import SubGang
@@ -272,7 +272,7 @@ class GangScheduler:
         reserved = self.filters.cluster.reservations.by_uid
         nominated = {pod.uid: reserved[pod.uid].row for pod in whole.pods if pod.uid in reserved}
         held = self.followers.rows_for(gang, whole.pods)
-        yield from _lift(transaction, [*nominated, *self._reserved_for(gang)])
+        yield from lift(transaction, [*nominated, *self._reserved_for(gang)])
         failure.passed_bound = CapacityBound(self.filters).may_fit(whole)
         return failure.passed_bound and (
             (len(held) == len(whole.pods) and (yield from search.place_as_nominated(whole, held)))
@@ -453,7 +453,7 @@ class GangScheduler:
     ) -> Steps[eviction.Eviction | None]:
         search, entries = self.preemption.search, self.queue.entries
         with attempt.trial() as transaction:
-            yield from _lift(transaction, list(self._reserved_for(gang)))
+            yield from lift(transaction, list(self._reserved_for(gang)))
             placer, members = (
                 self._placer(transaction, needed),
                 [p for p in needed.pods if not p.is_follower],
@@ -467,7 +467,7 @@ class GangScheduler:
     ) -> Steps[eviction.Eviction | None]:
         """Other members than the first may make up the minimum."""
         with attempt.trial() as transaction:
-            yield from _lift(transaction, list(self._reserved_for(gang)))
+            yield from lift(transaction, list(self._reserved_for(gang)))
             placer = GangPlacer(self.filters, self.profiles, transaction, self.queue.entries)
             pods = yield from other_members.that_fit(placer, gang_tree.whole)
         if not pods or pods == gang_tree.min_members.pods:
@@ -504,9 +504,7 @@ class GangScheduler:
 
     def _reserved_for(self, gang: GangId) -> Iterable[str]:
         """The uids of the placeholders whose room the gang may use."""
-        reservation = self.unschedulable.reservation
-        own = reservation.reserved if reservation.gang == gang else ()
-        return [*own, *self.followers.held.get(gang, ())]
+        return [*self.unschedulable.reserved_for(gang), *self.followers.held.get(gang, ())]
 
     def _park(
         self,
@@ -524,9 +522,3 @@ class GangScheduler:
         self.queue.park(queued)
         is_news = queued.note_failure(status, now)
         return [actions.MarkUnschedulable(queued.pod, status, is_news, searched, tuple(victims))]
-
-
-def _lift(transaction: Transaction, uids: list[str]) -> Steps[None]:
-    for uid in uids:
-        transaction.unreserve([uid])
-        yield _WORK_PER_MEMBER

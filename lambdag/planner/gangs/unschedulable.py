@@ -46,7 +46,8 @@ class GangFailure:
     @property
     def waits_for_followers(self) -> bool:
         """Whether its members may not go by themselves. A plan of moves would bind them so."""
-        return self.leaders is not None and not (self.may_go_alone and not self.gangs_ahead)
+        may_go_anywhere = self.may_go_alone and not (self.gangs_ahead or self.fits_later)
+        return self.leaders is not None and not may_go_anywhere
 
 
 @dataclass(eq=False)
@@ -125,6 +126,19 @@ class UnschedulableGangs:
 
     def lacking_room(self, gang: GangId) -> SubGang | None:
         return self._waiters[gang].failure.whole if gang in self._waiters else None
+
+    def reserved_for(self, gang: GangId) -> list[str]:
+        """The uids of the placeholders of the reservation, if it is this gang's."""
+        return list(self.reservation.reserved) if self.reservation.gang == gang else []
+
+    def begun(self) -> dict[GangId, SubGang]:
+        """The waiting members of each gang that has bound ones, and lacks room for its minimum."""
+        return {
+            gang: needed
+            for gang, waiter in self._waiters.items()
+            if (needed := waiter.failure.min_members) and self._cluster.gangs[gang].bound_uids
+            if not needed.is_enough([])
+        }
 
     def waits_for_followers(self, gang: GangId) -> bool:
         return gang in self._waiters and self._waiters[gang].failure.waits_for_followers

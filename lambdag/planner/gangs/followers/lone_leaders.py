@@ -1,7 +1,7 @@
 """When a gang's first members go ahead though their followers do not fit, and where to.
 
-An autoscaler cannot see followers, and sees that a waiting leader fits. So if no job's end would
-make room for them, only their Pending pods can bring nodes.
+An autoscaler cannot see followers, and sees that a waiting leader fits. So only their Pending pods
+can bring nodes. On a cluster that cannot grow, a leader that goes ahead only idles its node.
 """
 
 import math
@@ -14,17 +14,15 @@ from lambdag.cluster.topology.tree import ROOT
 from lambdag.filters.pod_filters import Filters
 from lambdag.kernels.jit import Mask
 from lambdag.model.gangs.spec import GangId
-from lambdag.model.node import HOSTNAME
 from lambdag.model.values.text import counted
 from lambdag.planner import actions
 from lambdag.planner.attempt import Attempt
 from lambdag.planner.binding.assume import AssumeCache
 from lambdag.planner.gangs.capacity import CapacityBound, count_slots
-from lambdag.planner.gangs.followers.outlook import Outlook
 from lambdag.planner.gangs.followers.room import Expected, FollowerRoom
 from lambdag.planner.gangs.idle_trial import IdleTrial
 from lambdag.planner.gangs.sub_gangs import SubGang
-from lambdag.planner.gangs.unschedulable import GangFailure
+from lambdag.planner.gangs.unschedulable import GangFailure, UnschedulableGangs
 from lambdag.planner.queue.queue import QueuedPod
 from lambdag.planner.steps import Steps
 
@@ -43,12 +41,18 @@ class LoneLeaders:
     """Judges a gang whose attempt has failed with the placeholders of its followers."""
 
     def __init__(
-        self, filters: Filters, cache: AssumeCache, room: FollowerRoom, idle_trial: IdleTrial
+        self,
+        filters: Filters,
+        cache: AssumeCache,
+        room: FollowerRoom,
+        unschedulable: UnschedulableGangs,
+        idle_trial: IdleTrial,
     ) -> None:
         self._filters = filters
         self._cluster = filters.cluster
         self._cache = cache
         self._room = room
+        self._unschedulable = unschedulable
         self._idle_trial = idle_trial
         self._deadlines: dict[GangId, float] = {}
 
@@ -92,26 +96,66 @@ class LoneLeaders:
             return Verdict(remark)
         if now < (due_at := max(each.queued_at for each in members) + seconds):
             self._deadlines[gang] = due_at
-        today, later = yield from Outlook(self._filters).has_room(whole)
-        if later and now >= due_at and len(whole.pod_sets) > 1 and not _keeps_others_out(whole):
-            later = yield from self._idle_trial.fits(attempt, whole)  # Mixed sizes fool a count.
-        if later and not (today and failure.passed_bound):  # Else it is not room that they lack.
-            failure.fits_later = True
+        may_grow, stage = self._cluster.table.may_grow, members[0].pod.stage
+        is_futile = not (may_grow or (stage and stage.layout.may_run_short))
+        failure.fits_later = yield from self._idle_trial.fits(attempt, whole, when_empty=is_futile)
+        if failure.fits_later and not may_grow:
             return Verdict(remark)
         if now < due_at:
-            return Verdict(f"{remark} No job's end would help, so it waits only {seconds:g} s.")
+            why = (
+                "An autoscaler cannot see them" if failure.fits_later else "No job's end would help"
+            )
+            return Verdict(f"{remark} {why}, so it waits only {seconds:g} s.")
         failure.may_go_alone = True
-        allowed, ahead = yield from self._nodes_left(gang, whole, now)
+        if failure.fits_later:
+            ahead = yield from self._rivals(gang, whole, now)
+            choices = () if ahead else (yield from self._safe_start(gang, attempt, whole, leaders))
+            why = "They would fit if other jobs ended, but that may take long"
+        else:
+            allowed, ahead = yield from self._nodes_left(gang, whole, now)
+            choices = (*self._roomiest(whole, allowed), allowed)
+            why = "They would not fit even if every job ended"
         failure.gangs_ahead = ahead
         if ahead:
             remark += f" It leaves the room that opens to gang {ahead[0]}, which has begun."
         text = (
             f"Gang {gang} goes ahead without room for {followers} that its controller has yet to"
-            " make. They would not fit even if every job ended, and an autoscaler adds nodes only"
-            " for pods that exist."
+            f" make. {why}, and an autoscaler adds nodes only for pods that exist."
         )
         warning = actions.Warn(members[0].pod, actions.NO_ROOM_FOR_FOLLOWERS, text)
-        return Verdict(remark, (*self._roomiest(whole, allowed), allowed), (warning,))
+        return Verdict(remark, choices, (warning,))
+
+    def _rivals(self, gang: GangId, whole: SubGang, now: float) -> Steps[list[GangId]]:
+        """The begun gangs that lack room on nodes that this one could use, whatever their priority.
+
+        It will fit in time if it waits, so it must not risk a deadlock with any of them.
+        """
+        lacking, expected = self._unschedulable.begun(), self._room.expected
+        lacking |= {other: each.whole for other, each in expected.items() if each.whole}
+        rivals = []
+        for other, theirs in lacking.items():
+            if other == gang or other in self._room.held:
+                continue
+            is_new = other in expected and now < expected[other].ends_at
+            overlaps = (self._usable_by(theirs) & self._usable_by(whole)).any()
+            if overlaps and (is_new or self._idle_trial.may_fit(theirs)):
+                rivals.append(other)
+            yield _WORK_PER_GANG * (len(theirs.pod_sets) + len(whole.pod_sets))
+        return rivals
+
+    def _safe_start(
+        self, gang: GangId, attempt: Attempt, whole: SubGang, leaders: SubGang
+    ) -> Steps[tuple[Mask, ...]]:
+        """The leaders' nodes, if the gang will still fit in time though no node comes."""
+        everywhere = np.ones(len(self._cluster.table), np.bool_)
+        for allowed in (*self._roomiest(whole, everywhere), everywhere):
+            own = [*self._unschedulable.reserved_for(gang), *self._room.held.get(gang, ())]
+            nodes = yield from self._idle_trial.nodes_to_start_on(
+                attempt, whole, leaders, allowed, own
+            )
+            if nodes is not None:
+                return (nodes,)
+        return ()
 
     def _nodes_left(
         self, gang: GangId, whole: SubGang, now: float
@@ -133,7 +177,7 @@ class LoneLeaders:
         assert theirs is not None
         if other in self._room.held or theirs.pods[0].priority < whole.pods[0].priority:
             return False
-        if now < expected.ends_at:
+        if now < expected.ends_at or self._idle_trial.may_fit(theirs):
             return True
         # If no node comes for its Pending pods, none would for a gang that needs more.
         own = dict(whole.requests)
@@ -157,7 +201,7 @@ class LoneLeaders:
         """The nodes of the domains with the most room for followers: just enough, and then more."""
         if not (led := [each for each in _led(whole) if each.limit.is_hard] or _led(whole)):
             return
-        first, outlook = led[0], Outlook(self._filters)
+        first, today = led[0], CapacityBound(self._filters)
         domains = first.domains(self._cluster)
         if first.limit.is_hard:
             domains = domains.widest()
@@ -166,18 +210,13 @@ class LoneLeaders:
             domains = domains.take(domains.tiers == domains.tiers.min(initial=2**31))
         leader = next(pod for pod in first.pods if not pod.is_follower)
         followers = max((each for each in first.pod_sets if each[-1].is_follower), key=len)
-        domains = domains.take(domains.totals(outlook.slots(leader).today * allowed) > 0)
-        order = np.lexsort([-domains.totals(each) for each in outlook.slots(followers[-1])])
+        domains = domains.take(domains.totals(today.slots([leader]) * allowed) > 0)
+        slots = today.slots(followers[-1:]), self._idle_trial.slots(followers[-1])
+        order = np.lexsort([-domains.totals(each) for each in slots])
         count = sum(each.limit == first.limit for each in led)
         for most in (count, 4 * count):
             if most < len(domains):
                 yield allowed & (domains.take(order[:most]).codes() >= 0)
-
-
-def _keeps_others_out(whole: SubGang) -> bool:
-    """Whether it has anti-affinity beyond a node. An `IdleTrial` counts ended pods against that."""
-    terms = (term for pod_set in whole.pod_sets for term in pod_set[0].inter_pod.anti_affinity)
-    return any(term.topology_key != HOSTNAME for term in terms)
 
 
 def _led(whole: SubGang) -> list[SubGang]:
