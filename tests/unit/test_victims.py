@@ -164,6 +164,29 @@ def test_a_spare_subgroup_falls_without_its_gang(kind):
     assert len(victims) == 2 and len({name[:2] for name in victims}) == 1
 
 
+@either_kind
+@pytest.mark.parametrize(("gpus", "lost"), [(2, 1), (4, 3), (8, 3)])
+def test_a_subgroup_that_loses_more_than_it_can_spare_falls_without_its_gang(kind, gpus, lost):
+    nodes, (group, pods) = leaf_nodes("a", 3), in_subgroups("v", 3, 3, 2, requests={GPU: 2})
+    group["spec"]["minMember"], group["spec"]["subGroupPolicy"][0]["subGroupSize"] = 4, 2
+    others = [lone(f"lone-{n}", f"a-{n}", 2, priority=int(gpus < 8)) for n in range(3)]
+    pods = running(pods, [each for each in nodes for _ in range(3)])
+    victims = victims_of(urgent(kind, gpus), *nodes, group, *pods, *others)
+    members = [name for name in victims if name.startswith("v")]
+    assert len(members) == lost and len({name[:2] for name in members}) == 1
+    assert len(victims) == lost + (gpus == 8)
+
+
+@either_kind
+def test_no_pod_goes_whose_room_a_falling_subgroup_frees(kind):
+    (one, other), (group, pods) = leaf_nodes("a", 2), in_subgroups("v", 2, 3, 1, requests={GPU: 2})
+    group["spec"]["minMember"], group["spec"]["subGroupPolicy"][0]["subGroupSize"] = 2, 2
+    others = lone("bystander", "a-0", 2), lone("important", "a-1", 2, priority=1)
+    pods = running(pods, [one] * 3 + [other] * 3)
+    victims = victims_of(urgent(kind, 6), one, other, group, *pods, *others)
+    assert len(victims) == 3 and len({name[:2] for name in victims}) == 1
+
+
 def test_each_subgroup_of_the_preemptor_gets_the_cheapest_leaf():
     leaves = {name: leaf_nodes(name, 3) for name in "abcd"}
     busy = leaves["a"] + leaves["b"][:1] + leaves["c"][:2] + leaves["d"][:1]

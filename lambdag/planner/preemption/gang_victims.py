@@ -55,21 +55,30 @@ class RunningGang:
         by_path = {path: self._widest_broken(path) for path in set(map(spec.path, self.loss.pods))}
         self.falls_with = {p.uid: key for p in self.loss.pods if (key := by_path[spec.path(p)])}
 
-    def falling_with(self, pod: Pod) -> tuple[list[Pod], dict[Hashable, int]]:
+    def falling_with(
+        self, pod: Pod, broken: SubGroup | None
+    ) -> tuple[list[Pod], dict[Hashable, int]]:
         """The member or its subgroup, and what that uses of the spare, if there is enough."""
         if not (spare := self.loss.spare):
             return [pod], {}
-        broken = self.falls_with.get(pod.uid)
         pods = [pod] if broken is None else self._subgroups[broken]
         uses = Counter[Hashable]({_MEMBERS: len(pods)})
         uses.update(key for each in pods if (key := (_MEMBERS, each.role)) in spare)
         uses.update(self._uses_of_subgroups(self._spec.path(pod), broken))
         return pods, uses if all(count <= spare[key] for key, count in uses.items()) else {}
 
-    def _widest_broken(self, path: tuple[SubGroup, ...]) -> SubGroup | None:
+    def next_to_fall(self, pod: Pod, broken: SubGroup | None) -> SubGroup | None:
+        """What breaks if the subgroup around the member, or around `broken`, loses too much."""
+        path = self._spec.path(pod) if self._subgroups else ()
+        around = next(filter(self._spec.counts, _above(path, broken)), None)
+        return around and self._widest_broken(path, around)
+
+    def _widest_broken(
+        self, path: tuple[SubGroup, ...], broken: SubGroup | None = None
+    ) -> SubGroup | None:
         """Of a pod's subgroups, the widest that is not complete without it and what it breaks."""
-        broken, spare = None, self.loss.spare
-        for key in reversed(path):
+        spare = self.loss.spare
+        for key in _above(path, broken):
             uses = self._uses_of_subgroups(path, broken)
             own = key, (key, _PARTS), (key, broken and broken.policy)
             if key not in self._complete or any(uses.get(k, 0) > spare.get(k, 0) for k in own):
@@ -87,6 +96,11 @@ class RunningGang:
                 uses[broken.parent, broken.policy] = 1
                 uses[broken.parent, _PARTS] = int(broken.policy.size > 0)
         return {key: count for key, count in uses.items() if count and key in self.loss.spare}
+
+
+def _above(path: tuple[SubGroup, ...], subgroup: SubGroup | None) -> Iterable[SubGroup]:
+    """The path's subgroups that are wider than this one, or all of them, from the narrowest."""
+    return reversed(path[: path.index(subgroup)] if subgroup else path)
 
 
 class RunningGangs:
@@ -146,22 +160,34 @@ class Grouping:
             elif pod.member is None or pod.terminating:
                 groups[pod.uid] = Group([pod], self._loss([pod]))
             elif pod.uid in (running := self.known[pod.member.gang]).uids:
-                broken = running.falls_with.get(pod.uid)
-                key = (running.loss, broken) if broken else pod.uid
-                if key not in groups:
-                    found = self._group(running, pod)
-                    is_rest = found is not None and not found.is_spare
-                    groups[key] = groups.setdefault(running.loss, found) if is_rest else found
-                if (group := groups[key]) is not None:
+                group = self._group(groups, running, pod, running.falls_with.get(pod.uid))
+                if group is not None:
+                    for around in () if group.pods else group.within:
+                        around.parts.append(group)
                     group.pods.append(pod)
-        return list(dict.fromkeys(filter(None, groups.values())))
+        return list(dict.fromkeys(each for each in groups.values() if each and each.pods))
 
-    def _group(self, running: RunningGang, member: Pod) -> Group | None:
-        gang, (pods, uses) = running.loss, running.falling_with(member)
+    def _group(
+        self,
+        groups: dict[Hashable, Group | None],
+        running: RunningGang,
+        member: Pod,
+        broken: SubGroup | None,
+    ) -> Group | None:
+        """The group of the member, or of a subgroup that it is in. It is made once, in `groups`."""
+        gang = running.loss
+        if (key := (gang, broken) if broken else member.uid) in groups:
+            return groups[key]
+        pods, uses = running.falling_with(member, broken)
         may_break = running.is_evictable and gang.top_priority < self._priority
         if uses and all(pod.is_preemptible_by(self._priority) for pod in pods):
-            return Group([], self._loss(pods), gang, uses, may_break)
-        return Group([], gang, gang) if may_break else None
+            groups[key] = group = Group([], self._loss(pods), gang, uses, may_break)
+            wider = running.next_to_fall(member, broken)
+            if wider and (around := self._group(groups, running, member, wider)):
+                group.within = (around, *around.within) if around.is_spare else ()
+        else:
+            groups[key] = groups.setdefault(gang, Group([], gang, gang) if may_break else None)
+        return groups[key]
 
     def _loss(self, pods: Iterable[Pod]) -> Loss:
         loss = Loss()

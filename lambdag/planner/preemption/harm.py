@@ -1,7 +1,7 @@
 """The harm that a set of victims suffers, counting all that falls with each."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -74,14 +74,26 @@ class Group:
     gang: GangLoss | None = None
     uses: Mapping[Hashable, int] = field(default_factory=dict)  # Of the gang's `spare`.
     may_break: bool = True  # Whether the preemptor may evict the whole gang.
+    # The spare subgroups that it is in, from the narrowest. One that loses too much falls whole.
+    within: tuple["Group", ...] = ()
+    parts: list["Group"] = field(default_factory=list)  # The groups that are within this one.
 
     @property
     def is_spare(self) -> bool:
         return bool(self.uses)
 
 
+class _Added(NamedTuple):
+    """What it takes to undo one eviction."""
+
+    group: Group
+    harm_before: Harm
+    spare: Group | None  # What fell for it, if its gang could spare that.
+    replaced: list[Group]  # The earlier spares whose loss is part of this one.
+
+
 class VictimSet:
-    """Groups that are evicted, and their harm. A gang that loses too much falls whole."""
+    """Groups that are evicted, and their harm. A gang or subgroup that loses too much falls."""
 
     def __init__(self, allowed: Callable[[str], int], groups: Iterable[Group] = ()) -> None:
         self.harm = Harm()
@@ -89,66 +101,93 @@ class VictimSet:
         self._allowed = allowed
         self._spent: Counter[str] = Counter()
         self._used: Counter[tuple[GangLoss, Hashable]] = Counter()
-        self._spares: dict[GangLoss, list[Group]] = {}
-        self._added: list[tuple[Group, Harm]] = []
+        # The spare groups that count, by their gang and by each subgroup that they are within.
+        self._spares: defaultdict[GangLoss | Group, dict[Group, None]] = defaultdict(dict)
+        self._added: list[_Added] = []
         for group in groups:
-            self.add(group)
+            if not self.takes(group):
+                self.add(group)
 
     def copy(self) -> "VictimSet":
         return VictimSet(self._allowed, self.groups())
 
-    def would_break(self, group: Group) -> bool:
+    def takes(self, group: Group) -> bool:
+        """Whether a gang's group falls already: by itself, with a subgroup, or with the gang."""
         if (gang := group.gang) is None:
             return False
-        return not group.is_spare or any(
-            self._used[gang, key] + count > gang.spare[key] for key, count in group.uses.items()
-        )
+        spares = self._spares[gang]
+        return gang in self.broken or any(each in spares for each in (group, *group.within))
 
-    def add(self, group: Group) -> None:
-        """Evict a group whose gang, if it has one, is not broken yet."""
-        harm, loss, gang = self.harm, group.loss, group.gang
-        self._added.append((group, harm))
+    def would_break(self, group: Group) -> bool:
+        return group.gang is not None and not self.takes(group) and self._spare_for(group) is None
+
+    def add(self, group: Group) -> Group | None:
+        """Evict a group that is not taken yet. Returns what falls for it, if that is a spare."""
+        harm, gang, spare = self.harm, group.gang, self._spare_for(group)
         violations, _, weight, stopped, broken = harm
-        if gang is not None and self.would_break(group):
-            self.broken[gang], loss, broken = group, gang, broken + 1
-            for spare in self._spares.get(gang, ()):  # The gang's loss includes theirs.
-                violations += self._spend(spare.loss, -1)
-                weight -= spare.loss.weight
-            stopped += gang.weight
-        elif gang is not None:
-            self._spares.setdefault(gang, []).append(group)
-            self._use(gang, group, +1)
+        loss = spare.loss if spare else gang or group.loss
+        replaced = list(self._spares[spare or gang]) if gang else []
+        self._added.append(_Added(group, harm, spare, replaced))
+        for each in replaced:
+            self._use(each, -1)
+            violations += self._spend(each.loss, -1)
+            weight -= each.loss.weight
+        if spare is not None:
+            self._use(spare, +1)
         else:
             stopped += loss.weight
+            if gang is not None:
+                self.broken[gang], broken = group, broken + 1
         violations += self._spend(loss, +1)
         top_priority = max(harm.top_priority, loss.top_priority)
         self.harm = Harm(violations, top_priority, weight + loss.weight, stopped, broken)
+        return spare
 
     def pop(self) -> None:
         """Undo the last `add`."""
-        group, self.harm = self._added.pop()
-        if (gang := group.gang) is None:
-            self._spend(group.loss, -1)
-        elif self.broken.pop(gang, None):
-            self._spend(gang, -1)
-            for spare in self._spares.get(gang, ()):
-                self._spend(spare.loss, +1)
-        else:
-            self._spend(self._spares[gang].pop().loss, -1)
-            self._use(gang, group, -1)
+        group, self.harm, spare, replaced = self._added.pop()
+        self._spend(spare.loss if spare else group.gang or group.loss, -1)
+        if spare is not None:
+            self._use(spare, -1)
+        elif group.gang is not None:
+            del self.broken[group.gang]
+        for each in replaced:
+            self._use(each, +1)
+            self._spend(each.loss, +1)
 
     def groups(self) -> list[Group]:
-        return [group for group, _ in self._added]
+        return [each.group for each in self._added]
 
     def pods(self) -> list[Pod]:
         """All the victims, on any node."""
-        losses = [group.loss for group in self.groups() if group.gang not in self.broken]
+        fallen = (each.spare or each.group for each in self._added)
+        losses = [group.loss for group in fallen if group.gang not in self.broken]
         # A subgroup's loss includes the pods that it could also have spared one by one.
         return list({p.uid: p for loss in (*losses, *self.broken) for p in loss.pods}.values())
 
-    def _use(self, gang: GangLoss, group: Group, sign: int) -> None:
-        for key, count in group.uses.items():
-            self._used[gang, key] += sign * count
+    def _spare_for(self, group: Group) -> Group | None:
+        """The group, or else the narrowest subgroup around it, that its gang can still spare."""
+        if (gang := group.gang) is None or not group.is_spare:
+            return None
+        for each in (group, *group.within):
+            inside = self._spares.get(each, ())
+            if all(
+                self._used[gang, key] + count - sum(part.uses.get(key, 0) for part in inside)
+                <= gang.spare[key]
+                for key, count in each.uses.items()
+            ):
+                return each
+        return None
+
+    def _use(self, spare: Group, sign: int) -> None:
+        assert spare.gang is not None
+        for key, count in spare.uses.items():
+            self._used[spare.gang, key] += sign * count
+        for around in (spare.gang, *spare.within):
+            if sign > 0:
+                self._spares[around][spare] = None
+            else:
+                del self._spares[around][spare]
 
     def _spend(self, loss: Loss, sign: int) -> int:
         """Charge the budgets. Returns the change in violations."""
@@ -166,6 +205,6 @@ def beyond_spare(groups: Sequence[Group]) -> set[Group]:
     for group in (each for each in reversed(groups) if each.is_spare):
         if victims.would_break(group):
             found.add(group)
-        else:
+        elif not victims.takes(group):
             victims.add(group)
     return found

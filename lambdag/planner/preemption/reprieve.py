@@ -84,7 +84,7 @@ class Reprieve:
         """Have only these victims gone from the room, or for None, all the groups."""
         gone = set(self._groups)
         if victims is not None:
-            gone = set(victims.groups()).union(*(self._of_gang[each] for each in victims.broken))
+            gone = {*victims.groups(), *filter(victims.takes, self._groups)}
         for group in self._groups:
             if (group in gone) != (group in self._gone):
                 self._shift(group, -1 if group in gone else +1)
@@ -93,12 +93,15 @@ class Reprieve:
     def _greedy(self) -> Steps[VictimSet | None]:
         victims = VictimSet(self._allowed)
         for group in self._groups:
-            if group.gang in victims.broken or (yield from self._keep(group)):
+            if victims.takes(group) or (yield from self._keep(group)):
                 continue
             if victims.would_break(group) and not group.may_break:
                 return None
             self._evict(victims, group)
-        if any(len(self._of_gang[gang]) > 1 for gang in victims.broken):
+        around = (each for group in victims.groups() for each in (group, *group.within))
+        if any(len(self._of_gang[gang]) > 1 for gang in victims.broken) or any(
+            each.parts and victims.takes(each) for each in around
+        ):
             return (yield from self._put_back(victims.groups()))
         return victims
 
@@ -111,11 +114,11 @@ class Reprieve:
         for gang in before.broken:
             rest = VictimSet(self._allowed)
             for group in self._of_gang[gang]:
-                if not (gang in rest.broken or (yield from self._keep(group))):
+                if not (rest.takes(group) or (yield from self._keep(group))):
                     self._evict(rest, group)
         victims = VictimSet(self._allowed)
         for group in self._groups:
-            if group not in self._gone or group.gang in victims.broken:
+            if group not in self._gone or victims.takes(group):
                 continue
             if group.gang in before.broken or not (yield from self._keep(group)):
                 victims.add(group)
@@ -141,7 +144,7 @@ class Reprieve:
                 if at == len(groups):
                     if (yield from self._passes(victims)):
                         best, to_beat = victims.groups(), victims.harm
-                elif (group := groups[at]).gang in victims.broken:
+                elif victims.takes(group := groups[at]):
                     path.append([])
                     evicted.append(False)
                     continue
@@ -153,9 +156,9 @@ class Reprieve:
                     evicted.append(False)
                     continue
                 elif group.may_break or not victims.would_break(group):
-                    path.append(self._evict(victims, group))
+                    fallen, no_longer_kept = self._evict(victims, group)
+                    path.append(no_longer_kept)
                     evicted.append(True)
-                    fallen = self._of_gang[group.gang] if group.gang in victims.broken else [group]
                     shortfalls.append(bound.less(shortfalls[-1], fallen))
                     must_evict = False
                     continue
@@ -185,7 +188,7 @@ class Reprieve:
         for at, group in enumerate(self._groups):
             if len(group.loss.pods) == 1:
                 pod, loss = group.pods[0], group.loss
-                harm = loss.weight, *loss.budgets, group.gang, *group.uses
+                harm = loss.weight, *loss.budgets, group.gang, *group.uses, *group.within
                 if (key := (self._room.footprint(pod), harm)) in last:
                     twins[at] = last[key]
                 last[key] = at
@@ -199,15 +202,16 @@ class Reprieve:
             self._shift(group, -1)
         return fits
 
-    def _evict(self, victims: VictimSet, group: Group) -> list[Group]:
-        """Returns the groups that were kept, and now fall with their gang."""
-        victims.add(group)
-        if group.gang not in victims.broken:
-            return []
-        fallen = [each for each in self._of_gang[group.gang] if each not in self._gone]
-        for each in fallen:
+    def _evict(self, victims: VictimSet, group: Group) -> tuple[list[Group], list[Group]]:
+        """Returns all the groups that fall with its gang or subgroup, and those that were kept."""
+        if (spare := victims.add(group)) is not None:
+            fallen = [spare, *spare.parts] if spare.pods else spare.parts
+        else:
+            fallen = self._of_gang[group.gang] if group.gang else [group]
+        kept = [each for each in fallen if each not in self._gone]
+        for each in kept:
             self._shift(each, -1)
-        return fallen
+        return fallen, kept
 
     def _shift(self, group: Group, sign: int) -> None:
         (self._gone.remove if sign > 0 else self._gone.add)(group)

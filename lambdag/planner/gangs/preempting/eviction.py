@@ -142,7 +142,7 @@ def _as_of_now(search: VictimSearch, needs: Needs, victims: VictimSet) -> Victim
         return None
     current = VictimSet(search.budgets.allowed)
     for group in groups:
-        if group.gang not in current.broken:
+        if not current.takes(group):
             if current.would_break(group) and not group.may_break:
                 return None
             current.add(group)
