@@ -1,6 +1,8 @@
 """The choice of victims: the least harm in all, at a cost that grows with the job."""
 
 import itertools
+import random
+from collections import namedtuple
 
 import pytest
 from msgspec.structs import replace
@@ -22,13 +24,16 @@ from tests.networks import (
     members,
     volcano_group,
 )
-from tests.objects import budget, pod_term, required
+from tests.objects import budget, manifest, pod_term, required
+from tests.unit.brute_force import Branch
 from tests.unit.gang_harness import Gangs
 from tests.unit.harness import pod
 from tests.unit.test_gang_room import running
 from tests.unit.victim_cases import RULES, Case
 
 EARLIER, LATER = "2026-01-01T00:00:00Z", "2026-02-01T00:00:00Z"
+SUBGROUP = "kai.scheduler/subgroup-name"
+Member = namedtuple("Member", "name subgroup")
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -185,6 +190,46 @@ def test_no_pod_goes_whose_room_a_falling_subgroup_frees(kind):
     pods = running(pods, [one] * 3 + [other] * 3)
     victims = victims_of(urgent(kind, 6), one, other, group, *pods, *others)
     assert len(victims) == 3 and len({name[:2] for name in victims}) == 1
+
+
+def random_tree(chance, name="r", depth=2):
+    """A KAI PodGroup's subgroups, and the subgroup of each of its pods."""
+    if not depth or (depth == 1 and chance.random() < 0.5):
+        count = chance.randint(1, 3)
+        return Branch(name, chance.randint(1, count), None), [name] * count
+    below = [random_tree(chance, f"{name}{n}", depth - 1) for n in range(2)]
+    tree = Branch(name, chance.choice([1, 1, 2]), None, [branch for branch, _ in below])
+    return tree, [each for _, leaves in below for each in leaves]
+
+
+@either_kind
+@pytest.mark.parametrize("seed", range(30))
+def test_a_tree_of_subgroups_loses_the_fewest_pods_that_leave_the_rest_whole(kind, seed):
+    root, leaves = random_tree(chance := random.Random(seed))
+    everyone = [Member(f"v-{n}", leaf) for n, leaf in enumerate(leaves)]
+    wanted = chance.randint(1, len(everyone))
+
+    def goes_on(left):
+        return all(each.is_whole(left) for each in root.walk() if each.among(left))
+
+    subgroups = [
+        {"name": each.name, "parent": None if parent is root else parent.name, **each.needs()}
+        for parent in root.walk()
+        for each in parent.branches
+    ]
+    spec = root.needs() | {"subGroups": subgroups}
+    group = manifest("scheduling.run.ai/v2alpha2", "PodGroup", "v", "default", spec=spec)
+    named = {"annotations": {"pod-group-name": "v"}}
+    pods = [
+        manifests.pod(name, {GPU: 1}, named | {"labels": {SUBGROUP: leaf}}, nodeName="n")
+        for name, leaf in everyone
+    ]
+    node = manifests.node("n", {GPU: len(pods)})
+    victims = victims_of(urgent(kind, wanted), node, group, *pods)
+    assert goes_on([each for each in everyone if each.name not in victims])
+    sizes = range(len(everyone) - wanted + 1)
+    most_left = max(n for n in sizes if any(map(goes_on, itertools.combinations(everyone, n))))
+    assert len(victims) == len(everyone) - most_left
 
 
 def test_each_subgroup_of_the_preemptor_gets_the_cheapest_leaf():

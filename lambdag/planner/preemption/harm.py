@@ -183,7 +183,8 @@ class VictimSet:
         assert spare.gang is not None
         for key, count in spare.uses.items():
             self._used[spare.gang, key] += sign * count
-        for around in (spare.gang, *spare.within):
+        holders: tuple[GangLoss | Group, ...] = spare.gang, *spare.within
+        for around in holders:
             if sign > 0:
                 self._spares[around][spare] = None
             else:
