@@ -104,3 +104,11 @@ def test_the_operator_logs_each_warning(subject, line, field, has_event, monkeyp
     assert [(e.type, e.reason, e.note) for e in recorded] == [
         ("Warning", "Reason", "why")
     ] * has_event
+
+
+@pytest.mark.parametrize("reason", [actions.NO_ROOM_FOR_FOLLOWERS, actions.GANG_NOT_INFERRED])
+def test_a_warning_about_a_job_is_not_logged_as_one_about_an_annotation(reason, monkeypatch):
+    monkeypatch.setattr("lambdag.operator.writers.applier.log", log := CapturingLogger())
+    monkeypatch.setattr(Recorder, "record", lambda *_: None)
+    applier()(actions.Warn(POD, reason, "why"))
+    assert "annotation" not in log.calls[0].args[0]

@@ -38,6 +38,7 @@ _POD_WARNINGS = {
     actions.INVALID_PRIORITY_CLASS: "ignoring a class",
     actions.GANG_NOT_RELEASED: "keeping a partly bound gang",
     actions.GANG_NOT_INFERRED: "scheduling a job's pods singly",
+    actions.NO_ROOM_FOR_FOLLOWERS: "binding a first stage with no room for its followers",
     actions.ROOM_LOST: "a preemptor lost its room",
 }
 _Job = Callable[[], Coroutine[None, None, None]]
