@@ -198,7 +198,7 @@ def _check_followers_are_awaited(scheduler):
             assert len(uids) <= sum(each.count for each in spec.followers)
             assert uids.keys() == {pod.uid for pod in room.expected[gang_id].whole.pods}
     assert all(cluster.gangs[each].placed() for each in room.expected.keys() - room._nominated)
-    made_up = {key for key in cluster.allocations.claims if "~" in key}
+    made_up = {key for key in (*cluster.allocations.claims, *cluster.storage.claims) if "~" in key}
     assert made_up == {key for keys in room.placeholders.claim_keys.values() for key in keys}
 
 

@@ -18,7 +18,18 @@ from tests.device_manifests import claim as device_claim
 from tests.device_manifests import device_class, from_templates, resource_slice, want
 from tests.helpers import GPU
 from tests.networks import LEAF, SPINE, WHOLE, filling, in_volcano_group, leaf_nodes, volcano_group
-from tests.objects import claim, manifest, mounts, owned_by, pod_term, required, storage_class
+from tests.objects import (
+    claim,
+    claim_ref,
+    claim_spec,
+    manifest,
+    mounts,
+    owned_by,
+    pod_term,
+    required,
+    storage_class,
+    volume,
+)
 from tests.unit import move_harness
 from tests.unit.gang_harness import Gangs, placed
 from tests.unit.harness import all_holds, gone
@@ -260,6 +271,44 @@ def test_followers_keep_their_room_while_their_volumes_are_made():
     assert not placed(gangs.settle(manifests.pod("other", WHOLE), *workers))
     gangs.settle(storage_class("fast"), *(claim(each, "fast") for each in names(workers)))
     assert sorted(each.pod.name for each in gangs.of(actions.ClaimVolumes)) == names(workers)
+
+
+def with_scratch(volume_count):
+    """A job with an ephemeral volume, its pods' claims, and local volumes in the larger rack."""
+    scratch = {"name": "v", "ephemeral": {"volumeClaimTemplate": {"spec": claim_spec("local")}}}
+    job = lws(worker=jobs.template(volumes=[scratch]))
+    claims = [
+        [claim(f"{name}-v", "local", metadata=owned_by("Pod", name, name)) for name in names(stage)]
+        for stage in job.stages
+    ]
+    volumes = [volume(f"v{n}", "local", at={LEAF: "b"}) for n in range(volume_count)]
+    return job, claims, [storage_class("local", "kubernetes.io/no-provisioner"), *volumes]
+
+
+def test_room_is_held_where_the_followers_ephemeral_volumes_can_be():
+    job, claims, storage = with_scratch(3)
+    gangs = Gangs(*RACKS, *storage, *first(job), *claims[0])
+    gangs.settle()
+    assert [name[0] for name in held(gangs)] == ["b", "b"]
+    (write,) = gangs.of(actions.ClaimVolumes)
+    gangs.send(events.VolumesClaimed(write, {"default/x-0-v": "2"}))
+    own = volume("v0", "local", at={LEAF: "b"}, phase="Bound", claimRef=claim_ref("x-0-v"))
+    bound = claim("x-0-v", "local", metadata=owned_by("Pod", "x-0", "x-0"), bound_to="v0")
+    gangs.having(own, bound, version=3)
+    assert list(placed(gangs.settle())) == ["x-0"]
+    gangs.bind().settle(*job.stages[1])
+    assert len(held(gangs)) == 2
+    gangs.settle(*claims[1], after=2)
+    assert sorted(each.pod.name for each in gangs.of(actions.ClaimVolumes)) == names(job.stages[1])
+
+
+def test_a_leader_waits_until_there_are_volumes_for_its_followers():
+    job, claims, storage = with_scratch(3)
+    gangs = Gangs(*RACKS, *storage[:-1], *first(job), *claims[0])
+    gangs.settle()
+    assert not gangs.of(actions.ClaimVolumes)
+    gangs.settle(storage[-1], after=2)
+    assert len(held(gangs)) == 2
 
 
 @pytest.mark.parametrize("cause", ["gone", "cordoned", "taken"])

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,9 +12,11 @@ from lambdag.cluster.objects import MADE_UP
 from lambdag.cluster.transaction import Transaction
 from lambdag.filters.pod_filters import Filters
 from lambdag.model import catalog
+from lambdag.model.api.kind import ObjectKind
 from lambdag.model.dra.claims import ResourceClaim
 from lambdag.model.gangs.spec import GangId, GangSpec, Membership
-from lambdag.model.pods.pod import Pod
+from lambdag.model.pods.pod import Pod, PvcUse
+from lambdag.model.storage.storage import Claim
 from lambdag.model.workloads import inference
 from lambdag.planner.gangs.followers.templates import Members
 from lambdag.planner.queue.queue import QueuedPod
@@ -25,12 +28,12 @@ _WORK_PER_POD_SET = 20
 
 
 class Placeholders:
-    """Makes them, and keeps the ResourceClaims that are made up for them."""
+    """Makes them, and keeps the claims to devices and volumes that are made up for them."""
 
     def __init__(self, filters: Filters) -> None:
         self._filters = filters
         self._cluster = filters.cluster
-        self.claim_keys: dict[GangId, set[str]] = {}
+        self.claim_keys: dict[GangId, dict[str, ObjectKind[Any]]] = {}
 
     def make(self, gang: GangId, spec: GangSpec, members: Sequence[Pod]) -> Steps[list[Pod]]:
         """One for each follower whose place we can judge. The others must not stop the gang."""
@@ -46,6 +49,7 @@ class Placeholders:
             witness = known.witness(pod_set.template)
             if witness is None or (pod := known.expected(pod_set)) is None:
                 continue
+            volumes = self._ephemeral_claims(known.made_from(pod_set.template), pod)
             pod = self._without_new_volumes(pod)
             name = f"a future pod of the role {pod_set.role}" if pod_set.role else "a future pod"
             asked = inference.closeness_of_followers(witness, pod_set, self._cluster.objects.of)
@@ -55,6 +59,7 @@ class Placeholders:
                 member = Membership(gang, role=pod_set.role, rank=rank, closeness=close)
                 each = replace(pod, uid=uid, name=name, member=member, is_follower=True)
                 each = self._with_claims(gang, each, known) if each.resource_claims else each
+                each = self._with_volumes(gang, each, volumes) if volumes else each
                 if not copy and self._filters.for_pod(each).cause is not None:
                     break
                 made.append(each)
@@ -62,8 +67,35 @@ class Placeholders:
         return made
 
     def forget(self, gang: GangId) -> None:
-        for key in sorted(self.claim_keys.pop(gang, ())):
-            self._cluster.objects.put(catalog.RESOURCE_CLAIMS, key, None)
+        for key, kind in self.claim_keys.pop(gang, {}).items():
+            self._cluster.objects.put(kind, key, None)
+
+    def _make_up(self, gang: GangId, kind: ObjectKind[Any], claim: ResourceClaim | Claim) -> None:
+        self._cluster.objects.put(kind, claim.key, claim)
+        self.claim_keys.setdefault(gang, {})[claim.key] = kind
+
+    def _ephemeral_claims(self, member: Pod | None, pod: Pod) -> list[Claim]:
+        """The member's claims for those ephemeral volumes of its template that limit the nodes."""
+        if member is None:
+            return []
+        storage, own = self._cluster.storage, f"{pod.namespace}/{pod.name}"
+        keys = [member.key + use.key.removeprefix(own) for use in pod.pvcs if use.ephemeral]
+        return [
+            claim
+            for claim in filter(None, map(storage.claims.get, keys))
+            if (found := storage.classes.get(claim.grade.class_name)) and found.waits_for_consumer
+        ]
+
+    def _with_volumes(self, gang: GangId, pod: Pod, models: list[Claim]) -> Pod:
+        """The pod with a new claim like each of these."""
+        uses = list(pod.pvcs)
+        for number, model in enumerate(models):
+            name = f"{MADE_UP}volume {number} of {pod.uid}"
+            claim = replace(model, name=name, uid=name, version="", controller_uid=pod.uid)
+            claim = replace(claim, volume_name="", bound=False, selected_node=None)
+            self._make_up(gang, catalog.PVCS, replace(claim, lost=False, terminating=False))
+            uses.append(PvcUse(claim.key, ephemeral=True))
+        return replace(pod, pvcs=tuple(uses))
 
     def _without_new_volumes(self, pod: Pod) -> Pod:
         """A volume that does not exist yet is made where its pod goes."""
@@ -80,8 +112,7 @@ class Placeholders:
             if use.template and model is not None:
                 key = f"{pod.namespace}/{MADE_UP}{use.name} of {pod.uid}"
                 claim = ResourceClaim(key=key, uid=key, controller_uid=pod.uid, spec=model.spec)
-                cluster.objects.put(catalog.RESOURCE_CLAIMS, key, claim)
-                self.claim_keys.setdefault(gang, set()).add(key)
+                self._make_up(gang, catalog.RESOURCE_CLAIMS, claim)
                 use = use._replace(key=key)
             uses.append(use)
         return replace(pod, resource_claims=tuple(uses))

@@ -51,9 +51,12 @@ class Members:
         """The key of a ResourceClaim that was made from it, or an empty string."""
         return self._claims.get(claim_template, "")
 
+    def made_from(self, template: Template) -> Pod | None:
+        return self._made_from.get(template)
+
     def witness(self, template: Template) -> Pod | None:
         """A member that was made from it, or else one of the same job."""
-        return self._made_from.get(template) or self._of_same_job.get(template)
+        return self.made_from(template) or self._of_same_job.get(template)
 
     def expected(self, pod_set: PodSet) -> Pod | None:
         """A pod of the set, with no name or uid. None if where it could go is not ours to say."""
