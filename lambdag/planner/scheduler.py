@@ -25,8 +25,10 @@ from lambdag.planner.gangs.followers.lone_leaders import LoneLeaders
 from lambdag.planner.gangs.followers.room import FollowerRoom
 from lambdag.planner.gangs.idle_trial import IdleTrial
 from lambdag.planner.gangs.inferred import InferredGangs
+from lambdag.planner.gangs.no_room import NoRoomHandler
 from lambdag.planner.gangs.scheduler import GangScheduler
 from lambdag.planner.gangs.stale import StaleGangEviction
+from lambdag.planner.gangs.trials import GangTrials
 from lambdag.planner.gangs.unschedulable import UnschedulableGangs
 from lambdag.planner.moves.automatic.automatic import AutomaticMoves
 from lambdag.planner.moves.automatic.pending import PendingPods
@@ -73,9 +75,10 @@ class Scheduler:
         unschedulable: UnschedulablePods = UnschedulablePods(filters, preemption, waiting_list)
         self.unschedulable_gangs = gangs = UnschedulableGangs(filters, cache, waiting_list)
         self.stale_gangs = StaleGangEviction(cluster, cache)
-        idle_trial = IdleTrial(filters, profiles, queue.entries)
-        self.inferred_gangs = inferred = InferredGangs(cluster, cache, idle_trial)
         self.followers = followers = FollowerRoom(filters, profiles, cache)
+        trials = GangTrials(filters, profiles, queue, gangs, followers)
+        idle_trial = IdleTrial(trials)
+        self.inferred_gangs = inferred = InferredGangs(cluster, cache, idle_trial)
         placer = PodPlacer(cluster, profiles, cache)
         self._nodes = NodeEvents(cluster, daemons)
         self._claims = PreBindResults(cluster, cache, binding)
@@ -99,6 +102,21 @@ class Scheduler:
             moves.give_way,
             automatic.puts_off,
         )
+        no_room = NoRoomHandler(
+            filters,
+            profiles,
+            queue,
+            nominator,
+            binding,
+            preemption,
+            gangs,
+            inferred,
+            followers,
+            trials,
+            repeats,
+            moves.give_way,
+            automatic.puts_off,
+        )
         self._cycle = SchedulingCycle(
             cluster,
             queue,
@@ -113,14 +131,12 @@ class Scheduler:
                 nominator,
                 placer,
                 binding,
-                preemption,
                 gangs,
                 inferred,
                 followers,
                 LoneLeaders(filters, cache, followers, gangs, idle_trial),
-                repeats,
-                moves.give_way,
-                automatic.puts_off,
+                trials,
+                no_room,
             ),
             Overtaking(filters, profiles, queue, placer, binding),
             preemption,

@@ -1,6 +1,5 @@
 """Whether a gang would fit once other pods had ended."""
 
-from collections import ChainMap
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -10,20 +9,17 @@ from lambdag.cluster.nodes.table import widened
 from lambdag.cluster.pods.by_node import RowSummary
 from lambdag.cluster.state import Cluster
 from lambdag.cluster.transaction import Transaction
-from lambdag.filters.pod_filters import Filters
 from lambdag.kernels.jit import Ints, Mask
+from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import LOWEST_PRIORITY, Pod
 from lambdag.model.pods.priority import Priority
 from lambdag.planner.attempt import Attempt
 from lambdag.planner.gangs.capacity import CapacityBound
 from lambdag.planner.gangs.cleared import ClearedNodes
-from lambdag.planner.gangs.followers import placeholders
-from lambdag.planner.gangs.placer import GangPlacer, lift
 from lambdag.planner.gangs.search import DomainSearch
 from lambdag.planner.gangs.sub_gangs import SubGang
-from lambdag.planner.queue.queue import QueuedPod
+from lambdag.planner.gangs.trials import GangTrials
 from lambdag.planner.steps import Steps
-from lambdag.scoring.profiles import Profiles
 
 # Filters look past only the pods and reservations that a pod outranks, so the members get this.
 _TOP = Priority(2**31 - 1, True, "")
@@ -90,11 +86,10 @@ class _IdleNodes(ClearedNodes):
 class IdleTrial:
     """Places a gang on top of the pods that will end, as on top of victims, and undoes that."""
 
-    def __init__(self, filters: Filters, profiles: Profiles, entries: dict[str, QueuedPod]) -> None:
-        self._filters = filters
-        self._cluster = cluster = filters.cluster
-        self._profiles = profiles
-        self._entries = entries
+    def __init__(self, trials: GangTrials) -> None:
+        self._trials = trials
+        self._filters = trials.filters
+        self._cluster = cluster = trials.filters.cluster
         self._services = _Staying(cluster, lambda pod: pod.is_long_running)
         self._daemons = _Staying(cluster, lambda pod: pod.belongs_to_node)
 
@@ -108,16 +103,13 @@ class IdleTrial:
         return fits
 
     def nodes_to_start_on(
-        self, attempt: Attempt, whole: SubGang, first: SubGang, allowed: Mask, own: list[str]
+        self, gang: GangId, attempt: Attempt, whole: SubGang, first: SubGang, allowed: Mask
     ) -> Steps[Mask | None]:
-        """Nodes that take `first` today, so that the rest of `whole` fits once jobs have ended.
-
-        `own` has the uids of the reservations whose room the gang may use.
-        """
+        """Nodes that take `first` today, so that the rest of `whole` fits once jobs have ended."""
         table, rows = self._cluster.table, list[int]()
         with attempt.trial() as transaction:
-            yield from lift(transaction, own)
-            placer = GangPlacer(self._filters, self._profiles, transaction, self._entries)
+            yield from self._trials.lift(transaction, gang)
+            placer = self._trials.placer(transaction, first)
             placer.allowed_nodes = widened(allowed, len(table))[: len(table)]
             if (yield from DomainSearch(placer, len(first.pods)).place(first)):
                 placed = {
@@ -148,11 +140,9 @@ class IdleTrial:
     def _place(self, transaction: Transaction, sub_gang: SubGang, staying: _Staying) -> Steps[bool]:
         raised = _with_pods(sub_gang, {pod.uid: pod.with_priority(_TOP) for pod in sub_gang.pods})
         yield len(raised.pods) // 2
-        entries = ChainMap(self._entries, placeholders.entries_for(raised.pods))
         nodes = _IdleNodes(self._cluster, staying, sub_gang.pods[0])
-        filters = self._filters.looking_past(nodes.has_ended)
-        placer = GangPlacer(filters, self._profiles, transaction, entries)
-        placer.cleared = nodes
+        placer = self._trials.placer(transaction, raised)
+        placer.filters, placer.cleared = self._filters.looking_past(nodes.has_ended), nodes
         return (yield from DomainSearch(placer, len(raised.pods)).place(raised))
 
 

@@ -21,7 +21,6 @@ from lambdag.planner.steps import Steps
 from lambdag.scoring.profiles import Profiles
 
 _WORK_PER_TRY = 20
-_WORK_PER_RESERVATION = 2
 _SPARE_TRIES = 6000
 
 
@@ -193,10 +192,3 @@ class GangPlacer:
                 choices.append(np.array([previous]))
             choices += [tree.own_rows(leaf), *map(tree.rows, path[: path.index(domain)])]
         return [*choices, tree.rows(domain)]
-
-
-def lift(transaction: Transaction, uids: list[str]) -> Steps[None]:
-    """Let a trial use the room of these reservations."""
-    for uid in uids:
-        transaction.unreserve([uid])
-        yield _WORK_PER_RESERVATION

@@ -149,9 +149,8 @@ class LoneLeaders:
         """The leaders' nodes, if the gang will still fit in time though no node comes."""
         everywhere = np.ones(len(self._cluster.table), np.bool_)
         for allowed in (*self._roomiest(whole, everywhere), everywhere):
-            own = [*self._unschedulable.reserved_for(gang), *self._room.held.get(gang, ())]
             nodes = yield from self._idle_trial.nodes_to_start_on(
-                attempt, whole, leaders, allowed, own
+                gang, attempt, whole, leaders, allowed
             )
             if nodes is not None:
                 return (nodes,)
