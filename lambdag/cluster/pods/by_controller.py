@@ -1,5 +1,6 @@
 """Which placed pods each controller has, and which ReplicaSets belong to one Deployment."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from lambdag.cluster.objects import Objects
@@ -7,7 +8,7 @@ from lambdag.model import catalog
 from lambdag.model.api.owner import Owner
 from lambdag.model.pods.groups import TEMPLATE_HASH, Replicas
 from lambdag.model.pods.pod import Pod
-from lambdag.model.values.indexes import unfile
+from lambdag.model.values.indexes import tally, unfile
 
 
 class PodsByController:
@@ -15,6 +16,7 @@ class PodsByController:
 
     def __init__(self, objects: Objects) -> None:
         self._uids: dict[Owner, dict[str, None]] = {}
+        self._by_owning_pod: Counter[str] = Counter()  # By its key.
         # Both by the key of the Deployment.
         self._with_pods: dict[str, dict[Owner, None]] = {}
         self._wanting_pods: dict[str, dict[str, None]] = {}
@@ -22,6 +24,10 @@ class PodsByController:
 
     def uids(self, owner: Owner) -> Iterable[str]:
         return self._uids.get(owner, ())
+
+    def count_owned_by(self, pod: Pod) -> int:
+        """The placed pods that are deleted with this one, such as a Spark driver's executors."""
+        return self._by_owning_pod[pod.key] if self._by_owning_pod else 0
 
     def other_revisions(self, owner: Owner) -> list[Owner]:
         """The other ReplicaSets of its Deployment that have a placed pod."""
@@ -35,6 +41,8 @@ class PodsByController:
     def record(self, pod: Pod, sign: int) -> None:
         if (owner := pod.controller) is None or owner.kind == "DaemonSet":
             return
+        if owner.kind == "Pod":
+            tally(self._by_owning_pod, owner.key, sign)
         if sign < 0:
             unfile(self._uids, owner, pod.uid)
             if owner not in self._uids and owner in self._with_pods.get(_deployment_of(owner), ()):

@@ -155,7 +155,7 @@ class Grouping:
             yield 1
             if is_ending(pod):
                 groups[pod.uid] = Group(
-                    [pod], Loss([pod], LOWEST_PRIORITY, weight_of(LOWEST_PRIORITY))
+                    [pod], Loss([pod], LOWEST_PRIORITY, weight_of(LOWEST_PRIORITY), count=1)
                 )
             elif pod.member is None or pod.terminating:
                 groups[pod.uid] = Group([pod], self._loss([pod]))
@@ -192,5 +192,6 @@ class Grouping:
     def _loss(self, pods: Iterable[Pod]) -> Loss:
         loss = Loss()
         for pod in pods:
-            loss.add(pod, self._gangs.budgets.covering(pod))
+            owned = self._gangs.cluster.controlled.count_owned_by(pod)
+            loss.add(pod, self._gangs.budgets.covering(pod), owned)
         return loss

@@ -49,11 +49,13 @@ class Loss:
     top_priority: float = -math.inf
     weight: int = 0
     budgets: dict[str, int] = field(default_factory=dict)  # How many of the pods each covers.
+    count: int = 0  # With the pods that these own, which the garbage collector then deletes.
 
-    def add(self, pod: Pod, budgets: Iterable[str]) -> None:
+    def add(self, pod: Pod, budgets: Iterable[str], owned: int = 0) -> None:
         self.pods.append(pod)
         self.top_priority = max(self.top_priority, pod.priority)
-        self.weight += weight_of(pod.priority)
+        self.count += 1 + owned
+        self.weight += (1 + owned) * weight_of(pod.priority)
         for key in budgets:
             self.budgets[key] = self.budgets.get(key, 0) + 1
 

@@ -47,7 +47,7 @@ def cost_of(group: Group, order: Order) -> float:
     """The share of the group's victims that falls to each of its pods on the nodes searched."""
     is_free = is_ending(group.pods[0]) or (group.is_spare and order is spares_first)
     weight = _SPARE if is_free else 1
-    return weight * len(group.loss.pods) / len(group.pods)
+    return weight * group.loss.count / len(group.pods)
 
 
 def dearest_first(
