@@ -78,6 +78,8 @@ def _run(
         progress(f"Simulating {config.default_profile}", len(server.placements), len(waiting))
         server.schedule(pods, batch)
         while created := later.take_created(server.placements):
+            for pod in later.take_started(server.placements):
+                server.confirm(pod)
             server.schedule(created, batch)
     for key, message in later.messages(server.placements).items():
         server.failures[key] = SchedulingFailure("NotCreated", message)
@@ -86,5 +88,5 @@ def _run(
 
 def outcome_of(snapshot: Snapshot, config: Config, result: Simulation) -> Outcome:
     evicted = {victim: "" for victims in result.preemptions.values() for victim in victims}
-    usage = measure(snapshot, config, evicted | result.placements, result.cards)
+    usage = measure(snapshot, config, result.placements | evicted, result.cards)
     return Outcome(len(result.placements), len(result.unschedulable), len(evicted), usage)

@@ -102,3 +102,9 @@ def test_a_submitter_that_exists_is_not_made_again(read):
     submitter = pod("j-abcde", SMALL, {"labels": {"job-name": "j"}})
     pods = read([ray_owner("RayJob", "j", 0), submitter]).pods
     assert [each.name for each in pods] == ["j-rayjob-head", "j-abcde"]
+
+
+def test_an_executor_that_outranks_its_driver_is_shown_to_evict_it(write):
+    job = spark("j", {"cores": 8, "priorityClassName": "high"}, {"cores": 2})
+    report = report_of("simulate", write([*racks(1), priority_class("high", 9), job]))
+    assert list(report["preemptions"].values()) == [["default/j-driver"]]

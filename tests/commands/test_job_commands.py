@@ -14,7 +14,7 @@ from tests.helpers import ROOT, lambdag
 from tests.job_files import bound, edited, racks
 from tests.jobs import entry, template
 from tests.networks import WHOLE
-from tests.objects import manifest
+from tests.objects import manifest, priority_class
 
 LABEL = {"lambdag.io/gang": "g"}
 THEIRS = {"schedulerName": "default-scheduler"}
@@ -174,9 +174,6 @@ def test_a_pod_group_that_cannot_be_parsed_affects_only_its_gang(write):
     report = report_of("simulate", write([*racks(2), group, member, pod("other", WHOLE)]))
     assert list(report["placements"]) == ["default/other"]
     assert "spec.minMember: Expected `int`" in report["unschedulable"]["default/member"]
-    assert [(each["kind"], each["reason"]) for each in report["skipped"]] == [
-        ("PodGroup", "Invalid")
-    ]
 
 
 def test_a_replica_of_several_hosts_says_how_much_room_it_lacks(write):
@@ -184,3 +181,16 @@ def test_a_replica_of_several_hosts_says_how_much_room_it_lacks(write):
     report = report_of("simulate", write([*racks(3), job.owner]))
     (message,) = set(report["unschedulable"].values())
     assert "r-gpu-worker-1-0 needs 2 pods, and the cluster has room for 1." in message
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("driver_at", range(3))
+def test_executors_are_evicted_before_the_driver_that_would_end_them_all(write, count, driver_at):
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": "driver", "uid": "u", "controller": True}
+    running = [pod(f"executor-{n}", WHOLE, {"ownerReferences": [owner]}) for n in range(2)]
+    running.insert(driver_at, pod("driver", WHOLE))
+    urgent = training("urgent", count, priorityClassName="high").owner
+    documents = [*racks(3), priority_class("high", 9), urgent]
+    report = report_of("simulate", write(documents + bound(running, ["r0-0", "r0-1", "r0-2"])))
+    victims = [key for keys in report["preemptions"].values() for key in keys]
+    assert (len(victims), "default/driver" in victims) == (count, False)

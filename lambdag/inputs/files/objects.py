@@ -93,10 +93,9 @@ class Manifests:
                 # As in a cluster, a PodGroup that cannot be parsed affects only its gang.
                 if not (is_job or (kind.unreadable and meant == name and found is None)):
                     raise
-                is_first = kind.unreadable and (kind, _key_of(manifest)) not in self.entries
-                if is_first:
-                    self.unreadable[kind, _key_of(manifest)] = str(error)
-                if not (is_first and is_job):  # The snapshot reports an unreadable owner.
+                if kind.unreadable and (kind, key := _key_of(manifest)) not in self.entries:
+                    self.unreadable[kind, key] = str(error)
+                else:
                     self._skip(manifest, "Invalid", str(error))
 
     def _read(self, manifest: dict[str, Any], kind: ObjectKind[Any]) -> wire.Object:

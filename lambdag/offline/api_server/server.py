@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import assert_never
 
+from msgspec.structs import replace
+
 from lambdag.cluster.origin import Origin
 from lambdag.config.config import Config
 from lambdag.inputs.snapshot import Snapshot
@@ -56,6 +58,10 @@ class SimulatedApiServer:
                 self.failures[pod.key] = SchedulingFailure("SchedulingGated", why_gated(pod))
         while self.send(events.Plan(batch, skips_backoff=True)):
             pass
+
+    def confirm(self, pod: Pod) -> None:
+        """Shows a placed pod as bound. From then on it loses its node only as a victim."""
+        self.send(events.BoundPodSeen(replace(pod, node_name=self.placements[pod.key])))
 
     def send(self, event: events.Event, *, replies: bool = True) -> bool:
         """Gives the planner an event, and says whether it asked for anything.
