@@ -314,3 +314,11 @@ def test_an_owner_that_a_gang_needs_and_that_cannot_be_used_is_named_with_the_ca
         "Gang default/g-0 is waiting for its size, from the LeaderWorkerSet x, which cannot be"
         " used: lambdag does not know spec.startupPolicy 'Staggered'."
     }
+
+
+def test_a_further_replica_of_several_hosts_is_told_how_many_pods_it_needs():
+    job = jobs.ray_cluster("x", 2, hosts=4, autoscaling_from=1)
+    harness = Gangs(*leaf_nodes("a", 7), job.owner)
+    assert len(placed(harness.settle(*job.pods[:5]))) == 5
+    (message,) = set(harness.bind().settle(*job.pods[5:]).values())
+    assert "needs room for 4 more pods, and the cluster has room for 3." in message

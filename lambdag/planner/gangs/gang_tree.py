@@ -190,6 +190,8 @@ class GangTree:
                     keeps_close=sub_gang.keeps_close,
                 )
             )
+        if parts and sum(len(each.pods) for each in parts) == len(nest.pods):
+            sub_gang.needed = max(needed, min(each.needed for each in sub_gang.parts))
         return sub_gang
 
     def _completes(self, part: Nest, placed: list[Pod]) -> bool:
