@@ -213,6 +213,15 @@ def test_the_first_member_of_an_affinity_is_not_left_without_a_partner():
     assert harness.scheduler.recheck.assumption_holds("first")
 
 
+@pytest.mark.parametrize("seed", [2437, 6072])
+def test_a_member_beyond_the_minimum_does_not_fail_the_binding_of_the_first_of_an_affinity(seed):
+    harness = Gangs()
+    assert placed(harness.settle(*random_case(random.Random(seed)).manifests()))
+    scheduler = harness.scheduler
+    assert all(map(scheduler.recheck.assumption_holds, scheduler.cache.assumed))
+    assert placed(harness.bind().settle())
+
+
 def test_backtracking_keeps_a_soft_gang_in_the_lowest_tier():
     case = of_sizes(hosts(3, leaf="a", size=(64, 5)) + hosts(2, leaf="b"), TIGHT)
     objects_ = case.manifests()

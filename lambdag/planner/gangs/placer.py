@@ -6,11 +6,12 @@ import numpy as np
 
 from lambdag.cluster.changes import ChangeKey, PodQuery
 from lambdag.cluster.nodes.attributes import MISSING
+from lambdag.cluster.state import Cluster
 from lambdag.cluster.transaction import Assignment, Transaction
 from lambdag.filters import diagnosis
 from lambdag.filters.pod_filters import Filters, PodFilters
 from lambdag.kernels.jit import Ints, Mask
-from lambdag.model.gangs.spec import MAX_SIZE
+from lambdag.model.gangs.spec import MAX_SIZE, GangId
 from lambdag.model.pods.inter_pod import AffinityTerm
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.gangs import capacity, distribute
@@ -192,3 +193,19 @@ class GangPlacer:
                 choices.append(np.array([previous]))
             choices += [tree.own_rows(leaf), *map(tree.rows, path[: path.index(domain)])]
         return [*choices, tree.rows(domain)]
+
+
+def may_strand(cluster: Cluster, gang: GangId, waiting: Sequence[Pod]) -> bool:
+    """Whether one of these pods could fail an assumed member's check before its Binding.
+
+    That member is the first of its affinity, and needs a partner nearby once there is any.
+    """
+    counts = cluster.selector_counts
+    for uid in cluster.gangs[gang].assumed_uids:
+        if terms := (first := cluster.placements[uid].pod).inter_pod.affinity:
+            query = PodQuery(tuple(term.pods for term in terms))
+            if counts.counts(query, first) and counts.count(query).counts.sum() == 1:
+                others = (pod for pod in waiting if pod.inter_pod.affinity != terms)
+                if any(counts.counts(query, pod) for pod in others):
+                    return True
+    return False

@@ -31,7 +31,7 @@ from lambdag.planner.gangs.incomplete import Incomplete
 from lambdag.planner.gangs.inferred import InferredGangs
 from lambdag.planner.gangs.no_room import NoRoom, NoRoomHandler
 from lambdag.planner.gangs.parking import park, still_waiting
-from lambdag.planner.gangs.placer import GangPlacer
+from lambdag.planner.gangs.placer import GangPlacer, may_strand
 from lambdag.planner.gangs.search import DomainSearch
 from lambdag.planner.gangs.sub_gangs import SubGang
 from lambdag.planner.gangs.trials import GangTrials
@@ -177,13 +177,17 @@ class GangScheduler:
         return alone, alone
 
     def _require_enough(self, gang_id: GangId, waiting: list[Pod]) -> GangSpec:
-        if gang_id in self.binding.waiting_gangs:
+        if self._awaits_bindings(gang_id, waiting):
             raise GangNotReady.waiting(gang_id, "the Bindings of its other members")
         gang = self.filters.cluster.gangs[gang_id]
         spec = gang.spec(members := gang.placed() + waiting)
         if lack := spec.lack(members + gang.succeeded()):
             raise GangNotReady.waiting(gang_id, lack)
         return spec
+
+    def _awaits_bindings(self, gang: GangId, waiting: list[Pod]) -> bool:
+        cluster = self.filters.cluster
+        return gang in self.binding.waiting_gangs or may_strand(cluster, gang, waiting)
 
     def _put_off(
         self,
