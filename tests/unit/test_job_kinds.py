@@ -13,7 +13,7 @@ from lambdag.planner import events
 from lambdag.sandbox import manifests
 from tests import jobs, objects
 from tests.jobs import KUEUE, LWS, SMALL, entry, template
-from tests.networks import WHOLE, in_volcano_group, leaf_nodes, leaves_of, volcano_group
+from tests.networks import LEAF, WHOLE, in_volcano_group, leaf_nodes, leaves_of, volcano_group
 from tests.unit.gang_harness import Gangs, placed
 from tests.unit.harness import gone
 
@@ -318,7 +318,44 @@ def test_an_owner_that_a_gang_needs_and_that_cannot_be_used_is_named_with_the_ca
 
 def test_a_further_replica_of_several_hosts_is_told_how_many_pods_it_needs():
     job = jobs.ray_cluster("x", 2, hosts=4, autoscaling_from=1)
-    harness = Gangs(*leaf_nodes("a", 7), job.owner)
+    harness = Gangs(*leaf_nodes("a", 8), job.owner)
     assert len(placed(harness.settle(*job.pods[:5]))) == 5
     (message,) = set(harness.bind().settle(*job.pods[5:]).values())
     assert "needs room for 4 more pods, and the cluster has room for 3." in message
+
+
+def child_job(index, succeeded, run="0"):
+    labels = {"jobset-name": "x", "restart-attempt": run, "replicatedjob-name": "w"}
+    labels = {f"{jobs.JOB_SET}/{k}": v for k, v in (labels | {"job-index": str(index)}).items()}
+    ending = [{"type": "Complete", "status": "True"}] * (succeeded == 3)
+    return objects.manifest(
+        *("batch/v1", "Job", f"x-w-{index}", "default", {"labels": labels}),
+        spec={"parallelism": 3, "completions": 3},
+        status={"succeeded": succeeded, "conditions": ending},
+    )
+
+
+@pytest.mark.parametrize("kept", [0, 1, 4])
+@pytest.mark.parametrize("kind", ["TFJob", "JobSet", "exclusive"])
+def test_pods_that_succeeded_and_were_cleaned_away_still_count(kind, kept):
+    """Four of six are done, and the last two are made again."""
+    if kind == "TFJob":
+        job = jobs.training_job("x", {"Worker": (6, LABELLED)}, kind)
+        counts = [job.owner | {"status": {"replicaStatuses": {"Worker": {"succeeded": 4}}}}]
+    else:
+        exclusive = LEAF if kind == "exclusive" else None
+        job = jobs.job_set("x", entry("w", 2, 3, LABELLED), exclusive=exclusive)
+        counts = [child_job(0, 3), child_job(1, 1)]
+    *done, one, other = sorted(job.pods, key=lambda pod: pod["metadata"]["name"])
+    harness = Gangs(*leaf_nodes("a", 6), job.owner)
+    for pod in done[:kept]:
+        succeed(harness.add(pod | {"spec": pod["spec"] | {"nodeName": "a-0"}}), *names([pod]))
+    assert not placed(harness.settle(one) | harness.settle(*counts))
+    assert len(placed(harness.settle(other))) == 2
+
+
+def test_a_gang_hears_that_its_pods_are_done_unless_they_are_of_an_earlier_run():
+    job = jobs.job_set("x", entry("w", 2, 3, LABELLED))
+    harness = Gangs(*leaf_nodes("a", 6), job.owner)
+    assert not placed(harness.settle(child_job(0, 3, run="7"), *job.pods[3:]))
+    assert len(placed(harness.settle(child_job(0, 3)))) == 3

@@ -10,9 +10,11 @@ from lambdag.cluster.changes import Changes
 from lambdag.cluster.nodes.table import NodeTable
 from lambdag.cluster.objects import Objects
 from lambdag.cluster.pods.by_node import Placement, PodsByNode
+from lambdag.cluster.pods.done import DoneCounts
 from lambdag.cluster.topology.job_counts import JobCounts
 from lambdag.model.gangs import sources
 from lambdag.model.gangs.source import GangSource
+from lambdag.model.gangs.sources.workload import WorkloadSource
 from lambdag.model.gangs.spec import Declared, GangId, GangNotReady, GangSpec, Membership
 from lambdag.model.gangs.stages import Stages
 from lambdag.model.pods.pod import Pod
@@ -38,8 +40,10 @@ class Gang:
         self.succeeded_uids: dict[str, None] = {}
         self.succeeded_count = 0  # Of `succeeded`.
         self.scheduler_names: Counter[str] = Counter()
-        self.stages = Stages()
-        self.placed_stages = Stages()  # As if no member waited.
+        # A PodGroup's members may be only some of the pods that their job counts.
+        done = index.done.of if isinstance(self.source, WorkloadSource) else None
+        self.stages = Stages(done)
+        self.placed_stages = Stages(done)  # As if no member waited.
 
     def placements(self) -> list[Placement]:
         """The members that are assumed or bound, on a node that exists, and not leaving it."""
@@ -98,6 +102,7 @@ class GangIndex:
         self._clock = itertools.count(1)
         self._gangs: dict[GangId, Gang] = {}
         self._by_definition: dict[tuple[str, str], dict[GangId, None]] = {}  # By source and key.
+        self.done = DoneCounts(objects, self._see_done)
         for source in sources.BY_NAME.values():
             if source.kind is not None:
                 objects.follow(source.kind, partial(self._see_definition, source))
@@ -189,6 +194,13 @@ class GangIndex:
         if wanted is not None:
             wanted[uid] = None
         return True
+
+    def _see_done(self, owner_key: str) -> None:
+        for gang in self._gangs.values():
+            if gang.stages.forget_counts_of(owner_key):
+                gang.placed_stages.forget_counts_of(owner_key)
+                self._changes.keys.append(gang.id)
+                self.touch(gang.id)
 
     def _see_definition(self, source: GangSource[Any], key: str, before: Any, after: Any) -> None:
         if before is None or after is None or source.changes_spec(before, after):

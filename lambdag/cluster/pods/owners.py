@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from lambdag.cluster.objects import Objects
 from lambdag.cluster.pods.gangs import GangIndex
 from lambdag.config.config import Config
@@ -17,6 +19,7 @@ from lambdag.model.gangs.spec import Closeness, GangId, Membership
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.indexes import tally, unfile
 from lambdag.model.workloads import inference
+from lambdag.model.workloads.adapter import AnyOwner
 
 
 @dataclass(slots=True)
@@ -165,6 +168,12 @@ class Owners:
         return not any(each.size > 1 or each.topology or each.parts for each in policies)
 
     def _see_owner(self, kind: ObjectKind[Any], key: str, before: Any, after: Any) -> None:
+        if (
+            isinstance(before, AnyOwner)
+            and isinstance(after, AnyOwner)
+            and replace(before, succeeded=after.succeeded) == after
+        ):
+            return  # Its counts change no pod's gang.
         is_new_run = getattr(before, "uid", None) != getattr(after, "uid", None)
         for record in self._jobs.get((kind, key), {}).values():
             self._outdated += record.uids

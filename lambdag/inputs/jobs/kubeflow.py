@@ -38,14 +38,19 @@ class _Spec(kubeflow.TrainingSpec):
     run_launcher_as_worker: bool = False
 
 
+class _Status(kubeflow.TrainingStatus):
+    conditions: list[wire.Condition] = []
+
+
 class _TrainingJob(kubeflow.WireTrainingJob, kw_only=True):
     spec: _Spec
-    status: Status = msgspec.field(default_factory=Status)
+    status: _Status = msgspec.field(default_factory=_Status)
 
 
 def _make(operator: str, found: _TrainingJob, existing: Existing) -> Iterator[Made]:
     metadata, spec, kind = found.metadata, found.spec, kubeflow.BY_OPERATOR[operator]
-    if (is_finished := found.status.has("Succeeded", "Failed")) or spec.run_policy.suspend:
+    is_finished = Status(found.status.conditions).has("Succeeded", "Failed")
+    if is_finished or spec.run_policy.suspend:
         yield FINISHED if is_finished else SUSPENDED
         return
     prefix = _PREFIXES.get(kind.name, kind.name.lower().removesuffix("job"))

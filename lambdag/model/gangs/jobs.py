@@ -5,7 +5,7 @@ The wire types have only what the operator reads. inputs/files/kinds.py extends 
 
 import math
 import re
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -15,10 +15,25 @@ from lambdag.model.gangs import closeness
 from lambdag.model.gangs.spec import GANG_KEY, Closeness
 
 INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
+# JobSet puts these on each of its Jobs.
+_JOB_SET_LABELS = tuple(
+    f"jobset.sigs.k8s.io/{each}"
+    for each in ("jobset-name", "restart-attempt", "replicatedjob-name", "job-index")
+)
 _JOB_CONTROLLER = "kubernetes.io/job-controller"
 ENDINGS = ("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
 _DEFAULT_BACKOFF_LIMIT = 6
 OnDeletion = Literal["Ignore", "Count", "Fail"]
+
+
+class PartOfSet(NamedTuple):
+    """A Job's place in a JobSet, and how many of the pods that it ran at once are done for good."""
+
+    job_set: str
+    run: str
+    entry: str
+    job_index: str
+    done: int
 
 
 class Job(Controller, frozen=True):
@@ -31,6 +46,7 @@ class Job(Controller, frozen=True):
     backoff_limit: float = 0
     backoff_limit_per_index: int | None = None
     closeness: tuple[Closeness, ...] = ()  # By its own annotations.
+    part: PartOfSet | None = None  # Only once one of its pods is done.
 
 
 class _ConditionPattern(wire.Fields):
@@ -110,15 +126,16 @@ class WireJob(wire.Object):
 
 
 def job_from_wire(found: WireJob) -> Job | None:
-    """Any Job may own the pods of a PodGroup. One that has ended matters only for its label."""
+    """Any Job may own the pods of a PodGroup. One that has ended matters only to its gang."""
     spec, status = found.spec, found.status
     has_ended = any(each.type in ENDINGS and each.status == "True" for each in status.conditions)
-    if has_ended and not spec.sizes:
-        return None
     if spec.completions is None:  # Such a Job makes no more pods once one has succeeded.
         wanted = 0 if status.succeeded else spec.parallelism
     else:
         wanted = min(spec.parallelism, spec.completions - status.ended)
+    part = _part_of_set(found, spec.pods_at_once - max(wanted, 0))
+    if has_ended and not (spec.sizes or part):
+        return None
     obstacles = {
         "has ended": has_ended,
         "is being deleted": found.metadata.deletion_timestamp,
@@ -138,4 +155,12 @@ def job_from_wire(found: WireJob) -> Job | None:
         backoff_limit=default_limit if spec.backoff_limit is None else spec.backoff_limit,
         backoff_limit_per_index=spec.backoff_limit_per_index,
         closeness=closeness.of_owner(found.metadata),
+        part=part,
     )
+
+
+def _part_of_set(found: WireJob, done: int) -> PartOfSet | None:
+    name, run, entry, index = (found.metadata.labels.get(key, "") for key in _JOB_SET_LABELS)
+    if not (name and done > 0) or found.metadata.deletion_timestamp:
+        return None
+    return PartOfSet(name, run or "0", entry, index, done)

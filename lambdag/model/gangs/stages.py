@@ -1,13 +1,13 @@
 """Keeps a gang from waiting for pods that cannot exist until some of its members are bound."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from msgspec import structs
 
-from lambdag.model.gangs.layout import JobId, Layout, PodSet, Stage
+from lambdag.model.gangs.layout import JobId, Layout, Pairs, PodSet, Stage
 from lambdag.model.gangs.spec import GangSpec
 from lambdag.model.values.indexes import tally
 
@@ -19,12 +19,15 @@ class _Progress(NamedTuple):
     begun: Counter[str]
     to_come: Counter[str]
     followers: list[PodSet]
+    forgotten: Counter[str]  # They are done, and their pods are gone. The others leave them out.
 
 
 class Stages:
     """The stages of a gang's members. A stage has begun if one of its pods waits or has a node."""
 
-    def __init__(self) -> None:
+    def __init__(self, done: Callable[[JobId], Counter[tuple[str, Pairs]]] | None) -> None:
+        """`done` has a controller's counts of the pods that it will not make again."""
+        self._done = done
         self._of: dict[Hashable, Stage] = {}
         self._active: Counter[Stage] = Counter()
         self._succeeded: Counter[tuple[JobId, str, str]] = Counter()  # By job, stage and role.
@@ -50,6 +53,12 @@ class Stages:
         tally(self._succeeded, (stage.job, stage.name, role), sign)
         self._progress = None
 
+    def forget_counts_of(self, owner_key: str) -> bool:
+        """Note that `done` has changed for this owner. True if a member's job has it."""
+        if is_own := any(stage.job.key == owner_key for stage in self._active):
+            self._progress = None
+        return is_own
+
     @property
     def has_followers(self) -> bool:
         """Whether a stage is still to come, though a gang's minimum may not need it."""
@@ -59,7 +68,7 @@ class Stages:
         """The spec without the stages to come, and with the jobs' own subgroups if it has none."""
         if not self._active:
             return spec
-        layout, begun, to_come, followers = self._measured()
+        layout, begun, to_come, followers, forgotten = self._measured()
         if layout.is_never_gang:
             relaxed = tuple(each.relaxed() for each in spec.policies)
             return replace(
@@ -67,6 +76,9 @@ class Stages:
             )
         if layout.caps_minimum and layout.minimum is not None:
             spec = replace(spec, minimum=min(spec.minimum, layout.minimum))
+        if forgotten:
+            roles = {role: max(count - forgotten[role], 0) for role, count in spec.roles.items()}
+            spec = replace(spec, minimum=max(spec.minimum - forgotten.total(), 0), roles=roles)
         # Subgroups that need neither a size nor a domain only matter for keeping close.
         policies = spec.policies or tuple(
             each
@@ -103,21 +115,40 @@ class Stages:
         active = {(stage.job, stage.name) for stage in self._active}
         ended = {(job, name) for job, name, _ in self._succeeded} - active
         begun, to_come, followers = Counter[str](), Counter[str](), list[PodSet]()
+        forgotten = Counter[str]()
         for job, layout in layouts.items():
-            own = [each for each in layout.pod_sets if (job, each.stage) in active]
+            pod_sets = self._without_forgotten(job, layout, forgotten)
+            own = [each for each in pod_sets if (job, each.stage) in active]
             phases, order = {each.phase for each in own}, max((s.order for s in own), default=0)
-            for each in layout.pod_sets:
+            for each in pod_sets:
                 is_active = (job, each.stage) in active
                 (begun if is_active else to_come)[each.role] += each.count
                 is_next = each.phase in phases and each.order >= order
-                if is_next and not is_active and (job, each.stage) not in ended:
+                if is_next and each.count and not is_active and (job, each.stage) not in ended:
                     followers.append(each)
         for (job, name, role), count in self._succeeded.items():
             if (job, name) in ended:  # Only the pods that are still there can count.
                 begun[role] += count
                 to_come[role] = max(to_come[role] - count, 0)
         followers.sort(key=lambda each: each.order)
-        return _Progress(next(reversed(self._active)).layout, begun, to_come, followers)
+        return _Progress(next(reversed(self._active)).layout, begun, to_come, followers, +forgotten)
+
+    def _without_forgotten(
+        self, job: JobId, layout: Layout, forgotten: Counter[str]
+    ) -> Sequence[PodSet]:
+        """The pod sets, less the pods that are done and gone. It adds those to `forgotten`."""
+        if self._done is None or not (done := self._done(job)):
+            return layout.pod_sets
+        unseen, left = Counter({role: n for (role, labels), n in done.items() if not labels}), []
+        for (of_job, _, role), count in self._succeeded.items():
+            unseen[role] -= count * (of_job == job)
+        for each in layout.pod_sets:
+            done[each.role, each.labels] -= (own := min(done[each.role, each.labels], each.count))
+            gone = max(min(own - self._succeeded[job, each.stage, each.role], unseen[each.role]), 0)
+            unseen[each.role] -= gone
+            forgotten[each.role] += gone
+            left.append(structs.replace(each, count=each.count - gone))
+        return left
 
 
 def _capped(minimum: int, begun: int, to_come: int) -> int:

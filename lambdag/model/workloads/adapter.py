@@ -22,6 +22,7 @@ class AnyOwner(msgspec.Struct, frozen=True, kw_only=True):
     """What is read of an owner of any custom kind."""
 
     closeness: tuple[Closeness, ...] = ()  # Its own annotations ask this of all its pods.
+    succeeded: tuple[tuple[str, int], ...] = ()  # By role, as its status counts them.
 
 
 class JobOwner(AnyOwner, frozen=True, cache_hash=True):

@@ -66,8 +66,17 @@ class TrainingSpec(wire.Fields):
         return {role: found[role] for role in (*_RANKED, *found) if role in found}
 
 
+class _ReplicaStatus(wire.Fields):
+    succeeded: int = 0
+
+
+class TrainingStatus(wire.Fields):
+    replica_statuses: dict[str, _ReplicaStatus | None] | None = None
+
+
 class WireTrainingJob(wire.Object):
     spec: TrainingSpec = msgspec.field(default_factory=TrainingSpec)
+    status: TrainingStatus = msgspec.field(default_factory=TrainingStatus)
 
 
 def _from_wire(found: WireTrainingJob) -> JobOwner:
@@ -93,7 +102,9 @@ def _from_wire(found: WireTrainingJob) -> JobOwner:
         # TensorFlow's workers can be asynchronous, and nothing waits for its evaluator.
         may_run_short=bool(spec.tf_replica_specs),
     )
-    return JobOwner(found.metadata.uid, layout)
+    statuses = (found.status.replica_statuses or {}).items()
+    done = tuple((key.lower(), each.succeeded) for key, each in statuses if each and each.succeeded)
+    return JobOwner(found.metadata.uid, layout, succeeded=done)
 
 
 _kind = partial(owner_kind, wire_type=WireTrainingJob, convert=_from_wire)
