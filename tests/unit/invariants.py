@@ -7,6 +7,7 @@ from lambdag.cluster.pods.constraints import _parts
 from lambdag.cluster.pods.reliances import rules_of
 from lambdag.cluster.pods.reservations import Purpose
 from lambdag.model.values.quantity import DEVICES
+from lambdag.planner.gangs.followers.placeholders import uids_for
 from lambdag.planner.queue.queue import SubQueue
 
 
@@ -196,7 +197,9 @@ def _check_followers_are_awaited(scheduler):
         else:
             spec = gang.spec(gang.placed(), as_placed=True)
             assert len(uids) <= sum(each.count for each in spec.followers)
-            assert uids.keys() == {pod.uid for pod in room.expected[gang_id].whole.pods}
+            expected, placed = room.expected[gang_id], scheduler.cluster.gangs[gang_id].placed()
+            taken = uids_for(gang_id, placed).values() if expected.is_outdated else ()
+            assert uids.keys() == {pod.uid for pod in expected.whole.pods} - {*taken}
     assert all(cluster.gangs[each].placed() for each in room.expected.keys() - room._nominated)
     made_up = {key for key in (*cluster.allocations.claims, *cluster.storage.claims) if "~" in key}
     assert made_up == {key for keys in room.placeholders.claim_keys.values() for key in keys}

@@ -1,6 +1,7 @@
 """A leader goes only where its followers fit, and their room is held until they come."""
 
 import copy
+import sys
 
 import pytest
 
@@ -599,6 +600,47 @@ def test_with_no_limit_on_the_wait_a_leader_never_goes_alone():
     gangs = Gangs(*leaf_nodes("a", 2), gangs=GangSettings(inferred_wait_seconds=None))
     gangs.settle(*first(lws()))
     assert not placed(gangs.settle(after=10 * HOLD))
+
+
+def test_the_work_for_a_follower_does_not_grow_with_an_exclusive_job_set():
+    def calls_per_pod(job_count):
+        job = jobs.job_set("x", jobs.entry("w", job_count, 4), exclusive=LEAF)
+        gangs = begun(job, [node for n in range(30) for node in leaf_nodes(f"l{n}", 4)])
+        room, found, calls = held(gangs), {}, []
+        sys.setprofile(lambda _, event, __: calls.append(event == "call"))
+        try:
+            for pod in job.stages[1]:
+                found |= gangs.add(pod).plan(after=0.1)
+                gangs.bind()
+        finally:
+            sys.setprofile(None)
+        assert sorted(found.values()) == room
+        assert held(gangs) == []
+        return sum(calls) / len(found)
+
+    assert calls_per_pod(30) < 1.1 * calls_per_pod(5)
+
+
+@pytest.mark.parametrize("cause", ["misfit", "lost node"])
+def test_the_holds_that_a_stage_leaves_follow_later_changes(cause):
+    job = ordered(count=4)
+    gangs = begun(job, leaf_nodes("a", 5))
+    assert placed(gangs.settle(*job.stages[1]))
+    lost, _ = held(gangs.bind())
+    if cause == "misfit":
+        gangs.settle(edited(job.pods[2], nodeSelector={LEAF: "z"}))
+    else:
+        gangs.send(events.NodeGone(lost))
+        gangs.settle()
+    assert len(held(gangs)) == (0 if cause == "misfit" else 2)
+    assert lost not in held(gangs)
+
+
+def test_a_stage_does_not_take_held_room_that_has_left_its_domain():
+    job = KINDS["exclusive Job"]("x")
+    gangs = begun(job)
+    moved = manifests.node(held(gangs)[0], WHOLE, {LEAF: "a", SPINE: "s"})
+    assert not placed(gangs.settle(moved, *job.stages[1]))
 
 
 def test_a_job_whose_stages_all_exist_is_one_gang():

@@ -34,6 +34,7 @@ class Gang:
         self.succeeded_pods: dict[str, Pod] = {}
         self.job_row: int | None = None  # Where it counts as one job.
         self.generation = 0  # It differs after any change to the members or the spec.
+        self.placed_generation = 0  # Likewise, but for those that wait, and for Bindings.
         # These are kept as members come and go, so that a large gang is counted in one step.
         self.bound_uids: dict[str, None] = {}  # With the next, the members of `placements`.
         self.assumed_uids: dict[str, None] = {}
@@ -124,6 +125,7 @@ class GangIndex:
     def record_placed(self, gang_id: GangId, pod: Pod, sign: int) -> None:
         gang = self[gang_id]
         _file(gang.placed_uids, pod.uid, sign)
+        gang.placed_generation = next(self._clock)
         tally(gang.scheduler_names, pod.scheduler_name, sign)
         if pod.uid in gang.succeeded_uids:
             gang.succeeded_count -= sign
@@ -137,6 +139,7 @@ class GangIndex:
         else:
             del gang.succeeded_pods[key]
         _file(gang.succeeded_uids, pod.uid, sign)
+        gang.placed_generation = next(self._clock)
         tally(gang.scheduler_names, pod.scheduler_name, sign)
         if pod.uid not in gang.placed_uids:
             gang.succeeded_count += sign
@@ -186,6 +189,7 @@ class GangIndex:
                 stage = pod.stage
         if is_restaged := gang.stages.set_active(uid, stage):
             gang.placed_stages.set_active(uid, stage)
+            gang.placed_generation = next(self._clock)
         current = next((each for each in (gang.bound_uids, gang.assumed_uids) if uid in each), None)
         if current is wanted:
             return is_restaged
@@ -200,13 +204,13 @@ class GangIndex:
             if gang.stages.forget_counts_of(owner_key):
                 gang.placed_stages.forget_counts_of(owner_key)
                 self._changes.keys.append(gang.id)
-                self.touch(gang.id)
+                gang.generation = gang.placed_generation = next(self._clock)
 
     def _see_definition(self, source: GangSource[Any], key: str, before: Any, after: Any) -> None:
         if before is None or after is None or source.changes_spec(before, after):
             for gang_id in self.defined_by(source, key):
                 self._changes.keys.append(gang_id)
-                self.touch(gang_id)
+                self[gang_id].generation = self[gang_id].placed_generation = next(self._clock)
 
 
 def _stays(pod: Pod) -> bool:

@@ -1,5 +1,8 @@
 """The pods that a job's controller makes, and the order in which it makes them."""
 
+import functools
+from collections import Counter
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -79,7 +82,21 @@ class Layout(msgspec.Struct, frozen=True, cache_hash=True):
 
     @property
     def total(self) -> int:
-        return sum(each.count for each in self.pod_sets)
+        return _sums(self)[0]
+
+    @property
+    def needed(self) -> Mapping[str, int]:
+        """By role, how many pods the job needs, however low its minimum."""
+        return _sums(self)[1]
+
+
+@functools.lru_cache(maxsize=4096)
+def _sums(layout: Layout) -> tuple[int, Mapping[str, int]]:
+    """They are asked for each pod, and a layout can have a pod set for every few pods."""
+    needed = Counter[str]()
+    for each in layout.pod_sets:
+        needed[each.role] += each.needed
+    return sum(each.count for each in layout.pod_sets), +needed
 
 
 class Stage(msgspec.Struct, frozen=True, cache_hash=True):

@@ -1,8 +1,11 @@
 """Keeps a gang from waiting for pods that cannot exist until some of its members are bound."""
 
+import bisect
+import itertools
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import structs
@@ -101,7 +104,7 @@ class Stages:
             # A subgroup may have pods in several stages.
             policies=tuple(each.relaxed() for each in policies),
             min_parts=0,
-            followers=tuple(_first(followers, spec.minimum - minimum)),
+            followers=_first(followers, spec.minimum - minimum),
         )
 
     def _measured(self) -> _Progress:
@@ -119,7 +122,7 @@ class Stages:
         for job, layout in layouts.items():
             pod_sets = self._without_forgotten(job, layout, forgotten)
             own = [each for each in pod_sets if (job, each.stage) in active]
-            phases, order = {each.phase for each in own}, max((s.order for s in own), default=0)
+            phases, order = {each.phase for each in own}, max([s.order for s in own], default=0)
             for each in pod_sets:
                 is_active = (job, each.stage) in active
                 (begun if is_active else to_come)[each.role] += each.count
@@ -130,7 +133,7 @@ class Stages:
             if (job, name) in ended:  # Only the pods that are still there can count.
                 begun[role] += count
                 to_come[role] = max(to_come[role] - count, 0)
-        followers.sort(key=lambda each: each.order)
+        followers.sort(key=attrgetter("order"))
         return _Progress(next(reversed(self._active)).layout, begun, to_come, followers, +forgotten)
 
     def _without_forgotten(
@@ -156,9 +159,10 @@ def _capped(minimum: int, begun: int, to_come: int) -> int:
     return min(minimum, max(begun, minimum - to_come))
 
 
-def _first(pod_sets: list[PodSet], count: int) -> Iterator[PodSet]:
+def _first(pod_sets: list[PodSet], count: int) -> tuple[PodSet, ...]:
     """The first `count` pods of these sets."""
-    for each in pod_sets:
-        if count > 0 and each.count:
-            yield structs.replace(each, count=min(each.count, count))
-        count -= each.count
+    ends = list(itertools.accumulate(map(attrgetter("count"), pod_sets), initial=0))
+    whole = bisect.bisect_right(ends, count) - 1
+    if whole < len(pod_sets) and (left := count - ends[whole]):
+        return (*pod_sets[:whole], structs.replace(pod_sets[whole], count=left))
+    return tuple(pod_sets[:whole])

@@ -43,6 +43,7 @@ from lambdag.planner.steps import Steps
 from lambdag.scoring.profiles import Profiles
 
 _CATCH_UPS = 3
+_FEW_MEMBERS = 64  # The trial of more is likely to be suspended.
 _WORK_PER_GANG = 100
 _WORK_PER_ARRIVAL = 8
 _WORK_PER_MEMBER = 2
@@ -69,6 +70,7 @@ class GangScheduler:
         self, gang: GangId, attempt: Attempt, now: float, *, may_wait: bool
     ) -> Steps[list[actions.Action]]:
         """Attempt the gang. If it fails, none of the members that it began with stays active."""
+        self._expect_members(gang, attempt.head, now)
         planned = yield from self._put_off_again(gang, attempt, now, may_wait=may_wait)
         if planned is not None:
             return planned
@@ -76,6 +78,8 @@ class GangScheduler:
         if self.placer.awaits_kernels(members):
             return self.placer.put_off_for_kernels(members, now)
         attempt.uids.update(queued.pod.uid for queued in members)
+        if (planned := (yield from self._take_held_room(gang, attempt, members, now))) is not None:
+            return planned
         yield _WORK_PER_GANG + len(members) // 4 + len(self.filters.cluster.gangs[gang].placed_uids)
         try:
             if may_wait and any(self.placer.awaits_claims(each, now) for each in members):
@@ -101,6 +105,48 @@ class GangScheduler:
             )
         return (yield from self.no_room.handle(gang, attempt, members, found, now))
 
+    def _expect_members(self, gang: GangId, head: QueuedPod, now: float) -> None:
+        """Spare the first pod of a stage, like the next ones, a look at all placed members."""
+        if not self.unschedulable.has(gang) and (stage := self.followers.next_stage(gang)):
+            incomplete = Incomplete(last_arrival=head.queued_at)
+            for pod in stage.samples:
+                incomplete.add_sample(pod)
+            self.unschedulable.add(gang, GangFailure({Change.NODES}, incomplete=incomplete), now)
+
+    def _take_held_room(
+        self, gang: GangId, attempt: Attempt, members: list[QueuedPod], now: float
+    ) -> Steps[list[actions.Action] | None]:
+        """Bind whole stages where their room is held. None if it takes a search.
+
+        A search places all remaining placeholders again, which is too much for each of many stages.
+        """
+        if (
+            gang not in self.followers.held
+            or len(members) > _FEW_MEMBERS
+            or any(each.attempts for each in members)
+        ):
+            return None
+        pods = (yield from rank([each.pod for each in members])).pods
+        stage, cluster = self.followers.next_stage(gang), self.filters.cluster
+        if stage is None or self._awaits_bindings(gang, pods):
+            return None
+        if (held := stage.held_for(cluster, self.profiles, pods)) is None:
+            return None
+        rows = {uid: cluster.reservations.by_uid[own].row for uid, own in held.items()}
+        whole = SubGang(pods, len(pods), lambda _: True, [], keeps_close=False)
+        with attempt.trial() as transaction:
+            transaction.unreserve(held.values())
+            placer = self.trials.placer(transaction, whole)
+            fits = yield from DomainSearch(placer, len(pods)).place_as_nominated(whole, rows)
+            if not (fits and placer.have_partners(pods)) or attempt.was_suspended:
+                yield from transaction.rollback_in_steps(transaction.start)
+                return None
+            attempt.is_decided = True
+            for queued in members:
+                attempt.planned += self.placer.begin(queued, now)
+            yield from self.followers.hand_over(gang, held.values(), now)
+            return (yield from self._bind(gang, whole, transaction, now))
+
     def _try(
         self,
         gang: GangId,
@@ -120,7 +166,11 @@ class GangScheduler:
             if (yield from self._place(gang, gang_tree, search, transaction, failure)):
                 yield from self._catch_up(attempt, gang_tree, search, transaction)
                 if placeholders.are_dispensable(self.filters, transaction):
-                    return (yield from self._bind(gang, whole, attempt, transaction, now))
+                    attempt.is_decided = True
+                    yield from self.followers.take_over(gang, transaction)
+                    planned = yield from self._bind(gang, whole, transaction, now)
+                    self.followers.expect(gang)
+                    return planned
             why_not = yield from self._why_not(gang, whole, placer, search, failure)
             yield from transaction.rollback_in_steps(transaction.start)
         return NoRoom(gang_tree, failure, why_not)
@@ -300,11 +350,9 @@ class GangScheduler:
         return messages.no_room(self.filters, gang, whole, placer.failure, gave_up=gave_up)
 
     def _bind(
-        self, gang: GangId, whole: SubGang, attempt: Attempt, transaction: Transaction, now: float
+        self, gang: GangId, whole: SubGang, transaction: Transaction, now: float
     ) -> Steps[list[actions.Action]]:
-        attempt.is_decided = True
         self.unschedulable.discard(gang)
-        yield from self.followers.take_over(gang, transaction)
         rows = [each.row for each in transaction.assignments.values()]
         reason = messages.placed(self.filters.cluster, gang, whole, rows)
         others = [q for q in self.queue.members(gang) if q.pod.uid not in transaction.assignments]
@@ -317,5 +365,4 @@ class GangScheduler:
             yield 1
         planned = yield from self.binding.start_gang(gang, uids, transaction, reason, now)
         transaction.commit()
-        self.followers.expect(gang)
         return planned

@@ -124,6 +124,9 @@ class UnschedulableGangs:
         elif self.reservation.gang == gang:
             self.reservation.end()
 
+    def has(self, gang: GangId) -> bool:
+        return gang in self._waiters
+
     def lacking_room(self, gang: GangId) -> SubGang | None:
         return self._waiters[gang].failure.whole if gang in self._waiters else None
 

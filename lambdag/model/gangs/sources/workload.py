@@ -1,7 +1,5 @@
 """The gangs of jobs whose controllers we know. model/workloads puts pods in them."""
 
-from collections import Counter
-
 from lambdag.model.gangs.source import GangSource
 from lambdag.model.gangs.spec import Declared, GangId, GangNotReady, GangSpec
 
@@ -19,16 +17,13 @@ class WorkloadSource(GangSource[None]):
                 why = f"It is a gang for the annotation {declared.required}."
                 raise waiting.adding(why) if declared.required else waiting
             return GangSpec(declared.size, declared.topology)
-        roles = Counter[str]()
-        for each in layout.pod_sets:
-            roles[each.role] += each.needed
         minimum = min(declared.size or layout.minimum or layout.total, layout.total)
-        if minimum < roles.total():  # A stated size overrides what the roles need.
-            roles.clear()
+        # A stated size overrides what the roles need.
+        roles = dict(layout.needed) if minimum >= sum(layout.needed.values()) else {}
         return GangSpec(
             minimum,
             declared.topology,
-            {role: count for role, count in roles.items() if count},
+            roles,
             survivors=None if self.is_declared else layout.survivors,
         )
 

@@ -21,6 +21,7 @@ from lambdag.planner.attempt import Attempt
 from lambdag.planner.binding.assume import AssumeCache
 from lambdag.planner.gangs.capacity import CapacityBound
 from lambdag.planner.gangs.followers import placeholders
+from lambdag.planner.gangs.followers.next_stage import NextStage
 from lambdag.planner.gangs.gang_tree import GangTree, rank
 from lambdag.planner.gangs.placer import GangPlacer
 from lambdag.planner.gangs.search import DomainSearch
@@ -39,7 +40,10 @@ class Expected:
     """The followers of a gang's placed members."""
 
     basis: object = None  # All that the rest was worked out from.
+    stamp: object = None  # While it is the same, so is the basis.
     whole: SubGang | None = None  # Their placeholders.
+    next_stage: NextStage | None = None
+    is_outdated: bool = False  # Some of those have given way to their pods since.
     ends_at: float = math.inf  # No room is held from then on.
     may_hold: bool = False  # False once the time is up, or the real pods did not fit the room.
     try_at: float = math.inf  # When to look for room again.
@@ -113,6 +117,18 @@ class FollowerRoom:
         reserved, uids = self._cluster.reservations.by_uid, placeholders.uids_for(gang, ranked)
         return {uid: reserved[own].row for uid, own in uids.items() if own in reserved}
 
+    def next_stage(self, gang: GangId) -> NextStage | None:
+        """None unless room is held for the gang as it is today."""
+        expected = self.expected.get(gang)
+        return expected.next_stage if expected and self._is_settled(gang, expected) else None
+
+    def hand_over(self, gang: GangId, uids: Iterable[str], now: float) -> Steps[None]:
+        """End these holds, whose pods have just been assumed. The others stay as they are."""
+        expected, settings = self.expected[gang], self._cluster.config.gangs
+        expected.stamp, expected.is_outdated = self._stamp(gang), True
+        expected.ends_at = now + (settings.hold_for_followers_seconds or 0)
+        yield from self._release(gang, uids)
+
     def take_over(self, gang: GangId, transaction: Transaction) -> Steps[None]:
         """Hold the room of a trial's placeholders, in place of any other. It must then commit."""
         self._nominated.discard(gang)
@@ -161,10 +177,21 @@ class FollowerRoom:
             if self._filters.for_pod(pod).cause not in (None, pod.unsupported):
                 return gang in self.held
             yield _WORK_PER_CHECK
-        self.expected[gang].may_hold = False
+        # The failed trial has changed the stamp, and that must not start the hold again.
+        self.expected[gang].may_hold, self.expected[gang].stamp = False, self._stamp(gang)
         self._changed_gangs[gang] = None  # The attempt may be cancelled before it is done.
         yield from self._release(gang)
         return False
+
+    def _stamp(self, gang_id: GangId) -> object:
+        cluster, gang = self._cluster, self._cluster.gangs[gang_id]
+        first = next((cluster.placements[uid].pod for uid in gang.placed_uids), None)
+        return gang.placed_generation, first and first.priority, cluster.config, self._had_kernels
+
+    def _is_settled(self, gang: GangId, expected: Expected) -> bool:
+        """Whether its holds need no change."""
+        is_held = gang in self.held and gang not in self._nominated and expected.may_hold
+        return is_held and expected.try_at == math.inf and expected.stamp == self._stamp(gang)
 
     def _reservations(self, gang: GangId) -> list[Reservation]:
         return [self._cluster.reservations.by_uid[uid] for uid in self.held.get(gang, ())]
@@ -195,6 +222,9 @@ class FollowerRoom:
             if self.expected[gang].ends_at <= attempt.now:
                 self.expected[gang].may_hold = False
                 yield from self._release(gang, () if gang in self._nominated else None)
+        for gang, expected in list(self.expected.items()):
+            if expected.is_outdated and not self._is_settled(gang, expected):
+                yield from self._update(gang, attempt.now)
         due = {g: e for g, e in self.expected.items() if e.may_hold and e.try_at <= attempt.now}
         for gang in sorted(due, key=lambda gang: _turn(due[gang])):
             due[gang].try_at = math.inf
@@ -233,6 +263,9 @@ class FollowerRoom:
         if gang_id in self._nominated:
             self._nominated.remove(gang_id)
             yield from self._release(gang_id)
+        if gang_id in self.expected and self._is_settled(gang_id, self.expected[gang_id]):
+            return
+        stamp = self._stamp(gang_id)
         is_ours = gang_id in self.expected or any(map(cluster.answers_to, gang.scheduler_names))
         placed = gang.placed() if is_ours and gang.placed_stages.has_followers else []
         if (spec := self._spec(gang_id, placed)) is None:
@@ -247,9 +280,13 @@ class FollowerRoom:
         yield len(placed) // 4
         if is_new := basis != expected.basis:
             expected.basis = basis
-            expected.whole = yield from self._sub_gang(gang_id, spec, placed)
-            expected.ends_at = self._last_bound(placed, now) + (seconds or 0)
-            expected.may_hold = expected.whole is not None and now < expected.ends_at
+            expected.whole = whole = yield from self._sub_gang(gang_id, spec, placed)
+            expected.next_stage = NextStage(gang_id, spec, placed, whole) if whole else None
+            if stamp != expected.stamp:
+                expected.ends_at = self._last_bound(placed, now) + (seconds or 0)
+                expected.may_hold = now < expected.ends_at
+            expected.may_hold &= whole is not None
+        expected.stamp, expected.is_outdated = stamp, False
         if expected.whole is None or not expected.may_hold:
             yield from self._release(gang_id)
         elif is_new:
