@@ -636,6 +636,16 @@ def test_the_holds_that_a_stage_leaves_follow_later_changes(cause):
     assert lost not in held(gangs)
 
 
+def test_room_is_held_again_for_a_stage_that_goes_as_soon_as_it_is_assumed():
+    job = ordered()
+    gangs = begun(job, leaf_nodes("a", 3))
+    room = held(gangs)
+    gangs.add(*job.stages[1]).now += 1
+    assert [type(each) for each in gangs.send(events.Plan(1))] == [actions.Bind]
+    gangs.delete("x-1").settle()
+    assert held(gangs) == room
+
+
 def test_a_stage_does_not_take_held_room_that_has_left_its_domain():
     job = KINDS["exclusive Job"]("x")
     gangs = begun(job)

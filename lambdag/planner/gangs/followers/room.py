@@ -125,7 +125,7 @@ class FollowerRoom:
     def hand_over(self, gang: GangId, uids: Iterable[str], now: float) -> Steps[None]:
         """End these holds, whose pods have just been assumed. The others stay as they are."""
         expected, settings = self.expected[gang], self._cluster.config.gangs
-        expected.stamp, expected.is_outdated = self._stamp(gang), True
+        expected.basis, expected.stamp, expected.is_outdated = None, self._stamp(gang), True
         expected.ends_at = now + (settings.hold_for_followers_seconds or 0)
         yield from self._release(gang, uids)
 
