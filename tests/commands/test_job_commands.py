@@ -180,7 +180,7 @@ def test_a_replica_of_several_hosts_says_how_much_room_it_lacks(write):
     job = jobs.ray_cluster("r", 2, hosts=2, autoscaling_from=1)
     report = report_of("simulate", write([*racks(3), job.owner]))
     (message,) = set(report["unschedulable"].values())
-    assert "r-gpu-worker-1-0 needs 2 pods, and the cluster has room for 1." in message
+    assert message == "Gang default/r needs room for 2 more pods, and the cluster has room for 1."
 
 
 @pytest.mark.parametrize("count", [1, 2])

@@ -94,7 +94,7 @@ class InferredGangs:
             return ""
         record = self._cluster.gangs[gang]
         wait = self._waits.setdefault(gang, _Wait())
-        if record.bound_uids:
+        if record.bound_uids or record.assumed_uids:
             spec = record.spec([members[0].pod])
             is_stuck = spec.lack(record.placed() + record.succeeded()) is not None
             why = f"it has started, and its missing members have waited {seconds:g} s for room"
