@@ -93,8 +93,8 @@ class SchedulingCycle:
         elif self._wake_up(budget):
             # 5. Queue the pods that a change helps, and those whose pause or backoff has ended.
             self._planned += self.repeats.take_due(now)
-            self.inferred_gangs.wake_due(now)
-            self.gangs.lone_leaders.wake_due(now)
+            self.inferred_gangs.timers.wake_due(now)
+            self.gangs.lone_leaders.timers.wake_due(now)
             self.queue.activate_due(now, backoffs_until=math.inf if plan.skips_backoff else now)
             # 6. Report broken HyperNodes and device pools, and PodGroups whose class is ignored.
             self._planned += self.hypernode_warnings.review(now) + self.pool_warnings.review()
@@ -116,7 +116,7 @@ class SchedulingCycle:
             return -math.inf
         of_pods = self.queue, self.cache, self.cache.daemons, self.cache.evictions, self.repeats
         others = self.unschedulable_gangs, self.stale_gangs, self.hypernode_warnings, self.automatic
-        of_jobs = self.inferred_gangs, self.followers, self.gangs.lone_leaders
+        of_jobs = self.inferred_gangs.timers, self.followers, self.gangs.lone_leaders.timers
         return min(each.next_deadline() for each in (*of_pods, *others, *of_jobs, self.moves))
 
     def end_attempt(self) -> None:

@@ -63,7 +63,7 @@ def test_a_thousand_pods_on_two_hundred_shared_nodes(cluster):
     added = {key for each in pods for key in each["metadata"].get("annotations", ())}
     assert added == {"lambdag.io/reason"}
     assert [each for each in pods if each["spec"]["schedulerName"] != "lambda-g"] == untouched
-    assert {entry["level"] for entry in cluster.logs()} == {"info"}
+    assert [entry for entry in cluster.logs() if entry["level"] != "info"] == []
 
 
 def test_no_overcommit_after_a_kill_in_mid_burst(cluster, proxy):

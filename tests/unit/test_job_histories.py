@@ -28,7 +28,7 @@ def assert_nothing_is_left(played):
     assert not scheduler.cluster.owners._jobs
     assert not scheduler.cluster.reservations.by_uid
     assert not scheduler.inferred_gangs._waits
-    assert not scheduler.inferred_gangs._deadlines
+    assert not scheduler.inferred_gangs.timers._due_at
 
 
 @pytest.mark.parametrize("seed", range(60))

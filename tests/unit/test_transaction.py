@@ -32,6 +32,7 @@ NOT_STATE = {
     "_smallest",
     "clock",
     "generation",
+    "placed_generation",
     "_clock",
     "terms_recorded",
     "_touched",

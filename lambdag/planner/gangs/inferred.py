@@ -14,6 +14,7 @@ from lambdag.planner.binding.assume import AssumeCache
 from lambdag.planner.gangs.idle_trial import IdleTrial
 from lambdag.planner.gangs.incomplete import Incomplete
 from lambdag.planner.gangs.sub_gangs import SubGang
+from lambdag.planner.gangs.timers import GangTimers
 from lambdag.planner.queue.queue import QueuedPod
 from lambdag.planner.steps import Steps
 
@@ -36,24 +37,14 @@ class InferredGangs:
         self._cache = cache
         self._idle_trial = idle_trial
         self._waits: dict[GangId, _Wait] = {}
-        self._deadlines: dict[GangId, float] = {}
-
-    def next_deadline(self) -> float:
-        return min(self._deadlines.values(), default=math.inf)
+        self.timers = GangTimers(cache.queue)
 
     def note(self, gang: GangId) -> None:
         """Forget the gang if its members have changed so that none waits."""
         record = self._cluster.gangs[gang]
         if not (record.waiting_uids or record.assumed_uids):
             self._waits.pop(gang, None)
-            self._deadlines.pop(gang, None)
-
-    def wake_due(self, now: float) -> None:
-        """Give each gang whose time is up another attempt."""
-        for gang in [gang for gang, deadline in self._deadlines.items() if deadline <= now]:
-            del self._deadlines[gang]
-            for queued in self._cache.queue.ungated_members(gang)[:1]:
-                self._cache.queue.wake(queued.pod.uid, at_once=True)
+            self.timers.stop(gang)
 
     def not_ready(
         self, gang: GangId, not_ready: GangNotReady, incomplete: Incomplete, now: float
@@ -106,7 +97,7 @@ class InferredGangs:
             why = f"for {seconds:g} s it could not have fitted, even if all other jobs had ended"
         if not is_stuck:
             wait.stuck_since = math.inf
-            self._deadlines.pop(gang, None)
+            self.timers.stop(gang)
             return ""
         if not self._is_stuck_too_long(gang, members, attempt.now):
             return f" If it still lacks room after {seconds:g} s, its pods go singly."
@@ -138,8 +129,9 @@ class InferredGangs:
 
     def _is_due(self, gang: GangId, since: float, now: float) -> bool:
         """Whether a wait that began then is over. If not, the gang is woken when it is."""
-        self._deadlines[gang] = since + (self._seconds or math.inf)
-        return now >= self._deadlines[gang]
+        due_at = since + (self._seconds or math.inf)
+        self.timers.start(gang, due_at)
+        return now >= due_at
 
     def _give_up(self, member: Pod, why: str, now: float, *, is_fault: bool = False) -> None:
         assert member.job is not None

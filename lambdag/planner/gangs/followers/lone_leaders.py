@@ -4,7 +4,6 @@ An autoscaler cannot see followers, and sees that a waiting leader fits. So only
 can bring nodes. On a cluster that cannot grow, a leader that goes ahead only idles its node.
 """
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -22,6 +21,7 @@ from lambdag.planner.gangs.capacity import CapacityBound, count_slots
 from lambdag.planner.gangs.followers.room import Expected, FollowerRoom
 from lambdag.planner.gangs.idle_trial import IdleTrial
 from lambdag.planner.gangs.sub_gangs import SubGang
+from lambdag.planner.gangs.timers import GangTimers
 from lambdag.planner.gangs.unschedulable import GangFailure, UnschedulableGangs
 from lambdag.planner.queue.queue import QueuedPod
 from lambdag.planner.steps import Steps
@@ -54,17 +54,7 @@ class LoneLeaders:
         self._room = room
         self._unschedulable = unschedulable
         self._idle_trial = idle_trial
-        self._deadlines: dict[GangId, float] = {}
-
-    def next_deadline(self) -> float:
-        return min(self._deadlines.values(), default=math.inf)
-
-    def wake_due(self, now: float) -> None:
-        """Give each gang whose time is up another attempt."""
-        for gang in [gang for gang, deadline in self._deadlines.items() if deadline <= now]:
-            del self._deadlines[gang]
-            for queued in self._cache.queue.ungated_members(gang)[:1]:
-                self._cache.queue.wake(queued.pod.uid, at_once=True)
+        self.timers = GangTimers(cache.queue)
 
     def must_wait(self, gang: GangId, whole: SubGang) -> bool:
         """Whether the waiting members need their followers to fit.
@@ -95,7 +85,7 @@ class LoneLeaders:
         if seconds is None or any(self._cache.nominator.is_ours(each.pod.uid) for each in members):
             return Verdict(remark)
         if now < (due_at := max(each.queued_at for each in members) + seconds):
-            self._deadlines[gang] = due_at
+            self.timers.start(gang, due_at)
         may_grow, stage = self._cluster.table.may_grow, members[0].pod.stage
         is_futile = not (may_grow or (stage and stage.layout.may_run_short))
         failure.fits_later = yield from self._idle_trial.fits(attempt, whole, when_empty=is_futile)
