@@ -3,7 +3,7 @@
 from lambdag.kernels.jit import Floats, Ints, kernel
 
 # Per node, so that sums over a domain stay within int64.
-_MAX_AMOUNT = 2**46
+MAX_PER_NODE = 2**46
 
 
 @kernel
@@ -19,7 +19,7 @@ def recount(
     """Bring `totals`, [resource, domain], in step with the amounts that these rows now have."""
     for row in rows:
         for column in range(len(totals)):
-            amount = min(amounts[column, row], allocatable[column, row], _MAX_AMOUNT)
+            amount = min(amounts[column, row], allocatable[column, row], MAX_PER_NODE)
             change, domain = amount - counted[column, row], leaf_of[row]
             counted[column, row] = amount
             while change and domain >= 0:

@@ -104,7 +104,6 @@ class Scheduler:
         )
         no_room = NoRoomHandler(
             filters,
-            profiles,
             queue,
             nominator,
             binding,

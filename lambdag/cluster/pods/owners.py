@@ -29,7 +29,7 @@ class _Job:
     uids: Counter[str] = field(default_factory=Counter)
     priorities: dict[GangId, tuple[int, bool]] = field(default_factory=dict)  # The first seen.
     owner_missed_at: float | None = None
-    modes: set[str] = field(default_factory=set)  # In which its pods have asked to be close.
+    has_hard_limit: bool = False  # One of its pods requires a topology that is ours to choose.
     # Why no gang is inferred for it. An edit of the owner may correct the first.
     fault: str = ""
     time_out: str = ""
@@ -130,15 +130,15 @@ class Owners:
     def _may_infer(self, pod: Pod, job: JobId) -> bool:
         """Never for another scheduler's pods, which would then be evicted together."""
         is_ours = pod.scheduler_name in self._config.scheduler_names or job in self._adopted
-        return is_ours and (self._config.gangs.infer or "hard" in self._job(job).modes)
+        return is_ours and (self._config.gangs.infer or self._job(job).has_hard_limit)
 
     def _requires(self, job: JobId, close: tuple[Closeness, ...]) -> bool:
         """What one template asks for makes a gang of all the job's pods."""
         record = self._job(job)
-        if new := {each.topology.mode for each in close if not each.is_decided} - record.modes:
-            record.modes |= new
+        if not record.has_hard_limit and any(each.is_required for each in close):
+            record.has_hard_limit = True
             self._outdated += record.uids
-        return "hard" in record.modes
+        return record.has_hard_limit
 
     def _infers(self, pod: Pod, job: JobId, member: Membership) -> bool:
         if not self._may_infer(pod, job):
@@ -179,6 +179,6 @@ class Owners:
             self._outdated += record.uids
             record.fault, record.priorities = "", {}
             if is_new_run or getattr(before, "closeness", ()) != getattr(after, "closeness", ()):
-                record.modes = set()
+                record.has_hard_limit = False
             if is_new_run:
                 record.time_out, record.announced, record.owner_missed_at = "", "", None

@@ -18,7 +18,6 @@ from lambdag.kernels.jit import Ints
 from lambdag.model import catalog
 
 _CACHED_DOMAINS = 64
-_MAX_AMOUNT = 2**46  # Per node, as in the tree's totals.
 
 
 class Topology:
@@ -129,11 +128,9 @@ class Topology:
             capacity, used = self.totals()
             which = np.ix_(columns, domains.enclosing)
             return capacity[which], used[which]
-        capacity = np.minimum(self._tensors.allocatable[columns], _MAX_AMOUNT)
-        used, shape = (
-            np.minimum(self._tensors.used[columns], capacity),
-            (len(columns), len(domains)),
-        )
+        capacity = np.minimum(self._tensors.allocatable[columns], hypernodes.MAX_PER_NODE)
+        used = np.minimum(self._tensors.used[columns], capacity)
+        shape = len(columns), len(domains)
         return (
             np.array([domains.totals(each) for each in capacity], np.int64).reshape(shape),
             np.array([domains.totals(each) for each in used], np.int64).reshape(shape),

@@ -74,7 +74,9 @@ def _make(operator: str, found: _TrainingJob, existing: Existing) -> Iterator[Ma
         if role == "master":
             labels[JOB_ROLE] = role
         pod = pod_from(source.template, owned_by(kind, metadata), labels, siblings=pods)
-        own = [each.metadata.labels for each in pods if _role_of(each) == role]
+        own = [
+            each.metadata.labels for each in pods if kubeflow.role_in(each.metadata.labels) == role
+        ]
         if is_mpi_operator and role == "launcher":
             pod.metadata.labels |= {INDEX: "0"} if first else {}
             name = f"{metadata.name}-launcher"
@@ -91,10 +93,6 @@ def _make(operator: str, found: _TrainingJob, existing: Existing) -> Iterator[Ma
         )
         missing = [m for m in members if m.labels[INDEX] not in taken and m.name not in names]
         yield Pods(pod, f"{field}.template", missing)
-
-
-def _role_of(pod: wire.Pod) -> str:
-    return (pod.metadata.labels.get(REPLICA_TYPE) or pod.metadata.labels.get(JOB_ROLE, "")).lower()
 
 
 KINDS = [

@@ -22,8 +22,9 @@ from lambdag.inputs.jobs.expansion import (
 from lambdag.inputs.jobs.workload import stateful_labels
 from lambdag.model.api import wire
 from lambdag.model.gangs.membership import index_in
+from lambdag.model.gangs.spec import checked_count
 from lambdag.model.workloads import leader_worker_set as lws
-from lambdag.model.workloads.adapter import count_of, one_of
+from lambdag.model.workloads.adapter import one_of
 from lambdag.model.workloads.stateful_set import STATEFUL_SETS
 
 _GROUP_KEY, _SUBGROUP_KEY = f"{lws.PREFIX}/group-key", f"{lws.PREFIX}/subgroup-key"
@@ -53,7 +54,7 @@ class _LeaderWorkerSet(lws.WireLeaderWorkerSet, kw_only=True):
 
 def _make(found: _LeaderWorkerSet, existing: Existing) -> Iterator[Made]:
     spec, size = found.spec, found.spec.leader_worker_template.size
-    count_of("spec.replicas times the size of a group", spec.replicas * size)
+    checked_count("spec.replicas times the size of a group", spec.replicas * size)
     groups = defaultdict[str, list[wire.Pod]](list)
     for pod in existing.pods(found, lws.NAME):
         if not pod.status.finished:
@@ -100,7 +101,7 @@ def _group(
         return not index, lws.subgroup_of(index, size, subgroup_size) if has_subgroup else None
 
     taken = {index_in(each.metadata.labels, [lws.WORKER]) for each in siblings}
-    missing = (i for i in range(count_of("the size of a group", size)) if i not in taken)
+    missing = (i for i in range(checked_count("the size of a group", size)) if i not in taken)
     for (is_leader, subgroup), indexes in itertools.groupby(missing, part_of):
         own = source.leader_template if is_leader else None
         parent = wire.Metadata(metadata.name if is_leader else leader, namespace=metadata.namespace)

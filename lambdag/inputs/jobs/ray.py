@@ -28,8 +28,9 @@ from lambdag.model.api.kind import ObjectKind
 from lambdag.model.errors import BadInput
 from lambdag.model.gangs.membership import index_in
 from lambdag.model.gangs.sources.job import JOBS
+from lambdag.model.gangs.spec import checked_count
 from lambdag.model.workloads import ray
-from lambdag.model.workloads.adapter import count_of, one_of
+from lambdag.model.workloads.adapter import one_of
 from lambdag.model.workloads.ray import HOST_INDEX, RAY_CLUSTERS, REPLICA_INDEX, REPLICA_NAME
 
 _SUBMISSION_MODES = ("K8sJobMode", "HTTPMode", "InteractiveMode", "SidecarMode")
@@ -100,7 +101,9 @@ def _make_cluster(found: _RayCluster, existing: Existing, field: str = "spec") -
         yield Pods(head, f"{field}.headGroupSpec.template", [Member(f"{metadata.name}-head")])
     for number, group in enumerate(spec.worker_group_specs):
         place, name = f"{field}.workerGroupSpecs[{number}]", group.group_name
-        count_of(f"{place}: replicas times numOfHosts", group.held_replicas * group.num_of_hosts)
+        checked_count(
+            f"{place}: replicas times numOfHosts", group.held_replicas * group.num_of_hosts
+        )
         worker = pod_of(group.template, "worker", name)
         if worker.spec.containers:
             waiter = _beside(worker, "wait-gcs-ready", _sized("200m", "256Mi"))

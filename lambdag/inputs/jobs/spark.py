@@ -24,9 +24,8 @@ from lambdag.inputs.jobs.expansion import (
 )
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput
-from lambdag.model.gangs.spec import whole_number
+from lambdag.model.gangs.spec import checked_count, whole_number
 from lambdag.model.values import quantity
-from lambdag.model.workloads.adapter import count_of
 from lambdag.model.workloads.spark import EXECUTOR_ID, ROLE, RUN
 
 _VERSION = "sparkoperator.k8s.io/v1beta2"
@@ -109,7 +108,9 @@ def _make(found: _Application, existing: Existing, field: str = "spec") -> Itera
     executors = [p for p in pods if p.metadata.labels.get(ROLE) == "executor" and is_active(p)]
     taken = {each.metadata.labels.get(EXECUTOR_ID) for each in pods}
     ids = (each for each in map(str, itertools.count(1)) if each not in taken)
-    lacking = max(count_of("the number of executors", _executor_count(spec)) - len(executors), 0)
+    lacking = max(
+        checked_count("the number of executors", _executor_count(spec)) - len(executors), 0
+    )
     members = {
         "driver": [] if drivers else [Member(f"{metadata.name}-driver")],
         "executor": [

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from lambdag.model.api import wire
+from lambdag.model.errors import BadInput
 
 T = TypeVar("T")
+W = TypeVar("W", bound=wire.Object)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,3 +59,24 @@ class ObjectKind(Generic[T]):
     @property
     def _root(self) -> str:
         return f"/{'apis' if self.group else 'api'}/{self.api_version}"
+
+
+def custom_kind(
+    name: str,
+    api_version: str,
+    wire_type: type[W],
+    convert: Callable[[W], T],
+    unreadable: Callable[[str], T],
+) -> ObjectKind[T]:
+    """Another project's kind. If `convert` raises `BadInput`, the object is `unreadable`."""
+
+    def read(found: W) -> T:
+        try:
+            return convert(found)
+        except BadInput as error:
+            return unreadable(str(error))
+
+    group, version = api_version.split("/")
+    return ObjectKind(
+        name, group, wire_type, read, version=version, is_custom=True, unreadable=unreadable
+    )

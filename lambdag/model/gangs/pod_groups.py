@@ -6,10 +6,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from lambdag.model.api import wire
-from lambdag.model.api.kind import ObjectKind
+from lambdag.model.api.kind import ObjectKind, custom_kind
 from lambdag.model.errors import BadInput
 from lambdag.model.gangs.spec import (
-    MAX_SIZE,
     Declared,
     GangId,
     GangNotReady,
@@ -17,6 +16,7 @@ from lambdag.model.gangs.spec import (
     SubGroupPolicy,
     TopologyConstraint,
     agreed,
+    checked_count,
     topology_of,
 )
 from lambdag.model.node import POOL_KEY
@@ -100,16 +100,7 @@ def group_kind(
     def unreadable(cause: str) -> PodGroup:
         return PodGroup(problem=f"in its {name}, {cause}")
 
-    def read(found: W) -> PodGroup:
-        try:
-            return convert(found)
-        except BadInput as error:
-            return unreadable(str(error))
-
-    group, version = api_version.split("/")
-    return ObjectKind(
-        name, group, wire_type, read, version=version, is_custom=True, unreadable=unreadable
-    )
+    return custom_kind(name, api_version, wire_type, convert, unreadable)
 
 
 def spec_of(gang: GangId, declared: Declared, group: PodGroup | None) -> GangSpec:
@@ -189,9 +180,3 @@ def _topology(parent: str, found: _NetworkTopology | None) -> TopologyConstraint
     tier = name or None if number is None else checked_count(f"{field}.highestTierAllowed", number)
     # Volcano takes `hard`, its default, with no tier as no limit.
     return TopologyConstraint("soft" if found.mode == "soft" or tier is None else "hard", tier)
-
-
-def checked_count(field: str, number: int, least: int = 0) -> int:
-    if not least <= number <= MAX_SIZE:
-        raise BadInput(f"{field} must be from {least} to {MAX_SIZE}, not {number}")
-    return number

@@ -336,3 +336,9 @@ def topology_of(annotations: Mapping[str, str]) -> TopologyConstraint | None:
 
 def whole_number(text: str) -> int | None:
     return int(text) if _NUMBER.fullmatch(text.strip()) else None
+
+
+def checked_count(field: str, number: int, *, least: int = 0, most: int = MAX_SIZE) -> int:
+    if not least <= number <= most:
+        raise BadInput(f"{field} must be from {least} to {most}, not {number}")
+    return number

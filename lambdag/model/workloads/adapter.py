@@ -6,11 +6,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 
 from lambdag.model.api import wire
-from lambdag.model.api.kind import ObjectKind
+from lambdag.model.api.kind import ObjectKind, custom_kind
 from lambdag.model.errors import BadInput
 from lambdag.model.gangs import closeness, membership
 from lambdag.model.gangs.layout import JobId, Layout
-from lambdag.model.gangs.spec import MAX_SIZE, Closeness, SubGroupPolicy, by_labels
+from lambdag.model.gangs.spec import Closeness, SubGroupPolicy, by_labels
 from lambdag.model.pods.pod import Pod
 
 T = TypeVar("T")
@@ -85,22 +85,10 @@ def owner_kind(
     """A custom kind of owner. `convert` may raise `BadInput`."""
 
     def read(found: W) -> object:
-        try:
-            stated = closeness.of_owner(found.metadata)
-            return msgspec.structs.replace(convert(found), closeness=stated)
-        except BadInput as error:
-            return Unreadable(str(error))
+        stated = closeness.of_owner(found.metadata)
+        return msgspec.structs.replace(convert(found), closeness=stated)
 
-    group, version = api_version.split("/")
-    return ObjectKind(
-        name, group, wire_type, read, version=version, is_custom=True, unreadable=Unreadable
-    )
-
-
-def count_of(field: str, number: int, most: int = MAX_SIZE) -> int:
-    if not 0 <= number <= most:
-        raise BadInput(f"{field} must be from 0 to {most}, not {number}")
-    return number
+    return custom_kind(name, api_version, wire_type, read, Unreadable)
 
 
 def one_of(field: str, value: str, *known: str) -> str:

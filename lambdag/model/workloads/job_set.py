@@ -12,7 +12,7 @@ from lambdag.model.gangs import closeness
 from lambdag.model.gangs.jobs import JobSpec
 from lambdag.model.gangs.layout import JobId, Layout, PodSet, Template
 from lambdag.model.gangs.membership import COMPLETION_INDEX, RANK_KEYS, index_in
-from lambdag.model.gangs.spec import Closeness
+from lambdag.model.gangs.spec import Closeness, checked_count
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors
 from lambdag.model.workloads.adapter import (
@@ -20,7 +20,6 @@ from lambdag.model.workloads.adapter import (
     Adapter,
     JobOwner,
     Position,
-    count_of,
     exclusive_policy,
     one_of,
     owner_kind,
@@ -133,14 +132,16 @@ def _from_wire(found: WireJobSet) -> JobSet:
 
 def _pod_sets(entry: ReplicatedJob, start: Start, *, is_exclusive: bool) -> Iterator[PodSet]:
     field, spec = f"the entry {entry.name[:80]!r}", entry.template.spec
-    job_count = count_of(f"replicas of {field}", entry.replicas)
-    size = count_of(f"parallelism of {field}", spec.pods_at_once)
+    job_count = checked_count(f"replicas of {field}", entry.replicas)
+    size = checked_count(f"parallelism of {field}", spec.pods_at_once)
     phase, template = ",".join(sorted(start.completed)), Template.of(spec.template)
     first = PodSet(entry.name, 1, template, stage=start.stage, order=2 * start.depth, phase=phase)
     if not (is_exclusive and size):
         yield replace(first, count=job_count * size)
         return
-    for index in map(str, range(count_of(f"replicas of {field}", job_count, MAX_POD_SETS))):
+    for index in map(
+        str, range(checked_count(f"replicas of {field}", job_count, most=MAX_POD_SETS))
+    ):
         yield (own := replace(first, labels=((ENTRY, entry.name), (JOB_INDEX, index))))
         yield replace(own, count=size - 1, stage=_rest_of(entry.name, index), order=own.order + 1)
 

@@ -1,5 +1,6 @@
 """The jobs of Kubeflow's training operator, and the MPIJobs of its MPI operator."""
 
+from collections.abc import Mapping
 from functools import partial
 
 import msgspec
@@ -7,15 +8,9 @@ import msgspec
 from lambdag.model.api import wire
 from lambdag.model.gangs.layout import JobId, Layout, PodSet, Template
 from lambdag.model.gangs.membership import index_in
+from lambdag.model.gangs.spec import checked_count
 from lambdag.model.pods.pod import Pod
-from lambdag.model.workloads.adapter import (
-    Adapter,
-    JobOwner,
-    Position,
-    count_of,
-    one_of,
-    owner_kind,
-)
+from lambdag.model.workloads.adapter import Adapter, JobOwner, Position, one_of, owner_kind
 
 PREFIX = "training.kubeflow.org"
 NAME, OPERATOR = f"{PREFIX}/job-name", f"{PREFIX}/operator-name"
@@ -84,7 +79,7 @@ def _from_wire(found: WireTrainingJob) -> JobOwner:
     known = "AtStartup", "WaitForWorkersReady"
     start = one_of("spec.launcherCreationPolicy", spec.launcher_creation_policy, *known)
     for role, each in spec.by_role.items():
-        count = count_of(
+        count = checked_count(
             f"replicas of {role[:80]!r}", 1 if each.replicas is None else each.replicas
         )
         is_late = role == "launcher" and start == "WaitForWorkersReady"
@@ -92,9 +87,9 @@ def _from_wire(found: WireTrainingJob) -> JobOwner:
         template = Template.of(each.template)
         pod_sets.append(PodSet(role, count, template, needed, stage=stage, order=int(is_late)))
     policy, elastic = spec.run_policy.scheduling_policy, spec.elastic_policy
-    minimum = count_of(
+    minimum = checked_count(
         "spec.runPolicy.schedulingPolicy.minAvailable", (policy and policy.min_available) or 0
-    ) or count_of("spec.elasticPolicy.minReplicas", (elastic and elastic.min_replicas) or 0)
+    ) or checked_count("spec.elasticPolicy.minReplicas", (elastic and elastic.min_replicas) or 0)
     layout = Layout(
         tuple(pod_sets),
         minimum or None,
@@ -114,6 +109,10 @@ BY_OPERATOR = {
 } | {MPI_OPERATOR: _kind("MPIJob", "kubeflow.org/v2beta1")}
 
 
+def role_in(labels: Mapping[str, str]) -> str:
+    return (labels.get(REPLICA_TYPE) or labels.get(JOB_ROLE, "")).lower()
+
+
 class KubeflowAdapter(Adapter[JobOwner]):
     """It goes by labels alone, since the MPI operator's launcher belongs to a batch Job."""
 
@@ -125,7 +124,7 @@ class KubeflowAdapter(Adapter[JobOwner]):
         return JobId(BY_OPERATOR.get(operator), pod.namespace, pod.labels[NAME], run=operator)
 
     def position(self, owner: JobOwner | None, pod: Pod) -> Position:
-        role = (pod.labels.get(REPLICA_TYPE) or pod.labels.get(JOB_ROLE, "")).lower()
+        role = role_in(pod.labels)
         return Position(
             role, (index_in(pod.labels, [INDEX]),), owner.stage_of(role) if owner else ""
         )

@@ -6,10 +6,10 @@ from lambdag.model.api import wire
 from lambdag.model.gangs import closeness
 from lambdag.model.gangs.layout import JobId, Layout, PodSet, Template
 from lambdag.model.gangs.membership import index_in
-from lambdag.model.gangs.spec import Closeness, SubGroupPolicy
+from lambdag.model.gangs.spec import Closeness, SubGroupPolicy, checked_count
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors
-from lambdag.model.workloads.adapter import Adapter, JobOwner, Position, count_of, owner_kind
+from lambdag.model.workloads.adapter import Adapter, JobOwner, Position, owner_kind
 
 CLUSTER, NODE_TYPE, GROUP = "ray.io/cluster", "ray.io/node-type", "ray.io/group"
 REPLICA_NAME, REPLICA_INDEX = (
@@ -58,10 +58,10 @@ def _from_wire(found: WireRayCluster) -> JobOwner:
     pod_sets = [PodSet(HEAD_GROUP, 1, Template.of(spec.head_group_spec.template), needed=1)]
     for index, group in enumerate(spec.worker_group_specs):
         field, name = f"spec.workerGroupSpecs[{index}]", group.group_name
-        hosts = count_of(f"{field}.numOfHosts", group.num_of_hosts) or 1
-        needed = replicas = count_of(f"{field}.replicas", group.held_replicas)
+        hosts = checked_count(f"{field}.numOfHosts", group.num_of_hosts) or 1
+        needed = replicas = checked_count(f"{field}.replicas", group.held_replicas)
         if spec.enable_in_tree_autoscaling:  # It runs in the head, and may ask for any number.
-            needed = min(count_of(f"{field}.minReplicas", group.min_replicas or 0), replicas)
+            needed = min(checked_count(f"{field}.minReplicas", group.min_replicas or 0), replicas)
             # With its number left out, the autoscaler's edits change nothing for the other pods.
             replicas = 0 if group.suspend else max(needed, 1)
         pod_sets.append(PodSet(name, replicas * hosts, Template.of(group.template), needed * hosts))

@@ -9,8 +9,9 @@ from lambdag.model.api import wire
 from lambdag.model.errors import BadInput
 from lambdag.model.gangs.layout import JobId, Layout, PodSet, Template
 from lambdag.model.gangs.membership import RANK_KEYS, ROLE_KEY, index_in
+from lambdag.model.gangs.spec import checked_count
 from lambdag.model.pods.pod import Pod
-from lambdag.model.workloads.adapter import Adapter, JobOwner, Position, count_of, owner_kind
+from lambdag.model.workloads.adapter import Adapter, JobOwner, Position, owner_kind
 
 NAME = "volcano.sh/job-name"
 
@@ -46,7 +47,7 @@ def _from_wire(found: WireVolcanoJob) -> JobOwner:
     pod_sets = (
         PodSet(
             task.name,
-            count_of(f"replicas of the task {task.name[:80]!r}", task.replicas),
+            checked_count(f"replicas of the task {task.name[:80]!r}", task.replicas),
             Template.of(task.template),
             stage=task.name if before[task.name] else "",
             order=depths[task.name],

@@ -20,7 +20,6 @@ from lambdag.planner.gangs.followers.room import FollowerRoom
 from lambdag.planner.gangs.gang_tree import GangTree
 from lambdag.planner.gangs.inferred import InferredGangs
 from lambdag.planner.gangs.parking import park, still_waiting
-from lambdag.planner.gangs.placer import GangPlacer
 from lambdag.planner.gangs.preempting import eviction, other_members
 from lambdag.planner.gangs.sub_gangs import SubGang
 from lambdag.planner.gangs.trials import GangTrials
@@ -31,7 +30,6 @@ from lambdag.planner.preemption.preemption import Preemption
 from lambdag.planner.queue.queue import Queue, QueuedPod
 from lambdag.planner.repeats import Repeats
 from lambdag.planner.steps import Steps
-from lambdag.scoring.profiles import Profiles
 
 _RESTARTS = 3  # Of a search for victims, because fewer have come to be needed meanwhile.
 _WORK_PER_MEMBER = 2
@@ -51,7 +49,6 @@ class NoRoomHandler:
     """Ends the attempt of a gang whose trial has failed."""
 
     filters: Filters
-    profiles: Profiles
     queue: Queue
     nominator: Nominator
     binding: BindingCycle
@@ -180,10 +177,8 @@ class NoRoomHandler:
         search, entries = self.preemption.search, self.queue.entries
         with attempt.trial() as transaction:
             yield from self.trials.lift(transaction, gang)
-            placer, members = (
-                self.trials.placer(transaction, needed),
-                [p for p in needed.pods if not p.is_follower],
-            )
+            placer = self.trials.placer(transaction, needed)
+            members = [pod for pod in needed.pods if not pod.is_follower]
             failed_nodes = {name for pod in members for name in entries[pod.uid].failed_nodes}
             found = yield from eviction.cheapest(placer, search, needed, failed_nodes)
         return found if found and (found.victims or found.leaving) else None
@@ -194,7 +189,7 @@ class NoRoomHandler:
         """Other members than the first may make up the minimum."""
         with attempt.trial() as transaction:
             yield from self.trials.lift(transaction, gang)
-            placer = GangPlacer(self.filters, self.profiles, transaction, self.queue.entries)
+            placer = self.trials.placer(transaction, gang_tree.whole)
             pods = yield from other_members.that_fit(placer, gang_tree.whole)
         if not pods or pods == gang_tree.min_members.pods:
             return None

@@ -4,9 +4,15 @@ import msgspec
 
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput
-from lambdag.model.gangs.pod_groups import PodGroup, checked_count, group_kind
+from lambdag.model.gangs.pod_groups import PodGroup, group_kind
 from lambdag.model.gangs.source import GroupSource
-from lambdag.model.gangs.spec import GangId, SubGroupPolicy, TopologyConstraint, by_labels
+from lambdag.model.gangs.spec import (
+    GangId,
+    SubGroupPolicy,
+    TopologyConstraint,
+    by_labels,
+    checked_count,
+)
 from lambdag.model.values.selectors import Requirement
 
 CLIQUE = "grove.io/podclique"
