@@ -11,10 +11,12 @@ from pathlib import Path
 import urllib3
 
 from lambdag.model.api.wire import Json
+from lambdag.sandbox import releases
 from lambdag.sandbox.client import Client
 from lambdag.sandbox.kubelet import Kubelet
 from lambdag.sandbox.processes import LOOPBACK, Program, Workspace, free_ports
 from lambdag.sandbox.programs import find_program
+from lambdag.sandbox.releases import Release
 from lambdag.sandbox.waiting import IDLE_SECONDS
 
 # The node lifecycle controller must stay out: it would declare nodes dead, for want of heartbeats.
@@ -26,11 +28,6 @@ WORKLOAD_CONTROLLERS = (
     "disruption",
     "garbagecollector",
 )
-# With these, Kubernetes 1.34 serves all of Dynamic Resource Allocation that later releases do.
-_DEVICE_GATES = "--feature-gates=" + ",".join(
-    f"DRA{name}=true" for name in ("PartitionableDevices", "ConsumableCapacity", "DeviceTaints")
-)
-_DEVICE_API = "resource.k8s.io/v1alpha3=true"
 # They wait for parts that the sandbox lacks: controllers, and kubelets.
 _UNSERVED_ADMISSION = ("ServiceAccount", "StorageObjectInUseProtection", "TaintNodesByCondition")
 _STORE = "etcd"
@@ -39,12 +36,14 @@ _PYTHON = (sys.executable, "-P")
 
 
 @contextlib.contextmanager
-def open_sandbox(*api_flags: str, saved: Path | None = None) -> Iterator["Sandbox"]:
+def open_sandbox(
+    *api_flags: str, saved: Path | None = None, release: Release = releases.DEFAULT
+) -> Iterator["Sandbox"]:
     """A sandbox that is empty, or has the objects that an earlier one has `saved`."""
     with contextlib.closing(Workspace()) as workspace:
         if saved is not None:
             shutil.copytree(saved, workspace.folder / _STORE)
-        sandbox = Sandbox(workspace, api_flags)
+        sandbox = Sandbox(workspace, api_flags, release)
         try:
             yield sandbox
         finally:
@@ -55,7 +54,8 @@ def open_sandbox(*api_flags: str, saved: Path | None = None) -> Iterator["Sandbo
 class Sandbox:
     """A running etcd and kube-apiserver, which can start schedulers, controllers and a kubelet."""
 
-    def __init__(self, workspace: Workspace, api_flags: Sequence[str]) -> None:
+    def __init__(self, workspace: Workspace, api_flags: Sequence[str], release: Release) -> None:
+        self.release = release
         self.workspace = workspace
         self.kubelet: Kubelet | None = None
         self._api_flags = api_flags
@@ -82,13 +82,13 @@ class Sandbox:
         }
         return self._write(json.dumps(kubeconfig))
 
-    def start_api_server(self, apis: str = _DEVICE_API) -> Program:
+    def start_api_server(self, apis: str = "") -> Program:
         """Starts kube-apiserver. Call it again only after killing the one before."""
         key = self.certificate.with_suffix(".key")  # It makes this itself, before it needs it.
         self.api_server = self._start(
             "kube-apiserver",
             *self._common_flags("kube-apiserver", self.port),
-            f"--runtime-config={apis}",
+            f"--runtime-config={apis or self.release.apis}",
             f"--etcd-servers={self.etcd_url}",
             f"--advertise-address={LOOPBACK}",
             "--endpoint-reconciler-type=none",
@@ -189,10 +189,10 @@ class Sandbox:
     def _common_flags(self, name: str, port: int) -> list[str]:
         folder = self.workspace.folder / name
         serving = [f"--bind-address={LOOPBACK}", f"--secure-port={port}", f"--cert-dir={folder}"]
-        return [*serving, _DEVICE_GATES]
+        return [*serving, self.release.gates]
 
     def _start(self, name: str, *flags: str) -> Program:
-        return self.workspace.start(name, [find_program(name), *flags])
+        return self.workspace.start(name, [find_program(name, self.release), *flags])
 
     def _write(self, text: str) -> Path:
         path = self.workspace.folder / secrets.token_hex(4)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from lambdag.model.errors import BadInput, LambdagError
 from lambdag.model.values.text import one_line
+from lambdag.sandbox import releases
+from lambdag.sandbox.releases import Release
 
 FOLDER_SETTING = "LAMBDAG_SANDBOX_BIN"
 
@@ -19,24 +21,31 @@ class _Bundle(NamedTuple):
     packages: tuple[str, ...]
 
 
-_CONTROL_PLANE = _Bundle(
-    "etcd and Kubernetes", "kubernetes-1.34", ("kubernetes-server=1.34", "etcd")
-)
 _CLIENTS = {
     "helm": _Bundle("Helm", "helm-4.2", ("kubernetes-helm=4.2",)),
     "kubectl": _Bundle("kubectl", "kubectl-1.34", ("kubernetes-client=1.34",)),
 }
 
 
-def find_program(name: str) -> Path:
-    """Looks in the folder that the user named, else on PATH, else in our cache."""
+def find_program(name: str, release: Release = releases.DEFAULT) -> Path:
+    """Looks in the folder that the user named, else on PATH, else in our cache.
+
+    Any release but the default comes from the cache, since the user's programs are of one release.
+    """
+    if release != releases.DEFAULT:
+        return _installed_prefix(_control_plane(release)) / "bin" / name
     if folder := os.environ.get(FOLDER_SETTING):
         if found := shutil.which(name, path=folder):
             return Path(found).absolute()
         raise BadInput(f"{FOLDER_SETTING}={folder} has no program {name}")
     if found := shutil.which(name):
         return Path(found).absolute()
-    return _installed_prefix(_CLIENTS.get(name, _CONTROL_PLANE)) / "bin" / name
+    return _installed_prefix(_CLIENTS.get(name, _control_plane(release))) / "bin" / name
+
+
+def _control_plane(release: Release) -> _Bundle:
+    packages = f"kubernetes-server={release.name}", "etcd"
+    return _Bundle("etcd and Kubernetes", f"kubernetes-{release.name}", packages)
 
 
 def _installed_prefix(bundle: _Bundle) -> Path:
