@@ -34,6 +34,7 @@ from lambdag.cluster.topology.topology import Topology
 from lambdag.config import dimensions
 from lambdag.config.config import Config
 from lambdag.model import catalog
+from lambdag.model.api.server import Server
 from lambdag.model.choices import NO_CHOICES, Choices
 from lambdag.model.node import Node
 from lambdag.model.pods.pod import Pod
@@ -52,6 +53,7 @@ class Cluster:
 
     def __init__(self, config: Config, footprint: Signature, scored: frozenset[str]) -> None:
         self.config = config
+        self.server = Server()
         self.origin = Origin()
         self.changes = Changes()
         self.table = NodeTable()

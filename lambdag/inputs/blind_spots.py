@@ -46,7 +46,7 @@ _EFFECTS: dict[str, Sequence[ObjectKind[Any]]] = {
         catalog.DEVICE_CLASSES,
         catalog.SLICES,
         catalog.RESOURCE_CLAIMS,
-        *catalog.TAINT_RULES,
+        catalog.TAINT_RULES,
     ],
 }
 _EFFECT_OF = {kind.title: effect for effect, kinds in _EFFECTS.items() for kind in kinds} | {

@@ -96,6 +96,7 @@ def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
         is_live=bool(header.metadata.name),
         not_expanded=objects.skipped + new_pods.skipped,
         waits=waits_among(pods, new_pods.keys, new_pods.rules),
+        server=objects.server(),
     )
 
 

@@ -9,6 +9,7 @@ from lambdag.inputs.skipped import Skipped
 from lambdag.model import catalog
 from lambdag.model.api import wire
 from lambdag.model.api.kind import ObjectKind
+from lambdag.model.api.server import Server
 from lambdag.model.gangs.layout import JobId
 from lambdag.model.node import Node
 from lambdag.model.pods.pod import Pod
@@ -36,6 +37,7 @@ class Snapshot:
     waits: Sequence[Wait] = ()  # Of the pods that were made for controllers in files.
     # The jobs that count as ours, whatever their scheduler. offline/gangs.py decides it.
     adopted: frozenset[JobId] | None = None
+    server: Server = field(default_factory=Server)
 
     def __post_init__(self) -> None:
         self.pods[:] = [pod for pod in self.pods if not pod.is_stand_in]

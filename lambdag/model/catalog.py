@@ -3,7 +3,7 @@
 from typing import Any
 
 from lambdag.model import hypernode
-from lambdag.model.api import device_wire, storage_wire, wire
+from lambdag.model.api import device_v1beta1, device_wire, storage_wire, wire
 from lambdag.model.api.kind import ObjectKind
 from lambdag.model.dra import claims, devices
 from lambdag.model.gangs import sources
@@ -77,6 +77,7 @@ DEVICE_CLASSES = ObjectKind(
     devices.class_from_wire,
     namespaced=False,
     is_optional=True,
+    other_versions={"v1beta2": None, "v1beta1": None},
 )
 SLICES = ObjectKind(
     "ResourceSlice",
@@ -85,22 +86,24 @@ SLICES = ObjectKind(
     devices.slice_from_wire,
     namespaced=False,
     is_optional=True,
+    other_versions={"v1beta2": None, "v1beta1": device_v1beta1.resource_slice},
 )
 RESOURCE_CLAIMS = ObjectKind(
-    "ResourceClaim", _RESOURCE, device_wire.Claim, claims.claim_from_wire, is_optional=True
+    "ResourceClaim",
+    _RESOURCE,
+    device_wire.Claim,
+    claims.claim_from_wire,
+    is_optional=True,
+    other_versions={"v1beta2": None, "v1beta1": device_v1beta1.claim},
 )
-# Releases serve them under different versions. A rule that is seen twice does no harm.
-TAINT_RULES = tuple(
-    ObjectKind(
-        "DeviceTaintRule",
-        _RESOURCE,
-        device_wire.TaintRule,
-        devices.rule_from_wire,
-        namespaced=False,
-        version=version,
-        is_optional=True,
-    )
-    for version in ("v1alpha3", "v1beta2", "v1")
+TAINT_RULES = ObjectKind(
+    "DeviceTaintRule",
+    _RESOURCE,
+    device_wire.TaintRule,
+    devices.rule_from_wire,
+    namespaced=False,
+    is_optional=True,
+    other_versions={"v1beta2": None, "v1alpha3": None},
 )
 
 # The controllers whose replicas are spread by default.
@@ -133,5 +136,5 @@ ALL: tuple[ObjectKind[Any], ...] = (
     DEVICE_CLASSES,
     SLICES,
     RESOURCE_CLAIMS,
-    *TAINT_RULES,
+    TAINT_RULES,
 )

@@ -11,6 +11,7 @@ import msgspec
 from lambdag.config.config import Config
 from lambdag.kernels.jit import Mask
 from lambdag.model.api.kind import ObjectKind
+from lambdag.model.api.server import Server
 from lambdag.model.dra.claims import ResourceClaim
 from lambdag.model.moves.history import MoveHistory
 from lambdag.model.moves.plan import MovePlan
@@ -39,6 +40,12 @@ class NodesClosed(msgspec.Struct, frozen=True):
     """For a fixed set of nodes: these rows take no pod, and the others are open again."""
 
     rows: Mask
+
+
+class ServerSeen(msgspec.Struct, frozen=True):
+    """What the API server has. It is the first event, and comes again after an upgrade."""
+
+    server: Server
 
 
 class ObjectSeen(msgspec.Struct, frozen=True):
@@ -263,6 +270,7 @@ Event = (
     | NodesClosed
     | ObjectSeen
     | ObjectsListed
+    | ServerSeen
     | UnboundPodSeen
     | UnboundPodsListed
     | VolumesClaimed

@@ -11,6 +11,7 @@ from lambdag.config.config import Config
 from lambdag.filters.pod_filters import Filters
 from lambdag.filters.signatures import FOOTPRINT
 from lambdag.kernels.jit import Mask
+from lambdag.model.api.server import Server
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.values import times
 from lambdag.planner import actions, events
@@ -243,6 +244,8 @@ class Scheduler:
                 self.cluster.objects.put(kind, key, value)
             case events.ObjectsListed(kind, values):
                 self.cluster.objects.replace_all(kind, values)
+            case events.ServerSeen(server):
+                self._see_server(server)
             case events.DeviceKernels(are_ready):
                 self.cluster.inventory.has_kernels = are_ready
             case events.Reconfigured(config):
@@ -268,11 +271,22 @@ class Scheduler:
         self.followers.reconfigure()
         self.automatic.reconfigure(now)
         if config.pool != before.pool:
-            self.filters.reconfigure()
-            for uid in self.queue.parked():
-                self.queue.wake(uid, at_once=True)
+            self._filter_anew()
         nodes = filter(None, cluster.table.nodes) if config.dimensions != before.dimensions else ()
         return [warning for node in nodes for warning in self._nodes.warnings(None, node)]
+
+    def _see_server(self, server: Server) -> None:
+        before, self.cluster.server = self.cluster.server, server
+        if server.release != before.release:
+            self._cycle.end_attempt()
+            self.profiles.reconfigure()
+            self.unschedulable_gangs.reconfigure()
+            self._filter_anew()
+
+    def _filter_anew(self) -> None:
+        self.filters.reconfigure()
+        for uid in self.queue.parked():
+            self.queue.wake(uid, at_once=True)
 
     def _close_nodes(self, rows: Mask) -> None:
         before, self.filters.static.closed = self.filters.static.closed, rows.copy()

@@ -90,7 +90,7 @@ FIELDS = {
     "consumesCounters": each_device(lambda device: replace(device, consumed_counters=())),
     "requestPolicy": each_device(without_policies),
     "nodeSelector": each_device(lambda each: replace(each, nodes=replace(each.nodes, term=None))),
-    "DeviceTaintRule": (catalog.TAINT_RULES[0], lambda _: None),
+    "DeviceTaintRule": (catalog.TAINT_RULES, lambda _: None),
     "a class's selectors": (catalog.DEVICE_CLASSES, lambda found: replace(found, selectors=())),
     "selectors": wanting(selectors=()),
     "tolerations": wanting(tolerations=()),

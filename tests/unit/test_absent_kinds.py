@@ -32,6 +32,8 @@ class Server:
     async def request(self, _method, path, params=None):
         self.requests.append(path)
         roots = {each.rpartition("/")[0] for each in self.installed}
+        if path == "/version":
+            return json.dumps({"minor": "33+"})
         if path == "/apis":
             versions = [{"groupVersion": each.removeprefix("/apis/")} for each in roots]
             return json.dumps({"groups": [{"versions": versions}]})
@@ -65,8 +67,7 @@ class Server:
 class Consumer:
     """The lists that an informer has delivered."""
 
-    def __init__(self, server, shared, name):
-        kind = kinds.Kind(name, path_of(name), lambda _: name, is_custom=True, may_be_absent=True)
+    def __init__(self, server, shared, kind):
         self.lists = []
         self.informer = informer.Informer(
             server, kind, lambda found, _: self.lists.append(found), print, print, shared
@@ -74,8 +75,13 @@ class Consumer:
 
 
 def path_of(name):
-    plural, _, group = name.partition(".")
-    return f"/apis/{group}/v1/{plural}"
+    plural, group, version, *_ = *name.split("."), "v1"
+    return f"/apis/{group}/{version}/{plural}"
+
+
+def kind_of(name, *other_versions):
+    others = tuple(kind_of(f"{name}.{each}") for each in other_versions)
+    return kinds.Kind(name, path_of(name), lambda _: name, "", True, True, others)
 
 
 @pytest.fixture(autouse=True)
@@ -86,15 +92,16 @@ def _no_waits(monkeypatch):
 
 
 @contextlib.contextmanager
-def watching(server, *names):
+def watching(server, *names, versions=()):
     """Yields a function that lets the loop come to rest, and a consumer for each kind."""
 
     async def turn():
         for _ in range(50):
             await asyncio.sleep(0)
 
-    shared = discovery.Discovery(server)
-    consumers = [Consumer(server, shared, name) for name in names]
+    wanted = [kind_of(name, *versions) for name in names]
+    shared = discovery.Discovery(server, wanted)
+    consumers = [Consumer(server, shared, kind) for kind in wanted]
     with asyncio.Runner() as runner:
         parts = shared, *(each.informer for each in consumers)
         tasks = [runner.get_loop().create_task(each.run()) for each in parts]
@@ -116,7 +123,7 @@ def test_absent_kinds_share_their_requests_and_are_not_logged(verbs):
     with capture_logs() as logs, watching(server, *names) as (settle, *consumers):
         server.requests.clear()
         settle()
-        assert set(server.requests) == {"/apis", "/apis/kubeflow/v1"}
+        assert set(server.requests) == {"/version", "/apis", "/apis/kubeflow/v1"}
         assert server.requests.count("/apis") == server.requests.count("/apis/kubeflow/v1")
 
         server.verbs = {"list", "watch"}
@@ -158,6 +165,17 @@ def test_a_definition_that_is_deleted_leaves_no_object():
         server.end_watches()
         settle()
     assert consumer.lists == [["jobs.ray"], []]
+
+
+@pytest.mark.parametrize(("before", "after"), [(".v1beta1", ""), ("", ".v1beta1")])
+def test_a_kind_that_moves_to_another_version_never_seems_empty(monkeypatch, before, after):
+    monkeypatch.setattr(discovery, "_SECONDS_BETWEEN_LOOKS", 3600)
+    server = Server(f"claims.resource{before}")
+    with watching(server, "claims.resource", versions=["v1beta2", "v1beta1"]) as (settle, consumer):
+        server.installed = {path_of(f"claims.resource{after}")}
+        server.end_watches()
+        settle()
+    assert consumer.lists == [[f"claims.resource{before}"], [f"claims.resource{after}"]]
 
 
 def test_a_watch_that_is_slow_to_open_counts_as_connected():

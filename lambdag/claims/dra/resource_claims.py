@@ -12,7 +12,7 @@ from lambdag.model.pods.pod import Pod, ResourceClaimUse
 CHANGE_KEYS: tuple[ChangeKey, ...] = (
     catalog.DEVICE_CLASSES,
     catalog.SLICES,
-    *catalog.TAINT_RULES,
+    catalog.TAINT_RULES,
     Change.REMOTE_DEVICES,
 )
 

@@ -42,6 +42,8 @@ def read_snapshot(
 
             logs.configure(as_json=False, level="warning")
             snapshot = read_cluster(find_target(kubeconfig, context), report)
+    if caveat := snapshot.server.caveat():
+        terminal.say(f"Warning: {caveat}")
     if warns_of_unseen:
         warn_of_unseen(snapshot.unseen)
     if unused := snapshot.unused_kinds:

@@ -1,7 +1,7 @@
 """Puts slices together as pools of devices, and finds the pools that must be skipped."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -36,8 +36,7 @@ class Pools:
         self._results: dict[str, dict[Hashable, CelResult]] = {}  # By a rule's selector.
         objects.follow(catalog.SLICES, self._file_slice)
         objects.follow(catalog.DEVICE_CLASSES, self._note_class)
-        for kind in catalog.TAINT_RULES:
-            objects.follow(kind, self._note_rule)
+        objects.follow(catalog.TAINT_RULES, self._note_rule)
 
     def all_ids(self) -> set[PoolId]:
         return set(self._slices)
@@ -55,12 +54,9 @@ class Pools:
             consumed, counters, counter_sets = _resolve_counters(slices)
         except _Inconsistent as problem:
             return skipped._replace(problem=str(problem))
-        rules = list(self._rules())
+        rules = list(self._objects.of(catalog.TAINT_RULES).values())
         devices = (self._tainted(device, rules) for each in slices for device in each.devices)
         return Pool(skipped.selections, None, tuple(devices), consumed, counters, counter_sets)
-
-    def _rules(self) -> Iterator[TaintRule]:
-        return (rule for kind in catalog.TAINT_RULES for rule in self._objects.of(kind).values())
 
     def _tainted(self, device: Device, rules: list[TaintRule]) -> Device:
         added = tuple(rule.taint for rule in rules if self._applies(rule, device))
@@ -97,7 +93,7 @@ class Pools:
             self.changed.update(named)
 
     def _note_class(self, name: str, *_: DeviceClass | None) -> None:
-        for rule in self._rules():
+        for rule in self._objects.of(catalog.TAINT_RULES).values():
             if rule.class_name == name:
                 self._note_rule(name, rule, None)
 

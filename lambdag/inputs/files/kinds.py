@@ -1,14 +1,17 @@
 """The kinds that files can hold, and the wire types of those that only files need."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import msgspec
 
 from lambdag.inputs.jobs.registry import JOB_KINDS
 from lambdag.inputs.jobs.workload import Workload
 from lambdag.model import catalog
-from lambdag.model.api import device_wire, wire
+from lambdag.model.api import device_v1beta1, device_wire, wire
 from lambdag.model.api.kind import ObjectKind
+from lambdag.model.api.server import UNSTATED_RELEASE, Server, release_of
+from lambdag.model.errors import BadInput
 from lambdag.model.gangs.sources.coscheduling import PLUGINS_GROUPS
 from lambdag.model.gangs.sources.job import JOBS
 
@@ -47,26 +50,47 @@ class LimitRange(wire.Object):
     spec: _LimitRangeSpec = msgspec.field(default_factory=_LimitRangeSpec)
 
 
+class RecordedServer(wire.Fields):
+    """A `Server`, as a snapshot holds it."""
+
+    release: str = f"1.{UNSTATED_RELEASE}"
+    served: list[str] | None = None
+
+    @classmethod
+    def of(cls, server: Server) -> Self:
+        return cls(f"1.{server.release}", None if server.served is None else sorted(server.served))
+
+    def read(self) -> Server:
+        if (release := release_of(self.release)) is None:
+            raise BadInput(f"server.release: expected one such as '1.36', not {self.release!r}")
+        return Server(release, None if self.served is None else frozenset(self.served))
+
+
 class SnapshotHeader(wire.Object):
     """The first item of a file that `lambdag snapshot` wrote."""
 
     nodes_new_since: str = wire.NOT_YET
     unseen: list[str] = []
     has_local_volumes: bool = False  # Earlier releases kept only the names of such volumes.
+    server: RecordedServer = msgspec.field(default_factory=RecordedServer)
 
 
 def _kind(
     name: str, group: str, wire_type: type[wire.Object], *, namespaced: bool = True
 ) -> ObjectKind[Any]:
-    return ObjectKind(name, group, wire_type, lambda found: found, namespaced, is_optional=True)
+    return ObjectKind(name, group, wire_type, lambda found: found, namespaced)
 
 
 NODES, PODS = _kind("Node", "", wire.Node, namespaced=False), _kind("Pod", "", wire.Pod)
 # Only pods from manifests need these: admission has applied them to a live cluster's.
 FOR_NEW_PODS = (
-    _kind("RuntimeClass", "node.k8s.io", RuntimeClass, namespaced=False),
+    replace(_kind("RuntimeClass", "node.k8s.io", RuntimeClass, namespaced=False), is_optional=True),
     _kind("LimitRange", "", LimitRange),
-    _kind("ResourceClaimTemplate", catalog.RESOURCE_CLAIMS.group, device_wire.ClaimTemplate),
+    replace(
+        _kind("ResourceClaimTemplate", catalog.RESOURCE_CLAIMS.group, device_wire.ClaimTemplate),
+        is_optional=True,
+        other_versions={"v1beta2": None, "v1beta1": device_v1beta1.claim_template},
+    ),
 )
 # All that a snapshot holds. examples/rights/reader.yaml is generated from it.
 ALL = (*catalog.ALL, NODES, PODS, *FOR_NEW_PODS)

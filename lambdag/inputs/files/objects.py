@@ -13,6 +13,7 @@ from lambdag.inputs.progress import Progress
 from lambdag.inputs.skipped import Reason, Skipped
 from lambdag.model.api import fields, wire
 from lambdag.model.api.kind import ObjectKind
+from lambdag.model.api.server import NEWEST_RELEASE, Server, release_of
 from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.pods import daemons
 
@@ -71,6 +72,14 @@ class Manifests:
     def by_key(self, kind: ObjectKind[Any]) -> Mapping[str, wire.Object]:
         return self._by_kind[kind]
 
+    def server(self) -> Server:
+        """What a snapshot has recorded, or else the release of the newest kubelet, if any says."""
+        for place, header in self.of(kinds.SnapshotHeader):
+            with errors_at(place):
+                return header.server.read()
+        kubelets = (node.status.node_info.kubelet_version for _, node in self.of(wire.Node))
+        return Server(max(filter(None, map(release_of, kubelets)), default=NEWEST_RELEASE))
+
     def _add(self, manifest: dict[str, Any], source: str) -> None:
         name, stated = manifest["kind"], manifest.get("apiVersion")
         if not isinstance(stated, str | None):
@@ -87,7 +96,8 @@ class Manifests:
             try:
                 if meant != name:
                     raise BadInput(f"kind: write {meant}, not {name!r}")
-                found = self._read(manifest, kind)
+                reshape = kind.other_versions.get(version)
+                found = self._read(reshape(manifest) if reshape else manifest, kind)
                 self._keep(Entry(source, kind, found))
             except BadInput as error:
                 # As in a cluster, a PodGroup that cannot be parsed affects only its gang.

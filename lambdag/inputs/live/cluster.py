@@ -31,7 +31,14 @@ async def _read(lister: Lister) -> Snapshot:
     pods.sort(key=lambda pod: pod.created)
     new_since, uid = clock.timestamp(RESERVE_SECONDS), await _cluster_uid(lister)
     return Snapshot(
-        nodes, pods, objects, new_since, unseen=lister.unseen, cluster_uid=uid, is_live=True
+        nodes,
+        pods,
+        objects,
+        new_since,
+        unseen=lister.unseen,
+        cluster_uid=uid,
+        is_live=True,
+        server=await lister.server(),
     )
 
 

@@ -44,21 +44,25 @@ def export(target: credentials.KubeConfig, config: Config, progress: Progress) -
 
 
 async def _read(lister: Lister, trimmer: Trimmer) -> Export:
+    server = await lister.server()
+
     def reading(source: ObjectKind[Any]) -> live_kinds.Kind[_Item | None]:
+        served = server.as_served(source)
+
         def read(raw: wire.Source) -> _Item | None:
             metadata = wire.decode(raw, wire.Object).metadata
             is_succeeded = source is catalog.SUCCEEDED_MEMBERS
             if is_succeeded and not source.convert(wire.decode(raw, source.wire_type)):
                 return None
             wire_type = wire.Pod if source.name == "Pod" else source.wire_type
-            fields = trimmer.trimmed(wire.decode(raw, Json), wire_type)
+            fields = trimmer.trimmed(wire.decode(served.reshaped(raw), Json), wire_type)
             identity = {"apiVersion": source.api_version, "kind": source.name}
             text = msgspec.json.encode(identity | fields)
-            # The versions of a built-in kind are one object, but the two MPIJobs are not.
+            # The two MPIJobs share a title.
             title = source.path if source.is_custom else source.title
             return _Item(f"{title} {metadata.key}", metadata.creation_timestamp or "", text)
 
-        place = source.plural, source.path
+        place = source.plural, served.path
         return live_kinds.Kind(
             *place, read, source.field_selector, may_be_absent=source.may_be_absent
         )
@@ -80,5 +84,6 @@ async def _read(lister: Lister, trimmer: Trimmer) -> Export:
         "nodesNewSince": clock.timestamp(RESERVE_SECONDS),
         "unseen": lister.unseen,
         "hasLocalVolumes": True,
+        "server": kinds.RecordedServer.of(server),
     }
     return Export([msgspec.json.encode(header), *texts.values()], lister.unseen)

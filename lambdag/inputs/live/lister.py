@@ -5,15 +5,17 @@ from http import HTTPStatus
 from typing import TypeVar
 
 from lambdag.inputs.blind_spots import OTHER_NAMESPACES
+from lambdag.inputs.files import kinds as file_kinds
 from lambdag.inputs.progress import Progress
 from lambdag.kube.client import credentials
 from lambdag.kube.client.api import Api, ApiError
 from lambdag.kube.watch import kinds
-from lambdag.kube.watch.discovery import served
+from lambdag.kube.watch.discovery import Discovery
 from lambdag.kube.watch.listing import list_all
 from lambdag.model import catalog
 from lambdag.model.api import wire
 from lambdag.model.api.kind import ObjectKind
+from lambdag.model.api.server import Server
 from lambdag.model.errors import LambdagError
 
 T = TypeVar("T")
@@ -31,6 +33,10 @@ class Lister:
         self._progress = progress
         self.unseen: list[str] = []
         self._refusal = ""
+        self._discovery = Discovery(api, map(kinds.of, file_kinds.ALL))
+
+    async def server(self) -> Server:
+        return await self._discovery.server()
 
     async def nodes(self, kind: kinds.Kind[T]) -> list[T]:
         if (found := await self.if_allowed(kind)) is None:
@@ -61,20 +67,22 @@ class Lister:
             if not source.is_custom or error.status is None:
                 raise
             found = None  # Its conversion webhook may be down, which says nothing of the rest.
-        if found is None and source.title not in self.unseen and await self._exists(source):
+        if found is None and source.title not in self.unseen:
             self.unseen.append(source.title)
         return found or []
 
     async def if_allowed(self, kind: kinds.Kind[T]) -> list[T] | None:
+        if (served := kind.served_by(await self.server())) is None:
+            return []
         count = 0
 
         def read(source: wire.Source) -> T:
             nonlocal count
             self._progress(f"Reading {kind.name}", count := count + 1, None)
-            return kind.read(source)
+            return served.read(source)
 
         try:
-            return (await list_all(self._api, dataclasses.replace(kind, read=read)))[0]
+            return (await list_all(self._api, dataclasses.replace(served, read=read)))[0]
         except ApiError as error:
             if error.status == HTTPStatus.FORBIDDEN:
                 self._refusal = str(error)
@@ -82,7 +90,3 @@ class Lister:
             if kind.may_be_absent and error.status == HTTPStatus.NOT_FOUND:
                 return []
             raise
-
-    async def _exists(self, kind: ObjectKind[object]) -> bool:
-        """Whether the kind is served. RBAC comes first, so one that is not can be forbidden too."""
-        return not kind.may_be_absent or bool(await served(self._api, [kind.path]))

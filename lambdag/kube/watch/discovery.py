@@ -1,18 +1,26 @@
-"""Which kinds the API server serves. Any account may ask, even about one that it may not list."""
+"""Asks the API server for its release and its kinds. Any account may, whatever it may list."""
 
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from http import HTTPStatus
-from typing import NoReturn
-
-import msgspec
+from typing import Any, NoReturn, TypeVar
 
 from lambdag.kube.client.api import Api, ApiError, decode_reply
+from lambdag.kube.watch.kinds import Kind
 from lambdag.model.api import wire
+from lambdag.model.api.server import UNSTATED_RELEASE, Server, release_of
+
+T = TypeVar("T")
 
 _SECONDS_BETWEEN_LOOKS = 5
+
+
+class _Release(wire.Fields):
+    git_version: str = ""
+    minor: str = ""
+    emulation_minor: str = ""  # The release that it behaves as, during an upgrade.
 
 
 class _Version(wire.Fields):
@@ -23,53 +31,104 @@ class _Group(wire.Fields):
     versions: list[_Version] = []
 
 
-class _Groups(msgspec.Struct):
-    groups: list[_Group]
+class _Groups(wire.Fields):
+    groups: list[_Group] | None = None
 
 
-class _Resources(msgspec.Struct):
+class _Resources(wire.Fields):
     resources: list[wire.Named] = []
 
 
 class Discovery:
-    """Looks for all absent kinds at once, so an idle operator does not ask for each in turn."""
+    """Keeps `server` current for those of these kinds that may be absent.
 
-    def __init__(self, api: Api) -> None:
+    It looks for all of them at once, so an idle operator does not ask for each in turn.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        kinds: Iterable[Kind[Any]],
+        on_change: Callable[[Server], None] = lambda _: None,
+    ) -> None:
         self._api = api
-        self._awaited: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)  # By path.
+        self._on_change = on_change
+        self._wanted = defaultdict[str, list[Kind[Any]]](list)  # By the path of their API version.
+        for each in (each for kind in kinds if kind.may_be_absent for each in kind.versions):
+            self._wanted[_root(each.path)].append(each)
+        self._server: Server | None = None
+        self._is_looking = asyncio.Lock()
+        self._has_looked = asyncio.Event()
 
-    async def until_served(self, path: str) -> None:
-        """Returns after the next look that finds the collection."""
-        await self._awaited[path].wait()
+    async def server(self) -> Server:
+        """As of the last look. The first call looks."""
+        async with self._is_looking:
+            return self._server or await self._look(())
+
+    async def look_again_for(self, kind: Kind[Any]) -> Server:
+        """For a kind that is not where it was thought to be."""
+        async with self._is_looking:
+            return await self._look([each.path for each in kind.versions])
+
+    async def until_served(self, kind: Kind[Any]) -> None:
+        """Returns after the next look that finds the kind."""
+        while True:
+            await self._has_looked.wait()
+            if self._server and kind.served_by(self._server):
+                return
 
     async def run(self) -> NoReturn:
         while True:
             await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
-            for path in await self._look(list(self._awaited)):
-                self._awaited.pop(path).set()
+            with contextlib.suppress(ApiError):  # The informers report a server that is down.
+                async with self._is_looking:
+                    await self._look(())
+            ended, self._has_looked = self._has_looked, asyncio.Event()
+            ended.set()
 
-    async def _look(self, paths: list[str]) -> list[str]:
-        with contextlib.suppress(ApiError):  # With no answer, each may be served.
-            groups = decode_reply(await self._api.request("GET", "/apis"), _Groups).groups
-            roots = {f"/apis/{each.group_version}" for group in groups for each in group.versions}
-            return await served(self._api, (each for each in paths if _root(each) in roots))
-        return paths
+    async def _look(self, doubted: Iterable[str]) -> Server:
+        before = self._server
+        known = set(before.served or () if before else ()).difference(doubted)
+        self._server = server = Server(await self._release(), await self._served(known))
+        if server != before:
+            self._on_change(server)
+        return server
 
+    async def _release(self) -> int:
+        stated = await self._read("/version", _Release) or _Release()
+        versions = f"1.{stated.emulation_minor}", f"1.{stated.minor}", stated.git_version
+        last = self._server.release if self._server else UNSTATED_RELEASE
+        return next(filter(None, map(release_of, versions)), last)
 
-async def served(api: Api, paths: Iterable[str]) -> list[str]:
-    """The paths of collections that are served, or may be. It asks once for each API version."""
-    by_root = defaultdict[str, list[str]](list)
-    for path in paths:
-        by_root[_root(path)].append(path)
-    found = []
-    for root, asked in by_root.items():
+    async def _served(self, known: set[str]) -> frozenset[str] | None:
+        if (groups := (await self._read("/apis", _Groups) or _Groups()).groups) is None:
+            return self._server.served if self._server else None
+        roots = {f"/apis/{each.group_version}" for group in groups for each in group.versions}
+        served: set[str] = set()
+        for root in sorted(roots & self._wanted.keys()):
+            paths = {each.path for each in self._wanted[root]}
+            served |= paths if paths <= known else await self._served_under(root, paths)
+        return frozenset(served)
+
+    async def _served_under(self, root: str, paths: set[str]) -> set[str]:
         try:
-            resources = decode_reply(await api.request("GET", root), _Resources).resources
-            found += [f"{root}/{each.name}" for each in resources if f"{root}/{each.name}" in asked]
+            resources = decode_reply(await self._api.request("GET", root), _Resources).resources
         except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                found += asked
-    return found
+            if error.status == HTTPStatus.NOT_FOUND:
+                return set()
+            if all(each.is_custom for each in self._wanted[root]):
+                return paths  # They may be served, and must not hold up the other kinds.
+            raise
+        return paths & {f"{root}/{each.name}" for each in resources}
+
+    async def _read(self, path: str, shape: type[T]) -> T | None:
+        """None if the server will not say."""
+        try:
+            return decode_reply(await self._api.request("GET", path), shape)
+        except ApiError as error:
+            if error.status in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+                return None
+            raise
 
 
 def _root(path: str) -> str:

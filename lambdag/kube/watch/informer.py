@@ -13,7 +13,7 @@ import msgspec
 import structlog
 
 from lambdag.kube.client.api import Api, ApiError, Backoff, Status, decode_reply
-from lambdag.kube.watch.discovery import Discovery, served
+from lambdag.kube.watch.discovery import Discovery
 from lambdag.kube.watch.kinds import AnyObject, Kind
 from lambdag.kube.watch.listing import list_all
 
@@ -36,7 +36,7 @@ class Informer(Generic[T]):
     """Calls back for each change to the objects of one kind.
 
     `on_list` gets the whole collection, and the monotonic time at which the list began. A kind
-    that may be absent needs `discovery`.
+    that may be absent needs `discovery`, which also says in which version to ask for it.
     """
 
     def __init__(
@@ -50,6 +50,7 @@ class Informer(Generic[T]):
     ) -> None:
         self._api = api
         self._kind = kind
+        self._served = kind  # Its version that is being listed and watched.
         self._on_list = on_list
         self._on_change = on_change
         self._on_delete = on_delete
@@ -94,18 +95,33 @@ class Informer(Generic[T]):
     async def _list_and_watch(self) -> NoReturn:
         while True:
             begun_at = time.monotonic()
+            # It lists even what discovery lacks: that is incomplete while a server starts.
+            self._served = await self._find() or self._served
             try:
                 version = await self._list(begun_at)
                 while True:
                     version = await self._watch(version)
             except ApiError as error:
                 if self._kind.may_be_absent and error.status == HTTPStatus.NOT_FOUND:
-                    self._do_without(begun_at)
-                    await self._until_served()
+                    if not await self._has_moved():
+                        self._do_without(begun_at)
+                        await self._until_served()
                 elif self._kind.is_custom and error.status == HTTPStatus.FORBIDDEN:
                     await self._wait_out(error, begun_at)
                 else:
                     raise
+
+    async def _find(self, *, afresh: bool = False) -> Kind[T] | None:
+        """The version that discovery names, if any."""
+        if (discovery := self._discovery) is None:
+            return self._kind
+        server = await (discovery.look_again_for(self._kind) if afresh else discovery.server())
+        return self._kind.served_by(server)
+
+    async def _has_moved(self) -> bool:
+        """Whether an upgrade has only changed its version. Then its objects must not seem gone."""
+        afresh = bool(self._kind.other_versions or await self._find())
+        return await self._find(afresh=afresh) not in (None, self._served)
 
     def _note_lost(self) -> None:
         """Marks the watch as lost, unless its kind is custom: those must not stop other pods."""
@@ -119,7 +135,7 @@ class Informer(Generic[T]):
 
     async def _until_served(self) -> None:
         assert self._discovery is not None
-        await self._discovery.until_served(self._kind.path)
+        await self._discovery.until_served(self._kind)
 
     async def _wait_out(self, refusal: ApiError, begun_at: float) -> None:
         """Takes a forbidden kind to be empty, since its objects would never be updated."""
@@ -130,7 +146,7 @@ class Informer(Generic[T]):
         else:
             self._do_without(begun_at)
             # RBAC comes first, so a kind can be forbidden that nobody has installed.
-            if not self._has_warned and await served(self._api, [self._kind.path]):
+            if not self._has_warned and await self._find(afresh=True):
                 self._has_warned = True
                 log.warning(
                     "may not read a kind; its objects count as absent",
@@ -143,7 +159,7 @@ class Informer(Generic[T]):
 
     async def _list(self, begun_at: float) -> str:
         """Lists, and returns the version to watch from."""
-        objects, version = await list_all(self._api, self._kind)
+        objects, version = await list_all(self._api, self._served)
         if self._refused is not None:
             async with self._open(version):  # The right to list is of no use by itself.
                 pass
@@ -166,7 +182,7 @@ class Informer(Generic[T]):
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(_WATCH_SECONDS),
         }
-        return self._api.stream(self._kind.path, params, _LONGEST_SILENCE)
+        return self._api.stream(self._served.path, params, _LONGEST_SILENCE)
 
     async def _watch(self, version: str) -> str:
         opened_at = time.monotonic()
@@ -190,9 +206,9 @@ class Informer(Generic[T]):
             raise ApiError(status.message, status.code)
         version = decode_reply(event.object, AnyObject).metadata.resource_version
         if event.type == "DELETED":
-            self._on_delete(self._kind.read(event.object))
+            self._on_delete(self._served.read(event.object))
         elif event.type != "BOOKMARK":
-            self._on_change(self._kind.read(event.object))
+            self._on_change(self._served.read(event.object))
         return version
 
 

@@ -10,6 +10,7 @@ import structlog
 
 from lambdag.model.api import fields, wire
 from lambdag.model.api.kind import ObjectKind
+from lambdag.model.api.server import Server
 from lambdag.model.errors import BadInput
 from lambdag.model.node import Node, node_from_wire
 from lambdag.model.pods.pod import Pod, pod_from_wire
@@ -27,6 +28,17 @@ class Kind(Generic[T]):
     field_selector: str = ""
     is_custom: bool = False
     may_be_absent: bool = False
+    other_versions: "tuple[Kind[T], ...]" = ()  # Best first.
+
+    @property
+    def versions(self) -> "tuple[Kind[T], ...]":
+        return self, *self.other_versions
+
+    def served_by(self, server: Server) -> "Kind[T] | None":
+        """Its best version that the server has."""
+        if not self.may_be_absent:
+            return self
+        return next((each for each in self.versions if server.serves(each.path)), None)
 
 
 class _Identity(wire.Fields):
@@ -111,7 +123,7 @@ def of(kind: ObjectKind[T]) -> Kind[tuple[str, T | None]]:
 
     def read(source: wire.Source) -> tuple[str, T | None]:
         try:
-            found = wire.decode(source, kind.wire_type)
+            found = wire.decode(source := kind.reshaped(source), kind.wire_type)
             _log_unknown(() if kind.is_custom else fields.unknown_in(kind.name, source))
             return found.metadata.key, kind.convert(found)
         except BadInput as error:
@@ -121,7 +133,13 @@ def of(kind: ObjectKind[T]) -> Kind[tuple[str, T | None]]:
             return key, kind.unreadable(str(error)) if kind.unreadable else None
 
     return Kind(
-        kind.plural, kind.path, read, kind.field_selector, kind.is_custom, kind.may_be_absent
+        kind.plural,
+        kind.path,
+        read,
+        kind.field_selector,
+        kind.is_custom,
+        kind.may_be_absent,
+        tuple(map(of, kind.versions[1:])),
     )
 
 

@@ -1,12 +1,14 @@
 """Writes to ResourceClaims. Each carries the claim's version, so none is applied twice."""
 
 import uuid
+from collections.abc import Callable
 
 import msgspec
 
 from lambdag.kube.client.api import Api, ApiError, decode_reply
 from lambdag.model import catalog
 from lambdag.model.api import device_wire
+from lambdag.model.api.server import Server
 from lambdag.model.api.wire import Json
 from lambdag.model.dra.claims import (
     FINALIZER,
@@ -20,46 +22,52 @@ from lambdag.model.pods.pod import Pod
 from lambdag.model.values import quantity, selectors
 
 
-async def read_back(api: Api, claim: ResourceClaim) -> ResourceClaim | None:
-    """The claim as it is now. None if it is gone, or if another has taken its name."""
-    if (reply := await api.get_if_present(catalog.RESOURCE_CLAIMS.path_of(claim.key))) is None:
-        return None
-    current = _claim_from(reply)
-    return current if current.uid == claim.uid else None
+class ClaimWrites:
+    """The requests about ResourceClaims, in the API version that the server has."""
 
+    def __init__(self, api: Api, server: Callable[[], Server]) -> None:
+        self._api = api
+        self._server = server
 
-async def protect(api: Api, claim: ResourceClaim) -> ResourceClaim:
-    """Adds the finalizer that an allocated claim must have."""
-    return await _set(api, claim, "", {"/metadata/finalizers": [*claim.finalizers, FINALIZER]})
+    async def read_back(self, claim: ResourceClaim) -> ResourceClaim | None:
+        """The claim as it is now. None if it is gone, or if another has taken its name."""
+        if (reply := await self._api.get_if_present(self._path_of(claim))) is None:
+            return None
+        current = _claim_from(reply)
+        return current if current.uid == claim.uid else None
 
+    async def protect(self, claim: ResourceClaim) -> ResourceClaim:
+        """Adds the finalizer that an allocated claim must have."""
+        return await self._set(claim, "", {"/metadata/finalizers": [*claim.finalizers, FINALIZER]})
 
-async def reserve(
-    api: Api, claim: ResourceClaim, pod: Pod, planned: PlannedAllocation | None
-) -> ResourceClaim:
-    """Adds the pod as a consumer. A new allocation is in the same write, so it always has one."""
-    consumers = (*claim.consumers, Consumer(pod.uid, pod.name))
-    fields: Json = {"/status/reservedFor": _consumers(consumers)}
-    if planned is not None:
-        fields["/status/allocation"] = _allocation(planned)
-    return await _set(api, claim, "/status", fields)
+    async def reserve(
+        self, claim: ResourceClaim, pod: Pod, planned: PlannedAllocation | None
+    ) -> ResourceClaim:
+        """Adds the pod as a consumer, in one write with a new allocation, which must have one."""
+        consumers = (*claim.consumers, Consumer(pod.uid, pod.name))
+        fields: Json = {"/status/reservedFor": _consumers(consumers)}
+        if planned is not None:
+            fields["/status/allocation"] = _allocation(planned)
+        return await self._set(claim, "/status", fields)
 
+    async def release(self, claim: ResourceClaim, pod: Pod) -> None:
+        """Drop the pod's reservation and, if it is the last, the allocation.
 
-async def release(api: Api, claim: ResourceClaim, pod: Pod) -> None:
-    """Drop the pod's reservation and, if it is the last, the allocation.
+        The finalizer stays. kube-controller-manager removes it when the claim is deleted.
+        """
+        released = claim.released_by(pod.uid)
+        fields: Json = {"/status/reservedFor": _consumers(released.consumers)}
+        await self._set(claim, "/status", fields if released.allocation else {"/status": {}})
 
-    The finalizer stays. kube-controller-manager removes it when the claim is deleted.
-    """
-    released = claim.released_by(pod.uid)
-    fields: Json = {"/status/reservedFor": _consumers(released.consumers)}
-    await _set(api, claim, "/status", fields if released.allocation else {"/status": {}})
+    async def _set(self, claim: ResourceClaim, part: str, fields: Json) -> ResourceClaim:
+        """A JSON Patch: a merge patch would drop the nulls in a driver's parameters."""
+        fields = {"/metadata/resourceVersion": claim.version, **fields}
+        patch = [{"op": "add", "path": path, "value": value} for path, value in fields.items()]
+        path = self._path_of(claim) + part
+        return _claim_from(await self._api.request("PATCH", path, patch))
 
-
-async def _set(api: Api, claim: ResourceClaim, part: str, fields: Json) -> ResourceClaim:
-    """Sets fields by a JSON Patch: a merge patch would drop the nulls in a driver's parameters."""
-    fields = {"/metadata/resourceVersion": claim.version, **fields}
-    patch = [{"op": "add", "path": path, "value": value} for path, value in fields.items()]
-    path = catalog.RESOURCE_CLAIMS.path_of(claim.key) + part
-    return _claim_from(await api.request("PATCH", path, patch))
+    def _path_of(self, claim: ResourceClaim) -> str:
+        return self._server().as_served(catalog.RESOURCE_CLAIMS).path_of(claim.key)
 
 
 def _claim_from(reply: bytes) -> ResourceClaim:

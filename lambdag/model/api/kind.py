@@ -1,7 +1,8 @@
 """A kind of API object: where it is served, and how it is read."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from lambdag.model.api import wire
@@ -9,6 +10,7 @@ from lambdag.model.errors import BadInput
 
 T = TypeVar("T")
 W = TypeVar("W", bound=wire.Object)
+Reshape = Callable[[wire.Json], wire.Json]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,20 @@ class ObjectKind(Generic[T]):
     is_optional: bool = field(default=False, repr=False)  # Built in, but not in every cluster.
     # If set, it gives the value of an object that cannot be read, from the cause.
     unreadable: Callable[[str], T] | None = field(default=None, repr=False)
+    # The versions that other releases serve it in, best first. Each has the function that gives
+    # its objects the shape of `version`, or None if they have it.
+    other_versions: Mapping[str, Reshape | None] = field(default_factory=dict, repr=False)
+    reshape: Reshape | None = field(default=None, repr=False)  # Set in one of `versions`.
+
+    @functools.cached_property
+    def versions(self) -> "tuple[ObjectKind[T], ...]":
+        """Itself, and then a copy for each of its other versions."""
+        others = self.other_versions.items()
+        return self, *(replace(self, version=v, reshape=f, other_versions={}) for v, f in others)
+
+    def reshaped(self, source: wire.Source) -> wire.Source:
+        """An object of this version, in the shape of the wire type."""
+        return self.reshape(wire.decode(source, wire.Json)) if self.reshape else source
 
     @property
     def may_be_absent(self) -> bool:

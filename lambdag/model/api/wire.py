@@ -312,7 +312,12 @@ class Image(Fields):
     size_bytes: int = 0
 
 
+class NodeInfo(Fields):
+    kubelet_version: str = ""
+
+
 class NodeStatus(Fields):
+    node_info: NodeInfo = msgspec.field(default_factory=NodeInfo)
     images: list[Image] = []
     capacity: Quantities = {}
     allocatable: Quantities | None = None

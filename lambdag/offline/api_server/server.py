@@ -36,6 +36,7 @@ class SimulatedApiServer:
         self.device_choices: dict[str, tuple[DeviceChoice, ...]] = {}
         self.allocations: dict[str, tuple[Result, ...]] = {}  # Those that it wrote, by claim.
         self.warnings: list[actions.Warn] = []
+        self.send(events.ServerSeen(snapshot.server))
         self.send(events.NodesListed(snapshot.nodes, snapshot.nodes_new_since))
         for kind, values in snapshot.objects.items():
             self.send(events.ObjectsListed(kind, values))

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
+import structlog
+
 from lambdag.kube import clock
 from lambdag.kube.client.api import Api
 from lambdag.kube.watch import kinds
@@ -11,9 +13,12 @@ from lambdag.kube.watch.discovery import Discovery
 from lambdag.kube.watch.informer import Informer, all_watching
 from lambdag.model import catalog
 from lambdag.model.api.kind import ObjectKind
+from lambdag.model.api.server import Server
 from lambdag.model.node import Node
 from lambdag.model.pods.pod import Pod
 from lambdag.planner import daemons, events
+
+log = structlog.get_logger()
 
 _SCHEDULERS_WRITE = (catalog.PVCS, catalog.VOLUMES, catalog.RESOURCE_CLAIMS)
 
@@ -26,13 +31,15 @@ class Informers:
     ) -> None:
         self._api = api
         self._handle = handle
-        self._discovery = Discovery(api)
+        self._discovery = Discovery(api, map(kinds.of, catalog.ALL), self._see_server)
+        self._release: int | None = None
         nodes = Informer(
             api,
             kinds.NODES,
             on_list=self._list_nodes,
             on_change=lambda node: handle(events.NodeSeen(node)),
             on_delete=lambda node: handle(events.NodeGone(node.name)),
+            discovery=self._discovery,
         )
         self._pods = pods = Informer(
             api,
@@ -40,6 +47,7 @@ class Informers:
             on_list=self._list_pods,
             on_change=self._see_pod,
             on_delete=lambda pod: handle(events.BoundPodGone(pod.uid)),
+            discovery=self._discovery,
         )
         others = {kind: self._informer_of(kind) for kind in catalog.ALL}
         self._all: list[Informer[Any]] = [nodes, pods, *others.values()]
@@ -68,6 +76,13 @@ class Informers:
             tasks.create_task(self._discovery.run())
             for informer in self._all:
                 tasks.create_task(informer.run())
+
+    def _see_server(self, server: Server) -> None:
+        """It comes before any list, since every informer first asks discovery."""
+        if server.release != self._release and (caveat := server.caveat()):
+            log.warning("unknown release of Kubernetes", message=caveat)
+        self._release = server.release
+        self._handle(events.ServerSeen(server))
 
     def _list_nodes(self, nodes: list[Node], _: float) -> None:
         self._handle(events.NodesListed(nodes, new_since=clock.timestamp(daemons.RESERVE_SECONDS)))

@@ -13,6 +13,7 @@ import structlog
 
 from lambdag.kube.client.api import Api
 from lambdag.kube.writes import event_writes
+from lambdag.kube.writes.device_writes import ClaimWrites
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.indexes import tally
 from lambdag.operator.status.metrics import Metrics
@@ -79,7 +80,8 @@ class Applier:
         self._conditions = ConditionWriter(api, tenants, report)
         self._recorder = Recorder(api, tenants, self._binds_are_light, metrics.dropped_events.inc)
         self._claimer = VolumeClaimer(api, guard, tenants)
-        self._reserver = DeviceReserver(api, guard, tenants)
+        claims = ClaimWrites(api, lambda: guard.scheduler.cluster.server)
+        self._reserver = DeviceReserver(api, claims, guard, tenants)
         self._evictor = Evictor(api, guard, tenants, report, self._recorder.record)
         self._journal = journal
         self._move_evictor = MoveEvictor(api, guard, tenants, self._recorder.record)

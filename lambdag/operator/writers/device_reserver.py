@@ -10,7 +10,8 @@ from typing import TypeVar
 import structlog
 
 from lambdag.kube.client.api import Api, ApiError, Backoff
-from lambdag.kube.writes import device_writes, writes
+from lambdag.kube.writes import writes
+from lambdag.kube.writes.device_writes import ClaimWrites
 from lambdag.model.dra.claims import FINALIZER, DeviceChoice, ResourceClaim
 from lambdag.operator.writers.guard import WriteGuard
 from lambdag.operator.writers.turns import FairSlots, Tenants
@@ -26,8 +27,9 @@ _SECONDS_IN_FLIGHT = 60  # The API server's own limit on a request.
 class DeviceReserver:
     """Carries out `ClaimDevices` and `ReleaseDevices`."""
 
-    def __init__(self, api: Api, guard: WriteGuard, tenants: Tenants) -> None:
+    def __init__(self, api: Api, claims: ClaimWrites, guard: WriteGuard, tenants: Tenants) -> None:
         self._api = api
+        self._claims = claims
         self._guard = guard
         self._slots = FairSlots(_CONCURRENT_REQUESTS, tenants)  # By namespace.
         # Pods that share a claim write one at a time, or most of their writes would conflict.
@@ -58,7 +60,7 @@ class DeviceReserver:
             return list(action.claims)
         for claim in action.claims:
             try:
-                await self._insist(partial(device_writes.release, api, claim, pod), claim.key)
+                await self._insist(partial(self._claims.release, claim, pod), claim.key)
                 log.info("released a claim", claim=claim.key, pod=pod.key)
             except ApiError as error:
                 if not error.stale:
@@ -70,7 +72,7 @@ class DeviceReserver:
         self, action: actions.ClaimDevices, choice: DeviceChoice
     ) -> ResourceClaim | None:
         """The claim, reserved for the pod. None if the plan is out of date."""
-        api, pod = self._api, action.pod
+        pod = action.pod
         claim: ResourceClaim | None = choice.claim
         for _ in range(_MAX_REREADS):
             if claim is None or claim.is_reserved_for(pod.uid):
@@ -80,16 +82,16 @@ class DeviceReserver:
                 return None
             try:
                 if planned and FINALIZER not in claim.finalizers:
-                    protect = partial(device_writes.protect, api, claim)
+                    protect = partial(self._claims.protect, claim)
                     claim = await self._insist(protect, claim.key, action)
-                write = partial(device_writes.reserve, api, claim, pod, planned)
+                write = partial(self._claims.reserve, claim, pod, planned)
                 claim = await self._insist(write, claim.key, action)
             except _OutOfDate:
                 return None
             except ApiError as error:
                 if not error.stale:
                     raise
-                read = partial(device_writes.read_back, api, choice.claim)
+                read = partial(self._claims.read_back, choice.claim)
                 claim = await self._insist(read, choice.claim.key, patience=_SECONDS_IN_FLIGHT)
         return claim if claim is not None and claim.is_reserved_for(pod.uid) else None
 
