@@ -9,6 +9,7 @@ from lambdag.config.config import Config
 from lambdag.inputs.controllers.volume_claims import DEFAULT_MARKS
 from lambdag.model.api import wire
 from lambdag.model.api.fields import CONSTRAINTS
+from lambdag.model.dra.claims import EXTENDED_ANNOTATION
 from lambdag.model.gangs import jobs, membership
 from lambdag.model.pods import eviction_mark, foreign_needs, mark_keys, pod
 from lambdag.model.storage import storage
@@ -20,6 +21,7 @@ _ANNOTATIONS = (
     *adapters.ANNOTATIONS,
     *mark_keys.OF_OTHER_PROJECTS,
     pod.MIRROR_POD,
+    EXTENDED_ANNOTATION,
 )
 # A driver's parameters can be secret, and a version says nothing once the cluster has moved on.
 # A provider's ID can name a cloud account.

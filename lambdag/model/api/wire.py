@@ -282,6 +282,10 @@ class ContainerStatus(Fields):
     allocated_resources: Quantities = {}
 
 
+class ExtendedClaimStatus(Fields):
+    resource_claim_name: str = ""
+
+
 class PodStatus(Fields):
     phase: str = ""
     start_time: str | None = None
@@ -290,6 +294,7 @@ class PodStatus(Fields):
     container_statuses: list[ContainerStatus] = []
     init_container_statuses: list[ContainerStatus] = []
     resource_claim_statuses: list[PodClaim] = []
+    extended_resource_claim_status: ExtendedClaimStatus | None = None
 
     @property
     def finished(self) -> bool:

@@ -13,6 +13,7 @@ from lambdag.model.values.quantity import parse_resource_list
 
 # With it, kube-controller-manager frees the devices when the last consumer has gone.
 FINALIZER = "resource.kubernetes.io/delete-protection"
+EXTENDED_ANNOTATION = "resource.kubernetes.io/extended-resource-claim"
 MAX_CONSUMERS = 256
 
 
@@ -43,6 +44,14 @@ class Consumer(NamedTuple):
     api_group: str = ""
 
 
+class RequestMapping(NamedTuple):
+    """An entry of a pod's `status.extendedResourceClaimStatus.requestMappings`."""
+
+    container: str
+    resource: str
+    request: str
+
+
 class ResourceClaim(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """A ResourceClaim, reduced to what scheduling reads."""
 
@@ -55,6 +64,9 @@ class ResourceClaim(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     spec: ClaimSpec
     allocation: Allocation | None = None
     consumers: tuple[Consumer, ...] = ()
+    is_extended: bool = False  # A scheduler's, for the extended resources of its controller.
+    exists: bool = True  # False for such a claim that we are to create. It has no uid yet.
+    mappings: tuple[RequestMapping, ...] = ()  # Known only of one that we are to create.
 
     @property
     def name(self) -> str:
@@ -104,6 +116,7 @@ def claim_from_wire(claim: device_wire.Claim) -> ResourceClaim:
         consumers=tuple(
             Consumer(c.uid, c.name, c.resource, c.api_group) for c in status.reserved_for
         ),
+        is_extended=metadata.annotations.get(EXTENDED_ANNOTATION) == "true",
     )
 
 

@@ -7,6 +7,7 @@ import msgspec
 
 from lambdag.model.api import wire
 from lambdag.model.api.owner import Owner, owner_of
+from lambdag.model.dra import extended
 from lambdag.model.gangs import closeness
 from lambdag.model.gangs.layout import JobId, Stage
 from lambdag.model.gangs.membership import membership_of
@@ -106,6 +107,8 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     disks: exclusive.ExclusiveUse = exclusive.NO_USE
     pvcs: tuple[PvcUse, ...] = ()
     resource_claims: tuple[ResourceClaimUse, ...] = ()
+    extended_requests: tuple[extended.ExtendedRequest, ...] = ()
+    extended_claim: str = ""  # The key of the claim for those that its status names.
     inline_attachables: tuple[attachable.Attachable, ...] = ()
     images: tuple[str, ...] = ()  # One per container.
     gates: tuple[str, ...] = ()
@@ -238,6 +241,8 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
         disks=exclusive.inline_disks(spec),
         pvcs=pvc_uses(spec.volumes, metadata.namespace, metadata.name),
         resource_claims=_device_claim_uses(pod) if spec.resource_claims else (),
+        extended_requests=shared(extended.requests_of(spec)) if _has_extended(stated) else (),
+        extended_claim=_extended_claim(pod),
         inline_attachables=tuple(filter(None, map(attachable.from_in_tree, spec.volumes))),
         images=shared(tuple(map(_image, spec.init_containers + spec.containers))),
         gates=gates,
@@ -280,6 +285,17 @@ def _device_claim_uses(pod: wire.Pod) -> tuple[ResourceClaimUse, ...]:
         elif made[claim.name]:  # Otherwise the controller has found that none is needed.
             uses.append(ResourceClaimUse(f"{namespace}/{made[claim.name]}", template, claim.name))
     return tuple(dict.fromkeys(uses))
+
+
+@functools.lru_cache(maxsize=4096)
+def _has_extended(stated: quantity.Resources) -> bool:
+    return any(extended.is_extended(name) for name, _ in stated)
+
+
+def _extended_claim(pod: wire.Pod) -> str:
+    named = pod.status.extended_resource_claim_status
+    name = named.resource_claim_name if named else ""
+    return name and f"{pod.metadata.namespace}/{name}"
 
 
 def _preferred_nodes(affinity: wire.NodeAffinity | None) -> NodePreferences:
