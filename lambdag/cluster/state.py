@@ -58,7 +58,7 @@ class Cluster:
         self.changes = Changes()
         self.table = NodeTable()
         self.attributes = NodeAttributes(self.table)
-        self.selection = Selection(self.table, self.attributes)
+        self.selection = Selection(self.table, self.attributes, lambda: self.server.release)
         self.tensors = ResourceTensors()
         self.demand = Demand(config)
         self.objects = Objects(self.changes)
@@ -268,7 +268,10 @@ class Cluster:
         self.tensors.set_allocatable(row, capacity)
 
     def _replace_node(self, row: int, node: Node | None) -> None:
+        filtered = self.selection.heeds_features()
         self._put_node(row, node)
+        if filtered and not self.selection.heeds_features():
+            self.changes.opened_rows.extend(range(len(self.table)))
         for pod in self.placed.on(row):
             self.gangs.refresh(pod)
         self.topology.forget_tree()

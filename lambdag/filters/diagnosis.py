@@ -6,7 +6,7 @@ import numpy as np
 
 from lambdag.filters.pod_filters import PodFilters
 from lambdag.filters.static import StaticFilterResult
-from lambdag.model.values import selectors
+from lambdag.model.values import selectors, taints
 
 NO_NODES = "no nodes available to schedule pods"
 _UNTOLERATED = "node(s) had untolerated taint(s)"
@@ -18,6 +18,7 @@ STATIC_REASONS = {
     StaticFilterResult.ONLY_POOL_TAINT: _UNTOLERATED,
     StaticFilterResult.NOT_SELECTED: "node(s) didn't match Pod's node affinity/selector",
     StaticFilterResult.NOT_NAMED: "node(s) didn't satisfy plugin(s) [NodeAffinity]",
+    StaticFilterResult.LACKS_FEATURES: "node(s) didn't match Pod's required features",
 }
 
 
@@ -78,6 +79,12 @@ def _skipped_pool(pod_filters: PodFilters) -> str:
 
 
 def _bad_number(pod_filters: PodFilters) -> str:
+    for each in pod_filters.pod.constraints.tolerations:
+        if each.operator in selectors.NUMBER_OPERATORS and taints.number(each.value) is None:
+            return (
+                f" In the tolerations, {each.key} {each.operator} needs a 64-bit integer"
+                f" with no leading zeros, not {each.value[:80]!r}."
+            )
     if (bad := selectors.needs_a_number(pod_filters.pod.constraints.affinity)) is None:
         return ""
     value = bad.values[0][:80]

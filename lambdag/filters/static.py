@@ -1,4 +1,4 @@
-"""The filters that read only the node itself: pools, cordon, taints and node affinity."""
+"""The filters that read only the node itself: pools, cordon, taints, affinity and features."""
 
 import enum
 import functools
@@ -29,6 +29,7 @@ class StaticFilterResult(enum.IntEnum):
     NOT_SELECTED = 6
     ONLY_POOL_TAINT = 7  # Eligible, if the pod tolerated our pool's taint.
     NOT_NAMED = 8  # The pod's affinity names its nodes, and this is not one.
+    LACKS_FEATURES = 9
 
 
 class StaticFilters:
@@ -42,7 +43,7 @@ class StaticFilters:
         self.closed: Mask | None = None  # Like a cordon that nothing tolerates.
 
     def results(self, constraints: NodeConstraints) -> NDArray[np.uint8]:
-        results = self._by_shape(constraints).current()
+        results = self._by_shape(self._cluster.selection.enforced(constraints)).current()
         if self.closed is None:
             return results
         return np.where(self.closed, np.uint8(StaticFilterResult.CORDONED), results)
@@ -58,6 +59,7 @@ class StaticFilters:
         heeds_cordon = taints.heeds_cordon(constraints.tolerations)
         tainted = selection.tainted(constraints.tolerations, rows)
         selected = selection.selected(constraints, rows)
+        declaring = selection.declaring(constraints.features, rows)
         pool_toleration = wire.Toleration(POOL_KEY, "Equal", self.pool_taint.value, "NoSchedule")
         otherwise_tainted = selection.tainted((*constraints.tolerations, pool_toleration), rows)
         failures = {
@@ -67,8 +69,9 @@ class StaticFilters:
             StaticFilterResult.NOT_NAMED: ~attributes.name.is_one_of(names or (), rows)
             & (names is not None),
             StaticFilterResult.CORDONED: attributes.cordoned.is_one_of([True], rows) & heeds_cordon,
-            StaticFilterResult.ONLY_POOL_TAINT: tainted & ~otherwise_tainted & selected,
+            StaticFilterResult.ONLY_POOL_TAINT: tainted & ~otherwise_tainted & selected & declaring,
             StaticFilterResult.TAINTED: tainted,
             StaticFilterResult.NOT_SELECTED: ~selected,
+            StaticFilterResult.LACKS_FEATURES: ~declaring,
         }
         return np.select(list(failures.values()), list(failures), StaticFilterResult.ELIGIBLE)

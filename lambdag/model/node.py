@@ -7,6 +7,7 @@ import msgspec
 
 from lambdag.model.api import wire
 from lambdag.model.values import quantity
+from lambdag.model.values.sharing import shared
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
@@ -30,6 +31,7 @@ class Node(msgspec.Struct, frozen=True, gc=False):
     images: tuple[tuple[str, int], ...] = ()  # Name and size, sorted.
     annotations: dict[str, str] = {}
     has_provider: bool = False  # It has a `providerID`, which every autoscaler needs.
+    features: frozenset[str] = frozenset()  # Those that its kubelet declares.
 
     def image_size(self, name: str) -> int:
         """0 if the node lacks the image."""
@@ -50,6 +52,7 @@ def node_from_wire(node: wire.Node) -> Node:
         allocatable=quantity.round_up(amounts),
         created=node.metadata.creation_timestamp or "",
         has_provider=bool(node.spec.provider_id),
+        features=shared(frozenset(node.status.declared_features)),
         annotations=quantity.brief(node.metadata.annotations),
         images=tuple(
             sorted(

@@ -4,6 +4,7 @@ Their scheduler cannot see our bindings, and a full node would make it preempt o
 """
 
 import math
+import operator
 from collections import OrderedDict
 
 import msgspec
@@ -16,6 +17,7 @@ from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors
 
 RESERVE_SECONDS = 60.0
+_READ = operator.attrgetter("labels", "taints", "features")
 
 
 class DaemonReservations:
@@ -33,7 +35,7 @@ class DaemonReservations:
         """Note a node that a DaemonSet may newly run on, as after a label or a lifted taint."""
         if before is None:
             self._unreviewed[node.name] = None
-        elif (before.labels, before.taints) != (node.labels, node.taints):
+        elif _READ(before) != _READ(node):
             self._unreviewed.setdefault(node.name, before)
 
     def note_node_gone(self, name: str) -> None:
@@ -56,10 +58,15 @@ class DaemonReservations:
         for name, before in unreviewed.items():
             node = self._cluster.node(name)
             for key, daemon in self._daemons.items():
-                if node is None or not _runs_on(daemon, node):
+                if node is None or not self._runs_on(daemon, node):
                     self._end(key, name)
-                elif not (before is not None and _runs_on(daemon, before)):
+                elif not (before is not None and self._runs_on(daemon, before)):
                     self._start(key, daemon, node, now)
+
+    def _runs_on(self, daemon: Pod, node: Node) -> bool:
+        is_wanted = not daemon.terminating and daemon.node_name in ("", node.name)
+        constraints = self._cluster.selection.enforced(daemon.constraints)
+        return is_wanted and constraints.accepts(node) and constraints.features <= node.features
 
     def _start(self, key: str, daemon: Pod, node: Node, now: float) -> None:
         row, capacity = self._cluster.table.rows[node.name], dict(node.allocatable)
@@ -89,8 +96,3 @@ def _daemon_set_of(pod: Pod) -> str | None:
 
 def _uid(key: str, node_name: str) -> str:
     return f"DaemonSet {key} on {node_name}"
-
-
-def _runs_on(daemon: Pod, node: Node) -> bool:
-    is_wanted = not daemon.terminating and daemon.node_name in ("", node.name)
-    return is_wanted and daemon.constraints.accepts(node)

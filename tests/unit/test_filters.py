@@ -172,7 +172,7 @@ def spreading(**fields):
 @pytest.mark.parametrize(
     ("fields", "name"),
     [
-        ({"tolerations": [{"key": "k", "operator": "Gt"}]}, "spec.tolerations[0].operator 'Gt'"),
+        ({"tolerations": [{"key": "k", "operator": "In"}]}, "spec.tolerations[0].operator 'In'"),
         ({"tolerations": [{}, {"expression": "x"}]}, "support spec.tolerations[1].expression"),
         ({"affinity": {"rackAffinity": {}}}, "support spec.affinity.rackAffinity"),
         (

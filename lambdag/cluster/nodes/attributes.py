@@ -87,13 +87,14 @@ class Attribute(Generic[Value]):
 
 
 class NodeAttributes:
-    """The attributes that filters read: name, cordon, taints and each label."""
+    """The attributes that filters read: name, cordon, taints, declared features and each label."""
 
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self.name = Attribute(table, lambda node: node.name)
         self.cordoned = Attribute(table, lambda node: node.cordoned)
         self.taints = Attribute(table, lambda node: node.taints)
+        self.features = Attribute(table, lambda node: node.features)
         self.label = functools.lru_cache(_CACHED_LABELS)(self._label)
 
     def _label(self, key: str) -> Attribute[str]:

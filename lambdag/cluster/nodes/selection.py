@@ -1,13 +1,16 @@
 """Which nodes a selector, an affinity or a set of tolerations picks out."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
+from msgspec.structs import replace
 
 from lambdag.cluster.nodes.attributes import Attribute, NodeAttributes
 from lambdag.cluster.nodes.table import NodeTable, PerRow
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.api import wire
+from lambdag.model.pods.features import NO_FEATURES
 from lambdag.model.pods.inter_pod import Spread
 from lambdag.model.pods.pod import NodeConstraints
 from lambdag.model.values import taints
@@ -15,12 +18,16 @@ from lambdag.model.values.selectors import NodeTerm, NodeTerms, Requirement, Sel
 
 _CACHED_SPREADS = 1024
 _CACHED_REACHES = 65536
+_FEATURES_DECLARED_FROM = 36
 
 
 class Selection:
     """Turns node selectors and tolerations into masks, and caches the common ones."""
 
-    def __init__(self, table: NodeTable, attributes: NodeAttributes) -> None:
+    def __init__(
+        self, table: NodeTable, attributes: NodeAttributes, release: Callable[[], int]
+    ) -> None:
+        self._release = release
         self._table = table
         self._attributes = attributes
         self._spread_nodes = functools.lru_cache(_CACHED_SPREADS)(self._track_spread_nodes)
@@ -49,6 +56,20 @@ class Selection:
             rows,
         )
 
+    def heeds_features(self) -> bool:
+        """False while a node that declares nothing may only have the gate for that off."""
+        return self._table.with_features > 0 or self._release() >= _FEATURES_DECLARED_FROM
+
+    def enforced(self, constraints: NodeConstraints) -> NodeConstraints:
+        """The constraints, less any features that no node can be expected to declare."""
+        if constraints.features and not self.heeds_features():
+            return replace(constraints, features=NO_FEATURES)
+        return constraints
+
+    def declaring(self, features: frozenset[str], rows: Ints) -> Mask:
+        """The nodes that declare all of these features."""
+        return self._attributes.features.satisfies(features.issubset, rows)
+
     def spread_nodes(
         self, spread: Spread, constraints: NodeConstraints, required_keys: tuple[str, ...]
     ) -> Mask:
@@ -60,8 +81,8 @@ class Selection:
         return self._spread_nodes(relevant, spread.honors_taints, required_keys).current()
 
     def admitting(self, constraints: NodeConstraints) -> Mask:
-        """The nodes whose labels and taints suit these constraints. Do not change the result."""
-        return self._spread_nodes(constraints, True, ()).current()
+        """The nodes that suit these constraints, cordoned or not. Do not change the result."""
+        return self._spread_nodes(self.enforced(constraints), True, ()).current()
 
     def reach(self, terms: NodeTerms) -> Ints:
         """The rows that a volume's terms select. It is quick for the many that name one node."""
@@ -92,6 +113,8 @@ class Selection:
     ) -> PerRow[np.bool_]:
         def compute(rows: Ints) -> Mask:
             mask = self._attributes.name.is_present(rows) & self.selected(constraints, rows)
+            if constraints.features:
+                mask &= self.declaring(constraints.features, rows)
             for key in required_keys:
                 mask &= self._attributes.label(key).is_present(rows)
             return mask & ~self.tainted(constraints.tolerations, rows) if honors_taints else mask

@@ -49,6 +49,7 @@ class NodeTable:
         self.nodes: list[Node | None] = []
         self.node_count = 0
         self._with_provider = 0
+        self.with_features = 0  # How many nodes declare some.
         self.clock = RowClock()
         self.reuses_rows = True  # False while a suspended trial may remember the row's last node.
         self._vacant: list[int] = []
@@ -82,6 +83,7 @@ class NodeTable:
         self.node_count += (node is not None) - (self.nodes[row] is not None)
         for each, sign in ((node, +1), (self.nodes[row], -1)):
             self._with_provider += sign * (each is not None and each.has_provider)
+            self.with_features += sign * bool(each and each.features)
         self.nodes[row] = node
         self.clock.touch(row)
 

@@ -78,6 +78,8 @@ class Trimmer:
             return {key: text for key, text in value.items() if self._is_read(key)}
         if name == "conditions":
             value = [each for each in value if each.get("type") in _CONDITIONS]
+        if name == "volumeMounts" and isinstance(value, list):
+            value = [m for m in value if not isinstance(m, dict) or m.get("bindMountOptions")]
         is_claim_spec = name == "spec" and isinstance(kind, msgspec.inspect.DictType)
         if is_claim_spec and isinstance(devices := value.get("devices"), dict):
             return value | {"devices": {k: v for k, v in devices.items() if k not in _LEFT_OUT}}

@@ -144,11 +144,30 @@ class Port(Fields):
     protocol: str = ""
 
 
-class Container(Fields, omit_defaults=True):
+class RestartRule(Fields):
+    action: str = ""
+
+
+class VolumeMount(Fields):
+    bind_mount_options: list[str] = []
+
+
+class Mounting(Fields, omit_defaults=True, kw_only=True):
+    """A container of any kind, with those of its mounts that ask something of the node."""
+
+    volume_mounts: list[VolumeMount] = []
+
+    def __post_init__(self) -> None:
+        if self.volume_mounts:
+            self.volume_mounts = [each for each in self.volume_mounts if each.bind_mount_options]
+
+
+class Container(Mounting):
     name: str = ""
     image: str = ""
     resources: Requirements = msgspec.field(default_factory=Requirements)
     restart_policy: str = ""
+    restart_policy_rules: list[RestartRule] = []
     ports: list[Port] = []
 
     @property
@@ -246,6 +265,7 @@ class PodClaim(Named):
 class PodSpec(Fields, omit_defaults=True):
     containers: list[Container] = []
     init_containers: list[Container] = []
+    ephemeral_containers: list[Mounting] = []
     resources: Requirements | None = None
     overhead: Quantities = {}
     node_name: str = ""
@@ -259,6 +279,7 @@ class PodSpec(Fields, omit_defaults=True):
     tolerations: list[Toleration] = []
     scheduling_gates: list[Named] = []
     host_network: bool = False
+    host_users: bool | None = None
     topology_spread_constraints: list[SpreadConstraint] = []
     volumes: list[Volume] = []
     resource_claims: list[PodClaim] = []
@@ -326,6 +347,7 @@ class NodeStatus(Fields):
     images: list[Image] = []
     capacity: Quantities = {}
     allocatable: Quantities | None = None
+    declared_features: list[str] = []
 
 
 class Node(Object):

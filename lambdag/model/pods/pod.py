@@ -14,6 +14,7 @@ from lambdag.model.gangs.membership import membership_of
 from lambdag.model.gangs.spec import Closeness, GangId, Membership
 from lambdag.model.node import Node
 from lambdag.model.pods import eviction_mark, exclusive, local_data, requests, unsupported
+from lambdag.model.pods.features import NO_FEATURES, required_features
 from lambdag.model.pods.inter_pod import NO_INTER_POD_RULES, InterPodRules, inter_pod_from_wire
 from lambdag.model.pods.priority import Priority, allows_preemption
 from lambdag.model.storage import attachable
@@ -32,11 +33,12 @@ NodePreferences = tuple[tuple[int, selectors.NodeTerm], ...]
 
 
 class NodeConstraints(msgspec.Struct, frozen=True, cache_hash=True):
-    """What a pod asks of a node's labels and taints. Equal values share one cached mask."""
+    """What a pod asks of a node's labels, taints and features. Equal values share a cached mask."""
 
     tolerations: tuple[wire.Toleration, ...] = ()
     selector: selectors.Selector = ()
     affinity: selectors.NodeTerms = None
+    features: frozenset[str] = NO_FEATURES
 
     def accepts(self, node: Node) -> bool:
         """Whether one node's labels and taints suit them. `Selection` judges many at once."""
@@ -205,6 +207,7 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
         tuple(spec.tolerations),
         selectors.from_labels(spec.node_selector),
         selectors.from_node_selector(node_affinity.required if node_affinity else None),
+        required_features(spec),
     )
     gates = tuple(gate.name for gate in spec.scheduling_gates)
     refusal = unsupported.find_unsupported(pod)  # It comes before any need for a gang.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from lambdag.model.api import wire
 from lambdag.model.pods import foreign_needs
-from lambdag.model.values import selectors
+from lambdag.model.values import selectors, taints
 
 _POLICIES = (None, "Honor", "Ignore")
 _MAX_INT32 = 2**31 - 1
@@ -29,7 +29,7 @@ def find_unsupported(pod: wire.Pod) -> str | None:
 def _unsupported(spec: wire.PodSpec) -> Iterator[str]:
     """A value that we do not know may come from a newer release, so it is not called invalid."""
     for index, toleration in enumerate(spec.tolerations):
-        if toleration.operator not in ("", "Equal", "Exists"):
+        if toleration.operator not in taints.OPERATORS:
             yield f"spec.tolerations[{index}].operator {toleration.operator!r}"
     for index, spread in enumerate(spec.topology_spread_constraints):
         for name, value, known in (

@@ -20,6 +20,7 @@ _BY_STATIC_RESULT = {
     StaticFilterResult.CORDONED: "the node is cordoned",
     StaticFilterResult.TAINTED: "no pod that asks for them tolerates the node's taints",
     StaticFilterResult.ONLY_POOL_TAINT: "no pod that asks for them tolerates the node's taints",
+    StaticFilterResult.LACKS_FEATURES: "the node lacks a feature that the pods need",
 }
 _NOT_SELECTED = "no pod that asks for them selects the node"
 

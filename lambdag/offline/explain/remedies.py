@@ -91,6 +91,9 @@ def _looser(scheduler: Scheduler, pod: Pod) -> Iterator[tuple[str, Pod]]:
     for together in list(filter(None, in_the_way))[:_MOST_TAINT_SETS]:
         tolerations = (wire.Toleration(t.key, "Equal", t.value, t.effect) for t in together)
         yield f"Tolerate {' and '.join(map(spelled, together))}", tolerating(*tolerations)
+    if constraints.features:
+        advice = f"Have the kubelets declare {' and '.join(sorted(constraints.features))}"
+        yield advice, replace(pod, constraints=replace(constraints, features=frozenset()))
     for what, changed in {
         "nodeSelector": replace(pod, constraints=replace(constraints, selector=())),
         "required node affinity": replace(pod, constraints=replace(constraints, affinity=None)),

@@ -85,6 +85,10 @@ class UnmetConstraints:
         if terms is not None and not any(term.accepts(node.name, node.labels) for term in terms):
             unmet = min((list(_unmet(term.labels, node)) for term in terms), key=len, default=[])
             yield from unmet or ["is not among the nodes that the pod's affinity names"]
+        for feature in sorted(
+            self._cluster.selection.enforced(constraints).features - node.features
+        ):
+            yield f"does not declare the feature {feature}"
 
     def _of_filter(self, node_filter: Filter, row: int, node: Node) -> Iterator[str]:
         if isinstance(node_filter, resources.Fit):

@@ -106,7 +106,8 @@ class Members:
             others = {each.key for each in selector} | self._subgroups(member.labels).keys()
             selector += [r for r in has.selector if r not in had.selector and r.key not in others]
         all_tolerations = tuple(dict.fromkeys([*own.tolerations, *tolerations]))
-        return NodeConstraints(all_tolerations, tuple(sorted(selector)), own.affinity)
+        features = own.features | (has.features - had.features)
+        return NodeConstraints(all_tolerations, tuple(sorted(selector)), own.affinity, features)
 
     def _exclusive_terms(
         self, member: Pod, before: Pod, labels: dict[str, str]

@@ -35,6 +35,8 @@ def difference(template: Pod, pod: Pod) -> str | None:
         return "nodeSelector"
     if wanted.affinity is not None and not _is_within(has.affinity, wanted.affinity):
         return "node affinity"
+    if not wanted.features <= has.features:
+        return "required features"
     if new is not old and not (
         _has_all(old.affinity, new.affinity)
         and _has_all(old.anti_affinity, new.anti_affinity)
