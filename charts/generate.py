@@ -24,9 +24,9 @@ _RULES = "{{- /* Generated from lambdag/kube/rbac.py by `make manifests`. */}}\n
 _OPTIONAL = {"rebalance.yaml": "rebalance.enabled=true"}
 _GANG_CONDITIONS = """\
 {{- /* Generated from lambdag/operator/admission/gang_marks.py by `make manifests`. */}}
-{{- define "lambda-g.gangConditions" -}}
+{{- define "lambda-g/gangConditions" -}}
 - name: names-lambdag
-  expression: object.spec.schedulerName == "{{ include "lambda-g.name" . }}"
+  expression: object.spec.schedulerName == "{{ include "lambda-g/name" . }}"
 - name: has-no-node
   expression: object.spec.?nodeName.orValue("") == ""
 - name: declares-a-gang
@@ -76,7 +76,7 @@ def rules(rights: Iterable[rbac.Right]) -> str:
 def rule_templates() -> str:
     sets = {"rules": rbac.OPERATOR_RIGHTS, "moveRules": rbac.MOVE_RIGHTS}
     return _RULES + "".join(
-        '{{- define "lambda-g.' + name + '" -}}\n' + rules(rights) + "{{- end }}\n"
+        '{{- define "lambda-g/' + name + '" -}}\n' + rules(rights) + "{{- end }}\n"
         for name, rights in sets.items()
     )
 

@@ -1,7 +1,7 @@
 {{- /* Generated from lambdag/operator/admission/gang_marks.py by `make manifests`. */}}
-{{- define "lambda-g.gangConditions" -}}
+{{- define "lambda-g/gangConditions" -}}
 - name: names-lambdag
-  expression: object.spec.schedulerName == "{{ include "lambda-g.name" . }}"
+  expression: object.spec.schedulerName == "{{ include "lambda-g/name" . }}"
 - name: has-no-node
   expression: object.spec.?nodeName.orValue("") == ""
 - name: declares-a-gang

@@ -1,13 +1,13 @@
 {{/* What the pods of lambdag and of the standby have in common. */}}
 
 {{/* Takes the root and the component. */}}
-{{- define "lambda-g.podLabels" -}}
-{{- $own := set (include "lambda-g.labels" (first .) | fromYaml) "app.kubernetes.io/component" (last .) -}}
+{{- define "lambda-g/podLabels" -}}
+{{- $own := set (include "lambda-g/labels" (first .) | fromYaml) "app.kubernetes.io/component" (last .) -}}
 {{ merge $own (default dict (first .).Values.podLabels) | toYaml }}
 {{- end }}
 
-{{- define "lambda-g.podSettings" -}}
-priorityClassName: {{ default (include "lambda-g.name" .) .Values.priorityClass.existing | quote }}
+{{- define "lambda-g/podSettings" -}}
+priorityClassName: {{ default (include "lambda-g/name" .) .Values.priorityClass.existing | quote }}
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
@@ -31,12 +31,12 @@ affinity:
           topologyKey: {{ $key }}
           labelSelector:
             matchLabels:
-              {{- include "lambda-g.selector" $ | nindent 14 }}
+              {{- include "lambda-g/selector" $ | nindent 14 }}
       {{- end }}
 {{- end }}
 {{- end }}
 
-{{- define "lambda-g.containerSecurity" -}}
+{{- define "lambda-g/containerSecurity" -}}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true

@@ -1,5 +1,5 @@
 {{- /* Generated from lambdag/kube/rbac.py by `make manifests`. */}}
-{{- define "lambda-g.rules" -}}
+{{- define "lambda-g/rules" -}}
 - apiGroups: ['']
   resources: [pods/binding]
   verbs: [create]
@@ -79,7 +79,7 @@
   resources: [hypernodes]
   verbs: [list, watch]
 {{- end }}
-{{- define "lambda-g.moveRules" -}}
+{{- define "lambda-g/moveRules" -}}
 - apiGroups: ['']
   resources: [pods/eviction]
   verbs: [create]

@@ -1,5 +1,5 @@
-{{- define "lambda-g.standbyConfig" -}}
-{{- $name := include "lambda-g.name" . -}}
+{{- define "lambda-g/standbyConfig" -}}
+{{- $name := include "lambda-g/name" . -}}
 {{- $milliseconds := mul .Values.leaseSeconds 1000 -}}
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration

@@ -1,10 +1,10 @@
-{{- if and (include "lambda-g.isActive" .) .Values.alerts.enabled }}
-{{- $name := include "lambda-g.name" . }}
-{{- $series := include "lambda-g.series" . }}
+{{- if and (include "lambda-g/isActive" .) .Values.alerts.enabled }}
+{{- $name := include "lambda-g/name" . }}
+{{- $series := include "lambda-g/series" . }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "lambda-g.metadata" (list . "" .Values.alerts.labels) | nindent 2 }}
+  {{- include "lambda-g/metadata" (list . "" .Values.alerts.labels) | nindent 2 }}
 spec:
   groups:
     - name: {{ quote $name }}

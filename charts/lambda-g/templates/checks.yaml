@@ -1,4 +1,4 @@
-{{- $name := include "lambda-g.name" . }}
+{{- $name := include "lambda-g/name" . }}
 {{- if has $name (list "default-scheduler" "kube-scheduler" "kube-controller-manager" "cloud-controller-manager") }}
 {{- fail (printf "config.schedulerName: %s belongs to Kubernetes" $name) }}
 {{- end }}
@@ -10,18 +10,18 @@
 {{- fail (printf "config.extraSchedulerNames: %s already has a scheduler" .) }}
 {{- end }}
 {{- end }}
-{{- if not (or (include "lambda-g.isActive" .) .Values.standby.enabled) }}
+{{- if not (or (include "lambda-g/isActive" .) .Values.standby.enabled) }}
 {{- fail "mode: standby-only needs standby.enabled, or nothing would place the pods" }}
 {{- end }}
-{{- if and (include "lambda-g.isActive" .) .Values.standby.takesStrictPods }}
+{{- if and (include "lambda-g/isActive" .) .Values.standby.takesStrictPods }}
 {{- fail "standby.takesStrictPods would split gangs during an outage; it needs mode: standby-only" }}
 {{- end }}
 {{- if and .Values.alerts.enabled (not .Values.serviceMonitor.enabled) }}
 {{- fail "alerts.enabled needs serviceMonitor.enabled: the rules read the series that it labels" }}
 {{- end }}
-{{- if has (include "lambda-g.holdNamespace" .) (list "kube-system" .Release.Namespace) }}
-{{- fail (printf "holds: %s has privileged accounts, which the right to create pods would hand over; name an empty namespace in holds.existingNamespace" (include "lambda-g.holdNamespace" .)) }}
+{{- if has (include "lambda-g/holdNamespace" .) (list "kube-system" .Release.Namespace) }}
+{{- fail (printf "holds: %s has privileged accounts, which the right to create pods would hand over; name an empty namespace in holds.existingNamespace" (include "lambda-g/holdNamespace" .)) }}
 {{- end }}
-{{- if and (default dict .Values.config.rebalance).automatic (not (include "lambda-g.rebalances" .)) }}
+{{- if and (default dict .Values.config.rebalance).automatic (not (include "lambda-g/rebalances" .)) }}
 {{- fail "config.rebalance.automatic needs rebalance.enabled, which grants the right to evict pods" }}
 {{- end }}

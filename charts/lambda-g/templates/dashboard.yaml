@@ -1,11 +1,11 @@
 {{- if .Values.dashboard.enabled }}
-{{- $name := include "lambda-g.name" . }}
+{{- $name := include "lambda-g/name" . }}
 {{- $source := dict "type" "prometheus" "uid" "${source}" }}
 {{- $panels := list }}
 {{- range $index, $panel := .Files.Get "monitoring/panels.yaml" | fromYamlArray }}
   {{- $targets := list }}
   {{- range $legend, $query := $panel.queries }}
-    {{- $expr := replace "RELEASE" (include "lambda-g.series" $) $query }}
+    {{- $expr := replace "RELEASE" (include "lambda-g/series" $) $query }}
     {{- $targets = append $targets (dict "refId" (print "Q" (len $targets)) "legendFormat" $legend "expr" $expr) }}
   {{- end }}
   {{- $panels = append $panels (dict
@@ -21,7 +21,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "lambda-g.metadata" (list . "-dashboard" .Values.dashboard.labels) | nindent 2 }}
+  {{- include "lambda-g/metadata" (list . "-dashboard" .Values.dashboard.labels) | nindent 2 }}
 data:
   {{ $name }}.json: |
     {{- dict

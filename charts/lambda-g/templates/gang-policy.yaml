@@ -5,12 +5,12 @@
 {{- $version = . }}
 {{- end }}
 {{- end }}
-{{- if and $version (include "lambda-g.isActive" .) }}
-{{- $name := include "lambda-g.name" . }}
+{{- if and $version (include "lambda-g/isActive" .) }}
+{{- $name := include "lambda-g/name" . }}
 apiVersion: {{ $version }}
 kind: MutatingAdmissionPolicy
 metadata:
-  {{- include "lambda-g.clusterMetadata" (list . "-strict") | nindent 2 }}
+  {{- include "lambda-g/clusterMetadata" (list . "-strict") | nindent 2 }}
 spec:
   failurePolicy: Ignore
   reinvocationPolicy: IfNeeded
@@ -21,7 +21,7 @@ spec:
         resources: [pods]
         operations: [CREATE]
   matchConditions:
-    {{- include "lambda-g.gangConditions" . | nindent 4 }}
+    {{- include "lambda-g/gangConditions" . | nindent 4 }}
   mutations:
     - patchType: JSONPatch
       jsonPatch:
@@ -30,7 +30,7 @@ spec:
 apiVersion: {{ $version }}
 kind: MutatingAdmissionPolicyBinding
 metadata:
-  {{- include "lambda-g.clusterMetadata" (list . "-strict") | nindent 2 }}
+  {{- include "lambda-g/clusterMetadata" (list . "-strict") | nindent 2 }}
 spec:
   policyName: {{ $name }}-strict
 {{- end }}

@@ -1,17 +1,17 @@
 {{- /* These stay in standby-only mode, so that replicas that are stopping can finish their writes. */}}
-{{- $name := include "lambda-g.name" . }}
+{{- $name := include "lambda-g/name" . }}
 {{- $makesCertificates := and .Values.webhook.enabled (not .Values.webhook.certManager.enabled) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "lambda-g.metadata" (list . "") | nindent 2 }}
+  {{- include "lambda-g/metadata" (list . "") | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  {{- include "lambda-g.clusterMetadata" (list . "") | nindent 2 }}
+  {{- include "lambda-g/clusterMetadata" (list . "") | nindent 2 }}
 rules:
-  {{- include "lambda-g.rules" . | nindent 2 }}
+  {{- include "lambda-g/rules" . | nindent 2 }}
   # The owners of PodGroups, to learn which scheduler their pods will name.
   - apiGroups: [batch.volcano.sh]
     resources: [jobs]
@@ -29,13 +29,13 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  {{- include "lambda-g.clusterMetadata" (list . "") | nindent 2 }}
-{{ include "lambda-g.grant" (list . "" "ClusterRole" $name) }}
+  {{- include "lambda-g/clusterMetadata" (list . "") | nindent 2 }}
+{{ include "lambda-g/grant" (list . "" "ClusterRole" $name) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  {{- include "lambda-g.metadata" (list . "-lease") | nindent 2 }}
+  {{- include "lambda-g/metadata" (list . "-lease") | nindent 2 }}
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -48,14 +48,14 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  {{- include "lambda-g.metadata" (list . "-lease") | nindent 2 }}
-{{ include "lambda-g.grant" (list . "" "Role" (print $name "-lease")) }}
+  {{- include "lambda-g/metadata" (list . "-lease") | nindent 2 }}
+{{ include "lambda-g/grant" (list . "" "Role" (print $name "-lease")) }}
 {{- if $makesCertificates }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  {{- include "lambda-g.metadata" (list . "-webhook") | nindent 2 }}
+  {{- include "lambda-g/metadata" (list . "-webhook") | nindent 2 }}
 rules:
   - apiGroups: [""]
     resources: [secrets]
@@ -65,6 +65,6 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  {{- include "lambda-g.metadata" (list . "-webhook") | nindent 2 }}
-{{ include "lambda-g.grant" (list . "" "Role" (print $name "-webhook")) }}
+  {{- include "lambda-g/metadata" (list . "-webhook") | nindent 2 }}
+{{ include "lambda-g/grant" (list . "" "Role" (print $name "-webhook")) }}
 {{- end }}

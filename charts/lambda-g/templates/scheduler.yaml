@@ -1,11 +1,11 @@
-{{- if include "lambda-g.isActive" . }}
-{{- $name := include "lambda-g.name" . }}
-{{- $hasWebhook := include "lambda-g.hasWebhook" . }}
+{{- if include "lambda-g/isActive" . }}
+{{- $name := include "lambda-g/name" . }}
+{{- $hasWebhook := include "lambda-g/hasWebhook" . }}
 {{- $mountsCertificate := and $hasWebhook .Values.webhook.certManager.enabled }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "lambda-g.metadata" (list . "") | nindent 2 }}
+  {{- include "lambda-g/metadata" (list . "") | nindent 2 }}
 data:
   config.yaml: |
     apiVersion: lambdag.io/v1
@@ -15,7 +15,7 @@ data:
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "lambda-g.metadata" (list . "") | nindent 2 }}
+  {{- include "lambda-g/metadata" (list . "") | nindent 2 }}
 spec:
   replicas: {{ int .Values.replicas }}
   # A warm replica is always there to take the Lease, so the standby need not.
@@ -25,27 +25,27 @@ spec:
       maxUnavailable: 0
   selector:
     matchLabels:
-      {{- include "lambda-g.selector" . | nindent 6 }}
+      {{- include "lambda-g/selector" . | nindent 6 }}
       app.kubernetes.io/component: scheduler
   template:
     metadata:
       labels:
-        {{- include "lambda-g.podLabels" (list . "scheduler") | nindent 8 }}
+        {{- include "lambda-g/podLabels" (list . "scheduler") | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
       serviceAccountName: {{ $name | quote }}
-      {{- include "lambda-g.podSettings" . | nindent 6 }}
+      {{- include "lambda-g/podSettings" . | nindent 6 }}
       containers:
         - name: lambdag
-          {{- include "lambda-g.image" (list .Values.image .Chart.AppVersion) | nindent 10 }}
+          {{- include "lambda-g/image" (list .Values.image .Chart.AppVersion) | nindent 10 }}
           args:
             - run
             - --config=/etc/lambdag/config/config.yaml
             - --namespace={{ .Release.Namespace }}
-            {{- with include "lambda-g.holdNamespace" . }}
+            {{- with include "lambda-g/holdNamespace" . }}
             - --hold-namespace={{ . }}
             {{- end }}
             - --listen=[$(POD_IP)]:9259
@@ -58,7 +58,7 @@ spec:
             {{- else }}
             - --webhook-self-signed={{ $name }}-webhook
             {{- end }}
-            {{- range include "lambda-g.optIns" . | fromJsonArray }}
+            {{- range include "lambda-g/optIns" . | fromJsonArray }}
             - --webhook-opt-in={{ . }}
             {{- end }}
             {{- end }}
@@ -103,7 +103,7 @@ spec:
           {{- end }}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
-          {{- include "lambda-g.containerSecurity" . | nindent 10 }}
+          {{- include "lambda-g/containerSecurity" . | nindent 10 }}
           volumeMounts:
             - {name: config, mountPath: /etc/lambdag/config, readOnly: true}
             {{- if $mountsCertificate }}
@@ -126,10 +126,10 @@ spec:
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "lambda-g.metadata" (list . "") | nindent 2 }}
+  {{- include "lambda-g/metadata" (list . "") | nindent 2 }}
 spec:
   selector:
-    {{- include "lambda-g.selector" . | nindent 4 }}
+    {{- include "lambda-g/selector" . | nindent 4 }}
     app.kubernetes.io/component: scheduler
   ports:
     - {name: metrics, port: 9259, targetPort: metrics}
@@ -141,13 +141,13 @@ spec:
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  {{- include "lambda-g.metadata" (list . "") | nindent 2 }}
+  {{- include "lambda-g/metadata" (list . "") | nindent 2 }}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
-      {{- include "lambda-g.selector" . | nindent 6 }}
+      {{- include "lambda-g/selector" . | nindent 6 }}
       app.kubernetes.io/component: scheduler
 {{- end }}
 {{- end }}

@@ -1,11 +1,11 @@
-{{- if include "lambda-g.hasWebhook" . }}
-{{- $name := include "lambda-g.name" . }}
+{{- if include "lambda-g/hasWebhook" . }}
+{{- $name := include "lambda-g/name" . }}
 {{- $certManager := .Values.webhook.certManager }}
-{{- $optsIn := printf "{key: lambdag.io/schedule, operator: In, values: %s}" (include "lambda-g.optIns" .) }}
+{{- $optsIn := printf "{key: lambdag.io/schedule, operator: In, values: %s}" (include "lambda-g/optIns" .) }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  {{- include "lambda-g.clusterMetadata" (list . "-webhook") | nindent 2 }}
+  {{- include "lambda-g/clusterMetadata" (list . "-webhook") | nindent 2 }}
   {{- if $certManager.enabled }}
   annotations:
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}-webhook
@@ -32,7 +32,7 @@ webhooks:
         operations: [CREATE]
     {{- if eq . "gang" }}
     matchConditions:
-      {{- include "lambda-g.gangConditions" $ | nindent 6 }}
+      {{- include "lambda-g/gangConditions" $ | nindent 6 }}
     {{- else }}
     namespaceSelector:
       matchExpressions:
@@ -51,7 +51,7 @@ webhooks:
 apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata:
-  {{- include "lambda-g.metadata" (list . "-webhook") | nindent 2 }}
+  {{- include "lambda-g/metadata" (list . "-webhook") | nindent 2 }}
 spec:
   secretName: {{ $name }}-webhook-issued
   dnsNames: [{{ $name }}.{{ .Release.Namespace }}.svc]
@@ -62,7 +62,7 @@ spec:
 apiVersion: cert-manager.io/v1
 kind: Issuer
 metadata:
-  {{- include "lambda-g.metadata" (list . "-webhook") | nindent 2 }}
+  {{- include "lambda-g/metadata" (list . "-webhook") | nindent 2 }}
 spec:
   selfSigned: {}
 {{- end }}
@@ -71,7 +71,7 @@ spec:
 apiVersion: v1
 kind: Secret
 metadata:
-  {{- include "lambda-g.metadata" (list . "-webhook") | nindent 2 }}
+  {{- include "lambda-g/metadata" (list . "-webhook") | nindent 2 }}
 type: Opaque
 {{- end }}
 {{- end }}
