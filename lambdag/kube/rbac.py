@@ -57,8 +57,18 @@ _REQUIRED = (
     *_to_read(custom=False),
 )
 REQUIRED_RIGHTS = tuple(dict.fromkeys(_REQUIRED))
+# Without these, only the pods that need them wait: so an older role does not stop an upgrade.
+EXTENDED_CLAIM_RIGHTS = tuple(_to(verb, catalog.RESOURCE_CLAIMS) for verb in ("create", "delete"))
+CLAIM_UPDATE_RIGHTS = tuple(
+    _to("update", catalog.RESOURCE_CLAIMS, part) for part in ("", "status", "binding")
+)
 # The chart's ClusterRole is generated from these. A custom kind that is forbidden counts as empty.
-OPERATOR_RIGHTS = (*REQUIRED_RIGHTS, *_to_read(custom=True))
+OPERATOR_RIGHTS = (
+    *REQUIRED_RIGHTS,
+    *EXTENDED_CLAIM_RIGHTS,
+    *CLAIM_UPDATE_RIGHTS,
+    *_to_read(custom=True),
+)
 # Granted only where rebalancing is enabled, along with those to the journal.
 MOVE_RIGHTS = (Right("create", "pods", "eviction"), Right("get", "nodes"), Right("patch", "nodes"))
 

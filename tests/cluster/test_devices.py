@@ -3,6 +3,7 @@
 import json
 import threading
 
+import msgspec
 import pytest
 
 from lambdag.sandbox.client import PODS
@@ -165,6 +166,63 @@ def test_all_that_an_allocation_holds_is_written(cluster):
 
     cluster.client.delete_now(PODS)
     eventually(lambda: not claims(cluster)[0]["status"])
+
+
+def test_parameters_are_placed_and_freed_however_their_json_is_spelled(cluster):
+    def config(text, **fields):
+        parameters = msgspec.Raw(text.encode())
+        return [{"opaque": {"driver": DRIVER, "parameters": parameters}, **fields}]
+
+    def configs(found):
+        written = found["status"]["allocation"]["devices"]["config"]
+        return [each["opaque"]["parameters"] for each in written]
+
+    def consumers(name):
+        found = cluster.client.request("GET", f"{DEVICE_CLAIMS}/{name}")
+        return {each["name"] for each in found["status"]["reservedFor"]}
+
+    texts = {
+        "spaces": json.dumps({"z": [1.0, None, "é"], "a": {"long": "x" * 200}}),
+        "unescaped": '{"z":"<é&>","a":12345678901234567890123}',
+    }
+    of_class = '{ "class": "<" }'
+    theirs = claim("theirs", config=config(texts["spaces"]))
+    theirs["metadata"]["finalizers"] = [gpus.FINALIZER]
+    result = {"request": "r0", "driver": DRIVER, "pool": "n", "device": "gpu-0"}
+    devices = {"results": [result], "config": config(texts["spaces"], source="FromClaim")}
+    users = [
+        pod("resident", {}, resourceClaims=claiming("theirs"), nodeName="n"),
+        pod("misfit", {"cpu": 65}, resourceClaims=claiming("theirs")),
+    ]
+    # kube-scheduler copies the text into the allocation, which is immutable too.
+    uids = {p["metadata"]["name"]: cluster.client.create(p)["metadata"]["uid"] for p in users}
+    reserved = [{"resource": "pods", "name": name, "uid": uid} for name, uid in uids.items()]
+    status = {"status": {"allocation": {"devices": devices}, "reservedFor": reserved}}
+    made = theirs | {"metadata": cluster.client.create(theirs)["metadata"]}
+    cluster.client.request("PUT", f"{DEVICE_CLAIMS}/theirs/status", made | status)
+    start(
+        cluster,
+        device_class(config=config(of_class)),
+        gpus.gpus("n", 4),
+        *(claim(name, config=config(text)) for name, text in texts.items()),
+        template("t", config=config(texts["spaces"])),
+    )
+    names = *texts, "theirs"
+    cluster.create(*(pod(name, {}, resourceClaims=claiming(name)) for name in names))
+    cluster.create(user("templated", "t"))
+    assert {cluster.wait_for_node(name) for name in (*names, "templated")} == {"n"}
+    cluster.create(pod("second", {}, resourceClaims=claiming("spaces")))
+    cluster.wait_for_node("second")
+    assert consumers("spaces") == {"spaces", "second"}
+    eventually(lambda: consumers("theirs") == {"resident", "theirs"})
+    found = {each["metadata"]["name"]: each for each in claims(cluster)}
+    for name, text in texts.items():
+        assert configs(found[name]) == [json.loads(of_class), json.loads(text)]
+    assert configs(claim_of(cluster, "templated")) == configs(found["spaces"])
+    assert all(each["metadata"]["finalizers"] == [gpus.FINALIZER] for each in found.values())
+
+    cluster.client.delete_now(PODS)
+    eventually(lambda: [each["status"] for each in claims(cluster)] == [{}] * len(names))
 
 
 def test_a_burst_shares_no_device_and_a_taint_rule_and_a_bad_pool_are_heeded(cluster):

@@ -20,6 +20,7 @@ from lambdag.model.values.text import one_line
 T = TypeVar("T")
 _MIN_SECONDS_BETWEEN_LOGINS = 5.0
 _MAX_RETRY_AFTER = 60.0
+JSON, PROTOBUF = "application/json", "application/vnd.kubernetes.protobuf"
 
 
 class ApiError(LambdagError):
@@ -97,8 +98,12 @@ class Api:
         params: Mapping[str, str] | None = None,
         is_custom: bool = False,
         is_harmless: bool = False,
+        accept: str = JSON,
     ) -> bytes:
-        """Returns the reply's body. A PATCH is a JSON Patch if `body` is a list, else a merge."""
+        """Returns the reply's body. A PATCH is a JSON Patch if `body` is a list, else a merge.
+
+        A `body` of bytes is protobuf. `accept` is for a GET.
+        """
         if not (method == "GET" or is_harmless or self.may_write()):
             # Nothing was sent and a later try may work, which is just what this status means.
             raise ApiError("this replica does not hold the Lease", HTTPStatus.TOO_MANY_REQUESTS)
@@ -106,6 +111,8 @@ class Api:
         media = "json-patch+json" if isinstance(body, list) else media
         media = media if method == "PATCH" else "json"
         media, data = f"application/{media}", None if body is None else msgspec.json.encode(body)
+        if isinstance(body, bytes):
+            media, data = PROTOBUF, body
         with self._as_api_errors():
             while True:
                 connection = self._connection
@@ -113,7 +120,7 @@ class Api:
                     reply = await connection.pool.send(method, path, media, data, self._seconds)
                 else:
                     timeout = aiohttp.ClientTimeout(self._seconds, sock_connect=CONNECT_SECONDS)
-                    sending = _send(connection, method, path, params, timeout, media, data)
+                    sending = _send(connection, method, path, params, timeout, media, data, accept)
                     reply = await _read(await sending)
                 if reply.status < HTTPStatus.MULTIPLE_CHOICES:
                     return reply.body
@@ -222,15 +229,16 @@ async def _send(
     path: str,
     params: Mapping[str, str] | None,
     timeout: aiohttp.ClientTimeout,  # noqa: ASYNC109
-    media: str = "application/json",
+    media: str = JSON,
     data: bytes | None = None,
+    accept: str = JSON,
 ) -> aiohttp.ClientResponse:
     return await connection.session.request(
         method,
         connection.server + path,
         params=params,
         data=data,
-        headers={"Accept": "application/json", "Content-Type": media},
+        headers={"Accept": accept, "Content-Type": media},
         timeout=timeout,
         allow_redirects=False,
     )

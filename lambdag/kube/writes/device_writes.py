@@ -2,10 +2,13 @@
 
 import uuid
 from collections.abc import Callable
+from functools import partial
+from http import HTTPStatus
 
 import msgspec
 
-from lambdag.kube.client.api import Api, ApiError, decode_reply
+from lambdag.kube.client.api import PROTOBUF, Api, ApiError, decode_reply
+from lambdag.kube.writes import claim_protobuf
 from lambdag.model import catalog
 from lambdag.model.api import device_wire
 from lambdag.model.api.server import Server
@@ -38,16 +41,19 @@ class ClaimWrites:
 
     async def protect(self, claim: ResourceClaim) -> ResourceClaim:
         """Adds the finalizer that an allocated claim must have."""
-        return await self._set(claim, "", {"/metadata/finalizers": [*claim.finalizers, FINALIZER]})
+        return await self._set_finalizers(claim, (*claim.finalizers, FINALIZER))
 
     async def reserve(
         self, claim: ResourceClaim, pod: Pod, planned: PlannedAllocation | None
     ) -> ResourceClaim:
         """Adds the pod as a consumer, in one write with a new allocation, which must have one."""
         consumers = (*claim.consumers, Consumer(pod.uid, pod.name))
-        fields: Json = {"/status/reservedFor": _consumers(consumers)}
-        if planned is not None:
-            fields["/status/allocation"] = _allocation(planned)
+        if planned is None:
+            return await self._set_consumers(claim, consumers)
+        fields = {
+            "/status/reservedFor": _consumers(consumers),
+            "/status/allocation": _allocation(planned),
+        }
         return await self._set(claim, "/status", fields)
 
     async def release(self, claim: ResourceClaim, pod: Pod) -> None:
@@ -55,9 +61,36 @@ class ClaimWrites:
 
         The finalizer stays. kube-controller-manager removes it when the claim is deleted.
         """
-        released = claim.released_by(pod.uid)
-        fields: Json = {"/status/reservedFor": _consumers(released.consumers)}
-        await self._set(claim, "/status", fields if released.allocation else {"/status": {}})
+        if (released := claim.released_by(pod.uid)).allocation:
+            await self._set_consumers(claim, released.consumers)
+        else:
+            await self._set(claim, "/status", {"/status": {}})
+
+    async def _set_finalizers(self, claim: ResourceClaim, names: tuple[str, ...]) -> ResourceClaim:
+        edit = partial(claim_protobuf.with_finalizers, finalizers=names)
+        return await self._set_beside_parameters(claim, "", {"/metadata/finalizers": names}, edit)
+
+    async def _set_consumers(
+        self, claim: ResourceClaim, consumers: tuple[Consumer, ...]
+    ) -> ResourceClaim:
+        fields = {"/status/reservedFor": _consumers(consumers)}
+        edit = partial(claim_protobuf.with_consumers, consumers=consumers)
+        return await self._set_beside_parameters(claim, "/status", fields, edit)
+
+    async def _set_beside_parameters(
+        self, claim: ResourceClaim, part: str, fields: Json, edit: Callable[[bytes, str], bytes]
+    ) -> ResourceClaim:
+        """A write that must leave the text of a driver's parameters as it is.
+
+        JSON does not show whether a patch would: only the server's refusal does.
+        """
+        try:
+            return await self._set(claim, part, fields)
+        except ApiError as error:
+            if error.status != HTTPStatus.UNPROCESSABLE_ENTITY:
+                raise
+        stored = await self._api.request("GET", path := self._path_of(claim), accept=PROTOBUF)
+        return _claim_from(await self._api.request("PUT", path + part, edit(stored, claim.version)))
 
     async def _set(self, claim: ResourceClaim, part: str, fields: Json) -> ResourceClaim:
         """A JSON Patch: a merge patch would drop the nulls in a driver's parameters."""
