@@ -128,7 +128,7 @@ class DryRun:
                 self._device_writes[pod.uid] = action
             case actions.ReleaseDevices(pod):
                 self._apply(events.DevicesKept(pod.uid, action.claims))
-            case actions.Bind() | actions.ClaimVolumes():
+            case actions.Bind() | actions.Nominate() | actions.ClaimVolumes():
                 pass  # `_plan` logs the pod, which stays assumed.
             case (
                 actions.Verify() | actions.EvictStaleGang() | actions.MarkStarted() | actions.Warn()

@@ -37,7 +37,7 @@ class SyncedScheduler:
     def __init__(
         self, api: Api, config: Config, handle: Callable[[events.Event], None], *, binds: bool
     ) -> None:
-        self.scheduler = Scheduler(config, avoids_collisions=binds)
+        self.scheduler = Scheduler(config, avoids_collisions=binds, nominates=binds)
         self.scheduler.handle(events.DeviceKernels(are_ready=False), time.monotonic())
         cluster = self.scheduler.cluster
         pods = kinds.pods_beside(cluster.answers_to) if binds else kinds.UNFINISHED_PODS

@@ -18,6 +18,8 @@ UNSCHEDULABLE = "Unschedulable"
 SCHEDULER_ERROR = "SchedulerError"
 # Ours, for a pod that has not been attempted.
 WAITING_FOR_KERNELS = "WaitingForKernels"
+# Ours, for an assumed pod whose devices, or whose gang's, have binding conditions.
+WAITING_FOR_DEVICES = "WaitingForDevices"
 # The reasons of warnings.
 INVALID_PROFILE = "InvalidProfile"
 INVALID_DIMENSION = "InvalidDimension"
@@ -41,6 +43,17 @@ class Bind(msgspec.Struct, frozen=True):
     reason: str
     gang_start: str = ""  # For the annotation `START_KEY`, if the pod is among its gang's first.
     collision_wait: float = 0.0  # Seconds for which it let other schedulers' pods go first.
+
+
+class Nominate(msgspec.Struct, frozen=True):
+    """Name an assumed pod's node in its status, before any write to its claims that follows.
+
+    Send the pod's new version as `PendingPodSeen`, and then `NominationWritten` whatever happens.
+    """
+
+    pod: Pod
+    node_name: str
+    message: str = ""  # For its condition and an Event, if it waits for binding conditions.
 
 
 class ClaimVolumes(msgspec.Struct, frozen=True):
@@ -184,6 +197,7 @@ class SetMoveTaint(msgspec.Struct, frozen=True):
 
 Action = (
     Bind
+    | Nominate
     | ClaimVolumes
     | ClaimDevices
     | ReleaseDevices

@@ -18,7 +18,14 @@ from lambdag.model.moves.plan import MovePlan
 from lambdag.model.moves.progress import Progress
 from lambdag.model.node import Node
 from lambdag.model.pods.pod import Pod
-from lambdag.planner.actions import ClaimDevices, ClaimVolumes, Evict, WriteHistory, WriteProgress
+from lambdag.planner.actions import (
+    ClaimDevices,
+    ClaimVolumes,
+    Evict,
+    Nominate,
+    WriteHistory,
+    WriteProgress,
+)
 
 
 class NodeSeen(msgspec.Struct, frozen=True):
@@ -119,6 +126,12 @@ class AssumedPodGone(msgspec.Struct, frozen=True):
     """The API server no longer has the pod, or it has finished."""
 
     uid: str
+
+
+class NominationWritten(msgspec.Struct, frozen=True):
+    """A `Nominate` is over, whether or not it succeeded."""
+
+    nominate: Nominate
 
 
 class VolumesClaimed(msgspec.Struct, frozen=True):
@@ -273,6 +286,7 @@ Event = (
     | ServerSeen
     | UnboundPodSeen
     | UnboundPodsListed
+    | NominationWritten
     | VolumesClaimed
     | VolumesNotClaimed
     | DevicesWritten

@@ -39,6 +39,7 @@ from lambdag.scoring.result import ScheduleResult
 SUB_QUEUES = tuple(each.value for each in SubQueue)
 Write = (
     actions.Bind
+    | actions.Nominate
     | actions.ClaimVolumes
     | actions.ClaimDevices
     | actions.EvictStaleGang
@@ -57,6 +58,11 @@ class GangRoom(NamedTuple):
 
 def queue_size(scheduler: Scheduler, sub_queue: str) -> int:
     return scheduler.queue.size(SubQueue(sub_queue))
+
+
+def assumed_pod(scheduler: Scheduler, uid: str) -> Pod:
+    """The newest version that the planner has been given."""
+    return scheduler.cache.assumed[uid].queued.pod
 
 
 def next_pod(scheduler: Scheduler) -> Pod | None:
@@ -114,6 +120,8 @@ def write_holds(scheduler: Scheduler, write: Write) -> bool:
     match write:
         case actions.Bind():
             return scheduler.recheck.binding_holds(write.pod.uid)
+        case actions.Nominate():
+            return scheduler.recheck.nomination_holds(write)
         case actions.ClaimVolumes():
             return scheduler.recheck.volumes_hold(write)
         case actions.ClaimDevices():

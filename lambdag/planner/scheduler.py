@@ -57,9 +57,12 @@ class Scheduler:
     """Events in, actions out. It does no I/O and reads no clock.
 
     `avoids_collisions` is for a caller whose Bindings are real, and race with other schedulers'.
+    `nominates` is for one whose pods really wait for their volumes and devices.
     """
 
-    def __init__(self, config: Config, *, avoids_collisions: bool = False) -> None:
+    def __init__(
+        self, config: Config, *, avoids_collisions: bool = False, nominates: bool = False
+    ) -> None:
         self.cluster = cluster = Cluster(config, FOOTPRINT, registry.READS_OF_OTHERS)
         self.filters = filters = Filters(cluster)
         self.profiles = profiles = Profiles(filters.allocator)
@@ -71,7 +74,7 @@ class Scheduler:
         self._provisioning = ForeignProvisioning(cluster, nominator)
         self.preemption = preemption = Preemption(filters, nominator)
         self.recheck = Recheck(filters, cache, preemption)
-        self.binding = binding = BindingCycle(cluster, cache, self.recheck)
+        self.binding = binding = BindingCycle(cluster, cache, self.recheck, nominates=nominates)
         self.waiting_list = waiting_list = WaitingList(filters)
         unschedulable: UnschedulablePods = UnschedulablePods(filters, preemption, waiting_list)
         self.unschedulable_gangs = gangs = UnschedulableGangs(filters, cache, waiting_list)
@@ -203,6 +206,8 @@ class Scheduler:
             case events.AssumedPodGone(uid):
                 if self.is_assumed(uid):
                     self.cache.see_gone(uid)
+            case events.NominationWritten(nominate):
+                self.cache.prebind.nominations.note_written(nominate)
             case events.VolumesClaimed(claim, versions):
                 self.cache.prebind.volumes.note_written(claim.pod.uid, claim.choices, versions)
             case events.VolumesNotClaimed():

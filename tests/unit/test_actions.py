@@ -29,6 +29,7 @@ MARK = EvictionMark("GangReleased", "lambda-g", "first", "")
 # With the events that the simulated API server answers.
 ACTIONS = [
     (actions.Bind(POD, "n", 1, 0.0, 0.0, ""), []),
+    (actions.Nominate(POD, "n"), [events.NominationWritten]),
     (actions.ClaimVolumes(POD, "n", ()), [events.VolumesClaimed]),
     (actions.ClaimDevices(POD, "n", (), 1), [events.DevicesWritten]),
     (actions.ReleaseDevices(POD, FAILURE, ()), []),

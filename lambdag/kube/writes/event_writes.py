@@ -32,6 +32,10 @@ def scheduled_event(pod: Pod, node_name: str) -> Event:
     return Event(_reference(pod), pod.scheduler_name, "Scheduled", note, "Normal", "Binding")
 
 
+def devices_pending_event(pod: Pod, message: str) -> Event:
+    return Event(_reference(pod), pod.scheduler_name, "BindingConditionsPending", message, "Normal")
+
+
 def warning_event(pod: Pod, reason: str, message: str) -> Event:
     return Event(_reference(pod), pod.scheduler_name, reason, message)
 

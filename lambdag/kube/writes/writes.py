@@ -39,6 +39,11 @@ async def set_failure(api: Api, pod: Pod, failure: SchedulingFailure) -> Pod:
     if pod.failure is None:
         condition["lastTransitionTime"] = now
     status = {"conditions": [condition], "nominatedNodeName": failure.nominated_node or None}
+    return await patch_status(api, pod, status)
+
+
+async def patch_status(api: Api, pod: Pod, status: wire.Json) -> Pod:
+    """Merges these fields into the pod's status, unless the pod has changed."""
     patch = {"metadata": _preconditions(pod), "status": status}
     return _pod_from(await api.request("PATCH", f"{_path(pod)}/status", patch))
 

@@ -85,6 +85,8 @@ class SimulatedApiServer:
                 self.failures.pop(pod.key, None)
                 if isinstance(action, actions.ClaimVolumes):
                     return provisioning.bind_claims(action, cluster)
+            case actions.Nominate():
+                return [events.NominationWritten(action)]
             case actions.ClaimDevices(pod, choices=choices):
                 self.device_choices[pod.key] = choices
                 for choice in choices:

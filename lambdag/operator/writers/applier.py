@@ -17,6 +17,7 @@ from lambdag.kube.writes.device_writes import ClaimWrites
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.indexes import tally
 from lambdag.operator.status.metrics import Metrics
+from lambdag.operator.writers.assumed_status import AssumedStatus
 from lambdag.operator.writers.binder import CONCURRENT_REQUESTS, Binder, InDoubt
 from lambdag.operator.writers.conditions import ConditionWriter
 from lambdag.operator.writers.device_reserver import DeviceReserver
@@ -24,6 +25,7 @@ from lambdag.operator.writers.evictor import Evictor
 from lambdag.operator.writers.guard import WriteGuard
 from lambdag.operator.writers.move_evictor import MoveEvictor
 from lambdag.operator.writers.move_tainter import MoveTainter
+from lambdag.operator.writers.nomination_writer import NominationWriter
 from lambdag.operator.writers.recorder import Recorder
 from lambdag.operator.writers.start_marker import StartMarker
 from lambdag.operator.writers.turns import FairQueue, Flow, Tenants, flow_of
@@ -79,6 +81,8 @@ class Applier:
         self._binds_are_light = asyncio.Event()
         self._conditions = ConditionWriter(api, tenants, report)
         self._recorder = Recorder(api, tenants, self._binds_are_light, metrics.dropped_events.inc)
+        self._status = AssumedStatus(api, guard, tenants, report)
+        self._nominations = NominationWriter(api, self._status, report, self._recorder.record)
         self._claimer = VolumeClaimer(api, guard, tenants)
         claims = ClaimWrites(api, lambda: guard.scheduler.cluster.server)
         self._reserver = DeviceReserver(api, claims, guard, tenants)
@@ -98,6 +102,8 @@ class Applier:
                 case actions.Bind():
                     self._count_unwritten(action.pod, +1)
                     self._start_for(action.pod, partial(self._bind, action))
+                case actions.Nominate():
+                    self._start_for(action.pod, partial(self._nominations.nominate, action))
                 case actions.ClaimVolumes():
                     self._start_for(action.pod, partial(self._claim_volumes, action))
                 case actions.ClaimDevices():
@@ -182,12 +188,14 @@ class Applier:
             log.debug("not bound as planned", pod=pod.key, outcome=type(outcome).__name__)
 
     async def _claim_volumes(self, claim: actions.ClaimVolumes) -> None:
+        await self._nominations.until_written(claim.pod)
         outcome = await self._claimer.claim(claim)
         if isinstance(outcome, events.VolumesClaimed):
             log.info("waiting for volumes", pod=claim.pod.key, node=claim.node_name)
         self._report(outcome)
 
     async def _claim_devices(self, claim: actions.ClaimDevices) -> None:
+        await self._nominations.until_written(claim.pod)
         writing = asyncio.create_task(self._reserver.reserve(claim))
         try:
             # Pods whose outcome cannot be learned must hold up no other pod's planning.

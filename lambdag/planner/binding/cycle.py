@@ -13,7 +13,7 @@ from lambdag.planner import actions
 from lambdag.planner.binding.assume import AssumeCache, AssumedPod
 from lambdag.planner.binding.recheck import Recheck
 from lambdag.planner.queue.queue import QueuedPod
-from lambdag.planner.steps import Budget, Steps
+from lambdag.planner.steps import Budget, Steps, finish
 
 _WORK_PER_MEMBER = 3
 _WORK_PER_CHECK = 10
@@ -22,7 +22,10 @@ _WORK_PER_CHECK = 10
 class BindingCycle:
     """Holds each group back until all its members have their claims, and none could collide."""
 
-    def __init__(self, cluster: Cluster, cache: AssumeCache, recheck: Recheck) -> None:
+    def __init__(
+        self, cluster: Cluster, cache: AssumeCache, recheck: Recheck, *, nominates: bool
+    ) -> None:
+        self._nominates = nominates
         self._cluster = cluster
         self._cache = cache
         self._recheck = recheck
@@ -35,7 +38,9 @@ class BindingCycle:
     def start(self, queued: QueuedPod, assignment: Assignment, now: float) -> list[actions.Action]:
         """Assume a lone pod that a transaction has committed. Returns its first writes."""
         member = self._cache.assume(queued)
-        return self._start_prebind(assignment, now) or self._bind(member, now)
+        if writes := self._start_prebind(assignment, now):
+            return finish(self._nominations([member], writes)) + writes
+        return self._bind(member, now)
 
     def start_gang(
         self, gang: GangId, uids: list[str], transaction: Transaction, reason: str, now: float
@@ -49,6 +54,7 @@ class BindingCycle:
             members.append(self._cache.assume(queued))
             writes += self._start_prebind(assignment, now)
             yield _WORK_PER_MEMBER
+        writes[:0] = yield from self._nominations(members, writes)
         may_write = not writes and (yield from self._may_write(members))
         binds = (yield from self._bindings(members, now)) if may_write else []
         if members and len(members) < len(uids):  # One has left meanwhile, so none is bound.
@@ -162,6 +168,19 @@ class BindingCycle:
         if choices is NO_CHOICES:
             return []
         return self._cache.prebind.start(pod, self._cluster.table.names[row], choices, now)
+
+    def _nominations(
+        self, members: list[AssumedPod], writes: list[actions.Action]
+    ) -> Steps[list[actions.Action]]:
+        """Nominate a group that waits for these writes. A member with no claim waits too."""
+        waits, planned = self._cache.prebind.nominations, list[actions.Action]()
+        if not (self._nominates and waits.are_due(writes)):
+            return planned
+        for each in filter(self._is_assumed, members):
+            if waits.start(nominate := actions.Nominate(each.queued.pod, self._node_of(each))):
+                planned.append(nominate)
+            yield 1
+        return planned
 
     def _bind(self, member: AssumedPod, now: float) -> list[actions.Action]:
         if self._collisions.permit(member.queued.pod.uid):

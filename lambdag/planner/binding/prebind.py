@@ -10,6 +10,7 @@ from lambdag.model.pods.pod import Pod
 from lambdag.planner import actions
 from lambdag.planner.binding.collision_waits import CollisionWaits
 from lambdag.planner.binding.device_waits import DeviceWaits
+from lambdag.planner.binding.nomination_waits import NominationWaits
 from lambdag.planner.binding.volume_waits import Ended, VolumeWaits
 
 
@@ -17,15 +18,17 @@ class PreBind:
     """The pods that wait for volumes or devices, and after that for other schedulers' pods."""
 
     def __init__(self, cluster: Cluster) -> None:
+        self.nominations = NominationWaits(cluster)
         self.volumes = VolumeWaits(cluster)
         self.devices = DeviceWaits(cluster)
         self.collisions = CollisionWaits(cluster)
+        self._stages = self.nominations, self.volumes, self.devices, self.collisions
 
     def __contains__(self, uid: str) -> bool:
-        return uid in self.volumes or uid in self.devices or uid in self.collisions
+        return any(uid in stage for stage in self._stages)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(dict.fromkeys([*self.volumes, *self.devices, *self.collisions]))
+        return iter(dict.fromkeys(uid for stage in self._stages for uid in stage))
 
     def start(self, pod: Pod, node_name: str, choices: Choices, now: float) -> list[actions.Action]:
         """Take over the choices that a transaction has assumed. Returns the writes to make."""
@@ -38,24 +41,27 @@ class PreBind:
         return writes
 
     def end(self, uid: str) -> None:
-        self.volumes.end(uid)
-        self.devices.end(uid)
-        self.collisions.end(uid)
+        for stage in self._stages:
+            stage.end(uid)
 
     def next_deadline(self) -> float:
-        if self.devices.has_unreviewed:
+        if self.nominations.has_unreviewed or self.devices.has_unreviewed:
             return -math.inf
         return min(self.volumes.next_deadline(), self.collisions.next_deadline())
 
     def review(self, change_keys: set[ChangeKey], now: float) -> Iterator[Ended]:
         """The pods that wait for nothing more, or have met an error."""
+        for uid in self.nominations.review():
+            self.nominations.end(uid)
+            if uid not in self:
+                yield Ended(uid, None)
         for ended in self.volumes.review(change_keys, now):
             self.volumes.end(ended.uid)
-            if ended.error is not None or ended.uid not in self.devices:
+            if ended.error is not None or ended.uid not in self:
                 yield ended
         for uid in self.devices.review(change_keys):
             self.devices.end(uid)
-            if uid not in self.volumes:
+            if uid not in self:
                 yield Ended(uid, None)
         for uid in self.collisions.review():
             yield Ended(uid, None)

@@ -25,6 +25,9 @@ class Recheck:
     def binding_holds(self, uid: str) -> bool:
         return self.assumption_holds(uid) and not self._cache.prebind.collisions.is_contested(uid)
 
+    def nomination_holds(self, nominate: actions.Nominate) -> bool:
+        return self._cache.prebind.nominations.is_for(nominate)
+
     def volumes_hold(self, claim: actions.ClaimVolumes) -> bool:
         uid, waits = claim.pod.uid, self._cache.prebind.volumes
         return waits.is_for(uid, claim.choices) and self.assumption_holds(uid)
