@@ -34,6 +34,7 @@ from lambdag.cli.commands.options import (
     Output,
     OutputOption,
     PathsArgument,
+    ReleaseOption,
 )
 from lambdag.config.config import DEFAULT_BATCH
 from lambdag.kube.client.kubeconfig_loader import skip_generated_client
@@ -98,6 +99,7 @@ def simulate(
     config: ConfigOption = None,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
+    release: ReleaseOption = None,
 ) -> None:
     """Show where every pod that has no node would go."""
     from lambdag.cli.commands import inputs
@@ -106,7 +108,7 @@ def simulate(
     names = [name.strip() for each in profile or () for name in each.split(",")]
     settings = load_config(config)
     configs = inputs.configs_to_try(settings, names, compare=compare)
-    snapshot = inputs.read_snapshot(paths, kubeconfig, context)
+    snapshot = inputs.read_snapshot(paths, kubeconfig, context, release)
     inputs.advise_preset(snapshot, settings)
 
     from lambdag.cli.commands import simulation

@@ -1,6 +1,8 @@
 """Builds a scenario in the sandbox, and asks both schedulers about each of its probes."""
 
 import json
+import re
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 from unittest import mock
@@ -24,6 +26,10 @@ from tests.differential import scenario as scenarios
 from tests.differential.extender import Extender
 
 FAULT = "an error stops the pod"
+FORMER_WORDS = {
+    r"taint \{.*\}": "taint(s)",
+    "had volume node affinity conflict": "didn't match PersistentVolume's node affinity",
+}
 
 
 class Answer(NamedTuple):
@@ -45,8 +51,9 @@ class Recording(NamedTuple):
 class Reference:
     """Puts scenarios to the real kube-scheduler."""
 
-    def __init__(self, sandbox):
+    def __init__(self, sandbox, *flags):
         self.sandbox = sandbox
+        self.flags = flags
         self.client = sandbox.client
         self.client.create_all(scenarios.priority_classes())
         self.client.create_all(map(objects.namespace, scenarios.NAMESPACES[1:]))
@@ -95,7 +102,7 @@ class Reference:
 
         # Started only now, so that its caches hold the whole scenario before its first attempt.
         with Extender() as extender:
-            program = self.sandbox.start_kube_scheduler(extender.settings)
+            program = self.sandbox.start_kube_scheduler(extender.settings, *self.flags)
             try:
                 program.wait_until(has_answered)
             finally:
@@ -119,7 +126,23 @@ class Reference:
 def answer(feasible, message, victims):
     if message.startswith('running "DynamicResources" filter'):
         message = FAULT
-    return Answer(feasible, "" if feasible else message.split(". ")[0].rstrip("."), victims)
+    reasons = "" if feasible else in_todays_words(message.split(". ")[0].rstrip("."))
+    return Answer(feasible, reasons, victims)
+
+
+def in_todays_words(sentence):
+    """With the reasons that 1.32 and 1.33 word otherwise counted under those of 1.34."""
+    start, _, listed = sentence.partition(" nodes are available: ")
+    if not listed[:1].isdigit():
+        return sentence
+    counts = Counter()
+    for each in re.split(r", (?=\d+ )", listed):
+        count, _, reason = each.partition(" ")
+        for old, new in FORMER_WORDS.items():
+            reason = re.sub(old, new, reason)
+        counts[reason] += int(count)
+    listed = ", ".join(sorted(f"{count} {reason}" for reason, count in counts.items()))
+    return f"{start} nodes are available: {listed}"
 
 
 def with_upstream_bug(pod_filters):

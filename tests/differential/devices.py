@@ -14,6 +14,7 @@ from tests.device_manifests import (
     resource_slice,
     want,
 )
+from tests.differential.beta import as_of_release
 from tests.differential.scenario import PROBES
 from tests.helpers import term
 from tests.objects import ZONE
@@ -36,20 +37,23 @@ POLICIES = [
     {"default": "8Gi", "validRange": {"min": "3Gi"}},
 ]
 _OWN = f'device.attributes["{DRIVER}"]'
+_NORMALIZED = f'{_OWN}.version.minor() == semver("v1.02", true).minor()'
+_UNSHARED = "!device.allowMultipleAllocations"
 SELECTORS = [
     *(gpus.having("model", name) for name in "ab"),
     *map(gpus.at_least, (16, 24)),
     f'device.capacity["{DRIVER}"].memory.isLessThan(quantity("20G").add(1))',
     f'{_OWN}.version.isGreaterThan(semver("1.2.0-rc.2"))',
-    f'{_OWN}.version.minor() == semver("v1.02", true).minor()',
+    _NORMALIZED,
     f'{_OWN}.model.upperAscii().matches("^[AC]$")',
     f"has({_OWN}.fast) && {_OWN}.fast",
     f"{_OWN}.?fast.orValue(true)",
     f'cel.bind(own, {_OWN}, own.model in ["a", "c"] || own.index > 1)',
     f'"unknown.example.com" in device.attributes || {_OWN}.index % 2 == 0',
     '!has(device.attributes["unknown.example.com"].model)',
-    "!device.allowMultipleAllocations",
+    _UNSHARED,
 ]
+FIRST_RELEASE = {_NORMALIZED: 34, _UNSHARED: 34}
 # For a request's nth device, kube-scheduler 1.34 checks the capacity of the slice's nth too, and
 # crashes if there is none. These pass that check, and no class selects them.
 DECOYS = [device(f"decoy-{n}", {"memory": "1Ti"}, {"profile": "decoy"}) for n in range(5)]
@@ -59,10 +63,15 @@ FAILING = f"{_OWN}.fast"  # Some devices lack it.
 class DeviceScenario:
     """Each node has one slice of each driver: kube-scheduler meets several in random order."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, release=34):
         self.seed = seed
+        # What each release has with all its gates on.
+        self.has_partitions = self.has_taints = self.has_alternatives = release >= 33
+        self.has_shares = release >= 34
+        self.selectors = [each for each in SELECTORS if release >= FIRST_RELEASE.get(each, 32)]
         self.chance = chance = random.Random(seed)
-        self.namespace_labels = {"default": {"resource.kubernetes.io/admin-access": "true"}}
+        domain = "k8s.io" if release == 33 else "kubernetes.io"
+        self.namespace_labels = {"default": {f"resource.{domain}/admin-access": "true"}}
         self.node_names = [f"n{index}" for index in range(chance.randint(3, 6))]
         self.objects = [
             device_class("gpu", f'device.driver == "{DRIVER}"', f"!has({_OWN}.profile)"),
@@ -75,8 +84,10 @@ class DeviceScenario:
         ]
         self.taken = []
         self.slices = [*map(self.node_slice, self.node_names), self.network_slice()]
-        self.objects += [*self.slices, *self.taken, self.taint_rule()]
+        self.objects += [*self.slices, *self.taken]
+        self.objects += [self.taint_rule()] if self.has_taints else []
         self.pods = self.probes = [self.probe(f"probe{index}") for index in range(PROBES)]
+        self.objects = [as_of_release(each, release) for each in self.objects]
 
     def sometimes(self, probability):
         return self.chance.random() < probability
@@ -89,7 +100,7 @@ class DeviceScenario:
 
     def node_slice(self, name):
         chance = self.chance
-        if self.sometimes(0.25):
+        if self.has_partitions and self.sometimes(0.25):
             made = gpus.a100s(name, chance.randint(1, 2))
             for partition in chance.sample(
                 ["1g5gb-0", "2g10gb-2", "3g20gb-4"], chance.randint(0, 3)
@@ -105,7 +116,7 @@ class DeviceScenario:
         attributes["version"] = {"version": chance.choice(["1.2.0-rc.10", "1.2.0-a", "1.10.0+b"])}
         attributes |= {"fast": self.sometimes(0.5)} if self.sometimes(0.85) else {}
         attributes |= {"root": chance.choice(["0", "1", 1])} if self.sometimes(0.9) else {}
-        if self.sometimes(0.3):
+        if self.has_shares and self.sometimes(0.3):
             made = gpus.shared(name, chance.choice([8, 16]), chance.choice(POLICIES), **attributes)
             if self.sometimes(0.6):
                 share = {"memory": f"{chance.choice([2, 4, 6])}Gi"}
@@ -126,7 +137,7 @@ class DeviceScenario:
             {"nodeName": chance.choice(self.node_names)},
         ]
         nics = [device(f"nic-{i}", {}, {gpus.ROOT_KEY: chance.choice("01")}) for i in range(3)]
-        if self.sometimes(0.5):
+        if not self.has_partitions or self.sometimes(0.5):
             return resource_slice("", nics, "network", driver=NICS, **chance.choice(places))
         nics = [each | chance.choice(places) for each in nics]
         return resource_slice("", nics, "network", driver=NICS, perDeviceNodeSelection=True)
@@ -149,9 +160,9 @@ class DeviceScenario:
         if kind == "mig":
             selectors = [gpus.having("profile", chance.choice(list(gpus.MIG)))]
         elif kind == "gpu":
-            selectors = chance.sample(SELECTORS, chance.choice([0, 0, 1, 1, 2]))
+            selectors = chance.sample(self.selectors, chance.choice([0, 0, 1, 1, 2]))
             selectors += [FAILING] * self.sometimes(0.05)
-            if self.sometimes(0.3):
+            if self.has_shares and self.sometimes(0.3):
                 name = "memory" if self.sometimes(0.95) else "other"
                 fields["share"] = {name: f"{chance.choice([1, 3, 5, 7, 12])}Gi"}
         # For All, kube-scheduler 1.34 mixes a later alternative up with the first.
@@ -168,7 +179,7 @@ class DeviceScenario:
         chance = self.chance
         requests = [
             [self.want(position) for position in range(chance.randint(1, 3))]
-            if self.sometimes(0.25)
+            if self.has_alternatives and self.sometimes(0.25)
             else self.want()
             for _ in range(chance.choice([1, 1, 1, 2, 2, 3]))
         ]

@@ -47,8 +47,9 @@ def priority_classes():
 class Scenario:
     """`pods` and then `objects` are to be created. A `deletionTimestamp` asks for a deletion."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, release=34):
         self.seed = seed
+        self.release = release
         self.chance = chance = random.Random(seed)
         self.namespace_labels = {
             name: {"team": chance.choice(["x", "y", None])} for name in NAMESPACES
@@ -189,6 +190,8 @@ class Scenario:
             spec["containers"][0]["ports"] = ports
         else:
             policy = chance.choice([{}, {"restartPolicy": "Always"}])
+            # Before 1.34, kube-scheduler overlooks the ports of sidecars.
+            policy = policy if self.release >= 34 else {}
             helper = manifests.container({}, "helper", ports=ports, **policy)
             spec.setdefault("initContainers", []).append(helper)
 

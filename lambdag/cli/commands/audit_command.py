@@ -15,6 +15,7 @@ from lambdag.cli.commands.options import (
     OutputOption,
     PathsArgument,
     PricesOption,
+    ReleaseOption,
 )
 from lambdag.model.errors import BadInput
 
@@ -43,6 +44,7 @@ def audit(
     config: ConfigOption = None,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
+    release: ReleaseOption = None,
 ) -> None:
     """Show what the cluster strands, what that costs, and whether lambdag would help."""
     from lambdag.cli import audit_page, progress, terminal
@@ -58,7 +60,9 @@ def audit(
         files.refuse_to_overwrite("--html", html, [*(paths or ()), prices, config])
     settings, price_list, as_json = load_config(config), load_prices(prices), output is Output.JSON
     with files.replacing(html) if html else contextlib.nullcontext() as page:
-        snapshot = inputs.read_snapshot(paths, kubeconfig, context, warns_of_unseen=as_json)
+        snapshot = inputs.read_snapshot(
+            paths, kubeconfig, context, release, warns_of_unseen=as_json
+        )
         inputs.advise_preset(snapshot, settings)
         with progress.shown() as shown:
             limits = report.Thresholds(leaking, critical)

@@ -11,6 +11,7 @@ from lambdag.cli.commands.options import (
     Output,
     OutputOption,
     PathsArgument,
+    ReleaseOption,
 )
 
 
@@ -27,6 +28,7 @@ def explain(
     config: ConfigOption = None,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
+    release: ReleaseOption = None,
 ) -> None:
     """Say why a pod is on its node, or why no node takes it."""
     from lambdag.cli import progress, terminal
@@ -36,7 +38,7 @@ def explain(
     from lambdag.offline.explain import explanation
 
     settings, as_json = load_config(config), output is Output.JSON
-    snapshot = inputs.read_snapshot(paths, kubeconfig, context)
+    snapshot = inputs.read_snapshot(paths, kubeconfig, context, release)
     inputs.advise_preset(snapshot, settings)
     with progress.shown() as report:
         report("Planning the pod", 0, None)

@@ -1,5 +1,6 @@
 """Turns the flags that offline commands share into what those commands work on."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from lambdag.inputs.blind_spots import blind_spots
 from lambdag.inputs.from_files import read_files
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model import catalog
+from lambdag.model.api.server import Server
 from lambdag.model.errors import BadInput
 
 
@@ -29,6 +31,7 @@ def read_snapshot(
     paths: Sequence[Path] | None,
     kubeconfig: Path | None,
     context: str | None,
+    release: int | None = None,
     *,
     warns_of_unseen: bool = True,
 ) -> Snapshot:
@@ -42,6 +45,8 @@ def read_snapshot(
 
             logs.configure(as_json=False, level="warning")
             snapshot = read_cluster(find_target(kubeconfig, context), report)
+    if release is not None:
+        snapshot = dataclasses.replace(snapshot, server=Server(release, snapshot.server.served))
     if caveat := snapshot.server.caveat():
         terminal.say(f"Warning: {caveat}")
     if warns_of_unseen:

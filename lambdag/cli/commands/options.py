@@ -54,6 +54,25 @@ ContextOption = Annotated[
 ]
 
 
+def _release(text: str) -> int:
+    from lambdag.model.api.server import release_of
+
+    if (release := release_of(text)) is None:
+        raise BadInput(f"--kubernetes-version: expected one such as 1.36, not {text!r}")
+    return release
+
+
+ReleaseOption = Annotated[
+    int | None,
+    typer.Option(
+        "--kubernetes-version",
+        parser=_release,
+        metavar="1.N",
+        help="Follow this release's rules. Default: the cluster's, or the newest kubelet's.",
+    ),
+]
+
+
 def require_names(by_flag: dict[str, str | None]) -> None:
     for flag, name in by_flag.items():
         if name is not None and not _NAME.fullmatch(name):

@@ -18,6 +18,7 @@ from lambdag.cli.commands.options import (
     OutputOption,
     PathsArgument,
     PricesOption,
+    ReleaseOption,
 )
 from lambdag.model.errors import BadInput
 from lambdag.model.moves.plan import Goal, MovePlan
@@ -51,6 +52,7 @@ def rebalance(
     config: ConfigOption = None,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
+    release: ReleaseOption = None,
 ) -> None:
     """Find the few moves of running pods that let much more fit. It only reads."""
     from lambdag.cli import progress, terminal
@@ -70,7 +72,9 @@ def rebalance(
     settings, as_json = load_config(config), output is Output.JSON
     wish = planning.Wish(goal, count or 1, max_moves, load_prices(prices))
     with files.replacing(save) if save else contextlib.nullcontext() as file:
-        snapshot = inputs.read_snapshot(paths, kubeconfig, context, warns_of_unseen=as_json)
+        snapshot = inputs.read_snapshot(
+            paths, kubeconfig, context, release, warns_of_unseen=as_json
+        )
         inputs.advise_preset(snapshot, settings)
         with progress.shown() as shown:
             found, plan = planning.rebalance(snapshot, settings, wish, time.time(), shown)
