@@ -27,6 +27,7 @@ from tests.differential.extender import Extender
 
 FAULT = "an error stops the pod"
 FORMER_WORDS = {
+    "node has pod using PersistentVolumeClaim .*": CLAIM_TAKEN,
     r"taint \{.*\}": "taint(s)",
     "had volume node affinity conflict": "didn't match PersistentVolume's node affinity",
 }

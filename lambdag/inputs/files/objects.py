@@ -110,7 +110,7 @@ class Manifests:
 
     def _read(self, manifest: dict[str, Any], kind: ObjectKind[Any]) -> wire.Object:
         wire_type = None if self._is_snapshot else kinds.MAKING_PODS.get(kind)
-        found = _decode(manifest, wire_type or kind.wire_type)
+        found = wire.decode_despite_nulls(manifest, wire_type or kind.wire_type)
         if isinstance(found, kinds.SnapshotHeader):
             if manifest.get("apiVersion") != API_VERSION:
                 raise BadInput(f"apiVersion: this lambdag reads only {API_VERSION}")
@@ -170,14 +170,6 @@ def _manifests(document: Any, defaults: dict[str, Any] | None = None) -> Iterato
         yield from _manifests(manifest.get("items") or [], shared if shared["kind"] else None)
     else:
         yield manifest
-
-
-def _decode(manifest: dict[str, Any], wire_type: type[T]) -> T:
-    try:
-        return wire.decode(manifest, wire_type)
-    except BadInput:
-        # Only now, because a dump has few nulls and the copy is slow.
-        return wire.decode(wire.without_nulls(manifest), wire_type)
 
 
 def _key_of(manifest: dict[str, Any]) -> str:

@@ -120,10 +120,11 @@ def pods_beside(is_ours: Callable[[str], bool]) -> Kind[Pod]:
 
 def of(kind: ObjectKind[T]) -> Kind[tuple[str, T | None]]:
     """Yields each object's key and value. One that cannot be read is `unreadable`, or absent."""
+    decode = wire.decode if kind.is_custom else wire.decode_despite_nulls
 
     def read(source: wire.Source) -> tuple[str, T | None]:
         try:
-            found = wire.decode(source := kind.reshaped(source), kind.wire_type)
+            found = decode(source := kind.reshaped(source), kind.wire_type)
             _log_unknown(() if kind.is_custom else fields.unknown_in(kind.name, source))
             return found.metadata.key, kind.convert(found)
         except BadInput as error:

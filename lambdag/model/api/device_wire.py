@@ -161,7 +161,7 @@ class Result(wire.Fields):
     pool: str
     device: str
     request: str = ""
-    admin_access: bool = False
+    admin_access: bool | None = None  # 1.32 and 1.33 write a null.
     share_id: str | None = msgspec.field(default=None, name="shareID")
     consumed_capacity: wire.Quantities = {}
     binding_conditions: list[str] = []

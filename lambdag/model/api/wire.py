@@ -376,6 +376,15 @@ def decode(source: Source, shape: type[T]) -> T:
         raise BadInput(f"{field}: {problem}" if field else problem) from None
 
 
+def decode_despite_nulls(source: Source, shape: type[T]) -> T:
+    """Like `decode`, but a null is an absent field. People write them, and so do some releases."""
+    try:
+        return decode(source, shape)
+    except BadInput:
+        # Only now, because few objects have one and the copy is slow.
+        return decode(without_nulls(decode(source, Json)), shape)
+
+
 def without_nulls(value: Any, field: str = "") -> Any:
     """Drop nulls, as the API server does. In a map of text, a null is an empty value."""
     if isinstance(value, list):

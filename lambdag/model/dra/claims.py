@@ -124,7 +124,9 @@ def _allocation(written: device_wire.Allocation) -> Allocation:
     results = written.devices.results or []
     return Allocation(
         tuple(
-            Result(r.request, PoolId(r.driver, r.pool), r.device, r.admin_access, _consumed(r))
+            Result(
+                r.request, PoolId(r.driver, r.pool), r.device, bool(r.admin_access), _consumed(r)
+            )
             for r in results
         ),
         selectors.from_node_selector(written.node_selector),
