@@ -65,6 +65,7 @@ class DeviceScenario:
 
     def __init__(self, seed, release=34):
         self.seed = seed
+        self.release = release
         # What each release has with all its gates on.
         self.has_partitions = self.has_taints = self.has_alternatives = release >= 33
         self.has_shares = release >= 34
@@ -202,6 +203,8 @@ class DeviceScenario:
         claims = [
             self.claim(f"{name}-{index}") for index in range(self.chance.choice([1, 1, 1, 2]))
         ]
+        if self.release < 34:
+            self.avoid_older_bugs(claims)
         self.objects += claims
         if self.taken and self.sometimes(0.1):
             claims.append(self.chance.choice(self.taken))
@@ -210,3 +213,15 @@ class DeviceScenario:
         return manifests.pod(
             name, requests, schedulerName="default-scheduler", resourceClaims=names
         )
+
+    def avoid_older_bugs(self, claims):
+        """Leaves `All` and `adminAccess` only where kube-scheduler had them right before 1.34."""
+        requests = [each for claim in claims for each in claim["spec"]["devices"]["requests"]]
+        for position, request in enumerate(requests):
+            for wanted in request.get("firstAvailable") or [request["exactly"]]:
+                # It does not take `All` back to try another way, and 1.32 lets no device be all.
+                if position or "exactly" not in request or self.release == 32:
+                    wanted.pop("allocationMode", None)
+                # It gives one device twice.
+                if len(requests) > 1 or wanted.get("count", 1) > 1:
+                    wanted.pop("adminAccess", None)
