@@ -1,7 +1,7 @@
 """The config's `topology` and `gangs` sections."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 
@@ -10,6 +10,10 @@ from lambdag.model.values import quantity
 from lambdag.model.values.settings import Settings, Share, Weight
 
 Seconds = Annotated[float, msgspec.Meta(ge=1, le=10**9)]
+if TYPE_CHECKING:
+    SecondsOrNever = float | None
+else:  # `never` is read as null, which Helm and GitOps tools can drop.
+    SecondsOrNever = Seconds | Literal["never"] | None
 # A label for each tier. In all of them a leaf switch is tier 1, and what is closer is tier 0.
 _PRESETS = {
     "eks": [f"topology.k8s.aws/network-node-layer-{layer}" for layer in (4, 3, 2, 1)],
@@ -74,13 +78,18 @@ class TopologySettings(Settings, frozen=True):
 
 
 class GangSettings(Settings, frozen=True):
-    """A time of null switches that step off. `releaseStarted` covers gangs that once ran whole."""
+    """`never` or null switches a step off. `releaseStarted` covers gangs that once ran whole."""
 
-    hold_for_followers_seconds: Seconds | None = 1800
+    hold_for_followers_seconds: SecondsOrNever = 1800
     infer: bool = True
-    inferred_wait_seconds: Seconds | None = 120
-    release_after_seconds: Seconds | None = 120
+    inferred_wait_seconds: SecondsOrNever = 120
+    release_after_seconds: SecondsOrNever = 120
     release_started: bool = False
-    reserve_after_seconds: Seconds | None = 7200
+    reserve_after_seconds: SecondsOrNever = 7200
     reserve_for_seconds: Seconds = 7200
     reserve_min_members: Annotated[int, msgspec.Meta(ge=1)] = 4
+
+    def __post_init__(self) -> None:
+        for name in self.__struct_fields__:
+            if getattr(self, name) == "never":
+                msgspec.structs.force_setattr(self, name, None)
