@@ -21,6 +21,7 @@ from lambdag.operator.status.health import PULSE_SECONDS, Health
 from lambdag.operator.status.metrics import Metrics
 from lambdag.operator.synced import SyncedScheduler
 from lambdag.operator.watch.pending import PendingPods
+from lambdag.operator.watch.standby import StandbyWatch
 from lambdag.operator.writers.applier import Applier
 from lambdag.operator.writers.group_status import GroupStatus
 from lambdag.operator.writers.guard import WriteGuard
@@ -46,16 +47,18 @@ class Operator:
         config: Config,
         elector: LeaderElector | None,
         webhook: WebhookCheck,
+        standby: StandbyWatch,
         health: Health,
         metrics: Metrics,
     ) -> None:
         self._api = api
         self._options = options
         self._elector = elector
+        self._standby = standby
         self._health = health
         self._metrics = metrics
         self._term = None if elector else LeaderTerm()
-        self.synced = SyncedScheduler(api, config, self.handle, binds=True)
+        self.synced = SyncedScheduler(api, config, self._inform, binds=True)
         self._scheduler = self.synced.scheduler
         opt_in_values = options.webhook.opt_in_values if options.webhook else None
         self._scheduler.cluster.origin = Origin(is_live=True, opt_in_values=opt_in_values)
@@ -146,6 +149,10 @@ class Operator:
                 await self._applier.flush_events()
             for task in (*writing, holding):
                 task.cancel()
+
+    def _inform(self, event: events.Event) -> None:
+        self._standby.follow(event)
+        self.handle(event)
 
     async def _hold(self) -> NoReturn:
         # A plan is resumed in the first cycle. Until then its stand-ins would seem to be left over.

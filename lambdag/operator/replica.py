@@ -20,6 +20,7 @@ from lambdag.operator.options import Options
 from lambdag.operator.reloader import Reloader
 from lambdag.operator.status.health import Health
 from lambdag.operator.status.metrics import Metrics
+from lambdag.operator.watch.standby import StandbyWatch
 
 log = structlog.get_logger()
 
@@ -35,6 +36,9 @@ class Replica:
         timing = Timing(options.lease_seconds)
         self.health = Health(timing.patience, self._not_ready_because, self._still_starting_because)
         self.metrics = Metrics(config.scheduler_name, lambda: self._worker.synced.scheduler)
+        self._standby = StandbyWatch(options.namespace, config.scheduler_name)
+        self.metrics.standby_ready.set_function(self._standby.ready_count)
+        self.metrics.standby_lag.set_function(self._standby.releases_behind)
         self._elector = None
         if options.leader_elect:
             address = lease.Address(options.namespace, config.scheduler_name)
@@ -76,7 +80,9 @@ class Replica:
             api.may_write = lambda: False
             return DryRun(api, self._config, options.shadowed, *reporting)
         webhook = WebhookCheck(api, options, self._takes_pods)
-        return Operator(api, options, self._config, self._elector, webhook, *reporting)
+        return Operator(
+            api, options, self._config, self._elector, webhook, self._standby, *reporting
+        )
 
     def _helpers(self) -> Iterator[Coroutine[None, None, None]]:
         options = self._options

@@ -16,6 +16,19 @@
   for: 1m
   severity: warning
   summary: The standby has taken over more than twice in an hour.
+- alert: LambdagHasNoStandby
+  expr: max(lambdag_standby_ready{RELEASE}) == 0
+  # After it is ousted, its kubelet may back off for 5 minutes.
+  for: 10m
+  severity: warning
+  summary: No standby is ready, so pods would wait if lambdag went down.
+  needsStandby: true
+- alert: LambdagStandbyIsOfAnotherRelease
+  expr: max(abs(lambdag_standby_releases_behind{RELEASE})) != 0
+  for: 1h
+  severity: warning
+  summary: The standby's image tag does not name the cluster's release, so it may misplace pods in an outage. Run helm upgrade, or set standby.image.tag.
+  needsStandby: true
 - alert: LambdagReplicaIsNotReady
   expr: lambdag_ready{RELEASE} == 0
   for: 15m

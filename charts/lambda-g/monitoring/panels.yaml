@@ -8,6 +8,7 @@
   unit: none
   queries:
     ready: sum(lambdag_ready{RELEASE})
+    standby: max(lambdag_standby_ready{RELEASE})
 - title: Waiting pods
   unit: short
   queries:

@@ -10,6 +10,7 @@ spec:
     - name: {{ quote $name }}
       rules:
         {{- range .Files.Get "monitoring/alerts.yaml" | fromYamlArray }}
+        {{- if or $.Values.standby.enabled (not .needsStandby) }}
         - alert: {{ .alert }}
           expr: {{ .expr | replace "RELEASE" $series | quote }}
           for: {{ .for }}
@@ -18,5 +19,6 @@ spec:
             scheduler: {{ quote $name }}
           annotations:
             summary: {{ quote .summary }}
+        {{- end }}
         {{- end }}
 {{- end }}

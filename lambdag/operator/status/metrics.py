@@ -99,6 +99,11 @@ class Metrics:
         self.leads = self._gauge("leader", "1 while this replica may bind pods.")
         self.is_fit = self._gauge("ready", "1 while this replica is in sync, warm and not stuck.")
         self.standby_leads = self._gauge("standby_leads", "1 while the standby holds the Lease.")
+        self.standby_ready = self._gauge("standby_ready", "Pods of the standby that are Ready.")
+        self.standby_lag = self._gauge(
+            "standby_releases_behind",
+            "Minor releases that the standby is behind the API server. NaN if its tag names none.",
+        )
         self.certificate_fails = self._gauge(
             "webhook_certificate_failing", "1 while the self-signed certificate cannot be kept."
         )
