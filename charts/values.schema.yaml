@@ -5,7 +5,9 @@ type: object
 additionalProperties: false
 required: [mode, config, image, replicas, leaseSeconds, logLevel, priorityClass, webhook, standby]
 properties:
+  # These two are for a parent chart.
   global: {type: object}
+  enabled: &switch {type: boolean}
   mode: {enum: [active, standby-only]}
   config:
     required: [schedulerName, pool]
@@ -41,11 +43,14 @@ properties:
   podLabels: *texts
   podAnnotations: *texts
   affinity: {type: object}
+  podSecurityContext: {type: object}
+  securityContext: {type: object}
+  clusterAssignsUid: *switch
   disruptionBudget:
     type: object
     additionalProperties: false
     properties:
-      enabled: &switch {type: boolean}
+      enabled: *switch
   priorityClass:
     type: object
     additionalProperties: false
@@ -61,6 +66,7 @@ properties:
       enabled: *switch
       isDefault: *switch
       timeoutSeconds: {type: integer, minimum: 1, maximum: 10}
+      annotations: *texts
       certManager:
         type: object
         additionalProperties: false
@@ -71,6 +77,8 @@ properties:
     properties:
       enabled: *switch
       existingNamespace: {type: string, pattern: "^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$"}
+      podSecurityContext: {type: object}
+      securityContext: {type: object}
   rebalance:
     type: object
     additionalProperties: false

@@ -86,9 +86,9 @@ spec:
       priorityClassName: "lambda-g"
       enableServiceLinks: false
       securityContext:
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       affinity:
@@ -159,9 +159,10 @@ spec:
               memory: 768Mi
           securityContext:
             allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
             capabilities:
-              drop: [ALL]
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
           volumeMounts:
             - {name: config, mountPath: /etc/lambdag/config, readOnly: true}
             - {name: scratch, mountPath: /tmp}

@@ -130,9 +130,9 @@ spec:
       priorityClassName: "lambda-g"
       enableServiceLinks: false
       securityContext:
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       affinity:
@@ -178,9 +178,10 @@ spec:
               memory: 256Mi
           securityContext:
             allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
             capabilities:
-              drop: [ALL]
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
           volumeMounts:
             - {name: config, mountPath: /etc/standby, readOnly: true}
       volumes:

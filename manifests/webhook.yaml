@@ -20,6 +20,8 @@ metadata:
     app.kubernetes.io/name: lambda-g
     lambdag.io/release: "lambda-g"
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    admissions.enforcer/disabled: "true"
 # Selectors cannot say "or", so there is one entry for each place that the label can be.
 # The last entry makes strict the gangs that name lambdag, whether or not they have opted in.
 webhooks:

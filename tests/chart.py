@@ -11,10 +11,10 @@ MONITORING = {name: {"enabled": True} for name in ("serviceMonitor", "alerts", "
 REBALANCING = {"rebalance": {"enabled": True}}
 
 
-def template(values=None, version=KUBERNETES_VERSION, apis=()):
+def template(values=None, version=KUBERNETES_VERSION, apis=(), folder=CHART):
     flags = f"--namespace={NAMESPACE}", f"--kube-version={version}", "--values=-"
     flags += tuple(f"--api-versions={each}" for each in apis)
-    return helm("template", "any", CHART, *flags, stdin=json.dumps(values or {}))
+    return helm("template", "any", folder, *flags, stdin=json.dumps(values or {}))
 
 
 def render(values=None, **options):

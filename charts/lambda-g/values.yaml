@@ -3,6 +3,7 @@
 mode: active
 
 # The config file, without its apiVersion and kind. A change needs no restart.
+# To switch a time under `gangs` off, write `never`: Helm and GitOps tools can drop a null.
 config:
   # Also names every object of the release, so a second release needs its own.
   schedulerName: lambda-g
@@ -31,13 +32,21 @@ resources:
     cpu: 500m
     memory: 768Mi
 
-# These four apply to the standby too.
+# These four apply to the standby and the uninstall hook too.
 nodeSelector: {}
 tolerations: []
 podLabels: {}
 podAnnotations: {}
 # Replaces the default, which prefers a node and a zone of its own for each pod of the release.
 affinity: {}
+
+# Of lambdag, the standby and the uninstall hook. Each key replaces that key of the default.
+# Default: runAsNonRoot, runAsUser and runAsGroup 65532, and seccompProfile RuntimeDefault.
+podSecurityContext: {}
+# Default: readOnlyRootFilesystem, no allowPrivilegeEscalation, and all capabilities dropped.
+securityContext: {}
+# Leaves runAsUser and runAsGroup out of the default, as OpenShift requires.
+clusterAssignsUid: false
 
 disruptionBudget:
   enabled: true
@@ -52,6 +61,8 @@ webhook:
   # Whether lambdag.io/schedule=true means this release. Its scheduler name always does.
   isDefault: true
   timeoutSeconds: 2
+  # Of the webhook configuration. By default it has admissions.enforcer/disabled: "true", for AKS.
+  annotations: {}
   # Without cert-manager, the replicas make and renew a self-signed certificate.
   certManager:
     enabled: false
@@ -64,6 +75,9 @@ holds:
   # If empty, the chart makes <schedulerName>-holds. lambdag may create pods there, so one of your
   # own must have no privileged ServiceAccount, and should enforce Pod Security `restricted`.
   existingNamespace: ""
+  # As above, for stand-ins. Their default has no uid, and they must still pass `restricted`.
+  podSecurityContext: {}
+  securityContext: {}
 
 # Lets lambdag evict pods and taint nodes, to carry out `lambdag apply` and the goals in
 # config.rebalance.automatic. Without either of those it moves nothing.
@@ -78,7 +92,9 @@ standby:
   takesStrictPods: false
   image:
     repository: registry.k8s.io/kube-scheduler
-    tag: ""  # Default: the cluster's version, without a vendor's suffix.
+    # Default: the cluster's version, without a vendor's suffix. lambdag reads the standby's release
+    # from the tag, so give a digest its tag too.
+    tag: ""
     digest: ""
     pullPolicy: IfNotPresent
   # Give it the --feature-gates of the cluster's own scheduler.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from lambdag.config.config import Config
 from lambdag.kube.client import credentials
+from lambdag.kube.writes.stand_ins import Security
 
 
 class Endpoint(NamedTuple):
@@ -32,6 +33,7 @@ class HoldOptions(NamedTuple):
     """Where the stand-ins are, and how long they wait for a successor."""
 
     namespace: str
+    security: Security
     expiry_seconds: int  # After the leader has died.
     handover_seconds: int  # After it has stopped.
 
@@ -46,6 +48,7 @@ class Options:
     listen: Endpoint
     namespace: str
     hold_namespace: str
+    hold_security: Security
     lease_seconds: int
     leader_elect: bool
     dry_run: bool
@@ -55,4 +58,6 @@ class Options:
     @property
     def holds(self) -> HoldOptions:
         handover = self.lease_seconds if self.leader_elect else 0
-        return HoldOptions(self.hold_namespace, 3 * self.lease_seconds, handover)
+        return HoldOptions(
+            self.hold_namespace, self.hold_security, 3 * self.lease_seconds, handover
+        )

@@ -1,12 +1,15 @@
 """What Helm makes of the chart, with no cluster."""
 
 from itertools import product
+from typing import get_args
 
+import msgspec
 import pytest
 import yaml
 
 from charts import generate
 from lambdag import __version__
+from lambdag.config.network_settings import GangSettings
 from lambdag.inputs.config_file import load_config
 from lambdag.model import catalog
 from tests import chart
@@ -90,11 +93,38 @@ def test_every_watched_kind_may_be_read():
 
 
 @pytest.mark.parametrize(
-    "version", ["v1.34.2", "1.34.2", "v1.34.2-eks-1a2b3c4", "v1.34.2-gke.1200", "v1.34.2+k3s1"]
+    ("version", "tag"),
+    [
+        ("1.34.2", "v1.34.2"),
+        ("v1.32.0-eks-4096722", "v1.32.0"),
+        ("v1.33.1-gke.100", "v1.33.1"),
+        ("v1.34.2+k3s1", "v1.34.2"),
+        ("v1.45.0", "v1.45.0"),
+    ],
 )
-def test_the_standby_follows_the_version_of_the_cluster(version):
+def test_the_standby_follows_the_version_of_the_cluster(version, tag):
     standby = chart.render(version=version)["Deployment", "lambda-g-standby"]
-    assert chart.pod_spec(standby)["containers"][0]["image"].endswith("/kube-scheduler:v1.34.2")
+    assert chart.pod_spec(standby)["containers"][0]["image"].endswith(f"/kube-scheduler:{tag}")
+
+
+def test_a_cluster_that_is_too_old_is_refused():
+    assert "requires kubeVersion" in chart.template(version="v1.31.9-eks-4096722").stderr
+
+
+def test_a_pinned_standby_gets_no_tag_that_would_hide_its_lag():
+    digest = "sha256:" + "0" * 64
+    found = chart.render({"standby": {"image": {"digest": digest}}})
+    (container,) = chart.pod_spec(found["Deployment", "lambda-g-standby"])["containers"]
+    assert container["image"] == f"registry.k8s.io/kube-scheduler@{digest}"
+
+
+def test_only_a_release_with_a_standby_has_alerts_for_it():
+    def alerts(values):
+        found = chart.render(chart.MONITORING | values)["PrometheusRule", "lambda-g"]
+        return {each["alert"] for each in found["spec"]["groups"][0]["rules"]}
+
+    lost = alerts({}) - alerts({"standby": {"enabled": False}})
+    assert lost == {"LambdagHasNoStandby", "LambdagStandbyIsOfAnotherRelease"}
 
 
 def test_images_can_be_replaced():
@@ -123,6 +153,21 @@ def test_a_config_file_means_the_same_as_values(write):
     read = config_of({"config": {"gangs": gangs}}, write).gangs
     assert (read.release_after_seconds, read.reserve_for_seconds) == (None, 10**9)
     assert read.reserve_min_members == 10**7
+
+
+@pytest.mark.parametrize("off", [None, "never"])
+def test_every_time_that_can_be_off_is_switched_off_by_never_and_by_null(off, write):
+    times = [
+        each for each in msgspec.structs.fields(GangSettings) if type(None) in get_args(each.type)
+    ]
+    assert "releaseAfterSeconds" in [each.encode_name for each in times]
+    read = config_of({"config": {"gangs": {each.encode_name: off for each in times}}}, write)
+    assert read.gangs == GangSettings(**{each.name: None for each in times})
+
+
+def test_values_that_tune_gangs_keep_the_other_defaults(write):
+    read = config_of({"config": {"gangs": {"reserveMinMembers": 8}}}, write)
+    assert read.gangs == GangSettings(reserve_min_members=8)
 
 
 def test_two_releases_share_no_object():
@@ -168,6 +213,9 @@ def test_labels_from_values_cannot_break_a_selector():
     [
         ({"replica": 3}, "replica"),
         ({"mode": "off"}, "mode"),
+        ({"enabled": False}, "condition of a parent"),
+        ({"config": {"gangs": {}}}, "write never"),  # All that a tool leaves of a null.
+        ({"config": {"gangs": {"reserveForSeconds": "never"}}}, "reserveForSeconds"),
         ({"leaseSeconds": 2}, "leaseSeconds"),
         ({"config": {"pools": "exclusive"}}, "pools"),
         ({"config": {"gangs": {"releaseAfterSeconds": "soon"}}}, "releaseAfterSeconds"),

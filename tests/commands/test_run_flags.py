@@ -10,6 +10,8 @@ from tests.helpers import error_line, lambdag
         (["--dry-run", "--webhook-self-signed=a"], "serves no webhook"),
         (["--webhook-certs=a", "--webhook-self-signed=a"], "choose"),
         (["--namespace=../other"], "not a Kubernetes name"),
+        (["--hold-security-context=[]"], "--hold-security-context: Expected `object`"),
+        (["--hold-pod-security-context={a"], "--hold-pod-security-context: JSON is malformed"),
         (["--webhook-listen=9443"], "--webhook-listen: expected HOST:PORT"),
     ],
 )

@@ -119,7 +119,8 @@ def test_every_feature_works_with_the_rights_of_the_chart(cluster, audit_log):
 
 
 def test_a_leader_that_stops_leaves_its_holds_for_one_lease(cluster):
-    replica = Release(cluster, {"leaseSeconds": 100}).start_replica()
+    own = {"podSecurityContext": {"runAsUser": 1234}, "securityContext": {"privileged": False}}
+    replica = Release(cluster, {"leaseSeconds": 100, "holds": own}).start_replica()
     start_a_slow_preemption(cluster)
     eventually(cluster.stand_ins)
     assert replica.stop() == 0
@@ -127,6 +128,9 @@ def test_a_leader_that_stops_leaves_its_holds_for_one_lease(cluster):
     (stand_in,) = cluster.stand_ins()
     assert stand_in["metadata"]["ownerReferences"][0]["uid"] == job["metadata"]["uid"]
     assert 100 < job["spec"]["activeDeadlineSeconds"] < 300
+    for spec in (stand_in["spec"], chart.pod_spec(job)):
+        assert spec["securityContext"]["runAsUser"] == 1234
+        assert spec["containers"][0]["securityContext"]["privileged"] is False
 
 
 def test_two_releases_keep_to_their_pools(cluster, audit_log):

@@ -25,6 +25,12 @@
 {{ if (default dict .Values.rebalance).enabled }}true{{ end }}
 {{- end }}
 
+{{/* Whether config.gangs is given without the time after which pods are deleted. */}}
+{{- define "lambda-g/omitsReleaseTime" -}}
+{{- $gangs := .Values.config.gangs -}}
+{{ if and (kindIs "map" $gangs) (not (hasKey (default dict $gangs) "releaseAfterSeconds")) }}true{{ end }}
+{{- end }}
+
 {{/* The values of the label lambdag.io/schedule that mean this release, as JSON. */}}
 {{- define "lambda-g/optIns" -}}
 {{ list (ternary "true" "" (eq .Values.webhook.isDefault true)) (include "lambda-g/name" .) | compact | toJson }}
@@ -77,7 +83,7 @@ subjects:
 {{/* Takes an image's values and its default tag. */}}
 {{- define "lambda-g/image" -}}
 {{- $image := first . -}}
-{{- $reference := print $image.repository ":" (default (last .) $image.tag) -}}
+{{- $reference := list $image.repository (default (last .) $image.tag) | compact | join ":" -}}
 image: {{ list $reference $image.digest | compact | join "@" | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
 {{- end }}

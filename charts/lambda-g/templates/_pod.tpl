@@ -1,4 +1,4 @@
-{{/* What the pods of lambdag and of the standby have in common. */}}
+{{/* What the pods of lambdag, the standby and the uninstall hook have in common. */}}
 
 {{/* Takes the root and the component. */}}
 {{- define "lambda-g/podLabels" -}}
@@ -6,15 +6,28 @@
 {{ merge $own (default dict (first .).Values.podLabels) | toYaml }}
 {{- end }}
 
+{{/*
+Takes the defaults and the user's keys. The defaults are not in values.yaml, where `--reuse-values`
+from an earlier chart would not find them.
+*/}}
+{{- define "lambda-g/securityContext" -}}
+{{- $context := first . -}}
+{{- range $key, $value := last . }}
+{{- $context = ternary (omit $context $key) (set $context $key $value) (kindIs "invalid" $value) }}
+{{- end -}}
+securityContext:
+  {{- toYaml $context | nindent 2 }}
+{{- end }}
+
 {{- define "lambda-g/podSettings" -}}
+{{- $security := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") -}}
+{{- /* kube-scheduler's image would run as root. */ -}}
+{{- if not .Values.clusterAssignsUid }}
+{{- $security = merge $security (dict "runAsUser" 65532 "runAsGroup" 65532) }}
+{{- end -}}
 priorityClassName: {{ default (include "lambda-g/name" .) .Values.priorityClass.existing | quote }}
 enableServiceLinks: false
-securityContext:
-  runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  seccompProfile:
-    type: RuntimeDefault
+{{ include "lambda-g/securityContext" (list $security .Values.podSecurityContext) }}
 {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
 {{- with get $.Values $key }}
 {{ $key }}:
@@ -37,9 +50,6 @@ affinity:
 {{- end }}
 
 {{- define "lambda-g/containerSecurity" -}}
-securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities:
-    drop: [ALL]
+{{- $security := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) -}}
+{{ include "lambda-g/securityContext" (list $security .Values.securityContext) }}
 {{- end }}

@@ -25,3 +25,17 @@
 {{- if and (default dict .Values.config.rebalance).automatic (not (include "lambda-g/rebalances" .)) }}
 {{- fail "config.rebalance.automatic needs rebalance.enabled, which grants the right to evict pods" }}
 {{- end }}
+{{- if eq (toString .Values.enabled) "false" }}
+{{- fail "enabled: false works only as the condition of a parent chart's dependency; to switch lambdag off, set mode: standby-only" }}
+{{- end }}
+{{- /*
+A null that was dropped looks like a key that was left out, whose default deletes pods. So the key must
+be stated where a null is likely gone: in an empty map, in a subchart, and in the values that an older
+Helm reuses from an earlier chart, which had no clusterAssignsUid.
+*/}}
+{{- if include "lambda-g/omitsReleaseTime" . }}
+{{- $isOldHelm := regexMatch `^v(3|4\.[01])\.` .Capabilities.HelmVersion.Version }}
+{{- if or (not .Values.config.gangs) (not .Chart.IsRoot) (and $isOldHelm (not (hasKey .Values "clusterAssignsUid"))) }}
+{{- fail "config.gangs.releaseAfterSeconds: state it, as 120 (the default, which deletes pods) or never. A null under config.gangs may have been dropped on its way here, so write never in place of each" }}
+{{- end }}
+{{- end }}

@@ -48,6 +48,12 @@ spec:
             {{- with include "lambda-g/holdNamespace" . }}
             - --hold-namespace={{ . }}
             {{- end }}
+            {{- with (default dict .Values.holds).podSecurityContext }}
+            - {{ print "--hold-pod-security-context=" (toJson .) | quote }}
+            {{- end }}
+            {{- with (default dict .Values.holds).securityContext }}
+            - {{ print "--hold-security-context=" (toJson .) | quote }}
+            {{- end }}
             - --listen=[$(POD_IP)]:9259
             - --lease-seconds={{ int .Values.leaseSeconds }}
             - --log-level={{ .Values.logLevel }}

@@ -3,6 +3,8 @@
 {{- $config := include "lambda-g/standbyConfig" . }}
 {{- $clusterVersion := semver .Capabilities.KubeVersion.Version }}
 {{- $tag := printf "v%d.%d.%d" $clusterVersion.Major $clusterVersion.Minor $clusterVersion.Patch }}
+{{- /* A digest does not follow the cluster, so that tag would hide its lag. */}}
+{{- if .Values.standby.image.digest }}{{ $tag = "" }}{{ end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -18,6 +18,10 @@ spec:
     metadata:
       labels:
         {{- include "lambda-g/podLabels" (list . "sweep") | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
     spec:
       serviceAccountName: {{ $name | quote }}
       restartPolicy: Never

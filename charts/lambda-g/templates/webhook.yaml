@@ -2,14 +2,20 @@
 {{- $name := include "lambda-g/name" . }}
 {{- $certManager := .Values.webhook.certManager }}
 {{- $optsIn := printf "{key: lambdag.io/schedule, operator: In, values: %s}" (include "lambda-g/optIns" .) }}
+{{- /*
+AKS would edit each namespaceSelector, and so conflict with the next server-side apply. It does that
+to protect its own pods, which neither opt in nor name lambdag.
+*/}}
+{{- $annotations := merge dict (default dict .Values.webhook.annotations) (dict "admissions.enforcer/disabled" "true") }}
+{{- if $certManager.enabled }}
+{{- $annotations = set $annotations "cert-manager.io/inject-ca-from" (printf "%s/%s-webhook" .Release.Namespace $name) }}
+{{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   {{- include "lambda-g/clusterMetadata" (list . "-webhook") | nindent 2 }}
-  {{- if $certManager.enabled }}
   annotations:
-    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}-webhook
-  {{- end }}
+    {{- toYaml $annotations | nindent 4 }}
 # Selectors cannot say "or", so there is one entry for each place that the label can be.
 # The last entry makes strict the gangs that name lambdag, whether or not they have opted in.
 webhooks:

@@ -2,7 +2,7 @@
 
 import gc
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -12,7 +12,8 @@ from lambdag.cli.commands.options import (
     KubeconfigOption,
     require_names,
 )
-from lambdag.model.errors import BadInput
+from lambdag.model.api import wire
+from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.pods import opt_in
 from lambdag.operator.election import timing
 
@@ -42,6 +43,13 @@ def run(
             " makes. Default: as --namespace.",
         ),
     ] = None,
+    hold_pod_security_context: Annotated[
+        str,
+        typer.Option(metavar="JSON", help="Keys that replace those of the stand-in pods' own."),
+    ] = "{}",
+    hold_security_context: Annotated[
+        str, typer.Option(metavar="JSON", help="The same for their container.")
+    ] = "{}",
     no_leader_elect: Annotated[
         bool,
         typer.Option(
@@ -119,6 +127,7 @@ def run(
     gc.disable()  # Until the imports are done: they make no garbage.
     from lambdag.inputs.config_file import load_config
     from lambdag.kube.client import credentials
+    from lambdag.kube.writes import stand_ins
     from lambdag.operator import logs, main, options
 
     has_webhook = webhook_certs is not None or webhook_self_signed is not None
@@ -138,6 +147,10 @@ def run(
         }
     )
     probes = options.Endpoint(*_parse_address("--listen", listen))
+    hold_security = stand_ins.RESTRICTED.with_keys(
+        _parse_object("--hold-pod-security-context", hold_pod_security_context),
+        _parse_object("--hold-security-context", hold_security_context),
+    )
     settings = load_config(config)
     webhook = options.WebhookOptions(
         options.Endpoint(*_parse_address("--webhook-listen", webhook_listen, lowest_port=1)),
@@ -157,6 +170,7 @@ def run(
             listen=probes,
             namespace=namespace,
             hold_namespace=hold_namespace or namespace,
+            hold_security=hold_security,
             lease_seconds=lease_seconds,
             leader_elect=not (no_leader_elect or dry_run),
             dry_run=dry_run,
@@ -164,6 +178,11 @@ def run(
             webhook=webhook if has_webhook else None,
         )
     )
+
+
+def _parse_object(flag: str, text: str) -> dict[str, Any]:
+    with errors_at(flag):
+        return wire.decode(text.encode(errors="replace"), wire.Json)
 
 
 def _parse_address(flag: str, address: str, lowest_port: int = 0) -> tuple[str, int]:

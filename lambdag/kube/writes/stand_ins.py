@@ -21,18 +21,47 @@ class Job(NamedTuple):
     uid: str
 
 
-def manifest(name: str, title: str, priority_class: str, requests: quantity.Resources) -> Json:
+class Security(NamedTuple):
+    """The security contexts of a stand-in and of its container."""
+
+    pod: Json
+    container: Json
+
+    def with_keys(self, pod: Json, container: Json) -> "Security":
+        """Each key replaces ours. The API server takes a null for an absent key."""
+        return Security(self.pod | pod, self.container | container)
+
+
+# It passes the Pod Security level of that name. It has no uid, since OpenShift assigns one.
+RESTRICTED = Security(
+    {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+    {
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": True,
+        "capabilities": {"drop": ["ALL"]},
+    },
+)
+
+
+def manifest(
+    name: str,
+    title: str,
+    priority_class: str,
+    requests: quantity.Resources,
+    security: Security = RESTRICTED,
+) -> Json:
     """A stand-in. `title` says whose room it holds."""
     metadata = {"name": name, "labels": _LABELS, "annotations": {"lambdag.io/holds-for": title}}
-    spec = _pod_spec(requests) | {"priorityClassName": priority_class}
+    spec = _pod_spec(requests, security) | {"priorityClassName": priority_class}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
 class StandInWriter:
     """Reads and writes the stand-ins of one namespace."""
 
-    def __init__(self, api: Api, namespace: str) -> None:
+    def __init__(self, api: Api, namespace: str, security: Security) -> None:
         self._api = api
+        self.security = security
         self._pods = f"/api/v1/namespaces/{namespace}/pods"
         self._jobs = f"/apis/batch/v1/namespaces/{namespace}/jobs"
 
@@ -55,7 +84,8 @@ class StandInWriter:
 
     async def scheduler_after_admission(self, name: str, labels: dict[str, str]) -> str:
         """The scheduler that a pod with these labels would name. It is only a dry run."""
-        pod = {"kind": "Pod", "metadata": {"name": name, "labels": labels}, "spec": _pod_spec(())}
+        spec = _pod_spec((), self.security)
+        pod = {"kind": "Pod", "metadata": {"name": name, "labels": labels}, "spec": spec}
         reply = await self._api.request("POST", self._pods, pod, params={"dryRun": "All"})
         return decode_reply(reply, kinds.PartialObject).spec.scheduler_name
 
@@ -79,7 +109,7 @@ class StandInWriter:
             "parallelism": 0,
             "activeDeadlineSeconds": deadline_seconds,
             "ttlSecondsAfterFinished": 0,
-            "template": {"spec": _pod_spec(())},
+            "template": {"spec": _pod_spec((), self.security)},
         }
         metadata = {"generateName": prefix, "labels": _LABELS}
         job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
@@ -107,8 +137,8 @@ def _owned_by(job: Job | None) -> Json:
     return {"ownerReferences": owners}
 
 
-def _pod_spec(requests: quantity.Resources) -> Json:
-    """It passes Pod Security `restricted`, and could not run even without its gate."""
+def _pod_spec(requests: quantity.Resources, security: Security) -> Json:
+    """It could not run even without its gate."""
     # Stated zeros leave a LimitRange nothing to add, and hugepages need one of the two.
     amounts = {quantity.CPU: "0", quantity.MEMORY: "0"} | {
         name: quantity.spelled(amount if name == quantity.CPU else 1000 * amount)
@@ -119,7 +149,7 @@ def _pod_spec(requests: quantity.Resources) -> Json:
         "image": "registry.k8s.io/pause:3.10",
         # Extended resources and hugepages need limits.
         "resources": {"requests": amounts, "limits": amounts},
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "securityContext": security.container,
     }
     return {
         "schedulerName": KUBE_SCHEDULER,
@@ -127,6 +157,6 @@ def _pod_spec(requests: quantity.Resources) -> Json:
         "nodeSelector": {HOLD_GATE: "no-node-has-this-label"},
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
-        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        "securityContext": security.pod,
         "containers": [container],
     }

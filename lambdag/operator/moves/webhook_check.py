@@ -27,7 +27,8 @@ class WebhookCheck:
         if webhook is None or not self.takes_pods():
             return False
         labels = {OPT_IN_KEY: webhook.opt_in_values[0]}
-        writer = stand_ins.StandInWriter(self.api, namespace := options.hold_namespace)
+        namespace = options.hold_namespace
+        writer = stand_ins.StandInWriter(self.api, namespace, options.hold_security)
         try:
             # It takes no pod in kube-system.
             if namespace != "kube-system" and await rbac.may_hold(self.api, namespace):

@@ -66,7 +66,7 @@ class StandInKeeper:
         self._on_change = on_change
         self._on_failure = on_failure
         self._prefix = f"{cluster.config.scheduler_name}-hold-"
-        self._writer = stand_ins.StandInWriter(api, options.namespace)
+        self._writer = stand_ins.StandInWriter(api, options.namespace, options.security)
         self._slots = FairSlots(_CONCURRENT_REQUESTS, tenants)
         self._new: asyncio.Queue[StandIn] = asyncio.Queue()
         self.expiry = HoldExpiry(self._writer, self._prefix, options.expiry_seconds)
@@ -171,7 +171,9 @@ class StandInKeeper:
             name, owner = self._prefix + stand_in.digest, await self.expiry.renew()
             if not stand_in.exists:
                 priority_class = holds.priority_class(self._cluster, hold)
-                manifest = stand_ins.manifest(name, hold.title, priority_class, hold.requests)
+                manifest = stand_ins.manifest(
+                    name, hold.title, priority_class, hold.requests, self._writer.security
+                )
                 is_new = await self._writer.create(manifest, owner)
                 stand_in.exists, stand_in.owner = True, owner if is_new else None
             await self._writer.nominate(name, hold.node_name)
