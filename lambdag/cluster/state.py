@@ -120,6 +120,11 @@ class Cluster:
         for row, node in enumerate(self.table.nodes):
             self._put_node(row, node)
 
+    def set_server(self, server: Server) -> None:
+        before, self.server = self.server, server
+        if server.release != before.release:
+            self._count_sizes_again(pod for pod, _ in self.placements.values())
+
     def declared_capacity(self, node: Node) -> dimensions.Reading:
         return dimensions.offered(self.config.dimensions, node.labels, node.annotations)
 
@@ -142,6 +147,8 @@ class Cluster:
             self._replace_node(row, node)
         elif node != before:
             self._put_node(row, node)
+        if before is None or before.release != node.release:
+            self._count_sizes_again(self.placed.on(row))
 
     def remove_node(self, name: str) -> None:
         """Remove a node. Its pods keep their usage, in case a node returns under the same name."""
@@ -163,6 +170,10 @@ class Cluster:
 
     def set_pod(self, pod: Pod, node_name: str) -> None:
         """Count the pod on that node, in place of whatever was counted for its uid."""
+        if pod.sizes is not None:
+            # A kubelet admits by its own release's sums, and rejects a pod that they leave no room.
+            node, release = self.node(node_name), self.server.release
+            pod = pod.with_size(pod.sizes.held(release, (node and node.release) or release))
         before = self.placements.get(pod.uid)
         if (
             before is not None
@@ -249,6 +260,10 @@ class Cluster:
             return
         if all(each.row != row for each in reservations.lifted.values()):
             self.table.vacate(row)
+
+    def _count_sizes_again(self, pods: Iterable[Pod]) -> None:
+        for pod in [each for each in pods if each.sizes is not None]:
+            self.set_pod(pod, pod.node_name)
 
     def _free_room(self, reservation: Reservation) -> None:
         self.reservations.remove(reservation.pod.uid)

@@ -6,6 +6,7 @@ import functools
 import msgspec
 
 from lambdag.model.api import wire
+from lambdag.model.api.server import release_of
 from lambdag.model.values import quantity
 from lambdag.model.values.sharing import shared
 
@@ -32,6 +33,7 @@ class Node(msgspec.Struct, frozen=True, gc=False):
     annotations: dict[str, str] = {}
     has_provider: bool = False  # It has a `providerID`, which every autoscaler needs.
     features: frozenset[str] = frozenset()  # Those that its kubelet declares.
+    release: int | None = None  # Of its kubelet, which may be older than the cluster.
 
     def image_size(self, name: str) -> int:
         """0 if the node lacks the image."""
@@ -53,6 +55,7 @@ def node_from_wire(node: wire.Node) -> Node:
         created=node.metadata.creation_timestamp or "",
         has_provider=bool(node.spec.provider_id),
         features=shared(frozenset(node.status.declared_features)),
+        release=release_of(node.status.node_info.kubelet_version),
         annotations=quantity.brief(node.metadata.annotations),
         images=tuple(
             sorted(

@@ -3,11 +3,8 @@
 import dataclasses
 from collections.abc import Container
 
-from msgspec.structs import replace
-
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model import catalog
-from lambdag.model.pods.pod import Pod
 
 
 def unbound(snapshot: Snapshot, uids: Container[str]) -> Snapshot:
@@ -18,10 +15,6 @@ def unbound(snapshot: Snapshot, uids: Container[str]) -> Snapshot:
             claims[key] = claims[key].released_by(pod.uid)
     return dataclasses.replace(
         snapshot,
-        pods=[as_new(pod) if pod.uid in uids else pod for pod in snapshot.pods],
+        pods=[pod.as_new() if pod.uid in uids else pod for pod in snapshot.pods],
         objects=snapshot.objects | {catalog.RESOURCE_CLAIMS: claims},
     )
-
-
-def as_new(pod: Pod) -> Pod:
-    return replace(pod, node_name="", nominated_node="", failure=None, terminating=False)

@@ -281,7 +281,8 @@ class Scheduler:
         return [warning for node in nodes for warning in self._nodes.warnings(None, node)]
 
     def _see_server(self, server: Server) -> None:
-        before, self.cluster.server = self.cluster.server, server
+        before = self.cluster.server
+        self.cluster.set_server(server)
         if server.release != before.release:
             self._cycle.end_attempt()
             self.profiles.reconfigure()

@@ -1,4 +1,4 @@
-"""How many more volumes each CSI driver can attach to each node."""
+"""Which CSI drivers each node has, and how many more volumes each can attach there."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -44,7 +44,8 @@ class Attachments:
         self._generations = (0, 0)
         self._in_use: dict[int, set[Attachable]] = {}
         self._users: dict[Attachable, RowCounts] = {}
-        self._drivers: dict[str, Ints] = {}  # Two lines: whether there is a limit, and the room.
+        # Three lines: whether it is installed, whether there is a limit, and the room.
+        self._drivers: dict[str, Ints] = {}
         self._migrated = {plugin: np.zeros(0, np.bool_) for plugin in attachable.MIGRATIONS}
         objects.follow(catalog.CSI_NODES, lambda name, *_: self._mark_nodes([name]))
         objects.follow(catalog.PVCS, lambda key, *_: self._mark_claim(key))
@@ -74,8 +75,14 @@ class Attachments:
         self._recount()
         if driver not in self._drivers:
             return None
-        limited, room = self._driver(driver)[:, : len(self._table)]
+        limited, room = self._driver(driver)[1:, : len(self._table)]
         return limited.astype(np.bool_), room
+
+    def has_driver(self, driver: str) -> Mask:
+        self._recount()
+        if driver not in self._drivers:
+            return np.zeros(len(self._table), np.bool_)
+        return self._driver(driver)[0, : len(self._table)].astype(np.bool_)
 
     def would_attach(self, volume: Attachable) -> Mask:
         """The nodes on which this volume would be one more."""
@@ -116,14 +123,15 @@ class Attachments:
                 del self._users[disk]
         csi_node = self.csi_node(row)
         counts = Counter(driver for driver, _ in in_use | self.attached_to(row))
-        for driver in self._drivers.keys() | csi_node.limits.keys():
+        for driver in self._drivers.keys() | csi_node.drivers:
             limit = csi_node.limits.get(driver)
-            self._driver(driver)[:, row] = (0, 0) if limit is None else (1, limit - counts[driver])
+            room = (0, 0) if limit is None else (1, limit - counts[driver])
+            self._driver(driver)[:, row] = (driver in csi_node.drivers, *room)
         for plugin, mask in self._migrated.items():
             mask[row] = plugin in csi_node.migrated_plugins
 
     def _driver(self, driver: str) -> Ints:
-        lines = self._drivers.get(driver, np.zeros((2, 0), np.int64))
+        lines = self._drivers.get(driver, np.zeros((3, 0), np.int64))
         self._drivers[driver] = widened(lines, len(self._table))
         return self._drivers[driver]
 

@@ -1,4 +1,4 @@
-"""A CSI driver can attach only so many volumes to a node."""
+"""A CSI driver can attach only so many volumes to a node, and may insist on being installed."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from lambdag.cluster.state import Cluster
-from lambdag.filters.filter import Filter, NodeWhatIf
+from lambdag.filters.filter import Filter, FixedFilter, NodeWhatIf
 from lambdag.filters.inputs import FilterInput
 from lambdag.filters.registry import filter_plugin
 from lambdag.kernels.jit import Mask
+from lambdag.model import catalog
 from lambdag.model.pods.pod import Pod
 from lambdag.model.storage.attachable import Attachable
 
@@ -18,8 +19,16 @@ _VOLUMES = ("pvcs", "inline_attachables")
 
 @filter_plugin(50, _VOLUMES, _VOLUMES)
 def attach_limits(given: FilterInput) -> Iterator[Filter]:
-    if given.pod.pvcs or given.pod.inline_attachables:
-        yield _AttachLimits(given.cluster, given.cluster.attachments.volumes_of(given.pod))
+    cluster, pod = given.cluster, given.pod
+    if not (pod.pvcs or pod.inline_attachables):
+        return
+    wanted = cluster.attachments.volumes_of(pod)
+    for name in sorted({volume.driver for volume in wanted}):
+        if (driver := cluster.storage.drivers.get(name)) is not None and driver.is_required:
+            reason = f"{name} CSI driver is not installed on the node"
+            keys = [(catalog.CSI_DRIVERS, name)]  # A change to a CSINode opens its node.
+            yield FixedFilter({reason: ~cluster.attachments.has_driver(name)}, keys)
+    yield _AttachLimits(cluster, wanted)
 
 
 class _AttachLimits(Filter):

@@ -72,6 +72,7 @@ class CsiNode(wire.Object):
 
 class CsiDriverSpec(wire.Fields):
     storage_capacity: bool = False
+    prevent_pod_scheduling_if_missing: bool = False
 
 
 class CsiDriver(wire.Object):

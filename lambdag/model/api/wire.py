@@ -307,6 +307,24 @@ class ExtendedClaimStatus(Fields):
     resource_claim_name: str = ""
 
 
+class MappedResource(Named):
+    quantity: Any = None
+
+
+class DeviceOverhead(Named):
+    per_pod: Any = None
+    per_container: Any = None
+
+
+class NodeResourcesOfClaim(Fields):
+    """What a claim's devices take of the node. 1.36 writes `resources`, and 1.37 the last two."""
+
+    containers: list[str] = []
+    resources: Quantities = {}
+    mapping: list[MappedResource] = []
+    overhead: list[DeviceOverhead] = []
+
+
 class PodStatus(Fields):
     phase: str = ""
     start_time: str | None = None
@@ -314,7 +332,10 @@ class PodStatus(Fields):
     conditions: list[Condition] = []
     container_statuses: list[ContainerStatus] = []
     init_container_statuses: list[ContainerStatus] = []
+    resources: Requirements | None = None
+    allocated_resources: Quantities = {}
     resource_claim_statuses: list[PodClaim] = []
+    node_allocatable_resource_claim_statuses: list[NodeResourcesOfClaim] = []
     extended_resource_claim_status: ExtendedClaimStatus | None = None
 
     @property

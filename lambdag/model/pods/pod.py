@@ -17,6 +17,7 @@ from lambdag.model.pods import eviction_mark, exclusive, local_data, requests, u
 from lambdag.model.pods.features import NO_FEATURES, required_features
 from lambdag.model.pods.inter_pod import NO_INTER_POD_RULES, InterPodRules, inter_pod_from_wire
 from lambdag.model.pods.priority import Priority, allows_preemption
+from lambdag.model.pods.sizes import Size, Sizes, sizes_of
 from lambdag.model.storage import attachable
 from lambdag.model.values import quantity, selectors, taints
 from lambdag.model.values.sharing import shared
@@ -102,6 +103,8 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     evictable: bool = True  # False for a static pod.
     requests: quantity.Resources = ()
     unstated_requests: tuple[int, int] = (0, 0)  # What scores assume for missing CPU and memory.
+    # If it is bound and holds more or less than its spec. The state takes those two from it.
+    sizes: Sizes | None = None
     constraints: NodeConstraints = NodeConstraints()
     preferred_nodes: NodePreferences = ()
     inter_pod: InterPodRules = NO_INTER_POD_RULES
@@ -185,6 +188,17 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             overridden=None if given == own else own,
         )
 
+    def with_size(self, size: Size) -> "Pod":
+        requests, unstated = size
+        return msgspec.structs.replace(self, requests=requests, unstated_requests=unstated)
+
+    def as_new(self) -> "Pod":
+        """The pod as its spec alone describes it, with no node."""
+        pod = self.with_size(self.sizes.specified) if self.sizes else self
+        return msgspec.structs.replace(
+            pod, node_name="", nominated_node="", failure=None, terminating=False, sizes=None
+        )
+
     def is_preemptible_by(self, priority: int) -> bool:
         return self.evictable and self.priority < priority
 
@@ -202,6 +216,9 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
     metadata, spec, status = pod.metadata, pod.spec, pod.status
     node_affinity = spec.affinity.node_affinity
     stated = requests.pod_requests(pod)
+    unstated = requests.unstated_requests(pod, stated)
+    if sizes := sizes_of(pod, stated, unstated) if spec.node_name else None:
+        stated, unstated = sizes.largest
     terminating = metadata.deletion_timestamp is not None
     constraints = NodeConstraints(
         tuple(spec.tolerations),
@@ -236,7 +253,8 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
         # Deleting the mirror of a static pod stops nothing.
         evictable=MIRROR_POD not in metadata.annotations,
         requests=shared(stated),
-        unstated_requests=requests.unstated_requests(pod, stated),
+        unstated_requests=unstated,
+        sizes=sizes,
         constraints=shared(constraints),
         preferred_nodes=shared(_preferred_nodes(node_affinity)),
         inter_pod=inter_pod_from_wire(pod),

@@ -7,6 +7,7 @@ from lambdag.model.api import storage_wire, wire
 from lambdag.model.storage import attachable
 from lambdag.model.values import quantity, selectors
 from lambdag.model.values.selectors import NodeTerm, NodeTerms, Requirement
+from lambdag.model.values.sharing import shared
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
@@ -94,10 +95,12 @@ class StorageClass(msgspec.Struct, frozen=True, gc=False):
 class CsiNode(msgspec.Struct, frozen=True, gc=False):
     limits: dict[str, int]  # By driver.
     migrated_plugins: frozenset[str]
+    drivers: frozenset[str] = frozenset()  # Those that are installed, with a limit or without.
 
 
 class CsiDriver(msgspec.Struct, frozen=True, gc=False):
     reports_capacity: bool
+    is_required: bool = False  # Its volumes may go only to nodes on which it is installed.
 
 
 class Capacity(msgspec.Struct, frozen=True, gc=False):
@@ -197,11 +200,12 @@ def csi_node_from_wire(found: storage_wire.CsiNode) -> CsiNode:
         if driver.allocatable is not None and driver.allocatable.count is not None
     }
     plugins = found.metadata.annotations.get(_MIGRATED_PLUGINS, "").split(",")
-    return CsiNode(limits, frozenset(plugins) & attachable.MIGRATIONS.keys())
+    installed = shared(frozenset(driver.name for driver in found.spec.drivers or ()))
+    return CsiNode(limits, frozenset(plugins) & attachable.MIGRATIONS.keys(), installed)
 
 
 def csi_driver_from_wire(found: storage_wire.CsiDriver) -> CsiDriver:
-    return CsiDriver(found.spec.storage_capacity)
+    return CsiDriver(found.spec.storage_capacity, found.spec.prevent_pod_scheduling_if_missing)
 
 
 def capacity_from_wire(found: storage_wire.Capacity) -> Capacity:

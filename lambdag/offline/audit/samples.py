@@ -18,7 +18,6 @@ from lambdag.model.pods.signature import Signature
 from lambdag.model.values import units
 from lambdag.model.values.quantity import DEVICES
 from lambdag.offline.api_server.server import NOW
-from lambdag.offline.unbinding import as_new
 from lambdag.planner import events, queries
 from lambdag.planner.scheduler import Scheduler
 
@@ -62,7 +61,7 @@ def sample_pod(scheduler: Scheduler, model: Pod, alike: int) -> SamplePod:
     """A new pod like `model`, without its volumes and inter-pod rules."""
     uid = f"like {model.key}"
     pod = replace(
-        as_new(model),
+        model.as_new(),
         uid=uid,
         priority=LOWEST_PRIORITY,
         labels={},

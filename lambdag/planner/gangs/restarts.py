@@ -135,7 +135,7 @@ def _confirmed(
         transaction.remove(gone)
         pods = [
             *(pod for pod in whole.pods if pod.uid not in members),
-            *(replacements.with_new_claims(transaction, replace(p, node_name="")) for p in gone),
+            *(replacements.with_new_claims(transaction, p.as_new()) for p in gone),
         ]
         pods = _unpinned(cluster, tied, pods)
         try:

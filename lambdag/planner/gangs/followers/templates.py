@@ -74,7 +74,7 @@ class Members:
         if pod.node_name or _KUEUE_GATE in pod.gates or _is_placed_by_kueue(member, before):
             return None
         # Sidecars, a runtime's overhead and a LimitRange show only in a pod of the same template.
-        like = member if own == template else pod
+        like = member.as_new() if own == template else pod
         rules = replace(pod.inter_pod, anti_affinity=(*pod.inter_pod.anti_affinity, *terms))
         return replace(
             pod,

@@ -119,7 +119,7 @@ class Protections:
         """The pod that its controller would make, under the same uid and name, with no node."""
         if pod.member is not None:
             self._gang(pod.member.gang)  # Read it while all its members are still in place.
-        new = replace(pod, node_name="", nominated_node="", failure=None, is_replacement=True)
+        new = replace(pod.as_new(), is_replacement=True)
         if pod.controller is None:
             return new
         verdict = self._verdict(pod, pod.controller)
