@@ -6,6 +6,7 @@ import msgspec
 
 from lambdag.cluster.changes import Change, Changes
 from lambdag.cluster.dra.allocations import Allocations
+from lambdag.cluster.dra.binding_failures import BindingFailures
 from lambdag.cluster.dra.cards import Cards
 from lambdag.cluster.dra.inventory import Inventory
 from lambdag.cluster.dra.matching import Matching
@@ -69,6 +70,7 @@ class Cluster:
         self.inventory = Inventory(self.table, self.selection, self.objects, self.changes)
         self.matching = Matching(self.inventory, self.objects)
         self.cards = Cards(self.inventory, self.matching, self.selection, self.tensors, self.demand)
+        self.binding_failures = BindingFailures(self.objects)
         self.allocations = Allocations(self.inventory, self.objects, self.changes)
         self.objects.follow(
             catalog.RESOURCE_CLAIMS,

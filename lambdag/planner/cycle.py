@@ -132,7 +132,7 @@ class SchedulingCycle:
         """Act on what has changed, but for the waiting list. Returns the rows that have opened."""
         changed = self.cluster.changes.take()
         self.cache.prebind.collisions.note_opened(changed.opened_rows)
-        self.prebind_results.wake_claimants(changed.keys)
+        self._planned += self.prebind_results.wake_claimants(changed.keys)
         self._planned += self.binding.review(changed.keys, self._budget, self._now)
         for key in changed.keys:
             if isinstance(key, GangId):

@@ -242,6 +242,7 @@ class Scheduler:
             case events.NodesListed(nodes, new_since):
                 if (unix_time := times.unix_time(new_since)) is not None:
                     self.followers.set_time(unix_time + RESERVE_SECONDS, now)
+                    self.cache.prebind.conditions.set_time(unix_time + RESERVE_SECONDS, now)
                 return self._nodes.list_all(nodes, new_since)
             case events.NodesClosed(rows):
                 self._close_nodes(rows)

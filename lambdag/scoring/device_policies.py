@@ -12,6 +12,7 @@ from lambdag.kernels.dra import costs
 from lambdag.kernels.dra.costs import Criteria
 from lambdag.kernels.dra.tables import LACKING
 from lambdag.kernels.jit import MIXER, Ints
+from lambdag.model.dra.requests import MAX_RESULTS
 from lambdag.scoring.demand import DeviceDemand
 
 POINTS_PER_CARD = 10.0
@@ -70,6 +71,21 @@ class DevicePolicies:
             return DevicePolicy(searched)
         amounts = tuple((name, load.get(name, 0)) for name in demand.resources)
         return DevicePolicy(searched, forecast, *self._cluster.tensors.request(amounts))
+
+    def with_ready_first(self, policy: DevicePolicy) -> DevicePolicy:
+        """The policy with binding conditions last. Only the admin's list outranks that."""
+        criteria, is_late = (
+            policy.criteria,
+            self._cluster.inventory.tensors().with_binding_conditions(),
+        )
+        if is_late is None or not len(criteria.order):  # First fit meets their pools last anyway.
+            return policy
+        order, ranks = criteria.order.tolist(), is_late.astype(np.int64)
+        if self._settings.prefer and costs.RANK in order:
+            ranks += criteria.ranks * (MAX_RESULTS + 1)
+        else:
+            order = list(dict.fromkeys([costs.REPEATS, costs.RANK, *order]))
+        return policy._replace(criteria=criteria._replace(order=np.array(order), ranks=ranks))
 
     def _refresh(self, forecast_kinds: Ints | None) -> None:
         matching = self._cluster.matching

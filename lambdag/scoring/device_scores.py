@@ -56,11 +56,18 @@ class DeviceScores:
         values: Floats = self._costs[self._positions[rows], criterion]
         return values
 
+    def ready_among(self, rows: Ints) -> Ints:
+        """Those of the rows on which the pod needs no device with binding conditions."""
+        if not self.are_needed:
+            return rows
+        is_late = self._match.cluster.inventory.tensors().with_binding_conditions()
+        return rows if is_late is None else rows[self._match.fits_without(rows, is_late)]
+
     def choices(self, row: int, freed: Iterable[Result] = ()) -> tuple[DeviceChoice, ...]:
         """The devices to allocate on that node. Empty if it has none for the pod."""
         if not self._pod.resource_claims:
             return ()
-        policy, freed = self._policy, list(freed)
+        policy, freed = self._policies.with_ready_first(self._policy), list(freed)
         exacting = policy._replace(criteria=policy.criteria._replace(breaks_ties=True))
         return (
             self._match.choices(row, exacting, freed) or self._match.choices(row, freed=freed) or ()

@@ -118,6 +118,9 @@ class ScoringPipeline:
             kept = candidates.keep_near_best(scores, tier_scorer.tolerance, rows)
             if kept < len(rows):
                 rows, decider = rows[:kept], tier_scorer.title
+        may_wait = len(rows) > 1 and (context.pod.resource_claims or context.pod.extended_requests)
+        if may_wait and 0 < len(ready := context.devices.ready_among(rows)) < len(rows):
+            rows, decider = ready, "devices without binding conditions"
         result = ScheduleResult(int(rows[0]), fitting, len(rows), decider, tuple(tiers))
         if context.results is not None:
             context.results.append(result)

@@ -67,10 +67,6 @@ def test_a_claim_that_the_controller_finds_needless_is_skipped():
             claim("c") | {"metadata": claim("c")["metadata"] | {"deletionTimestamp": "t"}},
             "being deleted",
         ),
-        (
-            allocated(claim("c"), "n", "gpu-1", pod="x", bindingConditions=["up"]),
-            "bindingConditions",
-        ),
     ],
 )
 def test_what_cannot_be_honoured_is_named_and_stops_no_other_pod(made, cause):
@@ -87,7 +83,7 @@ def test_a_claim_that_cannot_be_read_still_holds_its_device():
     assert FULL in harness.ask("p")
 
 
-def test_a_device_with_binding_conditions_is_passed_over():
+def test_a_device_with_binding_conditions_comes_last():
     devices = [gpu("late", 4) | {"bindingConditions": ["attached"]}, gpu("ready", 80)]
     assert Devices(resource_slice("n", devices)).ask("p") == ["n/ready"]
 

@@ -32,7 +32,10 @@ def _result(alternative: Alternative, device: Device) -> Result:
         consumed = tuple(
             (c.name, c.taken_by(requested.get(c.name)) or 0) for c in device.capacities
         )
-    return Result(alternative.name, device.pool, device.name, alternative.is_admin, consumed)
+    conditions = device.binding_conditions, device.failure_conditions
+    return Result(
+        alternative.name, device.pool, device.name, alternative.is_admin, consumed, *conditions
+    )
 
 
 def _nodes(devices: Sequence[Device], node_name: str) -> selectors.NodeTerms:

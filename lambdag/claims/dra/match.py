@@ -37,11 +37,13 @@ class DeviceMatch:
 
     @functools.cached_property
     def free_devices(self) -> FreeDevices:
-        """The free devices, less those reserved for others. The caller must not change it."""
+        """The free devices, less those reserved or avoided. The caller must not change it."""
         free_devices = self.cluster.inventory.tensors().free_devices
         if reserved := self._reserved_for_others():
             free_devices = FreeDevices(*(each.copy() for each in free_devices))
             self.cluster.inventory.apply(free_devices, reserved, +1)
+        if avoided := self.cluster.binding_failures.avoided.get(self.pod.uid):
+            return _without(free_devices, self.cluster.inventory.numbers(avoided))
         return free_devices
 
     @property
@@ -67,6 +69,11 @@ class DeviceMatch:
         return self._allocator.search(
             self.compiled, free_devices or self.free_devices, rows, policy
         )
+
+    def fits_without(self, rows: Ints, devices: Mask) -> Mask:
+        """By row: whether it could do without these devices."""
+        free_devices = _without(self.free_devices, devices)
+        return np.equal(self.search(rows, free_devices=free_devices).outcomes, state.FOUND)
 
     def keep_fitting(self, mask: Mask) -> None:
         rows = np.flatnonzero(mask)
@@ -164,3 +171,10 @@ class DeviceMatch:
                     if planned is not None and claim.key not in own:
                         reserved[claim.key] = planned.allocation.results
         return [result for results in reserved.values() for result in results]
+
+
+def _without(free_devices: FreeDevices, devices: Mask | list[int]) -> FreeDevices:
+    """A copy in which the devices have an owner. Their counters stay free for other partitions."""
+    copied = FreeDevices(*(each.copy() for each in free_devices))
+    copied.owners[devices] += 1
+    return copied

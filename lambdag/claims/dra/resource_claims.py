@@ -94,9 +94,8 @@ def _problem(cluster: Cluster, pod: Pod, use: ResourceClaimUse) -> str | None:
     if claim.allocation is None:
         problem = claim.spec.problem or _class_problem(cluster, claim)
         return problem and f"{title}: {problem}"
-    if claim.allocation.has_binding_conditions:
-        return f"{title}: lambdag does not support bindingConditions"
-    return None
+    problem = cluster.binding_failures.problem(claim)
+    return problem and f"{title}: {problem}"
 
 
 def _class_problem(cluster: Cluster, claim: ResourceClaim) -> str | None:

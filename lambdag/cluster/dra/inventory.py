@@ -34,6 +34,7 @@ class _Entry(NamedTuple):
     pool: Pool
     numbers: dict[str, int]  # By the device's name.
     runs: list[tuple[NodeSelection, int, int]]
+    has_binding_conditions: bool
 
 
 class Inventory:
@@ -78,6 +79,12 @@ class Inventory:
     def device(self, result: Result) -> Device | None:
         devices = self.tensors().devices
         return None if (number := self._number(result)) is None else devices[number]
+
+    def numbers(self, devices: Iterable[tuple[PoolId, str]]) -> list[int]:
+        """Of those that are published."""
+        self.tensors()
+        known = ((self._entries[pool], name) for pool, name in devices if pool in self._entries)
+        return [entry.numbers[name] for entry, name in known if name in entry.numbers]
 
     def count(self, results: Iterable[Result], sign: int) -> None:
         """Count allocation results. One for an unpublished device counts once it is published."""
@@ -146,8 +153,10 @@ class Inventory:
         size, known = len(self._nodes), self._nodes.rows
         is_unsettled = np.zeros(size, np.bool_)
         own, parts = list[tuple[int, int, int]](), list[Ints]()  # Of a row, a start and an end.
+        late: list[int] = []  # The starts of the pools with binding conditions, which come last.
         for key in sorted(self._entries):
-            pool, _, runs = self._entries[key]
+            pool, _, runs, is_late = self._entries[key]
+            late += [start for _, start, _ in runs] if is_late else ()
             for nodes in pool.selections if pool.problem else ():
                 is_unsettled[self._rows(nodes)] = True
             for nodes, start, end in runs:
@@ -156,7 +165,9 @@ class Inventory:
                 elif len(rows := self._rows(nodes)):
                     parts.append(np.column_stack([rows, np.tile((start, end), (len(rows), 1))]))
         runs_by_row = np.concatenate([np.array(own, np.int64).reshape(-1, 3), *parts])
-        rows, starts, ends = runs_by_row[np.lexsort((runs_by_row[:, 1], runs_by_row[:, 0]))].T
+        rows, starts, ends = runs_by_row.T
+        order = np.lexsort((starts, np.isin(starts, late), rows))
+        rows, starts, ends = runs_by_row[order].T
         devices = tensors.table._replace(
             span_starts=np.searchsorted(rows, np.arange(size + 1)),
             spans=np.column_stack([starts, ends]),
@@ -174,4 +185,5 @@ def _entry(pool: Pool, first: int) -> _Entry:
     runs, start = [], first
     for nodes, devices in itertools.groupby(pool.devices, lambda device: device.nodes):
         runs.append((nodes, start, start := start + len(list(devices))))
-    return _Entry(pool, {device.name: first + at for at, device in enumerate(pool.devices)}, runs)
+    numbers = {device.name: first + at for at, device in enumerate(pool.devices)}
+    return _Entry(pool, numbers, runs, any(device.binding_conditions for device in pool.devices))

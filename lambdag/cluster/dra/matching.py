@@ -131,8 +131,7 @@ class Matching:
             return Matches(codes, takes, np.zeros(len(codes)))
         by_type = np.zeros((len(tensors.types), 2), np.int8)  # If selected, and if at fault.
         for kind, number in tensors.types.items():
-            if not kind.has_binding_conditions:
-                by_type[number] = _match_code(wanted, kind, takes[number]), FAULT
+            by_type[number] = _match_code(wanted, kind, takes[number]), FAULT
         is_open = np.ones(len(codes), np.bool_)
         for expression in self._expressions(wanted):
             selected = self._selector(expression).codes(tensors)

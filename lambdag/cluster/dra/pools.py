@@ -46,6 +46,7 @@ class Pools:
             return None
         generation = max(each.generation for each in known.values())
         slices = [known[name] for name in sorted(known) if known[name].generation == generation]
+        slices.sort(key=lambda each: any(device.binding_conditions for device in each.devices))
         selections = [each.nodes for each in slices if each.nodes]
         selections += [device.nodes for each in slices for device in each.devices]
         skipped = Pool(tuple(dict.fromkeys(selections)))

@@ -10,6 +10,7 @@ import numpy as np
 
 from lambdag.cluster.dra.pools import MAX_THOUSANDTHS, Pool
 from lambdag.kernels.dra.tables import DeviceTable, FreeDevices
+from lambdag.kernels.jit import Mask
 from lambdag.model.api import wire
 from lambdag.model.dra.claims import Result
 from lambdag.model.dra.devices import Capacity, Device
@@ -71,6 +72,11 @@ class DeviceTensors:
             *map(_joined, self.free_devices, (idle, idle, added["room_limits"], counters))
         )
 
+    def with_binding_conditions(self) -> Mask | None:
+        """By device. None if no device has any."""
+        by_type = [each.has_binding_conditions for each in self.types]
+        return np.array(by_type)[self.table.types] if any(by_type) else None
+
     def idle_devices(self) -> FreeDevices:
         nobody = np.zeros(len(self.devices), np.int64)
         limits = self.table.room_limits.copy(), self._counter_limits.copy()
@@ -102,7 +108,7 @@ class DeviceTensors:
         for device, consumed in zip(pool.devices, pool.consumed_counters, strict=True):
             shared = [each.value for each in device.capacities] if device.is_shared else []
             device_type = DeviceType(
-                device.is_shared, device.capacities, device.taints, device.has_binding_conditions
+                device.is_shared, device.capacities, device.taints, bool(device.binding_conditions)
             )
             self.widest_type = max(self.widest_type, len(shared))
             added["types"].append(self.types.setdefault(device_type, len(self.types)))

@@ -7,7 +7,7 @@ import msgspec.inspect
 
 from lambdag.config.config import Config
 from lambdag.inputs.controllers.volume_claims import DEFAULT_MARKS
-from lambdag.model.api import wire
+from lambdag.model.api import device_wire, wire
 from lambdag.model.api.fields import CONSTRAINTS
 from lambdag.model.dra.claims import EXTENDED_ANNOTATION
 from lambdag.model.gangs import jobs, membership
@@ -76,7 +76,9 @@ class Trimmer:
     def _field(self, wire_type: type, name: str, value: Any, kind: msgspec.inspect.Type) -> Any:
         if name == "annotations" and isinstance(value, dict):
             return {key: text for key, text in value.items() if self._is_read(key)}
-        if name == "conditions":
+        if (
+            name == "conditions" and wire_type is not device_wire.DeviceStatus
+        ):  # Those are all read.
             value = [each for each in value if each.get("type") in _CONDITIONS]
         if name == "volumeMounts" and isinstance(value, list):
             value = [m for m in value if not isinstance(m, dict) or m.get("bindMountOptions")]

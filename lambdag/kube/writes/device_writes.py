@@ -7,6 +7,7 @@ from http import HTTPStatus
 
 import msgspec
 
+from lambdag.kube import clock
 from lambdag.kube.client.api import PROTOBUF, Api, ApiError, decode_reply
 from lambdag.kube.writes import claim_protobuf
 from lambdag.model import catalog
@@ -23,6 +24,8 @@ from lambdag.model.dra.claims import (
 )
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import quantity, selectors
+
+_TIMESTAMP_FROM = 34  # The first release that knows `allocationTimestamp`.
 
 
 class ClaimWrites:
@@ -50,10 +53,10 @@ class ClaimWrites:
         consumers = (*claim.consumers, Consumer(pod.uid, pod.name))
         if planned is None:
             return await self._set_consumers(claim, consumers)
-        fields = {
-            "/status/reservedFor": _consumers(consumers),
-            "/status/allocation": _allocation(planned),
-        }
+        allocation = _allocation(planned)
+        if self._server().release >= _TIMESTAMP_FROM:
+            allocation["allocationTimestamp"] = clock.timestamp()
+        fields = {"/status/reservedFor": _consumers(consumers), "/status/allocation": allocation}
         return await self._set(claim, "/status", fields)
 
     async def release(self, claim: ResourceClaim, pod: Pod) -> None:
@@ -132,6 +135,9 @@ def _result(result: Result, tolerations: bytes) -> Json:
         "device": result.device,
         "tolerations": msgspec.Raw(tolerations),
     }
+    if result.binding_conditions:
+        written["bindingConditions"] = result.binding_conditions
+        written["bindingFailureConditions"] = result.failure_conditions
     if result.is_admin:
         written["adminAccess"] = True
     if result.consumed is not None:

@@ -78,6 +78,7 @@ class Device(Placed, kw_only=True):
     allow_multiple_allocations: bool = False
     binds_to_node: bool = False
     binding_conditions: list[str] = []
+    binding_failure_conditions: list[str] = []
 
 
 class Pool(wire.Fields):
@@ -165,6 +166,7 @@ class Result(wire.Fields):
     share_id: str | None = msgspec.field(default=None, name="shareID")
     consumed_capacity: wire.Quantities = {}
     binding_conditions: list[str] = []
+    binding_failure_conditions: list[str] = []
 
 
 class Results(wire.Fields):
@@ -173,6 +175,7 @@ class Results(wire.Fields):
 
 class Allocation(wire.Fields):
     devices: Results = msgspec.field(default_factory=Results)
+    allocation_timestamp: str | None = None
     node_selector: wire.NodeSelector | None = None
 
 
@@ -182,7 +185,18 @@ class Consumer(wire.Named):
     api_group: str = ""
 
 
+class DeviceStatus(wire.Fields):
+    """What a driver reports of an allocated device."""
+
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    share_id: str | None = msgspec.field(default=None, name="shareID")
+    conditions: list[wire.Condition] | None = None
+
+
 class ClaimStatus(wire.Fields):
+    devices: list[DeviceStatus] | None = None
     allocation: Allocation | None = None
     reserved_for: list[Consumer] = []
 

@@ -1,5 +1,7 @@
 """A ResourceClaim: the devices that it holds, and the pods that it is reserved for."""
 
+from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -8,7 +10,7 @@ from lambdag.model.api import device_wire, wire
 from lambdag.model.dra.devices import Amounts, Device, PoolId
 from lambdag.model.dra.requests import ClaimSpec, spec_from_wire
 from lambdag.model.errors import BadInput
-from lambdag.model.values import selectors
+from lambdag.model.values import selectors, times
 from lambdag.model.values.quantity import parse_resource_list
 
 # With it, kube-controller-manager frees the devices when the last consumer has gone.
@@ -25,14 +27,49 @@ class Result(msgspec.Struct, frozen=True, gc=False):
     device: str
     is_admin: bool = False
     consumed: Amounts | None = None  # None for the whole device.
+    binding_conditions: tuple[str, ...] = ()
+    failure_conditions: tuple[str, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return f"{self.pool}/{self.device}"
+
+
+class TrueCondition(NamedTuple):
+    """A binding condition or a failure condition that a driver has set."""
+
+    result: Result
+    type: str
+    text: str = ""  # Its reason and message.
 
 
 class Allocation(msgspec.Struct, frozen=True, gc=False):
-    """A claim's `status.allocation`."""
+    """A claim's `status.allocation`, with what `status.devices` says of its binding conditions."""
 
     results: tuple[Result, ...]
     nodes: selectors.NodeTerms
-    has_binding_conditions: bool = False
+    allocated_at: int | None = None  # Unix time. It is read only beside binding conditions.
+    true_conditions: tuple[TrueCondition, ...] = ()
+
+    @property
+    def has_binding_conditions(self) -> bool:
+        return any(each.binding_conditions for each in self.results)
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether a pod that uses it may be bound."""
+        return not (self.failures() or self.unmet())
+
+    def failures(self) -> list[TrueCondition]:
+        return [
+            each for each in self.true_conditions if each.type in each.result.failure_conditions
+        ]
+
+    def unmet(self) -> list[tuple[Result, str]]:
+        """The binding conditions that are not true yet."""
+        wanted = Counter((each, name) for each in self.results for name in each.binding_conditions)
+        # Counted, since two shares of one device can be equal results.
+        return list(wanted - Counter((each.result, each.type) for each in self.true_conditions))
 
 
 class Consumer(NamedTuple):
@@ -112,7 +149,9 @@ def claim_from_wire(claim: device_wire.Claim) -> ResourceClaim:
         terminating=metadata.deletion_timestamp is not None,
         finalizers=tuple(metadata.finalizers),
         spec=spec_from_wire(claim.spec),
-        allocation=_allocation(status.allocation) if status.allocation else None,
+        allocation=_allocation(status.allocation, status.devices or [])
+        if status.allocation
+        else None,
         consumers=tuple(
             Consumer(c.uid, c.name, c.resource, c.api_group) for c in status.reserved_for
         ),
@@ -120,18 +159,49 @@ def claim_from_wire(claim: device_wire.Claim) -> ResourceClaim:
     )
 
 
-def _allocation(written: device_wire.Allocation) -> Allocation:
-    results = written.devices.results or []
-    return Allocation(
-        tuple(
-            Result(
-                r.request, PoolId(r.driver, r.pool), r.device, bool(r.admin_access), _consumed(r)
-            )
-            for r in results
-        ),
+def _allocation(
+    written: device_wire.Allocation, statuses: list[device_wire.DeviceStatus]
+) -> Allocation:
+    results, nodes = (
+        written.devices.results or [],
         selectors.from_node_selector(written.node_selector),
-        any(each.binding_conditions for each in results),
     )
+    if not any(each.binding_conditions for each in results):
+        return Allocation(tuple(map(_result, results)), nodes)
+    return Allocation(
+        tuple(map(_result, results)),
+        nodes,
+        times.unix_time(written.allocation_timestamp or ""),
+        tuple(found for each in results for found in _true_conditions(each, statuses)),
+    )
+
+
+def _result(written: device_wire.Result) -> Result:
+    return Result(
+        written.request,
+        PoolId(written.driver, written.pool),
+        written.device,
+        written.admin_access,
+        _consumed(written),
+        tuple(written.binding_conditions),
+        tuple(written.binding_failure_conditions),
+    )
+
+
+def _true_conditions(
+    written: device_wire.Result, statuses: list[device_wire.DeviceStatus]
+) -> Iterator[TrueCondition]:
+    """From the entry for its share, or else from the one for the whole device."""
+    device = written.driver, written.pool, written.device
+    by_share = {s.share_id: s for s in statuses if (s.driver, s.pool, s.device) == device}
+    status = by_share.get(written.share_id, by_share.get(None))
+    if status is None or not written.binding_conditions:
+        return
+    true = {each.type: each for each in status.conditions or () if each.status == "True"}
+    for name in (*written.binding_failure_conditions, *written.binding_conditions):
+        if (found := true.get(name)) is not None:
+            text = ": ".join(filter(None, (found.reason, found.message)))
+            yield TrueCondition(_result(written), name, text)
 
 
 def _consumed(result: device_wire.Result) -> Amounts | None:

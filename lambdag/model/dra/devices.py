@@ -76,7 +76,8 @@ class Device(msgspec.Struct, frozen=True, gc=False):
     taints: tuple[wire.Taint, ...]
     is_shared: bool
     binds_to_node: bool
-    has_binding_conditions: bool
+    binding_conditions: tuple[str, ...]
+    failure_conditions: tuple[str, ...]
 
 
 class Slice(msgspec.Struct, frozen=True, gc=False):
@@ -182,7 +183,8 @@ def _device(device: device_wire.Device, pool: PoolId, nodes: NodeSelection) -> D
         tuple(taint for taint in device.taints if taint.effect in _BARRING_EFFECTS),
         device.allow_multiple_allocations,
         device.binds_to_node,
-        bool(device.binding_conditions),
+        tuple(device.binding_conditions),
+        tuple(device.binding_failure_conditions),
     )
 
 

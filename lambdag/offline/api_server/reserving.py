@@ -1,4 +1,4 @@
-"""Plays the API server and the claim controller for ResourceClaims."""
+"""Plays the API server, the claim controller and the drivers for ResourceClaims."""
 
 from collections.abc import Iterable, Iterator
 
@@ -7,7 +7,14 @@ from msgspec.structs import replace
 from lambdag.claims.dra import resource_claims
 from lambdag.cluster.state import Cluster
 from lambdag.model import catalog
-from lambdag.model.dra.claims import FINALIZER, Consumer, DeviceChoice, ResourceClaim
+from lambdag.model.dra.claims import (
+    FINALIZER,
+    Allocation,
+    Consumer,
+    DeviceChoice,
+    ResourceClaim,
+    TrueCondition,
+)
 from lambdag.model.pods.pod import Pod
 from lambdag.planner import actions, events, queries
 from lambdag.planner.scheduler import Scheduler
@@ -51,9 +58,17 @@ def _reserved(choice: DeviceChoice, pod: Pod, cluster: Cluster) -> ResourceClaim
     if claim.allocation is None:
         finalizers = tuple(dict.fromkeys((*claim.finalizers, FINALIZER)))
         claim = replace(claim, allocation=choice.allocation, finalizers=finalizers)
+    if claim.allocation is not None and claim.allocation.has_binding_conditions:
+        claim = replace(claim, allocation=_prepared(claim.allocation))
     if not claim.is_reserved_for(pod.uid):
         claim = replace(claim, consumers=(*claim.consumers, Consumer(pod.uid, pod.name)))
     return claim
+
+
+def _prepared(allocation: Allocation) -> Allocation:
+    """The driver is taken to succeed, at once."""
+    met = (TrueCondition(r, name) for r in allocation.results for name in r.binding_conditions)
+    return replace(allocation, true_conditions=(*allocation.failures(), *met))
 
 
 def _seen(claim: ResourceClaim) -> events.Event:

@@ -34,6 +34,7 @@ class AssumedPod:
     nominated_node: str  # The room that was made for the pod stays its own if the write fails.
     still_wanted: bool = True  # Whether to queue the pod again if the write fails.
     withdrawn_at: float | None = None
+    error: str | None = None  # Why its wait has failed. The rest of its gang is told so too.
 
 
 class AssumeCache:
@@ -63,10 +64,11 @@ class AssumeCache:
 
     def forget_pending(self, uid: str) -> None:
         self.queue.remove(uid)
+        self._cluster.binding_failures.forget(uid)
         if self.nominator.is_ours(uid):
             self.nominator.end(uid)
         if uid in self.prebind:
-            self._delete(uid)  # No Binding of ours is on its way.
+            self.see_gone(uid)  # No Binding of ours is on its way.
         elif uid in self.assumed:
             self.assumed[uid].still_wanted = False
             self._note_change(self.assumed[uid])
@@ -150,7 +152,7 @@ class AssumeCache:
 
     def assume(self, queued: QueuedPod) -> AssumedPod:
         """Take over a pod that a committed transaction has placed."""
-        pod = queued.pod
+        pod, queued.releases_devices = queued.pod, False
         self.queue.remove(pod.uid)
         if nominated_node := self.nominator.node_of(pod.uid):
             self.nominator.end(pod.uid)
@@ -218,6 +220,7 @@ class AssumeCache:
         """Leave nothing of the pod in the queue, the nominations or the assumed pods."""
         self.queue.remove(uid)
         self.nominator.end(uid)
+        self._cluster.binding_failures.forget(uid)
         if (assumed := self.assumed.pop(uid, None)) is not None:
             self.prebind.end(uid)
             self._cluster.reservations.end_filling(uid)

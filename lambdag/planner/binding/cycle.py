@@ -10,6 +10,7 @@ from lambdag.model.choices import NO_CHOICES
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.planner import actions
+from lambdag.planner.binding import condition_waits
 from lambdag.planner.binding.assume import AssumeCache, AssumedPod
 from lambdag.planner.binding.recheck import Recheck
 from lambdag.planner.queue.queue import QueuedPod
@@ -17,6 +18,7 @@ from lambdag.planner.steps import Budget, Steps, finish
 
 _WORK_PER_MEMBER = 3
 _WORK_PER_CHECK = 10
+_GAVE_WAY = "Preparing devices: a more important pod needs its room"
 
 
 class BindingCycle:
@@ -34,6 +36,7 @@ class BindingCycle:
         # For those of them whose wait is over: the last check of their members, and its outcome.
         self.permits: dict[GangId, Steps[None]] = {}
         self._permitted: list[actions.Bind] = []
+        self._given_up: list[actions.Action] = []
 
     def start(self, queued: QueuedPod, assignment: Assignment, now: float) -> list[actions.Action]:
         """Assume a lone pod that a transaction has committed. Returns its first writes."""
@@ -70,11 +73,13 @@ class BindingCycle:
     ) -> list[actions.Action]:
         """Bind the groups whose wait is over, and give up those that have failed."""
         planned: list[actions.Action] = []
-        for uid, error in self._cache.prebind.review(change_keys, now):
+        for uid, error, blames_node in self._cache.prebind.review(change_keys, now):
             assumed = self._cache.assumed[uid]
             if error is not None:
-                assumed.queued.failed_nodes |= {self._node_of(assumed)}
-                planned += self.retry(assumed.queued.pod, f"Binding volumes: {error}", now)
+                if blames_node:
+                    assumed.queued.failed_nodes |= {self._node_of(assumed)}
+                assumed.error = error
+                planned += self.retry(assumed.queued.pod, error, now)
             elif assumed.gang is None:
                 planned += self._permit(assumed, now)
         for gang, members in list(self.waiting_gangs.items()):
@@ -86,6 +91,8 @@ class BindingCycle:
                 del self.permits[gang]
                 planned += self._send(self._permitted)
                 self._permitted = []
+            planned += self._given_up
+            self._given_up = []
         return planned
 
     def note_unwritten(self, pod: Pod, error: str | None, now: float) -> list[actions.Action]:
@@ -109,6 +116,8 @@ class BindingCycle:
             self._cache.queue.activate(queued)
             return []
         self._cache.queue.retry_later(queued, now)
+        if pod.resource_claims or pod.extended_requests:  # A plan's pod has no attempt to do this.
+            self._cluster.binding_failures.avoid(pod.uid, now)
         nominated_node = self._cache.nominator.node_of(pod.uid)
         failure = SchedulingFailure(actions.SCHEDULER_ERROR, error, nominated_node)
         return [actions.MarkUnschedulable(queued.pod, failure, queued.note_failure(failure, now))]
@@ -119,9 +128,22 @@ class BindingCycle:
         for victim in victims:
             if self._cache.withdraw(victim.uid, now):
                 planned.append(actions.Withdraw(victim))
-                if victim.uid in self._cache.prebind:
-                    self.retry(victim, None, now)
+                if self._is_waiting(member := self._cache.assumed[victim.uid]):
+                    planned += self._give_way(member, now)
         return planned
+
+    def _is_waiting(self, member: AssumedPod) -> bool:
+        """Whether its Binding has yet to go out."""
+        waiting = self.waiting_gangs.get(member.gang, ()) if member.gang else ()
+        return member.queued.pod.uid in self._cache.prebind or any(m is member for m in waiting)
+
+    def _give_way(self, member: AssumedPod, now: float) -> list[actions.Action]:
+        """Forget a victim that waits. It must lose its devices, or it would be back at once."""
+        pod, allocations = member.queued.pod, self._cluster.allocations
+        allocations.note_departure(*self._cluster.placements[pod.uid])
+        if allocations.has_departed(pod.uid):
+            member.error = _GAVE_WAY
+        return self.retry(pod, member.error, now)
 
     def _permit(self, lone: AssumedPod, now: float) -> list[actions.Action]:
         """End a lone pod's wait."""
@@ -143,7 +165,11 @@ class BindingCycle:
         if fits and all(map(self._is_intact, members)):
             self._permitted = binds
         else:
+            error = next((f"For {m.queued.pod.name}, {m.error}" for m in members if m.error), None)
             for each in members:
+                if error is not None and self._is_assumed(each):
+                    # That also clears its nomination, and releases its devices.
+                    self._given_up += self.retry(each.queued.pod, error, now)
                 self._give_up(each, now)
                 yield _WORK_PER_MEMBER
         del self.waiting_gangs[gang]
@@ -176,8 +202,13 @@ class BindingCycle:
         waits, planned = self._cache.prebind.nominations, list[actions.Action]()
         if not (self._nominates and waits.are_due(writes)):
             return planned
+        claims = (each for each in writes if isinstance(each, actions.ClaimDevices))
+        awaited = {each.pod.uid: condition_waits.awaited(each.choices) for each in claims}
+        for_others = "the devices of other members of its gang" if any(awaited.values()) else ""
         for each in filter(self._is_assumed, members):
-            if waits.start(nominate := actions.Nominate(each.queued.pod, self._node_of(each))):
+            pod, node_name = each.queued.pod, self._node_of(each)
+            message = _waiting(each.queued, node_name, awaited.get(pod.uid) or for_others)
+            if waits.start(nominate := actions.Nominate(pod, node_name, message)):
                 planned.append(nominate)
             yield 1
         return planned
@@ -209,6 +240,7 @@ class BindingCycle:
 
     def _send(self, binds: list[actions.Bind]) -> list[actions.Action]:
         for bind in binds:
+            self._cache.prebind.conditions.end(bind.pod.uid)
             # If one write of a gang fails, no other pod may take that room.
             if (member := self._cache.assumed[bind.pod.uid]).gang is not None:
                 member.nominated_node = bind.node_name
@@ -228,3 +260,13 @@ class BindingCycle:
 
     def _node_of(self, member: AssumedPod) -> str:
         return self._cluster.table.names[self._cluster.placements[member.queued.pod.uid].row]
+
+
+def _waiting(queued: QueuedPod, node_name: str, awaited: str) -> str:
+    """The message of a pod that waits for binding conditions. Empty for any other."""
+    if not awaited:
+        return ""
+    message, last = f"Waiting on node {node_name} for {awaited}.", queued.announced
+    if last is not None and last.reason == actions.SCHEDULER_ERROR:
+        message += f" An earlier try failed: {last.message}"
+    return message

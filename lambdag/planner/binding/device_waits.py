@@ -41,6 +41,9 @@ class DeviceWaits:
         self._allocations.assume(action.ticket, choices)
         return action
 
+    def choices_of(self, uid: str) -> tuple[DeviceChoice, ...]:
+        return self._waits[uid].action.choices
+
     def is_for(self, action: ClaimDevices) -> bool:
         wait = self._waits.get(action.pod.uid)
         return wait is not None and wait.action is action

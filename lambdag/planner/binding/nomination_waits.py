@@ -66,6 +66,5 @@ class NominationWaits:
 
 def _is_brief(write: actions.Action) -> bool:
     return isinstance(write, actions.ClaimDevices) and all(
-        each.claim.exists and not (each.allocation and each.allocation.has_binding_conditions)
-        for each in write.choices
+        each.claim.exists and each.allocation and each.allocation.is_ready for each in write.choices
     )

@@ -53,6 +53,12 @@ class PreBindResults:
             pod = failed.pod
             if pod.uid in self._cluster.placements:  # It had another attempt in the same plan.
                 continue
+            if failed.failure.reason == actions.WAITING_FOR_KERNELS or (
+                resource_claims.needs_kernels(self._cluster, pod)
+            ):
+                continue  # It has had no attempt, and a driver may be preparing its devices.
+            if (queued := self._cache.queue.entries.get(pod.uid)) is not None:
+                queued.releases_devices = True
             if claims := resource_claims.releasable(self._cluster, pod):
                 for claim in claims:
                     self._cluster.allocations.start_release(claim, pod.uid)
@@ -67,9 +73,23 @@ class PreBindResults:
             self._cache.queue.back_off(queued, goes_last=True)
         return ()
 
-    def wake_claimants(self, change_keys: set[ChangeKey]) -> None:
-        """Queue the pods whose own ResourceClaims have changed."""
+    def wake_claimants(self, change_keys: set[ChangeKey]) -> list[actions.Action]:
+        """Queue the pods whose own ResourceClaims have changed. Returns the next releases."""
+        keys: list[str] = []
         for change_key in change_keys:
             if isinstance(change_key, tuple) and change_key[0] is catalog.RESOURCE_CLAIMS:
                 for uid, _ in list(self._cluster.demand.claimants(str(change_key[1]))):
                     self._cache.queue.wake(uid, at_once=False)
+                keys.append(str(change_key[1]))
+        return [mark for key in sorted(keys) for mark in self._next_release(key)]
+
+    def _next_release(self, key: str) -> list[actions.Action]:
+        """Pods let go of a shared claim one at a time, and need no attempt between the writes."""
+        claim, entries = self._cluster.allocations.claims.get(key), self._cache.queue.entries
+        for consumer in claim.consumers if claim else ():
+            queued = entries.get(consumer.uid)
+            if not (queued and queued.announced and queued.releases_devices):
+                continue
+            if claim in resource_claims.releasable(self._cluster, queued.pod):
+                return [actions.MarkUnschedulable(queued.pod, queued.announced, announce=False)]
+        return []

@@ -20,7 +20,8 @@ class Ended(NamedTuple):
     """A pod whose wait is over."""
 
     uid: str
-    error: str | None  # None if the claims are bound.
+    error: str | None  # None if it may be bound.
+    blames_node: bool = True  # Whether its next attempt should go elsewhere.
 
 
 @dataclass(slots=True)
@@ -86,11 +87,12 @@ class VolumeWaits:
                 continue
             if wait.deadline <= now:
                 names = ", ".join(choice.claim.name for choice in wait.choices)
-                yield Ended(uid, f"no volume for claim {names} after {PATIENCE_SECONDS:.0f} s")
+                late = f"no volume for claim {names} after {PATIENCE_SECONDS:.0f} s"
+                yield Ended(uid, f"Binding volumes: {late}")
             elif wait.written is not None:
                 problems = (self._problem(c, wait.written[c.claim.key]) for c in wait.choices)
                 if problem := next(filter(None, problems), None):
-                    yield Ended(uid, problem)
+                    yield Ended(uid, f"Binding volumes: {problem}")
                 elif all(map(self._is_bound, wait.choices)):
                     yield Ended(uid, None)
                 else:

@@ -94,6 +94,9 @@ class GangScheduler:
             yield 1
             attempt.planned += self.placer.begin(queued, now)
         found = yield from self._try(gang, attempt, gang_tree, now)
+        failures = self.filters.cluster.binding_failures
+        if isinstance(found, NoRoom) and failures.avoid_fewer(each.pod.uid for each in members):
+            return []  # Its members are still active, so it starts again.
         if isinstance(found, NoRoom) and alone is not gang_tree:
             found = yield from self._try_alone(gang, attempt, members, alone, found)
         if not isinstance(found, NoRoom):
@@ -305,6 +308,9 @@ class GangScheduler:
         reserved = self.filters.cluster.reservations.by_uid
         nominated = {pod.uid: reserved[pod.uid].row for pod in whole.pods if pod.uid in reserved}
         held = self.followers.rows_for(gang, whole.pods)
+        own = [queued for uid in nominated if (queued := self.queue.entries.get(uid))]
+        if own and all(queued.attempts == 1 for queued in own):
+            held = held | nominated  # A predecessor's plan, whose claims may be under way.
         yield from self.trials.lift(transaction, gang, nominated)
         failure.passed_bound = CapacityBound(self.filters).may_fit(whole)
         return failure.passed_bound and (

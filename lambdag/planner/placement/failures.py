@@ -56,6 +56,9 @@ class FailureHandler:
         self, queued: QueuedPod, pod_filters: PodFilters, now: float, attempt: Attempt | None = None
     ) -> Steps[list[actions.Action]]:
         """`attempt` is needed unless the caller does all the steps at once."""
+        if self.cluster.binding_failures.avoid_fewer([queued.pod.uid]):
+            self.queue.activate(queued)
+            return []
         pod, message = queued.pod, diagnosis.why_unschedulable(pod_filters)
         withdrawals, victims, searches = list[actions.Action](), list[Pod](), False
         give_up_on_stuck_pods(self.preemption, queued, now)

@@ -11,8 +11,9 @@ from lambdag.config import dimensions
 from lambdag.filters.pod_filters import PodFilters
 from lambdag.kernels.jit import Mask
 from lambdag.model.choices import NO_CHOICES, Choices
+from lambdag.model.dra.claims import ResourceClaim
 from lambdag.model.node import ZONE
-from lambdag.model.pods.pod import SchedulingFailure
+from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.planner import actions
 from lambdag.planner.binding.assume import AssumeCache
 from lambdag.planner.placement.plan import BatchPlan, PlannedPod
@@ -76,6 +77,8 @@ class PodPlacer:
                 nominator.adopt(pod)
             nominator.free_volumes(pod.uid)  # Any node may do now.
         self._cache.daemons.note_pod(pod)
+        if pod.resource_claims or pod.extended_requests:
+            self._cluster.binding_failures.avoid(pod.uid, now)
         queued.attempts += 1
         queued.attempted_at = now
         warnings = self._warnings(queued) if pod.annotations else []
@@ -142,10 +145,16 @@ def work_on_nodes(cluster: Cluster) -> int:
 def assign(pod_filters: PodFilters, context: ScoreContext, row: int) -> Assignment:
     """The pod on this node, with the volumes and devices that must be written for it."""
     pod, devices = pod_filters.pod, context.devices.choices(row)
-    if all(each.claim.is_reserved_for(pod.uid) for each in devices):
+    if all(_is_settled(each.claim, pod) for each in devices):
         devices = ()
     volumes = pod_filters.volume_choices(row)
     return Assignment(pod, row, Choices(volumes, devices) if volumes or devices else NO_CHOICES)
+
+
+def _is_settled(claim: ResourceClaim, pod: Pod) -> bool:
+    """Whether the pod has nothing to write to the claim, and nothing to wait for."""
+    has_conditions = claim.allocation is not None and claim.allocation.has_binding_conditions
+    return claim.is_reserved_for(pod.uid) and not has_conditions
 
 
 def avoid_failed_nodes(cluster: Cluster, queued: QueuedPod, feasible: Mask) -> Mask:

@@ -57,6 +57,7 @@ class QueuedPod:
     reason: str = ""  # Why it was last placed where it was.
     nominated_at: float = math.inf
     restarts: int = 0  # Of its gang's search for victims, in a row.
+    releases_devices: bool = False  # Its last attempt has failed, so it must keep none.
     has_yielded: bool = False  # Its last attempt was cancelled for a more important pod.
     has_tried_moves: bool = False  # They did not help, so its next failure is not put off.
     sub_queue: SubQueue | None = None
