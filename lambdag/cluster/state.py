@@ -8,6 +8,7 @@ from lambdag.cluster.changes import Change, Changes
 from lambdag.cluster.dra.allocations import Allocations
 from lambdag.cluster.dra.binding_failures import BindingFailures
 from lambdag.cluster.dra.cards import Cards
+from lambdag.cluster.dra.extended_resources import ExtendedResources
 from lambdag.cluster.dra.inventory import Inventory
 from lambdag.cluster.dra.matching import Matching
 from lambdag.cluster.nodes.attributes import NodeAttributes
@@ -95,6 +96,20 @@ class Cluster:
         self.attachments = Attachments(
             self.table, self.placed, self.existing_constraints, self.objects, self.changes
         )
+        self.extended = ExtendedResources(
+            self.table,
+            self.tensors,
+            self.topology,
+            self.placed,
+            self.demand,
+            self.objects,
+            self.changes,
+            self.inventory,
+            self.matching,
+            self.allocations,
+            self.cards,
+        )
+        self.configure_extended()
         self._counted_as = Signature(
             footprint.fields | scored | _INDEXED,
             member=lambda pod: pod.gang,
@@ -105,10 +120,24 @@ class Cluster:
         """Whether the name is one of ours, by the config as it is now."""
         return scheduler_name in self.config.scheduler_names
 
+    def configure_extended(self) -> None:
+        """Follow a change of the config or of the server's release."""
+        self.extended.configure(self.config.devices.implicit_resource_names, self.server.release)
+
+    def needs_devices(self, pod: Pod) -> bool:
+        """Whether it needs devices on some node: for its claims, or for extended resources."""
+        return bool(pod.resource_claims or (pod.extended_requests and self.extended.backs(pod)))
+
+    def allocatable(self, row: int) -> dict[str, int]:
+        """The node's allocatable resources, and at most what its devices add to them."""
+        node = self.table.nodes[row]
+        return {} if node is None else dict(node.allocatable + self.extended.amounts_on(row))
+
     def reconfigure(self, config: Config, waiting: Iterable[Pod]) -> None:
         before, self.config = self.config, config
         self.topology.configure(config.topology)
         self.owners.configure(config)
+        self.configure_extended()
         if (before.dimensions, before.accelerators) == (config.dimensions, config.accelerators):
             return
         for pod, row in self.placements.values():
@@ -177,6 +206,8 @@ class Cluster:
             node, release = self.node(node_name), self.server.release
             pod = pod.with_size(pod.sizes.held(release, (node and node.release) or release))
         before = self.placements.get(pod.uid)
+        if pod.extended_requests:
+            self.extended.note_pods_changed(self.row_for(node_name))
         if (
             before is not None
             and self.table.names[before.row] == node_name
@@ -192,7 +223,10 @@ class Cluster:
     def delete_pod(self, uid: str) -> None:
         """Free the pod's room, if it has any."""
         if uid in self.placements:
-            self.vacate_if_unused(self.remove_pod(uid).row)
+            pod, row = self.remove_pod(uid)
+            if pod.extended_requests:
+                self.extended.note_pods_changed(row)
+            self.vacate_if_unused(row)
 
     def add_pod(self, pod: Pod, row: int) -> None:
         self.placed.add(pod, row)

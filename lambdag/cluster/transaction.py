@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
 
+from msgspec.structs import replace
+
 from lambdag.cluster.pods.by_node import Placement
 from lambdag.cluster.pods.reservations import Reservation
 from lambdag.cluster.state import Cluster
@@ -63,14 +65,8 @@ class Transaction:
 
     def place(self, assignment: Assignment) -> None:
         """Put a pod that has no node on one, and assume its volumes and devices."""
-        pod, row, choices = assignment
-        assert pod.uid not in self.cluster.placements  # Undoing that would take the real one away.
-        self.cluster.add_pod(pod, row)
-        if choices is not NO_CHOICES:
-            self.cluster.storage.assume(pod.uid, choices.volumes)
-            self.cluster.allocations.assume(pod.uid, choices.devices)
-        self.assignments[pod.uid] = assignment
-        self._undo.append((self._unplace, pod.uid))
+        self._place(assignment)
+        self._undo.append((self._unplace, assignment.pod.uid))
 
     def remove(self, pods: Sequence[Pod]) -> None:
         """Take pods that were there before off their nodes, as an eviction would.
@@ -84,7 +80,7 @@ class Transaction:
             self._undo += (cluster.add_pod, *placement), (self.removed.pop, pod.uid)
             self._when_committed(allocations.note_departure, *placement)
             self._when_committed(cluster.vacate_if_unused, placement.row)
-        keys = {use.key for pod in pods for use in pod.resource_claims} | allocations.draining()
+        keys = {key for pod in pods for key in pod.claim_keys} | allocations.draining()
         for key, _ in list(allocations.freed_by(self.removed, sorted(keys))):
             allocations.suspend(key, True)
             self._undo.append((allocations.suspend, key, False))
@@ -102,6 +98,12 @@ class Transaction:
         else:  # Only now has a waiting pod gained room.
             cluster.changes.opened_rows.append(former_row)
             self._when_committed(cluster.vacate_if_unused, former_row)
+
+    def take_back(self, uid: str) -> None:
+        """Take a pod that it has placed off its node, with its claims, to place it elsewhere."""
+        assignment = self.assignments[uid]
+        self._unplace(uid)
+        self._undo.append((self._place, assignment))
 
     def add_claim(self, claim: ResourceClaim) -> None:
         """Make up the claim that a pod's replacement would get. It must not be committed."""
@@ -142,7 +144,8 @@ class Transaction:
 
     def commit_for(self, uid: str) -> None:
         """Keep one placed pod, whatever becomes of the rest."""
-        if self.assignments.pop(uid).pod.resource_claims:
+        del self.assignments[uid]
+        if self.cluster.placements[uid].pod.holds_devices:
             self.cluster.allocations.note_arrival(uid)
         self._end_lifted(uid)
 
@@ -174,9 +177,21 @@ class Transaction:
         for finish in self._on_commit:
             finish()
         for uid, assignment in self.assignments.items():
-            if assignment.pod.resource_claims:
+            if assignment.pod.resource_claims or assignment.choices.devices:
                 self.cluster.allocations.note_arrival(uid)
         return list(self.assignments.values())
+
+    def _place(self, assignment: Assignment) -> None:
+        pod, row, choices = assignment
+        assert pod.uid not in self.cluster.placements  # Undoing that would take the real one away.
+        if pod.extended_requests:  # From now on it is tied to its claim, as if it were bound.
+            key = next((each.claim.key for each in choices.devices if each.claim.is_extended), "")
+            pod = pod if key == pod.extended_claim else replace(pod, extended_claim=key)
+        self.cluster.add_pod(pod, row)
+        if choices is not NO_CHOICES:
+            self.cluster.storage.assume(pod.uid, choices.volumes)
+            self.cluster.allocations.assume(pod.uid, choices.devices)
+        self.assignments[pod.uid] = assignment
 
     def _unplace(self, uid: str) -> None:
         if uid not in self.assignments:

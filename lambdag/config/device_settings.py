@@ -21,8 +21,11 @@ class DeviceSettings(Settings, frozen=True):
 
     `prefer` lists CEL selectors, the best first. `precedence` says whether that list or a claim's
     own order of alternatives decides first. `locality` lists attributes, the closest bond first.
+    `implicitResourceNames` says whether classes answer to the extended resource
+    `deviceclass.resource.kubernetes.io/CLASS`. If it is unset, the cluster decides.
     """
 
     prefer: Annotated[tuple[str, ...], msgspec.Meta(max_length=32)] = ()
     precedence: Literal["admin", "pod"] = "admin"
     locality: Annotated[tuple[QualifiedName, ...], msgspec.Meta(max_length=8)] = _LOCALITY
+    implicit_resource_names: bool | None = None

@@ -31,7 +31,7 @@ def why_unschedulable(pod_filters: PodFilters) -> str:
         return NO_NODES
     entries = sorted(f"{count} {reason}" for reason, count in reasons(pod_filters).items())
     advice = pool_advice(pod_filters) + _reserved_room(pod_filters) + _bad_number(pod_filters)
-    advice += _skipped_pool(pod_filters)
+    advice += _skipped_pool(pod_filters) + _impossible_claim(pod_filters)
     return f"0/{node_count} nodes are available: {', '.join(entries)}.{advice}"
 
 
@@ -69,13 +69,25 @@ def _reserved_room(pod_filters: PodFilters) -> str:
 
 
 def _skipped_pool(pod_filters: PodFilters) -> str:
-    if pod_filters.devices is None or not pod_filters.devices.unallocated:
+    has_claims = pod_filters.devices is not None and pod_filters.devices.unallocated
+    if not (has_claims or pod_filters.cluster.extended.of(pod_filters.pod)):
         return ""
     if not (problems := pod_filters.cluster.inventory.problems()):
         return ""
     first = min(problems)
     others = f" So are {len(problems) - 1} more." if len(problems) > 1 else ""
     return f" The device pool {first} is skipped: {problems[first]}.{others}"
+
+
+def _impossible_claim(pod_filters: PodFilters) -> str:
+    cluster, pod = pod_filters.cluster, pod_filters.pod
+    backings = cluster.extended.of(pod)
+    for each in backings:
+        if problem := cluster.matching.classes[each.class_name].problem:
+            return f" lambdag does not support {problem} of device class {each.class_name}."
+    claim = cluster.extended.claim_for(pod, backings)
+    problem = claim.spec.problem if claim else None
+    return f" It can get no claim for its extended resources: {problem}." if problem else ""
 
 
 def _bad_number(pod_filters: PodFilters) -> str:

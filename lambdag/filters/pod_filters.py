@@ -15,7 +15,7 @@ from lambdag.cluster.changes import Change, PodQuery
 from lambdag.cluster.pods.reservations import Reservation, ReservedGroup
 from lambdag.cluster.state import Cluster
 from lambdag.filters.ended import EndedPods
-from lambdag.filters.filter import Filter, NodeDryRun
+from lambdag.filters.filter import Filter, FixedFilter, NodeDryRun
 from lambdag.filters.inputs import FilterInput
 from lambdag.filters.plugins import (
     devices,
@@ -75,7 +75,7 @@ class PodFilters:
         if pod.pvcs and self.cause is None:
             self.cause = volume_claims.find_problem(cluster.storage, pod)
         self.devices: DeviceMatch | None = None
-        if pod.resource_claims and self.cause is None:
+        if cluster.needs_devices(pod) and self.cause is None:
             self.cause = resource_claims.find_problem(cluster, pod)
             self.devices = None if self.cause else DeviceMatch(filters.allocator, pod)
         self._reserved: list[ReservedGroup] = []
@@ -127,20 +127,26 @@ class PodFilters:
         return mask
 
     def feasible_after_moves(self) -> Mask:
-        """The nodes that moves could open. They must have its devices, which no move frees."""
+        """The nodes that moves could open. They must have the devices for its own claims."""
         mask = self.feasible_given_room()
-        if self.devices is not None:
+        if self.devices is not None and self.pod.resource_claims:
             self.devices.keep_fitting(mask)
         return mask
 
     def rejections(self) -> Iterator[tuple[Filter, Mask]]:
         """Each filter that is the first to fail some eligible node, with those nodes."""
-        mask = self.with_static_result()
+        mask, lacks_devices = self.with_static_result(), None
         for filter_ in self.filters:
             before = mask.copy()
             self._keep_passing(filter_, mask)
+            if isinstance(filter_, resources.Fit):
+                # As in kube-scheduler, a lack of devices is the last thing to be reported.
+                lacks_devices = filter_.lacks_only_devices()
+                mask |= False if lacks_devices is None else before & lacks_devices
             if (failed := before & ~mask).any():
                 yield filter_, failed
+        if lacks_devices is not None and (failed := mask & lacks_devices).any():
+            yield FixedFilter({devices.NO_DEVICES: failed}), failed
 
     def failures(self, among: Mask) -> Iterator[tuple[Filter, Mask]]:
         """Each filter with all of these nodes that it fails, whatever else they fail."""
@@ -181,10 +187,32 @@ class PodFilters:
         """Whether a pod that already has its room on this node could be given it today."""
         if self.devices is not None and not self.devices.has_all_claims():
             return False
+        if self.pod.extended_requests and not self._has_extended_claim(row):
+            return False
         # Our own later nominations allowed for this pod; another scheduler's could not.
         reservations = self.cluster.reservations.against(self.pod, row)
         unaware = [each.pod for each in reservations if not each.purpose.is_ours]
-        return self._passes(NodeDryRun(self._today, row, unaware), row, without=[self.pod])
+        filters = [each for each in self._today if not isinstance(each, devices.DeviceFit)]
+        return self._passes(NodeDryRun(filters, row, unaware), row, without=[self.pod])
+
+    def _has_extended_claim(self, row: int) -> bool:
+        """Whether a placed pod has just the claim that its extended resources need there today."""
+        cluster, allocations = self.cluster, self.cluster.allocations
+        key = cluster.placements[self.pod.uid].pod.extended_claim
+        if (wanted := cluster.extended.claim_on(self.pod, row)) is None:
+            return not key
+        if (claim := allocations.find(key)) is None or claim.terminating:
+            return False
+        choice, inventory = allocations.choice_for(claim), cluster.inventory
+        if choice is None or choice.allocation is None:
+            return False
+        return (
+            claim.spec.options == wanted.spec.options
+            and self.pod.uid in allocations.users(claim)
+            and not inventory.is_overdrawn(
+                inventory.tensors().free_devices, choice.allocation.results
+            )
+        )
 
     def blocking_reservation(self) -> Reservation | None:
         """A reservation without which its node would take the pod."""

@@ -35,7 +35,8 @@ def footprint_seen_by(pod: Pod) -> Signature:
 @functools.lru_cache(maxsize=256)
 def _footprint(label_keys: frozenset[str], has_volumes: bool) -> Signature:
     # Reserved devices are already missing from the free ones.
-    unseen = {"resource_claims", *(() if has_volumes else ("pvcs", "disks", "inline_attachables"))}
+    unseen = {"resource_claims", "extended_claim"}
+    unseen |= set() if has_volumes else {"pvcs", "disks", "inline_attachables"}
     return Signature(
         READS_OF_OTHERS - unseen, labels=lambda pod: tuple(map(pod.labels.get, label_keys))
     )

@@ -13,7 +13,7 @@ from lambdag.model.dra.claims import Result
 from lambdag.model.pods.pod import SchedulingFailure
 from lambdag.offline.api_server.server import SimulatedApiServer, batches
 from lambdag.offline.later_pods import LaterPods
-from lambdag.offline.usage import Usage, count_cards, measure
+from lambdag.offline.usage import NodeDevices, Usage, count_devices, measure
 from lambdag.planner import actions
 
 
@@ -26,7 +26,7 @@ class Simulation:
     preemptions: dict[str, list[str]]
     allocations: dict[str, tuple[Result, ...]]  # The new ones of placed pods, by claim.
     claims: dict[str, list[str]]  # The keys of `allocations`, by pod.
-    cards: dict[str, tuple[int, int]]  # As `count_cards` gives them.
+    devices: dict[str, NodeDevices]
     warnings: list[actions.Warn]
     skipped: list[Skipped]
 
@@ -52,9 +52,9 @@ def simulate(
         waits = [each for each in snapshot.waits if each.job in stepwise]
         server = _run(snapshot, config, batch, waits, progress)
     claims = {
-        pod.key: [use.key for use in pod.resource_claims if use.key in server.allocations]
-        for pod in snapshot.pods
-        if pod.resource_claims and pod.key in server.placements
+        pod: [each.claim.key for each in choices if each.claim.key in server.allocations]
+        for pod, choices in server.device_choices.items()
+        if pod in server.placements
     }
     return Simulation(
         server.placements,
@@ -62,7 +62,7 @@ def simulate(
         server.victims,
         {key: server.allocations[key] for keys in claims.values() for key in keys},
         claims,
-        count_cards(server.scheduler),
+        count_devices(server.scheduler),
         server.warnings,
         snapshot.skipped,
     )
@@ -88,5 +88,5 @@ def _run(
 
 def outcome_of(snapshot: Snapshot, config: Config, result: Simulation) -> Outcome:
     evicted = {victim: "" for victims in result.preemptions.values() for victim in victims}
-    usage = measure(snapshot, config, result.placements | evicted, result.cards)
+    usage = measure(snapshot, config, result.placements | evicted, result.devices)
     return Outcome(len(result.placements), len(result.unschedulable), len(evicted), usage)

@@ -13,6 +13,9 @@ def unbound(snapshot: Snapshot, uids: Container[str]) -> Snapshot:
     for pod in (each for each in snapshot.pods if each.uid in uids):
         for key in (use.key for use in pod.resource_claims if claims.get(use.key)):
             claims[key] = claims[key].released_by(pod.uid)
+    owned = [k for k, c in claims.items() if c and c.is_extended and c.controller_uid in uids]
+    for key in owned:
+        del claims[key]
     return dataclasses.replace(
         snapshot,
         pods=[pod.as_new() if pod.uid in uids else pod for pod in snapshot.pods],

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from lambdag.cluster.pods.demand import Demand
 from lambdag.config import dimensions
@@ -70,24 +71,32 @@ class Usage:
         return sum(bool(node.stranded) for node in self.nodes)
 
 
-def count_cards(scheduler: Scheduler) -> dict[str, tuple[int, int]]:
-    """By node: thousandths of its DRA accelerators, all and allocated. Empty if none is claimed.
+class NodeDevices(NamedTuple):
+    """What a node's DRA devices add to its resources."""
 
-    From here on, waiting pods of every priority count in the demand.
-    """
+    capacity: quantity.Resources = ()  # Extended resources, or else thousandths of a card.
+    allocated_cards: int = 0
+
+
+def count_devices(scheduler: Scheduler) -> dict[str, NodeDevices]:
+    """By node. From here on, waiting pods of every priority count in the demand."""
     cluster = scheduler.cluster
     cluster.demand.ignore_waiting_below(LOWEST_PRIORITY)
-    if (cards := cluster.cards.by_node()) is None:
-        return {}
-    total, allocated = (each.tolist() for each in cards)
-    return {name: (total[row], allocated[row]) for name, row in cluster.table.rows.items()}
+    capacity, columns = cluster.extended.reported_capacity(), cluster.tensors.columns
+    found = {}
+    for node_name, row in cluster.table.rows.items() if cluster.matching.classes else ():
+        names = [*dict(cluster.extended.amounts_on(row)), *[DEVICES] * (DEVICES in columns)]
+        amounts = {name: n for name in names if (n := capacity.item(columns[name], row))}
+        cards = cluster.tensors.used.item(columns[DEVICES], row) if DEVICES in amounts else 0
+        found[node_name] = NodeDevices(tuple(amounts.items()), cards)
+    return found
 
 
 def measure(
     snapshot: Snapshot,
     config: Config,
     placements: Mapping[str, str],
-    cards: Mapping[str, tuple[int, int]] | None = None,
+    devices: Mapping[str, NodeDevices] | None = None,
 ) -> Usage:
     """The usage once `placements` are applied to the snapshot. There, "" stands for no node."""
     demand = Demand(config)
@@ -96,15 +105,17 @@ def measure(
         demand.add(pod, +1)
         if (node_name := placements.get(pod.key, pod.node_name)) in used:
             used[node_name].update(dict(demand.load(pod)))
-    counted, cards = [*demand.packed_resources(), DEVICES], cards or {}
-    for name in used.keys() & cards.keys():
-        used[name][DEVICES] = cards[name][1]
+    counted, devices = [*demand.packed_resources(), DEVICES], devices or {}
+    for name in used.keys() & devices.keys():
+        used[name][DEVICES] = devices[name].allocated_cards
     nodes = [
         NodeUsage(
             node.name,
             pod_count=used[node.name][quantity.PODS],
             capacity={
-                name: amount for name, amount in _capacity(node, config, cards) if name in counted
+                name: amount
+                for name, amount in _capacity(node, config, devices.get(node.name, NodeDevices()))
+                if name in counted
             },
             used=used[node.name],
         )
@@ -113,9 +124,6 @@ def measure(
     return Usage([name for name in counted if any(name in n.capacity for n in nodes)], nodes)
 
 
-def _capacity(
-    node: Node, config: Config, cards: Mapping[str, tuple[int, int]]
-) -> quantity.Resources:
+def _capacity(node: Node, config: Config, devices: NodeDevices) -> quantity.Resources:
     declared = dimensions.offered(config.dimensions, node.labels, node.annotations)
-    total, _ = cards.get(node.name, (0, 0))
-    return node.allocatable + declared.amounts + (((DEVICES, total),) if total else ())
+    return node.allocatable + declared.amounts + devices.capacity

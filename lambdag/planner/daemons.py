@@ -69,7 +69,9 @@ class DaemonReservations:
         return is_wanted and constraints.accepts(node) and constraints.features <= node.features
 
     def _start(self, key: str, daemon: Pod, node: Node, now: float) -> None:
-        row, capacity = self._cluster.table.rows[node.name], dict(node.allocatable)
+        row = self._cluster.table.rows[node.name]
+        self._cluster.extended.of(daemon)  # No pod may have asked for its resources yet.
+        capacity = self._cluster.allocatable(row)
         reserved = (each.pod for each in self._cluster.reservations.on(row))
         if any(_daemon_set_of(pod) == key for pod in (*self._cluster.placed.on(row), *reserved)):
             return

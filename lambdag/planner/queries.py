@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple, assert_never
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from lambdag.claims.dra import resource_claims
@@ -218,6 +219,8 @@ def devices_on_own_node(scheduler: Scheduler, pod: Pod) -> tuple[DeviceChoice, .
     cluster = scheduler.cluster
     if cluster.node(pod.node_name) is None or resource_claims.find_problem(cluster, pod):
         return ()
+    if cluster.allocations.find(pod.extended_claim):
+        pod = replace(pod, extended_requests=())
     row, match = cluster.table.rows[pod.node_name], DeviceMatch(scheduler.filters.allocator, pod)
     match.keep_fitting(mask := np.arange(len(cluster.table)) == row)
     return scheduler.profiles.context(pod, match).devices.choices(row) if mask[row] else ()

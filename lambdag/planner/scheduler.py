@@ -173,8 +173,10 @@ class Scheduler:
     def _apply(self, event: events.Event, now: float) -> Sequence[actions.Action]:
         match event:
             case events.Plan():
+                self.cluster.extended.refresh()
                 return self._cycle.run(event, now)
             case events.Sync():
+                self.cluster.extended.refresh()
                 self.cache.daemons.review(now)
                 self.followers.note(changed := self.cluster.changes.take())
                 for key in changed.keys:
@@ -232,6 +234,7 @@ class Scheduler:
                 | events.EvictionAnswered()
                 | events.ProgressWritten()
             ):
+                self.cluster.extended.refresh()
                 self.moves.handle(event, now)
             case events.HistoryRead() | events.HistoryWritten():
                 self.automatic.see_history(event, now)
@@ -286,6 +289,7 @@ class Scheduler:
         self.cluster.set_server(server)
         if server.release != before.release:
             self._cycle.end_attempt()
+            self.cluster.configure_extended()
             self.profiles.reconfigure()
             self.unschedulable_gangs.reconfigure()
             self._filter_anew()

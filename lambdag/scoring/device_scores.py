@@ -7,7 +7,7 @@ import numpy as np
 
 from lambdag.claims.dra.allocator import DevicePolicy
 from lambdag.claims.dra.match import DeviceMatch
-from lambdag.kernels.dra import state
+from lambdag.kernels.dra import costs, state
 from lambdag.kernels.jit import Floats, Ints
 from lambdag.model.dra.claims import DeviceChoice, Result
 from lambdag.model.pods.pod import Pod
@@ -32,11 +32,12 @@ class DeviceScores:
         self._pod = pod
         self._load = load
         self._known_match = match
+        self._may_need = match is not None or policies.allocator.cluster.needs_devices(pod)
         self._positions: Ints | None = None
 
     @property
     def are_needed(self) -> bool:
-        return bool(self._pod.resource_claims and self._match.compiled.alternatives)
+        return bool(self._may_need and self._match.compiled.alternatives)
 
     @property
     def has_alternatives(self) -> bool:
@@ -50,10 +51,25 @@ class DeviceScores:
     def cost(self, criterion: int, rows: Ints) -> Floats:
         if self._positions is None or (self._positions[rows] < 0).any():
             outcomes, self._costs = self._match.search(rows, self._policy)
+            if not self._pod.resource_claims and len(
+                full := np.flatnonzero(outcomes != state.FOUND)
+            ):
+                # Moves within its batch may open these nodes.
+                idle = self._match.idle_devices()
+                outcomes[full], self._costs[full] = self._match.search(
+                    rows[full], self._policy, idle
+                )
             self._costs[outcomes != state.FOUND] = _WORST
             self._positions = np.full(len(self._match.cluster.table), -1)
             self._positions[rows] = np.arange(len(rows))
         values: Floats = self._costs[self._positions[rows], criterion]
+        if self._match.has_cases and criterion != costs.FRAGMENTS:
+            # Nothing is known of a plugin's devices, so they count as the best that others have.
+            cases = [own & (values < _WORST) for own in self._match.cases(rows)]
+            bests = [values[own].min(initial=_WORST) for own in cases]
+            level = max((best for best in bests if best < _WORST), default=0.0)
+            for own, best in zip(cases, bests, strict=True):
+                values[own] += level - best
         return values
 
     def ready_among(self, rows: Ints) -> Ints:
@@ -65,7 +81,7 @@ class DeviceScores:
 
     def choices(self, row: int, freed: Iterable[Result] = ()) -> tuple[DeviceChoice, ...]:
         """The devices to allocate on that node. Empty if it has none for the pod."""
-        if not self._pod.resource_claims:
+        if not self._may_need:
             return ()
         policy, freed = self._policies.with_ready_first(self._policy), list(freed)
         exacting = policy._replace(criteria=policy.criteria._replace(breaks_ties=True))

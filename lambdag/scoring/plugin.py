@@ -16,7 +16,7 @@ from lambdag.scoring.packing import TermBuilder
 # It returns False to skip the pod, which must not depend on the rows.
 ScoreFunction = Callable[[Any, ScoreContext, Ints, float, Floats], bool]
 # The fields behind `ScoreContext.load`. Annotations hold the amounts of declared dimensions.
-LOAD = ("requests", "annotations", "resource_claims")
+LOAD = ("requests", "annotations", "resource_claims", "extended_requests")
 
 
 class Scope(enum.Enum):

@@ -49,7 +49,8 @@ class Profiles:
         self._cluster.demand.ignore_waiting_below(pod.priority)
         packing, load = self.packing(), dict(self._cluster.demand.load(pod))
         requests = self._cluster.demand.device_requests(pod) if pod.resource_claims else ()
-        if cards := sum(self._cluster.cards.loads.get(each, 0) for each in requests):
+        cards = sum(self._cluster.cards.loads.get(each, 0) for each in requests)
+        if cards := cards + self._cluster.extended.cards_for(pod):
             load[DEVICES] = cards
         devices = DeviceScores(self._policies, self.pipeline(pod).criteria, pod, load, match)
         return ScoreContext(self._measures, packing, pod, load, devices, self._watched.get(pod.uid))

@@ -3,24 +3,42 @@
 import copy
 import functools
 from collections.abc import Container, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from lambdag.claims.dra import allocation, resource_claims
-from lambdag.claims.dra.allocator import FIRST_FIT, Allocator, DevicePolicy, Findings
+from lambdag.claims.dra.allocator import (
+    FIRST_FIT,
+    Allocator,
+    CompiledClaims,
+    DevicePolicy,
+    Findings,
+)
+from lambdag.cluster.dra.extended_resources import Backing
+from lambdag.cluster.objects import MADE_UP
 from lambdag.kernels.dra import search, state
 from lambdag.kernels.dra.tables import FreeDevices
 from lambdag.kernels.jit import Ints, Mask
-from lambdag.model.dra.claims import DeviceChoice, Result
+from lambdag.model.dra.claims import DeviceChoice, ResourceClaim, Result
 from lambdag.model.dra.requests import MAX_RESULTS, Alternative, ClaimSpec
 from lambdag.model.pods.pod import Pod
+
+
+class _Case(NamedTuple):
+    """The claims to allocate on some nodes."""
+
+    claims: list[ResourceClaim]
+    compiled: CompiledClaims
+    nodes: Mask | None = None  # None for all.
 
 
 class DeviceMatch:
     """One pod's claims, ready to search for.
 
-    It is valid until the cluster changes. The claims must have no problem.
+    It is valid until the cluster changes. The claims must have no problem. The claim for extended
+    resources depends on which of them a node offers itself, so the nodes fall into cases.
     """
 
     def __init__(self, allocator: Allocator, pod: Pod, ignoring: Container[str] = ()) -> None:
@@ -33,7 +51,22 @@ class DeviceMatch:
         choices = [cluster.allocations.choice_for(claim) for claim in self.claims]
         self.settled = [each for each in choices if each is not None]
         self.unallocated = [c for c, choice in zip(self.claims, choices, strict=True) if not choice]
-        self.compiled = allocator.compiled(tuple(claim.spec for claim in self.unallocated))
+        is_backed = pod.extended_requests and cluster.extended.backs(pod)
+        self._cases = self._divide() if is_backed else [self._case(self.unallocated)]
+        # These two are for the nodes on which it needs the most.
+        self.unallocated, self.compiled, _ = self._cases[0]
+
+    @property
+    def has_cases(self) -> bool:
+        return len(self._cases) > 1
+
+    def cases(self, rows: Ints) -> list[Mask]:
+        """For each set of claims that the pod needs on some of these rows: on which."""
+        masks = (case.nodes[rows] for case in self._cases if case.nodes is not None)
+        return [each for each in masks if each.any()]
+
+    def unallocated_on(self, row: int) -> list[ResourceClaim]:
+        return self._case_on(row).claims
 
     @functools.cached_property
     def free_devices(self) -> FreeDevices:
@@ -66,9 +99,18 @@ class DeviceMatch:
     def search(
         self, rows: Ints, policy: DevicePolicy = FIRST_FIT, free_devices: FreeDevices | None = None
     ) -> Findings:
-        return self._allocator.search(
-            self.compiled, free_devices or self.free_devices, rows, policy
-        )
+        free_devices = free_devices or self.free_devices
+        if len(self._cases) == 1 or not len(rows):
+            return self._search(self._cases[0], free_devices, rows, policy)
+        positions, parts = [], []
+        for case in self._cases:
+            assert case.nodes is not None
+            if len(own := np.flatnonzero(case.nodes[rows])):
+                positions.append(own)
+                parts.append(self._search(case, free_devices, rows[own], policy))
+        order = np.argsort(np.concatenate(positions))
+        outcomes, costs = map(np.concatenate, zip(*parts, strict=True))
+        return Findings(outcomes[order], costs[order] if len(costs) else costs)
 
     def fits_without(self, rows: Ints, devices: Mask) -> Mask:
         """By row: whether it could do without these devices."""
@@ -89,13 +131,14 @@ class DeviceMatch:
         """Devices for all its claims, once `freed` is free. None if the node has none for them."""
         if not self.fits(row, policy, freed, free_devices):
             return None
-        scratch, devices = self.compiled.scratch, self.cluster.inventory.tensors().devices
-        count = scratch.notes[state.BEST_COUNT] if len(self.compiled.claims) else 0
+        claims, compiled, _ = self._case_on(row)
+        scratch, devices = compiled.scratch, self.cluster.inventory.tensors().devices
+        count = scratch.notes[state.BEST_COUNT] if len(compiled.claims) else 0
         slots = scratch.best_slots[[state.ALTERNATIVE, state.DEVICE], :count].T.tolist()
         choices, node_name = list(self.settled), self.cluster.table.names[row]
-        for at, claim in enumerate(self.unallocated):
-            own = ((a, device) for a, device in slots if self.compiled.claims[a] == at)
-            picks = [(self.compiled.alternatives[a], devices[device]) for a, device in own]
+        for at, claim in enumerate(claims):
+            own = ((a, device) for a, device in slots if compiled.claims[a] == at)
+            picks = [(compiled.alternatives[a], devices[device]) for a, device in own]
             planned = allocation.plan_allocation(
                 claim.spec, picks, node_name, self.cluster.matching.classes
             )
@@ -118,8 +161,12 @@ class DeviceMatch:
 
     def limit_slots(self, slots: Ints, free_devices: FreeDevices) -> None:
         """Lower each node's count of such pods to what its devices allow, or a little more."""
-        table, compiled = self.cluster.inventory.layout().table, self.compiled
-        search.count_slots(table, free_devices, compiled.requests, compiled.scratch.nearby, slots)
+        table = self.cluster.inventory.layout().table
+        for claims, compiled, nodes in self._cases:
+            is_own = True if nodes is None else nodes[: len(slots)]
+            own = slots * is_own * (not any(claim.spec.problem for claim in claims))
+            search.count_slots(table, free_devices, compiled.requests, compiled.scratch.nearby, own)
+            np.copyto(slots, own, where=is_own)
 
     def slots_on(self, row: int, most: int, freed: Sequence[Result]) -> int:
         """Like `limit_slots` for one node, once `freed` is free."""
@@ -134,7 +181,7 @@ class DeviceMatch:
         """A match, only for counting, whose slots are the devices that suit this alternative."""
         single = copy.copy(self)
         spec = ClaimSpec(((replace(alternative, count=1),),))
-        single.compiled = self._allocator.compiled((spec,))
+        single._cases = [_Case([], self._allocator.compiled((spec,)))]
         return single
 
     def has_any(self, free_devices: FreeDevices) -> Mask:
@@ -144,10 +191,11 @@ class DeviceMatch:
 
     def fault_on(self, row: int) -> str:
         """The message for a node whose search ends in an error."""
-        outcome, notes = self.search(np.array([row])).outcomes[0], self.compiled.scratch.notes
+        claims, compiled, _ = self._case_on(row)
+        outcome, notes = self.search(np.array([row])).outcomes[0], compiled.scratch.notes
         number = notes[state.CULPRIT_ALTERNATIVE]
-        alternative, claim = self.compiled.alternatives[number], self.compiled.claims[number]
-        title = f'resourceclaim "{self.unallocated[claim].name}": request {alternative.name}'
+        alternative, claim = compiled.alternatives[number], compiled.claims[number]
+        title = f'resourceclaim "{claims[claim].name}": request {alternative.name}'
         if outcome == state.TOO_MANY:
             where = self.cluster.table.names[row]
             return f"{title}: on node {where}, the claim would have more than {MAX_RESULTS} devices"
@@ -157,6 +205,37 @@ class DeviceMatch:
             return f"{title} asks for all devices, but {name} breaks a constraint"
         error = self.cluster.matching.error(alternative.device_filter, notes[state.CULPRIT])
         return f"{title}: CEL error on {name}, in {error}"
+
+    def _case(self, claims: list[ResourceClaim], nodes: Mask | None = None) -> _Case:
+        return _Case(claims, self._allocator.compiled(tuple(c.spec for c in claims)), nodes)
+
+    def _case_on(self, row: int) -> _Case:
+        return next(each for each in self._cases if each.nodes is None or each.nodes[row])
+
+    def _divide(self) -> list[_Case]:
+        """A case for each set of resources that devices back on some node, the largest first."""
+        cluster, pod = self.cluster, self.pod
+        parts = [(list[Backing](), np.ones(len(cluster.table), np.bool_))]
+        for backing in cluster.extended.of(pod):
+            offered = backing.offered()
+            halves = [([*backed, backing], nodes & ~offered) for backed, nodes in parts]
+            halves += [(backed, nodes & offered) for backed, nodes in parts]
+            parts = [each for each in halves if each[1].any()]
+        cases = []
+        for backed, nodes in sorted(parts, key=lambda each: -len(each[0])):
+            claim = cluster.extended.claim_for(pod, backed)
+            if claim and (pod.is_replacement or cluster.allocations.is_suspended(claim.key)):
+                claim = replace(claim, key=f"{claim.key}{MADE_UP}replacement")  # It keeps the uid.
+            cases.append(self._case([*self.unallocated, *filter(None, [claim])], nodes))
+        return cases
+
+    def _search(
+        self, case: _Case, free_devices: FreeDevices, rows: Ints, policy: DevicePolicy
+    ) -> Findings:
+        found = self._allocator.search(case.compiled, free_devices, rows, policy)
+        if any(claim.spec.problem for claim in case.claims):
+            found.outcomes[:] = state.NOT_FOUND
+        return found
 
     def _reserved_for_others(self) -> list[Result]:
         """Empty for an assumed pod, since later nominations have allowed for it."""

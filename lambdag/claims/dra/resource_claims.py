@@ -23,13 +23,20 @@ def found(cluster: Cluster, pod: Pod) -> list[ResourceClaim]:
     return [claims[use.key] for use in pod.resource_claims if use.key in claims]
 
 
+def held(cluster: Cluster, pod: Pod) -> list[ResourceClaim]:
+    """The claims of a pod that has a node, with the one for its extended resources."""
+    return list(filter(None, map(cluster.allocations.find, pod.claim_keys)))
+
+
 def is_missing_any(cluster: Cluster, pod: Pod) -> bool:
     return any(use.key not in cluster.allocations.claims for use in pod.resource_claims)
 
 
 def needs_kernels(cluster: Cluster, pod: Pod) -> bool:
     """Whether the pod cannot be attempted until the kernels for devices are compiled."""
-    return not cluster.inventory.has_kernels and bool(found(cluster, pod))
+    if cluster.inventory.has_kernels:
+        return False
+    return bool(found(cluster, pod)) or cluster.extended.backs(pod)
 
 
 def signature_of(cluster: Cluster, pod: Pod) -> Hashable:
@@ -47,7 +54,7 @@ def signature_of(cluster: Cluster, pod: Pod) -> Hashable:
 def freed_for(cluster: Cluster, pod: Pod, leaving: Iterable[Pod]) -> list[Result]:
     """What these pods' going would free, and what those that have gone are about to free."""
     allocations, pods = cluster.allocations, {each.uid: each for each in leaving}
-    keys = {use.key for each in pods.values() for use in each.resource_claims}
+    keys = {key for each in pods.values() for key in each.claim_keys}
     keys |= allocations.draining()
     freed = allocations.freed_by(pods, keys - {use.key for use in pod.resource_claims})
     return [result for _, allocation in freed for result in allocation.results]

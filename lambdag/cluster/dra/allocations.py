@@ -35,6 +35,13 @@ class Allocations:
         self._releasing: dict[str, tuple[str, str]] = {}  # By claim: its version, and the pod.
         objects.follow(catalog.RESOURCE_CLAIMS, self._see_claim)
 
+    def find(self, key: str) -> ResourceClaim | None:
+        """The claim as the informer shows it, or else as we are about to create it."""
+        if (claim := self.claims.get(key)) is not None:
+            return claim
+        choices = self._assumed.get(key, {}).values()
+        return next((each.claim for each in choices if not each.claim.exists), None)
+
     def choice_for(self, claim: ResourceClaim) -> DeviceChoice | None:
         """The claim's devices, allocated or assumed. None if it has none yet."""
         if claim.allocation is not None:
@@ -78,7 +85,7 @@ class Allocations:
 
     def note_departure(self, pod: Pod, row: int) -> None:
         """Note a pod that has gone. It has its devices until kube-controller-manager frees them."""
-        claims = filter(None, (self.claims.get(use.key) for use in pod.resource_claims))
+        claims = filter(None, map(self.claims.get, pod.claim_keys))
         if keys := {claim.key for claim in claims if claim.is_reserved_for(pod.uid)}:
             self._departed[pod.uid] = row, keys
 
@@ -111,9 +118,8 @@ class Allocations:
     ) -> Iterator[tuple[str, Allocation]]:
         """Of these claims, those that lose their devices once these pods have gone."""
         for key in keys:
-            if (allocation := self._counted.get(key)) is None:
+            if (allocation := self._counted.get(key)) is None or not (claim := self.find(key)):
                 continue
-            claim = self.claims[key]
             is_cleared = (
                 FINALIZER in claim.finalizers or claim.controller_uid or not claim.allocation
             )
@@ -143,7 +149,8 @@ class Allocations:
 
     def _assumed_for(self, claim: ResourceClaim) -> PlannedAllocation | None:
         choices = self._assumed.get(claim.key, {}).values()
-        return next((c.planned for c in choices if c.planned and c.claim.uid == claim.uid), None)
+        own = (each for each in choices if each.claim.uid == claim.uid or not each.claim.exists)
+        return next((each.planned for each in own if each.planned), None)
 
     def _see_claim(
         self, key: str, before: ResourceClaim | None, claim: ResourceClaim | None
@@ -168,7 +175,7 @@ class Allocations:
                 self.forget(holder, [key])
 
     def _recount(self, key: str) -> None:
-        claim = None if key in self._suspended else self.claims.get(key)
+        claim = None if key in self._suspended else self.find(key)
         choice = self.choice_for(claim) if claim else None
         before, after = self._counted.pop(key, None), choice.allocation if choice else None
         if after is not None:

@@ -76,9 +76,15 @@ class Inventory:
             self._layout, self._laid_out_at = self._lay_out(tensors), self._nodes.clock.generation
         return self._layout
 
+    def are_published(self) -> Mask:
+        """By device: False if a later version of its pool has taken its place."""
+        spans, size = self.layout().table.spans, len(self._tensors.devices) + 1
+        edges = np.bincount(spans[:, 0], minlength=size) - np.bincount(spans[:, 1], minlength=size)
+        return np.cumsum(edges[:-1]) > 0
+
     def device(self, result: Result) -> Device | None:
         devices = self.tensors().devices
-        return None if (number := self._number(result)) is None else devices[number]
+        return None if (number := self.number(result)) is None else devices[number]
 
     def numbers(self, devices: Iterable[tuple[PoolId, str]]) -> list[int]:
         """Of those that are published."""
@@ -95,27 +101,27 @@ class Inventory:
                 del counted[result]
                 if not counted:
                     del self._results[result.pool]
-            if (number := self._number(result)) is not None:
+            if (number := self.number(result)) is not None:
                 self._tensors.apply(self._tensors.free_devices, number, result, sign)
                 self._note(number, is_freed=sign < 0)
 
     def open(self, results: Iterable[Result]) -> None:
         """Wake the pods that may want these devices, whose reservation has ended."""
-        for number in (self._number(each) for each in results):
+        for number in (self.number(each) for each in results):
             if number is not None:
                 self._note(number, is_freed=True)
 
     def apply(self, free_devices: FreeDevices, results: Iterable[Result], sign: int) -> None:
         """Count the results in `free_devices` alone, and wake no pod."""
         for result in results:
-            if not result.is_admin and (number := self._number(result)) is not None:
+            if not result.is_admin and (number := self.number(result)) is not None:
                 self._tensors.apply(free_devices, number, result, sign)
 
     def is_overdrawn(self, free_devices: FreeDevices, results: Iterable[Result]) -> bool:
-        numbers = (self._number(each) for each in results if not each.is_admin)
+        numbers = (self.number(each) for each in results if not each.is_admin)
         return any(n is not None and self._tensors.is_overdrawn(free_devices, n) for n in numbers)
 
-    def _number(self, result: Result) -> int | None:
+    def number(self, result: Result) -> int | None:
         entry = self._entries.get(result.pool)
         return None if entry is None else entry.numbers.get(result.device)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from lambdag.config import dimensions
 from lambdag.config.config import Config
+from lambdag.model.dra import extended
 from lambdag.model.dra.requests import ClaimSpec, FirstAvailable
 from lambdag.model.pods.pod import NodeConstraints, Pod
 from lambdag.model.values import quantity
@@ -38,7 +39,7 @@ class Shape(NamedTuple):
 class _Counts:
     # By the resources that they ask for, whatever the amounts.
     pods_by_names: dict[tuple[str, ...], int] = field(default_factory=dict)
-    pods_by_shape: dict[Shape, int] = field(default_factory=dict)  # Only those with accelerators.
+    pods_by_shape: dict[Shape, int] = field(default_factory=dict)  # With accelerators or devices.
 
     def add(self, other: "_Counts", sign: int) -> None:
         for names, count in other.pods_by_names.items():
@@ -52,6 +53,7 @@ class Demand:
 
     def __init__(self, config: Config) -> None:
         self._specs: dict[str, ClaimSpec] = {}  # By claim.
+        self._as_cards: dict[str, str] = {}
         self.reset(config)
 
     def reset(self, config: Config) -> None:
@@ -65,6 +67,8 @@ class Demand:
         self._counted = _Counts()
         self._shapes: dict[Shape, int] = {}
         self._device_shapes: dict[Shape, int] = {}
+        self._extended_shapes: dict[Shape, int] = {}
+        self._card_shapes: dict[Shape, int] | None = None
         self._claimants: dict[str, dict[tuple[str, bool], Pod]] = {}
         self._waiting: defaultdict[int, _Counts] = defaultdict(_Counts)  # By priority.
         self._floor = -math.inf
@@ -98,7 +102,7 @@ class Demand:
             add(pod, +1)
 
     def add(self, pod: Pod, sign: int) -> None:
-        if pod.resource_claims:
+        if pod.resource_claims or pod.extended_claim:
             self._file(pod, sign, waits=False)
         self._count(pod, sign, (self._counted,))
 
@@ -122,7 +126,20 @@ class Demand:
 
     def packed_resources(self) -> list[str]:
         """The resources that packing scorers count, in a fixed order."""
-        return sorted(filter(is_packed, set().union(*self._counted.pods_by_names)))
+        names: set[str] = set().union(*self._counted.pods_by_names)
+        if not names.isdisjoint(self._as_cards):
+            names.add(DEVICES)
+        return sorted(filter(is_packed, names))
+
+    def resource_names(self) -> list[str]:
+        """All that any pod asks for, whatever its priority."""
+        counts = self._counted, *self._waiting.values()
+        return sorted(set[str]().union(*(names for c in counts for names in c.pods_by_names)))
+
+    def count_as_cards(self, classes: dict[str, str]) -> None:
+        """Take a request for one of these extended resources for a claim on its class."""
+        if classes != self._as_cards:
+            self._as_cards, self._card_shapes = classes, None
 
     def accelerator_shapes(self) -> dict[Shape, int]:
         """The count of pods with each shape. It is the same object until a count changes."""
@@ -132,21 +149,34 @@ class Demand:
     def device_shapes(self) -> dict[Shape, int]:
         """The count of pods with each shape, for the requests of ResourceClaims."""
         self._apply_changes()
-        return self._device_shapes
+        if not self._as_cards:
+            return self._device_shapes
+        if self._card_shapes is None:
+            self._card_shapes = dict(self._device_shapes)
+            for shape, count in self._extended_shapes.items():
+                for name, amount in (each for each in shape.requests if each[0] in self._as_cards):
+                    options = extended.as_request(self._as_cards[name], amount)
+                    _tally(self._card_shapes, shape._replace(options=options), count)
+        return self._card_shapes
 
     def _apply_changes(self) -> None:
         if not (changes := self._counted.pods_by_shape):
             return
-        if any(shape.options is None for shape in changes):
+        plain = {shape: change for shape, change in changes.items() if shape.options is None}
+        accelerated = [shape for shape in plain if self.has_accelerator(*dict(shape.requests))]
+        if accelerated:
             self._shapes = dict(self._shapes)
-        if any(shape.options is not None for shape in changes):
+        if len(plain) < len(changes):
             self._device_shapes = dict(self._device_shapes)
         for shape, change in changes.items():
-            _tally(self._device_shapes if shape.options else self._shapes, shape, change)
+            _tally(self._device_shapes if shape.options else self._extended_shapes, shape, change)
+        for shape in accelerated:
+            _tally(self._shapes, shape, plain[shape])
+        self._card_shapes = None
         changes.clear()
 
     def _file(self, pod: Pod, sign: int, *, waits: bool) -> None:
-        for key in {use.key for use in pod.resource_claims if use.key}:
+        for key in set(filter(None, pod.claim_keys)):
             claimants = self._claimants.setdefault(key, {})
             if sign > 0:
                 claimants[pod.uid, waits] = pod
@@ -158,7 +188,7 @@ class Demand:
         has_accelerator = self.has_accelerator(*names)
         for counts in into:
             _tally(counts.pods_by_names, names, sign)
-            if has_accelerator:
+            if has_accelerator or pod.extended_requests:
                 _tally(counts.pods_by_shape, Shape(pod.requests, pod.constraints), sign)
             for options in self.device_requests(pod) if pod.resource_claims else ():
                 _tally(counts.pods_by_names, (DEVICES,), sign)

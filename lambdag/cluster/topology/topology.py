@@ -53,6 +53,10 @@ class Topology:
         self._tree = self._counted_for = None
         self._domains.cache_clear()
 
+    def forget_totals(self) -> None:
+        """Note that a node's capacity has changed."""
+        self._counted_for = None
+
     def touch(self, row: int) -> None:
         """Note that a node's usage has changed."""
         self._touched.add(row)

@@ -18,7 +18,7 @@ from lambdag.model.pods.pod import Pod
 _ELSEWHERE = "resourceclaim not available on the node"
 _IN_USE = "resourceclaim in use"
 _CONTESTED = "resourceclaim has a device that is also given to another claim"
-_NO_DEVICES = "cannot allocate all claims"
+NO_DEVICES = "cannot allocate all claims"
 _GAVE_UP = f"node(s) reached the limit of the search for devices ({search.STEPS_PER_NODE:,} steps)"
 
 
@@ -43,9 +43,20 @@ def allocated_claims(given: FilterInput) -> Iterator[Filter]:
         yield FixedFilter(failures, [catalog.RESOURCE_CLAIMS] if is_contested else ())
 
 
-@filter_plugin(130, ("resource_claims", "priority"), ("resource_claims",))
+_ASKED = ("resource_claims", "extended_requests", "requests", "priority")
+_HELD = ("resource_claims", "extended_claim")
+
+
+@filter_plugin(130, _ASKED, _HELD)
 def free_devices(given: FilterInput) -> Iterator[Filter]:
-    if given.devices is not None and given.devices.unallocated:
+    if given.devices is not None and given.devices.unallocated and given.pod.resource_claims:
+        yield DeviceFit(given.devices)
+
+
+@filter_plugin(130, _ASKED, _HELD, allows_moves=True)
+def extended_resources(given: FilterInput) -> Iterator[Filter]:
+    """The batch optimizer goes by the counts in the tensors, and then allocates again."""
+    if given.devices is not None and not given.pod.resource_claims:
         yield DeviceFit(given.devices)
 
 
@@ -72,6 +83,16 @@ class DeviceFit(Filter):
         failing = mask & (self._outcomes >= state.SELECTOR_FAILED)
         return int(failing.argmax()) if failing.any() else None
 
+    def feels_evictions(self, row: int) -> bool:
+        return bool(self._match.unallocated_on(row))
+
+    def is_only_a_count(self, row: int) -> bool:
+        """Whether the fit of the pod's requests says the same, whichever pods leave the node."""
+        cluster = self._match.cluster
+        return cluster.extended.are_plain(self._match.pod) and not any(
+            each.resource_claims for each in cluster.placed.on(row)
+        )
+
     def keep_resolvable(self, mask: Mask) -> None:
         match, rows = self._match, np.flatnonzero(mask)
         mask[rows] = (
@@ -80,7 +101,7 @@ class DeviceFit(Filter):
 
     def reasons(self, failed: Mask) -> Mapping[str, int]:
         gave_up = int(np.count_nonzero(failed & (self._outcomes == state.GAVE_UP)))
-        return {_NO_DEVICES: int(np.count_nonzero(failed)) - gave_up, _GAVE_UP: gave_up}
+        return {NO_DEVICES: int(np.count_nonzero(failed)) - gave_up, _GAVE_UP: gave_up}
 
     def what_if(self, row: int) -> NodeWhatIf:
         return _DeviceWhatIf(self._match, row)
@@ -94,7 +115,7 @@ class _DeviceWhatIf:
         self._passes: bool | None = None
 
     def shift(self, other: Pod, sign: int) -> None:
-        if other.resource_claims:
+        if other.holds_devices:
             self._passes = None
             if sign < 0:
                 self._leaving[other.uid] = other

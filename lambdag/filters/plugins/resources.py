@@ -15,7 +15,7 @@ from lambdag.model.pods.pod import Pod
 from lambdag.model.values import quantity
 
 
-@filter_plugin(20, ("requests", "priority"), ("requests",), allows_moves=True)
+@filter_plugin(20, ("requests", "extended_requests", "priority"), ("requests",), allows_moves=True)
 def resources(given: FilterInput) -> Iterator[Filter]:
     yield Fit(given.cluster, given.pod)
 
@@ -41,8 +41,7 @@ class Fit(Filter):
         self._keep_fitting(self._cluster.placed.unpreemptible_usage(self._pod.priority), mask)
 
     def what_if(self, row: int) -> NodeWhatIf:
-        node, used = self._cluster.table.nodes[row], self._cluster.tensors.usage(row)
-        capacity = dict(node.allocatable if node else ())
+        capacity, used = self._cluster.allocatable(row), self._cluster.tensors.usage(row)
         return _FitWhatIf(
             {
                 name: min(capacity.get(name, 0), MAX_CAPACITY) - used.get(name, 0) - amount
@@ -55,16 +54,34 @@ class Fit(Filter):
         short = np.zeros(len(self._pod.requests), np.int64)
         used = self._with_reserved(tensors.used)
         fit.count_short(tensors.allocatable, used, *self._request, failed, short)
+        for at, has_no_plugin in self._mapped():  # Elsewhere it is the devices that fall short.
+            is_short = self.room()[at] < self._request.amounts[at]
+            short[at] = np.count_nonzero(failed & is_short & ~has_no_plugin)
         return {
             "Too many pods" if name == quantity.PODS else f"Insufficient {name}": count
             for (name, _), count in zip(self._pod.requests, short.tolist(), strict=True)
         }
+
+    def lacks_only_devices(self) -> Mask | None:
+        """The nodes that have room for all but resources that devices would back there."""
+        if not (mapped := self._mapped()):
+            return None
+        is_short = self.room() < self._request.amounts[:, None]
+        found: Mask = is_short.any(axis=0)
+        for at, has_no_plugin in mapped:
+            is_short[at] &= ~has_no_plugin
+        return found & ~is_short.any(axis=0)
 
     def room(self) -> Ints:
         """[request, node]: what is free for the pod."""
         tensors, columns = self._cluster.tensors, self._request.columns
         room: Ints = tensors.allocatable[columns] - self._with_reserved(tensors.used)[columns]
         return room[:, : len(self._cluster.table)]
+
+    def _mapped(self) -> list[tuple[int, Mask]]:
+        """Each request that a class maps, by position, with the nodes that do not offer it."""
+        names = [name for name, _ in self._pod.requests]
+        return [(names.index(e.name), ~e.offered()) for e in self._cluster.extended.of(self._pod)]
 
     def _keep_fitting(self, used: Ints, mask: Mask) -> None:
         allocatable = self._cluster.tensors.allocatable

@@ -33,6 +33,9 @@ class DeviceClaims:
 
     def provide(self, pod: Pod) -> Pod:
         """The pod with its claims, of which any that the controller would create now exist."""
+        if pod.node_name and (claim := self.claims.get(pod.extended_claim)) and claim.allocation:
+            claim = replace(claim, controller_uid=pod.uid, is_extended=True)
+            self.claims[claim.key] = self._reserved(claim, pod)
         if pod.finished or not pod.resource_claims:
             return pod
         uses = tuple(use if use.key else self._make(pod, use) for use in pod.resource_claims)

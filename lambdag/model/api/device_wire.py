@@ -17,6 +17,7 @@ class Selector(wire.Fields):
 
 
 class ClassSpec(wire.Fields):
+    extended_resource_name: str = ""
     selectors: list[Selector] = []
     config: list[Json] = []
 

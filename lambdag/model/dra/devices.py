@@ -97,6 +97,8 @@ class DeviceClass(msgspec.Struct, frozen=True, gc=False):
     selectors: tuple[str, ...]
     config: tuple[wire.Json, ...] = ()
     problem: str | None = None
+    extended_resource: str = ""
+    created: str = ""
 
 
 class TaintRule(msgspec.Struct, frozen=True, gc=False):
@@ -124,7 +126,13 @@ def qualified(name: str, driver: str) -> str:
 def class_from_wire(found: device_wire.DeviceClass) -> DeviceClass:
     spec = found.spec
     unknown = (f"spec.selectors[{i}]" for i, each in enumerate(spec.selectors) if not each.cel)
-    return DeviceClass(expressions(spec.selectors), tuple(spec.config), next(unknown, None))
+    return DeviceClass(
+        expressions(spec.selectors),
+        tuple(spec.config),
+        next(unknown, None),
+        spec.extended_resource_name,
+        found.metadata.creation_timestamp or wire.NOT_YET,
+    )
 
 
 def rule_from_wire(found: device_wire.TaintRule) -> TaintRule | None:

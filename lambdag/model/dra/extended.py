@@ -7,13 +7,21 @@ from typing import NamedTuple, Protocol
 
 from lambdag.model.api import wire
 from lambdag.model.dra.claims import RequestMapping, ResourceClaim
-from lambdag.model.dra.requests import MAX_RESULTS, ClaimSpec, spec_from_wire
+from lambdag.model.dra.devices import DeviceClass
+from lambdag.model.dra.requests import (
+    MAX_RESULTS,
+    ClaimSpec,
+    DeviceFilter,
+    FirstAvailable,
+    spec_from_wire,
+)
 from lambdag.model.values import quantity
 
 IMPLICIT_PREFIX = "deviceclass.resource.kubernetes.io/"  # Every class answers to it and its name.
 # An earlier API server refuses a pod's status that gives a container two requests for a resource.
 _SEVERAL_REQUESTS_FROM = 35
 _MAX_NAME = 253
+_ON_BY_DEFAULT_FROM = 36
 
 
 class ExtendedRequest(NamedTuple):
@@ -46,6 +54,34 @@ def is_extended(resource: str) -> bool:
     """Whether a DeviceClass could back a resource of this name."""
     is_native = "/" not in resource or "kubernetes.io/" in resource
     return not is_native or resource.startswith(IMPLICIT_PREFIX)
+
+
+def classes_by_resource(
+    classes: Mapping[str, DeviceClass], is_implicit_on: bool | None, release: int
+) -> dict[str, str]:
+    """The class behind each name. Of several the newest wins, and then the first by name."""
+    naming = sorted(name for name, each in classes.items() if is_extended(each.extended_resource))
+    found: dict[str, str] = {}
+    for name in sorted(naming, key=lambda name: classes[name].created, reverse=True):
+        found.setdefault(classes[name].extended_resource, name)
+    if is_implicit_on is None:  # With the gate off, the API server drops `extendedResourceName`.
+        is_implicit_on = release >= _ON_BY_DEFAULT_FROM or bool(naming)
+    return found | {IMPLICIT_PREFIX + name: name for name in classes if is_implicit_on}
+
+
+@functools.lru_cache(maxsize=4096)
+def as_request(class_name: str, amount: int) -> FirstAvailable:
+    """What a pod's amount of a resource takes of its class."""
+    return FirstAvailable(((DeviceFilter(class_name), min(amount, MAX_RESULTS + 1)),))
+
+
+def of_one_container(requests: quantity.Resources) -> tuple[ExtendedRequest, ...]:
+    """For a made-up pod, of which only the total requests are known."""
+    return tuple(
+        ExtendedRequest(name, amount, "", 0, position, is_init=False)
+        for position, (name, amount) in enumerate(requests)
+        if is_extended(name)
+    )
 
 
 def requests_of(spec: wire.PodSpec) -> tuple[ExtendedRequest, ...]:

@@ -148,6 +148,17 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return None if self.member is None else self.member.stage
 
     @property
+    def claim_keys(self) -> list[str]:
+        """The keys of the ResourceClaims whose devices it holds once it has a node."""
+        keys = [use.key for use in self.resource_claims]
+        return [*keys, self.extended_claim] if self.extended_claim else keys
+
+    @property
+    def holds_devices(self) -> bool:
+        """For a pod that has a node."""
+        return bool(self.resource_claims or self.extended_claim)
+
+    @property
     def is_long_running(self) -> bool:
         """Whether it is meant to run until someone stops it."""
         is_service = self.controller is not None and self.controller.kind in _SERVICE_CONTROLLERS
@@ -196,7 +207,13 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         """The pod as its spec alone describes it, with no node."""
         pod = self.with_size(self.sizes.specified) if self.sizes else self
         return msgspec.structs.replace(
-            pod, node_name="", nominated_node="", failure=None, terminating=False, sizes=None
+            pod,
+            node_name="",
+            nominated_node="",
+            failure=None,
+            terminating=False,
+            extended_claim="",
+            sizes=None,
         )
 
     def is_preemptible_by(self, priority: int) -> bool:

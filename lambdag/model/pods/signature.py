@@ -12,7 +12,14 @@ Summary = Callable[[Pod], Hashable]
 _HASHABLE: dict[str, Summary] = {
     "labels": lambda pod: frozenset(pod.labels.items()),
     "annotations": lambda pod: frozenset(pod.annotations.items()),
+    "extended_requests": lambda pod: pod.extended_requests and _beyond_totals(pod),
 }
+
+
+def _beyond_totals(pod: Pod) -> Hashable:
+    """How its containers share the amounts in `requests`, if that can change its claim's size."""
+    shares = tuple((each.resource, each.amount, each.is_init) for each in pod.extended_requests)
+    return shares if any(is_init for *_, is_init in shares) else ()
 
 
 class Signature:

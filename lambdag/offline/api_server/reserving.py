@@ -32,10 +32,13 @@ def reserve(action: actions.ClaimDevices, cluster: Cluster) -> Iterator[events.E
 def allocate_in_place(pods: Iterable[Pod], scheduler: Scheduler) -> Iterator[events.Event]:
     """Gives pods that were bound by hand the devices that they would be running on."""
     cluster = scheduler.cluster
-    for pod in (each for each in pods if each.resource_claims):
-        if any(claim.allocation is None for claim in resource_claims.found(cluster, pod)):
+    for pod in filter(cluster.needs_devices, pods):
+        lacks_claim = pod.extended_requests and not cluster.allocations.find(pod.extended_claim)
+        if lacks_claim or any(c.allocation is None for c in resource_claims.found(cluster, pod)):
             for choice in queries.devices_on_own_node(scheduler, pod):
                 yield _seen(_reserved(choice, pod, cluster))
+                if not choice.claim.exists:
+                    yield events.BoundPodSeen(replace(pod, extended_claim=choice.claim.key))
 
 
 def release(action: actions.ReleaseDevices, cluster: Cluster) -> Iterator[events.Event]:
@@ -46,7 +49,7 @@ def release(action: actions.ReleaseDevices, cluster: Cluster) -> Iterator[events
 
 def clear_up_after(pod: Pod, cluster: Cluster) -> Iterator[events.Event]:
     """Deletes the claims that a departed pod owned, and takes it off those that it shared."""
-    for claim in resource_claims.found(cluster, pod):
+    for claim in resource_claims.held(cluster, pod):
         if claim.controller_uid == pod.uid:
             yield events.ObjectSeen(catalog.RESOURCE_CLAIMS, claim.key, None)
         elif claim.is_reserved_for(pod.uid):
@@ -54,7 +57,11 @@ def clear_up_after(pod: Pod, cluster: Cluster) -> Iterator[events.Event]:
 
 
 def _reserved(choice: DeviceChoice, pod: Pod, cluster: Cluster) -> ResourceClaim:
-    claim = cluster.allocations.claims[choice.claim.key]
+    key = choice.claim.key
+    is_new = not choice.claim.exists
+    claim = (
+        replace(choice.claim, uid=key, exists=True) if is_new else cluster.allocations.claims[key]
+    )
     if claim.allocation is None:
         finalizers = tuple(dict.fromkeys((*claim.finalizers, FINALIZER)))
         claim = replace(claim, allocation=choice.allocation, finalizers=finalizers)

@@ -35,6 +35,7 @@ class SimulatedApiServer:
         self.victims: dict[str, list[str]] = {}
         self.device_choices: dict[str, tuple[DeviceChoice, ...]] = {}
         self.allocations: dict[str, tuple[Result, ...]] = {}  # Those that it wrote, by claim.
+        self.extended_claims: dict[str, str] = {}  # The keys of those that it created.
         self.warnings: list[actions.Warn] = []
         self.send(events.ServerSeen(snapshot.server))
         self.send(events.NodesListed(snapshot.nodes, snapshot.nodes_new_since))
@@ -45,6 +46,7 @@ class SimulatedApiServer:
         for event in () if snapshot.is_live else reserving.allocate_in_place(bound, self.scheduler):
             self.send(event)
         self.send(events.UnboundPodsListed([pod for pod in snapshot.pods if not pod.node_name]))
+        self.scheduler.cluster.extended.refresh()
 
     def waiting_in_order(self, pods: Iterable[Pod]) -> list[Pod]:
         """Those that need a node, whatever their scheduler: by priority, and then as given."""
@@ -62,7 +64,8 @@ class SimulatedApiServer:
 
     def confirm(self, pod: Pod) -> None:
         """Shows a placed pod as bound. From then on it loses its node only as a victim."""
-        self.send(events.BoundPodSeen(replace(pod, node_name=self.placements[pod.key])))
+        node_name, claim = self.placements[pod.key], self.extended_claims.get(pod.key, "")
+        self.send(events.BoundPodSeen(replace(pod, node_name=node_name, extended_claim=claim)))
 
     def send(self, event: events.Event, *, replies: bool = True) -> bool:
         """Gives the planner an event, and says whether it asked for anything.
@@ -90,6 +93,8 @@ class SimulatedApiServer:
             case actions.ClaimDevices(pod, choices=choices):
                 self.device_choices[pod.key] = choices
                 for choice in choices:
+                    if not choice.claim.exists:
+                        self.extended_claims[pod.key] = choice.claim.key
                     if choice.planned:
                         self.allocations[choice.claim.key] = choice.planned.allocation.results
                 return reserving.reserve(action, cluster)

@@ -15,7 +15,7 @@ from lambdag.offline.audit.replay.comparison import Comparer
 from lambdag.offline.audit.samples import sample_pods
 from lambdag.offline.audit.unusable import unusable_accelerators
 from lambdag.offline.gangs import with_gangs
-from lambdag.offline.usage import count_cards, measure
+from lambdag.offline.usage import count_devices, measure
 
 
 def audit(
@@ -32,7 +32,7 @@ def audit(
     scheduler, waiting = load(snapshot, config), [p for p in snapshot.pods if p.needs_node]
     for pod in waiting:
         scheduler.cluster.demand.add_waiting(pod, +1)
-    usage = measure(snapshot, config, {}, count_cards(scheduler))
+    usage = measure(snapshot, config, {}, count_devices(scheduler))
     pairs = list(zip(snapshot.nodes, usage.nodes, strict=True))
     nodes = [waste.assess(node, used, config, prices, thresholds) for node, used in pairs]
     samples = sample_pods(scheduler, snapshot.pods) if nodes else []

@@ -13,7 +13,7 @@ def domains(cluster: Cluster, resources: list[str]) -> Iterator[report.Domain]:
     """The domains, depth first. Each is rated by its accelerators, or else its fullest resource."""
     tree, tensors = cluster.topology.tree, cluster.tensors
     columns = tensors.request(tuple((name, 0) for name in resources)).columns
-    capacity = tensors.allocatable[columns].astype(np.float64)
+    capacity = cluster.extended.reported_capacity()[columns].astype(np.float64)
     used = np.minimum(tensors.used[columns], capacity)
     is_accelerator = np.array(list(map(cluster.config.is_accelerator, resources)), np.bool_)
     has_pods = cluster.job_counts.pods(len(cluster.table)) > 0

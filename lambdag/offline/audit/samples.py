@@ -16,7 +16,6 @@ from lambdag.model.pods.inter_pod import InterPodRules
 from lambdag.model.pods.pod import LOWEST_PRIORITY, Pod, ResourceClaimUse
 from lambdag.model.pods.signature import Signature
 from lambdag.model.values import units
-from lambdag.model.values.quantity import DEVICES
 from lambdag.offline.api_server.server import NOW
 from lambdag.planner import events, queries
 from lambdag.planner.scheduler import Scheduler
@@ -51,7 +50,7 @@ def sample_pods(scheduler: Scheduler, pods: Sequence[Pod]) -> list[SamplePod]:
     for kind, count in counts.most_common():
         pod = first[kind]
         is_special = any(cluster.config.is_accelerator(name) for name, _ in pod.requests)
-        taken[is_special := is_special or bool(pod.resource_claims)] += 1
+        taken[is_special := is_special or cluster.needs_devices(pod)] += 1
         if taken[is_special] <= MOST_KINDS:
             samples.append(sample_pod(scheduler, pod, count))
     return samples
@@ -90,10 +89,9 @@ def usable_room(
 def free_of(scheduler: Scheduler, resource: str) -> Ints:
     """By node: the amount that no pod requests."""
     tensors, size = scheduler.cluster.tensors, len(scheduler.cluster.table)
-    if resource == DEVICES:
-        scheduler.cluster.cards.refresh()
+    capacity = scheduler.cluster.extended.reported_capacity()
     (column,) = tensors.request(((resource, 0),)).columns
-    free: Ints = np.maximum(tensors.allocatable[column, :size] - tensors.used[column, :size], 0)
+    free: Ints = np.maximum(capacity[column, :size] - tensors.used[column, :size], 0)
     return free
 
 

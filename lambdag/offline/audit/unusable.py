@@ -3,10 +3,12 @@
 from collections import defaultdict
 
 import numpy as np
+from msgspec.structs import replace
 
 from lambdag.filters.static import StaticFilterResult
 from lambdag.kernels.jit import Floats
 from lambdag.model.api import wire
+from lambdag.model.dra.extended import of_one_container
 from lambdag.model.pods.pod import NodeConstraints, Pod
 from lambdag.model.values import quantity, units
 from lambdag.model.values.quantity import DEVICES
@@ -60,7 +62,7 @@ def _of_one(
 def _smallest(scheduler: Scheduler, resource: str) -> SamplePod:
     requests = ((quantity.CPU, 1), (quantity.MEMORY, 1), (resource, 1), (quantity.PODS, 1))
     pod = Pod(uid=resource, namespace="", name=resource, requests=requests, constraints=_ANY_TAINT)
-    return sample_pod(scheduler, pod, 1)
+    return sample_pod(scheduler, replace(pod, extended_requests=of_one_container(requests)), 1)
 
 
 class _UnusableReasons:
@@ -70,6 +72,7 @@ class _UnusableReasons:
         self, scheduler: Scheduler, resource: str, asking: list[SamplePod], takes: Floats
     ) -> None:
         self._resource, self._asking, self._takes = resource, asking, takes
+        self._extended = scheduler.cluster.extended
         self._static = np.array(
             [queries.static_results(scheduler, each.pod.constraints) for each in asking]
         )
@@ -88,14 +91,16 @@ class _UnusableReasons:
         if not (small := [each for each in candidates if each.load[self._resource] <= left]):
             return "too few are left on the node for any pod that asks for them"
         best = max(small, key=lambda each: (each.slots[row], each.alike))
-        copies = int(best.slots[row]) + 1
+        copies, backed = int(best.slots[row]) + 1, dict(self._extended.amounts_on(row))
         short = [
             "pod slots" if name == quantity.PODS else name
             for name, amount in best.pod.requests
-            if name != self._resource and copies * amount > self._free[name][row]
+            if name != self._resource
+            and copies * amount > self._free[name][row]
+            and name not in backed
         ]
         if short:
             return f"the node has run out of {' and '.join(short)}"
-        if best.pod.resource_claims:
+        if best.pod.resource_claims or (self._resource == DEVICES and backed):
             return "what is free suits no claim"
         return "host ports or held room keep pods away"

@@ -208,7 +208,7 @@ def _devices(snapshot: Snapshot, attempt: Attempt, pod: Pod) -> Iterator[report.
     choices = attempt.server.device_choices.get(pod.key, ())
     allocations = {each.claim.key: each.allocation for each in choices}
     if pod.node_name:
-        claims = (snapshot.objects[catalog.RESOURCE_CLAIMS].get(u.key) for u in pod.resource_claims)
+        claims = map(snapshot.objects[catalog.RESOURCE_CLAIMS].get, pod.claim_keys)
         allocations = {claim.key: claim.allocation for claim in claims if claim}
     for key, allocation in allocations.items():
         for each in allocation.results if allocation else ():

@@ -62,7 +62,7 @@ def _about_room(scheduler: Scheduler, pod: Pod, unmet: UnmetConstraints) -> Iter
         dict(pod.requests),
     )
     assert node is not None
-    if all(requests[name] <= dict(node.allocatable).get(name, 0) for name in short):
+    if all(requests[name] <= scheduler.cluster.allocatable(row).get(name, 0) for name in short):
         amounts = {name: units.in_units(name, amount) for name, amount in short.items()}
         yield f"Free {units.all_spelled(amounts)} on {node.name}."
     lower = {name: requests[name] - amount for name, amount in short.items()}

@@ -58,7 +58,20 @@ class UnmetConstraints:
 
     def lacks_only_room(self, row: int) -> bool:
         failing = (each for each, failed in self._failures if failed[row])
-        return bool(self._eligible[row]) and all(isinstance(c, resources.Fit) for c in failing)
+        return bool(self._eligible[row]) and all(
+            isinstance(each, resources.Fit) or self._lacks_only_a_count(each, row)
+            for each in failing
+        )
+
+    def _lacks_only_a_count(self, node_filter: Filter, row: int) -> bool:
+        """Whether a lack of devices is all told by the lack of their extended resource."""
+        names = {each.name for each in self._cluster.extended.of(self._pod)}
+        is_short = isinstance(node_filter, devices.DeviceFit) and names & self.short_of(row).keys()
+        return (
+            bool(is_short)
+            and isinstance(node_filter, devices.DeviceFit)
+            and node_filter.is_only_a_count(row)
+        )
 
     def _shortfall(self) -> Floats:
         """The largest share of a request that is missing, halved so that it only breaks ties."""
@@ -92,9 +105,16 @@ class UnmetConstraints:
 
     def _of_filter(self, node_filter: Filter, row: int, node: Node) -> Iterator[str]:
         if isinstance(node_filter, resources.Fit):
-            yield from self._of_room(row, node)
+            yield from self._of_room(row)
         elif isinstance(node_filter, devices.DeviceFit) and (match := self._pod_filters.devices):
-            claims = ", ".join(claim.name for claim in match.unallocated)
+            if self._lacks_only_a_count(node_filter, row):
+                return
+            claims = ", ".join(
+                claim.name
+                if claim.exists
+                else ", ".join(sorted({m.resource for m in claim.mappings}))
+                for claim in match.unallocated_on(row)
+            )
             if match.fits(row, free_devices=match.idle_devices()):
                 yield f"has devices for {claims}, but too many of them are allocated"
             else:
@@ -104,8 +124,8 @@ class UnmetConstraints:
             for reason, count in node_filter.reasons(alone).items():
                 yield from [reason.removeprefix("node(s) ")] * count
 
-    def _of_room(self, row: int, node: Node) -> Iterator[str]:
-        capacity, requests = dict(node.allocatable), dict(self._pod.requests)
+    def _of_room(self, row: int) -> Iterator[str]:
+        capacity, requests = self._cluster.allocatable(row), dict(self._pod.requests)
         for name, amount in self.short_of(row).items():
             text = f"needs {units.spelled(name, units.in_units(name, amount), more=True)}"
             if (total := capacity.get(name, 0)) < requests[name]:

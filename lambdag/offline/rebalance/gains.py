@@ -82,7 +82,7 @@ def _counted(cluster: Cluster) -> list[str]:
 
 
 def _capacity(cluster: Cluster, row: int) -> report.Amounts:
-    line = cluster.tensors.allocatable[:, row].tolist()
+    line = cluster.extended.reported_capacity()[:, row].tolist()
     columns = cluster.tensors.columns.items()
     return {name: units.in_units(name, line[column]) for name, column in columns if line[column]}
 

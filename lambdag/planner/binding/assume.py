@@ -122,7 +122,7 @@ class AssumeCache:
     def see_gone(self, uid: str) -> None:
         """Free the room of a pod that is gone, or has finished."""
         self.queue.remove(uid)  # If it is in a trial, it has never been on that node.
-        if (placement := self._cluster.placements.get(uid)) and placement.pod.resource_claims:
+        if (placement := self._cluster.placements.get(uid)) and placement.pod.holds_devices:
             self._cluster.allocations.note_departure(*placement)
         self._delete(uid)
 

@@ -21,7 +21,8 @@ class SharedNode:
         self._node = node
         self._ports = frozenset(pod.ports.conflicts)
         self._admits: dict[NodeConstraints, bool] = {}
-        self._free = free = {name: amount - used.get(name, 0) for name, amount in node.allocatable}
+        capacity = cluster.allocatable(row).items()
+        self._free = free = {name: amount - used.get(name, 0) for name, amount in capacity}
         self._spare = spare = {name: free.get(name, 0) for name, _ in pod.requests}
         for assumed in (each for each in cluster.placed.on(row) if not each.node_name):
             gives_way = assumed.uid != pod.uid and not goes_first(assumed.uid)

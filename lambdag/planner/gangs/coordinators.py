@@ -15,7 +15,7 @@ def outside(cluster: Cluster, spec: GangSpec, members: Sequence[Pod]) -> set[str
     """The uids of the coordinators with no accelerator, if other members have or will have some."""
 
     def has_accelerator(pod: Pod) -> bool:
-        return bool(pod.resource_claims) or cluster.demand.has_accelerator(*dict(pod.requests))
+        return cluster.needs_devices(pod) or cluster.demand.has_accelerator(*dict(pod.requests))
 
     found = [pod for pod in members if pod.role in spec.coordinators and not has_accelerator(pod)]
     if not found:

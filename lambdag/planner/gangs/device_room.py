@@ -28,7 +28,7 @@ class DeviceRoom:
     def limit(self, pod: Pod, now: Ints, later: Ints) -> None:
         """Lower the pod's slots to what the devices allow. `keep` is then for such pods."""
         self._match = None
-        if not pod.resource_claims or resource_claims.find_problem(self._cluster, pod):
+        if not self._cluster.needs_devices(pod) or resource_claims.find_problem(self._cluster, pod):
             return
         match = DeviceMatch(self._allocator, pod, ignoring=self._placeholders)
         if match.has_own_claims:

@@ -117,7 +117,7 @@ class GangPlacer:
     def _place_on_best(self, pod_filters: PodFilters, rows: Ints) -> int:
         pod = pod_filters.pod
         assignment = Assignment(pod, int(rows[0]))
-        if len(rows) > 1 or pod.resource_claims or pod.pvcs:
+        if len(rows) > 1 or pod_filters.devices or pod.pvcs:
             context = self.profiles.context(pod, pod_filters.devices)
             row = self.profiles.pipeline(pod).best_of(context, rows).row
             assignment = assign(pod_filters, context, row)
@@ -159,7 +159,7 @@ class GangPlacer:
             return max(float((amounts / totals[columns]).max(initial=0)), of_devices(pod_set[0]))
 
         def of_devices(pod: Pod) -> float:
-            if not pod.resource_claims:
+            if not pod.resource_claims:  # The totals include devices behind extended resources.
                 return 0.0
             slots = np.full(len(self._cluster.table), MAX_SIZE)
             capacity.limit_by_devices(self.filters.for_pod(pod), slots, when_idle=self.evicts)

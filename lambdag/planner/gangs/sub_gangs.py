@@ -87,7 +87,7 @@ class SubGang:
             links = [key for key in NVLINK_LABELS if key != limit.label and topology.has_label(key)]
         if links and not (
             any(cluster.config.is_accelerator(name) for name, _ in self.requests)
-            or any(pod_set[0].resource_claims for pod_set in self.pod_sets)
+            or any(cluster.needs_devices(pod_set[0]) for pod_set in self.pod_sets)
         ):
             links = []
         found: list[tuple[str, ...]] = [(key,) for key in links if key != limit.preferred]

@@ -25,12 +25,14 @@ def gpus_of(cluster: Cluster, pod: Pod) -> float:
     """The accelerators that it requests, and its share of those that its claims have been given."""
     is_accelerator = cluster.config.is_accelerator
     count = float(sum(min(amount, 2**31) for name, amount in pod.requests if is_accelerator(name)))
-    for claim in resource_claims.found(cluster, pod) if pod.resource_claims else ():
+    for claim in resource_claims.held(cluster, pod) if pod.holds_devices else ():
         choice = cluster.allocations.choice_for(claim)
         results = choice.allocation.results if choice and choice.allocation else ()
         drivers = (each.pool.driver for each in results if not each.is_admin)
         devices = sum(is_accelerator(accelerator_name(each)) for each in drivers)
-        count += devices / max(len(claim.consumers), 1)
+        share = devices / max(len(claim.consumers), 1)
+        # The devices behind an extended resource may be among its requests.
+        count = max(count, share) if claim.key == pod.extended_claim else count + share
     return count
 
 
@@ -38,13 +40,14 @@ def gpus(cluster: Cluster) -> tuple[Floats, Floats]:
     """By node: its accelerators, and those of them that are allocated."""
     tensors, size = cluster.tensors, len(cluster.table)
     total, used = np.zeros(size), np.zeros(size)
-    cards = cluster.cards.by_node()
+    capacity, has_cards = cluster.extended.reported_capacity(), cluster.cards.are_claimed
     for name, column in tensors.columns.items():
-        if cluster.config.is_accelerator(name) and (name != DEVICES or cards is not None):
+        if cluster.config.is_accelerator(name) and (name != DEVICES or has_cards):
             unit = units.in_units(name, 1)
             # A node can offer the same cards under two names.
-            total = np.maximum(total, tensors.allocatable[column, :size] * unit)
-            used += tensors.used[column, :size] * unit
+            total = np.maximum(total, capacity[column, :size] * unit)
+            is_counted = capacity[column, :size] == tensors.allocatable[column, :size]
+            used += tensors.used[column, :size] * unit * is_counted
     return total, used
 
 
@@ -52,10 +55,10 @@ def monthly_prices(cluster: Cluster, prices: Prices) -> Floats:
     """By node: the price of its type, or else of those of its resources that have one."""
     tensors, size = cluster.tensors, len(cluster.table)
     total, cards = np.zeros(size), np.zeros(size)
-    has_cards = cluster.cards.by_node() is not None
+    capacity = cluster.extended.reported_capacity()
     for name, column in tensors.columns.items():
-        if (price := prices.of(name)) is not None and (name != DEVICES or has_cards):
-            worth = tensors.allocatable[column, :size] * (units.in_units(name, 1) * price)
+        if (price := prices.of(name)) is not None:
+            worth = capacity[column, :size] * (units.in_units(name, 1) * price)
             if cluster.config.is_accelerator(name):
                 cards = np.maximum(cards, worth)
             else:

@@ -85,7 +85,7 @@ class MoveTrial:
     def assign(self, pod_filters: PodFilters, row: int) -> Assignment:
         """The pod on a feasible node, with the volumes and devices that it would get there."""
         pod = pod_filters.pod
-        if not (pod.resource_claims or pod.pvcs):
+        if not (pod_filters.devices or pod.pvcs):
             return Assignment(pod, row)
         return assign(pod_filters, self.profiles.context(pod, pod_filters.devices), row)
 

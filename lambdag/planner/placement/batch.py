@@ -64,7 +64,7 @@ class BatchScheduler:
                     break
                 count += 1
                 budget.left -= _WORK_PER_POD
-                if queued.pod.resource_claims and self.placer.awaits_kernels([queued]):
+                if not cluster.inventory.has_kernels and self.placer.awaits_kernels([queued]):
                     planned += self.placer.put_off_for_kernels([queued], now)
                     continue
                 if (
@@ -159,5 +159,5 @@ def _work_of(pod_filters: PodFilters) -> int:
     pod, cluster, others = pod_filters.pod, pod_filters.cluster, len(pod_filters.filters[1:])
     if not others and pod.uid not in cluster.reservations.by_uid:
         return 0
-    claims = len(pod.pvcs) + len(pod.resource_claims)
+    claims = len(pod.pvcs) + (len(pod.resource_claims) or pod_filters.devices is not None)
     return work_on_nodes(cluster) + _WORK_PER_FILTER * others + _WORK_PER_CLAIM * claims

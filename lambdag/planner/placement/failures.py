@@ -124,7 +124,7 @@ class FailureHandler:
         """Add the volumes and devices that a nominee would get once its victims have gone."""
         cluster, pod = self.cluster, pod_filters.pod
         devices = cluster.reservations.by_uid[pod.uid].choices.devices
-        if pod.resource_claims and not resource_claims.find_problem(cluster, pod):
+        if cluster.needs_devices(pod) and not resource_claims.find_problem(cluster, pod):
             leaving = filter(self.preemption.search.is_leaving, cluster.placed.on(row))
             freed = resource_claims.freed_for(cluster, pod, leaving)
             devices = self.profiles.context(pod).devices.choices(row, freed)

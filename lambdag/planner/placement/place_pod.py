@@ -26,7 +26,7 @@ from lambdag.scoring.result import ScheduleResult
 _NODES_PER_UNIT = 50
 _COMPILING = (
     "lambdag is compiling its kernels for devices, which usually takes under a minute."
-    " Until then, pods with ResourceClaims wait, and so do their gangs."
+    " Until then, pods that need devices wait, and so do their gangs."
 )
 
 

@@ -11,6 +11,8 @@ from lambdag.kernels.batch import annealing, clearing
 from lambdag.kernels.batch.arrays import AS_GOOD, BatchArrays, MoveRanks, promote
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.kernels.scores.objective import Objective
+from lambdag.model.choices import NO_CHOICES, Choices
+from lambdag.model.pods.pod import Pod
 from lambdag.model.values import quantity
 from lambdag.planner.placement import constraints
 from lambdag.planner.queue.queue import Queue, QueuedPod
@@ -59,7 +61,8 @@ class BatchPlan:
 
     def commit(self) -> Iterator[tuple[QueuedPod, Assignment]]:
         """Make the plan final."""
-        for planned, assignment in zip(self.pods, self._transaction.commit(), strict=True):
+        assignments = {each.pod.uid: each for each in self._transaction.commit()}
+        for planned, assignment in ((each, assignments[each.queued.pod.uid]) for each in self.pods):
             if assignment.row != planned.first_row:
                 planned.queued.reason = (
                     f"profile {self._profiles.profile_name(assignment.pod)}: moved from"
@@ -105,13 +108,28 @@ class BatchPlan:
                 yield part, objective, pipeline, pipeline.moves_per_pod * len(movable)
 
     def _adopt(self, batch: BatchArrays) -> bool:
-        before = self.rows
-        self.rows = list(batch.rows.tolist())
-        for planned, former_row, row in zip(self.pods, before, self.rows, strict=True):
-            if row != former_row:
-                self.reopenable[row] = True
-                self._transaction.move(planned.queued.pod.uid, row)
-        return before != self.rows
+        transaction, rows = self._transaction, list(batch.rows.tolist())
+        checkpoint, claimants = transaction.checkpoint(), list[tuple[Pod, int]]()
+        moves = [
+            (transaction.assignments[planned.queued.pod.uid].pod, row)
+            for planned, former_row, row in zip(self.pods, self.rows, rows, strict=True)
+            if row != former_row
+        ]
+        for pod, row in moves:
+            if self._cluster.needs_devices(pod):
+                transaction.take_back(pod.uid)
+                claimants.append((pod, row))
+            else:
+                transaction.move(pod.uid, row)
+        for pod, row in claimants:
+            devices = self._profiles.context(pod).devices.choices(row)
+            if not devices and self._cluster.extended.claim_on(pod, row):
+                transaction.rollback(checkpoint)  # The kernels saw only a bound on the devices.
+                return False
+            transaction.place(Assignment(pod, row, Choices((), devices) if devices else NO_CHOICES))
+        self.rows = rows
+        self.reopenable[[row for _, row in moves]] = True
+        return bool(moves)
 
     def _arrays(self) -> BatchArrays:
         cluster, tensors = self._cluster, self._cluster.tensors

@@ -80,7 +80,7 @@ def prepare(
     lower = [each for each in cluster.placed.on(row) if each.is_preemptible_by(pod.priority)]
     leaving = [each for each in lower if is_leaving(each)]
     groups = finish(grouping.groups([each for each in lower if not is_leaving(each)]))
-    is_draining = pod.resource_claims and row in cluster.allocations.draining_rows()
+    is_draining = pod_filters.devices and row in cluster.allocations.draining_rows()
     if not (groups or leaving or is_draining):
         return None
     room = _NodeRoom(pod_filters, moving, row, reserved, leaving)
@@ -160,8 +160,7 @@ def free_on(
     cluster: Cluster, row: int, reserved: Sequence[Pod], leaving: Sequence[Pod]
 ) -> Counter[str]:
     """What the node has free, once the reserved pods have come and the leaving ones have gone."""
-    node = cluster.table.nodes[row]
-    free = Counter({name: min(n, MAX_CAPACITY) for name, n in (node.allocatable if node else ())})
+    free = Counter({name: min(n, MAX_CAPACITY) for name, n in cluster.allocatable(row).items()})
     for name, amount in cluster.tensors.usage(row).items():
         free[name] -= amount
     for pods, sign in ((reserved, -1), (leaving, +1)):

@@ -59,7 +59,7 @@ class Nominator:
             return
         leaving = [p for p in cluster.placed.on(row) if p.preempted and p.priority < pod.priority]
         self.nominate(Assignment(pod, row), leaving=leaving)
-        if pod.resource_claims:
+        if cluster.needs_devices(pod):
             cluster.allocations.note_earlier_departures(pod.nominated_node, row, cluster.demand)
 
     def nominate(

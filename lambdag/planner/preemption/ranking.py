@@ -63,7 +63,7 @@ class HarmBounds:
         # A little is taken off, so that rounding never makes the bound too high.
         count = np.ceil(short / np.maximum(largest[columns], 1) - 1e-9).max(axis=0, initial=1)
         count[has_leaving > 0] = 0
-        if pod.resource_claims:
+        if cluster.needs_devices(pod):
             count[cluster.allocations.draining_rows()] = 0
         weight, none = count * weight_of(lowest), np.zeros(size)
         return Bounds(

@@ -74,7 +74,8 @@ def replica_spreads(
     if (replicas := cluster.groups.replicas_of(pod)) is None:
         return ()
     if settings.skip_accelerator_pods and (
-        pod.resource_claims or any(cluster.config.is_accelerator(name) for name, _ in pod.requests)
+        cluster.needs_devices(pod)
+        or any(cluster.config.is_accelerator(name) for name, _ in pod.requests)
     ):
         return ()
     return tuple(Spread(key, replicas, skew) for key, skew in _REPLICA_SKEWS.items())
@@ -83,7 +84,15 @@ def replica_spreads(
 @scorer(
     scorers.ReplicaSpread,
     Scope.DOMAIN,
-    reads=(*_SELECTED_BY, "controller", "inter_pod", "constraints", "requests", "resource_claims"),
+    reads=(
+        *_SELECTED_BY,
+        "controller",
+        "inter_pod",
+        "constraints",
+        "requests",
+        "resource_claims",
+        "extended_requests",
+    ),
     reads_of_others=_COUNTED,
     spreads=replica_spreads,
 )

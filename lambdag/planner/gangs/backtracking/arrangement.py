@@ -83,7 +83,7 @@ class Arrangement:
     def place(self, kind: int, node: int) -> None:
         """Follow a pod that has been placed, and close what that rules out for the others."""
         size, members = self.size_of[kind], self.members
-        has_claims = bool(self.waiting(kind)[0].resource_claims)
+        has_claims = self._placer.filters.cluster.needs_devices(self.waiting(kind)[0])
         self._set(self.left, kind, self.left[kind] - 1)
         self._set(self.free, node, self.free[node] - self.requests[size])
         slots = np.minimum(self.slots[:, node], self._copies(self.free[node : node + 1])[:, 0])

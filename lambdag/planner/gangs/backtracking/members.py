@@ -85,6 +85,11 @@ class Members:
         self.signatures: Ints = np.array([kind.signature for kind in self.kinds])
         yield from self._find_rules()
 
+    def have_own_ties(self) -> bool:
+        """Whether devices, volumes or their limits tell nodes apart in ways only filters see."""
+        are_plain = self._cluster.extended.are_plain
+        return any(not are_plain(p) or p.pvcs or p.inline_attachables for p in self.samples)
+
     def are_plain(self) -> bool:
         """Whether no choice of a node or of a member can be wrong, so that greedy is exact."""
         pod, sub_gang = self.samples[0], self.sub_gang
@@ -113,11 +118,13 @@ class Members:
     def own_devices(self, pod: Pod) -> Hashable:
         """What its claims ask for, if they are all its own and have no devices yet."""
         cluster = self._cluster
-        if not pod.resource_claims or resource_claims.find_problem(cluster, pod):
+        if not cluster.needs_devices(pod) or resource_claims.find_problem(cluster, pod):
             return None
         claims = list(resource_claims.found(cluster, pod))
         are_open = not any(map(cluster.allocations.choice_for, claims))
         are_own = all(claim.controller_uid == pod.uid for claim in claims)
+        extended = cluster.extended.claim_for(pod, cluster.extended.of(pod))
+        claims += [extended] if extended else []
         return tuple(claim.spec for claim in claims) if are_open and are_own else None
 
     def _sign(self) -> Steps[None]:

@@ -7,8 +7,10 @@ import numpy as np
 
 from lambdag.claims.dra import resource_claims
 from lambdag.claims.dra.match import DeviceMatch
+from lambdag.cluster.dra.extended_resources import Backing
 from lambdag.cluster.nodes.tensors import MAX_AMOUNT
 from lambdag.kernels.jit import Ints
+from lambdag.model.dra.claims import ResourceClaim
 from lambdag.model.dra.requests import EVERY, Alternative, DeviceFilter
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.gangs.placer import GangPlacer
@@ -55,16 +57,24 @@ def device_slots(placer: GangPlacer, match: DeviceMatch, rows: Ints, most: Ints 
 
 def _devices(placer: GangPlacer, pods: list[Pod], rows: Ints) -> Iterator[tuple[list[int], Ints]]:
     """For each sort of device: how many each pod takes at least, and each node has at most."""
-    wanted: defaultdict[DeviceFilter, Counter[int]] = defaultdict(Counter)
-    examples: dict[DeviceFilter, tuple[DeviceMatch, Alternative]] = {}
+    cluster = placer.filters.cluster
+    # An extended resource is a sort of its own, since some nodes have it with no device.
+    wanted: defaultdict[DeviceFilter | Backing, Counter[int]] = defaultdict(Counter)
+    examples: dict[DeviceFilter | Backing, tuple[DeviceMatch, Alternative]] = {}
     for at, pod in enumerate(pods):
-        match = placer.filters.for_pod(pod).devices if pod.resource_claims else None
+        match = placer.filters.for_pod(pod).devices if cluster.needs_devices(pod) else None
         if match is None or not match.has_own_claims or match.settled:
             continue
-        for only, *others in (each for claim in match.unallocated for each in claim.spec.requests):
-            if not (others or only.is_admin or only.count == EVERY):
-                wanted[only.device_filter][at] += only.count
-                examples[only.device_filter] = match, only
-    for device_filter, (match, alternative) in examples.items():
+        claims: list[tuple[Backing | None, ResourceClaim | None]]
+        claims = [(None, each) for each in match.unallocated if each.exists]
+        claims += [(b, cluster.extended.claim_for(pod, [b])) for b in cluster.extended.of(pod)]
+        for backing, claim in claims:
+            for only, *others in claim.spec.requests if claim else ():
+                if not (others or only.is_admin or only.count == EVERY):
+                    wanted[backing or only.device_filter][at] += only.count
+                    examples[backing or only.device_filter] = match, only
+    for sort, (match, alternative) in examples.items():
         supply = device_slots(placer, match.of_one_device(alternative), rows, _MANY_DEVICES)
-        yield [wanted[device_filter][at] for at in range(len(pods))], supply
+        if isinstance(sort, Backing):
+            supply[sort.offered()[rows]] = _MANY_DEVICES
+        yield [wanted[sort][at] for at in range(len(pods))], supply

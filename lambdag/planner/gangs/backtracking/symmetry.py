@@ -15,10 +15,7 @@ class Symmetry:
     def __init__(self, arrangement: Arrangement) -> None:
         self._arrangement = arrangement
         members, rows = arrangement.members, arrangement.rows
-        # Devices, volumes and their limits differ among nodes in ways that only the filters see.
-        self._are_all_distinct = any(
-            pod.resource_claims or pod.pvcs or pod.inline_attachables for pod in members.samples
-        )
+        self._are_all_distinct = members.have_own_ties()
         divisions = [
             *arrangement.conflict_codes,
             *(arrangement.labels(t.topology_key) for a in members.affinities for t in a.terms),

@@ -172,7 +172,8 @@ class FollowerRoom:
         """Free the room that a gang's pods have not fitted. True if it stays held for them."""
         if gang not in self.expected or gang in self._nominated:
             return False
-        for pod in (each.pod for each in members if each.pod.pvcs or each.pod.resource_claims):
+        needs_devices = self._cluster.needs_devices
+        for pod in (each.pod for each in members if each.pod.pvcs or needs_devices(each.pod)):
             # A new pod's claims can take a while to be made and bound.
             if self._filters.for_pod(pod).cause not in (None, pod.unsupported):
                 return gang in self.held

@@ -86,6 +86,7 @@ class Members:
             priority_class=member.priority_class,
             overridden=member.overridden,
             requests=like.requests,
+            extended_requests=like.extended_requests,
             unstated_requests=like.unstated_requests,
             constraints=shared(self._constraints(pod, member, before)),
             inter_pod=shared(rules) if terms else pod.inter_pod,

@@ -104,9 +104,10 @@ class NodeSlots:
         still_gone = {pod.uid for pod in gone}
         if not (returned := [pod for pod in gone_then if pod.uid not in still_gone]):
             return True
-        if any(pod.resource_claims for pod in returned):
-            claimants = sum(bool(pod.resource_claims) for pod in members)
-            sets = (at for at, pod in enumerate(needs.samples) if pod.resource_claims)
+        if any(pod.holds_devices for pod in returned):
+            needs_devices = needs.cluster.needs_devices
+            claimants = sum(map(needs_devices, members))
+            sets = (at for at, pod in enumerate(needs.samples) if needs_devices(pod))
             if claimants and any(self.slots(at) < claimants for at in sets):
                 return False
         for pod in members:

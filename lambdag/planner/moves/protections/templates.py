@@ -4,6 +4,7 @@ import functools
 
 from msgspec.structs import replace
 
+from lambdag.model.dra import extended
 from lambdag.model.pods.inter_pod import AffinityTerm, Spread
 from lambdag.model.pods.opt_in import OPT_IN_KEY
 from lambdag.model.pods.pod import Pod
@@ -58,9 +59,15 @@ def updated(pod: Pod, template: Pod) -> Pod:
     """The pod with its template's scheduler, any new labels, and the larger of their requests."""
     requests = _larger(pod.requests, template.requests)
     has_labels = template.labels.items() <= pod.labels.items()
+    asks_more = template.extended_requests and any(
+        extended.is_extended(name) for name, _ in set(requests) - set(pod.requests)
+    )
     return replace(
         pod,
         requests=pod.requests if requests == pod.requests else requests,
+        extended_requests=extended.of_one_container(requests)
+        if asks_more
+        else pod.extended_requests,
         labels=pod.labels if has_labels else pod.labels | template.labels,
         scheduler_name=template.scheduler_name,
     )

@@ -288,7 +288,7 @@ class Evictions:
                 identity=identity_of(self._cluster.placements[move.planned_uid].pod),
                 priority=pod.priority,
                 requests=dict(pod.requests),
-                has_devices=bool(pod.resource_claims),
+                has_devices=bool(pod.resource_claims or move.placeholder.choices.devices),
             )
 
     def _send(self, stage: Stage, turn: Turn[Replacement]) -> None:

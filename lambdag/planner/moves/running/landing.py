@@ -128,8 +128,8 @@ class Landing:
 
     def _are_ready(self, pods: list[Pod]) -> bool:
         """False while they wait for a gate, a claim or other members, which no room can help."""
-        for_pod = self._parts.filters.for_pod
-        if any(p.gates or ((p.pvcs or p.resource_claims) and for_pod(p).cause) for p in pods):
+        for_pod, needs_devices = self._parts.filters.for_pod, self._cluster.needs_devices
+        if any(p.gates or ((p.pvcs or needs_devices(p)) and for_pod(p).cause) for p in pods):
             return False
         if pods[0].gang is None:
             return True

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from lambdag.cluster.pods.reservations import Purpose, Reservation
+from lambdag.cluster.state import Cluster
 from lambdag.cluster.transaction import Assignment
 from lambdag.model.choices import Choices
+from lambdag.model.dra import extended
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.moves.running.parts import Parts
 from lambdag.planner.moves.running.turns import Arrival, Replacement, Stage, Turn
@@ -17,9 +19,10 @@ from lambdag.planner.moves.trial import Change, MoveTrial
 _HIGHEST_PRIORITY = 2**31 - 1
 
 
-def depends_on_pods(pod: Pod) -> bool:
+def depends_on_pods(cluster: Cluster, pod: Pod) -> bool:
     """Whether pods on other nodes can keep it off a node."""
-    return bool(pod.inter_pod.hard_matches or pod.pvcs or pod.resource_claims)
+    has_remote_devices = not all(each.is_countable for each in cluster.extended.of(pod))
+    return bool(pod.inter_pod.hard_matches or pod.pvcs or pod.resource_claims or has_remote_devices)
 
 
 class HeldRoom:
@@ -118,7 +121,10 @@ class HeldRoom:
         Those from `until` on stay, like the earlier ones, and then hold against any priority.
         """
         reservations = self._cluster.reservations
-        is_local = not (reservations.anti_affinity_terms() or any(map(depends_on_pods, pods)))
+        is_local = not (
+            reservations.anti_affinity_terms()
+            or any(depends_on_pods(self._cluster, pod) for pod in pods)
+        )
         if node_names is not None and is_local:
             holds = self._holds_on(node_names)
         else:
@@ -168,7 +174,7 @@ class HeldRoom:
         if self._cluster.node(arrival.node_name) is None or pod.uid in self._cluster.placements:
             return []
         assignment = Assignment(pod, self._cluster.table.rows[arrival.node_name])
-        if pod.resource_claims or pod.pvcs:
+        if self._cluster.needs_devices(pod) or pod.pvcs:
             pod_filters = trial.filters.for_pod(pod)
             if pod_filters.feasible()[assignment.row]:
                 assignment = trial.assign(pod_filters, assignment.row)
@@ -182,7 +188,12 @@ def _from_journal(move: Replacement) -> Pod:
     requests = tuple(move.progress.requests.items())
     priority = move.progress.priority
     return Pod(
-        uid=move.planned_uid, namespace=namespace, name=name, priority=priority, requests=requests
+        uid=move.planned_uid,
+        namespace=namespace,
+        name=name,
+        priority=priority,
+        requests=requests,
+        extended_requests=extended.of_one_container(requests),
     )
 
 

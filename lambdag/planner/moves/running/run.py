@@ -245,11 +245,12 @@ class Run:
         names = set() if self.progress.cause else names - {""}
         for each in self._arrivals():
             has_devices = isinstance(each, Replacement) and each.progress.has_devices
-            if each.placeholder and (has_devices or each.placeholder.pod.resource_claims):
+            held = each.placeholder
+            if held and (has_devices or held.pod.resource_claims or held.choices.devices):
                 node = self._cluster.node(each.node_name)
                 is_ours = node is not None and self._cluster.config.pool_taint in node.taints
                 # A successor may not know which devices were held, and must keep out our pods too.
-                if not (is_ours and each.placeholder.choices.devices):
+                if not (is_ours and held.choices.devices):
                     names.add(each.node_name)
         return names
 

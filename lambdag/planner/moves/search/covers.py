@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lambdag.filters.filter import NodeDryRun, SlackWhatIf
+from lambdag.filters.plugins.devices import DeviceFit
 from lambdag.filters.plugins.resources import Fit
 from lambdag.filters.pod_filters import PodFilters
 from lambdag.kernels.jit import Ints
@@ -51,6 +52,8 @@ class NodeLack:
         for filter_ in pod_filters.filters:
             if isinstance(filter_, Fit) or NodeDryRun([filter_], row, reserved).passes():
                 continue
+            if isinstance(filter_, DeviceFit) and self.amounts and filter_.is_only_a_count(row):
+                continue
             if isinstance(what_if := filter_.what_if(row), SlackWhatIf):
                 taken = sum(map(what_if.load, reserved)) if filter_.counts_reserved else 0
                 self.amounts.append(taken - what_if.slack)
@@ -77,7 +80,7 @@ class NodeLack:
         return [
             (pod, own)
             for pod, own, helps in zip(pods, relief, relief.sum(axis=1).tolist(), strict=True)
-            if helps or (self.dry_run is not None and _has_claims(pod))
+            if helps or (self.dry_run is not None and _holds_claims(pod))
         ]
 
 
@@ -180,7 +183,7 @@ def _enough_for(
         for pod in (pod for each in options for pod in each.pods):
             dry_run.shift(pod, sign)
 
-    holders = [each for each in options if any(map(_has_claims, each.pods))]
+    holders = [each for each in options if any(map(_holds_claims, each.pods))]
     holders.sort(key=lambda each: state.size_of(each.pods[0]) / each.rank)
     turns = range(0, len(holders), math.ceil(len(holders) / (_ORDERS - 1)) or 1)
     found: dict[frozenset[int], list[_Option]] = {}
@@ -202,6 +205,10 @@ def _enough_for(
 
 def _has_claims(pod: Pod) -> bool:
     return bool(pod.resource_claims or pod.pvcs or pod.inline_attachables)
+
+
+def _holds_claims(pod: Pod) -> bool:
+    return _has_claims(pod) or bool(pod.extended_claim)
 
 
 def _deletion_cost(state: SearchState, pod: Pod) -> float:

@@ -157,7 +157,7 @@ class Relocation:
                 break
             trial.rollback(evicted)
             state.work += WORK_PER_CHANGE // 4
-            if pod.resource_claims or pod.pvcs:
+            if pod_filters.devices or pod.pvcs:
                 pod_filters = trial.filters.for_pod(pod)
         trial.rollback(before)
 

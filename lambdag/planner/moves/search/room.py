@@ -99,7 +99,7 @@ class RoomSearch:
     def _keep(self, mark: int, allowed: Mask) -> bool:
         self._learn()
         sources = {each.victim.row for each in self._best if each.victim}
-        if len(sources) > 1 or (sources and self._pod.resource_claims):
+        if len(sources) > 1 or (sources and self._state.cluster.needs_devices(self._pod)):
             without_needless_moves(self._state, mark, allowed)
             self.cost = self._state.cost_of(self._state.trial.changes[mark:])
         return bool(self._best)

@@ -68,7 +68,7 @@ class ShapeIndex:
         return self._priorities[: len(self._numbers)]
 
     def shape_of(self, pod: Pod) -> int:
-        cards = self._cards(pod) if pod.resource_claims else 0
+        cards = self._cards(pod) if pod.resource_claims or pod.extended_requests else 0
         key = pod.requests, pod.constraints, pod.priority, cards
         if (number := self._numbers.get(key)) is None:
             number = self._numbers[key] = len(self._numbers)
@@ -110,5 +110,10 @@ class ShapeIndex:
             self._is_outdated = np.pad(self._is_outdated, (0, more_rows))
 
     def _cards(self, pod: Pod) -> int:
-        loads = self._cluster.cards.loads
-        return sum(loads.get(each, 0) for each in self._cluster.demand.device_requests(pod))
+        cluster, extended = self._cluster, self._cluster.extended
+        cards = sum(
+            cluster.cards.loads.get(each, 0) for each in cluster.demand.device_requests(pod)
+        )
+        more = extended.cards_for(pod)
+        # A node with a device plugin has no cards, and yet would take the pod.
+        return cards if more and any(e.offered().any() for e in extended.of(pod)) else cards + more
