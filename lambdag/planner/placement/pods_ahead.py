@@ -51,8 +51,7 @@ class PodsAhead:
         self._cluster = filters.cluster
         self._pod = pod
         self._in_trial = in_trial
-        own = backlog.group_of[pod.uid]
-        self._ties = own.key.ties
+        self._own = own = backlog.group_of[pod.uid]
         is_first = next(iter(own.pods)) == pod.uid
         self._others = [each for each in backlog.groups.values() if each is not own or not is_first]
         self._groups = [each for each in self._others if each.key.priority >= pod.priority]
@@ -62,11 +61,12 @@ class PodsAhead:
 
     def conflict(self) -> bool:
         """Whether the pod could matter to them, or a trial to the pod, by more than its room."""
-        ties, matches = self._ties, self._cluster.selector_counts.matches
+        ties, matches = self._own.key.ties, self._cluster.selector_counts.matches
         if any(ties.may_select(each.key.namespace) for each in self._others):
             return True
+        uses = self._uses(self._own)
         for group in self._groups:
-            if ties.uses & group.key.ties.uses:
+            if uses & self._uses(group):
                 return True
             if group.key.ties.may_select(self._pod.namespace):
                 rules = {pod.inter_pod for pod in group.pods.values()}
@@ -125,6 +125,11 @@ class PodsAhead:
         for (least, most), count in amounts.items():
             shape = _Shape(key.constraints, key.priority, evicts, least, most, slots, in_trial > 0)
             yield shape, count
+
+    def _uses(self, group: Group) -> frozenset[str]:
+        """What its ties say that it uses, and the devices behind its extended resources."""
+        is_backed = self._cluster.extended.backs(next(iter(group.pods.values())))
+        return group.key.ties.uses | {"devices"} if is_backed else group.key.ties.uses
 
     def _eligible_for(self, constraints: NodeConstraints) -> Mask:
         self.work += 2
