@@ -11,9 +11,10 @@ from lambdag.filters.inputs import FilterInput
 from lambdag.filters.registry import filter_plugin
 from lambdag.kube.watch.kinds import read_node, read_pod
 from lambdag.model.api import fields, wire
+from lambdag.model.dra.extended import IMPLICIT_PREFIX
 from lambdag.model.pods.pod import Pod
 from lambdag.model.pods.signature import IDENTITY, Signature
-from tests.device_manifests import claim, device, resource_slice, want
+from tests.device_manifests import CLASS, claim, device, resource_slice, want
 from tests.differential.scenario import Scenario
 from tests.unit.device_harness import Devices, claimant
 from tests.unit.gang_harness import Gangs
@@ -40,6 +41,7 @@ def crowded(seed):
     harness.ask("running", want())
     harness.having(claim("new", want()))
     waiting, scenario = [claimant("new"), claimant("sharing", "running")], Scenario(seed)
+    waiting.append(pod("extended", {f"{IMPLICIT_PREFIX}{CLASS}": 1}))
     for manifest in map(admitted, scenario.objects + scenario.pods):
         if manifest["kind"] == "Node":
             harness.seeing(read_node(manifest))
