@@ -10,7 +10,7 @@ from lambdag.config import scorers
 from lambdag.kernels.candidates import ROUNDING
 from lambdag.kernels.dra import costs
 from lambdag.kernels.dra.costs import Criteria
-from lambdag.kernels.dra.tables import LACKING
+from lambdag.kernels.dra.value_sets import LACKING
 from lambdag.kernels.jit import MIXER, Ints
 from lambdag.model.dra.requests import MAX_RESULTS
 from lambdag.scoring.demand import DeviceDemand
@@ -63,6 +63,7 @@ class DevicePolicies:
             criteria.tolerances,
             self._ranks,
             self._groups if criteria.heeds_locality else self._groups[:0],
+            self._lists,
             self._kinds,
             criteria.heeds_rank and bool(settings.prefer) and settings.precedence == "admin",
             breaks_ties=False,
@@ -96,9 +97,11 @@ class DevicePolicies:
         self._ranks = np.full(len(builds), len(prefer))
         for rank in reversed(range(len(prefer))):
             self._ranks[matching.accepted(prefer[rank])] = rank
-        columns = (matching.attribute(name, takes_first=True) for name in self._settings.locality)
-        known = [codes for codes in columns if (codes != LACKING).any()]
-        self._groups = np.array(known, np.int32).reshape(len(known), len(builds))
+        each_alone = {name: matching.attributes([name]) for name in self._settings.locality}
+        known = [name for name, sets in each_alone.items() if (sets.codes != LACKING).any()]
+        # A list of NUMA nodes has the nearest first, so that breaks ties.
+        listed = [name for name in known if (each_alone[name].codes < 0).any()]
+        self._groups, self._lists = matching.attributes(known, listed)
         self._kinds = (builds * 37 + self._ranks) * MIXER
         if forecast_kinds is not None:
             self._kinds += forecast_kinds

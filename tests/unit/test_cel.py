@@ -18,6 +18,7 @@ def devices_of(*manifests):
 def answer(expression):
     attributes = {"name": "NVIDIA A100 80GB", "index": 3, "fast": True, "other.io/link": "x"}
     attributes |= {"driver": {"version": "550.54.15+build"}, "numa": {"ints": [1, 0]}}
+    attributes |= {"apis": {"versions": ["1.0.0", "2.1.0"]}, "modes": {"strings": ["mig", "mps"]}}
     (found,) = Program(expression).evaluate(
         devices_of(device("d", {"memory": "80Gi"}, attributes)), {}
     )
@@ -30,6 +31,11 @@ def answer(expression):
         f'device.driver == "{DRIVER}" && !device.allowMultipleAllocations',
         f"{OWN}.index == 3 && {OWN}.fast && 1 in {OWN}.numa",
         "device.attributes['other.io'].link == 'x'",
+        f"{OWN}.numa.includes(0) && !{OWN}.numa.includes(2) && !{OWN}.numa.includes(true)",
+        f"{OWN}.index.includes(3) && !{OWN}.index.includes('3') && {OWN}.fast.includes(true)",
+        f"{OWN}.modes.includes('mps') && !{OWN}.name.includes('A100') && ![true].includes(1)",
+        f'{OWN}.apis.includes(semver("2.1.0")) && !{OWN}.apis.includes("2.1.0")',
+        f'{OWN}.driver.includes(semver("550.54.15")) && {OWN}.apis.exists(v, v.major() == 2)',
         f'{OWN}.name.lowerAscii().matches("^.*a100.*$")',
         f'{OWN}.name.find("[0-9]+GB") == "80GB" && {OWN}.name.findAll("[0-9]+") == ["100", "80"]',
         f'{SIZES}.memory == quantity("81920Mi")',

@@ -24,6 +24,19 @@ def random_devices(chance):
     return made
 
 
+def with_sets(devices, chance):
+    """Most get a list of roots, and most of those on the card get compatibility groups."""
+    for each in devices:
+        if chance.random() < 0.7:
+            roots = chance.choices("uvwxyz", k=chance.randint(1, 4))
+            each["attributes"][gpus.ROOT_KEY] = {"strings": roots}
+        if chance.random() < 0.6:
+            groups = {"compatibilityGroups": chance.sample("fgh", chance.choice([0, 1, 2, 2]))}
+            amount = {"cores": {"value": "1"}}
+            each["consumesCounters"] = [{"counterSet": "card", "counters": amount} | groups]
+    return devices
+
+
 def random_alternative(chance):
     """Its model, its count or None for all, and its GiB or None for a whole device."""
     return (
@@ -57,7 +70,7 @@ def size_of(device):
 
 
 def is_valid(chosen, sets, devices, constraint):
-    cores = 0
+    cores, groups = 0, []
     for index, device in enumerate(devices):
         sizes = [
             w[2] or size_of(device)
@@ -71,10 +84,17 @@ def is_valid(chosen, sets, devices, constraint):
             return False
         if sizes and "consumesCounters" in device:
             cores += int(device["consumesCounters"][0]["counters"]["cores"]["value"])
+            groups.append(set(device["consumesCounters"][0].get("compatibilityGroups") or [None]))
     kind, bound = constraint
-    roots = [devices[i]["attributes"][gpus.ROOT_KEY]["string"] for r in bound for i in sets[r]]
-    allowed = {"matchAttribute": min(len(roots), 1), "distinctAttribute": len(roots)}[kind]
-    return cores <= 4 and len(set(roots)) == allowed
+    written = [devices[i]["attributes"][gpus.ROOT_KEY] for r in bound for i in sets[r]]
+    roots = [set(each.get("strings") or [each["string"]]) for each in written]
+    are_apart = all(a.isdisjoint(b) for a, b in itertools.combinations(roots, 2))
+    is_met = have_one_in_common(roots) if kind == "matchAttribute" else are_apart
+    return cores <= 4 and is_met and have_one_in_common(groups)
+
+
+def have_one_in_common(sets):
+    return not sets or bool(set.intersection(*sets))
 
 
 def first_choices(requests, devices, constraint):
@@ -87,11 +107,12 @@ def first_choices(requests, devices, constraint):
 
 
 @pytest.mark.parametrize("profile", ["default", "kube-default"])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(6))
 def test_it_finds_valid_devices_for_the_earliest_alternatives_whenever_there_are_any(seed, profile):
     chance, found = random.Random(seed), 0
     for _ in range(150):
         devices = random_devices(chance)
+        devices = devices if seed < 4 else with_sets(devices, chance)
         requests = [
             [random_alternative(chance) for _ in range(chance.randint(1, 3))]
             for _ in range(chance.randint(1, 3))

@@ -15,7 +15,7 @@ from lambdag.kernels.jit import Floats, Ints
 from lambdag.model.dra.requests import MAX_RESULTS, Alternative, ClaimSpec
 
 _CACHED_CLAIMS = 512
-_NO_INTS, _NO_FLOATS = np.zeros(0, np.int64), np.zeros(0)
+_NO_INTS, _NO_FLOATS, _NO_CODES = np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.int32)
 NO_FORECAST = Forecast(
     is_counted=np.zeros(0, np.bool_),
     serves=np.zeros((0, 0), np.bool_),
@@ -42,7 +42,9 @@ class DevicePolicy(NamedTuple):
 
 
 FIRST_FIT = DevicePolicy(
-    Criteria(_NO_INTS, _NO_FLOATS, _NO_INTS, np.zeros((0, 0), np.int32), _NO_INTS, False, False)
+    Criteria(
+        _NO_INTS, _NO_FLOATS, _NO_INTS, _NO_CODES.reshape(0, 0), _NO_CODES, _NO_INTS, False, False
+    )
 )
 
 
@@ -129,7 +131,7 @@ class Allocator:
         binds = [
             at == of and each.is_among(c.requests) for at, each in flat for of, c in constraints
         ]
-        codes = [self._matching.attribute(each.attribute) for _, each in constraints]
+        codes, lists = self._matching.attributes([each.attribute for _, each in constraints])
         size, takes_shape = len(tensors.devices), (len(tensors.types), tensors.widest_type)
         requests = RequestTable(
             alternative_starts=np.cumsum([0, *(len(request) for _, request in listed)]),
@@ -141,7 +143,8 @@ class Allocator:
             excess=np.array([m.excess for m in matches], np.float64).reshape(len(flat), size),
             binds=np.array(binds, np.bool_).reshape(len(flat), len(constraints)),
             is_distinct=np.array([each.is_distinct for _, each in constraints], np.bool_),
-            codes=np.array(codes, np.int32).reshape(len(constraints), size),
+            codes=codes,
+            lists=lists,
         )
         scratch = _search_scratch(requests, MAX_RESULTS * len(specs) + 1, self._basis[1])
         return CompiledClaims(requests, [each for _, each in flat], [at for at, _ in flat], scratch)

@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lambdag.cluster.dra import attributes
 from lambdag.cluster.dra.inventory import Inventory
 from lambdag.cluster.dra.tensors import DeviceTensors, DeviceType
 from lambdag.cluster.objects import Objects
-from lambdag.kernels.dra.tables import BARRED, FAULT, LACKING, MATCH, NO_MATCH, MatchCodes
+from lambdag.kernels.dra.tables import BARRED, FAULT, MATCH, NO_MATCH, MatchCodes
 from lambdag.kernels.jit import Codes, Floats, Ints, Mask
 from lambdag.model import catalog
 from lambdag.model.dra.cel.programs import CelResult, program
-from lambdag.model.dra.devices import Attribute, Device
+from lambdag.model.dra.devices import Device
 from lambdag.model.dra.requests import DeviceFilter
 from lambdag.model.values import taints
 
@@ -101,10 +102,13 @@ class Matching:
         """By device: whether the selector accepts it. An error counts as no match."""
         return np.equal(self._selector(expression).codes(self._inventory.tensors()), MATCH)
 
-    def attribute(self, name: str, *, takes_first: bool = False) -> Codes:
-        """Equal values share a code. A longer list counts as lacking, or else as its first item."""
-        codes: Codes = self._attribute(name, takes_first).of(self._inventory.tensors())
-        return codes
+    def attributes(self, names: Sequence[str], firsts: Sequence[str] = ()) -> attributes.ValueSets:
+        """The values of each of `names`, and then only the first value of each of `firsts`."""
+        tensors = self._inventory.tensors()
+        found = [self._attribute(name, False) for name in names]
+        found += [self._attribute(name, True) for name in firsts]
+        columns = [(column.of(tensors), encoder.lists) for column, encoder in found]
+        return attributes.stacked(columns, len(tensors.devices))
 
     def error(self, wanted: DeviceFilter, device: int) -> str:
         """The CEL error on a device whose code is `FAULT`."""
@@ -174,19 +178,6 @@ def _match_code(wanted: DeviceFilter, kind: DeviceType, takes: Ints) -> int:
     return MATCH if all(taints.is_tolerated(t, wanted.tolerations) for t in kind.taints) else BARRED
 
 
-def _attribute_column(name: str, takes_first: bool) -> _Column:
-    codes: dict[Attribute | None, int] = {None: LACKING}
-
-    def scalar(attribute: Attribute | None) -> Attribute | None:
-        if attribute is None or not isinstance(items := attribute.value, tuple):
-            return attribute
-        if not items or (len(items) > 1 and not takes_first):
-            return None
-        return Attribute(
-            {"ints": "number", "bools": "truth"}.get(attribute.type, "string"), items[0]
-        )
-
-    def encode(devices: Sequence[Device]) -> list[int]:
-        return [codes.setdefault(scalar(each.attributes.get(name)), len(codes)) for each in devices]
-
-    return _Column(np.int32, encode)
+def _attribute_column(name: str, takes_first: bool) -> tuple[_Column, attributes.Encoder]:
+    encoder = attributes.Encoder(name, takes_first)
+    return _Column(np.int32, encoder.encode), encoder

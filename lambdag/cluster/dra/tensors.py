@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lambdag.cluster.dra.pools import MAX_THOUSANDTHS, Pool
-from lambdag.kernels.dra.tables import DeviceTable, FreeDevices
+from lambdag.cluster.dra.counters import MAX_THOUSANDTHS, Counters
+from lambdag.cluster.dra.pools import Pool
+from lambdag.kernels.dra.tables import END_OF_SET, UNOPPOSED, DeviceTable, FreeDevices
 from lambdag.kernels.jit import Mask
 from lambdag.model.api import wire
 from lambdag.model.dra.claims import Result
@@ -43,6 +44,7 @@ class DeviceTensors:
             card_shares=np.zeros(0),
             room_starts=start,
             consumed_starts=start,
+            group_starts=start,
             member_starts=start,
         )
         self.free_devices = FreeDevices(nothing, nothing, nothing, nothing)
@@ -56,14 +58,14 @@ class DeviceTensors:
             self._add_devices(pool, added, len(self._counter_limits) + len(counters))
             self._add_cards(pool, added)
             self.devices += pool.devices
-            counters += pool.counters
+            counters += pool.counters.limits
         drivers = [
             self.drivers.setdefault(device.pool.driver, len(self.drivers) + 1) * bool(node)
             for device, node in zip(self.devices[first:], self.local_nodes[first:], strict=True)
         ]
         self.local_drivers = _joined(self.local_drivers, drivers)
         old = self.table._asdict()
-        for name in ("room_starts", "consumed_starts", "member_starts"):
+        for name in ("room_starts", "consumed_starts", "group_starts", "member_starts"):
             added[name] = list(itertools.accumulate(added[name], initial=old[name][-1]))[1:]
         self.table = self.table._replace(**{n: _joined(old[n], added[n]) for n in added})
         self._counter_limits = _joined(self._counter_limits, counters)
@@ -102,10 +104,15 @@ class DeviceTensors:
         counters = table.consumed_counters[slice(*table.consumed_starts[number : number + 2])]
         if free.owners[number] and free.users[number] > 1:
             return True
+        groups = table.group_counters[slice(*table.group_starts[number : number + 2])].tolist()
+        for is_end, own in itertools.groupby(groups, END_OF_SET.__eq__):
+            if not is_end and UNOPPOSED not in free.counters[list(own)]:
+                return True
         return min(room.tolist() + free.counters[counters].tolist(), default=0) < 0
 
     def _add_devices(self, pool: Pool, added: dict[str, list[Any]], first_counter: int) -> None:
-        for device, consumed in zip(pool.devices, pool.consumed_counters, strict=True):
+        by_device = zip(pool.devices, pool.counters.consumed, pool.counters.groups, strict=True)
+        for device, consumed, groups in by_device:
             shared = [each.value for each in device.capacities] if device.is_shared else []
             device_type = DeviceType(
                 device.is_shared, device.capacities, device.taints, bool(device.binding_conditions)
@@ -120,23 +127,28 @@ class DeviceTensors:
             added["consumed_starts"].append(len(consumed))
             added["consumed_counters"] += [first_counter + position for position in consumed]
             added["consumed_amounts"] += consumed.values()
+            added["group_starts"].append(len(groups))
+            for own in groups:
+                added["group_starts"][-1] += len(own)
+                added["group_counters"] += [*(first_counter + at for at in own), END_OF_SET]
 
     def _add_cards(self, pool: Pool, added: dict[str, list[Any]]) -> None:
         first, count = len(self.devices), len(pool.devices)
         cards, builds, shares, local_nodes = [0] * count, [0] * count, [1.0] * count, [""] * count
         types = added["types"][len(added["types"]) - count :]
-        for members in _cards(pool):
+        for members in _cards(pool.counters):
             number = len(self.table.member_starts) - 1 + len(added["member_starts"])
             added["member_starts"].append(len(members))
             self.largest_card = max(self.largest_card, len(members))
             names = {pool.devices[member].nodes.node_name for member in members}
             node = names.pop() if len(names) == 1 else ""
-            counters = sorted({at for member in members for at in pool.consumed_counters[member]})
-            limits = [pool.counters[position] for position in counters]
+            counters = sorted({at for member in members for at in pool.counters.consumed[member]})
+            limits = [pool.counters.limits[position] for position in counters]
+            stated = sum(position < pool.counters.first_group for position in counters)
             for place, member in enumerate(members):
-                consumed = [pool.consumed_counters[member].get(at, 0) for at in counters]
-                if counters:
-                    pairs = zip(consumed, limits, strict=True)
+                consumed = [pool.counters.consumed[member].get(at, 0) for at in counters]
+                if stated:
+                    pairs = zip(consumed[:stated], limits[:stated], strict=True)
                     shares[member] = statistics.fmean(min(n / max(most, 1), 1) for n, most in pairs)
                 # Other nodes can use a card that is not local, so it is like no other.
                 builds[member] = hash(
@@ -150,12 +162,12 @@ class DeviceTensors:
         self.local_nodes += local_nodes
 
 
-def _cards(pool: Pool) -> list[list[int]]:
+def _cards(counters: Counters) -> list[list[int]]:
     """The devices that counter sets tie together, directly or through others."""
-    cards = [[position] for position, consumed in enumerate(pool.consumed_counters) if not consumed]
+    cards = [[position] for position, consumed in enumerate(counters.consumed) if not consumed]
     tied: list[tuple[set[int], list[int]]] = []
-    for position, consumed in enumerate(pool.consumed_counters):
-        if sets := {pool.counter_sets[counter] for counter in consumed}:
+    for position, consumed in enumerate(counters.consumed):
+        if sets := {counters.sets[counter] for counter in consumed}:
             touching = [each for each in tied if not sets.isdisjoint(each[0])]
             tied = [each for each in tied if sets.isdisjoint(each[0])]
             members = [member for _, own in touching for member in own]

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from lambdag.kernels.dra import fragments
+from lambdag.kernels.dra import fragments, value_sets
 from lambdag.kernels.dra import tables as devices
 from lambdag.kernels.dra.fragments import Forecast
-from lambdag.kernels.dra.tables import LACKING, DeviceTable, FreeDevices, RequestTable
+from lambdag.kernels.dra.tables import DeviceTable, FreeDevices, RequestTable
+from lambdag.kernels.dra.value_sets import LACKING
 from lambdag.kernels.jit import Codes, Floats, Ints, inlined
 
 REPEATS, RANK, CHOICE, FRAGMENTS, SCATTER, SIZE, SLACK = range(7)
@@ -20,6 +21,7 @@ class Criteria(NamedTuple):
     tolerances: Floats  # By criterion.
     ranks: Ints  # By device: its place in the admin's list.
     groups: Codes  # [locality attribute, device]
+    lists: Codes  # See `value_sets`.
     kinds: Ints  # By device: equal where all that the criteria and the forecast know of it is.
     rank_decides: bool  # It outranks the order of the alternatives.
     breaks_ties: bool  # It is worth the time only on the chosen node.
@@ -113,14 +115,32 @@ def card_digest(table: DeviceTable, free: FreeDevices, criteria: Criteria, devic
 
 
 @inlined
+def _joins_group(criteria: Criteria, attribute: int, picked: Ints, device: int) -> bool:
+    """Whether it has a value in common with a picked device, and with all that overlap that one."""
+    groups, lists = criteria.groups, criteria.lists
+    code = groups[attribute, device]
+    for position in range(value_sets.size(lists, code)):
+        value, holder = value_sets.item(lists, code, position), LACKING
+        for other in picked:
+            if value_sets.holds(lists, groups[attribute, other], value):
+                holder = groups[attribute, other]
+                break
+        is_common = holder != LACKING
+        for slot in range(len(picked) if is_common and len(lists) else 0):
+            own = groups[attribute, picked[slot]]
+            if not value_sets.holds(lists, own, value):
+                is_common &= not value_sets.overlap(lists, own, holder)
+        if is_common:
+            return True
+    return False
+
+
+@inlined
 def scatter(criteria: Criteria, picked: Ints, device: int) -> float:
     """The groups that the device adds. One that lacks the attribute is a group of its own."""
     total, weight = 0.0, 1.0
     for attribute in range(len(criteria.groups) if len(picked) else 0):
-        code, is_new = criteria.groups[attribute, device], True
-        for other in picked:
-            is_new &= code == LACKING or code != criteria.groups[attribute, other]
-        total += weight * is_new
+        total += weight * (not _joins_group(criteria, attribute, picked, device))
         weight *= _FADING
     return total
 
@@ -142,6 +162,6 @@ def slack(
     devices.consume_counters(table, free, device, -1)
     for other in nearby:
         for attribute in range(len(criteria.groups) * (not free.users[other])):
-            code = criteria.groups[attribute, device]
-            idle_neighbours += code != LACKING and code == criteria.groups[attribute, other]
+            own, theirs = criteria.groups[attribute, device], criteria.groups[attribute, other]
+            idle_neighbours += value_sets.overlap(criteria.lists, own, theirs)
     return unused - 1e-4 * still_open + 1e-8 * idle_neighbours

@@ -1,6 +1,6 @@
 """Backtracking on one node: a device for every slot."""
 
-from lambdag.kernels.dra import costs
+from lambdag.kernels.dra import costs, value_sets
 from lambdag.kernels.dra import slots as layout
 from lambdag.kernels.dra import tables as devices
 from lambdag.kernels.dra.state import (
@@ -24,7 +24,8 @@ from lambdag.kernels.dra.state import (
     are_neighbours,
     is_available,
 )
-from lambdag.kernels.dra.tables import FAULT, LACKING
+from lambdag.kernels.dra.tables import FAULT
+from lambdag.kernels.dra.value_sets import LACKING
 from lambdag.kernels.jit import Floats, Ints, inlined, zero
 
 
@@ -39,8 +40,32 @@ def _is_in_claim(search: Search, depth: int, device: int) -> bool:
 
 
 @inlined
+def _sets_meet_constraints(search: Search, depth: int, device: int) -> bool:
+    """To match, one value must be in all the earlier sets. To be distinct, each must be in none."""
+    requests, slots, lists = search.requests, search.scratch.slots, search.requests.lists
+    for constraint in range(len(requests.is_distinct)):
+        if not requests.binds[slots[ALTERNATIVE, depth], constraint]:
+            continue
+        code, is_distinct = requests.codes[constraint, device], requests.is_distinct[constraint]
+        suits = False
+        for position in range(value_sets.size(lists, code)):
+            value, suits = value_sets.item(lists, code, position), True
+            for slot in range(depth):
+                if requests.binds[slots[ALTERNATIVE, slot], constraint]:
+                    earlier = requests.codes[constraint, slots[DEVICE, slot]]
+                    suits &= value_sets.holds(lists, earlier, value) != is_distinct
+            if suits != is_distinct:
+                break
+        if not suits:
+            return False
+    return True
+
+
+@inlined
 def _meets_constraints(search: Search, depth: int, device: int) -> bool:
     requests, slots = search.requests, search.scratch.slots
+    if len(requests.lists):  # Apart, since sets would slow the search for single values.
+        return _sets_meet_constraints(search, depth, device)
     for constraint in range(len(requests.is_distinct)):
         if not requests.binds[slots[ALTERNATIVE, depth], constraint]:
             continue

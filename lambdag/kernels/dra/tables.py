@@ -15,7 +15,9 @@ MatchCodes = NDArray[np.int8]
 # A barred device is selected but tainted, which matters to a request for all.
 NO_MATCH, MATCH, FAULT, BARRED = range(4)
 EVERY = 0  # As a count.
-LACKING = 0  # As an attribute's code.
+# A compatibility group is a counter. It starts at this, and a device outside the group takes one.
+UNOPPOSED = 2**60
+END_OF_SET = -1
 
 
 class DeviceTable(NamedTuple):
@@ -32,6 +34,8 @@ class DeviceTable(NamedTuple):
     consumed_starts: Ints
     consumed_counters: Ints
     consumed_amounts: Ints
+    group_starts: Ints
+    group_counters: Ints  # Of its own groups on each counter set, and then `END_OF_SET`.
     member_starts: Ints  # By card.
     members: Ints  # The smallest first.
     span_starts: Ints  # By node: the runs of devices that it can use.
@@ -60,6 +64,7 @@ class RequestTable(NamedTuple):
     binds: Mask  # [alternative, constraint]
     is_distinct: Mask  # By constraint.
     codes: Codes  # [constraint, device]
+    lists: Codes  # See `value_sets`.
 
 
 @inlined
@@ -84,6 +89,17 @@ def has_counters(table: DeviceTable, free: FreeDevices, device: int) -> bool:
     for at in range(table.consumed_starts[device], table.consumed_starts[device + 1]):
         if table.consumed_amounts[at] > free.counters[table.consumed_counters[at]]:
             return bool(table.is_shared[device] and free.users[device] > 0)
+    if not len(table.group_counters):
+        return True
+    has_group = False  # One that all the devices in use on this counter set are in.
+    for at in range(table.group_starts[device], table.group_starts[device + 1]):
+        counter = table.group_counters[at]
+        if counter != END_OF_SET:
+            has_group |= free.counters[counter] == UNOPPOSED
+        elif has_group:
+            has_group = False
+        else:
+            return False
     return True
 
 

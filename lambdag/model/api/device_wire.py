@@ -50,6 +50,7 @@ class CounterSet(wire.Named):
 class Consumption(wire.Fields):
     counter_set: str
     counters: dict[str, Amount] = {}
+    compatibility_groups: list[str] = []
 
 
 class Attribute(wire.Fields):
@@ -60,6 +61,7 @@ class Attribute(wire.Fields):
     ints: list[int] | None = None
     bools: list[bool] | None = None
     strings: list[str] | None = None
+    versions: list[str] | None = None
 
 
 class Placed(wire.Fields):

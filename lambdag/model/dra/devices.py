@@ -11,8 +11,10 @@ from lambdag.model.values import selectors
 from lambdag.model.values.quantity import parse_quantity
 
 _BARRING_EFFECTS = ("NoSchedule", "NoExecute")
+_ITEM_TYPES = {"ints": "number", "bools": "truth", "strings": "string", "versions": "version"}
 
 Amounts = tuple[tuple[str, int], ...]  # In thousandths, by name.
+Scalar = int | bool | str
 
 
 class PoolId(NamedTuple):
@@ -28,8 +30,20 @@ class PoolId(NamedTuple):
 class Attribute(NamedTuple):
     """A device's attribute. The type tells `1` from `true`, which Python finds equal."""
 
-    type: str
-    value: int | bool | str | tuple[int | bool | str, ...]
+    type: str  # For a list, that of its items.
+    value: Scalar | tuple[Scalar, ...]
+
+    @property
+    def items(self) -> tuple[Scalar, ...]:
+        return self.value if isinstance(self.value, tuple) else (self.value,)
+
+
+class Consumption(NamedTuple):
+    """What a device takes of one counter set."""
+
+    counter_set: str
+    amounts: Amounts
+    groups: tuple[str, ...]  # Its `compatibilityGroups`.
 
 
 class Capacity(msgspec.Struct, frozen=True, gc=False):
@@ -72,7 +86,7 @@ class Device(msgspec.Struct, frozen=True, gc=False):
     nodes: NodeSelection
     attributes: dict[str, Attribute]  # By domain/name.
     capacities: tuple[Capacity, ...]
-    consumed_counters: tuple[tuple[str, Amounts], ...]  # By counter set.
+    consumed_counters: tuple[Consumption, ...]
     taints: tuple[wire.Taint, ...]
     is_shared: bool
     binds_to_node: bool
@@ -187,7 +201,12 @@ def _device(device: device_wire.Device, pool: PoolId, nodes: NodeSelection) -> D
             if (value := _attribute(written)) is not None
         },
         tuple(_capacity(name, device.capacity[name]) for name in sorted(device.capacity)),
-        tuple((each.counter_set, _counters(each.counters)) for each in device.consumes_counters),
+        tuple(
+            Consumption(
+                each.counter_set, _counters(each.counters), tuple(each.compatibility_groups)
+            )
+            for each in device.consumes_counters
+        ),
         tuple(taint for taint in device.taints if taint.effect in _BARRING_EFFECTS),
         device.allow_multiple_allocations,
         device.binds_to_node,
@@ -200,7 +219,10 @@ def _attribute(written: device_wire.Attribute) -> Attribute | None:
     """None for a type of a later release."""
     for field in written.__struct_fields__:
         if (value := getattr(written, field)) is not None:
-            return Attribute(field, tuple(value) if isinstance(value, list) else value)
+            is_list = field in _ITEM_TYPES
+            return (
+                Attribute(_ITEM_TYPES[field], tuple(value)) if is_list else Attribute(field, value)
+            )
     return None
 
 

@@ -6,6 +6,7 @@ engine cuts bytes short at a zero.
 """
 
 import functools
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -95,6 +96,12 @@ def _find_all(text: str, pattern: str, limit: int = -1) -> list[str]:
     return found if limit < 0 else found[:limit]
 
 
+def _includes(target: object, wanted: object) -> bool:
+    """A scalar is a list of one. Python alone would find `1` and `true` equal."""
+    items = target if isinstance(target, list) else [target]
+    return any(each == wanted and type(each) is type(wanted) for each in items)
+
+
 def _limited_length(length: int) -> int:
     if length > syntax.MAX_ITERATIONS:
         raise ValueError(f"it is too costly: a range of more than {syntax.MAX_ITERATIONS:,} items")
@@ -140,4 +147,7 @@ def declarations() -> list[cel.FunctionDecl]:
     declare(".min", [anything], types.DYN, min)
     declare(".max", [anything], types.DYN, max)
     declare(".isSorted", [anything], truth, lambda items: items == sorted(items))
+    scalars = (whole, truth, text, tagged)
+    for takes_both in itertools.product((anything, *scalars), scalars):
+        declare(".includes", takes_both, truth, _includes)
     return [cel.FunctionDecl(name, each) for name, each in overloads.items()]

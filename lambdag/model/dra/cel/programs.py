@@ -100,10 +100,9 @@ def _variable(device: Device, fields: tuple[str, ...] | None) -> dict[str, Any]:
 
 
 def _value(attribute: Attribute) -> object:
-    kind, value = attribute
-    if kind == "version":
-        return library.version_value(str(value))
-    return list(value) if isinstance(value, tuple) else value
+    is_version = attribute.type == "version"
+    items = [library.version_value(str(each)) if is_version else each for each in attribute.items]
+    return items if isinstance(attribute.value, tuple) else items[0]
 
 
 def _by_domain(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
