@@ -25,7 +25,7 @@ class Hold(NamedTuple):
     priority: int
     requests: quantity.Resources  # Without the pod slot, of which any stand-in takes one.
     slot: int = 0  # Tells apart the stand-ins that hold only a pod slot.
-    is_brief: bool = False  # It only covers an assumed pod's Binding, against a collision.
+    is_brief: bool = False  # It only covers an assumed pod, until its Binding.
 
     @property
     def digest(self) -> str:

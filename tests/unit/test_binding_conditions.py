@@ -3,7 +3,7 @@
 import pytest
 
 from lambdag.config.device_settings import DeviceSettings
-from lambdag.planner import actions, events
+from lambdag.planner import actions, events, queries
 from lambdag.sandbox.manifests import node, pod
 from tests import gpus, networks
 from tests.binding_conditions import FAILED, LISTS, READY, late, report
@@ -274,3 +274,13 @@ def test_a_node_that_was_filled_meanwhile_fails_the_check_before_the_binding():
     harness.store(harness.claim("p"))
     harness.plan()
     assert not harness.scheduler.recheck.binding_holds("p")
+
+
+@pytest.mark.parametrize("condition", [READY, FAILED])
+def test_the_room_is_held_against_kube_scheduler_for_as_long_as_the_pod_waits(condition):
+    harness = waiting()
+    harness.restart().settle()
+    (hold,) = queries.collision_holds(harness.scheduler)
+    assert (hold.node_name, hold.requests) == ("a", (("cpu", 1000),))
+    harness.drive("p", condition)
+    assert not queries.collision_holds(harness.scheduler)

@@ -32,6 +32,7 @@ class CollisionHolds:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self.wanted: dict[str, holds.Hold] = {}  # By the pod's uid.
+        self._lasting: set[str] = set()  # Those of them that wait for binding conditions.
         self.generation = 0  # It grows whenever `wanted` changes.
         self._refused_at = -math.inf
         self._in_place: dict[str, StandIn] = {}  # By digest.
@@ -86,8 +87,20 @@ class CollisionHolds:
 
     def ask(self, pod: Pod, row: int, priority: int) -> str:
         """Returns the digest of the new hold. It is empty while there are too many."""
-        if pod.gang is None and len(self.wanted) >= _MOST_AT_ONCE:
+        if pod.gang is None and len(self.wanted) - len(self._lasting) >= _MOST_AT_ONCE:
             return ""
+        return self._want(pod, row, priority)
+
+    def keep_while_waiting(self, pod: Pod, row: int, now: float) -> None:
+        """Hold the room of a pod whose devices may take minutes. A nomination does not."""
+        node, priority = self._cluster.table.nodes[row], self.priority(now)
+        if node is None or priority is None or self._cluster.config.pool_taint in node.taints:
+            return
+        if (pod.gang or len(self._lasting) < _MOST_AT_ONCE) and not self.of_nominee(pod, row):
+            self._lasting.add(pod.uid)
+            self._want(pod, row, priority)
+
+    def _want(self, pod: Pod, row: int, priority: int) -> str:
         hold = holds.sum_of([pod], self._cluster.table.names[row])
         hold = hold._replace(beneficiary=pod.uid, priority=priority, is_brief=True)
         self.wanted[pod.uid] = hold
@@ -95,4 +108,5 @@ class CollisionHolds:
         return hold.digest
 
     def end(self, uid: str) -> None:
+        self._lasting.discard(uid)
         self.generation += self.wanted.pop(uid, None) is not None

@@ -117,7 +117,7 @@ class CollisionWaits:
         self._permitted.pop(uid, None)
         if self._waits.pop(uid, None) is not None:
             self._waiting.pop(uid, None)
-            self.holds.end(uid)
+        self.holds.end(uid)
 
     def next_deadline(self) -> float:
         return self._checks[0][0] if self._checks else math.inf
@@ -198,7 +198,8 @@ class CollisionWaits:
         return wait.since + (YIELD_FOR_HOLD_SECONDS if is_coming else YIELD_SECONDS)
 
     def _begin_wait(self, uid: str) -> _Wait:
-        hold = self.holds.of_nominee(*self._cluster.placements[uid])
+        kept = self.holds.wanted.get(uid)
+        hold = kept.digest if kept else self.holds.of_nominee(*self._cluster.placements[uid])
         stand_in = self.holds.stand_in(hold)
         return _Wait(self._now, hold=hold, held_at=stand_in.since if stand_in else math.inf)
 

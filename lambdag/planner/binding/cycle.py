@@ -42,7 +42,7 @@ class BindingCycle:
         """Assume a lone pod that a transaction has committed. Returns its first writes."""
         member = self._cache.assume(queued)
         if writes := self._start_prebind(assignment, now):
-            return finish(self._nominations([member], writes)) + writes
+            return finish(self._nominations([member], writes, now)) + writes
         return self._bind(member, now)
 
     def start_gang(
@@ -57,7 +57,7 @@ class BindingCycle:
             members.append(self._cache.assume(queued))
             writes += self._start_prebind(assignment, now)
             yield _WORK_PER_MEMBER
-        writes[:0] = yield from self._nominations(members, writes)
+        writes[:0] = yield from self._nominations(members, writes, now)
         may_write = not writes and (yield from self._may_write(members))
         binds = (yield from self._bindings(members, now)) if may_write else []
         if members and len(members) < len(uids):  # One has left meanwhile, so none is bound.
@@ -196,7 +196,7 @@ class BindingCycle:
         return self._cache.prebind.start(pod, self._cluster.table.names[row], choices, now)
 
     def _nominations(
-        self, members: list[AssumedPod], writes: list[actions.Action]
+        self, members: list[AssumedPod], writes: list[actions.Action], now: float
     ) -> Steps[list[actions.Action]]:
         """Nominate a group that waits for these writes. A member with no claim waits too."""
         waits, planned = self._cache.prebind.nominations, list[actions.Action]()
@@ -210,6 +210,8 @@ class BindingCycle:
             message = _waiting(each.queued, node_name, awaited.get(pod.uid) or for_others)
             if waits.start(nominate := actions.Nominate(pod, node_name, message)):
                 planned.append(nominate)
+            if message:
+                self._collisions.holds.keep_while_waiting(*self._cluster.placements[pod.uid], now)
             yield 1
         return planned
 
