@@ -90,7 +90,7 @@ def _plan_a_move(nodes: list[Node]) -> None:
 def _add_claim(scheduler: Scheduler) -> None:
     """Add a second member to the gang, with a claim."""
     pool, nodes = devices.PoolId("driver", "a"), devices.NodeSelection("a")
-    device = devices.Device(pool, "gpu", nodes, {}, (), (), (), False, False, False)
+    device = devices.Device(pool, "gpu", nodes, {}, (), (), (), False, False, (), ())
     spec = spec_from_wire({"devices": {"requests": [{"exactly": {"deviceClassName": "gpu"}}]}})
     for kind, value in (
         (catalog.DEVICE_CLASSES, devices.DeviceClass(("true",))),
