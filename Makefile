@@ -10,7 +10,7 @@ demo: $(INSTALLED)
 
 # For daily work: it starts no control plane and no browser.
 check: compiled lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow' tests/commands tests/unit $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow' tests/commands tests/login tests/unit $(ARGS)
 
 # GOGC trades the memory of the sandbox's programs for their CPU.
 test: compiled browser

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 import time
 from collections.abc import Iterator
 
@@ -10,6 +11,7 @@ from rich.console import Console
 
 from lambdag.cli import terminal
 from lambdag.inputs.progress import Progress
+from lambdag.kube.client import exec_plugin
 from lambdag.model.values.text import printable
 
 _STARTED_AT = time.monotonic()
@@ -25,12 +27,18 @@ def shown() -> Iterator[Progress]:
     next_at = _STARTED_AT + (_QUIET_SECONDS if is_drawn else _SECONDS_BETWEEN_LINES)
     columns = progress.TextColumn("{task.description}", markup=False), progress.BarColumn()
     bar = progress.Progress(*columns, console=console, transient=True, disable=not is_drawn)
+    drawing = threading.Lock()  # A login plugin runs on another thread.
 
     def report(stage: str, done: int, total: int | None) -> None:
         nonlocal next_at
-        if (now := time.monotonic()) < next_at:
-            return None
-        next_at = now + (_SECONDS_BETWEEN_FRAMES if is_drawn else _SECONDS_BETWEEN_LINES)
+        if (now := time.monotonic()) >= next_at and drawing.acquire(blocking=False):
+            next_at = now + (_SECONDS_BETWEEN_FRAMES if is_drawn else _SECONDS_BETWEEN_LINES)
+            try:
+                draw(stage, done, total)
+            finally:
+                drawing.release()
+
+    def draw(stage: str, done: int, total: int | None) -> None:
         of_total = f" of {total:,}" if total else ""
         text = f"{stage}: {done:,}{of_total}" if done else stage
         if not is_drawn:
@@ -40,8 +48,19 @@ def shown() -> Iterator[Progress]:
         bar.add_task(printable(text), completed=done, total=total)
         return bar.start()
 
+    def erase() -> None:
+        if bar.live.is_started:
+            bar.stop()
+
+    @contextlib.contextmanager
+    def hidden() -> Iterator[None]:
+        with drawing:
+            erase()
+            yield
+
+    lent = exec_plugin.lend_terminal.set(hidden)
     try:
         yield report
     finally:
-        if bar.task_ids:
-            bar.stop()
+        exec_plugin.lend_terminal.reset(lent)
+        erase()

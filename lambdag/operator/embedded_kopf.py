@@ -11,7 +11,7 @@ import aiohttp
 import kopf
 import structlog
 
-from lambdag.kube.client import credentials
+from lambdag.kube.client import credentials, sessions
 from lambdag.model.values.text import one_line
 from lambdag.operator import threads, waiting
 
@@ -30,8 +30,8 @@ async def run(
     """Runs kopf until cancelled. `set_up` adds the handlers, anew each time that kopf starts."""
 
     async def log_in(**_: Any) -> kopf.AiohttpSession:
-        connection = await credentials.connect(target, middlewares)
-        return kopf.AiohttpSession(server=connection.server, aiohttp_session=connection.session)
+        session = sessions.open_session(target, [*middlewares, sessions.authenticating(target)])
+        return kopf.AiohttpSession(server=target.server, aiohttp_session=session)
 
     async def keep_running(stop: asyncio.Event) -> None:
         while not stop.is_set():

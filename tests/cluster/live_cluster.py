@@ -21,7 +21,7 @@ MADE_BY_CONTROLLERS = (
     DEVICE_CLAIMS,
     "/apis/apps/v1/namespaces/default/replicasets",
 )
-_ENTRY = """
+ENTRY = """
 from lambdag.cli import app
 app.tune_process()
 from lambdag.operator.watch import pending
@@ -93,7 +93,7 @@ class LiveCluster:
         Its periodic list is off by default, or a slow test would pass with a broken watch.
         """
         kubeconfig = kubeconfig or self.sandbox.write_kubeconfig(self.token(), **cluster)
-        options = {"kubeconfig": kubeconfig, "entry": ("-c", _ENTRY.format(list_every))}
+        options = {"kubeconfig": kubeconfig, "entry": ("-c", ENTRY.format(list_every))}
         flags = f"--hold-namespace={HOLD_NAMESPACE}", *flags
         self.operator, self.url = self.sandbox.start_lambdag(*flags, **options)
 

@@ -44,9 +44,11 @@ def test_a_missing_kubeconfig_exits_2(tmp_path):
     assert "no kubeconfig at" in error_line(lambdag("run", "--kubeconfig", tmp_path / "none"), 2)
 
 
-def test_a_failing_login_plugin_is_one_line(write, closed_servers):
+def test_a_failing_login_plugin_is_heard_and_then_named(write, closed_servers):
     config = kubeconfig("a", closed_servers[0])
     config["contexts"][0]["context"]["user"] = "a"
     plugin = {"apiVersion": "v1", "command": "sh", "args": ["-c", "echo expired >&2; exit 1"]}
     config["users"] = [{"name": "a", "user": {"exec": plugin}}]
-    assert "expired" in error_line(lambdag("simulate", "--kubeconfig", write([config])), 1)
+    result = lambdag("simulate", "--kubeconfig", write([config]))
+    ours = "lambdag: the kubeconfig's login plugin failed: sh exited with code 1"
+    assert (result.returncode, result.stdout, result.stderr) == (1, "", f"expired\n{ours}\n")

@@ -29,7 +29,7 @@ class Server:
         self._watches_end.set()
         self._watches_end = asyncio.Event()
 
-    async def request(self, _method, path, params=None):
+    async def request(self, _method, path, params=None, **_):
         self.requests.append(path)
         roots = {each.rpartition("/")[0] for each in self.installed}
         if path == "/version":

@@ -45,7 +45,7 @@ class Session:
     async def sweep(self) -> list[str]:
         """Cancels the plan if it can, and lifts the move taints. Returns their nodes."""
         name = self.scheduler_name or Config().scheduler_name
-        async with open_api(self.target) as api:
+        async with open_api(self.target, is_patient=True) as api:
             with contextlib.suppress(NotEnabled):
                 address = await self._find(api)
                 name = address.scheduler_name
@@ -75,7 +75,7 @@ class Session:
 
     @contextlib.asynccontextmanager
     async def _connected(self) -> AsyncIterator[tuple[Api, journal.Address]]:
-        async with open_api(self.target) as api:
+        async with open_api(self.target, is_patient=True) as api:
             yield api, await self._find(api)
 
     async def _find(self, api: Api) -> journal.Address:

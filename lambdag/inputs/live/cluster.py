@@ -19,7 +19,7 @@ def read_cluster(target: credentials.KubeConfig, progress: Progress = silent) ->
     """A snapshot with the pods in order of creation."""
 
     async def read() -> Snapshot:
-        async with open_api(target) as api:
+        async with open_api(target, is_patient=True) as api:
             return await _read(Lister(api, target, progress))
 
     return asyncio.run(read())

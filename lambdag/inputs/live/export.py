@@ -37,7 +37,7 @@ class Export(NamedTuple):
 
 def export(target: credentials.KubeConfig, config: Config, progress: Progress) -> Export:
     async def read() -> Export:
-        async with open_api(target) as api:
+        async with open_api(target, is_patient=True) as api:
             return await _read(Lister(api, target, progress), Trimmer(config))
 
     return asyncio.run(read())

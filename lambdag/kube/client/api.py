@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import random
-import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from http import HTTPStatus
 from http.client import responses
@@ -12,14 +11,16 @@ from typing import TypeVar
 import aiohttp
 import msgspec
 
-from lambdag.kube.client import credentials
-from lambdag.kube.client.fast_http import CONNECT_SECONDS, Reply
+from lambdag.kube.client import sessions
+from lambdag.kube.client.credentials import Credentials, KubeConfig
+from lambdag.kube.client.fast_http import CONNECT_SECONDS, ConnectionPool, Reply
 from lambdag.model.errors import LambdagError
 from lambdag.model.values.text import one_line
 
 T = TypeVar("T")
-_MIN_SECONDS_BETWEEN_LOGINS = 5.0
 _MAX_RETRY_AFTER = 60.0
+_MAX_RETRIES = 10  # As in kubectl.
+_PATIENCE_SECONDS = 120.0
 JSON, PROTOBUF = "application/json", "application/vnd.kubernetes.protobuf"
 
 
@@ -68,26 +69,44 @@ class Backoff:
         await asyncio.sleep(max(jittered, error.retry_after if error else 0))
 
 
+class _Patience:
+    """One request's waits for a busy server."""
+
+    def __init__(self) -> None:
+        self._retries = 0
+        self._seconds = 0.0
+
+    async def wait(self, method: str, reply: Reply) -> bool:
+        """Returns whether the request is to be sent again."""
+        asked = _retry_after(reply)
+        is_busy_read = method == "GET" and reply.status >= 500 and asked is not None
+        if not (reply.status == HTTPStatus.TOO_MANY_REQUESTS or is_busy_read):
+            return False
+        # A gateway before the API server may name no time.
+        seconds = min(0.25 * 2**self._retries, 4) if asked is None else asked
+        self._retries += 1
+        self._seconds += seconds
+        if self._retries > _MAX_RETRIES or self._seconds > _PATIENCE_SECONDS:
+            return False
+        await asyncio.sleep(seconds)
+        return True
+
+
 class Api:
-    """A client of the API server, which reads its credentials again when they expire."""
+    """A client of the API server, which renews its credentials when they expire.
 
-    def __init__(
-        self,
-        target: credentials.KubeConfig,
-        connection: credentials.Connection,
-        request_seconds: float,
-    ) -> None:
+    A patient request waits out a busy server, within a bound. The operator's are not patient:
+    each of its parts has its own backoff, and must know that it is being held up.
+    """
+
+    def __init__(self, target: KubeConfig, request_seconds: float, *, is_patient: bool) -> None:
         self.may_write: Callable[[], bool] = lambda: True  # The last check before each write.
+        self.server = target.server
         self._seconds = request_seconds
+        self._is_patient = is_patient
         self._target = target
-        self._connection = connection
-        self._previous: credentials.Connection | None = None
-        self._login_lock = asyncio.Lock()
-        self._next_login = 0.0
-
-    @property
-    def server(self) -> str:
-        return self._connection.server
+        self._session = sessions.open_session(target)
+        self._pool: tuple[Credentials, ConnectionPool] | None = None
 
     async def request(
         self,
@@ -98,33 +117,44 @@ class Api:
         params: Mapping[str, str] | None = None,
         is_custom: bool = False,
         is_harmless: bool = False,
+        is_patient: bool = False,
         accept: str = JSON,
     ) -> bytes:
         """Returns the reply's body. A PATCH is a JSON Patch if `body` is a list, else a merge.
 
         A `body` of bytes is protobuf. `accept` is for a GET.
         """
-        if not (method == "GET" or is_harmless or self.may_write()):
-            # Nothing was sent and a later try may work, which is just what this status means.
-            raise ApiError("this replica does not hold the Lease", HTTPStatus.TOO_MANY_REQUESTS)
         media = "merge-patch+json" if is_custom else "strategic-merge-patch+json"
         media = "json-patch+json" if isinstance(body, list) else media
         media = media if method == "PATCH" else "json"
         media, data = f"application/{media}", None if body is None else msgspec.json.encode(body)
         if isinstance(body, bytes):
             media, data = PROTOBUF, body
+        is_fast = not (params or self._target.proxy) and method in ("POST", "PATCH")
+        patience = _Patience() if is_patient or self._is_patient else None
+        may_log_in = True
         with self._as_api_errors():
             while True:
-                connection = self._connection
-                if connection.pool and data and not params and method in ("POST", "PATCH"):
-                    reply = await connection.pool.send(method, path, media, data, self._seconds)
+                credentials = await self._target.credentials()
+                # Only now, since a login can take longer than the Lease lasts.
+                if not (method == "GET" or is_harmless or self.may_write()):
+                    # Nothing was sent and a later try may work, which is what this status means.
+                    status = HTTPStatus.TOO_MANY_REQUESTS
+                    raise ApiError("this replica does not hold the Lease", status)
+                if is_fast and data:
+                    pool = self._pool_for(credentials)
+                    reply = await pool.send(method, path, media, data, self._seconds)
                 else:
                     timeout = aiohttp.ClientTimeout(self._seconds, sock_connect=CONNECT_SECONDS)
-                    sending = _send(connection, method, path, params, timeout, media, data, accept)
+                    sending = self._send(
+                        credentials, method, path, params, timeout, media, data, accept
+                    )
                     reply = await _read(await sending)
                 if reply.status < HTTPStatus.MULTIPLE_CHOICES:
                     return reply.body
-                await self._recover_from(reply, connection)
+                if not (patience and await patience.wait(method, reply)):
+                    await self._recover_from(reply, credentials, may_log_in=may_log_in)
+                    may_log_in = False
 
     async def get_if_present(self, path: str) -> bytes | None:
         try:
@@ -141,40 +171,61 @@ class Api:
         """The lines of a long reply, as many at a time as have come."""
         timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=longest_silence)
         with self._as_api_errors():
-            while True:
-                connection = self._connection
-                response = await _send(connection, "GET", path, params, timeout)
+            for may_log_in in (True, False):
+                credentials = await self._target.credentials()
+                response = await self._send(credentials, "GET", path, params, timeout)
                 if response.status < HTTPStatus.MULTIPLE_CHOICES:
                     break
-                await self._recover_from(await _read(response), connection)
+                await self._recover_from(await _read(response), credentials, may_log_in=may_log_in)
             async with response:
                 yield lines_of(response.content)
 
     async def aclose(self) -> None:
-        for connection in (self._previous, self._connection):
-            if connection is not None:
-                await connection.close()
+        if self._pool is not None:
+            self._pool[1].close()
+        await self._session.close()
 
-    async def _recover_from(self, reply: Reply, connection: credentials.Connection) -> None:
+    def _pool_for(self, credentials: Credentials) -> ConnectionPool:
+        if self._pool is None or self._pool[0] != credentials:
+            if self._pool is not None:
+                self._pool[1].close()
+            headers = sessions.USER_AGENT, ("Accept", JSON), *credentials.headers
+            self._pool = credentials, ConnectionPool(self.server, credentials.tls, headers)
+        return self._pool[1]
+
+    async def _send(
+        self,
+        credentials: Credentials,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None,
+        timeout: aiohttp.ClientTimeout,  # noqa: ASYNC109
+        media: str = JSON,
+        data: bytes | None = None,
+        accept: str = JSON,
+    ) -> aiohttp.ClientResponse:
+        return await self._session.request(
+            method,
+            self.server + path,
+            params=params,
+            data=data,
+            headers=[("Accept", accept), ("Content-Type", media), *credentials.headers],
+            ssl=credentials.tls,
+            timeout=timeout,
+            allow_redirects=False,
+        )
+
+    async def _recover_from(
+        self, reply: Reply, credentials: Credentials, *, may_log_in: bool
+    ) -> None:
         """Returns only if the request is worth sending again, with newer credentials."""
-        if reply.status != HTTPStatus.UNAUTHORIZED or not await self._log_in(connection):
-            raise self._error_from(reply)
-
-    async def _log_in(self, rejected: credentials.Connection) -> bool:
-        """Reads the credentials again. Returns whether any are newer than `rejected`."""
-        async with self._login_lock:
-            if self._connection is rejected and time.monotonic() >= self._next_login:
-                try:
-                    fresh = await credentials.connect(self._target)
-                except LambdagError as error:
-                    raise ApiError(str(error), HTTPStatus.UNAUTHORIZED) from None
-                finally:
-                    self._next_login = time.monotonic() + _MIN_SECONDS_BETWEEN_LOGINS
-                # The rejected session stays open for the requests that are still using it.
-                retired, self._previous, self._connection = self._previous, rejected, fresh
-                if retired is not None:
-                    await retired.close()
-        return self._connection is not rejected
+        is_rejected = reply.status == HTTPStatus.UNAUTHORIZED
+        try:
+            if is_rejected and may_log_in and await self._target.renew(credentials):
+                return
+        except LambdagError as error:
+            raise ApiError(str(error), HTTPStatus.UNAUTHORIZED) from None
+        raise self._error_from(reply)
 
     def _error_from(self, reply: Reply) -> ApiError:
         try:
@@ -183,28 +234,26 @@ class Api:
             message = ""
         if reply.status == HTTPStatus.UNAUTHORIZED:
             message = f"the API server at {self.server} rejected our credentials (Unauthorized)"
-        seconds, phrase = reply.headers.get("retry-after", ""), responses.get(reply.status, "")
-        return ApiError(
-            message or f"{self.server} replied {reply.status} {phrase}",
-            reply.status,
-            min(float(seconds), _MAX_RETRY_AFTER) if seconds.isdecimal() else 0,
-        )
+        plain = f"{self.server} replied {reply.status} {responses.get(reply.status, '')}"
+        return ApiError(message or plain, reply.status, _retry_after(reply) or 0)
 
     @contextlib.contextmanager
     def _as_api_errors(self) -> Iterator[None]:
         try:
             yield
-        except (aiohttp.ClientError, OSError) as error:
+        except (aiohttp.ClientError, OSError, UnicodeError) as error:
             cause = "timed out" if isinstance(error, TimeoutError) else one_line(error)
-            raise ApiError(f"cannot reach the API server at {self.server}: {cause}") from None
+            proxy = self._target.proxy
+            route = f"{self.server} through {proxy.with_user(None)}" if proxy else self.server
+            raise ApiError(f"cannot reach the API server at {route}: {cause}") from None
 
 
 @contextlib.asynccontextmanager
 async def open_api(
-    target: credentials.KubeConfig, request_seconds: float = 30
+    target: KubeConfig, request_seconds: float = 30, *, is_patient: bool = False
 ) -> AsyncIterator[Api]:
-    connection = await credentials.connect(target)
-    async with contextlib.aclosing(Api(target, connection, request_seconds)) as api:
+    await target.credentials()
+    async with contextlib.aclosing(Api(target, request_seconds, is_patient=is_patient)) as api:
         yield api
 
 
@@ -223,25 +272,9 @@ async def lines_of(content: aiohttp.StreamReader) -> AsyncIterator[list[bytes]]:
         yield lines
 
 
-async def _send(
-    connection: credentials.Connection,
-    method: str,
-    path: str,
-    params: Mapping[str, str] | None,
-    timeout: aiohttp.ClientTimeout,  # noqa: ASYNC109
-    media: str = JSON,
-    data: bytes | None = None,
-    accept: str = JSON,
-) -> aiohttp.ClientResponse:
-    return await connection.session.request(
-        method,
-        connection.server + path,
-        params=params,
-        data=data,
-        headers={"Accept": accept, "Content-Type": media},
-        timeout=timeout,
-        allow_redirects=False,
-    )
+def _retry_after(reply: Reply) -> float | None:
+    seconds = reply.headers.get("retry-after", "")
+    return min(float(seconds), _MAX_RETRY_AFTER) if seconds.isdecimal() else None
 
 
 async def _read(response: aiohttp.ClientResponse) -> Reply:

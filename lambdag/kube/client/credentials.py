@@ -1,174 +1,182 @@
-"""Finds the cluster and its credentials as kubectl does, and opens an HTTP session with them."""
+"""Finds the cluster as kubectl does, and keeps the credentials for it current."""
 
-import logging
+import asyncio
+import contextvars
+import functools
 import os
 import ssl
-import urllib.parse
-import urllib.request
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import threading
+import time
+from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import aiohttp
-import yaml
+import msgspec
+import structlog
 from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import load_incluster_config, load_kube_config
+from kubernetes_asyncio.config import ConfigException, load_incluster_config
+from yarl import URL
 
-from lambdag import __version__
-from lambdag.kube.client.fast_http import ConnectionPool
-from lambdag.model.errors import BadInput, LambdagError
+from lambdag.kube.client import identity, kubeconfig, proxies, tls
+from lambdag.model.errors import BadInput, LambdagError, errors_at
 from lambdag.model.values.text import one_line
 
+log = structlog.get_logger()
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-# It logs each error that it also raises.
-logging.getLogger("kubernetes_asyncio.config.kube_config").setLevel(logging.CRITICAL)
+_MIN_SECONDS_BETWEEN_LOGINS = 5.0
 
 
-@dataclass(frozen=True)
+class Credentials(NamedTuple):
+    """What a request needs from one login."""
+
+    headers: identity.Headers
+    tls: ssl.SSLContext
+
+
 class KubeConfig:
-    """One cluster, fixed at start so that a later `kubectl config use-context` cannot move us."""
+    """One cluster, fixed at start so that a later `kubectl config use-context` cannot move us.
 
-    kubeconfigs: tuple[Path, ...] = ()  # None at all means the pod's service account.
-    context: str | None = None
+    All connections and threads share its logins, so a plugin prompts only once.
+    """
+
+    def __init__(self, paths: tuple[Path, ...], context: kubeconfig.Context) -> None:
+        self._paths = paths  # None at all means the pod's service account.
+        self._source = kubeconfig.listed(paths) or "the pod's service account"
+        self._context = context
+        self.namespace = context.namespace
+        self.wants_compression = not context.cluster.disable_compression
+        with errors_at(self._source):
+            self._url = _parse_server(context.cluster.server)
+            self.proxy = proxies.choose(self._url, context.cluster.proxy_url)
+        self.server = str(self._url.with_user(None)).rstrip("/")
+        # While the certificates stay the same, so does the context, and so do the connections.
+        self._tls_context = functools.lru_cache(1)(tls.context)
+        self._current: Credentials | None = None
+        self._expires_at = 0.0
+        self._lock = threading.Lock()
+        self._login: Future[LambdagError | None] | None = None  # The latest.
+        self._next_retry = 0.0
+        self._last_failure = ""
+
+    async def credentials(self) -> Credentials:
+        """Logs in if they have expired. If that fails, the server may still take the old ones."""
+        if self._current is None or time.time() >= self._expires_at:
+            with self._lock:
+                if self._current is None or time.time() >= self._expires_at:
+                    self._begin_login()
+            failure = await self._latest_login()
+            if self._current is None:
+                assert failure is not None
+                raise failure
+        return self._current
+
+    async def renew(self, rejected: Credentials) -> bool:
+        """Returns whether there are credentials from a later login than those that got a 401."""
+        with self._lock:
+            if self._current is rejected and time.monotonic() >= self._next_retry:
+                self._begin_login(is_retry=True)
+        failure = await self._latest_login()
+        if failure and self._current is rejected:
+            raise type(failure)(str(failure))
+        return self._current is not rejected
+
+    async def _latest_login(self) -> LambdagError | None:
+        assert self._login is not None
+        return await asyncio.wrap_future(self._login)
+
+    def _begin_login(self, *, is_retry: bool = False) -> None:
+        """On a thread that neither a cancelled request nor our exit waits for."""
+        if self._login is None or self._login.done():
+            self._login = outcome = Future[LambdagError | None]()
+            outcome.set_running_or_notify_cancel()
+            arguments = self._log_in, outcome, is_retry
+            run = contextvars.copy_context().run
+            threading.Thread(target=run, args=arguments, name="login", daemon=True).start()
+
+    def _log_in(self, outcome: Future[LambdagError | None], is_retry: bool) -> None:
+        failure = None
+        try:
+            self._current, self._expires_at = self._fresh_credentials()
+        except LambdagError as error:
+            failure = error
+            if self._current and not is_retry and str(error) != self._last_failure:
+                log.warning("cannot renew the credentials", error=one_line(error))
+        except Exception as error:
+            outcome.set_exception(error)
+            return
+        self._last_failure = str(failure or "")
+        if is_retry or failure:
+            self._next_retry = time.monotonic() + _MIN_SECONDS_BETWEEN_LOGINS
+        if self._expires_at <= time.time():  # That must not cost a login for each request.
+            self._expires_at = time.time() + _MIN_SECONDS_BETWEEN_LOGINS
+        outcome.set_result(failure)
+
+    def _fresh_credentials(self) -> tuple[Credentials, float]:
+        if self._current is not None:
+            self._context = self._read_again()
+        context = self._context
+        if self._url.user:
+            names = {"username": self._url.user, "password": self._url.password or ""}
+            user = msgspec.structs.replace(context.user, token="", token_file="", **names)
+            context = context._replace(user=user)
+        elif "://" not in context.cluster.server:  # Nobody asked for secrets to go in the clear.
+            context = context._replace(user=kubeconfig.User())
+        with errors_at(self._source):
+            found = identity.of(context, has_tls=self._url.scheme == "https")
+            return Credentials(found.headers, self._tls_context(found.tls)), found.expires_at
+
+    def _read_again(self) -> kubeconfig.Context:
+        if not self._paths:
+            return _service_account()
+        if not (files := [each for each in self._paths if each.is_file()]):
+            return self._context  # Such as a pipe, which can be read only once.
+        context = kubeconfig.read(files, self._context.name)
+        if context is None or context.cluster.server != self._context.cluster.server:
+            raise BadInput(f"{self._source}: the context no longer names {self.server}")
+        return context
 
 
-@dataclass(frozen=True)
-class Connection:
-    """The HTTP clients for one server, with one reading of the credentials."""
-
-    server: str
-    session: aiohttp.ClientSession
-    pool: ConnectionPool | None  # None where only aiohttp knows the way, as through a proxy.
-
-    async def close(self) -> None:
-        if self.pool is not None:
-            self.pool.close()
-        await self.session.close()
-
-
-def find_target(kubeconfig: Path | None, context: str | None) -> KubeConfig:
+def find_target(path: Path | None, context: str | None) -> KubeConfig:
     listed = [Path(part) for part in os.environ.get("KUBECONFIG", "").split(os.pathsep) if part]
-    named = [kubeconfig] if kubeconfig else listed
-    candidates = [path.expanduser() for path in named or [Path("~/.kube/config")]]
-    found = tuple(path for path in candidates if path.exists())
-    if found:
-        return KubeConfig(found, context or _current_context(found))
+    named = [path] if path else listed
+    candidates = [each.expanduser() for each in named or [Path("~/.kube/config")]]
+    paths = tuple(each for each in candidates if os.path.exists(each))  # noqa: PTH110 (it can raise)
+    if paths and (found := kubeconfig.read(paths, context)):
+        return KubeConfig(paths, found)
+    # A kubeconfig that was named is for some other cluster, so the pod's cannot stand in for it.
     if not named and context is None and "KUBERNETES_SERVICE_HOST" in os.environ:
-        return KubeConfig()
+        return KubeConfig((), _service_account())
+    if paths:
+        raise BadInput(
+            f"{paths[0]}: the kubeconfig has no current-context; name one with --context"
+        )
     looked_in = ", ".join(map(str, candidates))
     raise BadInput(f"no kubeconfig at {looked_in}; name one with --kubeconfig or KUBECONFIG")
-
-
-def _documents(paths: tuple[Path, ...]) -> Iterator[dict[str, Any]]:
-    for path in paths:
-        try:
-            document = yaml.safe_load(path.read_bytes())
-        except (OSError, yaml.YAMLError) as error:
-            raise BadInput(f"{path}: cannot read the kubeconfig: {one_line(error)}") from None
-        if isinstance(document, dict):
-            yield document
-
-
-def _current_context(paths: tuple[Path, ...]) -> str:
-    """The first file's current context, as in kubectl. The library would take the last one's."""
-    for document in _documents(paths):
-        if document.get("current-context"):
-            return str(document["current-context"])
-    raise BadInput(f"{paths[0]}: the kubeconfig has no current-context; name one with --context")
 
 
 def own_namespace(target: KubeConfig) -> str:
     """The namespace of our pod, else that of the kubeconfig's context."""
     if "KUBERNETES_SERVICE_HOST" in os.environ and _POD_NAMESPACE.exists():
         return _POD_NAMESPACE.read_text().strip()
-    return str(_entry(target, "context", target.context).get("namespace") or "default")
+    return target.namespace or "default"
 
 
-def _entry(target: KubeConfig, kind: str, name: str | None) -> dict[str, Any]:
-    """A named cluster, user or context. A malformed file has none, and `connect` reports it."""
-    for document in _documents(target.kubeconfigs):
-        entries = document.get(f"{kind}s")
-        for entry in entries if isinstance(entries, list) else ():
-            if isinstance(entry, dict) and entry.get("name") == name:
-                return found if isinstance(found := entry.get(kind), dict) else {}
-    return {}
-
-
-def _impersonation(target: KubeConfig) -> list[tuple[str, str]]:
-    """The headers for `as`. The library ignores it, and would act with the user's own rights."""
-    user = _entry(target, "user", _entry(target, "context", target.context).get("user"))
-    headers = [("Impersonate-User", user.get("as")), ("Impersonate-Uid", user.get("as-uid"))]
-    headers += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
-    return [(name, str(value)) for name, value in headers if value]
-
-
-async def connect(
-    target: KubeConfig, middlewares: Sequence[aiohttp.ClientMiddlewareType] = ()
-) -> Connection:
-    """Opens a session on the running loop, with credentials that are read afresh."""
-    configuration = Configuration()
-    files = os.pathsep.join(map(str, target.kubeconfigs))
+def _service_account() -> kubeconfig.Context:
+    found = Configuration()
     try:
-        if files:
-            await load_kube_config(files, target.context, configuration)
-        else:
-            load_incluster_config(configuration)
-        if not configuration.host or configuration.host == Configuration().host:
-            raise ValueError("the cluster has no server")
-        return await _open(configuration, _impersonation(target), middlewares)
-    except Exception as error:  # The loader raises whatever a malformed file makes it trip over.
-        if str(error).startswith("exec:"):
-            raise LambdagError(f"the kubeconfig's login plugin failed: {one_line(error)}") from None
-        if files:
-            raise BadInput(f"{files}: cannot use the kubeconfig: {one_line(error)}") from None
+        load_incluster_config(found)
+    except (ConfigException, OSError) as error:
         raise LambdagError(f"cannot use the pod's service account: {one_line(error)}") from None
+    cluster = kubeconfig.Cluster(str(found.host), certificate_authority=str(found.ssl_ca_cert))
+    user = kubeconfig.User(token=found.api_key["BearerToken"].removeprefix("Bearer "))
+    return kubeconfig.Context("", cluster, user)
 
 
-async def _open(
-    configuration: Configuration,
-    extra_headers: list[tuple[str, str]],
-    middlewares: Sequence[aiohttp.ClientMiddlewareType],
-) -> Connection:
-    headers = [("User-Agent", f"lambdag/{__version__}"), *extra_headers]
-    if authorization := await configuration.get_api_key_with_prefix("BearerToken"):
-        headers.append(("Authorization", authorization.strip()))
-
-    async def name_the_server(
-        request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-    ) -> aiohttp.ClientResponse:
-        request.server_hostname = configuration.tls_server_name
-        return await send(request)
-
-    server, tls, pool = str(configuration.host), _tls(configuration), None
-    proxy = configuration.proxy or _proxy_from_environment(server)
-    if not proxy and "@" not in server and server.startswith(("http://", "https://")):
-        accept = ("Accept", "application/json")
-        pool = ConnectionPool(server, tls, configuration.tls_server_name, [*headers, accept])
-    # The library adds credentials per call. kopf needs a session that carries them itself.
-    # The pool is unbounded: watches hold connections for ever, and each writer has its own cap.
-    session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, ssl=tls),
-        headers=headers,
-        proxy=proxy,
-        middlewares=[*middlewares, *([name_the_server] if configuration.tls_server_name else [])],
-    )
-    return Connection(server, session, pool)
-
-
-def _tls(configuration: Configuration) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
-    if configuration.cert_file:
-        context.load_cert_chain(configuration.cert_file, configuration.key_file)
-    if not configuration.verify_ssl:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context
-
-
-def _proxy_from_environment(server: str) -> str | None:
-    """Looks the proxy up once. aiohttp's `trust_env` would, on a thread, for every request."""
-    url = urllib.parse.urlsplit(server)
-    host = url.hostname or ""
-    if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
-        return None
-    return urllib.request.getproxies().get(url.scheme)
+def _parse_server(server: str) -> URL:
+    try:
+        url = URL(server if "://" in server else f"http://{server}")
+        if url.scheme in ("http", "https") and url.host:
+            return url.with_query(None).with_fragment(None)
+    except ValueError:
+        pass
+    raise BadInput("server: expected a URL such as https://host:6443")

@@ -97,20 +97,14 @@ class ConnectionPool:
     """A connection for each request in flight. A failure is an `OSError`, and is not retried."""
 
     def __init__(
-        self,
-        server: str,
-        tls: ssl.SSLContext,
-        tls_name: str | None,
-        headers: Iterable[tuple[str, str]],
+        self, server: str, tls: ssl.SSLContext, headers: Iterable[tuple[str, str]]
     ) -> None:
         url = urllib.parse.urlsplit(server)
         self._tls = tls if url.scheme == "https" else None
         self._address = url.hostname or "", url.port or (443 if self._tls else 80)
-        self._tls_name = (tls_name or self._address[0]).rstrip(".") if self._tls else None
+        self._tls_name = self._address[0].rstrip(".") if self._tls else None
         self._prefix = url.path
         lines = [f"{name}: {value}" for name, value in (("Host", url.netloc), *headers)]
-        if not all(map(str.isprintable, lines)):
-            raise ValueError("a credential holds a control character")
         self._headers = "\r\n".join(lines)
         self._idle: deque[_Connection] = deque()
         self._is_closed = False

@@ -38,7 +38,9 @@ async def _read_pages(api: Api, kind: Kind[T]) -> tuple[list[T], str]:
     objects: list[T] = []
     params = {"limit": str(PAGE_SIZE), "fieldSelector": kind.field_selector}
     while True:
-        page = decode_reply(await api.request("GET", kind.path, params=params), _Page)
+        # To begin again after each 429, a long list on a busy server might never end.
+        reply = await api.request("GET", kind.path, params=params, is_patient="continue" in params)
+        page = decode_reply(reply, _Page)
         objects.extend(map(kind.read, page.items or ()))
         if not page.metadata.next_page:
             return objects, page.metadata.resource_version
