@@ -103,6 +103,8 @@ class PodPlacer:
         nomination = self._cluster.reservations.by_uid.get(pod.uid)
         if nomination is not None and feasible[nomination.row]:
             row, queued.reason = nomination.row, "room was made and held for it there"
+            if queued.attempts == 1:  # A predecessor chose the node, and may have evicted nobody.
+                queued.reason = "it was already nominated for that node"
         else:
             row = self._accept(queued, pipeline.best(context, feasible))
         move_ranks = None
