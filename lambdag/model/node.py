@@ -17,6 +17,7 @@ BETA_ZONE = "failure-domain.beta.kubernetes.io/zone"
 BETA_REGION = "failure-domain.beta.kubernetes.io/region"
 # The key of both the node label and the node taint that make a pool.
 POOL_KEY = "lambdag.io/scheduler"
+_ZERO_IS_ABSENT_FROM = 35
 _MAX_IMAGE_BYTES = 2**50  # Keeps sums within int64.
 
 
@@ -34,6 +35,12 @@ class Node(msgspec.Struct, frozen=True, gc=False):
     has_provider: bool = False  # It has a `providerID`, which every autoscaler needs.
     features: frozenset[str] = frozenset()  # Those that its kubelet declares.
     release: int | None = None  # Of its kubelet, which may be older than the cluster.
+    listed_as_zero: frozenset[str] = frozenset()  # Such as those of a device plugin that has gone.
+
+    def counts_itself(self, resource: str) -> bool:
+        """Whether its kubelet admits by its own amount, and so would not let devices back it."""
+        is_old = self.release is not None and self.release < _ZERO_IS_ABSENT_FROM
+        return resource in dict(self.allocatable) or (is_old and resource in self.listed_as_zero)
 
     def image_size(self, name: str) -> int:
         """0 if the node lacks the image."""
@@ -56,6 +63,7 @@ def node_from_wire(node: wire.Node) -> Node:
         has_provider=bool(node.spec.provider_id),
         features=shared(frozenset(node.status.declared_features)),
         release=release_of(node.status.node_info.kubelet_version),
+        listed_as_zero=shared(frozenset(name for name, amount in amounts.items() if not amount)),
         annotations=quantity.brief(node.metadata.annotations),
         images=tuple(
             sorted(

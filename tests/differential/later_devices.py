@@ -5,7 +5,6 @@ from tests.differential.devices import DeviceScenario
 from tests.helpers import GPU
 
 NIC = "example.com/nic"
-IMPLICIT = "deviceclass.resource.kubernetes.io/"
 CONDITIONS = {
     "bindingConditions": ["example.com/ready"],
     "bindingFailureConditions": ["example.com/failed"],
@@ -13,7 +12,10 @@ CONDITIONS = {
 
 
 class LaterDeviceScenario(DeviceScenario):
-    """Some nodes offer the extended resources themselves, as a device plugin does."""
+    """Some nodes offer the extended resources themselves, as a device plugin does.
+
+    No pod asks for a class's implicit name, which kube-scheduler 1.34 takes to fit anywhere.
+    """
 
     def __init__(self, seed):
         super().__init__(seed)
@@ -22,6 +24,7 @@ class LaterDeviceScenario(DeviceScenario):
             if each["kind"] == "DeviceClass" and (name := names.get(each["metadata"]["name"])):
                 each["spec"]["extendedResourceName"] = name
             elif each["kind"] == "Node":
+                each["status"]["nodeInfo"] = {"kubeletVersion": "v1.34.3"}
                 for name in filter(lambda _: self.sometimes(0.3), names.values()):
                     each["status"]["allocatable"][name] = str(self.chance.randint(0, 2))
 
@@ -42,5 +45,5 @@ class LaterDeviceScenario(DeviceScenario):
 
     def container(self, name):
         chance = self.chance
-        names = chance.choice([[GPU]] * 4 + [[NIC], [GPU, NIC], [f"{IMPLICIT}mig"]])
+        names = chance.choice([[GPU]] * 4 + [[NIC], [GPU, NIC]])
         return manifests.container({each: chance.choice([0, 1, 1, 1, 2]) for each in names}, name)

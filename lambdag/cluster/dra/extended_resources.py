@@ -43,7 +43,7 @@ class Backing:
             table,
             np.bool_,
             lambda rows: [
-                (node := nodes[row]) is not None and dict(node.allocatable).get(name, 0) > 0
+                (node := nodes[row]) is not None and node.counts_itself(name)
                 for row in rows.tolist()
             ],
         )
