@@ -23,6 +23,7 @@ from lambdag.cluster.pods.by_node import Placement, PodsByNode
 from lambdag.cluster.pods.constraints import ExistingPodConstraints
 from lambdag.cluster.pods.demand import Demand
 from lambdag.cluster.pods.gangs import GangIndex
+from lambdag.cluster.pods.native_groups import NativeGroups
 from lambdag.cluster.pods.owners import Owners
 from lambdag.cluster.pods.pod_selectors import PodSelectors
 from lambdag.cluster.pods.priorities import GangPriorities
@@ -43,7 +44,7 @@ from lambdag.model.pods.pod import Pod
 from lambdag.model.pods.signature import Signature
 
 # What the indexes of gangs, owners, priorities, claimants and rules read of a placed pod.
-_INDEXED = {"member", "job", "controller", "resource_claims", "constraints"}
+_INDEXED = {"member", "job", "group", "controller", "resource_claims", "constraints"}
 _INDEXED |= {"may_preempt", "priority_class", "overridden"}
 
 
@@ -86,7 +87,8 @@ class Cluster:
         self.existing_constraints = ExistingPodConstraints(self.selector_counts, self.changes)
         self.job_counts = JobCounts()
         self.gangs = GangIndex(self.table, self.placed, self.objects, self.job_counts, self.changes)
-        self.owners = Owners(self.objects, self.gangs, config)
+        self.native_groups = NativeGroups(self.objects, self.answers_to, lambda: self.server)
+        self.owners = Owners(self.objects, self.gangs, self.native_groups, config)
         self.succeeded = SucceededMembers(self.objects, self.owners, self.gangs)
         self.priorities = GangPriorities(self.objects, self.gangs)
         self.topology = Topology(

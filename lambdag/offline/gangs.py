@@ -6,6 +6,7 @@ from lambdag.config.config import Config
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model import catalog
 from lambdag.model.gangs.sources.job import JOBS
+from lambdag.model.gangs.sources.native import POD_GROUPS, WORKLOADS
 from lambdag.planner.scheduler import Scheduler
 
 
@@ -18,7 +19,7 @@ def with_gangs(snapshot: Snapshot, config: Config, *, adopts_all: bool = False) 
     if snapshot.adopted is not None and not adopts_all:
         return snapshot
     cluster = Scheduler(config).cluster
-    for kind in (*catalog.OWNER_KINDS, catalog.STATEFUL_SETS, JOBS):
+    for kind in (*catalog.OWNER_KINDS, catalog.STATEFUL_SETS, JOBS, POD_GROUPS, WORKLOADS):
         cluster.objects.replace_all(kind, snapshot.objects.get(kind, {}))
     pods = list(map(cluster.owners.resolve, snapshot.pods))
     running = (pod for pod in pods if pod.job and pod.node_name and not pod.terminating)

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from lambdag.model.dra.claims import DeviceChoice, ResourceClaim
+from lambdag.model.gangs import spec
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.moves.history import MoveHistory
 from lambdag.model.moves.plan import MovePlan
@@ -15,7 +16,7 @@ from lambdag.model.storage.storage import VolumeChoice
 
 # kube-scheduler's reasons. Autoscalers add nodes for the first, and only for it.
 UNSCHEDULABLE = "Unschedulable"
-SCHEDULER_ERROR = "SchedulerError"
+SCHEDULER_ERROR = spec.SCHEDULER_ERROR
 # Ours, for a pod that has not been attempted.
 WAITING_FOR_KERNELS = "WaitingForKernels"
 # Ours, for an assumed pod whose devices, or whose gang's, have binding conditions.

@@ -147,6 +147,8 @@ def _useless(gang: Gang, pods: Collection[Pod], members: list[Pod]) -> list[list
         spec = gang.spec(known := [*pods, *members], all_stages=True).once_running(known)
     except GangNotReady:
         return [list(pods)]  # With no known minimum, none can be spared.
+    if spec.disruption == "single":
+        return []
     if not members or spec.lack(members := members + gang.succeeded()):
         return [list(pods)]
     left, found = Census(spec, members), defaultdict[SubGroup, list[Pod]](list)

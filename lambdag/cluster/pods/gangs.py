@@ -1,5 +1,6 @@
 """One record per gang: its members by state, and its spec."""
 
+import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -67,10 +68,11 @@ class Gang:
         With `all_stages` it also counts the stages of which no pod waits or has a node. With
         `as_placed`, a stage has begun only once one of its pods has a node.
         """
-        kind, objects = self.source.kind, self._index.objects
-        definition = kind and objects.of(kind).get(self.id.defined_by)
+        definition = self._index.definition(self.id)
         declared = Declared.by(self.id, [pod.member for pod in members if pod.member])
         spec = self.source.spec(self.id, declared, definition, self.succeeded_count)
+        if declared.disruption:
+            spec = dataclasses.replace(spec, disruption=declared.disruption)
         stages = self.placed_stages if as_placed else self.stages
         return stages.applied_to(spec, all_stages=all_stages)
 
@@ -110,6 +112,11 @@ class GangIndex:
 
     def __getitem__(self, gang_id: GangId) -> Gang:
         return self._gangs.get(gang_id) or Gang(gang_id, self)
+
+    def definition(self, gang_id: GangId) -> Any:
+        """The gang's PodGroup or Job, if it has one."""
+        kind = sources.BY_NAME[gang_id.source].kind
+        return kind and self.objects.of(kind).get(gang_id.defined_by)
 
     def defined_by(self, source: GangSource[Any], key: str) -> Iterable[GangId]:
         """The gangs of a PodGroup or Job."""

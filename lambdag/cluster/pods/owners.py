@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from lambdag.cluster.objects import Objects
 from lambdag.cluster.pods.gangs import GangIndex
+from lambdag.cluster.pods.native_groups import NativeGroups
 from lambdag.config.config import Config
 from lambdag.model import catalog
 from lambdag.model.api.kind import ObjectKind
@@ -39,8 +40,11 @@ class _Job:
 class Owners:
     """The pods of each job of a known kind, and whether a gang is inferred for them."""
 
-    def __init__(self, objects: Objects, gangs: GangIndex, config: Config) -> None:
+    def __init__(
+        self, objects: Objects, gangs: GangIndex, groups: NativeGroups, config: Config
+    ) -> None:
         self._objects = objects
+        self._groups = groups
         self._gangs = gangs
         self._config = config
         self._jobs: dict[tuple[ObjectKind[Any] | None, str], dict[JobId, _Job]] = {}  # By owner.
@@ -64,10 +68,14 @@ class Owners:
         self._adopted.update(jobs)
 
     def resolve(self, pod: Pod) -> Pod:
-        return inference.resolve(pod, self._objects.of, self._infers, self._requires)
+        if pod.group is not None:
+            return self._groups.resolve(pod, self._by_owner)
+        return self._by_owner(pod)
 
     def record(self, pod: Pod, sign: int) -> None:
         """Count a pod that starts or stops waiting, being placed, or counting as succeeded."""
+        if pod.group is not None:
+            self._groups.record(pod, sign)
         if pod.job is not None:
             uids = self._job(pod.job).uids
             tally(uids, pod.uid, sign)  # During a gang's trial a pod does two of these.
@@ -77,7 +85,7 @@ class Owners:
     def take_outdated(self) -> list[str]:
         """The uids of the pods that must be resolved again."""
         outdated, self._outdated = self._outdated, []
-        return outdated
+        return outdated + self._groups.take_outdated()
 
     def forget_ended_jobs(self) -> None:
         """Only between events: within one, a pod that changes its state is briefly not counted."""
@@ -112,6 +120,9 @@ class Owners:
             return ""
         record.announced = why
         return f"The pods of the {reading.job.title} are scheduled singly, not as a gang: {why}."
+
+    def _by_owner(self, pod: Pod) -> Pod:
+        return inference.resolve(pod, self._objects.of, self._infers, self._requires)
 
     def _reading(self, pod: Pod) -> inference.Reading | None:
         """None unless a gang could be inferred for this lone pod."""

@@ -1,6 +1,7 @@
 """Gives every member its gang's priority, whichever of pods, PodGroup and class comes first."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -52,8 +53,7 @@ class GangPriorities:
         if (gang := pod.gang) is None:
             return pod.own_priority
         others = self._members[gang].own if gang in self._members else ()
-        of_group = self._objects.of(catalog.PRIORITY_CLASSES).get(self._class_of(gang))
-        return priority.of_gang(of_group, [pod.own_priority, *others])
+        return self._shared(gang, [pod.own_priority, *others])
 
     def record(self, gang: GangId, pod: Pod, sign: int) -> None:
         """Count a member that starts or stops waiting, or being placed."""
@@ -88,9 +88,9 @@ class GangPriorities:
     def _update(self, gang: GangId) -> None:
         members, name = self._members[gang], self._class_of(gang)
         of_group = self._objects.of(catalog.PRIORITY_CLASSES).get(name)
-        members.shared = priority.of_gang(of_group, members.own)
+        members.shared = self._shared(gang, members.own)
         problem = None
-        if name and name != members.shared.class_name:
+        if name and name != members.shared.class_name and self._value_of(gang) is None:
             why = "does not exist" if of_group is None else "is a system class"
             problem = (
                 f"Gang {gang} has the priority of its most important member, since its PodGroup's"
@@ -102,10 +102,19 @@ class GangPriorities:
             self._new_problems[gang] = problem
         members.problem = problem
 
+    def _shared(self, gang: GangId, of_members: Collection[Priority]) -> Priority:
+        name = self._class_of(gang)
+        if (value := self._value_of(gang)) is not None:
+            return priority.at_value(value, name, of_members)
+        return priority.of_gang(self._objects.of(catalog.PRIORITY_CLASSES).get(name), of_members)
+
     def _class_of(self, gang: GangId) -> str:
-        source = sources.BY_NAME[gang.source]
-        found = source.kind and self._objects.of(source.kind).get(gang.defined_by)
-        return "" if found is None else source.priority_class(found)
+        found = self._gangs.definition(gang)
+        return "" if found is None else sources.BY_NAME[gang.source].priority_class(found)
+
+    def _value_of(self, gang: GangId) -> int | None:
+        found = self._gangs.definition(gang)
+        return None if found is None else sources.BY_NAME[gang.source].priority(found)
 
     def _see_class(self, name: str, _before: Priority | None, _after: Priority | None) -> None:
         self._touched.update((gang, None) for gang in self._members if self._class_of(gang) == name)

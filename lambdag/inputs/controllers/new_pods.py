@@ -130,7 +130,8 @@ class NewPods:
                     annotations = {**annotations, **member.annotations}
                 pod = replace(pod, labels=metadata.labels, annotations=annotations)
             if pod.member is not None:
-                pod = replace(pod, member=membership_of(metadata, pod.closeness))
+                stated = membership_of(metadata, pod.closeness)
+                pod = replace(pod, member=stated, stated_member=stated if pod.group else None)
             yield self._claims.provide(pod, source.spec.volumes, batch.claim_templates)
 
     def _free_name(self, namespace: str, wanted: str) -> str:

@@ -15,13 +15,17 @@ from lambdag.model.api import fields, wire
 from lambdag.model.api.kind import ObjectKind
 from lambdag.model.api.server import NEWEST_RELEASE, Server, release_of
 from lambdag.model.errors import BadInput, errors_at
+from lambdag.model.gangs.sources.native import WORKLOADS
 from lambdag.model.pods import daemons
 
 T = TypeVar("T", bound=wire.Object)
-_GROUP_OF_KIND = {kind.name: kind.group for kind in kinds.IN_FILES}
+# Kueue has a Workload too, so that kind must state its apiVersion.
+_GROUP_OF_KIND = {kind.name: kind.group for kind in kinds.IN_FILES if kind is not WORKLOADS}
 _GROUP_COUNTS = Counter(name for _, name in kinds.BY_NAME)
 _KIND_BY_LOWER_CASE = {kind.lower(): kind for kind in _GROUP_OF_KIND}
 _LISTS = {"List", *(f"{kind}List" for kind in _GROUP_OF_KIND)}
+
+_WORKLOAD_LIST = f"{WORKLOADS.name}List", WORKLOADS.api_version
 
 
 class Entry(NamedTuple):
@@ -87,7 +91,8 @@ class Manifests:
         meant = _KIND_BY_LOWER_CASE.get(name.strip(" .").lower(), name)
         group, _, version = (stated or f"{_GROUP_OF_KIND.get(meant, '')}/").rpartition("/")
         if (kind := kinds.kind_of(group, meant, version)) is None:
-            self.unused_kinds[f"{name} of {stated}" if name in _GROUP_OF_KIND else name] += 1
+            is_ambiguous = name in _GROUP_OF_KIND or (name == WORKLOADS.name and stated)
+            self.unused_kinds[f"{name} of {stated}" if is_ambiguous else name] += 1
             if templates.has_pod_template(manifest):
                 self._skip(manifest, "Unsupported", "lambdag does not know this kind")
             return
@@ -164,7 +169,7 @@ def _manifests(document: Any, defaults: dict[str, Any] | None = None) -> Iterato
     if not isinstance(kind, str) or not kind:
         keys = ", ".join(list(document)[:5])
         raise BadInput(f"{_describe(manifest)}: kind: missing, among the keys {keys}")
-    if kind in _LISTS:
+    if kind in _LISTS or (kind, manifest.get("apiVersion")) == _WORKLOAD_LIST:
         # The items of a PodList straight from the API do not repeat their kind.
         shared = {"kind": kind.removesuffix("List"), "apiVersion": manifest.get("apiVersion")}
         yield from _manifests(manifest.get("items") or [], shared if shared["kind"] else None)

@@ -80,6 +80,10 @@ class Consumer(NamedTuple):
     resource: str = "pods"
     api_group: str = ""
 
+    @classmethod
+    def of_group(cls, uid: str, name: str) -> "Consumer":
+        return cls(uid, name, "podgroups", "scheduling.k8s.io")
+
 
 class RequestMapping(NamedTuple):
     """An entry of a pod's `status.extendedResourceClaimStatus.requestMappings`."""

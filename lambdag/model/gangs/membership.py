@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from lambdag.model.api import wire
+from lambdag.model.api.owner import Owner
 from lambdag.model.errors import BadInput
 from lambdag.model.gangs import closeness, sources
 from lambdag.model.gangs.sources import koordinator
@@ -10,6 +11,7 @@ from lambdag.model.gangs.sources.kueue import FAST_ADMISSION, SERVING, KueueSour
 from lambdag.model.gangs.sources.label import LabelSource, UnlabelledSource
 from lambdag.model.gangs.spec import (
     MAX_SIZE,
+    MODE_KEY,
     SIZE_KEY,
     Closeness,
     GangId,
@@ -62,6 +64,17 @@ def membership_of(metadata: wire.Metadata, close: tuple[Closeness, ...]) -> Memb
         )
     except BadInput as error:
         return Membership(gang, problem=str(error))
+
+
+def member_of(
+    gang: GangId, stated: Mapping[str, str], close: tuple[Closeness, ...], owner: Owner | None
+) -> Membership:
+    """The membership of a pod whose labels and annotations name no gang, and need none."""
+    soft = topology_of(stated) if stated.get(MODE_KEY) == "soft" else None
+    role, rank = stated.get(ROLE_KEY, ""), (index_in(stated, RANK_KEYS),)
+    template = role or stated.get(closeness.ROLE_HASH) or (owner.key if owner else "")
+    close = close and closeness.in_template(by_rank(close, stated), template)
+    return Membership(gang, None, soft, role, rank, closeness=close)
 
 
 def index_in(stated: Mapping[str, str], keys: Iterable[str]) -> int:

@@ -49,6 +49,10 @@ class GangSource(Generic[T]):
         """The PriorityClass that a gang's object names, if any."""
         return ""
 
+    def priority(self, found: T) -> int | None:
+        """The priority that admission has given a gang's object, if any."""
+        return None
+
     def changes_spec(self, before: T, after: T) -> bool:
         """Whether this edit of a gang's object is worth another attempt."""
         return True

@@ -28,6 +28,9 @@ MAX_SIZE = 1_000_000
 # The reasons in a member's PodScheduled condition. Autoscalers add no node for them.
 WAITING_FOR_GANG = "WaitingForGang"
 INVALID_GANG = "InvalidGang"
+SCHEDULER_ERROR = "SchedulerError"
+# Whether each member may be evicted alone, or only all together. By default, those it can spare.
+Disruption = Literal["", "single", "all"]
 _NUMBER = re.compile(r"[0-9]{1,9}")
 
 
@@ -46,6 +49,10 @@ class WithPreference(TopologyConstraint, frozen=True):
 
 class LabelKey(str):
     """A name that is known to be a node label's key, even while no node has that label."""
+
+
+class ExactLabel(LabelKey):
+    """A key that stands for one value of that label, even if a tier has the same name."""
 
 
 def by_labels(required: str | None, preferred: str | None) -> TopologyConstraint | None:
@@ -104,6 +111,8 @@ class Membership(msgspec.Struct, frozen=True, gc=False):
     stage: Stage | None = None  # Set if we know how its controller makes its pods.
     owner_problem: str = ""  # Why we do not, in words that follow the owner's name.
     closeness: tuple[Closeness, ...] = ()
+    disruption: Disruption = ""
+    conflict: str = ""  # What the pods of its native group must share, and do not.
 
 
 class GangNotReady(Exception):
@@ -134,18 +143,23 @@ class Declared(NamedTuple):
     layout: Layout | None = None  # The last member's.
     owner_problem: str = ""
     required: str = ""  # An annotation for whose sake they are a gang.
+    disruption: Disruption = ""
 
     @classmethod
     def by(cls, gang: GangId, members: Sequence[Membership]) -> "Declared":
         """Raises `GangNotReady` if one of them is invalid, or if they disagree."""
         if problem := next((each.problem for each in members if each.problem), None):
             raise GangNotReady.invalid(gang, problem)
+        if conflict := next((each.conflict for each in members if each.conflict), None):
+            message = f"The {gang.source} {gang} cannot be scheduled: {conflict}."
+            raise GangNotReady(SCHEDULER_ERROR, message, conflict)
         return cls(
             agreed(gang, (each.size for each in members), "its size"),
             agreed(gang, (each.topology for each in members), "its topology"),
             next((each.stage.layout for each in reversed(members) if each.stage), None),
             members[-1].owner_problem if members else "",
             next((c.annotation for each in members for c in each.closeness if c.is_required), ""),
+            next((each.disruption for each in members if each.disruption), ""),
         )
 
 
@@ -243,6 +257,8 @@ class GangSpec:
     coordinators: frozenset[str] = frozenset()
     survivors: frozenset[str] | None = None  # As in `Layout`. By default it needs its minimum.
     min_parts: int = 0  # As in `SubGroupPolicy`.
+    disruption: Disruption = ""
+    confines_all: bool = False  # Its topology holds for its job's coordinators too.
 
     def path(self, pod: Member) -> tuple[SubGroup, ...]:
         """The subgroups that a pod is in, the widest first."""
@@ -287,6 +303,8 @@ class GangSpec:
 
     def once_running(self, members: Iterable[Member]) -> "GangSpec":
         """What it must keep of these members to go on, which can be less than it takes to start."""
+        if self.disruption:
+            return GangSpec(MAX_SIZE if self.disruption == "all" else 0, disruption=self.disruption)
         if self.survivors is None:
             return self
         roles = self.survivors.intersection(pod.member.role for pod in members if pod.member)

@@ -88,7 +88,8 @@ class Stages:
             for each in layout.policies
             if spec.topology or each.topology or each.parts or each.size > 1
         )
-        spec = replace(spec, policies=policies, coordinators=layout.coordinators)
+        coordinators = frozenset[str]() if spec.confines_all else layout.coordinators
+        spec = replace(spec, policies=policies, coordinators=coordinators)
         if all_stages or not to_come.total():
             return spec
         minimum = _capped(spec.minimum, begun.total(), to_come.total())

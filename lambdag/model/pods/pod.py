@@ -1,6 +1,7 @@
 """A pod, reduced to what scheduling reads."""
 
 import functools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
@@ -8,9 +9,11 @@ import msgspec
 from lambdag.model.api import wire
 from lambdag.model.api.owner import Owner, owner_of
 from lambdag.model.dra import extended
+from lambdag.model.dra.claims import Consumer
 from lambdag.model.gangs import closeness
 from lambdag.model.gangs.layout import JobId, Stage
 from lambdag.model.gangs.membership import membership_of
+from lambdag.model.gangs.native import SharedClaim
 from lambdag.model.gangs.spec import Closeness, GangId, Membership
 from lambdag.model.node import Node
 from lambdag.model.pods import eviction_mark, exclusive, local_data, requests, unsupported
@@ -71,7 +74,13 @@ class ResourceClaimUse(NamedTuple):
 
     key: str  # Empty until the claim has been made from its template.
     template: str = ""
-    name: str = ""  # Within the pod, if it has a template.
+    name: str = ""  # Within the pod, if it has a template or the pod has a native group.
+    group: Consumer | None = None  # The pod's PodGroup, if the claim is reserved for that instead.
+
+    def is_among(self, claims: Iterable[SharedClaim]) -> bool:
+        """Whether a PodGroup with these claims shares this one."""
+        named = "" if self.template else self.key.partition("/")[2]
+        return SharedClaim(self.name, named, self.template) in claims
 
 
 class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -90,7 +99,8 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     member: Membership | None = None
     # In the planner's state, a pod of a known kind of job has these two, and `member` follows both.
     job: JobId | None = None
-    stated_member: Membership | None = None  # What it says itself.
+    stated_member: Membership | None = None  # What it says itself. Set with a `group` too.
+    group: GangId | None = None  # Its native group. In the planner's state, `member` follows it.
     closeness: tuple[Closeness, ...] = ()  # As it states it. Placing goes by its `member`'s.
     scheduler_name: str = ""
     node_name: str = ""
@@ -215,6 +225,10 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             extended_claim="",
             sizes=None,
         )
+    def consumer_of(self, claim_key: str) -> Consumer:
+        """Whom this ResourceClaim of the pod's is reserved for."""
+        groups = (use.group for use in self.resource_claims if use.group and use.key == claim_key)
+        return next(groups, None) or Consumer(self.uid, self.name)
 
     def is_preemptible_by(self, priority: int) -> bool:
         return self.evictable and self.priority < priority
@@ -244,8 +258,12 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
         required_features(spec),
     )
     gates = tuple(gate.name for gate in spec.scheduling_gates)
-    refusal = unsupported.find_unsupported(pod)  # It comes before any need for a gang.
+    group, fault = unsupported.native_group(
+        metadata.namespace, spec.scheduling_group, spec.workload_ref
+    )
+    refusal = unsupported.find_unsupported(pod) or fault  # It comes before any need for a gang.
     close = () if refusal else closeness.stated_in(metadata.annotations, spec.node_selector, gates)
+    member = membership_of(metadata, close)
     return Pod(
         uid=metadata.uid,
         namespace=shared(metadata.namespace),
@@ -259,7 +277,9 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
             tuple(quantity.brief(metadata.annotations, but=REASON_KEY).items())
         ),
         controller=owner_of(metadata),
-        member=membership_of(metadata, close),
+        member=member,
+        stated_member=member if group else None,
+        group=group,
         closeness=shared(close),
         scheduler_name=shared(spec.scheduler_name),
         node_name=spec.node_name,
@@ -317,7 +337,8 @@ def _device_claim_uses(pod: wire.Pod) -> tuple[ResourceClaimUse, ...]:
     namespace, uses = pod.metadata.namespace, []
     for claim in pod.spec.resource_claims:
         if not (template := claim.resource_claim_template_name):
-            uses.append(ResourceClaimUse(f"{namespace}/{claim.resource_claim_name}"))
+            name = claim.name if pod.spec.scheduling_group else ""
+            uses.append(ResourceClaimUse(f"{namespace}/{claim.resource_claim_name}", name=name))
         elif claim.name not in made:
             uses.append(ResourceClaimUse("", template, claim.name))
         elif made[claim.name]:  # Otherwise the controller has found that none is needed.

@@ -2,8 +2,12 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 from lambdag.model.api import wire
+from lambdag.model.errors import BadInput
+from lambdag.model.gangs import native
+from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods import foreign_needs
 from lambdag.model.values import selectors, taints
 
@@ -13,7 +17,7 @@ _MAX_INT32 = 2**31 - 1
 
 def find_unsupported(pod: wire.Pod) -> str | None:
     spec = pod.spec
-    fields = [*spec.unknown_constraints, *_unsupported(spec), *_gang_fields(pod)]
+    fields = [*spec.unknown_constraints, *_unsupported(spec)]
     if fields := [*fields, *foreign_needs.found_in(pod.metadata)]:
         return f"lambdag does not support {', '.join(fields)}"
     problems = itertools.chain(
@@ -41,11 +45,14 @@ def _unsupported(spec: wire.PodSpec) -> Iterator[str]:
                 yield f"spec.topologySpreadConstraints[{index}].{name} {value!r}"
 
 
-def _gang_fields(pod: wire.Pod) -> Iterator[str]:
-    if pod.spec.workload_ref is not None:
-        yield "gangs (spec.workloadRef)"
-    if pod.spec.scheduling_group is not None:
-        yield "gangs (spec.schedulingGroup)"
+def native_group(
+    namespace: str, scheduling_group: Any, workload_ref: Any
+) -> tuple[GangId | None, str | None]:
+    """The group that these fields of a pod's spec name, or else what is wrong with them."""
+    try:
+        return native.named_by(namespace, scheduling_group, workload_ref), None
+    except BadInput as error:
+        return None, str(error)
 
 
 def _invalid_node_affinity(affinity: wire.NodeAffinity | None) -> Iterator[str]:

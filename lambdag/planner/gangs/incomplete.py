@@ -26,7 +26,13 @@ class Incomplete:
 
     def add_sample(self, pod: Pod) -> None:
         if (member := pod.member) is not None:
-            said = member.size, member.topology, member.problem, member.owner_problem
+            said = (
+                member.size,
+                member.topology,
+                member.problem,
+                member.owner_problem,
+                member.conflict,
+            )
             self._samples.setdefault(said, pod)
 
     def why_still(

@@ -8,6 +8,7 @@ from lambdag.cluster.topology.tree import ROOT
 from lambdag.config.network_settings import CLIQUE, NVLINK_LABELS
 from lambdag.model.gangs.spec import (
     TIER_KEY,
+    ExactLabel,
     GangId,
     GangNotReady,
     LabelKey,
@@ -89,7 +90,7 @@ def _of_tier(cluster: Cluster, tier: int) -> Limit:
 
 def _of_name(cluster: Cluster, gang: GangId, name: str) -> Limit:
     topology = cluster.topology
-    tiers = topology.tiers_named(name)
+    tiers = set[int]() if isinstance(name, ExactLabel) else topology.tiers_named(name)
     if len(tiers) == 1 and not (name in NVLINK_LABELS and topology.has_label(name)):
         return Limit(tiers.pop())
     # A pool that is scaled to zero shows no labels. A bare word may be a misspelt tier.

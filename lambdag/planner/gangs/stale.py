@@ -156,7 +156,8 @@ class StaleGangEviction:
             return why
         if _has_whole_stages(record):
             return "the pods that wait were made after the bound ones had started"
-        if self._cluster.config.gangs.release_started:
+        # With `single`, preemption may leave a gang below its minimum, and the rest must stay.
+        if self._cluster.config.gangs.release_started and spec.disruption != "single":
             return None
         if self._runs[record.id].has_started or starts.is_marked(bound):
             return "it has had its minimum before"

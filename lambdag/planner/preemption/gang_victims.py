@@ -31,6 +31,10 @@ class RunningGang:
     _subgroups: dict[SubGroup, list[Pod]] = field(default_factory=dict)
     _complete: set[SubGroup] = field(default_factory=set)
 
+    @property
+    def falls_singly(self) -> bool:
+        return self._spec.disruption == "single"
+
     def count_spares(self, spec: GangSpec, succeeded: list[Pod]) -> None:
         members = self.loss.pods + succeeded
         self._spec = spec = spec.once_running(members)
@@ -159,7 +163,11 @@ class Grouping:
                 )
             elif pod.member is None or pod.terminating:
                 groups[pod.uid] = Group([pod], self._loss([pod]))
-            elif pod.uid in (running := self.known[pod.member.gang]).uids:
+            elif pod.uid not in (running := self.known[pod.member.gang]).uids:
+                continue
+            elif running.falls_singly:
+                groups[pod.uid] = Group([pod], self._loss([pod]))
+            else:
                 group = self._group(groups, running, pod, running.falls_with.get(pod.uid))
                 if group is not None:
                     for around in () if group.pods else group.within:

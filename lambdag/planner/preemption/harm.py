@@ -36,6 +36,11 @@ def is_ending(pod: Pod) -> bool:
     return pod.terminating and not pod.preempted
 
 
+def standing_of(pod: Pod) -> float:
+    """Its priority as a victim. Of two with the same, a native group's pod is spared first."""
+    return pod.priority if pod.group is None else pod.priority + 0.5
+
+
 def weight_of(priority: int) -> int:
     """As in kube-scheduler, the offset makes the number of victims count before their priority."""
     return priority - LOWEST_PRIORITY + 1
@@ -53,7 +58,7 @@ class Loss:
 
     def add(self, pod: Pod, budgets: Iterable[str], owned: int = 0) -> None:
         self.pods.append(pod)
-        self.top_priority = max(self.top_priority, pod.priority)
+        self.top_priority = max(self.top_priority, standing_of(pod))
         self.count += 1 + owned
         self.weight += (1 + owned) * weight_of(pod.priority)
         for key in budgets:

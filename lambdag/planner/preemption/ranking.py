@@ -19,6 +19,7 @@ from lambdag.planner.preemption.harm import (
     fewest_first,
     is_ending,
     spares_first,
+    standing_of,
     weight_of,
 )
 from lambdag.planner.steps import Steps
@@ -56,7 +57,8 @@ class HarmBounds:
         """The pod is taken to fit on no node today."""
         cluster, size = self._cluster, len(self._cluster.table)
         summary, tensors = self._summary.current(self._shape())[:, :size], cluster.tensors
-        lowest, has_leaving, has_spares, largest = *summary[:3], summary[3:]
+        doubled, has_leaving, has_spares, largest = *summary[:3], summary[3:]
+        standing, lowest = doubled / 2, doubled // 2
         columns, amounts = tensors.request(pod.requests)
         free = tensors.allocatable[columns, :size] - tensors.used[columns, :size]
         short = amounts[:, None] - free.astype(np.float64)
@@ -67,7 +69,7 @@ class HarmBounds:
             count[cluster.allocations.draining_rows()] = 0
         weight, none = count * weight_of(lowest), np.zeros(size)
         return Bounds(
-            none, np.where(count, lowest, -np.inf), weight, weight * (1 - has_spares), none
+            none, np.where(count, standing, -np.inf), weight, weight * (1 - has_spares), none
         )
 
     def _shape(self) -> tuple[int, int]:
@@ -80,9 +82,9 @@ class HarmBounds:
         for name, amount in {each for pod in pods for each in pod.requests}:
             if (column := tensors.columns.get(name)) is not None:
                 largest[column] = min(max(largest[column], amount), MAX_AMOUNT)
-        priorities = (LOWEST_PRIORITY if is_ending(p) else p.priority for p in pods if p.evictable)
+        ranks = (LOWEST_PRIORITY if is_ending(p) else standing_of(p) for p in pods if p.evictable)
         return [
-            min(priorities, default=-LOWEST_PRIORITY),
+            int(2 * min(ranks, default=-LOWEST_PRIORITY)),
             any(map(self._is_leaving, pods)),
             any(pod.member for pod in pods),
             *largest,

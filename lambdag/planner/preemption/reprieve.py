@@ -18,6 +18,7 @@ from lambdag.planner.preemption.harm import (
     Order,
     VictimSet,
     is_ending,
+    standing_of,
     weight_of,
 )
 from lambdag.planner.steps import Steps
@@ -188,7 +189,8 @@ class Reprieve:
         for at, group in enumerate(self._groups):
             if len(group.loss.pods) == 1:
                 pod, loss = group.pods[0], group.loss
-                harm = loss.weight, *loss.budgets, group.gang, *group.uses, *group.within
+                cost = loss.top_priority, loss.weight, *loss.budgets
+                harm = *cost, group.gang, *group.uses, *group.within
                 if (key := (self._room.footprint(pod), harm)) in last:
                     twins[at] = last[key]
                 last[key] = at
@@ -234,6 +236,7 @@ class _LowerBound:
         self._most_freed = [list(itertools.accumulate(sorted(c, reverse=True))) for c in columns]
         pods = [pod for group in groups for pod in group.pods]
         self._priority = min(LOWEST_PRIORITY if is_ending(pod) else pod.priority for pod in pods)
+        self._standing = min(LOWEST_PRIORITY if is_ending(p) else standing_of(p) for p in pods)
         self._all_stop = not any(group.is_spare for group in groups)
         self._all_violate = all(
             any(n == len(g.loss.pods) and not allowed(key) for key, n in g.loss.budgets.items())
@@ -255,7 +258,7 @@ class _LowerBound:
         weight = count * weight_of(self._priority)
         return Harm(
             harm.violations + count * self._all_violate,
-            max(harm.top_priority, self._priority),
+            max(harm.top_priority, self._standing),
             harm.weight + weight,
             harm.stopped_weight + weight * self._all_stop,
             harm.broken_gangs,

@@ -11,11 +11,12 @@ from lambdag.model.gangs.sources import (
     koordinator,
     kueue,
     label,
+    native,
     volcano,
     workload,
 )
 
-# The sources that a pod can name. Of two on one pod, the first wins.
+# The sources that a pod can name in its metadata. Of two on one pod, the first wins.
 BY_PRECEDENCE: tuple[GangSource[Any], ...] = (
     volcano.VolcanoSource(),
     coscheduling.CoschedulingSource(),
@@ -29,4 +30,6 @@ BY_PRECEDENCE: tuple[GangSource[Any], ...] = (
     kueue.KueueSource(),
 )
 _OTHERS = label.UnlabelledSource(), workload.WorkloadSource(), workload.InferredSource()
-BY_NAME: dict[str, GangSource[Any]] = {each.name: each for each in (*BY_PRECEDENCE, *_OTHERS)}
+BY_NAME: dict[str, GangSource[Any]] = {
+    each.name: each for each in (*BY_PRECEDENCE, *native.SOURCES.values(), *_OTHERS)
+}

@@ -12,6 +12,7 @@ from lambdag.config.profiles import PROFILE_KEY
 from lambdag.filters.static import StaticFilterResult
 from lambdag.inputs.snapshot import Snapshot, Values
 from lambdag.model import catalog
+from lambdag.model.gangs.sources.native import POD_GROUPS
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import quantity
 from lambdag.model.values.quantity import DEVICES
@@ -49,7 +50,7 @@ def plan_replay(
     nodes = _in_order(snapshot, scheduler, with_cards)
     first = {pod.node_name for pod in kept if not pod.belongs_to_node}
     first |= _enough_for(pods, moving, nodes, first, usage)
-    kept = [replace(pod, may_preempt=False) if pod.member else pod for pod in kept]
+    kept = [replace(pod, may_preempt=False) if pod.member or pod.group else pod for pod in kept]
     base = dataclasses.replace(base, pods=kept, objects=_plain_classes(base))
     return ReplayPlan(base, arrivals, len(kept), nodes, first)
 
@@ -82,7 +83,11 @@ def _plain_classes(snapshot: Snapshot) -> Values:
     """The objects, with no class through which a PodGroup could let its members preempt."""
     classes = snapshot.objects.get(catalog.PRIORITY_CLASSES, {})
     plain = {name: each and each._replace(may_preempt=False) for name, each in classes.items()}
-    return snapshot.objects | {catalog.PRIORITY_CLASSES: plain}
+    groups = {
+        key: each and replace(each, preemption_policy=None)
+        for key, each in snapshot.objects.get(POD_GROUPS, {}).items()
+    }
+    return snapshot.objects | {catalog.PRIORITY_CLASSES: plain, POD_GROUPS: groups}
 
 
 def _in_order(snapshot: Snapshot, scheduler: Scheduler, with_cards: Set[str]) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from lambdag.cluster.state import Cluster
+from lambdag.model.gangs.sources import native
 from lambdag.model.gangs.spec import Census, GangId, GangNotReady
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.moves.protections.workloads import is_running
@@ -25,6 +26,10 @@ class MovingGang:
             return
         if self._spec.lack(self.pods + gang.succeeded()):
             self.problem = "is below its minimum"
+        elif gang_id.source in native.SOURCES and not all(
+            map(cluster.answers_to, gang.scheduler_names)
+        ):
+            self.problem = "has pods of another scheduler, and cannot mix them with lambdag's"
         self._spec = self._spec.once_running(self.pods)
 
     def can_spare(self, pod: Pod) -> bool:

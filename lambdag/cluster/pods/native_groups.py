@@ -1,0 +1,205 @@
+"""Keeps the pods of Kubernetes' own groups in the gangs that follow from those groups.
+
+The policy `gang` wins over every other source. A `basic` group leaves its pods where they would be
+without it. If it has a topology, or falls whole, a gang that they declare takes that on; otherwise
+they are a gang with a minimum of one.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from lambdag.cluster.objects import Objects
+from lambdag.model import catalog
+from lambdag.model.api.server import Server
+from lambdag.model.dra.claims import Consumer
+from lambdag.model.gangs import membership, native, sources
+from lambdag.model.gangs.native import NativeGroup, SharedClaim
+from lambdag.model.gangs.sources.label import UnlabelledSource
+from lambdag.model.gangs.sources.native import POD_GROUPS, SOURCES, NativeSource
+from lambdag.model.gangs.spec import Closeness, GangId, Membership
+from lambdag.model.pods.pod import Pod, ResourceClaimUse
+from lambdag.model.pods.priority import allows_preemption
+from lambdag.model.values.indexes import tally, unfile
+
+_SPLIT = (
+    "its pods declare different gangs, which cannot share the constraints of its PodGroup"
+)
+
+
+class _Terms(NamedTuple):
+    """What the pods of one group may have to agree on."""
+
+    scheduler_name: str
+    priority: int
+    may_preempt: bool
+    origin: Hashable  # The gang that it names, or else its controller.
+
+
+@dataclass(slots=True)
+class _Members:
+    """The pods of one group that wait, are placed or have succeeded."""
+
+    uids: Counter[str] = field(default_factory=Counter)
+    terms_of: dict[str, _Terms] = field(default_factory=dict)  # But for those that have succeeded.
+    terms: Counter[_Terms] = field(default_factory=Counter)
+    conflict: str = ""
+    is_split: bool = False  # They may be in several gangs of other sources.
+
+
+class NativeGroups:
+    """The pods of each native group, whichever of pods and group arrives first."""
+
+    def __init__(
+        self, objects: Objects, is_ours: Callable[[str], bool], server: Callable[[], Server]
+    ) -> None:
+        self._objects = objects
+        self._is_ours = is_ours
+        self._server = server
+        self._members: dict[tuple[str, str], dict[GangId, _Members]] = {}  # By source and key.
+        self._touched: dict[GangId, None] = {}
+        self._outdated: list[str] = []
+        for source in SOURCES.values():
+            objects.follow(source.kind, partial(self._see_definition, source))
+
+    def find(self, group_id: GangId) -> NativeGroup | None:
+        source = SOURCES[group_id.source]
+        return source.group(group_id, self._objects.of(source.kind).get(group_id.defined_by))
+
+    def uids(self, group_id: GangId) -> Collection[str]:
+        return self._of(group_id).uids
+
+    def scheduler_names(self, group_id: GangId) -> set[str]:
+        """Of the pods that wait or are placed."""
+        return {each.scheduler_name for each in self._of(group_id).terms}
+
+    def resolve(self, pod: Pod, by_owner: Callable[[Pod], Pod]) -> Pod:
+        """The pod in its gang. `by_owner` adds what follows from its job to what it states."""
+        assert pod.group is not None
+        group_id, stated = pod.group, pod.stated_member
+        group, members = self.find(group_id), self._of(group_id)
+        if pod.resource_claims:
+            pod = replace(pod, resource_claims=_with_consumers(pod, group))
+
+        def stating(member: Membership | None) -> Pod:
+            found = by_owner(replace(pod, member=member, stated_member=member, job=None))
+            return replace(found, stated_member=stated)
+
+        # Only a pod that waits is refused: a gang with no spec could spare no victim.
+        is_waiting = not (pod.node_name or pod.finished)
+        conflict, problem = members.conflict if is_waiting else "", None
+        if group is not None and not (group.minimum or group.problem or conflict):
+            found = stating(stated)
+            if group.is_plain and (
+                found.member or group.priority in (None, pod.own_priority.value)
+            ):
+                return found
+            if found.member and sources.BY_NAME[found.member.gang.source].is_declared:
+                if not members.is_split:
+                    return replace(found, member=_constrained(found.member, group_id, group))
+                problem = _SPLIT if is_waiting else None
+        own = stated or membership.member_of(
+            group_id, pod.labels | pod.annotations, pod.closeness, pod.controller
+        )
+        disruption = "" if group is None else group.disruption
+        own = replace(own, gang=group_id, size=None, disruption=disruption, conflict=conflict)
+        return stating(replace(own, problem=problem or own.problem))
+
+    def record(self, pod: Pod, sign: int) -> None:
+        """Count a pod that starts or stops waiting, being placed, or counting as succeeded."""
+        if (group_id := pod.group) is None or pod.is_follower:
+            return
+        by_id = self._members.setdefault((group_id.source, group_id.defined_by), {})
+        if (members := by_id.get(group_id)) is None:
+            members = by_id[group_id] = _Members()
+        tally(members.uids, pod.uid, sign)
+        self._touched[group_id] = None
+        if sign > 0 and not pod.finished and pod.uid not in members.terms_of:
+            members.terms_of[pod.uid] = terms = _terms(pod)
+            tally(members.terms, terms, +1)
+        elif pod.uid not in members.uids and pod.uid in members.terms_of:
+            tally(members.terms, members.terms_of.pop(pod.uid), -1)
+
+    def take_outdated(self) -> list[str]:
+        """The uids of the pods that must be resolved again. Not while a trial has removed pods."""
+        touched, self._touched = self._touched, {}
+        for group_id in touched:
+            if not (members := self._of(group_id)).uids:
+                unfile(self._members, (group_id.source, group_id.defined_by), group_id)
+                continue
+            group = self.find(group_id)
+            conflict = self._conflict(group_id, group, members.terms) if group else ""
+            is_split = len({each.origin for each in members.terms}) > 1
+            if (conflict, is_split) != (members.conflict, members.is_split):
+                members.conflict, members.is_split = conflict, is_split
+                self._outdated += members.uids
+        outdated, self._outdated = self._outdated, []
+        return outdated
+
+    def _of(self, group_id: GangId) -> _Members:
+        by_id = self._members.get((group_id.source, group_id.defined_by), {})
+        return by_id.get(group_id) or _Members()
+
+    def _conflict(self, group_id: GangId, group: NativeGroup, terms: Collection[_Terms]) -> str:
+        """What its pods must share, and do not."""
+        # A running Job whose namespace opts in has pods of two schedulers, and must go on.
+        names = {each.scheduler_name for each in terms} if group.minimum or group.topology else ()
+        if len(names) > 1 and not all(map(self._is_ours, names)):
+            return f"its pods differ in spec.schedulerName: {', '.join(sorted(names)[:5])}"
+        if group_id.source != native.POD_GROUP or self._has_rules_of_1_36():
+            return ""
+        wanted = group.priority
+        if wanted is None:
+            of_class = self._objects.of(catalog.PRIORITY_CLASSES).get(group.priority_class)
+            wanted = None if of_class is None else of_class.value
+        values = {each.priority for each in terms}
+        if wanted is not None and (others := values - {wanted}):
+            return f"a pod's spec.priority is {min(others)}, and the group's is {wanted}"
+        if len(values) > 1:
+            return f"its pods differ in spec.priority: {min(values)} and {max(values)}"
+        policies, policy = {each.may_preempt for each in terms}, group.preemption_policy
+        if policy is not None and policies - {allows_preemption(policy)}:
+            return f"a pod's spec.preemptionPolicy is not the group's, {policy[:40]}"
+        return "its pods differ in spec.preemptionPolicy" if len(policies) > 1 else ""
+
+    def _has_rules_of_1_36(self) -> bool:
+        """There a group's priority overrides its pods', which may be any."""
+        if (server := self._server()).served is None:
+            return server.release == 36
+        return server.as_served(POD_GROUPS).version == native.VERSION_OF_1_36
+
+    def _see_definition(self, source: NativeSource[Any], key: str, before: Any, after: Any) -> None:
+        if before is None or after is None or source.changes_spec(before, after):
+            for group_id, members in self._members.get((source.name, key), {}).items():
+                self._touched[group_id] = None
+                self._outdated += members.uids
+
+
+def _terms(pod: Pod) -> _Terms:
+    stated, own = pod.stated_member, pod.own_priority
+    is_named = stated is not None and stated.gang.source != UnlabelledSource.name
+    origin = stated.gang if stated and is_named else pod.controller
+    return _Terms(pod.scheduler_name, own.value, own.may_preempt, origin)
+
+
+def _constrained(member: Membership, group_id: GangId, group: NativeGroup) -> Membership:
+    """A membership of another source's gang, with what the pod's `basic` group asks for."""
+    close = member.closeness
+    if group.topology is not None:
+        close += (Closeness("spec.schedulingConstraints", group.topology, str(group_id)),)
+    # `single` is only what every Job's group has by default, so that gang keeps its own rule.
+    return replace(member, closeness=close, disruption="all" if group.disruption == "all" else "")
+
+
+def _with_consumers(pod: Pod, group: NativeGroup | None) -> tuple[ResourceClaimUse, ...]:
+    assert pod.group is not None
+    claims: tuple[SharedClaim, ...] = () if group is None else group.claims
+    consumer = group and Consumer.of_group(group.uid, pod.group.name)
+    return tuple(
+        use._replace(group=consumer if use.is_among(claims) else None)
+        for use in pod.resource_claims
+    )

@@ -1,0 +1,248 @@
+"""Kubernetes' own groups: a PodGroup from 1.36, or an entry of a Workload in 1.35."""
+
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from lambdag.model.api import wire
+from lambdag.model.errors import BadInput
+from lambdag.model.gangs.spec import (
+    MAX_SIZE,
+    Disruption,
+    ExactLabel,
+    GangId,
+    TopologyConstraint,
+)
+from lambdag.model.values import selectors
+from lambdag.model.values.sharing import shared
+
+T = TypeVar("T")
+
+API_GROUP = "scheduling.k8s.io"
+POD_GROUP, WORKLOAD = "Kubernetes PodGroup", "Kubernetes Workload"  # The names of the sources.
+POD_FIELDS = ("schedulingGroup", "workloadRef")
+VERSION_OF_1_36 = "v1alpha2"
+SCHEDULED, SCHEDULED_IN_1_36 = "PodGroupInitiallyScheduled", "PodGroupScheduled"
+_MODES_OF_1_36: dict[str, wire.Json] = {"Pod": {"single": {}}, "PodGroup": {"all": {}}}
+_Name = Annotated[str, msgspec.Meta(min_length=1, max_length=253)]
+
+
+class _Strict(wire.Fields, forbid_unknown_fields=True):
+    """Any field that we do not know may be a constraint."""
+
+
+class _GroupName(_Strict):
+    pod_group_name: _Name
+
+
+class _WorkloadRef(_Strict):
+    name: _Name
+    pod_group: _Name
+    pod_group_replica_key: str = ""
+
+
+class _Reference(wire.Fields):
+    scheduling_group: _GroupName | None = None
+    workload_ref: _WorkloadRef | None = None
+
+
+class _Gang(_Strict):
+    min_count: Annotated[int, msgspec.Meta(ge=1, le=MAX_SIZE)]
+
+
+class _Policy(_Strict):
+    basic: _Strict | None = None
+    gang: _Gang | None = None
+
+
+class _Topology(_Strict):
+    key: str
+
+
+class _Constraints(_Strict):
+    topology: Annotated[list[_Topology], msgspec.Meta(max_length=1)] = []
+
+
+class _Mode(_Strict):
+    single: _Strict | None = None
+    all: _Strict | None = None
+
+
+class SharedClaim(_Strict, frozen=True):
+    """An entry of a PodGroup's `resourceClaims`."""
+
+    name: str
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
+class _GroupSpec(_Strict):
+    scheduling_policy: _Policy
+    scheduling_constraints: _Constraints = msgspec.field(default_factory=_Constraints)
+    disruption_mode: _Mode = msgspec.field(default_factory=_Mode)
+    resource_claims: tuple[SharedClaim, ...] = ()
+    priority: wire.Int32 | None = None
+    priority_class_name: str = ""
+    preemption_policy: str | None = None
+    parent_composite_pod_group_name: str = ""
+    # These two only say which template it was made from.
+    workload_ref: Any = None
+    pod_group_template_ref: Any = None
+
+
+class _Entry(_Strict):
+    name: str
+    policy: _Policy
+
+
+class _WorkloadSpec(_Strict):
+    pod_groups: list[_Entry]
+    controller_ref: Any = None
+
+
+class _Status(wire.Fields):
+    conditions: list[wire.Json] | None = None
+
+
+class WireGroup(wire.Object):
+    """Its spec is kept whole, so that a field that we refuse is in a snapshot too."""
+
+    metadata: wire.VersionedMetadata = msgspec.field(default_factory=wire.VersionedMetadata)
+    spec: wire.Json = {}
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+class WireWorkload(wire.Object):
+    spec: wire.Json = {}
+
+
+class GroupStatus(msgspec.Struct, frozen=True):
+    """A PodGroup's conditions as they are stored, since a write must repeat those of others."""
+
+    version: str = ""
+    generation: int = 0
+    conditions: tuple[wire.Json, ...] = ()
+
+    def find(self, kind: str) -> wire.Json:
+        return next((each for each in self.conditions if each.get("type") == kind), {})
+
+
+class NativeGroup(msgspec.Struct, frozen=True):
+    """What a group asks for."""
+
+    minimum: int = 0  # 0 for the policy `basic`.
+    topology: TopologyConstraint | None = None
+    disruption: Disruption = ""
+    claims: tuple[SharedClaim, ...] = ()
+    priority: int | None = None
+    priority_class: str = ""
+    preemption_policy: str | None = None
+    problem: str | None = None
+    uid: str = ""
+    status: GroupStatus = GroupStatus()
+
+    def asks_the_same_as(self, other: "NativeGroup") -> bool:
+        return msgspec.structs.replace(self, status=other.status) == other
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each of its pods is placed and evicted with no regard to the others."""
+        return not (self.minimum or self.topology or self.disruption == "all" or self.problem)
+
+
+class NativeWorkload(msgspec.Struct, frozen=True):
+    """A Workload of 1.35: its groups by name, or why it cannot be read."""
+
+    groups: dict[str, NativeGroup] = {}
+    problem: str | None = None
+
+
+def named_by(namespace: str, scheduling_group: Any, workload_ref: Any) -> GangId | None:
+    """The group that these fields of a pod's spec name. Raises `BadInput`."""
+    if scheduling_group is None and workload_ref is None:
+        return None
+    found = _decode({"schedulingGroup": scheduling_group, "workloadRef": workload_ref}, _Reference)
+    if (ref := found.workload_ref) is None:
+        assert found.scheduling_group is not None
+        return shared(GangId(POD_GROUP, namespace, found.scheduling_group.pod_group_name))
+    if found.scheduling_group is not None:
+        raise BadInput("spec.workloadRef cannot be combined with spec.schedulingGroup")
+    entry, key = ref.pod_group, ref.pod_group_replica_key
+    name = "-".join(filter(None, (ref.name, entry, key)))
+    return shared(GangId(WORKLOAD, namespace, name, ref.name, run=f"{entry}/{key}"))
+
+
+def group_from_wire(found: WireGroup) -> NativeGroup:
+    metadata = found.metadata
+    try:
+        group = _group(_decode(found.spec, _GroupSpec))
+    except BadInput as error:
+        group = unreadable_group(str(error))
+    conditions = tuple(found.status.conditions or ())
+    return msgspec.structs.replace(
+        group,
+        uid=metadata.uid or f"podgroups/{metadata.key}",  # One that is written by hand has none.
+        status=GroupStatus(metadata.resource_version, metadata.generation, conditions),
+    )
+
+
+def workload_from_wire(found: WireWorkload) -> NativeWorkload:
+    entries = enumerate(_decode(found.spec, _WorkloadSpec).pod_groups)
+    return NativeWorkload(
+        {e.name: NativeGroup(_minimum(f"spec.podGroups[{n}].policy", e.policy)) for n, e in entries}
+    )
+
+
+def unreadable_group(cause: str) -> NativeGroup:
+    return NativeGroup(problem=f"in its {POD_GROUP}, {cause}")
+
+
+def unreadable_workload(cause: str) -> NativeWorkload:
+    return NativeWorkload(problem=f"in its {WORKLOAD}, {cause}")
+
+
+def group_of_1_36(found: wire.Json) -> wire.Json:
+    """Its disruption mode is a word."""
+    spec = found.get("spec")
+    if isinstance(spec, dict) and isinstance(mode := spec.get("disruptionMode"), str):
+        return found | {"spec": spec | {"disruptionMode": _MODES_OF_1_36.get(mode, {mode: {}})}}
+    return found
+
+
+def _group(spec: _GroupSpec) -> NativeGroup:
+    if spec.parent_composite_pod_group_name:
+        raise BadInput("lambdag does not support spec.parentCompositePodGroupName")
+    if spec.disruption_mode.single and spec.disruption_mode.all:
+        raise BadInput("spec.disruptionMode has both single and all")
+    key = next((each.key for each in spec.scheduling_constraints.topology), None)
+    if key is not None and not selectors.is_label_key(key):
+        field = "spec.schedulingConstraints.topology[0].key"
+        raise BadInput(f"{field} must be a label's key, not {key[:80]!r}")
+    return NativeGroup(
+        _minimum("spec.schedulingPolicy", spec.scheduling_policy),
+        None if key is None else TopologyConstraint("hard", ExactLabel(key)),
+        "all" if spec.disruption_mode.all else "single",
+        spec.resource_claims,
+        spec.priority,
+        spec.priority_class_name[:253],
+        spec.preemption_policy,
+    )
+
+
+def _minimum(field: str, policy: _Policy) -> int:
+    if (policy.basic is None) == (policy.gang is None):
+        raise BadInput(f"{field} needs either basic or gang")
+    return policy.gang.min_count if policy.gang else 0
+
+
+def _decode(spec: wire.Json, shape: type[T]) -> T:
+    try:
+        return wire.decode(wire.without_nulls(spec), shape)
+    except BadInput as error:
+        field, _, problem = str(error).rpartition(": ")
+        place, before, name = f"spec.{field}".rstrip("."), *problem.rstrip("`").partition("`")[::2]
+        if "unknown field" in before:
+            raise BadInput(f"lambdag does not support {place}.{name[:80]}") from None
+        if "missing required field" in before:
+            raise BadInput(f"{place}.{name} is missing") from None
+        raise BadInput(f"{place}: {problem}") from None
