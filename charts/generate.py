@@ -94,6 +94,8 @@ def gang_conditions() -> str:
         )
         for mark in gang_marks.MARKS
     ]
+    # `object` has no static type, so this compiles on a server that lacks the field.
+    tests += [f"has(object.spec.{name})" for name in gang_marks.FIELDS]
     return _GANG_CONDITIONS + "    " + "\n    || ".join(tests) + "\n{{- end }}\n"
 
 

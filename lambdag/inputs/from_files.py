@@ -20,6 +20,7 @@ from lambdag.model import catalog
 from lambdag.model.api import wire
 from lambdag.model.api.owner import packed
 from lambdag.model.errors import errors_at
+from lambdag.model.gangs.sources.native import POD_GROUPS
 from lambdag.model.node import Node, node_from_wire
 from lambdag.model.pods import local_data
 from lambdag.model.pods.groups import KUBE_SYSTEM, ORDERED, Replicas, WireNamespace
@@ -65,7 +66,7 @@ def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
                 for each in (found, *new_pods.workloads.implied_replica_sets(found)):
                     _add_controller(each, values)
     # A StatefulSet reuses the name of a pod that has finished.
-    device_claims = DeviceClaims(objects)
+    device_claims = DeviceClaims(objects, values[POD_GROUPS])
     pods = [p if p.key in saved else device_claims.provide(p) for p in pods if not p.finished]
 
     budgets.fill_in_statuses(objects, pods)

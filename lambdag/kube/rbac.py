@@ -68,6 +68,7 @@ OPERATOR_RIGHTS = (
     *EXTENDED_CLAIM_RIGHTS,
     *CLAIM_UPDATE_RIGHTS,
     *_to_read(custom=True),
+    _to("patch", POD_GROUPS, "status"),
 )
 # Granted only where rebalancing is enabled, along with those to the journal.
 MOVE_RIGHTS = (Right("create", "pods", "eviction"), Right("get", "nodes"), Right("patch", "nodes"))

@@ -10,6 +10,8 @@ from lambdag.config.config import Config
 from lambdag.kube import lease
 from lambdag.kube.client.api import Api
 from lambdag.model import catalog
+from lambdag.model.gangs.native import NativeGroup
+from lambdag.model.pods.pod import Pod
 from lambdag.operator.admission.webhook import Webhook
 from lambdag.operator.dry_run import DryRun
 from lambdag.operator.election.elector import LeaderElector
@@ -95,6 +97,7 @@ class Replica:
                 self.metrics,
                 self._takes_pods,
                 self._labels_of,
+                self._group_of,
             )
             yield webhook.run(options.target, options.namespace)
 
@@ -116,6 +119,10 @@ class Replica:
     def _labels_of(self, namespace: str) -> Mapping[str, str]:
         namespaces = self._worker.synced.scheduler.cluster.objects.of(catalog.NAMESPACES)
         return namespaces.get(namespace, {})
+
+    def _group_of(self, pod: Pod) -> NativeGroup | None:
+        groups = self._worker.synced.scheduler.cluster.native_groups
+        return None if pod.group is None else groups.find(pod.group)
 
     def _reconfigure(self, config: Config) -> None:
         self._config = config

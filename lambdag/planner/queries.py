@@ -15,6 +15,7 @@ from lambdag.claims.dra.match import DeviceMatch
 from lambdag.filters.pod_filters import PodFilters
 from lambdag.kernels.jit import Floats, Ints
 from lambdag.model.dra.claims import DeviceChoice
+from lambdag.model.gangs.native import Condition, NativeGroup
 from lambdag.model.gangs.pod_groups import PodGroup
 from lambdag.model.gangs.spec import GangId, GangNotReady
 from lambdag.model.moves.plan import MovePlan
@@ -22,7 +23,7 @@ from lambdag.model.pods.pod import NodeConstraints, Pod, SchedulingFailure
 from lambdag.model.prices import Prices
 from lambdag.planner import actions, holds
 from lambdag.planner.evictions import VictimGroup
-from lambdag.planner.gangs import progress
+from lambdag.planner.gangs import native_progress, progress
 from lambdag.planner.gangs.capacity import CapacityBound
 from lambdag.planner.gangs.limits import Limit, limit_of
 from lambdag.planner.moves import nodes
@@ -261,6 +262,14 @@ def gang_labels(scheduler: Scheduler, members: list[Pod], rows: list[int]) -> di
 
 def group_progress(scheduler: Scheduler, key: str, group: PodGroup) -> progress.Report:
     return progress.report(scheduler.cluster, scheduler.cache, key, group)
+
+
+def group_condition(scheduler: Scheduler, key: str, group: NativeGroup) -> Condition | None:
+    return native_progress.condition(scheduler.cluster, scheduler.cache, key, group)
+
+
+def keeps_a_member(scheduler: Scheduler, victim: Pod) -> bool:
+    return native_progress.keeps_a_member(scheduler.cluster, victim)
 
 
 def profile_name(scheduler: Scheduler, pod: Pod) -> str:

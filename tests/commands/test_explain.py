@@ -209,7 +209,7 @@ def test_devices(why):
     [
         ({"schedulingGates": [{"name": "quota"}]}, "schedulingGates: quota"),
         ({"volumes": objects.mounts("data")}, '"data" not found'),
-        ({"workloadRef": {}}, "does not support"),
+        ({"schedulingGroup": {"tree": "t"}}, "does not support spec.schedulingGroup.tree"),
     ],
 )
 def test_what_stops_a_pod_on_every_node(why, spec, words):

@@ -204,7 +204,7 @@ def spreading(**fields):
         ({"resourceClaims": [{"name": "gpu", "pool": "p"}]}, "spec.resourceClaims[0].pool"),
         ({"resourceClaims": [{"name": "gpu"}]}, "spec.resourceClaims"),
         ({"workloadRef": {"name": "w"}}, "spec.workloadRef"),
-        ({"schedulingGroup": {"podGroupName": "g"}}, "spec.schedulingGroup"),
+        ({"schedulingGroup": {"podGroupName": "g", "tree": "t"}}, "spec.schedulingGroup.tree"),
         ({"affinity": node_affinity(term("zone", "Near", "a"))}, "unknown operator 'Near'"),
         ({"affinity": node_affinity(term("zone", "NotIn"))}, "matchExpressions[0] needs values"),
         ({"overhead": {"cpu": "lots"}}, "spec.overhead.cpu"),

@@ -88,7 +88,9 @@ class DeviceMatch:
     def has_all_claims(self) -> bool:
         """Whether each claim is allocated and reserved for the pod, or is assumed to be."""
         users = self.cluster.allocations.users
-        return not self.unallocated and all(self.pod.uid in users(each) for each in self.claims)
+        return not self.unallocated and all(
+            self.pod.uid in users(each) or self.pod.has_reserved(each) for each in self.claims
+        )
 
     def idle_devices(self) -> FreeDevices:
         """The free devices if nothing were allocated, less those reserved for others."""

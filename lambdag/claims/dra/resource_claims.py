@@ -66,14 +66,19 @@ def releasable(cluster: Cluster, pod: Pod) -> list[ResourceClaim]:
     return [
         claim
         for claim in found(cluster, pod)
-        if claim.released_by(pod.uid) != claim
+        if pod.releasing(claim) != claim
         and not (allocations.is_assumed(claim.key) or allocations.releaser(claim.key))
         and not _has_other_placed_user(cluster, claim, pod)
     ]
 
 
+def has_bound_user(cluster: Cluster, claim: ResourceClaim) -> bool:
+    placements = (cluster.placements.get(uid) for uid, _ in cluster.demand.claimants(claim.key))
+    return any(each.pod.node_name for each in placements if each)
+
+
 def _has_other_placed_user(cluster: Cluster, claim: ResourceClaim, pod: Pod) -> bool:
-    """Whether a placed pod names the claim but is not yet in `reservedFor`, as if bound by hand."""
+    """Whether a placed pod names the claim but is not in `reservedFor`, as in a PodGroup."""
     others = {uid for uid, _ in cluster.demand.claimants(claim.key)} - {pod.uid}
     return any(u in cluster.placements and not claim.is_reserved_for(u) for u in others)
 
@@ -94,9 +99,9 @@ def _problem(cluster: Cluster, pod: Pod, use: ResourceClaimUse) -> str | None:
         return f"{title} not found"
     if claim.terminating:
         return f"{title} is being deleted"
-    if use.template and claim.controller_uid != pod.uid:
+    if use.template and claim.controller_uid not in (pod.uid, use.group and use.group.uid):
         return f"{title} was not created for pod {pod.key} (pod is not owner)"
-    if cluster.allocations.releaser(claim.key) == pod.uid:
+    if (releaser := cluster.allocations.releaser(claim.key)) == pod.uid or (releaser and use.group):
         return f"{title} is giving back the devices of an earlier attempt"
     if claim.allocation is None:
         problem = claim.spec.problem or _class_problem(cluster, claim)

@@ -142,6 +142,7 @@ class Allocations:
         """Note that the write that would release the claim has certainly failed."""
         if self._releasing.get(claim.key) == (claim.version, uid):
             del self._releasing[claim.key]
+            self._changes.keys.append((catalog.RESOURCE_CLAIMS, claim.key))  # Its PodGroup waits.
 
     def releaser(self, key: str) -> str | None:
         """The pod whose reservation may be dropped at any moment."""

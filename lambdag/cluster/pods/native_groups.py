@@ -16,19 +16,16 @@ from msgspec.structs import replace
 from lambdag.cluster.objects import Objects
 from lambdag.model import catalog
 from lambdag.model.api.server import Server
-from lambdag.model.dra.claims import Consumer
 from lambdag.model.gangs import membership, native, sources
-from lambdag.model.gangs.native import NativeGroup, SharedClaim
+from lambdag.model.gangs.native import NativeGroup
 from lambdag.model.gangs.sources.label import UnlabelledSource
 from lambdag.model.gangs.sources.native import POD_GROUPS, SOURCES, NativeSource
 from lambdag.model.gangs.spec import Closeness, GangId, Membership
-from lambdag.model.pods.pod import Pod, ResourceClaimUse
+from lambdag.model.pods.pod import Pod
 from lambdag.model.pods.priority import allows_preemption
 from lambdag.model.values.indexes import tally, unfile
 
-_SPLIT = (
-    "its pods declare different gangs, which cannot share the constraints of its PodGroup"
-)
+_SPLIT = "its pods declare different gangs, which cannot share the constraints of its PodGroup"
 
 
 class _Terms(NamedTuple):
@@ -82,8 +79,7 @@ class NativeGroups:
         assert pod.group is not None
         group_id, stated = pod.group, pod.stated_member
         group, members = self.find(group_id), self._of(group_id)
-        if pod.resource_claims:
-            pod = replace(pod, resource_claims=_with_consumers(pod, group))
+        pod = pod.sharing_claims(group)
 
         def stating(member: Membership | None) -> Pod:
             found = by_owner(replace(pod, member=member, stated_member=member, job=None))
@@ -193,13 +189,3 @@ def _constrained(member: Membership, group_id: GangId, group: NativeGroup) -> Me
         close += (Closeness("spec.schedulingConstraints", group.topology, str(group_id)),)
     # `single` is only what every Job's group has by default, so that gang keeps its own rule.
     return replace(member, closeness=close, disruption="all" if group.disruption == "all" else "")
-
-
-def _with_consumers(pod: Pod, group: NativeGroup | None) -> tuple[ResourceClaimUse, ...]:
-    assert pod.group is not None
-    claims: tuple[SharedClaim, ...] = () if group is None else group.claims
-    consumer = group and Consumer.of_group(group.uid, pod.group.name)
-    return tuple(
-        use._replace(group=consumer if use.is_among(claims) else None)
-        for use in pod.resource_claims
-    )

@@ -31,11 +31,15 @@ def allocated_claims(given: FilterInput) -> Iterator[Filter]:
         if (allocation := choice.allocation) is None:
             continue
         others = cluster.allocations.users(choice.claim) - {uid}
+        consumer = given.pod.consumer_of(choice.claim.key).uid
+        if is_shared := consumer != uid:  # Its PodGroup takes one entry, however many pods it has.
+            others = {each.uid for each in choice.claim.consumers} - {consumer}
         # Another scheduler can write the same device at the same time. The API server allows it.
         is_contested = cluster.inventory.is_overdrawn(
             match.free_devices, allocation.results
-        ) and not any(
-            each in cluster.placements and choice.claim.is_reserved_for(each) for each in others
+        ) and not (
+            any(u in cluster.placements and choice.claim.is_reserved_for(u) for u in others)
+            or (is_shared and resource_claims.has_bound_user(cluster, choice.claim))
         )
         failures = {_ELSEWHERE: ~cluster.selection.reach_mask(allocation.nodes)}
         if len(others) >= MAX_CONSUMERS or is_contested:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from lambdag.inputs.controllers.job_groups import JobGroups
 from lambdag.inputs.creation_order import POD_NAME, After
 from lambdag.inputs.files import kinds, limits
 from lambdag.inputs.files.objects import Manifests
@@ -45,6 +46,7 @@ class Workloads:
         self._names: set[tuple[str, str]] = set()
         self._live_names: set[tuple[str, str]] = set()
         self._saved_uids = objects.saved_uids
+        self._job_groups = JobGroups(objects)
         self._jobs = {
             (found.metadata.namespace, _qualified(kind.group, kind.name), found.metadata.name)
             for _, kind, found in objects.entries.values()
@@ -79,6 +81,9 @@ class Workloads:
         if members := self._members(workload, self._free_names(workload, count)):
             claims = spec.volume_claim_templates
             pods = Pods(_template_pod(workload), f"{field}.template", members, claims)
+            if workload.kind == "Job":
+                own = self._pods_of(workload)
+                yield from self._job_groups.join(pods.template, workload, own, field)
             yield from with_exclusive_rules(pods) if workload.kind == "Job" else [pods]
             if workload.kind == "StatefulSet" and spec.pod_management_policy == ORDERED:
                 yield from _in_order(workload, {each.name for each in members})

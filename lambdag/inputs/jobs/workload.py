@@ -15,6 +15,7 @@ class WorkloadSpec(jobs.JobSpec, kw_only=True):
     template: wire.Pod
     selector: wire.LabelSelector | None = None
     completion_mode: str = ""
+    scheduling: wire.Json | None = None  # It becomes the spec of its PodGroup.
     replicas: wire.Count = 1
     ordinals: groups.Ordinals = msgspec.field(default_factory=groups.Ordinals)
     volume_claim_templates: list[wire.Claim] = []

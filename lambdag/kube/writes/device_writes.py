@@ -50,7 +50,7 @@ class ClaimWrites:
         self, claim: ResourceClaim, pod: Pod, planned: PlannedAllocation | None
     ) -> ResourceClaim:
         """Adds the pod as a consumer, in one write with a new allocation, which must have one."""
-        consumers = (*claim.consumers, Consumer(pod.uid, pod.name))
+        consumers = (*claim.consumers, pod.consumer_of(claim.key))
         if planned is None:
             return await self._set_consumers(claim, consumers)
         allocation = _allocation(planned)
@@ -64,7 +64,7 @@ class ClaimWrites:
 
         The finalizer stays. kube-controller-manager removes it when the claim is deleted.
         """
-        if (released := claim.released_by(pod.uid)).allocation:
+        if (released := pod.releasing(claim)).allocation:
             await self._set_consumers(claim, released.consumers)
         else:
             await self._set(claim, "/status", {"/status": {}})

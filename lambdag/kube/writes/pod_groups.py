@@ -1,7 +1,7 @@
-"""Volcano PodGroups: whose they are, and their status."""
+"""PodGroups: whose one of Volcano's is, its status, and the conditions of Kubernetes' own."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
@@ -9,6 +9,7 @@ from urllib.parse import quote
 from lambdag.kube import clock
 from lambdag.kube.client.api import Api, ApiError, decode_reply
 from lambdag.model.api import wire
+from lambdag.model.gangs.native import Condition, GroupStatus
 from lambdag.model.gangs.pod_groups import Progress
 from lambdag.model.gangs.sources.volcano import VOLCANO_GROUPS
 
@@ -52,6 +53,25 @@ async def set_progress(api: Api, key: str, uid: str, progress: Progress) -> None
         if error.status != HTTPStatus.NOT_FOUND:
             raise
         await api.request("PATCH", path, patch, is_custom=True)
+
+
+async def set_conditions(
+    api: Api, path: str, status: GroupStatus, conditions: Sequence[Condition]
+) -> None:
+    """A merge patch replaces the list, so it repeats the others, and is for this version only."""
+    by_type = {each.get("type"): each for each in status.conditions}
+    for each in conditions:
+        before = status.find(each.type)
+        since = before.get("lastTransitionTime") if before.get("status") == each.status else None
+        by_type[each.type] = each._asdict() | {
+            "lastTransitionTime": since or clock.timestamp(),
+            "observedGeneration": status.generation,
+        }
+    patch = {
+        "metadata": {"resourceVersion": status.version},
+        "status": {"conditions": list(by_type.values())},
+    }
+    await api.request("PATCH", f"{path}/status", patch, is_custom=True)
 
 
 def _pod_specs(value: Any) -> Iterator[dict[str, Any]]:

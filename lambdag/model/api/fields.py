@@ -154,7 +154,7 @@ _OTHER_KINDS = {
     "Job": _workload(
         """parallelism completions activeDeadlineSeconds podFailurePolicy successPolicy backoffLimit
         backoffLimitPerIndex maxFailedIndexes manualSelector ttlSecondsAfterFinished completionMode
-        suspend podReplacementPolicy managedBy"""
+        suspend podReplacementPolicy managedBy scheduling"""
     ),
     "PodDisruptionBudget": _object(
         "minAvailable maxUnavailable unhealthyPodEvictionPolicy", selector=_SELECTOR

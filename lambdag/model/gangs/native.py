@@ -1,6 +1,6 @@
 """Kubernetes' own groups: a PodGroup from 1.36, or an entry of a Workload in 1.35."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -20,9 +20,9 @@ T = TypeVar("T")
 
 API_GROUP = "scheduling.k8s.io"
 POD_GROUP, WORKLOAD = "Kubernetes PodGroup", "Kubernetes Workload"  # The names of the sources.
-POD_FIELDS = ("schedulingGroup", "workloadRef")
 VERSION_OF_1_36 = "v1alpha2"
 SCHEDULED, SCHEDULED_IN_1_36 = "PodGroupInitiallyScheduled", "PodGroupScheduled"
+DISRUPTION_TARGET = "DisruptionTarget"
 _MODES_OF_1_36: dict[str, wire.Json] = {"Pod": {"single": {}}, "PodGroup": {"all": {}}}
 _Name = Annotated[str, msgspec.Meta(min_length=1, max_length=253)]
 
@@ -102,6 +102,7 @@ class _WorkloadSpec(_Strict):
 
 class _Status(wire.Fields):
     conditions: list[wire.Json] | None = None
+    resource_claim_statuses: list[wire.PodClaim] | None = None  # For the new pods of files.
 
 
 class WireGroup(wire.Object):
@@ -116,6 +117,15 @@ class WireWorkload(wire.Object):
     spec: wire.Json = {}
 
 
+class Condition(NamedTuple):
+    """A condition that we write."""
+
+    type: str
+    status: str
+    reason: str
+    message: str
+
+
 class GroupStatus(msgspec.Struct, frozen=True):
     """A PodGroup's conditions as they are stored, since a write must repeat those of others."""
 
@@ -125,6 +135,10 @@ class GroupStatus(msgspec.Struct, frozen=True):
 
     def find(self, kind: str) -> wire.Json:
         return next((each for each in self.conditions if each.get("type") == kind), {})
+
+    def has(self, wanted: Condition) -> bool:
+        stored = self.find(wanted.type)
+        return all(stored.get(name, "") == value for name, value in wanted._asdict().items())
 
 
 class NativeGroup(msgspec.Struct, frozen=True):

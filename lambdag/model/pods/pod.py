@@ -9,11 +9,11 @@ import msgspec
 from lambdag.model.api import wire
 from lambdag.model.api.owner import Owner, owner_of
 from lambdag.model.dra import extended
-from lambdag.model.dra.claims import Consumer
+from lambdag.model.dra.claims import Consumer, ResourceClaim
 from lambdag.model.gangs import closeness
 from lambdag.model.gangs.layout import JobId, Stage
 from lambdag.model.gangs.membership import membership_of
-from lambdag.model.gangs.native import SharedClaim
+from lambdag.model.gangs.native import NativeGroup, SharedClaim
 from lambdag.model.gangs.spec import Closeness, GangId, Membership
 from lambdag.model.node import Node
 from lambdag.model.pods import eviction_mark, exclusive, local_data, requests, unsupported
@@ -225,10 +225,28 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             extended_claim="",
             sizes=None,
         )
+    def sharing_claims(self, group: NativeGroup | None) -> "Pod":
+        """With those of its claims marked that its PodGroup shares."""
+        if self.group is None or not self.resource_claims:
+            return self
+        consumer = group and Consumer.of_group(group.uid, self.group.name)
+        uses = (
+            use._replace(group=consumer if group and use.is_among(group.claims) else None)
+            for use in self.resource_claims
+        )
+        return msgspec.structs.replace(self, resource_claims=tuple(uses))
+
     def consumer_of(self, claim_key: str) -> Consumer:
         """Whom this ResourceClaim of the pod's is reserved for."""
         groups = (use.group for use in self.resource_claims if use.group and use.key == claim_key)
         return next(groups, None) or Consumer(self.uid, self.name)
+
+    def has_reserved(self, claim: ResourceClaim) -> bool:
+        return claim.is_reserved_for(self.consumer_of(claim.key).uid)
+
+    def releasing(self, claim: ResourceClaim) -> ResourceClaim:
+        """The claim once the pod, or the PodGroup that holds it, has let go."""
+        return claim.released_by(self.consumer_of(claim.key).uid)
 
     def is_preemptible_by(self, priority: int) -> bool:
         return self.evictable and self.priority < priority

@@ -44,7 +44,7 @@ def allocate_in_place(pods: Iterable[Pod], scheduler: Scheduler) -> Iterator[eve
 def release(action: actions.ReleaseDevices, cluster: Cluster) -> Iterator[events.Event]:
     for claim in action.claims:
         if cluster.allocations.claims.get(claim.key) == claim:
-            yield _seen(claim.released_by(action.pod.uid))
+            yield _seen(action.pod.releasing(claim))
 
 
 def clear_up_after(pod: Pod, cluster: Cluster) -> Iterator[events.Event]:
@@ -67,8 +67,8 @@ def _reserved(choice: DeviceChoice, pod: Pod, cluster: Cluster) -> ResourceClaim
         claim = replace(claim, allocation=choice.allocation, finalizers=finalizers)
     if claim.allocation is not None and claim.allocation.has_binding_conditions:
         claim = replace(claim, allocation=_prepared(claim.allocation))
-    if not claim.is_reserved_for(pod.uid):
-        claim = replace(claim, consumers=(*claim.consumers, Consumer(pod.uid, pod.name)))
+    if not pod.has_reserved(claim):
+        claim = replace(claim, consumers=(*claim.consumers, pod.consumer_of(claim.key)))
     return claim
 
 

@@ -1,4 +1,4 @@
-"""The labels and annotations with which a user asks for a gang, whose pods then become strict.
+"""The labels, annotations and fields with which a user asks for a gang, whose pods then become strict.
 
 The webhook reads this table, and the chart's CEL is generated from it. An inferred gang has no
 such mark, so the standby still serves it.
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from lambdag.model.api import wire
 from lambdag.model.gangs import closeness, sources
+from lambdag.model.gangs.native import NativeGroup
 from lambdag.model.gangs.sources import kueue
 from lambdag.model.gangs.spec import MODE_KEY, SIZE_KEY, TIER_KEY
 from lambdag.model.pods.pod import Pod
@@ -30,7 +31,12 @@ class Mark(NamedTuple):
     unless: tuple[Value, ...] = ()
 
 
-def declares_a_gang(pod: Pod) -> bool:
+def declares_a_gang(pod: Pod, group: NativeGroup | None = None) -> bool:
+    """`group` is the pod's native group, if known. CEL cannot see that, so to it every one counts."""
+    if pod.group is not None and (
+        group is None or group.minimum or group.topology or group.problem
+    ):
+        return True
     stated = {"labels": pod.labels, "annotations": pod.annotations}
     return any(
         mark.key in stated[mark.place]
@@ -62,3 +68,4 @@ def _marks() -> Iterator[Mark]:
 
 
 MARKS = tuple(dict.fromkeys(_marks()))
+FIELDS = ("schedulingGroup", "workloadRef")  # Of the pod's spec.

@@ -4,6 +4,7 @@ from typing import Any
 
 from lambdag.config.config import Config
 from lambdag.model.catalog import STATEFUL_SETS
+from lambdag.model.gangs.native import NativeGroup
 from lambdag.model.gangs.sources.label import UnlabelledSource
 from lambdag.model.node import POOL_KEY
 from lambdag.model.pods.opt_in import OWN_PODS
@@ -36,17 +37,23 @@ def why_unplaceable(pod: Pod) -> str | None:
     return pod.unsupported
 
 
-def needs_strict_name(pod: Pod, config: Config) -> bool:
+def needs_strict_name(pod: Pod, group: NativeGroup | None, config: Config) -> bool:
     """Whether the standby could bind the pod, and so split its gang."""
-    return pod.scheduler_name == config.scheduler_name and pod.needs_node and declares_a_gang(pod)
+    return (
+        pod.scheduler_name == config.scheduler_name
+        and pod.needs_node
+        and declares_a_gang(pod, group)
+    )
 
 
-def mutate(pod: Pod, spec: dict[str, Any], config: Config) -> dict[str, Any]:
+def mutate(
+    pod: Pod, group: NativeGroup | None, spec: dict[str, Any], config: Config
+) -> dict[str, Any]:
     """The fields of the pod's spec to replace."""
     name = config.scheduler_name
     changes: dict[str, Any] = {}
     if pod.scheduler_name not in (config.strict_name, *config.extra_scheduler_names):
-        changes["schedulerName"] = config.strict_name if declares_a_gang(pod) else name
+        changes["schedulerName"] = config.strict_name if declares_a_gang(pod, group) else name
     if not taints.is_tolerated(config.pool_taint, pod.constraints.tolerations):
         toleration = {"key": POOL_KEY, "operator": "Equal", "value": name, "effect": "NoSchedule"}
         changes["tolerations"] = [*(spec.get("tolerations") or ()), toleration]

@@ -16,6 +16,7 @@ from lambdag.config.config import Config
 from lambdag.kube.client import credentials
 from lambdag.kube.watch import kinds
 from lambdag.model.errors import BadInput, LambdagError
+from lambdag.model.gangs.native import NativeGroup
 from lambdag.model.pods.opt_in import OPT_IN_KEY
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.text import one_line
@@ -55,6 +56,7 @@ class Webhook:
     metrics: Metrics
     is_healthy: Callable[[], bool]
     labels_of_namespace: Callable[[str], Mapping[str, str]]
+    group_of: Callable[[Pod], NativeGroup | None]
 
     async def run(self, target: credentials.KubeConfig, namespace: str) -> None:
         """Serves until cancelled."""
@@ -101,7 +103,7 @@ class Webhook:
     ) -> str:
         """It does not ask whether we are healthy: the standby acts just when we are not."""
         pod, config = kinds.read_pod(dict(body)), self.config()
-        if operation != "CREATE" or not mutation.needs_strict_name(pod, config):
+        if operation != "CREATE" or not mutation.needs_strict_name(pod, self.group_of(pod), config):
             return "exempt"
         patch.spec["schedulerName"] = config.strict_name
         return "strict"
@@ -119,7 +121,7 @@ class Webhook:
         if (why := mutation.why_unplaceable(pod)) is not None:
             warnings.append(f"not handed to {config.scheduler_name}: {why}")
             return "unsupported"
-        patch.spec.update(mutation.mutate(pod, dict(body.spec), config))
+        patch.spec.update(mutation.mutate(pod, self.group_of(pod), dict(body.spec), config))
         return "taken"
 
     async def _opts_in(self, pod: Pod) -> bool:

@@ -25,6 +25,7 @@ from lambdag.operator.writers.evictor import Evictor
 from lambdag.operator.writers.guard import WriteGuard
 from lambdag.operator.writers.move_evictor import MoveEvictor
 from lambdag.operator.writers.move_tainter import MoveTainter
+from lambdag.operator.writers.native_status import NativeStatus
 from lambdag.operator.writers.nomination_writer import NominationWriter
 from lambdag.operator.writers.recorder import Recorder
 from lambdag.operator.writers.start_marker import StartMarker
@@ -86,7 +87,10 @@ class Applier:
         self._claimer = VolumeClaimer(api, guard, tenants)
         claims = ClaimWrites(api, lambda: guard.scheduler.cluster.server)
         self._reserver = DeviceReserver(api, claims, guard, tenants)
-        self._evictor = Evictor(api, guard, tenants, report, self._recorder.record)
+        self._groups = NativeStatus(api, guard.scheduler, guard.until_open)
+        self._evictor = Evictor(
+            api, guard, tenants, report, self._recorder.record, self._groups.note_preempted
+        )
         self._journal = journal
         self._move_evictor = MoveEvictor(api, guard, tenants, self._recorder.record)
         self._tainter = MoveTainter(api, guard)
@@ -143,6 +147,7 @@ class Applier:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._conditions.run())
             tasks.create_task(self._recorder.run())
+            tasks.create_task(self._groups.run())
             for number in itertools.count(1):
                 _, job = await self._jobs.get()
                 tasks.create_task(job()).add_done_callback(lambda _: self._jobs.task_done())

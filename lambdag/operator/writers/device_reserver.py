@@ -75,7 +75,7 @@ class DeviceReserver:
         pod = action.pod
         claim: ResourceClaim | None = choice.claim
         for _ in range(_MAX_REREADS):
-            if claim is None or claim.is_reserved_for(pod.uid):
+            if claim is None or pod.has_reserved(claim):
                 break
             planned = None if claim.allocation else choice.planned
             if claim.terminating or not (planned or _has_devices_of(choice, claim)):
@@ -93,7 +93,7 @@ class DeviceReserver:
                     raise
                 read = partial(self._claims.read_back, choice.claim)
                 claim = await self._insist(read, choice.claim.key, patience=_SECONDS_IN_FLIGHT)
-        return claim if claim is not None and claim.is_reserved_for(pod.uid) else None
+        return claim if claim is not None and pod.has_reserved(claim) else None
 
     async def _insist(
         self,

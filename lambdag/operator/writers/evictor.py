@@ -33,11 +33,13 @@ class Evictor:
         tenants: Tenants,
         report: Callable[[events.Event], None],
         record: Callable[[event_writes.Event], None],
+        on_preempted: Callable[[Pod], None],
     ) -> None:
         self._api = api
         self._guard = guard
         self._report = report
         self._record = record
+        self._on_preempted = on_preempted
         self._slots = FairSlots(_CONCURRENT_REQUESTS, tenants)
         self._job_ends: dict[str, asyncio.Event] = {}  # By the uid of each pod that has a job.
 
@@ -49,6 +51,7 @@ class Evictor:
             node_name = victim.node_name or mark.failure.nominated_node
             log.info("preempted", pod=victim.key, node=node_name, preemptor=pod.key)
             self._record(event_writes.preempted_event(victim, pod, node_name))
+            self._on_preempted(victim)
 
         message = f"{pod.scheduler_name}: preempting to accommodate a higher priority pod"
         eviction, failure = self._eviction(PREEMPTION_REASON, message, note), None
@@ -89,6 +92,8 @@ class Evictor:
             log.info("finished evicting", pod=pod.key, node=pod.node_name, reason=reason)
             event = _RELEASED if reason == _RELEASED else "Preempted"
             self._record(event_writes.warning_event(pod, event, _FINISHING))
+            if reason == PREEMPTION_REASON:
+                self._on_preempted(pod)
 
         if self._is_working_on(rest.pods):
             return

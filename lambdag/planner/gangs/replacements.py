@@ -28,12 +28,13 @@ _REPLACEMENT = "~replacement"  # No real name has a tilde.
 def with_new_claims(transaction: Transaction, pod: Pod) -> Pod:
     """The replacement of a pod that the trial has removed.
 
-    A claim that other pods still use keeps its devices, and so ties the pod to them.
+    A claim that other pods still use, or a PodGroup's, keeps its devices, and ties the pod to them.
     """
     allocations, uses = transaction.cluster.allocations, []
     for use in pod.resource_claims:
         claim = allocations.claims.get(use.key)
-        if claim is not None and (use.template or allocations.is_suspended(use.key)):
+        is_new = use.template or allocations.is_suspended(use.key)
+        if claim is not None and is_new and not use.group:
             use = use._replace(key=use.key + _REPLACEMENT)
             new = ResourceClaim(key=use.key, uid=use.key, controller_uid=pod.uid, spec=claim.spec)
             transaction.add_claim(new)

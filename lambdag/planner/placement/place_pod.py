@@ -156,7 +156,7 @@ def assign(pod_filters: PodFilters, context: ScoreContext, row: int) -> Assignme
 def _is_settled(claim: ResourceClaim, pod: Pod) -> bool:
     """Whether the pod has nothing to write to the claim, and nothing to wait for."""
     has_conditions = claim.allocation is not None and claim.allocation.has_binding_conditions
-    return claim.is_reserved_for(pod.uid) and not has_conditions
+    return pod.has_reserved(claim) and not has_conditions
 
 
 def avoid_failed_nodes(cluster: Cluster, queued: QueuedPod, feasible: Mask) -> Mask:

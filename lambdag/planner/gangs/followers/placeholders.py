@@ -109,7 +109,9 @@ class Placeholders:
         cluster, uses = self._cluster, []
         for use in pod.resource_claims:
             model = cluster.allocations.claims.get(known.claim_from(use.template))
-            if use.template and model is not None:
+            if (of_group := known.shared_claim(pod, use)) is not None:
+                use = of_group
+            elif use.template and model is not None:
                 key = f"{pod.namespace}/{MADE_UP}{use.name} of {pod.uid}"
                 claim = ResourceClaim(key=key, uid=key, controller_uid=pod.uid, spec=model.spec)
                 self._make_up(gang, catalog.RESOURCE_CLAIMS, claim)

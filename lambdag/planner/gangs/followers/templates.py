@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from lambdag.model.api.wire import Toleration
 from lambdag.model.gangs.layout import Layout, PodSet, Template
-from lambdag.model.gangs.spec import SubGroupPolicy
+from lambdag.model.gangs.spec import GangId, SubGroupPolicy
 from lambdag.model.node import HOSTNAME
 from lambdag.model.pods.inter_pod import AffinityTerm
-from lambdag.model.pods.pod import NodeConstraints, Pod
+from lambdag.model.pods.pod import NodeConstraints, Pod, ResourceClaimUse
 from lambdag.model.pods.template import unpacked
 from lambdag.model.values.selectors import Requirement
 from lambdag.model.values.sharing import shared
@@ -33,10 +33,12 @@ class Members:
         self._layouts: set[Layout] = set()
         self._in_subgroup: dict[Hashable, Pod] = {}
         self._claims: dict[str, str] = {}
+        self._shared: dict[tuple[GangId | None, str], ResourceClaimUse] = {}
 
     def add(self, pod: Pod) -> None:
         """Leaders go first, since later pods can be tied to their leader's domain."""
         self._claims |= {use.template: use.key for use in pod.resource_claims if use.key}
+        self._shared |= {(pod.group, use.name): use for use in pod.resource_claims if use.group}
         if pod.stage is None or (own := _templates(pod.stage.layout).get(pod.role)) is None:
             return
         self._made_from.setdefault(own, pod)
@@ -50,6 +52,12 @@ class Members:
     def claim_from(self, claim_template: str) -> str:
         """The key of a ResourceClaim that was made from it, or an empty string."""
         return self._claims.get(claim_template, "")
+
+    def shared_claim(self, pod: Pod, use: ResourceClaimUse) -> ResourceClaimUse | None:
+        """The claim of the pod's PodGroup that it will get for this one, if a member shows it."""
+        found = self._shared.get((pod.group, use.name))
+        is_same = found and (found.template or found.key) == (use.template or use.key)
+        return found if is_same else None
 
     def made_from(self, template: Template) -> Pod | None:
         return self._made_from.get(template)
