@@ -43,7 +43,7 @@ rules:
   resources: [podgangs]
   verbs: [list]
 - apiGroups: [scheduling.k8s.io]
-  resources: [priorityclasses]
+  resources: [podgroups, priorityclasses, workloads]
   verbs: [list]
 - apiGroups: [scheduling.run.ai]
   resources: [podgroups]

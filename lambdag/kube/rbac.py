@@ -13,6 +13,7 @@ from lambdag.kube.watch import kinds
 from lambdag.model import catalog
 from lambdag.model.api.kind import ObjectKind
 from lambdag.model.errors import LambdagError
+from lambdag.model.gangs.sources.native import POD_GROUPS
 from lambdag.model.gangs.sources.volcano import VOLCANO_GROUPS
 
 _TRIES = 6

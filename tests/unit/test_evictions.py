@@ -57,7 +57,7 @@ class World:
         guard = WriteGuard(
             self.harness.scheduler, lambda: asyncio.sleep(0), lambda _: asyncio.sleep(0)
         )
-        self.evictor = Evictor(self, guard, Tenants(), self.harness.send, lambda _: None)
+        self.evictor = Evictor(self, guard, Tenants(), self.harness.send, *[lambda _: None] * 2)
 
     def run(self, after=0):
         """Plans, and carries out the evictions."""

@@ -35,4 +35,6 @@
       && object.metadata.?annotations[?"lambdag.io/topology-mode"] != optional.of("soft")
     || object.metadata.?annotations[?"lambdag.io/highest-tier"].hasValue()
       && object.metadata.?annotations[?"lambdag.io/topology-mode"] != optional.of("soft")
+    || has(object.spec.schedulingGroup)
+    || has(object.spec.workloadRef)
 {{- end }}

@@ -80,6 +80,10 @@ class Informer(Generic[T]):
                     backoff = Backoff(0.5, 15)
                 await backoff.wait(error)
 
+    @property
+    def is_forbidden(self) -> bool:
+        return self._refused is not None
+
     def ask_for_list(self) -> None:
         if self._interruption is not None and not self._interruption.expired():
             self._interruption.reschedule(0)

@@ -225,6 +225,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             extended_claim="",
             sizes=None,
         )
+
     def sharing_claims(self, group: NativeGroup | None) -> "Pod":
         """With those of its claims marked that its PodGroup shares."""
         if self.group is None or not self.resource_claims:

@@ -10,7 +10,6 @@ from lambdag.model import catalog
 from lambdag.model.dra.claims import (
     FINALIZER,
     Allocation,
-    Consumer,
     DeviceChoice,
     ResourceClaim,
     TrueCondition,

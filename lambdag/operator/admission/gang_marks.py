@@ -1,4 +1,4 @@
-"""The labels, annotations and fields with which a user asks for a gang, whose pods then become strict.
+"""The labels, annotations and fields that ask for a gang, whose pods then become strict.
 
 The webhook reads this table, and the chart's CEL is generated from it. An inferred gang has no
 such mark, so the standby still serves it.
@@ -32,7 +32,7 @@ class Mark(NamedTuple):
 
 
 def declares_a_gang(pod: Pod, group: NativeGroup | None = None) -> bool:
-    """`group` is the pod's native group, if known. CEL cannot see that, so to it every one counts."""
+    """`group` is the pod's native group, if known. One that is not, as in CEL, may be a gang."""
     if pod.group is not None and (
         group is None or group.minimum or group.topology or group.problem
     ):

@@ -27,14 +27,15 @@ def is_exempt(pod: Pod, config: Config) -> bool:
     )
 
 
-def why_unplaceable(pod: Pod) -> str | None:
+def why_unplaceable(pod: Pod, group: NativeGroup | None) -> str | None:
     """Why the pod would wait for ever, though kube-scheduler runs it."""
     gang, required = pod.gang, [each.annotation for each in pod.closeness if each.is_required]
-    if gang and gang.source == UnlabelledSource.name and gang.run in required:
+    is_in_no_gang = pod.group is None or (group is not None and not group.minimum)
+    if is_in_no_gang and gang and gang.source == UnlabelledSource.name and gang.run in required:
         found = adapters.job_of(pod)
         if found is None or found[1].kind is STATEFUL_SETS:
             return UnlabelledSource.problem(gang)
-    return pod.unsupported
+    return pod.unsupported or (None if group is None else group.problem)
 
 
 def needs_strict_name(pod: Pod, group: NativeGroup | None, config: Config) -> bool:

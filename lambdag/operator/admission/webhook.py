@@ -118,10 +118,11 @@ class Webhook:
             return "unhealthy"
         if not await self._opts_in(pod):
             return "exempt"
-        if (why := mutation.why_unplaceable(pod)) is not None:
+        group = self.group_of(pod)
+        if (why := mutation.why_unplaceable(pod, group)) is not None:
             warnings.append(f"not handed to {config.scheduler_name}: {why}")
             return "unsupported"
-        patch.spec.update(mutation.mutate(pod, self.group_of(pod), dict(body.spec), config))
+        patch.spec.update(mutation.mutate(pod, group, dict(body.spec), config))
         return "taken"
 
     async def _opts_in(self, pod: Pod) -> bool:

@@ -49,7 +49,7 @@ class Informers:
             on_delete=lambda pod: handle(events.BoundPodGone(pod.uid)),
             discovery=self._discovery,
         )
-        others = {kind: self._informer_of(kind) for kind in catalog.ALL}
+        self._others = others = {kind: self._informer_of(kind) for kind in catalog.ALL}
         self._all: list[Informer[Any]] = [nodes, pods, *others.values()]
         self._written: list[Informer[Any]] = [pods, *(others[each] for each in _SCHEDULERS_WRITE)]
 
@@ -60,6 +60,9 @@ class Informers:
     @property
     def is_connected(self) -> bool:
         return all(informer.watching.is_set() for informer in self._all)
+
+    def is_forbidden(self, kind: ObjectKind[Any]) -> bool:
+        return self._others[kind].is_forbidden
 
     async def connected(self) -> None:
         await all_watching(*self._all)

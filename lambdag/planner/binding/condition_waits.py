@@ -106,7 +106,7 @@ class ConditionWaits:
             return f"node {cluster.table.names[row]} was deleted"
         if (claim := self._claims.get(key)) is None or claim.terminating:
             return f"{title} was deleted"
-        if claim.allocation is None or not claim.is_reserved_for(uid):
+        if claim.allocation is None or not cluster.placements[uid].pod.has_reserved(claim):
             return f"{title} is no longer reserved for the pod"
         if now >= self._waits[uid].deadlines[key] and not claim.allocation.is_ready:
             self._failures.time_out(claim)
