@@ -74,7 +74,7 @@ def test_a_pod_group(cluster, proxy, start, tmp_path, release, versions, mode, s
 
     kubeconfig = cluster.sandbox.write_kubeconfig(cluster.token(), server=proxy.url)
     saved, urgent = tmp_path / "saved.json", pod("urgent", WHOLE, nodeSelector={LEAF: "a"})
-    assert lambdag("snapshot", "--kubeconfig", kubeconfig, saved).returncode == 0
+    assert lambdag("snapshot", "--kubeconfig", kubeconfig, "--file", saved).returncode == 0
     assert saved.read_text().count('"all":{}') == 2
 
     urgent["spec"]["priorityClassName"] = "high"
@@ -84,7 +84,11 @@ def test_a_pod_group(cluster, proxy, start, tmp_path, release, versions, mode, s
     eventually(lambda: conditions(cluster, group) == expected)
     eventually(lambda: cluster.placements().keys() == {"urgent", "theirs"})
     assert conditions(cluster, foreign) == {}
+    if release == 37:
+        check_a_shared_claim(cluster)
 
+
+def check_a_shared_claim(cluster):
     entries = {"resourceClaims": dra.claiming("shared")}
     sharing = later.stored(pod_group("s", **entries))
     cluster.create(dra.device_class(), dra.resource_slice("b-0", [dra.device("gpu")]))

@@ -38,9 +38,7 @@ class Entry(NamedTuple):
     @property
     def place(self) -> str:
         """The file, kind and name, for errors."""
-        kind = self.kind
-        group = f".{kind.group}" if kind.is_custom and _GROUP_COUNTS[kind.name] > 1 else ""
-        return f"{self.source}: {kind.name}{group} {self.found.metadata.key}"
+        return f"{self.source}: {self.kind.name}{_suffix(self.kind)} {self.found.metadata.key}"
 
     def skipped(self, reason: Reason, message: str) -> Skipped:
         kind = self.kind
@@ -96,7 +94,7 @@ class Manifests:
             if templates.has_pod_template(manifest):
                 self._skip(manifest, "Unsupported", "lambdag does not know this kind")
             return
-        with errors_at(_describe(manifest)):
+        with errors_at(_describe(manifest, _suffix(kind))):
             is_job, found = kind in kinds.JOB_KIND_OF, None
             try:
                 if meant != name:
@@ -184,8 +182,13 @@ def _key_of(manifest: dict[str, Any]) -> str:
     return f"{metadata.get('namespace') or 'default'!s:.63}/{name!s:.253}"
 
 
-def _describe(manifest: dict[str, Any]) -> str:
-    kind, metadata = manifest.get("kind") or "object", manifest.get("metadata")
+def _suffix(kind: ObjectKind[Any]) -> str:
+    """Its API group, if other projects have a kind of that name."""
+    return f".{kind.group}" if kind.is_custom and _GROUP_COUNTS[kind.name] > 1 else ""
+
+
+def _describe(manifest: dict[str, Any], suffix: str = "") -> str:
+    kind, metadata = f"{manifest.get('kind') or 'object'}{suffix}", manifest.get("metadata")
     if not isinstance(metadata, dict) or not metadata.get("name"):
         return f"unnamed {kind}"
     namespace = metadata.get("namespace")

@@ -68,7 +68,7 @@ class _Mode(_Strict):
     all: _Strict | None = None
 
 
-class SharedClaim(_Strict, frozen=True):
+class SharedClaim(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     """An entry of a PodGroup's `resourceClaims`."""
 
     name: str

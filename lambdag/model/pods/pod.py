@@ -230,7 +230,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         """With those of its claims marked that its PodGroup shares."""
         if self.group is None or not self.resource_claims:
             return self
-        consumer = group and Consumer.of_group(group.uid, self.group.name)
+        consumer = None if group is None else Consumer.of_group(group.uid, self.group.name)
         uses = (
             use._replace(group=consumer if group and use.is_among(group.claims) else None)
             for use in self.resource_claims
