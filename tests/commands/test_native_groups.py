@@ -171,5 +171,5 @@ def test_the_audit_replays_a_group_with_its_claim(write):
     devices = [dra.device_class(), dra.resource_slice("n0", [dra.device("gpu")]), dra.template("t")]
     pods = [replica(f"r{at}", {"cpu": 1}, "n0", **in_group("g"), **entries) for at in range(2)]
     found = as_json("audit", write([node("n0", SIZE), *devices, group, *pods]))["comparison"]
-    print(found)
-    assert (found["pods"], found["pods_kept_in_place"]) == (2, 0)
+    assert (found["pods"], found["podsKeptInPlace"]) == (2, 0)
+    assert {each["unplaced"] for each in found["profiles"].values()} == {0}
