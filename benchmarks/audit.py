@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import commands
+from benchmarks.workloads import SERVER
 from lambdag.model.api.wire import Json
 from lambdag.sandbox import manifests
 from tests import networks, objects
@@ -68,6 +69,7 @@ def _running(name: str, app: str, requests: Json, node: str, chance: random.Rand
 
 def measure(path: Path, pods: int, *flags: str) -> commands.Cost:
     page = path.with_suffix(".html")
+    flags = f"--kubernetes-version=1.{SERVER.release}", *flags
     cost, output = commands.run("audit", path, "-o", "json", "--html", page, *flags)
     if json.loads(output)["pods"] != pods:
         raise SystemExit(f"the audit of {pods:,} pods missed some")

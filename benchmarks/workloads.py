@@ -3,10 +3,13 @@
 import random
 from collections.abc import Iterator
 
+from lambdag.model.api.server import Server
 from lambdag.model.api.wire import Json
 from lambdag.sandbox import manifests
 from tests import objects
 
+# The release of the sandbox's kube-scheduler, which `kube-default` stands for in every figure.
+SERVER = Server(34)
 # Cores, GiB.
 NODE_SHAPES = [(32, 64), (16, 128), (32, 128)]
 POD_SHAPES = [(4, 4), (2, 2), (1, 16), (0.5, 8), (1, 4), (0.25, 0.5), (8, 16), (4, 32)]

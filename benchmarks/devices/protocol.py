@@ -11,6 +11,7 @@ import msgspec
 
 from benchmarks.devices.trace import WHOLE, Machine, Task
 from benchmarks.quality.simulation import make_node, make_pod
+from benchmarks.workloads import SERVER
 from lambdag.config.config import Config
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.kube.watch import kinds
@@ -54,7 +55,7 @@ class _Site:
         self._seconds = 0.0
         self.shares = Counter[tuple[str, str]]()
         nodes = [make_node(name, _listed(each)) for name, each in self._machines.items()]
-        self._server = SimulatedApiServer(Snapshot(nodes, []), config)
+        self._server = SimulatedApiServer(Snapshot(nodes, [], server=SERVER), config)
         self._scheduler = self._server.scheduler
         self._send(_seen(catalog.DEVICE_CLASSES, manifests.device_class()))
         for name, machine in self._machines.items():

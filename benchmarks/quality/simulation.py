@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
+from benchmarks.workloads import SERVER
 from lambdag.config.config import Config
 from lambdag.config.profiles import Profile, tier
 from lambdag.config.scorers import Balance, LambdaGPhi, LambdaGV3
@@ -52,6 +53,7 @@ class SimulatedCluster:
         self.capacity = {node.name: dict(node.allocatable) for node in nodes}
         self.used: dict[str, Counter[str]] = {node.name: Counter() for node in nodes}
         self.placed: dict[str, tuple[Pod, str]] = {}
+        self.send(events.ServerSeen(SERVER))
         self.send(events.NodesListed(nodes))
 
     def send(self, event: events.Event) -> Sequence[actions.Action]:

@@ -12,6 +12,7 @@ from lambdag.config.network_settings import GangSettings, TopologySettings
 from lambdag.config.profiles import Profile
 from lambdag.config.rebalance_settings import RebalanceSettings
 from lambdag.model.api import wire
+from lambdag.model.api.server import NEWEST_RELEASE
 from lambdag.model.dra.devices import accelerator_name
 from lambdag.model.errors import BadInput
 from lambdag.model.node import POOL_KEY
@@ -93,7 +94,10 @@ class Config(Settings, frozen=True):
     def all_profiles(self) -> dict[str, Profile]:
         return profiles.BUILT_IN | self.profiles
 
-    def profile_named(self, name: str) -> Profile:
+    def profile_named(self, name: str, release: int = NEWEST_RELEASE) -> Profile:
+        """The profile for a cluster of that release. One from the config is the same in all."""
+        if name == profiles.KUBE_DEFAULT and name not in self.profiles:
+            return profiles.kube_default(release)
         if name not in (known := self.all_profiles):
             raise BadInput(f"unknown profile {name!r}; choose from: {', '.join(known)}")
         return known[name]

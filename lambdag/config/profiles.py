@@ -1,15 +1,17 @@
 """A profile ranks scorers in tiers. The built-in ones are ordinary config."""
 
-from typing import TYPE_CHECKING, Annotated, Union
+from typing import TYPE_CHECKING, Annotated, Literal, Union
 
 import msgspec
 
 from lambdag.config import scorers
+from lambdag.model.api.server import NEWEST_RELEASE
 from lambdag.model.gangs.spec import TopologyConstraint
 from lambdag.model.values.settings import Points, Settings, Weight
 
 # The pod annotation that picks a profile.
 PROFILE_KEY = "lambdag.io/profile"
+KUBE_DEFAULT = "kube-default"
 MAX_TIERS = 32
 if TYPE_CHECKING:
     AnyScorer = scorers.Scorer
@@ -70,7 +72,30 @@ _ACCELERATOR_PACKING = (
     tier(scorers.MostAllocated(accelerators_only=True)),
 )
 _NETWORK = (tier(scorers.BusyDomains()), tier(scorers.HypernodeBinpack()))
-_TIE_BREAK = tier(scorers.Alignment(), scorers.ImageLocality())
+_TIE_BREAK = tier(
+    scorers.Alignment(),
+    scorers.ImageLocality(count_volumes=True),
+    # A claim keeps the whole of an existing volume, so a large one would be wasted on it.
+    scorers.StorageCapacity(existing_volumes="smallest"),
+)
+
+
+def kube_default(release: int) -> Profile:
+    """kube-scheduler's scoring in that release, with its default feature gates."""
+    form: Literal["result", "change"] = "change" if release >= 36 else "result"
+    members = [
+        *_POD_PREFERENCES,
+        scorers.ReplicaSpread(2),
+        scorers.LeastAllocated(),
+        scorers.CpuMemoryBalance(form=form, skip_best_effort=release >= 33),
+        scorers.ImageLocality(count_volumes=release >= 36),
+    ]
+    if release >= 35:
+        members.append(scorers.FirstAvailable(2))
+    if release >= 37:
+        members.append(scorers.StorageCapacity())
+    return Profile((tier(*members),))
+
 
 FOR_USE = {
     "default": Profile(
@@ -107,17 +132,7 @@ FOR_USE = {
     ),
 }
 BASELINES = {
-    "kube-default": Profile(
-        (
-            tier(
-                *_POD_PREFERENCES,
-                scorers.ReplicaSpread(2),
-                scorers.LeastAllocated(),
-                scorers.CpuMemoryBalance(),
-                scorers.ImageLocality(),
-            ),
-        )
-    ),
+    KUBE_DEFAULT: kube_default(NEWEST_RELEASE),
     "least-allocated": Profile((tier(scorers.LeastAllocated()),)),
     "most-allocated": Profile((tier(scorers.MostAllocated()),)),
     "balanced": Profile((tier(scorers.Balance(form="variance", count_unrequested=True)),)),

@@ -133,7 +133,22 @@ class ReplicaSpread(Scorer, frozen=True):
 
 
 class ImageLocality(Scorer, frozen=True):
-    """Nodes that hold the pod's images."""
+    """Nodes that hold the pod's images. With `countVolumes`, those of its image volumes too."""
+
+    count_volumes: bool = False
+
+
+class StorageCapacity(Scorer, frozen=True):
+    """The most storage left beside the pod's new volumes: kube-scheduler's VolumeBinding.
+
+    `existingVolumes` says which of the free volumes on different nodes is the better.
+    """
+
+    existing_volumes: Literal["largest", "smallest"] = "largest"
+
+
+class FirstAvailable(Scorer, frozen=True):
+    """Earlier alternatives of the pod's device requests: kube-scheduler's DynamicResources."""
 
 
 class LeastAllocated(Scorer, frozen=True):
@@ -141,7 +156,13 @@ class LeastAllocated(Scorer, frozen=True):
 
 
 class CpuMemoryBalance(Scorer, frozen=True):
-    """Even shares of CPU and memory in use: kube-scheduler's BalancedAllocation."""
+    """Even shares of CPU and memory in use: kube-scheduler's BalancedAllocation.
+
+    The form `change` scores what the pod does to the balance, and `result` what it leaves.
+    """
+
+    form: Literal["result", "change"] = "result"
+    skip_best_effort: bool = True
 
 
 class Alignment(Scorer, frozen=True):

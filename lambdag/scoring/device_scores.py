@@ -10,10 +10,12 @@ from lambdag.claims.dra.match import DeviceMatch
 from lambdag.kernels.dra import costs, state
 from lambdag.kernels.jit import Floats, Ints
 from lambdag.model.dra.claims import DeviceChoice, Result
+from lambdag.model.dra.requests import MAX_ALTERNATIVES
 from lambdag.model.pods.pod import Pod
 from lambdag.scoring.device_policies import DeviceCriteria, DevicePolicies
 
 _WORST = 1e18
+_BY_CHOICE = DeviceCriteria([(costs.CHOICE, None, 0.0)])
 
 
 class DeviceScores:
@@ -78,6 +80,30 @@ class DeviceScores:
             return rows
         is_late = self._match.cluster.inventory.tensors().with_binding_conditions()
         return rows if is_late is None else rows[self._match.fits_without(rows, is_late)]
+
+    @property
+    def has_first_available(self) -> bool:
+        """Whether a request that is still to be allocated has `firstAvailable`."""
+        return self.are_needed and any("/" in a.name for a in self._match.compiled.alternatives)
+
+    def first_available_points(self, rows: Ints) -> Floats:
+        """For each `firstAvailable`, 8 less the place of the first alternative that will do."""
+        match, points = self._match, np.zeros(len(rows))
+        # A search of its own, since this must not change which devices the profile picks.
+        by_choice = DeviceScores(self._policies, _BY_CHOICE, self._pod, self._load, match)
+        places = by_choice.cost(costs.CHOICE, rows)  # One octal digit for each real choice.
+        is_found = places < _WORST
+        for request in (each for claim in match.unallocated for each in claim.spec.requests):
+            points += MAX_ALTERNATIVES * ("/" in request[0].name)
+            if len(request) > 1:
+                place, rest = np.divmod(places, 1)
+                points, places = points - place, rest * MAX_ALTERNATIVES
+        for choice in match.settled:
+            taken = {r.request for r in choice.allocation.results} if choice.allocation else ()
+            for request in choice.claim.spec.requests:
+                for place, each in enumerate(request):
+                    points += (MAX_ALTERNATIVES - place) * ("/" in each.name and each.name in taken)
+        return np.where(is_found, points, 0.0)
 
     def choices(self, row: int, freed: Iterable[Result] = ()) -> tuple[DeviceChoice, ...]:
         """The devices to allocate on that node. Empty if it has none for the pod."""

@@ -27,6 +27,7 @@ class Scope(enum.Enum):
     USAGE = enum.auto()  # The resources in use on the node.
     DOMAIN = enum.auto()  # The pods in the node's topology domains.
     DEVICES = enum.auto()  # The free DRA devices that the node can use.
+    STORAGE = enum.auto()  # The free volumes and the capacity that the node can reach.
 
 
 class ScorePlugin(NamedTuple):

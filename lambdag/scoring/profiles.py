@@ -31,9 +31,11 @@ class Profiles:
         return uid in self._watched
 
     def reconfigure(self) -> None:
-        config = self._cluster.config
+        config, release = self._cluster.config, self._cluster.server.release
         usable = (config.default_profile, *config.allowed_profiles)
-        self._pipelines = {name: ScoringPipeline(config.profile_named(name)) for name in usable}
+        self._pipelines = {
+            name: ScoringPipeline(config.profile_named(name, release)) for name in usable
+        }
         self._measures = NodeMeasures(self._cluster)
         self._packing = Packing(self._cluster, TERM_BUILDERS)
         self._policies = DevicePolicies(self._allocator)

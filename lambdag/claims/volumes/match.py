@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from lambdag.cluster.state import Cluster
 from lambdag.cluster.storage.free_volumes import Candidates
-from lambdag.kernels.jit import Ints, Mask
-from lambdag.model.storage.storage import Claim, Volume, VolumeChoice
+from lambdag.kernels.jit import Floats, Ints, Mask
+from lambdag.model.storage.storage import Claim, Volume, VolumeChoice, in_bytes
 
 
 class _Chosen(NamedTuple):
@@ -19,9 +19,18 @@ class _Chosen(NamedTuple):
     ids: Ints  # By row, as in `Candidates`. 0 where it has none.
     positions: Ints  # By row.
     volumes: NDArray[np.object_]
+    sizes: Floats  # Of `volumes`, in bytes.
 
     def on(self, row: int) -> Volume | None:
         return self.volumes[self.positions[row]] if self.ids[row] else None
+
+
+class StorageUse(NamedTuple):
+    """By row, what a pod's claims of one class request, and the size of what would hold them."""
+
+    requested: Floats  # In bytes.
+    capacity: Floats
+    is_known: Mask
 
 
 class VolumeMatch:
@@ -49,18 +58,46 @@ class VolumeMatch:
         node_name = self._cluster.table.names[row]
         return tuple(VolumeChoice(c.claim, node_name, c.on(row)) for c in self._chosen)
 
+    def has_existing(self) -> Mask:
+        """The nodes on which some claim gets an existing volume."""
+        found: Mask = np.any([each.ids for each in self._chosen], axis=0)
+        return found
+
+    def use_by_class(self) -> list[StorageUse]:
+        """It counts a node's existing volumes if it has any, or else the room for new ones."""
+        storage, size = self._cluster.storage, len(self._cluster.table)
+        all_new, uses = ~self.has_existing(), dict[str, StorageUse]()
+        for claim, ids, positions, _, sizes in self._chosen:
+            name, counts = claim.grade.class_name, ids != 0
+            blank = StorageUse(np.zeros(size), np.zeros(size), np.zeros(size, np.bool_))
+            requested, capacity, is_known = uses.setdefault(name, blank)
+            capacity[counts] += sizes[positions[counts]]
+            if self._reports_capacity(claim):  # New volumes all draw on the same room.
+                available = storage.capacities[name].available_for(claim.size, size)
+                capacity[all_new] = available[all_new]
+                counts |= all_new
+            requested[counts] += in_bytes(claim.size)
+            is_known |= counts
+        return list(uses.values())
+
+    def _reports_capacity(self, claim: Claim) -> bool:
+        storage = self._cluster.storage
+        driver = storage.drivers.get(storage.classes[claim.grade.class_name].provisioner)
+        return driver is not None and driver.reports_capacity
+
     def _no_volumes(self, claim: Claim) -> _Chosen:
         zeros = np.zeros(len(self._cluster.table), np.int64)
-        return _Chosen(claim, zeros, zeros, np.zeros(0, np.object_))
+        return _Chosen(claim, zeros, zeros, np.zeros(0, np.object_), np.zeros(0))
 
     def _smallest_volumes(self, claim: Claim) -> _Chosen:
-        rows, ids, positions, volumes = self._candidates(claim)
+        rows, ids, positions, volumes, sizes = self._candidates(claim)
         for taken in self._chosen:
             is_free = taken.ids[rows] != ids
             rows, ids, positions = rows[is_free], ids[is_free], positions[is_free]
         first = np.full(len(self._cluster.table), len(rows))  # Past the end, where there is none.
         np.minimum.at(first, rows, np.arange(len(rows)))
-        return _Chosen(claim, np.append(ids, 0)[first], np.append(positions, 0)[first], volumes)
+        ids, positions = np.append(ids, 0)[first], np.append(positions, 0)[first]
+        return _Chosen(claim, ids, positions, volumes, sizes)
 
     def _candidates(self, claim: Claim) -> Candidates:
         storage = self._cluster.storage
@@ -68,7 +105,8 @@ class VolumeMatch:
             if volume.can_hold(claim):
                 rows = self._cluster.selection.reach(volume.affinity)
                 ids, only = np.full(len(rows), id(volume)), np.array([volume], np.object_)
-                return Candidates(rows, ids, np.zeros_like(rows), only)
+                sizes = np.array([in_bytes(volume.size)])
+                return Candidates(rows, ids, np.zeros_like(rows), only, sizes)
         # Of volumes that reach the same nodes, the pod can use only one for each of its claims.
         return storage.free_volumes.smallest(claim, self._claim_count)
 
@@ -79,8 +117,7 @@ class VolumeMatch:
         undecided = needs_new & ~self.no_volume & ~self.no_capacity
         allowed = selection.reach_mask(storage_class.provisions_on)
         self.no_volume |= undecided & ~allowed
-        driver = storage.drivers.get(storage_class.provisioner)
-        if driver is not None and driver.reports_capacity:
+        if self._reports_capacity(claim):
             undecided &= allowed
             capacities = storage.capacities[claim.grade.class_name]
             undecided[capacities.rows_with_room(claim.size)] = False

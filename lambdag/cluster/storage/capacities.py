@@ -6,8 +6,8 @@ import numpy as np
 
 from lambdag.cluster.nodes.groups import NodeGroups
 from lambdag.cluster.nodes.table import widened
-from lambdag.kernels.jit import Ints
-from lambdag.model.storage.storage import Capacity
+from lambdag.kernels.jit import Floats, Ints
+from lambdag.model.storage.storage import Capacity, in_bytes
 
 _SPARE_GROUPS = 1024  # Besides as many as there are capacities, this many may be empty.
 
@@ -33,10 +33,18 @@ class Capacities:
         rows, groups, *_ = self._groups.members()
         return rows[(self._largest >= size)[groups]]
 
+    def available_for(self, size: int, row_count: int) -> Floats:
+        """By row: the most bytes that are free where a volume of this size can be made, or 0."""
+        rows, groups, *_ = self._groups.members()
+        fits, available = (self._largest >= size)[groups], np.zeros(row_count)
+        np.maximum.at(available, rows[fits], self._available[groups[fits]])
+        return available
+
     def _regroup(self) -> None:
         self._groups = self._new_groups()
-        self._sizes: dict[int, dict[str, int]] = {}  # By group, then by key.
+        self._sizes: dict[int, dict[str, tuple[int, int]]] = {}  # By group, then by key.
         self._largest = np.zeros(0, np.object_)  # By group. Thousandths of a byte overflow int64.
+        self._available = np.zeros(0)  # By group, in bytes, beside that largest volume.
         for key, capacity in self._by_key.items():
             self._file(key, capacity)
 
@@ -46,6 +54,8 @@ class Capacities:
         if is_gone:
             del sizes[key]
         else:
-            sizes[key] = capacity.largest_volume
+            sizes[key] = capacity.largest_volume, capacity.available
         self._largest = widened(self._largest, group + 1)
-        self._largest[group] = max(sizes.values(), default=-1)
+        self._available = widened(self._available, group + 1)
+        self._largest[group], available = max(sizes.values(), default=(-1, 0))
+        self._available[group] = in_bytes(available)

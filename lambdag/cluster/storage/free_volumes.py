@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from lambdag.cluster.nodes.groups import NodeGroups
 from lambdag.cluster.nodes.table import RowClock, widened
-from lambdag.kernels.jit import Ints
-from lambdag.model.storage.storage import Claim, Grade, Volume
+from lambdag.kernels.jit import Floats, Ints
+from lambdag.model.storage.storage import Claim, Grade, Volume, in_bytes
 from lambdag.model.values import selectors
 from lambdag.model.values.indexes import unfile
 
@@ -29,6 +29,7 @@ class Candidates(NamedTuple):
     ids: Ints  # Each volume's `id`, which is quick to compare.
     positions: Ints  # In `volumes`.
     volumes: NDArray[np.object_]
+    sizes: Floats  # Of `volumes`, in bytes.
 
 
 class _Wanted(NamedTuple):
@@ -107,6 +108,7 @@ class _Smallest:
     def __init__(self, count: int) -> None:
         self.volumes = np.zeros((count, 0), np.object_)
         self.ids = np.zeros((count, 0), np.int64)  # 0 where the group has no more.
+        self.sizes = np.zeros((count, 0))
         self.generation = 0
 
 
@@ -150,7 +152,7 @@ class _Suitable:
         at = bisect.bisect_left(self._sizes, size)
         if at == len(self._sizes):
             nothing = np.zeros(0, np.int64)
-            return Candidates(nothing, nothing, nothing, np.zeros(0, np.object_))
+            return Candidates(nothing, nothing, nothing, np.zeros(0, np.object_), np.zeros(0))
         found = self._current(self._sizes[at], count)
         rows, groups, overlap, *_ = self._groups.members()
         positions = (found.ids.shape[1] * np.arange(count)[:, np.newaxis] + groups).ravel()
@@ -158,7 +160,8 @@ class _Suitable:
         if overlap:
             kept = kept[np.argsort(_ranks(found).take(positions[kept]), kind="stable")]
         rows, positions = np.tile(rows, count)[kept], positions[kept]
-        return Candidates(rows, found.ids.take(positions), positions, found.volumes.flatten())
+        ids = found.ids.take(positions)
+        return Candidates(rows, ids, positions, found.volumes.flatten(), found.sizes.flatten())
 
     def _current(self, size: int, count: int) -> _Smallest:
         found = self._smallest.pop((size, count), None) or _Smallest(count)
@@ -167,6 +170,7 @@ class _Suitable:
             self._smallest.popitem(last=False)
         found.volumes = widened(found.volumes, len(self._groups))
         found.ids = widened(found.ids, len(self._groups))
+        found.sizes = widened(found.sizes, len(self._groups))
         changed = self._clock.changed_since(found.generation)
         found.ids[:, changed], found.generation = 0, self._clock.generation
         for group in changed.tolist():
@@ -174,6 +178,7 @@ class _Suitable:
             first = bisect.bisect_left(volumes, (size, ""), key=_ORDER)
             for place, volume in enumerate(volumes[first : first + count]):
                 found.volumes[place, group], found.ids[place, group] = volume, id(volume)
+                found.sizes[place, group] = in_bytes(volume.size)
         return found
 
 

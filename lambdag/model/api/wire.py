@@ -249,12 +249,17 @@ class EmptyDirSource(Fields):
     medium: str = ""
 
 
+class ImageSource(Fields):
+    reference: str = ""
+
+
 class Volume(DiskSources, omit_defaults=True):
     name: str = ""
     host_path: HostPathSource | None = None
     empty_dir: EmptyDirSource | None = None
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: EphemeralSource | None = None
+    image: ImageSource | None = None
 
 
 class PodClaim(Named):

@@ -126,6 +126,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     extended_claim: str = ""  # The key of the claim for those that its status names.
     inline_attachables: tuple[attachable.Attachable, ...] = ()
     images: tuple[str, ...] = ()  # One per container.
+    volume_images: tuple[str, ...] = ()
     gates: tuple[str, ...] = ()
     unsupported: str | None = None  # Why no node can be chosen, whatever the cluster holds.
     failure: SchedulingFailure | None = None
@@ -321,7 +322,8 @@ def pod_from_wire(pod: wire.Pod) -> Pod:
         extended_requests=shared(extended.requests_of(spec)) if _has_extended(stated) else (),
         extended_claim=_extended_claim(pod),
         inline_attachables=tuple(filter(None, map(attachable.from_in_tree, spec.volumes))),
-        images=shared(tuple(map(_image, spec.init_containers + spec.containers))),
+        images=shared(tuple([_tagged(c.image) for c in spec.init_containers + spec.containers])),
+        volume_images=_volume_images(spec.volumes) if spec.volumes else (),
         gates=gates,
         unsupported=refusal,
         failure=_failure(status),
@@ -381,9 +383,12 @@ def _preferred_nodes(affinity: wire.NodeAffinity | None) -> NodePreferences:
     return tuple((each.weight, selectors.from_node_term(each.preference)) for each in weighted)
 
 
-def _image(container: wire.Container) -> str:
-    has_tag = ":" in container.image.rpartition("/")[2]
-    return container.image if has_tag else f"{container.image}:latest"
+def _volume_images(volumes: list[wire.Volume]) -> tuple[str, ...]:
+    return tuple([_tagged(each.image.reference) for each in volumes if each.image])
+
+
+def _tagged(image: str) -> str:
+    return image if ":" in image.rpartition("/")[2] else f"{image}:latest"
 
 
 def _marks_preemption(condition: wire.Condition) -> bool:

@@ -109,6 +109,7 @@ class Capacity(msgspec.Struct, frozen=True, gc=False):
     class_name: str
     nodes: NodeTerms
     largest_volume: int
+    available: int  # For all new volumes together.
 
 
 class Attachment(msgspec.Struct, frozen=True, gc=False):
@@ -125,6 +126,11 @@ class VolumeChoice(msgspec.Struct, frozen=True, gc=False):
     claim: Claim
     node_name: str
     volume: Volume | None
+
+
+def in_bytes(size: int) -> float:
+    """A size for scores, which need not be exact."""
+    return float(min(-(-size // 1000), 2**63))
 
 
 def claim_from_wire(claim: wire.Claim) -> Claim:
@@ -209,12 +215,12 @@ def csi_driver_from_wire(found: storage_wire.CsiDriver) -> CsiDriver:
 
 
 def capacity_from_wire(found: storage_wire.Capacity) -> Capacity:
-    if found.maximum_volume_size is None:
-        largest = quantity.parse_quantity(found.capacity, "capacity")
-    else:
+    largest = available = quantity.parse_quantity(found.capacity, "capacity")
+    if found.maximum_volume_size is not None:
         largest = quantity.parse_quantity(found.maximum_volume_size, "maximumVolumeSize")
+        available = largest if found.capacity is None else available
     nodes = (NodeTerm(selectors.from_label_selector(found.node_topology)),)
-    return Capacity(found.storage_class_name, nodes, largest)
+    return Capacity(found.storage_class_name, nodes, largest, available)
 
 
 def attachment_from_wire(found: storage_wire.Attachment) -> Attachment:

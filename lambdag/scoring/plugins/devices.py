@@ -11,7 +11,7 @@ from lambdag.scoring.context import ScoreContext
 from lambdag.scoring.device_policies import POINTS_PER_CARD
 from lambdag.scoring.plugin import LOAD, Scope, scorer
 
-# One search serves all four, so each reads what any of them does.
+# They share their search, so each reads what any of them does.
 _device_scorer = functools.partial(
     scorer, scope=Scope.DEVICES, reads=(*LOAD, "priority"), reads_of_others=(*LOAD, "constraints")
 )
@@ -58,4 +58,15 @@ def waste(_: object, context: ScoreContext, rows: Ints, weight: float, scores: F
         return False
     sizes = 1 + context.devices.cost(costs.SIZE, rows)
     scores += weight * 100 * sizes.min() / sizes
+    return True
+
+
+@_device_scorer(scorers.FirstAvailable)
+def first_available(
+    _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
+) -> bool:
+    if not context.devices.has_first_available:
+        return False
+    points = context.devices.first_available_points(rows)
+    scores += weight * (100 * points // max(points.max(), 1))
     return True

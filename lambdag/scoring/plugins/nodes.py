@@ -13,7 +13,7 @@ from lambdag.scoring.plugin import Scope, scorer
 
 # kube-scheduler's range for the image bytes that a node already has.
 _NEGLIGIBLE_BYTES = 23 * 2**20
-_AMPLE_BYTES_PER_CONTAINER = 1000 * 2**20
+_AMPLE_BYTES_PER_IMAGE = 1000 * 2**20
 
 
 @scorer(scorers.Prefer, Scope.STATIC)
@@ -47,19 +47,25 @@ def soft_taints(
     return True
 
 
-@scorer(scorers.ImageLocality, Scope.STATIC, reads=("images",))
+@scorer(scorers.ImageLocality, Scope.STATIC, reads=("images", "volume_images"))
 def image_locality(
-    _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
+    settings: scorers.ImageLocality,
+    context: ScoreContext,
+    rows: Ints,
+    weight: float,
+    scores: Floats,
 ) -> bool:
-    present = []
-    for image in context.pod.images:
+    present, images = [], context.pod.images
+    if settings.count_volumes:
+        images += context.pod.volume_images
+    for image in images:
         sizes = context.measures.of(_image_sizes, image)
         if spread := np.count_nonzero(sizes):
             # A rare image counts for less, or its few nodes would draw every pod that uses it.
             present.append(np.floor(sizes[rows] * (spread / context.cluster.table.node_count)))
     if not present:
         return False
-    low, high = _NEGLIGIBLE_BYTES, _AMPLE_BYTES_PER_CONTAINER * len(context.pod.images)
+    low, high = _NEGLIGIBLE_BYTES, _AMPLE_BYTES_PER_IMAGE * len(images)
     scores += weight * (100 * (np.clip(np.sum(present, axis=0), low, high) - low) // (high - low))
     return True
 

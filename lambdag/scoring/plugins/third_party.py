@@ -91,11 +91,22 @@ def least_allocated(
 
 @scorer(scorers.CpuMemoryBalance, Scope.USAGE, reads=LOAD, reads_of_others=LOAD)
 def cpu_memory_balance(
-    _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
+    settings: scorers.CpuMemoryBalance,
+    context: ScoreContext,
+    rows: Ints,
+    weight: float,
+    scores: Floats,
 ) -> bool:
-    if not context.request(_CPU_AND_MEMORY).amounts.any():
+    allocatable, used, columns, amounts = usage = context.usage(_CPU_AND_MEMORY)
+    if settings.skip_best_effort and not amounts.any():
         return False
-    allocation.add_pair_balance(context.usage(_CPU_AND_MEMORY), rows, weight, scores)
+    if settings.form == "result":
+        allocation.add_pair_balance(usage, rows, weight, scores)
+        return True
+    change, without_pod = np.zeros(len(rows)), (allocatable, used, columns, np.zeros_like(amounts))
+    allocation.add_pair_balance(usage, rows, 1.0, change)
+    allocation.add_pair_balance(without_pod, rows, -1.0, change)
+    scores += weight * (50 + (50 + change) // 2)
     return True
 
 
