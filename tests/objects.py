@@ -1,13 +1,16 @@
 """Short ways to write the manifests of everything but nodes and pods."""
 
 from lambdag.model.api import wire
+from lambdag.model.pods.features import RESTART_ALL
 from lambdag.model.storage import storage
+from lambdag.sandbox.manifests import container
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 STORAGE = "storage.k8s.io/v1"
 DRIVER = "disk.example.com"
 NO_PROVISIONER = "kubernetes.io/no-provisioner"
+LACKS_FEATURES = "node(s) didn't match Pod's required features"
 
 
 def manifest(version, kind, name, namespace=None, metadata=None, **fields):
@@ -104,6 +107,10 @@ def csi_driver(name, reports_capacity):
     return manifest(STORAGE, "CSIDriver", name, spec={"storageCapacity": reports_capacity})
 
 
+def required_driver(name=DRIVER):
+    return manifest(STORAGE, "CSIDriver", name, spec={"preventPodSchedulingIfMissing": True})
+
+
 def capacity(name, class_name, labels, **sizes):
     fields = {"storageClassName": class_name, **sizes}
     if labels is not None:
@@ -139,3 +146,30 @@ def preferred(kind, *weighted):
 
 def spread(labels, topology_key=ZONE, skew=1, when="DoNotSchedule", **fields):
     return pod_term(labels, topology_key, maxSkew=skew, whenUnsatisfiable=when, **fields)
+
+
+def declaring(node, *features):
+    """The node's manifest, with the feature that `restarting_all` needs, or with these."""
+    return node | {"status": node["status"] | {"declaredFeatures": list(features or [RESTART_ALL])}}
+
+
+def restarting_all(requests):
+    """A pod's spec that needs a declared feature."""
+    rule = {"action": "RestartAllContainers", "exitCodes": {"operator": "In", "values": [42]}}
+    return {"containers": [container(requests, restartPolicy="Never", restartPolicyRules=[rule])]}
+
+
+def holding(allocated, actual, name=None):
+    """The cores in the status of a pod, or of the container with that name."""
+    status = {"allocatedResources": {"cpu": str(allocated)}} | ({"name": name} if name else {})
+    return status | ({"resources": {"requests": {"cpu": str(actual)}}} if actual else {})
+
+
+INFEASIBLE = {
+    "conditions": [{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]
+}
+# Three cores pass from one container to the other. That holds 8, or from 1.37 on, 5.
+SWAP = {
+    "containers": [container({"cpu": 1}, "a"), container({"cpu": 4}, "b")],
+    "status": {"containerStatuses": [holding(4, 4, "a"), holding(1, 1, "b")]},
+}

@@ -6,7 +6,7 @@ from lambdag.model.api import wire
 from lambdag.planner import actions, events
 from lambdag.sandbox import manifests
 from tests.helpers import GPU, POOL, POOL_TAINT, anti_affinity, node_affinity, term
-from tests.objects import HOSTNAME, pod_term, preferred, required, spread
+from tests.objects import HOSTNAME, ZONE, pod_term, preferred, required, spread
 from tests.unit.harness import Harness, node, pod
 
 TAINTED = "0/1 nodes are available: 1 node(s) had untolerated taint(s)."
@@ -256,3 +256,51 @@ def test_an_unreadable_object_closes_only_its_own_node():
 def test_a_bound_that_is_no_number_is_named():
     outcome = Harness(node("n")).outcome(pod("p", affinity=node_affinity(term("size", "Gt", "x"))))
     assert outcome.endswith("In the node affinity, size Gt needs a 64-bit integer, not 'x'.")
+
+
+def tainted(name, value, effect="NoSchedule", labels=None):
+    return node(name, None, labels, taints=[{"key": "sla", "value": value, "effect": effect}])
+
+
+def comparing(operator, value):
+    return [{"key": "sla", "operator": operator, "value": value}]
+
+
+@pytest.mark.parametrize(
+    ("taint", "operator", "value", "is_tolerated"),
+    [
+        ("950", "Gt", "900", True),
+        ("1000", "Gt", "900", True),
+        ("900", "Gt", "900", False),
+        ("900", "Lt", "900", False),
+        ("950", "Lt", "900", False),
+        ("0", "Gt", "-1", True),
+        (str(2**63 - 1), "Gt", str(2**63 - 2), True),
+        *((bad, "Gt", "-1", False) for bad in ("", "07", "+7", "-0", "7.0", "x", str(2**63))),
+        *(("9", "Gt", bad, False) for bad in ("", "07", "1_0", "7\n", "1" * 5000)),
+    ],
+    ids=lambda each: str(each)[:20],
+)
+def test_a_toleration_may_compare_numbers(taint, operator, value, is_tolerated):
+    outcome = Harness(tainted("n", taint)).outcome(pod("p", tolerations=comparing(operator, value)))
+    assert outcome == "n" if is_tolerated else "1 node(s) had untolerated taint(s)" in outcome
+
+
+def test_a_toleration_with_no_number_is_named():
+    outcome = Harness(tainted("n", "9")).outcome(pod("p", tolerations=comparing("Gt", "07")))
+    assert outcome.endswith("sla Gt needs a 64-bit integer with no leading zeros, not '07'.")
+
+
+def test_a_comparison_counts_for_soft_taints():
+    harness = Harness(*(tainted(value, value, "PreferNoSchedule") for value in ("1", "9")))
+    assert harness.outcome(pod("p", tolerations=comparing("Gt", "5"))) == "9"
+
+
+@pytest.mark.parametrize(("value", "is_a_domain"), [("9", True), ("1", False)])
+def test_a_comparison_decides_the_domains_of_a_spread(value, is_a_domain):
+    web = {"labels": {"app": "web"}}
+    harness = Harness(node("a", labels={ZONE: "a"}), tainted("b", value, labels={ZONE: "b"}))
+    harness.running(pod("first", metadata=web, nodeName="a"), pod("full", {"cpu": 4}, nodeName="b"))
+    rules = [spread(web["labels"], nodeTaintsPolicy="Honor")]
+    second = pod("p", None, web, tolerations=comparing("Gt", "5"), topologySpreadConstraints=rules)
+    assert (harness.outcome(second) != "a") == is_a_domain

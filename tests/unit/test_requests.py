@@ -1,6 +1,7 @@
 import pytest
 
 from lambdag.sandbox.manifests import container
+from tests.objects import INFEASIBLE
 from tests.unit.harness import pod
 
 
@@ -46,16 +47,13 @@ def test_rounding_happens_once_per_pod():
     assert dict(found.requests)["memory"] == 1
 
 
-INFEASIBLE = [{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]
-
-
 @pytest.mark.parametrize(
     ("wanted", "actual", "allocated", "conditions", "millicores"),
     [
         (1, "2", "1", [], 2000),
         (1, "1", "3", [], 3000),
         (4, "1", "1", [], 4000),
-        (64, "1", "2", INFEASIBLE, 2000),
+        (64, "1", "2", INFEASIBLE["conditions"], 2000),
     ],
 )
 def test_a_resizing_pod_holds_its_largest_size(wanted, actual, allocated, conditions, millicores):

@@ -22,7 +22,7 @@ from lambdag.sandbox import manifests
 from lambdag.scoring import registry
 from lambdag.scoring.plugin import PLUGINS, Scope
 from tests import objects
-from tests.device_manifests import claim, claiming
+from tests.device_manifests import claim, claiming, want
 from tests.gpus import at_least, gpus
 from tests.helpers import GPU, term
 from tests.objects import HOSTNAME, ZONE
@@ -50,6 +50,8 @@ WAITING = [
     pod("replica", {"cpu": 1, "memory": "1Gi"}, WEB | objects.owned_by("ReplicaSet", "web")),
     pod("gpu-user", {"cpu": 1, GPU: 1}, {"annotations": {PROFILE_KEY: "pack"}}, priority=3),
     pod("device-user", resourceClaims=claiming("new")),
+    pod("flexible", resourceClaims=claiming("either")),
+    pod("disk-user", volumes=objects.mounts("data")),
     pod(
         "choosy",
         metadata=WEB,
@@ -57,6 +59,7 @@ WAITING = [
         topologySpreadConstraints=[objects.spread({"app": "web"}, when="ScheduleAnyway")],
     ),
 ]
+STORAGE = objects.storage_class("s"), objects.claim("data", "s"), objects.volume("v", "s", 2)
 every_scorer = pytest.mark.parametrize("kind", scorers.BY_NAME.values(), ids=scorers.BY_NAME)
 
 
@@ -70,17 +73,22 @@ def cluster_with(placed):
         made = manifests.node(f"n{n}", size, labels, taints=taints)
         made["status"]["images"] = [{"names": ["pause:latest"], "sizeBytes": 2**29 * (n % 2)}]
         nodes.append(read_node(made))
-    return Devices(
-        *(gpus(f"n{n}", 2, gibibytes=16 + n) for n in ROWS),
-        claim("old"),
-        claim("new"),
-        objects.service("web", WEB["labels"]),
-        nodes=nodes,
-        prefer=(NodeSelector({ZONE: "z1"}),),
-        dimensions=(Dimension("iops", pod_annotation="iops", node_label="iops"),),
-        devices=DeviceSettings(prefer=(at_least(18),)),
-        topology=TopologySettings(labels=(ZONE, "half")),
-    ).running(*placed)
+    return (
+        Devices(
+            *(gpus(f"n{n}", 2, gibibytes=16 + n) for n in ROWS),
+            claim("old"),
+            claim("new"),
+            claim("either", [want(at_least(18)), want()]),
+            objects.service("web", WEB["labels"]),
+            nodes=nodes,
+            prefer=(NodeSelector({ZONE: "z1"}),),
+            dimensions=(Dimension("iops", pod_annotation="iops", node_label="iops"),),
+            devices=DeviceSettings(prefer=(at_least(18),)),
+            topology=TopologySettings(labels=(ZONE, "half")),
+        )
+        .having(*STORAGE)
+        .running(*placed)
+    )
 
 
 def scores_of(kind, context, rows=ROWS):
