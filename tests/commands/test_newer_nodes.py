@@ -65,10 +65,9 @@ def test_a_pod_stays_if_its_template_has_come_to_need_a_feature(write):
     assert "its required features" in json.dumps(found["blocked"])
 
 
-@pytest.mark.parametrize(("wanted", "status", "moves"), [(2, {}, 1), (9, INFEASIBLE, 0)])
+@pytest.mark.parametrize(("wanted", "status", "moves"), [(3, {}, 1), (9, INFEASIBLE, 0)])
 def test_a_move_needs_room_for_the_spec(write, wanted, status, moves):
-    held = 3 if status else 7
-    status = {"containerStatuses": [holding(held, held, "main")], **status}
+    status = {"containerStatuses": [holding(3, 3, "main")], **status}
     resized = replica("r", {"cpu": wanted}, "a") | {"status": status}
     others = pod("fixed", {"cpu": 6}, nodeName="b"), pod("big", {"cpu": 10})
     found = as_json("rebalance", write([node("a", CORES), node("b", CORES), resized, *others]))
