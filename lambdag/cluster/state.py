@@ -210,6 +210,9 @@ class Cluster:
         before = self.placements.get(pod.uid)
         if pod.extended_requests:
             self.extended.note_pods_changed(self.row_for(node_name))
+            if before and not pod.node_name and pod.extended_claim != before.pod.extended_claim:
+                # An assumed pod keeps the claim that was planned, whatever its status says yet.
+                pod = msgspec.structs.replace(pod, extended_claim=before.pod.extended_claim)
         if (
             before is not None
             and self.table.names[before.row] == node_name

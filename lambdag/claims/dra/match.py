@@ -86,9 +86,9 @@ class DeviceMatch:
         return owners == {self.pod.uid}
 
     def has_all_claims(self) -> bool:
-        """Whether each claim is allocated and reserved for the pod, or is assumed to be."""
+        """Whether each claim that the pod names is allocated and reserved for it, or assumed so."""
         users = self.cluster.allocations.users
-        return not self.unallocated and all(
+        return len(self.settled) == len(self.claims) and all(
             self.pod.uid in users(each) or self.pod.has_reserved(each) for each in self.claims
         )
 

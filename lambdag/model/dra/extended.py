@@ -21,7 +21,7 @@ IMPLICIT_PREFIX = "deviceclass.resource.kubernetes.io/"  # Every class answers t
 # An earlier API server refuses a pod's status that gives a container two requests for a resource.
 _SEVERAL_REQUESTS_FROM = 35
 _MAX_NAME = 253
-_ON_BY_DEFAULT_FROM = 36
+_IMPLICIT_FROM, _ON_BY_DEFAULT_FROM = 35, 36
 
 
 class ExtendedRequest(NamedTuple):
@@ -65,7 +65,7 @@ def classes_by_resource(
     for name in sorted(naming, key=lambda name: classes[name].created, reverse=True):
         found.setdefault(classes[name].extended_resource, name)
     if is_implicit_on is None:  # With the gate off, the API server drops `extendedResourceName`.
-        is_implicit_on = release >= _ON_BY_DEFAULT_FROM or bool(naming)
+        is_implicit_on = release >= (_IMPLICIT_FROM if naming else _ON_BY_DEFAULT_FROM)
     return found | {IMPLICIT_PREFIX + name: name for name in classes if is_implicit_on}
 
 
