@@ -31,7 +31,9 @@ def why_unschedulable(pod_filters: PodFilters) -> str:
         return NO_NODES
     entries = sorted(f"{count} {reason}" for reason, count in reasons(pod_filters).items())
     advice = pool_advice(pod_filters) + _reserved_room(pod_filters) + _bad_number(pod_filters)
-    advice += _skipped_pool(pod_filters) + _impossible_claim(pod_filters)
+    advice += (
+        _kept_out_devices(pod_filters) + _skipped_pool(pod_filters) + _impossible_claim(pod_filters)
+    )
     return f"0/{node_count} nodes are available: {', '.join(entries)}.{advice}"
 
 
@@ -66,6 +68,13 @@ def _reserved_room(pod_filters: PodFilters) -> str:
     if (reservation := pod_filters.blocking_reservation()) is None:
         return ""
     return f" Room on {pod_filters.cluster.table.names[reservation.row]} is held for {reservation}."
+
+
+def _kept_out_devices(pod_filters: PodFilters) -> str:
+    return "".join(
+        f" Devices on {len(rows)} node(s) would do, but {cause}."
+        for cause, rows in pod_filters.kept_out_devices().items()
+    )
 
 
 def _skipped_pool(pod_filters: PodFilters) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from lambdag.claims.dra import resource_claims
+from lambdag.claims.dra import obstacles, resource_claims
 from lambdag.claims.dra.allocator import Allocator
 from lambdag.claims.dra.match import DeviceMatch
 from lambdag.claims.volumes import volume_claims
@@ -25,7 +25,7 @@ from lambdag.filters.registry import PLUGINS
 from lambdag.filters.signatures import footprint_seen_by
 from lambdag.filters.static import StaticFilterResult, StaticFilters
 from lambdag.kernels import fit
-from lambdag.kernels.jit import Mask
+from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.api.wire import Toleration
 from lambdag.model.pods.pod import Pod
 from lambdag.model.storage.storage import VolumeChoice
@@ -65,6 +65,7 @@ class PodFilters:
         self.cluster = cluster = filters.cluster
         self.static = filters.static
         self._ended = filters.ended
+        self._allocator = filters.allocator
         self.pod = pod
         self._constraints = constraints = pod.constraints
         if pod.uid in filters.past_move_taint:
@@ -165,6 +166,16 @@ class PodFilters:
                 return None if row is None else self.devices.fault_on(row)
             self._keep_passing(filter_, mask)
         return None
+
+    def kept_out_devices(self, row: int | None = None) -> dict[str, Ints]:
+        """By cause: the nodes whose devices for the pod are kept out.
+
+        It asks of this row, or else of the nodes that lack nothing but room.
+        """
+        if self.cause is not None or not obstacles.may_concern(self.cluster, self.pod):
+            return {}
+        rows = np.flatnonzero(self.feasible_given_room()) if row is None else np.array([row])
+        return obstacles.find(self._allocator, self.pod, rows)
 
     def resolvable(self) -> Mask:
         """The nodes where evicting pods of lower priority may make room. It misses none."""

@@ -91,6 +91,7 @@ def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
         header.nodes_new_since,
         unused_kinds=objects.unused_kinds,
         unknown_fields=[*objects.unknown_fields],
+        unsupported_fields=[*objects.unsupported_fields],
         unseen=header.unseen,
         cluster_uid=uids.get(KUBE_SYSTEM, ""),
         stated_uids=stated_uids,

@@ -28,6 +28,7 @@ class Snapshot:
     nodes_new_since: str = wire.NOT_YET  # A node with no time of creation is new in any case.
     unused_kinds: Mapping[str, int] = field(default_factory=dict)
     unknown_fields: Sequence[str] = ()
+    unsupported_fields: Sequence[str] = ()  # Unknown, and they keep devices or claims out.
     unseen: Sequence[str] = ()  # What the account that read the cluster could not list.
     cluster_uid: str = ""  # That of the namespace kube-system, which tells clusters apart.
     # By key. A pod from a file has its key for a uid, and this is the uid that the file gave it.

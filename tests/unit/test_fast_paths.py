@@ -14,7 +14,7 @@ from lambdag.config.dimensions import Dimension
 from lambdag.config.profiles import BUILT_IN, PROFILE_KEY, Profile, tier
 from lambdag.kernels.scores import dense, formulas, objective
 from lambdag.kube.watch.kinds import read_node
-from lambdag.model.api import fields
+from lambdag.model.api import fields, schema
 from lambdag.planner import actions, events
 from lambdag.planner.placement import signature_cache
 from lambdag.sandbox import manifests
@@ -194,6 +194,6 @@ def test_the_strict_decoder_finds_the_unknown_fields_that_a_walk_finds(seed):
             break
         place = found[0] if isinstance(found := chance.choice(inner), list) else found
     place["newer"] = chance.choice([1, {}, None])
-    walked = list(fields._walk(manifest, fields._POD, ()))
+    walked = list(schema.walk(manifest, fields._POD, ()))
     for source in (manifest, json.dumps(manifest).encode()):
-        assert list(fields._unknown_paths("Pod", fields._POD, source)) == walked
+        assert list(schema.unknown_paths("Pod", fields._POD, source)) == walked

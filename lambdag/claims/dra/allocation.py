@@ -32,9 +32,9 @@ def _result(alternative: Alternative, device: Device) -> Result:
         consumed = tuple(
             (c.name, c.taken_by(requested.get(c.name)) or 0) for c in device.capacities
         )
-    conditions = device.binding_conditions, device.failure_conditions
+    copied = device.binding_conditions, device.failure_conditions, device.skipped_operations
     return Result(
-        alternative.name, device.pool, device.name, alternative.is_admin, consumed, *conditions
+        alternative.name, device.pool, device.name, alternative.is_admin, consumed, *copied
     )
 
 

@@ -12,7 +12,8 @@ from lambdag.kernels.dra.costs import Criteria, ScoreScratch
 from lambdag.kernels.dra.fragments import Forecast
 from lambdag.kernels.dra.tables import FreeDevices, RequestTable
 from lambdag.kernels.jit import Floats, Ints
-from lambdag.model.dra.requests import MAX_RESULTS, Alternative, ClaimSpec
+from lambdag.model.dra.devices import SKIP_FEATURE
+from lambdag.model.dra.requests import EVERY, MAX_RESULTS, Alternative, ClaimSpec
 
 _CACHED_CLAIMS = 512
 _NO_INTS, _NO_FLOATS, _NO_CODES = np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.int32)
@@ -55,6 +56,8 @@ class CompiledClaims(NamedTuple):
     alternatives: list[Alternative]
     claims: list[int]  # By alternative.
     scratch: state.Scratch
+    heeds_features: bool
+    wants_all_skipping: bool  # A request for all devices selects some that need a node's feature.
 
 
 class Findings(NamedTuple):
@@ -74,12 +77,15 @@ class Allocator:
         self._score_scratches = functools.lru_cache(4)(_score_scratch)
         self._basis = (-1, -1)
 
-    def compiled(self, specs: tuple[ClaimSpec, ...]) -> CompiledClaims:
+    def compiled(
+        self, specs: tuple[ClaimSpec, ...], despite: frozenset[str] = frozenset()
+    ) -> CompiledClaims:
+        """`despite` has fields and node features to overlook, to learn if they are in the way."""
         basis = self._matching.generation(), self.cluster.inventory.layout().most_nearby
         if basis != self._basis:
             self._basis = basis
             self._compiled.cache_clear()
-        return self._compiled(specs)
+        return self._compiled(specs, despite)
 
     def search(
         self,
@@ -99,9 +105,12 @@ class Allocator:
         scored = len(rows) if len(policy.criteria.order) else 0
         found = Findings(np.empty(len(rows), np.int64), np.zeros((scored, costs.CRITERION_COUNT)))
         compiled.scratch.keys.fill(0)
+        is_unsettled = layout.is_unsettled
+        if compiled.wants_all_skipping and compiled.heeds_features:
+            is_unsettled = is_unsettled | layout.lacks_feature
         search.search_nodes(
             state.Search(
-                layout.table,
+                layout.table if compiled.heeds_features else layout.despite_features,
                 free_devices,
                 compiled.requests,
                 compiled.scratch,
@@ -114,7 +123,7 @@ class Allocator:
                 tensors.used,
                 policy.columns,
                 policy.amounts,
-                layout.is_unsettled,
+                is_unsettled,
             ),
             rows,
             np.zeros((2, 2 << scored.bit_length()), np.int64),
@@ -122,7 +131,7 @@ class Allocator:
         )
         return found
 
-    def _compile(self, specs: tuple[ClaimSpec, ...]) -> CompiledClaims:
+    def _compile(self, specs: tuple[ClaimSpec, ...], despite: frozenset[str]) -> CompiledClaims:
         tensors = self.cluster.inventory.tensors()
         listed = [(at, request) for at, spec in enumerate(specs) for request in spec.requests]
         flat = [(at, each) for at, request in listed for each in request]
@@ -138,7 +147,9 @@ class Allocator:
             claims=np.array([at for at, _ in listed], np.int64),
             counts=np.array([each.count for _, each in flat], np.int64),
             is_admin=np.array([each.is_admin for _, each in flat], np.bool_),
-            matches=np.array([m.codes for m in matches], np.int8).reshape(len(flat), size),
+            matches=np.array([m.despite(despite) for m in matches], np.int8).reshape(
+                len(flat), size
+            ),
             takes=np.array([m.takes for m in matches], np.int64).reshape(len(flat), *takes_shape),
             excess=np.array([m.excess for m in matches], np.float64).reshape(len(flat), size),
             binds=np.array(binds, np.bool_).reshape(len(flat), len(constraints)),
@@ -147,7 +158,16 @@ class Allocator:
             lists=lists,
         )
         scratch = _search_scratch(requests, MAX_RESULTS * len(specs) + 1, self._basis[1])
-        return CompiledClaims(requests, [each for _, each in flat], [at for at, _ in flat], scratch)
+        of_all = requests.matches[requests.counts == EVERY].any(axis=0)
+        skipping = [number for kind, number in tensors.types.items() if kind.skips_operations]
+        return CompiledClaims(
+            requests,
+            [each for _, each in flat],
+            [at for at, _ in flat],
+            scratch,
+            heeds_features=SKIP_FEATURE not in despite,
+            wants_all_skipping=bool(np.isin(tensors.table.types[of_all], skipping).any()),
+        )
 
 
 def _search_scratch(requests: RequestTable, slots: int, nearby: int) -> state.Scratch:

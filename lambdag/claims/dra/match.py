@@ -186,6 +186,20 @@ class DeviceMatch:
         single._cases = [_Case([], self._allocator.compiled((spec,)))]
         return single
 
+    def despite(self, obstacles: frozenset[str]) -> "DeviceMatch":
+        """A match, only for asking, that overlooks these unsupported fields and node features."""
+        lenient, compiled = copy.copy(self), self._allocator.compiled
+        lenient._cases = [
+            case._replace(compiled=compiled(tuple(c.spec for c in case.claims), obstacles))
+            for case in self._all_cases
+        ]
+        return lenient
+
+    def unsupported_fields(self) -> list[str]:
+        """Those that keep out devices which the claims might take."""
+        wanted = {a.device_filter for case in self._all_cases for a in case.compiled.alternatives}
+        return sorted({f for each in wanted for f in self.cluster.matching.matches(each).kept_out})
+
     def has_any(self, free_devices: FreeDevices) -> Mask:
         slots = np.ones(len(self.cluster.table), np.int64)
         self.limit_slots(slots, free_devices)
@@ -207,6 +221,11 @@ class DeviceMatch:
             return f"{title} asks for all devices, but {name} breaks a constraint"
         error = self.cluster.matching.error(alternative.device_filter, notes[state.CULPRIT])
         return f"{title}: CEL error on {name}, in {error}"
+
+    @functools.cached_property
+    def _all_cases(self) -> list[_Case]:
+        """Also for extended resources that nothing backs, as all their devices are kept out."""
+        return self._cases if self.cluster.extended.backs(self.pod) else self._divide()
 
     def _case(self, claims: list[ResourceClaim], nodes: Mask | None = None) -> _Case:
         return _Case(claims, self._allocator.compiled(tuple(c.spec for c in claims)), nodes)

@@ -55,6 +55,10 @@ def read_snapshot(
         terminal.say("Not used: " + ", ".join(f"{n} {kind}" for kind, n in unused.items()))
     if snapshot.unknown_fields:
         terminal.say("Unknown fields, ignored: " + ", ".join(snapshot.unknown_fields))
+    if unsupported := ", ".join(snapshot.unsupported_fields):
+        terminal.say(
+            f"Unsupported fields, whose devices and claims are not allocated: {unsupported}"
+        )
     if paths and not snapshot.nodes:
         terminal.say("The input has no nodes; `kubectl get nodes -o yaml` exports them.")
     return snapshot

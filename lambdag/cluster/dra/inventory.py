@@ -17,7 +17,7 @@ from lambdag.cluster.objects import Objects
 from lambdag.kernels.dra.tables import DeviceTable, FreeDevices
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.dra.claims import Result
-from lambdag.model.dra.devices import Device, NodeSelection, PoolId
+from lambdag.model.dra.devices import SKIP_FEATURE, Device, NodeSelection, PoolId
 
 _SPARE_DEVICES = 1024  # Besides as many as are in use, this many may be out of date.
 
@@ -28,6 +28,8 @@ class Layout(NamedTuple):
     table: DeviceTable
     is_unsettled: Mask  # By node: whether it can use a pool that is skipped.
     most_nearby: int
+    lacks_feature: Mask  # By node: whether it reaches devices that need a feature which it lacks.
+    despite_features: DeviceTable  # With those devices too.
 
 
 class _Entry(NamedTuple):
@@ -35,6 +37,7 @@ class _Entry(NamedTuple):
     numbers: dict[str, int]  # By the device's name.
     runs: list[tuple[NodeSelection, int, int]]
     has_binding_conditions: bool
+    skipping: list[int]  # The starts of the runs that skip node operations.
 
 
 class Inventory:
@@ -160,8 +163,10 @@ class Inventory:
         is_unsettled = np.zeros(size, np.bool_)
         own, parts = list[tuple[int, int, int]](), list[Ints]()  # Of a row, a start and an end.
         late: list[int] = []  # The starts of the pools with binding conditions, which come last.
+        skipping: list[int] = []
         for key in sorted(self._entries):
-            pool, _, runs, is_late = self._entries[key]
+            pool, _, runs, is_late, own_skipping = self._entries[key]
+            skipping += own_skipping
             late += [start for _, start, _ in runs] if is_late else ()
             for nodes in pool.selections if pool.problem else ():
                 is_unsettled[self._rows(nodes)] = True
@@ -173,12 +178,16 @@ class Inventory:
         runs_by_row = np.concatenate([np.array(own, np.int64).reshape(-1, 3), *parts])
         rows, starts, ends = runs_by_row.T
         order = np.lexsort((starts, np.isin(starts, late), rows))
-        rows, starts, ends = runs_by_row[order].T
-        devices = tensors.table._replace(
-            span_starts=np.searchsorted(rows, np.arange(size + 1)),
-            spans=np.column_stack([starts, ends]),
-        )
-        return Layout(devices, is_unsettled, int(np.bincount(rows, ends - starts).max(initial=0)))
+        rows, starts, ends = (runs_by_row := runs_by_row[order]).T
+        usable = reached = _with_spans(tensors.table, runs_by_row, size)
+        lacks_feature = np.zeros(size, np.bool_)
+        if skipping:
+            is_cut = np.isin(starts, skipping)
+            is_cut &= ~self._selection.declaring(frozenset([SKIP_FEATURE]), rows)
+            lacks_feature[rows[is_cut]] = True
+            usable = _with_spans(tensors.table, runs_by_row[~is_cut], size)
+        most_nearby = int(np.bincount(rows, ends - starts).max(initial=0))
+        return Layout(usable, is_unsettled, most_nearby, lacks_feature, reached)
 
     def _rows(self, nodes: NodeSelection) -> Ints:
         if not nodes.node_name:
@@ -187,9 +196,20 @@ class Inventory:
         return np.array([] if row is None else [row], np.int64)
 
 
+def _with_spans(table: DeviceTable, runs_by_row: Ints, size: int) -> DeviceTable:
+    rows, starts, ends = runs_by_row.T
+    return table._replace(
+        span_starts=np.searchsorted(rows, np.arange(size + 1)),
+        spans=np.column_stack([starts, ends]),
+    )
+
+
 def _entry(pool: Pool, first: int) -> _Entry:
-    runs, start = [], first
-    for nodes, devices in itertools.groupby(pool.devices, lambda device: device.nodes):
+    runs, skipping, start = [], list[int](), first
+    alike = itertools.groupby(pool.devices, lambda each: (each.nodes, each.skipped_operations))
+    for (nodes, skipped), devices in alike:
+        skipping += [start] if skipped else ()
         runs.append((nodes, start, start := start + len(list(devices))))
     numbers = {device.name: first + at for at, device in enumerate(pool.devices)}
-    return _Entry(pool, numbers, runs, any(device.binding_conditions for device in pool.devices))
+    is_late = any(device.binding_conditions for device in pool.devices)
+    return _Entry(pool, numbers, runs, is_late, skipping)

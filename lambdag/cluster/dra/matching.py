@@ -1,6 +1,7 @@
 """Which devices can serve a request, and how much of a shared one it takes."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -27,6 +28,13 @@ class Matches(NamedTuple):
     codes: MatchCodes  # By device.
     takes: Ints  # [device type, capacity]
     excess: Floats  # By device, in cards.
+    kept_out: dict[str, Ints]  # By unsupported field: the devices that might match but for it.
+
+    def despite(self, fields: frozenset[str]) -> MatchCodes:
+        codes = self.codes.copy()
+        for field in fields & self.kept_out.keys():
+            codes[self.kept_out[field]] = MATCH
+        return codes
 
 
 class _Column:
@@ -132,7 +140,7 @@ class Matching:
         codes = np.full(len(tensors.devices), NO_MATCH, np.int8)
         takes = np.zeros((len(tensors.types), tensors.widest_type), np.int64)
         if wanted.class_name not in self.classes:
-            return Matches(codes, takes, np.zeros(len(codes)))
+            return Matches(codes, takes, np.zeros(len(codes)), {})
         by_type = np.zeros((len(tensors.types), 2), np.int8)  # If selected, and if at fault.
         for kind, number in tensors.types.items():
             by_type[number] = _match_code(wanted, kind, takes[number]), FAULT
@@ -143,7 +151,22 @@ class Matching:
             codes[is_failing] = by_type[tensors.table.types[is_failing], 1]
             is_open &= selected == MATCH
         codes[is_open] = by_type[tensors.table.types[is_open], 0]
-        return Matches(codes, takes, _excess(wanted, tensors, codes == MATCH))
+        kept_out = _keep_out(codes, tensors)
+        return Matches(codes, takes, _excess(wanted, tensors, codes == MATCH), kept_out)
+
+
+def _keep_out(codes: MatchCodes, tensors: DeviceTensors) -> dict[str, Ints]:
+    """Bar the devices that have an unsupported field, which may also be why a selector fails."""
+    types: defaultdict[str, list[int]] = defaultdict(list)
+    for kind, number in tensors.types.items():
+        if kind.unsupported:
+            types[kind.unsupported].append(number)
+    kept_out = {}
+    for field, numbers in types.items():
+        is_own = np.isin(tensors.table.types, numbers) & np.isin(codes, (MATCH, FAULT))
+        if is_own.any():
+            kept_out[field], codes[is_own] = np.flatnonzero(is_own), BARRED
+    return kept_out
 
 
 def _excess(wanted: DeviceFilter, tensors: DeviceTensors, serves: Mask) -> Floats:

@@ -1,7 +1,7 @@
 """Puts slices together as pools of devices, and finds the pools that must be skipped."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -55,11 +55,19 @@ class Pools:
             return skipped._replace(problem=str(problem))
         rules = list(self._objects.of(catalog.TAINT_RULES).values())
         devices = (self._tainted(device, rules) for each in slices for device in each.devices)
+        if by_set := {name: f for each in slices for name, f in each.unsupported_sets.items()}:
+            devices = (
+                _kept_out(each, (by_set.get(c.counter_set, "") for c in each.consumed_counters))
+                for each in devices
+            )
         return Pool(skipped.selections, None, tuple(devices), counters)
 
     def _tainted(self, device: Device, rules: list[TaintRule]) -> Device:
-        added = tuple(rule.taint for rule in rules if self._applies(rule, device))
-        return replace(device, taints=device.taints + added) if added else device
+        if not (own := [rule for rule in rules if self._applies(rule, device)]):
+            return device
+        added = tuple(rule.taint for rule in own if not rule.unsupported)
+        device = replace(device, taints=device.taints + added)
+        return _kept_out(device, (rule.unsupported for rule in own))
 
     def _applies(self, rule: TaintRule, device: Device) -> bool:
         classes = self._objects.of(catalog.DEVICE_CLASSES)
@@ -97,7 +105,14 @@ class Pools:
                 self._note_rule(name, rule, None)
 
 
+def _kept_out(device: Device, fields: Iterable[str]) -> Device:
+    field = device.unsupported or max(fields, default="")
+    return device if field == device.unsupported else replace(device, unsupported=field)
+
+
 def _check(slices: list[Slice]) -> None:
+    for problem in filter(None, (each.problem for each in slices)):
+        raise Inconsistent(problem)
     for expected in sorted({each.slice_count for each in slices} - {len(slices)}):
         state = "incomplete" if expected > len(slices) else "inconsistent"
         raise Inconsistent(f"it is {state}: it has {len(slices)} of {expected} slices")

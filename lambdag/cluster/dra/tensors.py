@@ -24,6 +24,8 @@ class DeviceType(NamedTuple):
     capacities: tuple[Capacity, ...]
     taints: tuple[wire.Taint, ...]
     has_binding_conditions: bool
+    skips_operations: bool
+    unsupported: str
 
 
 class DeviceTensors:
@@ -115,7 +117,12 @@ class DeviceTensors:
         for device, consumed, groups in by_device:
             shared = [each.value for each in device.capacities] if device.is_shared else []
             device_type = DeviceType(
-                device.is_shared, device.capacities, device.taints, bool(device.binding_conditions)
+                device.is_shared,
+                device.capacities,
+                device.taints,
+                bool(device.binding_conditions),
+                bool(device.skipped_operations),
+                device.unsupported,
             )
             self.widest_type = max(self.widest_type, len(shared))
             added["types"].append(self.types.setdefault(device_type, len(self.types)))

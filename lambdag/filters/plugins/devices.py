@@ -13,11 +13,14 @@ from lambdag.kernels.dra import search, state
 from lambdag.kernels.jit import Mask
 from lambdag.model import catalog
 from lambdag.model.dra.claims import MAX_CONSUMERS
+from lambdag.model.dra.devices import SKIP_FEATURE
 from lambdag.model.pods.pod import Pod
 
 _ELSEWHERE = "resourceclaim not available on the node"
 _IN_USE = "resourceclaim in use"
 _CONTESTED = "resourceclaim has a device that is also given to another claim"
+_FEATURES = frozenset([SKIP_FEATURE])
+_LACKS_FEATURE = f"node(s) didn't declare {SKIP_FEATURE}, which a device's skipNodeOperations needs"
 NO_DEVICES = "cannot allocate all claims"
 _GAVE_UP = f"node(s) reached the limit of the search for devices ({search.STEPS_PER_NODE:,} steps)"
 
@@ -42,9 +45,15 @@ def allocated_claims(given: FilterInput) -> Iterator[Filter]:
             or (is_shared and resource_claims.has_bound_user(cluster, choice.claim))
         )
         failures = {_ELSEWHERE: ~cluster.selection.reach_mask(allocation.nodes)}
+        if any(each.skipped_operations for each in allocation.results):
+            failures[_LACKS_FEATURE] = ~cluster.selection.declaring(_FEATURES, np.arange(size))
         if len(others) >= MAX_CONSUMERS or is_contested:
             failures = {_CONTESTED if is_contested else _IN_USE: np.ones(size, np.bool_)}
         yield FixedFilter(failures, [catalog.RESOURCE_CLAIMS] if is_contested else ())
+        devices = filter(None, map(cluster.inventory.device, allocation.results))
+        if field := max((each.unsupported for each in devices), default=""):
+            reason = f"resourceclaim has a device for which lambdag does not support {field}"
+            yield FixedFilter({reason: np.ones(size, np.bool_)}, resource_claims.CHANGE_KEYS)
 
 
 _ASKED = ("resource_claims", "extended_requests", "requests", "priority")

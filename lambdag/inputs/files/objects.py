@@ -57,6 +57,7 @@ class Manifests:
         self.skipped: list[Skipped] = []
         self.unreadable: dict[tuple[ObjectKind[Any], str], str] = {}  # With the cause.
         self.unknown_fields: dict[str, None] = {}
+        self.unsupported_fields: dict[str, None] = {}
         for path in documents.list_files(paths):
             source, self._is_snapshot = documents.source_name(path), False
             with errors_at(source):
@@ -135,6 +136,9 @@ class Manifests:
         elif isinstance(found, Workload | daemons.WireDaemonSet) or kinds.makes_pods(kind, found):
             ignored += templates.mark_unknown_constraints(found, manifest)
         self.unknown_fields |= dict.fromkeys(ignored)
+        self.unsupported_fields |= dict.fromkeys(
+            fields.mark_unsupported(kind.name, found, manifest)
+        )
         return found
 
     def _keep(self, entry: Entry) -> None:

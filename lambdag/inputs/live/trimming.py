@@ -8,7 +8,8 @@ import msgspec.inspect
 from lambdag.config.config import Config
 from lambdag.inputs.controllers.volume_claims import DEFAULT_MARKS
 from lambdag.model.api import device_wire, wire
-from lambdag.model.api.fields import CONSTRAINTS
+from lambdag.model.api.fields import CONSTRAINTS, unsupported_in
+from lambdag.model.api.schema import Path
 from lambdag.model.dra.claims import EXTENDED_ANNOTATION
 from lambdag.model.gangs import jobs, membership
 from lambdag.model.pods import eviction_mark, foreign_needs, mark_keys, pod
@@ -48,6 +49,8 @@ class Trimmer:
 
     def trimmed(self, manifest: dict[str, Any], wire_type: type[wire.Object]) -> dict[str, Any]:
         kept: dict[str, Any] = self._walk(manifest, _type_of(wire_type))
+        for path in unsupported_in(wire_type, manifest):
+            kept = _with_field(kept, path)
         return kept
 
     def _walk(self, value: Any, kind: msgspec.inspect.Type) -> Any:
@@ -92,3 +95,16 @@ class Trimmer:
     def _is_read(self, annotation: str) -> bool:
         is_listed = annotation in self._annotations or foreign_needs.is_read(annotation)
         return is_listed or annotation.startswith("lambdag.io/")
+
+
+def _with_field(value: Any, path: Path) -> Any:
+    """A copy that has the field. If trimming took it, it is empty: its value may be secret."""
+    if not path:
+        return {} if value is None else value
+    step, rest = path[0], path[1:]
+    if isinstance(step, str):
+        return (value or {}) | {str(step): _with_field((value or {}).get(step), rest)}
+    items = [*(value or ())]
+    items += [{}] * (step + 1 - len(items))
+    items[step] = _with_field(items[step], rest)
+    return items

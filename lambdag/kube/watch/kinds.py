@@ -1,5 +1,6 @@
 """The collections that we read, and what becomes of an object that cannot be read."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -126,11 +127,16 @@ def of(kind: ObjectKind[T]) -> Kind[tuple[str, T | None]]:
         try:
             found = decode(source := kind.reshaped(source), kind.wire_type)
             _log_unknown(() if kind.is_custom else fields.unknown_in(kind.name, source))
+            for field in fields.mark_unsupported(kind.name, found, source):
+                _log_once("not allocating devices or claims with an unsupported field", field)
             return found.metadata.key, kind.convert(found)
         except BadInput as error:
             identity = wire.decode(source, AnyObject).metadata
             key = f"{identity.namespace}/{identity.name}".removeprefix("/")
             log.warning("cannot read an object", kind=kind.name, name=key, error=str(error))
+            if kind.read_in_part:
+                with contextlib.suppress(BadInput):
+                    return key, kind.read_in_part(source, str(error))
             return key, kind.unreadable(str(error)) if kind.unreadable else None
 
     return Kind(
@@ -163,12 +169,12 @@ def _identity_of(found: PartialObject | wire.Pod) -> Pod:
 
 def _log_unknown(paths: Iterable[str]) -> None:
     for field in paths:
-        _log_once(field)
+        _log_once("ignoring an unknown field", field)
 
 
 @functools.lru_cache(maxsize=4096)
-def _log_once(field: str) -> None:
-    log.warning("ignoring a field that Kubernetes 1.34 lacks", field=field)
+def _log_once(event: str, field: str) -> None:
+    log.warning(event, field=field)
 
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"

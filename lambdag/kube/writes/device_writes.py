@@ -138,6 +138,8 @@ def _result(result: Result, tolerations: bytes) -> Json:
     if result.binding_conditions:
         written["bindingConditions"] = result.binding_conditions
         written["bindingFailureConditions"] = result.failure_conditions
+    if result.skipped_operations:
+        written["skipNodeOperations"] = result.skipped_operations
     if result.is_admin:
         written["adminAccess"] = True
     if result.consumed is not None:

@@ -8,6 +8,13 @@ from lambdag.model.api import wire
 from lambdag.model.api.wire import Json
 
 
+class Published(wire.Object):
+    """What drivers and admins say of devices."""
+
+    # Not on the wire: the paths of its unknown fields. Decoding cannot see them, so `fields` does.
+    unsupported: list[tuple[str | int, ...]] = msgspec.field(default_factory=list, name="")
+
+
 class Cel(wire.Fields):
     expression: str = ""
 
@@ -22,7 +29,7 @@ class ClassSpec(wire.Fields):
     config: list[Json] = []
 
 
-class DeviceClass(wire.Object):
+class DeviceClass(Published):
     spec: ClassSpec = msgspec.field(default_factory=ClassSpec)
 
 
@@ -96,16 +103,42 @@ class SliceSpec(Placed, kw_only=True):
     devices: list[Device] | None = None
     shared_counters: list[CounterSet] = []
     per_device_node_selection: bool = False
+    skip_node_operations: list[str] = []
 
 
-class Slice(wire.Object, kw_only=True):
+class Slice(Published, kw_only=True):
     spec: SliceSpec
 
 
-class RuleSelector(wire.Fields):
+class SliceOutlineSpec(wire.Fields):
+    driver: str
+    pool: Pool
+    node_name: str = ""
+
+
+class SliceOutline(wire.Object, kw_only=True):
+    """What is read of a slice whose devices cannot be."""
+
+    spec: SliceOutlineSpec
+
+
+class RuleNames(wire.Fields):
     driver: str | None = None
     pool: str | None = None
     device: str | None = None
+
+
+class RuleOutlineSpec(wire.Fields):
+    device_selector: RuleNames = msgspec.field(default_factory=RuleNames)
+
+
+class RuleOutline(wire.Object):
+    """What is read of a rule whose taint cannot be."""
+
+    spec: RuleOutlineSpec = msgspec.field(default_factory=RuleOutlineSpec)
+
+
+class RuleSelector(RuleNames):
     # These two were dropped after 1.34.
     device_class_name: str | None = None
     selectors: list[Selector] = []
@@ -116,7 +149,7 @@ class RuleSpec(wire.Fields):
     device_selector: RuleSelector | None = None
 
 
-class TaintRule(wire.Object, kw_only=True):
+class TaintRule(Published, kw_only=True):
     spec: RuleSpec
 
 
@@ -170,6 +203,7 @@ class Result(wire.Fields):
     consumed_capacity: wire.Quantities = {}
     binding_conditions: list[str] = []
     binding_failure_conditions: list[str] = []
+    skip_node_operations: list[str] = []
 
 
 class Results(wire.Fields):

@@ -1,16 +1,19 @@
-"""Finds the fields that Kubernetes 1.34 lacks: those of a newer release, or misspelt ones."""
+"""The known fields of each kind. Any other is of a newer release, or is misspelt."""
 
-from collections.abc import Iterable, Iterator
-from types import GenericAlias
 from typing import Any, NamedTuple, get_args
 
 import msgspec
 
-from lambdag.model.api import wire
-from lambdag.model.errors import BadInput
-
-# By field: the schema of its value or items, or None where we look no deeper.
-Schema = dict[str, "Schema | None"]
+from lambdag.model.api import device_wire, wire
+from lambdag.model.api.schema import (
+    Path,
+    Schema,
+    merged,
+    of_wire_type,
+    spelled,
+    unknown_paths,
+    walk,
+)
 
 
 def _schema(leaves: str, **branches: Schema) -> Schema:
@@ -69,7 +72,7 @@ _POD_SPEC = _schema(
     imagePullSecrets nodeName nodeSelector os overhead preemptionPolicy priority priorityClassName
     readinessGates restartPolicy runtimeClassName schedulerName securityContext serviceAccount
     serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain
-    terminationGracePeriodSeconds""",
+    terminationGracePeriodSeconds evictionResponders""",
     containers=_CONTAINER,
     initContainers=_CONTAINER,
     resources=_RESOURCES,
@@ -115,7 +118,6 @@ _CLAIM = _object(
 )
 _DEVICE_SELECTOR = _schema("", cel=_schema("expression"))
 _OPAQUE = _schema("driver parameters")
-_DEVICE_TAINT = _schema("key value effect timeAdded")
 _DEVICE_REQUEST = _schema(
     "deviceClassName allocationMode count",
     selectors=_DEVICE_SELECTOR,
@@ -138,7 +140,7 @@ _DEVICE_CLAIM_SPEC = _schema(
 # The kinds in which a mistake would move a pod.
 _OTHER_KINDS = {
     "Node": _object(
-        "podCIDR podCIDRs providerID unschedulable configSource externalID",
+        "podCIDR podCIDRs providerID unschedulable configSource externalID podPreemptionPolicy",
         taints=_schema("key value effect timeAdded"),
     ),
     "Deployment": _workload(
@@ -171,29 +173,28 @@ _OTHER_KINDS = {
         metadata=_METADATA,
         allowedTopologies=_schema("", matchLabelExpressions=_schema("key values")),
     ),
-    "DeviceClass": _object(
-        "extendedResourceName", selectors=_DEVICE_SELECTOR, config=_schema("", opaque=_OPAQUE)
-    ),
-    "ResourceSlice": _object(
-        "driver nodeName nodeSelector allNodes perDeviceNodeSelection",
-        pool=_schema("name generation resourceSliceCount"),
-        sharedCounters=_schema("name counters"),
-        devices=_schema(
-            """name attributes capacity nodeName nodeSelector allNodes allowMultipleAllocations
-            bindsToNode bindingConditions bindingFailureConditions""",
-            consumesCounters=_schema("counterSet counters"),
-            taints=_DEVICE_TAINT,
-        ),
-    ),
-    "DeviceTaintRule": _object(
-        "",
-        deviceSelector=_schema("driver pool device deviceClassName selectors"),
-        taint=_DEVICE_TAINT,
-    ),
 }
 
-_Path = tuple[str | int, ...]
-_strict_shapes: dict[tuple[str, bool], Any] = {}
+
+def _decoded(wire_type: type[wire.Object], spec: Schema) -> Schema:
+    """The fields that the type decodes, and those of `spec`, which ask nothing more of us."""
+    return _POD | {"spec": merged((of_wire_type(wire_type) or {})["spec"], spec)}
+
+
+_TIME_ADDED = _schema("timeAdded")
+# In these kinds any field may be a constraint, so one that we do not decode is not supported.
+_DEVICE_KINDS: dict[type[wire.Object], Schema] = {
+    device_wire.DeviceClass: _decoded(
+        device_wire.DeviceClass, _schema("", config=_schema("", opaque=_OPAQUE))
+    ),
+    device_wire.Slice: _decoded(
+        device_wire.Slice,
+        _schema("partitionTypeAttribute", devices=_schema("", taints=_TIME_ADDED)),
+    ),
+    device_wire.TaintRule: _decoded(device_wire.TaintRule, _schema("", taint=_TIME_ADDED)),
+    device_wire.Claim: _POD | {"spec": _DEVICE_CLAIM_SPEC},
+    device_wire.ClaimTemplate: _object("metadata", spec=_DEVICE_CLAIM_SPEC),
+}
 
 
 class Unknown(NamedTuple):
@@ -205,71 +206,38 @@ class Unknown(NamedTuple):
 
 def unknown_in_pod(source: wire.Source) -> Unknown:
     unknown = Unknown([], [])
-    for path in _unknown_paths("Pod", _POD, source):
+    for path in unknown_paths("Pod", _POD, source):
         if (len(path) > 2 and path[1] in CONSTRAINTS) or "claims" in path[:-1]:
-            unknown.constraints.append(_spelled(path, positions=True))
+            unknown.constraints.append(spelled(path, positions=True))
         else:
-            unknown.others.append(f"Pod {_spelled(path, positions=False)}")
+            unknown.others.append(f"Pod {spelled(path, positions=False)}")
     return unknown
 
 
 def unknown_in_claim(spec: dict[str, Any]) -> list[str]:
     """The unknown fields of a ResourceClaim's spec, any of which may be a constraint."""
-    return [_spelled(path, positions=True) for path in _walk(spec, _DEVICE_CLAIM_SPEC, ("spec",))]
+    return [spelled(path, positions=True) for path in walk(spec, _DEVICE_CLAIM_SPEC, ("spec",))]
 
 
 def unknown_in(kind: str, source: wire.Source) -> list[str]:
     """The unknown fields of an object of any kind but Pod."""
     if kind not in _OTHER_KINDS:
         return []
-    paths = _unknown_paths(kind, _OTHER_KINDS[kind], source)
-    return [f"{kind} {_spelled(path, positions=False)}" for path in paths]
+    paths = unknown_paths(kind, _OTHER_KINDS[kind], source)
+    return [f"{kind} {spelled(path, positions=False)}" for path in paths]
 
 
-def _unknown_paths(kind: str, schema: Schema, source: wire.Source) -> Iterable[_Path]:
-    """Most objects have none, which a strict decoder finds out much sooner than a walk."""
-    is_parsed = isinstance(source, dict)
-    if (kind, is_parsed) not in _strict_shapes:
-        _strict_shapes[kind, is_parsed] = _strict(schema, Any if is_parsed else msgspec.Raw)
-    try:
-        wire.decode(source, _strict_shapes[kind, is_parsed])
-    except BadInput:
-        return _walk(_parsed(source), schema, ())
-    return ()
+def unsupported_in(wire_type: type[wire.Object], source: wire.Source) -> list[Path]:
+    """The unknown fields of an object of Dynamic Resource Allocation, apart from its metadata."""
+    if wire_type not in _DEVICE_KINDS:
+        return []
+    paths = unknown_paths(wire_type.__qualname__, _DEVICE_KINDS[wire_type], source)
+    return [path for path in paths if path[0] != "metadata"]
 
 
-def _strict(schema: Schema, leaf: Any) -> Any:
-    def shape_of(deeper: Schema | None) -> Any:
-        return leaf if deeper is None else (one := _strict(deeper, leaf)) | GenericAlias(list, one)
-
-    members = [(name, shape_of(deeper), None) for name, deeper in schema.items()]
-    return msgspec.defstruct("Strict", members, forbid_unknown_fields=True, gc=False)
-
-
-def _parsed(source: wire.Source) -> dict[str, Any]:
-    if isinstance(source, dict):
-        return source
-    parts = wire.decode(source, dict[str, msgspec.Raw])
-    # Status is the bulk of an object, and asks nothing of a scheduler.
-    return {name: msgspec.json.decode(part) for name, part in parts.items() if name != "status"}
-
-
-def _walk(value: Any, schema: Schema, path: _Path) -> Iterator[_Path]:
-    if isinstance(value, list):
-        for position, item in enumerate(value):
-            yield from _walk(item, schema, (*path, position))
-    elif isinstance(value, dict):
-        for name, child in value.items():
-            if name not in schema:
-                if child is not None:
-                    yield (*path, str(name))
-            elif (deeper := schema[name]) is not None:
-                yield from _walk(child, deeper, (*path, name))
-
-
-def _spelled(path: _Path, *, positions: bool) -> str:
-    steps = (
-        f".{step[:100]}" if isinstance(step, str) else f"[{step if positions else ''}]"
-        for step in path
-    )
-    return "".join(steps).removeprefix(".")
+def mark_unsupported(kind: str, found: wire.Object, source: wire.Source) -> list[str]:
+    """Tell a decoded object which of its fields keep devices or pods out. Returns their names."""
+    paths = unsupported_in(type(found), source)
+    if isinstance(found, device_wire.Published):
+        found.unsupported = paths
+    return [f"{kind} {spelled(path, positions=False)}" for path in paths]

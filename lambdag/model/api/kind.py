@@ -28,6 +28,8 @@ class ObjectKind(Generic[T]):
     is_optional: bool = field(default=False, repr=False)  # Built in, but not in every cluster.
     # If set, it gives the value of an object that cannot be read, from the cause.
     unreadable: Callable[[str], T] | None = field(default=None, repr=False)
+    # If set, it gives what can be told of a live object that cannot be read, from it and the cause.
+    read_in_part: Callable[[wire.Source, str], T] | None = field(default=None, repr=False)
     # The versions that other releases serve it in, best first. Each has the function that gives
     # its objects the shape of `version`, or None if they have it.
     other_versions: Mapping[str, Reshape | None] = field(default_factory=dict, repr=False)

@@ -29,6 +29,7 @@ class Result(msgspec.Struct, frozen=True, gc=False):
     consumed: Amounts | None = None  # None for the whole device.
     binding_conditions: tuple[str, ...] = ()
     failure_conditions: tuple[str, ...] = ()
+    skipped_operations: tuple[str, ...] = ()
 
     @property
     def title(self) -> str:
@@ -189,6 +190,7 @@ def _result(written: device_wire.Result) -> Result:
         _consumed(written),
         tuple(written.binding_conditions),
         tuple(written.binding_failure_conditions),
+        tuple(written.skip_node_operations),
     )
 
 

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from lambdag.model.api import device_wire, wire
+from lambdag.model.api import device_wire, schema, wire
 from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.values import selectors
 from lambdag.model.values.quantity import parse_quantity
 
-_BARRING_EFFECTS = ("NoSchedule", "NoExecute")
+SKIP_FEATURE = "DRAOptionalNodeOperations"  # A node needs it for devices that skip operations.
+_BARRING_EFFECTS = ("NoSchedule", "NoExecute")  # Kubernetes says to treat any other as None.
 _ITEM_TYPES = {"ints": "number", "bools": "truth", "strings": "string", "versions": "version"}
 
 Amounts = tuple[tuple[str, int], ...]  # In thousandths, by name.
@@ -92,6 +93,8 @@ class Device(msgspec.Struct, frozen=True, gc=False):
     binds_to_node: bool
     binding_conditions: tuple[str, ...]
     failure_conditions: tuple[str, ...]
+    skipped_operations: tuple[str, ...]  # Its slice's `skipNodeOperations`.
+    unsupported: str  # A field that keeps it from being allocated, if any.
 
 
 class Slice(msgspec.Struct, frozen=True, gc=False):
@@ -103,6 +106,8 @@ class Slice(msgspec.Struct, frozen=True, gc=False):
     nodes: NodeSelection | None  # None if each device has its own.
     devices: tuple[Device, ...]
     counter_sets: dict[str, Amounts]
+    unsupported_sets: dict[str, str] = {}  # By counter set: a field that keeps its devices out.
+    problem: str | None = None  # Why it cannot be read.
 
 
 class DeviceClass(msgspec.Struct, frozen=True, gc=False):
@@ -120,8 +125,9 @@ class TaintRule(msgspec.Struct, frozen=True, gc=False):
 
     taint: wire.Taint
     names: tuple[str | None, str | None, str | None]  # Driver, pool and device; None for any.
-    class_name: str | None
-    selectors: tuple[str, ...]
+    class_name: str | None = None
+    selectors: tuple[str, ...] = ()
+    unsupported: str = ""  # If set, the devices that it may select are kept out.
 
     def may_name(self, device: Device) -> bool:
         own = (*device.pool, device.name)
@@ -139,11 +145,12 @@ def qualified(name: str, driver: str) -> str:
 
 def class_from_wire(found: device_wire.DeviceClass) -> DeviceClass:
     spec = found.spec
-    unknown = (f"spec.selectors[{i}]" for i, each in enumerate(spec.selectors) if not each.cel)
+    unknown = [schema.spelled(path, positions=True) for path in found.unsupported]
+    unknown += [f"spec.selectors[{i}]" for i, each in enumerate(spec.selectors) if not each.cel]
     return DeviceClass(
         expressions(spec.selectors),
         tuple(spec.config),
-        next(unknown, None),
+        next(iter(unknown), None),
         spec.extended_resource_name,
         found.metadata.creation_timestamp or wire.NOT_YET,
     )
@@ -151,37 +158,80 @@ def class_from_wire(found: device_wire.DeviceClass) -> DeviceClass:
 
 def rule_from_wire(found: device_wire.TaintRule) -> TaintRule | None:
     which, taint = found.spec.device_selector, found.spec.taint
-    if which is None or taint.effect not in _BARRING_EFFECTS:
+    if taint.effect not in _BARRING_EFFECTS or not (which or found.unsupported):
         return None
-    names = (which.driver, which.pool, which.device)
-    return TaintRule(taint, names, which.device_class_name, expressions(which.selectors))
+    which = which or device_wire.RuleSelector()
+    fields = (schema.spelled(path, positions=False) for path in found.unsupported)
+    return TaintRule(
+        taint,
+        (which.driver, which.pool, which.device),
+        which.device_class_name,
+        expressions(which.selectors),
+        next((f"{field} of DeviceTaintRule {found.metadata.name}" for field in fields), ""),
+    )
+
+
+def unreadable_rule(source: wire.Source, cause: str) -> TaintRule:
+    found = wire.decode_despite_nulls(source, device_wire.RuleOutline)
+    which, title = found.spec.device_selector, f"DeviceTaintRule {found.metadata.name} ({cause})"
+    names = which.driver, which.pool, which.device
+    return TaintRule(wire.Taint("", "NoSchedule"), names, unsupported=title)
 
 
 def slice_from_wire(found: device_wire.Slice) -> Slice:
     spec, devices = found.spec, []
-    pool = PoolId(spec.driver, spec.pool.name)
+    # An unknown field keeps out its device, the users of its counter set, or else all of them.
+    unknown: dict[schema.Path, str] = {}
+    for path in found.unsupported:
+        part = path[1:3] if path[1:2] in (("devices",), ("sharedCounters",)) else ()
+        unknown.setdefault(part, f"{schema.spelled(path, positions=False)} of a ResourceSlice")
+    of_all = unknown.get((), "")
     with errors_at("spec"):
-        nodes = None if spec.per_device_node_selection else _node_selection(spec)
+        nodes = None if spec.per_device_node_selection else _node_selection(spec, of_all)
     for index, device in enumerate(spec.devices or ()):
+        own = unknown.get(("devices", index), of_all)
         with errors_at(f"spec.devices[{index}]"):
-            devices.append(_device(device, pool, nodes or _node_selection(device)))
+            devices.append(_device(device, spec, nodes or _node_selection(device, own), own))
     with errors_at("spec.sharedCounters"):
         counter_sets = {each.name: _counters(each.counters) for each in spec.shared_counters}
     return Slice(
-        pool,
+        PoolId(spec.driver, spec.pool.name),
         spec.pool.generation,
         spec.pool.resource_slice_count,
         nodes,
         tuple(devices),
         counter_sets,
+        {
+            each.name: field
+            for index, each in enumerate(spec.shared_counters)
+            if (field := unknown.get(("sharedCounters", index), of_all))
+        },
     )
+
+
+def unreadable_slice(source: wire.Source, cause: str) -> Slice:
+    """Were it left out, its pool could seem complete at an older generation, or not to exist."""
+    found = wire.decode_despite_nulls(source, device_wire.SliceOutline)
+    spec, problem = found.spec, f"its slice {found.metadata.name} cannot be read: {cause}"
+    place = spec.pool.generation, spec.pool.resource_slice_count, NodeSelection(spec.node_name)
+    return Slice(PoolId(spec.driver, spec.pool.name), *place, (), {}, problem=problem)
 
 
 def expressions(written: list[device_wire.Selector]) -> tuple[str, ...]:
     return tuple(each.cel.expression for each in written if each.cel)
 
 
-def _node_selection(placed: device_wire.Placed) -> NodeSelection:
+def _node_selection(placed: device_wire.Placed, unsupported: str) -> NodeSelection:
+    """An unsupported field may be a new way to say where a device is, so it may be anywhere."""
+    try:
+        return _stated_nodes(placed)
+    except BadInput:
+        if not unsupported:
+            raise
+        return NodeSelection(placed.node_name)
+
+
+def _stated_nodes(placed: device_wire.Placed) -> NodeSelection:
     terms = selectors.from_node_selector(placed.node_selector)
     if bool(placed.node_name) + (terms is not None) + placed.all_nodes != 1:
         raise BadInput("needs exactly one of nodeName, nodeSelector and allNodes")
@@ -190,7 +240,10 @@ def _node_selection(placed: device_wire.Placed) -> NodeSelection:
     return NodeSelection(placed.node_name, terms[0] if terms else None)
 
 
-def _device(device: device_wire.Device, pool: PoolId, nodes: NodeSelection) -> Device:
+def _device(
+    device: device_wire.Device, spec: device_wire.SliceSpec, nodes: NodeSelection, unsupported: str
+) -> Device:
+    pool = PoolId(spec.driver, spec.pool.name)
     return Device(
         pool,
         device.name,
@@ -212,6 +265,8 @@ def _device(device: device_wire.Device, pool: PoolId, nodes: NodeSelection) -> D
         device.binds_to_node,
         tuple(device.binding_conditions),
         tuple(device.binding_failure_conditions),
+        tuple(spec.skip_node_operations),
+        unsupported,
     )
 
 

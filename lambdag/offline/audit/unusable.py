@@ -72,7 +72,7 @@ class _UnusableReasons:
         self, scheduler: Scheduler, resource: str, asking: list[SamplePod], takes: Floats
     ) -> None:
         self._resource, self._asking, self._takes = resource, asking, takes
-        self._extended = scheduler.cluster.extended
+        self._scheduler, self._extended = scheduler, scheduler.cluster.extended
         self._static = np.array(
             [queries.static_results(scheduler, each.pod.constraints) for each in asking]
         )
@@ -102,5 +102,6 @@ class _UnusableReasons:
         if short:
             return f"the node has run out of {' and '.join(short)}"
         if best.pod.resource_claims or (self._resource == DEVICES and backed):
-            return "what is free suits no claim"
+            causes = queries.filters_for(self._scheduler, best.pod).kept_out_devices(row)
+            return next((f"they are kept out: {c}" for c in causes), "what is free suits no claim")
         return "host ports or held room keep pods away"

@@ -49,6 +49,8 @@ class UnmetConstraints:
         found = [*self._of_the_node(node)]
         for node_filter, failed in self._failures:
             found += self._of_filter(node_filter, row, node) if failed[row] else ()
+        causes = self._pod_filters.kept_out_devices(row)
+        found += [f"has devices that would do, but {cause}" for cause in causes]
         return list(dict.fromkeys(found))
 
     def short_of(self, row: int) -> dict[str, int]:
@@ -117,7 +119,7 @@ class UnmetConstraints:
             )
             if match.fits(row, free_devices=match.idle_devices()):
                 yield f"has devices for {claims}, but too many of them are allocated"
-            else:
+            elif not self._pod_filters.kept_out_devices(row):
                 yield f"has too few devices that suit {claims}, even with none allocated"
         else:
             alone = np.arange(len(self._present)) == row
