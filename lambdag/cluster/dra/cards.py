@@ -89,6 +89,9 @@ class Cards:
         names, drivers = map(accelerator_name, devices.drivers), devices.local_drivers
         is_listed = [False, *map(self._demand.has_accelerator, names)]
         serves = (np.array([m.codes for m in matches]) == MATCH) & np.array(is_listed)[drivers]
+        # Cards that are kept out serve nobody, but they are there, and the audit must say so.
+        selected = np.array([m.despite(frozenset(m.kept_out)) for m in matches]) == MATCH
+        selected &= np.array(is_listed)[drivers]
         takes = np.array([each.takes for each in matches], np.float64)
         units = np.ones(takes.shape[:2])
         for kind, number in devices.types.items():
@@ -98,12 +101,12 @@ class Cards:
                 units[:, number] = shares.sum(axis=1) / max(len(limits), 1)
         self.loads = {}
         for request, need in likely.items():
-            if len(found := np.flatnonzero(serves[index_of[need]])):
+            if len(found := np.flatnonzero(selected[index_of[need]])):
                 unit = units[index_of[need], table.types[found[0]]] * table.card_shares[found[0]]
                 self.loads[request] = round(1000 * need[1] * unit)
         of_request = {request: index_of[need] for request, need in likely.items()}
         counts = np.array([count for _, count in index_of], np.float64)
-        is_counted = np.isin(drivers, np.unique(drivers[serves.any(axis=0)]))
+        is_counted = np.isin(drivers, np.unique(drivers[selected.any(axis=0)]))
         return Needs(of_request, counts, serves, takes, units, is_counted)
 
     def _likely(self, request: FirstAvailable) -> tuple[DeviceFilter, int]:

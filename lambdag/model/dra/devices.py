@@ -93,8 +93,8 @@ class Device(msgspec.Struct, frozen=True, gc=False):
     binds_to_node: bool
     binding_conditions: tuple[str, ...]
     failure_conditions: tuple[str, ...]
-    skipped_operations: tuple[str, ...]  # Its slice's `skipNodeOperations`.
-    unsupported: str  # A field that keeps it from being allocated, if any.
+    skipped_operations: tuple[str, ...] = ()  # Its slice's `skipNodeOperations`.
+    unsupported: str = ""  # A field that keeps it from being allocated, if any.
 
 
 class Slice(msgspec.Struct, frozen=True, gc=False):
