@@ -8,6 +8,7 @@ import pytest
 from lambdag.config.profiles import Profile, tier
 from lambdag.config.scorers import DeviceLocality
 from lambdag.model.gangs.spec import GANG_KEY, SIZE_KEY
+from lambdag.planner import queries
 from tests import gpus
 from tests.device_manifests import DRIVER, claim, device, resource_slice, want
 from tests.gpus import gpu
@@ -59,7 +60,11 @@ def test_two_constraints_on_lists_and_a_slice_that_comes_later():
 def test_a_gang_fills_nodes_whose_lists_overlap():
     harness = Devices(linked("apart", [0, 1], [2, 3]), linked("n", [0, 1], [2, 3], [1, 4], [5, 2]))
     member = {"labels": {GANG_KEY: "g"}, "annotations": {SIZE_KEY: "2"}}
-    harness.having(*(claim(n, want(count=2), constraints=[{"matchAttribute": LINK}]) for n in "pq"))
+    for name in "pq":
+        own = claim(name, want(count=2), constraints=[{"matchAttribute": LINK}])
+        own["metadata"]["ownerReferences"] = [{"kind": "Pod", "uid": name, "controller": True}]
+        harness.having(own)
+    assert queries.slots(harness.scheduler, claimant("p")).tolist() == [0, 2]
     assert harness.settle(*(claimant(n, metadata=member) for n in "pq")) == {"p": "n", "q": "n"}
     assert {frozenset(harness.devices(name)) for name in "pq"} == {
         frozenset(["n/g0", "n/g2"]),

@@ -168,6 +168,10 @@ class DeviceMatch:
             is_own = True if nodes is None else nodes[: len(slots)]
             own = slots * is_own * (not any(claim.spec.problem for claim in claims))
             search.count_slots(table, free_devices, compiled.requests, compiled.scratch.nearby, own)
+            if len(compiled.requests.lists) and len(rows := np.flatnonzero(own)):
+                # A count cannot tell whether lists have the overlap that a constraint asks for.
+                outcomes = self._allocator.search(compiled, free_devices, rows).outcomes
+                own[rows[outcomes == state.NOT_FOUND]] = 0
             np.copyto(slots, own, where=is_own)
 
     def slots_on(self, row: int, most: int, freed: Sequence[Result]) -> int:

@@ -186,7 +186,7 @@ def _result(written: device_wire.Result) -> Result:
         written.request,
         PoolId(written.driver, written.pool),
         written.device,
-        written.admin_access,
+        bool(written.admin_access),
         _consumed(written),
         tuple(written.binding_conditions),
         tuple(written.binding_failure_conditions),
