@@ -180,6 +180,18 @@ def has_leaked_counters(pod_filters, ours, theirs):
     return "mig" in wanted and ours.feasible - theirs.feasible <= leaky
 
 
+def claims_what_a_plugin_offers(pod_filters, ours, theirs):
+    """Where a pod needs any device, 1.34 also wants some for what the node's plugin offers."""
+    cluster, pod = pod_filters.cluster, pod_filters.pod
+    backings = cluster.extended.of(pod)
+
+    def needs_both(name):
+        offered = [each.offered()[cluster.table.rows[name]] for each in backings]
+        return any(offered) and (pod.resource_claims or not all(offered))
+
+    return theirs.feasible < ours.feasible and all(map(needs_both, ours.feasible - theirs.feasible))
+
+
 def our_answer(scheduler, pod_filters):
     names, feasible = scheduler.cluster.table.names, pod_filters.feasible()
     search = scheduler.preemption.search
@@ -214,7 +226,8 @@ def compare(recording):
         if our_answer(scheduler, with_upstream_bug(scheduler.filters.for_pod(pod))) == theirs:
             explained += 1
             continue
-        if has_leaked_counters(scheduler.filters.for_pod(pod), ours, theirs):
+        bugs = has_leaked_counters, claims_what_a_plugin_offers
+        if any(explains(scheduler.filters.for_pod(pod), ours, theirs) for explains in bugs):
             explained += 1
             continue
         differences = {

@@ -13,6 +13,7 @@ from lambdag.model import catalog
 from lambdag.offline.api_server.server import load
 from lambdag.sandbox import manifests
 from lambdag.sandbox.control_plane import open_sandbox
+from lambdag.sandbox.releases import LATER_GATES
 from tests import gpus
 from tests.device_manifests import (
     DRIVER,
@@ -23,7 +24,7 @@ from tests.device_manifests import (
     want,
 )
 from tests.differential.comparison import FAULT, Reference, compare
-from tests.differential.devices import DeviceScenario
+from tests.differential.later_devices import LaterDeviceScenario
 from tests.objects import HOSTNAME
 
 SEEDS = range(12)
@@ -31,13 +32,13 @@ SEEDS = range(12)
 
 @pytest.fixture(scope="module")
 def reference():
-    with open_sandbox() as sandbox:
-        yield Reference(sandbox)
+    with open_sandbox(LATER_GATES) as sandbox:
+        yield Reference(sandbox, LATER_GATES)
 
 
 @pytest.fixture(scope="module")
 def recordings(reference):
-    return [reference.record(DeviceScenario(seed)) for seed in SEEDS]
+    return [reference.record(LaterDeviceScenario(seed)) for seed in SEEDS]
 
 
 def disagreements(recordings):
@@ -92,6 +93,7 @@ FIELDS = {
     "nodeSelector": each_device(lambda each: replace(each, nodes=replace(each.nodes, term=None))),
     "DeviceTaintRule": (catalog.TAINT_RULES, lambda _: None),
     "a class's selectors": (catalog.DEVICE_CLASSES, lambda found: replace(found, selectors=())),
+    "extendedResourceName": (catalog.DEVICE_CLASSES, lambda c: replace(c, extended_resource="")),
     "selectors": wanting(selectors=()),
     "tolerations": wanting(tolerations=()),
     "capacity": wanting(capacity=()),

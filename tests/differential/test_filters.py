@@ -15,6 +15,7 @@ from lambdag.model import catalog
 from lambdag.model.values import taints
 from lambdag.planner.preemption.pdb import PdbTracker
 from lambdag.sandbox.control_plane import open_sandbox
+from lambdag.sandbox.releases import LATER_GATES
 from tests.differential.comparison import Reference, compare
 from tests.differential.scenario import Scenario
 
@@ -23,8 +24,8 @@ SEEDS = range(12)
 
 @pytest.fixture(scope="module")
 def recordings():
-    with open_sandbox() as sandbox:
-        reference = Reference(sandbox)
+    with open_sandbox(LATER_GATES) as sandbox:
+        reference = Reference(sandbox, LATER_GATES)
         return [reference.record(Scenario(seed)) for seed in SEEDS]
 
 
