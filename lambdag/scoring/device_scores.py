@@ -96,8 +96,8 @@ class DeviceScores:
         for request in (each for claim in match.unallocated for each in claim.spec.requests):
             points += MAX_ALTERNATIVES * ("/" in request[0].name)
             if len(request) > 1:
-                place, rest = np.divmod(places, 1)
-                points, places = points - place, rest * MAX_ALTERNATIVES
+                digit, rest = np.divmod(places, 1)
+                points, places = points - digit, rest * MAX_ALTERNATIVES
         for choice in match.settled:
             taken = {r.request for r in choice.allocation.results} if choice.allocation else ()
             for request in choice.claim.spec.requests:

@@ -9,7 +9,7 @@ from lambdag.model.values.quantity import Resources, Thousandths, parse_resource
 # What LeastAllocated takes a container to use when it states no request.
 DEFAULT_REQUESTS = {quantity.CPU: 100, quantity.MEMORY: 1000 * 200 * 2**20}
 
-# Given a container and what its spec requests, the amounts to count for it.
+# Given a container and what its spec requests, the amounts to count, which may be changed.
 Counting = Callable[[wire.Container, Thousandths], Thousandths]
 
 
@@ -23,10 +23,10 @@ def pod_requests(pod: wire.Pod, defaults: Thousandths | None = None) -> Resource
 
 def unstated_requests(pod: wire.Pod, stated: Resources) -> tuple[int, int]:
     """The CPU and memory that the default requests add to the true request."""
-    containers = pod.spec.containers + pod.spec.init_containers
-    if all(each.resources.requests.keys() >= DEFAULT_REQUESTS.keys() for each in containers):
-        return 0, 0
-    return padding(stated, pod_requests(pod, DEFAULT_REQUESTS))
+    for each in pod.spec.containers + pod.spec.init_containers:
+        if not each.resources.requests.keys() >= DEFAULT_REQUESTS.keys():
+            return padding(stated, pod_requests(pod, DEFAULT_REQUESTS))
+    return 0, 0
 
 
 def padding(true: Resources, padded: Resources) -> tuple[int, int]:
@@ -51,7 +51,8 @@ def pod_level_requests(spec: wire.PodSpec) -> Thousandths:
 
 def with_overhead(total: Thousandths, spec: wire.PodSpec) -> Resources:
     """The finished request. It changes `total`."""
-    add(total, parse_resource_list(spec.overhead, "spec.overhead"))
+    if spec.overhead:
+        add(total, parse_resource_list(spec.overhead, "spec.overhead"))
     total[quantity.PODS] = 1000
     return quantity.round_up(total)
 
@@ -70,8 +71,9 @@ def container_requests(
             raise_to(peak, add(own, sidecars))
     steady = sidecars
     for index, container in enumerate(pod.spec.containers):
-        add(steady, _requested(container, f"spec.containers[{index}]", defaults, counting))
-    return raise_to(steady, peak)
+        own = _requested(container, f"spec.containers[{index}]", defaults, counting)
+        steady = add(steady, own) if steady else own
+    return raise_to(steady, peak) if peak else steady
 
 
 def add(total: Thousandths, more: Thousandths) -> Thousandths:

@@ -64,11 +64,13 @@ def _is_settled(pod: wire.Pod, stated: Resources) -> bool:
                 return False
     if status.resources is None:
         return True
-    amounts = _allocated(status, "status")
-    if status.resources.requests != status.allocated_resources:
-        raise_to(amounts, _actual(status, "status"))
-    most, held = dict(stated), quantity.round_up(amounts)
-    return not spec.overhead and all(n <= most.get(name, 0) for name, n in held)
+    most, actual, allocated = dict(stated), status.resources.requests, status.allocated_resources
+    for amounts in (actual,) if actual == allocated else (actual, allocated):
+        for name, amount in amounts.items():
+            thousandths = most.get(name, 0) * (1 if name == quantity.CPU else 1000)
+            if quantity.parse_quantity(amount, "status.resources", name) > thousandths:
+                return False
+    return not spec.overhead  # It is part of `stated`, and is added to the pod's own totals.
 
 
 class _Held:
