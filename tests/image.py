@@ -17,8 +17,12 @@ from lambdag.sandbox.manifests import node, pod
 from lambdag.sandbox.processes import LOOPBACK, Program, free_ports
 from tests import chart
 from tests.cluster.conftest import cluster, sandbox  # noqa: F401
+from tests.cluster.live_cluster import HOLD_NAMESPACE
 from tests.cluster.replica import Replica
 from tests.helpers import ROOT
+
+# As OpenShift runs it. No file belongs to this user, and it has no name.
+ANY_USER = {"user": 1_000_680_000, "group": 0, "extra_groups": []}
 
 
 @pytest.fixture
@@ -72,16 +76,26 @@ def test_it_installs_and_schedules_with_nothing_writable_but_tmp(cluster, root):
     certificate = shutil.copy(cluster.sandbox.certificate, root)
     trust = {"certificate-authority": certificate}
     kubeconfig = shutil.copy(cluster.sandbox.write_kubeconfig(cluster.token(), **trust), root)
+    admin = shutil.copy(cluster.sandbox.write_kubeconfig(cluster.sandbox.token, **trust), root)
     (scratch := root / "tmp").mkdir()
     subprocess.run(["chmod", "-R", "a+rX,a-w", root], check=True)
-    scratch.chmod(0o777)
     environment = base | dict(each.split("=") for each in shlex.split(settings["ENV"]))
     environment |= {"HOME": str(root / "home"), "TMPDIR": str(scratch), "KUBECONFIG": kubeconfig}
     address = f"{LOOPBACK}:{free_ports(1)[0]}"
     command = json.loads(settings["ENTRYPOINT"]) + json.loads(settings["CMD"])
-    command += [f"--listen={address}", "--namespace=kube-system"]
-    # Permissions do not bind root.
-    identity = {"user": user, "group": group, "extra_groups": []} if os.getuid() == 0 else {}
+    command += [
+        f"--listen={address}",
+        "--namespace=kube-system",
+        f"--hold-namespace={HOLD_NAMESPACE}",
+    ]
+    identity = ANY_USER if os.getuid() == 0 else {}  # Permissions do not bind root.
+
+    # The uninstall hook can write nowhere.
+    (hook,) = chart.pod_spec(chart.render(chart.REBALANCING)["Job", "lambda-g-sweep"])["containers"]
+    sweep = [*json.loads(settings["ENTRYPOINT"]), *hook["args"], f"--kubeconfig={admin}"]
+    subprocess.run(sweep, env=environment, cwd=root, check=True, **identity)
+
+    scratch.chmod(0o777)
     with (log := scratch / "log").open("wb") as output:
         process = subprocess.Popen(command, env=environment, cwd=root, stderr=output, **identity)
     replica = Replica(Program("lambdag", process, log), f"http://{address}")
@@ -92,5 +106,5 @@ def test_it_installs_and_schedules_with_nothing_writable_but_tmp(cluster, root):
         assert replica.stop() == 0
     finally:
         replica.program.kill()
-    assert {each["level"] for each in replica.logs()} == {"info"}
+    assert [each for each in replica.logs() if each["level"] != "info"] == []
     assert list(Path(environment["NUMBA_CACHE_DIR"]).rglob("*.nbc"))
