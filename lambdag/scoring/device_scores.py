@@ -110,6 +110,16 @@ class DeviceScores:
         if not self._may_need:
             return ()
         policy, freed = self._policies.with_ready_first(self._policy), list(freed)
+        chosen = self._choices(row, policy, freed)
+        if policy is not self._policy and policy.criteria.rank_decides and self.has_alternatives:
+            # The admin's list may outrank the order of the alternatives, but readiness may not.
+            regardless = self._choices(row, self._policy, freed)
+            return chosen if _requests(chosen) == _requests(regardless) else regardless
+        return chosen
+
+    def _choices(
+        self, row: int, policy: DevicePolicy, freed: list[Result]
+    ) -> tuple[DeviceChoice, ...]:
         exacting = policy._replace(criteria=policy.criteria._replace(breaks_ties=True))
         return (
             self._match.choices(row, exacting, freed) or self._match.choices(row, freed=freed) or ()
@@ -122,3 +132,7 @@ class DeviceScores:
     @functools.cached_property
     def _policy(self) -> DevicePolicy:
         return self._policies.policy(self._criteria, self._load)
+
+
+def _requests(choices: Iterable[DeviceChoice]) -> list[str]:
+    return [r.request for each in choices if each.allocation for r in each.allocation.results]

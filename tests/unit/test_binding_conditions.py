@@ -284,3 +284,11 @@ def test_the_room_is_held_against_kube_scheduler_for_as_long_as_the_pod_waits(co
     assert (hold.node_name, hold.requests) == ("a", (("cpu", 1000),))
     harness.drive("p", condition)
     assert not queries.collision_holds(harness.scheduler)
+
+
+def test_the_order_of_alternatives_outranks_readiness_under_an_admins_list_too():
+    settings = DeviceSettings(prefer=(gpus.having("model", "other"),), precedence="admin")
+    models = resource_slice("a", [gpu("z", model="t4"), late("x", model="h100")])
+    harness = Waits(A, models, devices=settings)
+    harness.settle(*user("p", [gpus.model("h100"), gpus.model("t4")]))
+    assert harness.devices("p") == ["a/x"]
