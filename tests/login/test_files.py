@@ -95,6 +95,13 @@ def test_each_kind_of_stated_credential(clients, user, expected):
     assert clients.both_log_in() == expected
 
 
+def test_a_token_file_comes_before_a_token_while_it_can_be_read(clients):
+    clients.configure(user={"token": "stated", "tokenFile": "token"})
+    assert clients.both_log_in() == Caller("Bearer stated")
+    clients.write(".kube/token", "stored")
+    assert clients.both_log_in() == Caller("Bearer stored")
+
+
 def test_impersonation(clients):
     extra = {"example.org/a b%": ["x", "y"]}
     user = {"as": "ann", "as-uid": "7", "as-groups": ["g", "h"], "as-user-extra": extra}

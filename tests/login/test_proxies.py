@@ -10,7 +10,8 @@ import pytest
 
 from lambdag.kube.client.api import ApiError
 from lambdag.kube.client.credentials import find_target
-from tests.login.servers import Caller, Proxy, Tunnel
+from lambdag.model.errors import BadInput
+from tests.login.servers import ApiServer, Caller, Proxy, Tunnel
 
 LONG = "a" * 64
 NAME = f"{LONG}.corp.test"
@@ -48,6 +49,18 @@ def test_a_proxy_url_with_a_password(clients, monkeypatch, closed_port, scheme, 
         assert isinstance(error, ApiError)
         assert f"through {proxy.url}: " in str(error)
         assert "wrong" not in str(error)
+
+
+def test_a_socks_password_that_the_library_cannot_send_is_named(clients, closed_port):
+    clients.configure({"proxy-url": f"socks5://ann:w%C3%B6rd@127.0.0.1:{closed_port}"})
+    with pytest.raises(BadInput, match="must be ASCII"):
+        find_target(None, None)
+
+
+def test_an_https_proxy_before_a_plain_server_is_checked_too(clients):
+    with ApiServer(None) as plain, Proxy("https", plain.port) as proxy:
+        clients.configure({"server": plain.url, "proxy-url": proxy.url})
+        assert "certificate verify failed" in str(clients.both_fail()[1])
 
 
 @pytest.mark.parametrize("scheme", ["http", "socks5"])

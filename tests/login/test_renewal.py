@@ -91,6 +91,22 @@ def test_an_expiry_in_the_past_does_not_cost_a_run_for_each_request(clients, clo
     assert runs() == 1
 
 
+def test_gos_zero_time_is_no_expiry(clients, clock):
+    answer = credential(token="t", expirationTimestamp="0001-01-01T00:00:00Z")
+    user, runs = printing_a_file(clients, answer)
+    clients.configure(user=user)
+    with_each_connection(find_target(None, None), [lambda: setattr(clock, "ahead", 1e6)])
+    assert runs() == 1
+
+
+def test_kopfs_session_takes_no_credentials_along_a_redirect(clients):
+    clients.configure()
+    with ApiServer() as other, pytest.raises(aiohttp.ClientConnectionError, match="a redirect"):
+        clients.server.answer = lambda _: (307, {}, {"Location": other.url + PROBE})
+        with_each_connection(find_target(None, None), [lambda: None])
+    assert not other.seen
+
+
 def test_a_rejected_token_is_renewed_once_for_all_threads(clients):
     user, runs = printing_a_file(clients, credential(token="old"))
     clients.configure(user=user)
@@ -177,6 +193,7 @@ def id_token(seconds_left):
     return f"e30.{base64.urlsafe_b64encode(claims.encode()).decode().rstrip('=')}.c2ln"
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:kubernetes_asyncio")
 def test_an_expired_oidc_token_is_refreshed_and_stored(clients):
     fresh, grants = id_token(3600), []
 

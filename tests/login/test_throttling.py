@@ -1,6 +1,7 @@
 """A server that is too busy, and says when to come back."""
 
 import asyncio
+import time
 from collections import Counter
 
 import pytest
@@ -14,6 +15,7 @@ from lambdag.kube.client import api as api_module
 from lambdag.kube.client.api import ApiError, open_api
 from lambdag.kube.client.credentials import find_target
 from lambdag.kube.watch import kinds, listing
+from lambdag.kube.watch.discovery import Discovery
 from tests.login.clients import PROBE
 from tests.login.servers import refusal
 
@@ -126,3 +128,18 @@ def test_the_operator_hears_of_a_429_at_once_except_within_a_list(clients):
             return await listing.list_all(api, kinds.NODES)
 
     assert [each.name for each in uvloop.run(list_twice())[0]] == ["a", "b"]
+
+
+def test_the_operators_discovery_comes_back_no_sooner_than_asked(clients, waits):
+    clients.configure()
+    clients.server.answer = lambda _: refusal(429, 30)
+
+    async def look_twice():
+        async with open_api(find_target(None, None)) as api:
+            looking = asyncio.create_task(Discovery(api, []).run())
+            while len(clients.server.seen) < 2:
+                await asyncio.to_thread(time.sleep, 0.01)
+            looking.cancel()
+
+    uvloop.run(look_twice())
+    assert 30 in waits

@@ -25,7 +25,7 @@ class Identity(NamedTuple):
 def of(context: kubeconfig.Context, *, has_tls: bool) -> Identity:
     """Reads the user's files. It blocks while a plugin runs, or an issuer is asked."""
     cluster, user = context.cluster, context.user
-    settings = _tls_settings(cluster, user) if has_tls else tls.Settings(is_insecure=True)
+    settings = _tls_settings(cluster, user) if has_tls else tls.Settings()
     authorization, expires_at = _stated_authorization(user), time.time() + _SECONDS_BETWEEN_READS
     if user.exec and not (authorization or settings.certificate):
         status = exec_plugin.run(user.exec, cluster)
@@ -33,7 +33,8 @@ def of(context: kubeconfig.Context, *, has_tls: bool) -> Identity:
         certificate, key = status.client_certificate_data or "", status.client_key_data or ""
         settings = settings._replace(certificate=certificate.encode(), key=key.encode())
         expiry = status.expiration_timestamp
-        expires_at = expiry.timestamp() if expiry else math.inf
+        # A plugin in Go writes the year 1 for no expiry.
+        expires_at = expiry.timestamp() if expiry and expiry.year > 1 else math.inf
     elif user.auth_provider and context.user_origin and not authorization:
         token, expires_at = oidc.id_token(user.auth_provider, context.user_origin)
         authorization = _bearer(token)

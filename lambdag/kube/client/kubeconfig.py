@@ -15,7 +15,7 @@ import msgspec
 import yaml
 
 from lambdag.model.api import wire
-from lambdag.model.errors import BadInput, errors_at
+from lambdag.model.errors import BadInput, LambdagError, errors_at
 from lambdag.model.values.text import one_line
 
 T = TypeVar("T")
@@ -166,17 +166,18 @@ def data_or_file(field: str, data: str, path: str) -> bytes:
 def update_auth_provider(user: Origin, values: Mapping[str, str]) -> None:
     """Stores values in the config of a user's `auth-provider`."""
     path = user.path.resolve()
-    document = parse(path.read_bytes())
-    entry = next(each for each in document["users"] if each.get("name", "") == user.name)
-    entry["user"]["auth-provider"]["config"].update(values)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
+        document = parse(path.read_bytes())
+        entries = [each for each in document["users"] if each.get("name", "") == user.name]
+        entries[0]["user"]["auth-provider"]["config"].update(values)
         draft.touch(path.stat().st_mode & 0o777)
         draft.write_text(yaml.safe_dump(document, sort_keys=False))
         draft.replace(path)
-    finally:
+    except (OSError, LookupError, TypeError, yaml.YAMLError) as error:  # It may have been edited.
         with contextlib.suppress(OSError):
             draft.unlink()
+        raise LambdagError(f"{user.path}: cannot store the new tokens: {one_line(error)}") from None
 
 
 def _read_file(path: Path) -> _File:

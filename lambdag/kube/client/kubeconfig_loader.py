@@ -1,4 +1,4 @@
-"""Lets the command use kubernetes-asyncio's kubeconfig loader without its generated client."""
+"""Lets the command use kubernetes-asyncio's `config` package without its generated client."""
 
 import importlib
 import importlib.util
@@ -13,7 +13,7 @@ def skip_generated_client() -> None:
     """
     if "kubernetes_asyncio" not in sys.modules:
         _empty_package("kubernetes_asyncio")
-        # The loader imports two names from here, and we never make it use `ApiClient`.
+        # `config` imports two names from here, and we never make it use `ApiClient`.
         vars(_empty_package("kubernetes_asyncio.client")).update(ApiClient=None, __getattr__=_load)
 
 

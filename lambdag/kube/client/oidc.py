@@ -29,12 +29,8 @@ def id_token(provider: kubeconfig.AuthProvider, user: kubeconfig.Origin) -> tupl
     token = provider.config.get("id-token", "")
     if _renewal_time(token) <= time.time():
         tokens = _refresh(provider.config)
-        try:  # The issuer may have revoked the old refresh token, which kubectl needs too.
-            kubeconfig.update_auth_provider(user, tokens)
-        except OSError as error:
-            raise LambdagError(
-                f"cannot store new tokens in {user.path}: {error.strerror}"
-            ) from None
+        # The issuer may have revoked the old refresh token, which kubectl needs too.
+        kubeconfig.update_auth_provider(user, tokens)
         token = tokens["id-token"]
     return token, _renewal_time(token)
 

@@ -58,6 +58,9 @@ def authenticating(target: KubeConfig) -> aiohttp.ClientMiddlewareType:
                 request.headers.extend(credentials.headers)
                 request._ssl = credentials.tls  # Connections are pooled by it. It has no setter.
                 response = await send(request)
+                if HTTPStatus.MULTIPLE_CHOICES <= response.status < HTTPStatus.BAD_REQUEST:
+                    response.close()  # kopf would follow it, and the credentials would go along.
+                    raise LambdagError(f"{target.server} replied {response.status}, a redirect")
                 if response.status != HTTPStatus.UNAUTHORIZED:
                     return response
                 response.close()

@@ -1,7 +1,6 @@
 """Asks the API server for its release and its kinds. Any account may, whatever it may list."""
 
 import asyncio
-import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from http import HTTPStatus
@@ -80,9 +79,11 @@ class Discovery:
     async def run(self) -> NoReturn:
         while True:
             await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
-            with contextlib.suppress(ApiError):  # The informers report a server that is down.
+            try:
                 async with self._is_looking:
                     await self._look(())
+            except ApiError as error:  # The informers report a server that is down.
+                await asyncio.sleep(error.retry_after)
             ended, self._has_looked = self._has_looked, asyncio.Event()
             ended.set()
 
