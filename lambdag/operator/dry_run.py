@@ -96,6 +96,8 @@ class DryRun:
         self._apply(events.PendingPodSeen(pod))
 
     def _plan(self) -> None:
+        for uid in [uid for uid in self._device_writes if not self._scheduler.is_assumed(uid)]:
+            self._end_device_write(uid)
         self._apply(events.Plan(DEFAULT_BATCH))
         # The actions would not do: a gang's bindings wait for writes to its claims.
         cluster, assumed = self._scheduler.cluster, []
@@ -127,7 +129,8 @@ class DryRun:
                 self._end_device_write(pod.uid)
                 self._device_writes[pod.uid] = action
             case actions.ReleaseDevices(pod):
-                self._apply(events.DevicesKept(pod.uid, action.claims))
+                if action.claims:  # Its leftovers are its own scheduler's work, and it just waits.
+                    self._apply(events.DevicesKept(pod.uid, action.claims))
             case actions.Bind() | actions.Nominate() | actions.ClaimVolumes():
                 pass  # `_plan` logs the pod, which stays assumed.
             case (

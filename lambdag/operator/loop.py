@@ -11,6 +11,7 @@ from lambdag.kube import journal
 from lambdag.kube.client.api import Api
 from lambdag.operator import waiting
 from lambdag.operator.batch_window import BatchWindow
+from lambdag.operator.claim_rights import ClaimRights
 from lambdag.operator.election.elector import LeaderElector
 from lambdag.operator.election.term import LeaderTerm
 from lambdag.operator.moves import last_leader
@@ -63,6 +64,7 @@ class Operator:
         opt_in_values = options.webhook.opt_in_values if options.webhook else None
         self._scheduler.cluster.origin = Origin(is_live=True, opt_in_values=opt_in_values)
         self._pending = PendingPods(api, self._scheduler.cluster.answers_to, self.handle)
+        self._claim_rights = ClaimRights(api, self.handle)
         self._batch_window = BatchWindow()
         self._changed = asyncio.Event()
         self._arrived = asyncio.Event()
@@ -161,6 +163,7 @@ class Operator:
 
     async def _schedule(self) -> None:
         await self.synced.until_it_can_plan()
+        await self._claim_rights.check()
         if self._elector is not None:
             self.synced.mark_ready()
             self._term = await self._follow(self._elector)
@@ -174,6 +177,7 @@ class Operator:
             tasks.create_task(self._pending.watch(self._options.target, self._take))
             tasks.create_task(self._keep_planning())
             tasks.create_task(self._rebalancer.run())
+            tasks.create_task(self._claim_rights.run())
             tasks.create_task(GroupStatus(self._api, self._scheduler, self._until_we_may_act).run())
 
     async def _follow(self, elector: LeaderElector) -> LeaderTerm:

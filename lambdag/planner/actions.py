@@ -78,8 +78,11 @@ class ReleaseDevices(msgspec.Struct, frozen=True):
     """Frees the devices of a pod that waits. The status that proves this is written first."""
 
     pod: Pod
-    failure: SchedulingFailure
+    failure: SchedulingFailure | None  # None leaves its condition as it is.
     claims: tuple[ResourceClaim, ...]
+    # Its old claims for extended resources, to delete and to clear from its status. Unless this is
+    # None, `LeftoversCleared` must come back.
+    leftovers: tuple[ResourceClaim, ...] | None = None
 
 
 class Withdraw(msgspec.Struct, frozen=True):

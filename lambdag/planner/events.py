@@ -23,6 +23,7 @@ from lambdag.planner.actions import (
     ClaimVolumes,
     Evict,
     Nominate,
+    ReleaseDevices,
     WriteHistory,
     WriteProgress,
 )
@@ -150,6 +151,11 @@ class DevicesWritten(msgspec.Struct, frozen=True):
     claim: ClaimDevices
     versions: Mapping[str, str]  # By claim that is now reserved for the pod: as we left it.
     error: str | None = None
+    lacks_status: bool = False  # The pod's status does not name its claim for extended resources.
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.versions) == len(self.claim.choices) and not self.lacks_status
 
 
 class DevicesKept(msgspec.Struct, frozen=True):
@@ -157,6 +163,14 @@ class DevicesKept(msgspec.Struct, frozen=True):
 
     uid: str
     claims: Sequence[ResourceClaim]
+
+
+class LeftoversCleared(msgspec.Struct, frozen=True):
+    """The writes for the `leftovers` of a `ReleaseDevices` are over."""
+
+    release: ReleaseDevices
+    error: str | None = None
+    was_stale: bool = False  # The pod or a claim had changed.
 
 
 class VictimsSpared(msgspec.Struct, frozen=True):
@@ -261,6 +275,12 @@ class DeviceKernels(msgspec.Struct, frozen=True):
     are_ready: bool
 
 
+class ClaimRightsSeen(msgspec.Struct, frozen=True):
+    """Which of the rights that the claims of extended resources need are missing."""
+
+    missing: str  # Empty if none is.
+
+
 class Sync(msgspec.Struct, frozen=True):
     """Catch up with the changes so far, in place of a `Plan`, and place no pod."""
 
@@ -291,6 +311,7 @@ Event = (
     | VolumesNotClaimed
     | DevicesWritten
     | DevicesKept
+    | LeftoversCleared
     | VictimsSpared
     | BoundPodSeen
     | BoundPodGone
@@ -312,6 +333,7 @@ Event = (
     | HistoryWritten
     | Reconfigured
     | DeviceKernels
+    | ClaimRightsSeen
     | Sync
     | Plan
 )

@@ -11,6 +11,7 @@ from lambdag.config.config import Config
 from lambdag.filters.pod_filters import Filters
 from lambdag.filters.signatures import FOOTPRINT
 from lambdag.kernels.jit import Mask
+from lambdag.model import catalog
 from lambdag.model.api.server import Server
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.values import times
@@ -86,7 +87,7 @@ class Scheduler:
         placer = PodPlacer(cluster, profiles, cache)
         self._nodes = NodeEvents(cluster, daemons)
         self._claims = PreBindResults(cluster, cache, binding)
-        parts = Parts(cluster, filters, profiles, queue, nominator, binding, gangs)
+        parts = Parts(cluster, filters, profiles, queue, nominator, cache.leftovers, binding, gangs)
         self.moves = moves = PlanRunner(parts)
         self._repeats = repeats = Repeats(cluster, queue)
         pending = PendingPods(queue, preemption, unschedulable, gangs)
@@ -168,7 +169,9 @@ class Scheduler:
         self.cache.see_owners(now)
         self.cache.share_priorities(now)
         self.cluster.owners.forget_ended_jobs()
-        return self._claims.with_releases(planned) if planned else planned
+        if planned or self.cache.leftovers.to_review:
+            return self._claims.with_releases(planned, now)
+        return planned
 
     def _apply(self, event: events.Event, now: float) -> Sequence[actions.Action]:
         match event:
@@ -218,6 +221,8 @@ class Scheduler:
                 return self._claims.note_devices(event, now)
             case events.DevicesKept():
                 self._claims.note_kept(event, now)
+            case events.LeftoversCleared():
+                self.cache.leftovers.note_outcome(event, now)
             case events.VictimsSpared():
                 self.cache.evictions.note_failure(event.victim_uids if event.error else ())
                 self._failures.spare_victims(event, now)
@@ -253,10 +258,14 @@ class Scheduler:
                 self.cluster.objects.put(kind, key, value)
             case events.ObjectsListed(kind, values):
                 self.cluster.objects.replace_all(kind, values)
+                if kind is catalog.RESOURCE_CLAIMS:
+                    self.cluster.allocations.note_listed()
             case events.ServerSeen(server):
                 self._see_server(server)
             case events.DeviceKernels(are_ready):
                 self.cluster.inventory.has_kernels = are_ready
+            case events.ClaimRightsSeen(missing):
+                self._see_claim_rights(missing)
             case events.Reconfigured(config):
                 return self._reconfigure(config, now)
             case _:
@@ -291,6 +300,13 @@ class Scheduler:
             self._cycle.end_attempt()
             self.cluster.configure_extended()
             self.profiles.reconfigure()
+            self.unschedulable_gangs.reconfigure()
+            self._filter_anew()
+
+    def _see_claim_rights(self, missing: str) -> None:
+        if missing != self.cluster.extended.missing_rights:
+            self._cycle.end_attempt()
+            self.cluster.extended.missing_rights = missing
             self.unschedulable_gangs.reconfigure()
             self._filter_anew()
 

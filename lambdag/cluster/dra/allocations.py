@@ -29,6 +29,7 @@ class Allocations:
         self._counted: dict[str, Allocation] = {}
         self._assumed: dict[str, dict[Hashable, DeviceChoice]] = {}  # By claim, then by holder.
         self._written: dict[str, dict[Hashable, str]] = {}  # Likewise: the version to wait for.
+        self._expected: set[str] = set()  # Claims that we create, until the informer shows them.
         self._suspended: set[str] = set()
         # Pods that have gone and are still consumers: each one's node, and those claims.
         self._departed: dict[str, tuple[int, set[str]]] = {}
@@ -66,12 +67,31 @@ class Allocations:
         for key in keys:
             if holder in self._assumed.get(key, ()):
                 unfile(self._assumed, key, holder)
+                if key not in self._assumed:
+                    self._expected.discard(key)
                 self._changes.keys.append((catalog.RESOURCE_CLAIMS, key))
                 self._recount(key)
 
     def forget_once_seen(self, holder: Hashable, key: str, version: str) -> None:
         self._written.setdefault(key, {})[holder] = version
         self._forget_seen(key)
+
+    def expect(self, keys: Iterable[str]) -> None:
+        """Note assumed claims that are being created. Their absence does not mean they are gone."""
+        self._expected.update(key for key in keys if key not in self.claims)
+
+    def note_listed(self) -> None:
+        """Expect no claim any more: it may have come and gone while the informer was away."""
+        expected, self._expected = sorted(self._expected), set()
+        for key in expected:
+            self._changes.keys.append(catalog.RESOURCE_CLAIMS)
+            self._forget_seen(key)
+
+    def has_shown(self, key: str, version: str) -> bool:
+        """Whether the informer has shown this version of a claim, a later one, or its deletion."""
+        if (claim := self.claims.get(key)) is None:
+            return key not in self._expected
+        return not is_later_version(version, claim.version)
 
     def reserve(self, uid: str, choices: tuple[DeviceChoice, ...]) -> None:
         """Index the devices of a pod's reservation, in place of any that it had."""
@@ -98,6 +118,10 @@ class Allocations:
             devices = filter(None, map(self._inventory.device, results))
             for uid in absent if any(d.nodes.node_name == node_name for d in devices) else ():
                 self._departed.setdefault(uid, (row, set()))[1].add(claim.key)
+
+    def note_giving_back(self, uid: str, row: int, key: str) -> None:
+        """Note a waiting pod's claim that is being deleted. The pod then counts as departed."""
+        self._departed.setdefault(uid, (row, set()))[1].add(key)
 
     def note_arrival(self, uid: str) -> None:
         """Note a placed pod, which may have been taken for departed while it was on its way."""
@@ -157,6 +181,7 @@ class Allocations:
         self, key: str, before: ResourceClaim | None, claim: ResourceClaim | None
     ) -> None:
         self._releasing.pop(key, None)  # Its write needed the version before.
+        self._expected.discard(key)
         for uid in (each.uid for each in before.consumers) if before and self._departed else ():
             if uid in self._departed and not (claim and claim.is_reserved_for(uid)):
                 row, keys = self._departed[uid]
@@ -168,9 +193,8 @@ class Allocations:
         self._recount(key)
 
     def _forget_seen(self, key: str) -> None:
-        claim, waiting = self.claims.get(key), self._written.pop(key, {})
-        for holder, version in waiting.items():
-            if claim is not None and is_later_version(version, claim.version):
+        for holder, version in self._written.pop(key, {}).items():
+            if not self.has_shown(key, version):
                 self._written.setdefault(key, {})[holder] = version
             else:
                 self.forget(holder, [key])

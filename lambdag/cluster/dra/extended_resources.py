@@ -7,6 +7,7 @@ The amount is an upper bound, since other claims take the same devices: only a s
 from collections.abc import Iterable
 
 import numpy as np
+from msgspec.structs import replace
 
 from lambdag.cluster.changes import Changes
 from lambdag.cluster.dra.allocations import Allocations
@@ -24,7 +25,7 @@ from lambdag.kernels.jit import Ints, Mask
 from lambdag.model import catalog
 from lambdag.model.dra import extended
 from lambdag.model.dra.claims import ResourceClaim
-from lambdag.model.dra.requests import DeviceFilter
+from lambdag.model.dra.requests import ClaimSpec, DeviceFilter
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values.quantity import DEVICES, Resources
 
@@ -88,6 +89,7 @@ class ExtendedResources:
         self._cards = cards
         self._is_implicit_on: bool | None = None
         self._release = 0
+        self.missing_rights = ""  # With any, no claim can be created.
         self._classes: dict[str, str] = {}  # By resource name.
         # An implicit name gets one only once a pod asks for it, since each costs a column.
         self.backings: dict[str, Backing] = {}
@@ -122,7 +124,11 @@ class ExtendedResources:
     def claim_for(self, pod: Pod, backings: Iterable[Backing]) -> ResourceClaim | None:
         """The claim that the pod gets on a node where devices back these."""
         classes = {each.name: each.class_name for each in backings}
-        return extended.claim_for(pod, classes, self._release) if classes else None
+        claim = extended.claim_for(pod, classes, self._release) if classes else None
+        if claim is None or not self.missing_rights:
+            return claim
+        problem = f"lambdag lacks the right to {self.missing_rights}"
+        return replace(claim, spec=ClaimSpec(problem=problem))
 
     def claim_on(self, pod: Pod, row: int) -> ResourceClaim | None:
         return self.claim_for(pod, (each for each in self.of(pod) if not each.offered()[row]))

@@ -12,9 +12,11 @@ from lambdag.kube.client.api import PROTOBUF, Api, ApiError, decode_reply
 from lambdag.kube.writes import claim_protobuf
 from lambdag.model import catalog
 from lambdag.model.api import device_wire
+from lambdag.model.api.kind import ObjectKind
 from lambdag.model.api.server import Server
 from lambdag.model.api.wire import Json
 from lambdag.model.dra.claims import (
+    EXTENDED_ANNOTATION,
     FINALIZER,
     Consumer,
     PlannedAllocation,
@@ -41,6 +43,35 @@ class ClaimWrites:
             return None
         current = _claim_from(reply)
         return current if current.uid == claim.uid else None
+
+    async def create(self, claim: ResourceClaim, pod: Pod) -> ResourceClaim | None:
+        """Creates the pod's claim for extended resources, or finds it made by an earlier send.
+
+        None if it is an earlier attempt's.
+        """
+        path, version = self._path_of(claim), self._kind().api_version
+        try:
+            manifest = {"apiVersion": version, **_extended_claim(claim, pod)}
+            return _claim_from(await self._api.request("POST", path.rpartition("/")[0], manifest))
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise
+        if (reply := await self._api.get_if_present(path)) is None:
+            return None
+        found = _claim_from(reply)
+        if not found.is_extended or found.controller_uid != pod.uid:
+            message = f'resourceclaim "{claim.name}" exists, and was not created for this pod'
+            raise ApiError(message, HTTPStatus.FORBIDDEN)
+        return found if found.spec == claim.spec and not found.finalizers else None
+
+    async def delete(self, claim: ResourceClaim) -> None:
+        """Deletes it at once, which frees its devices. It must have no consumer that has a node."""
+        if FINALIZER in claim.finalizers:
+            others = tuple(each for each in claim.finalizers if each != FINALIZER)
+            claim = await self._set_finalizers(claim, others)
+        if not claim.terminating:
+            options = {"preconditions": {"uid": claim.uid, "resourceVersion": claim.version}}
+            await self._api.request("DELETE", self._path_of(claim), options)
 
     async def protect(self, claim: ResourceClaim) -> ResourceClaim:
         """Adds the finalizer that an allocated claim must have."""
@@ -103,13 +134,39 @@ class ClaimWrites:
         return _claim_from(await self._api.request("PATCH", path, patch))
 
     def _path_of(self, claim: ResourceClaim) -> str:
-        return self._server().as_served(catalog.RESOURCE_CLAIMS).path_of(claim.key)
+        return self._kind().path_of(claim.key)
+
+    def _kind(self) -> ObjectKind[ResourceClaim]:
+        return self._server().as_served(catalog.RESOURCE_CLAIMS)
 
 
 def _claim_from(reply: bytes) -> ResourceClaim:
     if not (claim := claim_from_wire(decode_reply(reply, device_wire.Claim))).uid:
         raise ApiError("the server's reply is not a claim")
     return claim
+
+
+def _extended_claim(claim: ResourceClaim, pod: Pod) -> Json:
+    """Its owner has no `blockOwnerDeletion`, which some clusters ask another right for."""
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid}
+    metadata = {
+        "name": claim.name,
+        "annotations": {EXTENDED_ANNOTATION: "true"},
+        "ownerReferences": [owner | {"controller": True}],
+    }
+    requests = [
+        {
+            "name": each.name,
+            "exactly": {
+                "deviceClassName": each.device_filter.class_name,
+                "allocationMode": "ExactCount",
+                "count": each.count,
+            },
+        }
+        for (each,) in claim.spec.requests
+    ]
+    spec = {"devices": {"requests": requests}}
+    return {"kind": "ResourceClaim", "metadata": metadata, "spec": spec}
 
 
 def _consumers(consumers: tuple[Consumer, ...]) -> list[Json]:

@@ -5,6 +5,7 @@ from lambdag.kube.clock import timestamp
 from lambdag.kube.watch.kinds import PartialObject, read_pod
 from lambdag.model import catalog
 from lambdag.model.api import wire
+from lambdag.model.dra.claims import ResourceClaim
 from lambdag.model.gangs.spec import START_KEY, STARTED
 from lambdag.model.pods import eviction_mark
 from lambdag.model.pods.pod import REASON_KEY, Pod, SchedulingFailure
@@ -28,6 +29,10 @@ async def bind(api: Api, pod: Pod, node_name: str, reason: str, gang_start: str 
 
 async def set_failure(api: Api, pod: Pod, failure: SchedulingFailure) -> Pod:
     """Writes `PodScheduled=False`. Fails if the pod has changed, so it never marks a bound pod."""
+    return await patch_status(api, pod, failure_fields(pod, failure))
+
+
+def failure_fields(pod: Pod, failure: SchedulingFailure) -> wire.Json:
     now = timestamp()
     condition = {
         "type": "PodScheduled",
@@ -38,8 +43,19 @@ async def set_failure(api: Api, pod: Pod, failure: SchedulingFailure) -> Pod:
     }
     if pod.failure is None:
         condition["lastTransitionTime"] = now
-    status = {"conditions": [condition], "nominatedNodeName": failure.nominated_node or None}
-    return await patch_status(api, pod, status)
+    return {"conditions": [condition], "nominatedNodeName": failure.nominated_node or None}
+
+
+def extended_claim_fields(claim: ResourceClaim | None) -> wire.Json:
+    """The status through which the kubelet finds the devices of extended resources, or none."""
+    named = claim and {
+        "resourceClaimName": claim.name,
+        "requestMappings": [
+            {"containerName": container, "resourceName": resource, "requestName": request}
+            for container, resource, request in claim.mappings
+        ],
+    }
+    return {"extendedResourceClaimStatus": named}
 
 
 async def patch_status(api: Api, pod: Pod, status: wire.Json) -> Pod:

@@ -44,6 +44,12 @@ def release(action: actions.ReleaseDevices, cluster: Cluster) -> Iterator[events
     for claim in action.claims:
         if cluster.allocations.claims.get(claim.key) == claim:
             yield _seen(action.pod.releasing(claim))
+    if action.leftovers is not None:
+        pod = action.pod
+        yield events.PendingPodSeen(replace(pod, extended_claim="", version=f"{pod.version}0"))
+        for claim in action.leftovers:
+            yield events.ObjectSeen(catalog.RESOURCE_CLAIMS, claim.key, None)
+        yield events.LeftoversCleared(action)
 
 
 def clear_up_after(pod: Pod, cluster: Cluster) -> Iterator[events.Event]:

@@ -86,7 +86,7 @@ class Applier:
         self._nominations = NominationWriter(api, self._status, report, self._recorder.record)
         self._claimer = VolumeClaimer(api, guard, tenants)
         claims = ClaimWrites(api, lambda: guard.scheduler.cluster.server)
-        self._reserver = DeviceReserver(api, claims, guard, tenants)
+        self._reserver = DeviceReserver(api, claims, self._status, guard, tenants, report)
         self._groups = NativeStatus(api, guard.scheduler, guard.until_open)
         self._evictor = Evictor(
             api, guard, tenants, report, self._recorder.record, self._groups.note_preempted
@@ -114,7 +114,9 @@ class Applier:
                     self._count_unwritten(action.pod, +1)
                     self._start_for(action.pod, partial(self._claim_devices, action))
                 case actions.ReleaseDevices():
-                    self._start_for(action.pod, partial(self._release_devices, action))
+                    release = partial(self._reserver.release, action)
+                    replaces = action.failure is not None
+                    self._start_for(action.pod, release, replaces_condition=replaces)
                 case actions.Withdraw():
                     # The check before its write will now fail.
                     log.info("giving way to a more important pod", pod=action.pod.key)
@@ -171,10 +173,11 @@ class Applier:
     def _start(self, job: _Job) -> None:
         self._jobs.put_nowait((None, job))
 
-    def _start_for(self, pod: Pod, job: _Job) -> None:
+    def _start_for(self, pod: Pod, job: _Job, *, replaces_condition: bool = True) -> None:
         """Starts a job for a pod, in place of any write of its condition that still waits."""
         self._tenants.note(pod.namespace)
-        self._conditions.cancel(pod.uid)
+        if replaces_condition:
+            self._conditions.cancel(pod.uid)
         self._jobs.put_nowait((flow_of(pod), job))
 
     async def _bind(self, bind: actions.Bind) -> None:
@@ -210,10 +213,6 @@ class Applier:
             self._report(await writing)
         finally:
             writing.cancel()
-
-    async def _release_devices(self, release: actions.ReleaseDevices) -> None:
-        if kept := await self._reserver.release(release):
-            self._report(events.DevicesKept(release.pod.uid, kept))
 
     async def _evict_for_move(self, evict: actions.Evict) -> None:
         if not evict.is_dry_run:

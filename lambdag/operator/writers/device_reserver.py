@@ -13,6 +13,7 @@ from lambdag.kube.client.api import Api, ApiError, Backoff
 from lambdag.kube.writes import writes
 from lambdag.kube.writes.device_writes import ClaimWrites
 from lambdag.model.dra.claims import FINALIZER, DeviceChoice, ResourceClaim
+from lambdag.operator.writers.assumed_status import AssumedStatus
 from lambdag.operator.writers.guard import WriteGuard
 from lambdag.operator.writers.turns import FairSlots, Tenants
 from lambdag.planner import actions, events
@@ -27,10 +28,20 @@ _SECONDS_IN_FLIGHT = 60  # The API server's own limit on a request.
 class DeviceReserver:
     """Carries out `ClaimDevices` and `ReleaseDevices`."""
 
-    def __init__(self, api: Api, claims: ClaimWrites, guard: WriteGuard, tenants: Tenants) -> None:
+    def __init__(
+        self,
+        api: Api,
+        claims: ClaimWrites,
+        status: AssumedStatus,
+        guard: WriteGuard,
+        tenants: Tenants,
+        report: Callable[[events.Event], None],
+    ) -> None:
         self._api = api
         self._claims = claims
+        self._status = status
         self._guard = guard
+        self._report = report
         self._slots = FairSlots(_CONCURRENT_REQUESTS, tenants)  # By namespace.
         # Pods that share a claim write one at a time, or most of their writes would conflict.
         self._claim_locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
@@ -38,42 +49,84 @@ class DeviceReserver:
     async def reserve(self, action: actions.ClaimDevices) -> events.DevicesWritten:
         """Reserves the claims in order. It undoes nothing: the planner asks for that if needed."""
         versions: dict[str, str] = {}
-        for choice in action.choices:
-            try:
-                async with self._claim_locks.setdefault(choice.claim.key, asyncio.Lock()):
-                    claim = await self._reserve_one(action, choice)
-            except ApiError as error:
-                return events.DevicesWritten(action, versions, str(error))
-            if claim is None:
-                break
-            versions[claim.key] = claim.version
-        return events.DevicesWritten(action, versions)
-
-    async def release(self, action: actions.ReleaseDevices) -> list[ResourceClaim]:
-        """Returns the claims that stay as they were. The informer will show the others."""
-        api, pod, kept = self._api, action.pod, []
+        # One that is to be created goes first, since a quota may refuse it.
+        choices = sorted(action.choices, key=lambda each: each.claim.exists)
         try:
-            # This proves that the pod has no node, and shuts out a binding that is in flight.
-            async with self._slots.one_for(pod.namespace):
-                await writes.set_failure(api, pod, action.failure)
-        except ApiError:
-            return list(action.claims)
-        for claim in action.claims:
+            for choice in choices:
+                async with self._claim_locks.setdefault(choice.claim.key, asyncio.Lock()):
+                    if (claim := await self._reserve_one(action, choice)) is None:
+                        return events.DevicesWritten(action, versions)
+                versions[claim.key] = claim.version
+            is_named = choices[0].claim.exists or await self._name_in_status(action, choices[0])
+        except ApiError as error:
+            return events.DevicesWritten(action, versions, str(error), lacks_status=True)
+        return events.DevicesWritten(action, versions, lacks_status=not is_named)
+
+    async def release(self, action: actions.ReleaseDevices) -> None:
+        """Reports the claims that stay as they were. The informer will show the others."""
+        failure: ApiError | None
+        try:
+            await self._prove_waiting(action)
+        except ApiError as error:
+            kept, failure = list(action.claims), error
+        else:
+            kept = [each for each in action.claims if not await self._release_one(action, each)]
+            failure = await self._delete_leftovers(action)
+        if kept:
+            self._report(events.DevicesKept(action.pod.uid, kept))
+        if action.leftovers is not None:
+            was_stale = failure is not None and failure.stale
+            message = None if failure is None or was_stale else str(failure)
+            self._report(events.LeftoversCleared(action, message, was_stale))
+
+    async def _name_in_status(self, action: actions.ClaimDevices, choice: DeviceChoice) -> bool:
+        fields = writes.extended_claim_fields(choice.claim)
+        return await self._status.write(
+            action, lambda pod: writes.patch_status(self._api, pod, fields)
+        )
+
+    async def _prove_waiting(self, action: actions.ReleaseDevices) -> None:
+        """A write that fails if the pod has a node, and shuts out a Binding that is in flight."""
+        pod = action.pod
+        fields = writes.failure_fields(pod, action.failure) if action.failure else {}
+        if action.leftovers is not None:
+            fields |= writes.extended_claim_fields(None)
+        async with self._slots.one_for(pod.namespace):
+            await self._guard.until_open()
+            written = await writes.patch_status(self._api, pod, fields)
+        if written.version != pod.version:
+            self._report(events.PendingPodSeen(written))
+
+    async def _release_one(self, action: actions.ReleaseDevices, claim: ResourceClaim) -> bool:
+        """False if the claim stays as it was."""
+        try:
+            await self._insist(partial(self._claims.release, claim, action.pod), claim.key)
+        except ApiError as error:
+            if not error.stale:
+                log.warning("cannot release a claim", claim=claim.key, error=error)
+            return error.stale
+        log.info("released a claim", claim=claim.key, pod=action.pod.key)
+        return True
+
+    async def _delete_leftovers(self, action: actions.ReleaseDevices) -> ApiError | None:
+        for claim in action.leftovers or ():
             try:
-                await self._insist(partial(self._claims.release, claim, pod), claim.key)
-                log.info("released a claim", claim=claim.key, pod=pod.key)
+                await self._insist(partial(self._claims.delete, claim), claim.key)
             except ApiError as error:
                 if not error.stale:
-                    log.warning("cannot release a claim", claim=claim.key, error=error)
-                    kept.append(claim)
-        return kept
+                    log.warning("cannot delete a claim", claim=claim.key, error=error)
+                return error
+            log.info("deleted the claim of an earlier attempt", claim=claim.key, pod=action.pod.key)
+        return None
 
     async def _reserve_one(
         self, action: actions.ClaimDevices, choice: DeviceChoice
     ) -> ResourceClaim | None:
         """The claim, reserved for the pod. None if the plan is out of date."""
         pod = action.pod
-        claim: ResourceClaim | None = choice.claim
+        if (known := await self._create_if_new(action, choice.claim)) is None:
+            return None
+        claim: ResourceClaim | None = known
         for _ in range(_MAX_REREADS):
             if claim is None or pod.has_reserved(claim):
                 break
@@ -91,9 +144,21 @@ class DeviceReserver:
             except ApiError as error:
                 if not error.stale:
                     raise
-                read = partial(self._claims.read_back, choice.claim)
-                claim = await self._insist(read, choice.claim.key, patience=_SECONDS_IN_FLIGHT)
+                read = partial(self._claims.read_back, known)
+                claim = await self._insist(read, known.key, patience=_SECONDS_IN_FLIGHT)
         return claim if claim is not None and pod.has_reserved(claim) else None
+
+    async def _create_if_new(
+        self, action: actions.ClaimDevices, claim: ResourceClaim
+    ) -> ResourceClaim | None:
+        if claim.exists:
+            return claim
+        try:
+            return await self._insist(
+                partial(self._claims.create, claim, action.pod), claim.key, action
+            )
+        except _OutOfDate:
+            return None
 
     async def _insist(
         self,

@@ -14,6 +14,7 @@ from lambdag.cluster.state import Cluster
 from lambdag.cluster.transaction import Assignment
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import Pod
+from lambdag.planner.binding.leftovers import Leftovers
 from lambdag.planner.binding.prebind import PreBind
 from lambdag.planner.daemons import DaemonReservations
 from lambdag.planner.evictions import MarkedEvictions
@@ -49,11 +50,13 @@ class AssumeCache:
         self.daemons = daemons
         self.evictions = MarkedEvictions(cluster)
         self.prebind = PreBind(cluster)
+        self.leftovers = Leftovers(cluster, queue, nominator)
         self.assumed: dict[str, AssumedPod] = {}
         # When the API server last confirmed a Binding that the informer lacks; oldest first.
         self._confirmed_at: OrderedDict[str, float] = OrderedDict()
 
     def see_pending(self, pod: Pod, now: float) -> None:
+        self.leftovers.note(pod)
         if not pod.needs_node:
             self.forget_pending(pod.uid)
         elif (assumed := self.assumed.get(pod.uid)) is not None:

@@ -8,7 +8,7 @@ from lambdag.cluster.changes import ChangeKey
 from lambdag.cluster.state import Cluster
 from lambdag.model import catalog
 from lambdag.model.dra.claims import DeviceChoice
-from lambdag.model.pods.pod import Pod, is_later_version
+from lambdag.model.pods.pod import Pod
 from lambdag.planner.actions import ClaimDevices
 
 
@@ -39,6 +39,7 @@ class DeviceWaits:
         action = ClaimDevices(pod, node_name, choices, next(self._tickets))
         self._waits[pod.uid] = _Wait(action)
         self._allocations.assume(action.ticket, choices)
+        self._allocations.expect(each.claim.key for each in choices if not each.claim.exists)
         return action
 
     def choices_of(self, uid: str) -> tuple[DeviceChoice, ...]:
@@ -54,22 +55,24 @@ class DeviceWaits:
             return False
         for claim, planned in ((each.claim, each.planned) for each in action.choices):
             current = self._allocations.claims.get(claim.key)
-            if current is None or current.uid != claim.uid:
+            if claim.exists and (current is None or current.uid != claim.uid):
                 return False
-            if planned is not None and current.allocation is None:
+            if planned is not None and (current is None or current.allocation is None):
                 devices = map(self._cluster.inventory.device, planned.allocation.results)
                 if tuple(devices) != planned.devices:
                     return False
         return True
 
-    def note_outcome(self, action: ClaimDevices, versions: Mapping[str, str]) -> None:
+    def note_outcome(
+        self, action: ClaimDevices, versions: Mapping[str, str], *, is_complete: bool
+    ) -> None:
         """Note that no write is in flight any more. Those in `versions` have succeeded."""
         for key in (choice.claim.key for choice in action.choices):
             if key in versions:
                 self._allocations.forget_once_seen(action.ticket, key, versions[key])
             else:
                 self._allocations.forget(action.ticket, [key])
-        if self.is_for(action) and len(versions) == len(action.choices):
+        if self.is_for(action) and is_complete:
             wait = self._written[action.pod.uid] = self._waits[action.pod.uid]
             wait.written, self.has_unreviewed = versions, True
 
@@ -82,12 +85,9 @@ class DeviceWaits:
         """The pods whose writes the informer has shown. The caller must end their waits."""
         if not (self.has_unreviewed or catalog.RESOURCE_CLAIMS in change_keys):
             return []
-        self.has_unreviewed, claims = False, self._allocations.claims
+        self.has_unreviewed, has_shown = False, self._allocations.has_shown
         return [
             uid
             for uid, wait in self._written.items()
-            if not any(
-                key in claims and is_later_version(version, claims[key].version)
-                for key, version in (wait.written or {}).items()
-            )
+            if all(has_shown(key, version) for key, version in (wait.written or {}).items())
         ]

@@ -32,8 +32,9 @@ class PreBindResults:
 
     def note_devices(self, event: events.DevicesWritten, now: float) -> Sequence[actions.Action]:
         claim, error = event.claim, event.error
-        self._waits.devices.note_outcome(claim, event.versions)
-        if len(event.versions) == len(claim.choices) or not self._waits.devices.is_for(claim):
+        self._waits.devices.note_outcome(claim, event.versions, is_complete=event.is_complete)
+        self._cache.leftovers.note(claim.pod)
+        if event.is_complete or not self._waits.devices.is_for(claim):
             return ()
         return self._give_up(claim.pod, error and f"Allocating devices: {error}", now)
 
@@ -44,26 +45,32 @@ class PreBindResults:
         if queued is not None and queued.sub_queue is SubQueue.UNSCHEDULABLE:
             self._cache.queue.retry_later(queued, now)
 
-    def with_releases(self, planned: Sequence[actions.Action]) -> Sequence[actions.Action]:
+    def with_releases(
+        self, planned: Sequence[actions.Action], now: float
+    ) -> Sequence[actions.Action]:
         """Add the writes that free unschedulable pods' devices, even those from before a crash."""
-        releases: list[actions.Action] = []
-        for failed in planned:
-            if not (isinstance(failed, actions.MarkUnschedulable) and failed.pod.resource_claims):
-                continue
-            pod = failed.pod
-            if pod.uid in self._cluster.placements:  # It had another attempt in the same plan.
+        releases: dict[str, actions.ReleaseDevices] = {}
+        failures = {m.pod.uid: m for m in planned if isinstance(m, actions.MarkUnschedulable)}
+        for uid, failed in failures.items():
+            # A pod that is placed had another attempt in the same plan.
+            if not (pod := failed.pod).resource_claims or uid in self._cluster.placements:
                 continue
             if failed.failure.reason == actions.WAITING_FOR_KERNELS or (
                 resource_claims.needs_kernels(self._cluster, pod)
             ):
                 continue  # It has had no attempt, and a driver may be preparing its devices.
-            if (queued := self._cache.queue.entries.get(pod.uid)) is not None:
+            if (queued := self._cache.queue.entries.get(uid)) is not None:
                 queued.releases_devices = True
             if claims := resource_claims.releasable(self._cluster, pod):
                 for claim in claims:
-                    self._cluster.allocations.start_release(claim, pod.uid)
-                releases.append(actions.ReleaseDevices(pod, failed.failure, tuple(claims)))
-        return [*planned, *releases] if releases else planned
+                    self._cluster.allocations.start_release(claim, uid)
+                releases[uid] = actions.ReleaseDevices(pod, failed.failure, tuple(claims))
+        for pod, leftovers in self._cache.leftovers.take_due(now):
+            # One write to its status must do for all, or the first would make the others stale.
+            failure = failures[pod.uid].failure if pod.uid in failures else None
+            others = releases[pod.uid].claims if pod.uid in releases else ()
+            releases[pod.uid] = actions.ReleaseDevices(pod, failure, others, leftovers)
+        return [*planned, *releases.values()] if releases else planned
 
     def _give_up(self, pod: Pod, error: str | None, now: float) -> Sequence[actions.Action]:
         if error is not None:

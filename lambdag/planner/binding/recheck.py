@@ -20,6 +20,8 @@ class Recheck:
         if assumed_pod is None or assumed_pod.withdrawn_at is not None:
             return False
         pod, row = self._filters.cluster.placements[uid]
+        if not pod.extended_claim and self._cache.leftovers.has_any(assumed_pod.queued.pod):
+            return False  # They were shown late, and nobody would clear those of a bound pod.
         return self._filters.for_pod(pod).still_holds(row)
 
     def binding_holds(self, uid: str) -> bool:

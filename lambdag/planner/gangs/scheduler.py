@@ -75,6 +75,8 @@ class GangScheduler:
         if planned is not None:
             return planned
         members = self.queue.ungated_members(gang)
+        if any(self.placer.leftovers.has_any(each.pod) for each in members):
+            return self.placer.leftovers.put_off(members, now)
         if self.placer.awaits_kernels(members):
             return self.placer.put_off_for_kernels(members, now)
         attempt.uids.update(queued.pod.uid for queued in members)

@@ -64,6 +64,9 @@ class BatchScheduler:
                     break
                 count += 1
                 budget.left -= _WORK_PER_POD
+                if queued.pod.extended_requests and self.placer.leftovers.has_any(queued.pod):
+                    planned += self.placer.leftovers.put_off([queued], now)
+                    continue
                 if not cluster.inventory.has_kernels and self.placer.awaits_kernels([queued]):
                     planned += self.placer.put_off_for_kernels([queued], now)
                     continue

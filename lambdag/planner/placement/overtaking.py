@@ -70,7 +70,7 @@ class Overtaking:
         is_nominated = pod.nominated_node or pod.uid in cluster.reservations.by_uid
         if is_nominated or queued.failed_nodes or (attempt and pod.uid in attempt.uids):
             return None
-        if self.placer.awaits_kernels([queued]):
+        if self.placer.awaits_kernels([queued]) or self.placer.leftovers.has_any(pod):
             return None
         if pod.job is not None and self.placer.put_off_for_owner(queued, now):
             return []

@@ -37,6 +37,7 @@ class PodPlacer:
         self._cluster = cluster
         self._profiles = profiles
         self._cache = cache
+        self.leftovers = cache.leftovers
 
     def awaits_claims(self, queued: QueuedPod, now: float) -> bool:
         """Whether the pod is so new that its ResourceClaims may be on their way."""

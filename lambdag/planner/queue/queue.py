@@ -60,6 +60,10 @@ class QueuedPod:
     releases_devices: bool = False  # Its last attempt has failed, so it must keep none.
     has_yielded: bool = False  # Its last attempt was cancelled for a more important pod.
     has_tried_moves: bool = False  # They did not help, so its next failure is not put off.
+    # For what an earlier attempt left of its claim for extended resources.
+    awaits_clearing: bool = False
+    clears_at: float = -math.inf  # The earliest time for the next write. Never, during one.
+    clearing_error: str | None = None
     sub_queue: SubQueue | None = None
     ticket: int = -1  # Heap items with another ticket are stale.
 

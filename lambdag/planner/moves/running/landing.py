@@ -128,6 +128,10 @@ class Landing:
 
     def _are_ready(self, pods: list[Pod]) -> bool:
         """False while they wait for a gate, a claim or other members, which no room can help."""
+        if uncleared := list(filter(self._parts.leftovers.has_any, pods)):
+            for pod in uncleared:  # In case a write has failed.
+                self._parts.leftovers.note(pod)
+            return False
         for_pod, needs_devices = self._parts.filters.for_pod, self._cluster.needs_devices
         if any(p.gates or ((p.pvcs or needs_devices(p)) and for_pod(p).cause) for p in pods):
             return False

@@ -8,6 +8,7 @@ from lambdag.cluster.state import Cluster
 from lambdag.filters.pod_filters import Filters
 from lambdag.planner import actions
 from lambdag.planner.binding.cycle import BindingCycle
+from lambdag.planner.binding.leftovers import Leftovers
 from lambdag.planner.gangs.unschedulable import UnschedulableGangs
 from lambdag.planner.moves.protections.protections import Protections
 from lambdag.planner.moves.trial import MoveTrial
@@ -25,6 +26,7 @@ class Parts:
     profiles: Profiles
     queue: Queue
     nominator: Nominator
+    leftovers: Leftovers
     binding: BindingCycle
     unschedulable_gangs: UnschedulableGangs
     planned: list[actions.Action] = field(default_factory=list)  # For the cycle to take.
