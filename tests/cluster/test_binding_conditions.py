@@ -49,6 +49,9 @@ def test_pods_wait_for_their_driver_through_a_failure_and_a_restart(cluster, pro
     writes = []
 
     def record(request):
+        if request.path == f"{PODS}/unnamed/status":
+            request.fail(403, "no nominations")
+            return
         if request.command != "GET" and "/events" not in request.path:
             if request.path == f"{PODS}/g-0/status" and not writes.count(request.path):
                 edit = {"metadata": {"labels": {"edited": "meanwhile"}}}
@@ -88,12 +91,16 @@ def test_pods_wait_for_their_driver_through_a_failure_and_a_restart(cluster, pro
     for name in ("g-0", "g-1"):
         assert FAILED in eventually(lambda name=name: notes(cluster, name, "FailedScheduling"))[0]
 
+    cluster.create(*user("unnamed"))
+    drive(cluster, "unnamed", READY)
+    elsewhere = {"unnamed": cluster.wait_for_node("unnamed")}
+
     cluster.create(pod("stored", {"cpu": 1}, volumes=objects.mounts("c")))
     planned = {name: eventually(lambda n=name: nomination(cluster, n)) for name in ("g-0", "g-1")}
     selected = eventually(lambda: cluster.client.items(CLAIMS)[0]["metadata"].get("annotations"))
     assert list(selected.values()) == [nomination(cluster, "stored")]
     before = [read(cluster, name)["status"] for name in planned]
-    assert (cluster.stop(), cluster.placements()) == (0, {})
+    assert (cluster.stop(), cluster.placements()) == (0, elsewhere)
 
     cluster.create(*user("old"))
     status = gpus.allocated(claim("old"), "elsewhere", "gone", on="a", **LISTS)["status"]
