@@ -1,5 +1,6 @@
 """Kubernetes' own PodGroups and Workloads, in the planner."""
 
+import itertools
 import random
 
 import pytest
@@ -15,6 +16,8 @@ from lambdag.operator.admission import mutation
 from lambdag.planner import actions, events, queries
 from lambdag.sandbox import manifests
 from tests import device_manifests as dra
+from tests import jobs
+from tests.helpers import GPU
 from tests.native_groups import ALL, in_group, in_workload, pod_group, within, workload
 from tests.networks import LEAF, SPINE, WHOLE, filling, gang, leaf_nodes, leaves_of, members
 from tests.objects import owned_by
@@ -231,6 +234,41 @@ def test_gangs_that_would_share_a_constraint_are_refused():
     assert all("declare different gangs" in outcomes[name] for name in ("x-0", "y-0"))
 
 
+def added(harness, job, stage=0):
+    return harness.having(job.owner).settle(*job.stages[stage])
+
+
+def test_a_basic_group_leaves_an_inferred_gang_whole():
+    job = jobs.training_job("t", {"Worker": (3, jobs.template(**in_group("g")))})
+    outcomes = added(Gangs(*leaf_nodes("a", 2), pod_group("g")), job)
+    assert all("needs room for 3 pods" in each for each in outcomes.values())
+
+
+def test_a_job_set_with_our_label_is_one_gang_within_its_groups_topology():
+    source = jobs.template(labels={GANG_KEY: "x"}, **in_group("g"))
+    harness = Gangs(*leaf_nodes("a", 1), *leaf_nodes("b", 2), pod_group("g", 0, **within(LEAF)))
+    outcomes = added(harness, jobs.job_set("s", jobs.entry("e", 2, 1, source)))
+    assert sorted(outcomes.values()) == ["b-0", "b-1"]
+
+
+def test_a_launcher_is_within_the_topology_too():
+    gpus, small = {"cpu": 1, GPU: 8}, {"cpu": 1}
+    nodes = [manifests.node(name, size, {LEAF: name}) for name, size in (("a", gpus), ("b", small))]
+    launcher, worker = (jobs.template(size, **in_group("g")) for size in (small, gpus))
+    job = jobs.mpi_job("m", 1, launcher, worker)
+    assert len(placed(added(Gangs(*nodes, pod_group("g", 2)), job))) == 2
+    assert not placed(added(Gangs(*nodes, pod_group("g", 2, **within(LEAF))), job))
+
+
+def test_a_pod_that_has_succeeded_need_not_agree():
+    nodes = leaf_nodes("a", 2)
+    (earlier,) = filling(nodes[:1], **in_group("g"), schedulerName="default-scheduler")
+    harness = Gangs(*nodes, pod_group("g", 1), earlier)
+    assert not placed(harness.settle(*of("g", 1)))
+    harness.having(earlier | {"status": {"phase": "Succeeded"}}).delete("on-a-0")
+    assert placed(harness.settle())
+
+
 def test_the_policy_gang_wins_over_our_label():
     harness = Gangs(*leaf_nodes("a", 1), pod_group("g", 2))
     assert not placed(harness.settle(*gang("x", 2, size=1, **in_group("g"))))
@@ -253,6 +291,43 @@ def test_the_order_of_arrival_does_not_matter():
         assert not harness.scheduler.cluster.native_groups._members
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_random_histories_keep_every_groups_rules(seed):
+    chance, numbers = random.Random(seed), itertools.count()
+    harness = Gangs(*leaf_nodes("a", 3), *leaf_nodes("b", 3))
+    cluster, extras = harness.scheduler.cluster, [{}, ALL, within(LEAF), ALL | within(LEAF)]
+    groups = {
+        name: pod_group(name, chance.choice([0, 2]), **chance.choice(extras)) for name in "xyz"
+    }
+    for _ in range(60):
+        name, step = chance.choice("xyz"), chance.random()
+        if step < 0.15:
+            harness.add(groups[name])
+        elif step < 0.2:
+            harness.send(gone(groups[name]))
+        elif step < 0.3 and cluster.placements:
+            harness.delete(chance.choice(sorted(cluster.placements)))
+        elif step < 0.6:
+            spec = in_group(name) | {"priority": ord(name)}
+            harness.add(manifests.pod(f"{name}-{next(numbers)}", WHOLE, **spec))
+        else:  # A small budget leaves attempts suspended.
+            harness.now += 1
+            harness.actions = harness.send(events.Plan(100, work=chance.choice([20, 10_000])))
+            victims = set(harness.victims())
+            for uid in victims:
+                if "disruptionMode" in groups[uid[0]]["spec"]:
+                    placed_too = {u for u in harness.scheduler.cache.assumed if u[0] == uid[0]}
+                    bound = (p.uid for p, _ in cluster.placements.values() if p.node_name)
+                    assert {u for u in bound if u[0] == uid[0]} | placed_too <= victims
+            harness.delete(*victims)
+            if binds := [each.pod.name for each in harness.of(actions.Bind)]:
+                harness.bind(*(each for each in binds if each in harness.scheduler.cache.assumed))
+        invariants.check(harness.scheduler)
+        for name in (n for n, each in groups.items() if "schedulingConstraints" in each["spec"]):
+            bound = (p for p, _ in cluster.placements.values() if p.node_name and p.uid[0] == name)
+            assert len({each.node_name[0] for each in bound}) <= 1
+
+
 def sharing(minimum, **config):
     group = pod_group("g", minimum, resourceClaims=dra.claiming("shared"))
     slices = dra.resource_slice("n", [dra.device("gpu")])
@@ -268,6 +343,13 @@ def test_a_shared_claim_is_reserved_once_for_any_number_of_pods(minimum):
     harness = sharing(minimum, nodes=[node("n", {"cpu": 500, "pods": 500})])
     assert set(harness.settle(*sharers(MAX_CONSUMERS + 2)).values()) == {"n"}
     assert harness.claim("shared").consumers == (("g", "g", "podgroups", "scheduling.k8s.io"),)
+
+
+def test_binding_conditions_hold_for_the_group():
+    device = dra.device("gpu", bindingConditions=["Ready"], bindingFailureConditions=["Failed"])
+    group = pod_group("g", 2, resourceClaims=dra.claiming("shared"))
+    harness = Devices(dra.resource_slice("n", [device]), group, dra.claim("shared"))
+    assert harness.settle(*sharers(2)) == {"g-0": "n", "g-1": "n"}
 
 
 def test_only_an_equal_entry_is_shared():

@@ -18,9 +18,10 @@ from lambdag.model import catalog
 from lambdag.model.api.server import Server
 from lambdag.model.gangs import membership, native, sources
 from lambdag.model.gangs.native import NativeGroup
+from lambdag.model.gangs.sources.job import JobSource
 from lambdag.model.gangs.sources.label import UnlabelledSource
 from lambdag.model.gangs.sources.native import POD_GROUPS, SOURCES, NativeSource
-from lambdag.model.gangs.spec import Closeness, GangId, Membership
+from lambdag.model.gangs.spec import GANG_KEY, Closeness, GangId, Membership
 from lambdag.model.pods.pod import Pod
 from lambdag.model.pods.priority import allows_preemption
 from lambdag.model.values.indexes import tally, unfile
@@ -34,7 +35,7 @@ class _Terms(NamedTuple):
     scheduler_name: str
     priority: int
     may_preempt: bool
-    origin: Hashable  # The gang that it names, or else its controller.
+    origin: Hashable  # Equal for pods that would declare the same gang.
 
 
 @dataclass(slots=True)
@@ -42,7 +43,8 @@ class _Members:
     """The pods of one group that wait, are placed or have succeeded."""
 
     uids: Counter[str] = field(default_factory=Counter)
-    terms_of: dict[str, _Terms] = field(default_factory=dict)  # But for those that have succeeded.
+    unfinished: Counter[str] = field(default_factory=Counter)  # In a trial a pod counts twice.
+    terms_of: dict[str, _Terms] = field(default_factory=dict)  # For each of those.
     terms: Counter[_Terms] = field(default_factory=Counter)
     conflict: str = ""
     is_split: bool = False  # They may be in several gangs of other sources.
@@ -90,9 +92,9 @@ class NativeGroups:
         conflict, problem = members.conflict if is_waiting else "", None
         if group is not None and not (group.minimum or group.problem or conflict):
             found = stating(stated)
-            if group.is_plain and (
-                found.member or group.priority in (None, pod.own_priority.value)
-            ):
+            # Only a gang can give its pods another priority than their own.
+            has_its_priority = group.priority in (None, pod.own_priority.value)
+            if group.is_plain and (found.member or has_its_priority):
                 return found
             if found.member and sources.BY_NAME[found.member.gang.source].is_declared:
                 if not members.is_split:
@@ -114,10 +116,13 @@ class NativeGroups:
             members = by_id[group_id] = _Members()
         tally(members.uids, pod.uid, sign)
         self._touched[group_id] = None
-        if sign > 0 and not pod.finished and pod.uid not in members.terms_of:
+        if pod.finished:
+            return
+        tally(members.unfinished, pod.uid, sign)
+        if pod.uid not in members.terms_of:
             members.terms_of[pod.uid] = terms = _terms(pod)
             tally(members.terms, terms, +1)
-        elif pod.uid not in members.uids and pod.uid in members.terms_of:
+        elif pod.uid not in members.unfinished:
             tally(members.terms, members.terms_of.pop(pod.uid), -1)
 
     def take_outdated(self) -> list[str]:
@@ -176,10 +181,17 @@ class NativeGroups:
 
 
 def _terms(pod: Pod) -> _Terms:
-    stated, own = pod.stated_member, pod.own_priority
-    is_named = stated is not None and stated.gang.source != UnlabelledSource.name
-    origin = stated.gang if stated and is_named else pod.controller
-    return _Terms(pod.scheduler_name, own.value, own.may_preempt, origin)
+    own = pod.own_priority
+    return _Terms(pod.scheduler_name, own.value, own.may_preempt, _origin(pod))
+
+
+def _origin(pod: Pod) -> Hashable:
+    stated, job = pod.stated_member, pod.job
+    if stated and stated.gang.source not in (JobSource.name, UnlabelledSource.name):
+        return stated.gang
+    return job if job and job.kind in catalog.OWNER_KINDS else pod.controller, pod.labels.get(
+        GANG_KEY
+    )
 
 
 def _constrained(member: Membership, group_id: GangId, group: NativeGroup) -> Membership:
