@@ -10,7 +10,7 @@ from tests import gpus, networks, objects
 from tests.binding_conditions import FAILED, LISTS, READY, late, report
 from tests.cluster.live_cluster import CLAIMS, DEVICE_CLAIMS
 from tests.device_manifests import claim, claiming, device_class, resource_slice, want
-from tests.helpers import eventually
+from tests.helpers import GPU, eventually
 
 ROOMY = {"cpu": 64, "memory": "256Gi"}
 THEIRS = {"schedulerName": "default-scheduler"}
@@ -132,7 +132,7 @@ def test_the_allocation_equals_kube_schedulers_which_leaves_the_room_alone(clust
 
     began = clock.timestamp()
     pools = {"1-late": [late("x"), late("y")], "2-ready": [gpus.gpu("z")]}
-    cluster.create(node("a", ROOMY), device_class())
+    cluster.create(node("a", ROOMY), device_class(extendedResourceName=GPU))
     cluster.create(*(resource_slice("", own, name, allNodes=True) for name, own in pools.items()))
     cluster.sandbox.start_kube_scheduler(None, LATER_GATES)
     cluster.start()
@@ -152,3 +152,19 @@ def test_the_allocation_equals_kube_schedulers_which_leaves_the_room_alone(clust
         cluster.client.delete_now(f"{PODS}/{name}")
     set_status(cluster, "ours", dict.fromkeys(["allocation", "reservedFor", "devices"]))
     assert allocation("theirs", **THEIRS) == ours
+
+    # The claim of an extended resource waits in the same way, and is made anew after a failure.
+    def claim_with_other_than(failed):
+        made = (
+            c for c in cluster.client.items(DEVICE_CLAIMS) if "ownerReferences" in c["metadata"]
+        )
+        return next((c for c in made if gpus.results_of(c) not in ([], failed)), None)
+
+    cluster.create(resource_slice("a", [late("w")]), pod("extended", {GPU: 1}))
+    results = []
+    for condition in (FAILED, READY):
+        made = eventually(lambda failed=results: claim_with_other_than(failed))
+        assert (nomination(cluster, "extended"), cluster.placements()) == ("a", {})
+        drive(cluster, made["metadata"]["name"], condition)
+        results = gpus.results_of(made)
+    assert cluster.wait_for_node("extended") == "a"
