@@ -91,3 +91,13 @@ def test_a_successor_keeps_the_room_goes_to_the_same_node_and_writes_no_more(is_
     assert harness.settle(earlier, nominated) == {}
     assert [each.node_name for each in harness.of_type(actions.ClaimVolumes)] == ["b"]
     assert not harness.of_type(actions.Nominate)
+
+
+def test_a_successor_puts_each_member_of_a_gang_where_it_was_nominated():
+    nodes = [*networks.leaf_nodes("l", 2), *networks.leaf_nodes("m", 2)]
+    planned = {"g-0": nodes[3]["metadata"]["name"], "g-1": nodes[1]["metadata"]["name"]}
+    members = [
+        each | {"status": {"nominatedNodeName": planned[each["metadata"]["name"]]}}
+        for each in networks.gang("g", 2)
+    ]
+    assert Waits(*nodes, *members).settle() == planned
