@@ -52,9 +52,10 @@ def simulate(
         waits = [each for each in snapshot.waits if each.job in stepwise]
         server = _run(snapshot, config, batch, waits, progress)
     claims = {
-        pod: [each.claim.key for each in choices if each.claim.key in server.allocations]
-        for pod, choices in server.device_choices.items()
-        if pod in server.placements
+        pod.key: [key for key in server.as_bound(pod).claim_keys if key in server.allocations]
+        for pod in snapshot.pods
+        if (pod.resource_claims or pod.key in server.device_choices)
+        and pod.key in server.placements
     }
     return Simulation(
         server.placements,

@@ -9,9 +9,11 @@ from collections import OrderedDict
 
 import msgspec
 
+from lambdag.claims.dra.allocator import Allocator
+from lambdag.claims.dra.match import DeviceMatch
 from lambdag.cluster.pods.reservations import Purpose, Reservation
-from lambdag.cluster.state import Cluster
 from lambdag.model import catalog
+from lambdag.model.choices import NO_CHOICES, Choices
 from lambdag.model.node import Node
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import selectors
@@ -23,8 +25,9 @@ _READ = operator.attrgetter("labels", "taints", "features")
 class DaemonReservations:
     """One reservation for each DaemonSet and new node, until the pod comes or a minute passes."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, allocator: Allocator) -> None:
+        self._allocator = allocator
+        self._cluster = cluster = allocator.cluster
         self._daemons = cluster.objects.of(catalog.DAEMON_SETS)
         # By node: what it was before its unreviewed changes; None if it is new.
         self._unreviewed: dict[str, Node | None] = {}
@@ -78,9 +81,18 @@ class DaemonReservations:
         if any(amount > capacity.get(name, 0) for name, amount in daemon.requests):
             return
         placeholder = msgspec.structs.replace(daemon, uid=_uid(key, node.name))
-        self._cluster.set_reservation(Reservation(Purpose.DAEMON_SET, placeholder, row))
+        self._cluster.set_reservation(
+            Reservation(Purpose.DAEMON_SET, placeholder, row, self._devices(placeholder, row))
+        )
         self._ends[key, node.name] = now + RESERVE_SECONDS
         self._ends.move_to_end((key, node.name))
+
+    def _devices(self, pod: Pod, row: int) -> Choices:
+        """Those behind its extended resources, which pods with claims would otherwise take."""
+        if not (self._cluster.extended.backs(pod) and self._cluster.inventory.has_kernels):
+            return NO_CHOICES
+        match = DeviceMatch(self._allocator, msgspec.structs.replace(pod, resource_claims=()))
+        return Choices((), match.choices(row) or ())
 
     def _end(self, key: str, node_name: str) -> None:
         if self._ends.pop((key, node_name), None) is not None:

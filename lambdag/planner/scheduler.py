@@ -69,7 +69,7 @@ class Scheduler:
         self.profiles = profiles = Profiles(filters.allocator)
         self.move_search = MoveSearch(filters, profiles)
         self.queue = queue = Queue(cluster, lambda uid: unschedulable.discard(uid))
-        nominator, daemons = Nominator(cluster), DaemonReservations(cluster)
+        nominator, daemons = Nominator(cluster), DaemonReservations(filters.allocator)
         self.cache = cache = AssumeCache(cluster, queue, nominator, daemons)
         self._avoids_collisions = avoids_collisions
         self._provisioning = ForeignProvisioning(cluster, nominator)

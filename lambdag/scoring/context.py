@@ -68,5 +68,4 @@ class ScoreContext:
 
     def usage(self, resources: Iterable[str]) -> Usage:
         """What a scoring kernel takes first, for these resources."""
-        tensors = self.cluster.tensors
-        return tensors.allocatable, tensors.used, *self.request(resources)
+        return self.cluster.tensors.allocatable, self.packing.used, *self.request(resources)

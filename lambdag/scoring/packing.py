@@ -48,6 +48,7 @@ class Packing:
     def refresh(self) -> None:
         """Call this after any change to the cluster."""
         self.resources = self.cluster.demand.packed_resources()
+        self.used = self.cluster.extended.scored_usage()
         self._shapes = self._resource_demand.shapes(self.resources)
         columns, clock = self.cluster.tensors.columns, self.cluster.table.clock
         if (basis := (self.resources, len(columns), clock.generation)) != self._basis:
@@ -63,7 +64,7 @@ class Packing:
         self, term: PackingTerm, amounts: Ints, rows: Ints, weight: float, scores: Floats
     ) -> None:
         tensors = self.cluster.tensors
-        usage = (tensors.allocatable, tensors.used, term.columns, amounts)
+        usage = (tensors.allocatable, self.used, term.columns, amounts)
         size = len(self.cluster.table)
         if len(rows) >= _DENSE_FROM * size and (line := self.dense_line(term, weight)):
             points = np.zeros(size)

@@ -95,6 +95,7 @@ class ExtendedResources:
         self.backings: dict[str, Backing] = {}
         self._basis: tuple[Layout | None, int] = None, -1
         self._nodes_seen = 0
+        self._is_contested = False  # Whether some pod's own claim asks for an accelerator.
         self._outdated_rows: set[int] = set()
         self._in_cards: tuple[Needs | None, frozenset[str]] = None, frozenset()
         objects.follow(catalog.DEVICE_CLASSES, self._see_class)
@@ -154,14 +155,29 @@ class ExtendedResources:
         return total
 
     def in_cards(self) -> frozenset[str]:
-        """The names whose devices the column `DEVICES` counts too. The cards must be fresh."""
+        """The names whose devices the column `DEVICES` counts too, as of its last refresh."""
         if not (self._cards.are_claimed and self.backings):
             return frozenset()
         self._refresh(())
-        if (needs := self._cards.needs) is not self._in_cards[0]:
+        needs = self._cards.needs
+        is_fresh = len(needs.is_counted) == len(self._inventory.tensors().devices)
+        if is_fresh and needs is not self._in_cards[0]:
             names = (n for n, each in self.backings.items() if needs.is_counted[each.serves].any())
             self._in_cards = needs, frozenset(names)
         return self._in_cards[1]
+
+    def scored_usage(self) -> Ints:
+        """The tensors' usage, with what other claims hold of the devices behind each name."""
+        names, used, columns = self.in_cards(), self._tensors.used, self._tensors.columns
+        if names:
+            used, inventory = used.copy(), self._inventory
+            is_held = inventory.tensors().free_devices.owners > 0
+            for backing in map(self.backings.__getitem__, names):
+                if backing.is_anywhere and backing.is_countable:
+                    held = _by_node(inventory.layout(), backing.serves & is_held)
+                    line = used[columns[backing.name], : len(held)]
+                    np.maximum(line, held * (backing.supply > 0), out=line)
+        return used
 
     def reported_capacity(self) -> Ints:
         """The tensors' capacity, with each device counted once, and only for its own node.
@@ -189,6 +205,11 @@ class ExtendedResources:
         """Bring the tensors up to date, for every name that some pod asks for."""
         if self._classes:
             self._refresh(self._demand.resource_names())
+        if self.backings:
+            self._cards.refresh()
+            loads = self._cards.loads if self._cards.are_claimed else {}
+            self._is_contested = any(map(loads.get, self._demand.claimed_requests()))
+            self._choose_cards()
 
     def _refresh(self, names: Iterable[str]) -> None:
         for name in names:
@@ -255,12 +276,16 @@ class ExtendedResources:
         for backing in self.backings.values():
             backing.is_countable = bool(is_own[backing.serves].all())
             backing.is_plain = bool(is_plain[backing.serves].all())
-        # An accelerator's own column packs plain devices just as it does a plugin's.
+        self._choose_cards()
+
+    def _choose_cards(self) -> None:
+        """An accelerator that has its devices to itself is packed by name, as a plugin's is."""
+        is_contested, is_listed = self._is_contested, self._demand.has_accelerator
         self._demand.count_as_cards(
             {
                 name: each.class_name
                 for name, each in self.backings.items()
-                if each.is_anywhere and not (each.is_plain and self._demand.has_accelerator(name))
+                if each.is_anywhere and (is_contested or not (each.is_plain and is_listed(name)))
             }
         )
 
@@ -312,7 +337,7 @@ class ExtendedResources:
         return min(total, _MOST_STRAYS)
 
 
-def _by_node(layout: Layout, by_device: Ints) -> Ints:
+def _by_node(layout: Layout, by_device: Ints | Mask) -> Ints:
     """The sum over the devices that each node can use."""
     running = np.concatenate([[0], np.cumsum(by_device)])
     starts, ends = layout.table.spans.T

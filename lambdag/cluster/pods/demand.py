@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -135,6 +135,11 @@ class Demand:
         """All that any pod asks for, whatever its priority."""
         counts = self._counted, *self._waiting.values()
         return sorted(set[str]().union(*(names for c in counts for names in c.pods_by_names)))
+
+    def claimed_requests(self) -> Iterator[FirstAvailable]:
+        """Those of the pods' own ResourceClaims."""
+        self._apply_changes()
+        return (shape.options for shape in self._device_shapes if shape.options)
 
     def count_as_cards(self, classes: dict[str, str]) -> None:
         """Take a request for one of these extended resources for a claim on its class."""

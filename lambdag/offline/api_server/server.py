@@ -35,7 +35,6 @@ class SimulatedApiServer:
         self.victims: dict[str, list[str]] = {}
         self.device_choices: dict[str, tuple[DeviceChoice, ...]] = {}
         self.allocations: dict[str, tuple[Result, ...]] = {}  # Those that it wrote, by claim.
-        self.extended_claims: dict[str, str] = {}  # The keys of those that it created.
         self.warnings: list[actions.Warn] = []
         self.send(events.ServerSeen(snapshot.server))
         self.send(events.NodesListed(snapshot.nodes, snapshot.nodes_new_since))
@@ -64,8 +63,13 @@ class SimulatedApiServer:
 
     def confirm(self, pod: Pod) -> None:
         """Shows a placed pod as bound. From then on it loses its node only as a victim."""
-        node_name, claim = self.placements[pod.key], self.extended_claims.get(pod.key, "")
-        self.send(events.BoundPodSeen(replace(pod, node_name=node_name, extended_claim=claim)))
+        self.send(events.BoundPodSeen(self.as_bound(pod)))
+
+    def as_bound(self, pod: Pod) -> Pod:
+        """A placed pod with its node, and with any claim that was made for it in its status."""
+        placement = self.scheduler.cluster.placements.get(pod.uid)
+        claim = placement.pod.extended_claim if placement else ""
+        return replace(pod, node_name=self.placements[pod.key], extended_claim=claim)
 
     def send(self, event: events.Event, *, replies: bool = True) -> bool:
         """Gives the planner an event, and says whether it asked for anything.
@@ -93,8 +97,6 @@ class SimulatedApiServer:
             case actions.ClaimDevices(pod, choices=choices):
                 self.device_choices[pod.key] = choices
                 for choice in choices:
-                    if not choice.claim.exists:
-                        self.extended_claims[pod.key] = choice.claim.key
                     if choice.planned:
                         self.allocations[choice.claim.key] = choice.planned.allocation.results
                 return reserving.reserve(action, cluster)

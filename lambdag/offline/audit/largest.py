@@ -5,6 +5,7 @@ import numpy as np
 from lambdag.filters.static import StaticFilterResult
 from lambdag.model.pods.pod import NodeConstraints
 from lambdag.model.values import quantity, units
+from lambdag.model.values.quantity import DEVICES
 from lambdag.offline.audit import report
 from lambdag.offline.audit.samples import SamplePod, free_of
 from lambdag.planner import queries
@@ -36,8 +37,16 @@ def largest_gang(scheduler: Scheduler, samples: list[SamplePod]) -> report.Large
     """A gang of the sample with most accelerators, or else of a gang's member, or the commonest."""
     is_accelerator = scheduler.cluster.config.is_accelerator
 
+    def asked(sample: SamplePod) -> dict[str, int]:
+        """Its load, without the cards that only stand for its extended resources."""
+        cards = sample.load.get(DEVICES, 0) - scheduler.cluster.extended.cards_for(sample.pod)
+        return {name: n for name, n in (sample.load | {DEVICES: cards}).items() if n > 0}
+
     def rank(sample: SamplePod) -> tuple[float, bool, int]:
-        cards = sum(units.in_units(n, each) for n, each in sample.load.items() if is_accelerator(n))
+        cards = sum(
+            units.in_units(n, each) for n, each in asked(sample).items() if is_accelerator(n)
+        )
+        cards = max(cards, units.in_units(DEVICES, sample.load.get(DEVICES, 0)))
         return cards, sample.pod.gang is not None, sample.alike
 
     if (model := max(samples, key=rank, default=None)) is None:
@@ -47,4 +56,6 @@ def largest_gang(scheduler: Scheduler, samples: list[SamplePod]) -> report.Large
     for tier in np.unique(tree.tiers[1:]).tolist():
         best = int(np.argmax(np.where(tree.tiers == tier, slots, -1)))
         by_tier.append(report.GangRoom(tier, tree.domains[best].name, int(slots[best])))
-    return report.LargestGang(model.pod.key, units.all_in_units(model.load), int(slots[0]), by_tier)
+    return report.LargestGang(
+        model.pod.key, units.all_in_units(asked(model)), int(slots[0]), by_tier
+    )

@@ -67,13 +67,9 @@ class UnmetConstraints:
 
     def _lacks_only_a_count(self, node_filter: Filter, row: int) -> bool:
         """Whether a lack of devices is all told by the lack of their extended resource."""
-        names = {each.name for each in self._cluster.extended.of(self._pod)}
-        is_short = isinstance(node_filter, devices.DeviceFit) and names & self.short_of(row).keys()
-        return (
-            bool(is_short)
-            and isinstance(node_filter, devices.DeviceFit)
-            and node_filter.is_only_a_count(row)
-        )
+        if not (isinstance(node_filter, devices.DeviceFit) and node_filter.is_only_a_count(row)):
+            return False
+        return any(each.name in self.short_of(row) for each in self._cluster.extended.of(self._pod))
 
     def _shortfall(self) -> Floats:
         """The largest share of a request that is missing, halved so that it only breaks ties."""

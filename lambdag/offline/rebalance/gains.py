@@ -47,8 +47,8 @@ def of_pods(
     )
     for sign, own, other in ((+1, placed, anyway), (-1, anyway, placed)):
         for uid in (each for each in own if each not in other):
-            unit_prices = _unit_prices(cluster, cluster.table.rows[own[uid]], prices)
-            requests = _requests(scheduler, waiting[uid])
+            unit_prices = _unit_prices(cluster, row := cluster.table.rows[own[uid]], prices)
+            requests = _requests(scheduler, waiting[uid], row)
             value += sign * sum(n * unit_prices.get(name, 0) for name, n in requests.items())
             unpriced |= requests.keys() - unit_prices.keys()
     gpus = seen.after.gpus - seen.unmoved.gpus
@@ -93,6 +93,12 @@ def _unit_prices(cluster: Cluster, row: int, prices: Prices) -> dict[str, float]
     return prices.on(node, capacity, set(filter(cluster.config.is_accelerator, capacity)))
 
 
-def _requests(scheduler: Scheduler, pod: Pod) -> report.Amounts:
-    cards = queries.load_of(scheduler, pod).get(DEVICES) if pod.resource_claims else None
-    return units.all_in_units(dict(pod.requests) | ({DEVICES: cards} if cards else {}))
+def _requests(scheduler: Scheduler, pod: Pod, row: int) -> report.Amounts:
+    """What the pod takes of the node, with each device counted once."""
+    cluster, requests = scheduler.cluster, dict(pod.requests)
+    cards = queries.load_of(scheduler, pod).get(DEVICES, 0) if cluster.needs_devices(pod) else 0
+    if as_cards := cluster.extended.in_cards() & dict(cluster.extended.amounts_on(row)).keys():
+        requests = {name: amount for name, amount in requests.items() if name not in as_cards}
+    else:
+        cards -= cluster.extended.cards_for(pod)
+    return units.all_in_units(requests | ({DEVICES: cards} if cards > 0 else {}))

@@ -115,7 +115,7 @@ def _with_defaults(context: ScoreContext, resources: Iterable[str]) -> tuple[Usa
     tensors = context.cluster.tensors
     extras = dict(zip(_CPU_AND_MEMORY, context.pod.unstated_requests, strict=True))
     amounts = tuple((name, context.load.get(name, 0) + extras.get(name, 0)) for name in resources)
-    return (tensors.allocatable, tensors.used, *tensors.request(amounts)), tensors.unstated
+    return (tensors.allocatable, context.packing.used, *tensors.request(amounts)), tensors.unstated
 
 
 def _names(context: ScoreContext, entry: str, resource: str) -> bool:
