@@ -34,11 +34,11 @@ class Network(msgspec.Struct):
 
 def describe(snapshot: Snapshot, config: Config) -> Network:
     cluster = load(snapshot, config).cluster
-    offered = cluster.extended.reported_capacity().any(axis=1)
+    own = cluster.extended.reported_capacity()
     tree, (capacity, used) = cluster.topology.tree, cluster.topology.totals()
     columns = cluster.tensors.columns
     resources = [name for name in (quantity.CPU, quantity.MEMORY) if name in columns]
-    resources += sorted(n for n in columns if config.is_accelerator(n) and offered[columns[n]])
+    resources += sorted(n for n in columns if config.is_accelerator(n) and own[columns[n]].any())
     idle_counts = tree.totals((cluster.job_counts.pods(len(cluster.table)) == 0).astype(np.int64))
     domains = [
         Domain(

@@ -5,6 +5,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from lambdag.config.config import Config, GangSettings
 from lambdag.config.device_settings import DeviceSettings
 from lambdag.kube.watch.kinds import read_node
 from lambdag.model.api.server import Server
@@ -145,6 +146,14 @@ def test_when_the_implicit_name_works(release, is_named, setting, works):
     assert site.run(asking("p", resource=IMPLICIT)) == {"p": "dra" if works else refusal}
 
 
+def test_a_waiting_pod_wakes_when_the_config_turns_the_implicit_name_on():
+    site = Site(dra=1, config={"devices": DeviceSettings(implicit_resource_names=False)})
+    site.run(asking("p", resource=IMPLICIT))
+    site.send(events.Reconfigured(Config()))
+    assert site.is_busy()
+    assert site.settle(after=20) == {"p": "dra"}
+
+
 @pytest.mark.parametrize(("kubelet", "expected"), [("v1.34.3", "Insufficient"), ("v1.35.0", "dra")])
 def test_an_old_kubelet_keeps_a_name_that_it_lists_as_zero(kubelet, expected):
     listing = manifests.node("dra", HOST | {GPU: 0})
@@ -280,7 +289,7 @@ def test_a_gang_spans_both_kinds_of_node_and_counts_what_claims_hold():
 
 
 def test_a_gang_that_waits_long_keeps_devices_from_pods_with_claims():
-    site = Site(claim("rival"), dra=4)
+    site = Site(claim("rival"), dra=4, config={"gangs": GangSettings(reserve_min_members=2)})
     site.run(asking("a", 2), asking("b", 2))
     site.run(*members("g", 2, 2))
     site.settle(after=site.cluster.config.gangs.reserve_after_seconds + 1)

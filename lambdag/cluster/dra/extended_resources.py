@@ -104,7 +104,10 @@ class ExtendedResources:
     def configure(self, is_implicit_on: bool | None, release: int) -> None:
         """With None, the release and the classes say whether the implicit names work."""
         self._is_implicit_on, self._release = is_implicit_on, release
+        before = self._classes
         self._see_class()
+        if self._classes != before:
+            self._changes.keys.append(catalog.DEVICE_CLASSES)
 
     def of(self, pod: Pod) -> list[Backing]:
         """Those of the pod's resources that a class maps, as of now."""

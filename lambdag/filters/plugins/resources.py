@@ -67,10 +67,10 @@ class Fit(Filter):
         if not (mapped := self._mapped()):
             return None
         is_short = self.room() < self._request.amounts[:, None]
-        found: Mask = is_short.any(axis=0)
+        lacks_any = is_short.any(axis=0)
         for at, has_no_plugin in mapped:
             is_short[at] &= ~has_no_plugin
-        return found & ~is_short.any(axis=0)
+        return np.asarray(lacks_any & ~is_short.any(axis=0))
 
     def room(self) -> Ints:
         """[request, node]: what is free for the pod."""
