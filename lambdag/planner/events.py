@@ -170,7 +170,7 @@ class LeftoversCleared(msgspec.Struct, frozen=True):
 
     release: ReleaseDevices
     error: str | None = None
-    was_stale: bool = False  # The pod or a claim had changed.
+    needs_retry: bool = False  # The pod or a claim had changed, or the server was busy.
 
 
 class VictimsSpared(msgspec.Struct, frozen=True):

@@ -100,7 +100,8 @@ def test_a_gang_waits_for_the_last_old_claim_and_binds_when_all_are_written():
     harness = Writes(gpus.gpus("n", 2), old_claim("a"), old_claim("b", "gpu-1"))
     assert harness.plan(*(user(name, metadata=GANG) for name in "ab")) == {}
     for kind in (actions.ReleaseDevices, actions.ReleaseDevices, actions.ClaimDevices):
-        assert type(write := harness.unwritten.pop(0)) is kind
+        write = harness.unwritten.pop(0)
+        assert type(write) is kind
         harness.carry_out(write)
         assert harness.plan() == {}
     assert harness.land() == {"a": "n", "b": "n"}
@@ -144,6 +145,8 @@ def test_a_pod_is_told_why_its_old_claim_stays(old, why):
     harness = Writes(gpus.gpus("n", 2), old)
     assert harness.outcome(user("p")).endswith(why)
     assert harness.unwritten == []
+    assert not harness.send(events.Plan(1, skips_backoff=True))  # Or a simulation would never end.
+    assert harness.plan(after=1)["p"].endswith(why)
     harness.send(gone(old))
     harness.plan()
     assert harness.land() == {"p": "n"}
@@ -163,11 +166,11 @@ def test_a_refused_deletion_is_told_and_tried_again():
 def test_a_stale_deletion_is_sent_again_with_what_has_changed():
     harness = Writes(gpus.gpus("n", 1), old_claim("p"))
     harness.plan(user("p"))
-    harness.send(events.LeftoversCleared(harness.take(), was_stale=True))
+    harness.send(events.LeftoversCleared(harness.take(), needs_retry=True))
     assert harness.unwritten == []
     harness.having(old_claim("p"), version=2)
     first = harness.take()
-    harness.having(old_claim("p"), version=3).send(events.LeftoversCleared(first, was_stale=True))
+    harness.having(old_claim("p"), version=3).send(events.LeftoversCleared(first, needs_retry=True))
     assert harness.take().leftovers[0].version == "3"
 
 

@@ -75,9 +75,9 @@ class DeviceReserver:
         if kept:
             self._report(events.DevicesKept(action.pod.uid, kept))
         if action.leftovers is not None:
-            was_stale = failure is not None and failure.stale
-            message = None if failure is None or was_stale else str(failure)
-            self._report(events.LeftoversCleared(action, message, was_stale))
+            needs_retry = failure is not None and (failure.stale or failure.transient)
+            message = None if failure is None or needs_retry else str(failure)
+            self._report(events.LeftoversCleared(action, message, needs_retry))
 
     async def _name_in_status(self, action: actions.ClaimDevices, choice: DeviceChoice) -> bool:
         fields = writes.extended_claim_fields(choice.claim)

@@ -44,7 +44,7 @@ class Leftovers:
         obstacle = next(filter(None, map(self._obstacle, group)), None)
         planned: list[actions.Action] = []
         for queued in group:
-            pod, arrival = queued.pod, queued.arrival
+            pod, arrival, is_later = queued.pod, queued.arrival, now > queued.attempted_at
             self._queue.retry_later(queued, now)
             queued.arrival = arrival  # Or later pods would take the devices that it gives back.
             queued.awaits_clearing = self.has_any(pod)
@@ -52,7 +52,8 @@ class Leftovers:
             if obstacle is not None:
                 self._nominator.end(pod.uid)
                 failure = SchedulingFailure(actions.SCHEDULER_ERROR, obstacle)
-                if (is_news := queued.note_failure(failure, now)) or failure != pod.failure:
+                is_news = queued.note_failure(failure, now)
+                if is_news or (is_later and failure != pod.failure):  # Its write may have failed.
                     planned.append(actions.MarkUnschedulable(pod, failure, is_news))
         return planned
 
@@ -80,7 +81,7 @@ class Leftovers:
         if event.error is not None:
             self._cluster.allocations.note_arrival(asked.pod.uid)  # Its devices stay after all.
             queued.clears_at = now + MAX_BACKOFF
-        elif not event.was_stale:
+        elif not event.needs_retry:
             queued.clears_at = now + FIRST_BACKOFF  # The informer has yet to show it.
         else:
             queued.clears_at = now
