@@ -65,7 +65,7 @@ class DeviceScores:
             self._positions = np.full(len(self._match.cluster.table), -1)
             self._positions[rows] = np.arange(len(rows))
         values: Floats = self._costs[self._positions[rows], criterion]
-        if self._match.has_cases and criterion != costs.FRAGMENTS:
+        if self._match.has_cases and criterion not in (costs.FRAGMENTS, costs.CHOICE):
             # Nothing is known of a plugin's devices, so they count as the best that others have.
             cases = [own & (values < _WORST) for own in self._match.cases(rows)]
             bests = [values[own].min(initial=_WORST) for own in cases]

@@ -1,8 +1,10 @@
 import pytest
 import structlog
 
+from lambdag.config.config import Config
 from lambdag.kube.watch.kinds import read_node
 from lambdag.model.api import wire
+from lambdag.operator.admission import mutation
 from lambdag.planner import actions, events
 from lambdag.sandbox import manifests
 from tests.helpers import GPU, POOL, POOL_TAINT, anti_affinity, node_affinity, term
@@ -289,6 +291,14 @@ def test_a_toleration_may_compare_numbers(taint, operator, value, is_tolerated):
 def test_a_toleration_with_no_number_is_named():
     outcome = Harness(tainted("n", "9")).outcome(pod("p", tolerations=comparing("Gt", "07")))
     assert outcome.endswith("sla Gt needs a 64-bit integer with no leading zeros, not '07'.")
+
+
+def test_the_webhook_takes_a_pod_that_compares_and_keeps_its_toleration():
+    spec = {"tolerations": comparing("Gt", "5")}
+    found = pod("p", **spec)
+    assert mutation.why_unplaceable(found, None) is None
+    own, for_pool = mutation.mutate(found, None, spec, Config())["tolerations"]
+    assert ([own], for_pool["key"]) == (spec["tolerations"], POOL)
 
 
 def test_a_comparison_counts_for_soft_taints():

@@ -11,8 +11,9 @@ from lambdag.planner import events
 from lambdag.sandbox import manifests
 from lambdag.scoring.registry import plugin_of
 from tests import gpus, objects
-from tests.device_manifests import claim
+from tests.device_manifests import claim, device_class
 from tests.gpus import model
+from tests.helpers import GPU
 from tests.objects import DRIVER, HOSTNAME
 from tests.unit.device_harness import Devices, claimant
 from tests.unit.harness import Harness, node, pod
@@ -82,6 +83,15 @@ def test_the_points_of_alternatives():
     # 6 + 7, 7 + 3 and 8 + 4.
     assert points(harness, scorers.FirstAvailable(), claimant("p")) == [100, 76, 92]
     assert points(harness, scorers.FirstAvailable(), claimant("plain")) is None
+
+
+def test_alternatives_count_between_a_node_with_a_device_plugin_and_one_without():
+    nodes = node("t4", SIZE | {GPU: 1}), node("b200", SIZE)
+    mapped, either = device_class(extendedResourceName=GPU), [model("b200"), model("t4")]
+    harness = Devices(*by_model()[::2], mapped, claim("p", either), nodes=nodes)
+    waiting = claimant("p", requests={GPU: 1})
+    assert points(harness, scorers.FirstAvailable(), waiting) == [87, 100]
+    assert points(harness, scorers.DeviceChoice(), waiting) == [0, 100]
 
 
 @pytest.mark.parametrize(
