@@ -142,6 +142,7 @@ def test_all_that_an_allocation_holds_is_written(cluster):
     (written,) = claims(cluster)
     allocation = written["status"]["allocation"]
     assert allocation["devices"]["results"][0].pop("shareID")
+    assert allocation.pop("allocationTimestamp")
     result = {
         "request": "r0/a1",
         "driver": DRIVER,
