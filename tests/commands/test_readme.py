@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from lambdag.model.api import server
 from tests.helpers import ROOT
 from tests.manual import PAGES, prose
 
@@ -65,10 +66,12 @@ def sources():
         "about {} s": [cell(SPEED, "Start-up", cold_start, "Time")],
         "about {} MB": [after("downloads about ", section("docs/commands.md", "lambdag demo"))],
         "Python {} or later": [after('python = ">=', (ROOT / "pyproject.toml").read_text())],
-        "constraints of Kubernetes {}": [
-            after("supports **Kubernetes ", prose(ROOT / "docs/compatibility.md"))
+        "constraints of Kubernetes {} to {}": [
+            f"1.{each}" for each in (server.OLDEST_RELEASE, server.NEWEST_RELEASE)
         ],
-        "gangs of Kubernetes {}": [after("(gangs.md) | From ", prose(ROOT / "docs/comparison.md"))],
+        "never run on Kubernetes {}": [
+            after("never run on ", prose(ROOT / "docs/compatibility.md"))
+        ],
     }
 
 

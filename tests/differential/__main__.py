@@ -14,6 +14,7 @@ from tests.differential.comparison import Reference, compare
 from tests.differential.devices import DeviceScenario
 from tests.differential.later_devices import LaterDeviceScenario
 from tests.differential.scenario import PROBES, Scenario
+from tests.differential.scores import compare_scores
 
 
 class Rival(NamedTuple):
@@ -51,9 +52,18 @@ def main():
         with open_sandbox(*rival.flags, release=rival.release) as sandbox:
             reference = Reference(sandbox, *rival.flags)
             if not options.devices:
+                disagreements += check_scores(f"{name}, scores", sandbox, seeds[0], rival.flags)
                 disagreements += check(f"{name}, filters", reference, map(rival.scenario, seeds))
             disagreements += check(f"{name}, devices", reference, map(rival.device_scenario, seeds))
     sys.exit(bool(disagreements))
+
+
+def check_scores(title, sandbox, seed, flags):
+    disagreements, varied = compare_scores(sandbox, [seed], flags)
+    for line in disagreements:
+        print(f"{title}: {line}")
+    print(f"{title}: {len(varied)} plugins compared: {len(disagreements)} disagreements")
+    return len(disagreements)
 
 
 def check(title, reference, scenarios):

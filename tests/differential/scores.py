@@ -1,0 +1,194 @@
+"""Each scorer of `kube-default` against the points that kube-scheduler logs for every node."""
+
+import itertools
+import random
+import re
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from lambdag.config.config import Config
+from lambdag.config.profiles import Profile, kube_default, tier
+from lambdag.config.scorers import StorageCapacity, name_of
+from lambdag.inputs.live.cluster import read_cluster
+from lambdag.kube.client.credentials import find_target
+from lambdag.kube.watch.kinds import read_pod
+from lambdag.offline.api_server.server import NOW, load
+from lambdag.planner import events
+from lambdag.sandbox.client import PODS, object_path
+from lambdag.sandbox.manifests import node, pod
+from lambdag.sandbox.releases import LATER_GATES
+from lambdag.scoring.registry import plugin_of
+from tests import objects
+from tests.helpers import eventually, term
+from tests.objects import HOSTNAME, ZONE, pod_term, preferred, required, spread
+
+PLUGINS = {
+    "TaintToleration": ["soft-taints"],
+    "NodeAffinity": ["node-affinity"],
+    "InterPodAffinity": ["pod-affinity"],
+    "PodTopologySpread": ["topology-spread", "replica-spread"],
+    "NodeResourcesFit": ["least-allocated"],
+    "NodeResourcesBalancedAllocation": ["cpu-memory-balance"],
+    "ImageLocality": ["image-locality"],
+    "VolumeBinding": ["storage-capacity"],
+}
+SCORE_LINE = re.compile(
+    r'"Plugin scored node for pod" pod="(\S+)" plugin="(\w+)" node="(\w+)" score=(\d+)'
+)
+APPS = ["web", "db", "cache", "loose"]
+IMAGES = {"big:latest": 900 * 2**20, "example.com:5000/small:1": 200 * 2**20}
+NODE_NAMES = [f"n{index}" for index in range(15)]
+CLASSES = {"local": "local.example.com", "zonal": "zonal.example.com", "plain": "plain.example.com"}
+CLAIM_NAMES = [f"c{index}" for index in range(9)]
+# Without these two steps it binds a pod at once, and every pod meets the same free volumes.
+NO_VOLUME_WRITES = {
+    step: {"disabled": [{"name": "VolumeBinding"}]} for step in ("reserve", "preBind")
+}
+
+
+def random_node(chance, name):
+    labels = chance.choice([{}, *({ZONE: zone} for zone in "aabbc")]) | {
+        "rack": chance.choice("123")
+    }
+    taints = [
+        {"key": key, "effect": "PreferNoSchedule"}
+        for key in chance.sample("xyz", chance.randrange(3))
+    ]
+    size = {"cpu": chance.randint(20, 40), "memory": f"{chance.randint(20, 40)}Gi"}
+    made = node(name, size, labels, taints=taints)
+    held = chance.sample(sorted(IMAGES), chance.randrange(3))
+    made["status"]["images"] = [{"names": [each], "sizeBytes": IMAGES[each]} for each in held]
+    return made
+
+
+def random_storage(chance):
+    """A node has at most one capacity of a class, since kube-scheduler takes any of several."""
+    for name, driver in CLASSES.items():
+        yield objects.storage_class(name, driver)
+        yield objects.csi_driver(driver, name != "plain")
+    for name in NODE_NAMES:
+        sizes = {"capacity": f"{chance.randint(5, 90)}Gi"}
+        sizes |= chance.choice([{}, {"maximumVolumeSize": "20Gi"}])
+        yield objects.capacity(name, "local", {HOSTNAME: name}, **sizes)
+    for zone in "abc":
+        yield objects.capacity(zone, "zonal", {ZONE: zone}, capacity=f"{chance.randint(9, 99)}G")
+    for index, size in enumerate(chance.sample(range(3, 60), 12)):
+        at = {HOSTNAME: chance.choice(NODE_NAMES)}
+        yield objects.volume(f"v{index}", chance.choice(list(CLASSES)), size, at)
+    sizes = chance.sample(range(1, 13), len(CLAIM_NAMES))
+    for name, class_name, size in zip(CLAIM_NAMES, itertools.cycle(CLASSES), sizes):
+        yield objects.claim(name, class_name, size)
+
+
+def random_pod(chance, name):
+    def app():
+        return {"app": chance.choice(APPS)}
+
+    def pull():
+        return chance.randint(1, 100), pod_term(app(), chance.choice([HOSTNAME, ZONE, "rack"]))
+
+    labels, keys = app(), chance.sample([HOSTNAME, ZONE, "rack"], chance.choice([0, 0, 0, 1, 2]))
+    requests = {"cpu": f"{chance.randint(0, 3000)}m", "memory": f"{chance.randint(0, 3000)}Mi"}
+    preferences = [
+        preferred(
+            "nodeAffinity", (30, term(ZONE, "In", "a")), (7, term("rack", "Gt", "1")), (9, {})
+        ),
+        preferred("podAffinity", pull(), pull()),
+        preferred("podAntiAffinity", pull()),
+        required("podAffinity", pod_term(labels, ZONE)),
+    ]
+    made = pod(
+        name,
+        dict(chance.sample(sorted(requests.items()), chance.choice([0, 1, 2, 2, 2]))),
+        {"labels": labels}
+        | (objects.owned_by("ReplicaSet", "db") if labels["app"] == "db" else {}),
+        schedulerName="default-scheduler",
+        tolerations=[{"key": key, "operator": "Exists"} for key in chance.sample("xyz", 1)],
+        affinity={
+            key: value
+            for preference in chance.sample(preferences, chance.randrange(3))
+            for key, value in preference.items()
+        },
+        volumes=objects.mounts(*chance.sample(CLAIM_NAMES, chance.choice([0, 0, 0, 1, 2, 3]))),
+        nodeSelector=chance.choice([{}, {}, {}, {"rack": "1"}]),
+        topologySpreadConstraints=[
+            spread(app(), key, chance.randint(1, 3), "ScheduleAnyway") for key in keys
+        ],
+    )
+    made["spec"]["containers"][0]["image"] = chance.choice(["pause", "big", *IMAGES])
+    return made
+
+
+def record(sandbox, seed, flags):
+    """The cluster without its pods, each pod with its node, and the points that were logged."""
+    chance, client, placements = random.Random(seed), sandbox.client, []
+    others = [
+        *(random_node(chance, name) for name in NODE_NAMES),
+        *random_storage(chance),
+        objects.service("web", {"app": "web"}),
+        objects.workload("ReplicaSet", "db", pod("", {}, {"labels": {"app": "db"}})),
+    ]
+    client.create_all(others)
+    for each in (each for each in others if each["kind"] == "PersistentVolume"):
+        client.request("PATCH", f"{object_path(each)}/status", {"status": each["status"]})
+    settings = {"profiles": [{"plugins": NO_VOLUME_WRITES}]}
+    program = sandbox.start_kube_scheduler(settings, "--v=10", *flags)
+    for index in range(120):  # One at a time, so that the order of its choices is known.
+        manifest = client.create(random_pod(chance, f"p{index:03}"))
+        eventually(client.all_pods_decided)
+        path = f"{PODS}/p{index:03}"
+        if node_name := client.request("GET", path)["spec"].get("nodeName"):
+            placements.append((manifest, node_name))
+        else:
+            client.delete_now(path)
+    program.kill()
+    logged = defaultdict(dict)
+    for key, plugin, node_name, score in SCORE_LINE.findall(program.log.read_text()):
+        logged[key, plugin][node_name] = int(score)
+    client.delete_now(PODS)
+    snapshot = read_cluster(find_target(sandbox.kubeconfig, None))
+    for each in others:
+        client.delete_now(object_path(each))
+    return snapshot, placements, logged
+
+
+def compare_scores(sandbox, seeds, flags=()):
+    """Returns the disagreements, and for each plugin how many pods it told nodes apart for.
+
+    The sandbox must have no nodes or pods, and is left so. `flags` are for kube-scheduler.
+    """
+    disagreements, varied = [], Counter()
+    for seed in seeds:
+        snapshot, placements, logged = record(sandbox, seed, flags)
+        (scored,) = kube_default(snapshot.server.release).tiers
+        config = Config(default_profile="kube-default")
+        if LATER_GATES in flags:
+            scored = tier(*scored.scorers, StorageCapacity())
+            config = Config(profiles={"default": Profile((scored,))})
+        scheduler = load(snapshot, config)
+        for manifest, node_name in placements:
+            found = differences(scheduler, scored, read_pod(manifest), node_name, logged, varied)
+            disagreements += [f"seed {seed}, {manifest['metadata']['name']}: {d}" for d in found]
+            bound = manifest | {"spec": manifest["spec"] | {"nodeName": node_name}}
+            scheduler.handle(events.BoundPodSeen(read_pod(bound)), NOW)
+    return disagreements, varied
+
+
+def differences(scheduler, scored, waiting, node_name, logged, varied):
+    feasible, names = scheduler.filters.for_pod(waiting).feasible(), scheduler.cluster.table.names
+    rows, totals = np.flatnonzero(feasible), Counter()
+    context = scheduler.profiles.context(waiting)
+    for plugin, scorers in PLUGINS.items() if len(rows) > 1 else ():
+        theirs = [logged[waiting.key, plugin].get(names[row], 0) for row in rows]
+        ours = np.zeros(len(rows))
+        chosen = [each for each in scored.scorers if name_of(each) in scorers]
+        if not any(plugin_of(s).score(s, context, rows, s.weight, ours) for s in chosen):
+            ours += theirs[0]  # A scorer that skips the pod says that all nodes are equal.
+        if ours.tolist() != theirs:
+            yield f"{plugin} gives {theirs}, and lambdag {ours.tolist()}"
+        varied[plugin] += len(set(theirs)) > 1
+        totals.update({names[row]: points for row, points in zip(rows, theirs, strict=True)})
+    best = names[scheduler.profiles.pipeline(waiting).best(context, feasible).row]
+    if totals[best] != totals[node_name]:
+        yield f"kube-scheduler chooses {node_name}, and lambdag {best}, which has fewer points"
