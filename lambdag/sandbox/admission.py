@@ -18,6 +18,9 @@ def requests_of(pod: Json) -> Counter[str]:
     peak |= sum(map(_requests, spec["containers"]), running)
     for name, amount in _requests(spec).items():
         peak[name] = amount
+    claim = pod.get("status", {}).get("extendedResourceClaimStatus", {})
+    for mapping in claim.get("requestMappings", ()):  # Devices back these.
+        del peak[mapping["resourceName"]]
     return peak + _amounts(spec.get("overhead", {})) + _amounts({"pods": 1})
 
 

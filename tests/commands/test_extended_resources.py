@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lambdag.sandbox.manifests import node, pod
-from tests import gpus, objects
+from tests import gpus, jobs, objects
 from tests.audited import as_json
 from tests.device_manifests import claim, claiming, device_class, want
 from tests.extended import BACKING, IMPLICIT, gpu_node, replica, seeded
@@ -125,6 +125,16 @@ def test_a_pod_moves_aside_for_a_claim_and_a_claim_for_a_pod(run, has_plugin):
     site += [*gpu_node("c", 1, True), claim("c"), pod("big", {GPU: 4}, {"uid": "big"})]
     found = run([*site, replica("w", {}, nodeName="a", resourceClaims=claiming("c"))], "rebalance")
     assert (len(found["moves"]), found["placements"]) == (1, {"default/big": "a"})
+
+
+@pytest.mark.parametrize("is_dra", [True, False])
+def test_room_is_held_for_a_jobs_later_stage(run, is_dra):
+    later = jobs.entry("later", 1, 2, jobs.template({GPU: 2}), first="Ready")
+    job = jobs.job_set("job", jobs.entry("first", 1, 1, jobs.template({"cpu": 1})), later)
+    site = [BACKING, *gpu_node("n", 4, is_dra), job.owner]
+    assert len(run(site, "simulate")["placements"]) == 3
+    site += [replica("there", {GPU: 1}, nodeName="n")]
+    assert run(site, "simulate")["placements"] == {}
 
 
 def test_explain_says_what_a_node_lacks_and_which_device_a_pod_has(write, run):
