@@ -18,6 +18,7 @@ from lambdag.offline.api_server.server import SimulatedApiServer
 from lambdag.operator.dry_run import DryRun
 from lambdag.operator.status.metrics import Metrics
 from lambdag.operator.writers.applier import Applier
+from lambdag.operator.writers.guard import WriteGuard
 from lambdag.operator.writers.recorder import Recorder
 from lambdag.operator.writers.turns import Tenants
 from lambdag.planner import actions, events
@@ -57,8 +58,9 @@ def dry_run():
 
 
 def applier():
+    guard = WriteGuard(simulated().scheduler, None, None)
     submit = Applier(
-        None, "lambda-g", None, Tenants(), Metrics("lambda-g", None), None, None, None
+        None, "lambda-g", guard, Tenants(), Metrics("lambda-g", None), None, None, None
     ).submit
     return lambda action: submit([action], 0.0)
 
