@@ -353,6 +353,25 @@ def test_a_moved_pod_frees_its_device_and_its_replacement_gets_its_own(destinati
     assert devices == ["dra/gpu-0"] * (destination == "dra") + ["source/gpu-0", "source/gpu-1"]
 
 
+@pytest.mark.parametrize("is_dra", [True, False])
+def test_automatic_moves_need_the_kernels_for_devices_only_if_some_node_has_any(is_dra):
+    def using(count):
+        return {"containers": [manifests.container({"cpu": 1, GPU: count})]}
+
+    world = World(
+        [node("a", HOST | {GPU: 2}), node("b", HOST | ({} if is_dra else {GPU: 1}))],
+        replica("web-1", 1, "a", **using(1)),
+        manifests=[BACKING, *[gpus.gpus("b", 1)] * is_dra],
+        automatic=("pending",),
+    )
+    world.send(events.DeviceKernels(are_ready=False))
+    world.put(ours("big", 1, **using(2)))
+    assert world.run(20).evicted == ([] if is_dra else ["web-1"])
+    world.send(events.DeviceKernels(are_ready=True))
+    world.run_until(lambda: world.node_of("big") == "a")
+    assert world.landings() == {"web-1": "b"}
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_in_any_history_each_pod_has_its_own_devices_and_none_waits_beside_free_ones(seed):
     rng, site = random.Random(seed), Site(a=4, b=4, plugin=4)

@@ -136,8 +136,9 @@ class AutomaticMoves:
     def _is_on(self) -> bool:
         cluster = self._filters.cluster
         # A search that met a pod with devices would compile their kernels, and stall the loop.
-        claims = cluster.objects.of(catalog.RESOURCE_CLAIMS) or cluster.extended.backings
-        lacks_kernels = claims and not cluster.inventory.has_kernels
+        is_backed = any(each.is_anywhere for each in cluster.extended.backings.values())
+        has_devices = is_backed or cluster.objects.of(catalog.RESOURCE_CLAIMS)
+        lacks_kernels = has_devices and not cluster.inventory.has_kernels
         is_off = self.budgets.are_switched_off or self._stored.is_failing or lacks_kernels
         return self._runner.allowed is not None and not is_off
 
