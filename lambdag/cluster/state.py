@@ -87,7 +87,7 @@ class Cluster:
         self.existing_constraints = ExistingPodConstraints(self.selector_counts, self.changes)
         self.job_counts = JobCounts()
         self.gangs = GangIndex(self.table, self.placed, self.objects, self.job_counts, self.changes)
-        self.native_groups = NativeGroups(self.objects, self.answers_to, lambda: self.server)
+        self.native_groups = NativeGroups(self.objects, self.answers_to)
         self.owners = Owners(self.objects, self.gangs, self.native_groups, config)
         self.succeeded = SucceededMembers(self.objects, self.owners, self.gangs)
         self.priorities = GangPriorities(self.objects, self.gangs)

@@ -11,7 +11,6 @@ from lambdag.kube import lease
 from lambdag.kube.client.api import Api
 from lambdag.model import catalog
 from lambdag.model.gangs.native import NativeGroup
-from lambdag.model.gangs.sources import native
 from lambdag.model.pods.pod import Pod
 from lambdag.operator.admission.webhook import Webhook
 from lambdag.operator.dry_run import DryRun
@@ -122,12 +121,7 @@ class Replica:
         return namespaces.get(namespace, {})
 
     def _group_of(self, pod: Pod) -> NativeGroup | None:
-        if pod.group is None:
-            return None
-        synced, kind = self._worker.synced, native.SOURCES[pod.group.source].kind
-        if synced.informers.is_forbidden(kind):
-            return NativeGroup(problem=f"lambdag may not read {kind.title}")
-        return synced.scheduler.cluster.native_groups.find(pod.group)
+        return self._worker.synced.scheduler.cluster.native_groups.find_for_new(pod)
 
     def _reconfigure(self, config: Config) -> None:
         self._config = config

@@ -65,6 +65,7 @@ class ObjectSeen(msgspec.Struct, frozen=True):
 class ObjectsListed(msgspec.Struct, frozen=True):
     kind: ObjectKind[Any]
     values: Mapping[str, Any]
+    is_forbidden: bool = False  # Then there may be objects, though `values` has none.
 
 
 class BoundPodSeen(msgspec.Struct, frozen=True):

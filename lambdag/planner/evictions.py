@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from lambdag.cluster.pods.gangs import Gang
 from lambdag.cluster.state import Cluster
-from lambdag.model.gangs.spec import Census, GangId, GangNotReady, SubGroup
+from lambdag.model.gangs.spec import Census, GangId, SubGroup
 from lambdag.model.pods.eviction_mark import EvictionMark
 from lambdag.model.pods.pod import Pod
 from lambdag.planner import actions
@@ -142,11 +142,8 @@ class MarkedEvictions:
 
 def _useless(gang: Gang, pods: Collection[Pod], members: list[Pod]) -> list[list[Pod]]:
     """Those of `pods` whose gang, or else whose subgroup, is incomplete with only `members`."""
-    try:
-        # A stage whose pods have been evicted looks like one that is still to come.
-        spec = gang.spec(known := [*pods, *members], all_stages=True).once_running(known)
-    except GangNotReady:
-        return [list(pods)]  # With no known minimum, none can be spared.
+    # A stage whose pods have been evicted looks like one that is still to come.
+    spec = gang.spec_as_victim(known := [*pods, *members], all_stages=True).once_running(known)
     if spec.disruption == "single":
         return []
     if not members or spec.lack(members := members + gang.succeeded()):

@@ -256,7 +256,8 @@ class Scheduler:
                 self._close_nodes(rows)
             case events.ObjectSeen(kind, key, value):
                 self.cluster.objects.put(kind, key, value)
-            case events.ObjectsListed(kind, values):
+            case events.ObjectsListed(kind, values, is_forbidden):
+                self.cluster.native_groups.note_listed(kind, is_forbidden=is_forbidden)
                 self.cluster.objects.replace_all(kind, values)
                 if kind is catalog.RESOURCE_CLAIMS:
                     self.cluster.allocations.note_listed()

@@ -113,7 +113,8 @@ def test_a_pod_group(cluster, proxy, start, release, versions, mode, scheduled):
 
     if release == 36:
         kubeconfig = cluster.sandbox.write_kubeconfig(cluster.token(), server=proxy.url)
-        assert lambdag("snapshot", "--kubeconfig", kubeconfig).stdout.count('"all":{}') == 2
+        saved = lambdag("snapshot", "--kubeconfig", kubeconfig).stdout
+        assert saved.count('"disruptionMode":"PodGroup"') == saved.count('"readAs":"v1alpha2"') == 2
 
     urgent = pod("urgent", WHOLE, nodeSelector={LEAF: "a"}, priorityClassName="high")
     cluster.create(urgent)

@@ -69,6 +69,14 @@ def test_what_a_preemptor_takes(write, group, count):
     assert len(simulate(write(cluster))["preemptions"]["default/p"]) == count
 
 
+def test_each_group_follows_the_rules_of_its_own_version(write):
+    groups = [pod_group("old", 1, "v1alpha2", priority=9), pod_group("new", 1, priority=9)]
+    pods = [pod(name, WHOLE, **in_group(name)) for name in ("old", "new")]
+    report = simulate(write([*leaf_nodes("a", 2), *groups, *pods]))
+    assert list(report["placements"]) == ["default/old"]
+    assert "the group's is 9" in report["unschedulable"]["default/new"]
+
+
 @pytest.mark.parametrize("wrap", [lambda found: found, in_cron_job, in_job_set])
 def test_a_jobs_scheduling_makes_its_group(write, wrap):
     def placed(scheduling):

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from lambdag.config.config import Config, GangSettings
+from lambdag.kube.watch import kinds
 from lambdag.kube.watch.kinds import read_pod
-from lambdag.model.api.server import Server
 from lambdag.model.dra.claims import MAX_CONSUMERS
 from lambdag.model.gangs.native import NativeGroup
 from lambdag.model.gangs.sources.native import POD_GROUPS
@@ -20,7 +20,7 @@ from tests import jobs
 from tests.helpers import GPU
 from tests.native_groups import ALL, in_group, in_workload, pod_group, within, workload
 from tests.networks import LEAF, SPINE, WHOLE, filling, gang, leaf_nodes, leaves_of, members
-from tests.objects import owned_by
+from tests.objects import owned_by, priority_class
 from tests.unit import invariants
 from tests.unit.device_harness import Devices, claimant
 from tests.unit.gang_harness import Gangs, placed
@@ -38,6 +38,10 @@ def condition(harness, name="g"):
     group = harness.scheduler.cluster.objects.of(POD_GROUPS)[key]
     found = queries.group_condition(harness.scheduler, key, group)
     return found and found[:3]
+
+
+def seen_in_1_36(group):
+    return events.ObjectSeen(POD_GROUPS, *kinds.of(POD_GROUPS.versions[2]).read(group))
 
 
 def running(group, nodes, **spec):
@@ -135,16 +139,27 @@ def test_names_that_need_not_agree():
 def test_in_1_36_a_group_gives_its_pods_its_priority(minimum):
     nodes = leaf_nodes("a", 2)
     harness = Gangs(*nodes, *filling(nodes, priority=5))
-    harness.send(events.ServerSeen(Server(36, frozenset([POD_GROUPS.versions[2].path]))))
-    harness.settle(pod_group("g", minimum, priority=10), *of("g", minimum or 1))
+    harness.send(seen_in_1_36(pod_group("g", minimum, priority=10)))
+    harness.settle(*of("g", minimum or 1))
     assert len(harness.victims()) == (minimum or 1)
     assert condition(harness)[0] == "PodGroupScheduled"
 
 
+def test_a_groups_class_can_forbid_preemption():
+    nodes, polite = leaf_nodes("a", 1), priority_class("polite", 10) | {"preemptionPolicy": "Never"}
+    harness = Gangs(*nodes, *filling(nodes), polite)
+    harness.send(seen_in_1_36(pod_group("g", 1, priority=10, priorityClassName="polite")))
+    assert "needs room" in harness.settle(*of("g", 1))["g-0"]
+    assert harness.victims() == []
+
+
 @pytest.mark.parametrize("minimum", [0, 2])
-def test_a_victim_counts_at_its_groups_priority(minimum):
-    harness = running(pod_group("g", minimum, priority=200), leaf_nodes("a", 2))
-    harness.settle(URGENT)
+@pytest.mark.parametrize(
+    "spec", [{"priority": 200}, {"priorityClassName": "high"}, {"priority": 200, "colour": "red"}]
+)
+def test_a_victim_counts_at_its_groups_priority(minimum, spec):
+    harness = running(pod_group("g", minimum, **spec), leaf_nodes("a", 2))
+    harness.add(priority_class("high", 200)).settle(URGENT)
     assert harness.victims() == []
 
 
@@ -172,7 +187,11 @@ def test_a_node_without_the_label_is_in_no_domain_though_a_lower_tier_has_it():
         (pod_group("g", 0, **within(LEAF)), 1),
         (pod_group("g", 1, **ALL), 3),
         (pod_group("g", 0, **ALL), 3),
-        (pod_group("unseen"), 3),
+        (pod_group("g", 3, disruptionMode="PodGroup"), 3),
+        (pod_group("another"), 1),
+        (pod_group("g", 3, colour="red"), 1),
+        (pod_group("g", 3, colour="red", **ALL), 3),
+        (pod_group("g", 3, disruptionMode={"half": {}}), 3),
     ],
 )
 @pytest.mark.parametrize("preemptor", [[URGENT], gang("urgent", 1, priority=100)])
@@ -184,6 +203,23 @@ def test_the_disruption_mode_decides_what_falls(group, count, preemptor):
     (together,) = queries.victim_groups(harness.scheduler, list(victims), "reason")
     assert len(together.pods) == count
     assert queries.keeps_a_member(harness.scheduler, victims[0]) == (count == 1)
+
+
+@pytest.mark.parametrize(("history", "count"), [([True], 3), ([True, False], 1)])
+def test_a_group_that_may_not_be_read_falls_whole(history, count):
+    harness = running(pod_group("g"), leaf_nodes("a", 3))
+    for is_forbidden in history:
+        harness.send(events.ObjectsListed(POD_GROUPS, {}, is_forbidden))
+    harness.settle(URGENT)
+    assert len(harness.victims()) == count
+
+
+def test_a_declared_gang_stays_whole_when_its_group_goes():
+    harness = Gangs(*leaf_nodes("a", 2), group := pod_group("g"))
+    harness.settle(*gang("two", 2, **in_group("g")))
+    harness.bind().send(gone(group))
+    harness.settle(URGENT)
+    assert harness.victims() == ["two-0", "two-1"]
 
 
 @pytest.mark.parametrize(("mode", "is_released"), [({}, False), (ALL, True)])
@@ -410,6 +446,21 @@ def test_the_standby_gets_only_pods_that_it_cannot_misplace(group, labels, name)
     assert mutation.mutate(member, found, {}, Config())["schedulerName"] == name
     assert mutation.needs_strict_name(member, found, Config()) == (name != "lambda-g")
     assert mutation.why_unplaceable(member, found) is None
+
+
+@pytest.mark.parametrize(
+    ("minimum", "earlier", "why"),
+    [
+        (2, "default-scheduler", "its Kubernetes PodGroup has pods of default-scheduler"),
+        (2, "lambda-g-strict", None),
+        (0, "default-scheduler", None),
+    ],
+)
+def test_the_webhook_leaves_a_running_gang_to_its_scheduler(minimum, earlier, why):
+    harness = running(pod_group("g", minimum), leaf_nodes("a", 1), schedulerName=earlier)
+    new = read_pod(of("g", 1, schedulerName="default-scheduler")[0])
+    group = harness.scheduler.cluster.native_groups.find_for_new(new)
+    assert mutation.why_unplaceable(new, group) == why
 
 
 def test_the_webhook_takes_no_pod_whose_group_is_refused():

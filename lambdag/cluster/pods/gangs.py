@@ -60,6 +60,14 @@ class Gang:
         # Two watches tell of a pod's end, so for a moment it can be in both.
         return [pod for pod in self.succeeded_pods.values() if pod.uid not in self.placed_uids]
 
+    def spec_as_victim(self, members: Sequence[Pod], *, all_stages: bool = False) -> GangSpec:
+        """With no known minimum none can be spared, unless each may go alone whatever it is."""
+        try:
+            return self.spec(members, all_stages=all_stages)
+        except GangNotReady:
+            is_single = all(pod.member and pod.member.disruption == "single" for pod in members)
+            return GangSpec(0, disruption="single" if is_single else "all")
+
     def spec(
         self, members: Sequence[Pod], *, all_stages: bool = False, as_placed: bool = False
     ) -> GangSpec:

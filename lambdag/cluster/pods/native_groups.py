@@ -6,7 +6,7 @@ they are a gang with a minimum of one.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,13 +15,13 @@ from msgspec.structs import replace
 
 from lambdag.cluster.objects import Objects
 from lambdag.model import catalog
-from lambdag.model.api.server import Server
+from lambdag.model.api.kind import ObjectKind
 from lambdag.model.gangs import membership, native, sources
 from lambdag.model.gangs.native import NativeGroup
 from lambdag.model.gangs.sources.job import JobSource
 from lambdag.model.gangs.sources.label import UnlabelledSource
-from lambdag.model.gangs.sources.native import POD_GROUPS, SOURCES, NativeSource
-from lambdag.model.gangs.spec import GANG_KEY, Closeness, GangId, Membership
+from lambdag.model.gangs.sources.native import SOURCES, NativeSource
+from lambdag.model.gangs.spec import GANG_KEY, Closeness, Disruption, GangId, Membership
 from lambdag.model.pods.pod import Pod
 from lambdag.model.pods.priority import allows_preemption
 from lambdag.model.values.indexes import tally, unfile
@@ -53,21 +53,41 @@ class _Members:
 class NativeGroups:
     """The pods of each native group, whichever of pods and group arrives first."""
 
-    def __init__(
-        self, objects: Objects, is_ours: Callable[[str], bool], server: Callable[[], Server]
-    ) -> None:
+    def __init__(self, objects: Objects, is_ours: Callable[[str], bool]) -> None:
         self._objects = objects
         self._is_ours = is_ours
-        self._server = server
+        self._forbidden: set[str] = set()  # The sources whose objects we may not read.
         self._members: dict[tuple[str, str], dict[GangId, _Members]] = {}  # By source and key.
         self._touched: dict[GangId, None] = {}
         self._outdated: list[str] = []
         for source in SOURCES.values():
             objects.follow(source.kind, partial(self._see_definition, source))
+        objects.follow(catalog.PRIORITY_CLASSES, self._see_class)
 
     def find(self, group_id: GangId) -> NativeGroup | None:
         source = SOURCES[group_id.source]
         return source.group(group_id, self._objects.of(source.kind).get(group_id.defined_by))
+
+    def find_for_new(self, pod: Pod) -> NativeGroup | None:
+        """The group of a pod that is being created, with a `problem` if we could not place it."""
+        if (group_id := pod.group) is None:
+            return None
+        if group_id.source in self._forbidden:
+            title = SOURCES[group_id.source].kind.title
+            return NativeGroup(problem=f"lambdag may not read {title}")
+        group = self.find(group_id)
+        is_theirs = not self._is_ours(pod.scheduler_name)
+        if group and group.needs_one_scheduler and is_theirs:
+            for name in sorted(self.scheduler_names(group_id)):
+                if not self._is_ours(name):
+                    return replace(group, problem=f"its {group_id.source} has pods of {name}")
+        return group
+
+    def note_listed(self, kind: ObjectKind[Any], *, is_forbidden: bool) -> None:
+        for name, source in SOURCES.items():
+            if source.kind is kind and is_forbidden != (name in self._forbidden):
+                self._forbidden ^= {name}
+                self._outdate(each for by_id in self._members.values() for each in by_id)
 
     def uids(self, group_id: GangId) -> Collection[str]:
         return self._of(group_id).uids
@@ -93,7 +113,7 @@ class NativeGroups:
         if group is not None and not (group.minimum or group.problem or conflict):
             found = stating(stated)
             # Only a gang can give its pods another priority than their own.
-            has_its_priority = group.priority in (None, pod.own_priority.value)
+            has_its_priority = self._priority_of(group) in (None, pod.own_priority.value)
             if group.is_plain and (found.member or has_its_priority):
                 return found
             if found.member and sources.BY_NAME[found.member.gang.source].is_declared:
@@ -103,7 +123,10 @@ class NativeGroups:
         own = stated or membership.member_of(
             group_id, pod.labels | pod.annotations, pod.closeness, pod.controller
         )
-        disruption = "" if group is None else group.disruption
+        disruption = self._disruption_without(group_id) if group is None else group.disruption
+        # Its policy may be `basic`, which would leave the pod in a gang that must not be split.
+        if (group is None or group.problem) and stating(stated).member:
+            disruption = "all"
         own = replace(own, gang=group_id, size=None, disruption=disruption, conflict=conflict)
         return stating(replace(own, problem=problem or own.problem))
 
@@ -148,16 +171,12 @@ class NativeGroups:
     def _conflict(self, group_id: GangId, group: NativeGroup, terms: Collection[_Terms]) -> str:
         """What its pods must share, and do not."""
         # A running Job whose namespace opts in has pods of two schedulers, and must go on.
-        names = {each.scheduler_name for each in terms} if group.minimum or group.topology else ()
+        names = {each.scheduler_name for each in terms} if group.needs_one_scheduler else ()
         if len(names) > 1 and not all(map(self._is_ours, names)):
             return f"its pods differ in spec.schedulerName: {', '.join(sorted(names)[:5])}"
-        if group_id.source != native.POD_GROUP or self._has_rules_of_1_36():
+        if group_id.source != native.POD_GROUP or group.is_of_1_36 or group.problem:
             return ""
-        wanted = group.priority
-        if wanted is None:
-            of_class = self._objects.of(catalog.PRIORITY_CLASSES).get(group.priority_class)
-            wanted = None if of_class is None else of_class.value
-        values = {each.priority for each in terms}
+        wanted, values = self._priority_of(group), {each.priority for each in terms}
         if wanted is not None and (others := values - {wanted}):
             return f"a pod's spec.priority is {min(others)}, and the group's is {wanted}"
         if len(values) > 1:
@@ -167,17 +186,29 @@ class NativeGroups:
             return f"a pod's spec.preemptionPolicy is not the group's, {policy[:40]}"
         return "its pods differ in spec.preemptionPolicy" if len(policies) > 1 else ""
 
-    def _has_rules_of_1_36(self) -> bool:
-        """There a group's priority overrides its pods', which may be any."""
-        if (server := self._server()).served is None:
-            return server.release == 36
-        return server.as_served(POD_GROUPS).version == native.VERSION_OF_1_36
+    def _priority_of(self, group: NativeGroup) -> int | None:
+        """One that admission has not seen, as in a file, only names its class."""
+        if group.priority is not None:
+            return group.priority
+        of_class = self._objects.of(catalog.PRIORITY_CLASSES).get(group.priority_class)
+        return None if of_class is None else of_class.value
+
+    def _disruption_without(self, group_id: GangId) -> Disruption:
+        """A group that is gone ties no pods together. One that is hidden from us may."""
+        return "all" if group_id.source in self._forbidden else "single"
+
+    def _see_class(self, name: str, _before: Any, _after: Any) -> None:
+        groups = ((each, self.find(each)) for by_id in self._members.values() for each in by_id)
+        self._outdate(each for each, group in groups if group and group.priority_class == name)
 
     def _see_definition(self, source: NativeSource[Any], key: str, before: Any, after: Any) -> None:
         if before is None or after is None or source.changes_spec(before, after):
-            for group_id, members in self._members.get((source.name, key), {}).items():
-                self._touched[group_id] = None
-                self._outdated += members.uids
+            self._outdate(self._members.get((source.name, key), ()))
+
+    def _outdate(self, group_ids: Iterable[GangId]) -> None:
+        for group_id in group_ids:
+            self._touched[group_id] = None
+            self._outdated += self._of(group_id).uids
 
 
 def _terms(pod: Pod) -> _Terms:
@@ -189,9 +220,8 @@ def _origin(pod: Pod) -> Hashable:
     stated, job = pod.stated_member, pod.job
     if stated and stated.gang.source not in (JobSource.name, UnlabelledSource.name):
         return stated.gang
-    return job if job and job.kind in catalog.OWNER_KINDS else pod.controller, pod.labels.get(
-        GANG_KEY
-    )
+    owner = job if job and job.kind in catalog.OWNER_KINDS else pod.controller
+    return owner, pod.labels.get(GANG_KEY)
 
 
 def _constrained(member: Membership, group_id: GangId, group: NativeGroup) -> Membership:

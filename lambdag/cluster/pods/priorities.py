@@ -104,9 +104,10 @@ class GangPriorities:
 
     def _shared(self, gang: GangId, of_members: Collection[Priority]) -> Priority:
         name = self._class_of(gang)
+        of_group = self._objects.of(catalog.PRIORITY_CLASSES).get(name)
         if (value := self._value_of(gang)) is not None:
-            return priority.at_value(value, name, of_members)
-        return priority.of_gang(self._objects.of(catalog.PRIORITY_CLASSES).get(name), of_members)
+            return priority.at_value(value, name, [*filter(None, [of_group]), *of_members])
+        return priority.of_gang(of_group, of_members)
 
     def _class_of(self, gang: GangId) -> str:
         found = self._gangs.definition(gang)

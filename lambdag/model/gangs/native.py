@@ -1,6 +1,6 @@
 """Kubernetes' own groups: a PodGroup from 1.36, or an entry of a Workload in 1.35."""
 
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -23,7 +23,6 @@ POD_GROUP, WORKLOAD = "Kubernetes PodGroup", "Kubernetes Workload"  # The names 
 VERSION_OF_1_36 = "v1alpha2"
 SCHEDULED, SCHEDULED_IN_1_36 = "PodGroupInitiallyScheduled", "PodGroupScheduled"
 DISRUPTION_TARGET = "DisruptionTarget"
-_MODES_OF_1_36: dict[str, wire.Json] = {"Pod": {"single": {}}, "PodGroup": {"all": {}}}
 _Name = Annotated[str, msgspec.Meta(min_length=1, max_length=253)]
 
 
@@ -76,13 +75,18 @@ class SharedClaim(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fi
     resource_claim_template_name: str = ""
 
 
-class _GroupSpec(_Strict):
-    scheduling_policy: _Policy
-    scheduling_constraints: _Constraints = msgspec.field(default_factory=_Constraints)
-    disruption_mode: _Mode = msgspec.field(default_factory=_Mode)
-    resource_claims: tuple[SharedClaim, ...] = ()
+class _RunningSpec(wire.Fields, kw_only=True):
+    """The fields that hold for running pods, even if no more can be placed."""
+
+    disruption_mode: _Mode | Literal["Pod", "PodGroup"] = "Pod"  # A word in 1.36.
     priority: wire.Int32 | None = None
     priority_class_name: str = ""
+
+
+class _GroupSpec(_RunningSpec, forbid_unknown_fields=True):
+    scheduling_policy: _Policy
+    scheduling_constraints: _Constraints = msgspec.field(default_factory=_Constraints)
+    resource_claims: tuple[SharedClaim, ...] = ()
     preemption_policy: str | None = None
     parent_composite_pod_group_name: str = ""
     # These two only say which template it was made from.
@@ -111,6 +115,7 @@ class WireGroup(wire.Object):
     metadata: wire.VersionedMetadata = msgspec.field(default_factory=wire.VersionedMetadata)
     spec: wire.Json = {}
     status: _Status = msgspec.field(default_factory=_Status)
+    read_as: str = ""  # No field of the API's: the version that it had, if its rules differ.
 
 
 class WireWorkload(wire.Object):
@@ -152,11 +157,17 @@ class NativeGroup(msgspec.Struct, frozen=True):
     priority_class: str = ""
     preemption_policy: str | None = None
     problem: str | None = None
+    # There its priority overrides its pods', which may be any, and its condition has another name.
+    is_of_1_36: bool = False
     uid: str = ""
     status: GroupStatus = GroupStatus()
 
     def asks_the_same_as(self, other: "NativeGroup") -> bool:
         return msgspec.structs.replace(self, status=other.status) == other
+
+    @property
+    def needs_one_scheduler(self) -> bool:
+        return bool(self.minimum or self.topology)
 
     @property
     def is_plain(self) -> bool:
@@ -187,14 +198,16 @@ def named_by(namespace: str, scheduling_group: Any, workload_ref: Any) -> GangId
 
 
 def group_from_wire(found: WireGroup) -> NativeGroup:
-    metadata = found.metadata
+    metadata, group = found.metadata, NativeGroup()
     try:
-        group = _group(_decode(found.spec, _GroupSpec))
+        group = _running_group(_decode(found.spec, _RunningSpec))
+        group = _with_constraints(group, _decode(found.spec, _GroupSpec))
     except BadInput as error:
-        group = unreadable_group(str(error))
+        group = msgspec.structs.replace(group, problem=unreadable_group(str(error)).problem)
     conditions = tuple(found.status.conditions or ())
     return msgspec.structs.replace(
         group,
+        is_of_1_36=found.read_as == VERSION_OF_1_36,
         uid=metadata.uid or f"podgroups/{metadata.key}",  # One that is written by hand has none.
         status=GroupStatus(metadata.resource_version, metadata.generation, conditions),
     )
@@ -216,30 +229,35 @@ def unreadable_workload(cause: str) -> NativeWorkload:
 
 
 def group_of_1_36(found: wire.Json) -> wire.Json:
-    """Its disruption mode is a word."""
-    spec = found.get("spec")
-    if isinstance(spec, dict) and isinstance(mode := spec.get("disruptionMode"), str):
-        return found | {"spec": spec | {"disruptionMode": _MODES_OF_1_36.get(mode, {mode: {}})}}
-    return found
+    """It keeps its own rules in a snapshot, and beside files of other versions."""
+    return found | {"readAs": VERSION_OF_1_36}
 
 
-def _group(spec: _GroupSpec) -> NativeGroup:
+def _running_group(spec: _RunningSpec) -> NativeGroup:
+    mode = spec.disruption_mode
+    if isinstance(mode, _Mode) and mode.single and mode.all:
+        raise BadInput("spec.disruptionMode has both single and all")
+    falls_whole = mode == "PodGroup" if isinstance(mode, str) else mode.all
+    return NativeGroup(
+        disruption="all" if falls_whole else "single",
+        priority=spec.priority,
+        priority_class=spec.priority_class_name[:253],
+    )
+
+
+def _with_constraints(group: NativeGroup, spec: _GroupSpec) -> NativeGroup:
     if spec.parent_composite_pod_group_name:
         raise BadInput("lambdag does not support spec.parentCompositePodGroupName")
-    if spec.disruption_mode.single and spec.disruption_mode.all:
-        raise BadInput("spec.disruptionMode has both single and all")
     key = next((each.key for each in spec.scheduling_constraints.topology), None)
     if key is not None and not selectors.is_label_key(key):
         field = "spec.schedulingConstraints.topology[0].key"
         raise BadInput(f"{field} must be a label's key, not {key[:80]!r}")
-    return NativeGroup(
-        _minimum("spec.schedulingPolicy", spec.scheduling_policy),
-        None if key is None else TopologyConstraint("hard", ExactLabel(key)),
-        "all" if spec.disruption_mode.all else "single",
-        spec.resource_claims,
-        spec.priority,
-        spec.priority_class_name[:253],
-        spec.preemption_policy,
+    return msgspec.structs.replace(
+        group,
+        minimum=_minimum("spec.schedulingPolicy", spec.scheduling_policy),
+        topology=None if key is None else TopologyConstraint("hard", ExactLabel(key)),
+        claims=spec.resource_claims,
+        preemption_policy=spec.preemption_policy,
     )
 
 

@@ -39,10 +39,10 @@ def class_from_wire(found: WirePriorityClass) -> Priority:
     return kind(found.value, allows_preemption(found.preemption_policy), found.metadata.name)
 
 
-def at_value(value: int, class_name: str, of_members: Collection[Priority]) -> Priority:
-    """That of a native group. A member with the policy `Never` keeps all from preempting."""
-    name = max((each.class_name for each in of_members if each.value == value), default=class_name)
-    return Priority(value, all(each.may_preempt for each in of_members), name)
+def at_value(value: int, class_name: str, stated: Collection[Priority]) -> Priority:
+    """That of a native group. `Never`, in its class or a member, keeps all from preempting."""
+    name = max((each.class_name for each in stated if each.value == value), default=class_name)
+    return Priority(value, all(each.may_preempt for each in stated), name)
 
 
 def of_gang(of_group: Priority | None, of_members: Collection[Priority]) -> Priority:

@@ -39,7 +39,7 @@ class SimulatedApiServer:
         self.send(events.ServerSeen(snapshot.server))
         self.send(events.NodesListed(snapshot.nodes, snapshot.nodes_new_since))
         for kind, values in snapshot.objects.items():
-            self.send(events.ObjectsListed(kind, values))
+            self.send(events.ObjectsListed(kind, values, kind.title in snapshot.unseen))
         bound = [pod for pod in snapshot.pods if pod.node_name]
         self.send(events.BoundPodsListed(bound, NOW))
         for event in () if snapshot.is_live else reserving.allocate_in_place(bound, self.scheduler):

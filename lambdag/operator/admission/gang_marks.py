@@ -33,9 +33,7 @@ class Mark(NamedTuple):
 
 def declares_a_gang(pod: Pod, group: NativeGroup | None = None) -> bool:
     """`group` is the pod's native group, if known. One that is not, as in CEL, may be a gang."""
-    if pod.group is not None and (
-        group is None or group.minimum or group.topology or group.problem
-    ):
+    if pod.group is not None and (group is None or group.needs_one_scheduler or group.problem):
         return True
     stated = {"labels": pod.labels, "annotations": pod.annotations}
     return any(

@@ -61,9 +61,6 @@ class Informers:
     def is_connected(self) -> bool:
         return all(informer.watching.is_set() for informer in self._all)
 
-    def is_forbidden(self, kind: ObjectKind[Any]) -> bool:
-        return self._others[kind].is_forbidden
-
     async def connected(self) -> None:
         await all_watching(*self._all)
 
@@ -101,7 +98,9 @@ class Informers:
         return Informer(
             self._api,
             kinds.of(kind),
-            on_list=lambda found, _: self._handle(events.ObjectsListed(kind, dict(found))),
+            on_list=lambda found, _: self._handle(
+                events.ObjectsListed(kind, dict(found), self._others[kind].is_forbidden)
+            ),
             on_change=lambda found: self._handle(events.ObjectSeen(kind, *found)),
             on_delete=lambda found: self._handle(events.ObjectSeen(kind, found[0], None)),
             discovery=self._discovery,

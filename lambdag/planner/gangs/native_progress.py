@@ -3,7 +3,6 @@
 from lambdag.cluster.state import Cluster
 from lambdag.model.gangs import native
 from lambdag.model.gangs.native import Condition, NativeGroup
-from lambdag.model.gangs.sources.native import POD_GROUPS
 from lambdag.model.gangs.spec import INVALID_GANG, GangId
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.actions import SCHEDULER_ERROR, UNSCHEDULABLE
@@ -17,8 +16,7 @@ def condition(
     cluster: Cluster, cache: AssumeCache, key: str, group: NativeGroup
 ) -> Condition | None:
     """Whether the group has been scheduled. None if that is settled, or not ours to say."""
-    is_of_1_36 = cluster.server.as_served(POD_GROUPS).version == native.VERSION_OF_1_36
-    kind = native.SCHEDULED_IN_1_36 if is_of_1_36 else native.SCHEDULED
+    kind = native.SCHEDULED_IN_1_36 if group.is_of_1_36 else native.SCHEDULED
     if group.status.find(kind).get("status") == "True":
         return None
     group_id = GangId(native.POD_GROUP, *key.split("/", 1))

@@ -1,6 +1,5 @@
 """What a running gang can spare. If it loses more, all of it is evicted."""
 
-import contextlib
 import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -8,7 +7,7 @@ from dataclasses import dataclass, field
 
 from lambdag.cluster.pods.gangs import Gang
 from lambdag.cluster.state import Cluster
-from lambdag.model.gangs.spec import Census, GangId, GangNotReady, GangSpec, SubGroup
+from lambdag.model.gangs.spec import Census, GangId, GangSpec, SubGroup
 from lambdag.model.pods.pod import LOWEST_PRIORITY, Pod
 from lambdag.planner.preemption.harm import GangLoss, Group, Loss, is_ending, weight_of
 from lambdag.planner.preemption.pdb import PdbTracker
@@ -131,9 +130,7 @@ class RunningGangs:
                 running.is_evictable &= pod.evictable
             if not count % _MEMBERS_PER_STEP:
                 yield _MEMBERS_PER_STEP // 2
-        # With no known minimum, none can be spared.
-        with contextlib.suppress(GangNotReady):
-            running.count_spares(gang.spec(running.loss.pods), gang.succeeded())
+        running.count_spares(gang.spec_as_victim(running.loss.pods), gang.succeeded())
         self._read[gang] = running
         return running
 
