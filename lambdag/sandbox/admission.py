@@ -18,6 +18,9 @@ def requests_of(pod: Json) -> Counter[str]:
     peak |= sum(map(_requests, spec["containers"]), running)
     for name, amount in _requests(spec).items():
         peak[name] = amount
+    by_claim = pod.get("status", {}).get("extendedResourceClaimStatus", {})
+    for mapping in by_claim.get("requestMappings", ()):  # Devices back these, and not the node.
+        del peak[mapping["resourceName"]]
     claim = pod.get("status", {}).get("extendedResourceClaimStatus", {})
     for mapping in claim.get("requestMappings", ()):  # Devices back these.
         del peak[mapping["resourceName"]]

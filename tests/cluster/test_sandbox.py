@@ -73,6 +73,11 @@ def test_the_kubelet_counts_what_a_pod_needs_at_its_peak(spec, millicores):
     assert admission.requests_of(pod("p", {"cpu": 2}, **spec)) == {"cpu": millicores, "pods": 1000}
 
 
+def test_the_kubelet_does_not_count_what_devices_back():
+    status = {"extendedResourceClaimStatus": {"requestMappings": [{"resourceName": GPU}]}}
+    assert admission.requests_of(pod("p", {GPU: 2}) | {"status": status}) == {"pods": 1000}
+
+
 def is_running(process):
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
