@@ -142,7 +142,7 @@ async def require_reading(api: Api) -> None:
 async def _is_allowed(api: Api, right: Right) -> bool:
     review = {"spec": {"resourceAttributes": right._asdict()}}
     path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-    reply = await _patiently(partial(api.request, "POST", path, review))
+    reply = await _patiently(partial(api.request, "POST", path, review, is_harmless=True))
     return decode_reply(reply, _Review).status.allowed
 
 
