@@ -39,15 +39,7 @@ def beneficiary_of(pod: Pod) -> Beneficiary:
 
 def needed(cluster: Cluster, rows: Iterable[int]) -> Iterator[Hold]:
     """The holds for the reservations on these nodes."""
-    by_row = {row: dict(cluster.reservations.by_row.get(row, ())) for row in rows}
-    # A gang's own trial lifts its reservations, and may be suspended meanwhile.
-    for uid, lifted in cluster.reservations.lifted.items():
-        if lifted.row in by_row:
-            by_row[lifted.row].setdefault(uid, lifted)
-    for filling in cluster.reservations.filling.values():
-        if filling.row in by_row:
-            by_row[filling.row][filling.pod.uid] = filling
-    for row, reservations in by_row.items():
+    for row, reservations in _reservations_on(cluster, rows).items():
         node = cluster.table.nodes[row]
         if node is None or cluster.config.pool_taint in node.taints:
             continue
@@ -84,6 +76,38 @@ def priority_class(cluster: Cluster, hold: Hold) -> str:
         values[""] = 0
     low_enough = [(value, name) for name, value in values.items() if value <= hold.priority]
     return max(low_enough, default=min((value, name) for name, value in values.items()))[1]
+
+
+def requests(cluster: Cluster, hold: Hold) -> quantity.Resources:
+    """The requests for its stand-in, which cannot hold devices.
+
+    kube-scheduler would give a victim's devices to that victim's replacement. So the stand-in of a
+    preemptor that needs devices takes all the node's CPU and memory, which keeps such pods out.
+    """
+    node = cluster.node(hold.node_name)
+    if node is None or hold.slot or hold.is_brief:
+        return hold.requests
+    (reservations,) = _reservations_on(cluster, [cluster.table.rows[node.name]]).values()
+    awaits_devices = any(
+        each.purpose is Purpose.NOMINATION
+        and beneficiary_of(each.pod) == hold.beneficiary
+        and any(choice.planned for choice in each.choices.devices)
+        for each in reservations.values()
+    )
+    whole = (each for each in node.allocatable if each[0] in (quantity.CPU, quantity.MEMORY))
+    return tuple(dict([*hold.requests, *whole]).items()) if awaits_devices else hold.requests
+
+
+def _reservations_on(cluster: Cluster, rows: Iterable[int]) -> dict[int, dict[str, Reservation]]:
+    by_row = {row: dict(cluster.reservations.by_row.get(row, ())) for row in rows}
+    # A gang's own trial lifts its reservations, and may be suspended meanwhile.
+    for uid, lifted in cluster.reservations.lifted.items():
+        if lifted.row in by_row:
+            by_row[lifted.row].setdefault(uid, lifted)
+    for filling in cluster.reservations.filling.values():
+        if filling.row in by_row:
+            by_row[filling.row][filling.pod.uid] = filling
+    return by_row
 
 
 def _is_held(cluster: Cluster, reservation: Reservation) -> bool:

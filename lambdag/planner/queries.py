@@ -14,7 +14,7 @@ from lambdag.claims.dra import resource_claims
 from lambdag.claims.dra.match import DeviceMatch
 from lambdag.filters.pod_filters import PodFilters
 from lambdag.kernels.jit import Floats, Ints
-from lambdag.model.dra.claims import DeviceChoice
+from lambdag.model.dra.claims import DeviceChoice, ResourceClaim
 from lambdag.model.gangs.native import Condition, NativeGroup
 from lambdag.model.gangs.pod_groups import PodGroup
 from lambdag.model.gangs.spec import GangId, GangNotReady
@@ -144,6 +144,16 @@ def check_ahead(scheduler: Scheduler, preemptor: Pod) -> bool:
 def eviction_holds(scheduler: Scheduler, preemptor: Pod, victim: Pod) -> bool:
     """Whether evicting the victim still helps the preemptor."""
     return scheduler.recheck.eviction_holds(preemptor, victim)
+
+
+def claim_to_create(scheduler: Scheduler, preemptor: Pod) -> tuple[ResourceClaim, Pod] | None:
+    """A claim for extended resources that it, or its gang, needs where it is nominated."""
+    cluster, gang = scheduler.cluster, preemptor.gang
+    uids = [preemptor.uid] if gang is None else [q.pod.uid for q in scheduler.queue.members(gang)]
+    for each in filter(None, map(cluster.reservations.by_uid.get, uids)):
+        if (claim := cluster.extended.claim_on(each.pod, each.row)) is not None:
+            return claim, each.pod
+    return None
 
 
 def victim_groups(scheduler: Scheduler, victims: list[Pod], reason: str) -> list[VictimGroup]:

@@ -19,7 +19,10 @@ from lambdag.operator.writers.guard import WriteGuard
 from lambdag.operator.writers.turns import Tenants
 from lambdag.planner import actions, events, queries
 from lambdag.sandbox.manifests import node, pod
-from tests import jobs
+from tests import gpus, jobs
+from tests.device_manifests import claim
+from tests.extended import BACKING
+from tests.helpers import GPU
 from tests.networks import gang, in_volcano_group, volcano_group
 from tests.objects import owned_by, priority_class, workload
 from tests.unit.gang_harness import Gangs, placed
@@ -102,7 +105,10 @@ class World:
         found = self.pods.get(path.split("/")[6])
         return found and self._reply(found)
 
-    async def request(self, method, path, body):
+    async def request(self, method, path, body, params=None):
+        if path.endswith("/resourceclaims"):
+            assert params == {"dryRun": "All"}
+            return self.before("TRY", "claim")
         name = path.split("/")[6]
         method = "TRY" if body.get("dryRun") else method
         self.in_flight += 1
@@ -324,3 +330,29 @@ def test_a_large_eviction_is_linear_and_concurrent_and_holds_up_no_other():
     assert Counter(Counter(n for _, n in world.requests if n.startswith("g")).values()) == {4: 300}
     assert REQUESTS_PER_JOB <= world.most_in_flight <= REQUESTS_PER_JOB + 1
     assert world.requests.index(("DELETE", "low")) < world.requests.index(("TRY", "g-150"))
+
+
+@pytest.mark.parametrize("is_gang", [False, True])
+@pytest.mark.parametrize("namespace", ["other", "default"])
+def test_nobody_is_evicted_for_a_claim_that_admission_refuses(is_gang, namespace):
+    """Unless the victim may be what uses up the quota."""
+    held = gpus.allocated(claim("held"), "n", "gpu-0", "gpu-1", pod="resident")
+    held["metadata"] |= {"namespace": namespace} | owned_by("Pod", "resident", "resident")
+    resident = pod("resident", {GPU: 2}, {"namespace": namespace}, nodeName="n")
+    resident["status"] = {"extendedResourceClaimStatus": {"resourceClaimName": "held"}}
+    urgent = gang("g", 2, requests={GPU: 1}, priority=9)
+    urgent = urgent if is_gang else [pod("g-0", {GPU: 2}, priority=9)]
+    world = World(node("n", ONE), BACKING, gpus.gpus("n", 2), held, resident, *urgent)
+
+    def refuse(_, name):
+        if name == "claim":
+            raise ApiError("exceeded quota", 403)
+
+    world.before = refuse
+    world.run()
+    if namespace == "other":
+        assert "exceeded quota" in world.run(after=10)["g-0"]
+        assert "resident" in world.pods
+        world.before = lambda *_: None
+        world.run(after=10)
+    assert "resident" not in world.pods

@@ -6,13 +6,13 @@ from msgspec.structs import replace
 from lambdag.model import catalog
 from lambdag.model.dra.claims import EXTENDED_ANNOTATION, FINALIZER
 from lambdag.offline.api_server import reserving
-from lambdag.planner import actions, events
+from lambdag.planner import actions, events, holds
 from tests import gpus
 from tests.device_manifests import claim, from_templates
 from tests.extended import BACKING
 from tests.helpers import GPU
 from tests.unit.device_harness import Devices
-from tests.unit.harness import gone, node, pod
+from tests.unit.harness import all_holds, gone, node, pod
 
 GANG = {"labels": {"lambdag.io/gang": "g"}, "annotations": {"lambdag.io/gang-size": "2"}}
 
@@ -227,3 +227,24 @@ def test_without_the_rights_a_gang_evicts_nobody_until_they_are_granted():
     harness.send(events.ClaimRightsSeen(""))
     harness.plan(after=2)
     assert [victim.name for each in harness.actions for victim in each.victims] == ["resident"]
+
+
+def test_a_pod_whose_claim_is_refused_goes_to_a_device_plugin():
+    plugin = node("plugin", {"cpu": 64, "memory": "256Gi", GPU: 8})
+    harness = Writes(gpus.gpus("m", 1), gpus.gpus("n", 1)).seeing(plugin)
+    harness.plan(user("p"))
+    harness.send(events.DevicesWritten(harness.take(), {}, "exceeded quota", lacks_status=True))
+    assert (harness.plan(after=20), harness.unwritten) == ({"p": "plugin"}, [])
+
+
+@pytest.mark.parametrize("metadata", [{}, GANG])
+@pytest.mark.parametrize("is_dra", [True, False])
+def test_the_stand_in_of_a_preemptor_that_needs_devices_closes_its_node(metadata, is_dra):
+    nodes = None if is_dra else [node("n", {"cpu": 64, "memory": "256Gi", GPU: 2})]
+    harness = Writes(*[gpus.gpus("n", 2), old_claim("resident")] * is_dra, nodes=nodes)
+    harness.running(user("resident", named="resident-x" * is_dra, nodeName="n"))
+    sizes = {"a": 1, "b": 1} if metadata else {"a": 2}
+    harness.plan(*(user(name, n, metadata=metadata, priority=9) for name, n in sizes.items()))
+    (hold,) = all_holds(harness.scheduler)
+    held = {"cpu": 64_000, "memory": 256 << 30} if is_dra else {"cpu": 1000 * len(sizes)}
+    assert dict(holds.requests(harness.cluster, hold)) == held | {GPU: 2}

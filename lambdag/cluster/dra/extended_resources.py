@@ -121,6 +121,11 @@ class ExtendedResources:
         """Whether some node would give the pod devices for an extended resource."""
         return any(each.is_anywhere for each in self.of(pod))
 
+    def nodes_backing(self, pod: Pod) -> set[str]:
+        """The names of those nodes."""
+        rows = (row for each in self.of(pod) for row in np.flatnonzero(each.supply).tolist())
+        return {self._table.names[row] for row in rows}
+
     def are_plain(self, pod: Pod) -> bool:
         """Whether any of a node's free devices does as well for the pod as any other."""
         return not pod.resource_claims and all(each.is_plain for each in self.of(pod))

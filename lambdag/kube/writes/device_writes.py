@@ -49,20 +49,19 @@ class ClaimWrites:
 
         None if it is an earlier attempt's.
         """
-        path, version = self._path_of(claim), self._kind().api_version
-        try:
-            manifest = {"apiVersion": version, **_extended_claim(claim, pod)}
-            return _claim_from(await self._api.request("POST", path.rpartition("/")[0], manifest))
-        except ApiError as error:
-            if error.status != HTTPStatus.CONFLICT:
-                raise
-        if (reply := await self._api.get_if_present(path)) is None:
+        if (created := await self._post(claim, pod)) is not None:
+            return _claim_from(created)
+        if (reply := await self._api.get_if_present(self._path_of(claim))) is None:
             return None
         found = _claim_from(reply)
         if not found.is_extended or found.controller_uid != pod.uid:
             message = f'resourceclaim "{claim.name}" exists, and was not created for this pod'
             raise ApiError(message, HTTPStatus.FORBIDDEN)
         return found if found.spec == claim.spec and not found.finalizers else None
+
+    async def rehearse(self, claim: ResourceClaim, pod: Pod) -> None:
+        """Raises if a quota or other admission would refuse `create`."""
+        await self._post(claim, pod, {"dryRun": "All"})
 
     async def delete(self, claim: ResourceClaim) -> None:
         """Deletes it at once, which frees its devices. It must have no consumer that has a node."""
@@ -99,6 +98,19 @@ class ClaimWrites:
             await self._set_consumers(claim, released.consumers)
         else:
             await self._set(claim, "/status", {"/status": {}})
+
+    async def _post(
+        self, claim: ResourceClaim, pod: Pod, params: dict[str, str] | None = None
+    ) -> bytes | None:
+        """None if the name is taken."""
+        manifest = {"apiVersion": self._kind().api_version, **_extended_claim(claim, pod)}
+        collection = self._path_of(claim).rpartition("/")[0]
+        try:
+            return await self._api.request("POST", collection, manifest, params=params)
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise
+            return None
 
     async def _set_finalizers(self, claim: ResourceClaim, names: tuple[str, ...]) -> ResourceClaim:
         edit = partial(claim_protobuf.with_finalizers, finalizers=names)

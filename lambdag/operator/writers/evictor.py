@@ -9,6 +9,7 @@ import structlog
 
 from lambdag.kube.client.api import Api, ApiError
 from lambdag.kube.writes import event_writes, writes
+from lambdag.kube.writes.device_writes import ClaimWrites
 from lambdag.model.pods.pod import PREEMPTION_REASON, Pod
 from lambdag.operator.writers.eviction import Eviction
 from lambdag.operator.writers.fan_out import REQUESTS_PER_JOB, FanOut, for_each
@@ -36,6 +37,7 @@ class Evictor:
         on_preempted: Callable[[Pod], None],
     ) -> None:
         self._api = api
+        self._claims = ClaimWrites(api, lambda: guard.scheduler.cluster.server)
         self._guard = guard
         self._report = report
         self._record = record
@@ -150,6 +152,9 @@ class Evictor:
             if is_overtaken or not await eviction.evict(group.pods, group.mark, is_needed):
                 is_overtaken = True
 
+        # A victim of the same namespace may free the very quota that would refuse the claim.
+        if not any(each.holds_devices and each.namespace == pod.namespace for each in victims):
+            await self._rehearse_claim(pod, eviction.requests)
         await eviction.rehearse(victims)
         await self._guard.until_held(pod)
         while queries.check_ahead(self._guard.scheduler, pod):  # noqa: ASYNC110 (it only yields)
@@ -157,6 +162,11 @@ class Evictor:
         # A lone pod has few victims, and each may turn out to be the last that it needs.
         width = 1 if pod.gang is None else REQUESTS_PER_JOB
         await for_each(self._groups(victims, PREEMPTION_REASON), evict, width)
+
+    async def _rehearse_claim(self, pod: Pod, requests: FanOut) -> None:
+        """Raises if the claim for its extended resources would be refused after the evictions."""
+        if (found := queries.claim_to_create(self._guard.scheduler, pod)) is not None:
+            await requests.send(partial(self._claims.rehearse, *found))
 
     def _groups(self, victims: Iterable[Pod], reason: str) -> list[VictimGroup]:
         return queries.victim_groups(self._guard.scheduler, list(victims), reason)

@@ -171,8 +171,9 @@ class StandInKeeper:
             name, owner = self._prefix + stand_in.digest, await self.expiry.renew()
             if not stand_in.exists:
                 priority_class = holds.priority_class(self._cluster, hold)
+                requests = holds.requests(self._cluster, hold)
                 manifest = stand_ins.manifest(
-                    name, hold.title, priority_class, hold.requests, self._writer.security
+                    name, hold.title, priority_class, requests, self._writer.security
                 )
                 is_new = await self._writer.create(manifest, owner)
                 stand_in.exists, stand_in.owner = True, owner if is_new else None

@@ -36,6 +36,10 @@ class PreBindResults:
         self._cache.leftovers.note(claim.pod)
         if event.is_complete or not self._waits.devices.is_for(claim):
             return ()
+        if error is not None and not all(each.claim.exists for each in claim.choices):
+            # What refused the new claim would on any node, but a device plugin needs none.
+            queued = self._cache.assumed[claim.pod.uid].queued
+            queued.failed_nodes |= self._cluster.extended.nodes_backing(claim.pod)
         return self._give_up(claim.pod, error and f"Allocating devices: {error}", now)
 
     def note_kept(self, event: events.DevicesKept, now: float) -> None:
