@@ -9,6 +9,7 @@ from tests import gpus, networks
 from tests.binding_conditions import FAILED, LISTS, READY, late, report
 from tests.device_manifests import claim, claiming, resource_slice, want
 from tests.gpus import gpu
+from tests.native_groups import in_group, pod_group
 from tests.unit.harness import gone, seen
 from tests.unit.wait_harness import Waits
 
@@ -292,3 +293,21 @@ def test_the_order_of_alternatives_outranks_readiness_under_an_admins_list_too()
     harness = Waits(A, models, devices=settings)
     harness.settle(*user("p", [gpus.model("h100"), gpus.model("t4")]))
     assert harness.devices("p") == ["a/x"]
+
+
+@pytest.mark.parametrize("minimum", [0, 3])
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("times_out", [False, True])
+def test_a_pod_groups_claim_gets_another_device_after_a_failure(minimum, restarts, times_out):
+    entries = {"resourceClaims": claiming("shared")}
+    harness = Waits(A, resource_slice("a", [late("x"), late("y")]), claim("shared"))
+    sharers = [pod(f"g-{n}", {"cpu": 1}, **entries, **in_group("g")) for n in range(3)]
+    assert harness.settle(pod_group("g", minimum, **entries), *sharers) == {}
+    if restarts:
+        assert harness.restart().settle() == {}
+    assert harness.devices("shared") == ["a/x"]
+    assert (harness.settle(after=601) if times_out else harness.drive("shared", FAILED)) == {}
+    assert harness.settle(after=11) == {}
+    assert harness.devices("shared") == ["a/y"]
+    assert harness.drive("shared", READY) == dict.fromkeys(("g-0", "g-1", "g-2"), "a")
+    assert [each["uid"] for each in harness.claim("shared")["status"]["reservedFor"]] == ["g"]

@@ -75,7 +75,7 @@ class Waits(Harness):
                 self.send(events.DevicesWritten(action, versions))
             case actions.ReleaseDevices(pod, _, claims):
                 for each in claims:
-                    self.release(each.name, pod.uid)
+                    self.release(each.name, pod.consumer_of(each.key).uid)
             case actions.Bind(pod, node_name):
                 manifest = self.pod(pod.name)
                 assert pod.version == manifest["metadata"]["resourceVersion"]
@@ -138,7 +138,8 @@ class Waits(Harness):
         if "allocation" not in (status := claim["status"]):
             claim["metadata"]["finalizers"] = [FINALIZER]
             status["allocation"] = self._written(choice.allocation)
-        consumer = {"resource": "pods", "name": pod.name, "uid": pod.uid}
+        uid, name, resource, group = pod.consumer_of(choice.claim.key)
+        consumer = {"apiGroup": group, "resource": resource, "name": name, "uid": uid}
         if consumer not in status.setdefault("reservedFor", []):
             status["reservedFor"].append(consumer)
             self.store(claim)
