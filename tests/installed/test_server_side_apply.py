@@ -62,7 +62,11 @@ def test_an_upgrade_conflicts_with_neither_aks_nor_the_operator(cluster, tmp_pat
         assert 'conflicts with "admissionsenforcer"' in sync().stderr
         assert sync("--force-conflicts").returncode == 0
         enforce_as_aks_does(client)
-        assert sync().returncode == 0
+        assert sync("--set=config.gangs.reserveMinMembers=8").returncode == 0
         assert written() == before
+
+        assert sync("--set=config.gangs.releaseAfterSeconds=null").returncode == 0
+        stripped = sync("--set=config.gangs.reserveMinMembers=8")
+        assert "config.gangs.releaseAfterSeconds: state it" in stripped.stderr
     finally:
         helm("uninstall", "lambda-g", "--no-hooks", *target)

@@ -2,13 +2,18 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import json
+from types import SimpleNamespace
 
 import pytest
 from structlog.testing import capture_logs
 
+from lambdag.inputs.live.lister import Lister
+from lambdag.inputs.progress import silent
 from lambdag.kube.client.api import ApiError, Backoff
 from lambdag.kube.watch import discovery, informer, kinds
+from lambdag.model import catalog
 from lambdag.model.workloads.adapter import Unreadable
 from lambdag.model.workloads.ray import RAY_CLUSTERS
 
@@ -23,6 +28,7 @@ class Server:
         self.verbs = {"list", "watch"}
         self.refuses_once = self.stalls_watches = False
         self.requests = []
+        self.answers = {}  # By path: replies or errors that come first, one for each request.
         self._watches_end = asyncio.Event()
 
     def end_watches(self):
@@ -31,6 +37,10 @@ class Server:
 
     async def request(self, _method, path, params=None, **_):
         self.requests.append(path)
+        if answers := self.answers.get(path):
+            if isinstance(answer := answers.pop(0), ApiError):
+                raise answer
+            return answer
         roots = {each.rpartition("/")[0] for each in self.installed}
         if path == "/version":
             return json.dumps({"minor": "33+"})
@@ -50,6 +60,8 @@ class Server:
             yield []
 
         self.requests.append(f"watch {path}")
+        if errors := self.answers.get(f"watch {path}"):
+            raise errors.pop(0)
         ended = self._watches_end
         if self.stalls_watches:
             await ended.wait()
@@ -176,6 +188,48 @@ def test_a_kind_that_moves_to_another_version_never_seems_empty(monkeypatch, bef
         server.end_watches()
         settle()
     assert consumer.lists == [[f"claims.resource{before}"], [f"claims.resource{after}"]]
+
+
+def test_a_kind_that_one_replica_of_the_server_lacks_never_seems_empty():
+    server = Server("rules.resource")
+    with watching(server, "rules.resource", versions=["v1beta2"]) as (settle, consumer):
+        path = path_of("rules.resource")
+        server.answers[f"watch {path}"] = [ApiError("not found", 404)]
+        server.answers[path] = [ApiError("not found", 404)] * 3
+        server.end_watches()
+        settle()
+    assert consumer.lists == [["rules.resource"]] * 2
+
+
+def test_the_older_of_two_releases_counts_until_it_has_been_gone_for_a_while(monkeypatch):
+    server, seen, now = Server(), [], [0]
+    monkeypatch.setattr(discovery, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    shared = discovery.Discovery(server, [], lambda found: seen.append((now[0], found.release)))
+    replies = {0: 36, 5: 37, 10: 36, 15: 37, 200: 36, 400: 37, 600: 37}
+    for now[0], minor in replies.items():
+        server.answers["/version"] = [json.dumps({"minor": str(minor)})]
+        asyncio.run(shared.look_again_for(kind_of("as.b")))
+    assert seen == [(0, 36), (5, 37), (10, 36), (600, 37)]
+
+
+@pytest.mark.parametrize("answer", ["<html>", "[]", ApiError("no", 403), ApiError("moved", 302)])
+def test_a_server_with_no_usable_discovery_is_watched_all_the_same(answer):
+    server = Server("jobs.ray")
+    server.answers = {"/version": [answer] * 999, "/apis": [answer] * 999}
+    with capture_logs() as logs, watching(server, "jobs.ray") as (_, consumer):
+        assert consumer.lists == [["jobs.ray"]]
+    assert [each["assumed"] for each in logs] == ["1.34"]
+
+
+def test_a_command_takes_no_kind_for_empty_while_discovery_and_the_list_disagree():
+    claims = dataclasses.replace(kinds.of(catalog.RESOURCE_CLAIMS), read=lambda _: "claim")
+    server = Server()
+    server.installed = {claims.path}
+    server.answers["/apis"] = ['{"groups": []}']  # It is starting.
+    assert asyncio.run(Lister(server, None, silent).if_allowed(claims)) == ["claim"]
+    server.answers[claims.path] = [ApiError("not found", 404)]
+    with pytest.raises(ApiError, match="only some of the API servers"):
+        asyncio.run(Lister(server, None, silent).if_allowed(claims))
 
 
 def test_a_watch_that_is_slow_to_open_counts_as_connected():

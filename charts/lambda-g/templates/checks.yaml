@@ -30,12 +30,12 @@
 {{- end }}
 {{- /*
 A null that was dropped looks like a key that was left out, whose default deletes pods. So the key must
-be stated where a null is likely gone: in an empty map, in a subchart, and in the values that an older
-Helm reuses from an earlier chart, which had no clusterAssignsUid.
+be stated where a null is likely gone: in an empty map, in a subchart, and in an upgrade of a config
+that states it.
 */}}
 {{- if include "lambda-g/omitsReleaseTime" . }}
-{{- $isOldHelm := regexMatch `^v(3|4\.[01])\.` .Capabilities.HelmVersion.Version }}
-{{- if or (not .Values.config.gangs) (not .Chart.IsRoot) (and $isOldHelm (not (hasKey .Values "clusterAssignsUid"))) }}
+{{- $running := lookup "v1" "ConfigMap" .Release.Namespace $name | dig "data" "config.yaml" "" | fromYaml }}
+{{- if or (not .Values.config.gangs) (not .Chart.IsRoot) (hasKey (default dict $running.gangs) "releaseAfterSeconds") }}
 {{- fail "config.gangs.releaseAfterSeconds: state it, as 120 (the default, which deletes pods) or never. A null under config.gangs may have been dropped on its way here, so write never in place of each" }}
 {{- end }}
 {{- end }}

@@ -72,8 +72,9 @@ class Lister:
         return found or []
 
     async def if_allowed(self, kind: kinds.Kind[T]) -> list[T] | None:
-        if (served := kind.served_by(await self.server())) is None:
-            return []
+        server = await self.server()
+        # It lists even what discovery lacks: that is incomplete while a server starts.
+        served = (found := kind.served_by(server)) or kind
         count = 0
 
         def read(source: wire.Source) -> T:
@@ -84,9 +85,14 @@ class Lister:
         try:
             return (await list_all(self._api, dataclasses.replace(served, read=read)))[0]
         except ApiError as error:
+            if found is None and error.status in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+                return []
             if error.status == HTTPStatus.FORBIDDEN:
                 self._refusal = str(error)
                 return None
             if kind.may_be_absent and error.status == HTTPStatus.NOT_FOUND:
-                return []
+                if server.served is None:
+                    return []
+                problem = f"only some of the API servers serve {served.path}; try again"
+                raise ApiError(problem, error.status) from None
             raise

@@ -1,19 +1,27 @@
 """Asks the API server for its release and its kinds. Any account may, whatever it may list."""
 
 import asyncio
+import math
+import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from http import HTTPStatus
 from typing import Any, NoReturn, TypeVar
+
+import structlog
 
 from lambdag.kube.client.api import Api, ApiError, decode_reply
 from lambdag.kube.watch.kinds import Kind
 from lambdag.model.api import wire
 from lambdag.model.api.server import UNSTATED_RELEASE, Server, release_of
+from lambdag.model.errors import BadInput
 
 T = TypeVar("T")
+log = structlog.get_logger()
 
 _SECONDS_BETWEEN_LOOKS = 5
+# While replicas of two releases take turns to answer, the older one counts for this long.
+_OLDER_COUNTS_SECONDS = 300
 
 
 class _Release(wire.Fields):
@@ -56,6 +64,7 @@ class Discovery:
         for each in (each for kind in kinds if kind.may_be_absent for each in kind.versions):
             self._wanted[_root(each.path)].append(each)
         self._server: Server | None = None
+        self._older_counts_until = -math.inf
         self._is_looking = asyncio.Lock()
         self._has_looked = asyncio.Event()
 
@@ -87,19 +96,35 @@ class Discovery:
             ended, self._has_looked = self._has_looked, asyncio.Event()
             ended.set()
 
-    async def _look(self, doubted: Iterable[str]) -> Server:
-        before = self._server
+    async def _look(self, doubted: Sequence[str]) -> Server:
+        before, release = self._server, await self._release()
+        if before and self._is_ahead_of_a_replica(release, before.release):
+            if not doubted:
+                return before
+            release = before.release
         known = set(before.served or () if before else ()).difference(doubted)
-        self._server = server = Server(await self._release(), await self._served(known))
+        self._server = server = Server(release, await self._served(known))
         if server != before:
             self._on_change(server)
         return server
 
+    def _is_ahead_of_a_replica(self, release: int, counted: int) -> bool:
+        """A release that goes back shows two behind one address, as in a rolling upgrade."""
+        now = time.monotonic()
+        is_mixed = now < self._older_counts_until
+        if release < counted or (is_mixed and release == counted):
+            self._older_counts_until = now + _OLDER_COUNTS_SECONDS
+        return is_mixed and release > counted
+
     async def _release(self) -> int:
         stated = await self._read("/version", _Release) or _Release()
         versions = f"1.{stated.emulation_minor}", f"1.{stated.minor}", stated.git_version
-        last = self._server.release if self._server else UNSTATED_RELEASE
-        return next(filter(None, map(release_of, versions)), last)
+        if release := next(filter(None, map(release_of, versions)), None):
+            return release
+        if self._server:
+            return self._server.release
+        log.warning("the server's /version names no release", assumed=f"1.{UNSTATED_RELEASE}")
+        return UNSTATED_RELEASE
 
     async def _served(self, known: set[str]) -> frozenset[str] | None:
         if (groups := (await self._read("/apis", _Groups) or _Groups()).groups) is None:
@@ -123,13 +148,15 @@ class Discovery:
         return paths & {f"{root}/{each.name}" for each in resources}
 
     async def _read(self, path: str, shape: type[T]) -> T | None:
-        """None if the server will not say."""
+        """None if the server will not say, or if a gateway before it answers with a page."""
         try:
-            return decode_reply(await self._api.request("GET", path), shape)
+            return wire.decode(await self._api.request("GET", path), shape)
+        except BadInput:
+            return None
         except ApiError as error:
-            if error.status in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
-                return None
-            raise
+            if error.transient or error.status == HTTPStatus.UNAUTHORIZED:
+                raise
+            return None
 
 
 def _root(path: str) -> str:

@@ -62,6 +62,7 @@ class Informer(Generic[T]):
         self._listed = asyncio.Event()
         self._refused: Backoff | None = None  # While the kind is forbidden.
         self._has_warned = False
+        self._was_found = False  # By the latest list.
 
     async def run(self) -> NoReturn:
         backoff = Backoff(0.5, 15)
@@ -107,7 +108,7 @@ class Informer(Generic[T]):
                     version = await self._watch(version)
             except ApiError as error:
                 if self._kind.may_be_absent and error.status == HTTPStatus.NOT_FOUND:
-                    if not await self._has_moved():
+                    if not await self._is_elsewhere():
                         self._do_without(begun_at)
                         await self._until_served()
                 elif self._kind.is_custom and error.status == HTTPStatus.FORBIDDEN:
@@ -122,10 +123,18 @@ class Informer(Generic[T]):
         server = await (discovery.look_again_for(self._kind) if afresh else discovery.server())
         return self._kind.served_by(server)
 
-    async def _has_moved(self) -> bool:
-        """Whether an upgrade has only changed its version. Then its objects must not seem gone."""
+    async def _is_elsewhere(self) -> bool:
+        """Whether an upgrade has only moved the kind. Then its objects must not seem gone."""
         afresh = bool(self._kind.other_versions or await self._find())
-        return await self._find(afresh=afresh) not in (None, self._served)
+        found = await self._find(afresh=afresh)
+        if self._was_found and self._kind.other_versions and await self._is_in_discovery():
+            raise ApiError(f"only some of the API servers serve {self._served.path}")
+        return found not in (None, self._served)
+
+    async def _is_in_discovery(self) -> bool:
+        assert self._discovery is not None
+        server = await self._discovery.server()
+        return server.served is not None and self._kind.served_by(server) == self._served
 
     def _note_lost(self) -> None:
         """Marks the watch as lost, unless its kind is custom: those must not stop other pods."""
@@ -133,6 +142,7 @@ class Informer(Generic[T]):
         (self.watching.set if self._kind.is_custom else self.watching.clear)()
 
     def _do_without(self, begun_at: float) -> None:
+        self._was_found = False
         self.synced = True
         self.watching.set()
         self._deliver([], begun_at)
@@ -170,6 +180,7 @@ class Informer(Generic[T]):
             if self._has_warned:
                 log.info("may now read a kind", kind=self._kind.name)
             self._refused, self._has_warned = None, False
+        self._was_found = True
         self._deliver(objects, begun_at)
         return version
 

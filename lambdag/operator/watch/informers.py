@@ -32,7 +32,7 @@ class Informers:
         self._api = api
         self._handle = handle
         self._discovery = Discovery(api, map(kinds.of, catalog.ALL), self._see_server)
-        self._release: int | None = None
+        self._caveats: set[str] = set()
         nodes = Informer(
             api,
             kinds.NODES,
@@ -79,9 +79,9 @@ class Informers:
 
     def _see_server(self, server: Server) -> None:
         """It comes before any list, since every informer first asks discovery."""
-        if server.release != self._release and (caveat := server.caveat()):
+        if (caveat := server.caveat()) and caveat not in self._caveats:
+            self._caveats.add(caveat)
             log.warning("unknown release of Kubernetes", message=caveat)
-        self._release = server.release
         self._handle(events.ServerSeen(server))
 
     def _list_nodes(self, nodes: list[Node], _: float) -> None:
