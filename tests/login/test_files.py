@@ -151,6 +151,26 @@ def test_what_kubectl_refuses_is_bad_input_with_its_cause(clients, cluster, user
     assert not clients.callers()
 
 
+@pytest.mark.parametrize(
+    ("user", "secret"),
+    [
+        ("{token: !secret }", "secret"),
+        ("{tokenFile: eyJhbGciOi.secret.x}", "secret"),
+        (
+            f"{{client-certificate-data: eA==, client-key: {encoded(ALICE.key_pem)}}}",
+            encoded(ALICE.key_pem)[60:80],
+        ),
+    ],
+    ids=["tag", "token", "key"],
+)
+def test_a_misplaced_secret_is_not_shown(clients, user, secret):
+    path = clients.configure(user="USER")
+    path.write_text(path.read_text().replace('"USER"', user))
+    with pytest.raises(BadInput, match=r"in quotes|not its content") as raised:
+        clients.lambdag()
+    assert secret not in str(raised.value).replace(str(clients.home), "")
+
+
 def test_a_kubeconfig_from_a_pipe_is_read_once(clients, monkeypatch):
     reading, writing = os.pipe()
     with open(reading, "rb"):  # noqa: PTH123 (it is a descriptor)

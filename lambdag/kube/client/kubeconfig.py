@@ -7,6 +7,7 @@ file's context, and drops impersonation and most of a plugin's settings.
 import base64
 import contextlib
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -19,6 +20,7 @@ from lambdag.model.errors import BadInput, LambdagError, errors_at
 from lambdag.model.values.text import one_line
 
 T = TypeVar("T")
+_SECRET = re.compile("/(-----BEGIN|LS0tLS1CRUdJT|eyJ)")  # PEM, PEM in base64, or a JWT.
 
 
 class Extension(msgspec.Struct):
@@ -121,7 +123,11 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_st
 
 def parse(text: bytes) -> Any:
     """The first document of some YAML or JSON, or None. libyaml reads what Go's port of it does."""
-    return next(yaml.load_all(text, _Loader), None)
+    try:
+        return next(yaml.load_all(text, _Loader), None)
+    except yaml.constructor.ConstructorError as error:
+        error.problem = "a value must be in quotes"  # It would show a password that starts with !.
+        raise
 
 
 def read(paths: Sequence[Path], name: str | None) -> Context | None:
@@ -158,6 +164,8 @@ def data_or_file(field: str, data: str, path: str) -> bytes:
     try:
         return base64.b64decode(data) if data else Path(path).read_bytes() if path else b""
     except OSError as error:
+        if _SECRET.search(path):
+            raise BadInput(f"{field}: expected the name of a file, not its content") from None
         raise BadInput(f"{field}: cannot read {path}: {error.strerror}") from None
     except ValueError:
         raise BadInput(f"{field}-data is not base64") from None
