@@ -107,7 +107,8 @@ def measure(
             used[node_name].update(dict(demand.load(pod)))
     counted, devices = [*demand.packed_resources(), DEVICES], devices or {}
     for name in used.keys() & devices.keys():
-        used[name][DEVICES] = devices[name].allocated_cards
+        if cards := devices[name].allocated_cards:
+            used[name][DEVICES] = cards
     nodes = [
         NodeUsage(
             node.name,
