@@ -1,6 +1,7 @@
 """Waits for programs, with no deadline that a slow or busy machine could run into."""
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Collection, Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 
 IDLE_SECONDS = 120.0
 _CPU_SECONDS = 1800.0  # Far more than any start-up needs: a program that uses this much spins.
+_CHECK_EVERY_SECONDS = 1.0  # A check reads a file for each thread.
 
 
 def polls(pids: Collection[int], idle_seconds: float | None = None) -> Iterator[None]:
@@ -16,14 +18,17 @@ def polls(pids: Collection[int], idle_seconds: float | None = None) -> Iterator[
     Only time in which they are all asleep counts, and not time spent on or waiting for a CPU.
     """
     patience, checked_at = idle_seconds or IDLE_SECONDS, time.monotonic()
-    _, cpu_at_start = _activity(pids)
-    cpu = cpu_at_start
-    while patience > 0 and cpu < cpu_at_start + _CPU_SECONDS:
+    cpu_limit = math.inf
+    while patience > 0:
         yield
         time.sleep(0.1)
+        if (elapsed := time.monotonic() - checked_at) < _CHECK_EVERY_SECONDS:
+            continue
         is_busy, cpu = _activity(pids)
-        before, checked_at = checked_at, time.monotonic()
-        patience -= 0 if is_busy else checked_at - before
+        if cpu > (cpu_limit := min(cpu_limit, cpu + _CPU_SECONDS)):
+            break
+        checked_at += elapsed
+        patience -= 0 if is_busy else elapsed
     yield  # We may have been stopped ourselves, while they went on.
 
 
