@@ -2,6 +2,7 @@ import io
 import math
 import subprocess
 import sys
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -17,6 +18,8 @@ EXAMPLES = ROOT / "examples"
 POOL = "lambdag.io/scheduler"
 POOL_TAINT = {"key": POOL, "value": "lambda-g", "effect": "NoSchedule"}
 GPU = "nvidia.com/gpu"
+# For a process that must compile the kernels anew, and hardly runs them.
+UNOPTIMIZED = {"NUMBA_OPT": "0", "NUMBA_LOOP_VECTORIZE": "0"}
 
 
 # After ten seconds a command reports its progress, which a slow machine would add to stderr.
@@ -63,6 +66,9 @@ def polls(idle_seconds):
 
 
 def eventually(check, idle_seconds=60):
+    if result := check():  # Most hold at once, and finding our programs costs more than they do.
+        return result
+    time.sleep(0.02)
     for _ in polls(idle_seconds):
         if result := check():
             return result

@@ -10,6 +10,7 @@ import pytest
 
 from lambdag.kernels import candidates, domains, fit, jit
 from lambdag.kernels.scores import allocation
+from tests.helpers import UNOPTIMIZED
 from tests.unit.tensors import NODES, per_resource, random_case
 
 
@@ -90,6 +91,7 @@ def test_domain_totals(seed):
 def test_warm_up_compiles_all_that_planning_needs_even_with_no_writable_cache():
     script = """
 import gc, numba
+gc.set_threshold(50_000)
 from lambdag.planner.warmup import warm_up
 from tests.unit.test_batches import plan_random_backlog
 from tests.unit.test_changing_cluster import Story
@@ -105,7 +107,8 @@ for profile in BUILT_IN:
 print(compiled == [len(each.signatures) for each in kernels])
 """
     no_cache = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
-    output = subprocess.check_output([sys.executable, "-c", script], env=os.environ | no_cache)
+    environment = os.environ | no_cache | UNOPTIMIZED
+    output = subprocess.check_output([sys.executable, "-c", script], env=environment)
     assert output.split() == [b"1", b"{None}", b"True"]
 
 
