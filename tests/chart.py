@@ -21,7 +21,7 @@ def render(values=None, **options):
     """By kind and name."""
     result = template(values, **options)
     assert result.returncode == 0, result.stderr
-    found = list(filter(None, yaml.safe_load_all(result.stdout)))
+    found = list(filter(None, yaml.load_all(result.stdout, yaml.CSafeLoader)))
     by_name = {(each["kind"], each["metadata"]["name"]): each for each in found}
     assert len(by_name) == len(found)
     return by_name

@@ -10,7 +10,7 @@ def write(tmp_path):
 
     def save(content, name="input.yaml"):
         if isinstance(content, list):
-            content = yaml.safe_dump_all(content)
+            content = yaml.dump_all(content, Dumper=yaml.CSafeDumper)
         path = tmp_path / name
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
