@@ -225,8 +225,9 @@ def test_a_pod_with_no_gang_is_refused_by_name_and_not_opted_in(key, owner):
     harness = cluster([1])
     assert key in harness.settle(saved)["p-0"]
     assert harness.reasons == {"p-0": INVALID_GANG}
-    assert key in mutation.why_unplaceable(read_pod(pod))
-    assert not mutation.why_unplaceable(read_pod(plain_job("x", 1, asking({key: LEAF})).pods[0]))
+    assert key in mutation.why_unplaceable(read_pod(pod), None)
+    (of_a_job,) = plain_job("x", 1, asking({key: LEAF})).pods
+    assert not mutation.why_unplaceable(read_pod(of_a_job), None)
 
 
 @pytest.mark.parametrize(
