@@ -29,6 +29,7 @@ PRIORITY_CLASSES = ObjectKind(
     priority.WirePriorityClass,
     priority.class_from_wire,
     namespaced=False,
+    is_optional=True,  # A cluster can switch its API off, and let pods state their priority.
 )
 PVCS = ObjectKind("PersistentVolumeClaim", "", wire.Claim, storage.claim_from_wire)
 VOLUMES = ObjectKind(

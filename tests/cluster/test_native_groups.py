@@ -73,7 +73,14 @@ def conditions(cluster, group):
     return {each["type"]: (each["status"], each["reason"]) for each in found.get("conditions", ())}
 
 
-def test_a_workload_of_1_35(cluster, start, webhook):
+def test_a_workload_of_1_35_on_a_server_with_no_priority_classes(
+    cluster, proxy, newer, start, webhook
+):
+    def without_classes(request):
+        is_off = f"{request.path}/".startswith(f"/apis/{later.NATIVE}/v1/")
+        return request.fail(404, "not found") if is_off else newer(request)
+
+    proxy.handle_request_with = without_classes
     start(35, "v1alpha1", flags=webhook.flags)
     cluster.create(*leaf_nodes("a", 3))
     for key, count in (("one", 2), ("two", 1)):

@@ -388,6 +388,22 @@ def test_binding_conditions_hold_for_the_group():
     assert harness.settle(*sharers(2)) == {"g-0": "n", "g-1": "n"}
 
 
+@pytest.mark.parametrize("in_template", [{}, in_group("g")])
+def test_followers_will_share_the_claim_too(in_template):
+    entries, made = {"resourceClaims": dra.from_templates("t")}, dra.claim("made")
+    made["metadata"] |= owned_by("PodGroup", "g", "g")
+    source = jobs.template(jobs.SMALL, **entries, **in_template)
+    job = jobs.leader_worker_set("x", 3, source, startupPolicy="LeaderReady")
+    (leader,) = job.stages[0]
+    leader["spec"] |= in_group("g")  # As its controller's webhook does.
+    leader["status"] = {"resourceClaimStatuses": [{"name": "t", "resourceClaimName": "made"}]}
+    devices = dra.device_class(), dra.resource_slice("n", [dra.device("gpu")]), made
+    harness = Gangs(manifests.node("n", {"cpu": 8}), *devices, pod_group("g", 3, **entries))
+    harness.settle(job.owner, leader)
+    assert [each.pod.name for each in harness.of(actions.ClaimDevices)] == ["x-0"]
+    assert len(harness.scheduler.cluster.reservations.by_uid) == 2
+
+
 def test_only_an_equal_entry_is_shared():
     harness = sharing(0)
     renamed = [{"name": "other", "resourceClaimName": "shared"}]

@@ -38,7 +38,9 @@ class Members:
     def add(self, pod: Pod) -> None:
         """Leaders go first, since later pods can be tied to their leader's domain."""
         self._claims |= {use.template: use.key for use in pod.resource_claims if use.key}
-        self._shared |= {(pod.group, use.name): use for use in pod.resource_claims if use.group}
+        for use in (each for each in pod.resource_claims if each.group):
+            # A template names no group if the controller adds that to each pod.
+            self._shared[pod.group, use.name] = self._shared[None, use.name] = use
         if pod.stage is None or (own := _templates(pod.stage.layout).get(pod.role)) is None:
             return
         self._made_from.setdefault(own, pod)
