@@ -38,6 +38,8 @@ from lambdag.cli.app import main
 sys.argv[1:] = "run", "--listen=nowhere"
 with contextlib.suppress(SystemExit):
     main()
+assert "numba" not in sys.modules  # A bad flag is refused before the slow imports.
+import lambdag.operator.main
 unwanted = "kubernetes_asyncio.client.models", "lambdag.sandbox", "rattler"
 print([name for name in ("kopf", "kubernetes_asyncio.config", *unwanted) if name in sys.modules])
 """

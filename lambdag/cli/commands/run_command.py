@@ -128,7 +128,7 @@ def run(
     from lambdag.inputs.config_file import load_config
     from lambdag.kube.client import credentials
     from lambdag.kube.writes import stand_ins
-    from lambdag.operator import logs, main, options
+    from lambdag.operator import options
 
     has_webhook = webhook_certs is not None or webhook_self_signed is not None
     conflicts = {
@@ -160,6 +160,9 @@ def run(
     )
     target = credentials.find_target(kubeconfig, context)
     namespace = namespace or credentials.own_namespace(target)
+
+    from lambdag.operator import logs, main  # The slow imports, which a bad flag need not wait for.
+
     as_json = None if log_format == "auto" else log_format == "json"
     logs.configure(as_json=as_json, level=log_level)
     main.run(
