@@ -136,6 +136,11 @@ def write_holds(scheduler: Scheduler, write: Write) -> bool:
             assert_never(write)
 
 
+def are_devices_contested(scheduler: Scheduler, pod: Pod, now: float) -> bool:
+    """Whether another scheduler may be allocating the devices of this assumed pod."""
+    return scheduler.cache.prebind.collisions.are_devices_contested(pod.uid, now)
+
+
 def check_ahead(scheduler: Scheduler, preemptor: Pod) -> bool:
     """Do a step of what `eviction_holds` does at once for a large gang. True if more are left."""
     return scheduler.preemption.check_ahead(preemptor.uid)

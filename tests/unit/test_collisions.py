@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from lambdag.config.config import Config
 from lambdag.model.pods.pod import HOLD_GATE
 from lambdag.model.storage.storage import BIND_COMPLETED, SELECTED_NODE
+from lambdag.offline.api_server import reserving
 from lambdag.planner import actions, events, queries
 from lambdag.planner.binding.collision_waits import (
     RETRY_SECONDS,
@@ -16,6 +17,9 @@ from lambdag.planner.binding.foreign_pods import OVERDUE_AFTER
 from lambdag.planner.binding.recent_arrivals import REMEMBER_SECONDS
 from lambdag.planner.scheduler import Scheduler
 from lambdag.sandbox.manifests import container
+from tests import gpus
+from tests.device_manifests import claiming
+from tests.extended import BACKING
 from tests.helpers import POOL, POOL_TAINT, node_affinity, term
 from tests.objects import claim, mounts
 from tests.unit.harness import Harness, all_holds, node, pod
@@ -400,3 +404,25 @@ def test_the_dry_run_and_the_offline_commands_never_wait():
     harness = Harness(node("n"))
     harness.send(events.UnboundPodsListed([theirs()]))
     assert harness.plan(ours()) == {"ours": "n"}
+
+
+@pytest.mark.parametrize(
+    ("wants", "waits"),
+    [
+        ({"requests": {GPU: 1}}, True),
+        ({"cpu": 1, "resourceClaims": claiming("theirs")}, True),
+        ({"requests": {GPU: 1}, "nodeSelector": {"other": "pool"}}, False),
+        ({"cpu": 1}, False),
+    ],
+)
+def test_devices_wait_for_a_pod_that_could_be_given_the_same_though_more_are_free(wants, waits):
+    shared = Shared().having(BACKING, gpus.gpus("n", 8)).beside(theirs(**wants))
+    shared.plan(pod("ours", {GPU: 1}))
+    (write,) = shared.actions
+    assert queries.are_devices_contested(shared.scheduler, write.pod, shared.now) == waits
+    for event in reserving.reserve(write, shared.scheduler.cluster):
+        shared.send(event)
+    assert shared.plan() == ({} if waits else {"ours": "n"})
+    shared.running(theirs(nodeName="elsewhere", **wants))
+    assert not queries.are_devices_contested(shared.scheduler, write.pod, shared.now)
+    assert shared.plan(after=MOMENT) == ({"ours": "n"} if waits else {})

@@ -13,15 +13,17 @@ from lambdag.kube.client.api import Api, ApiError, Backoff
 from lambdag.kube.writes import writes
 from lambdag.kube.writes.device_writes import ClaimWrites
 from lambdag.model.dra.claims import FINALIZER, DeviceChoice, ResourceClaim
+from lambdag.model.pods.pod import Pod
 from lambdag.operator.writers.assumed_status import AssumedStatus
 from lambdag.operator.writers.guard import WriteGuard
 from lambdag.operator.writers.turns import FairSlots, Tenants
-from lambdag.planner import actions, events
+from lambdag.planner import actions, events, queries
 
 T = TypeVar("T")
 log = structlog.get_logger()
 _CONCURRENT_REQUESTS = 32
 _MAX_REREADS = 5
+_SECONDS_FOR_OTHERS = 5  # After that the pod backs off, so that it holds no room meanwhile.
 _SECONDS_IN_FLIGHT = 60  # The API server's own limit on a request.
 
 
@@ -137,6 +139,8 @@ class DeviceReserver:
                 if planned and FINALIZER not in claim.finalizers:
                     protect = partial(self._claims.protect, claim)
                     claim = await self._insist(protect, claim.key, action)
+                if planned:
+                    await self._yield_to_others(pod)
                 write = partial(self._claims.reserve, claim, pod, planned)
                 claim = await self._insist(write, claim.key, action)
             except _OutOfDate:
@@ -154,11 +158,23 @@ class DeviceReserver:
         if claim.exists:
             return claim
         try:
+            await self._yield_to_others(action.pod)  # Or the claim might be made in vain.
             return await self._insist(
                 partial(self._claims.create, claim, action.pod), claim.key, action
             )
         except _OutOfDate:
             return None
+
+    async def _yield_to_others(self, pod: Pod) -> None:
+        """Waits until no other scheduler may be allocating the pod's devices.
+
+        To take a second allocation back is too late: kube-scheduler then counts the device as free.
+        """
+        backoff, end = Backoff(0.005, 0.1), time.monotonic() + _SECONDS_FOR_OTHERS
+        while queries.are_devices_contested(self._guard.scheduler, pod, now := time.monotonic()):
+            if now >= end:
+                raise _OutOfDate
+            await backoff.wait()
 
     async def _insist(
         self,

@@ -136,6 +136,19 @@ class CollisionWaits:
         """Whether the foreign pods that could land on the pod's node could leave it no room."""
         return self._rival(uid) is not None
 
+    def are_devices_contested(self, uid: str, now: float) -> bool:
+        """Whether a foreign pod's scheduler may be allocating the devices that the pod has."""
+        if not self._foreign or (placement := self._cluster.placements.get(uid)) is None:
+            return False
+        if (node := self._cluster.table.nodes[placement.row]) is None:
+            return False
+        states = [State.UNDECIDED]
+        if now < self._opened_at.get(placement.row, -math.inf) + RETRY_SECONDS:
+            states.append(State.UNSCHEDULABLE)
+        shared = SharedNode(self._cluster, placement.pod, node, self._goes_first)
+        shapes = (shape for state in states for shape, _ in self._foreign.groups(state, node.name))
+        return any(shared.wants_our_devices(each) and shared.could_take(each) for each in shapes)
+
     def _rival(self, uid: str) -> Shape | None:
         """The foreign pod with which those that could land would overfill the node."""
         if not (self._foreign or self._recent):
@@ -224,5 +237,5 @@ class CollisionWaits:
 
 
 def _is_kept_out(shape: Shape, priority: int, shared: SharedNode) -> bool:
-    """Whether a hold would stop such a pod from colliding. A stand-in has no host ports."""
-    return heeds(shape, priority) and not shared.wants_our_ports(shape)
+    """Whether a hold would stop such a pod from colliding. A stand-in has neither of these."""
+    return heeds(shape, priority) and not shared.wants_our_ports_or_devices(shape)

@@ -28,6 +28,7 @@ class Shape(NamedTuple):
     requests: Resources
     constraints: NodeConstraints
     ports: ExclusiveUse
+    has_claims: bool  # ResourceClaims of its own.
 
 
 class State(enum.Enum):
@@ -68,7 +69,8 @@ class ForeignPods:
         if self._is_ours(pod.scheduler_name) or pod.gates or not pod.needs_node:
             self.see_gone(pod.uid)
             return None
-        shape = Shape(pod.scheduler_name, pod.priority, pod.requests, pod.constraints, pod.ports)
+        needs = pod.requests, pod.constraints, pod.ports, bool(pod.resource_claims)
+        shape = Shape(pod.scheduler_name, pod.priority, *needs)
         is_refused = pod.failure is not None and pod.failure.reason == UNSCHEDULABLE
         before = self._entries.get(pod.uid)
         if before is None:

@@ -20,6 +20,8 @@ class SharedNode:
         used = cluster.tensors.usage(row)
         self._node = node
         self._ports = frozenset(pod.ports.conflicts)
+        self._holds_devices = pod.holds_devices
+        self._backed = dict(cluster.extended.amounts_on(row)) if pod.holds_devices else {}
         self._admits: dict[NodeConstraints, bool] = {}
         capacity = cluster.allocatable(row).items()
         self._free = free = {name: amount - used.get(name, 0) for name, amount in capacity}
@@ -40,12 +42,18 @@ class SharedNode:
             admits = self._admits[shape.constraints] = _admits(self._node, shape.constraints)
         return admits and all(amount <= self._free.get(name, 0) for name, amount in shape.requests)
 
-    def wants_our_ports(self, shape: Shape) -> bool:
-        return not self._ports.isdisjoint(shape.ports.holds)
+    def wants_our_devices(self, shape: Shape) -> bool:
+        """However many are free, its scheduler may choose the very ones that we did."""
+        return self._holds_devices and (
+            shape.has_claims or any(name in self._backed for name, _ in shape.requests)
+        )
+
+    def wants_our_ports_or_devices(self, shape: Shape) -> bool:
+        return self.wants_our_devices(shape) or not self._ports.isdisjoint(shape.ports.holds)
 
     def collides_with(self, shape: Shape) -> bool:
-        """Whether one more such pod would leave ours without its requests or its host ports."""
-        return self.wants_our_ports(shape) or any(
+        """Whether one more such pod would leave ours without its requests, ports or devices."""
+        return self.wants_our_ports_or_devices(shape) or any(
             amount > self._spare.get(name, amount) for name, amount in shape.requests
         )
 
