@@ -307,19 +307,17 @@ def test_a_new_node_keeps_a_device_for_a_daemon_set():
     assert [name for name, outcome in outcomes.items() if outcome == "new"] == ["one"]
 
 
-def test_kube_schedulers_pod_collides_only_if_the_devices_would_not_do_for_both():
+def test_kube_schedulers_pod_collides_wherever_the_devices_would_do_for_it():
     site = Site(dra=3)
-    site.settle(mine := asking("mine", 2))
+    site.settle(asking("mine", 2))
+    mine = site.cluster.placements["mine"].pod
     shared = SharedNode(site.cluster, mine, site.cluster.node("dra"), lambda _: True)
     shapes = [
-        Shape(KUBE_SCHEDULER, 0, each.requests, each.constraints, each.ports)
-        for each in (asking("one", 1), asking("two", 2))
+        Shape(KUBE_SCHEDULER, 0, each.requests, each.constraints, each.ports, has_claims=False)
+        for each in (asking("theirs", count) for count in (1, 3, 4))
     ]
     assert not shared.is_overfilled()
-    assert [(shared.could_take(s), shared.collides_with(s)) for s in shapes] == [
-        (True, False),
-        (True, True),
-    ]
+    assert [shared.could_take(s) and shared.collides_with(s) for s in shapes] == [True, True, False]
 
 
 def test_only_a_pod_that_devices_could_serve_waits_for_their_kernels():

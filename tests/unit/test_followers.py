@@ -17,6 +17,7 @@ from lambdag.sandbox import manifests
 from tests import gpus, jobs
 from tests.device_manifests import claim as device_claim
 from tests.device_manifests import device_class, from_templates, resource_slice, want
+from tests.extended import BACKING, gpu_node
 from tests.helpers import GPU
 from tests.networks import LEAF, SPINE, WHOLE, filling, in_volcano_group, leaf_nodes, volcano_group
 from tests.objects import (
@@ -733,3 +734,21 @@ def test_pods_are_moved_for_a_leader_only_once_it_may_go_alone():
     assert not world.run(WAIT - 5, tick=5).evicted
     world.run_until(lambda: world.node_of("x-0"), seconds=400)
     assert len(world.evicted) == 1
+
+
+def test_the_devices_behind_an_extended_resource_are_held():
+    gangs = Gangs(BACKING, *(each for n in range(4) for each in gpu_node(f"n{n}", 2, is_dra=True)))
+
+    def claimed():
+        return sorted(each.pod.name for each in gangs.of(actions.ClaimDevices))
+
+    x, y = (lws(name, worker=jobs.template({GPU: 2})) for name in "xy")
+    assert "needs room for 3 pods" in gangs.settle(x.owner, y.owner, x.pods[0], y.pods[0])["y-0"]
+    (write,) = gangs.of(actions.ClaimDevices)
+    for event in reserving.reserve(write, gangs.scheduler.cluster):
+        gangs.send(event)
+    gangs.plan()
+    gangs.bind().settle(*(manifests.pod(name, {GPU: 1}) for name in "pqr"))
+    assert claimed() == ["p", "q"]
+    gangs.settle(*x.stages[1])
+    assert claimed() == names(x.stages[1])
