@@ -18,8 +18,6 @@ EXAMPLES = ROOT / "examples"
 POOL = "lambdag.io/scheduler"
 POOL_TAINT = {"key": POOL, "value": "lambda-g", "effect": "NoSchedule"}
 GPU = "nvidia.com/gpu"
-# For a process that must compile the kernels anew, and hardly runs them.
-UNOPTIMIZED = {"NUMBA_OPT": "0", "NUMBA_LOOP_VECTORIZE": "0"}
 
 
 # After ten seconds a command reports its progress, which a slow machine would add to stderr.

@@ -5,7 +5,7 @@ import sys
 import zipfile
 
 from lambdag.demo import workload
-from tests.helpers import ROOT, UNOPTIMIZED
+from tests.helpers import ROOT
 
 
 def test_the_demo_runs_from_the_built_wheel_outside_the_checkout(tmp_path):
@@ -15,7 +15,7 @@ def test_the_demo_runs_from_the_built_wheel_outside_the_checkout(tmp_path):
         wheel.extractall(tmp_path / "site")
 
     def python(*arguments):
-        env = os.environ | UNOPTIMIZED | {"PYTHONPATH": str(tmp_path / "site")}
+        env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
         return subprocess.check_output(
             [sys.executable, *arguments], cwd=tmp_path, env=env, text=True
         )

@@ -10,7 +10,6 @@ import pytest
 
 from lambdag.kernels import candidates, domains, fit, jit
 from lambdag.kernels.scores import allocation
-from tests.helpers import UNOPTIMIZED
 from tests.unit.tensors import NODES, per_resource, random_case
 
 
@@ -107,7 +106,8 @@ for profile in BUILT_IN:
 print(compiled == [len(each.signatures) for each in kernels])
 """
     no_cache = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
-    environment = os.environ | no_cache | UNOPTIMIZED
+    # Optimizing would be half of the work, and changes no signature.
+    environment = os.environ | no_cache | {"NUMBA_OPT": "0", "NUMBA_LOOP_VECTORIZE": "0"}
     output = subprocess.check_output([sys.executable, "-c", script], env=environment)
     assert output.split() == [b"1", b"{None}", b"True"]
 
