@@ -81,7 +81,7 @@ def check(title, reference, scenarios):
     print(
         f"{title}: {totals['cases']} cases, {totals['pending']} with no feasible node and"
         f" {totals['preempting']} with victims to compare: {totals['disagreements']} disagreements,"
-        f" and {totals['explained']} cases of kube-scheduler's known bugs",
+        f" and {totals['explained']} differences with a known cause",
         flush=True,
     )
     return totals["disagreements"]

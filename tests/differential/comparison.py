@@ -12,7 +12,9 @@ import numpy as np
 from lambdag.config.config import Config
 from lambdag.filters.diagnosis import why_unschedulable
 from lambdag.filters.plugins.conflicts import CLAIM_TAKEN
+from lambdag.filters.plugins.devices import DeviceFit
 from lambdag.filters.plugins.pod_affinity import REPELLED
+from lambdag.filters.plugins.resources import Fit
 from lambdag.inputs.live.cluster import read_cluster
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.kube.client.credentials import find_target
@@ -192,6 +194,14 @@ def claims_what_a_plugin_offers(pod_filters, ours, theirs):
     return theirs.feasible < ours.feasible and all(map(needs_both, ours.feasible - theirs.feasible))
 
 
+def errs_where_devices_are_too_few(pod_filters, _, theirs):
+    """We do not search a node with too few devices for a resource, so meet no error there."""
+    too_few = Fit(pod_filters.cluster, pod_filters.pod).lacks_only_devices()
+    if theirs.reasons != FAULT or too_few is None or pod_filters.devices is None:
+        return False
+    return DeviceFit(pod_filters.devices).failing_row(too_few) is not None
+
+
 def our_answer(scheduler, pod_filters):
     names, feasible = scheduler.cluster.table.names, pod_filters.feasible()
     search = scheduler.preemption.search
@@ -226,8 +236,8 @@ def compare(recording):
         if our_answer(scheduler, with_upstream_bug(scheduler.filters.for_pod(pod))) == theirs:
             explained += 1
             continue
-        bugs = has_leaked_counters, claims_what_a_plugin_offers
-        if any(explains(scheduler.filters.for_pod(pod), ours, theirs) for explains in bugs):
+        causes = has_leaked_counters, claims_what_a_plugin_offers, errs_where_devices_are_too_few
+        if any(explains(scheduler.filters.for_pod(pod), ours, theirs) for explains in causes):
             explained += 1
             continue
         differences = {
