@@ -14,10 +14,14 @@ from lambdag.inputs.progress import silent
 from lambdag.kube.client.api import ApiError, Backoff
 from lambdag.kube.watch import discovery, informer, kinds
 from lambdag.model import catalog
+from lambdag.model.gangs.sources.native import POD_GROUPS
 from lambdag.model.workloads.adapter import Unreadable
 from lambdag.model.workloads.ray import RAY_CLUSTERS
+from lambdag.operator.watch.informers import Informers
+from lambdag.planner import events
 
 FORBIDDEN = "may not read a kind; its objects count as absent"
+EMPTY = json.dumps({"metadata": {"resourceVersion": "1"}, "items": []})
 
 
 class Server:
@@ -168,6 +172,31 @@ def test_one_refusal_loses_no_object():
         server.end_watches()
         settle()
     assert (consumer.lists, logs) == ([["jobs.ray"]] * 2, [])
+
+
+@pytest.mark.parametrize("status", [403, 500])
+def test_groups_are_hidden_and_not_gone_until_their_first_list(status, monkeypatch):
+    async def told_before_and_after_a_retry():
+        retry, seen, told = asyncio.Event(), [], []
+        monkeypatch.setattr(Backoff, "wait", lambda *_: retry.wait())
+        server = Server()
+        server.installed = {each.path for each in (kinds.NODES, pods, *map(kinds.of, catalog.ALL))}
+        server.answers = {path: [EMPTY] * 9 for path in server.installed}
+        server.answers[kinds.of(POD_GROUPS).path].insert(0, ApiError("not now", status))
+        watched = Informers(server, seen.append, pods)
+        running = asyncio.create_task(watched.run())
+        for _ in range(2):
+            for _ in range(200):
+                await asyncio.sleep(0)
+            assert watched.synced
+            lists = (each for each in seen if type(each) is events.ObjectsListed)
+            told.append([each.is_forbidden for each in lists if each.kind is POD_GROUPS])
+            retry.set()
+        running.cancel()
+        return told
+
+    pods = kinds.UNFINISHED_PODS
+    assert asyncio.run(told_before_and_after_a_retry()) == [[True], [True, False]]
 
 
 def test_a_definition_that_is_deleted_leaves_no_object():

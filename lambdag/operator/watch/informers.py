@@ -72,6 +72,10 @@ class Informers:
         self._pods.ask_for_list()
 
     async def run(self) -> None:
+        # We plan though a custom kind's first list fails, and its objects must not seem deleted.
+        for kind in self._others:
+            if kinds.of(kind).is_custom:
+                self._handle(events.ObjectsListed(kind, {}, is_forbidden=True))
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._discovery.run())
             for informer in self._all:
