@@ -62,7 +62,7 @@ def check_scores(title, sandbox, seed, flags):
     disagreements, varied = compare_scores(sandbox, [seed], flags)
     for line in disagreements:
         print(f"{title}: {line}")
-    print(f"{title}: {len(varied)} plugins compared: {len(disagreements)} disagreements")
+    print(f"{title}: {len(+varied)} plugins told nodes apart: {len(disagreements)} disagreements")
     return len(disagreements)
 
 
