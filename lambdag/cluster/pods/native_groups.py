@@ -94,7 +94,8 @@ class NativeGroups:
 
     def scheduler_names(self, group_id: GangId) -> set[str]:
         """Of the pods that wait or are placed."""
-        return {each.scheduler_name for each in self._of(group_id).terms}
+        # A copy, since the webhook asks from its own thread while pods come and go.
+        return {each.scheduler_name for each in list(self._of(group_id).terms)}
 
     def resolve(self, pod: Pod, by_owner: Callable[[Pod], Pod]) -> Pod:
         """The pod in its gang. `by_owner` adds what follows from its job to what it states."""
