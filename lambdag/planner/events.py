@@ -277,7 +277,7 @@ class DeviceKernels(msgspec.Struct, frozen=True):
 
 
 class ClaimRightsSeen(msgspec.Struct, frozen=True):
-    """Which of the rights that the claims of extended resources need are missing."""
+    """The missing rights, of those that it takes to create claims for extended resources."""
 
     missing: str  # Empty if none is.
 

@@ -20,9 +20,8 @@ class DeviceClaims:
     def __init__(self, objects: Manifests, made_groups: Mapping[str, NativeGroup]) -> None:
         self._groups = dict(made_groups)
         self._groups |= {g.metadata.key: group_from_wire(g) for _, g in objects.of(WireGroup)}
-        self._of_groups: dict[
-            tuple[Consumer, str], str
-        ] = {}  # By group and the claim's name in it.
+        # By group and the claim's name in it.
+        self._of_groups: dict[tuple[Consumer, str], str] = {}
         self._templates = {
             t.metadata.key: t.spec.spec for _, t in objects.of(device_wire.ClaimTemplate)
         }

@@ -79,9 +79,8 @@ class Trimmer:
     def _field(self, wire_type: type, name: str, value: Any, kind: msgspec.inspect.Type) -> Any:
         if name == "annotations" and isinstance(value, dict):
             return {key: text for key, text in value.items() if self._is_read(key)}
-        if (
-            name == "conditions" and wire_type is not device_wire.DeviceStatus
-        ):  # Those are all read.
+        # A device may name any condition, so all of those are read.
+        if name == "conditions" and wire_type is not device_wire.DeviceStatus:
             value = [each for each in value if each.get("type") in _CONDITIONS]
         if name == "volumeMounts" and isinstance(value, list):
             value = [m for m in value if not isinstance(m, dict) or m.get("bindMountOptions")]
