@@ -244,7 +244,9 @@ def test_an_expired_watch_of_waiting_pods_loses_no_pod_and_keeps_no_ghost(cluste
         is_kopf = "watch=true" in request.path and "schedulerName" in request.path
 
         def edit(line):
-            if line.startswith(b'{"type":"DELETED"') and b'"ghost"' in line:
+            # Even with no grace period, the pod is marked as terminating before it goes.
+            is_going = line.startswith(b'{"type":"DELETED"') or b'"deletionTimestamp"' in line
+            if is_going and b'"ghost"' in line:
                 return b""
             if is_kopf and b'"missed"' in line and not expires.is_set():
                 expires.set()
