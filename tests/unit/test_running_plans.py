@@ -576,6 +576,20 @@ def test_nothing_is_evicted_for_pods_that_have_room_elsewhere(scene):
     assert len(journal.placed) == len(world.plans["p"].placements)
 
 
+@pytest.mark.parametrize(("cpus", "is_needed"), [(4, True), (2, False)])
+def test_a_move_is_skipped_only_if_no_later_pod_counts_on_its_room(cpus, is_needed):
+    world = World(nodes(a=8, b=6, c=1), replica("big-0", 6, "a"), replica("small-0", 1, "a"))
+    world.put(ours("first", 4))
+    world.put(ours("second", cpus))
+    world.submit(
+        world.clearing(("big-0", "b"), first="a"), world.clearing(("small-0", "c"), second="a")
+    )
+    assert world.finish().phase == "Succeeded"
+    assert world.node_of("first")
+    assert world.node_of("second")
+    assert ("big-0" in world.replaced_by) == is_needed
+
+
 def test_a_victim_that_leaves_by_itself_is_skipped():
     world = emptying()
     world.run_until(lambda: world.evicted).delete("web-2")

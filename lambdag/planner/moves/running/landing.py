@@ -93,6 +93,8 @@ class Landing:
         pods = [pod for each in stage.waiting.open() if (pod := self._room.waiting_pod(each))]
         if not pods or len(pods) < len(stage.waiting.open()) or not self._are_ready(pods):
             return None
+        if self._room.is_needed_later(stage, first_turn):
+            return None
         parts = self._parts
         with self._room.trial(pods, None, first_turn, stage.waiting.number + 1) as trial:
             if pods[0].gang is None:

@@ -15,6 +15,7 @@ from lambdag.model.pods.pod import Pod
 from lambdag.planner.moves.running.parts import Parts
 from lambdag.planner.moves.running.turns import Arrival, Replacement, Stage, Turn
 from lambdag.planner.moves.trial import Change, MoveTrial
+from lambdag.planner.preemption.node_victims import free_on
 
 _HIGHEST_PRIORITY = 2**31 - 1
 
@@ -94,6 +95,27 @@ class HeldRoom:
     def has_holds_before(self, number: int) -> bool:
         held = self._cluster.reservations.by_uid
         return any(turn < number and uid in held for uid, turn in self._numbers.items())
+
+    def is_needed_later(self, stage: Stage, first_turn: int) -> bool:
+        """Whether a later stage counts on room that this one's moves from that turn on free."""
+        last, placements = stage.waiting.number, self._cluster.placements
+        moves = [(n, each) for n, each in self._moves if each.planned_uid in placements]
+        own = [each for n, each in moves if first_turn <= n <= last and each.awaits_eviction]
+        for name in {each.move.source for each in own}:
+            holds = [(self._numbers[each.pod.uid], each) for each in self._holds_on([name])]
+            if not (later := [each for number, each in holds if number > last]):
+                continue
+            coming = [each.pod for number, each in holds if not first_turn <= number <= last]
+            going = [
+                placements[each.planned_uid].pod
+                for _, each in moves
+                if each.move.source == name and each not in own
+                if each.awaits_eviction or self._is_leaving(each)
+            ]
+            free = free_on(self._cluster, later[0].row, coming, going)
+            if any(free[resource] < 0 for each in later for resource, _ in each.pod.requests):
+                return True
+        return False
 
     def leaving(self, before: float = math.inf) -> list[Replacement]:
         """The moves of earlier turns whose victims have yet to give up their room or devices."""
