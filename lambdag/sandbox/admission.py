@@ -21,9 +21,6 @@ def requests_of(pod: Json) -> Counter[str]:
     by_claim = pod.get("status", {}).get("extendedResourceClaimStatus", {})
     for mapping in by_claim.get("requestMappings", ()):  # Devices back these, and not the node.
         del peak[mapping["resourceName"]]
-    claim = pod.get("status", {}).get("extendedResourceClaimStatus", {})
-    for mapping in claim.get("requestMappings", ()):  # Devices back these.
-        del peak[mapping["resourceName"]]
     return peak + _amounts(spec.get("overhead", {})) + _amounts({"pods": 1})
 
 

@@ -74,7 +74,7 @@ class Informers:
     async def run(self) -> None:
         # We plan though a custom kind's first list fails, and its objects must not seem deleted.
         for kind in self._others:
-            if kinds.of(kind).is_custom:
+            if kind.is_custom:
                 self._handle(events.ObjectsListed(kind, {}, is_forbidden=True))
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._discovery.run())

@@ -82,11 +82,11 @@ class Applier:
         self._binds_are_light = asyncio.Event()
         self._conditions = ConditionWriter(api, tenants, report)
         self._recorder = Recorder(api, tenants, self._binds_are_light, metrics.dropped_events.inc)
-        self._status = AssumedStatus(api, guard, tenants, report)
-        self._nominations = NominationWriter(api, self._status, report, self._recorder.record)
+        status = AssumedStatus(api, guard, tenants, report)
+        self._nominations = NominationWriter(api, status, report, self._recorder.record)
         self._claimer = VolumeClaimer(api, guard, tenants)
         claims = ClaimWrites(api, lambda: guard.scheduler.cluster.server)
-        self._reserver = DeviceReserver(api, claims, self._status, guard, tenants, report)
+        self._reserver = DeviceReserver(api, claims, status, guard, tenants, report)
         self._groups = NativeStatus(api, guard.scheduler, guard.until_open)
         self._evictor = Evictor(
             api, guard, tenants, report, self._recorder.record, self._groups.note_preempted
