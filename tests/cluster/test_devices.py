@@ -101,8 +101,9 @@ def test_seven_partitions_land_on_one_a100_and_leave_the_other_whole(cluster):
     )
     cluster.create(*(user(f"p{index}", "small") for index in range(7)))
     (card,) = {devices_of(cluster, f"p{index}")[0].partition("-1g")[0] for index in range(7)}
-    cluster.create(user("whole", "whole"), user("eighth", "small"))
+    cluster.create(user("whole", "whole"))
     assert not devices_of(cluster, "whole")[0].startswith(card)
+    cluster.create(user("eighth", "small"))  # Only now, or its claim could be made first.
     assert (
         cluster.wait_for_refusal("eighth", "cannot allocate all claims")["reason"]
         == "Unschedulable"
