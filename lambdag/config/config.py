@@ -96,8 +96,8 @@ class Config(Settings, frozen=True):
 
     def profile_named(self, name: str, release: int = NEWEST_RELEASE) -> Profile:
         """The profile for a cluster of that release. One from the config is the same in all."""
-        if name == profiles.KUBE_DEFAULT and name not in self.profiles:
-            return profiles.kube_default(release)
+        if name in profiles.BY_RELEASE and name not in self.profiles:
+            return profiles.BY_RELEASE[name](release)
         if name not in (known := self.all_profiles):
             raise BadInput(f"unknown profile {name!r}; choose from: {', '.join(known)}")
         return known[name]

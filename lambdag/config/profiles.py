@@ -7,11 +7,13 @@ import msgspec
 from lambdag.config import scorers
 from lambdag.model.api.server import NEWEST_RELEASE
 from lambdag.model.gangs.spec import TopologyConstraint
+from lambdag.model.values import quantity
 from lambdag.model.values.settings import Points, Settings, Weight
 
 # The pod annotation that picks a profile.
 PROFILE_KEY = "lambdag.io/profile"
 KUBE_DEFAULT = "kube-default"
+KUBE_PACKING = "kube-packing"
 MAX_TIERS = 32
 if TYPE_CHECKING:
     AnyScorer = scorers.Scorer
@@ -83,11 +85,22 @@ _TIE_BREAK = tier(
 def kube_default(release: int) -> Profile:
     """kube-scheduler's scoring in that release, with its default feature gates."""
     form: Literal["result", "change"] = "change" if release >= 36 else "result"
+    balance = scorers.CpuMemoryBalance(form=form, skip_best_effort=release >= 33)
+    return _kube_scheduler(release, scorers.LeastAllocated(), balance)
+
+
+def kube_packing(release: int) -> Profile:
+    """The same with MostAllocated in place of LeastAllocated, and BalancedAllocation off."""
+    weights = {quantity.CPU: 1, quantity.MEMORY: 1, scorers.ACCELERATORS: 10}
+    resources = tuple(scorers.Strategy(name, "most-allocated", w) for name, w in weights.items())
+    return _kube_scheduler(release, scorers.PerResource(resources=resources, form="kube-scheduler"))
+
+
+def _kube_scheduler(release: int, *of_resources: scorers.Scorer) -> Profile:
     members = [
         *_POD_PREFERENCES,
         scorers.ReplicaSpread(2),
-        scorers.LeastAllocated(),
-        scorers.CpuMemoryBalance(form=form, skip_best_effort=release >= 33),
+        *of_resources,
         scorers.ImageLocality(count_volumes=release >= 36),
     ]
     if release >= 35:
@@ -97,6 +110,8 @@ def kube_default(release: int) -> Profile:
     return Profile((tier(*members),))
 
 
+# The profiles that follow the cluster's release.
+BY_RELEASE = {KUBE_DEFAULT: kube_default, KUBE_PACKING: kube_packing}
 FOR_USE = {
     "default": Profile(
         (
@@ -132,7 +147,7 @@ FOR_USE = {
     ),
 }
 BASELINES = {
-    KUBE_DEFAULT: kube_default(NEWEST_RELEASE),
+    **{name: of_release(NEWEST_RELEASE) for name, of_release in BY_RELEASE.items()},
     "least-allocated": Profile((tier(scorers.LeastAllocated()),)),
     "most-allocated": Profile((tier(scorers.MostAllocated()),)),
     "balanced": Profile((tier(scorers.Balance(form="variance", count_unrequested=True)),)),

@@ -204,13 +204,18 @@ class Strategy(Settings, frozen=True):
 
 
 class PerResource(Scorer, frozen=True):
-    """A strategy and a weight for each resource that the pod requests."""
+    """A strategy and a weight for each resource that the pod requests.
+
+    The form `kube-scheduler` is NodeResourcesFit. It counts CPU and memory for every pod, and
+    leaves out ResourceClaims, declared dimensions and what a node lacks.
+    """
 
     resources: tuple[Strategy, ...] = (
         Strategy(ACCELERATORS, "most-allocated", 2),
         Strategy(quantity.CPU, "least-allocated"),
         Strategy(quantity.MEMORY, "least-allocated"),
     )
+    form: Literal["koordinator", "kube-scheduler"] = "koordinator"
 
     def check(self) -> None:
         if not self.resources:

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from lambdag.config import scorers
-from lambdag.config.profiles import Profile, kube_default, tier
+from lambdag.config.profiles import Profile, kube_default, kube_packing, tier
 from lambdag.kube.watch.kinds import read_node
 from lambdag.model.api.server import Server
 from lambdag.planner import events
 from lambdag.sandbox import manifests
 from lambdag.scoring.registry import plugin_of
 from tests import gpus, objects
-from tests.device_manifests import claim, device_class
+from tests.device_manifests import claim, device_class, want
 from tests.gpus import model
 from tests.helpers import GPU
 from tests.objects import DRIVER, HOSTNAME
@@ -71,6 +71,24 @@ def test_a_kube_default_from_the_config_is_the_same_in_every_release():
     assert on(36, harness).outcome(pod("p", {"cpu": 2})) == "even"
 
 
+def test_the_points_of_node_resources_fit_when_it_packs():
+    (fit,) = (s for s in kube_packing(34).tiers[0].scorers if isinstance(s, scorers.PerResource))
+    small = {"cpu": 1, "memory": "1000Mi"}
+    harness = Harness(
+        node("idle", small | {GPU: 3}), node("full", small | {GPU: 3}), node("bare", {"cpu": 1})
+    )
+    harness.running(pod("r", small | {GPU: 1}, nodeName="full"), pod("s", {}, nodeName="bare"))
+    # A missing request is 100m or 200 MiB, and what the node lacks has no weight.
+    assert points(harness, fit, pod("best-effort", {})) == [15, 100, 20]
+    # (10 + 20 + 10 x 33) // 12 and (100 + 100 + 10 x 66) // 12.
+    assert points(harness, fit, pod("gpu", {GPU: 1}))[:2] == [30, 71]
+
+
+def test_kube_packing_does_not_see_the_devices_of_claims():
+    harness = Devices(gpus.gpus("a", 4), gpus.gpus("b", 1), profile="kube-packing")
+    assert harness.ask("p", want()) == ["a/gpu-0"]
+
+
 def by_model():
     models = "t4", "h100", "b200"
     return [gpus.gpus(each, 2, model=each) for each in models]
@@ -96,7 +114,13 @@ def test_alternatives_count_between_a_node_with_a_device_plugin_and_one_without(
 
 @pytest.mark.parametrize(
     ("profile", "release", "chosen"),
-    [("kube-default", 34, "t4"), ("kube-default", 35, "b200"), ("default", 34, "b200")],
+    [
+        ("kube-default", 34, "t4"),
+        ("kube-default", 35, "b200"),
+        ("kube-packing", 34, "t4"),
+        ("kube-packing", 35, "b200"),
+        ("default", 34, "b200"),
+    ],
 )
 def test_an_earlier_alternative_draws_the_pod(profile, release, chosen):
     harness = on(release, Devices(*by_model(), profile=profile))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from lambdag.config import scorers
+from lambdag.kernels.candidates import ROUNDING
 from lambdag.kernels.jit import Floats, Ints, Usage
 from lambdag.kernels.scores import allocation, fit_plus, lambda_g
 from lambdag.model.values import quantity
@@ -12,6 +13,7 @@ from lambdag.scoring.context import ScoreContext
 from lambdag.scoring.plugin import LOAD, Scope, scorer
 
 _CPU_AND_MEMORY = (quantity.CPU, quantity.MEMORY)
+_ALWAYS_SCORED = (*_CPU_AND_MEMORY, quantity.EPHEMERAL_STORAGE)
 _WITH_DEFAULTS = (*LOAD, "unstated_requests")
 
 
@@ -44,21 +46,48 @@ def lambda_g_phi(
 def per_resource(
     settings: scorers.PerResource, context: ScoreContext, rows: Ints, weight: float, scores: Floats
 ) -> bool:
+    if settings.form == "koordinator":
+        _add_mean(context, _strategies(settings, context, context.load), rows, weight, scores)
+        return True
+    chosen = _strategies(settings, context, (*_ALWAYS_SCORED, *dict(context.pod.requests)))
+    chosen.pop(quantity.PODS, None)
+    totals, weights = np.zeros(len(rows)), np.zeros(len(rows))
+    for (name, each), column in zip(chosen.items(), context.request(chosen).columns, strict=True):
+        _add_mean(context, {name: each}, rows, each.weight, totals)
+        weights += each.weight * (context.cluster.tensors.allocatable[column].take(rows) > 0)
+    np.divide(totals, weights, out=totals, where=weights > 0)
+    scores += weight * np.floor(totals + ROUNDING)
+    return True
+
+
+def _strategies(
+    settings: scorers.PerResource, context: ScoreContext, resources: Iterable[str]
+) -> dict[str, scorers.Strategy]:
+    """The first entry that names each of the resources, for those that have one."""
     chosen = {}
-    for name in context.load:
+    for name in resources:
         entries = (each for each in settings.resources if _names(context, each.name, name))
         if (entry := next(entries, None)) is not None:
             chosen[name] = entry
+    return chosen
+
+
+def _add_mean(
+    context: ScoreContext,
+    chosen: dict[str, scorers.Strategy],
+    rows: Ints,
+    weight: float,
+    scores: Floats,
+) -> None:
     fit_plus.add_per_resource(
         *_with_defaults(context, chosen),
         np.array([_CPU_AND_MEMORY.index(n) if n in _CPU_AND_MEMORY else -1 for n in chosen], int),
         np.array([each.strategy == "most-allocated" for each in chosen.values()], np.bool_),
         np.array([each.weight for each in chosen.values()], np.float64),
         rows,
-        weight,
+        float(weight),
         scores,
     )
-    return True
 
 
 @scorer(scorers.ScarceResources, Scope.STATIC, reads=LOAD)
