@@ -4,6 +4,7 @@ INSTALLED := .venv/installed
 
 .PHONY: demo check test compiled browser test-image lint format differential chaos soak schema manifests clean
 .PHONY: bench bench-quality bench-gangs bench-devices bench-collisions bench-audit bench-rebalance
+.PHONY: bench-bad-cases
 
 demo: $(INSTALLED)
 	$(BIN)/lambdag demo
@@ -54,6 +55,9 @@ bench: compiled
 
 bench-quality: $(INSTALLED)
 	$(BIN)/python -m benchmarks.quality $(ARGS)
+
+bench-bad-cases: $(INSTALLED)
+	$(BIN)/python -m benchmarks.bad_cases $(ARGS)
 
 bench-gangs: $(INSTALLED)
 	$(BIN)/python -m benchmarks.gangs $(ARGS)

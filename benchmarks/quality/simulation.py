@@ -1,6 +1,7 @@
 """Offers pods to the planner, and keeps its own count to check and measure the result."""
 
 import functools
+import statistics
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -25,9 +26,16 @@ VARIANTS = {
     "phi-two-resource": Profile((tier(LambdaGPhi(form="two-resource")),)),
 }
 CONFIG = Config(profiles=VARIANTS)
+# kube-scheduler tuned to pack, and as it comes.
+RIVALS = ("kube-packing", "kube-default")
 # The Lambda-G proposal's measure. It is apart from the scorer's parameters on purpose.
 FULL, IDLE = 0.70, 0.30
 Figures = dict[str, float]
+
+
+def standard_error(values: Sequence[float]) -> float:
+    """Of their mean. One value has none."""
+    return statistics.stdev(values) / len(values) ** 0.5 if len(values) > 1 else 0.0
 
 
 def make_node(
@@ -73,8 +81,13 @@ class SimulatedCluster:
         for group in [pods] if at_once else [[pod] for pod in pods]:
             self.offer(*group)
         for pod in pods:
-            if pod.uid not in self.placed and any(self._fits(pod, name) for name in self.used):
+            if pod.uid not in self.placed and any(self.fits(pod, name) for name in self.used):
                 raise AssertionError(f"{pod.name} fits, but was left pending")
+
+    def start(self, pod: Pod, node_name: str) -> None:
+        """Adds a pod that runs there, without asking the planner."""
+        self._place(pod, node_name)
+        self.send(events.BoundPodSeen(msgspec.structs.replace(pod, node_name=node_name)))
 
     def remove(self, uid: str) -> None:
         self.send(events.BoundPodGone(uid))
@@ -98,12 +111,12 @@ class SimulatedCluster:
         shares = {name: self.shares(name, resources).values() for name in self.used}
         return [name for name, each in shares.items() if max(each) > FULL and min(each) < IDLE]
 
-    def _fits(self, pod: Pod, node_name: str) -> bool:
+    def fits(self, pod: Pod, node_name: str) -> bool:
         capacity, used = self.capacity[node_name], self.used[node_name]
         return all(used[name] + amount <= capacity.get(name, 0) for name, amount in pod.requests)
 
     def _place(self, pod: Pod, node_name: str) -> None:
-        if pod.uid in self.placed or not self._fits(pod, node_name):
+        if pod.uid in self.placed or not self.fits(pod, node_name):
             raise AssertionError(f"{pod.name} must not be bound to {node_name}")
         self.placed[pod.uid] = pod, node_name
         self.used[node_name].update(dict(pod.requests))
