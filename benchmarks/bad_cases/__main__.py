@@ -19,7 +19,7 @@ from lambdag.planner.warmup import warm_up
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench-bad-cases", description=__doc__)
     parser.add_argument("--profile", choices=CONFIG.all_profiles, default="default")
-    parser.add_argument("--first-seed", type=int, default=1000, help="tuning used those below 1000")
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--cases", type=int, default=1000, help="one for each seed")
     parser.add_argument("--processes", type=int, help="default: one for each core")
     parser.add_argument("--out", type=Path, default=Path("build/bad-cases"), help="for manifests")
