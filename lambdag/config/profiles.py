@@ -50,18 +50,20 @@ def tier(*members: scorers.Scorer, tolerance: float = 0) -> Tier:
 
 
 # With kube-scheduler's weights.
-_POD_PREFERENCES = (
-    scorers.SoftTaints(3),
-    scorers.NodeAffinity(2),
-    scorers.PodAffinity(2),
-    scorers.TopologySpread(2),
-)
-_PREFERENCES = (
-    tier(scorers.Prefer()),
-    tier(scorers.DeviceChoice()),
-    tier(*_POD_PREFERENCES),
-    tier(scorers.DeclaredRoom()),
-)
+_AFFINITIES = (scorers.SoftTaints(3), scorers.NodeAffinity(2), scorers.PodAffinity(2))
+
+
+def _preferences(spread: scorers.TopologySpread) -> tuple[Tier, ...]:
+    return (
+        tier(scorers.Prefer()),
+        tier(scorers.DeviceChoice()),
+        tier(*_AFFINITIES, spread),
+        tier(scorers.DeclaredRoom()),
+    )
+
+
+_EVENNESS = scorers.TopologySpread(2)
+_PREFERENCES = _preferences(scorers.TopologySpread(2, form="skew"))
 _DEVICES = (
     tier(scorers.DeviceFragmentation(), tolerance=0.1),
     tier(scorers.DeviceLocality()),
@@ -69,6 +71,7 @@ _DEVICES = (
 )
 # Spreading pods that have accelerators would leave no node whole.
 _SPREAD = tier(scorers.ReplicaSpread(skip_accelerator_pods=True))
+_SPREADING = (*_preferences(_EVENNESS), _SPREAD)
 _ACCELERATOR_PACKING = (
     tier(scorers.ScarceResources(packed_only=True)),
     tier(scorers.MostAllocated(accelerators_only=True)),
@@ -93,12 +96,14 @@ def kube_packing(release: int) -> Profile:
     """The same with MostAllocated in place of LeastAllocated, and BalancedAllocation off."""
     weights = {quantity.CPU: 1, quantity.MEMORY: 1, scorers.ACCELERATORS: 10}
     resources = tuple(scorers.Strategy(name, "most-allocated", w) for name, w in weights.items())
-    return _kube_scheduler(release, scorers.PerResource(resources=resources, form="kube-scheduler"))
+    fit = scorers.PerResource(1, resources, "kube-scheduler", count_backed=release >= 35)
+    return _kube_scheduler(release, fit)
 
 
 def _kube_scheduler(release: int, *of_resources: scorers.Scorer) -> Profile:
     members = [
-        *_POD_PREFERENCES,
+        *_AFFINITIES,
+        _EVENNESS,
         scorers.ReplicaSpread(2),
         *of_resources,
         scorers.ImageLocality(count_volumes=release >= 36),
@@ -140,11 +145,9 @@ FOR_USE = {
         ),
         moves_per_pod=200,
     ),
-    "lambda-g-v3": Profile((*_PREFERENCES, _SPREAD, tier(scorers.LambdaGV3()))),
-    "lambda-g-phi": Profile((*_PREFERENCES, _SPREAD, tier(scorers.LambdaGPhi()))),
-    "fit-plus": Profile(
-        (*_PREFERENCES, _SPREAD, tier(scorers.PerResource(), scorers.ScarceResources()))
-    ),
+    "lambda-g-v3": Profile((*_SPREADING, tier(scorers.LambdaGV3()))),
+    "lambda-g-phi": Profile((*_SPREADING, tier(scorers.LambdaGPhi()))),
+    "fit-plus": Profile((*_SPREADING, tier(scorers.PerResource(), scorers.ScarceResources()))),
 }
 BASELINES = {
     **{name: of_release(NEWEST_RELEASE) for name, of_release in BY_RELEASE.items()},

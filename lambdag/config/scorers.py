@@ -123,7 +123,13 @@ class PodAffinity(Scorer, frozen=True):
 
 
 class TopologySpread(Scorer, frozen=True):
-    """The pod's ScheduleAnyway constraints."""
+    """The pod's ScheduleAnyway constraints.
+
+    The form `evenness` gives kube-scheduler's points, which favour the emptiest domain. The form
+    `skew` ranks nodes by how far they would exceed `maxSkew`, so all that are within it tie.
+    """
+
+    form: Literal["evenness", "skew"] = "evenness"
 
 
 class ReplicaSpread(Scorer, frozen=True):
@@ -207,7 +213,8 @@ class PerResource(Scorer, frozen=True):
     """A strategy and a weight for each resource that the pod requests.
 
     The form `kube-scheduler` is NodeResourcesFit. It counts CPU and memory for every pod, and
-    leaves out ResourceClaims, declared dimensions and what a node lacks.
+    leaves out ResourceClaims, declared dimensions and what a node lacks. Without `countBacked`,
+    it takes a node to lack an extended resource that DRA devices back there.
     """
 
     resources: tuple[Strategy, ...] = (
@@ -216,10 +223,13 @@ class PerResource(Scorer, frozen=True):
         Strategy(quantity.MEMORY, "least-allocated"),
     )
     form: Literal["koordinator", "kube-scheduler"] = "koordinator"
+    count_backed: bool = True
 
     def check(self) -> None:
         if not self.resources:
             raise BadInput("resources: the list is empty")
+        if self.form == "koordinator" and not self.count_backed:
+            raise BadInput("countBacked: false needs the form kube-scheduler")
 
 
 class ScarceResources(Scorer, frozen=True):

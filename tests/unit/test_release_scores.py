@@ -89,6 +89,19 @@ def test_kube_packing_does_not_see_the_devices_of_claims():
     assert harness.ask("p", want()) == ["a/gpu-0"]
 
 
+@pytest.mark.parametrize(("release", "chosen"), [(34, "plugin"), (35, "backed")])
+def test_kube_packing_counts_devices_behind_an_extended_resource_from_1_35(release, chosen):
+    nodes, mapped = (
+        (node("backed", SIZE), node("plugin", SIZE | {GPU: 2})),
+        {"extendedResourceName": GPU},
+    )
+    harness = Devices(
+        gpus.gpus("backed", 1), device_class(**mapped), nodes=nodes, profile="kube-packing"
+    )
+    on(release, harness).settle(pod("p", {GPU: 1}))
+    assert harness.cluster.table.names[harness.cluster.placements["p"].row] == chosen
+
+
 def by_model():
     models = "t4", "h100", "b200"
     return [gpus.gpus(each, 2, model=each) for each in models]

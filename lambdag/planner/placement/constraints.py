@@ -33,7 +33,7 @@ class InterPodConstraint(NamedTuple):
     pods: PodMatch
     topology_key: str
     only_repels: bool
-    # A hard spread counts the pods on some nodes only: the arguments of `spread_nodes`.
+    # A pod's own spread counts the pods on some nodes only: the arguments of `spread_nodes`.
     scope: _Scope | None = None
 
 
@@ -45,8 +45,12 @@ def constraints_of(pod: Pod, replica_spreads: Sequence[Spread]) -> Iterator[Inte
         yield InterPodConstraint(term.pods, term.topology_key, only_repels=True)
     for weight, term in rules.preferred:
         yield InterPodConstraint(term.pods, term.topology_key, only_repels=weight < 0)
-    for spread in (*rules.soft_spread, *replica_spreads):
+    for spread in replica_spreads:
         yield InterPodConstraint(spread.pods, spread.topology_key, only_repels=True)
+    for spread in rules.soft_spread:
+        # Above a skew of 1, a pod that leaves can lower the minimum that later pods counted on.
+        scope = spread, pod.constraints, (spread.topology_key,)
+        yield InterPodConstraint(spread.pods, spread.topology_key, spread.max_skew == 1, scope)
     keys = tuple(spread.topology_key for spread in rules.hard_spread)
     for spread in rules.hard_spread:
         yield InterPodConstraint(

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lambdag.cluster.changes import PodQuery
+from lambdag.cluster.nodes.attributes import MISSING
 from lambdag.cluster.state import Cluster
 from lambdag.config import scorers
 from lambdag.kernels import domains
@@ -15,6 +16,7 @@ from lambdag.scoring.plugin import Scope, scorer
 
 # kube-scheduler's system default constraints.
 _REPLICA_SKEWS = {node.HOSTNAME: 3, node.ZONE: 5}
+_EXCESS_OF_NO_LABEL = 100  # Beyond that of any other node. It leaves under one point.
 _SELECTED_BY = ("namespace", "labels")
 _AFFINITY = (*_SELECTED_BY, "inter_pod")
 _COUNTED = (*_SELECTED_BY, "terminating")
@@ -48,21 +50,51 @@ def pod_affinity(
 @scorer(
     scorers.TopologySpread,
     Scope.DOMAIN,
-    reads=("inter_pod", "constraints"),
+    reads=(*_AFFINITY, "constraints"),
     reads_of_others=_COUNTED,
 )
 def topology_spread(
-    _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
+    settings: scorers.TopologySpread,
+    context: ScoreContext,
+    rows: Ints,
+    weight: float,
+    scores: Floats,
 ) -> bool:
-    """Constraints with ScheduleAnyway. A node that lacks one of their labels scores 0."""
+    """Constraints with ScheduleAnyway. A node that lacks one of their labels ranks last."""
     if not (spreads := context.pod.inter_pod.soft_spread):
         return False
+    if settings.form == "skew":
+        excess = _excess_skew(context.cluster, context.pod, rows)
+        # It never reaches 0, so no distance is too great to tell two nodes apart.
+        scores += weight * 100 / (1 + excess - excess.min())
+        return True
     keys = tuple(spread.topology_key for spread in spreads)
     label = context.cluster.attributes.label
     labelled = np.all([label(key).is_present(rows) for key in keys], axis=0)
     if labelled.any():
         scores[labelled] += weight * _evenness(context, spreads, keys, rows[labelled])
     return True
+
+
+def _excess_skew(cluster: Cluster, pod: Pod, rows: Ints) -> Ints:
+    """By how many pods each node would fail the soft constraints, if they were hard.
+
+    Each is judged alone, so a label that no node has does not switch the others off.
+    """
+    excess, missing = np.zeros((2, len(rows)), np.int64)
+    for spread in pod.inter_pod.soft_spread:
+        tally = cluster.selector_counts.count(PodQuery((spread.pods,), skips_terminating=True))
+        eligible = cluster.selection.spread_nodes(spread, pod.constraints, (spread.topology_key,))
+        codes, code_limit = cluster.attributes.label(spread.topology_key).domains()
+        totals = np.empty(len(codes), np.int64)
+        _, lowest, _ = domains.spread_totals(
+            codes, code_limit, tally.rows, tally.counts, eligible, totals
+        )
+        most = lowest + spread.max_skew - cluster.selector_counts.matches(spread.pods, pod)
+        excess += np.maximum(totals[rows] - most, 0)
+        missing += codes[rows] == MISSING
+    with_missing: Ints = excess + missing * (excess.max() + _EXCESS_OF_NO_LABEL)
+    return with_missing
 
 
 def replica_spreads(

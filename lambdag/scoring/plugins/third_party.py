@@ -48,16 +48,26 @@ def per_resource(
 ) -> bool:
     if settings.form == "koordinator":
         _add_mean(context, _strategies(settings, context, context.load), rows, weight, scores)
-        return True
-    chosen = _strategies(settings, context, (*_ALWAYS_SCORED, *dict(context.pod.requests)))
-    chosen.pop(quantity.PODS, None)
-    totals, weights = np.zeros(len(rows)), np.zeros(len(rows))
-    for (name, each), column in zip(chosen.items(), context.request(chosen).columns, strict=True):
-        _add_mean(context, {name: each}, rows, each.weight, totals)
-        weights += each.weight * (context.cluster.tensors.allocatable[column].take(rows) > 0)
-    np.divide(totals, weights, out=totals, where=weights > 0)
-    scores += weight * np.floor(totals + ROUNDING)
+    else:
+        scores += weight * _node_resources_fit(settings, context, rows)
     return True
+
+
+def _node_resources_fit(settings: scorers.PerResource, context: ScoreContext, rows: Ints) -> Floats:
+    """Each node has its own sum of weights, so the kernel takes one resource at a time."""
+    requested = (name for name, _ in context.pod.requests if name != quantity.PODS)
+    chosen = _strategies(settings, context, (*_ALWAYS_SCORED, *requested))
+    cluster, (totals, weights) = context.cluster, np.zeros((2, len(rows)))
+    for (name, each), column in zip(chosen.items(), context.request(chosen).columns, strict=True):
+        has_it = cluster.tensors.allocatable[column].take(rows) > 0
+        if not settings.count_backed and (backing := cluster.extended.backings.get(name)):
+            has_it &= backing.offered()[rows]
+        _add_mean(context, {name: each}, rows, each.weight, points := np.zeros(len(rows)))
+        totals += points * has_it
+        weights += each.weight * has_it
+    np.divide(totals, weights, out=totals, where=weights > 0)
+    means: Floats = np.floor(totals + ROUNDING)
+    return means
 
 
 def _strategies(

@@ -13,6 +13,7 @@ _STRANDING = 4.0
 # In the units of `SearchState.worth`, in which a free node with GPUs is worth about 12.
 PENALTY = 1000.0
 _PER_POINT_OF_PREFERENCE = 0.5
+_FOR_THE_MOST_PREFERRED = 100.0  # More than a tighter fit is worth.
 _WORK_PER_SCORING = 30
 
 
@@ -46,7 +47,10 @@ class Ranking:
         state, rows = self._state, np.empty(count, np.int64)
         request, penalties = state.index.request_of(pod), state.penalties
         if pod.preferred_nodes or pod.inter_pod.preferred or pod.inter_pod.soft_spread:
-            penalties = penalties - _PER_POINT_OF_PREFERENCE * self._preferences(pod, feasible)
+            points = self._preferences(pod, feasible)
+            is_best = points >= points.max(where=penalties == 0, initial=0)
+            penalties = penalties - _PER_POINT_OF_PREFERENCE * points
+            penalties -= _FOR_THE_MOST_PREFERRED * is_best
         elif self._noise is not None:
             penalties = penalties + self._noise
         mix = self._mixes[any(request[column] for column in self._accelerators)]
