@@ -4,7 +4,15 @@ import random
 import statistics
 from collections.abc import Sequence
 
-from benchmarks.quality.simulation import IDLE, Figures, SimulatedCluster, make_node, make_pod
+from benchmarks.quality.simulation import (
+    CONFIG,
+    IDLE,
+    Figures,
+    SimulatedCluster,
+    make_node,
+    make_pod,
+)
+from lambdag.config.config import Config
 
 _EXTENDED = ("gpu-compute", "gpu-memory", "iops", "network")
 RESOURCES = ("cpu", "memory", *(f"example.com/{name}" for name in _EXTENDED))
@@ -56,11 +64,11 @@ def generated(seed: int) -> Draw:
     return draw
 
 
-def run(profile: str, draw: Draw, at_once: bool) -> Figures:
+def run(profile: str, draw: Draw, at_once: bool, config: Config = CONFIG) -> Figures:
     figures = dict.fromkeys([*SCENARIOS, "balance", "stranded", "waste", "pending"], 0.0)
     for name, (nodes, pods) in draw.items():
         cluster = SimulatedCluster(
-            [make_node(f"n{i}", _listed(each)) for i, each in enumerate(nodes)], profile
+            [make_node(f"n{i}", _listed(each)) for i, each in enumerate(nodes)], profile, config
         )
         backlog = [make_pod(f"p{i}", _listed(each)) for i, each in enumerate(pods)]
         cluster.offer_backlog(backlog, at_once=at_once)

@@ -4,8 +4,12 @@ import itertools
 import random
 from collections.abc import Iterable, Iterator, Sequence
 
-from benchmarks.quality.simulation import Figures, SimulatedCluster, make_node, make_pod
+from msgspec.structs import replace
+
+from benchmarks.quality.simulation import CONFIG, Figures, SimulatedCluster, make_node, make_pod
 from benchmarks.workloads import NODE_SHAPES, POD_SHAPES, POD_WEIGHTS
+from lambdag.config.config import Config
+from lambdag.config.network_settings import TopologySettings
 from lambdag.model import catalog
 from lambdag.model.api.owner import Owner
 from lambdag.model.node import ZONE, Node
@@ -17,6 +21,7 @@ from lambdag.planner import events
 RESOURCES = ("cpu", "memory")
 NODE_COUNT = 60
 ZONES = 3
+RACK, NODES_PER_RACK = "example.com/rack", 5
 # What real nodes have, and no pod here asks for.
 _UNUSED = {"ephemeral-storage": "100Gi", "hugepages-2Mi": 0, "example.com/unused": 4}
 _GIB_PER_CORE = 4  # Of the cluster as a whole. A shape below it is heavy on CPU.
@@ -31,19 +36,28 @@ PHI_SCENARIOS = {
 Shape = tuple[float, float]
 
 
-def one_at_a_time(profile: str, seed: int) -> Figures:
+def one_at_a_time(profile: str, seed: int, config: Config = CONFIG) -> Figures:
     """Runs twice: on nodes that have unused resources, and on nodes that lack them."""
-    pods = [_pod(f"p{i}", shape) for i, (shape, _) in enumerate(_arrivals(seed, 1, 1))]
-    real, bare = (SimulatedCluster(_nodes(NODE_COUNT, extras), profile) for extras in (_UNUSED, {}))
+    pods = _lone_pods(seed)
+    real, bare = (
+        SimulatedCluster(_nodes(NODE_COUNT, extras), profile, config) for extras in (_UNUSED, {})
+    )
     _offer_each(bare, pods)
     figures = _offer_each(real, pods)
     moved = sum(real.placed.get(pod.uid) != bare.placed.get(pod.uid) for pod in pods)
     return figures | {"moved": moved}
 
 
-def deployments(profile: str, seed: int) -> Figures:
+def in_racks(profile: str, seed: int, config: Config = CONFIG) -> Figures:
+    """The nodes and pods of `one_at_a_time`, with the racks as the network's topology."""
+    config = replace(config, topology=TopologySettings(labels=(RACK,)))
+    cluster = SimulatedCluster(_nodes(NODE_COUNT, _UNUSED), profile, config)
+    return _offer_each(cluster, _lone_pods(seed))
+
+
+def deployments(profile: str, seed: int, config: Config = CONFIG) -> Figures:
     nodes, sets = _nodes(NODE_COUNT, _UNUSED), list[list[Pod]]()
-    cluster = SimulatedCluster(nodes, profile)
+    cluster = SimulatedCluster(nodes, profile, config)
     for number, (shape, size) in enumerate(_arrivals(seed, 2, 10)):
         labels, owner = {"app": f"app{number}"}, Owner("ReplicaSet", f"default/app{number}")
         replicas = Replicas(
@@ -65,7 +79,7 @@ def deployments(profile: str, seed: int) -> Figures:
     }
 
 
-def phi_scenarios(profile: str, seed: int) -> Figures:
+def phi_scenarios(profile: str, seed: int, config: Config = CONFIG) -> Figures:
     chance, figures = random.Random(seed), {}
     for name, (node_count, pod_count, load, is_common) in PHI_SCENARIOS.items():
         weights = [
@@ -77,7 +91,7 @@ def phi_scenarios(profile: str, seed: int) -> Figures:
         pods = [
             _pod(f"p{i}", (scale * cores, scale * gib)) for i, (cores, gib) in enumerate(shapes)
         ]
-        cluster = SimulatedCluster(_nodes(node_count, _UNUSED), profile)
+        cluster = SimulatedCluster(_nodes(node_count, _UNUSED), profile, config)
         cluster.offer_backlog(pods, at_once=True)
         figures[f"{name} stranded"] = len(cluster.stranded(RESOURCES))
         figures[f"{name} pending"] = pod_count - len(cluster.placed)
@@ -89,15 +103,18 @@ def _node_shapes(count: int) -> list[Shape]:
 
 
 def _nodes(count: int, extras: dict[str, object]) -> list[Node]:
-    """Every zone has nodes of every size."""
-    return [
-        make_node(
-            f"n{number}",
-            {"cpu": cores, "memory": f"{gib}Gi", **extras},
-            {ZONE: f"z{number // len(NODE_SHAPES) % ZONES}"},
-        )
-        for number, (cores, gib) in enumerate(_node_shapes(count))
-    ]
+    """Every zone has nodes of every size, and every rack has nodes of one."""
+    nodes = []
+    for number, (cores, gib) in enumerate(_node_shapes(count)):
+        index, shape = divmod(number, len(NODE_SHAPES))
+        labels = {ZONE: f"z{index % ZONES}", RACK: f"r{shape}-{index // NODES_PER_RACK}"}
+        allocatable = {"cpu": cores, "memory": f"{gib}Gi", **extras}
+        nodes.append(make_node(f"n{number}", allocatable, labels))
+    return nodes
+
+
+def _lone_pods(seed: int) -> list[Pod]:
+    return [_pod(f"p{i}", shape) for i, (shape, _) in enumerate(_arrivals(seed, 1, 1))]
 
 
 def _pod(name: str, shape: Shape, **fields: object) -> Pod:

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.quality.simulation import Figures, SimulatedCluster, make_node, make_pod
+from benchmarks.quality.simulation import CONFIG, Figures, SimulatedCluster, make_node, make_pod
+from lambdag.config.config import Config
 from lambdag.model.errors import BadInput
 
 GPU = "nvidia.com/gpu"
@@ -46,10 +47,10 @@ def read_trace(data: Path) -> Trace:
     return Trace(_sizes(folder / NODE_FILE, "gpu"), _sizes(folder / POD_FILE, "num_gpu"))
 
 
-def fill(profile: str, trace: Trace, seed: int) -> Figures:
+def fill(profile: str, trace: Trace, seed: int, config: Config = CONFIG) -> Figures:
     """Pods arrive one at a time, until they ask for every GPU."""
     cluster, pods = (
-        _cluster(trace.nodes, profile),
+        _cluster(trace.nodes, profile, config),
         random.Random(seed).sample(trace.pods, len(trace.pods)),
     )
     sizes = _up_to(sum(node.gpus for node in trace.nodes), pods)
@@ -72,8 +73,8 @@ def churn_rounds(
         yield list(leavers), arrivals
 
 
-def churn(profile: str, trace: Trace, load: float, seed: int) -> Figures:
-    cluster = _cluster(trace.gpu_nodes, profile)
+def churn(profile: str, trace: Trace, load: float, seed: int, config: Config = CONFIG) -> Figures:
+    cluster = _cluster(trace.gpu_nodes, profile, config)
     large, allocated, packed = list[bool](), list[float](), list[float]()
     rounds = itertools.islice(churn_rounds(trace, load, seed), ROUNDS)
     for round_number, (leavers, arrivals) in enumerate(rounds, start=1):
@@ -91,9 +92,9 @@ def churn(profile: str, trace: Trace, load: float, seed: int) -> Figures:
     }
 
 
-def _cluster(nodes: list[Size], profile: str) -> SimulatedCluster:
+def _cluster(nodes: list[Size], profile: str, config: Config) -> SimulatedCluster:
     return SimulatedCluster(
-        [make_node(f"n{i}", size.listed) for i, size in enumerate(nodes)], profile
+        [make_node(f"n{i}", size.listed) for i, size in enumerate(nodes)], profile, config
     )
 
 

@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator
 
 from benchmarks.quality.gpu_trace import GPU, Size
-from benchmarks.rebalance.cluster import ready, replica, replica_set
+from benchmarks.quality.running import ready, replica, replica_set
 from benchmarks.rebalance.layout import Layout
 from lambdag.config.config import Config
 from lambdag.config.network_settings import TopologySettings

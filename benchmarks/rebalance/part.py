@@ -45,7 +45,7 @@ def print_targets(targets: Iterable[Target]) -> None:
         [
             each.title,
             f"{each.measured:.2f}",
-            f"{'≤' if each.is_ceiling else '≥'} {each.bound:g}",
+            each.condition,
             "met" if each.is_met else "**missed**",
         ]
         for each in targets

@@ -10,8 +10,9 @@ from typing import NamedTuple, get_args
 
 from benchmarks import commands
 from benchmarks.quality.gpu_trace import GPU, LARGE
+from benchmarks.quality.running import ready_pod
 from benchmarks.rebalance import large_cluster
-from benchmarks.rebalance.cluster import MovingCluster, ready_pod
+from benchmarks.rebalance.cluster import MovingCluster
 from benchmarks.rebalance.part import Run, print_table
 from benchmarks.target import Target
 from lambdag.inputs.from_files import read_files

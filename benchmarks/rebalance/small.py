@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from benchmarks.quality.running import ready_pod
 from benchmarks.quality.simulation import make_node
 from benchmarks.rebalance import cases, exact
 from benchmarks.rebalance.cases import Case, SmallPod
-from benchmarks.rebalance.cluster import MOVABLE, MovingCluster, ready_pod
+from benchmarks.rebalance.cluster import MOVABLE, MovingCluster
 from benchmarks.rebalance.exact import Score
 from benchmarks.rebalance.part import Run, print_table
 from benchmarks.target import Target

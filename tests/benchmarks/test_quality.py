@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.quality import balance, cpu_memory, gpu_trace, targets
 from benchmarks.quality.gpu_trace import Size, Trace
-from benchmarks.quality.runs import Result
+from benchmarks.quality.results import Result
 from tests.helpers import ROOT
 
 
@@ -26,7 +26,7 @@ def test_the_baselines_match_the_published_draw():
 
 def test_batches_beat_balanced_allocation():
     draws = [(balance.generated(seed), True) for seed in range(4)]
-    assert not missed("balance", balance.run, ["default", "balanced", "lambda-g-v3"], draws)
+    assert not missed("backlog", balance.run, ["default", "balanced", "lambda-g-v3"], draws)
 
 
 @pytest.mark.parametrize(

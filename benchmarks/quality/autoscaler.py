@@ -4,8 +4,8 @@ import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from benchmarks.quality.running import RunningCluster
 from benchmarks.quality.simulation import make_node
-from benchmarks.rebalance.cluster import MovingCluster
 from lambdag.model.node import ZONE
 from lambdag.model.pods.pod import Pod
 from lambdag.model.prices import DEFAULT_PRICES
@@ -24,7 +24,7 @@ def price(amounts: Amounts) -> float:
 class Autoscaler:
     """Adds nodes for pending pods, and drains and removes nodes when told to."""
 
-    def __init__(self, cluster: MovingCluster) -> None:
+    def __init__(self, cluster: RunningCluster) -> None:
         self._cluster = cluster
         self._numbers = itertools.count()
         self._zones: dict[str, str] = {}  # By node.
