@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 
 .PHONY: demo check test compiled browser test-image lint format differential chaos soak schema manifests clean
 .PHONY: bench bench-quality bench-gangs bench-devices bench-collisions bench-audit bench-rebalance
-.PHONY: bench-bad-cases
+.PHONY: bench-bad-cases bench-starvation
 
 demo: $(INSTALLED)
 	$(BIN)/lambdag demo
@@ -61,6 +61,9 @@ bench-bad-cases: $(INSTALLED)
 
 bench-gangs: $(INSTALLED)
 	$(BIN)/python -m benchmarks.gangs $(ARGS)
+
+bench-starvation: $(INSTALLED)
+	$(BIN)/python -m benchmarks.starvation $(ARGS)
 
 bench-devices: $(INSTALLED)
 	$(BIN)/python -m benchmarks.devices $(ARGS)

@@ -26,6 +26,8 @@ from lambdag.planner.preemption.preemption import Preemption
 from lambdag.planner.queue.queue import Queue, SubQueue
 from lambdag.planner.queue.waiting_list import WaitingList
 from lambdag.planner.repeats import Repeats
+from lambdag.planner.reserving.lone_pods import PodReserver
+from lambdag.planner.reserving.turns import Turns
 from lambdag.planner.steps import Budget, Steps, finish
 from lambdag.planner.warnings import DevicePoolWarnings, HyperNodeWarnings, of_priority_classes
 
@@ -45,6 +47,8 @@ class SchedulingCycle:
     cache: AssumeCache
     waiting_list: WaitingList
     unschedulable_gangs: UnschedulableGangs
+    reserver: PodReserver
+    turns: Turns
     batches: BatchScheduler
     gangs: GangScheduler
     overtaking: Overtaking
@@ -115,9 +119,10 @@ class SchedulingCycle:
         if self.cluster.changes or any(self._unheard) or self._has_unfinished_work():
             return -math.inf
         of_pods = self.queue, self.cache, self.cache.daemons, self.cache.evictions, self.repeats
-        others = self.unschedulable_gangs, self.stale_gangs, self.hypernode_warnings, self.automatic
+        others = self.stale_gangs, self.hypernode_warnings, self.automatic
         of_jobs = self.inferred_gangs.timers, self.followers, self.gangs.lone_leaders.timers
-        return min(each.next_deadline() for each in (*of_pods, *others, *of_jobs, self.moves))
+        of_room = self.moves, self.reserver, self.turns
+        return min(each.next_deadline() for each in (*of_pods, *others, *of_jobs, *of_room))
 
     def end_attempt(self) -> None:
         """Cancel a suspended attempt, or else finish it. The next cycle returns its actions."""
@@ -163,12 +168,20 @@ class SchedulingCycle:
     def _follow_changes(self) -> Steps[None]:
         for passes in itertools.count(1):
             changed, self._unheard = self._unheard, Changed(set(), set())
-            self.unschedulable_gangs.review(changed, self._now)
+            self._reserve(changed)
             yield from self._wake(changed)
             if self.cluster.changes:  # Giving up a pod frees room, which others must hear of first.
                 self._note_changes()
             elif not any(self._unheard) or passes >= _PASSES_AMID_CHANGES:
                 return
+
+    def _reserve(self, changed: Changed) -> None:
+        """Bring the reservations of those that have waited long up to date, and start the next."""
+        self.turns.expire(self._now)
+        self.reserver.review(changed, self._now)
+        self.unschedulable_gangs.review(changed, self._now)
+        self.turns.give(changed, self._now)
+        self.reserver.follow_nodes(self._now)  # A gang may have taken a pod's node.
 
     def _wake(self, changed: Changed) -> Steps[None]:
         yield from self.waiting_list.wake(changed, self.queue)

@@ -226,6 +226,11 @@ def automatic_moves_are_off(scheduler: Scheduler) -> bool:
     return scheduler.automatic.budgets.are_switched_off
 
 
+def reserve_as_recorded(scheduler: Scheduler, pod: Pod) -> None:
+    """Give a waiting pod that will have no attempt the reservation that its status names."""
+    scheduler.reserver.hold_as_recorded(scheduler.cluster.resolve(pod))
+
+
 def filters_for(scheduler: Scheduler, pod: Pod) -> PodFilters:
     return scheduler.filters.for_pod(pod)
 

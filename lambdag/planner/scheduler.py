@@ -48,6 +48,8 @@ from lambdag.planner.queue.hints import UnschedulablePods
 from lambdag.planner.queue.queue import Queue, SubQueue
 from lambdag.planner.queue.waiting_list import WaitingList
 from lambdag.planner.repeats import Repeats
+from lambdag.planner.reserving.lone_pods import PodReserver
+from lambdag.planner.reserving.turns import Turns
 from lambdag.planner.steps import Budget
 from lambdag.planner.warnings import DevicePoolWarnings, HyperNodeWarnings
 from lambdag.scoring import registry
@@ -68,7 +70,9 @@ class Scheduler:
         self.filters = filters = Filters(cluster)
         self.profiles = profiles = Profiles(filters.allocator)
         self.move_search = MoveSearch(filters, profiles)
-        self.queue = queue = Queue(cluster, lambda uid: unschedulable.discard(uid))
+        self.queue = queue = Queue(
+            cluster, lambda uid: unschedulable.discard(uid), lambda uid: reserver.note_removal(uid)
+        )
         nominator, daemons = Nominator(cluster), DaemonReservations(filters.allocator)
         self.cache = cache = AssumeCache(cluster, queue, nominator, daemons)
         self._avoids_collisions = avoids_collisions
@@ -78,7 +82,12 @@ class Scheduler:
         self.binding = binding = BindingCycle(cluster, cache, self.recheck, nominates=nominates)
         self.waiting_list = waiting_list = WaitingList(filters)
         unschedulable: UnschedulablePods = UnschedulablePods(filters, preemption, waiting_list)
-        self.unschedulable_gangs = gangs = UnschedulableGangs(filters, cache, waiting_list)
+        self.turns = turns = Turns()
+        reserver: PodReserver = PodReserver(filters, queue, preemption, turns)
+        self.reserver = reserver
+        self.unschedulable_gangs = gangs = UnschedulableGangs(
+            filters, cache, waiting_list, turns, reserver
+        )
         self.stale_gangs = StaleGangEviction(cluster, cache)
         self.followers = followers = FollowerRoom(filters, profiles, cache)
         trials = GangTrials(filters, profiles, queue, gangs, followers)
@@ -104,6 +113,7 @@ class Scheduler:
             binding,
             unschedulable,
             repeats,
+            reserver,
             moves.give_way,
             automatic.puts_off,
         )
@@ -127,6 +137,8 @@ class Scheduler:
             cache,
             waiting_list,
             gangs,
+            reserver,
+            turns,
             BatchScheduler(filters, profiles, queue, placer, binding, preemption, failures),
             GangScheduler(
                 filters,
@@ -189,10 +201,12 @@ class Scheduler:
                     review.go_on(Budget(math.inf), now)
             case events.PendingPodSeen(pod):
                 self.cache.see_pending(pod, now)
+                self.reserver.see_statuses((pod,))
             case events.PendingPodGone(uid):
                 self.cache.forget_pending(uid)
             case events.PendingPodsListed(pods, begun_at):
                 self.cache.list_pending(pods, begun_at, now)
+                self.reserver.see_statuses(pods)
             case events.BoundPodSeen(pod):
                 self.cache.see_bound(pod)
             case events.BoundPodGone(uid):
@@ -287,6 +301,7 @@ class Scheduler:
         self.cache.see_owners(now)
         self.profiles.reconfigure()
         self.unschedulable_gangs.reconfigure()
+        self.reserver.reconfigure()
         self.followers.reconfigure()
         self.automatic.reconfigure(now)
         if config.pool != before.pool:

@@ -31,6 +31,35 @@ def leaving(cluster):
     return {each["metadata"]["name"] for each in pods if "deletionTimestamp" in each["metadata"]}
 
 
+def test_a_large_pod_that_never_preempts_gets_the_room_that_opens(cluster, tmp_path):
+    def finish(name):
+        cluster.client.delete_now(f"{PODS}/{name}")
+
+    config = tmp_path / "config.yaml"
+    config.write_text(
+        "apiVersion: lambdag.io/v1\nkind: SchedulerConfig\ngangs: {reserveAfterSeconds: 1}"
+    )
+    patient = objects.priority_class("patient", 100) | {"preemptionPolicy": "Never"}
+    jobs = (pod(name, {"cpu": 2}, nodeName="a") for name in ("first", "second"))
+    cluster.create(patient, node("a", {"cpu": 4}), *jobs)
+    cluster.create(pod("large", {"cpu": 4}, priorityClassName="patient"))
+    cluster.start(f"--config={config}")
+    cluster.wait_for_refusal("large", "Room that opens on a is reserved for it.")
+    eventually(lambda: any("is reserved" in each["note"] for each in cluster.events("large")))
+    assert "nominatedNodeName" not in cluster.pod("large")["status"]
+    finish("first")
+    cluster.create(pod("small", {"cpu": 2}))
+    cluster.wait_for_refusal("small", "Room on a is held for pod default/large.")
+
+    cluster.stop()
+    cluster.create(pod("later", {"cpu": 2}))
+    cluster.start()  # By default it would wait for two hours, were its reservation lost.
+    cluster.wait_for_refusal("later", "Room on a is held for pod default/large.")
+    finish("second")
+    assert cluster.wait_for_node("large") == "a"
+    assert cluster.placements() == {"large": "a"}
+
+
 def test_preemption_under_a_disruption_budget(cluster):
     cluster.create(*(node(name, {"cpu": 4}) for name in "abc"))
     cluster.create(

@@ -243,3 +243,21 @@ def test_an_answer_that_differs_from_the_record_points_to_the_config(write):
     config = write([header | {"schedulerName": "research"}], "config.yaml")
     assert "--config" in lambdag("explain", "p", path).stderr
     assert "--config" not in lambdag("explain", "p", path, "--config", config).stderr
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_the_reservation_that_a_waiting_pods_status_names_is_seen(why, read, is_recorded):
+    sentence = " Room that opens on a is reserved for it."
+    condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    condition["message"] = "0/1 nodes are available: 1 Insufficient cpu." + sentence * is_recorded
+    cluster = [
+        node("a", {"cpu": 4}),
+        pod("job", {"cpu": 1}, nodeName="a"),
+        pod("large", {"cpu": 4}) | {"status": {"conditions": [condition]}},
+        pod("p", {"cpu": 1}),
+    ]
+    assert why(cluster, "large").message == condition["message"]
+    found = why(cluster, node="a")
+    assert ("holds room for default/large" in found.asked.lacks) is is_recorded
+    assert ("Room on a is held for pod default/large." in found.message) is is_recorded
+    assert ("default/p" in simulate(read(cluster), Config(), 1).placements) is not is_recorded

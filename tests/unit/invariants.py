@@ -174,6 +174,9 @@ def _check_reservations_have_owners(scheduler):
             assert nominator.node_of(uid) == cluster.table.names[each.row]
     assert uids[Purpose.NOMINATION] == nominator._ours.keys() <= scheduler.queue.entries.keys()
     assert uids[Purpose.GANG] == scheduler.unschedulable_gangs.reservation.reserved.keys()
+    assert uids[Purpose.POD] <= scheduler.reserver.holders.keys()
+    gang_holders = scheduler.unschedulable_gangs.reservation.gang is not None
+    assert len(scheduler.turns._holders) == len(scheduler.reserver.holders) + gang_holders
     room = scheduler.followers
     assert uids[Purpose.FOLLOWER] == {uid for own in room.held.values() for uid in own}
     if not (scheduler._cycle._attempt or cluster.changes or room._changed_gangs):

@@ -87,6 +87,15 @@ def test_a_pod_gets_its_room_with_no_preemption_and_no_autoscaler_sees_it(priori
     assert [each.automatic for each in world.journals.values()] == [True]
 
 
+def test_a_reservation_does_not_keep_moves_from_letting_its_pod_in():
+    pods = ours("job", 2, nodeName="a"), replica("web-0", 2, "a"), pinned("db-0", 3, "b")
+    world = wait(offer(World(nodes(a=5, b=5), *pods), ours("big", 3)), 2.1 * HOUR)
+    assert world.marks[-1].failure.message.endswith("opens on a is reserved for it.")
+    wait(reconfigure(world, automatic=(PENDING,)), 400)
+    assert world.node_of("big") == "a" and len(world.landings()) == 1
+    assert not world.cluster.reservations.by_uid
+
+
 def test_a_gang_gets_its_room_likewise():
     members = (ours(name, 4, GANG, priority=100) for name in ("m0", "m1"))
     world = offer(half_full(4), *members).run(10)

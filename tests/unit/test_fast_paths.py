@@ -144,6 +144,30 @@ def test_the_fast_path_changes_no_node_and_no_reason(first_seed, monkeypatch, ca
     assert not cached_choices
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_fast_path_goes_on_beside_reservations(seed, monkeypatch, cached_choices):
+    def made():
+        chance = random.Random(seed)
+        size = {"cpu": 16, "memory": 64}
+        harness = Harness(*(node(f"n{n}", size) for n in range(30)), profile="most-allocated")
+        jobs = (pod(f"j{n}", {"cpu": 1, "memory": 30}, nodeName=f"n{n}") for n in range(30))
+        harness.send(events.BoundPodsListed(list(jobs), harness.now))
+        apart = anti_affinity({"app": "other"})
+        wanted = ({"cpu": chance.randint(4, 12), "memory": 40} for _ in range(3))
+        harness.plan(*(pod(f"large{n}", each, affinity=apart) for n, each in enumerate(wanted)))
+        harness.plan(after=7200)
+        harness.plan()
+        assert len(harness.scheduler.cluster.reservations.by_row) == 3
+        small = (pod(f"p{n}", {"cpu": chance.choice([1, 2, 5])}) for n in range(150))
+        return harness.plan(*small), [getattr(each, "reason", "") for each in harness.actions]
+
+    fast = made()
+    assert len(cached_choices) > 100
+    assert {"n0", "n1", "n2"} & set(fast[0].values())
+    monkeypatch.setattr(signature_cache.SignatureCache, "best", lambda *_: None)
+    assert made() == fast
+
+
 def test_a_pod_that_joins_the_batch_can_keep_its_followers_off_a_node(cached_choices):
     harness = Harness(node("a", {"cpu": 20}), node("b", {"cpu": 20}), profile="most-allocated")
     pods = [pod(f"p{n}", metadata={"labels": {"app": "x"}}) for n in range(8)]

@@ -134,7 +134,7 @@ def test_the_reservation_expires_and_passes_to_the_next_gang():
     harness = starving(reserve_for_seconds=1000)
     outcomes = harness.settle(*gang("h", 4, "hard", 1), after=5) | harness.settle(after=400)
     assert ("reserved" in outcomes["g-0"], "reserved" in outcomes["h-0"]) == (True, False)
-    assert harness.now < harness.scheduler.unschedulable_gangs.next_deadline() < harness.now + 1000
+    assert harness.now < harness.scheduler.turns.next_deadline() < harness.now + 1000
     outcomes = harness.settle(after=1000)
     assert ("reserved" in outcomes["g-0"], "reserved" in outcomes["h-0"]) == (False, True)
     harness.delete(*(f"{name}-{index}" for name in "gh" for index in range(4)))

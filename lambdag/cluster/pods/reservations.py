@@ -30,6 +30,7 @@ class Purpose(enum.Enum):
     FOREIGN_NOMINATION = enum.auto()  # Only the pod's status says so.
     DAEMON_SET = enum.auto()  # A new node is about to get such a pod.
     GANG = enum.auto()  # A gang has waited long, and collects the room that opens.
+    POD = enum.auto()  # So has a lone pod, on one node.
     MOVE = enum.auto()  # A running plan has a waiting pod or a replacement for it.
     FOLLOWER = enum.auto()  # A gang's first members have nodes, and its other pods are to come.
 
@@ -40,7 +41,7 @@ class Purpose(enum.Enum):
 
 
 class Reservation(NamedTuple):
-    """Room on one node, with volumes and devices. All but nominations have a placeholder pod."""
+    """Room on one node, with volumes and devices. It is for a waiting pod, or a placeholder."""
 
     purpose: Purpose
     pod: Pod
@@ -144,6 +145,10 @@ class Reservations:
 
     def on(self, row: int) -> Iterable[Reservation]:
         return self.by_row[row].values() if row in self.by_row else ()
+
+    def is_for_long_wait(self, uid: str) -> bool:
+        """Whether this lone pod has room reserved because it has waited long."""
+        return uid in self.by_uid and self.by_uid[uid].purpose is Purpose.POD
 
     def against(self, pod: Pod, row: int) -> list[Reservation]:
         """The reservations on this node that the pod must leave alone."""

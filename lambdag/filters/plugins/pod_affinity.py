@@ -77,7 +77,8 @@ def existing_anti_affinity(given: FilterInput) -> Iterator[Filter]:
     if given.ended:
         selecting = tuple(cluster.existing_constraints.anti_affinity_counts.selecting(pod))
         tallies = _staying(given.ended, tallies, selecting, partial(_repels, cluster, pod))
-    if tallies or any(group.pod.inter_pod.anti_affinity for group in given.reserved):
+    of_reserved = (term for group in given.reserved for term in group.pod.inter_pod.anti_affinity)
+    if tallies or any(cluster.selector_counts.matches(term.pods, pod) for term in of_reserved):
         yield SlackFilter(
             REPELLED,
             _negated_totals(cluster, tallies),

@@ -20,6 +20,10 @@ class Priority(NamedTuple):
         return self.value > _HIGHEST_FOR_USERS
 
 
+# For a trial: filters look past only the pods and reservations that a pod outranks.
+TOP = Priority(2**31 - 1, True, "")
+
+
 class GlobalDefault(Priority):
     """The priority of a class that new pods get if they name none."""
 

@@ -28,6 +28,8 @@ class Attempt:
                 self.server.send(events.PendingPodSeen(each))
             elif each.scheduler_name in config.scheduler_names and not each.gates:
                 scheduler.cluster.demand.add_waiting(each, +1)
+                if each.failure is not None:
+                    queries.reserve_as_recorded(scheduler, each)
                 self.others_waiting += 1
         self.server.send(events.Sync(holds_for_followers=True))
         self.pod = scheduler.cluster.resolve(next(p for p in snapshot.pods if p.uid == pod.uid))

@@ -12,7 +12,7 @@ from lambdag.cluster.transaction import Transaction
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import LOWEST_PRIORITY, Pod
-from lambdag.model.pods.priority import Priority
+from lambdag.model.pods.priority import TOP
 from lambdag.planner.attempt import Attempt
 from lambdag.planner.gangs.capacity import CapacityBound
 from lambdag.planner.gangs.cleared import ClearedNodes
@@ -20,9 +20,6 @@ from lambdag.planner.gangs.search import DomainSearch
 from lambdag.planner.gangs.sub_gangs import SubGang
 from lambdag.planner.gangs.trials import GangTrials
 from lambdag.planner.steps import Steps
-
-# Filters look past only the pods and reservations that a pod outranks, so the members get this.
-_TOP = Priority(2**31 - 1, True, "")
 
 
 class _Staying:
@@ -36,7 +33,7 @@ class _Staying:
         )
 
     def has(self, pod: Pod) -> bool:
-        return pod.priority == _TOP.value or self._stays(pod)
+        return pod.priority == TOP.value or self._stays(pod)
 
 
 class _IdleNodes(ClearedNodes):
@@ -122,13 +119,13 @@ class IdleTrial:
 
     def slots(self, pod: Pod) -> Ints:
         """By node, at most how many such pods fit once all jobs have ended."""
-        return self._bound(pod).slots([pod.with_priority(_TOP)])
+        return self._bound(pod).slots([pod.with_priority(TOP)])
 
     def may_fit(self, sub_gang: SubGang) -> bool:
         """Like `fits`, by counting alone. It may be true though no arrangement exists."""
         bound, domains = self._bound(sub_gang.pods[0]), sub_gang.domains(self._cluster)
         most = sum(
-            np.minimum(domains.totals(bound.slots([pods[0].with_priority(_TOP)])), len(pods))
+            np.minimum(domains.totals(bound.slots([pods[0].with_priority(TOP)])), len(pods))
             for pods in sub_gang.pod_sets
         )
         return bool(np.any(most >= sub_gang.needed))
@@ -138,7 +135,7 @@ class IdleTrial:
         return CapacityBound(self._filters, evicts=True, used=used)
 
     def _place(self, transaction: Transaction, sub_gang: SubGang, staying: _Staying) -> Steps[bool]:
-        raised = _with_pods(sub_gang, {pod.uid: pod.with_priority(_TOP) for pod in sub_gang.pods})
+        raised = _with_pods(sub_gang, {pod.uid: pod.with_priority(TOP) for pod in sub_gang.pods})
         yield len(raised.pods) // 2
         nodes = _IdleNodes(self._cluster, staying, sub_gang.pods[0])
         placer = self._trials.placer(transaction, raised)

@@ -1,9 +1,8 @@
 """Keeps the room that opens in one domain for one gang, so that small jobs cannot starve it."""
 
 import itertools
-import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -34,16 +33,24 @@ class GangReservation:
         self._cluster = filters.cluster
         self.gang: GangId | None = None
         self.domain_name = ""
-        self.ends_at = math.inf
         self.is_ready = False  # All that it holds is free.
         self.reserved: dict[str, Reservation] = {}  # By the uid of its placeholder.
 
-    def start(self, gang: GangId, sub_gang: SubGang, ends_at: float, last_domain: str) -> bool:
-        """Choose a domain. False if none would hold the gang, even when its jobs have ended."""
-        cluster, others = self._cluster, self._reserved_for_others(sub_gang)
+    def start(
+        self,
+        gang: GangId,
+        sub_gang: SubGang,
+        last_domain: str,
+        yielding: Sequence[Reservation] = (),
+    ) -> bool:
+        """Choose a domain. False if none would hold the gang, even when its jobs have ended.
+
+        It may take the room of the lone pods' reservations in `yielding`.
+        """
+        cluster, others = self._cluster, self._reserved_for_others(sub_gang, yielding)
         domains = sub_gang.domains(cluster).widest()  # The widest fill soonest.
         lacking, may_hold = np.zeros(len(domains), np.int64), np.ones(len(domains), np.bool_)
-        devices = DeviceRoom(self._filters.allocator, self.reserved)
+        devices = self._device_room(yielding)
         for pod_set in _divided(sub_gang.pod_sets, sub_gang):
             now, later = self._slots(pod_set[0], others)
             devices.limit(pod_set[0], now, later)
@@ -53,21 +60,21 @@ class GangReservation:
         name_of = partial(cluster.topology.name_of, domains)
         best = range(min(len(domains), _DOMAINS_TO_TRY))
         for index in sorted(best, key=lambda each: name_of(each) == last_domain):
-            self.gang, self.domain_name, self.ends_at = gang, name_of(index), ends_at
+            self.gang, self.domain_name = gang, name_of(index)
             self._anchor = cluster.table.names[domains[index].rows[0]]
-            self.adjust(sub_gang)
+            self.adjust(sub_gang, yielding)
             if self.gang is not None:
                 return True
         return False
 
-    def adjust(self, sub_gang: SubGang) -> None:
+    def adjust(self, sub_gang: SubGang, yielding: Sequence[Reservation] = ()) -> None:
         """Follow the room that has opened. It ends if the domain can no longer hold the gang."""
         cluster = self._cluster
         if (domain := self._domain(sub_gang)) is None:
             return self.end()
         wanted: dict[str, Reservation] = {}
-        reserved, self.is_ready = self._reserved_for_others(sub_gang), True
-        devices = DeviceRoom(self._filters.allocator, self.reserved)
+        reserved, self.is_ready = self._reserved_for_others(sub_gang, yielding), True
+        devices = self._device_room(yielding)
         nodes_of = {sub_gang: domain}
         rows_by_side: tuple[list[int], list[int]] = [], []  # The second are kept apart.
         for number, (pod_set, parts) in enumerate(_pieces(sub_gang, [sub_gang])):
@@ -107,7 +114,7 @@ class GangReservation:
     def end(self) -> None:
         for uid in self.reserved:
             self._cluster.end_reservation(uid)
-        self.gang, self.ends_at, self.reserved = None, math.inf, {}
+        self.gang, self.reserved = None, {}
 
     def _domain(self, sub_gang: SubGang) -> NodeSet | None:
         """Our domain, found by one of its nodes, since numbers change with the tree."""
@@ -131,11 +138,15 @@ class GangReservation:
         rows, enclosing = domains[int(domains.totals(now * is_inside).argmax())]
         return NodeSet(rows[is_inside[rows]], enclosing)
 
-    def _reserved_for_others(self, sub_gang: SubGang) -> Ints:
+    def _device_room(self, yielding: Sequence[Reservation]) -> DeviceRoom:
+        uids = {*self.reserved, *(each.pod.uid for each in yielding)}
+        return DeviceRoom(self._filters.allocator, uids)
+
+    def _reserved_for_others(self, sub_gang: SubGang, yielding: Sequence[Reservation]) -> Ints:
         cluster, priority = self._cluster, min(pod_set[0].priority for pod_set in sub_gang.pod_sets)
         reserved = cluster.reservations.added_to(np.zeros_like(cluster.tensors.used), priority)
         rows: defaultdict[Resources, list[int]] = defaultdict(list)
-        for own in self.reserved.values():
+        for own in (*self.reserved.values(), *yielding):
             rows[own.pod.requests].append(own.row)
         for requests, own_rows in rows.items():
             columns, amounts = cluster.tensors.request(requests)

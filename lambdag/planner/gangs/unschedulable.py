@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -20,6 +20,8 @@ from lambdag.planner.gangs.restarts import Advice
 from lambdag.planner.gangs.sub_gangs import SubGang
 from lambdag.planner.queue.queue import QueuedPod
 from lambdag.planner.queue.waiting_list import Hint, Waiter, WaitingList
+from lambdag.planner.reserving.lone_pods import PodReserver
+from lambdag.planner.reserving.turns import Turns, Wait
 
 
 @dataclass(eq=False)
@@ -51,14 +53,14 @@ class GangFailure:
 
 
 @dataclass(eq=False)
-class _GangWaiter(Waiter):
+class _GangWaiter(Waiter, Wait):
     """An unschedulable gang."""
 
     gang: GangId
     failure: GangFailure
     cache: AssumeCache
     bound: Callable[..., CapacityBound]
-    since: float | None = None  # From when its wait for a reservation counts.
+    gangs: "UnschedulableGangs"
     last_domain: str = ""  # Where its last reservation was.
     first: QueuedPod | None = None  # Kept while members arrive, which would each search for it.
 
@@ -95,22 +97,41 @@ class _GangWaiter(Waiter):
         is_outdated = failure.advice and failure.advice.is_outdated(self.bound(evicts=False))
         return Hint.AFTER_BACKOFF if is_outdated else Hint.SKIP
 
+    def line_key(self) -> tuple[int, Hashable]:
+        needed = self.failure.min_members
+        return needed.pods[0].priority if needed else LOWEST_PRIORITY, self.gang
+
+    def take_turn(self, now: float) -> bool:
+        return self.gangs.offer(self, now)
+
+    def expire(self, now: float) -> None:
+        self.gangs.expire(self, now)
+
 
 class UnschedulableGangs:
     """Puts gangs on the waiting list, and reserves room for the one that has waited too long."""
 
-    def __init__(self, filters: Filters, cache: AssumeCache, waiting_list: WaitingList) -> None:
+    def __init__(
+        self,
+        filters: Filters,
+        cache: AssumeCache,
+        waiting_list: WaitingList,
+        turns: Turns,
+        pods: PodReserver,
+    ) -> None:
         self._cluster = filters.cluster
         self._cache = cache
         self._waiting_list = waiting_list
+        self._turns = turns
+        self._pods = pods
         self._waiters: dict[GangId, _GangWaiter] = {}
         self._bound = functools.cache(partial(CapacityBound, filters))  # Shared within a review.
         self.reservation = GangReservation(filters)
-        self._next_offer = math.inf
 
     def add(self, gang: GangId, failure: GangFailure, now: float) -> None:
         if (waiter := self._waiters.get(gang)) is None:
-            waiter = self._waiters[gang] = _GangWaiter(gang, failure, self._cache, self._bound)
+            waiter = _GangWaiter(gang, failure, self._cache, self._bound, self)
+            self._waiters[gang] = waiter
             self._waiting_list.add(waiter)
         waiter.failure, waiter.first = failure, None
         waiter.priority = failure.whole.pods[0].priority if failure.whole else LOWEST_PRIORITY
@@ -118,11 +139,12 @@ class UnschedulableGangs:
             waiter, {*failure.change_keys, *failure.gangs_ahead, gang, catalog.HYPERNODES}
         )
         if self.reservation.gang == gang and self.reservation.is_ready:
-            self.reservation.ends_at = now  # It had all its room, and still did not fit.
+            waiter.ends_at = now  # It had all its room, and still did not fit.
         if self._may_reserve(failure):
-            self._next_offer = min(self._next_offer, self._due_at(waiter, now))
-        elif self.reservation.gang == gang:
-            self.reservation.end()
+            waiter.since = min(waiter.since, now)
+            self._line_up(waiter)
+        else:
+            self._withdraw(waiter)
 
     def has(self, gang: GangId) -> bool:
         return gang in self._waiters
@@ -154,19 +176,16 @@ class UnschedulableGangs:
         self._bound.cache_clear()
 
     def discard(self, gang: GangId) -> None:
-        if gang in self._waiters:
-            self._waiting_list.remove(self._waiters.pop(gang))
-        if self.reservation.gang == gang:
-            self.reservation.end()
+        if (waiter := self._waiters.pop(gang, None)) is not None:
+            self._waiting_list.remove(waiter)
+            self._withdraw(waiter)
 
     def reconfigure(self) -> None:
-        self.reservation.end()
-        self._next_offer = -math.inf
         for waiter in self._waiters.values():
+            self._withdraw(waiter)
+            if self._may_reserve(waiter.failure):
+                self._line_up(waiter)
             self._wake(waiter, at_once=True)
-
-    def next_deadline(self) -> float:
-        return self.reservation.ends_at if self.reservation.gang else self._next_offer
 
     def review(self, changed: Changed, now: float) -> None:
         """Prepare for the waiting list's review: drop the gangs that are gone, and reserve room."""
@@ -174,44 +193,53 @@ class UnschedulableGangs:
         for key in changed.keys if self._waiters else ():
             if isinstance(key, GangId) and not self._cluster.gangs[key].waiting_uids:
                 self.discard(key)
+        if (gang := self.reservation.gang) is None or not changed.opened_rows:
+            return
+        waiter = self._waiters[gang]
+        if (needed := waiter.failure.min_members) is not None:
+            self.reservation.adjust(needed)
+        if self.reservation.is_ready:
+            self._wake(waiter, at_once=True)
+        if self.reservation.gang is None:
+            self.expire(waiter, now)
+
+    def offer(self, waiter: _GangWaiter, now: float) -> bool:
+        """Give the gang its turn. False if another gang has the reservation."""
         if self.reservation.gang is not None:
-            self._keep_reserving(self._waiters[self.reservation.gang], changed, now)
-        if self.reservation.gang is None and now >= self._next_offer:
-            self._offer(now)
-
-    def _keep_reserving(self, waiter: _GangWaiter, changed: Changed, now: float) -> None:
-        reservation, min_members = self.reservation, waiter.failure.min_members
-        if now >= reservation.ends_at or min_members is None:
-            reservation.end()
-        elif changed.opened_rows:
-            reservation.adjust(min_members)
-            if reservation.is_ready:
-                self._wake(waiter, at_once=True)
-        if reservation.gang is None:
-            # It goes behind the others, and next time tries another domain.
-            waiter.since, waiter.last_domain, self._next_offer = now, reservation.domain_name, now
-            self._wake(waiter, at_once=False)
-
-    def _offer(self, now: float) -> None:
-        """Give the reservation to the gang of the highest priority that has waited longest."""
-        ends_at = now + self._cluster.config.gangs.reserve_for_seconds
-        needs = {
-            waiter: waiter.failure.min_members
-            for waiter in self._waiters.values()
-            if waiter.failure.min_members and self._may_reserve(waiter.failure)
-        }
-        due = [waiter for waiter in needs if self._due_at(waiter, now) <= now]
-        for waiter in sorted(due, key=lambda each: (-needs[each].pods[0].priority, each.since)):
-            if self.reservation.start(waiter.gang, needs[waiter], ends_at, waiter.last_domain):
-                self._wake(waiter, at_once=False)  # So that its message says so.
-                return
+            return False
+        self._turns.remove(waiter)
+        if (needed := waiter.failure.min_members) is None or not self._may_reserve(waiter.failure):
+            return True
+        start = partial(self.reservation.start, waiter.gang, needed, waiter.last_domain)
+        yielding = self._pods.yielding_to(needed.pods[0].priority)
+        if start() or (yielding and start(yielding)):
+            waiter.ends_at = now + self._cluster.config.gangs.reserve_for_seconds
+            self._turns.start(waiter)
+            self._wake(waiter, at_once=False)  # So that its message says so.
+        else:
             waiter.since = now
-        self._next_offer = min((self._due_at(each, now) for each in needs), default=math.inf)
+            self._line_up(waiter)
+        return True
 
-    def _due_at(self, waiter: _GangWaiter, now: float) -> float:
-        """When the gang may have the reservation. The first call starts its wait."""
-        waiter.since = now if waiter.since is None else waiter.since
-        return waiter.since + (self._cluster.config.gangs.reserve_after_seconds or math.inf)
+    def expire(self, waiter: _GangWaiter, now: float) -> None:
+        """It goes behind the others, and next time tries another domain."""
+        waiter.since, waiter.last_domain = now, self.reservation.domain_name
+        self.reservation.end()
+        self._turns.end(waiter)
+        self._line_up(waiter)
+        self._wake(waiter, at_once=False)
+
+    def _line_up(self, waiter: _GangWaiter) -> None:
+        after = self._cluster.config.gangs.reserve_after_seconds or math.inf
+        if (due_at := waiter.since + after) < math.inf:
+            self._turns.add(waiter, due_at)
+
+    def _withdraw(self, waiter: _GangWaiter) -> None:
+        """Take away the gang's reservation, or its place in line."""
+        self._turns.remove(waiter)
+        if self.reservation.gang == waiter.gang:
+            self.reservation.end()
+            self._turns.end(waiter)
 
     def _may_reserve(self, failure: GangFailure) -> bool:
         """Whether it is room that the gang lacks, and no preemption is making any."""

@@ -19,6 +19,7 @@ from lambdag.planner.preemption.victims import Candidate
 from lambdag.planner.queue.hints import UnschedulablePods
 from lambdag.planner.queue.queue import Queue, QueuedPod
 from lambdag.planner.repeats import Repeats
+from lambdag.planner.reserving.lone_pods import PodReserver
 from lambdag.planner.steps import Steps
 from lambdag.scoring.profiles import Profiles
 
@@ -49,6 +50,7 @@ class FailureHandler:
     binding: BindingCycle
     unschedulable: UnschedulablePods
     repeats: Repeats
+    reserver: PodReserver
     lifts_taints: LiftsTaints
     awaits_moves: AwaitsMoves
 
@@ -56,7 +58,8 @@ class FailureHandler:
         self, queued: QueuedPod, pod_filters: PodFilters, now: float, attempt: Attempt | None = None
     ) -> Steps[list[actions.Action]]:
         """`attempt` is needed unless the caller does all the steps at once."""
-        if self.cluster.binding_failures.avoid_fewer([queued.pod.uid]):
+        has_more_nodes = self.cluster.binding_failures.avoid_fewer([queued.pod.uid])
+        if has_more_nodes or self.reserver.gives_way(queued, pod_filters):
             self.queue.activate(queued)
             return []
         pod, message = queued.pod, diagnosis.why_unschedulable(pod_filters)
@@ -68,7 +71,7 @@ class FailureHandler:
             is_free = is_free and not self.lifts_taints([pod], False)
             if is_free and not pod_filters.cause and self.awaits_moves([queued], now):
                 # With no status yet, or an autoscaler would buy a node for it.
-                self.nominator.end(pod.uid)
+                self._end_nomination(pod)
                 self.queue.park(queued)
                 self.unschedulable.add(pod_filters, is_put_off=True)
                 return []
@@ -85,7 +88,7 @@ class FailureHandler:
             if found is not None and not self.repeats.allow(pod, found.victims, now):
                 found = None
             if (found := found and self._outrank_nominees(pod_filters, found)) is None:
-                self.nominator.end(pod.uid)
+                self._end_nomination(pod)
             else:
                 # Evictions wait until it is known whether the withdrawals were in time.
                 withdrawals = self.binding.withdraw(found.victims, now)
@@ -97,6 +100,7 @@ class FailureHandler:
             message += f" Preemption is making room on {node_name}."
             if queued.eviction_error is not None and queued.eviction_error[0] == node_name:
                 message += f" An earlier try failed: {queued.eviction_error[1]}"
+        message += self.reserver.note_failure(queued, pod_filters, now)
         message += self.repeats.remark(pod, now)
         if withdrawals:
             self.queue.back_off(queued, goes_last=True)
@@ -119,6 +123,10 @@ class FailureHandler:
                 queued.failed_nodes |= {node_name}
         for uid in self.preemption.spare(preemptor, spared.victim_uids):
             self.queue.retry_later(self.queue.entries[uid], now)
+
+    def _end_nomination(self, pod: Pod) -> None:
+        if not self.cluster.reservations.is_for_long_wait(pod.uid):
+            self.nominator.end(pod.uid)
 
     def _reserve_claims(self, pod_filters: PodFilters, row: int) -> None:
         """Add the volumes and devices that a nominee would get once its victims have gone."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lambdag.claims.dra import resource_claims
+from lambdag.cluster.pods.reservations import Purpose
 from lambdag.cluster.state import Cluster
 from lambdag.cluster.transaction import Assignment
 from lambdag.config import dimensions
@@ -104,7 +105,9 @@ class PodPlacer:
         nomination = self._cluster.reservations.by_uid.get(pod.uid)
         if nomination is not None and feasible[nomination.row]:
             row, queued.reason = nomination.row, "room was made and held for it there"
-            if queued.attempts == 1:  # A predecessor chose the node, and may have evicted nobody.
+            if nomination.purpose is Purpose.POD:
+                queued.reason = "it had waited long, so the room that opened there was reserved"
+            elif queued.attempts == 1:  # A predecessor chose the node, and may have evicted nobody.
                 queued.reason = "it was already nominated for that node"
         else:
             row = self._accept(queued, pipeline.best(context, feasible))

@@ -12,7 +12,9 @@ import numpy as np
 from lambdag.filters import signatures
 from lambdag.filters.plugins.resources import Fit
 from lambdag.filters.pod_filters import Filters
+from lambdag.kernels import fit
 from lambdag.kernels.batch.arrays import MoveRanks
+from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.pods.inter_pod import NO_INTER_POD_RULES
 from lambdag.model.pods.pod import Pod
 from lambdag.model.pods.signature import Signature
@@ -49,19 +51,21 @@ class SignatureCache:
         self._plan = plan
         self._cached: defaultdict[Hashable, _CachedSignature] = defaultdict(_CachedSignature)
         self._terms_seen = self._cluster.existing_constraints.terms_recorded
+        self._unreserved: tuple[int, Ints, Mask] | None = None  # With the reservations' clock.
 
     def best(self, queued: QueuedPod) -> tuple[ScheduleResult, MoveRanks | None] | None:
         """The pod's node. None if it must take the plain path, as one that fits nowhere does."""
         pod, cluster = queued.pod, self._cluster
         has_terms = pod.inter_pod is not NO_INTER_POD_RULES
-        if has_terms or cluster.reservations.by_uid or queued.failed_nodes:
+        if has_terms or pod.uid in cluster.reservations.by_uid or queued.failed_nodes:
             return None
         if self._terms_seen != cluster.existing_constraints.terms_recorded:
             self._terms_seen = cluster.existing_constraints.terms_recorded
             self._cached.clear()  # The new terms may select these pods.
-        cached = self._cached[_SIGNATURE(pod)]
+        closed = self._closed_to(pod) if cluster.reservations.by_uid else None
+        cached = self._cached[_SIGNATURE(pod), None if closed is None else closed.tobytes()]
         if cached.count == _PODS_BEFORE_CACHING:
-            self._prepare(cached, pod)
+            self._prepare(cached, pod, closed)
         cached.count += 1
         if cached.scorer is None or self._profiles.is_watched(pod.uid):
             return None
@@ -69,13 +73,27 @@ class SignatureCache:
         result = cached.scorer.best(pod, changed_rows)
         return result and (result, cached.move_ranks)
 
-    def _prepare(self, cached: _CachedSignature, pod: Pod) -> None:
+    def _closed_to(self, pod: Pod) -> Mask:
+        """The nodes with reserved room that the pod does not fit beside. Scorers see only usage."""
+        tensors, reservations = self._cluster.tensors, self._cluster.reservations
+        if self._unreserved is None or self._unreserved[0] != reservations.clock.generation:
+            reserved = reservations.added_to(np.zeros_like(tensors.used), pod.priority)
+            capacity = np.maximum(tensors.allocatable - reserved, -1)
+            has_any = np.asarray(reserved.any(axis=0))[: len(self._cluster.table)]
+            self._unreserved = reservations.clock.generation, capacity, has_any
+        _, capacity, has_any = self._unreserved
+        fitting = has_any.copy()
+        fit.keep_fitting(capacity, tensors.used, *tensors.request(pod.requests), fitting)
+        return has_any ^ fitting
+
+    def _prepare(self, cached: _CachedSignature, pod: Pod, closed: Mask | None) -> None:
         pod_filters, pipeline = self._filters.for_pod(pod), self._profiles.pipeline(pod)
         if [type(each) for each in pod_filters.filters] != [Fit]:
             return
         eligible = pod_filters.with_static_result()
-        if eligible.any() and not pipeline.replica_spreads(self._cluster, pod):
-            cached.scorer = cached_scorer(pipeline, self._profiles.context(pod), eligible)
+        allowed = eligible if closed is None else eligible & ~closed
+        if allowed.any() and not pipeline.replica_spreads(self._cluster, pod):
+            cached.scorer = cached_scorer(pipeline, self._profiles.context(pod), allowed)
             cached.pods_seen = len(self._plan.rows)
             # These also allow nodes that lack room, where no move of this batch can make any.
             cached.move_ranks = eligible.astype(np.int16) if pipeline.moves_per_pod else None

@@ -69,6 +69,10 @@ def prepare(
     cluster, pod = pod_filters.cluster, pod_filters.pod
     reservations = cluster.reservations.against(pod, row)
     reserved = [each.pod for each in reservations]
+    if any(each.purpose is Purpose.POD for each in reservations):
+        free = free_on(cluster, row, reserved, ())
+        if any(free[name] < 0 for name, _ in pod.requests):
+            return None  # It would evict for that pod too, which waits for the node's jobs to end.
     # A DaemonSet's pod may never come, so nobody is evicted just for it.
     nominees = [each.pod for each in reservations if each.purpose is not Purpose.DAEMON_SET]
     if len(nominees) < len(reserved) and NodeDryRun(pod_filters.filters, row, nominees).passes():

@@ -23,6 +23,7 @@ class UnschedulablePods:
     """Puts lone pods on the waiting list, with one entry for all that have the same signature."""
 
     def __init__(self, filters: Filters, preemption: Preemption, waiting_list: WaitingList) -> None:
+        self._reservations = filters.cluster.reservations
         self._preemption = preemption
         self._waiting_list = waiting_list
         self._new_waiter = partial(_PodWaiter, filters, preemption, waiting_list)
@@ -59,8 +60,9 @@ class UnschedulablePods:
 
     def key_of(self, pod: Pod) -> Hashable:
         """Equal for pods that one attempt answers for."""
-        # A nominee has its own reservation, and a pod may be the owner of its ephemeral claim.
+        # A pod may have its own reservation, or be the owner of its ephemeral claim.
         is_apart = pod.pvcs or self._preemption.is_nominee(pod.uid)
+        is_apart = is_apart or self._reservations.is_for_long_wait(pod.uid)
         return pod.uid if is_apart else self._signature(pod)
 
 
@@ -99,7 +101,8 @@ class _PodWaiter(Waiter):
             or (not is_nominee and self._preemption.search.is_possible(pod_filters, rows))
         ):
             # Room that is reserved for a pod is idle for as long as the pod waits.
-            return Hint.NOW if is_nominee else Hint.AFTER_BACKOFF
+            has_room = pod_filters.pod.uid in pod_filters.cluster.reservations.by_uid
+            return Hint.NOW if has_room else Hint.AFTER_BACKOFF
         self._subscribe(pod_filters)
         return Hint.SKIP
 
@@ -121,7 +124,8 @@ class _PodWaiter(Waiter):
             self.closed[list(cluster.reservations.by_row)] = False
             if self._may_evict and preemption.search.may_search(pod):
                 keys |= of_all_filters  # Any filter can be what keeps eviction from helping.
-        if preemption.is_nominee(pod.uid) and not preemption.awaits_room(pod.uid):
+        is_done_waiting = preemption.is_nominee(pod.uid) and not preemption.awaits_room(pod.uid)
+        if is_done_waiting or cluster.reservations.is_for_long_wait(pod.uid):
             keys |= {*of_all_filters, Change.NOMINATIONS}
         self._waiting_list.subscribe(self, keys)
 

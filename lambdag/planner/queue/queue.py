@@ -83,8 +83,11 @@ class QueuedPod:
 class Queue:
     """The scheduling queue. Higher priority goes first, then earlier arrival."""
 
-    def __init__(self, cluster: Cluster, on_unpark: Callable[[str], None]) -> None:
+    def __init__(
+        self, cluster: Cluster, on_unpark: Callable[[str], None], on_leave: Callable[[str], None]
+    ) -> None:
         self._on_unpark = on_unpark
+        self._on_leave = on_leave
         self.entries: dict[str, QueuedPod] = {}
         self.backlog = Backlog()
         self.active_lone_pods: dict[str, dict[str, QueuedPod]] = {}  # By namespace and uid.
@@ -275,6 +278,7 @@ class Queue:
             self._sizes[queued.sub_queue] -= 1
         if sub_queue is None:
             del self.entries[pod.uid]
+            self._on_leave(pod.uid)
             self._record(pod, -1)
         else:
             self._sizes[sub_queue] += 1

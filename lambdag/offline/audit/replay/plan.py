@@ -76,7 +76,7 @@ def _can_move(pod: Pod, scheduler: Scheduler) -> bool:
 
 def _plain(pod: Pod) -> Pod:
     annotations = {key: text for key, text in pod.annotations.items() if key != PROFILE_KEY}
-    return replace(pod, may_preempt=False, annotations=annotations)
+    return replace(pod, may_preempt=False, annotations=annotations, failure=None)
 
 
 def _plain_classes(snapshot: Snapshot) -> Values:

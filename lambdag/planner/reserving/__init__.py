@@ -1,0 +1,1 @@
+"""Reserves room for gangs and lone pods that have waited long, so that none starves."""
