@@ -83,6 +83,7 @@ class GangSettings(Settings, frozen=True):
     hold_for_followers_seconds: SecondsOrNever = 1800
     infer: bool = True
     inferred_wait_seconds: SecondsOrNever = 120
+    largest_first_seconds: SecondsOrNever = 7200
     release_after_seconds: SecondsOrNever = 120
     release_started: bool = False
     reserve_after_seconds: SecondsOrNever = 7200

@@ -71,7 +71,10 @@ class Scheduler:
         self.profiles = profiles = Profiles(filters.allocator)
         self.move_search = MoveSearch(filters, profiles)
         self.queue = queue = Queue(
-            cluster, lambda uid: unschedulable.discard(uid), lambda uid: reserver.note_removal(uid)
+            cluster,
+            lambda uid: unschedulable.discard(uid),
+            lambda uid: reserver.note_removal(uid),
+            lambda gang: gangs.nodes_needed(gang),
         )
         nominator, daemons = Nominator(cluster), DaemonReservations(filters.allocator)
         self.cache = cache = AssumeCache(cluster, queue, nominator, daemons)
@@ -85,9 +88,10 @@ class Scheduler:
         self.turns = turns = Turns()
         reserver: PodReserver = PodReserver(filters, queue, preemption, turns)
         self.reserver = reserver
-        self.unschedulable_gangs = gangs = UnschedulableGangs(
+        gangs: UnschedulableGangs = UnschedulableGangs(
             filters, cache, waiting_list, turns, reserver
         )
+        self.unschedulable_gangs = gangs
         self.stale_gangs = StaleGangEviction(cluster, cache)
         self.followers = followers = FollowerRoom(filters, profiles, cache)
         trials = GangTrials(filters, profiles, queue, gangs, followers)

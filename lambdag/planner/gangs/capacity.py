@@ -1,6 +1,8 @@
 """How many of a gang's pods each node and domain could hold: a bound that spares most trials."""
 
+import math
 from collections.abc import Hashable, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,9 @@ from lambdag.model.pods.exclusive import NO_USE
 from lambdag.model.pods.pod import Pod
 from lambdag.model.pods.signature import Signature
 from lambdag.planner.gangs.sub_gangs import SubGang
+from lambdag.planner.steps import Steps
+
+_WORK_PER_POD_SET = 5
 
 
 class _Slots(NamedTuple):
@@ -176,6 +181,28 @@ def count_slots(pod_filters: PodFilters, mask: Mask, used: Ints) -> Ints:
         cluster.tensors.allocatable, used, *cluster.tensors.request(pod.requests), slots
     )
     return slots
+
+
+def idle_slots(pod_filters: PodFilters) -> Ints:
+    """By node: how many such pods would fit if it were empty."""
+    nothing = np.zeros_like(pod_filters.cluster.tensors.used)
+    slots = count_slots(pod_filters, pod_filters.with_static_result(), nothing)
+    limit_by_devices(pod_filters, slots, when_idle=True)
+    return slots
+
+
+def nodes_needed(filters: Filters, sub_gang: SubGang) -> Steps[int]:
+    """How many empty nodes it would fill, of the roomiest that its pods may use. 0 if none will do.
+
+    One that is below its minimum also counts the nodes on which its bound members wait.
+    """
+    total = Fraction()
+    for pod_set in sub_gang.pod_sets:
+        if not (most := int(idle_slots(filters.for_pod(pod_set[0])).max(initial=0))):
+            return 0
+        total += Fraction(len(pod_set), most)
+        yield _WORK_PER_POD_SET
+    return math.ceil(total) + (0 if sub_gang.is_enough([]) else len(set(sub_gang.bound_rows)))
 
 
 def limit_by_devices(pod_filters: PodFilters, slots: Ints, *, when_idle: bool) -> None:

@@ -13,9 +13,7 @@ from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.planner import actions
 from lambdag.planner.attempt import Attempt
 from lambdag.planner.binding.cycle import BindingCycle
-from lambdag.planner.gangs.capacity import (
-    CapacityBound,
-)
+from lambdag.planner.gangs.capacity import CapacityBound, nodes_needed
 from lambdag.planner.gangs.followers.room import FollowerRoom
 from lambdag.planner.gangs.gang_tree import GangTree
 from lambdag.planner.gangs.inferred import InferredGangs
@@ -72,6 +70,7 @@ class NoRoomHandler:
         """Preempt for the gang if that helps, and tell each member why it waits."""
         gang_tree, failure, message = no_room
         failure.min_members = needed = gang_tree.min_members
+        failure.nodes_needed = yield from nodes_needed(self.filters, needed)
         failure.may_evict = any(pod.may_preempt for pod in needed.pods)
         victims, searches = list[Pod](), False
         for queued in members:

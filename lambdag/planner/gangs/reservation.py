@@ -10,10 +10,10 @@ import numpy as np
 from lambdag.cluster.nodes.attributes import MISSING
 from lambdag.cluster.nodes.tensors import MAX_AMOUNT
 from lambdag.cluster.pods.reservations import Purpose, Reservation
-from lambdag.cluster.topology.domains import NodeSet
+from lambdag.cluster.topology.domains import Domains, NodeSet
 from lambdag.cluster.topology.tree import ROOT
 from lambdag.filters.pod_filters import Filters
-from lambdag.kernels.jit import Ints
+from lambdag.kernels.jit import Floats, Ints
 from lambdag.model.choices import Choices
 from lambdag.model.gangs.spec import GangId
 from lambdag.model.pods.pod import Pod
@@ -51,12 +51,15 @@ class GangReservation:
         domains = sub_gang.domains(cluster).widest()  # The widest fill soonest.
         lacking, may_hold = np.zeros(len(domains), np.int64), np.ones(len(domains), np.bool_)
         devices = self._device_room(yielding)
+        waits = np.zeros(len(domains))
         for pod_set in _divided(sub_gang.pod_sets, sub_gang):
             now, later = self._slots(pod_set[0], others)
             devices.limit(pod_set[0], now, later)
             may_hold &= domains.totals(later) >= len(pod_set)
-            lacking += np.maximum(len(pod_set) - domains.totals(now), 0)
-        domains = domains.take(np.flatnonzero(may_hold)[lacking[may_hold].argsort(kind="stable")])
+            lacking += (lacks := np.maximum(len(pod_set) - domains.totals(now), 0))
+            waits = np.maximum(waits, self._expected_waits(domains, lacks, later - now))
+        order = np.lexsort((lacking, waits))
+        domains = domains.take(order[may_hold[order]])
         name_of = partial(cluster.topology.name_of, domains)
         best = range(min(len(domains), _DOMAINS_TO_TRY))
         for index in sorted(best, key=lambda each: name_of(each) == last_domain):
@@ -115,6 +118,18 @@ class GangReservation:
         for uid in self.reserved:
             self._cluster.end_reservation(uid)
         self.gang, self.reserved = None, {}
+
+    def _expected_waits(self, domains: Domains, lacking: Ints, taken: Ints) -> Floats:
+        """For each domain, the mean run times until `lacking` of the slots in `taken` are free.
+
+        The next of n jobs ends after 1/n of a run time, so a few large jobs leave sooner than
+        many small ones. The logarithm is close to the sum of those fractions.
+        """
+        by_row = self._cluster.job_counts.jobs(len(taken)) * (taken > 0)
+        jobs = np.maximum(domains.totals(by_row), 1)
+        ending = np.ceil(jobs * lacking / np.maximum(domains.totals(np.maximum(taken, 0)), 1))
+        waits: Floats = np.log((jobs + 0.5) / (np.maximum(jobs - ending, 0) + 0.5))
+        return waits
 
     def _domain(self, sub_gang: SubGang) -> NodeSet | None:
         """Our domain, found by one of its nodes, since numbers change with the tree."""

@@ -1,4 +1,4 @@
-"""Chooses a gang's domain: the lowest tier, then the fewest domains below it, then the fullest."""
+"""Chooses a gang's domain: the lowest tier, then the fewest domains below it, then the busiest."""
 
 import itertools
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from lambdag.cluster.topology.domains import Domains, NodeSet
 from lambdag.cluster.topology.tree import ROOT
 from lambdag.kernels.jit import Floats, Ints, Mask
 from lambdag.planner.gangs import distribute
-from lambdag.planner.gangs.capacity import CapacityBound
+from lambdag.planner.gangs.capacity import CapacityBound, idle_slots
 from lambdag.planner.gangs.filling import DomainFilling
 from lambdag.planner.gangs.placer import GangPlacer
 from lambdag.planner.gangs.sub_gangs import SubGang
@@ -156,9 +156,25 @@ class DomainSearch:
         ]
         keys += [-each for each in self._preferences(sub_gang, domains, bound)]
         if (shares := network.fullness(self._cluster, sub_gang.requests, domains)) is not None:
-            keys.append(-shares)
+            keys += [-self._jobs_in_the_way(sub_gang, domains, bound, shares), -shares]
         keys.append(-network.jobs_around(self._cluster)[domains.enclosing].astype(np.float64))
         return np.lexsort([each.round(9) for each in reversed(keys)])
+
+    def _jobs_in_the_way(
+        self, sub_gang: SubGang, domains: Domains, bound: CapacityBound, shares: Floats
+    ) -> Floats:
+        """For each domain, the jobs that take such pods' room in it, or for a leaf in its parent.
+
+        Where there are few, a larger gang will soon fit. An idle domain has -1, and so has any
+        that would end up no fuller than an idle one, so that fullness decides between those.
+        """
+        tree, counts, main = self._tree, self._cluster.job_counts, max(sub_gang.pod_sets, key=len)
+        is_taken = bound.slots(main) < idle_slots(self._placer.filters.for_pod(main[0]))
+        is_idle = domains.totals(counts.pods(len(is_taken)) * is_taken) == 0
+        own = domains.enclosing
+        around = np.where(tree.past[own] == own + 1, np.maximum(tree.parents[own], ROOT), own)
+        jobs = tree.totals(counts.jobs(len(is_taken)) * is_taken)[around]
+        return np.where(shares > shares[is_idle].max(initial=-1), jobs, -1.0)
 
     def _leaves_spanned(self, sub_gang: SubGang, domains: Domains, bound: CapacityBound) -> Ints:
         tree, main = self._tree, max(sub_gang.pod_sets, key=len)

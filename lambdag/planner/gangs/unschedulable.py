@@ -32,6 +32,7 @@ class GangFailure:
     # None unless it is room that the gang lacks.
     whole: SubGang | None = None
     min_members: SubGang | None = None
+    nodes_needed: int = 0  # Its size in the queue.
     passed_bound: bool = False  # The capacity bound had room, and yet the trial failed.
     may_evict: bool = False
     nominee: str = ""  # One of its members, while victims are leaving.
@@ -148,6 +149,10 @@ class UnschedulableGangs:
 
     def has(self, gang: GangId) -> bool:
         return gang in self._waiters
+
+    def nodes_needed(self, gang: GangId) -> int:
+        """0 unless the gang's last attempt lacked room."""
+        return self._waiters[gang].failure.nodes_needed if gang in self._waiters else 0
 
     def lacking_room(self, gang: GangId) -> SubGang | None:
         return self._waiters[gang].failure.whole if gang in self._waiters else None

@@ -7,6 +7,7 @@ import math
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from lambdag.cluster.state import Cluster
 from lambdag.filters.signatures import ATTEMPT_READS
@@ -81,13 +82,22 @@ class QueuedPod:
 
 
 class Queue:
-    """The scheduling queue. Higher priority goes first, then earlier arrival."""
+    """The scheduling queue. Higher priority goes first, then earlier arrival.
+
+    Room for a large gang opens rarely, so one that has lacked room goes before smaller jobs of its
+    priority, but not before a pod that is overdue: one that has waited for `largestFirstSeconds`.
+    """
 
     def __init__(
-        self, cluster: Cluster, on_unpark: Callable[[str], None], on_leave: Callable[[str], None]
+        self,
+        cluster: Cluster,
+        on_unpark: Callable[[str], None],
+        on_leave: Callable[[str], None],
+        nodes_needed: Callable[[GangId], int],
     ) -> None:
         self._on_unpark = on_unpark
         self._on_leave = on_leave
+        self._nodes_needed = nodes_needed
         self.entries: dict[str, QueuedPod] = {}
         self.backlog = Backlog()
         self.active_lone_pods: dict[str, dict[str, QueuedPod]] = {}  # By namespace and uid.
@@ -98,8 +108,11 @@ class Queue:
         self._cluster = cluster
         self._tickets = itertools.count()
         self._active: list[tuple[int, int, int, QueuedPod]] = []
+        # Those of them whose gang needs several nodes, by priority, size and arrival.
+        self._largest: list[tuple[int, int, int, int, QueuedPod]] = []
         # By priority for pods that room has opened for; under None for those that go last.
         self._backoff: dict[int | None, list[tuple[float, int, QueuedPod]]] = {}
+        self._now = -math.inf  # Of the last cycle.
         self._unschedulable: OrderedDict[str, QueuedPod] = OrderedDict()  # Oldest attempt first.
 
     def size(self, sub_queue: SubQueue) -> int:
@@ -151,9 +164,10 @@ class Queue:
             self._move(queued, SubQueue.GATED)
         elif not self._keep_steered(queued):
             self._move(queued, SubQueue.ACTIVE)
-            heapq.heappush(
-                self._active, (-queued.pod.priority, queued.arrival, queued.ticket, queued)
-            )
+            rank, member = -queued.pod.priority, queued.pod.member
+            heapq.heappush(self._active, (rank, queued.arrival, queued.ticket, queued))
+            if member is not None and (size := self._nodes_needed(member.gang)) > 1:
+                heapq.heappush(self._largest, (rank, -size, queued.arrival, queued.ticket, queued))
 
     def steer(self, uid: str) -> None:
         """Give the pod no attempt until `stop_steering`, whenever it is in the queue."""
@@ -212,6 +226,7 @@ class Queue:
             self._move(queued, None)
 
     def activate_due(self, now: float, backoffs_until: float) -> None:
+        self._now = now
         for priority in list(self._backoff):
             self._end_backoffs(priority, until=backoffs_until)
         while self._unschedulable and self._oldest_retry() <= now:
@@ -235,12 +250,15 @@ class Queue:
         return min([self._oldest_retry(), *(heap[0][0] for heap in self._backoff.values())])
 
     def _peek_active(self) -> QueuedPod | None:
-        while self._active:
-            _, _, ticket, queued = self._active[0]
-            if ticket == queued.ticket:
-                return queued
-            heapq.heappop(self._active)
-        return None
+        oldest = _peek(self._active)
+        if not (self._largest and (largest := _peek(self._largest)) and oldest):
+            return oldest
+        stays_first = oldest.pod.priority > largest.pod.priority or self._is_overdue(oldest)
+        return oldest if stays_first else largest
+
+    def _is_overdue(self, queued: QueuedPod) -> bool:
+        seconds = self._cluster.config.gangs.largest_first_seconds
+        return seconds is None or self._now >= queued.queued_at + seconds
 
     def _end_backoffs(self, priority: int | None, until: float) -> None:
         heap = self._backoff[priority]
@@ -288,3 +306,13 @@ class Queue:
         self._cluster.record_waiting(pod, sign)
         if not pod.gates:
             self.backlog.record(pod, sign)
+
+
+def _peek(heap: list[Any]) -> QueuedPod | None:
+    """The first pod of a heap whose items end with a ticket and a pod. It drops stale items."""
+    while heap:
+        queued: QueuedPod = heap[0][-1]
+        if heap[0][-2] == queued.ticket:
+            return queued
+        heapq.heappop(heap)
+    return None
