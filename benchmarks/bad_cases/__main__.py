@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import gc
 import sys
 import textwrap
 from collections import Counter
@@ -27,14 +28,15 @@ def main() -> None:
     if options.cases < 1 or (options.processes is not None and options.processes < 1):
         parser.error("--cases and --processes must be at least 1")
 
-    warm_up()
+    gc.set_threshold(50_000, 10, 10)  # As the `lambdag` command does.
+    warm_up(with_devices=False)
     seeds = range(options.first_seed, options.first_seed + options.cases)
     kinds, lost = Counter[str](), 0
     with ProcessPoolExecutor(options.processes) as pool:
         search = functools.partial(losses, profile=options.profile)
         for seed, found in zip(seeds, pool.map(search, map(cases.generated, seeds)), strict=True):
             if found:
-                _report(seed, found, options.profile, options.out)
+                report(seed, cases.generated(seed), found, options.profile, options.out)
                 kinds.update(each.kind for each in found)
                 lost += 1
     print(f"{options.profile} loses {lost} of {len(seeds)} cases to {' or '.join(RIVALS)}.")
@@ -43,13 +45,14 @@ def main() -> None:
     sys.exit(lost > 0)
 
 
-def _report(seed: int, found: list[Loss], profile: str, folder: Path) -> None:
-    """Prints the case, and saves it with its pods in the order that the first loss found worst."""
-    case, first, path = cases.generated(seed), found[0], folder / f"{seed}.yaml"
+def report(seed: int, case: cases.Case, found: list[Loss], profile: str, folder: Path) -> None:
+    """Prints the case, and saves it in the order that the first loss found worst."""
+    first, path = found[0], folder / f"{seed}.yaml"
     pods = {pod["metadata"]["name"]: pod for group in case.groups for pod in group.pods()}
     waiting = [pods[name] for name in case.arrivals(first.worst_shuffle)]
     folder.mkdir(parents=True, exist_ok=True)
-    path.write_text(yaml.safe_dump_all([*case.cluster(), *waiting]), encoding="utf-8")
+    documents = [*case.cluster(first.worst_shuffle), *waiting]
+    path.write_text(yaml.safe_dump_all(documents), encoding="utf-8")
     command = f"lambdag simulate {path} --profile {profile}{'' if first.at_once else ' --batch 1'}"
     lines = "\n".join([*map(str, found), str(case), command])
     print(f"Seed {seed}\n{textwrap.indent(lines, '  ')}\n", flush=True)

@@ -109,9 +109,9 @@ class Case(NamedTuple):
     hosts: Sequence[Host]
     groups: Sequence[Group]
 
-    def cluster(self) -> Iterator[Json]:
+    def cluster(self, shuffle: int = 0) -> Iterator[Json]:
         """Everything but the waiting pods."""
-        for host in self.hosts:
+        for host in self.in_order(shuffle):
             yield from host.manifests()
         racks = list(dict.fromkeys(host.rack for host in self.hosts if host.rack))
         for rack in racks:
@@ -119,6 +119,10 @@ class Case(NamedTuple):
         if racks:
             yield networks.hypernode("row", 2, children=racks)
         yield from (group.replica_set() for group in self.groups if group.is_replica_set)
+
+    def in_order(self, shuffle: int) -> list[Host]:
+        """A tie goes to the first node here, and to any in kube-scheduler, so the order varies."""
+        return random.Random(f"nodes {shuffle}").sample(self.hosts, len(self.hosts))
 
     def arrivals(self, shuffle: int) -> list[str]:
         """The waiting pods' names. In an odd shuffle, each group arrives together."""

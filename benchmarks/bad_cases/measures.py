@@ -27,7 +27,8 @@ class Trial:
 
     def __init__(self, case: Case) -> None:
         self.case, cluster = case, list(case.cluster())
-        self._nodes = [kinds.read_node(each) for each in cluster if each["kind"] == "Node"]
+        nodes = (kinds.read_node(each) for each in cluster if each["kind"] == "Node")
+        self._nodes = {node.name: node for node in nodes}
         self._running = [kinds.read_pod(each) for each in cluster if each["kind"] == "Pod"]
         self._objects = [
             events.ObjectSeen(kind, *kinds.of(kind).read(each))
@@ -39,20 +40,34 @@ class Trial:
         self._pods = {pod.name: pod for pod in pods}
 
     def run(self, profile: str, shuffle: int, *, at_once: bool) -> Faults:
-        cluster = SimulatedCluster(self._nodes, profile)
+        cluster = self._cluster(profile, shuffle)
+        pods = [self._pods[name] for name in self.case.arrivals(shuffle)]
+        cluster.offer_backlog(pods, at_once=at_once)
+        return self._faults(cluster)
+
+    def judge(self, placements: Mapping[str, str]) -> Faults:
+        """The faults of having those pods on those nodes, and the others pending."""
+        cluster = self._cluster("default", 0)
+        for name, node_name in placements.items():
+            cluster.start(self._pods[name], node_name)
+        return self._faults(cluster)
+
+    def _cluster(self, profile: str, shuffle: int) -> SimulatedCluster:
+        nodes = [self._nodes[host.name] for host in self.case.in_order(shuffle)]
+        cluster = SimulatedCluster(nodes, profile)
         for event in self._objects:
             cluster.send(event)
         for pod in self._running:
             cluster.start(pod, pod.node_name)
-        pods = [self._pods[name] for name in self.case.arrivals(shuffle)]
-        cluster.offer_backlog(pods, at_once=at_once)
+        return cluster
 
+    def _faults(self, cluster: SimulatedCluster) -> Faults:
         hosts = {host.name: host for host in self.case.hosts}
         placed = {
             name: hosts[cluster.placed[name][1]] for name in self._pods if name in cluster.placed
         }
         misplaced = sum(self._could_do_better(name, placed, cluster) for name in placed)
-        return Faults(self._pending(placed), self._pile(placed), 100 * misplaced / len(pods))
+        return Faults(self._pending(placed), self._pile(placed), 100 * misplaced / len(self._pods))
 
     def _pending(self, placed: Mapping[str, Host]) -> float:
         """A pod's size is the sum of its shares of the cluster's resources."""
