@@ -15,7 +15,7 @@ MAIN = (*OURS, *RIVALS)
 _BUILT_IN = tuple(dict.fromkeys([*MAIN, *BUILT_IN]))
 _WITH_VARIANTS = (*_BUILT_IN, *VARIANTS)
 # With GPUs they spread pods, and trail by many times the spread between draws.
-_SPREADERS = frozenset(_BUILT_IN) - {*OURS, "kube-packing", "most-allocated", "fgd"}
+_SPREADERS = frozenset(_BUILT_IN) - {*MAIN, "most-allocated", "fgd"}
 FEW_DRAWS = 2
 
 
@@ -107,7 +107,7 @@ def _day(title: str, rule: day.Rule) -> Workload:
     def run(on: Setting, seed: int) -> Figures:
         return day.play(RunningCluster([], on.profile, on.config), rule, seed)
 
-    return Workload(f"An autoscaled day, {title}", "day", run, _DAY, 16, MAIN)
+    return Workload(f"An autoscaled day, {title}", "day", run, _DAY, 12, MAIN)
 
 
 def _churn(load: float, columns: Sequence[Column], draws: int) -> Workload:

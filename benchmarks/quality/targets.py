@@ -62,7 +62,7 @@ def _never_behind(workload: Workload, result: Result) -> Iterator[Target]:
     ]
     if leads:
         lead, rival, figure = min(leads, key=lambda each: each[0])
-        title = f"{workload.title}: least lead, in standard errors ({figure}, over `{rival}`)"
+        title = f"{workload.title}: least lead in standard errors ({figure}; over `{rival}`)"
         yield Target(title, lead, -1)
 
 
