@@ -145,7 +145,12 @@ WORKLOADS = {
         "CPU and memory, one pod at a time",
         "cpu-memory",
         lambda on, seed: cpu_memory.one_at_a_time(on.profile, seed, on.config),
-        [*_ALLOCATED, Column("moved", "Pods that unused resources move", 0, lower_is_better=True)],
+        [
+            *_ALLOCATED,
+            Column(
+                "moved", "Pods that unused resources move", 0, lower_is_better=True, is_judged=False
+            ),
+        ],
     ),
     "racks": Workload(
         "CPU and memory, in racks",
