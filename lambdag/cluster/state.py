@@ -22,6 +22,7 @@ from lambdag.cluster.pods.by_controller import PodsByController
 from lambdag.cluster.pods.by_node import Placement, PodsByNode
 from lambdag.cluster.pods.constraints import ExistingPodConstraints
 from lambdag.cluster.pods.demand import Demand
+from lambdag.cluster.pods.expected_gangs import ExpectedGangs
 from lambdag.cluster.pods.gangs import GangIndex
 from lambdag.cluster.pods.native_groups import NativeGroups
 from lambdag.cluster.pods.owners import Owners
@@ -87,6 +88,7 @@ class Cluster:
         self.existing_constraints = ExistingPodConstraints(self.selector_counts, self.changes)
         self.job_counts = JobCounts()
         self.gangs = GangIndex(self.table, self.placed, self.objects, self.job_counts, self.changes)
+        self.expected_gangs = ExpectedGangs(self.gangs, self.demand, self.objects, config)
         self.native_groups = NativeGroups(self.objects, self.answers_to)
         self.owners = Owners(self.objects, self.gangs, self.native_groups, config)
         self.succeeded = SucceededMembers(self.objects, self.owners, self.gangs)
@@ -139,6 +141,7 @@ class Cluster:
         before, self.config = self.config, config
         self.topology.configure(config.topology)
         self.owners.configure(config)
+        self.expected_gangs.configure(config)
         self.configure_extended()
         if (before.dimensions, before.accelerators) == (config.dimensions, config.accelerators):
             return
@@ -199,6 +202,7 @@ class Cluster:
         self.owners.record(pod, sign)
         if pod.member is not None:
             self.gangs.record_waiting(pod.member.gang, pod, sign)
+            (self.expected_gangs.add if sign > 0 else self.expected_gangs.remove)(pod, waits=True)
             self.priorities.record(pod.member.gang, pod, sign)
 
     def set_pod(self, pod: Pod, node_name: str) -> None:
@@ -224,11 +228,13 @@ class Cluster:
         self.delete_pod(pod.uid)
         self.add_pod(pod, self.row_for(node_name))
         self.allocations.note_arrival(pod.uid)
+        self.expected_gangs.add(pod, waits=False)
 
     def delete_pod(self, uid: str) -> None:
         """Free the pod's room, if it has any."""
         if uid in self.placements:
             pod, row = self.remove_pod(uid)
+            self.expected_gangs.remove(pod, waits=False)
             if pod.extended_requests:
                 self.extended.note_pods_changed(row)
             self.vacate_if_unused(row)

@@ -79,6 +79,7 @@ class Transaction:
             placement = self.removed[pod.uid] = cluster.remove_pod(pod.uid)
             self._undo += (cluster.add_pod, *placement), (self.removed.pop, pod.uid)
             self._when_committed(allocations.note_departure, *placement)
+            self._when_committed(partial(cluster.expected_gangs.remove, waits=False), pod)
             self._when_committed(cluster.vacate_if_unused, placement.row)
         keys = {key for pod in pods for key in pod.claim_keys} | allocations.draining()
         for key, _ in list(allocations.freed_by(self.removed, sorted(keys))):
@@ -144,7 +145,7 @@ class Transaction:
 
     def commit_for(self, uid: str) -> None:
         """Keep one placed pod, whatever becomes of the rest."""
-        del self.assignments[uid]
+        self.cluster.expected_gangs.add(self.assignments.pop(uid).pod, waits=False)
         if self.cluster.placements[uid].pod.holds_devices:
             self.cluster.allocations.note_arrival(uid)
         self._end_lifted(uid)
@@ -177,6 +178,7 @@ class Transaction:
         for finish in self._on_commit:
             finish()
         for uid, assignment in self.assignments.items():
+            self.cluster.expected_gangs.add(assignment.pod, waits=False)
             if assignment.pod.resource_claims or assignment.choices.devices:
                 self.cluster.allocations.note_arrival(uid)
         return list(self.assignments.values())

@@ -76,7 +76,10 @@ _ACCELERATOR_PACKING = (
     tier(scorers.ScarceResources(packed_only=True)),
     tier(scorers.MostAllocated(accelerators_only=True)),
 )
-_NETWORK = (tier(scorers.BusyDomains()), tier(scorers.HypernodeBinpack()))
+_NETWORK = (
+    tier(scorers.BusyDomains(for_gangs_only=True)),
+    tier(scorers.HypernodeBinpack(for_gangs_only=True)),
+)
 _TIE_BREAK = tier(
     scorers.Alignment(),
     scorers.ImageLocality(count_volumes=True),

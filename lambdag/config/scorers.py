@@ -178,9 +178,13 @@ class Alignment(Scorer, frozen=True):
 class BusyDomains(Scorer, frozen=True):
     """Network domains that are far from emptying, because they hold many jobs."""
 
+    for_gangs_only: bool = False  # Keep only accelerators and the expected gangs' room whole.
+
 
 class HypernodeBinpack(Scorer, frozen=True):
     """The fullest network domains, at every tier. The config's `topology.binpack` tunes it."""
+
+    for_gangs_only: bool = False  # As for `BusyDomains`.
 
 
 class LambdaGV3(Scorer, frozen=True):

@@ -77,6 +77,8 @@ class SchedulingCycle:
     def run(self, plan: events.Plan, now: float) -> list[actions.Action]:
         self._budget = budget = _budget_of(plan)
         self._now = now
+        if self.cluster.topology.has_source:
+            self.cluster.expected_gangs.advance(now)
         # 1. Keep room on new nodes for their DaemonSets' pods, and take up unfinished evictions.
         self.cache.daemons.review(now)
         self._planned += self.cache.evictions.take_due(now)

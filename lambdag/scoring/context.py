@@ -9,9 +9,10 @@ import numpy as np
 from lambdag.cluster.nodes.table import PerRow
 from lambdag.cluster.nodes.tensors import Request
 from lambdag.cluster.state import Cluster
-from lambdag.kernels.jit import Floats, Ints, Usage
+from lambdag.kernels.jit import Floats, Ints, Mask, Usage
 from lambdag.model.pods.pod import Pod
 from lambdag.scoring.device_scores import DeviceScores
+from lambdag.scoring.kept_domains import KeptDomains
 from lambdag.scoring.packing import Packing
 from lambdag.scoring.result import ScheduleResult
 
@@ -41,6 +42,7 @@ class ScoreContext:
         self,
         measures: NodeMeasures,
         packing: Packing,
+        kept_domains: KeptDomains,
         pod: Pod,
         load: dict[str, int],
         devices: DeviceScores,
@@ -50,6 +52,7 @@ class ScoreContext:
         self.config = self.cluster.config
         self.measures = measures
         self.packing = packing
+        self._kept_domains = kept_domains
         self.pod = pod
         self.load = load
         self.devices = devices
@@ -58,6 +61,11 @@ class ScoreContext:
         # Most tiers skip a pod, whatever the rows. They leave the zeros for the next.
         self.skipped: set[object] = set()
         self.blank: Floats = NO_SCORES
+
+    @functools.cached_property
+    def harmed_nodes(self) -> Mask | None:
+        """Where the pod would take room that is kept for gangs. None if it cannot reach theirs."""
+        return self._kept_domains.harmed_by(self.pod, self.load)
 
     def request(self, resources: Iterable[str]) -> Request:
         """The pod's amount of each, zeros included. Do not change the result."""

@@ -8,6 +8,7 @@ from lambdag.model.values.quantity import DEVICES
 from lambdag.scoring.context import NodeMeasures, ScoreContext
 from lambdag.scoring.device_policies import DevicePolicies
 from lambdag.scoring.device_scores import DeviceScores
+from lambdag.scoring.kept_domains import KeptDomains
 from lambdag.scoring.packing import Packing
 from lambdag.scoring.pipeline import ScoringPipeline
 from lambdag.scoring.registry import TERM_BUILDERS
@@ -38,6 +39,7 @@ class Profiles:
         }
         self._measures = NodeMeasures(self._cluster)
         self._packing = Packing(self._cluster, TERM_BUILDERS)
+        self._kept = KeptDomains(self._cluster)
         self._policies = DevicePolicies(self._allocator)
 
     def packing(self) -> Packing:
@@ -55,7 +57,8 @@ class Profiles:
         if cards := cards + self._cluster.extended.cards_for(pod):
             load[DEVICES] = cards
         devices = DeviceScores(self._policies, self.pipeline(pod).criteria, pod, load, match)
-        return ScoreContext(self._measures, packing, pod, load, devices, self._watched.get(pod.uid))
+        results = self._watched.get(pod.uid)
+        return ScoreContext(self._measures, packing, self._kept, pod, load, devices, results)
 
     def pipeline(self, pod: Pod) -> ScoringPipeline:
         return self._pipelines[self.profile_name(pod)]

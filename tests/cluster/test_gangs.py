@@ -10,7 +10,7 @@ from lambdag.model import catalog
 from lambdag.model.gangs.spec import TIER_KEY
 from lambdag.model.workloads.job_set import JOB_SETS
 from lambdag.sandbox.client import NODES, PODS, RequestFailed, object_path
-from lambdag.sandbox.manifests import pod
+from lambdag.sandbox.manifests import node, pod
 from tests import networks, objects
 from tests.cluster.live_cluster import EVENTS
 from tests.cluster.replica import Replica
@@ -121,6 +121,17 @@ def test_a_fill_job_leaves_whole_leaves(cluster, start, leaves):
     start()
     assert set(run(cluster, gang("fill", 2))) == set(leaves[:2])
     assert set(run(cluster, gang("big", 8, "soft"))) == set(leaves[2:])
+
+
+def test_a_rack_of_cpu_nodes_stays_whole_between_two_gangs(cluster, start):
+    size = {"cpu": 8}
+    cluster.create(*(node(f"{x}-{n}", size, {networks.LEAF: x}) for n in (0, 1) for x in "abc"))
+    start()
+    first = gang("first", 2, "hard", 1, requests=size)
+    assert run(cluster, first)
+    remove(cluster, first)
+    assert len(set(run(cluster, members("web", 4, {}, {"cpu": 5})))) == 2
+    assert len(run(cluster, gang("next", 2, "hard", 1, requests=size))) == 2
 
 
 def test_two_gangs_that_do_not_fit_together_never_deadlock(cluster, start):

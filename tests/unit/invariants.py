@@ -15,6 +15,7 @@ def check(scheduler):
     check_cluster(scheduler.cluster)
     _check_each_pod_has_one_state(scheduler)
     _check_gangs_have_one_priority(scheduler)
+    _check_expected_gangs(scheduler)
     _check_reservations_have_owners(scheduler)
     _check_claims_have_owners(scheduler)
     _check_waiting_list(scheduler)
@@ -164,6 +165,16 @@ def _check_gangs_have_one_priority(scheduler):
         assert {pod.given_priority for pod in pods} == {cluster.priorities.expected(pods[0])}
     counted = {gang: each.own for gang, each in cluster.priorities._members.items() if each.own}
     assert counted == {gang: Counter(p.own_priority for p in pods) for gang, pods in gangs.items()}
+
+
+def _check_expected_gangs(scheduler):
+    cluster, tried = scheduler.cluster, in_trial(scheduler).keys()
+    counted = {gang: (m.waiting, m.placed) for gang, m in cluster.expected_gangs._members.items()}
+    actual = {
+        gang.id: (gang.waiting_uids.keys(), gang.placed_uids.keys() - tried)
+        for gang in cluster.gangs._gangs.values()
+    }
+    assert counted == {gang: uids for gang, uids in actual.items() if any(uids)}
 
 
 def _check_reservations_have_owners(scheduler):

@@ -1,5 +1,7 @@
 """Scorers that fill some domains of the network, so that others stay whole."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from lambdag.cluster.state import Cluster
@@ -10,41 +12,79 @@ from lambdag.kernels import hypernodes
 from lambdag.kernels.jit import Floats, Ints
 from lambdag.model.values.quantity import Resources
 from lambdag.scoring.context import ScoreContext
-from lambdag.scoring.plugin import Scope, scorer
+from lambdag.scoring.plugin import LOAD, Scope, scorer
+
+_Settings = scorers.BusyDomains | scorers.HypernodeBinpack
+# Of the expected gangs' members too.
+_READS = (*LOAD, "constraints", "priority")
+_READS_OF_OTHERS = (*LOAD, "constraints", "member", "labels", "scheduler_name")
 
 
-@scorer(scorers.HypernodeBinpack, Scope.DOMAIN, reads=("requests",), reads_of_others=("requests",))
+@scorer(scorers.HypernodeBinpack, Scope.DOMAIN, reads=_READS, reads_of_others=_READS_OF_OTHERS)
 def hypernode_binpack(
-    _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
+    settings: _Settings, context: ScoreContext, rows: Ints, weight: float, scores: Floats
 ) -> bool:
-    topology = context.cluster.topology
-    if not topology.has_source or len(tree := topology.tree) == 1:
+    return _add(_binpack_points, settings, context, rows, weight, scores)
+
+
+@scorer(
+    scorers.BusyDomains,
+    Scope.DOMAIN,
+    reads=_READS,
+    reads_of_others=(*_READS_OF_OTHERS, "controller", "evictable"),
+)
+def busy_domains(
+    settings: _Settings, context: ScoreContext, rows: Ints, weight: float, scores: Floats
+) -> bool:
+    return _add(_busy_points, settings, context, rows, weight, scores)
+
+
+def _add(
+    points_of: Callable[[ScoreContext, Ints], Floats | None],
+    settings: _Settings,
+    context: ScoreContext,
+    rows: Ints,
+    weight: float,
+    scores: Floats,
+) -> bool:
+    """With `forGangsOnly`, a node has 100 wherever the pod takes nothing from an expected gang."""
+    cluster = context.cluster
+    is_on = cluster.topology.has_source and cluster.config.topology.binpack.enabled
+    if not is_on or len(cluster.topology.tree) == 1:
         return False
+    # Accelerators are always kept whole: their first gang may come after days of small pods.
+    if not settings.for_gangs_only or cluster.demand.has_accelerator(*context.load):
+        if (points := points_of(context, rows)) is not None:
+            scores += weight * points
+        return points is not None
+    if (is_harmed := context.harmed_nodes) is None:
+        return False
+    is_harmed = is_harmed[rows]
+    points = points_of(context, rows) if is_harmed.any() else None
+    scores += weight * (100 if points is None else np.where(is_harmed, points, 100))
+    return True
+
+
+def _binpack_points(context: ScoreContext, rows: Ints) -> Floats | None:
     if (shares := fullness(context.cluster, context.pod.requests)) is None:
-        return False
+        return None
+    tree, points = context.cluster.topology.tree, np.zeros(len(rows))
     fading, levels = context.config.topology.binpack.fading, tree.tiers - tree.tiers.min()
     count = int(levels[0]) + 1  # Every tier up to the root's counts, whether or not it has domains.
     total = count if fading == 1 else (1 - fading**count) / (1 - fading)
     tier_weights = np.power(float(fading), levels) / total
-    hypernodes.add_binpack(shares, tier_weights, tree.leaf_of, tree.parents, rows, weight, scores)
-    return True
+    hypernodes.add_binpack(shares, tier_weights, tree.leaf_of, tree.parents, rows, 1.0, points)
+    return points
 
 
-@scorer(scorers.BusyDomains, Scope.DOMAIN, reads_of_others=("controller", "evictable", "member"))
-def busy_domains(
-    _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
-) -> bool:
+def _busy_points(context: ScoreContext, rows: Ints) -> Floats:
     """0 in an idle domain. Elsewhere from 50, by the jobs in the domain above the node's own."""
-    cluster = context.cluster
-    is_on = cluster.topology.has_source and cluster.config.topology.binpack.enabled
-    if not is_on or len(tree := cluster.topology.tree) == 1:
-        return False
+    cluster, tree = context.cluster, context.cluster.topology.tree
     jobs = jobs_around(cluster)
-    points = 50 + 50 * jobs / (jobs.max() + 1)
+    points: Floats = 50 + 50 * jobs / (jobs.max() + 1)
     points[tree.totals(cluster.job_counts.pods(len(tree.leaf_of))) == 0] = 0
     points[ROOT] = 100
-    scores += weight * points[np.maximum(tree.leaf_of[rows], ROOT)]
-    return True
+    return points[np.maximum(tree.leaf_of[rows], ROOT)]
 
 
 def jobs_around(cluster: Cluster) -> Ints:
