@@ -147,7 +147,7 @@ def test_the_best_nodes_are_those_that_the_hard_constraints_would_pass():
 def test_moves_within_a_batch_keep_the_skew(profile):
     for chance in map(random.Random, range(40)):
         sizes = [{"cpu": chance.randint(30, 90), "memory": chance.randint(30, 90)} for _ in "abc"]
-        counts, skew = {"a": 0, "b": 1, "c": 1}, chance.randint(1, 3)
+        counts, skew = {"a": 0, "b": chance.randint(0, 1), "c": 1}, chance.randint(1, 3)
         harness = with_replicas(Harness(*map(node, counts, sizes), profile=profile), **counts)
         harness.running(
             *(
@@ -167,6 +167,17 @@ def test_moves_within_a_batch_keep_the_skew(profile):
         placed = Counter(harness.plan(*pods).values())
         totals = [count + placed[name] for name, count in counts.items()]
         assert max(totals) - min(totals) <= skew
+
+
+@pytest.mark.parametrize("skew", [1, 2, 5])
+def test_a_replica_makes_room_for_a_later_pod_while_some_node_has_none(skew):
+    profile = Profile((tier(BY_SKEW), tier(scorers.MostAllocated())), moves_per_pod=100)
+    sizes = {"a": 4, "b": 100, "c": 100}
+    harness = Harness(*(node(name, {"cpu": cpu}) for name, cpu in sizes.items()), profile=profile)
+    whole = pod("whole", {"cpu": 4}, nodeSelector={HOSTNAME: "a"})
+    outcomes = harness.plan(*replicas(2, {HOSTNAME: skew}, {"cpu": 3}), whole)
+    assert outcomes["whole"] == "a"
+    assert {outcomes["web-0"], outcomes["web-1"]} <= {"b", "c"}
 
 
 def test_no_move_lowers_the_minimum_that_later_replicas_counted_on():

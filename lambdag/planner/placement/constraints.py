@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from lambdag.cluster.changes import PodQuery
 from lambdag.cluster.pods import exclusions
 from lambdag.cluster.pods.match_index import MatchIndex
 from lambdag.cluster.state import Cluster
@@ -48,9 +49,8 @@ def constraints_of(pod: Pod, replica_spreads: Sequence[Spread]) -> Iterator[Inte
     for spread in replica_spreads:
         yield InterPodConstraint(spread.pods, spread.topology_key, only_repels=True)
     for spread in rules.soft_spread:
-        # Above a skew of 1, a pod that leaves can lower the minimum that later pods counted on.
         scope = spread, pod.constraints, (spread.topology_key,)
-        yield InterPodConstraint(spread.pods, spread.topology_key, spread.max_skew == 1, scope)
+        yield InterPodConstraint(spread.pods, spread.topology_key, True, scope)
     keys = tuple(spread.topology_key for spread in rules.hard_spread)
     for spread in rules.hard_spread:
         yield InterPodConstraint(
@@ -72,7 +72,8 @@ def restrict(
     label, tied = cluster.attributes.label, dict[tuple[str, _Scope | None], Mask]()
     names_one_node_each = functools.cache(lambda: _names_one_node_each(label(HOSTNAME).codes()))
     for each, holders, matched in _parties(cluster, pods, constraints):
-        if each.only_repels and each.topology_key == HOSTNAME and names_one_node_each():
+        repels_by_node = each.only_repels and each.topology_key == HOSTNAME
+        if repels_by_node and names_one_node_each() and not _counts_on_minimum(cluster, each):
             conflicts[holders] |= matched
             conflicts[:, holders] |= matched[:, np.newaxis]
             continue
@@ -89,6 +90,15 @@ def restrict(
             move_ranks[index] = move_ranks[index] * (codes == codes[rows[index]])
     np.fill_diagonal(conflicts, False)
     return conflicts
+
+
+def _counts_on_minimum(cluster: Cluster, constraint: InterPodConstraint) -> bool:
+    """Whether a pod that leaves its node could lower a spread's minimum, and so break its skew."""
+    if constraint.scope is None or constraint.scope[0].max_skew == 1:
+        return False
+    tally = cluster.selector_counts.count(PodQuery((constraint.pods,), skips_terminating=True))
+    eligible = cluster.selection.spread_nodes(*constraint.scope)
+    return bool(np.count_nonzero(tally.counts * eligible[tally.rows]) == np.count_nonzero(eligible))
 
 
 def _parties(
