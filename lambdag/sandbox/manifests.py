@@ -1,4 +1,4 @@
-"""Short ways to write nodes, pods and what controls them."""
+"""Short ways to write nodes, pods, and what controls and schedules them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -48,6 +48,17 @@ def workload(kind: str, template: Json, replicas: int) -> Json:
 def budget_of_one(like: Json) -> Json:
     """A PodDisruptionBudget that lets one of the pods with this pod's labels be unavailable."""
     return _selecting("policy/v1", "PodDisruptionBudget", like, {"maxUnavailable": 1})
+
+
+def packing_profile(*accelerators: str) -> Json:
+    """For a KubeSchedulerConfiguration: the profile that `kube-packing` stands for."""
+    weights = {"cpu": 1, "memory": 1} | dict.fromkeys(accelerators, 10)
+    resources = [{"name": name, "weight": weight} for name, weight in weights.items()]
+    strategy = {"type": "MostAllocated", "resources": resources}
+    return {
+        "plugins": {"multiPoint": {"disabled": [{"name": "NodeResourcesBalancedAllocation"}]}},
+        "pluginConfig": [{"name": "NodeResourcesFit", "args": {"scoringStrategy": strategy}}],
+    }
 
 
 def _selecting(version: str, kind: str, like: Json, spec: Json) -> Json:

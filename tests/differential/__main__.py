@@ -62,7 +62,8 @@ def check_scores(title, sandbox, seed, flags):
     disagreements, varied = compare_scores(sandbox, [seed], flags)
     for line in disagreements:
         print(f"{title}: {line}")
-    print(f"{title}: {len(+varied)} plugins told nodes apart: {len(disagreements)} disagreements")
+    telling = " and ".join(f"{len(+counts)} plugins of {name}" for name, counts in varied.items())
+    print(f"{title}: {telling} told nodes apart: {len(disagreements)} disagreements")
     return len(disagreements)
 
 

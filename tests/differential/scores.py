@@ -1,4 +1,4 @@
-"""Each scorer of `kube-default` against the points that kube-scheduler logs for every node."""
+"""The scorers of `kube-default` and `kube-packing` against the points in kube-scheduler's log."""
 
 import itertools
 import random
@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from lambdag.config.config import Config
-from lambdag.config.profiles import Profile, kube_default, tier
+from lambdag.config.profiles import BY_RELEASE, KUBE_DEFAULT, KUBE_PACKING, Profile, tier
 from lambdag.config.scorers import StorageCapacity, name_of
 from lambdag.inputs.live.cluster import read_cluster
 from lambdag.kube.client.credentials import find_target
@@ -16,11 +16,11 @@ from lambdag.kube.watch.kinds import read_pod
 from lambdag.offline.api_server.server import NOW, load
 from lambdag.planner import events
 from lambdag.sandbox.client import PODS, object_path
-from lambdag.sandbox.manifests import node, pod
+from lambdag.sandbox.manifests import container, node, packing_profile, pod
 from lambdag.sandbox.releases import LATER_GATES
 from lambdag.scoring.registry import plugin_of
 from tests import objects
-from tests.helpers import eventually, term
+from tests.helpers import GPU, eventually, term
 from tests.objects import HOSTNAME, ZONE, pod_term, preferred, required, spread
 
 PLUGINS = {
@@ -28,7 +28,7 @@ PLUGINS = {
     "NodeAffinity": ["node-affinity"],
     "InterPodAffinity": ["pod-affinity"],
     "PodTopologySpread": ["topology-spread", "replica-spread"],
-    "NodeResourcesFit": ["least-allocated"],
+    "NodeResourcesFit": ["least-allocated", "per-resource"],
     "NodeResourcesBalancedAllocation": ["cpu-memory-balance"],
     "ImageLocality": ["image-locality"],
     "VolumeBinding": ["storage-capacity"],
@@ -45,6 +45,26 @@ CLAIM_NAMES = [f"c{index}" for index in range(9)]
 NO_VOLUME_WRITES = {
     step: {"disabled": [{"name": "VolumeBinding"}]} for step in ("reserve", "preBind")
 }
+OTHER_GPU, NIC = "amd.com/gpu", "example.com/nic"
+VM = {
+    "apiVersion": "node.k8s.io/v1",
+    "kind": "RuntimeClass",
+    "metadata": {"name": "vm"},
+    "handler": "vm",
+    "overhead": {"podFixed": {"cpu": "250m", "memory": "160Mi"}},
+}
+PODS_PER_PROFILE = 120
+
+
+def kube_scheduler_settings():
+    """One kube-scheduler serves both profiles, so each meets nodes that the other has filled."""
+    profiles = {KUBE_DEFAULT: {"plugins": {}}, KUBE_PACKING: packing_profile(GPU, OTHER_GPU)}
+    return {
+        "profiles": [
+            each | {"schedulerName": name, "plugins": each["plugins"] | NO_VOLUME_WRITES}
+            for name, each in profiles.items()
+        ]
+    }
 
 
 def random_node(chance, name):
@@ -56,6 +76,10 @@ def random_node(chance, name):
         for key in chance.sample("xyz", chance.randrange(3))
     ]
     size = {"cpu": chance.randint(20, 40), "memory": f"{chance.randint(20, 40)}Gi"}
+    if chance.random() < 0.2:  # What is assumed for pods with no requests overfills it.
+        size = {"cpu": f"{chance.randint(200, 900)}m", "memory": f"{chance.randint(300, 900)}Mi"}
+    odds = {GPU: 0.7, OTHER_GPU: 0.5, NIC: 0.6}
+    size |= {each: chance.randint(0, 24) for each in odds if chance.random() < odds[each]}
     made = node(name, size, labels, taints=taints)
     held = chance.sample(sorted(IMAGES), chance.randrange(3))
     made["status"]["images"] = [{"names": [each], "sizeBytes": IMAGES[each]} for each in held]
@@ -81,7 +105,38 @@ def random_storage(chance):
         yield objects.claim(name, class_name, size)
 
 
-def random_pod(chance, name):
+def random_requests(chance):
+    amounts = {
+        "cpu": f"{chance.choice([0, 150, 1500, 1500]) * chance.random():.0f}m",
+        "memory": f"{chance.choice([0, 150, 1500, 1500]) * chance.random():.0f}Mi",
+    }
+    requests = dict(chance.sample(sorted(amounts.items()), chance.choice([0, 1, 2, 2, 2])))
+    odds = {GPU: 0.2, OTHER_GPU: 0.1, NIC: 0.1}
+    return requests | {each: chance.randint(0, 2) for each in odds if chance.random() < odds[each]}
+
+
+def random_size(chance):
+    """The fields of a pod's spec that add up to its request."""
+
+    def containers(prefix, counts, *policies):
+        return [
+            container(random_requests(chance), f"{prefix}{index}", **chance.choice(policies))
+            for index in range(chance.choice(counts))
+        ]
+
+    spec = {
+        "containers": containers("main", [1, 1, 1, 2], {}),
+        "initContainers": containers("init", [0, 0, 0, 1, 2], {}, {"restartPolicy": "Always"}),
+    }
+    if chance.random() < 0.1:
+        spec |= {"runtimeClassName": "vm", "overhead": VM["overhead"]["podFixed"]}
+    if chance.random() < 0.1:  # At least the containers' sum. Before 1.34 it is dropped.
+        amounts = [("cpu", "6"), ("memory", "6000Mi")]
+        spec["resources"] = {"requests": dict(chance.sample(amounts, chance.randint(1, 2)))}
+    return spec
+
+
+def random_pod(chance, name, profile):
     def app():
         return {"app": chance.choice(APPS)}
 
@@ -89,7 +144,6 @@ def random_pod(chance, name):
         return chance.randint(1, 100), pod_term(app(), chance.choice([HOSTNAME, ZONE, "rack"]))
 
     labels, keys = app(), chance.sample([HOSTNAME, ZONE, "rack"], chance.choice([0, 0, 0, 1, 2]))
-    requests = {"cpu": f"{chance.randint(0, 3000)}m", "memory": f"{chance.randint(0, 3000)}Mi"}
     preferences = [
         preferred(
             "nodeAffinity", (30, term(ZONE, "In", "a")), (7, term("rack", "Gt", "1")), (9, {})
@@ -100,10 +154,11 @@ def random_pod(chance, name):
     ]
     made = pod(
         name,
-        dict(chance.sample(sorted(requests.items()), chance.choice([0, 1, 2, 2, 2]))),
+        {},
         {"labels": labels}
         | (objects.owned_by("ReplicaSet", "db") if labels["app"] == "db" else {}),
-        schedulerName="default-scheduler",
+        schedulerName=profile,
+        **random_size(chance),
         tolerations=[{"key": key, "operator": "Exists"} for key in chance.sample("xyz", 1)],
         affinity={
             key: value
@@ -126,16 +181,17 @@ def record(sandbox, seed, flags):
     others = [
         *(random_node(chance, name) for name in NODE_NAMES),
         *random_storage(chance),
+        VM,
         objects.service("web", {"app": "web"}),
         objects.workload("ReplicaSet", "db", pod("", {}, {"labels": {"app": "db"}})),
     ]
     client.create_all(others)
     for each in (each for each in others if each["kind"] == "PersistentVolume"):
         client.request("PATCH", f"{object_path(each)}/status", {"status": each["status"]})
-    settings = {"profiles": [{"plugins": NO_VOLUME_WRITES}]}
-    program = sandbox.start_kube_scheduler(settings, "--v=10", *flags)
-    for index in range(120):  # One at a time, so that the order of its choices is known.
-        manifest = client.create(random_pod(chance, f"p{index:03}"))
+    program = sandbox.start_kube_scheduler(kube_scheduler_settings(), "--v=10", *flags)
+    # One at a time, so that the order of its choices is known.
+    for index, profile in enumerate([*BY_RELEASE] * PODS_PER_PROFILE):
+        manifest = client.create(random_pod(chance, f"p{index:03}", profile))
         eventually(client.all_pods_decided)
         path = f"{PODS}/p{index:03}"
         if node_name := client.request("GET", path)["spec"].get("nodeName"):
@@ -154,32 +210,43 @@ def record(sandbox, seed, flags):
 
 
 def compare_scores(sandbox, seeds, flags=()):
-    """Returns the disagreements, and for each plugin how many pods it told nodes apart for.
+    """Returns the disagreements, and by profile and plugin how many pods it told nodes apart for.
 
     The sandbox must have no nodes or pods, and is left so. `flags` are for kube-scheduler.
     """
-    disagreements, varied = [], Counter()
+    disagreements, varied = [], defaultdict(Counter)
     for seed in seeds:
         snapshot, placements, logged = record(sandbox, seed, flags)
-        (scored,) = kube_default(snapshot.server.release).tiers
-        config = Config(default_profile="kube-default")
-        if LATER_GATES in flags:
-            scored = tier(*scored.scorers, StorageCapacity())
-            config = Config(profiles={"default": Profile((scored,))})
-        scheduler = load(snapshot, config)
-        for manifest, node_name in placements:
-            found = differences(scheduler, scored, read_pod(manifest), node_name, logged, varied)
-            disagreements += [f"seed {seed}, {manifest['metadata']['name']}: {d}" for d in found]
-            bound = manifest | {"spec": manifest["spec"] | {"nodeName": node_name}}
-            scheduler.handle(events.BoundPodSeen(read_pod(bound)), NOW)
+        for profile in BY_RELEASE:
+            found = replay(snapshot, profile, flags, placements, logged, varied[profile])
+            disagreements += [f"seed {seed}, {profile}, {each}" for each in found]
     return disagreements, varied
 
 
-def differences(scheduler, scored, waiting, node_name, logged, varied):
+def replay(snapshot, profile, flags, placements, logged, varied):
+    """Binds every pod as kube-scheduler did, and first scores those of the profile."""
+    (scored,) = BY_RELEASE[profile](snapshot.server.release).tiers
+    config = Config(default_profile=profile)
+    if LATER_GATES in flags:
+        scored = tier(*scored.scorers, StorageCapacity())
+        config = Config(profiles={"default": Profile((scored,))})
+    scheduler = load(snapshot, config)
+    for manifest, node_name in placements:
+        if manifest["spec"]["schedulerName"] == profile:
+            found = differences(scheduler, scored, manifest, node_name, logged, varied)
+            yield from (f"{manifest['metadata']['name']}: {each}" for each in found)
+        bound = manifest | {"spec": manifest["spec"] | {"nodeName": node_name}}
+        scheduler.handle(events.BoundPodSeen(read_pod(bound)), NOW)
+
+
+def differences(scheduler, scored, manifest, node_name, logged, varied):
+    waiting = read_pod(manifest)
+    # A bug in kube-scheduler: NodeResourcesFit scores the incoming pod by its containers alone.
+    misread = read_pod(manifest | {"spec": manifest["spec"] | {"resources": None}})
     feasible, names = scheduler.filters.for_pod(waiting).feasible(), scheduler.cluster.table.names
     rows, totals = np.flatnonzero(feasible), Counter()
-    context = scheduler.profiles.context(waiting)
     for plugin, scorers in PLUGINS.items() if len(rows) > 1 else ():
+        context = scheduler.profiles.context(misread if plugin == "NodeResourcesFit" else waiting)
         theirs = [logged[waiting.key, plugin].get(names[row], 0) for row in rows]
         ours = np.zeros(len(rows))
         chosen = [each for each in scored.scorers if name_of(each) in scorers]
@@ -189,6 +256,9 @@ def differences(scheduler, scored, waiting, node_name, logged, varied):
             yield f"{plugin} gives {theirs}, and lambdag {ours.tolist()}"
         varied[plugin] += len(set(theirs)) > 1
         totals.update({names[row]: points for row, points in zip(rows, theirs, strict=True)})
+    if misread != waiting:
+        return
+    context = scheduler.profiles.context(waiting)
     best = names[scheduler.profiles.pipeline(waiting).best(context, feasible).row]
     if totals[best] != totals[node_name]:
         yield f"kube-scheduler chooses {node_name}, and lambdag {best}, which has fewer points"

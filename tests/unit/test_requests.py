@@ -68,3 +68,13 @@ def test_a_resizing_sidecar_counts_too():
     status = {"initContainerStatuses": [held]}
     found = pod("p", {"cpu": 1}, status=status, nodeName="n", initContainers=[sidecar(1)])
     assert dict(found.requests)["cpu"] == 3000
+
+
+@pytest.mark.parametrize(
+    ("stated", "pod_level", "mebibytes"),
+    [({"memory": 1}, {}, 200), ({"memory": 1}, {"cpu": "1"}, 0), ({}, {"cpu": "1"}, 400)],
+)
+def test_the_memory_that_scores_assume_beside_pod_level_requests(stated, pod_level, mebibytes):
+    containers = [container(stated), container({})]
+    found = pod("p", containers=containers, resources={"requests": pod_level})
+    assert found.unstated_requests[1] == mebibytes * 2**20

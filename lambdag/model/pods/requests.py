@@ -25,8 +25,16 @@ def unstated_requests(pod: wire.Pod, stated: Resources) -> tuple[int, int]:
     """The CPU and memory that the default requests add to the true request."""
     for each in pod.spec.containers + pod.spec.init_containers:
         if not each.resources.requests.keys() >= DEFAULT_REQUESTS.keys():
-            return padding(stated, pod_requests(pod, DEFAULT_REQUESTS))
+            return padding(stated, pod_requests(pod, defaults_for(pod)))
     return 0, 0
+
+
+def defaults_for(pod: wire.Pod) -> Thousandths:
+    """A pod with requests in `spec.resources` gets no default for what any part of it states."""
+    if pod.spec.resources is None or not pod_level_requests(pod.spec):
+        return DEFAULT_REQUESTS
+    stated = {*container_requests(pod), *pod.spec.overhead}
+    return {name: amount for name, amount in DEFAULT_REQUESTS.items() if name not in stated}
 
 
 def padding(true: Resources, padded: Resources) -> tuple[int, int]:

@@ -88,7 +88,7 @@ class _Held:
     def size(self, containers: Callable[[Thousandths | None], Thousandths]) -> Size:
         true, padded = (
             requests.with_overhead(containers(defaults) | self._pod_level(), self._pod.spec)
-            for defaults in (None, requests.DEFAULT_REQUESTS)
+            for defaults in (None, requests.defaults_for(self._pod))
         )
         return Size(true, requests.padding(true, padded))
 
