@@ -11,7 +11,7 @@ from lambdag.config.config import Config
 from lambdag.model.errors import BadInput
 from lambdag.planner.warmup import warm_up
 
-PROFILES = ("default", "fgd")
+PROFILES = ("default", "fgd", "kube-packing")
 MOST_BEHIND = 0.2  # Points, on any list.
 LEAST_AHEAD = 2  # Lists.
 MOST_COST = 5
@@ -40,7 +40,8 @@ def main() -> None:
 
 
 def _allocation(machines: list[trace.Machine], draws: Draws) -> bool:
-    print("| Pod list | FGD, paper | `default` | `fgd` |\n|---|---|---|---|")
+    titles = ["Pod list", "FGD, paper", *(f"`{profile}`" for profile in PROFILES)]
+    print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     leads = []
     with ProcessPoolExecutor() as pool:
         for name, arrivals in draws.items():

@@ -32,7 +32,7 @@ def nodes() -> list[Json]:
 
 
 def pods(scheduler_name: str) -> list[Json]:
-    """The pods, named in order of arrival so that both schedulers meet them in one order."""
+    """The pods, named in order of arrival so that all schedulers meet them in one order."""
     arrivals = [kind for kind, (count, *_) in _PODS.items() for _ in range(count)]
     random.Random(_SEED).shuffle(arrivals)
     return [_pod(f"{n:03}-{kind}", kind, scheduler_name) for n, kind in enumerate(arrivals)]

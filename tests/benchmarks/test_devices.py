@@ -28,11 +28,12 @@ def test_pods_arrive_until_they_ask_for_130_percent():
         assert 260_000 - 8000 < demand <= 260_000
 
 
-def test_the_default_allocates_more_than_the_first_fit():
+@pytest.mark.parametrize("rival", ["kube-default", "kube-packing"])
+def test_the_default_allocates_more_than_the_first_fit(rival):
     tasks = trace.arrivals(TASKS, MACHINES, 0)
     ours, theirs = (
         protocol.run(Config(default_profile=name), MACHINES, tasks).allocated
-        for name in ("default", "kube-default")
+        for name in ("default", rival)
     )
     assert ours > theirs + 2
 

@@ -23,17 +23,18 @@ def test_the_demo_runs_from_the_built_wheel_outside_the_checkout(tmp_path):
     assert python("-c", "import lambdag; print(lambdag.__file__)").startswith(str(tmp_path))
     output = python("-m", "lambdag", "demo")
 
-    summary = (
-        r"^(kube-scheduler|lambdag|rescued) +(\d+) +(\d+) +([\d.]+)% +([\d.]+)% +[\d.]+% +12 +(\d+)"
-    )
+    names = "kube-scheduler|kube-packing|lambdag|rescued"
+    summary = rf"^({names}) +(\d+) +(\d+) +([\d.]+)% +([\d.]+)% +[\d.]+% +12 +(\d+)"
     rows = (tuple(map(float, row[1:])) for row in re.findall(summary, output, re.MULTILINE))
     placed, pending, cpu, memory, stranded = zip(*rows, strict=True)
     assert {a + b for a, b in zip(placed, pending, strict=True)} == {len(workload.pods("any"))}
-    for ours in (1, 2):
+    assert placed[2] > placed[1] > 70
+    assert stranded[1] > stranded[2]
+    for ours in (2, 3):
         assert placed[ours] > placed[0] > 90
         assert cpu[ours] + memory[ours] > cpu[0] + memory[0]
-    ending = rf"moved [1-9]\d* pods? .* from {pending[0]:.0f} to {pending[2]:.0f}\.$"
+    ending = rf"moved [1-9]\d* pods? .* from {pending[0]:.0f} to {pending[3]:.0f}\.$"
     assert re.search(ending, " ".join(output.split()))
     assert sum(stranded) == len(re.findall(r"% +stranded", output))
     for node in workload.nodes():
-        assert len(re.findall(rf"{node['metadata']['name']} +\d+ +[█░#.]{{10}}", output)) == 3
+        assert len(re.findall(rf"{node['metadata']['name']} +\d+ +[█░#.]{{10}}", output)) == 4

@@ -158,7 +158,7 @@ def test_what_is_compared_when_fewer_than_two_profiles_are_named(gpu_cluster):
     with_one = simulate(gpu_cluster, "--compare", "--profile", "fgd")
     assert list(with_one["profiles"]) == ["default", "fgd"]
     with_own = simulate(gpu_cluster, "--compare", "--profile", "default")
-    assert list(with_own["profiles"]) == ["kube-default", "default"]
+    assert list(with_own["profiles"]) == ["kube-default", "kube-packing", "default"]
 
 
 def test_bad_names_exit_2(gpu_cluster):

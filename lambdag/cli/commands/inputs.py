@@ -22,8 +22,8 @@ def configs_to_try(config: Config, names: Sequence[str], *, compare: bool) -> di
     if compare and not names:
         names = [config.default_profile, *config.all_profiles]
     elif compare and len(set(names)) == 1:
-        peers = (config.default_profile, "kube-default", "default")
-        names = [next(peer for peer in peers if peer not in names), *names]
+        choices = [config.default_profile], ["kube-default", "kube-packing"], ["default"]
+        names = [*next(peers for peers in choices if names[0] not in peers), *names]
     return {name: config.with_default_profile(name) for name in names or [config.default_profile]}
 
 
