@@ -16,8 +16,8 @@ from lambdag.offline.usage import measure
 from lambdag.sandbox.manifests import node, pod
 from tests import networks, objects
 from tests.audit import crowded_replicas, overcommitments
-from tests.audited import SIZE, audit, filled
-from tests.helpers import GPU, anti_affinity
+from tests.audited import SIZE, as_json, audit, filled
+from tests.helpers import GPU, anti_affinity, error_line, lambdag
 
 STATIC = {"annotations": {"kubernetes.io/config.mirror": "hash"}}
 
@@ -32,11 +32,15 @@ def needed(comparison):
     return {name: each.nodes_needed for name, each in comparison.profiles.items()}
 
 
-def test_spreading_small_gpu_pods_costs_a_node(read):
+def spread_gpu_pods():
     nodes = [node(name, {"cpu": 8, GPU: 4}) for name in "abc"]
     homes = [("a", 2), ("b", 2), ("c", 4)]
     pods = in_order([pod(n, {"cpu": count, GPU: count}, nodeName=n) for n, count in homes])
-    found = audit(read([*nodes, *reversed(pods)])).comparison
+    return [*nodes, *reversed(pods)]
+
+
+def test_spreading_small_gpu_pods_costs_a_node(read):
+    found = audit(read(spread_gpu_pods())).comparison
     assert needed(found) == {"default": 2, "kube-default": 3}
     assert (found.helps, found.monthly_saving) == (True, 8 * 34.5 + 4 * 1460)
     assert found.headline.endswith(
@@ -45,6 +49,21 @@ def test_spreading_small_gpu_pods_costs_a_node(read):
     assert found.profiles["default"].room_left[GPU] == 4
     assert found.profiles["kube-default"].room_left[GPU] == 2
     assert (found.today.nodes_needed, found.repack.nodes_needed) == (3, 2)
+
+
+def test_a_kube_scheduler_that_packs_needs_no_more_nodes(write):
+    path = write(spread_gpu_pods())
+    found = as_json("audit", path, "--baseline=kube-packing")["comparison"]
+    counts = {name: each["nodesNeeded"] for name, each in found["profiles"].items()}
+    assert (counts, found["helps"]) == ({"default": 2, "kube-packing": 2}, False)
+    assert found["headline"].endswith("on 2 nodes, and so does kube-scheduler's packing.")
+    text = lambdag("audit", path, "--baseline=kube-packing").stdout
+    assert re.search("today +kube-packing +lambdag", text)
+
+
+@pytest.mark.parametrize(("name", "words"), [("best", "unknown profile"), ("default", "another")])
+def test_a_baseline_must_be_another_profile(write, name, words):
+    assert words in error_line(lambdag("audit", write(spread_gpu_pods()), "--baseline", name), 2)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +80,7 @@ def test_spreading_small_gpu_pods_costs_a_node(read):
 )
 def test_the_headline(ours, theirs, helps, saving, words):
     costs = NodeCost(*ours, {"cpu": 13}), NodeCost(*theirs, {"cpu": 10})
-    found = conclude(*costs, {"cpu": 100}, "", is_same_work=True)
+    found = conclude(*costs, {"cpu": 100}, "", is_same_work=True, baseline="kube-default")
     assert (found.helps, found.monthly_saving) == (helps, saving)
     assert re.search(words, found.headline)
 

@@ -37,6 +37,9 @@ def audit(
     replay: Annotated[
         bool, typer.Option(help="Replay the pods under lambdag and kube-scheduler's scoring.")
     ] = True,
+    baseline: Annotated[
+        str, typer.Option(metavar="PROFILE", help="What to compare with, such as kube-packing.")
+    ] = "kube-default",
     all_nodes: Annotated[
         bool, typer.Option("--all", help="List every node on a terminal, not just the worst.")
     ] = False,
@@ -53,12 +56,16 @@ def audit(
     from lambdag.inputs.config_file import load_config
     from lambdag.offline.audit import auditing, report
     from lambdag.offline.audit.prices.price_file import load_prices
+    from lambdag.offline.audit.replay.comparison import OURS
 
     if critical < leaking:
         raise BadInput(f"--critical {critical} is below --leaking {leaking}")
+    if baseline == OURS:
+        raise BadInput(f"--baseline: {OURS} is the profile under test; name another")
     if html:
         files.refuse_to_overwrite("--html", html, [*(paths or ()), prices, config])
     settings, price_list, as_json = load_config(config), load_prices(prices), output is Output.JSON
+    settings.profile_named(baseline)  # An unknown one fails before the cluster is read.
     with files.replacing(html) if html else contextlib.nullcontext() as page:
         snapshot = inputs.read_snapshot(
             paths, kubeconfig, context, release, warns_of_unseen=as_json
@@ -67,7 +74,13 @@ def audit(
         with progress.shown() as shown:
             limits = report.Thresholds(leaking, critical)
             found = auditing.audit(
-                snapshot, settings, price_list, limits, replays=replay, progress=shown
+                snapshot,
+                settings,
+                price_list,
+                limits,
+                replays=replay,
+                baseline=baseline,
+                progress=shown,
             )
         if page is not None:
             page.writelines(audit_page.render(found))

@@ -56,7 +56,8 @@ def _print_comparison(console: Console, audit: report.Audit, words: Wording) -> 
         rooms = ((each.room_left or {}).get(name) for each in node_costs)
         cells = ["" if each is None else figure(each) for each in rooms]
         rows[f"room, {units.title(name)}"] = cells
-    table = terminal.table("", "today", "kube-default", "lambdag", "repack (bound)")
+    baseline = audit_wording.baseline_of(audit.comparison)
+    table = terminal.table("", "today", baseline, "lambdag", "repack (bound)")
     for title, cells in rows.items():
         table.add_row(*map(plain, (title, *cells)))
     console.print(table)

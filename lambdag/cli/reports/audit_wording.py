@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from lambdag.model.values import units
 from lambdag.model.values.text import counted
 from lambdag.offline.audit import report
-from lambdag.offline.audit.replay.comparison import OURS, THEIRS
+from lambdag.offline.audit.replay.comparison import OURS
+from lambdag.offline.audit.replay.conclusion import in_words
 
 EMPTY = "The cluster has no nodes, so there is nothing to audit."
 NOT_ALL_SAVED = "No scheduler wins all of that back: the pods' shapes may not match the nodes'."
@@ -15,6 +16,10 @@ REPLAY_METHOD = (
     " Room left: what more pods like these could still take, with all of today's nodes."
     " A repack moves any running pod, protected or not, so it is only an upper bound."
 )
+
+
+def baseline_of(comparison: report.Comparison) -> str:
+    return next(name for name in comparison.profiles if name != OURS)
 
 
 class Wording:
@@ -71,9 +76,10 @@ class Wording:
     def node_costs(self) -> list[tuple[str, report.NodeCost]]:
         if (comparison := self._audit.comparison) is None:
             return []
+        baseline = baseline_of(comparison)
         return [
             ("Today, as placed", comparison.today),
-            (f"kube-scheduler's scoring ({THEIRS})", comparison.profiles[THEIRS]),
+            (f"{in_words(baseline)} ({baseline})", comparison.profiles[baseline]),
             (f"lambdag ({OURS})", comparison.profiles[OURS]),
             ("Full repack (upper bound)", comparison.repack),
         ]

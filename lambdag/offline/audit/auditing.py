@@ -4,6 +4,7 @@ from collections import Counter
 from typing import get_args
 
 from lambdag.config.config import Config
+from lambdag.config.profiles import KUBE_DEFAULT
 from lambdag.inputs.blind_spots import blind_spots
 from lambdag.inputs.progress import Progress, silent
 from lambdag.inputs.snapshot import Snapshot
@@ -25,6 +26,7 @@ def audit(
     thresholds: report.Thresholds,
     *,
     replays: bool = True,
+    baseline: str = KUBE_DEFAULT,
     progress: Progress = silent,
 ) -> report.Audit:
     progress("Measuring the nodes", 0, None)
@@ -64,7 +66,7 @@ def audit(
         with_cards = {
             node.name for node, used in pairs if waste.accelerators_of(node, used, config)
         }
-        comparer = Comparer(usage, costs, with_cards, progress)
+        comparer = Comparer(usage, costs, with_cards, baseline, progress)
         found.comparison = comparer.compare(snapshot, scheduler, samples, prices.currency)
     return found
 

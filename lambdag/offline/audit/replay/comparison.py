@@ -1,4 +1,4 @@
-"""The same pods under lambdag's scoring and under kube-scheduler's."""
+"""The same pods under lambdag's scoring and under a baseline's."""
 
 import functools
 from collections.abc import Mapping, Set
@@ -22,7 +22,7 @@ from lambdag.offline.gangs import with_gangs
 from lambdag.offline.usage import Usage
 from lambdag.planner.scheduler import Scheduler
 
-OURS, THEIRS = "default", "kube-default"
+OURS = "default"
 _ROUNDS = 3
 
 
@@ -38,6 +38,7 @@ class Comparer:
     usage: Usage
     costs: Mapping[str, float | None]  # By node.
     with_cards: Set[str]
+    baseline: str
     progress: Progress
 
     @functools.cached_property
@@ -57,17 +58,24 @@ class Comparer:
         running = {pod.uid for pod in snapshot.pods if pod.node_name}
         for _ in range(_ROUNDS):
             plan = plan_replay(snapshot, today, moving, self.usage, self.with_cards)
-            ours, theirs = (self._replayed(plan, config, name) for name in (OURS, THEIRS))
+            ours, theirs = (self._replayed(plan, config, name) for name in (OURS, self.baseline))
             # A pod that runs did fit in its day. It stays, so that both do the same work.
             if not (shut_out := running & (ours.unplaced | theirs.unplaced)):
                 break
             moving -= shut_out
         room = usable_room(today, samples, self.usage.resources)
         now = self._node_cost(today, len(moving - running), room)
-        profiles = {OURS: ours.cost, THEIRS: theirs.cost}
+        profiles = {OURS: ours.cost, self.baseline: theirs.cost}
         repack = self._repacked(plan, config, ours.unplaced, [now, *profiles.values()])
         totals, is_same_work = units.all_in_units(self._totals), ours.unplaced == theirs.unplaced
-        conclusion = conclude(ours.cost, theirs.cost, totals, currency, is_same_work=is_same_work)
+        conclusion = conclude(
+            ours.cost,
+            theirs.cost,
+            totals,
+            currency,
+            is_same_work=is_same_work,
+            baseline=self.baseline,
+        )
         return report.Comparison(*conclusion, len(plan.arrivals), plan.kept, now, profiles, repack)
 
     def _replayed(self, plan: ReplayPlan, config: Config, profile: str) -> _Replayed:

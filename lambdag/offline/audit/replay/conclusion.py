@@ -2,13 +2,14 @@
 
 from typing import NamedTuple
 
+from lambdag.config.profiles import KUBE_DEFAULT, KUBE_PACKING
 from lambdag.model.values import units
 from lambdag.model.values.text import counted
 from lambdag.offline.audit import report
 
 # A difference in room counts once it is this share of the cluster's capacity.
 _NOTABLE_ROOM = 0.02
-_THEIRS = "kube-scheduler's scoring"
+_IN_WORDS = {KUBE_DEFAULT: "kube-scheduler's scoring", KUBE_PACKING: "kube-scheduler's packing"}
 
 
 class Conclusion(NamedTuple):
@@ -19,6 +20,10 @@ class Conclusion(NamedTuple):
     monthly_saving: float | None
 
 
+def in_words(baseline: str) -> str:
+    return _IN_WORDS.get(baseline, "the baseline")
+
+
 def conclude(
     ours: report.NodeCost,
     theirs: report.NodeCost,
@@ -26,20 +31,21 @@ def conclude(
     currency: str,
     *,
     is_same_work: bool,
+    baseline: str,
 ) -> Conclusion:
     """Compares the two replays by pods placed, then cost, then nodes, then room left."""
-    saving = None
+    saving, rival = None, in_words(baseline)
     if ours.monthly_cost is not None and theirs.monthly_cost is not None:
         saving = round(theirs.monthly_cost - ours.monthly_cost, 2)
     if more := theirs.unplaced - ours.unplaced:  # Then their costs are not for the same work.
         pods = counted(abs(more), "more pod" if more > 0 else "fewer pod")
-        text = f"fits {pods} than {_THEIRS}"
+        text = f"fits {pods} than {rival}"
         if not ours.unplaced and saving is not None and saving > 0:  # More work, and for less.
             less = f"{units.money(saving, currency)} a month less"
             return _said(True, f"{text}, on nodes that cost {less}", saving)
         return _said(more > 0, text, None)
     if not is_same_work:
-        return _said(False, f"leaves as many pods unplaced as {_THEIRS}, though others", None)
+        return _said(False, f"leaves as many pods unplaced as {rival}, though others", None)
     nodes = f"runs these pods on {counted(ours.nodes_needed, 'node')}"
     fewer = theirs.nodes_needed - ours.nodes_needed
     if saving:
@@ -52,9 +58,9 @@ def conclude(
             why = f"{'cheaper' if saving > 0 else 'dearer'} nodes"
         else:
             why = f"{counted(ours.nodes_needed, 'node')} instead of {theirs.nodes_needed:,}"
-        return _said(saving > 0, f"runs these pods for {price} than {_THEIRS}, on {why}", saving)
+        return _said(saving > 0, f"runs these pods for {price} than {rival}, on {why}", saving)
     if fewer:
-        return _said(fewer > 0, f"{nodes}, where {_THEIRS} needs {theirs.nodes_needed:,}", saving)
+        return _said(fewer > 0, f"{nodes}, where {rival} needs {theirs.nodes_needed:,}", saving)
     gains = {
         name: gain
         for name, room in (ours.room_left or {}).items()
@@ -62,8 +68,8 @@ def conclude(
     }
     if gains and min(gains.values()) > 0:
         room = ", ".join(units.spelled(n, round(each, 1), more=True) for n, each in gains.items())
-        return _said(True, f"{nodes}, as {_THEIRS} does, but leaves room for {room}", saving)
-    return _said(False, f"{nodes}, and so does {_THEIRS}", saving)
+        return _said(True, f"{nodes}, as {rival} does, but leaves room for {room}", saving)
+    return _said(False, f"{nodes}, and so does {rival}", saving)
 
 
 def _said(helps: bool, what_it_does: str, saving: float | None) -> Conclusion:
