@@ -10,14 +10,17 @@ import yaml
 from lambdag.cli.app import app
 from lambdag.config import scorers
 from lambdag.config.document import HEADER, config_from_document
-from tests.helpers import ROOT
+from lambdag.sandbox.manifests import packing_profile
+from tests.helpers import GPU, ROOT
 from tests.manual import PAGES, blocks
 
 SCHEMA = json.loads((ROOT / "config.schema.json").read_text())
 SECTIONS = [each for page in PAGES for each in re.split(r"^##+ ", page.read_text(), flags=re.M)]
 COMMON_TO_SCORERS = ("name", "weight")
 # What the other YAML blocks start with.
+KUBE_SCHEDULERS = "apiVersion: kubescheduler.config.k8s.io/"
 NOT_CONFIG = (
+    KUBE_SCHEDULERS,
     "apiVersion: karpenter.sh/",
     "tolerations:",
     "apiVersion: lambdag.io/v1\nkind: RebalancePlan",
@@ -32,6 +35,12 @@ def test_every_config_is_valid():
     for document in (HEADER | yaml.safe_load(text) for text in CONFIGS):
         jsonschema.validate(document, SCHEMA)
         config_from_document(document)
+
+
+def test_kube_packing_is_shown_as_the_real_kube_scheduler_is_run():
+    shown = blocks(ROOT / "docs/scoring.md", "yaml")
+    (document,) = (yaml.safe_load(text) for text in shown if text.startswith(KUBE_SCHEDULERS))
+    assert document["profiles"] == [{"schedulerName": "kube-packing"} | packing_profile(GPU)]
 
 
 def test_every_command_flag_and_scorer_is_named():
