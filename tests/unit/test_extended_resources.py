@@ -1,6 +1,7 @@
 """Extended resources that devices back, through the planner."""
 
 import random
+from collections import Counter
 
 import pytest
 from msgspec.structs import replace
@@ -183,6 +184,23 @@ def test_a_pod_fills_the_node_whose_devices_other_claims_have_nearly_all_taken()
     site = Site(claim("own", want(count=7)), empty=8, half=8, claimed=8)
     site.run(claimant("own", **on("claimed")), asking("four", 4, **on("half")))
     assert site.run(asking("p")) == {"p": "claimed"}
+
+
+@pytest.mark.parametrize("profile", ["default", "pack"])
+@pytest.mark.parametrize("partitions_in_use", [0, 1, 7])
+@pytest.mark.parametrize("other", ["plugin", "plain"])
+def test_a_card_that_can_be_split_is_the_last_to_go_whole(profile, partitions_in_use, other):
+    whole = device_class("whole", gpus.having("profile", "7g.40gb"), extendedResourceName=GPU)
+    site = Site(gpus.a100s("mig", 2), config={"profile": profile}, mig=0, plain=0, plugin=4)
+    if other == "plain":
+        site.send(events.NodeGone("plugin"))
+        site.having(gpus.gpus("plain", 4, gibibytes=80, profile="7g.40gb"))
+    site.send(gone(BACKING))
+    site.having(device_class(), whole)
+    for number in range(partitions_in_use):
+        site.ask(f"small-{number}", gpus.mig("1g.5gb"))
+    assert list(site.run(asking("a")).values()) == [other]
+    assert Counter(site.run(*map(asking, "bcde")).values()) == {other: 3, "mig": 1}
 
 
 def test_a_device_that_is_tainted_under_its_pod_costs_the_node_no_other():

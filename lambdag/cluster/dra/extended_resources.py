@@ -21,7 +21,7 @@ from lambdag.cluster.pods.by_node import PodsByNode
 from lambdag.cluster.pods.demand import Demand
 from lambdag.cluster.topology.topology import Topology
 from lambdag.kernels.dra.tables import FAULT, MATCH
-from lambdag.kernels.jit import Ints, Mask
+from lambdag.kernels.jit import Floats, Ints, Mask
 from lambdag.model import catalog
 from lambdag.model.dra import extended
 from lambdag.model.dra.claims import ResourceClaim
@@ -51,6 +51,7 @@ class Backing:
         self.serves: Mask = np.zeros(0, np.bool_)  # By device.
         self.supply: Ints = np.zeros(0, np.int64)  # By node, with nothing allocated.
         self.digests: Ints = np.zeros(0, np.int64)  # By node: it changes with those devices.
+        self.is_splittable: Mask = np.zeros(0, np.bool_)  # By node: a card of those has partitions.
         self.is_anywhere = False
         self.is_countable = True  # Each device belongs to one node, and serves one request.
         self.is_plain = True  # Nor is any a partition, or behind another name too.
@@ -162,6 +163,13 @@ class ExtendedResources:
             total += loads.get(request, 1000 * min(amount, _MOST_STRAYS))
         return total
 
+    def splittable_cards(self, pod: Pod, rows: Ints) -> Floats:
+        """By row: the cards that it takes there, if they could be partitioned another way."""
+        is_splittable = np.zeros(len(rows), np.bool_)
+        for each in self.of(pod):
+            is_splittable |= each.is_splittable[rows]
+        return np.where(is_splittable, self.cards_for(pod) / 1000, 0.0)
+
     def in_cards(self) -> frozenset[str]:
         """The names whose devices the column `DEVICES` counts too, as of its last refresh."""
         if not (self._cards.are_claimed and self.backings):
@@ -268,6 +276,7 @@ class ExtendedResources:
         self._outdated_rows.update(table.clock.changed_since(self._nodes_seen).tolist())
         self._nodes_seen = table.clock.generation
         is_live, names_served = self._inventory.are_published(), np.zeros(len(devices.devices), int)
+        has_siblings = np.diff(devices.table.member_starts)[devices.table.cards] > 1
         for backing in self.backings.values():
             copies = self._copies(backing.class_name) * is_live
             is_backed = has_node & ~backing.offered()
@@ -277,6 +286,7 @@ class ExtendedResources:
             self._changes.opened_rows += changed
             backing.serves, backing.digests = copies > 0, digests
             backing.supply = _by_node(layout, copies) * is_backed
+            backing.is_splittable = (_by_node(layout, copies * has_siblings) > 0) & is_backed
             backing.is_anywhere = bool(backing.supply.any())
             names_served += backing.serves
         is_own = (devices.local_drivers > 0) & ~devices.table.is_shared

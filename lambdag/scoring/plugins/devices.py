@@ -40,6 +40,9 @@ def fragmentation(
     if not context.devices.are_expected:
         return False
     growth = context.devices.cost(costs.FRAGMENTS, rows)
+    if context.pod.extended_requests:
+        # A plugin's GPU serves only such pods, but a card that can be split serves others too.
+        growth = growth + context.cluster.extended.splittable_cards(context.pod, rows)
     scores += weight * np.maximum(100 - POINTS_PER_CARD * (growth - growth.min()), 0)
     return True
 
