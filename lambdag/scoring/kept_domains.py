@@ -38,9 +38,7 @@ class _SpareRoom:
         amounts = [self._tensors.request(self._of(dict(room.requests))).amounts for room in rooms]
         self._amounts = np.array(amounts)[:, :, np.newaxis]  # [shape, resource, 1]
         self._slots = np.array([room.slots for room in rooms])  # [shape, node], as are the next.
-        self._free_slots = np.where(
-            self._slots > 0, -1, 0
-        )  # So the first update ranks the domains.
+        self._free_slots = np.where(self._slots > 0, -1, 0)  # Unknown until the first update.
         self._is_kept = self._slots > 0
         self.is_usable: Mask = np.asarray(self._is_kept.any(axis=0))
         self._used = np.full((len(self._columns), len(self.is_usable)), -1)
@@ -72,10 +70,8 @@ class _SpareRoom:
         # Only these changes can put another domain among the emptiest.
         may_differ = np.where(self._is_kept[:, rows], gain != 0, gain > 0).any(axis=1)
         for shape in np.flatnonzero(may_differ).tolist():
-            if self._shares[shape] < _KEEP_ALL_FROM:
-                is_kept = _emptiest(
-                    self._rooms[shape], self._free_slots[shape], self._shares[shape]
-                )
+            if (share := self._shares[shape]) < _KEEP_ALL_FROM:
+                is_kept = _emptiest(self._rooms[shape], self._free_slots[shape], share)
                 rows = np.union1d(rows, np.flatnonzero(is_kept != self._is_kept[shape]))
                 self._is_kept[shape] = is_kept
         self._spare[:, rows] = self._spare_by_shape[:, :, rows].min(

@@ -59,9 +59,10 @@ def _add(
         return points is not None
     if (is_harmed := context.harmed_nodes) is None:
         return False
-    is_harmed = is_harmed[rows]
-    points = points_of(context, rows) if is_harmed.any() else None
-    scores += weight * (100 if points is None else np.where(is_harmed, points, 100))
+    scores += weight * 100
+    harmed = np.flatnonzero(is_harmed[rows])
+    if len(harmed) and (points := points_of(context, rows[harmed])) is not None:
+        scores[harmed] -= weight * (100 - points)
     return True
 
 
