@@ -236,7 +236,7 @@ class PodFilters:
         for filter_ in self._today:
             if not isinstance(filter_, resources.Fit):
                 filter_.keep_passing(mask)
-        found = {int(row) for group in self._reserved for row in group.rows[mask[group.rows]]}
+        found = {row for group in self._reserved for row in group.rows[mask[group.rows]].tolist()}
         rows = sorted(found, key=self.cluster.table.names.__getitem__)
         against = self.cluster.reservations.against
         return next((each for row in rows for each in against(self.pod, row)), None)

@@ -36,6 +36,8 @@ def footprint_seen_by(pod: Pod) -> Signature:
 def _footprint(label_keys: frozenset[str], has_volumes: bool) -> Signature:
     # Reserved devices are already missing from the free ones.
     unseen = {"resource_claims", "extended_claim"}
+    # Fit has reserved requests in a tensor. They matter here only if another filter reads them.
+    unseen |= {"requests"} if sum("requests" in p.reads_of_others for p in PLUGINS) == 1 else set()
     unseen |= set() if has_volumes else {"pvcs", "disks", "inline_attachables"}
     return Signature(
         READS_OF_OTHERS - unseen, labels=lambda pod: tuple(map(pod.labels.get, label_keys))

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from lambdag.cluster.pods.reservations import Purpose
 from lambdag.config.config import Config
 from lambdag.config.network_settings import GangSettings
+from lambdag.filters.signatures import footprint_seen_by
 from lambdag.kube.watch.kinds import read_pod
 from lambdag.planner import actions, events
 from lambdag.planner.reserving.room import ComingRoom
@@ -357,6 +358,14 @@ def test_lines_that_are_crowded_out_keep_no_later_one_from_its_turn():
     for second in range(30):
         harness.add(manifests.node("other", {}, {"second": str(second)})).plan(after=1)
     assert reserved(harness) == {"p0": "a", "large": "b"}
+
+
+def test_reserved_pods_of_different_sizes_are_one_group_to_the_filters():
+    counts = {f"n{index}-": 3 for index in range(20)}
+    harness = waited(*busy(**counts), large(), manifests.pod("other", {GPU: 6}))
+    pod = read_pod(small("late"))
+    groups = harness.scheduler.cluster.reservations.groups_against(pod, footprint_seen_by(pod))
+    assert [each.counts.sum() for each in groups] == [2]
 
 
 def test_a_backlog_that_no_node_can_take_is_seldom_looked_at(monkeypatch):

@@ -62,8 +62,11 @@ class SignatureCache:
         if self._terms_seen != cluster.existing_constraints.terms_recorded:
             self._terms_seen = cluster.existing_constraints.terms_recorded
             self._cached.clear()  # The new terms may select these pods.
-        closed = self._closed_to(pod) if cluster.reservations.by_uid else None
-        cached = self._cached[_SIGNATURE(pod), None if closed is None else closed.tobytes()]
+        key, closed = _SIGNATURE(pod), None
+        if cluster.reservations.by_uid and key in self._cached:  # The first is never cached.
+            closed = self._closed_to(pod)
+            key = key, closed.tobytes()
+        cached = self._cached[key]
         if cached.count == _PODS_BEFORE_CACHING:
             self._prepare(cached, pod, closed)
         cached.count += 1
