@@ -18,7 +18,7 @@ class Faults(NamedTuple):
     """What went wrong in one run. Each is a percentage, and 0 is best."""
 
     work: float  # Left pending: the mean of its share of the pods, and of their size.
-    pile: float  # Of the pods without requests, on one node beyond its share of the cores.
+    pile: float  # Of the pods without requests, on one node beyond its fair share.
     preferences: float  # Of all pods: those that another node with room would suit better.
 
 
@@ -81,9 +81,20 @@ class Trial:
 
     def _pile(self, placed: Mapping[str, Host]) -> float:
         counts = Counter(host for name, host in placed.items() if not any(self._groups[name].size))
-        cores = sum(host.size.cores for host in self.case.hosts)
-        excess = (n / counts.total() - host.size.cores / cores for host, n in counts.items())
-        return 100 * max(excess, default=0)
+        cores = {host: host.size.cores for host in self.case.hosts}
+        room = {host: cores[host] * self._free_share(host, placed) for host in cores}
+
+        def fair_share(host: Host) -> float:
+            return max(each[host] / (sum(each.values()) or 1) for each in (cores, room))
+
+        excess = (n / counts.total() - fair_share(host) for host, n in counts.items())
+        return 100 * max([0, *excess])
+
+    def _free_share(self, host: Host, placed: Mapping[str, Host]) -> float:
+        """Of CPU or memory, whichever is fuller."""
+        sizes = [self._groups[name].size for name, on in placed.items() if on == host]
+        sizes += [host.running] if host.running else []
+        return 1 - max(sum(size[i] for size in sizes) / host.size[i] for i in (0, 1))
 
     def _could_do_better(
         self, name: str, placed: Mapping[str, Host], cluster: SimulatedCluster

@@ -72,10 +72,8 @@ _DEVICES = (
 # Spreading pods that have accelerators would leave no node whole.
 _SPREAD = tier(scorers.ReplicaSpread(skip_accelerator_pods=True))
 _SPREADING = (*_preferences(_EVENNESS), _SPREAD)
-_ACCELERATOR_PACKING = (
-    tier(scorers.ScarceResources(packed_only=True)),
-    tier(scorers.MostAllocated(accelerators_only=True)),
-)
+_OFF_ACCELERATORS = scorers.ScarceResources(packed_only=True)
+_ACCELERATOR_PACKING = tier(scorers.MostAllocated(accelerators_only=True))
 _NETWORK = (
     tier(scorers.BusyDomains(for_gangs_only=True)),
     tier(scorers.HypernodeBinpack(for_gangs_only=True)),
@@ -86,6 +84,11 @@ _TIE_BREAK = tier(
     # A claim keeps the whole of an existing volume, so a large one would be wasted on it.
     scorers.StorageCapacity(existing_volumes="smallest"),
 )
+
+
+def _on_at_least(nodes: int) -> Tier:
+    """Outranks all packing, so that the loss of one node never takes a whole service down."""
+    return tier(scorers.ReplicaSpread(skip_accelerator_pods=True, enough_nodes=nodes))
 
 
 def kube_default(release: int) -> Profile:
@@ -124,24 +127,32 @@ FOR_USE = {
     "default": Profile(
         (
             *_PREFERENCES,
+            _on_at_least(2),
             tier(scorers.Fragmentation(), tolerance=1.5),
             *_DEVICES,
             _SPREAD,
-            *_ACCELERATOR_PACKING,
+            tier(_OFF_ACCELERATORS, scorers.NominalRequests()),
+            _ACCELERATOR_PACKING,
             *_NETWORK,
-            tier(scorers.Balance(3, form="variance"), scorers.Stranding(1), tolerance=0.5),
+            tier(scorers.UsableRoom(), scorers.Bottlenecks(30), scorers.Stranding(0.001)),
             _TIE_BREAK,
         ),
         moves_per_pod=300,
-        points_per_pod=25,
+        points_per_pod=5,
     ),
     "pack": Profile(
         (
             *_PREFERENCES,
+            _on_at_least(3),
             tier(scorers.Fragmentation(), tolerance=2),
             *_DEVICES,
-            *_ACCELERATOR_PACKING,
-            tier(scorers.MostAllocated(), scorers.Balance(), tolerance=0.1),
+            tier(_OFF_ACCELERATORS, scorers.NominalRequests(spread=False)),
+            _ACCELERATOR_PACKING,
+            tier(
+                scorers.UsableRoom(30, whole=0.6, headroom=0),
+                scorers.MostPods(5),
+                scorers.MostAllocated(),
+            ),
             *_NETWORK,
             _SPREAD,
             _TIE_BREAK,

@@ -1,7 +1,9 @@
 """Each scorer's name and parameters. The docstrings are the JSON Schema's descriptions."""
 
 import re
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
+
+import msgspec
 
 from lambdag.model.errors import BadInput
 from lambdag.model.values import quantity
@@ -56,8 +58,8 @@ class Balance(_PackingScorer, frozen=True):
     count_unrequested: bool = False
 
 
-class Stranding(_PackingScorer, frozen=True):
-    """No resource left under `idle` while another is over `full`."""
+class _Thresholds(_PackingScorer, frozen=True):
+    """The shares at which a node counts as stranded."""
 
     full: Share = FULL_SHARE
     idle: Share = IDLE_SHARE
@@ -67,10 +69,33 @@ class Stranding(_PackingScorer, frozen=True):
             raise BadInput("idle must not be above full")
 
 
+class Stranding(_Thresholds, frozen=True):
+    """No resource left under `idle` while another is over `full`."""
+
+
+class UsableRoom(_PackingScorer, frozen=True):
+    """The least loss of room that has some of every resource.
+
+    `whole` is the extra value of room in one piece. `headroom` is that of a node's last part, which
+    counts as far as the cluster's pods are replicas: they need room on many nodes.
+    """
+
+    whole: Weight = 0.2
+    headroom: Weight = 0.1
+
+
+class Bottlenecks(_Thresholds, frozen=True):
+    """Even use of the nodes with an extended resource that is scarcer than CPU and memory."""
+
+
 class MostAllocated(_PackingScorer, frozen=True):
     """The highest mean share in use."""
 
     accelerators_only: bool = False
+
+
+class MostPods(_PackingScorer, frozen=True):
+    """The highest share of pod slots in use, so the nodes that get drained have few pods."""
 
 
 class DominantShare(_PackingScorer, frozen=True):
@@ -133,9 +158,13 @@ class TopologySpread(Scorer, frozen=True):
 
 
 class ReplicaSpread(Scorer, frozen=True):
-    """Nodes and zones with fewer pods of the same Services and controller."""
+    """Nodes and zones with fewer pods of the same Services and controller.
+
+    With `enoughNodes`, it ignores zones, and stops once the replicas are on that many nodes.
+    """
 
     skip_accelerator_pods: bool = False
+    enough_nodes: Annotated[int, msgspec.Meta(ge=2)] | None = None
 
 
 class ImageLocality(Scorer, frozen=True):
@@ -159,6 +188,15 @@ class FirstAvailable(Scorer, frozen=True):
 
 class LeastAllocated(Scorer, frozen=True):
     """More CPU and memory left free, as in kube-scheduler."""
+
+
+class NominalRequests(Scorer, frozen=True):
+    """Room for a nominal 100m of CPU and 200 MiB, for a pod that requests none of one of them.
+
+    With `spread`, pods that request neither are shared out by the nodes' free room.
+    """
+
+    spread: bool = True
 
 
 class CpuMemoryBalance(Scorer, frozen=True):

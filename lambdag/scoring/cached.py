@@ -35,9 +35,12 @@ class CachedScorer:
         self._columns, amounts = context.request(names)
         self._other_amounts = amounts[len(requested) :].tolist()
         self._titles = [each.tier_scorer.title for each in tiers]
-        terms = np.zeros((len(tiers), max((len(each.terms) for each in tiers), default=0), 4))
+        most = max((len(each.terms) for each in tiers), default=0)
+        width = max((len(line) for each in tiers for line in each.terms), default=0)
+        terms = np.zeros((len(tiers), most, width))
         for own, tier in zip(terms, tiers, strict=True):
-            own[: len(tier.terms)] = np.reshape(tier.terms, (-1, 4))
+            for index, line in enumerate(tier.terms):
+                own[index, : len(line)] = line
         self._profile = (
             np.arange(len(requested)),
             np.array([names.index(name) for name in packed], np.int64),

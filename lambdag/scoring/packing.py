@@ -1,5 +1,6 @@
 """Turns packing scorers into kernel arguments, for placing a pod and for moving it."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,12 +10,14 @@ from lambdag.cluster.state import Cluster
 from lambdag.config import scorers
 from lambdag.config.profiles import Tier
 from lambdag.kernels.jit import Floats, Ints
-from lambdag.kernels.scores import dense, formulas, objective
+from lambdag.kernels.scores import dense, formulas, objective, room
 from lambdag.kernels.scores.objective import Objective
+from lambdag.model.values import quantity
 from lambdag.scoring.demand import ResourceDemand
 
 # Below this share of the nodes, reading only the listed rows is quicker than scoring them all.
 _DENSE_FROM = 0.3
+_STANDARD = frozenset({quantity.CPU, quantity.MEMORY})
 
 
 class PackingTerm(NamedTuple):
@@ -44,6 +47,9 @@ class Packing:
         self._resource_demand = ResourceDemand(cluster)
         self._basis: tuple[object, ...] = ()
         self._terms: dict[scorers.Scorer, PackingTerm | None] = {}
+        # Extended resources, accelerators apart, that are in more demand than CPU and memory.
+        self.bottlenecks: list[str] = []
+        self.share_of_replicas = 0.0
 
     def refresh(self) -> None:
         """Call this after any change to the cluster."""
@@ -53,6 +59,11 @@ class Packing:
         columns, clock = self.cluster.tensors.columns, self.cluster.table.clock
         if (basis := (self.resources, len(columns), clock.generation)) != self._basis:
             self._basis, self._terms = basis, {}
+            self._capacities = self._rival_capacities()
+        bottlenecks = self._bottlenecks() if self._capacities else []
+        replicas = round(self.cluster.demand.share_of_replicas(), 1)  # So that the terms last.
+        if (bottlenecks, replicas) != (self.bottlenecks, self.share_of_replicas):
+            self._terms, self.bottlenecks, self.share_of_replicas = {}, bottlenecks, replicas
 
     def term(self, settings: scorers.Scorer) -> PackingTerm | None:
         """The term of a scorer that has a `TermBuilder`, cached."""
@@ -96,13 +107,15 @@ class Packing:
             tolerances += [tier.tolerance] if own else []
         if not terms:
             return None
-        width = max(2, *(len(term.columns) for *_, term in terms))
+        width = max(max(len(term.columns), len(term.parameters)) for *_, term in terms)
         columns, parameters = np.zeros((len(terms), width), np.int64), np.zeros((len(terms), width))
         for index, (_, _, term) in enumerate(terms):
             columns[index, : len(term.columns)] = term.columns
             parameters[index, : len(term.parameters)] = term.parameters
             if term.kind == formulas.MOST_ALLOCATED:
                 parameters[index, 0] = True  # Unless it is squared, no move changes its sum.
+            elif term.kind in (room.USABLE_ROOM, room.BOTTLENECKS):
+                parameters[index, room.FOR_MOVES] = True
         return Objective(
             tolerances=np.array(tolerances, np.float64),
             kinds=np.array([term.kind for *_, term in terms]),
@@ -115,6 +128,17 @@ class Packing:
             shapes=self._shapes,
         )
 
+    def worth(self, goal: Objective) -> float:
+        """The points of all nodes together in its last tier."""
+        rows = np.arange(len(self.cluster.table))
+        points = np.zeros(len(rows))
+        for term in np.flatnonzero(goal.tiers == goal.tiers[-1]).tolist():
+            columns, given = goal.columns[term, : goal.column_counts[term]], goal.parameters[term]
+            usage = (self.cluster.tensors.allocatable, self.used, columns, goal.zeros)
+            kind, weight = goal.kinds.item(term), goal.weights.item(term)
+            objective.add_term(kind, usage, given, goal.shapes, rows, weight, points)
+        return math.fsum(points)
+
     def new_term(self, kind: int, resources: list[str], *parameters: float) -> PackingTerm | None:
         if not resources:
             return None
@@ -123,3 +147,17 @@ class Packing:
 
     def columns(self, resources: list[str]) -> Ints:
         return self.cluster.tensors.request(tuple((name, 0) for name in resources)).columns
+
+    def _rival_capacities(self) -> dict[str, float]:
+        """The cluster's total of all that is packed but accelerators. Empty if none is extended."""
+        names = [name for name in self.resources if not self.cluster.config.is_accelerator(name)]
+        if _STANDARD.issuperset(names):
+            return {}
+        totals = self.cluster.tensors.allocatable[self.columns(names)].sum(axis=1, dtype=np.float64)
+        return {name: total for name, total in zip(names, totals.tolist(), strict=True) if total}
+
+    def _bottlenecks(self) -> list[str]:
+        requested = self.cluster.demand.requested
+        shares = {name: requested(name) / total for name, total in self._capacities.items()}
+        highest = max(shares.pop(name, 0.0) for name in _STANDARD)
+        return [name for name, share in shares.items() if share >= highest]

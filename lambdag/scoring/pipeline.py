@@ -88,6 +88,7 @@ class ScoringPipeline:
             ]
         )
         ranks = [rank for rank, tier in enumerate(profile.tiers) if tier.packs] or [0]
+        self._packing_ranks = list(zip(ranks, self.packing_tiers, strict=False))
         self._preference_tiers = self.tier_scorers[: ranks[0]]
         # The tiers that a move must not make worse, since the packing objective lacks them.
         self.limiting_tiers = [self.tier_scorers[r] for r in range(ranks[-1]) if r not in ranks]
@@ -144,11 +145,12 @@ class ScoringPipeline:
         if context.skipped.issuperset(self.limiting_tiers):
             return move_ranks
         rows, is_better, tiers = np.flatnonzero(allowed), np.zeros(len(allowed), np.bool_), []
+        above_packing = self._above_packing(context)
         for tier_scorer in self.limiting_tiers:
             if (scores := tier_scorer.scores(context, rows)) is None:
                 continue
             own, has_room = scores[np.searchsorted(rows, chosen)], feasible[rows]
-            if tier_scorer in self._preference_tiers:
+            if tier_scorer in above_packing:
                 would_win = scores > own + tier_scorer.tolerance + ROUNDING
                 is_better[rows[would_win & ~has_room]] = True
             tiers.append(np.zeros(len(allowed)))
@@ -162,6 +164,13 @@ class ScoringPipeline:
             order = np.unique(by_tier, axis=0, return_inverse=True)[1]
             move_ranks[better] = np.minimum(AS_GOOD + 1 + order, _HIGHEST)
         return move_ranks
+
+    def _above_packing(self, context: ScoreContext) -> list[TierScorer]:
+        """The tiers before the first packing tier that has anything to score in this cluster."""
+        for rank, tier in self._packing_ranks:
+            if any(map(context.packing.term, tier.scorers)):
+                return self.tier_scorers[:rank]
+        return self._preference_tiers
 
     def replica_spreads(self, cluster: Cluster, pod: Pod) -> list[Spread]:
         """What this profile spreads the pod by, beyond the pod's own constraints."""

@@ -41,6 +41,12 @@ def test_a_pile_is_what_exceeds_a_nodes_share_of_the_cores():
     assert judged(group._replace(size=SMALL), [0, 0, 0, 0]).pile == 0
 
 
+def test_a_pile_on_the_only_node_with_room_is_no_fault_but_one_on_a_full_node_is():
+    group, hosts = Group("g", Size(), 4), [HOSTS[0], HOSTS[1]._replace(running=Size(1, 32))]
+    assert judged(group, [0, 0, 0, 0], hosts).pile == 0
+    assert judged(group, [1, 1, 1, 1], hosts).pile == 50
+
+
 @pytest.mark.parametrize(
     ("fields", "nodes", "percent"),
     [

@@ -92,7 +92,7 @@ def test_a_placed_pod_shows_its_record_and_the_tier_that_decided(why, write):
     assert (found.node, found.choice_today, found.fitting_nodes) == ("memory-heavy",) * 2 + (3,)
     assert found.recorded == record["annotations"]["lambdag.io/reason"]
     ranking = found.ranking
-    assert ranking.decided_by.scorers == ["balance", "stranding"]
+    assert ranking.decided_by.scorers == ["usable-room", "stranding"]
     winner, second, third = ranking.contenders
     assert [(c.node, c.out_at_tier) for c in (winner, second, third)] == [
         ("memory-heavy", None),
@@ -101,7 +101,7 @@ def test_a_placed_pod_shows_its_record_and_the_tier_that_decided(why, write):
     ]
     for each in (winner.scores[-1], second.scores[-1]):
         assert each.score == pytest.approx(
-            0.75 * each.scorers["balance"] + 0.25 * each.scorers["stranding"], abs=1e-3
+            (each.scorers["usable-room"] + 0.001 * each.scorers["stranding"]) / 31.001, abs=1e-3
         )
     assert winner.scores[-1].score > second.scores[-1].score
     assert "drops out at tier 3 (node-affinity)" in found.asked.message

@@ -105,8 +105,8 @@ def test_namespaces_are_selected_by_their_labels(run):
     avoids = anti_affinity(WEB["labels"], namespaceSelector={"matchLabels": {"team": "x"}})
     manifests = [
         *NODES,
-        pod("rival", {}, WEB | {"namespace": "n"}, nodeName="a"),
-        pod("p", {}, affinity=avoids),
+        pod("rival", {"cpu": 1}, WEB | {"namespace": "n"}, nodeName="a"),
+        pod("p", {"cpu": 1}, affinity=avoids),
     ]
     assert run(*manifests).placements == {"default/p": "a"}
     assert run(*manifests, objects.namespace("n", team="x")).placements == {"default/p": "b"}

@@ -21,6 +21,8 @@ from tests.unit.harness import Harness, node, pod
 
 SIZE = {"cpu": 10, "memory": 10}
 GREEDY = msgspec.structs.replace(BUILT_IN["default"], moves_per_pod=0)
+# Its first pass spreads pods, so that moves have something to mend.
+BALANCING = Profile((tier(Balance(form="variance")),), 300)
 
 
 def opposites():
@@ -33,12 +35,12 @@ def opposites():
     ]
 
 
-def two_nodes(**options):
-    return Harness(node("a", SIZE), node("b", SIZE), **options)
+def two_nodes(profile=BALANCING, **options):
+    return Harness(node("a", SIZE), node("b", SIZE), profile=profile, **options)
 
 
 def test_moves_make_room_for_a_pod_that_the_greedy_pass_left_out():
-    assert "Insufficient" in two_nodes(profile=GREEDY).plan(*opposites())["whole"]
+    assert "Insufficient" in two_nodes(Profile(BALANCING.tiers)).plan(*opposites())["whole"]
     outcomes = two_nodes().plan(*opposites())
     assert outcomes["first"] == outcomes["second"] == outcomes["third"] != outcomes["whole"]
     assert set(outcomes.values()) == {"a", "b"}
@@ -70,7 +72,8 @@ def test_a_pod_that_is_already_announced_stays_where_it_is():
 
 
 def test_moves_leave_a_preemptor_its_node():
-    harness = Harness(node("a", {"cpu": 4, "memory": 5}), node("b", {"cpu": 5, "memory": 6}))
+    nodes = node("a", {"cpu": 4, "memory": 5}), node("b", {"cpu": 5, "memory": 6})
+    harness = Harness(*nodes, profile=BALANCING)
     harness.running(pod("victim", {"cpu": 2, "memory": 4}, nodeName="a", priority=-1))
     small = pod("p", {"cpu": 1, "memory": 1}), pod("q", {"cpu": 1, "memory": 3})
     assert "making room on a" in harness.plan(*small, pod("r", {"cpu": 4, "memory": 5}))["r"]

@@ -189,9 +189,9 @@ def test_a_static_score_is_kept_unless_it_reads_the_requests(static, cached_coun
 
 
 def test_a_pod_that_is_watched_gets_every_score(cached_choices):
-    harness = Harness(node("a", {"cpu": 20}), node("b", {"cpu": 30}))
+    harness = Harness(node("a", {"cpu": 20, "memory": 9}), node("b", {"cpu": 30, "memory": 9}))
     results = harness.scheduler.profiles.watch("p3")
-    harness.plan(*(pod(f"p{n}") for n in range(5)))
+    harness.plan(*(pod(f"p{n}", {"cpu": 1, "memory": 1}) for n in range(5)))
     assert [each.name for each in cached_choices] == ["p2", "p4"]
     assert results[0].tiers
 

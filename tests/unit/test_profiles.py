@@ -29,7 +29,7 @@ def test_small_gpu_pods_leave_a_node_whole(profile, fits):
 
 def test_the_node_that_alone_suits_a_running_shape_is_kept_for_more_of_it():
     big = EIGHT | {"cpu": 128}
-    nodes = node("big", big), node("usual", EIGHT), node("taken", big)
+    nodes = node("big", big), node("usual", EIGHT | {"memory": 1000}), node("taken", big)
     assert Harness(*nodes).outcome(pod("p", EIGHT | {"cpu": 90, "memory": 130})) == "big"
     harness = Harness(*nodes).running(pod("r", big, nodeName="taken"))
     assert harness.outcome(pod("p", EIGHT | {"cpu": 90, "memory": 130})) == "usual"
@@ -53,12 +53,14 @@ def test_a_cpu_pod_stays_off_gpu_nodes_while_it_can(profile):
 
 def test_pack_leaves_nodes_empty_and_default_spreads_replicas():
     def nodes_used(profile):
-        harness = Harness(*map(node, "abc"), profile=profile)
+        harness = Harness(
+            *(node(name, {"cpu": 8, "memory": "32Gi"}) for name in "abcdef"), profile=profile
+        )
         harness.having(objects.service("web", {"app": "web"}))
         size, web = {"cpu": 1, "memory": "2Gi"}, {"labels": {"app": "web"}}
-        return len(set(harness.plan(*(pod(name, size, web) for name in "pqr")).values()))
+        return len(set(harness.plan(*(pod(name, size, web) for name in "pqrstu")).values()))
 
-    assert (nodes_used("pack"), nodes_used("default")) == (1, 3)
+    assert (nodes_used("pack"), nodes_used("default")) == (3, 6)
 
 
 def test_prefer_ranks_nodes_above_the_pods_own_preferences_and_never_refuses():

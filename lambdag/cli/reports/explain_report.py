@@ -68,16 +68,26 @@ def _print_ranking(console: Console, ranking: report.Ranking) -> None:
         decided = tier == ranking.decided_by
         title = f"{tier.tier} {', '.join(tier.scorers)}" + " (decided)" * decided
         scores = [next((s for s in each.scores if s.tier == tier.tier), None) for each in shown]
+        form = _telling_apart([score.score for score in scores if score is not None])
         cells = (
-            "" if score is None else f"{score.score:.2f}" + " out" * (each.out_at_tier == tier.tier)
+            ""
+            if score is None
+            else f"{score.score:{form}}" + " out" * (each.out_at_tier == tier.tier)
             for each, score in zip(shown, scores, strict=True)
         )
         left = f"{tier.nodes_left:,} of {tier.nodes_in:,}"
         table.add_row(plain(title), left, *cells, style="bold" if decided else None)
         for name in tier.scorers if decided and len(tier.scorers) > 1 else ():
-            parts = ("" if score is None else f"{score.scorers[name]:.2f}" for score in scores)
+            parts = ("" if score is None else f"{score.scorers[name]:{form}}" for score in scores)
             table.add_row(plain(f"    {name}"), "", *parts, style="dim")
     console.print(table)
+
+
+def _telling_apart(scores: list[float]) -> str:
+    """The format with the fewest decimals, from two up, in which the best score stands out."""
+    best = sorted(set(scores))[-2:]
+    forms = (f".{decimals}f" for decimals in range(2, 7))
+    return next((f for f in forms if len({f"{score:{f}}" for score in best}) == len(best)), ".6f")
 
 
 def _gang(gang: report.Gang) -> Iterator[str]:

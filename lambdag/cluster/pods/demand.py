@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from lambdag.config import dimensions
 from lambdag.config.config import Config
+from lambdag.model.catalog import REPLICA_CONTROLLERS
 from lambdag.model.dra import extended
 from lambdag.model.dra.requests import ClaimSpec, FirstAvailable
 from lambdag.model.pods.pod import NodeConstraints, Pod
@@ -40,12 +41,17 @@ class _Counts:
     # By the resources that they ask for, whatever the amounts.
     pods_by_names: dict[tuple[str, ...], int] = field(default_factory=dict)
     pods_by_shape: dict[Shape, int] = field(default_factory=dict)  # With accelerators or devices.
+    amounts: dict[str, int] = field(default_factory=dict)  # By resource.
+    replicas: int = 0  # The pods of ReplicaSets and their like.
 
     def add(self, other: "_Counts", sign: int) -> None:
         for names, count in other.pods_by_names.items():
             _tally(self.pods_by_names, names, sign * count)
         for shape, count in other.pods_by_shape.items():
             _tally(self.pods_by_shape, shape, sign * count)
+        for name, amount in other.amounts.items():
+            _tally(self.amounts, name, sign * amount)
+        self.replicas += sign * other.replicas
 
 
 class Demand:
@@ -131,6 +137,14 @@ class Demand:
             names.add(DEVICES)
         return sorted(filter(is_packed, names))
 
+    def requested(self, resource: str) -> int:
+        """By all the pods that scorers see."""
+        return self._counted.amounts.get(resource, 0)
+
+    def share_of_replicas(self) -> float:
+        """Among the pods that scorers see."""
+        return self._counted.replicas / max(self.requested(quantity.PODS), 1)
+
     def resource_names(self) -> list[str]:
         """All that any pod asks for, whatever its priority."""
         counts = self._counted, *self._waiting.values()
@@ -189,10 +203,14 @@ class Demand:
                 del self._claimants[key]
 
     def _count(self, pod: Pod, sign: int, into: tuple[_Counts, ...]) -> None:
-        names = tuple(dict(self.load(pod)))
+        names = tuple(dict(load := self.load(pod)))
         has_accelerator = self.has_accelerator(*names)
+        is_replica = pod.controller is not None and pod.controller.kind in REPLICA_CONTROLLERS
         for counts in into:
+            counts.replicas += sign * is_replica
             _tally(counts.pods_by_names, names, sign)
+            for name, amount in load:
+                _tally(counts.amounts, name, sign * amount)
             if has_accelerator or pod.extended_requests:
                 _tally(counts.pods_by_shape, Shape(pod.requests, pod.constraints), sign)
             for options in self.device_requests(pod) if pod.resource_claims else ():

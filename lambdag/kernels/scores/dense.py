@@ -6,7 +6,7 @@ Each loop reads one resource of a block of adjacent nodes.
 import numpy as np
 
 from lambdag.kernels.jit import Floats, Ints, Mask, Usage, helper, inlined, kernel
-from lambdag.kernels.scores import formulas
+from lambdag.kernels.scores import formulas, room
 from lambdag.kernels.scores.formulas import ALIGNMENT, Parameters
 
 _BLOCK = 256  # Its sums stay in the first-level cache.
@@ -48,6 +48,22 @@ def _add_directions(capacities: Ints, taken: Ints, amount: int, lines: _Lines) -
 
 
 @helper
+def _add_resources(capacities: Ints, taken: Ints, amount: int, scale: float, lines: _Lines) -> None:
+    first, second, third = lines
+    for node in range(len(first)):
+        sums, capacity = (first[node], second[node], third[node]), _as_float(capacities[node])
+        added = room.add_resource(sums, capacity, _as_float(taken[node]), float(amount), scale)
+        first[node], second[node], third[node] = added if capacities[node] > 0 else sums
+
+
+@helper
+def _finish_room(given: Parameters, lines: _Lines, weight: float, scores: Floats) -> None:
+    first, second, third = lines
+    for node in range(len(scores)):
+        scores[node] += room.finish(given, (first[node], second[node], third[node]), weight)
+
+
+@helper
 def _finish(kind: int, given: Parameters, lines: _Lines, weight: float, scores: Floats) -> None:
     first, second, third = lines
     for node in range(len(scores)):
@@ -65,7 +81,7 @@ def _clear(values: Floats) -> None:
 def add_terms(usage: Usage, terms: Floats, wanted: Mask, scores: Floats) -> None:
     """Add the terms to `scores`, at least for the `wanted` nodes.
 
-    A term is its kind, its weight, and two parameters. One without weight ends the list.
+    A term is its kind, its weight, and its parameters. One without weight ends the list.
     """
     allocatable, used, columns, amounts = usage
     scratch = np.empty((3 + len(columns), _BLOCK))
@@ -79,7 +95,13 @@ def add_terms(usage: Usage, terms: Floats, wanted: Mask, scores: Floats) -> None
             kind, weight = int(terms[number, 0]), terms[number, 1]
             if not weight:
                 break
-            given = terms[number, 2], terms[number, 3]
+            every = terms[number, 2:]
+            if kind == room.BOTTLENECKS:  # It has too many sums to gain from lines.
+                for node in range(start, stop):
+                    if wanted[node]:
+                        scores[node] += room.bottleneck_points(usage, every, node, weight)
+                continue
+            given = every[0], every[1]
             for line in lines:
                 _clear(line)
             for index in range(len(columns)):
@@ -87,10 +109,16 @@ def add_terms(usage: Usage, terms: Floats, wanted: Mask, scores: Floats) -> None
                 capacities, taken = allocatable[column, start:stop], used[column, start:stop]
                 if kind == ALIGNMENT:
                     _add_directions(capacities, taken, amount, lines)
-                    continue
-                if not has_shares:
-                    _put_shares(capacities, taken, amount, shares)
-                _add_shares(kind, given, shares, lines)
+                elif kind == room.USABLE_ROOM:
+                    scale = every[room.FIRST_SCALE + index]
+                    _add_resources(capacities, taken, amount, scale, lines)
+                else:
+                    if not has_shares:
+                        _put_shares(capacities, taken, amount, shares)
+                    _add_shares(kind, given, shares, lines)
+            if kind == room.USABLE_ROOM:
+                _finish_room(given, lines, weight, scores[start:stop])
+                continue
             has_shares |= kind != ALIGNMENT
             _finish(kind, given, lines, weight, scores[start:stop])
 

@@ -4,10 +4,10 @@ import math
 from typing import NamedTuple
 
 from lambdag.kernels.jit import Floats, Ints, Usage, helper, inlined, inlined_kernel
-from lambdag.kernels.scores import formulas, penalties
+from lambdag.kernels.scores import formulas, penalties, room
 from lambdag.kernels.scores.penalties import Shapes
 
-FRAGMENTS, OVERFLOW = -1, -2  # The kinds of term that are not in `formulas`.
+FRAGMENTS, OVERFLOW = -1, -2  # The kinds of term that are in `penalties`.
 LEAST_GAIN = 1e-5  # A smaller gain or loss counts as none.
 
 
@@ -40,6 +40,10 @@ def add_term(
         penalties.add_fragments(usage, shapes, int(given[0]), rows, weight, scores)
     elif kind == OVERFLOW:
         penalties.add_overflow(usage, given, rows, weight, scores)
+    elif kind == room.USABLE_ROOM:
+        room.add_usable_room(usage, given, rows, weight, scores)
+    elif kind == room.BOTTLENECKS:
+        room.add_bottlenecks(usage, given, rows, weight, scores)
     else:
         formulas.add_rows(kind, (given[0], given[1]), usage, rows, weight, scores)
 

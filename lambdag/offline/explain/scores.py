@@ -5,6 +5,7 @@ import numpy as np
 from lambdag.offline.explain import report
 from lambdag.scoring.result import ScheduleResult, TierScores
 
+_DECIMALS = 6  # A small pod moves a score very little.
 _CONTENDERS = 4
 
 
@@ -55,5 +56,5 @@ def _lost_in(result: ScheduleResult, row: int) -> TierScores | None:
 
 def _score(found: TierScores, row: int) -> report.Score:
     at = int(np.argmax(found.rows == row))
-    parts = {name: round(float(scores[at]), 4) for name, scores in found.by_scorer.items()}
-    return report.Score(found.rank, round(float(found.scores[at]), 4), parts)
+    parts = {name: round(float(scores[at]), _DECIMALS) for name, scores in found.by_scorer.items()}
+    return report.Score(found.rank, round(float(found.scores[at]), _DECIMALS), parts)

@@ -15,6 +15,7 @@ from lambdag.kernels.jit import Mask
 from lambdag.planner import actions
 from lambdag.planner.attempt import Attempt
 from lambdag.planner.binding.cycle import BindingCycle
+from lambdag.planner.placement import reordering
 from lambdag.planner.placement.failures import FailureHandler
 from lambdag.planner.placement.place_pod import PodPlacer, work_on_nodes
 from lambdag.planner.placement.plan import BatchPlan
@@ -138,12 +139,20 @@ class BatchScheduler:
                 left_over = self._place_what_fits(plan, left_over)
             elif len(plan.pods) == size:
                 break
+        size, place = len(plan.pods), partial(self._place, plan)
+        if left_over:
+            left_over = reordering.place_first(plan, self.filters, place, left_over)
+            if len(plan.pods) > size:
+                plan.improve()
+        reordering.place_last(plan, place)
         return left_over
+
+    def _place(self, plan: BatchPlan, queued: QueuedPod) -> bool:
+        return self.placer.place(queued, self.filters.for_pod(queued.pod), plan)
 
     def _place_what_fits(self, plan: BatchPlan, waiting: list[QueuedPod]) -> list[QueuedPod]:
         """Add the pods that fit now to the plan. Returns the others."""
-        for_pod = self.filters.for_pod
-        return [each for each in waiting if not self.placer.place(each, for_pod(each.pod), plan)]
+        return [each for each in waiting if not self._place(plan, each)]
 
     def _commit(self, plan: BatchPlan, now: float) -> list[actions.Action]:
         return [action for each in plan.commit() for action in self.binding.start(*each, now)]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lambdag.claims.dra import resource_claims
+from lambdag.cluster.pods.demand import is_packed
 from lambdag.cluster.pods.reservations import Purpose
 from lambdag.cluster.state import Cluster
 from lambdag.cluster.transaction import Assignment
@@ -115,7 +116,8 @@ class PodPlacer:
         if may_move and nomination is None:
             allowed = feasible | (pod_filters.feasible_given_room() & plan.reopenable)
             move_ranks = pipeline.move_ranks(context, allowed, feasible, row)
-        plan.add(PlannedPod(queued, row, pipeline, move_ranks), assign(pod_filters, context, row))
+        planned = PlannedPod(queued, row, pipeline, move_ranks, any(map(is_packed, context.load)))
+        plan.add(planned, assign(pod_filters, context, row))
         return True
 
     def place_from_cache(self, queued: QueuedPod, cache: SignatureCache, plan: BatchPlan) -> bool:
@@ -124,7 +126,8 @@ class PodPlacer:
             return False
         result, move_ranks = found
         row, pipeline = self._accept(queued, result), self._profiles.pipeline(queued.pod)
-        plan.add(PlannedPod(queued, row, pipeline, move_ranks, False), Assignment(queued.pod, row))
+        planned = PlannedPod(queued, row, pipeline, move_ranks, has_constraints=False)
+        plan.add(planned, Assignment(queued.pod, row))
         return True
 
     def _accept(self, queued: QueuedPod, result: ScheduleResult) -> int:

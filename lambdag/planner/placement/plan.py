@@ -1,12 +1,15 @@
 """Pods of one priority that are placed but not yet committed, and so can still be moved."""
 
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from lambdag.cluster.transaction import Assignment, Transaction
 from lambdag.filters.pod_filters import PodFilters
+from lambdag.kernels import fit
 from lambdag.kernels.batch import annealing, clearing
 from lambdag.kernels.batch.arrays import AS_GOOD, BatchArrays, MoveRanks, promote
 from lambdag.kernels.jit import Ints, Mask
@@ -28,6 +31,7 @@ class PlannedPod:
     first_row: int  # Before any move.
     pipeline: ScoringPipeline
     move_ranks: MoveRanks | None  # None if the pod stays where it is.
+    packs: bool = True  # False if it requests nothing that packing scorers count.
     has_constraints: bool = True  # False if it is known to have no term or spread of its own.
 
 
@@ -47,10 +51,12 @@ class BatchPlan:
         self.can_change = False
         self.reopenable = np.zeros(len(cluster.table), np.bool_)  # Where moves can open room.
         self.closed: Mask | None = None  # Nodes that no pod may move to.
+        self._is_on_trial = False
 
     def add(self, planned: PlannedPod, assignment: Assignment) -> None:
         uid = assignment.pod.uid
-        self._queue.remove(uid)
+        if not self._is_on_trial:
+            self._queue.remove(uid)
         if uid in self._cluster.reservations.by_uid:
             self._transaction.unreserve([uid])
         self._transaction.place(assignment)
@@ -58,6 +64,49 @@ class BatchPlan:
         self.rows.append(assignment.row)
         if planned.move_ranks is not None:
             self.can_change = self.reopenable[assignment.row] = True
+
+    @contextlib.contextmanager
+    def trial_without(self, pods: Sequence[PlannedPod]) -> Iterator[Callable[[], bool]]:
+        """Take these pods out, to be placed again. The block is undone unless it calls `keep`.
+
+        That refuses a plan that costs more than `pointsPerPod` for each pod that it has gained.
+        """
+        packing = self._profiles.packing
+        prices = [
+            (goal, packing().worth(goal), pipeline.points_per_pod)
+            for pipeline in dict.fromkeys(each.pipeline for each in pods)
+            if (goal := packing().objective(pipeline.packing_tiers))
+        ]
+        checkpoint, before = self._transaction.checkpoint(), (self.pods, self.rows, self.closed)
+        reasons = {each.queued.pod.uid: each.queued.reason for each in pods}
+        stays = [each.queued.pod.uid not in reasons for each in self.pods]
+        self.pods, self.rows = list(compress(self.pods, stays)), list(compress(self.rows, stays))
+        self._is_on_trial, self.closed = True, None
+        for planned in pods:
+            self._transaction.take_back(planned.queued.pod.uid)
+            self._cluster.demand.add_waiting(planned.queued.pod, +1)
+
+        def keep() -> bool:
+            gained = len(self.pods) - len(before[0])
+            if gained and any(
+                was - packing().worth(g) > gained * price for g, was, price in prices
+            ):
+                return False
+            self._is_on_trial = False
+            for planned in self.pods:
+                self._queue.remove(planned.queued.pod.uid)
+            return True
+
+        try:
+            yield keep
+        finally:
+            for planned in pods:
+                self._cluster.demand.add_waiting(planned.queued.pod, -1)
+            if self._is_on_trial:
+                self._transaction.rollback(checkpoint)
+                self._is_on_trial, (self.pods, self.rows, self.closed) = False, before
+                for planned in pods:
+                    planned.queued.reason = reasons[planned.queued.pod.uid]
 
     def commit(self) -> Iterator[tuple[QueuedPod, Assignment]]:
         """Make the plan final."""
@@ -81,6 +130,17 @@ class BatchPlan:
         has_better = (batch.move_ranks.max(axis=1) > AS_GOOD)[batch.lines[batch.movable]]
         promote(batch._replace(movable=batch.movable[has_better]))
         return self._adopt(batch)
+
+    def has_better_node(self, planned: PlannedPod, row: int) -> bool:
+        """Whether a node that the pod prefers to this one has room for it now."""
+        if not planned.has_constraints or (move_ranks := planned.move_ranks) is None:
+            return False  # Nothing has kept `promote` from it.
+        if not (is_better := move_ranks > move_ranks[row]).any():
+            return False
+        tensors = self._cluster.tensors
+        request = tensors.request(planned.queued.pod.requests)
+        fit.keep_fitting(tensors.allocatable, tensors.used, *request, is_better)
+        return bool(is_better.any())
 
     def clear_room(self, waiting: Sequence[PodFilters]) -> bool:
         """Move pods out of the way of these, which fit nowhere. True if any moved."""
@@ -148,7 +208,7 @@ class BatchPlan:
             self._loads(),
             binding,
             rows,
-            np.flatnonzero([each.move_ranks is not None for each in self.pods]),
+            np.flatnonzero([each.move_ranks is not None and each.packs for each in self.pods]),
             np.array(list(distinct.values())),
             np.array([line_of[id(each)] for each in move_ranks]),
             conflicts,

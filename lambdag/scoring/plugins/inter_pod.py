@@ -110,6 +110,8 @@ def replica_spreads(
         or any(cluster.config.is_accelerator(name) for name, _ in pod.requests)
     ):
         return ()
+    if settings.enough_nodes:
+        return (Spread(node.HOSTNAME, replicas, 1),)
     return tuple(Spread(key, replicas, skew) for key, skew in _REPLICA_SKEWS.items())
 
 
@@ -137,6 +139,11 @@ def replica_spread(
 ) -> bool:
     if not (spreads := replica_spreads(settings, context.cluster, context.pod)):
         return False
+    if settings.enough_nodes:
+        query = PodQuery((spreads[0].pods,), skips_terminating=True)
+        tally = context.cluster.selector_counts.count(query)
+        if np.count_nonzero(tally.counts) >= settings.enough_nodes:
+            return False
     scores += weight * _evenness(context, spreads, (), rows)
     return True
 

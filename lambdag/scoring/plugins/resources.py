@@ -7,7 +7,7 @@ import numpy as np
 from lambdag.cluster.pods.demand import is_packed
 from lambdag.config import scorers
 from lambdag.kernels.jit import Floats, Function, Ints
-from lambdag.kernels.scores import formulas, objective
+from lambdag.kernels.scores import formulas, objective, room
 from lambdag.model.values import quantity
 from lambdag.scoring.context import ScoreContext
 from lambdag.scoring.demand import WEIGHTINGS
@@ -59,10 +59,30 @@ def stranding(settings: scorers.Stranding, packing: Packing) -> PackingTerm | No
     return packing.new_term(formulas.STRANDING, packing.resources, settings.full, settings.idle)
 
 
+@term_scorer(scorers.UsableRoom, reads_of_others=(*LOAD, "controller"))
+def usable_room(settings: scorers.UsableRoom, packing: Packing) -> PackingTerm | None:
+    headroom = settings.headroom * packing.share_of_replicas
+    given = settings.whole, headroom, False, *_scales(packing, packing.resources)
+    return packing.new_term(room.USABLE_ROOM, packing.resources, *given)
+
+
+@term_scorer(scorers.Bottlenecks)
+def bottlenecks(settings: scorers.Bottlenecks, packing: Packing) -> PackingTerm | None:
+    if not packing.bottlenecks:
+        return None
+    given = settings.full, settings.idle, False, *_scales(packing, packing.bottlenecks)
+    return packing.new_term(room.BOTTLENECKS, packing.resources, *given)
+
+
 @term_scorer(scorers.MostAllocated)
 def most_allocated(settings: scorers.MostAllocated, packing: Packing) -> PackingTerm | None:
     counted = _accelerators(packing) if settings.accelerators_only else packing.resources
     return packing.new_term(formulas.MOST_ALLOCATED, counted)
+
+
+@term_scorer(scorers.MostPods)
+def most_pods(_: object, packing: Packing) -> PackingTerm | None:
+    return packing.new_term(formulas.MOST_ALLOCATED, [quantity.PODS])
 
 
 @term_scorer(scorers.DominantShare)
@@ -94,3 +114,12 @@ def _accelerators(packing: Packing) -> list[str]:
     """Those that some pod requests and some node offers."""
     offered = (name for name in packing.resources if name in packing.cluster.tensors.columns)
     return list(filter(packing.cluster.config.is_accelerator, offered))
+
+
+def _scales(packing: Packing, counted: list[str]) -> list[float]:
+    """What a unit of each packed resource adds to a node's size, so that the largest has size 1."""
+    capacities = packing.cluster.tensors.allocatable[packing.columns(packing.resources)]
+    is_counted = np.array([name in counted for name in packing.resources], np.bool_)
+    scales = is_counted / capacities.max(axis=1, initial=1)
+    largest = (scales[:, np.newaxis] * capacities).sum(axis=0).max(initial=1)
+    return list((scales / largest).tolist())
