@@ -68,11 +68,9 @@ def prepare(
     """The search, if the pod fits on this node once all its possible victims have gone."""
     cluster, pod = pod_filters.cluster, pod_filters.pod
     reservations = cluster.reservations.against(pod, row)
+    if reservations and would_evict_for_another(cluster, pod, row):
+        return None
     reserved = [each.pod for each in reservations]
-    if any(each.purpose is Purpose.POD for each in reservations):
-        free = free_on(cluster, row, reserved, ())
-        if any(free[name] < 0 for name, _ in pod.requests):
-            return None  # It would evict for that pod too, which waits for the node's jobs to end.
     # A DaemonSet's pod may never come, so nobody is evicted just for it.
     nominees = [each.pod for each in reservations if each.purpose is not Purpose.DAEMON_SET]
     if len(nominees) < len(reserved) and NodeDryRun(pod_filters.filters, row, nominees).passes():
@@ -158,6 +156,18 @@ class _NodeRoom:
         """How much of the shortfall the group covers, with each resource counting as one."""
         shares = (zip(self.frees(pod), self.shortfall, strict=True) for pod in group.pods)
         return sum(min(freed / lacking, 1) for each in shares for freed, lacking in each)
+
+
+def would_evict_for_another(cluster: Cluster, pod: Pod, row: int) -> bool:
+    """Whether a lone pod that waits for this node's jobs to end lacks what this pod requests.
+
+    Victims would have to make room for both.
+    """
+    reservations = cluster.reservations.against(pod, row)
+    if not any(each.purpose is Purpose.POD for each in reservations):
+        return False
+    free = free_on(cluster, row, [each.pod for each in reservations], ())
+    return any(free[name] < 0 for name, _ in pod.requests)
 
 
 def free_on(

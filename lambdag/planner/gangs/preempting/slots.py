@@ -7,15 +7,17 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from lambdag.claims.dra import resource_claims
+from lambdag.cluster.pods.reservations import Purpose
 from lambdag.filters.filter import Filter, NodeDryRun, SlackFilter
 from lambdag.filters.plugins.resources import Fit
 from lambdag.filters.pod_filters import Filters
+from lambdag.kernels.jit import Ints
 from lambdag.model.gangs.spec import MAX_SIZE
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.gangs.capacity import CapacityBound, distinct, signature_for_slots
 from lambdag.planner.gangs.cleared import ClearedNodes
 from lambdag.planner.gangs.sub_gangs import SubGang
-from lambdag.planner.preemption.node_victims import free_on
+from lambdag.planner.preemption.node_victims import free_on, would_evict_for_another
 
 
 class Needs:
@@ -30,7 +32,8 @@ class Needs:
         self.members = {pod.uid: pod for pod in sub_gang.pods}
         # By uid. They are valid until the cluster changes, so the search clears them at each yield.
         self.filters_for = functools.cache(lambda uid: filters.for_pod(self.members[uid]))
-        self.most = list(map(CapacityBound(filters, evicts=True).slots, pod_sets))
+        bound = CapacityBound(filters, evicts=True)
+        self.most = [self._where_it_may_evict(pods[0], bound.slots(pods)) for pods in pod_sets]
         today = map(CapacityBound(filters).slots, pod_sets)
         self.today = [np.minimum(*pair) for pair in zip(today, self.most, strict=True)]
         # Where members differ, or open nodes for each other, only a trial can tell their conflicts.
@@ -62,6 +65,14 @@ class Needs:
         if match.has_own_claims:
             return match.slots_on(row, count, freed)
         return count if match.fits(row, freed=freed) else 0
+
+    def _where_it_may_evict(self, pod: Pod, slots: Ints) -> Ints:
+        """These slots, less the nodes on which victims would make room for a lone pod too."""
+        slots = slots.copy()
+        for each in self.cluster.reservations.by_uid.values():
+            if each.purpose is Purpose.POD and would_evict_for_another(self.cluster, pod, each.row):
+                slots[each.row] = 0
+        return slots
 
     def _count(self, at: int) -> int:
         optional = sum(len(part.pods) - part.needed for part in self.sub_gang.parts)
