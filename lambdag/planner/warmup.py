@@ -64,8 +64,8 @@ def warm_up(*, with_devices: bool = True) -> None:
 
 
 def _plan_equal_pods(nodes: list[Node]) -> None:
-    """Plan pods of one signature, which take the fast path."""
-    scheduler = Scheduler(Config())
+    """Plan pods of one signature, with a profile under which any pod takes the fast path."""
+    scheduler = Scheduler(Config(profiles={"default": Profile((tier(scorers.Balance()),))}))
     scheduler.handle(events.NodesListed(nodes), 0.0)
     for name in "abc":
         pod = Pod(uid=name, namespace="", name=name, requests=(("cpu", 1),))
