@@ -88,7 +88,7 @@ class GangSettings(Settings, frozen=True):
     release_started: bool = False
     reserve_after_seconds: SecondsOrNever = 7200
     reserve_for_seconds: Seconds = 7200
-    reserve_min_members: Annotated[int, msgspec.Meta(ge=1)] = 4
+    reserve_min_members: Annotated[int, msgspec.Meta(ge=1)] = 1
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:

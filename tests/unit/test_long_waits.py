@@ -210,6 +210,24 @@ def test_nobody_is_evicted_on_behalf_of_a_pod_that_never_preempts():
     assert not harness.victims()
 
 
+def test_a_gang_evicts_nobody_on_its_behalf_either():
+    harness = waited(*busy(a=4), manifests.pod("large", {GPU: 6}, **NEVER))
+    harness.settle(*gang("g", 1, requests={GPU: 2}, priority=5))
+    assert not harness.victims()
+    harness.add(*busy(b=4)).send(events.PendingPodGone("g-0"))
+    harness.settle(*gang("h", 1, requests={GPU: 2}, priority=5))
+    assert [name[0] for name in harness.victims()] == ["b"]
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_a_small_gang_does_not_starve_where_a_lone_pod_would_not(size):
+    counts = dict.fromkeys("abc"[:size], 4)
+    harness = waited(*busy(**counts), *gang("g", size))
+    *others, last = (f"{name}{index}" for name in counts for index in range(4))
+    assert not placed(harness.delete(*others).settle(small("late")))
+    assert sorted(placed(harness.delete(last).plan())) == [f"g-{index}" for index in range(size)]
+
+
 def test_a_preemptor_that_needs_nothing_of_what_is_awaited_still_evicts_there():
     hog = manifests.pod("hog", {"cpu": WHOLE["cpu"] - 2}, nodeName="a")
     harness = waited(*busy(a=1), hog, manifests.pod("large", {GPU: 8}, **NEVER))
