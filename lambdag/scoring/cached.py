@@ -77,6 +77,8 @@ def cached_scorer(
     """None if a scorer is neither static nor dense, or a tier limits where the pod may move."""
     if DEVICES in context.packing.resources:  # Their count lags behind an assumed pod.
         return None
+    if eligible[context.packing.virtual_rows].any():  # The kernel would not clip their scores.
+        return None
     tiers, any_row, size = [], np.flatnonzero(eligible)[:1], len(eligible)
     for tier_scorer in pipeline.tier_scorers:
         members = [

@@ -18,6 +18,9 @@ from lambdag.scoring.demand import ResourceDemand
 # Below this share of the nodes, reading only the listed rows is quicker than scoring them all.
 _DENSE_FROM = 0.3
 _STANDARD = frozenset({quantity.CPU, quantity.MEMORY})
+_BY_SIZE = (room.USABLE_ROOM, room.BOTTLENECKS)
+# No machine has this much: 4,096 CPUs, or 64Ti. A node that reports it is a virtual kubelet.
+_VIRTUAL_FROM = {quantity.CPU: 4_096_000, quantity.MEMORY: 2**46}
 
 
 class PackingTerm(NamedTuple):
@@ -59,6 +62,7 @@ class Packing:
         columns, clock = self.cluster.tensors.columns, self.cluster.table.clock
         if (basis := (self.resources, len(columns), clock.generation)) != self._basis:
             self._basis, self._terms = basis, {}
+            self.virtual_rows = self._virtual_rows()
             self._capacities = self._rival_capacities()
         bottlenecks = self._bottlenecks() if self._capacities else []
         replicas = round(self.cluster.demand.share_of_replicas(), 1)  # So that the terms last.
@@ -72,6 +76,15 @@ class Packing:
         return self._terms[settings]
 
     def add(
+        self, term: PackingTerm, amounts: Ints, rows: Ints, weight: float, scores: Floats
+    ) -> None:
+        if len(self.virtual_rows) and term.kind in _BY_SIZE:  # Their size is above 1.
+            self._add(term, amounts, rows, weight, points := np.zeros(len(rows)))
+            scores += points.clip(0, 100 * weight)
+        else:
+            self._add(term, amounts, rows, weight, scores)
+
+    def _add(
         self, term: PackingTerm, amounts: Ints, rows: Ints, weight: float, scores: Floats
     ) -> None:
         tensors = self.cluster.tensors
@@ -114,7 +127,7 @@ class Packing:
             parameters[index, : len(term.parameters)] = term.parameters
             if term.kind == formulas.MOST_ALLOCATED:
                 parameters[index, 0] = True  # Unless it is squared, no move changes its sum.
-            elif term.kind in (room.USABLE_ROOM, room.BOTTLENECKS):
+            elif term.kind in _BY_SIZE:
                 parameters[index, room.FOR_MOVES] = True
         return Objective(
             tolerances=np.array(tolerances, np.float64),
@@ -148,12 +161,25 @@ class Packing:
     def columns(self, resources: list[str]) -> Ints:
         return self.cluster.tensors.request(tuple((name, 0) for name in resources)).columns
 
+    def machine_capacities(self, resources: list[str]) -> Ints:
+        """By resource and node, without virtual nodes, beside which all others would look alike."""
+        capacities = self.cluster.tensors.allocatable[self.columns(resources)]
+        capacities[:, self.virtual_rows] = 0
+        return capacities
+
+    def _virtual_rows(self) -> Ints:
+        """Empty unless there are machines too."""
+        columns, limits = self.cluster.tensors.request(tuple(_VIRTUAL_FROM.items()))
+        capacities = self.cluster.tensors.allocatable[columns, : len(self.cluster.table)]
+        is_virtual = (capacities >= limits[:, np.newaxis]).any(axis=0)
+        return np.flatnonzero(is_virtual & capacities[:, ~is_virtual].any())
+
     def _rival_capacities(self) -> dict[str, float]:
         """The cluster's total of all that is packed but accelerators. Empty if none is extended."""
         names = [name for name in self.resources if not self.cluster.config.is_accelerator(name)]
         if _STANDARD.issuperset(names):
             return {}
-        totals = self.cluster.tensors.allocatable[self.columns(names)].sum(axis=1, dtype=np.float64)
+        totals = self.machine_capacities(names).sum(axis=1, dtype=np.float64)
         return {name: total for name, total in zip(names, totals.tolist(), strict=True) if total}
 
     def _bottlenecks(self) -> list[str]:

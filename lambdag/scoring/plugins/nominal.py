@@ -57,8 +57,9 @@ def _nominal_share(context: ScoreContext, resource: str, rows: Ints) -> Floats:
 
 
 def _share(context: ScoreContext, resource: str, amounts: Ints, rows: Ints) -> Floats:
-    """It is 0 where a node lacks the resource."""
+    """A node that lacks the resource counts as full, unless every node does."""
     (column,), _ = context.request([resource])
-    capacity = context.cluster.tensors.allocatable[column].take(rows)
-    shares: Floats = np.divide(amounts, capacity, out=np.zeros(len(rows)), where=capacity > 0)
+    allocatable = context.cluster.tensors.allocatable[column]
+    capacity, if_lacking = allocatable.take(rows), np.full(len(rows), float(allocatable.any()))
+    shares: Floats = np.divide(amounts, capacity, out=if_lacking, where=capacity > 0)
     return shares

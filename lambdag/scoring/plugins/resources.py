@@ -117,8 +117,8 @@ def _accelerators(packing: Packing) -> list[str]:
 
 
 def _scales(packing: Packing, counted: list[str]) -> list[float]:
-    """What a unit of each packed resource adds to a node's size, so that the largest has size 1."""
-    capacities = packing.cluster.tensors.allocatable[packing.columns(packing.resources)]
+    """What a unit of each packed resource adds to a node's size. The largest machine's is 1."""
+    capacities = packing.machine_capacities(packing.resources)
     is_counted = np.array([name in counted for name in packing.resources], np.bool_)
     scales = is_counted / capacities.max(axis=1, initial=1)
     largest = (scales[:, np.newaxis] * capacities).sum(axis=0).max(initial=1)
