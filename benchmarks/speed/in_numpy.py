@@ -40,6 +40,29 @@ def dominant_share(shares: Floats) -> Floats:
     return 100 * np.maximum(1 - shares.max(axis=0), 0)
 
 
+def usable_room(capacity: Ints, used: Ints, request: Ints, given: Floats) -> Floats:
+    whole, headroom, _, *scales = given
+    size = np.array(scales) @ capacity
+
+    def value(taken: Ints) -> Floats:
+        free = np.maximum(1 - (taken / capacity).max(axis=0), 0)
+        return size * (free + whole * free**2 * (1 + size) / 2 - headroom * (1 - free) ** 8)
+
+    return 100 - 100 * (value(used) - value(used + request)) / (1 + whole + headroom)
+
+
+def bottlenecks(capacity: Ints, used: Ints, request: Ints, given: Floats) -> Floats:
+    full, idle, _, *scales = given
+    after = shares(capacity, used, request)
+    growth = (np.minimum(after, 1) ** 2 - (used / capacity) ** 2).mean(axis=0)
+    return (
+        70 * (1 - growth * (np.array(scales) @ capacity))
+        + 0.17 * balance(after)
+        + 0.07 * alignment(capacity, used, request)
+        + 0.06 * stranding(after, full, idle)
+    )
+
+
 def overflow(capacity: Ints, used: Ints, request: Ints, units: Floats) -> Floats:
     excess = np.maximum(used + request - capacity, 0) / units[:, np.newaxis]
     return -10 * (excess * (1 + excess)).sum(axis=0)

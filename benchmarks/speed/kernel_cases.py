@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.speed import in_numpy
 from lambdag.kernels import candidates, domains, fit, hypernodes
-from lambdag.kernels.scores import allocation, dense, fit_plus, formulas, lambda_g, objective
+from lambdag.kernels.scores import allocation, dense, fit_plus, formulas, lambda_g, objective, room
 from lambdag.kernels.scores.penalties import Shapes
 
 _SHAPES = 32
@@ -30,7 +30,7 @@ class Cases:
         self._size, self._rows = size, np.arange(size)
         capacity = chance.integers(2**14, 2**16, (2, size))
         used, amounts = chance.integers(0, capacity), np.array([1000, 3000])
-        self._tensors = capacity, used
+        self._tensors, self._daemons = (capacity, used), np.zeros_like(used)
         self._state = (capacity, used, np.arange(2), amounts)
         self._plain = (capacity, used, amounts[:, np.newaxis])
 
@@ -121,7 +121,21 @@ class Cases:
         def of_shares(formula: Callable[..., Any], *given: float) -> Callable[[], Any]:
             return lambda: formula(in_numpy.shares(*plain), *given)
 
+        of_room = np.array([0.2, 0.1, False, 2.0**-17, 2.0**-17])
+        of_bottlenecks = np.array([0.7, 0.3, False, 0, 2.0**-16])
         for title, kind, given, equal in (
+            (
+                "`usable-room`",
+                room.USABLE_ROOM,
+                of_room,
+                lambda: in_numpy.usable_room(*plain, of_room),
+            ),
+            (
+                "`bottlenecks`",
+                room.BOTTLENECKS,
+                of_bottlenecks,
+                lambda: in_numpy.bottlenecks(*plain, of_bottlenecks),
+            ),
             ("`balance`", formulas.BALANCE, (1, 0), of_shares(in_numpy.balance)),
             (
                 "`stranding`",
@@ -157,10 +171,17 @@ class Cases:
         ):
             parameters = np.array(given, np.float64)
             case = self._scorer(
-                title, equal, objective.add_term, kind, self._state, parameters, shapes
+                title,
+                equal,
+                objective.add_term,
+                kind,
+                self._state,
+                parameters,
+                shapes,
+                self._daemons,
             )
             yield case._replace(reads=case.reads + (shapes.admits,) * (kind == objective.FRAGMENTS))
-            if kind not in (objective.FRAGMENTS, objective.OVERFLOW):
+            if kind not in (objective.FRAGMENTS, objective.OVERFLOW, room.BOTTLENECKS):
                 yield self._dense(title, equal, kind, *given)
 
     def _other_scorers(self) -> Iterator[Case]:
@@ -230,7 +251,9 @@ class Cases:
         terms, wanted = np.array([[kind, 1, *given]], np.float64), np.ones(self._size, np.bool_)
 
         def call() -> Any:
-            dense.add_terms(self._state, terms, wanted, scores := np.zeros(self._size))
+            dense.add_terms(
+                self._state, self._daemons, terms, wanted, scores := np.zeros(self._size)
+            )
             return scores
 
         return Case(f"{title}, for all nodes at once", self._tensors, call, equal)

@@ -146,10 +146,10 @@ class Cluster:
         if (before.dimensions, before.accelerators) == (config.dimensions, config.accelerators):
             return
         for pod, row in self.placements.values():
-            self.tensors.add_usage(row, self.demand.load(pod), -1)
+            self.tensors.add_usage(row, self.demand.load(pod), -1, pod.belongs_to_node)
         self.demand.reset(config)
         for pod, row in self.placements.values():
-            self.tensors.add_usage(row, self.demand.load(pod), +1)
+            self.tensors.add_usage(row, self.demand.load(pod), +1, pod.belongs_to_node)
             self.demand.add(pod, +1)
         for pod in waiting:
             self.demand.add_waiting(pod, +1)
@@ -350,7 +350,7 @@ class Cluster:
             self.priorities.record(pod.member.gang, pod, sign)
 
     def _count_on_node(self, pod: Pod, row: int, sign: int) -> None:
-        self.tensors.add_usage(row, self.demand.load(pod), sign)
+        self.tensors.add_usage(row, self.demand.load(pod), sign, pod.belongs_to_node)
         if pod.unstated_requests != (0, 0):
             self.tensors.add_unstated(row, pod.unstated_requests, sign)
         self.topology.touch(row)

@@ -50,6 +50,7 @@ class CachedScorer:
         self._classes = node_classes.NodeClasses(
             np.ascontiguousarray(tensors.allocatable[self._columns, :size]),
             np.ascontiguousarray(tensors.used[self._columns, :size]),
+            np.ascontiguousarray(tensors.daemons[self._columns, :size]),
             np.array([each.fixed for each in tiers], np.float64).reshape(len(tiers), size),
             *(np.zeros(length, np.int64) for length in (size, size, 1, size, size)),
         )
@@ -61,6 +62,7 @@ class CachedScorer:
         row, fitting, equals, decider = node_classes.choose(
             self._classes,
             self._tensors.used,
+            self._tensors.daemons,
             np.array(changed_rows, np.int64),
             self._columns,
             np.array(amounts, np.int64),

@@ -91,12 +91,19 @@ class Packing:
         usage = (tensors.allocatable, self.used, term.columns, amounts)
         size = len(self.cluster.table)
         if len(rows) >= _DENSE_FROM * size and (line := self.dense_line(term, weight)):
-            points = np.zeros(size)
-            dense.add_terms(usage, np.array([line], np.float64), np.ones(size, np.bool_), points)
+            points, every = np.zeros(size), np.ones(size, np.bool_)
+            dense.add_terms(usage, tensors.daemons, np.array([line], np.float64), every, points)
             scores += points.take(rows)
         else:
             objective.add_term(
-                term.kind, usage, term.parameters, self._shapes, rows, weight, scores
+                term.kind,
+                usage,
+                term.parameters,
+                self._shapes,
+                tensors.daemons,
+                rows,
+                weight,
+                scores,
             )
 
     def dense_line(self, term: PackingTerm, weight: float) -> list[float] | None:
@@ -139,6 +146,7 @@ class Packing:
             parameters=parameters,
             zeros=np.zeros(width, np.int64),
             shapes=self._shapes,
+            daemons=self.cluster.tensors.daemons,
         )
 
     def worth(self, goal: Objective) -> float:
@@ -149,7 +157,7 @@ class Packing:
             columns, given = goal.columns[term, : goal.column_counts[term]], goal.parameters[term]
             usage = (self.cluster.tensors.allocatable, self.used, columns, goal.zeros)
             kind, weight = goal.kinds.item(term), goal.weights.item(term)
-            objective.add_term(kind, usage, given, goal.shapes, rows, weight, points)
+            objective.add_term(kind, usage, given, goal.shapes, goal.daemons, rows, weight, points)
         return math.fsum(points)
 
     def new_term(self, kind: int, resources: list[str], *parameters: float) -> PackingTerm | None:

@@ -12,7 +12,7 @@ from lambdag.config import scorers
 from lambdag.config.config import NodeSelector
 from lambdag.config.dimensions import Dimension
 from lambdag.config.profiles import BUILT_IN, PROFILE_KEY, Profile, tier
-from lambdag.kernels.scores import dense, formulas, objective
+from lambdag.kernels.scores import dense, formulas, objective, room
 from lambdag.kube.watch.kinds import read_node
 from lambdag.model.api import fields, schema
 from lambdag.planner import actions, events
@@ -36,6 +36,8 @@ TERMS = [
     (formulas.MOST_ALLOCATED, 0.15, 0, 0),
     (formulas.ALIGNMENT, 0.25, 0, 0),
     (formulas.DOMINANT_SHARE, 0.4, 0, 0),
+    (room.USABLE_ROOM, 0.5, 0.2, 0.1),
+    (room.BOTTLENECKS, 0.35, 0.7, 0.3),
 ]
 IOPS = Dimension("iops", pod_annotation="iops", node_label="iops")
 
@@ -44,16 +46,21 @@ IOPS = Dimension("iops", pod_annotation="iops", node_label="iops")
 def test_dense_scoring_gives_the_same_bits_as_the_kernels_that_take_rows(seed):
     allocatable, used, *request = random_case(seed)
     state, size = (np.tile(allocatable, 10), np.tile(used, 10), *request), 10 * NODES
+    scales = 1 / max(len(request[0]), 1) / allocatable[request[0]].max(axis=1, initial=1)
+    daemons = state[1] // np.random.default_rng(seed).choice([1, 3, 2**62], state[1].shape)
     terms = random.Random(seed).sample(TERMS, 1 + seed % len(TERMS))
+    terms = [(*each, False, *scales) for each in terms]
     shapes, rows, plain = (
         Harness().scheduler.profiles.packing()._shapes,
         np.arange(size),
         np.zeros(size),
     )
     for kind, weight, *given in terms:
-        objective.add_term(kind, state, np.array(given, float), shapes, rows, weight, plain)
+        objective.add_term(
+            kind, state, np.array(given, float), shapes, daemons, rows, weight, plain
+        )
     wanted, at_once = rows >= 20 * seed, np.zeros(size)
-    dense.add_terms(state, np.array(terms, float), wanted, at_once)
+    dense.add_terms(state, daemons, np.array(terms, float), wanted, at_once)
     assert at_once[wanted].tolist() == plain[wanted].tolist()
 
 
@@ -110,6 +117,10 @@ def decisions(seed):
     harness, made = Harness(*random_nodes(chance), profile=profile, **config), []
     if chance.random() < 0.2:
         harness.having(objects.service("b", {"app": "b"}))
+    owner = objects.owned_by("DaemonSet", "agent")
+    for number in range(seed % 3 * 2):  # Equal usage, of which only some is a daemon's.
+        metadata, requests = owner if number % 2 else {}, {"cpu": 2, "memory": 1}
+        harness.running(pod(f"agent{number}", requests, metadata, nodeName=f"n{number}"))
     for prefix in "pq":
         placed = harness.plan(*random_pods(chance, prefix))
         made += [

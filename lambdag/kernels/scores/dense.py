@@ -48,12 +48,17 @@ def _add_directions(capacities: Ints, taken: Ints, amount: int, lines: _Lines) -
 
 
 @helper
-def _add_resources(capacities: Ints, taken: Ints, amount: int, scale: float, lines: _Lines) -> None:
+def _add_resources(
+    capacities: Ints, taken: Ints, daemons: Ints, amount: int, scale: float, lines: _Lines
+) -> None:
     first, second, third = lines
     for node in range(len(first)):
-        sums, capacity = (first[node], second[node], third[node]), _as_float(capacities[node])
-        added = room.add_resource(sums, capacity, _as_float(taken[node]), float(amount), scale)
-        first[node], second[node], third[node] = added if capacities[node] > 0 else sums
+        sums = first[node], second[node], third[node]
+        capacity, by_others = capacities[node] - daemons[node], taken[node] - daemons[node]
+        added = room.add_resource(
+            sums, _as_float(capacity), _as_float(by_others), float(amount), scale
+        )
+        first[node], second[node], third[node] = added if capacity > 0 else sums
 
 
 @helper
@@ -78,7 +83,7 @@ def _clear(values: Floats) -> None:
 
 
 @kernel
-def add_terms(usage: Usage, terms: Floats, wanted: Mask, scores: Floats) -> None:
+def add_terms(usage: Usage, daemons: Ints, terms: Floats, wanted: Mask, scores: Floats) -> None:
     """Add the terms to `scores`, at least for the `wanted` nodes.
 
     A term is its kind, its weight, and its parameters. One without weight ends the list.
@@ -111,7 +116,8 @@ def add_terms(usage: Usage, terms: Floats, wanted: Mask, scores: Floats) -> None
                     _add_directions(capacities, taken, amount, lines)
                 elif kind == room.USABLE_ROOM:
                     scale = every[room.FIRST_SCALE + index]
-                    _add_resources(capacities, taken, amount, scale, lines)
+                    of_daemons = daemons[column, start:stop]
+                    _add_resources(capacities, taken, of_daemons, amount, scale, lines)
                 else:
                     if not has_shares:
                         _put_shares(capacities, taken, amount, shares)

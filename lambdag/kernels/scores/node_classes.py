@@ -17,6 +17,7 @@ class NodeClasses(NamedTuple):
 
     capacity: Ints  # [resource, class]
     taken: Ints
+    daemons: Ints
     fixed: Floats  # [tier, class]: the points that no placement changes.
     firsts: Ints  # By class: its lowest row.
     sizes: Ints
@@ -32,6 +33,7 @@ def _are_alike(classes: NodeClasses, first: int, second: int) -> bool:
     for line in range(len(capacity)):
         are_alike &= capacity[line, first] == capacity[line, second]
         are_alike &= taken[line, first] == taken[line, second]
+        are_alike &= classes.daemons[line, first] == classes.daemons[line, second]
     for tier in range(len(fixed)):
         are_alike &= fixed[tier, first] == fixed[tier, second]
     return are_alike
@@ -43,6 +45,7 @@ def _start_class(classes: NodeClasses, row: int, like: int) -> int:
     for line in range(len(classes.capacity)):
         classes.capacity[line, new] = classes.capacity[line, like]
         classes.taken[line, new] = classes.taken[line, like]
+        classes.daemons[line, new] = classes.daemons[line, like]
     for tier in range(len(classes.fixed)):
         classes.fixed[tier, new] = classes.fixed[tier, like]
     classes.firsts[new], classes.sizes[new], classes.class_of[row] = row, 1, new
@@ -78,7 +81,7 @@ def group(classes: NodeClasses, eligible: Mask) -> None:
 
 
 @inlined
-def _catch_up(classes: NodeClasses, used: Ints, columns: Ints, row: int) -> None:
+def _catch_up(classes: NodeClasses, used: Ints, daemons: Ints, columns: Ints, row: int) -> None:
     """Copy the row's new usage, after giving it a class of its own."""
     own = classes.class_of[row]
     if own == NOWHERE:
@@ -90,6 +93,7 @@ def _catch_up(classes: NodeClasses, used: Ints, columns: Ints, row: int) -> None
             classes.firsts[former] = classes.nexts[classes.firsts[former]]
     for line in range(len(columns)):
         classes.taken[line, own] = used[columns[line], row]
+        classes.daemons[line, own] = daemons[columns[line], row]
 
 
 @helper
@@ -122,6 +126,7 @@ def _keep_near_best(scores: Floats, tolerance: float, mask: Mask) -> None:
 def choose(
     classes: NodeClasses,
     used: Ints,
+    daemons: Ints,
     changed_rows: Ints,
     columns: Ints,
     amounts: Ints,
@@ -136,7 +141,7 @@ def choose(
     indexes. `terms` is indexed by tier.
     """
     for row in changed_rows:
-        _catch_up(classes, used, columns, row)
+        _catch_up(classes, used, daemons, columns, row)
     mask = np.ones(classes.in_use[0], np.bool_)
     fit.keep_fitting(classes.capacity, classes.taken, must_fit, _picked(amounts, must_fit), mask)
     fitting = left = _count_nodes(classes.sizes, mask)
@@ -145,7 +150,7 @@ def choose(
         if left <= 1:
             break
         scores = classes.fixed[tier, : len(mask)].copy()
-        dense.add_terms(usage, terms[tier], mask, scores)
+        dense.add_terms(usage, classes.daemons, terms[tier], mask, scores)
         _keep_near_best(scores, tolerances[tier], mask)
         kept = _count_nodes(classes.sizes, mask)
         if kept < left:

@@ -23,6 +23,7 @@ class Objective(NamedTuple):
     parameters: Floats  # [term, parameter]
     zeros: Ints  # One for each resource.
     shapes: Shapes
+    daemons: Ints  # [resource, node]
 
 
 @inlined_kernel
@@ -31,6 +32,7 @@ def add_term(
     usage: Usage,
     given: Floats,
     shapes: Shapes,
+    daemons: Ints,
     rows: Ints,
     weight: float,
     scores: Floats,
@@ -41,7 +43,7 @@ def add_term(
     elif kind == OVERFLOW:
         penalties.add_overflow(usage, given, rows, weight, scores)
     elif kind == room.USABLE_ROOM:
-        room.add_usable_room(usage, given, rows, weight, scores)
+        room.add_usable_room(usage, daemons, given, rows, weight, scores)
     elif kind == room.BOTTLENECKS:
         room.add_bottlenecks(usage, given, rows, weight, scores)
     else:
@@ -62,6 +64,7 @@ def _evaluate(
             (allocatable, used, columns, objective.zeros),
             objective.parameters[term],
             objective.shapes,
+            objective.daemons,
             rows,
             objective.weights[term],
             values[objective.tiers[term]],

@@ -1,7 +1,8 @@
 """The scores of what a pod costs a node: how far it lowers the value of the room that is left.
 
 `given` has two parameters, whether a move is judged, and then a scale for each resource. A node's
-size is the sum of scale x capacity, and at most 1. A move compares each node with itself empty.
+size is the sum of scale x capacity, and at most 1 for a machine. A move compares each node with
+itself empty.
 """
 
 from lambdag.kernels.jit import Floats, Ints, Usage, helper, inlined
@@ -45,13 +46,17 @@ def finish(given: Parameters, sums: Sums, weight: float) -> float:
 
 
 @inlined
-def add_usable_room(usage: Usage, given: Floats, rows: Ints, weight: float, scores: Floats) -> None:
+def add_usable_room(
+    usage: Usage, daemons: Ints, given: Floats, rows: Ints, weight: float, scores: Floats
+) -> None:
+    """What `daemons` use is not part of the node, or the room they strand would draw pods to it."""
     allocatable, used, columns, amounts = usage
     for position in range(len(rows)):
         row, sums = rows[position], (0.0, 0.0, 0.0)
         for index in range(len(columns)):
-            capacity, taken = allocatable[columns[index], row], used[columns[index], row]
+            capacity = allocatable[columns[index], row] - daemons[columns[index], row]
             if capacity > 0:
+                taken = used[columns[index], row] - daemons[columns[index], row]
                 scale, amount = given[FIRST_SCALE + index], float(amounts[index])
                 sums = add_resource(sums, float(capacity), float(taken), amount, scale)
         if given[FOR_MOVES]:

@@ -59,7 +59,7 @@ def stranding(settings: scorers.Stranding, packing: Packing) -> PackingTerm | No
     return packing.new_term(formulas.STRANDING, packing.resources, settings.full, settings.idle)
 
 
-@term_scorer(scorers.UsableRoom, reads_of_others=(*LOAD, "controller"))
+@term_scorer(scorers.UsableRoom, reads_of_others=(*LOAD, "controller", "evictable"))
 def usable_room(settings: scorers.UsableRoom, packing: Packing) -> PackingTerm | None:
     headroom = settings.headroom * packing.share_of_replicas
     given = settings.whole, headroom, False, *_scales(packing, packing.resources)
