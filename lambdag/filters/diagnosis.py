@@ -65,7 +65,7 @@ def pool_advice(pod_filters: PodFilters) -> str:
 
 
 def _reserved_room(pod_filters: PodFilters) -> str:
-    if (reservation := pod_filters.blocking_reservation()) is None:
+    if (reservation := next(pod_filters.blocking_reservations(), None)) is None:
         return ""
     return f" Room on {pod_filters.cluster.table.names[reservation.row]} is held for {reservation}."
 

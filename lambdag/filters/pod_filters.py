@@ -225,10 +225,10 @@ class PodFilters:
             )
         )
 
-    def blocking_reservation(self) -> Reservation | None:
-        """A reservation without which its node would take the pod."""
+    def blocking_reservations(self) -> Iterator[Reservation]:
+        """The reservations without which their nodes would take the pod."""
         if not self._reserved:
-            return None
+            return
         mask, tensors = self.with_static_result(), self.cluster.tensors
         fit.keep_fitting(
             tensors.allocatable, tensors.used, *tensors.request(self.pod.requests), mask
@@ -238,8 +238,8 @@ class PodFilters:
                 filter_.keep_passing(mask)
         found = {row for group in self._reserved for row in group.rows[mask[group.rows]].tolist()}
         rows = sorted(found, key=self.cluster.table.names.__getitem__)
-        against = self.cluster.reservations.against
-        return next((each for row in rows for each in against(self.pod, row)), None)
+        for row in rows:
+            yield from self.cluster.reservations.against(self.pod, row)
 
     def will_fit(self, row: int, is_gone: Callable[[Pod], bool]) -> bool:
         """Whether it fits once these pods have left, from any node, and our nominees are bound."""

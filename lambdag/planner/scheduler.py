@@ -157,6 +157,7 @@ class Scheduler:
                 LoneLeaders(filters, cache, followers, gangs, idle_trial),
                 trials,
                 no_room,
+                reserver,
             ),
             Overtaking(filters, profiles, queue, placer, binding),
             preemption,

@@ -257,6 +257,54 @@ def test_a_stateful_pod_may_come_back_to_its_only_node():
     assert harness.scheduler.reserver.holders["large"].ends_at == ends_at
 
 
+@pytest.mark.parametrize(("wanted", "is_let_in"), [(6, True), (7, False)])
+def test_a_service_takes_only_room_that_the_waiting_pod_can_do_without(wanted, is_let_in):
+    harness = waited(*busy(a=3), manifests.pod("large", {GPU: wanted}))
+    assert not placed(harness.settle(small("job")))
+    outcomes = harness.settle(small("web", SERVICE), after=20) | pass_time(harness, 20)
+    assert placed(outcomes) == ({"web": "a"} if is_let_in else {})
+    assert reserved(harness) == {"large": "a"}
+    assert "large" in placed(harness.delete("a0", "a1", "a2").settle())
+
+
+@pytest.mark.parametrize("spec", [{}, NEVER])
+@pytest.mark.parametrize("release_started", [False, True])
+def test_a_running_gang_gets_back_the_room_of_a_lost_member(spec, release_started):
+    *members, again = gang("g", 4, requests={GPU: 4}) + gang("g", 4, requests={GPU: 4})[-1:]
+    again["metadata"]["name"] = "again"
+    harness = Gangs(*nodes("a", "b"), *members, gangs=GangSettings(release_started=release_started))
+    where = placed(harness.settle())
+    harness.bind().settle(manifests.pod("large", {GPU: 8}, **spec))
+    pass_time(harness, 2 * HOUR + 60)
+    node = reserved(harness)["large"]
+    harness.delete(next(name for name in where if where[name] == node))
+    assert placed(harness.settle(small("late"), again)) == {"again": node}
+    assert reserved(harness) == {"large": node}
+    pass_time(harness.bind(), HOUR)
+    assert not harness.of(actions.EvictStaleGang)
+
+
+def test_a_gang_that_fits_beside_the_pod_leaves_it_its_reservation():
+    harness = waited(*busy(a=4), manifests.pod("large", {GPU: 6}))
+    harness.settle(*gang("g", 2, requests={GPU: 1}))
+    pass_time(harness.delete("a0"), HOUR)
+    assert "reserved for it" in pass_time(harness.delete("a1"), HOUR + 60)["g-0"]
+    assert reserved(harness) == {"large": "a"}
+    assert sorted(placed(harness.delete("a2", "a3").settle())) == ["g-0", "g-1", "large"]
+
+
+def test_a_pod_whose_gate_is_lifted_does_not_let_a_young_gang_pass_an_overdue_pod():
+    running = large("x", nodeName="a"), large("y", nodeName="b")
+    harness = Gangs(*nodes("a", "b"), *running, gangs=GangSettings(reserve_after_seconds=None))
+    harness.settle(small("gated", schedulingGates=[{"name": "example.com/later"}]), large("old"))
+    pass_time(harness, 5 * HOUR)
+    ungated = read_pod(small("gated", {"uid": "gated", "resourceVersion": "2"}))
+    harness.send(events.PendingPodSeen(ungated))
+    harness.settle(*gang("young", 2))
+    pass_time(harness, 60)
+    assert "old" in placed(harness.delete("x", "y").settle())
+
+
 @pytest.mark.parametrize(
     "event",
     [

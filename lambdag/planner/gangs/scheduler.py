@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
 from lambdag.claims.volumes import volume_claims
 from lambdag.cluster.changes import Change
 from lambdag.cluster.nodes.table import widened
+from lambdag.cluster.pods.reservations import Reservation
 from lambdag.cluster.transaction import Transaction
 from lambdag.filters.pod_filters import Filters
 from lambdag.kernels.jit import Mask
@@ -39,6 +40,7 @@ from lambdag.planner.gangs.unschedulable import GangFailure, UnschedulableGangs
 from lambdag.planner.placement.place_pod import PodPlacer
 from lambdag.planner.preemption.nominator import Nominator
 from lambdag.planner.queue.queue import Queue, QueuedPod, SubQueue
+from lambdag.planner.reserving.lone_pods import PodReserver
 from lambdag.planner.steps import Steps
 from lambdag.scoring.profiles import Profiles
 
@@ -65,6 +67,7 @@ class GangScheduler:
     lone_leaders: LoneLeaders
     trials: GangTrials
     no_room: NoRoomHandler
+    reserver: PodReserver
 
     def schedule(
         self, gang: GangId, attempt: Attempt, now: float, *, may_wait: bool
@@ -99,6 +102,8 @@ class GangScheduler:
         failures = self.filters.cluster.binding_failures
         if isinstance(found, NoRoom) and failures.avoid_fewer(each.pod.uid for each in members):
             return []  # Its members are still active, so it starts again.
+        if isinstance(found, NoRoom):
+            found = yield from self._try_in_reserved_room(gang, attempt, found)
         if isinstance(found, NoRoom) and alone is not gang_tree:
             found = yield from self._try_alone(gang, attempt, members, alone, found)
         if not isinstance(found, NoRoom):
@@ -159,11 +164,13 @@ class GangScheduler:
         gang_tree: GangTree,
         now: float,
         nodes: Mask | None = None,
+        lent: Iterable[Reservation] = (),
     ) -> Steps[list[actions.Action] | NoRoom]:
-        """Place the gang, on these nodes if any are given, and bind it."""
+        """Place the gang, on these nodes if any are given, and bind it. It may use `lent` room."""
         whole, count = gang_tree.whole, len(self.filters.cluster.table)
         failure = GangFailure(whole=whole)
         with attempt.trial() as transaction:
+            transaction.unreserve(each.pod.uid for each in lent)
             placer = self.trials.placer(transaction, whole)
             if nodes is not None:  # Others may have come since.
                 placer.allowed_nodes = widened(nodes, count)[:count]
@@ -179,6 +186,19 @@ class GangScheduler:
             why_not = yield from self._why_not(gang, whole, placer, search, failure)
             yield from transaction.rollback_in_steps(transaction.start)
         return NoRoom(gang_tree, failure, why_not)
+
+    def _try_in_reserved_room(
+        self, gang: GangId, attempt: Attempt, failed: NoRoom
+    ) -> Steps[list[actions.Action] | NoRoom]:
+        """Let a running gang that is below its minimum use the room of lone pods that wait."""
+        needed = failed.gang_tree.min_members
+        if not needed.bound_rows or needed.is_enough([]):
+            return failed
+        if not (lent := self.reserver.lendable_to(needed.pods[0].priority, set(needed.bound_rows))):
+            return failed
+        found = yield from self._try(gang, attempt, failed.gang_tree, attempt.now, lent=lent)
+        self.reserver.take_back(lent)
+        return failed if isinstance(found, NoRoom) else found
 
     def _try_alone(
         self,

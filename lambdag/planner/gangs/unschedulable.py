@@ -217,7 +217,9 @@ class UnschedulableGangs:
             return True
         start = partial(self.reservation.start, waiter.gang, needed, waiter.last_domain)
         yielding = self._pods.yielding_to(needed.pods[0].priority)
-        if start() or (yielding and start(yielding)):
+        if not start() and yielding and start(yielding):
+            self._pods.yield_nodes(yielding, {e.row for e in self.reservation.reserved.values()})
+        if self.reservation.gang is not None:
             waiter.ends_at = now + self._cluster.config.gangs.reserve_for_seconds
             self._turns.start(waiter)
             self._wake(waiter, at_once=False)  # So that its message says so.

@@ -156,7 +156,8 @@ class Queue:
         self.remove(pod.uid)
         queued.pod = pod
         if before.gates:
-            queued.queued_at = now  # Time behind a gate is not the scheduler's latency.
+            # Time behind a gate is not the scheduler's latency, and earns no place in the queue.
+            queued.queued_at, queued.arrival = now, next(self._tickets)
         self.activate(queued)
 
     def activate(self, queued: QueuedPod) -> None:

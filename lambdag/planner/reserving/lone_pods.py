@@ -1,7 +1,7 @@
 """Starts, moves and ends the reservations of lone pods."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -113,13 +113,14 @@ class PodReserver:
         return ""
 
     def gives_way(self, queued: QueuedPod, pod_filters: PodFilters) -> bool:
-        """Lift a reservation for a moment, if it keeps a service's pod off its only node."""
-        pod = queued.pod
-        if not (self.holders and pod.controller and pod.controller.kind in _RETURNING):
+        """Lift a reservation for a moment, if it needlessly keeps a service's pod out."""
+        if not (self.holders and queued.pod.is_long_running) or queued.pod.uid in self._waits:
             return False
-        found = pod_filters.blocking_reservation()
-        wait = self.holders.get(found.pod.uid) if found else None
-        if wait is None or pod.uid in self._waits or not has_one_node(self._filters, pod):
+        blocking = (
+            each for each in pod_filters.blocking_reservations() if each.purpose is Purpose.POD
+        )
+        found = next((each for each in blocking if self._may_pass(pod_filters, each)), None)
+        if found is None or (wait := self.holders.get(found.pod.uid)) is None:
             return False
         ends_at = wait.ends_at
         self._release(wait)
@@ -133,6 +134,29 @@ class PodReserver:
             for wait in self.holders.values()
             if (held := self._held(wait)) and held.pod.priority == priority and not wait.has_yielded
         ]
+
+    def yield_nodes(self, yielding: Iterable[Reservation], rows: Container[int]) -> None:
+        """End those of these reservations whose nodes a gang has taken over."""
+        for wait in [self.holders[each.pod.uid] for each in yielding if each.row in rows]:
+            wait.has_yielded = True
+            self._release(wait)
+
+    def lendable_to(self, priority: int, rows: Container[int]) -> list[Reservation]:
+        """Those whose room a running gang with members on these nodes may use to be whole again.
+
+        The gang would otherwise stall, and a pod on its nodes would wait for it to end.
+        """
+        held = filter(None, map(self._held, self.holders.values()))
+        return [each for each in held if each.pod.priority == priority or each.row in rows]
+
+    def take_back(self, lent: Iterable[Reservation]) -> None:
+        """Reserve again what a trial has lifted. The next review checks it against the node."""
+        cluster = self._cluster
+        lifted = [each.pod.uid for each in lent if each.pod.uid not in cluster.reservations.by_uid]
+        for wait in filter(None, map(self.holders.get, lifted)):
+            row = cluster.table.rows.get(wait.node_name)
+            if row is not None and self._may_reserve(wait.queued):
+                cluster.set_reservation(self._room_for(wait).reservation(row))
 
     def reconfigure(self) -> None:
         """The next review checks every reservation against the new settings."""
@@ -207,6 +231,16 @@ class PodReserver:
         """None if a nomination or a plan of moves has taken its place."""
         found = self._cluster.reservations.by_uid.get(wait.queued.pod.uid)
         return found if found and found.purpose is Purpose.POD else None
+
+    def _may_pass(self, pod_filters: PodFilters, held: Reservation) -> bool:
+        """Whether a service's pod leaves room for the waiting one, or has no other node."""
+        pod = pod_filters.pod
+        if len(self._cluster.reservations.against(pod, held.row)) > 1:
+            return False  # Lifting this one might not let it in.
+        if pod_filters.will_fit(held.row, lambda other: not other.is_long_running):
+            return True
+        is_returning = pod.controller is not None and pod.controller.kind in _RETURNING
+        return is_returning and has_one_node(self._filters, pod)
 
     def _room_for(self, wait: _PodWait) -> ComingRoom:
         return ComingRoom(self._filters, wait.queued.pod, self._lasting)
@@ -322,9 +356,11 @@ class PodReserver:
         if held is None or not self._may_reserve(wait.queued):
             return self._release(wait)
         room, row = self._room_for(wait), held.row
-        others = {each.purpose for each in self._cluster.reservations.against(pod, row)}
-        if others & {Purpose.GANG, Purpose.POD} or not room.will_open(row):
-            wait.has_yielded |= Purpose.GANG in others
+        is_outranked = any(
+            each.purpose in (Purpose.GANG, Purpose.POD) and each.pod.priority > pod.priority
+            for each in self._cluster.reservations.on(row)
+        )
+        if is_outranked or not room.will_open(row):
             return self._release(wait)
         if may_move:
             rows = np.flatnonzero(nodes := room.large_enough() & self._unreserved(pod))
