@@ -72,7 +72,7 @@ _DEVICES = (
 # Spreading pods that have accelerators would leave no node whole.
 _SPREAD = tier(scorers.ReplicaSpread(skip_accelerator_pods=True))
 _SPREADING = (*_preferences(_EVENNESS), _SPREAD)
-_OFF_ACCELERATORS = scorers.ScarceResources(packed_only=True)
+_OFF_ACCELERATORS = scorers.ScarceResources(packed_only=True, count_unrequested=True)
 _ACCELERATOR_PACKING = tier(scorers.MostAllocated(accelerators_only=True))
 _NETWORK = (
     tier(scorers.BusyDomains(for_gangs_only=True)),

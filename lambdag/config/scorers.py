@@ -275,10 +275,14 @@ class PerResource(Scorer, frozen=True):
 
 
 class ScarceResources(Scorer, frozen=True):
-    """Nodes with no scarce resource that the pod would leave idle."""
+    """Nodes with no scarce resource that the pod would leave idle.
+
+    `countUnrequested` adds to `packedOnly` the scarce resources that no pod requests yet.
+    """
 
     resources: tuple[str, ...] = (ACCELERATORS,)
     packed_only: bool = False
+    count_unrequested: bool = False
 
     def check(self) -> None:
         if not self.resources:

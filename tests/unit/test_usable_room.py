@@ -143,6 +143,23 @@ def test_replicas_take_a_second_node_even_if_that_strands_a_gpu(profile, at_once
     assert set(count(harness, size(1, 1), 4, at_once, WEB)) == {"plain", "gpu"}
 
 
+@pytest.mark.parametrize(("profile", "nodes_used"), [("default", 2), ("pack", 3)])
+@ARRIVALS
+def test_a_lax_spread_of_their_own_does_not_gather_replicas(profile, nodes_used, at_once):
+    labelled = (node(f"n{n}", NODE, {objects.HOSTNAME: f"n{n}"}) for n in range(4))
+    harness = Harness(*labelled, profile=profile).having(objects.service("web", WEB["labels"]))
+    lax = [objects.spread(WEB["labels"], objects.HOSTNAME, 5, when="ScheduleAnyway")]
+    pods = [pod(f"p{n}", size(1, 1), WEB, topologySpreadConstraints=lax) for n in range(4)]
+    assert len(set(place(harness, pods, at_once).values())) == nodes_used
+
+
+@BOTH
+@pytest.mark.parametrize("requests", [{}, size(0.1, 1)])
+def test_other_pods_keep_off_gpu_nodes_before_the_first_gpu_pod_comes(profile, requests):
+    harness = Harness(node("gpu", size(64, 512, **{GPU: 8})), node("plain", NODE), profile=profile)
+    assert count(harness, requests, 20, at_once=False) == {"plain": 20}
+
+
 @pytest.mark.parametrize(("are_replicas", "chosen"), [(False, "n0"), (True, "n1")])
 def test_headroom_is_kept_only_among_replicas(are_replicas, chosen):
     owner = objects.owned_by("ReplicaSet", "web", "web") if are_replicas else {}

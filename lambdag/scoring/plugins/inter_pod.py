@@ -100,8 +100,8 @@ def _excess_skew(cluster: Cluster, pod: Pod, rows: Ints) -> Ints:
 def replica_spreads(
     settings: scorers.ReplicaSpread, cluster: Cluster, pod: Pod
 ) -> tuple[Spread, ...]:
-    """Over nodes and zones, for a pod with no constraint of its own."""
-    if pod.inter_pod.hard_spread or pod.inter_pod.soft_spread:
+    """Over nodes and zones. A constraint of the pod's own replaces all but `enoughNodes`."""
+    if (pod.inter_pod.hard_spread or pod.inter_pod.soft_spread) and not settings.enough_nodes:
         return ()
     if (replicas := cluster.groups.replicas_of(pod)) is None:
         return ()

@@ -109,11 +109,12 @@ def scarce_resources(
     scores: Floats,
 ) -> bool:
     tensors = context.cluster.tensors
-    known = context.packing.resources if settings.packed_only else tensors.columns
-    unrequested = (name for name in known if name not in context.load and name != quantity.PODS)
-    idle = [name for name in unrequested if name in tensors.columns]
-    is_scarce = [any(_names(context, each, name) for each in settings.resources) for name in idle]
-    if not any(is_scarce):
+    idle = [name for name in tensors.columns if name not in context.load and name != quantity.PODS]
+    scarce = {name for name in idle for each in settings.resources if _names(context, each, name)}
+    if settings.packed_only:
+        known = {*context.packing.resources, *(scarce if settings.count_unrequested else ())}
+        idle = [name for name in idle if name in known]
+    if not any(is_scarce := [name in scarce for name in idle]):
         return False
     columns = context.request(idle).columns
     fit_plus.add_scarcity(tensors.allocatable, columns, np.array(is_scarce), rows, weight, scores)
