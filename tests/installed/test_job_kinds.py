@@ -10,6 +10,7 @@ import pytest
 
 from tests.cluster.live_cluster import LiveCluster
 from tests.cluster.release import LEASES, OPT_IN
+from tests.helpers import GPU
 from tests.installed.played import job_set, kubeflow, leader_worker_set, no_gang, ray
 from tests.installed.played.run import ONE_GPU, has_ended, node_of, refusal_of, until
 from tests.installed.played.stage import Stage
@@ -89,13 +90,23 @@ def rivals_of_a_slow_leader(stage):
     stage.add_block(SLOW)
     stage.kubelet.gets_ready = lambda pod: pod["metadata"]["name"] != f"{SLOW}-0"
     run = stage.start(KINDS["lws-leader-ready"].play, SLOW, SLOW)
-    (leader,) = yield from until(lambda: list(filter(node_of, run.pods())))
+    (leader,) = yield from until(lambda: [p for p in run.pods() if "startTime" in p["status"]])
+    yield from until(lambda: gpus_held(stage, SLOW) == 3)  # The Binding does not wait for that.
     rivals = stage.start(lone_pods, "rivals", SLOW, labels={OPT_IN: "false"})
     yield from until(lambda: sum(bool(node_of(p) or refusal_of(p)) for p in rivals.pods()) == 5)
     assert {pod["spec"]["schedulerName"] for pod in rivals.pods()} == {"default-scheduler"}
     assert len(rivals.ever_bound()) == 2
     run.patch(leader, {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}, "/status")
     yield from until(lambda: len(run.ready()) == 4)
+
+
+def gpus_held(stage, block):
+    return sum(
+        int(each["spec"]["containers"][0]["resources"]["requests"].get(GPU, 0))
+        for each in stage.cluster.stand_ins()
+        if each["status"].get("nominatedNodeName", "").startswith(block)
+        and each["metadata"]["annotations"]["lambdag.io/holds-for"].startswith("gang ")
+    )
 
 
 def lone_pods(run):
