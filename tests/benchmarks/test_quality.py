@@ -28,7 +28,7 @@ def test_the_baselines_match_the_published_draw():
 
 
 def test_batches_beat_balanced_allocation():
-    draws = [(balance.generated(seed), True) for seed in range(4)]
+    draws = [(balance.generated(seed), True) for seed in range(8)]
     assert not missed("backlog", balance.run, ["default", "balanced", "lambda-g-v3"], draws)
 
 
