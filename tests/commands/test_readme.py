@@ -33,8 +33,9 @@ def after(words, text):
     return re.search(f"{re.escape(words)}({NUMBER})", " ".join(text.split()))[1]
 
 
-def quality(heading, column):
-    return [cell(QUALITY, heading, (f"`{each}`",), column) for each in ("default", "kube-default")]
+def quality(heading, column, ours="default"):
+    names = (ours, "kube-packing", "kube-default")
+    return [cell(QUALITY, heading, (f"`{each}`",), column) for each in names]
 
 
 def speed(heading, column, *workload):
@@ -45,6 +46,7 @@ def speed(heading, column, *workload):
 def sources():
     """Passages of the README, with {} for each figure, and what the source of each says."""
     churn, arrivals = "GPU churn at load 1.0", "CPU and memory, one pod at a time"
+    large, day = "8-GPU pods placed, %", "An autoscaled day, draining nodes under 50%"
     cold_start = ("`lambdag run`, with an empty [kernel cache](operator.md#kernels)",)
     rescue = [
         cell("docs/benchmarks.md", "Rebalancing results", ("300",), column)
@@ -52,9 +54,10 @@ def sources():
     ]
     return {
         "{} moves took a cluster from two thirds of its GPUs allocated to {}%": rescue,
-        "come and go | {}% | {}%": quality(churn, "GPUs allocated, %"),
-        "8-GPU pods placed, on the same trace | {}% | {}%": quality(churn, "8-GPU pods placed, %"),
-        "does not fit | {}% | {}%": quality(arrivals, "Allocated at the first refusal, %"),
+        "come and go | {}% | {}% | {}%": quality(churn, "GPUs allocated, %"),
+        "8-GPU pods placed, on the same trace | {}% | {}% | {}%": quality(churn, large),
+        "does not fit | {}% | {}% | {}%": quality(arrivals, "Allocated at the first refusal, %"),
+        "`pack` | {} | {} | {}": quality(day, "Cost", ours="pack"),
         "Measured on {} nodes": [after("`plain` has ", section(SPEED, "Throughput"))],
         "from a backlog | {} | {}": speed("Throughput", "Pods/s", "`plain`"),
         "zone spread | {} | {}": speed("Throughput", "Pods/s", "`spread`"),
