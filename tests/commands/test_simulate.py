@@ -8,7 +8,7 @@ import pytest
 from lambdag import __version__
 from lambdag.sandbox.manifests import node, pod
 from tests.device_manifests import DRIVER, resource_slice
-from tests.helpers import EXAMPLES, GPU, error_line, lambdag
+from tests.helpers import EXAMPLES, error_line, lambdag
 from tests.networks import hypernode
 
 EXAMPLE_FILES = [EXAMPLES / "basics/cluster.yaml", EXAMPLES / "basics/workloads.yaml"]
@@ -80,9 +80,10 @@ def test_pods_of_any_scheduler_are_placed_by_priority_then_input_order(write):
 
 
 def test_a_batch_of_one_knows_nothing_of_later_pods(write):
-    nodes = [node("gpu", {"cpu": 4, GPU: 1}), node("plain", {"cpu": 4})]
-    path = write([*nodes, pod("first", {"cpu": 2}), pod("later", {GPU: 1})])
-    assert simulate(path, "--batch", 1)["placements"]["default/first"] == "gpu"
+    key = {"example.com/key": 1}
+    nodes = [node("keyed", {"cpu": 4} | key), node("plain", {"cpu": 4})]
+    path = write([*nodes, pod("first", {"cpu": 2}), pod("later", {"cpu": 4} | key)])
+    assert simulate(path, "--batch", 1)["placements"]["default/first"] == "keyed"
     assert simulate(path, "--batch", 2)["placements"]["default/first"] == "plain"
 
 

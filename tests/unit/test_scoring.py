@@ -1,7 +1,7 @@
 import pytest
 
 from lambdag.config.profiles import Profile, tier
-from lambdag.config.scorers import Alignment, Balance
+from lambdag.config.scorers import Alignment, Balance, ScarceResources
 from lambdag.kube.watch.kinds import read_node
 from lambdag.planner import events
 from lambdag.sandbox import manifests
@@ -63,8 +63,10 @@ def test_a_resource_counts_once_a_waiting_pod_requests_it():
     size = {"cpu": 4, "memory": "4Gi"}
     nodes = node("gpu", size | {GPU: 1}), node("plain", size)
     first = pod("first", {"cpu": 2, "memory": "2Gi"})
-    assert Harness(*nodes).plan(first) == {"first": "gpu"}
-    assert Harness(*nodes).plan(first, pod("later", {GPU: 1})) == {"first": "plain", "later": "gpu"}
+    profile = Profile((tier(ScarceResources(packed_only=True)),))
+    assert Harness(*nodes, profile=profile).plan(first) == {"first": "gpu"}
+    placed = Harness(*nodes, profile=profile).plan(first, pod("later", {GPU: 1}))
+    assert placed == {"first": "plain", "later": "gpu"}
 
 
 def test_a_preference_outranks_replica_spreading_which_outranks_balance():
