@@ -7,6 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.devices import protocol, trace
+from benchmarks.quality.simulation import standard_error
 from lambdag.config.config import Config
 from lambdag.model.errors import BadInput
 from lambdag.planner.warmup import warm_up
@@ -81,7 +82,7 @@ def _cost(machines: list[trace.Machine], draws: Draws) -> bool:
 
 
 def _mean(values: list[float]) -> str:
-    error = f" ± {statistics.stdev(values) / len(values) ** 0.5:.2f}" if len(values) > 1 else ""
+    error = f" ± {standard_error(values):.2f}" if len(values) > 1 else ""
     return f"{statistics.fmean(values):.2f}{error}"
 
 

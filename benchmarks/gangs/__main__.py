@@ -9,6 +9,7 @@ from benchmarks.gangs import jobs, speed
 from benchmarks.gangs.baselines import ALL_BASELINES
 from benchmarks.gangs.jobs import Figures
 from benchmarks.gangs.planner import Planner
+from benchmarks.quality.simulation import standard_error
 from lambdag.config.network_settings import GangSettings
 from lambdag.planner.warmup import warm_up
 
@@ -33,9 +34,7 @@ def compare_waits(seeds: range, count: int, *, reserves_early: bool) -> bool:
         for title in (*(SETTINGS if reserves_early else [OURS]), *BASELINES):
             draws = list(pool.map(run, [title] * len(seeds), seeds, [count] * len(seeds)))
             mean = means[title] = Figures(*map(statistics.fmean, zip(*draws, strict=True)))
-            error = (
-                statistics.pstdev(each.large_wait for each in draws) / max(len(draws) - 1, 1) ** 0.5
-            )
+            error = standard_error([each.large_wait for each in draws])
             print(
                 f"| {title} | {mean.large_wait:.3f} ± {error:.3f} | {mean.longest_wait:.1f}"
                 f" | {mean.small_wait:.3f} | {mean.percent_in_use:.1f}% |",
