@@ -183,7 +183,7 @@ class SchedulingCycle:
         self.reserver.review(changed, self._now)
         self.unschedulable_gangs.review(changed, self._now)
         self.turns.give(changed, self._now)
-        self.reserver.follow_nodes(self._now)  # A gang may have taken a pod's node.
+        self.reserver.follow_nodes(self._now)  # A higher priority may have reserved a pod's node.
 
     def _wake(self, changed: Changed) -> Steps[None]:
         yield from self.waiting_list.wake(changed, self.queue)

@@ -116,16 +116,15 @@ class PodReserver:
         """Lift a reservation for a moment, if it needlessly keeps a service's pod out."""
         if not (self.holders and queued.pod.is_long_running) or queued.pod.uid in self._waits:
             return False
-        blocking = (
-            each for each in pod_filters.blocking_reservations() if each.purpose is Purpose.POD
-        )
-        found = next((each for each in blocking if self._may_pass(pod_filters, each)), None)
-        if found is None or (wait := self.holders.get(found.pod.uid)) is None:
-            return False
-        ends_at = wait.ends_at
-        self._release(wait)
-        self._recorded[wait.queued.pod.uid], self._returning, wait.ends_at = None, queued, ends_at
-        return True
+        for held in pod_filters.blocking_reservations():
+            wait = self.holders.get(held.pod.uid)
+            if wait and held.purpose is Purpose.POD and self._may_pass(pod_filters, held):
+                ends_at = wait.ends_at
+                self._release(wait)
+                wait.ends_at = ends_at  # Its term goes on once `_resume` has taken it up again.
+                self._recorded[held.pod.uid], self._returning = None, queued
+                return True
+        return False
 
     def yielding_to(self, priority: int) -> list[Reservation]:
         """Those that a gang of this priority may take over. Each pod yields only once."""
