@@ -3,8 +3,8 @@
 import pytest
 from pytest import approx
 
+from lambdag.inputs.prices.price_file import load_prices
 from lambdag.model.values.quantity import DEVICES
-from lambdag.offline.audit.prices.price_file import load_prices
 from lambdag.sandbox.manifests import node, pod
 from tests import gpus, networks
 from tests.audited import SIZE, TYPE, as_json, audit, filled, worked_example

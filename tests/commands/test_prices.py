@@ -2,8 +2,8 @@
 
 import pytest
 
+from lambdag.inputs.prices.price_file import load_prices
 from lambdag.model.errors import BadInput
-from lambdag.offline.audit.prices.price_file import load_prices
 from tests.helpers import EXAMPLES
 
 CLEAN = "resource,monthly price\ncpu,34.5\nmemory,4.31\nnvidia.com/gpu,1460\n"

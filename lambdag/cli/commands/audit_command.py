@@ -54,8 +54,8 @@ def audit(
     from lambdag.cli.commands import inputs
     from lambdag.cli.reports import audit_report
     from lambdag.inputs.config_file import load_config
+    from lambdag.inputs.prices.price_file import load_prices
     from lambdag.offline.audit import auditing, report
-    from lambdag.offline.audit.prices.price_file import load_prices
     from lambdag.offline.audit.replay.comparison import OURS
 
     if critical < leaking:

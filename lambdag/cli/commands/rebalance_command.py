@@ -60,7 +60,7 @@ def rebalance(
     from lambdag.cli.reports import rebalance_report
     from lambdag.inputs.config_file import load_config
     from lambdag.inputs.plan_file import dump_plan
-    from lambdag.offline.audit.prices.price_file import load_prices
+    from lambdag.inputs.prices.price_file import load_prices
     from lambdag.offline.rebalance import planning
 
     if goal == "spare-gpu-nodes" and count is None:

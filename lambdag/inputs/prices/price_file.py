@@ -8,11 +8,11 @@ from typing import Any, Literal
 import msgspec
 
 from lambdag.inputs.files import documents
+from lambdag.inputs.prices import price_table
+from lambdag.inputs.prices.price_table import Entry
 from lambdag.model.api import wire
 from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.prices import DEFAULT_PRICES, HOURS_PER_MONTH, Prices
-from lambdag.offline.audit.prices import price_table
-from lambdag.offline.audit.prices.price_table import Entry
 
 _MOST = 1e12
 _YAML_START = re.compile(rb"\A\s*[{\[]|^\s*(resources|instanceTypes)\s*:", re.MULTILINE)
