@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -28,6 +29,14 @@ _OWNERS = {KUBE_SCHEDULER: "kube-scheduler"} | dict.fromkeys(
     ("kube-scheduler", "kube-controller-manager", "cloud-controller-manager"), "Kubernetes"
 )
 _RESERVED = (quantity.CPU, quantity.MEMORY, quantity.PODS, scorers.ACCELERATORS)
+
+
+def only_document(documents: Iterable[Any]) -> dict[str, Any]:
+    """The one document that a config file has."""
+    found = list(documents)
+    if len(found) != 1 or not isinstance(found[0], dict):
+        raise BadInput(f"expected exactly one document, with apiVersion and kind: {KIND}")
+    return found[0]
 
 
 def config_from_document(document: dict[str, Any]) -> Config:

@@ -99,6 +99,7 @@ def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
         not_expanded=objects.skipped + new_pods.skipped,
         waits=waits_among(pods, new_pods.keys, new_pods.rules),
         server=objects.server(),
+        configs=header.configs,
     )
 
 

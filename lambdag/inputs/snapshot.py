@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from lambdag.config.choice import ReleaseConfig
 from lambdag.inputs.creation_order import Wait
 from lambdag.inputs.skipped import Skipped
 from lambdag.model import catalog
@@ -39,6 +40,7 @@ class Snapshot:
     # The jobs that count as ours, whatever their scheduler. offline/gangs.py decides it.
     adopted: frozenset[JobId] | None = None
     server: Server = field(default_factory=Server)
+    configs: Sequence[ReleaseConfig] | None = None  # None if nobody looked for any.
 
     def __post_init__(self) -> None:
         self.pods[:] = [pod for pod in self.pods if not pod.is_stand_in]

@@ -1,16 +1,10 @@
 """Finds the journal of the installed release, with whatever rights the user has."""
 
-from http import HTTPStatus
-
-import msgspec
-
-from lambdag.config.config import Config
+from lambdag.inputs.live import releases
 from lambdag.kube import journal, rbac
-from lambdag.kube.client.api import Api, ApiError, decode_reply
+from lambdag.kube.client.api import Api
 from lambdag.model.errors import BadInput, LambdagError
 
-_RELEASE_KEY = "lambdag.io/release"
-_REPLICAS = "app.kubernetes.io/name=lambda-g,app.kubernetes.io/component=scheduler"
 _JOURNALS = ",".join(map("=".join, journal.LABELS.items()))
 
 
@@ -18,37 +12,14 @@ class NotEnabled(LambdagError):
     """There is no journal."""
 
 
-class _Metadata(msgspec.Struct):
-    namespace: str
-    name: str
-    labels: dict[str, str] = {}
-
-
-class _Item(msgspec.Struct):
-    metadata: _Metadata
-
-
-class _List(msgspec.Struct):
-    items: list[_Item] | None = None
-
-
 async def find_journal(
     api: Api, namespace: str | None, name: str | None, context_namespace: str
 ) -> journal.Address:
     """A journal that exists, and that this account may use. The flags narrow the search."""
-    default_name = name or Config().scheduler_name
-    if namespace and name:
-        candidates = [journal.Address(namespace, name)]
-    else:
-        found = sorted(
-            each
-            for each in await _installed(api)
-            if namespace in (None, each.namespace) and name in (None, each.scheduler_name)
-        )
-        guesses = [namespace] if namespace else [context_namespace, default_name, "kube-system"]
-        candidates = found or [
-            journal.Address(each, default_name) for each in dict.fromkeys(guesses)
-        ]
+    candidates = await _journals(api, namespace, name) or [
+        journal.Address(each.namespace, each.name)
+        for each in await releases.find_releases(api, namespace, name, context_namespace)
+    ]
     usable, forbidden = [], []
     for each in candidates:
         if lacks := await rbac.missing(api, rbac.to_keep_journal(each.namespace, each.name)):
@@ -74,23 +45,14 @@ async def find_journal(
     )
 
 
-async def _installed(api: Api) -> set[journal.Address]:
-    """Where journals are, or else where the chart's replicas are: few may list all ConfigMaps."""
-    if journals := await _labelled(api, "configmaps", _JOURNALS):
-        names = ((each.namespace, each.name.removesuffix(journal.SUFFIX)) for each in journals)
-    else:
-        replicas = await _labelled(api, "pods", f"{_REPLICAS},{_RELEASE_KEY}")
-        names = ((each.namespace, each.labels[_RELEASE_KEY]) for each in replicas)
-    return set(map(journal.Address._make, names))
-
-
-async def _labelled(api: Api, plural: str, selector: str) -> list[_Metadata]:
-    try:
-        # Version 0 is served from the API server's cache, which matters with many pods.
-        params = {"labelSelector": selector, "resourceVersion": "0"}
-        reply = await api.request("GET", f"/api/v1/{plural}", params=params)
-    except ApiError as error:
-        if error.status != HTTPStatus.FORBIDDEN:
-            raise
-        return []
-    return [each.metadata for each in decode_reply(reply, _List).items or ()]
+async def _journals(api: Api, namespace: str | None, name: str | None) -> list[journal.Address]:
+    """Those that the account may list. An operator that runs without the chart has one too."""
+    found = (
+        journal.Address(each.metadata.namespace, each.metadata.name.removesuffix(journal.SUFFIX))
+        for each in await releases.labelled(api, releases.CONFIG_MAPS, _JOURNALS)
+    )
+    return sorted(
+        each
+        for each in found
+        if namespace in (None, each.namespace) and name in (None, each.scheduler_name)
+    )

@@ -12,6 +12,7 @@ from lambdag.cli.commands.options import (
     OutputOption,
     PathsArgument,
     ReleaseOption,
+    SchedulerOption,
 )
 
 
@@ -26,6 +27,7 @@ def explain(
     ] = None,
     output: OutputOption = Output.TEXT,
     config: ConfigOption = None,
+    scheduler: SchedulerOption = None,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
     release: ReleaseOption = None,
@@ -33,16 +35,19 @@ def explain(
     """Say why a pod is on its node, or why no node takes it."""
     from lambdag.cli import progress, terminal
     from lambdag.cli.commands import inputs
-    from lambdag.cli.reports import explain_report
-    from lambdag.inputs.config_file import load_config
+    from lambdag.cli.reports import config_report, explain_report
     from lambdag.offline.explain import explanation
 
-    settings, as_json = load_config(config), output is Output.JSON
-    snapshot = inputs.read_snapshot(paths, kubeconfig, context, release)
-    inputs.advise_preset(snapshot, settings)
+    as_json = output is Output.JSON
+    snapshot, settings, source = inputs.read_inputs(
+        paths, config, kubeconfig, context, release, scheduler=scheduler, pod=pod
+    )
     with progress.shown() as report:
         report("Planning the pod", 0, None)
         found = explanation.explain(snapshot, settings, pod, node)
+    found.config = source
+    config_report.print_source(source, snapshot, as_json=as_json)
     (terminal.print_json if as_json else explain_report.print_text)(found)
-    if config is None and found.bound and found.recorded and found.choice_today != found.node:
+    differs = found.bound and found.recorded and found.choice_today != found.node
+    if differs and source.source == "default":
         terminal.say("This was recomputed with the default config; --config takes the operator's.")

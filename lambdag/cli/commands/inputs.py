@@ -1,13 +1,18 @@
 """Turns the flags that offline commands share into what those commands work on."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from lambdag.cli import progress, terminal
+from lambdag.cli.commands.options import require_names
+from lambdag.config import choice
 from lambdag.config.config import Config
 from lambdag.config.network_settings import preset_advice
 from lambdag.inputs.blind_spots import blind_spots
+from lambdag.inputs.config_file import load_config
+from lambdag.inputs.files.documents import source_name
 from lambdag.inputs.from_files import read_files
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model import catalog
@@ -15,10 +20,74 @@ from lambdag.model.api.server import Server
 from lambdag.model.errors import BadInput
 
 
+class Inputs(NamedTuple):
+    """A cluster, the config to judge it by, and where that came from."""
+
+    snapshot: Snapshot
+    config: Config
+    source: choice.ConfigSource
+
+
+def read_inputs(
+    paths: Sequence[Path] | None,
+    config: Path | None,
+    kubeconfig: Path | None,
+    context: str | None,
+    release: int | None = None,
+    *,
+    scheduler: str | None = None,
+    pod: str | None = None,
+    check: Callable[[Config], object] = lambda _: None,
+    warns_of_unseen: bool = True,
+) -> Inputs:
+    """Reads the files or the cluster, with `--config`, else a release's, else the defaults.
+
+    Among several releases `scheduler` chooses, or else the scheduler that `pod` names. `check`
+    sees the config as soon as it is known, which for `--config` is before the cluster is read.
+    """
+    wanted, chosen = release_name(scheduler), None
+    if config is not None:
+        chosen = choice.Choice(load_config(config), choice.given_in(source_name(config)))
+        check(chosen.config)
+    snapshot = read_snapshot(
+        paths,
+        kubeconfig,
+        context,
+        release,
+        warns_of_unseen=warns_of_unseen,
+        with_configs=chosen is None,
+        wanted=wanted,
+    )
+    if chosen is None:
+        chosen = _found_in(snapshot, wanted, pod)
+        check(chosen.config)
+    advise_preset(snapshot, chosen.config)
+    return Inputs(snapshot, *chosen)
+
+
+def release_name(scheduler: str | None) -> choice.ReleaseName | None:
+    if scheduler is None:
+        return None
+    namespace, slash, name = scheduler.rpartition("/")
+    wanted = choice.ReleaseName(namespace if slash else None, name)
+    for part in wanted:
+        require_names({"--scheduler": part})
+    return wanted
+
+
+def _found_in(
+    snapshot: Snapshot, wanted: choice.ReleaseName | None, pod: str | None
+) -> choice.Choice:
+    if snapshot.configs is None:
+        if wanted is not None:
+            raise BadInput("--scheduler: these files record no release's config; use --config")
+        return choice.Choice(Config(), choice.DEFAULTS)
+    named = (each.scheduler_name for each in snapshot.pods if pod in (each.key, each.name))
+    return choice.choose(snapshot.configs, wanted, next(named, "") if pod else "")
+
+
 def configs_to_try(config: Config, names: Sequence[str], *, compare: bool) -> dict[str, Config]:
     """A config for each profile to simulate, with that profile as its default."""
-    if not compare and len(names) > 1:
-        raise BadInput("--profile: several profiles need --compare")
     if compare and not names:
         names = [config.default_profile, *config.all_profiles]
     elif compare and len(set(names)) == 1:
@@ -34,6 +103,8 @@ def read_snapshot(
     release: int | None = None,
     *,
     warns_of_unseen: bool = True,
+    with_configs: bool = False,
+    wanted: choice.ReleaseName | None = None,
 ) -> Snapshot:
     with progress.shown() as report:
         if paths:
@@ -44,7 +115,8 @@ def read_snapshot(
             from lambdag.operator import logs
 
             logs.configure(as_json=False, level="warning")
-            snapshot = read_cluster(find_target(kubeconfig, context), report)
+            target = find_target(kubeconfig, context)
+            snapshot = read_cluster(target, report, with_configs=with_configs, wanted=wanted)
     if release is not None:
         snapshot = dataclasses.replace(snapshot, server=Server(release, snapshot.server.served))
     if caveat := snapshot.server.caveat():

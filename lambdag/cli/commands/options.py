@@ -54,6 +54,15 @@ ContextOption = Annotated[
 ]
 
 
+SchedulerOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="[NAMESPACE/]NAME",
+        help="The installed release whose config to use. Default: look for one.",
+    ),
+]
+
+
 def _release(text: str) -> int:
     from lambdag.model.api.server import release_of
 

@@ -19,6 +19,7 @@ from lambdag.cli.commands.options import (
     PathsArgument,
     PricesOption,
     ReleaseOption,
+    SchedulerOption,
 )
 from lambdag.model.errors import BadInput
 from lambdag.model.moves.plan import Goal, MovePlan
@@ -50,6 +51,7 @@ def rebalance(
     ] = False,
     output: OutputOption = Output.TEXT,
     config: ConfigOption = None,
+    scheduler: SchedulerOption = None,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
     release: ReleaseOption = None,
@@ -57,8 +59,7 @@ def rebalance(
     """Find the few moves of running pods that let much more fit. It only reads."""
     from lambdag.cli import progress, terminal
     from lambdag.cli.commands import inputs
-    from lambdag.cli.reports import rebalance_report
-    from lambdag.inputs.config_file import load_config
+    from lambdag.cli.reports import config_report, rebalance_report
     from lambdag.inputs.plan_file import dump_plan
     from lambdag.inputs.prices.price_file import load_prices
     from lambdag.offline.rebalance import planning
@@ -69,17 +70,24 @@ def rebalance(
         raise BadInput("--count needs --goal spare-gpu-nodes")
     if save:
         _check_target(save, paths or (), [prices, config, kubeconfig])
-    settings, as_json = load_config(config), output is Output.JSON
+    as_json = output is Output.JSON
     wish = planning.Wish(goal, count or 1, max_moves, load_prices(prices))
     with files.replacing(save) if save else contextlib.nullcontext() as file:
-        snapshot = inputs.read_snapshot(
-            paths, kubeconfig, context, release, warns_of_unseen=as_json
+        snapshot, settings, source = inputs.read_inputs(
+            paths,
+            config,
+            kubeconfig,
+            context,
+            release,
+            scheduler=scheduler,
+            warns_of_unseen=as_json,
         )
-        inputs.advise_preset(snapshot, settings)
         with progress.shown() as shown:
             found, plan = planning.rebalance(snapshot, settings, wish, time.time(), shown)
         if file is not None:  # Even with no moves, or an earlier plan would stay to be applied.
             file.write(dump_plan(plan))
+    found.config = source
+    config_report.print_source(source, snapshot, as_json=as_json)
     if as_json:
         terminal.print_json(found)
     else:
@@ -89,6 +97,7 @@ def rebalance(
             "--count": count,
         }
         choices |= {"--max-moves": max_moves, "--prices": prices, "--config": config}
+        choices["--scheduler"] = scheduler
         is_ours = not found.other_schedulers
         then = rebalance_report.NextStep(*_next_step(plan, save, choices, access, is_ours=is_ours))
         rebalance_report.print_text(found, wish, then, shows_all=shows_all)

@@ -1,5 +1,6 @@
 """The flags of `lambdag simulate`."""
 
+import functools
 from typing import Annotated
 
 import typer
@@ -12,8 +13,10 @@ from lambdag.cli.commands.options import (
     OutputOption,
     PathsArgument,
     ReleaseOption,
+    SchedulerOption,
 )
 from lambdag.config.config import DEFAULT_BATCH
+from lambdag.model.errors import BadInput
 
 
 def simulate(
@@ -35,20 +38,23 @@ def simulate(
     ] = DEFAULT_BATCH,
     output: OutputOption = Output.TEXT,
     config: ConfigOption = None,
+    scheduler: SchedulerOption = None,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
     release: ReleaseOption = None,
 ) -> None:
     """Show where every pod that has no node would go."""
     from lambdag.cli.commands import inputs
-    from lambdag.inputs.config_file import load_config
 
     names = [name.strip() for each in profile or () for name in each.split(",")]
-    settings = load_config(config)
-    configs = inputs.configs_to_try(settings, names, compare=compare)
-    snapshot = inputs.read_snapshot(paths, kubeconfig, context, release)
-    inputs.advise_preset(snapshot, settings)
+    if len(names) > 1 and not compare:
+        raise BadInput("--profile: several profiles need --compare")
+    to_try = functools.partial(inputs.configs_to_try, names=names, compare=compare)
+    given = inputs.read_inputs(
+        paths, config, kubeconfig, context, release, scheduler=scheduler, check=to_try
+    )
 
     from lambdag.cli.commands import simulation
 
-    simulation.show(snapshot, configs, batch, compare=compare, as_json=output is Output.JSON)
+    as_json = output is Output.JSON
+    simulation.show(given, to_try(given.config), batch, compare=compare, as_json=as_json)

@@ -3,18 +3,19 @@
 from collections.abc import Mapping, Sequence
 
 from lambdag.cli import progress, terminal
-from lambdag.cli.reports import comparison_report, simulation_report
+from lambdag.cli.commands.inputs import Inputs
+from lambdag.cli.reports import comparison_report, config_report, simulation_report
 from lambdag.cli.reports.skipped_report import print_skipped
 from lambdag.config.config import Config
-from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.pods.pod import Pod
 from lambdag.offline.simulate import Simulation, outcome_of, simulate
 from lambdag.planner.actions import Warn
 
 
 def show(
-    snapshot: Snapshot, configs: Mapping[str, Config], batch: int, *, compare: bool, as_json: bool
+    given: Inputs, configs: Mapping[str, Config], batch: int, *, compare: bool, as_json: bool
 ) -> None:
+    snapshot = given.snapshot
     results: dict[str, Simulation] = {}
     for name, config in configs.items():
         if compare:
@@ -23,14 +24,16 @@ def show(
             results[name] = simulate(snapshot, config, batch, report)
     first_name, first = next(iter(results.items()))
     _warn(first.warnings)
+    config_report.print_source(given.source, snapshot, as_json=as_json)
+    shared = {"config": given.source} if snapshot.is_live else {}
     if as_json and not compare:
-        return simulation_report.print_json(first)
+        return terminal.print_json(simulation_report.as_json(first) | shared)
 
     outcomes = {name: outcome_of(snapshot, configs[name], results[name]) for name in results}
     if not compare:
         return simulation_report.print_text(first, outcomes[first_name])
     if as_json:
-        return simulation_report.print_json_comparison(results, outcomes)
+        return terminal.print_json(simulation_report.compared(results, outcomes) | shared)
     comparison_report.print_summary(outcomes)
     return print_skipped(first.skipped)
 

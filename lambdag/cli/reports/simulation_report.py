@@ -13,18 +13,14 @@ from lambdag.offline.simulate import Outcome, Simulation
 _MOST_NODES_TO_DRAW = 100
 
 
-def print_json(result: Simulation) -> None:
-    terminal.print_json(_report(result))
-
-
-def print_json_comparison(
+def compared(
     results: Mapping[str, Simulation], outcomes: Mapping[str, Outcome]
-) -> None:
-    reports = {name: _report(results[name]) | summary(outcomes[name]) for name in results}
-    terminal.print_json({"profiles": reports})
+) -> dict[str, object]:
+    reports = {name: as_json(results[name]) | summary(outcomes[name]) for name in results}
+    return {"profiles": reports}
 
 
-def _report(result: Simulation) -> dict[str, object]:
+def as_json(result: Simulation) -> dict[str, object]:
     return {
         "placements": result.placements,
         "unschedulable": result.unschedulable,

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import msgspec
 
+from lambdag.config.choice import ReleaseConfig
 from lambdag.inputs.jobs.registry import JOB_KINDS
 from lambdag.inputs.jobs.workload import Workload
 from lambdag.model import catalog
@@ -73,6 +74,7 @@ class SnapshotHeader(wire.Object):
     unseen: list[str] = []
     has_local_volumes: bool = False  # Earlier releases kept only the names of such volumes.
     server: RecordedServer = msgspec.field(default_factory=RecordedServer)
+    configs: list[ReleaseConfig] | None = None  # Earlier releases recorded none.
 
 
 def _kind(

@@ -1,8 +1,11 @@
 """Takes a snapshot of a live cluster, with reads only."""
 
 import asyncio
+import dataclasses
 
+from lambdag.config.choice import ReleaseName
 from lambdag.inputs.live.lister import Lister
+from lambdag.inputs.live.release_configs import read_configs
 from lambdag.inputs.progress import Progress, silent
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.kube import clock
@@ -15,12 +18,20 @@ from lambdag.model.pods.groups import KUBE_SYSTEM
 from lambdag.planner.daemons import RESERVE_SECONDS
 
 
-def read_cluster(target: credentials.KubeConfig, progress: Progress = silent) -> Snapshot:
-    """A snapshot with the pods in order of creation."""
+def read_cluster(
+    target: credentials.KubeConfig,
+    progress: Progress = silent,
+    *,
+    with_configs: bool = False,
+    wanted: ReleaseName | None = None,
+) -> Snapshot:
+    """A snapshot with the pods in order of creation. `wanted` narrows the search for configs."""
 
     async def read() -> Snapshot:
         async with open_api(target, is_patient=True) as api:
-            return await _read(Lister(api, target, progress))
+            snapshot = await _read(Lister(api, target, progress))
+            configs = await read_configs(api, target, wanted) if with_configs else None
+            return dataclasses.replace(snapshot, configs=configs)
 
     return asyncio.run(read())
 

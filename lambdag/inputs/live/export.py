@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from lambdag.config import choice
 from lambdag.config.config import API_VERSION, Config
 from lambdag.inputs.files import kinds
 from lambdag.inputs.live.lister import Lister
+from lambdag.inputs.live.release_configs import read_configs
 from lambdag.inputs.live.trimming import Trimmer
 from lambdag.inputs.progress import Progress
 from lambdag.kube import clock
@@ -29,22 +31,35 @@ class _Item(NamedTuple):
 
 
 class Export(NamedTuple):
-    """A snapshot file's items, and the kinds that could not be listed."""
+    """A snapshot file's items, the kinds that could not be listed, and the configs in it."""
 
     items: list[bytes]  # In JSON, which takes far less memory than the parsed objects.
     unseen: list[str]
+    configs: list[choice.ReleaseConfig]
 
 
-def export(target: credentials.KubeConfig, config: Config, progress: Progress) -> Export:
+def export(
+    target: credentials.KubeConfig,
+    config: Config | None,
+    progress: Progress,
+    wanted: choice.ReleaseName | None = None,
+) -> Export:
+    """It records `config`, or else the configs of the wanted release or of all."""
+
     async def read() -> Export:
         async with open_api(target, is_patient=True) as api:
-            return await _read(Lister(api, target, progress), Trimmer(config))
+            if config is None:
+                configs = await read_configs(api, target, wanted)
+            else:
+                configs = [choice.ReleaseConfig.of(config)]
+            return await _read(Lister(api, target, progress), configs)
 
     return asyncio.run(read())
 
 
-async def _read(lister: Lister, trimmer: Trimmer) -> Export:
+async def _read(lister: Lister, configs: list[choice.ReleaseConfig]) -> Export:
     server = await lister.server()
+    trimmer = Trimmer(*(choice.read(each).config for each in configs))
 
     def reading(source: ObjectKind[Any]) -> live_kinds.Kind[_Item | None]:
         served = server.as_served(source)
@@ -85,5 +100,6 @@ async def _read(lister: Lister, trimmer: Trimmer) -> Export:
         "unseen": lister.unseen,
         "hasLocalVolumes": True,
         "server": kinds.RecordedServer.of(server),
+        "configs": configs,
     }
-    return Export([msgspec.json.encode(header), *texts.values()], lister.unseen)
+    return Export([msgspec.json.encode(header), *texts.values()], lister.unseen, configs)

@@ -43,8 +43,9 @@ _type_of = functools.cache(msgspec.inspect.type_info)
 class Trimmer:
     """Keeps the fields that an object's wire type declares, which leaves out env and commands."""
 
-    def __init__(self, config: Config) -> None:
-        declared = (key for d in config.dimensions for key in (d.pod_annotation, d.node_annotation))
+    def __init__(self, *configs: Config) -> None:
+        dimensions = (each for config in configs for each in config.dimensions)
+        declared = (key for d in dimensions for key in (d.pod_annotation, d.node_annotation))
         self._annotations = {*_ANNOTATIONS, *declared}
 
     def trimmed(self, manifest: dict[str, Any], wire_type: type[wire.Object]) -> dict[str, Any]:

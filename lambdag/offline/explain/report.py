@@ -2,6 +2,7 @@
 
 import msgspec
 
+from lambdag.config.choice import ConfigSource
 from lambdag.inputs.blind_spots import BlindSpot
 from lambdag.inputs.skipped import Skipped
 from lambdag.offline.rebalance.report import Move
@@ -138,3 +139,4 @@ class Explanation(_Part, kw_only=True):
     notes: list[str] = []
     unseen: list[BlindSpot] = []
     skipped: list[Skipped] = []
+    config: ConfigSource | None = None  # The command sets it.

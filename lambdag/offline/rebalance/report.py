@@ -2,6 +2,7 @@
 
 import msgspec
 
+from lambdag.config.choice import ConfigSource
 from lambdag.inputs.blind_spots import BlindSpot
 from lambdag.inputs.skipped import Skipped
 from lambdag.model.moves.plan import Clearing, Goal
@@ -77,6 +78,7 @@ class Rebalance(_Part, kw_only=True):
     nodes: list[Node]
     unseen: list[BlindSpot]
     skipped: list[Skipped]
+    config: ConfigSource | None = None  # The command sets it.
 
 
 def moves_of(clearing: Clearing) -> list[Move]:
