@@ -48,11 +48,13 @@ def export(
 
     async def read() -> Export:
         async with open_api(target, is_patient=True) as api:
+            lister = Lister(api, target, progress)
+            await lister.server()  # A server that cannot be reached fails here, and only once.
             if config is None:
                 configs = await read_configs(api, target, wanted)
             else:
                 configs = [choice.ReleaseConfig.of(config)]
-            return await _read(Lister(api, target, progress), configs)
+            return await _read(lister, configs)
 
     return asyncio.run(read())
 

@@ -114,8 +114,11 @@ async def named(api: Api, right: Right) -> Item | None:
 
 async def _seen(api: Api) -> set[Release]:
     """Where our ConfigMaps are, or else the chart's replicas: few may list all ConfigMaps."""
-    items = list(filter(_has_its_name, await labelled(api, CONFIG_MAPS, _OF_A_RELEASE)))
-    items = items or await labelled(api, Right("list", "pods"), _REPLICAS)
+    try:
+        ours = await _list(api, CONFIG_MAPS, labelSelector=_OF_A_RELEASE)
+        items = list(filter(_has_its_name, ours))
+    except Forbidden:
+        items = await labelled(api, Right("list", "pods"), _REPLICAS)
     places = ((each.metadata.namespace, each.metadata.labels.get(_RELEASE_KEY)) for each in items)
     return {Release(namespace, name) for namespace, name in places if name}
 
