@@ -133,6 +133,10 @@ def read_snapshot(
         )
     if paths and not snapshot.nodes:
         terminal.say("The input has no nodes; `kubectl get nodes -o yaml` exports them.")
+    sizeless = [node.name for node in snapshot.nodes if not (node.allocatable or node.created)]
+    if sizeless and any(node.created for node in snapshot.nodes):
+        names = terminal.first_of(sizeless)
+        terminal.say(f"Warning: node {names}: it has no size, and no exported node has its name")
     return snapshot
 
 

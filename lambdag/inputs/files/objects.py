@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from lambdag.config.config import API_VERSION
 from lambdag.inputs.files import documents, kinds, templates
-from lambdag.inputs.files.overlay import overlaid
+from lambdag.inputs.files.overlay import overlaid, overlaid_node
 from lambdag.inputs.jobs.workload import Workload
 from lambdag.inputs.progress import Progress
 from lambdag.inputs.skipped import Reason, Skipped
@@ -58,6 +58,8 @@ class Manifests:
         self.unreadable: dict[tuple[ObjectKind[Any], str], str] = {}  # With the cause.
         self.unknown_fields: dict[str, None] = {}
         self.unsupported_fields: dict[str, None] = {}
+        # Hand-written ones, each with its spec as it was written. A dump may yet follow.
+        self._written_nodes: list[tuple[Entry, dict[str, Any]]] = []
         for path in documents.list_files(paths):
             source, self._is_snapshot = documents.source_name(path), False
             with errors_at(source):
@@ -65,6 +67,7 @@ class Manifests:
                     for manifest in _manifests(document):
                         self._add(manifest, source)
                         progress("Reading objects", len(self.entries), None)
+        self._apply_written_nodes()
 
     def of(self, wire_type: type[T]) -> Iterator[tuple[str, T]]:
         """Each with its place."""
@@ -102,7 +105,10 @@ class Manifests:
                     raise BadInput(f"kind: write {meant}, not {name!r}")
                 reshape = kind.other_versions.get(version)
                 found = self._read(reshape(manifest) if reshape else manifest, kind)
-                self._keep(Entry(source, kind, found))
+                if kind is kinds.NODES:
+                    self._keep_node(Entry(source, kind, found), manifest)
+                else:
+                    self._keep(Entry(source, kind, found))
             except BadInput as error:
                 # As in a cluster, a PodGroup that cannot be parsed affects only its gang.
                 if not (is_job or (kind.unreadable and meant == name and found is None)):
@@ -147,10 +153,38 @@ class Manifests:
         if first is not entry and first.found != found:
             if (merged := overlaid(first.found, found, is_job=kind in kinds.JOB_KIND_OF)) is None:
                 raise BadInput(f"defined twice, with different content; also in {first.source}")
-            self.entries[kind, key] = entry._replace(found=merged)
-        self._by_kind[kind][key] = self.entries[kind, key].found
+            first = entry._replace(found=merged)
+        self._store(first)
         if (cause := self.unreadable.pop((kind, key), None)) is not None:  # Of an earlier copy.
             self.skipped.append(entry.skipped("Invalid", cause))
+
+    def _keep_node(self, entry: Entry, manifest: dict[str, Any]) -> None:
+        """A node has the place of its dumped copy, since the order of the nodes breaks ties."""
+        metadata = entry.found.metadata
+        first = self.entries.get((entry.kind, metadata.key))
+        if not metadata.uid:
+            self._written_nodes.append((entry, manifest.get("spec") or {}))
+            self._store(first or entry)
+            return
+        if first is not None and not first.found.metadata.uid:
+            del self.entries[entry.kind, metadata.key]
+        self._keep(entry)
+
+    def _apply_written_nodes(self) -> None:
+        """Each applies over its dumped copy, in input order. With none, the copies must agree."""
+        for entry, spec in self._written_nodes:
+            applied, key = entry.found, entry.found.metadata.key
+            stored = self._by_kind[kinds.NODES][key]
+            if isinstance(stored, wire.Node) and stored.metadata.uid:
+                assert isinstance(applied, wire.Node)
+                self._store(entry._replace(found=overlaid_node(stored, applied, spec)))
+            else:
+                with errors_at(entry.place):
+                    self._keep(entry)
+
+    def _store(self, entry: Entry) -> None:
+        key = entry.found.metadata.key
+        self.entries[entry.kind, key], self._by_kind[entry.kind][key] = entry, entry.found
 
     def _skip(self, manifest: dict[str, Any], reason: Reason, message: str) -> None:
         version = manifest.get("apiVersion") or ""
