@@ -18,6 +18,7 @@ from lambdag.kernels.dra.tables import MATCH
 from lambdag.kernels.jit import Floats, Ints, Mask
 from lambdag.model.dra.devices import accelerator_name
 from lambdag.model.dra.requests import DeviceFilter, FirstAvailable
+from lambdag.model.pods.pod import Pod
 from lambdag.model.values.quantity import DEVICES
 
 MAX_SHAPES = 512
@@ -80,6 +81,13 @@ class Cards:
             return None
         column, size = self._tensors.columns[DEVICES], len(self._layout.is_unsettled)
         return self._tensors.allocatable[column, :size], self._tensors.used[column, :size]
+
+    def may_take_any(self, pod: Pod) -> bool:
+        """False if, as of the last refresh, it claims only other devices, such as NICs."""
+        requests = self._demand.device_requests(pod)
+        if self._layout is None:
+            return bool(requests)
+        return any(each in self.loads or each not in self.needs.of_request for each in requests)
 
     def _find_needs(self, layout: Layout) -> Needs:
         devices, table = self._inventory.tensors(), layout.table
