@@ -259,5 +259,7 @@ def test_the_reservation_that_a_waiting_pods_status_names_is_seen(why, read, is_
     assert why(cluster, "large").message == condition["message"]
     found = why(cluster, node="a")
     assert ("holds room for default/large" in found.asked.lacks) is is_recorded
+    note = "Reserved room counts as used. Room on a is held for pod default/large."
+    assert (note in found.notes) is is_recorded
     assert ("Room on a is held for pod default/large." in found.message) is is_recorded
     assert ("default/p" in simulate(read(cluster), Config(), 1).placements) is not is_recorded

@@ -1,7 +1,9 @@
 """Makes other people's text safe to show, and orders it as people do."""
 
+import difflib
 import functools
 import re
+from collections.abc import Iterable
 
 
 def printable(text: str) -> str:
@@ -13,6 +15,12 @@ def printable(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name. Empty if no known one is like it."""
+    alike = [each for each in known if each[:2] == name[:2]][:5000]
+    return "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name, alike, 1))
 
 
 def one_line(error: BaseException) -> str:

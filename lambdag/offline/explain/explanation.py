@@ -1,6 +1,5 @@
 """Puts together why one pod is where it is."""
 
-import difflib
 import time
 from collections.abc import Iterator
 
@@ -12,7 +11,7 @@ from lambdag.model import catalog
 from lambdag.model.errors import BadInput
 from lambdag.model.gangs.layout import Stage
 from lambdag.model.pods.pod import Pod
-from lambdag.model.values.text import counted
+from lambdag.model.values.text import counted, did_you_mean
 from lambdag.offline.api_server.server import why_gated
 from lambdag.offline.explain import report, scores
 from lambdag.offline.explain.attempt import Attempt
@@ -30,7 +29,7 @@ def explain(snapshot: Snapshot, config: Config, name: str, asked: str | None) ->
     snapshot = with_gangs(snapshot, config)
     pod, node_names = _find(snapshot, name), [node.name for node in snapshot.nodes]
     if asked is not None and asked not in node_names:
-        raise BadInput(f"--node: there is no node {asked}{_guess(asked, node_names)}")
+        raise BadInput(f"--node: there is no node {asked}{did_you_mean(asked, node_names)}")
     if pod.node_name and not (pod.evictable or pod.unsupported):
         return _static(pod, snapshot, asked)
     attempt = Attempt(snapshot, config, pod)
@@ -77,7 +76,7 @@ def _find(snapshot: Snapshot, name: str) -> Pod:
     found = [pod for pod in snapshot.pods if name in (pod.key, pod.name)]
     if not found:
         known = [pod.key if "/" in name else pod.name for pod in snapshot.pods]
-        hint = _guess(name, known)
+        hint = did_you_mean(name, known)
         for each in snapshot.skipped:
             if f"/{name.rpartition('/')[2]}".startswith(f"/{each.name.rpartition('/')[2]}"):
                 hint = f"; lambdag skipped the {each}"
@@ -87,11 +86,6 @@ def _find(snapshot: Snapshot, name: str) -> Pod:
     if not (found[0].node_name or found[0].needs_node):
         raise BadInput(f"the pod {found[0].key} is being deleted, and gets no node")
     return found[0]
-
-
-def _guess(name: str, known: list[str]) -> str:
-    alike = [each for each in known if each[:2] == name[:2]][:5000]
-    return "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name, alike, 1))
 
 
 def _notes(attempt: Attempt, config: Config) -> Iterator[str]:
@@ -126,6 +120,10 @@ def _apply_filters(
         nearest = unmet.nearest(_NEAREST_MISSES)
         found.nearest_misses = [report.Miss(table.names[row], unmet.of(row)) for row in nearest]
         found.would_help = [] if own else remedies(scheduler, pod_filters, unmet)
+    if not cause and (reserved := unmet.reserved_in_the_way()):
+        first = f"Room on {table.names[reserved[0].row]} is held for {reserved[0]}"
+        others = f", and some is held on {counted(len(reserved) - 1, 'other node')} too"
+        found.notes.append(f"Reserved room counts as used. {first}{others * (len(reserved) > 1)}.")
     if asked is not None:
         missing = lacks_of(asked)
         found.asked = report.Asked(asked, not missing, missing, "")

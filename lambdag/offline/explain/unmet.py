@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from lambdag.cluster.pods.reservations import Reservation
 from lambdag.filters.filter import Filter
 from lambdag.filters.plugins import devices, resources
 from lambdag.filters.pod_filters import PodFilters
@@ -52,6 +53,13 @@ class UnmetConstraints:
         causes = self._pod_filters.kept_out_devices(row)
         found += [f"has devices that would do, but {cause}" for cause in causes]
         return list(dict.fromkeys(found))
+
+    def reserved_in_the_way(self) -> list[Reservation]:
+        """One for each node that the pod may use but does not fit, if room is reserved there."""
+        reservations = self._cluster.reservations
+        rows = (row for row in sorted(reservations.by_row) if self._eligible[row])
+        full = (row for row in rows if any(failed[row] for _, failed in self._failures))
+        return [each for row in full for each in reservations.against(self._pod, row)[:1]]
 
     def short_of(self, row: int) -> dict[str, int]:
         """By resource: how much more this node would need to have free."""
