@@ -16,9 +16,8 @@ _EFFECTS: dict[str, Sequence[ObjectKind[Any]]] = {
         *catalog.REPLICA_CONTROLLERS.values(),
     ],
     "No room is held for DaemonSets on new nodes.": [catalog.DAEMON_SETS],
-    "Preemption may pick victims that a budget protects, and no pod may be moved.": [
-        catalog.BUDGETS
-    ],
+    "Preemption may pick victims that a budget protects, no pod may be moved, and no budget is seen"
+    " to block a drain.": [catalog.BUDGETS],
     "A gang has the priority of its members, and not of its PodGroup, so victims can differ.": [
         catalog.PRIORITY_CLASSES
     ],

@@ -1,41 +1,94 @@
 """Runs `lambdag simulate`, under one profile or several."""
 
+import sys
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import typer
 
 from lambdag.cli import progress, terminal
+from lambdag.cli.commands import fail_on
 from lambdag.cli.commands.inputs import Inputs
-from lambdag.cli.reports import comparison_report, config_report, simulation_report
+from lambdag.cli.reports import comparison_report, config_report, drain_report, simulation_report
 from lambdag.cli.reports.skipped_report import print_skipped
 from lambdag.config.config import Config
+from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.pods.pod import Pod
-from lambdag.offline.simulate import Simulation, outcome_of, simulate
+from lambdag.offline.drain.draining import drain
+from lambdag.offline.drain.report import Drained, drained
+from lambdag.offline.simulate import Outcome, Simulation, outcome_of, simulate
 from lambdag.planner.actions import Warn
 
 
-def show(
-    given: Inputs, configs: Mapping[str, Config], batch: int, *, compare: bool, as_json: bool
-) -> None:
-    snapshot = given.snapshot
-    results: dict[str, Simulation] = {}
+class Run(NamedTuple):
+    """The simulation under one profile."""
+
+    snapshot: Snapshot
+    config: Config
+    result: Simulation
+    drained: Drained | None
+
+    def outcome(self) -> Outcome:
+        return outcome_of(self.snapshot, self.config, self.result)
+
+    def as_json(self) -> dict[str, object]:
+        of_drain = {} if self.drained is None else {"drain": self.drained}
+        return simulation_report.as_json(self.result) | of_drain
+
+
+def run(
+    given: Inputs,
+    configs: Mapping[str, Config],
+    batch: int,
+    to_drain: Sequence[str],
+    *,
+    compare: bool,
+) -> dict[str, Run]:
+    emptied = drain(given.snapshot, given.config, to_drain) if to_drain else None
+    snapshot, runs = emptied.snapshot if emptied else given.snapshot, {}
     for name, config in configs.items():
         if compare:
             terminal.say(f"Simulating {name}")
         with progress.shown() as report:
-            results[name] = simulate(snapshot, config, batch, report)
-    first_name, first = next(iter(results.items()))
-    _warn(first.warnings)
-    config_report.print_source(given.source, snapshot, as_json=as_json)
-    shared = {"config": given.source} if snapshot.is_live else {}
-    if as_json and not compare:
-        return terminal.print_json(simulation_report.as_json(first) | shared)
+            result = simulate(snapshot, config, batch, report)
+        runs[name] = Run(snapshot, config, result, drained(emptied, result) if emptied else None)
+    return runs
 
-    outcomes = {name: outcome_of(snapshot, configs[name], results[name]) for name in results}
-    if not compare:
-        return simulation_report.print_text(first, outcomes[first_name])
+
+def show(given: Inputs, runs: Mapping[str, Run], *, compare: bool, as_json: bool) -> None:
+    first = next(iter(runs.values()))
+    _warn(first.result.warnings)
+    config_report.print_source(given.source, given.snapshot, as_json=as_json)
     if as_json:
-        return terminal.print_json(simulation_report.compared(results, outcomes) | shared)
-    comparison_report.print_summary(outcomes)
-    return print_skipped(first.skipped)
+        report = _compared(runs) if compare else first.as_json()
+        terminal.print_json(report | config_report.of_a_release(given.source))
+    elif compare:
+        comparison_report.print_summary({name: each.outcome() for name, each in runs.items()})
+        if by_profile := {name: each.drained for name, each in runs.items() if each.drained}:
+            drain_report.print_comparison(by_profile)
+        print_skipped(first.result.skipped)
+    else:
+        simulation_report.print_text(first.result, first.outcome(), first.drained)
+
+
+def fail_if_found(
+    findings: Sequence[fail_on.Finding], runs: Mapping[str, Run], *, compare: bool
+) -> None:
+    causes = [
+        f"{cause} (under {name})" if compare else cause
+        for name, each in runs.items()
+        for cause in fail_on.causes(findings, each.result, each.drained)
+    ]
+    sys.stdout.flush()  # In a CI log, the causes must come after the result.
+    for cause in causes:
+        terminal.say(f"lambdag: {cause}")
+    if causes:
+        raise typer.Exit(fail_on.EXIT_CODE)
+
+
+def _compared(runs: Mapping[str, Run]) -> dict[str, object]:
+    summary = simulation_report.summary
+    return {"profiles": {name: r.as_json() | summary(r.outcome()) for name, r in runs.items()}}
 
 
 def _warn(warnings: Sequence[Warn]) -> None:

@@ -13,3 +13,8 @@ def print_source(source: ConfigSource, snapshot: Snapshot, *, as_json: bool) -> 
     elif snapshot.is_live:
         style = "yellow" if source.problem else "dim"
         terminal.console().print(terminal.plain(source.message, style))
+
+
+def of_a_release(source: ConfigSource) -> dict[str, object]:
+    """The key `config`, if a release came into it. So a cluster and its dump give the same JSON."""
+    return {"config": source} if source.source == "release" or source.problem else {}

@@ -1,23 +1,15 @@
 """The output of `lambdag simulate`."""
 
-from collections.abc import Mapping
-
 from lambdag.cli import terminal
-from lambdag.cli.reports import usage_report
+from lambdag.cli.reports import drain_report, usage_report
 from lambdag.cli.reports.skipped_report import print_skipped
 from lambdag.model.dra.claims import Result
 from lambdag.model.values import quantity
 from lambdag.model.values.text import counted, printable
+from lambdag.offline.drain.report import Drained
 from lambdag.offline.simulate import Outcome, Simulation
 
 _MOST_NODES_TO_DRAW = 100
-
-
-def compared(
-    results: Mapping[str, Simulation], outcomes: Mapping[str, Outcome]
-) -> dict[str, object]:
-    reports = {name: as_json(results[name]) | summary(outcomes[name]) for name in results}
-    return {"profiles": reports}
 
 
 def as_json(result: Simulation) -> dict[str, object]:
@@ -53,12 +45,13 @@ def summary(outcome: Outcome) -> dict[str, object]:
     }
 
 
-def print_text(result: Simulation, outcome: Outcome) -> None:
+def print_text(result: Simulation, outcome: Outcome, drained: Drained | None) -> None:
     # Plain lines: there can be 150,000 of them, and people grep them.
     width = max(map(len, [*result.placements, *result.unschedulable]), default=0)
+    sources = {move.pod: f"from {move.source}" for move in drained.moves} if drained else {}
     for pod, node in result.placements.items():
         victims = ", ".join(result.preemptions.get(pod, ()))
-        notes = (_devices_of(pod, result), victims and f"preempts {victims}")
+        notes = (sources.get(pod), _devices_of(pod, result), victims and f"preempts {victims}")
         print(printable("  ".join([f"{pod:{width}}", node, *filter(None, notes)])))
     for pod, message in result.unschedulable.items():
         if pod in result.preemptions:  # A pod of higher priority took the room.
@@ -69,6 +62,8 @@ def print_text(result: Simulation, outcome: Outcome) -> None:
     if 0 < len(measured.nodes) <= _MOST_NODES_TO_DRAW:
         print()
         terminal.console().print(usage_report.usage_table(measured))
+    if drained is not None:
+        drain_report.print_text(drained)
     print_skipped(result.skipped)
     skipped = len({(each.api_version, each.kind, each.name) for each in result.skipped})
     print(

@@ -32,18 +32,22 @@ def fill_in_statuses(objects: Manifests, pods: Sequence[Pod]) -> None:
             candidates[number].append(pod)
     for number, (place, budget) in enumerate(lacking):
         with errors_at(place):
-            budget.status.disruptions_allowed = _allowed(budget.spec, candidates[number])
-            budget.status.observed_generation = budget.metadata.generation
+            healthy, desired = _healthy_pods(budget.spec, candidates[number])
+        status = budget.status
+        status.current_healthy, status.desired_healthy = healthy, desired
+        status.disruptions_allowed = max(healthy - desired, 0)
+        status.observed_generation = budget.metadata.generation
 
 
-def _allowed(spec: groups.BudgetSpec, pods: Sequence[Pod]) -> int:
+def _healthy_pods(spec: groups.BudgetSpec, pods: Sequence[Pod]) -> tuple[int, int]:
+    """How many it has, and how many it wants."""
     selector = selectors.from_label_selector(spec.selector)
     covered = [p for p in pods if not p.terminating and selectors.matches(selector, p.labels)]
     if spec.max_unavailable is not None:
         needed = len(covered) - _pods(spec.max_unavailable, len(covered), "maxUnavailable")
     else:
         needed = _pods(spec.min_available or 0, len(covered), "minAvailable")
-    return max(sum(bool(pod.node_name) and pod.ready for pod in covered) - max(needed, 0), 0)
+    return sum(bool(pod.node_name) and pod.ready for pod in covered), max(needed, 0)
 
 
 def _pods(amount: int | str, total: int, field: str) -> int:

@@ -64,11 +64,14 @@ class WireController(wire.Object):
 class BudgetSpec(SelectorSpec):
     min_available: int | str | None = None
     max_unavailable: int | str | None = None
+    unhealthy_pod_eviction_policy: str = ""
 
 
 class BudgetStatus(wire.Fields):
     disruptions_allowed: int | None = None
     expected_pods: int | None = None
+    current_healthy: int = 0
+    desired_healthy: int = 0
     observed_generation: int = 0
     disrupted_pods: dict[str, str | None] = {}
 
@@ -87,6 +90,7 @@ class Budget(msgspec.Struct, frozen=True):
     allowed: int
     disrupted: frozenset[str]  # Names of the pods that `allowed` has paid for.
     is_current: bool = True  # Whether its controller has seen its latest spec.
+    lets_unready_go: bool = False  # Whether a pod that is not Ready can be evicted for free.
 
 
 class Replicas(Controller, frozen=True):
@@ -145,6 +149,8 @@ def budget_from_wire(found: WireBudget) -> Budget:
         found.status.disruptions_allowed or 0,
         frozenset(found.status.disrupted_pods),
         found.status.observed_generation >= found.metadata.generation,
+        found.spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+        or found.status.current_healthy >= found.status.desired_healthy > 0,
     )
 
 
