@@ -132,6 +132,14 @@ class Cluster:
         """Whether it needs devices on some node: for its claims, or for extended resources."""
         return bool(pod.resource_claims or (pod.extended_requests and self.extended.backs(pod)))
 
+    def takes_accelerators(self, pod: Pod) -> bool:
+        """Whether it requests or claims any. A NIC or a ComputeDomain's channel is none."""
+        if self.demand.has_accelerator(*dict(pod.requests)):
+            return True
+        return self.needs_devices(pod) and (
+            self.cards.may_take_any(pod) or self.extended.cards_for(pod) > 0
+        )
+
     def allocatable(self, row: int) -> dict[str, int]:
         """The node's allocatable resources, and at most what its devices add to them."""
         node = self.table.nodes[row]

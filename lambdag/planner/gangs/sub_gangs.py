@@ -85,10 +85,7 @@ class SubGang:
         is_many = len(self.pods) + len(self.bound_rows) > 1
         if self.keeps_close and is_many and limit.label != HOSTNAME:
             links = [key for key in NVLINK_LABELS if key != limit.label and topology.has_label(key)]
-        if links and not (
-            any(cluster.config.is_accelerator(name) for name, _ in self.requests)
-            or any(cluster.needs_devices(pod_set[0]) for pod_set in self.pod_sets)
-        ):
+        if links and not any(cluster.takes_accelerators(pods[0]) for pods in self.pod_sets):
             links = []
         found: list[tuple[str, ...]] = [(key,) for key in links if key != limit.preferred]
         if limit.preferred is None:

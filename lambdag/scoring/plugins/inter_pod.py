@@ -105,19 +105,11 @@ def replica_spreads(
         return ()
     if (replicas := cluster.groups.replicas_of(pod)) is None:
         return ()
-    if settings.skip_accelerator_pods and _has_accelerators(cluster, pod):
+    if settings.skip_accelerator_pods and cluster.takes_accelerators(pod):
         return ()
     if settings.enough_nodes:
         return (Spread(node.HOSTNAME, replicas, 1),)
     return tuple(Spread(key, replicas, skew) for key, skew in _REPLICA_SKEWS.items())
-
-
-def _has_accelerators(cluster: Cluster, pod: Pod) -> bool:
-    if any(cluster.config.is_accelerator(name) for name, _ in pod.requests):
-        return True
-    return cluster.needs_devices(pod) and (
-        cluster.cards.may_take_any(pod) or cluster.extended.cards_for(pod) > 0
-    )
 
 
 @scorer(
