@@ -26,6 +26,8 @@ from lambdag.planner.evictions import VictimGroup
 from lambdag.planner.gangs import native_progress, progress
 from lambdag.planner.gangs.capacity import CapacityBound
 from lambdag.planner.gangs.limits import Limit, limit_of
+from lambdag.planner.gangs.replacements import kind_of as kind_of
+from lambdag.planner.gangs.replacements import why_job_suffers as why_job_suffers
 from lambdag.planner.moves import nodes
 from lambdag.planner.moves.protections.protections import Protections
 from lambdag.planner.moves.replay import PlanRefused, replay

@@ -2,22 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 from lambdag.inputs.jobs.workload import JOB_NAME
 from lambdag.inputs.snapshot import Snapshot
 from lambdag.model import catalog
-from lambdag.model.api.kind import ObjectKind
 from lambdag.model.api.owner import Controller, Owner
-from lambdag.model.gangs import jobs
 from lambdag.model.gangs.sources.job import JOBS
 from lambdag.model.gangs.spec import whole_number
 from lambdag.model.pods.groups import Replicas
 from lambdag.model.pods.pod import Pod
 from lambdag.model.pods.template import unpacked
 from lambdag.model.values import selectors
-
-_KINDS: dict[str, ObjectKind[Any]] = {JOBS.name: JOBS, **catalog.REPLICA_CONTROLLERS}
+from lambdag.planner import queries
 
 
 class Controllers:
@@ -56,7 +52,7 @@ class Controllers:
         """Which of its evicted pods, and why, in words that follow its name."""
         if (controller := self._find(owner)) is None:
             return pods if self._is_gone(owner) else [], "is gone or has ended"
-        if why := controller.obstacle or _why_job_fails(controller, pods):
+        if why := controller.obstacle or queries.why_job_suffers(controller, pods):
             return pods, why
         if (wanted := controller.wanted) is None:
             surplus = []
@@ -80,35 +76,16 @@ class Controllers:
         return job if self._find(job) else None
 
     def _find(self, owner: Owner | None) -> Controller | None:
-        if owner is None or not _is_known(owner):
+        if owner is None or (kind := queries.kind_of(owner)) is None:
             return None
-        found: Controller | None = self._snapshot.objects.get(_KINDS[owner.kind], {}).get(owner.key)
+        found: Controller | None = self._snapshot.objects.get(kind, {}).get(owner.key)
         # In files, either may lack its uid.
         return None if found and found.uid and owner.uid not in ("", found.uid) else found
 
     def _is_gone(self, owner: Owner) -> bool:
-        if not _is_known(owner):
+        if (kind := queries.kind_of(owner)) is None:
             return False
-        kind, snapshot = _KINDS[owner.kind], self._snapshot
+        snapshot = self._snapshot
         if snapshot.is_live:
             return kind.title not in snapshot.unseen
         return snapshot.objects.get(kind, {}).get(owner.key, "left out") is None  # An ended Job.
-
-
-def _is_known(owner: Owner) -> bool:
-    """Other projects have a Job or a StatefulSet too."""
-    return owner.kind in _KINDS and owner.group in ("", _KINDS[owner.kind].group)
-
-
-def _why_job_fails(job: Controller, pods: Sequence[Pod]) -> str | None:
-    """An eviction counts as a failure of the pod, unless the podFailurePolicy ignores it."""
-    if not isinstance(job, jobs.Job) or job.on_deletion == "Ignore":
-        return None
-    tries = max(whole_number(pod.annotations.get(jobs.INDEX_FAILURES, "0")) or 0 for pod in pods)
-    per_index = job.backoff_limit_per_index
-    causes = {
-        "would exceed its backoffLimit": job.failed + len(pods) > job.backoff_limit,
-        "would exceed its backoffLimitPerIndex": per_index is not None and tries >= per_index,
-        "could fail by its podFailurePolicy": job.on_deletion == "Fail",
-    }
-    return next((cause for cause, applies in causes.items() if applies), None)
