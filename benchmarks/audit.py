@@ -1,4 +1,4 @@
-"""Audits a large cluster and one a tenth its size. Exits 1 if a pod costs over twice as much."""
+"""Audits a large cluster and one a tenth its size. Exits 1 if a target is missed."""
 
 import argparse
 import json
@@ -18,7 +18,8 @@ from tests import networks, objects
 from tests.helpers import GPU
 
 PODS_PER_NODE, LEAF, SPINE = 30, 16, 256
-MOST_GROWTH = 2
+MOST_GROWTH = 2  # Of the cost per pod.
+MOST_FOR_REPLAY = 5  # The whole audit over the one without its comparison, on the large cluster.
 _REPEATS = 3
 # Millicores, MiB.
 _SHAPES = [
@@ -79,7 +80,6 @@ def measure(path: Path, pods: int, *flags: str) -> commands.Cost:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench-audit", description=__doc__)
     parser.add_argument("--nodes", type=int, default=5000)
-    parser.add_argument("--replay", action="store_true", help="also time each size once with it")
     options = parser.parse_args()
     if options.nodes < 30:
         parser.error("--nodes must be at least 30")
@@ -97,12 +97,13 @@ def main() -> None:
                 costs.append((1e6 * (seconds - base[0]) / pods, 1024 * (size - base[1]) / pods))
                 cells = "| {:.0f} | {:.1f} |".format(*costs[-1])
             print(f"| {nodes:,} | {pods:,} | {seconds:.1f} | {size:,.0f} {cells}", flush=True)
-            if options.replay and nodes > 3:
-                seconds, size = measure(path, pods)
-                print(f"| With the replay | | {seconds:.0f} | {size:,.0f} | | |", flush=True)
+            if nodes > 3:
+                whole, size = measure(path, pods)
+                print(f"| With the replay | | {whole:.0f} | {size:,.0f} | | |", flush=True)
     ratios = [large / small for small, large in zip(*costs, strict=True)]
     print("\nRatios: {:.2f} for time, {:.2f} for memory (target: {}).".format(*ratios, MOST_GROWTH))
-    sys.exit(max(ratios) > MOST_GROWTH)
+    print(f"With the replay: {whole / seconds:.2f} times as long (target: {MOST_FOR_REPLAY}).")
+    sys.exit(max(ratios) > MOST_GROWTH or whole / seconds > MOST_FOR_REPLAY)
 
 
 if __name__ == "__main__":

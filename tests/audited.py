@@ -1,6 +1,7 @@
 """Clusters to audit, and short ways to do it."""
 
 import json
+import time
 
 from lambdag.config.config import Config
 from lambdag.model.prices import DEFAULT_PRICES
@@ -9,6 +10,9 @@ from lambdag.sandbox.manifests import node, pod
 from tests.helpers import GPU, lambdag
 
 TYPE = "node.kubernetes.io/instance-type"
+CORE, GIB, CARD = 34.50, 4.31, 1460
+NIC = "rdma/ib"
+BASELINES = ("kube-packing", "kube-default")
 SIZE = {"cpu": 10, "memory": "100Gi"}
 
 
@@ -31,8 +35,26 @@ def worked_example():
     ]
 
 
-def audit(snapshot, config=None, prices=DEFAULT_PRICES, **options):
-    return auditing.audit(snapshot, config or Config(), prices, report.Thresholds(), **options)
+def opposites(**node_fields):
+    """One node is out of CPU and one out of memory. Their pods would fit on one."""
+    return [*filled("a", 9, 10, **node_fields), *filled("b", 1, 90, **node_fields)]
+
+
+def half_used_gpus():
+    """Two nodes of their own for GPU pods are half used, beside one pod that takes a whole node."""
+    taint, anywhere = {"key": GPU, "effect": "NoSchedule"}, [{"operator": "Exists"}]
+    for name, count in (("g0", 2), ("g1", 2), ("g2", 4)):
+        yield node(name, SIZE | {GPU: 4}, taints=[taint])
+        requests = {"cpu": 1, "memory": "1Gi", GPU: count}
+        yield pod(f"on-{name}", requests, nodeName=name, tolerations=anywhere)
+
+
+def audit(snapshot, config=None, prices=DEFAULT_PRICES, baselines=BASELINES, most_pods=15_000):
+    auditor = auditing.Auditor(snapshot, config or Config(), prices, time.time())
+    found = auditor.findings(report.Thresholds())
+    if baselines:
+        found.comparison = auditor.comparison("default", baselines, most_pods)
+    return found
 
 
 def as_json(*arguments):

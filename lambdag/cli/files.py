@@ -17,20 +17,35 @@ def refuse_to_overwrite(flag: str, path: Path, inputs: Iterable[Path | None]) ->
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[TextIO]:
     """Yields a file that replaces `path` at the end. A wrong path fails before any work is done."""
-    try:
-        is_special = path.exists() and not path.is_file()  # Such as /dev/stdout.
-        target = path if is_special else path.resolve()
-        draft = path if is_special else target.with_name(f".{target.name[:100]}.{os.getpid()}")
-        file = draft.open("w", encoding="utf-8")
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from None
-    try:
-        with file:
+    with _draft_of(path) as draft:
+        with draft.open("w", encoding="utf-8") as file:
             yield file
-        if not is_special:
-            draft.replace(target)
+        if draft != path:
+            draft.replace(path.resolve())
+
+
+def require_writable(path: Path) -> None:
+    """For a file that is written only after long work."""
+    with _draft_of(path) as draft:
+        if draft != path or path.is_dir():
+            draft.open("w").close()
+
+
+def is_special(path: Path) -> bool:
+    """Such as /dev/stdout, which can be written to but not replaced."""
+    return path.exists() and not path.is_file()
+
+
+@contextlib.contextmanager
+def _draft_of(path: Path) -> Iterator[Path]:
+    draft = path
+    try:
+        if not is_special(path):
+            draft = path.resolve().with_name(f".{path.resolve().name[:100]}.{os.getpid()}")
+        yield draft
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
     finally:
-        if not is_special:
-            draft.unlink(missing_ok=True)
+        if draft != path:
+            with contextlib.suppress(OSError):
+                draft.unlink()

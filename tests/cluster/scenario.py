@@ -1,10 +1,13 @@
 """What the tests of rebalancing set up, do and check, through the commands and the API server."""
 
 import json
+import shlex
+import subprocess
 import sys
 
 from lambdag.sandbox import manifests
 from lambdag.sandbox.client import NODES, PODS
+from tests.audited import as_json
 from tests.cluster.departures import Departures, app_of, broken_budgets, is_ready
 from tests.cluster.namespaces import NAMESPACES
 from tests.cluster.release import OPT_IN
@@ -76,6 +79,20 @@ class Scenario:
         assert result.returncode == 0, result.stderr
         self._before = self._pods()
         return json.loads(result.stdout)
+
+    def audit(self):
+        return as_json("audit", self._access, "--no-replay")
+
+    def do_as_the_audit_says(self):
+        """Runs the commands that it prints, with no flag of our own. Returns its report."""
+        found, self._before = self.audit(), self._pods()
+        text = lambdag("audit", self._access, "--no-replay").stdout
+        lines = (line.strip() for line in text.splitlines())
+        commands = [shlex.split(line) for line in lines if line.startswith("lambdag ")]
+        assert [each[1] for each in commands] == ["rebalance", "apply"], text
+        for each in commands:
+            subprocess.run([sys.executable, "-m", *each], cwd=self._plan_file.parent, check=True)
+        return found
 
     def start_applying(self):
         command = [sys.executable, "-m", "lambdag", "apply", self._plan_file, self._access]

@@ -159,3 +159,23 @@ def test_a_replacement_that_is_not_ready_holds_the_plan_up_until_it_is_cancelled
     scenario.check_no_harm()
     # An autoscaler may buy a node for it again.
     eventually(lambda: not scenario.cluster.pod("train")["status"].get("nominatedNodeName"))
+
+
+def test_the_pods_that_the_audit_promises_start(scenario):
+    strand_an_8_gpu_pod(scenario)
+    before = scenario.do_as_the_audit_says()
+    assert before["headline"] == "Move 3 pods, and 1 waiting pod starts."
+    scenario.check_went_as_planned(before["rebalance"])
+    after = scenario.audit()
+    assert after["pendingPods"] == before["pendingPods"] - 1  # The chart's own pods have no node.
+    assert after["monthlyWaste"] < before["monthlyWaste"]
+
+
+def test_the_nodes_that_the_audit_promises_are_empty(scenario):
+    scenario.cluster.create(*map(gpu_node, "abcd"))
+    scenario.deploy("serve", 4, {"cpu": 8, GPU: 2})
+    scenario.switch_to_lambdag()
+    before = scenario.do_as_the_audit_says()
+    assert before["headline"] == "Move 2 pods, and 2 nodes can go."
+    scenario.check_went_as_planned(plan := before["emptyNodes"])
+    assert {*"abcd"} - {*scenario.cluster.placements().values()} == {*plan["emptiedNodes"]}

@@ -7,31 +7,41 @@ from lambdag.inputs.prices.price_file import load_prices
 from lambdag.model.values.quantity import DEVICES
 from lambdag.sandbox.manifests import node, pod
 from tests import gpus, networks
-from tests.audited import SIZE, TYPE, as_json, audit, filled, worked_example
+from tests.audited import (
+    CARD,
+    CORE,
+    GIB,
+    NIC,
+    SIZE,
+    TYPE,
+    as_json,
+    audit,
+    filled,
+    half_used_gpus,
+    opposites,
+    worked_example,
+)
 from tests.device_manifests import claim, claiming, device_class
 from tests.helpers import GPU, error_line, lambdag
 
-CORE, GIB, CARD = 34.50, 4.31, 1460
 WITH_GPUS = SIZE | {GPU: 4}
 
 
 def test_each_status_and_each_dollar(write):
     found = as_json("audit", write(worked_example()))
-    expected = {
-        "even": ("balanced", 0),
-        "just-30": ("balanced", 0),
-        "leaks-memory": ("leaking", 31 * GIB),
-        "just-60": ("leaking", 6 * CORE),
-        "starved": ("critical", 90 * GIB),
-        "gpus-busy": ("leaking", 9 * CORE + 80 * GIB),
-        "gpus-idle": ("critical", 10 * GIB + 3 * CARD),
-        "empty": ("balanced", 0),
+    assert {each["name"]: each["status"] for each in found["nodes"]} == {
+        "even": "balanced",
+        "just-30": "balanced",
+        "leaks-memory": "leaking",
+        "just-60": "leaking",
+        "starved": "critical",
+        "gpus-busy": "balanced",
+        "gpus-idle": "critical",
+        "empty": "balanced",
     }
-    assert {n["name"]: (n["status"], approx(n["monthlyWaste"])) for n in found["nodes"]} == expected
-    assert found["monthlyWaste"] == 5806.91 == round(15 * CORE + 211 * GIB + 3 * CARD, 2)
-    assert found["statuses"] == {"balanced": 3, "leaking": 3, "critical": 2}
-    stranded = {name: each["stranded"] for name, each in found["resources"].items()}
-    assert stranded == approx({"cpu": 15, "memory": 211, GPU: 3})
+    assert found["statuses"] == {"balanced": 4, "leaking": 2, "critical": 2}
+    # The five nodes that are in use and have no GPUs could be four.
+    assert found["monthlyWaste"] == 10 * CORE + 100 * GIB
     assert found["comparison"]["today"]["monthlyCost"] == 7 * (10 * CORE + 100 * GIB) + 8 * CARD
     assert "request" in found["basis"]
 
@@ -52,33 +62,40 @@ def test_only_resources_that_packing_counts_make_a_gap(read):
     assert (found.status, list(found.resources)) == ("balanced", ["cpu", "memory"])
 
 
-def test_an_overcommitted_node_strands_no_more_than_it_has(read):
+def test_an_overcommitted_node_strands_nothing(read):
     (found,) = audit(read(filled("n", 30, 50))).nodes
-    assert (found.resources["cpu"].usage, found.resources["memory"].stranded) == (3, 50)
+    assert (found.resources["cpu"].usage, found.resources["memory"].stranded) == (3, 0)
 
 
-def test_a_resource_with_no_price_is_not_free(write):
-    flags = write(worked_example()), "--prices", write("resources: {cpu: 10, memory: 1}", "p.yaml")
+def test_a_resource_with_no_price_is_not_free_and_blanks_no_cost(write):
+    cluster = write([*half_used_gpus(), *opposites()])
+    flags = cluster, "--prices", write("resources: {cpu: 10, memory: 1}", "p.yaml")
     found = as_json("audit", *flags)
-    assert (found["monthlyWaste"], found["unpriced"]) == (15 * 10 + 211, [GPU])
+    assert (found["monthlyWaste"], found["unpriced"]) == (10 * 10 + 100, [GPU])
     assert found["resources"][GPU]["monthlyWaste"] is None
-    assert found["comparison"]["today"]["monthlyCost"] is None
+    comparison = found["comparison"]
+    assert (comparison["today"]["monthlyCost"], comparison["unpriced"]) == (5 * 200, [GPU])
     text = lambdag("audit", *flags).stdout
-    assert "worth at least 361 a month" in text
-    assert "10 + unpriced" in text
+    assert "worth at least 200 a month" in text
+    assert "Unpriced, and not in the costs: nvidia.com/gpu." in text
+
+
+def test_an_unpriced_network_device_leaves_the_default_cost_whole(read):
+    cluster = [node("n", WITH_GPUS | {NIC: 8}), pod("p", {GPU: 4, NIC: 1}, nodeName="n")]
+    found = audit(read(cluster))
+    assert found.comparison.today.monthly_cost == 10 * CORE + 100 * GIB + 4 * CARD
+    assert found.comparison.unpriced == found.unpriced == [NIC]
 
 
 def test_an_instances_price_is_shared_among_its_resources(read, write):
     prices = "resources: {cpu: 10, memory: 1}\ninstanceTypes: {m5.large: 400}"
-    found = audit(read(worked_example()), prices=load_prices(write(prices, "prices.yaml")))
-    wastes = {each.name: each.monthly_waste for each in found.nodes}
-    assert (wastes["leaks-memory"], wastes["starved"]) == approx((31 * 2, 90))
+    cluster = read(opposites(labels={TYPE: "m5.large"}))
+    found = audit(cluster, prices=load_prices(write(prices, "prices.yaml")))
+    assert [each.monthly_waste for each in found.resources.values()] == approx([200, 200])
 
-    found = audit(
-        read(worked_example()), prices=load_prices(write(prices.split("\n")[1], "p.yaml"))
-    )
-    assert found.monthly_waste == round(400 * 31 * GIB / (10 * CORE + 100 * GIB), 2)
-    assert found.unpriced == ["cpu", "memory", GPU]
+    found = audit(cluster, prices=load_prices(write(prices.split("\n")[1], "p.yaml")))
+    assert found.resources["cpu"].monthly_waste == approx(400 * 10 * CORE / (10 * CORE + 100 * GIB))
+    assert found.monthly_waste == 400
 
 
 def test_odd_accelerators_are_not_charged_to_the_cpu(read, write):
@@ -88,11 +105,7 @@ def test_odd_accelerators_are_not_charged_to_the_cpu(read, write):
         pod("p", {"cpu": 1, slices: 7}, nodeName="n"),
     ]
     found = audit(read(cluster), prices=load_prices(write("instanceTypes: {big: 9000}", "p.yaml")))
-    assert (found.nodes[0].status, found.monthly_waste, found.unpriced) == (
-        "leaking",
-        0,
-        ["cpu", slices],
-    )
+    assert (found.monthly_waste, found.unpriced) == (0, ["cpu", slices])
 
 
 def test_why_free_gpus_are_unusable(read):
@@ -123,8 +136,7 @@ def test_dra_devices_count_like_gpus(read):
     held = gpus.allocated(claim("c"), "n", "gpu-0", pod="holder")
     found = audit(read([node("n", SIZE), gpus.gpus("n", 4), device_class(), held, holder]))
     devices = found.resources[DEVICES]
-    assert (devices.capacity, devices.requested, devices.stranded) == approx((4, 1, 1.4))
-    assert found.monthly_waste == 2044
+    assert (devices.capacity, devices.requested, devices.stranded) == approx((4, 1, 0))
     (unusable,) = found.unusable_gpus
     assert (unusable.amount, unusable.reason) == (3, "the node has run out of cpu and memory")
     assert found.comparison.profiles["default"].unplaced == 0

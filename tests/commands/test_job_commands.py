@@ -108,7 +108,7 @@ def test_a_replay_gives_both_profiles_the_same_gangs(write, no_inference):
     path = write([*racks(6), running.owner, *pods, waiting.owner])
     for flags, unplaced in (((), 4), (no_inference, 2)):
         comparison = report_of("audit", path, *flags)["comparison"]
-        assert [each["unplaced"] for each in comparison["profiles"].values()] == [unplaced] * 2
+        assert [each["unplaced"] for each in comparison["profiles"].values()] == [unplaced] * 3
         assert comparison["podsKeptInPlace"] == 0
 
 

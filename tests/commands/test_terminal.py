@@ -50,7 +50,7 @@ def test_colour_only_where_it_is_wanted(write):
 def test_a_narrow_window_loses_the_bars_and_no_figure(write):
     text = on_a_terminal("audit", write(worked_example()), columns=60, NO_COLOR="1")
     assert max(map(len, text.splitlines())) <= 60
-    assert re.search(r"gpus-idle +critical +100% +90% +25% +\$4,423", text)
+    assert re.search(r"starved +critical +100% +10% +\$\d+", text)
 
 
 def test_a_terminal_gets_the_worst_nodes_and_a_pipe_gets_all(write):

@@ -1,7 +1,6 @@
 """The flags of `lambdag rebalance`."""
 
 import contextlib
-import shlex
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -99,7 +98,9 @@ def rebalance(
         choices |= {"--max-moves": max_moves, "--prices": prices, "--config": config}
         choices["--scheduler"] = scheduler
         is_ours = not found.other_schedulers
-        then = rebalance_report.NextStep(*_next_step(plan, save, choices, access, is_ours=is_ours))
+        then = rebalance_report.NextStep(
+            *_next_step(plan, save, choices, access, is_ours=is_ours), access
+        )
         rebalance_report.print_text(found, wish, then, shows_all=shows_all)
     if save:
         terminal.say(f"Wrote {save}")
@@ -126,19 +127,15 @@ def _next_step(
     is_ours: bool,
 ) -> tuple[str, str]:
     """A purpose and a command: `apply` if that could take the plan, and else `rebalance` again."""
+    from lambdag.cli.reports.rebalance_wording import command
     from lambdag.operator.moves.stored_plan import MAX_PODS
 
     flags = {**choices, **access, "--save": saved or "plan.yaml"}
     if len(plan.moves) + len(plan.placements) > MAX_PODS:
         purpose = f"save a plan within the {MAX_PODS:,} pods that `apply` takes"
-        return purpose, _command("rebalance", (), flags | {"--max-moves": MAX_PODS // 2})
+        return purpose, command("rebalance", (), flags | {"--max-moves": MAX_PODS // 2})
     # A pod that was written by hand has its name for a uid, and no cluster knows it.
     is_real = all(p.uid != p.pod for each in plan.clearings for p in each.moves + each.placements)
     if saved and is_real and is_ours:
-        return "carry out the plan", _command("apply", [saved], access)
-    return "save a plan for the live cluster", _command("rebalance", (), flags)
-
-
-def _command(name: str, arguments: Sequence[Path], flags: Mapping[str, object]) -> str:
-    given = (each for flag, value in flags.items() if value is not None for each in (flag, value))
-    return shlex.join(map(str, ("lambdag", name, *arguments, *given)))
+        return "carry out the plan", command("apply", [saved], access)
+    return "save a plan for the live cluster", command("rebalance", (), flags)

@@ -2,24 +2,39 @@
 
 from collections.abc import Iterator, Sequence
 
+from lambdag.cli.reports import rebalance_wording
 from lambdag.model.values import units
 from lambdag.model.values.text import counted
 from lambdag.offline.audit import report
-from lambdag.offline.audit.replay.comparison import OURS
-from lambdag.offline.audit.replay.conclusion import in_words
+from lambdag.offline.audit.headline import promise
 
-EMPTY = "The cluster has no nodes, so there is nothing to audit."
-NOT_ALL_SAVED = "No scheduler wins all of that back: the pods' shapes may not match the nodes'."
-REPLAY_METHOD = (
-    "Both replays place the same pods one at a time, in order of creation, under every rule."
-    " Nodes needed: start with just enough capacity, and add a node whenever a pod fits on none."
-    " Room left: what more pods like these could still take, with all of today's nodes."
-    " A repack moves any running pod, protected or not, so it is only an upper bound."
+COMPARISON = "Placement alone: the same pods, replayed with no moves"
+MISMATCH = "Instance types that do not suit their pods (not counted as waste)"
+WHAT_IS_STRANDED = (
+    "Stranded: free, but of no use to some of these pods because of where others sit. It counts"
+    " only as far as another layout would free whole nodes or start waiting pods."
 )
+_MOST_REASONS = 2
 
 
-def baseline_of(comparison: report.Comparison) -> str:
-    return next(name for name in comparison.profiles if name != OURS)
+def about_the_moves(advice: report.Advice) -> Iterator[str]:
+    """What follows the headline: its gain, the other plan, and what stands in the way."""
+    for_pods, for_nodes = advice
+    if plan := advice.first:
+        yield from rebalance_wording.gain(plan)
+        if lost := round(plan.cost - len(plan.moves), 1):
+            yield f"The evictions lose {units.number(lost)} GPU-hours of work."
+        if plan.cut_short:
+            yield "The search was cut short, so more may be possible."
+    if for_pods.moves and for_nodes.moves:
+        worth = units.money(for_nodes.gain.monthly_value, for_nodes.gain.currency)
+        yield f"Or instead: {promise(for_nodes)} That is worth {worth} a month."
+    if for_pods.node_count:
+        title, blocked = "Still waiting", for_pods.blocked
+        if not (blocked or plan):
+            title, blocked = "Not emptied", for_nodes.blocked
+        for line in rebalance_wording.blocked(blocked, is_grouped=True)[:_MOST_REASONS]:
+            yield f"{title}: {line}"
 
 
 class Wording:
@@ -43,23 +58,36 @@ class Wording:
 
     def stranded(self) -> str:
         audit = self._audit
-        if not (count := len(audit.nodes) - audit.statuses["balanced"]):
-            return f"No node strands anything: no gap is over {audit.thresholds.leaking} points."
-        what = stranded_in(audit.resources)
+        if not (count := sum(bool(stranded_in(each.resources)) for each in audit.nodes)):
+            return "Nothing is stranded."
         verb = "strands" if count == 1 else "strand"
-        nodes = f"{count:,} of {counted(len(audit.nodes), 'node')} {verb} {what}"
-        if not audit.monthly_waste and audit.unpriced:
+        nodes = f"{count:,} of {counted(len(audit.nodes), 'node')} {verb}"
+        nodes += f" {stranded_in(audit.resources)}"
+        if not audit.monthly_waste and self.strands_unpriced():
             return f"{nodes}, with no price."
-        at_least = "at least " if audit.unpriced else ""
+        at_least = "at least " * self.strands_unpriced()
         return f"{nodes}, worth {at_least}{self.money(audit.monthly_waste)} a month."
+
+    def strands_unpriced(self) -> bool:
+        return any(n.resources[name].stranded for n in self._audit.nodes for name in n.unpriced)
 
     def statuses(self) -> str:
         limits = self._audit.thresholds
         return (
             f"A node is leaking when its fullest and emptiest resource are over {limits.leaking}"
-            f" points apart, and critical at over {limits.critical}, unless all its accelerators"
-            " are in use."
+            f" points apart, or it strands that much of one, and critical at over"
+            f" {limits.critical}. One whose accelerators are all at work is balanced."
         )
+
+    def mismatches(self) -> Iterator[str]:
+        for each in self._audit.shape_mismatch:
+            sort = f"type {each.instance_type}" if each.instance_type else _rounded(each.size)
+            worth = f", worth {self.money(each.monthly_value)} a month" * bool(each.monthly_value)
+            yield (
+                f"{counted(each.nodes, 'node')} of {sort}: {each.fullest} runs out first, and"
+                f" leaves {_rounded(each.left_over)}{worth}."
+                f" These pods would suit nodes with {_rounded(each.better_size)}."
+            )
 
     def prices(self) -> str:
         prices, unpriced = self._audit.prices, self._audit.unpriced
@@ -72,32 +100,6 @@ class Wording:
         source = "Default prices" if prices.source == "default" else "Your prices"
         text = f"{source}, per month: {', '.join(listed) or 'none applies to this cluster'}."
         return text + (f" Unpriced, and not in the sums: {', '.join(unpriced)}." * bool(unpriced))
-
-    def node_costs(self) -> list[tuple[str, report.NodeCost]]:
-        if (comparison := self._audit.comparison) is None:
-            return []
-        baseline = baseline_of(comparison)
-        return [
-            ("Today, as placed", comparison.today),
-            (f"{in_words(baseline)} ({baseline})", comparison.profiles[baseline]),
-            (f"lambdag ({OURS})", comparison.profiles[OURS]),
-            ("Full repack (upper bound)", comparison.repack),
-        ]
-
-    def needed(self, cost: report.NodeCost) -> str:
-        cards = f" ({cost.accelerator_nodes:,} with GPUs)" if cost.accelerator_nodes else ""
-        return f"{cost.nodes_needed:,}{cards}"
-
-    def replayed(self) -> str:
-        if (comparison := self._audit.comparison) is None:
-            return ""
-        kept = f"{comparison.pods_kept_in_place:,}"
-        return (
-            f"Pods replayed: {comparison.pods:,}. Kept in place: {kept}"
-            " (DaemonSet and static pods, and those that cannot be moved)."
-            + " Pods that stay unplaced use no node, so compare the other columns with care."
-            * any(each.unplaced for each in comparison.profiles.values())
-        )
 
     def unusable(self) -> Iterator[str]:
         for each in self._audit.unusable_gpus:
@@ -143,11 +145,12 @@ class Wording:
 
 
 def worst_first(nodes: Sequence[report.Node]) -> list[report.Node]:
-    return sorted(nodes, key=lambda n: (n.status == "balanced", -n.monthly_waste, -n.gap))
+    return sorted(nodes, key=lambda n: (-n.monthly_waste, n.status == "balanced", -n.gap))
 
 
 def stranded_in(resources: dict[str, report.Resource]) -> str:
-    return _rounded({name: each.stranded for name, each in resources.items() if each.stranded})
+    amounts = {name: each.stranded for name, each in resources.items() if each.stranded}
+    return _rounded(amounts) if amounts else ""
 
 
 def figure(amount: float) -> str:

@@ -23,6 +23,7 @@ class NextStep(NamedTuple):
 
     purpose: str
     command: str
+    access: wording.Flags  # For kubectl, which must reach the same cluster.
 
 
 def print_text(found: report.Rebalance, wish: Wish, then: NextStep, *, shows_all: bool) -> None:
@@ -59,7 +60,9 @@ def print_text(found: report.Rebalance, wish: Wish, then: NextStep, *, shows_all
     if found.needs_opt_in:
         terminal.section(console, "Namespaces that must opt in")
         terminal.print_items(console, [wording.WHY_OPT_IN])
-        _print_command(console, wording.opt_in_command(found.needs_opt_in, is_whole=shows_all))
+        _print_command(
+            console, wording.opt_in_command(found.needs_opt_in, then.access, is_whole=shows_all)
+        )
         _print_rest(console, 0 if shows_all else len(found.needs_opt_in) - wording.MOST_NAMESPACES)
     if found.moves:
         terminal.section(console, f"Nothing has been moved. To {then.purpose}:")

@@ -12,6 +12,7 @@ from lambdag.model.values.text import counted
 from lambdag.offline.rebalance import report
 from lambdag.offline.rebalance.planning import Wish
 
+Flags = Mapping[str, object]  # Those that are None were not given.
 MOST_NAMESPACES = 50
 WHY_OPT_IN = "Their new pods go to kube-scheduler, so `lambdag apply` refuses the plan until then."
 # The names and figures in which reasons of one kind differ.
@@ -36,7 +37,7 @@ def headline(found: report.Rebalance, wish: Wish) -> str:
 
 def summary(found: report.Rebalance, wish: Wish) -> Iterator[str]:
     if found.moves:
-        yield from _gain(found)
+        yield from gain(found)
         if found.lower_bound >= len(found.moves):
             yield "No plan gains as much with fewer moves."
         elif found.lower_bound:
@@ -73,9 +74,14 @@ def other_schedulers(found: report.Rebalance) -> list[str]:
     ]
 
 
-def opt_in_command(namespaces: Sequence[str], *, is_whole: bool) -> str:
+def opt_in_command(namespaces: Sequence[str], access: Flags, *, is_whole: bool) -> str:
     names = namespaces if is_whole else namespaces[:MOST_NAMESPACES]
-    return shlex.join(["kubectl", "label", "namespace", *names, f"{OPT_IN_KEY}=true"])
+    return command("label", ["namespace", *names, f"{OPT_IN_KEY}=true"], access, "kubectl")
+
+
+def command(name: str, arguments: Sequence[object], flags: Flags, program: str = "lambdag") -> str:
+    given = (each for flag, value in flags.items() if value is not None for each in (flag, value))
+    return shlex.join(map(str, (program, name, *arguments, *given)))
 
 
 def _why_none(found: report.Rebalance, wish: Wish) -> str:
@@ -99,7 +105,7 @@ def _why_none(found: report.Rebalance, wish: Wish) -> str:
     return f"no node can be emptied{within}"
 
 
-def _gain(found: report.Rebalance) -> Iterator[str]:
+def gain(found: report.Rebalance) -> Iterator[str]:
     gain, gpus = found.gain, found.gpus
     parts = [counted(n, noun) for n, noun in ((gain.pods, "pod"), (gain.nodes, "node")) if n]
     if gain.gpus:

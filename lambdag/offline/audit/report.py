@@ -3,12 +3,14 @@
 Amounts are in cores, GiB and devices, as prices are. Shares go from 0 to 1.
 """
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
+from lambdag.config.choice import ConfigSource
 from lambdag.inputs.blind_spots import BlindSpot
 from lambdag.inputs.skipped import Skipped
+from lambdag.offline.rebalance.report import Rebalance
 
 Status = Literal["balanced", "leaking", "critical"]
 Amounts = dict[str, float]
@@ -20,7 +22,7 @@ class _Part(msgspec.Struct, rename="camel"):
 
 
 class Thresholds(_Part):
-    """The gaps, in points between a node's fullest and emptiest resource, that set its status."""
+    """The points of a node's gap, or of its stranded share, that set its status."""
 
     leaking: int = 30
     critical: int = 60
@@ -32,7 +34,7 @@ class Resource(_Part):
     capacity: float
     requested: float
     usage: float
-    stranded: float
+    stranded: float  # Free, but of no use to the cluster's pods because of where they sit.
     monthly_waste: float | None  # None if it has no price.
 
 
@@ -66,6 +68,18 @@ class UnusableGpus(_Part):
     amount: float
     reason: str
     nodes: list[str]
+
+
+class ShapeMismatch(_Part):
+    """Nodes of one type, with room that their pods leave over wherever they sit."""
+
+    instance_type: str | None
+    nodes: int
+    size: Amounts  # Of one node.
+    fullest: str
+    left_over: Amounts  # On all of them: the gap to the fullest resource.
+    monthly_value: float
+    better_size: Amounts  # Of a node with the pods' proportions.
 
 
 class LargestPod(_Part):
@@ -115,9 +129,10 @@ class NodeCost(_Part):
 
     nodes_needed: int
     accelerator_nodes: int  # Of those.
-    monthly_cost: float | None  # Of those nodes. None if one has something with no price.
+    monthly_cost: float | None  # Of what has a price on those nodes. None if nothing has.
     unplaced: int
     room_left: Amounts | None
+    unpriced_nodes: int = 0  # Whose CPU, memory or accelerators are not in that cost.
 
 
 class Comparison(_Part):
@@ -126,6 +141,11 @@ class Comparison(_Part):
     helps: bool
     headline: str
     monthly_saving: float | None
+    baseline: str  # The one that did best, which the headline and the saving refer to.
+    tuning_would_do: bool  # Whether MostAllocated in kube-scheduler gains as much.
+    profile: str  # That is under test.
+    unpriced: list[str]  # The resources that the costs leave out.
+    replayed_share: float  # Of the nodes. Below 1, the profiles' figures are estimates.
     pods: int
     pods_kept_in_place: int
     today: NodeCost
@@ -133,9 +153,22 @@ class Comparison(_Part):
     repack: NodeCost
 
 
+class Advice(NamedTuple):
+    """The plans for the goals `pending` and `empty-nodes`. Each starts from today's cluster."""
+
+    for_pods: Rebalance
+    for_nodes: Rebalance
+
+    @property
+    def first(self) -> Rebalance | None:
+        """The plan of the headline. Waiting pods come before empty nodes."""
+        return next((each for each in self if each.moves), None)
+
+
 class Audit(_Part):
     """The whole report on a cluster."""
 
+    headline: str
     basis: str
     monthly_waste: float
     unpriced: list[str]
@@ -144,7 +177,9 @@ class Audit(_Part):
     pods: int
     pending_pods: int
     resources: dict[str, Resource]
+    accelerators: list[str]  # Of those.
     unusable_gpus: list[UnusableGpus]
+    shape_mismatch: list[ShapeMismatch]
     largest_pods: list[LargestPod]
     largest_gang: LargestGang | None
     comparison: Comparison | None
@@ -153,3 +188,10 @@ class Audit(_Part):
     skipped: list[Skipped]
     domains: list[Domain]
     nodes: list[Node]
+    rebalance: Rebalance  # The plan for the goal `pending`.
+    empty_nodes: Rebalance  # And for the goal `empty-nodes`.
+    config: ConfigSource | None = None  # The command sets it.
+
+    @property
+    def advice(self) -> Advice:
+        return Advice(self.rebalance, self.empty_nodes)

@@ -1,7 +1,7 @@
 """Sample pods: one more of each kind that the cluster has. They measure its free room."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from lambdag.claims.dra import resource_claims
 from lambdag.filters import signatures
-from lambdag.kernels.jit import Ints
+from lambdag.kernels.jit import Ints, Mask
 from lambdag.model import catalog
 from lambdag.model.dra.claims import ResourceClaim
 from lambdag.model.pods.inter_pod import InterPodRules
@@ -37,23 +37,27 @@ class SamplePod(NamedTuple):
 
 def sample_pods(scheduler: Scheduler, pods: Sequence[Pod]) -> list[SamplePod]:
     """Samples of the commonest kinds among these pods. Their claims are added to the cluster."""
-    cluster, counts, first = scheduler.cluster, Counter[Hashable](), dict[Hashable, Pod]()
+    return [sample_pod(scheduler, each[0], len(each)) for each in commonest(scheduler, pods)]
+
+
+def commonest(scheduler: Scheduler, pods: Iterable[Pod]) -> list[list[Pod]]:
+    """The pods of each of the commonest kinds."""
+    cluster, by_kind = scheduler.cluster, defaultdict[Hashable, list[Pod]](list)
     signature = Signature(
         signatures.READS - _NOT_COPIED,
         resource_claims=lambda pod: tuple(c.spec for c in resource_claims.found(cluster, pod)),
     )
     for pod in pods:
         if not (pod.belongs_to_node or pod.unsupported or pod.terminating):
-            counts[kind := signature(pod)] += 1
-            first.setdefault(kind, pod)
-    samples, taken = list[SamplePod](), Counter[bool]()
-    for kind, count in counts.most_common():
-        pod = first[kind]
+            by_kind[signature(pod)].append(pod)
+    kinds, taken = list[list[Pod]](), Counter[bool]()
+    for alike in sorted(by_kind.values(), key=len, reverse=True):
+        pod = alike[0]
         is_special = any(cluster.config.is_accelerator(name) for name, _ in pod.requests)
         taken[is_special := is_special or cluster.needs_devices(pod)] += 1
         if taken[is_special] <= MOST_KINDS:
-            samples.append(sample_pod(scheduler, pod, count))
-    return samples
+            kinds.append(alike)
+    return kinds
 
 
 def sample_pod(scheduler: Scheduler, model: Pod, alike: int) -> SamplePod:
@@ -93,6 +97,11 @@ def free_of(scheduler: Scheduler, resource: str) -> Ints:
     (column,) = tensors.request(((resource, 0),)).columns
     free: Ints = np.maximum(capacity[column, :size] - tensors.used[column, :size], 0)
     return free
+
+
+def nodes_in_use(scheduler: Scheduler) -> Mask:
+    """By more than DaemonSet and static pods."""
+    return scheduler.cluster.job_counts.pods(len(scheduler.cluster.table)) > 0
 
 
 def _own_claims(scheduler: Scheduler, model: Pod, uid: str) -> Iterator[ResourceClaimUse]:

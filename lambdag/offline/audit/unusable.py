@@ -1,6 +1,7 @@
-"""Accelerators that are free, but that no kind of pod in the cluster could take, and why."""
+"""Accelerators that are free, but that no kind of pod could take or that are stranded, and why."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,7 +14,9 @@ from lambdag.model.pods.pod import NodeConstraints, Pod
 from lambdag.model.values import quantity, units
 from lambdag.model.values.quantity import DEVICES
 from lambdag.offline.audit import report
+from lambdag.offline.audit.layouts import Layouts
 from lambdag.offline.audit.samples import SamplePod, free_of, sample_pod
+from lambdag.offline.audit.waste import Stranded
 from lambdag.planner import queries
 from lambdag.planner.scheduler import Scheduler
 
@@ -28,25 +31,35 @@ _NOT_SELECTED = "no pod that asks for them selects the node"
 
 
 def unusable_accelerators(
-    scheduler: Scheduler, samples: list[SamplePod]
+    scheduler: Scheduler, layouts: Layouts, stranded: Mapping[str, Stranded]
 ) -> list[report.UnusableGpus]:
-    cluster, found = scheduler.cluster, []
+    cluster, found, samples = scheduler.cluster, [], [each.sample for each in layouts.kinds]
     for resource in filter(cluster.config.is_accelerator, list(cluster.tensors.columns)):
         asking = [each for each in samples if each.load.get(resource)]
         if asking or resource != DEVICES:
-            found += _of_one(scheduler, resource, asking or [_smallest(scheduler, resource)])
+            asking = asking or [_smallest(scheduler, resource)]
+            found += _of_one(scheduler, resource, asking, samples, stranded.get(resource))
     return sorted(found, key=lambda each: -each.amount)
 
 
 def _of_one(
-    scheduler: Scheduler, resource: str, asking: list[SamplePod]
+    scheduler: Scheduler,
+    resource: str,
+    asking: list[SamplePod],
+    samples: list[SamplePod],
+    stranded: Stranded | None,
 ) -> list[report.UnusableGpus]:
     free, names = free_of(scheduler, resource), scheduler.cluster.table.names
     takes: Floats = np.array([each.slots * float(each.load[resource]) for each in asking])
     left, reasons = free - takes.max(axis=0), _UnusableReasons(scheduler, resource, asking, takes)
     rows_by_reason: defaultdict[str, list[int]] = defaultdict(list)
+    is_scattered = np.zeros(len(left), np.bool_)
+    if stranded is not None:
+        is_scattered, left = stranded.unusable > left, np.maximum(left, stranded.unusable)
     for row in np.flatnonzero(left > 0).tolist():
-        if reason := reasons.why(row):
+        if stranded is not None and is_scattered[row]:
+            rows_by_reason[_too_scattered_for(samples[stranded.kinds[row]], resource)].append(row)
+        elif reason := reasons.why(row):
             rows_by_reason[reason].append(row)
     return [
         report.UnusableGpus(
@@ -57,6 +70,11 @@ def _of_one(
         )
         for why, rows in rows_by_reason.items()
     ]
+
+
+def _too_scattered_for(sample: SamplePod, resource: str) -> str:
+    asked = units.number(units.in_units(resource, sample.load[resource]))
+    return f"they are too scattered for pods like {sample.pod.key}, which asks for {asked}"
 
 
 def _smallest(scheduler: Scheduler, resource: str) -> SamplePod:

@@ -34,36 +34,65 @@ class Wish(NamedTuple):
     prices: Prices = DEFAULT_PRICES
 
 
+class Loaded(NamedTuple):
+    """A planner that has a cluster, and has been offered its waiting pods."""
+
+    snapshot: Snapshot
+    scheduler: Scheduler
+    waiting: dict[str, Pod]  # By uid.
+
+
+class Planned(NamedTuple):
+    """What one search has found."""
+
+    summary: report.Rebalance
+    to_apply: MovePlan
+    whole: MovePlan  # Also with the waiting pods that need no move.
+    unmoved: MovePlan  # What is placed if nothing moves.
+    loaded: Loaded  # The planner that these are for. It lacks the pods that cannot exist yet.
+
+
 def rebalance(
     snapshot: Snapshot, config: Config, wish: Wish, now: float, progress: Progress = silent
 ) -> tuple[report.Rebalance, MovePlan]:
     """Plans as if every namespace had opted in. `now` is Unix time."""
-    summary, plan = _plan(snapshot, config, wish, now, progress)
-    absent: dict[str, str] = {}  # Nothing moves for a pod that could not exist.
-    while jobs := jobs_out_of_order(snapshot.waits, summary.placements):
-        placed = set(summary.placements)
-        for each in snapshot.waits:
-            if each.job in jobs and not each.is_over(placed):
-                absent |= dict.fromkeys(each.later, each.message(placed))
-                placed.difference_update(each.later)
-        pods = [pod for pod in snapshot.pods if pod.key not in absent]
-        summary, plan = _plan(dataclasses.replace(snapshot, pods=pods), config, wish, now, progress)
-    blocked = summary.blocked | (absent if wish.goal == "pending" else {})
-    summary = replace(summary, blocked=blocked, waiting_pods=summary.waiting_pods + len(absent))
-    return summary, plan
+    planned = search(load_with_waiting(snapshot, config, progress), wish, now, progress)
+    return planned.summary, planned.to_apply
 
 
-def _plan(
-    snapshot: Snapshot, config: Config, wish: Wish, now: float, progress: Progress
-) -> tuple[report.Rebalance, MovePlan]:
+def load_with_waiting(snapshot: Snapshot, config: Config, progress: Progress) -> Loaded:
     progress("Loading the cluster", 0, None)
     server = SimulatedApiServer(snapshot, config)
     scheduler, pending = server.scheduler, server.waiting_in_order(server.snapshot.pods)
     for pod in pending:
         server.send(events.PendingPodSeen(pod))
     server.send(events.Sync(holds_for_followers=True))
-    waiting = {pod.uid: scheduler.cluster.resolve(pod) for pod in pending}
+    return Loaded(snapshot, scheduler, {pod.uid: scheduler.cluster.resolve(pod) for pod in pending})
 
+
+def search(loaded: Loaded, wish: Wish, now: float, progress: Progress) -> Planned:
+    """It leaves the planner as it was, ready for another search."""
+    snapshot, config = loaded.snapshot, loaded.scheduler.cluster.config
+    planned = _plan(loaded, wish, now, progress)
+    absent: dict[str, str] = {}  # Nothing moves for a pod that could not exist.
+    while jobs := jobs_out_of_order(snapshot.waits, planned.summary.placements):
+        placed = set(planned.summary.placements)
+        for each in snapshot.waits:
+            if each.job in jobs and not each.is_over(placed):
+                absent |= dict.fromkeys(each.later, each.message(placed))
+                placed.difference_update(each.later)
+        fewer = dataclasses.replace(
+            snapshot, pods=[p for p in snapshot.pods if p.key not in absent]
+        )
+        planned = _plan(load_with_waiting(fewer, config, progress), wish, now, progress)
+    planned.summary.blocked |= absent if wish.goal == "pending" else {}
+    planned.summary.waiting_pods += len(absent)
+    return planned
+
+
+def _plan(loaded: Loaded, wish: Wish, now: float, progress: Progress) -> Planned:
+    snapshot, scheduler, waiting = loaded
+    config = scheduler.cluster.config
     progress("Searching for moves", 0, None)
     request = queries.MoveRequest(
         goal=wish.goal,
@@ -106,7 +135,7 @@ def _plan(
         unseen=blind_spots(snapshot.unseen),
         skipped=snapshot.skipped,
     )
-    return summary, _stamped(seen.to_apply, snapshot, now)
+    return Planned(summary, _stamped(seen.to_apply, snapshot, now), plan, unmoved, loaded)
 
 
 def _without_moves(

@@ -1,1 +1,1 @@
-"""Places a cluster's pods anew, to compare two profiles."""
+"""Places a cluster's pods anew."""

@@ -16,6 +16,7 @@ from lambdag.model.gangs.sources.native import POD_GROUPS
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import quantity
 from lambdag.model.values.quantity import DEVICES
+from lambdag.offline.audit.today import Today
 from lambdag.offline.unbinding import unbound
 from lambdag.offline.usage import Usage
 from lambdag.planner import queries
@@ -36,10 +37,8 @@ def movable(snapshot: Snapshot, today: Scheduler) -> set[str]:
     return {pod.uid for pod in snapshot.pods if not pod.terminating and _can_move(pod, today)}
 
 
-def plan_replay(
-    snapshot: Snapshot, scheduler: Scheduler, moving: Set[str], usage: Usage, with_cards: Set[str]
-) -> ReplayPlan:
-    """Plans from a `scheduler` with the cluster as it is. A gang stays if any member does."""
+def plan_replay(snapshot: Snapshot, today: Today, moving: Set[str]) -> ReplayPlan:
+    """`snapshot` is today's, with the gangs of the replay. A gang stays if any member does."""
     pods = [pod for pod in snapshot.pods if not pod.terminating]
     pinned = {pod.gang for pod in pods if pod.node_name and pod.uid not in moving} - {None}
     moving = moving - {pod.uid for pod in pods if pod.node_name and pod.gang in pinned}
@@ -47,9 +46,9 @@ def plan_replay(
     base = unbound(snapshot, moving | leaving)
     kept = [pod for pod in base.pods if pod.node_name]
     arrivals = sorted((_plain(p) for p in base.pods if p.uid in moving), key=lambda p: p.created)
-    nodes = _in_order(snapshot, scheduler, with_cards)
+    nodes = _in_order(snapshot, today.scheduler, today.with_cards)
     first = {pod.node_name for pod in kept if not pod.belongs_to_node}
-    first |= _enough_for(pods, moving, nodes, first, usage)
+    first |= _enough_for(pods, moving, nodes, first, today.usage)
     kept = [replace(pod, may_preempt=False) if pod.member or pod.group else pod for pod in kept]
     base = dataclasses.replace(base, pods=kept, objects=_plain_classes(base))
     return ReplayPlan(base, arrivals, len(kept), nodes, first)

@@ -1,6 +1,6 @@
 """Places a cluster's pods anew with the real planner, taking nodes into use as it must."""
 
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 
 import numpy as np
 
@@ -33,7 +33,14 @@ class Replay:
         rows = self.scheduler.cluster.table.rows
         self._order = np.array([rows[name] for name in plan.nodes], np.int64)
         self._is_closed = np.zeros(len(self.scheduler.cluster.table), np.bool_)
-        self._set_closed([rows[name] for name in plan.nodes if name not in in_use], True)
+        self.close(name for name in plan.nodes if name not in in_use)
+
+    def close(self, nodes: Iterable[str]) -> None:
+        """Takes these out of use, until a pod fits nowhere else."""
+        self._set_closed([self.scheduler.cluster.table.rows[name] for name in nodes], True)
+
+    def open_all(self) -> None:
+        self._set_closed(self._order.tolist(), False)
 
     @property
     def unplaced(self) -> set[str]:

@@ -1,0 +1,1 @@
+"""Compares the profile that the user would deploy with kube-scheduler's."""
