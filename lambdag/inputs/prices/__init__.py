@@ -1,1 +1,1 @@
-"""Reads the user's prices."""
+"""Reads the user's prices, and the node types that can be bought."""

@@ -1,33 +1,22 @@
-"""Reads prices from a table, as spreadsheets save it."""
+"""Reads prices from a table."""
 
-import csv
-import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from lambdag.inputs.prices import table
+from lambdag.inputs.prices.table import Number, Row, Table
 from lambdag.model.errors import BadInput
 
-_DELIMITERS = ",;\t"
 _RESOURCE = ("resource", "resources")
-_INSTANCE = ("instancetype", "instancetypes", "instance")
+INSTANCE = ("instancetype", "instancetypes", "instance")
 _MONTHLY = ("monthlyprice", "pricepermonth", "pricemonth", "monthly")
 _HOURLY = ("hourlyprice", "priceperhour", "pricehour", "hourly")
-_PRICE = ("price", *_MONTHLY, *_HOURLY)
+PRICE = ("price", *_MONTHLY, *_HOURLY)
 _OTHER_PERIOD = re.compile(r"hour|\bhrs?\b|/\s*[hdy]\b|\bday|daily|week|year|annu", re.IGNORECASE)
 _SIGN = r"[$€£¥₹]|[A-Z]{3}"
 _CURRENCIES = {"USD": "$", "EUR": "€", "GBP": "£"}
-_AMOUNT = re.compile(
-    rf"({_SIGN})?\s*([-+]?[0-9.,][0-9.,\s'\u2019]*?([eE][-+]?[0-9]+)?)\s*({_SIGN})?"
-)
-_EITHER = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,500 or 1.500
-_BY_DECIMAL_MARK = {
-    mark: re.compile(
-        rf"[-+]?([0-9]*|[1-9][0-9]{{0,2}}([{group}][0-9]{{2,3}})*[{group}][0-9]{{3}})"
-        rf"([{mark}][0-9]*)?([eE][-+]?[0-9]+)?"
-    )
-    for mark, group in (".,", ",.")
-}
+_AMOUNT = re.compile(rf"({_SIGN})?\s*({table.DIGITS})\s*({_SIGN})?")
 
 
 class Entry(NamedTuple):
@@ -40,109 +29,71 @@ class Entry(NamedTuple):
     is_hourly: bool
 
 
-class _Cell(NamedTuple):
-    """A price whose decimal mark is not settled yet."""
+class PriceCell(NamedTuple):
+    """The price in a row."""
 
-    entry: Entry
-    digits: str
+    number: Number
+    is_hourly: bool
     currency: str
 
 
 def read(data: bytes) -> tuple[str, list[Entry]]:
     """The currency, if the table names one, and the prices."""
-    try:
-        text = data.decode()
-    except UnicodeError:
-        raise BadInput('it is not UTF-8 text; save it as "CSV UTF-8"') from None
-    for delimiter in _DELIMITERS:
-        rows = _rows(text, delimiter)
-        above: list[str] = []
-        for _, header in rows:
-            above += header
-            if not _is_header(header):
-                continue
-            cells = [cell for line, row in rows if (cell := _cell(header, above, line, row))]
-            mark = _decimal_mark(cells, delimiter)
-            return _currency(header, cells), [_settled(cell, mark) for cell in cells]
-    raise BadInput(
-        "found no header row. It needs a column named resource or instance type,"
-        " and one named monthly price or hourly price"
+    columns = (
+        "a column named resource or instance type, and one named monthly price or hourly price"
+    )
+    found = table.read(data, _is_header, columns)
+    priced = [(row, cell) for row in found.rows if (cell := price_in(found, row))]
+    mark = table.decimal_mark([cell.number for _, cell in priced], found.delimiter)
+    return currency_of(found, (cell for _, cell in priced)), [
+        Entry(row.place, *_subject(found, row), cell.number.value(mark), cell.is_hourly)
+        for row, cell in priced
+    ]
+
+
+def title(cell: str) -> str:
+    """Without a currency, as in "Price (EUR)"."""
+    return table.letters(re.sub(rf"\(({_SIGN})\)", "", cell))
+
+
+def price_in(found: Table, row: Row) -> PriceCell | None:
+    if not (prices := _filled(found, row, PRICE)):
+        return None
+    period, written = min(prices, key=lambda each: each[0] in _HOURLY)
+    if period == "price" and any(map(_OTHER_PERIOD.search, found.above + row.cells)):
+        raise BadInput(f"{row.place}: name the column hourly price or monthly price, to say which")
+    if (match := _AMOUNT.fullmatch(written)) is None:
+        raise BadInput(f"{row.place}: expected a price such as 34.50, not {written[:40]!r}")
+    return PriceCell(Number(row.place, match[2]), period in _HOURLY, match[1] or match[3] or "")
+
+
+def currency_of(found: Table, cells: Iterable[PriceCell]) -> str:
+    of_prices = " ".join(each for each in found.header if title(each) in PRICE)
+    return one_currency(
+        [*re.findall(rf"\(({_SIGN})\)", of_prices), *(cell.currency for cell in cells)]
     )
 
 
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for row in reader:
-            yield reader.line_num, [cell.strip() for cell in row]
-    except csv.Error as error:
-        raise BadInput(f"line {reader.line_num}: {error}") from None
-
-
-def _title(cell: str) -> str:
-    """Without a currency, as in "Price (EUR)"."""
-    return re.sub(r"[^a-z]", "", re.sub(rf"\(({_SIGN})\)", "", cell).lower())
-
-
-def _is_header(cells: list[str]) -> bool:
-    titles = set(map(_title, cells))
-    return not titles.isdisjoint(_RESOURCE + _INSTANCE) and not titles.isdisjoint(_PRICE)
-
-
-def _cell(header: list[str], above: list[str], line: int, row: list[str]) -> _Cell | None:
-    place, titles = f"line {line}", list(map(_title, header))
-    if _is_header(row):
-        if list(map(_title, row)) != titles:
-            raise BadInput(f"{place}: a second header; put all prices in one table")
-        return None
-    if not any(row) or row[0].startswith("#"):
-        return None
-    if any(row[len(header) :]):
-        raise BadInput(f"{place}: more cells than the header has; quote a decimal comma")
-    filled = [(title, text) for title, text in zip(titles, row, strict=False) if text]
-    names = [each for each in filled if each[0] in _RESOURCE + _INSTANCE]
-    if not (prices := [each for each in filled if each[0] in _PRICE]):
-        return None
-    if len(names) != 1:
-        raise BadInput(f"{place}: a price needs either a resource or an instance type")
-    (kind, name), (period, written) = names[0], min(prices, key=lambda each: each[0] in _HOURLY)
-    if period == "price" and any(map(_OTHER_PERIOD.search, above + row)):
-        raise BadInput(f"{place}: name the column hourly price or monthly price, to say which")
-    if (match := _AMOUNT.fullmatch(written)) is None:
-        raise BadInput(f"{place}: expected a price such as 34.50, not {written[:40]!r}")
-    entry = Entry(place, name, kind in _INSTANCE, 0, period in _HOURLY)
-    return _Cell(entry, re.sub(r"[\s'\u2019]", "", match[2]), match[1] or match[4] or "")
-
-
-def _decimal_mark(cells: list[_Cell], delimiter: str) -> str:
-    """The first price that can be read only one way settles it for the table."""
-    for cell in cells:
-        marks = [mark for mark, form in _BY_DECIMAL_MARK.items() if form.fullmatch(cell.digits)]
-        if len(marks) == 1:
-            return marks[0]
-    for cell in cells:
-        if _EITHER.fullmatch(cell.digits) and (delimiter != "," or "," in cell.digits):
-            whole, fraction = re.split("[.,]", cell.digits)
-            raise BadInput(
-                f"{cell.entry.place}: {cell.digits} can be read two ways;"
-                f" write {whole}{fraction} or {whole}.{fraction}0"
-            )
-    return "."
-
-
-def _settled(cell: _Cell, mark: str) -> Entry:
-    if not (_BY_DECIMAL_MARK[mark].fullmatch(cell.digits) and re.match(r"[-+.,]*\d", cell.digits)):
-        raise BadInput(
-            f"{cell.entry.place}: {cell.digits[:40]!r} is not a number with {mark!r} as its"
-            " decimal mark, which the table uses"
-        )
-    digits = cell.digits.replace("," if mark == "." else ".", "").replace(mark, ".")
-    return cell.entry._replace(price=float(digits))
-
-
-def _currency(header: list[str], cells: list[_Cell]) -> str:
-    of_prices = " ".join(each for each in header if _title(each) in _PRICE)
-    named = [*re.findall(rf"\(({_SIGN})\)", of_prices), *(cell.currency for cell in cells)]
+def one_currency(named: Iterable[str]) -> str:
+    """The sign that all of these mean. Empty if they name none."""
     if len(signs := sorted({_CURRENCIES.get(each, each) for each in named if each})) > 1:
         raise BadInput(f"it mixes the currencies {' and '.join(signs)}")
     return "".join(signs)
+
+
+def _is_header(cells: list[str]) -> bool:
+    titles = set(map(title, cells))
+    return not titles.isdisjoint(_RESOURCE + INSTANCE) and not titles.isdisjoint(PRICE)
+
+
+def _filled(found: Table, row: Row, titles: tuple[str, ...]) -> list[tuple[str, str]]:
+    """The title and text of each cell that the row has in these columns."""
+    cells = zip(map(title, found.header), row.cells, strict=True)
+    return [(column, text) for column, text in cells if text and column in titles]
+
+
+def _subject(found: Table, row: Row) -> tuple[str, bool]:
+    """What the row prices, and whether that is an instance type."""
+    if len(names := _filled(found, row, _RESOURCE + INSTANCE)) != 1:
+        raise BadInput(f"{row.place}: a price needs either a resource or an instance type")
+    return names[0][1], names[0][0] in INSTANCE

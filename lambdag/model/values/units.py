@@ -7,7 +7,7 @@ from lambdag.model.values.quantity import DEVICES
 
 
 def in_units(resource: str, amount: float) -> float:
-    if _is_bytes(resource):
+    if is_bytes(resource):
         return min(amount, 2**80) / 2**30
     is_thousandths = resource in (quantity.CPU, DEVICES) or quantity.is_declared(resource)
     return min(amount, 2**80) / (1000 if is_thousandths else 1)
@@ -20,7 +20,7 @@ def all_in_units(amounts: Mapping[str, float]) -> dict[str, float]:
 def spelled(resource: str, units: float, *, more: bool = False) -> str:
     """An amount in words, as in "2 cores", or with `more`, "2 more cores"."""
     word = " more" if more else ""
-    if _is_bytes(resource):
+    if is_bytes(resource):
         size, unit = (units * 1024, "MiB") if 0 < units < 1 else (units, "GiB")
         return f"{number(size)} {unit}{word or ' of'} {resource}"
     noun = {quantity.CPU: "core", quantity.PODS: "pod slot"}.get(resource)
@@ -29,7 +29,7 @@ def spelled(resource: str, units: float, *, more: bool = False) -> str:
 
 def title(resource: str) -> str:
     """The heading for a column of bare numbers."""
-    if _is_bytes(resource):
+    if is_bytes(resource):
         return f"{resource} (GiB)"
     return "cpu (cores)" if resource == quantity.CPU else resource
 
@@ -57,6 +57,6 @@ def with_currency(figure: str, currency: str) -> str:
     return f"{figure} {currency}" if currency.isalpha() else currency + figure
 
 
-def _is_bytes(resource: str) -> bool:
+def is_bytes(resource: str) -> bool:
     is_huge = resource.startswith(quantity.HUGEPAGES_PREFIX)
     return is_huge or resource in (quantity.MEMORY, quantity.EPHEMERAL_STORAGE)
