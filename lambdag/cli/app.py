@@ -20,6 +20,7 @@ from lambdag import __version__
 from lambdag.cli.commands import (
     apply_command,
     audit_command,
+    capacity_command,
     explain_command,
     rebalance_command,
     run_command,
@@ -69,6 +70,7 @@ def lambdag(
 
 
 app.command()(audit_command.audit)
+app.command()(capacity_command.capacity)
 app.command()(explain_command.explain)
 app.command()(rebalance_command.rebalance)
 app.command()(snapshot_command.snapshot)

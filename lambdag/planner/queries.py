@@ -28,6 +28,7 @@ from lambdag.planner.gangs.capacity import CapacityBound
 from lambdag.planner.gangs.limits import Limit, limit_of
 from lambdag.planner.gangs.replacements import kind_of as kind_of
 from lambdag.planner.gangs.replacements import why_job_suffers as why_job_suffers
+from lambdag.planner.gangs.sub_gangs import SubGang
 from lambdag.planner.moves import nodes
 from lambdag.planner.moves.protections.protections import Protections
 from lambdag.planner.moves.replay import PlanRefused, replay
@@ -41,6 +42,7 @@ from lambdag.planner.steps import finish
 from lambdag.scoring.result import ScheduleResult
 
 SUB_QUEUES = tuple(each.value for each in SubQueue)
+GangPart = SubGang
 Write = (
     actions.Bind
     | actions.Nominate
@@ -311,3 +313,16 @@ def watch_scores(scheduler: Scheduler, uid: str) -> list[ScheduleResult]:
 def load_of(scheduler: Scheduler, pod: Pod) -> dict[str, int]:
     """The pod's requests as scoring counts them, with its DRA devices."""
     return scheduler.profiles.context(pod).load
+
+
+def gang_parts(scheduler: Scheduler, gang: GangId) -> list[GangPart]:
+    """A gang that lacks room, and its subgroups at any depth. Nothing for any other gang."""
+    whole = scheduler.unschedulable_gangs.lacking_room(gang)
+    return [] if whole is None else list(whole.walk())
+
+
+def admit_new_nodes(scheduler: Scheduler, now: float) -> None:
+    """Undo `NodesClosed`, and reserve room for DaemonSets on new nodes as the next cycle would."""
+    scheduler.filters.static.closed = None
+    scheduler.cluster.extended.refresh()
+    scheduler.cache.daemons.review(now)

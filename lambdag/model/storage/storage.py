@@ -12,8 +12,8 @@ from lambdag.model.values.sharing import shared
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
-_MIGRATED_PLUGINS = "storage.alpha.kubernetes.io/migrated-plugins"
-ANNOTATIONS = (SELECTED_NODE, BIND_COMPLETED, BETA_CLASS, _MIGRATED_PLUGINS)
+MIGRATED_PLUGINS = "storage.alpha.kubernetes.io/migrated-plugins"
+ANNOTATIONS = (SELECTED_NODE, BIND_COMPLETED, BETA_CLASS, MIGRATED_PLUGINS)
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
 _MAX_INT32 = 2**31 - 1
 ZONE_KEYS = (node.ZONE, node.REGION, node.BETA_ZONE, node.BETA_REGION)
@@ -205,7 +205,7 @@ def csi_node_from_wire(found: storage_wire.CsiNode) -> CsiNode:
         for driver in found.spec.drivers or ()
         if driver.allocatable is not None and driver.allocatable.count is not None
     }
-    plugins = found.metadata.annotations.get(_MIGRATED_PLUGINS, "").split(",")
+    plugins = found.metadata.annotations.get(MIGRATED_PLUGINS, "").split(",")
     installed = shared(frozenset(driver.name for driver in found.spec.drivers or ()))
     return CsiNode(limits, frozenset(plugins) & attachable.MIGRATIONS.keys(), installed)
 

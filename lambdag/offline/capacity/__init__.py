@@ -1,0 +1,1 @@
+"""Finds the cheapest nodes to add so that the waiting pods fit. Start at planning.py."""
