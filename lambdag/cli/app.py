@@ -36,6 +36,7 @@ from lambdag.cli.commands.options import (
     Output,
     OutputOption,
     PathsArgument,
+    SchedulerOption,
 )
 from lambdag.kube.client.kubeconfig_loader import skip_generated_client
 from lambdag.model.errors import BadInput, LambdagError
@@ -84,21 +85,25 @@ def topology(
     paths: PathsArgument = None,
     output: OutputOption = Output.TEXT,
     config: ConfigOption = None,
+    scheduler: SchedulerOption = None,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
 ) -> None:
     """Draw the network's domains as a tree, with how full each is."""
+    import msgspec
+
     from lambdag.cli import terminal
     from lambdag.cli.commands import inputs
-    from lambdag.cli.reports import topology_report
-    from lambdag.inputs.config_file import load_config
+    from lambdag.cli.reports import config_report, topology_report
     from lambdag.offline.network import describe
 
-    settings = load_config(config)
-    snapshot = inputs.read_snapshot(paths, kubeconfig, context)
-    inputs.advise_preset(snapshot, settings)
-    network = describe(snapshot, settings)
-    (terminal.print_json if output is Output.JSON else topology_report.print_text)(network)
+    given = inputs.read_inputs(paths, config, kubeconfig, context, scheduler=scheduler)
+    network, as_json = describe(given.snapshot, given.config), output is Output.JSON
+    config_report.print_source(given.source, given.snapshot, as_json=as_json)
+    if as_json:
+        terminal.print_json(msgspec.to_builtins(network) | config_report.of_a_release(given.source))
+    else:
+        topology_report.print_text(network)
 
 
 @app.command()

@@ -45,6 +45,14 @@ def test_explain_chooses_among_the_configs_of_a_snapshot(write, configs, name, w
     assert (source["name"], words in source["message"]) == (name, True)
 
 
+def test_topology_draws_the_network_of_the_release(write):
+    document = HEADER | {"topology": {"labels": [objects.HOSTNAME]}}
+    path = write(snapshot(configs=[release("lambda-g", document=document)]))
+    found = as_json("topology", path)
+    assert (len(found["cluster"]["children"]), found["config"]["name"]) == (1, "system/lambda-g")
+    assert lambdag("topology", path).stderr == ""
+
+
 def test_files_and_older_snapshots_get_the_defaults(write):
     for content, says_so in ((CLUSTER, False), (snapshot(), True)):
         path = write(content)
