@@ -78,7 +78,10 @@ def fragments(capacity: Ints, used: Ints, request: Ints, shapes: Shapes) -> Floa
     room = np.maximum(capacity - used - request, 0)
     fits = shapes.admits & (shapes.requests[:, np.newaxis] <= room[..., np.newaxis]).all(axis=0)
     unserved = 1 - fits @ shapes.weights[0, 0] / shapes.totals[0, 0]
-    return -POINTS_PER_ACCELERATOR * room[shapes.accelerators[0]] * unserved
+    free, wanted = room[kind := shapes.accelerators[0]], shapes.requests[kind]
+    left_over = fits * (free[:, np.newaxis] % np.maximum(wanted, 1)) @ shapes.weights[0, 0]
+    left_over *= capacity[kind] > (shapes.admits * wanted).max(axis=1)
+    return -POINTS_PER_ACCELERATOR * (free * unserved + left_over / shapes.totals[0, 0])
 
 
 def least_allocated(capacity: Ints, used: Ints, request: Ints) -> Floats:

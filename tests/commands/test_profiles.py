@@ -167,3 +167,11 @@ def test_bad_names_exit_2(gpu_cluster):
         lambdag("simulate", gpu_cluster, "--compare", "--profile=best"), 2
     )
     assert "'best'" in error_line(lambdag("profiles", "best"), 2)
+
+
+@pytest.mark.parametrize("profile", ["default", "pack"])
+def test_nodes_stay_whole_though_no_pod_has_asked_for_a_whole_one_yet(write, profile):
+    sizes = [4, 1, 1, 2, 1, 1, 2, 1, 1, 2] * 3 + [8] * 4
+    pods = [pod(f"p{at}", {GPU: size}) for at, size in enumerate(sizes)]
+    path = write([*(node(f"n{at}", {GPU: 8}) for at in range(10)), *pods])
+    assert simulate(path, "--profile", profile, "--batch", 1)["unschedulable"] == {}

@@ -287,7 +287,7 @@ def test_a_pod_with_no_claim_is_not_bound_once_the_plugin_has_gone():
 
 
 def test_a_batch_is_rearranged_to_let_one_more_pod_in():
-    sizes = 3, 3, 2, 2, 4, 2
+    sizes = 2, 2, 2, 3, 3, 4
     for count in (1, 0):
         site = Site(dra=8, **{"plugin" if count else "second": 8})
         assert set(site.run(*(asking(f"p{at}", n) for at, n in enumerate(sizes))).values()) <= {

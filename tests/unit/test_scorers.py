@@ -174,10 +174,13 @@ def test_fragmentation_against_a_slow_version(seed, weighting):
     mix = [each for each in [wanted, *(used for _, used in states)] if each[2]]
     weights = [each[2] if weighting == "demand" else 1 for each in mix]
 
-    def fragments(free):
-        return np.average([max(free[2], 0) * any(each > free) for each in mix], weights=weights)
+    def fragments(size, used):
+        free, cards = size - used, max(size[2] - used[2], 0)
+        has_remainder = weighting == "demand" and size[2] > max(each[2] for each in mix)
+        lost = [cards if any(each > free) else has_remainder * (cards % each[2]) for each in mix]
+        return np.average(lost, weights=weights)
 
-    growth = [fragments(size - used - wanted) - fragments(size - used) for size, used in states]
+    growth = [fragments(size, used + wanted) - fragments(size, used) for size, used in states]
     expected = [max(100 - 10 * (each - min(growth)), 0) for each in growth]
     found = on_nodes(scorers.Fragmentation(weighting=weighting), states, wanted)
     assert found == pytest.approx(expected)

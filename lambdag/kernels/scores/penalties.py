@@ -5,6 +5,7 @@ from typing import NamedTuple
 from lambdag.kernels.jit import Floats, Ints, Mask, Usage, inlined
 
 POINTS_PER_ACCELERATOR = 10.0
+_BY_DEMAND = 0  # The other weighting, by popularity, is the published measure.
 
 
 class Shapes(NamedTuple):
@@ -16,6 +17,25 @@ class Shapes(NamedTuple):
     weights: Ints  # [weighting, accelerator, shape]; 0 if the shape does not want it.
     totals: Ints  # [weighting, accelerator]
     scratch: Mask  # [shape]
+
+
+@inlined
+def _left_over(shapes: Shapes, kind: int, row: int, size: int, free: int) -> float:
+    """What copies of the shapes that fit would leave, unless some shape takes the whole node.
+
+    With no such shape, breaking into an empty node would cost nothing, and each would be broken.
+    """
+    requests, admits, accelerators, weights, totals, fits = shapes
+    resource, largest = accelerators[kind], 0
+    for shape in range(len(fits)):
+        largest = max(largest, requests[resource, shape] * admits[row, shape])
+    if largest >= size or largest <= 1:
+        return 0.0
+    total = 0.0
+    for shape in range(len(fits)):
+        if fits[shape] and requests[resource, shape] > 1:
+            total += weights[_BY_DEMAND, kind, shape] * float(free % requests[resource, shape])
+    return float(total / totals[_BY_DEMAND, kind])
 
 
 @inlined
@@ -48,6 +68,9 @@ def add_fragments(
                 served += weights[weighting, kind, shape] * fits[shape]
             unserved = 1.0 - served / totals[weighting, kind]
             scores[position] -= weight * POINTS_PER_ACCELERATOR * free * unserved
+            if weighting == _BY_DEMAND:
+                left_over = _left_over(shapes, kind, row, allocatable[column, row], free)
+                scores[position] -= weight * POINTS_PER_ACCELERATOR * left_over
 
 
 @inlined
