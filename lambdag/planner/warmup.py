@@ -21,6 +21,7 @@ from lambdag.model.values.selectors import NOTHING, PodMatch, from_labels
 from lambdag.planner import events
 from lambdag.planner.moves.protections.protections import Protections
 from lambdag.planner.moves.search.request import MoveRequest
+from lambdag.planner.placement import fitting
 from lambdag.planner.scheduler import Scheduler
 from lambdag.planner.steps import finish
 
@@ -71,6 +72,7 @@ def _plan_equal_pods(nodes: list[Node]) -> None:
         pod = Pod(uid=name, namespace="", name=name, requests=(("cpu", 1),))
         scheduler.handle(events.PendingPodSeen(pod), 0.0)
     scheduler.handle(events.Plan(3), 0.0)
+    fitting.find_rows(scheduler.filters, [pod], [])
 
 
 def _plan_a_move(nodes: list[Node]) -> None:

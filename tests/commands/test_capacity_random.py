@@ -8,15 +8,15 @@ from benchmarks.capacity import cases
 from benchmarks.capacity.__main__ import CLOSE, measure
 from tests.commands.capacity_checks import checked
 
-SEEDS = range(2, 10)
+SEEDS = range(10)
 
 
 @pytest.mark.parametrize("kind", cases.KINDS)
-def test_the_cost_is_close_to_the_least_wherever_the_planner_can_pack_so_well(kind):
+def test_the_cost_is_close_to_the_least(kind):
     results = [measure(cases.draw(kind, seed)) for seed in SEEDS]
     assert all(each.is_exact and each.gap > -1e-6 and each.is_missed is False for each in results)
     assert max(abs(each.bound_gap) for each in results) < 0.005
-    assert sum(each.gap <= CLOSE for each in results) >= len(results) - 1
+    assert [each.gap for each in results if each.gap > CLOSE] == []
 
 
 @pytest.mark.parametrize("seed", range(100, 112))

@@ -8,7 +8,7 @@ import pytest
 
 from lambdag.config import scorers
 from lambdag.config.profiles import Profile, tier
-from lambdag.planner.placement import reordering
+from lambdag.planner.placement import fitting, reordering
 from lambdag.scoring.registry import plugin_of
 from tests import objects
 from tests.helpers import GPU, term
@@ -183,6 +183,7 @@ def test_a_replica_makes_room_for_a_later_pod_while_some_node_has_none(skew):
 
 def test_no_move_lowers_the_minimum_that_later_replicas_counted_on(monkeypatch):
     monkeypatch.setattr(reordering, "_MOST_TRIES", 0)  # It would place `whole` first.
+    monkeypatch.setattr(fitting, "MOST_PODS", 0)  # So would this.
     profile = Profile((tier(BY_SKEW), tier(scorers.MostAllocated())), moves_per_pod=100)
     nodes = node("a", {"cpu": 4}), node("b", {"cpu": 100}), node("c", {"cpu": 100})
     harness = with_replicas(Harness(*nodes, profile=profile), b=1, c=1)

@@ -142,6 +142,9 @@ class BatchScheduler:
         size, place = len(plan.pods), partial(self._place, plan)
         if left_over:
             left_over = reordering.place_first(plan, self.filters, place, left_over)
+            if left_over:
+                place_on = partial(self._place_on, plan)
+                left_over = reordering.fit_all(plan, self.filters, place, place_on, left_over)
             if len(plan.pods) > size:
                 plan.improve()
         reordering.place_last(plan, place)
@@ -149,6 +152,15 @@ class BatchScheduler:
 
     def _place(self, plan: BatchPlan, queued: QueuedPod) -> bool:
         return self.placer.place(queued, self.filters.for_pod(queued.pod), plan)
+
+    def _place_on(self, plan: BatchPlan, queued: QueuedPod, row: int) -> bool:
+        pod_filters = self.filters.for_pod(queued.pod)
+        only = pod_filters.feasible()
+        only[:row] = only[row + 1 :] = False
+        is_placed = self.placer.place(queued, pod_filters, plan, only)
+        profile = self.profiles.profile_name(queued.pod)
+        queued.reason = f"profile {profile}: placed so that all the pods that waited with it fit"
+        return is_placed
 
     def _place_what_fits(self, plan: BatchPlan, waiting: list[QueuedPod]) -> list[QueuedPod]:
         """Add the pods that fit now to the plan. Returns the others."""

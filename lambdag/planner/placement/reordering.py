@@ -1,5 +1,6 @@
 """Places some of a batch's pods again, in another order. None of them loses its place by it."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from lambdag.cluster.state import Cluster
 from lambdag.filters.pod_filters import Filters
 from lambdag.kernels.jit import Floats
+from lambdag.planner.placement import fitting
 from lambdag.planner.placement.plan import BatchPlan, PlannedPod
 from lambdag.planner.queue.queue import QueuedPod
 
@@ -46,6 +48,41 @@ def place_first(
     return left_over
 
 
+def fit_all(
+    plan: BatchPlan,
+    filters: Filters,
+    place: Callable[[QueuedPod], bool],
+    place_on: Callable[[QueuedPod, int], bool],
+    left_over: list[QueuedPod],
+) -> list[QueuedPod]:
+    """Search for nodes on which the plan's pods and the left-over ones all fit. Returns the rest.
+
+    Scores place one pod at a time, and moves mend only what two steps can.
+    """
+    pairs = [
+        (p, row) for p, row in zip(plan.pods, plan.rows, strict=True) if p.move_ranks is not None
+    ]
+    movable, rows = [planned for planned, _ in pairs], [row for _, row in pairs]
+    if len(movable) >= fitting.MOST_PODS or not _may_leave(plan, movable):
+        return left_over
+    hopeful = _hopeful(plan, filters, left_over if plan.closed is None else left_over[-1:])
+    new = list(itertools.islice(hopeful, fitting.MOST_PODS - len(movable)))
+    everyone = [each.queued for each in movable] + new
+    # The search does not see devices, nor which ones it would strand.
+    has_devices = any(filters.cluster.needs_devices(each.pod) for each in everyone)
+    if not new or has_devices or filters.cluster.cards.are_claimed:
+        return left_over
+    with plan.trial_without(movable) as keep:
+        found = fitting.find_rows(filters, [each.pod for each in everyone], rows)
+        if not (found and all(map(place_on, everyone, found)) and keep()):
+            return left_over
+    # The search ignored preferences, so each pod may now choose among the room that is left.
+    for planned in plan.pods[-len(everyone) :]:
+        _place_again(plan, [planned], place)
+    admitted = {each.pod.uid for each in new}
+    return [each for each in left_over if each.pod.uid not in admitted]
+
+
 def place_last(plan: BatchPlan, place: Callable[[QueuedPod], bool]) -> None:
     """Place pods again that choose better once it is known where room is left.
 
@@ -59,9 +96,15 @@ def place_last(plan: BatchPlan, place: Callable[[QueuedPod], bool]) -> None:
         if planned.move_ranks is not None
         and (not planned.packs or plan.has_better_node(planned, row))
     ]
-    if _may_leave(plan, unsettled):
-        with plan.trial_without(unsettled) as keep:
-            if all(place(each.queued) for each in unsettled):
+    _place_again(plan, unsettled, place)
+
+
+def _place_again(
+    plan: BatchPlan, pods: Sequence[PlannedPod], place: Callable[[QueuedPod], bool]
+) -> None:
+    if _may_leave(plan, pods):
+        with plan.trial_without(pods) as keep:
+            if all(place(each.queued) for each in pods):
                 keep()
 
 
