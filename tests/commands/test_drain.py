@@ -218,3 +218,8 @@ def test_which_budgets_block_the_drain(drain, room, pods, specs, why):
     budgets = (objects.budget(f"b{n}", WEB, **spec) for n, spec in enumerate(specs))
     blocked = drain(*nodes(a=4, b=room), *pods, *budgets)["blockedBy"]
     assert [why in each for each in blocked.values()] == [True] * len(specs) * bool(why)
+
+
+def test_nodes_may_be_listed_and_named_as_kubectl_prints_them(drain):
+    found = drain(*nodes(a=1, b=1, c=1), running("web-1"), names=["node/a,b"])
+    assert (found["nodes"], found["to"]) == (["a", "b"], {"web-1": "c"})

@@ -68,7 +68,8 @@ def simulate(
     given = inputs.read_inputs(
         paths, config, kubeconfig, context, release, scheduler=scheduler, check=to_try
     )
-    runs = simulation.run(given, to_try(given.config), batch, drain or (), compare=compare)
+    nodes = [each.removeprefix("node/") for each in _listed(drain)]  # As `kubectl -o name` has it.
+    runs = simulation.run(given, to_try(given.config), batch, nodes, compare=compare)
     simulation.show(given, runs, compare=compare, as_json=output is Output.JSON)
     # The profiles that --compare adds are only there to measure against.
     judged = {name: runs[name] for name in names or [given.config.default_profile]}
