@@ -313,3 +313,30 @@ def test_bad_flags_and_types_are_refused(write):
         ((*EXAMPLE[1:], "--prices", euros), "mixes the currencies $ and €"),
     ]:
         assert cause in error_line(lambdag("capacity", path, *flags), 2)
+
+
+@pytest.mark.parametrize("resource", [GPU, "amd.com/gpu"])
+def test_a_plain_gpu_is_the_one_that_the_input_names(write, resource):
+    types = write("instance type,cpu,memory,gpu,hourly price\nc,8,8Gi,0,1\ng,8,8Gi,2,3\n", "t.csv")
+    found = report("capacity", write([replicas("a", 3, 1, {resource: 1})]), "--node-types", types)
+    assert (found["add"], found["unschedulable"]) == ({"g": 2}, {})
+
+
+def test_a_plain_gpu_is_refused_among_two_vendors(write):
+    path = write([machine("n", offers={GPU: 1}), pod("b", {"amd.com/gpu": 1})])
+    types = write("type,cpu,memory,GPUs\ng,8,8Gi,2\n", "t.csv")
+    result = lambdag("capacity", path, "--node-types", types)
+    assert "line 2: gpu could be amd.com/gpu or nvidia.com/gpu" in error_line(result, 2)
+
+
+def test_a_listed_size_keeps_the_pools_of_its_type(write):
+    cluster = full(machine("n", labels={"pool": "a"}))
+    waiting = replicas("a", 3, 4, nodeSelector={"pool": "a"})
+    found = checked(write, [*cluster, waiting], [on_sale("m", 8, 100)])
+    assert (found["add"], found["unschedulable"]) == ({"m": 2}, {})
+
+
+def test_a_type_with_no_stated_disk_has_the_smallest(write):
+    disks = [machine(f"n{n}", offers={"ephemeral-storage": f"{n}Gi"}) for n in (20, 90)]
+    waiting = replicas("a", 3, 1, {"ephemeral-storage": "10Gi"})
+    assert checked(write, [*full(*disks), waiting], [on_sale("x", 8)])["add"] == {"x": 2}

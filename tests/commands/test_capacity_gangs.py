@@ -159,3 +159,36 @@ def test_a_native_group_that_could_preempt_gets_nodes(write):
     group = native_groups.pod_group("train", 2, priority=9, preemptionPolicy="PreemptLowerPriority")
     members = networks.members("train", 2, {}, priority=9, **native_groups.in_group("train"))
     assert checked(write, [*LEAVES, *filling(LEAVES), group, *members])["add"] == {KIND: 2}
+
+
+def exclusive_groups(name, count, size, gpus=8):
+    template = {"spec": pod(name, {GPU: gpus})["spec"]}
+    annotations = {"leaderworkerset.sigs.k8s.io/exclusive-topology": LEAF}
+    return {
+        "apiVersion": "leaderworkerset.x-k8s.io/v1",
+        "kind": "LeaderWorkerSet",
+        "metadata": {"name": name, "annotations": annotations},
+        "spec": {
+            "replicas": count,
+            "leaderWorkerTemplate": {"size": size, "workerTemplate": template},
+        },
+    }
+
+
+@pytest.mark.parametrize("config", [None, TIERS])
+@pytest.mark.parametrize(
+    ("groups", "nodes"),
+    [([("a", 3, 2)], 6), ([("a", 3, 2, 1)], 3), ([("a", 2, 2), ("b", 2, 3)], 10)],
+)
+def test_each_exclusive_group_gets_a_leaf_of_its_own(write, config, groups, nodes):
+    waiting = [exclusive_groups(*each) for each in groups]
+    found = checked(write, [*LEAVES, *filling(LEAVES), *waiting], config=config)
+    assert (found["add"], found["unschedulable"]) == ({KIND: nodes}, {})
+
+
+def test_replicas_that_avoid_each_others_leaf_get_one_each(write):
+    term = {"topologyKey": LEAF, "labelSelector": {"matchLabels": {"app": "a"}}}
+    rule = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    pods = [pod(f"p{n}", {GPU: 1}, {"labels": {"app": "a"}}, affinity=rule) for n in range(3)]
+    found = checked(write, [*LEAVES, *filling(LEAVES), *pods], config=TIERS)
+    assert (found["add"], found["unschedulable"]) == ({KIND: 3}, {})

@@ -9,6 +9,8 @@ from lambdag.model.errors import BadInput
 from lambdag.model.node import HOSTNAME
 from lambdag.model.values import quantity, selectors, units
 
+GPU = "gpu"  # Stands for whichever resource the cluster has for its GPUs.
+NVIDIA_GPU = "nvidia.com/gpu"
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _TAINT = re.compile(r"([^=:]+)(?:=([^=:]*))?:([^=:]+)")
 # Below this, a number of bytes was meant in some other unit.
@@ -42,7 +44,7 @@ class NodeTypes:
 def is_resource(name: str) -> bool:
     """Whether a node could offer a resource of this name."""
     is_extended = "." in name.rpartition("/")[0] and selectors.is_label_key(name)
-    return is_extended or units.is_bytes(name) or name in (quantity.CPU, quantity.PODS)
+    return is_extended or units.is_bytes(name) or name in (quantity.CPU, quantity.PODS, GPU)
 
 
 def allocatable(quantities: Mapping[str, object]) -> dict[str, int]:

@@ -12,25 +12,35 @@ from lambdag.model.errors import BadInput, errors_at
 from lambdag.model.values import quantity, units
 
 _TITLES = {
-    "name": ("name", "type", "nodetype", *price_table.INSTANCE),
-    "zones": ("zones", "zone"),
+    "name": (
+        "name",
+        "type",
+        "nodetype",
+        "machinetype",
+        "nodekubernetesioinstancetype",
+        *price_table.INSTANCE,
+    ),
+    "zones": ("zones", "zone", "availabilityzones", "availabilityzone", "topologykubernetesiozone"),
     "labels": ("labels", "label"),
     "taints": ("taints", "taint"),
-    "max": ("max", "maximum", "maxnodes"),
+    "max": ("max", "maximum", "maxnodes", "maxcount"),
     "price": price_table.PRICE,
-    quantity.CPU: ("cpu", "cpus", "vcpu", "vcpus", "cores"),
-    quantity.MEMORY: ("memory", "ram"),
+    quantity.CPU: ("cpu", "cpus", "vcpu", "vcpus", "cores", "cpucores"),
+    quantity.MEMORY: ("memory", "mem", "ram"),
+    node_type.GPU: ("gpu", "gpus", "gpucount"),
+    node_type.NVIDIA_GPU: ("nvidiagpu", "nvidiagpus"),
     quantity.PODS: ("pods", "maxpods"),
     quantity.EPHEMERAL_STORAGE: ("ephemeralstorage",),
 }
 _FIELD_OF = {title: field for field, titles in _TITLES.items() for title in titles}
-_ACCELERATORS = ("gpu", "gpus", "gpucount", "accelerator", "accelerators", "tpu", "tpus")
+_ACCELERATORS = ("accelerator", "accelerators", "tpu", "tpus")
 _SUMS = ("total", "totals", "subtotal", "grandtotal", "sum")
+_NOTHING = ("", "-", "\u2013", "\u2014", "n/a", "none")  # A zero, as accounts and vendors write it.
 _HEADING = re.compile(r"(.*?)(?:\s*[(\[]\s*(.*?)\s*[)\]]|[\s_]+([KMGT]i?B|[KMGT]i))?", re.I | re.S)
 _AMOUNT = re.compile(rf"({table.DIGITS})\s*([A-Za-z]*)")
 _SIZES = {f"{p}{i}b".lower(): f"{p}{i}" for p in "MGT" for i in ("", "i")} | {"kib": "Ki"}
 _SIZES |= {suffix.lower(): suffix for suffix in ("Ki", "Mi", "Gi", "Ti")} | {"bytes": ""}
-_COUNTS = {"cores": "", "count": "", "millicores": "m"}
+_COUNTS = {"cores": "", "vcpu": "", "vcpus": "", "count": "", "millicores": "m"}
 
 
 class _Column(NamedTuple):
@@ -42,7 +52,7 @@ class _Column(NamedTuple):
 
 def read(data: bytes) -> NodeTypes:
     needed = "a column named type, and columns such as cpu, memory and monthly price"
-    found = table.read(data, _is_header, needed)
+    found = _with_costs_as_prices(table.read(data, _is_header, needed))
     columns = list(map(_column, found.header))
     unused = [
         cell for cell, each in zip(found.header, columns, strict=True) if cell and not each.field
@@ -56,11 +66,24 @@ def read(data: bytes) -> NodeTypes:
     mark, types = table.decimal_mark(numbers, found.delimiter), []
     for row, price, of_row in zip(rows, prices, amounts, strict=True):
         texts = {each.field: text for each, text in zip(columns, row.cells, strict=True)}
+        texts = {name: text for name, text in texts.items() if not _is_number(name)}
         texts |= {name: f"{each.value(mark):.15g}{unit}" for name, (each, unit) in of_row.items()}
         monthly = price and per_month(row.place, price.number.value(mark), price.is_hourly)
         with errors_at(row.place):
             types.append(_node_type(row.place, texts, monthly))
     return NodeTypes(types, price_table.currency_of(found, filter(None, prices)), unused)
+
+
+def _with_costs_as_prices(found: table.Table) -> table.Table:
+    """Beside a price, a cost may be that of all the nodes. With no period, it may be anything."""
+    if any(price_table.title(each) in price_table.PRICE for each in found.header):
+        return found
+
+    def renamed(heading: str) -> str:
+        price = re.sub("cost", "price", heading, flags=re.I)
+        return price if price_table.title(price) in set(price_table.PRICE) - {"price"} else heading
+
+    return found._replace(header=list(map(renamed, found.header)))
 
 
 def _column(heading: str) -> _Column:
@@ -83,7 +106,7 @@ def _check_header(columns: list[_Column], unused: list[str]) -> None:
     fields = [each.field for each in columns if each.field not in ("", "price")]
     if twice := next((each for each in fields if fields.count(each) > 1), None):
         raise BadInput(f"two columns give the {twice}")
-    if not any("/" in each for each in fields):
+    if not any("/" in each or each == node_type.GPU for each in fields):
         for heading in (each for each in unused if table.letters(each) in _ACCELERATORS):
             raise BadInput(f"name the column {heading!r} after its resource, as in nvidia.com/gpu")
     if any(each.field == "price" and each.unit for each in columns):
@@ -96,11 +119,15 @@ def _is_no_type(row: Row) -> bool:
     return table.letters(first) in _SUMS or (" " in first and not any(others))
 
 
+def _is_number(field: str) -> bool:
+    return field == "max" or node_type.is_resource(field)
+
+
 def _amounts(columns: list[_Column], row: Row) -> dict[str, tuple[Number, str]]:
     """The row's numbers but its price, each with the suffix that makes it a quantity."""
     found = {}
     for (name, of_column), text in zip(columns, row.cells, strict=True):
-        if text and (name == "max" or node_type.is_resource(name)):
+        if text.lower() not in _NOTHING and _is_number(name):
             if (match := _AMOUNT.fullmatch(text)) is None:
                 raise BadInput(f"{row.place}: {name}: expected a number, not {text[:40]!r}")
             unit, suffixes = match[2] or of_column, _COUNTS

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -37,10 +37,14 @@ class NewNode(NamedTuple):
 
 
 def new_nodes(
-    templates: Sequence[Template], network: Network, *, in_one_domain: bool = False
+    templates: Sequence[Template],
+    network: Network,
+    domain_sizes: Mapping[Template, Mapping[str, int]],
+    *,
+    in_one_domain: bool = False,
 ) -> list[NewNode]:
     """One node for each of these, in their order."""
-    places = ((each.zone, each.levels) for each in templates)
+    places = ((each.zone, each.levels, domain_sizes.get(each, {})) for each in templates)
     domains = network.domains(places, is_unlimited=in_one_domain)
     nodes = [NewNode("", *each) for each in zip(templates, domains, strict=True)]
     return numbered(nodes, network)

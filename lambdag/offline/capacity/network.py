@@ -6,7 +6,7 @@ fill new domains one after another, each up to the size of the cluster's largest
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,14 @@ class Level(NamedTuple):
 
 
 Domains = tuple[tuple[Level, str], ...]  # Those that one node is in, with their names.
+
+
+class _Filling(NamedTuple):
+    """The new domain that a zone's next node would join."""
+
+    number: int
+    size: int | None
+    nodes: int
 
 
 class Network:
@@ -60,22 +68,29 @@ class Network:
         self.prefix = next(each for each in prefixes if each not in taken)  # Of all new names.
 
     def domains(
-        self, nodes: Iterable[tuple[str, Sequence[Level]]], *, is_unlimited: bool = False
+        self,
+        nodes: Iterable[tuple[str, Sequence[Level], Mapping[str, int]]],
+        *,
+        is_unlimited: bool = False,
     ) -> Iterator[Domains]:
-        """For each new node, given its zone and its levels."""
-        filled, numbers = Counter[tuple[Level, str]](), dict[tuple[Level, str, int], int]()
-        made = Counter[Level]()
-        for zone, levels in nodes:
-            found = []
-            for level in levels:
-                index = 0 if is_unlimited or not level.size else filled[level, zone] // level.size
-                filled[level, zone] += 1
-                if (level, zone, index) not in numbers:
+        """For each new node, given its zone, its levels, and smaller sizes for some of those."""
+        filling, made = dict[tuple[Level, str], _Filling](), Counter[Level]()
+        for zone, levels, smaller in nodes:
+            found, is_wider_new = [], False
+            for level in reversed(levels):
+                size = min(filter(None, (level.size, smaller.get(level.name))), default=None)
+                nests = level.tier is not None and level.name not in NVLINK_LABELS
+                last = filling.get((level, zone))
+                if last is None or (
+                    not is_unlimited
+                    and (last.size != size or last.nodes == size or (nests and is_wider_new))
+                ):
                     made[level] += 1
-                    numbers[level, zone, index] = made[level]
+                    last, is_wider_new = _Filling(made[level], size, 0), is_wider_new or nests
+                filling[level, zone] = last._replace(nodes=last.nodes + 1)
                 tier = "" if level.tier is None else f"tier{level.tier}-"
-                found.append((level, f"{self.prefix}-{tier}{numbers[level, zone, index]}"))
-            yield tuple(found)
+                found.append((level, f"{self.prefix}-{tier}{last.number}"))
+            yield tuple(reversed(found))
 
     def _of_labels(self, by_tier: dict[int, str]) -> Iterator[Level]:
         for tier, key in sorted(by_tier.items()):

@@ -12,6 +12,7 @@ from lambdag.inputs.snapshot import Snapshot
 from lambdag.model.errors import errors_at
 from lambdag.model.prices import DEFAULT_PRICES, Prices
 from lambdag.offline.capacity import manifests, proposals, reasons, summary
+from lambdag.offline.capacity.gpu_name import with_gpus_named
 from lambdag.offline.capacity.manifests import NewNode
 from lambdag.offline.capacity.report import Capacity
 from lambdag.offline.capacity.search import Search, Trial
@@ -75,7 +76,7 @@ def _plan_once(
         )
 
     progress("Measuring the node types", 0, None)
-    types = None if market.types is None else market.types.types
+    types = None if market.types is None else with_gpus_named(market.types.types, snapshot)
     survey = Survey(snapshot, config, types, market.prices, market.domain_size)
     best = as_it_is = attempt([])
     problem, bound = survey.problem() if best.left_out else None, None

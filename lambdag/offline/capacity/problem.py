@@ -50,6 +50,7 @@ class Apart(NamedTuple):
     avoiding: list[int]
     avoided: list[int]
     codes: Ints | None
+    level: str = ""  # The label, if new nodes get new domains of it.
 
 
 class Near(NamedTuple):

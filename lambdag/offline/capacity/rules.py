@@ -43,10 +43,25 @@ class RuleFinder:
                 holding[token].append(index)
         for term, classes in by_term.items():
             if avoided := self._matching([term.pods]):
-                yield Apart(classes, avoided, self._codes(term.topology_key))
+                yield from self._apart_by(term.topology_key, classes, avoided)
         yield from (
             Apart(each, holding[key], None) for key, each in avoiding.items() if key in holding
         )
+
+    def _apart_by(self, key: str, avoiding: list[int], avoided: list[int]) -> Iterator[Rule]:
+        """New nodes can form as many domains as it takes, so there it is enough to share none."""
+        codes = self._codes(key)
+        new = [
+            row
+            for template, row in self._rows.items()
+            if any(each.is_label and each.name == key for each in template.levels)
+        ]
+        if codes is None or not new:
+            yield Apart(avoiding, avoided, codes)
+            return
+        codes[new] = -1
+        yield Apart(avoiding, avoided, codes, key)
+        yield Apart(avoiding, avoided, None)
 
     def _near(self) -> Iterator[Rule]:
         by_terms = defaultdict[tuple[inter_pod.AffinityTerm, ...], list[int]](list)

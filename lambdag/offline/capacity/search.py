@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lambdag.kernels.jit import Ints
-from lambdag.offline.capacity import manifests, proposals
+from lambdag.offline.capacity import exclusive, manifests, proposals
 from lambdag.offline.capacity.manifests import NewNode
 from lambdag.offline.capacity.network import Network
 from lambdag.offline.capacity.problem import Problem
@@ -68,6 +68,7 @@ class Search:
         self._sizes = np.array([0 if each.is_settled else len(each.pods) for each in classes])
         self._given_up = np.zeros_like(self._sizes)  # By class.
         self._failed: list[Ints] = []
+        self._domain_sizes = exclusive.domain_sizes(problem)
 
     def run(self, tightest: Packing) -> Trial:
         """The trial that leaves out the fewest pods, and among those the cheapest."""
@@ -169,7 +170,7 @@ class Search:
             for each, count in zip(self._bins, counts.tolist(), strict=True)
             for template in itertools.islice(itertools.cycle(each.templates), count)
         ]
-        return manifests.new_nodes(templates, self._network)
+        return manifests.new_nodes(templates, self._network, self._domain_sizes)
 
     def _counts(self, trial: Trial) -> Ints:
         return _tally([self._bin_of[each.template] for each in trial.nodes], len(self._bins))

@@ -49,7 +49,7 @@ class Survey:
         self.network = Network(cluster, limits, domain_size)
         templates = Templates(snapshot, config, self.network).all(types)
         self.costs = pricing.costs(templates, prices, config)
-        samples = manifests.new_nodes(templates, self.network, in_one_domain=True)
+        samples = manifests.new_nodes(templates, self.network, {}, in_one_domain=True)
         self._add(manifests.additions(samples))
         self.rows = {each.template: cluster.table.rows[each.name] for each in samples}
 

@@ -63,8 +63,19 @@ class Templates:
         return [
             dataclasses.replace(template, price=each.price, maximum=each.maximum)
             for each in types
-            for template in (self._described(each) if each.allocatable else self._named(each))
+            for template in self._of_file(each)
         ]
+
+    def _of_file(self, stated: NodeType) -> Iterator[Template]:
+        if not stated.allocatable:
+            yield from self._named(stated)
+            return
+        yield from self._described(stated)
+        # A vendor's list has sizes, and knows nothing of the pools that pods select.
+        is_own = any(each.type_name == stated.name for each in self._own)
+        for each in self._named(stated) if is_own and not (stated.labels or stated.taints) else ():
+            amounts = tuple(sorted({**dict(each.node.allocatable), **stated.allocatable}.items()))
+            yield dataclasses.replace(each, node=replace(each.node, allocatable=amounts))
 
     def _of_cluster(self) -> list[Template]:
         dropped = machines.own_labels(self._nodes) - {_TYPE, ZONE} | self._network.not_copied
@@ -148,7 +159,8 @@ class Templates:
                 )
 
     def _described(self, stated: NodeType) -> Iterator[Template]:
-        amounts = tuple(sorted({quantity.PODS: _DEFAULT_PODS, **stated.allocatable}.items()))
+        unstated = {quantity.PODS: _DEFAULT_PODS} | _smallest_disk(self._nodes)
+        amounts = tuple(sorted({**unstated, **stated.allocatable}.items()))
         features = [node.features for node in self._nodes]
         levels = tuple(
             each
@@ -189,6 +201,12 @@ def _agreed(nodes: Sequence[Node], keys: Sequence[str]) -> dict[str, str]:
     """Those of these labels that have one value on all the nodes."""
     values = {key: {node.labels.get(key, "") for node in nodes} for key in keys}
     return {key: min(found) for key, found in values.items() if len(found) == 1 and min(found)}
+
+
+def _smallest_disk(nodes: Sequence[Node]) -> dict[str, int]:
+    """Every node has a disk, though its size seldom comes with the type."""
+    sizes = [n for e in nodes for name, n in e.allocatable if name == quantity.EPHEMERAL_STORAGE]
+    return {quantity.EPHEMERAL_STORAGE: min(sizes)} if sizes else {}
 
 
 def _strictest(csi_nodes: Mapping[str, CsiNode]) -> CsiNode | None:
