@@ -11,8 +11,8 @@ from lambdag.offline.audit.headline import promise
 COMPARISON = "Placement alone: the same pods, replayed with no moves"
 MISMATCH = "Instance types that do not suit their pods (not counted as waste)"
 WHAT_IS_STRANDED = (
-    "Stranded: free, but of no use to some of these pods because of where others sit. It counts"
-    " only as far as another layout would free whole nodes or start waiting pods."
+    "Stranded: free room in pieces, which another layout of these pods would put together, for"
+    " waiting pods or as whole free nodes. On a node with accelerators, only those count."
 )
 _MOST_REASONS = 2
 
