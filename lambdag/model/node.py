@@ -16,6 +16,7 @@ REGION = "topology.kubernetes.io/region"
 BETA_ZONE = "failure-domain.beta.kubernetes.io/zone"
 BETA_REGION = "failure-domain.beta.kubernetes.io/region"
 # The key of both the node label and the node taint that make a pool.
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 POOL_KEY = "lambdag.io/scheduler"
 _ZERO_IS_ABSENT_FROM = 35
 _MAX_IMAGE_BYTES = 2**50  # Keeps sums within int64.

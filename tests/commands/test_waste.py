@@ -5,6 +5,7 @@ import json
 import pytest
 
 from lambdag.config.config import Config
+from lambdag.model.node import CONTROL_PLANE
 from lambdag.model.values.quantity import DEVICES
 from lambdag.offline.rebalance.planning import Wish, rebalance
 from lambdag.sandbox.manifests import node, pod
@@ -108,6 +109,43 @@ def test_gpus_that_pods_without_any_have_starved_are_waste(findings):
     assert [each.reason for each in found.unusable_gpus] == ["the node has run out of cpu"]
 
 
+def test_a_small_pod_of_another_kind_does_not_turn_headroom_into_waste(findings):
+    cluster = using(*[[1, 1]] * 4)
+    assert findings([*cluster, pod("dns", {"cpu": "100m"}, nodeName="n0")]).monthly_waste == 0
+    # At most the last pod's room on each node, of the 21 GPUs that are free.
+    assert stranded(
+        findings([*cluster, card_pod("two", 2, nodeName="n0"), card_pod("one", 1, nodeName="n1")])
+    ) == {GPU: 8}
+
+
+def test_room_that_terminating_pods_leave_to_a_waiting_pod_is_no_waste(findings):
+    cluster = [*using([8], [1] * 7), card_pod("w", 8)]
+    cluster[1]["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+    found = findings(cluster)
+    assert (found.monthly_waste, found.advice.lacking_room) == (0, {})
+    assert "no pod waits for room" in found.headline
+
+
+def test_a_pod_of_a_missing_node_adds_no_node_and_no_demand(read):
+    found = audit(read([*using([1] * 4, [1] * 4), card_pod("ghost", 8, nodeName="gone")]))
+    assert (found.monthly_waste, found.comparison.today.nodes_needed) == (0, 2)
+
+
+def test_the_control_plane_is_never_freed(read):
+    a, on_a, *rest = opposites()
+    a["metadata"]["labels"][CONTROL_PLANE] = ""
+    a["spec"] = {"taints": [{"key": CONTROL_PLANE, "effect": "NoSchedule"}]}
+    on_a["spec"]["tolerations"] = [{"operator": "Exists"}]
+    found = audit(read([a, on_a, *rest]))
+    assert (found.monthly_waste, found.comparison.repack.nodes_needed) == (0, 2)
+
+
+def test_the_advised_size_holds_the_largest_pod(findings):
+    cluster = [*using([8], [8], []), pod("large", {"cpu": 60, GPU: 8}, nodeName="n2")]
+    (advice,) = findings(cluster).shape_mismatch
+    assert (advice.better_size["cpu"], advice.left_over["cpu"]) == (60, 3 * 36)
+
+
 def test_a_waiting_pod_does_not_make_waste_of_another_pools_headroom(findings):
     only = {pool: {"nodeSelector": {TYPE: pool}} for pool in "ab"}
     cluster = using([1] * 3, [1] * 3, pool="a", **only["a"]) + using([8], pool="b", **only["b"])
@@ -119,7 +157,9 @@ def test_whole_nodes_that_are_too_far_apart_for_a_gang_are_waste(findings):
     busy = networks.filling([leaves[0][0], leaves[1][0]])
     cluster = [*leaves[0], *leaves[1], *networks.one_spine("a", "b"), *busy]
     assert findings(cluster).monthly_waste == 0
-    assert stranded(findings([*cluster, *networks.gang("job", 2, "hard", 1)])) == {GPU: 16}
+    found = findings([*cluster, *networks.gang("job", 2, "hard", 1)])
+    assert stranded(found) == {GPU: 16}
+    assert found.unusable_gpus[0].reason == "they are too scattered for the gang default/job"
 
 
 def test_scattered_dra_devices_are_priced_as_gpus_are(findings):

@@ -120,6 +120,8 @@ def audit(
             baselines = baseline or [KUBE_PACKING, KUBE_DEFAULT]
             ours = profile or settings.default_profile
             found.comparison = auditor.comparison(ours, baselines, replay_pods, shown)
+        if found.comparison is None:
+            terminal.say("There is no comparison, since no pod could be placed anew.")
     if html:
         write_page(html, is_final=True)
     if as_json:

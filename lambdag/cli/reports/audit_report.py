@@ -64,7 +64,7 @@ def print_end(audit: report.Audit, steps: Sequence[Step]) -> None:
         console.print(table)
         console.print(plain(words.method(), "dim"))
     if steps:
-        terminal.section(console, f"Next: {audit.headline}")
+        terminal.section(console, f"Next: {audit.headline}" if audit.advice.first else "Next")
     for number, (purpose, command) in enumerate(steps, start=1):
         terminal.print_items(console, [f"{number}. {purpose}"])
         if command:

@@ -24,7 +24,7 @@ def next_steps(
 ) -> list[Step]:
     """`choices` and `access` are the audit's own flags, which the next commands need too."""
     if (plan := audit.advice.first) is None:
-        if not audit.rebalance.blocked or not audit.nodes:
+        if not audit.advice.lacking_room or not audit.nodes:
             return []
         purpose = "Find the cheapest nodes to add for the pods that wait."
         return [Step(purpose, command("capacity", paths, {**choices, **access}))]

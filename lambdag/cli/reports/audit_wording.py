@@ -30,7 +30,7 @@ def about_the_moves(advice: report.Advice) -> Iterator[str]:
         worth = units.money(for_nodes.gain.monthly_value, for_nodes.gain.currency)
         yield f"Or instead: {promise(for_nodes)} That is worth {worth} a month."
     if for_pods.node_count:
-        title, blocked = "Still waiting", for_pods.blocked
+        title, blocked = "Still waiting", advice.lacking_room
         if not (blocked or plan):
             title, blocked = "Not emptied", for_nodes.blocked
         for line in rebalance_wording.blocked(blocked, is_grouped=True)[:_MOST_REASONS]:

@@ -113,7 +113,10 @@ def gain(found: report.Rebalance) -> Iterator[str]:
     money = f"{units.money(gain.monthly_value, gain.currency)} a month"
     prices = "at default prices" if gain.prices == "default" else "at your prices"
     unpriced = f", with no price for {', '.join(gain.unpriced)}" * bool(gain.unpriced)
-    yield f"Gain: {' and '.join(parts)}{', worth ' * bool(parts)}{money} {prices}{unpriced}."
+    if parts and unpriced and not gain.monthly_value:
+        yield f"Gain: {' and '.join(parts)}{unpriced}."
+    else:
+        yield f"Gain: {' and '.join(parts)}{', worth ' * bool(parts)}{money} {prices}{unpriced}."
     if found.goal == "empty-nodes":
         yield "That is saved once an autoscaler removes the empty nodes."
     elif found.goal == "pending" and gain.gpus:

@@ -8,6 +8,8 @@ from lambdag.model.values.settings import Settings
 
 API_VERSION = "lambdag.io/v1"
 KIND = "RebalancePlan"
+# The beginnings of the reasons why a search leaves a pod or a node, where room is not the cause.
+NEEDS_NO_MOVE, IS_GATED = "it needs no move", "it has scheduling gates"
 Goal = Literal["pending", "empty-nodes", "spare-gpu-nodes"]
 
 

@@ -1,5 +1,6 @@
 """Puts an audit together."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from typing import get_args
@@ -21,6 +22,7 @@ from lambdag.offline.audit.unusable import unusable_accelerators
 from lambdag.offline.audit.waste import WasteMeter
 from lambdag.offline.gangs import with_gangs
 from lambdag.offline.rebalance import planning
+from lambdag.offline.unbinding import unbound
 from lambdag.planner import queries
 
 
@@ -47,14 +49,12 @@ class Auditor:
     def findings(self, thresholds: report.Thresholds, progress: Progress = silent) -> report.Audit:
         """All but the comparison."""
         progress("Measuring the nodes", 0, None)
-        today, prices = self._today, self._prices
-        scheduler, resources, cluster = (
-            today.scheduler,
-            today.usage.resources,
-            today.scheduler.cluster,
-        )
-        self._layouts = lay_out(today, self._for_pods, self._now, progress)
-        stranded = dict(WasteMeter(today, self._layouts).stranded())
+        today, prices, resources = self._today, self._prices, self._today.usage.resources
+        settled, planned = self._settled(progress)
+        self._measured = settled
+        scheduler, cluster = settled.scheduler, settled.scheduler.cluster
+        self._layouts = lay_out(settled, planned, self._now, progress)
+        stranded = dict(WasteMeter(settled, self._layouts).stranded())
         assessed, unit_prices = [], {}
         for node, used in today.nodes:
             row = cluster.table.rows[node.name]
@@ -76,7 +76,7 @@ class Auditor:
             resources={name: nodes.total(assessed, name) for name in resources},
             accelerators=list(filter(today.config.is_accelerator, resources)),
             unusable_gpus=unusable_accelerators(scheduler, self._layouts, stranded),
-            shape_mismatch=shapes.mismatches(in_use, unit_prices, today.config, thresholds),
+            shape_mismatch=shapes.mismatches(in_use, unit_prices, today, thresholds),
             largest_pods=largest.largest_pods(scheduler, samples, resources) if assessed else [],
             largest_gang=largest.largest_gang(scheduler, samples) if assessed else None,
             comparison=None,
@@ -95,11 +95,25 @@ class Auditor:
         """It follows `findings`. None if there is no pod to place."""
         if not self._today.nodes:
             return None
-        comparer = Comparer(self._today, self._prices, progress)
+        comparer = Comparer(self._measured, self._prices, progress)
         found = comparer.compare(self._layouts, self.advice, profile, baselines, most_pods)
         if found and not found.helps and self.advice.first:
             found.headline = f"Without moves, {found.headline}"
         return found
+
+    def _settled(self, progress: Progress) -> tuple[Today, planning.Planned]:
+        """Without the terminating pods, if pods that wait could get their room."""
+        snapshot, config = self._today.snapshot, self._today.config
+        leaving = {pod.uid for pod in snapshot.pods if pod.terminating}
+        if not (leaving and self.advice.for_pods.blocked):
+            return self._today, self._for_pods
+        snapshot = unbound(snapshot, leaving)
+        snapshot = dataclasses.replace(
+            snapshot, pods=[p for p in snapshot.pods if p.uid not in leaving]
+        )
+        loaded, wish = planning.load_with_waiting(snapshot, config, progress), planning.Wish()
+        planned = planning.search(loaded, wish, self._now, progress)
+        return Today(planned.loaded.snapshot, planned.loaded.scheduler), planned
 
     def requests_by_pod(self) -> dict[str, report.Amounts]:
         """Of the pods that the plan of the headline moves or places."""

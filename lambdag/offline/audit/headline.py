@@ -11,9 +11,9 @@ def headline(advice: Advice) -> str:
         return "The cluster has no nodes, so there is nothing to audit."
     if advice.first:
         return promise(advice.first)
-    if waiting := len(advice.for_pods.blocked):
+    if waiting := len(advice.lacking_room):
         return f"No move helps: {counted(waiting, 'pod')} would still wait, and no node can go."
-    return "No move helps: no pod waits for room, and no node can be emptied."
+    return "No move helps: no pod waits for room, and no node in use can be emptied."
 
 
 def promise(plan: Rebalance) -> str:

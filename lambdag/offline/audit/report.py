@@ -10,6 +10,7 @@ import msgspec
 from lambdag.config.choice import ConfigSource
 from lambdag.inputs.blind_spots import BlindSpot
 from lambdag.inputs.skipped import Skipped
+from lambdag.model.moves.plan import IS_GATED, NEEDS_NO_MOVE
 from lambdag.offline.rebalance.report import Rebalance
 
 Status = Literal["balanced", "leaking", "critical"]
@@ -77,9 +78,9 @@ class ShapeMismatch(_Part):
     nodes: int
     size: Amounts  # Of one node.
     fullest: str
-    left_over: Amounts  # On all of them: the gap to the fullest resource.
+    left_over: Amounts  # On all of them, beyond the better size.
     monthly_value: float
-    better_size: Amounts  # Of a node with the pods' proportions.
+    better_size: Amounts  # Of a node with the pods' proportions, that holds the largest.
 
 
 class LargestPod(_Part):
@@ -163,6 +164,12 @@ class Advice(NamedTuple):
     def first(self) -> Rebalance | None:
         """The plan of the headline. Waiting pods come before empty nodes."""
         return next((each for each in self if each.moves), None)
+
+    @property
+    def lacking_room(self) -> dict[str, str]:
+        """Why each pod would still wait, but for those that wait for a gate or for pods to end."""
+        blocked = self.for_pods.blocked.items()
+        return {pod: why for pod, why in blocked if not why.startswith((NEEDS_NO_MOVE, IS_GATED))}
 
 
 class Audit(_Part):

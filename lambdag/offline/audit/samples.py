@@ -12,6 +12,7 @@ from lambdag.filters import signatures
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model import catalog
 from lambdag.model.dra.claims import ResourceClaim
+from lambdag.model.node import CONTROL_PLANE
 from lambdag.model.pods.inter_pod import InterPodRules
 from lambdag.model.pods.pod import LOWEST_PRIORITY, Pod, ResourceClaimUse
 from lambdag.model.pods.signature import Signature
@@ -48,7 +49,8 @@ def commonest(scheduler: Scheduler, pods: Iterable[Pod]) -> list[list[Pod]]:
         resource_claims=lambda pod: tuple(c.spec for c in resource_claims.found(cluster, pod)),
     )
     for pod in pods:
-        if not (pod.belongs_to_node or pod.unsupported or pod.terminating):
+        is_orphan = pod.node_name and cluster.node(pod.node_name) is None
+        if not (pod.belongs_to_node or pod.unsupported or pod.terminating or is_orphan):
             by_kind[signature(pod)].append(pod)
     kinds, taken = list[list[Pod]](), Counter[bool]()
     for alike in sorted(by_kind.values(), key=len, reverse=True):
@@ -100,8 +102,13 @@ def free_of(scheduler: Scheduler, resource: str) -> Ints:
 
 
 def nodes_in_use(scheduler: Scheduler) -> Mask:
-    """By more than DaemonSet and static pods."""
-    return scheduler.cluster.job_counts.pods(len(scheduler.cluster.table)) > 0
+    """Those with more than DaemonSet and static pods, and those of the control plane."""
+    table = scheduler.cluster.table
+    pairs = zip(table.nodes, scheduler.cluster.job_counts.pods(len(table)).tolist(), strict=False)
+    # A pod that is bound to a missing node has a row too.
+    return np.array(
+        [bool(n and (pods or CONTROL_PLANE in n.labels)) for n, pods in pairs], np.bool_
+    )
 
 
 def _own_claims(scheduler: Scheduler, model: Pod, uid: str) -> Iterator[ResourceClaimUse]:

@@ -73,6 +73,8 @@ def _of_one(
 
 
 def _too_scattered_for(sample: SamplePod, resource: str) -> str:
+    if sample.pod.gang is not None:
+        return f"they are too scattered for the gang {sample.pod.gang}"
     asked = units.number(units.in_units(resource, sample.load[resource]))
     return f"they are too scattered for pods like {sample.pod.key}, which asks for {asked}"
 

@@ -66,15 +66,16 @@ class WasteMeter:
             waiting = [
                 k for k in pool.kinds if resource in self._loads[k] and self._may_run(k, pool)
             ]
-            if not waiting and self._is_headroom(resource, pool, own):
-                continue
+            total = self._gain(resource, pool, waiting, own)
+            if not waiting:
+                total = min(total, self._most_blocked(resource, pool, own))
             by_kind = self._unusable(resource, pool, layouts.unmoved)
             for kind in waiting:  # Room that smaller pods could take is of no use to this one.
                 by_kind[pool.kinds.index(kind)] = free * (layouts.emptied.slots[kind] > 0)
             unusable = by_kind.max(axis=0) * own
             order = np.lexsort((-free, -unusable, ~in_use))
             candidates = free * own * (in_use | (unusable > 0))
-            amounts = _up_to(self._gain(resource, pool, waiting, own), candidates, order)
+            amounts = _up_to(total, candidates, order)
             # Among equals the last, which is a waiting pod if there is one.
             worst = np.array(pool.kinds[::-1])[by_kind[::-1].argmax(axis=0)]
             found.amounts[own], found.kinds[own] = amounts[own], worst[own]
@@ -109,14 +110,37 @@ class WasteMeter:
         unusable: Floats = np.clip(kept_from - taken, 0, self._free(resource, layout))
         return unusable
 
-    def _is_headroom(self, resource: str, pool: _Pool, nodes: Mask) -> bool:
-        """Whether these pods are so alike that they can use free room however it is spread."""
+    def _most_blocked(self, resource: str, pool: _Pool, nodes: Mask) -> float:
+        """The most that these pods could keep from each other, in any layout. The rest is headroom.
+
+        That is what pods block by filling another resource, and the last pod's room on each node.
+        """
+        own = [] if self._are_alike(resource, pool, nodes) else pool.kinds
+        rivals = self._plain if resource in self._accelerators else []
+        most, largest = 0.0, np.zeros(len(nodes))
+        for kind in (*own, *rivals):
+            room = self._room_of(kind, resource) * nodes
+            blocked = max(room.max() - self._loads[kind].get(resource, 0), 0)
+            most += blocked * self._kinds[kind].sample.alike
+            largest = np.maximum(largest, room * (kind in own))
+        unmoved = self._layouts.unmoved
+        most += np.minimum(largest, self._free(resource, unmoved))[unmoved.in_use].sum()
+        smallest = min(filter(None, (self._loads[k].get(resource) for k in pool.kinds)), default=1)
+        return float(round(most / smallest, 6) // 1 * smallest)
+
+    def _room_of(self, kind: int, resource: str) -> Floats:
+        """By node: the largest share of any resource that such a pod takes, in this resource."""
+        emptied, load = self._layouts.emptied, self._loads[kind]
+        shares = np.zeros(len(emptied.in_use))
+        for name in load.keys() & self._capacity:
+            shares = np.maximum(shares, load[name] / np.maximum(self._free(name, emptied), 1))
+        room: Floats = shares * self._free(resource, emptied) * (emptied.slots[kind] > 0)
+        return room
+
+    def _are_alike(self, resource: str, pool: _Pool, nodes: Mask) -> bool:
+        """Whether each kind of pod can use all the free room, both today and once repacked."""
         layouts = self._layouts
-        if resource in self._accelerators:
-            # Pods without any can take the CPU and memory that the others need.
-            if any(self._kinds[kind].eligible[nodes].any() for kind in self._plain):
-                return False
-        else:
+        if resource in self._basic:  # Only the one that runs out first can keep a pod out.
             totals = {name: max(self._capacity[name][nodes].sum(), 1) for name in self._basic}
             loads = [self._loads[kind] for kind in pool.kinds if totals.keys() & self._loads[kind]]
             scarce = {max(totals, key=lambda n: load.get(n, 0) / totals[n]) for load in loads}

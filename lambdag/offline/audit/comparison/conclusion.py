@@ -13,8 +13,8 @@ _NOTABLE_ROOM = 0.02
 _NOISE = 0.02  # Of a cost that is estimated from a part of the cluster.
 _IN_WORDS = {KUBE_DEFAULT: "kube-scheduler's scoring", KUBE_PACKING: "kube-scheduler's packing"}
 _TUNING = (
-    "One setting of kube-scheduler's config does at least as well, if you do not have it yet:"
-    " the scoringStrategy MostAllocated."
+    "A small change to kube-scheduler's config does at least as well: the scoringStrategy"
+    " MostAllocated, with a weight of 10 for GPUs and BalancedAllocation off."
 )
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lambdag.model.gangs.spec import MAX_SIZE
+from lambdag.model.moves.plan import NEEDS_NO_MOVE
 from lambdag.planner.moves import nodes
 from lambdag.planner.moves.search import obstacles
 from lambdag.planner.moves.search.ranking import PENALTY, Ranking
@@ -61,7 +62,7 @@ class FreeingSearch:
             self.blocked = survey.blocked | {names[row]: why for row, why in best.blocked.items()}
         if self._goal == "spare-gpu-nodes":
             for row in np.flatnonzero(survey.is_free & (nodes.gpus(state.cluster)[1] > 0)).tolist():
-                self.blocked[names[row]] = "it needs no move: its terminating pods free it"
+                self.blocked[names[row]] = f"{NEEDS_NO_MOVE}: its terminating pods free it"
 
     def _best_first(self) -> list[Candidate]:
         """By gain for their cost, and for the share of the scarcest free room that they use up."""

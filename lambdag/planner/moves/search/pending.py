@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from lambdag.cluster.nodes.tensors import MAX_AMOUNT
+from lambdag.model.moves.plan import IS_GATED
 from lambdag.planner.moves import nodes
 from lambdag.planner.moves.search.ranking import Ranking
 from lambdag.planner.moves.search.rounds import Round, Waiter
@@ -51,7 +52,7 @@ class PendingSearch:
         for given in self._state.request.waiting:
             pod = cluster.resolve(given)
             if pod.gates:
-                self.blocked[pod.key] = f"it has scheduling gates: {', '.join(pod.gates)}"
+                self.blocked[pod.key] = f"{IS_GATED}: {', '.join(pod.gates)}"
             elif pod.uid not in cluster.placements:
                 waiters.setdefault(pod.gang or pod.uid, []).append(pod)
         return sorted(waiters.values(), key=lambda pods: -pods[0].priority)

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
+from lambdag.model.moves.plan import NEEDS_NO_MOVE
 from lambdag.model.pods.pod import Pod
 from lambdag.planner.gangs.capacity import signature_for_slots
 from lambdag.planner.moves.search import forecast, obstacles, placing
@@ -168,5 +169,5 @@ class Round:
             ):
                 self.awaited.add(row)
                 name = state.cluster.table.names[row]
-                return f"it needs no move: the terminating pods on node {name} make room for it"
+                return f"{NEEDS_NO_MOVE}: the terminating pods on node {name} make room for it"
         return None

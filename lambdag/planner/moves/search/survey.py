@@ -11,7 +11,7 @@ from lambdag.filters.static import StaticFilterResult
 from lambdag.kernels.jit import Floats, Mask
 from lambdag.model.api import wire
 from lambdag.model.gangs.spec import GangNotReady
-from lambdag.model.node import Node
+from lambdag.model.node import CONTROL_PLANE, Node
 from lambdag.model.pods.pod import NodeConstraints, Pod
 from lambdag.planner.gangs.capacity import distinct, signature_for_slots
 from lambdag.planner.moves import nodes
@@ -20,7 +20,6 @@ from lambdag.planner.moves.search.relocation import MARGIN, ROUNDING, Bill
 from lambdag.planner.moves.search.state import SearchState, Unit
 from lambdag.planner.steps import Steps
 
-_CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 _ANY_NODE = NodeConstraints((wire.Toleration(operator="Exists"),))
 
 
@@ -72,7 +71,7 @@ class Survey:
     def _candidate(self, node: Node, row: int, pods: list[Pod]) -> Candidate | str:
         """Or else why the node stays."""
         state = self._state
-        if _CONTROL_PLANE in node.labels and state.request.goal == "empty-nodes":
+        if CONTROL_PLANE in node.labels and state.request.goal == "empty-nodes":
             return "it is part of the control plane"
         for reservation in state.cluster.reservations.on(row):
             if reservation.purpose is not Purpose.DAEMON_SET:  # That room belongs to the node.
