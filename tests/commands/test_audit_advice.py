@@ -87,3 +87,12 @@ def test_a_page_can_go_to_a_pipe(write):
         with os.fdopen(reading) as page:
             assert page.read().count("</html>") == 1
         assert json.load(audit.stdout)["comparison"]
+
+
+def test_the_page_is_written_though_the_reader_of_the_text_has_left(write, tmp_path):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "lambdag", "audit", write(three_nodes())]
+    subprocess.run([*command, "--html", page := tmp_path / "page.html"], stdout=writing, check=True)
+    os.close(writing)
+    assert "kube-packing" in page.read_text()

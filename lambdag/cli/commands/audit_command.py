@@ -1,5 +1,6 @@
 """The flags of `lambdag audit`."""
 
+import contextlib
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -93,16 +94,21 @@ def audit(
         check=lambda found: _check_profiles(found, profile, baseline or ()),
         warns_of_unseen=as_json,
     )
-    config_report.print_source(source, snapshot, as_json=as_json)
+    # rich ends the program when a reader such as `head` has had enough, but the page is to come.
+    printing = contextlib.suppress(SystemExit) if html else contextlib.nullcontext()
+    with printing:
+        config_report.print_source(source, snapshot, as_json=as_json)
     with progress.shown() as shown:
         auditor = auditing.Auditor(snapshot, settings, price_list, time.time(), shown)
     if not as_json:
-        audit_report.print_headline(auditor.advice)
+        with printing:
+            audit_report.print_headline(auditor.advice)
     with progress.shown() as shown:
         found = auditor.findings(report.Thresholds(leaking, critical), shown)
     found.config = found.rebalance.config = found.empty_nodes.config = source
     if not as_json:
-        audit_report.print_findings(found, all_nodes=all_nodes)
+        with printing:
+            audit_report.print_findings(found, all_nodes=all_nodes)
     access = {"--kubeconfig": kubeconfig, "--context": context}
     choices = {"--prices": prices, "--config": config, "--scheduler": scheduler}
     steps = audit_steps.next_steps(found, paths or (), choices, access)
