@@ -2,7 +2,14 @@
 
 import functools
 
-from lambdag.sandbox.client import ALL_PODS, NODES, PODS, RequestFailed, object_path
+from lambdag.sandbox.client import (
+    ALL_PODS,
+    NODES,
+    PODS,
+    RequestFailed,
+    collection_path,
+    object_path,
+)
 from tests.audit import overcommitments
 from tests.cluster import namespaces
 from tests.cluster.replica import Replica
@@ -66,6 +73,8 @@ class LiveCluster:
             eventually(functools.partial(self._is_admitted, manifest))
             if manifest["kind"] not in ("Pod", "Node", "PersistentVolume", "PersistentVolumeClaim"):
                 self._to_delete.append(object_path(manifest))
+            elif (path := collection_path(manifest)) not in (PODS, NODES, CLAIMS, VOLUMES):
+                self._to_delete.append(path)  # In another namespace.
 
     def _is_admitted(self, manifest):
         """Admission hears of a new PriorityClass through a watch, so it can lag."""

@@ -109,10 +109,8 @@ def test_an_account_that_may_not_read_it_is_told_the_right(cluster):
     labels = release.objects["Deployment", "lambda-g"]["spec"]["template"]["metadata"]["labels"]
     own = pod("own", {}, {"namespace": chart.NAMESPACE, "labels": labels}, schedulerName="none")
     cluster.create(own)
-    try:
-        told = lambdag("simulate", access, "-o", "json")
-    finally:
-        cluster.client.delete_now(object_path(own))
+    told = lambdag("simulate", access, "-o", "json")
+    cluster.client.delete_now(object_path(own))
     right = f"list configmaps lambda-g in {chart.NAMESPACE}"
     assert right in json.loads(told.stdout)["config"]["problem"]
     assert right in told.stderr
