@@ -47,7 +47,18 @@ def overcommitments(nodes, pods):
     ]
 
 
-def crowded_replicas(nodes, pods, label):
+def untolerated(nodes, pods):
+    """One line for each pod on a node with a taint whose key it does not tolerate."""
+    taints = {node["metadata"]["name"]: node["spec"].get("taints", []) for node in nodes}
+    return [
+        f"{pod['metadata']['name']} does not tolerate {taint['key']}"
+        for pod in pods
+        for taint in taints.get(pod["spec"].get("nodeName"), [])
+        if taint["key"] not in {each.get("key") for each in pod["spec"].get("tolerations", [])}
+    ]
+
+
+def crowded_replicas(nodes, pods, label, may_share=False):
     """One line for each value of `label` whose pods share a node, or differ by 2 between zones."""
     zones = {node["metadata"]["name"]: node["metadata"]["labels"][ZONE] for node in nodes}
     hosts = defaultdict(list)
@@ -57,7 +68,7 @@ def crowded_replicas(nodes, pods, label):
     problems = []
     for group, names in hosts.items():
         per_zone = [sum(zones[name] == zone for name in names) for zone in set(zones.values())]
-        if len(set(names)) < len(names) or max(per_zone) - min(per_zone) > 1:
+        if (len(set(names)) < len(names) and not may_share) or max(per_zone) - min(per_zone) > 1:
             problems.append(
                 f"{group}: {len(names)} pods on {len(set(names))} nodes, {sorted(per_zone)} by zone"
             )

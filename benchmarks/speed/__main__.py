@@ -9,10 +9,12 @@ from pathlib import Path
 
 from benchmarks.speed import kernels, latency, memory, planner, scale, stalls, startup, throughput
 from benchmarks.speed.figures import Setting, print_targets
+from benchmarks.speed.real_workload import FEWEST_NODES
 from benchmarks.target import Target
 from lambdag.planner.warmup import warm_up
 
 PARTS = {
+    "real": throughput.real,
     "plain": throughput.plain,
     "spread": throughput.spread,
     "claims": throughput.claims,
@@ -32,8 +34,8 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=5000, help="every other size follows from it")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    if options.nodes < 100 or options.nodes % 10 or options.repeats < 1:
-        parser.error("--nodes must be a multiple of 10 from 100, and --repeats at least 1")
+    if options.nodes < FEWEST_NODES or options.nodes % 10 or options.repeats < 1:
+        parser.error(f"--nodes must be a multiple of 10 from {FEWEST_NODES}, --repeats at least 1")
     print(
         f"{options.nodes:,} nodes, medians of {options.repeats};"
         f" {os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n"

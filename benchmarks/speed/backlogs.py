@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import workloads
-from benchmarks.speed import contenders, watcher
+from benchmarks.speed import contenders, real_workload, watcher
 from benchmarks.speed.figures import Setting
 from lambdag.model.api.wire import Json
 from lambdag.sandbox import manifests
@@ -24,6 +24,7 @@ class Backlog(NamedTuple):
     saved: Path
     pods: int  # Those that can be bound.
     refused: int = 0
+    are_apart: bool = False  # Whether the pods of an app must have a node each.
 
 
 def empty(setting: Setting) -> Backlog:
@@ -47,7 +48,17 @@ def spread(setting: Setting) -> Backlog:
             pod["spec"]["topologySpreadConstraints"] = [objects.spread(labels)]
             yield pod
 
-    return _with_pods(setting, "spread", pods(), setting.nodes)
+    return _with_pods(setting, "spread", pods(), setting.nodes)._replace(are_apart=True)
+
+
+def real_without_pods(setting: Setting) -> Backlog:
+    made = [*real_workload.make_nodes(setting.nodes), *real_workload.make_sets(setting.nodes)[0]]
+    return Backlog(_saved(setting, "real-empty", lambda it: it.client.create_all(made)), 0)
+
+
+def real(setting: Setting) -> Backlog:
+    base, (_, pods) = real_without_pods(setting).saved, real_workload.make_sets(setting.nodes)
+    return Backlog(_saved(setting, "real", lambda it: it.client.create_all(pods), base), len(pods))
 
 
 def claims(setting: Setting) -> Backlog:
@@ -88,7 +99,9 @@ def problems(client: Client, backlog: Backlog) -> list[str]:
     nodes, pods = client.items(NODES), client.items(ALL_PODS)
     slices = client.items(collection_path(gpus.gpus("any", 0)))
     made_claims = client.items(collection_path(device_manifests.claim("any")))
-    found = audit.overcommitments(nodes, pods) + audit.crowded_replicas(nodes, pods, "app")
+    spreading = [each for each in pods if "topologySpreadConstraints" in each["spec"]]
+    found = audit.overcommitments(nodes, pods) + audit.untolerated(nodes, pods)
+    found += audit.crowded_replicas(nodes, spreading, "app", may_share=not backlog.are_apart)
     found += gpus.overallocations(slices, made_claims) + gpus.leaks(pods, made_claims)
     if (waiting := sum("nodeName" not in pod["spec"] for pod in pods)) != backlog.refused:
         found.append(f"{waiting} pods wait, not {backlog.refused}")

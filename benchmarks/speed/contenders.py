@@ -1,5 +1,6 @@
 """The programs that bind a sandbox's pods, and what their processes use."""
 
+import json
 import re
 import sys
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.speed import real_workload
 from lambdag.sandbox.control_plane import Sandbox
 from lambdag.sandbox.processes import Program
 
@@ -27,6 +29,11 @@ def lambdag(sandbox: Sandbox) -> Program:
     return sandbox.start_lambdag()[0]
 
 
+def lambdag_with_topology(sandbox: Sandbox) -> Program:
+    (path := sandbox.workspace.folder / "config.json").write_text(json.dumps(real_workload.CONFIG))
+    return sandbox.start_lambdag(f"--config={path}")[0]
+
+
 def kube_scheduler(sandbox: Sandbox) -> Program:
     return sandbox.start_kube_scheduler(_PROFILES)
 
@@ -41,6 +48,7 @@ def bindings_only(sandbox: Sandbox) -> Program:
 
 
 BOTH: dict[str, Start] = {LAMBDAG: lambdag, KUBE_SCHEDULER: kube_scheduler}
+BOTH_WITH_TOPOLOGY = BOTH | {LAMBDAG: lambdag_with_topology}
 
 
 def cpu_seconds(program: Program) -> float:

@@ -7,10 +7,12 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks import workloads
-from benchmarks.speed import backlogs, contenders, watcher
+from benchmarks.speed import backlogs, contenders, real_workload, watcher
+from benchmarks.speed.backlogs import Backlog
 from benchmarks.speed.contenders import KUBE_SCHEDULER, LAMBDAG, Start
 from benchmarks.speed.figures import Setting, in_turn, medians, print_table
 from benchmarks.target import Target
+from lambdag.model.api.wire import Json
 from lambdag.sandbox.client import ALL_PODS
 from lambdag.sandbox.control_plane import open_sandbox
 
@@ -27,11 +29,11 @@ class Run(NamedTuple):
     cpu_ms_per_pod: float
 
 
-def measure(start: Start, setting: Setting) -> Run:
-    with open_sandbox(saved=backlogs.empty(setting).saved) as sandbox:
+def measure(start: Start, cluster: Backlog, pods: list[Json]) -> Run:
+    with open_sandbox(saved=cluster.saved) as sandbox:
         client, program = sandbox.client, start(sandbox)
         seen, waits = watcher.binding_times(client, client.version(ALL_PODS)), []
-        for number, pod in enumerate(workloads.make_pods(_UNTIMED + _PODS)):
+        for number, pod in enumerate(pods):
             if number == _UNTIMED:
                 waits, cpu_before = [], contenders.cpu_seconds(program)
             begun_at = time.monotonic()
@@ -43,12 +45,27 @@ def measure(start: Start, setting: Setting) -> Run:
 
 
 def compare(setting: Setting) -> Iterator[Target]:
-    trials = {name: partial(measure, start, setting) for name, start in contenders.BOTH.items()}
+    count = _UNTIMED + _PODS
+    real_pods = real_workload.make_sets(setting.nodes)[1][:count]
+    median, p99, cpu = _ratios(
+        setting, contenders.BOTH_WITH_TOPOLOGY, backlogs.real_without_pods(setting), real_pods
+    )
+    yield Target("One real pod's wait, median", median, 1, is_ceiling=True)
+    yield Target("One real pod's wait, p99", p99, 1, is_ceiling=True)
+    yield Target("One real pod's CPU", cpu, 0.5, is_ceiling=True)
+    plain_pods = list(workloads.make_pods(count))
+    median, p99, _ = _ratios(setting, contenders.BOTH, backlogs.empty(setting), plain_pods)
+    yield Target("One plain pod's wait, median", median, 1.5, is_ceiling=True)
+    yield Target("One plain pod's wait, p99", p99, 1.5, is_ceiling=True)
+
+
+def _ratios(
+    setting: Setting, starts: dict[str, Start], cluster: Backlog, pods: list[Json]
+) -> list[float]:
+    trials = {name: partial(measure, start, cluster, pods) for name, start in starts.items()}
     runs = {name: medians(each) for name, each in in_turn(setting.repeats, trials).items()}
     print_table(
         ["Scheduler", "Median", "99th percentile", "CPU per pod"],
         ([name, *(f"{each:.1f} ms" for each in run)] for name, run in runs.items()),
     )
-    ours, theirs = runs[LAMBDAG], runs[KUBE_SCHEDULER]
-    yield Target("One pod's wait, median", ours.median_ms / theirs.median_ms, 1.5, is_ceiling=True)
-    yield Target("One pod's wait, p99", ours.p99_ms / theirs.p99_ms, 1.5, is_ceiling=True)
+    return [ours / theirs for ours, theirs in zip(runs[LAMBDAG], runs[KUBE_SCHEDULER], strict=True)]

@@ -1,25 +1,24 @@
 """The planner with no API server, beside a kube-scheduler that also scores every node."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from benchmarks import workloads
-from benchmarks.speed import backlogs, contenders, throughput
+from benchmarks.speed import backlogs, contenders, real_workload, throughput
 from benchmarks.speed.figures import Setting, in_turn, medians, print_table
 from benchmarks.target import Target
 from lambdag.cli.app import tune_process
 from lambdag.cluster.transaction import Transaction
+from lambdag.config import document
 from lambdag.config.config import DEFAULT_BATCH, Config
 from lambdag.kube.watch import kinds
 from lambdag.model import catalog
+from lambdag.model.api.wire import Json
 from lambdag.planner import actions, events
 from lambdag.planner.scheduler import Scheduler
 from lambdag.planner.warmup import warm_up
-from tests import objects
 from tests.audit import overcommitments
-
-_APPS = 50
 
 
 class Rate(NamedTuple):
@@ -28,28 +27,42 @@ class Rate(NamedTuple):
     pods_per_second: float
 
 
-def measure(node_count: int, *, nodes_differ: bool = False, are_replicas: bool = False) -> Rate:
-    """From the first pod's arrival to the last pod's `Bind`."""
-    nodes, pods = list(workloads.make_nodes(node_count)), {}
+def plain(node_count: int) -> Rate:
+    return _measure(Config(), workloads.make_nodes(node_count), workloads.make_pods(node_count))
+
+
+def unlike(node_count: int, *, nodes_differ: bool = False) -> Rate:
+    nodes = list(workloads.make_nodes(node_count))
     for number, node in enumerate(nodes if nodes_differ else ()):
         size = node["status"]["allocatable"]
         size["memory"] = f"{int(size['memory'].removesuffix('Gi')) * 2**20 - number}Ki"
-    for number, pod in enumerate(workloads.make_unlike_pods(node_count)):
-        name, labels = pod["metadata"]["name"], {"app": f"app-{number % _APPS}"}
-        pod["metadata"] |= {"uid": name, "labels": labels if are_replicas else {}}
-        pods[name] = pod
-    scheduler, arrivals = Scheduler(Config()), list(map(kinds.read_pod, pods.values()))
-    scheduler.handle(events.NodesListed(list(map(kinds.read_node, nodes))), 0.0)
-    for app in (f"app-{number}" for number in range(_APPS if are_replicas else 0)):
-        service = kinds.of(catalog.SERVICES).read(objects.service(app, {"app": app}))
-        scheduler.handle(events.ObjectSeen(catalog.SERVICES, *service), 0.0)
+    return _measure(Config(), nodes, workloads.make_unlike_pods(node_count))
 
-    begun_at, planned = time.perf_counter(), list[actions.Action]()
+
+def real(node_count: int) -> Rate:
+    config = document.config_from_document(real_workload.CONFIG)
+    sets, pods = real_workload.make_sets(node_count)
+    return _measure(config, real_workload.make_nodes(node_count), pods, sets)
+
+
+def _measure(
+    config: Config, nodes: Iterable[Json], waiting: Iterable[Json], sets: Iterable[Json] = ()
+) -> Rate:
+    """By CPU time, from the first pod's arrival to the last pod's `Bind`."""
+    nodes, pods = list(nodes), {pod["metadata"]["name"]: pod for pod in waiting}
+    for name, pod in pods.items():
+        pod["metadata"]["uid"] = name
+    scheduler, arrivals = Scheduler(config), list(map(kinds.read_pod, pods.values()))
+    scheduler.handle(events.NodesListed(list(map(kinds.read_node, nodes))), 0.0)
+    for each in map(kinds.of(catalog.REPLICA_SETS).read, sets):
+        scheduler.handle(events.ObjectSeen(catalog.REPLICA_SETS, *each), 0.0)
+
+    begun_at, planned = time.process_time(), list[actions.Action]()
     for pod in arrivals:
         scheduler.handle(events.PendingPodSeen(pod), 0.0)
     while scheduler.next_plan() <= 0:
         planned += scheduler.handle(events.Plan(DEFAULT_BATCH), 0.0)
-    seconds = time.perf_counter() - begun_at
+    seconds = time.process_time() - begun_at
 
     binds = [each for each in planned if isinstance(each, actions.Bind)]
     for bind in binds:
@@ -85,16 +98,18 @@ def compare(setting: Setting) -> Iterator[Target]:
 
     trials = {
         "kube-scheduler, scoring every node": every_node,
-        "lambdag's planner": lambda: measure(setting.nodes),
-        "The same, with no two nodes alike": lambda: measure(setting.nodes, nodes_differ=True),
-        "The same, with replicas to spread": lambda: measure(setting.nodes, are_replicas=True),
+        "lambdag's planner": lambda: unlike(setting.nodes),
+        "The same, with no two nodes alike": lambda: unlike(setting.nodes, nodes_differ=True),
+        "On plain pods": lambda: plain(setting.nodes),
+        "On real pods": lambda: real(setting.nodes),
         "Trial moves, each rolled back": lambda: trial_moves(setting.nodes),
     }
     rates = {n: medians(r).pods_per_second for n, r in in_turn(setting.repeats, trials).items()}
-    theirs, ours, *_, moves = rates.values()
+    theirs, ours, _, on_plain, on_real, moves = rates.values()
     print_table(
         ["Scheduler", "Pods/s", "Ratio"],
         ([name, f"{rate:,.0f}", f"{rate / theirs:.0f}"] for name, rate in rates.items()),
     )
     yield Target("The planner alone, against kube-scheduler on every node", ours / theirs, 100)
+    yield Target("The planner's CPU, real against plain", on_plain / on_real, 1.5, is_ceiling=True)
     yield Target("Trial moves, against the planner's placements", moves / ours, 1)

@@ -16,6 +16,7 @@ from lambdag.sandbox.client import ALL_PODS
 from lambdag.sandbox.control_plane import open_sandbox
 
 _FLOOR, _BEHIND = "No scheduling, bindings only", "lambdag, behind as many unschedulable pods"
+_ON_PLAIN = "lambdag, on plain pods"
 
 
 class Run(NamedTuple):
@@ -70,11 +71,20 @@ def plain(setting: Setting) -> Iterator[Target]:
     )
     ours, theirs = runs[LAMBDAG], runs[KUBE_SCHEDULER]
     share = ours.pods_per_second / runs[_FLOOR].pods_per_second
-    print(f"lambdag binds at {share:.0%} of the rate of bindings alone.\n")
+    yield Target("Pods per second, plain, against bindings alone", share, 0.75)
     yield Target("Pods per second, plain", ours.pods_per_second / theirs.pods_per_second, 2)
     yield Target("CPU per pod", ours.cpu_ms_per_pod / theirs.cpu_ms_per_pod, 0.5, is_ceiling=True)
     kept = runs[_BEHIND].pods_per_second / ours.pods_per_second
     yield Target("Pods per second behind unschedulable pods, against without", kept, 0.9)
+
+
+def real(setting: Setting) -> Iterator[Target]:
+    backlog = backlogs.real(setting)
+    trials = {name: (start, backlog) for name, start in contenders.BOTH_WITH_TOPOLOGY.items()}
+    runs = _compare(setting, trials | {_ON_PLAIN: (contenders.lambdag, backlogs.plain(setting))})
+    ours, theirs, on_plain = (each.pods_per_second for each in runs.values())
+    yield Target("Pods per second, real", ours / theirs, 7)
+    yield Target("Pods per second, real, against lambdag on plain pods", ours / on_plain, 0.85)
 
 
 def spread(setting: Setting) -> Iterator[Target]:

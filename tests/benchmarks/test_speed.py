@@ -1,6 +1,14 @@
 """`make bench` at a toy size: what it sets up is real, and its audit can fail."""
 
-from benchmarks.speed import backlogs, contenders, heavy_work, running_pods, stalls, throughput
+from benchmarks.speed import (
+    backlogs,
+    contenders,
+    heavy_work,
+    real_workload,
+    running_pods,
+    stalls,
+    throughput,
+)
 from benchmarks.speed.figures import Setting
 from lambdag.sandbox.client import PODS
 from lambdag.sandbox.control_plane import open_sandbox
@@ -13,13 +21,20 @@ def test_a_run_starts_from_a_saved_cluster_and_binds_it_all(tmp_path):
     assert run.pods_per_second >= run.pods_per_second_with_events > 0
 
 
+def test_the_real_workload_is_bound_within_its_constraints(tmp_path):
+    backlog = backlogs.real(Setting(real_workload.FEWEST_NODES, repeats=1, folder=tmp_path))
+    assert throughput.measure(contenders.lambdag_with_topology, backlog).pods_per_second > 0
+
+
 def test_the_audit_sees_an_overfull_node_and_a_pod_left_out(cluster):
     labels = {"topology.kubernetes.io/zone": "z"}
     cluster.create(
-        node("n", {"cpu": 1}, labels), pod("big", {"cpu": 2}, nodeName="n"), pod("p", {})
+        node("n", {"cpu": 1}, labels, taints=[{"key": "k", "effect": "NoSchedule"}]),
+        pod("big", {"cpu": 2}, nodeName="n"),
+        pod("p", {}),
     )
     problems = backlogs.problems(cluster.client, backlogs.Backlog(None, pods=2))
-    assert problems == ["n: cpu 2.0 > 1", "1 pods wait, not 0"]
+    assert problems == ["n: cpu 2.0 > 1", "big does not tolerate k", "1 pods wait, not 0"]
 
 
 def test_the_copies_of_a_running_pod_are_pods_of_their_own(cluster):
