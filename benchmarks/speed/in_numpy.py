@@ -134,6 +134,8 @@ def domain_totals(codes: Codes, rows: Ints, counts: Ints) -> Floats:
     return np.bincount(codes[rows], counts, codes.max() + 1)[codes]
 
 
-def crowding(codes: Codes, totals: Ints, rows: Ints, skew: int) -> Floats:
-    domain_count = np.count_nonzero(np.bincount(own := codes[rows]))
-    return (totals[rows] * np.log(domain_count + 2) + (skew - 1)) * (own != 0)
+def evenness(codes: Codes, totals: Floats, mask: Mask, skew: int) -> Floats:
+    domain_count = np.count_nonzero(np.bincount(codes[mask]))
+    crowding = np.floor(totals * np.log(domain_count + 2) + (skew - 1) + 0.5)
+    least, most = (own := crowding[mask]).min(), own.max()
+    return np.floor(100 * (most + least - crowding) / most) * mask

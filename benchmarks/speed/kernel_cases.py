@@ -7,7 +7,16 @@ import numpy as np
 
 from benchmarks.speed import in_numpy
 from lambdag.kernels import candidates, domains, fit, hypernodes
-from lambdag.kernels.scores import allocation, dense, fit_plus, formulas, lambda_g, objective, room
+from lambdag.kernels.scores import (
+    allocation,
+    dense,
+    fit_plus,
+    formulas,
+    lambda_g,
+    normalizers,
+    objective,
+    room,
+)
 from lambdag.kernels.scores.penalties import Shapes
 
 _SHAPES = 32
@@ -49,8 +58,8 @@ class Cases:
             kernel: Callable[..., Any], *given: Any, blank: np.ndarray
         ) -> Callable[[], Any]:
             def call() -> Any:
-                count = kernel(*given, out := blank.copy())
-                return out[:count] if isinstance(count, int) else out
+                kernel(*given, out := blank.copy())
+                return out
 
             return call
 
@@ -85,25 +94,25 @@ class Cases:
             filling(domains.spread_totals, codes, 6, *tally, mask, blank=zeros),
             lambda: in_numpy.domain_totals(codes, tally[0], tally[1] * mask[tally[0]]),
         )
+        lines, given = np.array([self._rows % 4, codes], float), np.array([0.0, 3, 6, 5])
         yield Case(
-            "Crowding, for a preferred spread",
-            (codes, self._rows, self._rows),
+            "Evenness, for a preferred spread",
+            (lines, mask),
             filling(
-                domains.add_crowding, codes, 6, self._rows, self._rows, 3, False, blank=0 * scores
+                normalizers.add_evenness, lines, given, mask, 1.0, 0 * scores, blank=0 * scores
             ),
-            lambda: in_numpy.crowding(codes, self._rows, self._rows, 3),
+            lambda: in_numpy.evenness(codes, lines[0], mask, 3),
         )
-        yield Case(
-            "Listing the candidates",
-            (mask,),
-            filling(candidates.list_rows, mask, blank=zeros),
-            lambda: np.flatnonzero(mask),
-        )
+
+        def near_best() -> Any:
+            candidates.keep_near_best(scores, 0.3, kept := mask.copy())
+            return kept
+
         yield Case(
             "Keeping those near the best",
-            (scores, self._rows),
-            filling(candidates.keep_near_best, scores, 0.3, blank=self._rows),
-            lambda: self._rows[scores >= scores.max() - 0.3],
+            (scores, mask),
+            near_best,
+            lambda: mask & (scores >= scores[mask].max() - 0.3),
         )
 
     def _packing_scorers(self) -> Iterator[Case]:
@@ -189,17 +198,21 @@ class Cases:
         with_unstated = (state, np.zeros_like(used))
         factors, is_scarce = np.array([0.6, 0.2, 0.1, 1, 1]), np.array([False, True])
         homes, parents = 1 + self._rows // 16, np.zeros(self._size // 16 + 2, np.int64)
-        fullness, fading = self._chance.random(len(parents)), np.full(len(parents), 0.5)
+        fullness, tiers = self._chance.random(len(parents)), np.ones_like(parents)
+        tiers[0] = 2
 
-        def binpack(*arguments: Any) -> None:
-            hypernodes.add_binpack(fullness.copy(), fading, homes, parents, *arguments)
+        def binpack() -> Any:
+            hypernodes.put_binpack(
+                fullness.copy(), 1.0, tiers, homes, parents, line := np.empty(self._size)
+            )
+            return line
 
         def left_free() -> Any:
             return in_numpy.least_allocated(*plain)
 
-        yield self._scorer(
-            "`hypernode-binpack`", lambda: 50 * (fullness[0] + fullness)[homes], binpack
-        )._replace(reads=(homes,))
+        yield Case(
+            "`hypernode-binpack`", (homes,), binpack, lambda: (50 * (fullness[0] + fullness))[homes]
+        )
         yield self._scorer(
             "`scarce-resources`",
             lambda: in_numpy.scarcity(capacity, is_scarce),
@@ -248,11 +261,11 @@ class Cases:
         return Case(title, self._tensors, call, equal)
 
     def _dense(self, title: str, equal: Callable[[], Any], kind: int, *given: float) -> Case:
-        terms, wanted = np.array([[kind, 1, *given]], np.float64), np.ones(self._size, np.bool_)
+        parameters = np.array(given, np.float64)
 
         def call() -> Any:
-            dense.add_terms(
-                self._state, self._daemons, terms, wanted, scores := np.zeros(self._size)
+            dense.put_term(
+                kind, self._state, parameters, self._daemons, scores := np.empty(self._size)
             )
             return scores
 

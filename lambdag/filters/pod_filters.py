@@ -14,6 +14,7 @@ from lambdag.claims.volumes.match import VolumeMatch
 from lambdag.cluster.changes import Change, PodQuery
 from lambdag.cluster.pods.reservations import Reservation, ReservedGroup
 from lambdag.cluster.state import Cluster
+from lambdag.filters import registry
 from lambdag.filters.ended import EndedPods
 from lambdag.filters.filter import Filter, FixedFilter, NodeDryRun
 from lambdag.filters.inputs import FilterInput
@@ -21,7 +22,6 @@ from lambdag.filters.plugins import (
     devices,
     resources,
 )
-from lambdag.filters.registry import PLUGINS
 from lambdag.filters.signatures import footprint_seen_by
 from lambdag.filters.static import StaticFilterResult, StaticFilters
 from lambdag.kernels import fit
@@ -99,7 +99,7 @@ class PodFilters:
         given = FilterInput(
             cluster, pod, self._volumes, self._reserved, devices=self.devices, ended=self._ended
         )
-        for plugin in PLUGINS:
+        for plugin in registry.concerning(pod):
             for filter_ in plugin.prepare(given):
                 self.allows_moves &= plugin.allows_moves
                 self._today.append(filter_)
@@ -110,6 +110,8 @@ class PodFilters:
     def with_static_result(self, result: StaticFilterResult = StaticFilterResult.ELIGIBLE) -> Mask:
         if self.cause is not None:
             return np.zeros(len(self.cluster.table), np.bool_)
+        if result is StaticFilterResult.ELIGIBLE:
+            return self.static.eligible(self._constraints)
         return np.equal(self.static.results(self._constraints), int(result))
 
     def feasible(self, result: StaticFilterResult = StaticFilterResult.ELIGIBLE) -> Mask:
@@ -265,7 +267,8 @@ class PodFilters:
         given = FilterInput(
             self.cluster, self.pod, self._volumes, assumed=assumed, ended=self._ended
         )
-        filters = [each for p in PLUGINS if p.spans_nodes for each in p.prepare(given)]
+        plugins = (each for each in registry.concerning(self.pod) if each.spans_nodes)
+        filters = [each for plugin in plugins for each in plugin.prepare(given)]
         for filter_ in filters:
             filter_.counts_reserved = False
             filter_.change_keys = (*filter_.change_keys, Change.NOMINATIONS)
@@ -285,6 +288,9 @@ class PodFilters:
         return self._is_eligible(row) and dry_run.passes()
 
     def _keep_passing(self, filter_: Filter, mask: Mask) -> None:
+        if not self._reserved:
+            filter_.keep_passing(mask)
+            return
         reserved_rows: set[int] = set()
         for group in self._reserved:
             if filter_.is_affected_by(group.pod):

@@ -1,11 +1,16 @@
 """The filter plugins, and what each declares about itself."""
 
-from collections.abc import Callable, Iterator
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from lambdag.filters.filter import Filter
 from lambdag.filters.inputs import FilterInput
+from lambdag.model.pods.pod import Pod
 
+_ALWAYS = "constraints"  # It is never empty.
 Prepare = Callable[[FilterInput], Iterator[Filter]]
 
 
@@ -20,6 +25,7 @@ class FilterPlugin(NamedTuple):
     # elsewhere in a nominee's domain could make its evictions pointless.
     spans_nodes: bool
     allows_moves: bool  # Whether the batch optimizer keeps it true while it moves the pod.
+    only_with: str  # It is not asked about a pod for which this attribute is empty.
 
 
 PLUGINS: list[FilterPlugin] = []  # In order. Importing `filters.plugins` fills it.
@@ -32,14 +38,28 @@ def filter_plugin(
     *,
     spans_nodes: bool = False,
     allows_moves: bool = False,
+    only_with: str = _ALWAYS,
 ) -> Callable[[Prepare], Prepare]:
     """Register a function as a filter plugin. Every pod signature is derived from its `reads`."""
 
     def register(prepare: Prepare) -> Prepare:
         PLUGINS.append(
-            FilterPlugin(prepare, order, reads, reads_of_others, spans_nodes, allows_moves)
+            FilterPlugin(
+                prepare, order, reads, reads_of_others, spans_nodes, allows_moves, only_with
+            )
         )
         PLUGINS.sort(key=lambda plugin: plugin.order)
+        _conditions.cache_clear()
         return prepare
 
     return register
+
+
+def concerning(pod: Pod) -> Iterable[FilterPlugin]:
+    """The plugins to ask for this pod's filters, in order."""
+    return itertools.compress(PLUGINS, _conditions()(pod))
+
+
+@functools.cache
+def _conditions() -> Callable[[Pod], Iterable[object]]:
+    return attrgetter(*(plugin.only_with for plugin in PLUGINS))

@@ -40,6 +40,7 @@ class StaticFilters:
         self._config = config = cluster.config
         self.pool_taint = config.pool_taint
         self._by_shape = functools.lru_cache(_CACHED_SHAPES)(self._track)
+        self._eligible = functools.lru_cache(_CACHED_SHAPES)(self._track_eligible)
         self.closed: Mask | None = None  # Like a cordon that nothing tolerates.
 
     def results(self, constraints: NodeConstraints) -> NDArray[np.uint8]:
@@ -47,6 +48,15 @@ class StaticFilters:
         if self.closed is None:
             return results
         return np.where(self.closed, np.uint8(StaticFilterResult.CORDONED), results)
+
+    def eligible(self, constraints: NodeConstraints) -> Mask:
+        """A new mask of the nodes that pass them all."""
+        mask = self._eligible(self._cluster.selection.enforced(constraints)).current()
+        return mask.copy() if self.closed is None else mask & ~self.closed
+
+    def _track_eligible(self, constraints: NodeConstraints) -> PerRow[np.bool_]:
+        results, passed = self._by_shape(constraints), StaticFilterResult.ELIGIBLE
+        return PerRow(self._cluster.table, np.bool_, lambda rows: results.current()[rows] == passed)
 
     def _track(self, constraints: NodeConstraints) -> PerRow[np.uint8]:
         return PerRow(self._cluster.table, np.uint8, functools.partial(self._evaluate, constraints))

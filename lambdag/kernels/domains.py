@@ -1,10 +1,10 @@
 """Turns counts per node into counts per topology domain. Code 0 is a node without the label."""
 
-import math
-
 import numpy as np
 
-from lambdag.kernels.jit import Codes, Floats, Ints, Mask, kernel
+from lambdag.kernels.jit import Codes, Floats, Ints, Mask, kernel, unsigned
+
+NO_LABEL = -1.0  # In place of a domain's total, for a node that is in no domain.
 
 
 @kernel
@@ -17,7 +17,7 @@ def add_domain_totals(
         totals[codes[rows[position]]] += weight * counts[position]
     totals[0] = 0
     for row in range(len(codes)):
-        out[row] += totals[codes[row]]
+        out[row] += totals[unsigned(codes[row])]
 
 
 @kernel
@@ -34,8 +34,8 @@ def spread_totals(
         totals[codes[rows[position]]] += counts[position] * eligible[rows[position]]
     totals[0] = 0
     for row in range(len(codes)):
-        out[row] = totals[codes[row]]
-        exists[codes[row] * eligible[row]] = True
+        out[row] = totals[unsigned(codes[row])]
+        exists[unsigned(codes[row] * eligible[row])] = True
     domain_count = 0
     lowest = second_lowest = 2**62
     for code in range(1, code_limit):
@@ -47,16 +47,25 @@ def spread_totals(
 
 
 @kernel
-def add_crowding(
-    codes: Codes, code_limit: int, totals: Ints, rows: Ints, skew: int, by_node: bool, out: Floats
+def put_spread(
+    codes: Codes, code_limit: int, rows: Ints, counts: Ints, eligible: Mask, lines: Floats
 ) -> None:
-    """Add kube-scheduler's raw spread score. Among many domains, sharing one is worse."""
-    is_among = np.zeros(code_limit, np.bool_)
-    domain_count = len(rows) if by_node else 0
-    for position in range(0 if by_node else len(rows)):
-        domain_count += not is_among[codes[rows[position]]]
-        is_among[codes[rows[position]]] = True
-    factor = math.log(domain_count + 2)
+    """Write the two lines that the score of evenness reads. Only eligible nodes' pods count."""
+    totals, by_node, own_codes = np.zeros(code_limit), lines[0], lines[1]
+    for position in range(len(rows)):
+        totals[codes[rows[position]]] += counts[position] * eligible[rows[position]]
+    totals[0] = NO_LABEL
+    for row in range(len(codes)):
+        by_node[row] = totals[unsigned(codes[row])]
+    for row in range(len(codes)):
+        own_codes[row] = codes[row]
+
+
+@kernel
+def put_spread_by_node(codes: Codes, rows: Ints, counts: Ints, line: Floats) -> None:
+    """Like `put_spread`, where each node is a domain whatever its code. That needs one line."""
+    for row in range(len(codes)):
+        line[row] = 0.0 if codes[row] else NO_LABEL
     for position in range(len(rows)):
         if codes[rows[position]]:
-            out[position] += totals[rows[position]] * factor + (skew - 1)
+            line[rows[position]] = counts[position]

@@ -1,5 +1,7 @@
 """Exact resource fit."""
 
+import numpy as np
+
 from lambdag.kernels.jit import Ints, Mask, kernel
 
 
@@ -10,6 +12,19 @@ def keep_fitting(allocatable: Ints, used: Ints, columns: Ints, amounts: Ints, ma
         capacity, taken, amount = allocatable[columns[index]], used[columns[index]], amounts[index]
         for row in range(len(mask)):
             mask[row] &= amount <= capacity[row] - taken[row]
+
+
+@kernel
+def keep_fitting_beside(
+    allocatable: Ints, used: Ints, reserved: Ints, columns: Ints, amounts: Ints, mask: Mask
+) -> None:
+    """Like `keep_fitting`, where `reserved` is taken too. The sum of the two could overflow."""
+    for index in range(len(columns)):
+        capacity, taken, amount = allocatable[columns[index]], used[columns[index]], amounts[index]
+        held = reserved[columns[index]]
+        for row in range(len(mask)):
+            free = capacity[row] - taken[row]
+            mask[row] &= (amount <= free) & (held[row] <= free - amount)
 
 
 @kernel
@@ -27,9 +42,14 @@ def count_short(
 
 @kernel
 def count_slots(allocatable: Ints, used: Ints, columns: Ints, amounts: Ints, slots: Ints) -> None:
-    """Lower each node's `slots` to the number of copies of the request that it has room for."""
+    """Lower each node's `slots` to the number of copies of the request that it has room for.
+
+    Processors divide only floats in vectors. Below 2**50 slots, that is off by one at most.
+    """
     for index in range(len(columns)):
         capacity, taken, amount = allocatable[columns[index]], used[columns[index]], amounts[index]
         for row in range(len(slots)):
-            free = capacity[row] - taken[row]
-            slots[row] = 0 if free < amount else min(slots[row], free // amount)
+            free = max(capacity[row] - taken[row], 0)
+            guess = int(min(float(free) / amount, float(slots[row])))
+            rest = np.int64(np.uint64(free) - np.uint64(guess) * np.uint64(amount))  # It may wrap.
+            slots[row] = min(slots[row], guess + (rest >= amount) - (rest < 0))

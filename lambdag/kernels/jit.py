@@ -79,3 +79,9 @@ def _compile(function: Function, **options: Any) -> Function:
 def zero() -> int:
     """To start a counter. Given a literal, numba compiles what it is passed to twice."""
     return int(np.int64(0))
+
+
+@inlined
+def unsigned(number: int) -> int:
+    """An index that is not negative. numba tests any other in each pass of a loop."""
+    return np.uint64(number)  # type: ignore[return-value]

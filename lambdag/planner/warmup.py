@@ -60,19 +60,16 @@ def warm_up(*, with_devices: bool = True) -> None:
     if with_devices:
         _add_claim(scheduler)
     scheduler.handle(events.Plan(5), 0.0)
-    _plan_equal_pods(nodes)
+    _fit_beside_a_nominee(nodes)
     _plan_a_move(nodes)
 
 
-def _plan_equal_pods(nodes: list[Node]) -> None:
-    """Plan pods of one signature, with a profile under which any pod takes the fast path."""
-    scheduler = Scheduler(Config(profiles={"default": Profile((tier(scorers.Balance()),))}))
+def _fit_beside_a_nominee(nodes: list[Node]) -> None:
+    scheduler, pod = Scheduler(Config()), Pod(uid="a", namespace="", name="a")
     scheduler.handle(events.NodesListed(nodes), 0.0)
-    for name in "abc":
-        pod = Pod(uid=name, namespace="", name=name, requests=(("cpu", 1),))
-        scheduler.handle(events.PendingPodSeen(pod), 0.0)
-    scheduler.handle(events.Plan(3), 0.0)
-    fitting.find_rows(scheduler.filters, [pod], [])
+    scheduler.handle(events.UnboundPodSeen(replace(pod, uid="b", nominated_node="a")), 0.0)
+    fitting.find_rows(scheduler.filters, [replace(pod, requests=(("cpu", 1),))], [])
+    scheduler.filters.for_pod(pod).feasible()
 
 
 def _plan_a_move(nodes: list[Node]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from lambdag.cluster.nodes.table import PerRow
 from lambdag.cluster.nodes.tensors import Request
 from lambdag.cluster.state import Cluster
-from lambdag.kernels.jit import Floats, Ints, Mask, Usage
+from lambdag.kernels.jit import Ints, Mask, Usage
 from lambdag.model.pods.pod import Pod
 from lambdag.scoring.device_scores import DeviceScores
 from lambdag.scoring.kept_domains import KeptDomains
@@ -17,7 +17,6 @@ from lambdag.scoring.packing import Packing
 from lambdag.scoring.result import ScheduleResult
 
 _CACHED_COLUMNS = 512
-NO_SCORES = np.zeros(0)
 
 
 class NodeMeasures:
@@ -58,9 +57,6 @@ class ScoreContext:
         self.devices = devices
         self.results = results
         self._requests: dict[tuple[str, ...], Request] = {}
-        # Most tiers skip a pod, whatever the rows. They leave the zeros for the next.
-        self.skipped: set[object] = set()
-        self.blank: Floats = NO_SCORES
 
     @functools.cached_property
     def harmed_nodes(self) -> Mask | None:

@@ -10,13 +10,11 @@ from lambdag.cluster.state import Cluster
 from lambdag.config import scorers
 from lambdag.config.profiles import Tier
 from lambdag.kernels.jit import Floats, Ints
-from lambdag.kernels.scores import dense, formulas, objective, room
+from lambdag.kernels.scores import formulas, normalizers, objective, room
 from lambdag.kernels.scores.objective import Objective
 from lambdag.model.values import quantity
 from lambdag.scoring.demand import ResourceDemand
 
-# Below this share of the nodes, reading only the listed rows is quicker than scoring them all.
-_DENSE_FROM = 0.3
 _STANDARD = frozenset({quantity.CPU, quantity.MEMORY})
 _BY_SIZE = (room.USABLE_ROOM, room.BOTTLENECKS)
 # No machine has this much: 4,096 CPUs, or 64Ti. A node that reports it is a virtual kubelet.
@@ -30,11 +28,12 @@ class PackingTerm(NamedTuple):
     resources: list[str]
     columns: Ints
     parameters: Floats
+    normalizer: int = normalizers.AS_IS
 
     @property
     def is_penalty(self) -> bool:
         """Whether it is unbounded, so that a placement is scored by how it changes."""
-        return self.kind in (objective.FRAGMENTS, objective.OVERFLOW)
+        return self.normalizer == normalizers.BELOW_BEST
 
 
 # Makes a scorer's term from its settings. None if no pod requests a resource that it is about.
@@ -57,8 +56,9 @@ class Packing:
     def refresh(self) -> None:
         """Call this after any change to the cluster."""
         self.resources = self.cluster.demand.packed_resources()
-        self.used = self.cluster.extended.scored_usage()
+        self.refresh_usage()
         self._shapes = self._resource_demand.shapes(self.resources)
+        self.plain_shapes = tuple(self._shapes)
         columns, clock = self.cluster.tensors.columns, self.cluster.table.clock
         if (basis := (self.resources, len(columns), clock.generation)) != self._basis:
             self._basis, self._terms = basis, {}
@@ -69,48 +69,16 @@ class Packing:
         if (bottlenecks, replicas) != (self.bottlenecks, self.share_of_replicas):
             self._terms, self.bottlenecks, self.share_of_replicas = {}, bottlenecks, replicas
 
+    def refresh_usage(self) -> None:
+        """Enough in place of `refresh`, if pods have only gone from the queue to nodes."""
+        self.used, tensors = self.cluster.extended.scored_usage(), self.cluster.tensors
+        self.tensors = tensors.allocatable, self.used, tensors.daemons
+
     def term(self, settings: scorers.Scorer) -> PackingTerm | None:
         """The term of a scorer that has a `TermBuilder`, cached."""
         if settings not in self._terms:
             self._terms[settings] = self._builders[type(settings)](settings, self)
         return self._terms[settings]
-
-    def add(
-        self, term: PackingTerm, amounts: Ints, rows: Ints, weight: float, scores: Floats
-    ) -> None:
-        if len(self.virtual_rows) and term.kind in _BY_SIZE:  # Their size is above 1.
-            self._add(term, amounts, rows, weight, points := np.zeros(len(rows)))
-            scores += points.clip(0, 100 * weight)
-        else:
-            self._add(term, amounts, rows, weight, scores)
-
-    def _add(
-        self, term: PackingTerm, amounts: Ints, rows: Ints, weight: float, scores: Floats
-    ) -> None:
-        tensors = self.cluster.tensors
-        usage = (tensors.allocatable, self.used, term.columns, amounts)
-        size = len(self.cluster.table)
-        if len(rows) >= _DENSE_FROM * size and (line := self.dense_line(term, weight)):
-            points, every = np.zeros(size), np.ones(size, np.bool_)
-            dense.add_terms(usage, tensors.daemons, np.array([line], np.float64), every, points)
-            scores += points.take(rows)
-        else:
-            objective.add_term(
-                term.kind,
-                usage,
-                term.parameters,
-                self._shapes,
-                tensors.daemons,
-                rows,
-                weight,
-                scores,
-            )
-
-    def dense_line(self, term: PackingTerm, weight: float) -> list[float] | None:
-        """The term as `dense.add_terms` takes it. None if that kernel cannot run it."""
-        if term.is_penalty or term.resources != self.resources:
-            return None
-        return [term.kind, weight, *term.parameters.tolist()]
 
     def objective(self, tiers: Sequence[Tier]) -> Objective | None:
         """What moves try to raise, by the tiers that have a term. None if none has."""
@@ -164,7 +132,12 @@ class Packing:
         if not resources:
             return None
         padded = np.array([*parameters, 0, 0][: max(len(parameters), 2)], np.float64)
-        return PackingTerm(kind, resources, self.columns(resources), padded)
+        normalizer = normalizers.AS_IS
+        if kind in (objective.FRAGMENTS, objective.OVERFLOW):
+            normalizer = normalizers.BELOW_BEST
+        elif kind in _BY_SIZE and len(self.virtual_rows):  # Their size is above 1.
+            normalizer = normalizers.CLIPPED
+        return PackingTerm(kind, resources, self.columns(resources), padded, normalizer)
 
     def columns(self, resources: list[str]) -> Ints:
         return self.cluster.tensors.request(tuple((name, 0) for name in resources)).columns

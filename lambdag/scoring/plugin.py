@@ -1,45 +1,64 @@
 """The record of a scorer, and the decorator with which a file in `plugins` registers one."""
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from lambdag.cluster.state import Cluster
 from lambdag.config.scorers import Scorer
 from lambdag.kernels.jit import Floats, Function, Ints
+from lambdag.kernels.scores import normalizers
 from lambdag.model.pods.inter_pod import Spread
 from lambdag.model.pods.pod import Pod
 from lambdag.scoring.context import ScoreContext
-from lambdag.scoring.packing import TermBuilder
+from lambdag.scoring.packing import PackingTerm, TermBuilder
 
-# Given its settings, it adds weight x a score of 0-100 to the scores, for each of the rows.
-# It returns False to skip the pod, which must not depend on the rows.
-ScoreFunction = Callable[[Any, ScoreContext, Ints, float, Floats], bool]
 # The fields behind `ScoreContext.load`. Annotations hold the amounts of declared dimensions.
 LOAD = ("requests", "annotations", "resource_claims", "extended_requests")
 
 
 class Scope(enum.Enum):
-    """What a node's score depends on, and so which placements change it."""
+    """What a node's raw score depends on, and so how long it is kept."""
 
-    STATIC = enum.auto()  # The Node object alone, so the fast path can keep the score.
-    NORMALIZED = enum.auto()  # The Node object, scaled against the other candidates.
-    USAGE = enum.auto()  # The resources in use on the node.
-    DOMAIN = enum.auto()  # The pods in the node's topology domains.
-    DEVICES = enum.auto()  # The free DRA devices that the node can use.
-    STORAGE = enum.auto()  # The free volumes and the capacity that the node can reach.
+    STATIC = enum.auto()  # The Node object and the pod's signature.
+    USAGE = enum.auto()  # Also the pod's amounts, and the pods on that node.
+    CANDIDATES = enum.auto()  # Anything else, such as the other candidates. It is never kept.
+
+
+class ByNode(NamedTuple):
+    """A score that is asked for the candidates that do not have it yet."""
+
+    # One raw score for each of the rows. None skips this pod, and must not depend on the rows.
+    score: Callable[[ScoreContext, Ints], Floats | Ints | None]
+    scope: Scope
+    normalizer: int = normalizers.AS_IS
+
+
+class ByDomain(NamedTuple):
+    """A score of what the node's domains hold. One placement can change it for many nodes."""
+
+    # For each pod, it writes the lines that the normalizer reads. False skips this pod.
+    count: Callable[[ScoreContext, Floats], bool]
+    normalizer: int = normalizers.AS_IS
+    line_count: int = 1
+    parameters: Sequence[float] = ()
+
+
+Score = ByNode | ByDomain | PackingTerm
+# Like kube-scheduler's PreScore. Given its settings, it says how to score the context's pod, or
+# returns None to skip it. The answer also serves the batch's later pods of that signature, so it
+# must not rest on amounts. It is asked again once a placed pod has brought a new affinity term.
+Prepare = Callable[[Any, ScoreContext], Score | None]
 
 
 class ScorePlugin(NamedTuple):
     """All that the scheduler knows about one kind of scorer."""
 
     settings: type[Scorer]
-    score: ScoreFunction
-    scope: Scope
+    prepare: Prepare
     reads: tuple[str, ...] = ()  # The fields of `Pod` that it reads of the pod being placed.
     reads_of_others: tuple[str, ...] = ()  # Those that it reads of pods already placed.
-    # Its form as kernel arguments. Packing scorers need one, and the fast path runs some.
-    term: TermBuilder | None = None
+    term: TermBuilder | None = None  # A packing scorer needs one, to judge moves within a batch.
     # The constraints that it adds to a pod, which moves within a batch must respect.
     spreads: Callable[[Any, Cluster, Pod], tuple[Spread, ...]] | None = None
     criterion: int | None = None  # The cost by which it ranks the devices within a node.
@@ -48,11 +67,11 @@ class ScorePlugin(NamedTuple):
 PLUGINS: dict[type[Scorer], ScorePlugin] = {}
 
 
-def scorer(settings: type[Scorer], scope: Scope, **fields: Any) -> Callable[[Function], Function]:
-    """Registers a `ScoreFunction`. The keywords are the other fields of `ScorePlugin`."""
+def scorer(settings: type[Scorer], **fields: Any) -> Callable[[Function], Function]:
+    """Registers a `Prepare` function. The keywords are the other fields of `ScorePlugin`."""
 
-    def register(score: Function) -> Function:
-        PLUGINS[settings] = ScorePlugin(settings, score, scope, **fields)
-        return score
+    def register(prepare: Function) -> Function:
+        PLUGINS[settings] = ScorePlugin(settings, prepare, **fields)
+        return prepare
 
     return register

@@ -28,9 +28,6 @@ class Profiles:
         """Returns a list that gains each choice of a node for this pod, with all its scores."""
         return self._watched.setdefault(uid, [])
 
-    def is_watched(self, uid: str) -> bool:
-        return uid in self._watched
-
     def reconfigure(self) -> None:
         config, release = self._cluster.config, self._cluster.server.release
         usable = (config.default_profile, *config.allowed_profiles)
@@ -48,14 +45,25 @@ class Profiles:
         self._packing.refresh()
         return self._packing
 
-    def context(self, pod: Pod, match: DeviceMatch | None = None) -> ScoreContext:
-        """What the pod is scored with. `match` saves looking its claims up again."""
-        self._cluster.demand.ignore_waiting_below(pod.priority)
-        packing, load = self.packing(), dict(self._cluster.demand.load(pod))
-        requests = self._cluster.demand.device_requests(pod) if pod.resource_claims else ()
-        cards = sum(self._cluster.cards.loads.get(each, 0) for each in requests)
-        if cards := cards + self._cluster.extended.cards_for(pod):
-            load[DEVICES] = cards
+    def context(
+        self, pod: Pod, match: DeviceMatch | None = None, *, is_demand_known: bool = False
+    ) -> ScoreContext:
+        """What the pod is scored with. `match` saves looking its claims up again.
+
+        The demand is known if, since the last call, pods of this priority have only been placed.
+        """
+        cluster, packing = self._cluster, self._packing
+        if is_demand_known:
+            cluster.cards.refresh()
+            packing.refresh_usage()
+        else:
+            cluster.demand.ignore_waiting_below(pod.priority)
+            self.packing()
+        load = dict(cluster.demand.load(pod))
+        if pod.resource_claims or pod.extended_requests:
+            cards = sum(cluster.cards.loads.get(e, 0) for e in cluster.demand.device_requests(pod))
+            if cards := cards + cluster.extended.cards_for(pod):
+                load[DEVICES] = cards
         devices = DeviceScores(self._policies, self.pipeline(pod).criteria, pod, load, match)
         results = self._watched.get(pod.uid)
         return ScoreContext(self._measures, packing, self._kept, pod, load, devices, results)

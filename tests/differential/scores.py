@@ -18,10 +18,10 @@ from lambdag.planner import events
 from lambdag.sandbox.client import PODS, object_path
 from lambdag.sandbox.manifests import container, node, packing_profile, pod
 from lambdag.sandbox.releases import LATER_GATES
-from lambdag.scoring.registry import plugin_of
 from tests import objects
 from tests.helpers import GPU, eventually, term
 from tests.objects import HOSTNAME, ZONE, pod_term, preferred, required, spread
+from tests.unit.harness import scores_of
 
 PLUGINS = {
     "TaintToleration": ["soft-taints"],
@@ -248,10 +248,10 @@ def differences(scheduler, scored, manifest, node_name, logged, varied):
     for plugin, scorers in PLUGINS.items() if len(rows) > 1 else ():
         context = scheduler.profiles.context(misread if plugin == "NodeResourcesFit" else waiting)
         theirs = [logged[waiting.key, plugin].get(names[row], 0) for row in rows]
-        ours = np.zeros(len(rows))
         chosen = [each for each in scored.scorers if name_of(each) in scorers]
-        if not any(plugin_of(s).score(s, context, rows, s.weight, ours) for s in chosen):
-            ours += theirs[0]  # A scorer that skips the pod says that all nodes are equal.
+        given = [e.weight * s for e in chosen if (s := scores_of(e, context, rows)) is not None]
+        # A scorer that skips the pod says that all nodes are equal.
+        ours = sum(given) if given else np.full(len(rows), theirs[0])
         if ours.tolist() != theirs:
             yield f"{plugin} gives {theirs}, and lambdag {ours.tolist()}"
         varied[plugin] += len(set(theirs)) > 1

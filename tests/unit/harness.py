@@ -11,6 +11,8 @@ from lambdag.model import catalog
 from lambdag.planner import actions, events, holds
 from lambdag.planner.scheduler import Scheduler
 from lambdag.sandbox import manifests
+from lambdag.scoring.prepared import Member, PreparedScorers, ScoreTier
+from lambdag.scoring.registry import plugin_of
 
 KINDS = {(kind.api_version, kind.name): kind for kind in catalog.ALL}
 
@@ -108,3 +110,11 @@ def candidates(scheduler, pod_filters):
     search = scheduler.preemption.search
     rows = np.flatnonzero(pod_filters.resolvable() & search.may_search(pod_filters.pod)).tolist()
     return list(filter(None, (search.candidate_on(pod_filters, row) for row in rows)))
+
+
+def scores_of(settings, context, rows):
+    """One scorer's points for these rows, as an array. None if it skips the pod."""
+    member = Member("", settings, plugin_of(settings), 1.0)
+    prepared = PreparedScorers([ScoreTier(1, 0.0, [member], "")], context)
+    prepared.begin(context)
+    return prepared.scores(range(len(prepared.members)), np.asarray(rows))

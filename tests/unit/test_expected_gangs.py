@@ -13,7 +13,6 @@ from lambdag.config.network_settings import TopologySettings
 from lambdag.config.profiles import Profile, tier
 from lambdag.model.gangs.spec import TopologyConstraint
 from lambdag.planner import events
-from lambdag.planner.placement import signature_cache
 from lambdag.sandbox import manifests
 from lambdag.scoring.kept_domains import KeptDomains
 from tests.device_manifests import claim, claiming, device_class
@@ -21,7 +20,7 @@ from tests.gpus import gpus
 from tests.helpers import GPU
 from tests.networks import LEAF, gang, in_volcano_group, leaves_of, members, volcano_group
 from tests.unit.gang_harness import Gangs, placed
-from tests.unit.harness import gone, pod
+from tests.unit.harness import gone, pod, scores_of
 from tests.unit.test_scorers import scores
 
 RACKS = TopologySettings(labels=(LEAF,))
@@ -85,17 +84,13 @@ def test_cpu_racks_beside_those_of_a_gpu_gang_fill_as_with_no_tree(profile, at_o
     assert outcomes(RACKS) == outcomes(TopologySettings())
 
 
-def test_pods_that_cannot_reach_the_nodes_of_a_gang_keep_the_fast_path(monkeypatch):
-    made, make = [], signature_cache.cached_scorer
-    monkeypatch.setattr(
-        signature_cache, "cached_scorer", lambda *given: made.append(make(*given)) or made[-1]
-    )
+def test_pods_that_cannot_reach_the_nodes_of_a_gang_are_not_scored_for_it():
     own = {"tolerations": [{"key": "pool", "operator": "Exists"}], "nodeSelector": {LEAF: "x"}}
     running = on_rack("x", gang("mpi", 2, "hard", 1, requests=WORKER, **own))
     harness = cluster(*racks("ab"), *racks("x", taints=[TAINT]), *running)
     assert len(placed(harness.plan(*mixed_pods(5)))) == 5
-    assert made
-    assert None not in made
+    context = harness.scheduler.profiles.context(next(iter(mixed_pods(1))))
+    assert scores_of(scorers.BusyDomains(for_gangs_only=True), context, [0]) is None
     assert avoided(harness) is None
     assert avoided(harness, tolerations=own["tolerations"]) == "x"
 

@@ -1,5 +1,6 @@
 """The kernels of rules, and kube-scheduler's scorers, against slow and obvious versions."""
 
+import itertools
 import os
 import shutil
 import subprocess
@@ -38,14 +39,26 @@ def test_fit(case):
 @pytest.mark.parametrize("seed", range(5))
 def test_candidates(seed, tolerance):
     random = np.random.default_rng(seed)
-    mask, rows = random.random(NODES) < 0.6, np.zeros(NODES, np.int64)
-    listed = rows[: candidates.list_rows(mask, rows)]
-    assert listed.tolist() == [row for row in range(NODES) if mask[row]]
+    mask, scores = random.random(NODES) < 0.6, random.integers(-20, 20, NODES).astype(float)
+    expected = mask & (scores >= scores[mask].max() - tolerance)
+    scores[~mask] = random.choice([np.nan, np.inf, 99], np.count_nonzero(~mask))
+    assert candidates.keep_near_best(scores, tolerance, mask) == np.count_nonzero(expected)
+    assert mask.tolist() == expected.tolist()
 
-    scores = random.integers(0, 20, len(listed)).astype(float)
-    pairs = zip(listed.tolist(), scores, strict=True)
-    expected = [row for row, score in pairs if score >= max(scores) - tolerance]
-    assert listed[: candidates.keep_near_best(scores, tolerance, listed)].tolist() == expected
+
+EXTREMES = [0, 1, 2, 3, 1000, 2**53 - 1, 2**53 + 1, 3 * 2**53 + 2, 2**62, 2**63 - 2, 2**63 - 1]
+
+
+@pytest.mark.parametrize("amount", [*EXTREMES[1:], 2**53 + 3, 2**62 - 1, 2**61 + 1])
+def test_slots_and_the_fit_beside_reservations_are_exact_for_any_amount(amount):
+    near = [min(max(n * amount + off, 0), 2**63 - 2) for n in (1, 2, 7) for off in (-1, 0, 1)]
+    nodes = list(itertools.product(EXTREMES[:-1] + near, EXTREMES, EXTREMES))
+    capacity, used, held = (np.array([each]) for each in zip(*nodes, strict=True))
+    request, slots = (np.array([0]), np.array([amount])), np.full(len(nodes), 2**31)
+    fit.count_slots(capacity, used, *request, slots)
+    assert slots.tolist() == [min(max(c - u, 0) // amount, 2**31) for c, u, _ in nodes]
+    fit.keep_fitting_beside(capacity, used, held, *request, mask := np.ones(len(nodes), np.bool_))
+    assert mask.tolist() == [amount + u + h <= c for c, u, h in nodes]
 
 
 def test_kube_schedulers_resource_scores_truncate():

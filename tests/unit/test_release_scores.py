@@ -1,6 +1,5 @@
 """The scores that differ by release. tests/differential has those that the sandbox can run."""
 
-import numpy as np
 import pytest
 
 from lambdag.config import scorers
@@ -9,14 +8,13 @@ from lambdag.kube.watch.kinds import read_node
 from lambdag.model.api.server import Server
 from lambdag.planner import events
 from lambdag.sandbox import manifests
-from lambdag.scoring.registry import plugin_of
 from tests import gpus, objects
 from tests.device_manifests import claim, device_class, want
 from tests.gpus import model
 from tests.helpers import GPU
 from tests.objects import DRIVER, HOSTNAME
 from tests.unit.device_harness import Devices, claimant
-from tests.unit.harness import Harness, node, pod
+from tests.unit.harness import Harness, node, pod, scores_of
 
 SIZE = {"cpu": 10, "memory": "10Gi"}
 
@@ -27,10 +25,9 @@ def on(release, harness):
 
 
 def points(harness, scorer, waiting):
-    scores = np.zeros(len(harness.scheduler.cluster.table))
     context = harness.scheduler.profiles.context(waiting)
-    is_scored = plugin_of(scorer).score(scorer, context, np.arange(len(scores)), 1.0, scores)
-    return scores.tolist() if is_scored else None
+    scores = scores_of(scorer, context, range(len(context.cluster.table)))
+    return None if scores is None else scores.tolist()
 
 
 def using(name, cores, gibibytes):

@@ -1,5 +1,6 @@
 """What each scorer's record declares is true, and a new scorer needs only two pieces."""
 
+import itertools
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import lambdag
 from lambdag.config import scorers
@@ -20,12 +22,13 @@ from lambdag.model.gangs.spec import GANG_KEY, SIZE_KEY
 from lambdag.model.pods.pod import Pod
 from lambdag.sandbox import manifests
 from lambdag.scoring import registry
-from lambdag.scoring.plugin import PLUGINS, Scope
+from lambdag.scoring.plugin import PLUGINS, ByNode, Scope
 from tests import objects
 from tests.device_manifests import claim, claiming, want
 from tests.gpus import at_least, gpus
 from tests.helpers import GPU, term
 from tests.objects import HOSTNAME, ZONE
+from tests.unit import harness
 from tests.unit.device_harness import Devices
 from tests.unit.harness import pod
 
@@ -92,8 +95,8 @@ def cluster_with(placed):
 
 
 def scores_of(kind, context, rows=ROWS):
-    scores = np.zeros(len(rows))
-    return scores.tolist() if PLUGINS[kind].score(kind(), context, rows, 1.0, scores) else None
+    scores = harness.scores_of(kind(), context, rows)
+    return None if scores is None else scores.tolist()
 
 
 def all_scores(kind, placed, rows=ROWS):
@@ -138,12 +141,28 @@ def test_no_score_rests_on_an_undeclared_field_of_a_placed_pod(kind):
     assert all_scores(kind, stripped) == all_scores(kind, PLACED)
 
 
-@pytest.mark.parametrize("kind", [k for k, each in PLUGINS.items() if each.scope is Scope.STATIC])
-def test_a_static_score_rests_neither_on_placed_pods_nor_on_other_candidates(kind):
-    whole = all_scores(kind, PLACED)
-    assert all_scores(kind, []) == whole
-    for row in ROWS:
-        assert all_scores(kind, PLACED, np.array([row])) == [s and [s[row]] for s in whole]
+def kept_scores(placed, scope, rows):
+    """The raw scores of that scope, by scorer and pod."""
+    scheduler, found = cluster_with(placed).scheduler, {}
+    for each in WAITING:
+        scheduler.cluster.demand.add_waiting(each, +1)
+    for each, (kind, plugin) in itertools.product(WAITING, PLUGINS.items()):
+        score = plugin.prepare(kind(), context := scheduler.profiles.context(each))
+        if isinstance(score, ByNode) and score.scope is scope:
+            found[kind, each.name] = score.score(context, np.array(rows)).tolist()
+    return found
+
+
+@pytest.mark.parametrize("scope", [Scope.STATIC, Scope.USAGE])
+def test_a_score_that_is_kept_rests_neither_on_other_candidates_nor_on_their_pods(scope):
+    whole = kept_scores(PLACED, scope, ROWS)
+    assert len({kind for kind, _ in whole}) >= 5
+    for row in ROWS.tolist():
+        # The others go to one node, and so still count as demand.
+        elsewhere = f"n{(row + 1) % len(ROWS)}"
+        stays = {f"n{row}"} if scope is Scope.USAGE else ()
+        moved = [e if e.node_name in stays else replace(e, node_name=elsewhere) for e in PLACED]
+        assert kept_scores(moved, scope, [row]) == {key: [s[row]] for key, s in whole.items()}
 
 
 NEW_SETTINGS = '''
@@ -155,12 +174,12 @@ class LongNames(Scorer, frozen=True):
 '''
 NEW_PLUGIN = """
 from lambdag.config import scorers
-from lambdag.scoring.plugin import Scope, scorer
+from lambdag.scoring.plugin import ByNode, Scope, scorer
 
-@scorer(scorers.LongNames, Scope.STATIC, reads=("gates",))
-def long_names(settings, context, rows, weight, scores):
-    scores += [weight * settings.per_letter * len(context.cluster.table.names[r]) for r in rows]
-    return True
+@scorer(scorers.LongNames, reads=("gates",))
+def long_names(settings, context):
+    names = context.cluster.table.names
+    return ByNode(lambda _, rows: [settings.per_letter * len(names[r]) for r in rows], Scope.STATIC)
 """
 USE_OF_IT = """
 from lambdag.config import document

@@ -12,9 +12,8 @@ from lambdag.config import scorers
 from lambdag.config.dimensions import Dimension
 from lambdag.kernels.scores.lambda_g import PHI, PHI_PAIR_LIMIT
 from lambdag.scoring import demand
-from lambdag.scoring.registry import plugin_of
 from tests.helpers import GPU
-from tests.unit.harness import Harness, node, pod
+from tests.unit.harness import Harness, node, pod, scores_of
 
 NAMES = ["cpu", "memory", GPU, "example.com/a", "example.com/b"]
 
@@ -23,11 +22,10 @@ def scores(settings, harness, waiting, weight=1.0):
     """By node, or None if the scorer skips the pod."""
     cluster = harness.scheduler.cluster
     cluster.demand.add(waiting, +1)
-    found = np.zeros(len(cluster.table))
     context = harness.scheduler.profiles.context(waiting)
-    scored = plugin_of(settings).score(settings, context, np.arange(len(found)), weight, found)
+    found = scores_of(settings, context, range(len(cluster.table)))
     cluster.demand.add(waiting, -1)
-    return found.tolist() if scored else None
+    return None if found is None else (weight * found).tolist()
 
 
 def on_nodes(settings, states, request):

@@ -9,11 +9,10 @@ import pytest
 from lambdag.config import scorers
 from lambdag.config.profiles import Profile, tier
 from lambdag.planner.placement import fitting, reordering
-from lambdag.scoring.registry import plugin_of
 from tests import objects
 from tests.helpers import GPU, term
 from tests.objects import HOSTNAME, ZONE
-from tests.unit.harness import Harness, node, pod
+from tests.unit.harness import Harness, node, pod, scores_of
 from tests.unit.test_move_search import gpu_node, moves, running, search, waiting
 
 WEB = {"app": "web"}
@@ -42,10 +41,8 @@ def with_replicas(harness, **counts):
 
 
 def points(harness, scored):
-    scores = np.zeros(len(harness.scheduler.cluster.table))
     context = harness.scheduler.profiles.context(scored)
-    plugin_of(BY_SKEW).score(BY_SKEW, context, np.arange(len(scores)), 1.0, scores)
-    return scores.tolist()
+    return scores_of(BY_SKEW, context, range(len(context.cluster.table))).tolist()
 
 
 def twelve_nodes(profile):

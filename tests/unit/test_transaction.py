@@ -34,7 +34,6 @@ NOT_STATE = {
     "generation",
     "placed_generation",
     "_clock",
-    "terms_recorded",
     "_touched",
     "_counted_at",
     "_generation",
@@ -68,6 +67,7 @@ def leaves(value, path, visited):
 def state_of(cluster):
     cluster.topology.totals()
     cluster.demand.accelerator_shapes()
+    cluster.demand.resource_names()
     cluster.attachments.room("")
     lazy = (
         cluster.placed.unpreemptible_usage(1),

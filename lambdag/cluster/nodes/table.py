@@ -18,7 +18,8 @@ def widened(array: NDArray[Scalar], rows: int) -> NDArray[Scalar]:
     width = array.shape[-1]
     if rows <= width:
         return array
-    wider = np.zeros((*array.shape[:-1], max(rows, 2 * width)), array.dtype)
+    # With a power of two, all of a node's numbers would compete for one set of the CPU's cache.
+    wider = np.zeros((*array.shape[:-1], max(rows, 2 * width + 24)), array.dtype)
     wider[..., :width] = array
     return wider
 

@@ -71,10 +71,11 @@ class ResourceTensors:
         return self._exact_used[row]
 
     def request(self, resources: Resources) -> Request:
-        return Request(
-            np.array([self.columns.get(name, _ABSENT_COLUMN) for name, _ in resources], np.int64),
-            np.array([min(amount, MAX_AMOUNT) for _, amount in resources], np.int64),
-        )
+        columns, amounts, column_of = [], [], self.columns.get
+        for name, amount in resources:
+            columns.append(column_of(name, _ABSENT_COLUMN))
+            amounts.append(amount if amount < MAX_AMOUNT else MAX_AMOUNT)
+        return Request(np.array(columns, np.int64), np.array(amounts, np.int64))
 
     def total(self, requests: Iterable[Resources]) -> list[int]:
         """The sum of the requests, by column."""

@@ -67,8 +67,12 @@ class TermCounts(_Counts[_TermPart]):
 
     def naming(self, pod: Pod) -> Iterator[tuple[AffinityTerm, Counts]]:
         """The numbers of the terms that select the pod, summed for those that share a whole."""
+        return self.summed(self.selecting(pod))
+
+    def summed(self, selecting: list[_TermPart]) -> Iterator[tuple[AffinityTerm, Counts]]:
+        """Like `naming`, from what `selecting` gave in this generation."""
         by_whole: dict[AffinityTerm, list[tuple[int, RowCounts]]] = {}
-        for part in self.selecting(pod):
+        for part in filter(self.by_key.__contains__, selecting):
             by_whole.setdefault(part.whole, []).append((part.sign, self.by_key[part]))
         for whole, parts in by_whole.items():
             if len((counts := net(parts)).rows):
@@ -86,7 +90,6 @@ class ExistingPodConstraints:
     def __init__(self, selector_counts: SelectorCounts, changes: Changes) -> None:
         self._changes = changes
         self._tokens: _Counts[Token] = _Counts()
-        self.terms_recorded = 0
         self.anti_affinity_counts = TermCounts(selector_counts)  # Pods, by their required terms.
         self.affinity_weights = TermCounts(selector_counts)  # Signed, by the terms that only score.
         self.reliances = Reliances(selector_counts)
@@ -108,7 +111,6 @@ class ExistingPodConstraints:
                 self._changes.keys.append(token)
 
     def _record_terms(self, pod: Pod, row: int, sign: int) -> None:
-        self.terms_recorded += 1
         self.reliances.record(pod, row, sign)
         for term in pod.inter_pod.anti_affinity:
             whole = self.anti_affinity_counts.record(term, row, sign)

@@ -17,6 +17,7 @@ from lambdag.model.values import quantity
 from lambdag.model.values.quantity import DEVICES, Resources
 
 Key = TypeVar("Key", bound=Hashable)
+_MOST_UNSETTLED = 1024
 
 
 @functools.lru_cache(1024)
@@ -38,14 +39,27 @@ class Shape(NamedTuple):
 
 @dataclass
 class _Counts:
+    pods: int = 0  # Only of those that wait.
+    # Changes that `settled` has yet to add to the rest, by load and by whether they are replicas.
+    # A pod that goes from waiting to placed cancels out here.
+    unsettled: dict[tuple[Resources, bool], int] = field(default_factory=dict)
     # By the resources that they ask for, whatever the amounts.
     pods_by_names: dict[tuple[str, ...], int] = field(default_factory=dict)
     pods_by_shape: dict[Shape, int] = field(default_factory=dict)  # With accelerators or devices.
     amounts: dict[str, int] = field(default_factory=dict)  # By resource.
     replicas: int = 0  # The pods of ReplicaSets and their like.
 
+    def settled(self) -> "_Counts":
+        for (load, are_replicas), count in self.unsettled.items():
+            self.replicas += count * are_replicas
+            _tally(self.pods_by_names, tuple(dict(load)), count)
+            for name, amount in load:
+                _tally(self.amounts, name, count * amount)
+        self.unsettled.clear()
+        return self
+
     def add(self, other: "_Counts", sign: int) -> None:
-        for names, count in other.pods_by_names.items():
+        for names, count in other.settled().pods_by_names.items():
             _tally(self.pods_by_names, names, sign * count)
         for shape, count in other.pods_by_shape.items():
             _tally(self.pods_by_shape, shape, sign * count)
@@ -119,7 +133,8 @@ class Demand:
         self._count(
             pod, sign, (counts, self._counted) if pod.priority >= self._floor else (counts,)
         )
-        if not counts.pods_by_names:
+        counts.pods += sign
+        if not counts.pods:
             del self._waiting[pod.priority]
 
     def ignore_waiting_below(self, priority: int) -> None:
@@ -132,22 +147,22 @@ class Demand:
 
     def packed_resources(self) -> list[str]:
         """The resources that packing scorers count, in a fixed order."""
-        names: set[str] = set().union(*self._counted.pods_by_names)
+        names: set[str] = set().union(*self._counted.settled().pods_by_names)
         if not names.isdisjoint(self._as_cards):
             names.add(DEVICES)
         return sorted(filter(is_packed, names))
 
     def requested(self, resource: str) -> int:
         """By all the pods that scorers see."""
-        return self._counted.amounts.get(resource, 0)
+        return self._counted.settled().amounts.get(resource, 0)
 
     def share_of_replicas(self) -> float:
         """Among the pods that scorers see."""
-        return self._counted.replicas / max(self.requested(quantity.PODS), 1)
+        return self._counted.settled().replicas / max(self.requested(quantity.PODS), 1)
 
     def resource_names(self) -> list[str]:
         """All that any pod asks for, whatever its priority."""
-        counts = self._counted, *self._waiting.values()
+        counts = [each.settled() for each in (self._counted, *self._waiting.values())]
         return sorted(set[str]().union(*(names for c in counts for names in c.pods_by_names)))
 
     def claimed_requests(self) -> Iterator[FirstAvailable]:
@@ -203,15 +218,14 @@ class Demand:
                 del self._claimants[key]
 
     def _count(self, pod: Pod, sign: int, into: tuple[_Counts, ...]) -> None:
-        names = tuple(dict(load := self.load(pod)))
-        has_accelerator = self.has_accelerator(*names)
-        is_replica = pod.controller is not None and pod.controller.kind in REPLICA_CONTROLLERS
+        load, owner = self.load(pod), pod.controller
+        key = load, owner is not None and owner.kind in REPLICA_CONTROLLERS
+        has_shape = pod.extended_requests or self.has_accelerator(*dict(load))
         for counts in into:
-            counts.replicas += sign * is_replica
-            _tally(counts.pods_by_names, names, sign)
-            for name, amount in load:
-                _tally(counts.amounts, name, sign * amount)
-            if has_accelerator or pod.extended_requests:
+            _tally(counts.unsettled, key, sign)
+            if len(counts.unsettled) > _MOST_UNSETTLED:
+                counts.settled()
+            if has_shape:
                 _tally(counts.pods_by_shape, Shape(pod.requests, pod.constraints), sign)
             for options in self.device_requests(pod) if pod.resource_claims else ():
                 _tally(counts.pods_by_names, (DEVICES,), sign)

@@ -174,12 +174,15 @@ class Reservations:
     def anti_affinity_terms(self) -> set[AffinityTerm]:
         return set(self._terms)
 
+    def usage(self, priority: int) -> Ints:
+        """[resource, node]: the room that is reserved against this priority."""
+        return self._usage(priority).current(self._tensors.used.shape)
+
     def added_to(self, used: Ints, priority: int) -> Ints:
         """`used`, with the room that is reserved against this priority."""
         if not self.by_uid:
             return used
-        reserved = self._usage(priority).current(self._tensors.used.shape)
-        total: Ints = used + np.minimum(reserved, MAX_AMOUNT - used)
+        total: Ints = used + np.minimum(self.usage(priority), MAX_AMOUNT - used)
         return total
 
     def _count(self, reservation: Reservation, sign: int) -> None:

@@ -19,19 +19,17 @@ CLAIM_TAKEN = (
 )
 
 
-@filter_plugin(10, ("ports",), ("ports",), allows_moves=True)
+@filter_plugin(10, ("ports",), ("ports",), allows_moves=True, only_with="ports.conflicts")
 def host_ports(given: FilterInput) -> Iterator[Filter]:
-    if given.pod.ports.conflicts:
-        yield _unshared(given, _PORT_TAKEN, lambda pod: pod.ports)
+    yield _unshared(given, _PORT_TAKEN, lambda pod: pod.ports)
 
 
-@filter_plugin(30, ("disks",), ("disks",))
+@filter_plugin(30, ("disks",), ("disks",), only_with="disks.conflicts")
 def inline_disks(given: FilterInput) -> Iterator[Filter]:
-    if given.pod.disks.conflicts:
-        yield _unshared(given, _DISK_TAKEN, lambda pod: pod.disks)
+    yield _unshared(given, _DISK_TAKEN, lambda pod: pod.disks)
 
 
-@filter_plugin(40, ("pvcs",), ("pvcs",), spans_nodes=True)
+@filter_plugin(40, ("pvcs",), ("pvcs",), spans_nodes=True, only_with="pvcs")
 def single_pod_claims(given: FilterInput) -> Iterator[Filter]:
     claims = given.cluster.storage.claims
     keys = {use.key for use in given.pod.pvcs if "ReadWriteOncePod" in claims[use.key].access_modes}

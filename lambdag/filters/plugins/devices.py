@@ -25,7 +25,7 @@ NO_DEVICES = "cannot allocate all claims"
 _GAVE_UP = f"node(s) reached the limit of the search for devices ({search.STEPS_PER_NODE:,} steps)"
 
 
-@filter_plugin(140, ("resource_claims", "priority"))
+@filter_plugin(140, ("resource_claims", "priority"), only_with="resource_claims")
 def allocated_claims(given: FilterInput) -> Iterator[Filter]:
     if (match := given.devices) is None:
         return
@@ -60,13 +60,13 @@ _ASKED = ("resource_claims", "extended_requests", "requests", "priority")
 _HELD = ("resource_claims", "extended_claim")
 
 
-@filter_plugin(130, _ASKED, _HELD)
+@filter_plugin(130, _ASKED, _HELD, only_with="resource_claims")
 def free_devices(given: FilterInput) -> Iterator[Filter]:
-    if given.devices is not None and given.devices.unallocated and given.pod.resource_claims:
+    if given.devices is not None and given.devices.unallocated:
         yield DeviceFit(given.devices)
 
 
-@filter_plugin(130, _ASKED, _HELD, allows_moves=True)
+@filter_plugin(130, _ASKED, _HELD, allows_moves=True, only_with="extended_requests")
 def extended_resources(given: FilterInput) -> Iterator[Filter]:
     """The batch optimizer goes by the counts in the tensors, and then allocates again."""
     if given.devices is not None and not given.pod.resource_claims:

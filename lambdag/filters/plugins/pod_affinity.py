@@ -28,24 +28,22 @@ _AVOIDED = "node(s) didn't match pod anti-affinity rules"
 REPELLED = "node(s) didn't satisfy existing pods anti-affinity rules"
 
 
-@_plugin(90)
+@_plugin(90, only_with="inter_pod.affinity")
 def affinity(given: FilterInput) -> Iterator[Filter]:
-    if given.pod.inter_pod.affinity:
-        yield _Affinity(given, counts_reserved=True)
+    yield _Affinity(given, counts_reserved=True)
 
 
-@_plugin(120)
+@_plugin(120, only_with="inter_pod.affinity")
 def affinity_without_reserved(given: FilterInput) -> Iterator[Filter]:
     """The affinity again, without reserved pods: one may never come, so it is not enough."""
-    if given.pod.inter_pod.affinity and given.reserved:
+    if given.reserved:
         yield _Affinity(given, counts_reserved=False)
 
 
-@_plugin(100)
+@_plugin(100, only_with="inter_pod.anti_affinity")
 def anti_affinity(given: FilterInput) -> Iterator[Filter]:
     cluster, selector_counts, pod = given.cluster, given.cluster.selector_counts, given.pod
-    if not (terms := pod.inter_pod.anti_affinity):
-        return
+    terms = pod.inter_pod.anti_affinity
     queries = [PodQuery((term.pods,)) for term in terms]
     tallies = list(zip(terms, map(given.count, queries), strict=True))
     if given.ended:
@@ -67,6 +65,10 @@ def anti_affinity(given: FilterInput) -> Iterator[Filter]:
 @_plugin(110)
 def existing_anti_affinity(given: FilterInput) -> Iterator[Filter]:
     cluster, pod = given.cluster, given.pod
+    if not (
+        cluster.existing_constraints.anti_affinity_counts.by_key or given.reserved or given.assumed
+    ):
+        return
     naming = dict(cluster.existing_constraints.anti_affinity_counts.naming(pod))
     tallies = [(term, PodCounts(each.rows, each.counts)) for term, each in naming.items()]
     for other, _, rows, counts in given.assumed:

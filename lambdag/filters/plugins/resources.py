@@ -84,8 +84,12 @@ class Fit(Filter):
         return [(names.index(e.name), ~e.offered()) for e in self._cluster.extended.of(self._pod)]
 
     def _keep_fitting(self, used: Ints, mask: Mask) -> None:
-        allocatable = self._cluster.tensors.allocatable
-        fit.keep_fitting(allocatable, self._with_reserved(used), *self._request, mask)
+        allocatable, reservations = self._cluster.tensors.allocatable, self._cluster.reservations
+        if reservations.by_uid and self._pod.uid not in reservations.by_uid:
+            reserved = reservations.usage(self._pod.priority)
+            fit.keep_fitting_beside(allocatable, used, reserved, *self._request, mask)
+        else:
+            fit.keep_fitting(allocatable, self._with_reserved(used), *self._request, mask)
 
     def _with_reserved(self, used: Ints) -> Ints:
         reservations, tensors = self._cluster.reservations, self._cluster.tensors

@@ -24,6 +24,7 @@ _UNLABELLED = f"{_SKEWED} (missing required label)"
     _SELECTED,
     spans_nodes=True,
     allows_moves=True,
+    only_with="inter_pod.hard_spread",
 )
 def topology_spread(given: FilterInput) -> Iterator[Filter]:
     spreads = given.pod.inter_pod.hard_spread

@@ -23,10 +23,8 @@ _WRONG_ZONE = "node(s) had no available volume zone"
 _CURRENT_KEYS = {node.BETA_ZONE: node.ZONE, node.BETA_REGION: node.REGION}
 
 
-@filter_plugin(60, ("pvcs",))
+@filter_plugin(60, ("pvcs",), only_with="pvcs")
 def volume_binding(given: FilterInput) -> Iterator[Filter]:
-    if not given.pod.pvcs:
-        return
     cluster, storage = given.cluster, given.cluster.storage
     reachable = np.ones(len(cluster.table), np.bool_)
     missing = np.zeros_like(reachable)
@@ -45,7 +43,7 @@ def volume_binding(given: FilterInput) -> Iterator[Filter]:
     yield FixedFilter(failures, change_keys)
 
 
-@filter_plugin(70, ("pvcs",))
+@filter_plugin(70, ("pvcs",), only_with="pvcs")
 def volume_zone(given: FilterInput) -> Iterator[Filter]:
     storage, label = given.cluster.storage, given.cluster.attributes.label
     # Like kube-scheduler, we do not read the labels of an ephemeral volume.

@@ -64,6 +64,8 @@ def anneal(batch: BatchArrays, objective: Objective, budget: int) -> None:
         picked = movable[_remainder(pick, len(movable))]
         other = picked if kind < 2 else NOBODY
         source, target = rows[pod], _remainder(pick, node_count) if kind == 3 else rows[picked]
+        if other != NOBODY and steps.are_alike(batch, pod, other):
+            continue
         if not steps.may_step(batch, pod, target, other):
             continue
 

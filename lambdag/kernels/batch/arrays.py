@@ -2,14 +2,10 @@
 
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+from lambdag.kernels.candidates import MoveRanks
+from lambdag.kernels.jit import Ints, Mask, inlined, kernel, unsigned, zero
 
-from lambdag.kernels.jit import Ints, Mask, inlined, kernel
-
-MoveRanks = NDArray[np.int16]
 NOBODY = -1
-AS_GOOD = 1  # The move rank of a node that the higher tiers like as well as the pod's first.
 
 
 class BatchArrays(NamedTuple):
@@ -31,16 +27,19 @@ class BatchArrays(NamedTuple):
 
 @inlined
 def _has_room(batch: BatchArrays, pod: int, row: int, leaving: int) -> bool:
-    loads, free = batch.loads, batch.free
+    loads, free, own, node = batch.loads, batch.free, unsigned(pod), unsigned(row)
+    is_short = False
     for column in range(loads.shape[1]):
-        extra = loads[pod, column] - (0 if leaving == NOBODY else loads[leaving, column])
-        if extra > 0 and extra > free[column, row] and batch.must_fit[column]:
-            return False
-    if batch.has_conflicts[pod]:
-        for other in range(len(batch.rows)):
-            if batch.rows[other] == row and batch.conflicts[pod, other] and other != leaving:
-                return False
-    return True
+        extra = loads[own, column] - (0 if leaving == NOBODY else loads[unsigned(leaving), column])
+        is_short |= (extra > max(free[column, node], 0)) & batch.must_fit[column]
+    if is_short:
+        return False
+    if not batch.has_conflicts[pod]:
+        return True
+    rows, conflicts, count = batch.rows, batch.conflicts[pod], zero()
+    for other in range(len(rows)):
+        count += (rows[other] == row) & conflicts[other]
+    return count == (leaving != NOBODY and conflicts[leaving])
 
 
 @inlined
@@ -78,11 +77,21 @@ def step(batch: BatchArrays, pod: int, target: int, other: int) -> None:
 @inlined
 def preview(batch: BatchArrays, pod: int, target: int, other: int, sign: int) -> None:
     """Show scorers a step, or with a negative `sign` take that back. Most are never made."""
-    loads, used, source = batch.loads, batch.used, batch.rows[pod]
+    loads, used, own = batch.loads, batch.used, unsigned(pod)
+    source = unsigned(batch.rows[own])
     for column in range(loads.shape[1]):
-        extra = sign * (loads[pod, column] - (0 if other == NOBODY else loads[other, column]))
-        used[column, source] -= extra
-        used[column, target] += extra
+        extra = loads[own, column] - (0 if other == NOBODY else loads[unsigned(other), column])
+        used[column, source] -= sign * extra
+        used[column, unsigned(target)] += sign * extra
+
+
+@inlined
+def are_alike(batch: BatchArrays, pod: int, other: int) -> bool:
+    """Whether a swap of the two would leave every node as it is."""
+    loads, differs = batch.loads, False
+    for column in range(loads.shape[1]):
+        differs |= loads[unsigned(pod), column] != loads[unsigned(other), column]
+    return not differs
 
 
 @kernel

@@ -3,9 +3,9 @@
 `columns` and `amounts` are those of CPU and memory.
 """
 
-import math
+import numpy as np
 
-from lambdag.kernels.jit import Floats, Ints, Usage, kernel
+from lambdag.kernels.jit import Floats, Ints, Usage, kernel, unsigned
 
 
 @kernel
@@ -15,26 +15,27 @@ def add_least_allocated(
     """Add weight x the mean percentage that is left free."""
     allocatable, used, columns, amounts = usage
     for position in range(len(rows)):
-        row = rows[position]
-        count = total = 0
+        row = unsigned(rows[position])
+        count = total = 0.0
         for index in range(len(columns)):
-            capacity = float(allocatable[columns[index], row])
+            column = unsigned(columns[index])
+            capacity = float(allocatable[column, row])
             if capacity > 0:
-                after = float(used[columns[index], row]) + unstated[index, row] + amounts[index]
-                count += 1
-                total += math.floor(max(capacity - after, 0.0) * 100.0 / capacity)
-        scores[position] += weight * (total // max(count, 1))
+                after = float(used[column, row]) + unstated[index, row] + amounts[index]
+                count += 1.0
+                total += np.floor(max(capacity - after, 0.0) * 100.0 / capacity)
+        scores[position] += weight * np.floor(total / max(count, 1.0))
 
 
 @kernel
 def add_pair_balance(usage: Usage, rows: Ints, weight: float, scores: Floats) -> None:
     """Add weight x 100 x (1 - half the gap between the two shares in use)."""
     allocatable, used, columns, amounts = usage
-    first, second = columns[0], columns[1]
+    first, second = unsigned(columns[0]), unsigned(columns[1])
     for position in range(len(rows)):
-        row = rows[position]
+        row = unsigned(rows[position])
         gap = 0.0
         if allocatable[first, row] > 0 and allocatable[second, row] > 0:
             gap = min((float(used[first, row]) + amounts[0]) / allocatable[first, row], 1.0)
             gap -= min((float(used[second, row]) + amounts[1]) / allocatable[second, row], 1.0)
-        scores[position] += weight * math.floor((1.0 - abs(gap / 2.0)) * 100.0)
+        scores[position] += weight * np.floor((1.0 - abs(gap / 2.0)) * 100.0)

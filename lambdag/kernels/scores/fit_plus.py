@@ -1,8 +1,8 @@
 """Koordinator's two resource scores, truncated as it truncates them."""
 
-import math
+import numpy as np
 
-from lambdag.kernels.jit import Floats, Ints, Mask, Usage, kernel
+from lambdag.kernels.jit import Floats, Ints, Mask, Usage, kernel, unsigned
 
 
 @kernel
@@ -22,18 +22,19 @@ def add_per_resource(
     """
     allocatable, used, columns, amounts = usage
     for position in range(len(rows)):
-        row = rows[position]
+        row = unsigned(rows[position])
         total = total_factor = 0.0
         for index in range(len(columns)):
+            column = unsigned(columns[index])
             total_factor += factors[index]
-            capacity = float(allocatable[columns[index], row])
+            capacity = float(allocatable[column, row])
             if capacity > 0:
-                after = float(used[columns[index], row]) + amounts[index]
+                after = float(used[column, row]) + amounts[index]
                 if unstated_rows[index] >= 0:
                     after += unstated[unstated_rows[index], row]
                 counted = min(after, capacity) if packs[index] else max(capacity - after, 0.0)
-                total += factors[index] * math.floor(counted * 100.0 / capacity)
-        mean = math.floor(total / total_factor + 1e-9) if total_factor > 0.0 else 100
+                total += factors[index] * np.floor(counted * 100.0 / capacity)
+        mean = np.floor(total / total_factor + 1e-9) if total_factor > 0.0 else 100.0
         scores[position] += weight * mean
 
 
@@ -42,10 +43,13 @@ def add_scarcity(
     allocatable: Ints, columns: Ints, is_scarce: Mask, rows: Ints, weight: float, scores: Floats
 ) -> None:
     """The share not scarce, of the node's resources in `columns`: those the pod leaves idle."""
+    idle, plentiful = np.zeros(len(rows)), np.zeros(len(rows))
+    for index in range(len(columns)):
+        capacity, share = allocatable[columns[index]], 0.0 if is_scarce[index] else 100.0
+        for position in range(len(rows)):
+            has_it = 1.0 if capacity[unsigned(rows[position])] > 0 else 0.0
+            idle[position] += has_it
+            plentiful[position] += has_it * share
     for position in range(len(rows)):
-        idle = scarce = 0
-        for index in range(len(columns)):
-            if allocatable[columns[index], rows[position]] > 0:
-                idle += 1
-                scarce += is_scarce[index]
-        scores[position] += weight * ((idle - scarce) * 100 // idle if idle else 100)
+        points = np.floor(plentiful[position] / idle[position])
+        scores[position] += weight * (points if idle[position] else 100.0)

@@ -6,7 +6,7 @@ runs the steps for a list of nodes, and `dense` for all nodes at once, so both g
 
 import math
 
-from lambdag.kernels.jit import Floats, Ints, Usage, inlined
+from lambdag.kernels.jit import Floats, Ints, Usage, inlined, unsigned
 
 BALANCE, STRANDING, MOST_ALLOCATED, ALIGNMENT, DOMINANT_SHARE = range(5)
 Sums = tuple[float, float, float]
@@ -61,9 +61,10 @@ def add_rows(
 ) -> None:
     allocatable, used, columns, amounts = usage
     for position in range(len(rows)):
-        row, sums = rows[position], (0.0, 0.0, 0.0)
+        row, sums = unsigned(rows[position]), (0.0, 0.0, 0.0)
         for index in range(len(columns)):
-            capacity, taken = allocatable[columns[index], row], used[columns[index], row]
+            column = unsigned(columns[index])
+            capacity, taken = allocatable[column, row], used[column, row]
             if capacity > 0 and kind == ALIGNMENT:
                 free = float(max(capacity - taken, 0))
                 sums = add_direction(sums, float(capacity), free, float(amounts[index]))

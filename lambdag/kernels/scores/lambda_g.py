@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from lambdag.kernels.jit import Floats, Ints, Usage, inlined, kernel
+from lambdag.kernels.jit import Floats, Ints, Usage, inlined, kernel, unsigned
 from lambdag.kernels.scores import formulas
 
 PHI = (1 + math.sqrt(5)) / 2
@@ -25,15 +25,16 @@ def add_v3(
     formulas.add_rows(_BALANCE, (1.0 * as_variance, 0.0), usage, rows, factors[0], sums)
     formulas.add_rows(_ALIGNMENT, (0.0, 0.0), usage, rows, factors[1], sums)
     for position in range(len(rows)):
-        row = rows[position]
+        row = unsigned(rows[position])
         count = nearly_full = nearly_empty = 0
         free = pressure = 0.0
         for index in range(len(columns)):
-            capacity = allocatable[columns[index], row]
+            column = unsigned(columns[index])
+            capacity = allocatable[column, row]
             if capacity > 0:
-                share = (float(used[columns[index], row]) + amounts[index]) / capacity
+                share = (float(used[column, row]) + amounts[index]) / capacity
                 count += 1
-                free += max(capacity - used[columns[index], row], 0) / capacity
+                free += max(capacity - used[column, row], 0) / capacity
                 nearly_full += share > 0.80
                 nearly_empty += share < 0.20
                 if share > 0.92:
@@ -56,7 +57,7 @@ def add_phi_pair(usage: Usage, rows: Ints, weight: float, scores: Floats) -> Non
     allocatable, used, columns, amounts = usage
     cpu, memory = columns[0], columns[1]
     for position in range(len(rows)):
-        row = rows[position]
+        row = unsigned(rows[position])
         cpu_used, memory_used = float(used[cpu, row]), float(used[memory, row])
         gap = _free_share(allocatable[cpu, row], cpu_used)
         gap -= _free_share(allocatable[memory, row], memory_used)
@@ -86,10 +87,11 @@ def add_phi(
     cosines = np.zeros(len(rows))
     formulas.add_rows(_ALIGNMENT, (0.0, 0.0), usage, rows, 0.01, cosines)
     for position in range(len(rows)):
-        row = rows[position]
+        row = unsigned(rows[position])
         free_sum = free_squares = free_logs = left_sum = left_squares = left_logs = penalty = 0.0
         for index in range(len(columns)):
-            capacity, taken = allocatable[columns[index], row], float(used[columns[index], row])
+            column = unsigned(columns[index])
+            capacity, taken = allocatable[column, row], float(used[column, row])
             free, left = _free_share(capacity, taken), _free_share(capacity, taken + amounts[index])
             if free > 0.0:
                 free_sum += free
@@ -104,8 +106,8 @@ def add_phi(
         if free_squares > 0.0:
             bonus += 1.0 - math.sqrt(left_squares / free_squares)
         score = min(max(30.0 * (PHI * cosines[position] + bonus - penalty) + 50.0, 0.0), 100.0)
-        for column in cpu_and_memory:
-            capacity = allocatable[column, row]
-            if capacity > 0 and (capacity - used[column, row]) / capacity < 0.2:
+        for either in cpu_and_memory:
+            capacity = allocatable[either, row]
+            if capacity > 0 and (capacity - used[either, row]) / capacity < 0.2:
                 score = 5.0
         scores[position] += weight * score

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from lambdag.kernels.jit import Floats, Ints, Mask, Usage, inlined
+from lambdag.kernels.jit import Floats, Ints, Mask, Usage, inlined, unsigned
 
 POINTS_PER_ACCELERATOR = 10.0
 _BY_DEMAND = 0  # The other weighting, by popularity, is the published measure.
@@ -46,11 +46,11 @@ def add_fragments(
     allocatable, used, columns, amounts = usage
     requests, admits, accelerators, weights, totals, fits = shapes
     for position in range(len(rows)):
-        row = rows[position]
+        row = unsigned(rows[position])
         knows_fits = False
         for kind in range(len(accelerators)):
-            column = columns[accelerators[kind]]
-            free = max(allocatable[column, row] - used[column, row], 0)
+            own = unsigned(columns[accelerators[kind]])
+            free = max(allocatable[own, row] - used[own, row], 0)
             free -= amounts[accelerators[kind]]
             if free <= 0:
                 continue
@@ -59,7 +59,8 @@ def add_fragments(
                 for shape in range(len(fits)):
                     fits[shape] = admits[row, shape]
                 for index in range(len(columns)):
-                    room = max(allocatable[columns[index], row] - used[columns[index], row], 0)
+                    column = unsigned(columns[index])
+                    room = max(allocatable[column, row] - used[column, row], 0)
                     room = max(room - amounts[index], 0)
                     for shape in range(len(fits)):
                         fits[shape] &= requests[index, shape] <= room
@@ -69,7 +70,7 @@ def add_fragments(
             unserved = 1.0 - served / totals[weighting, kind]
             scores[position] -= weight * POINTS_PER_ACCELERATOR * free * unserved
             if weighting == _BY_DEMAND:
-                left_over = _left_over(shapes, kind, row, allocatable[column, row], free)
+                left_over = _left_over(shapes, kind, row, allocatable[own, row], free)
                 scores[position] -= weight * POINTS_PER_ACCELERATOR * left_over
 
 
@@ -81,8 +82,9 @@ def add_overflow(usage: Usage, units: Floats, rows: Ints, weight: float, scores:
     """
     allocatable, used, columns, amounts = usage
     for position in range(len(rows)):
-        row = rows[position]
+        row = unsigned(rows[position])
         for index in range(len(columns)):
-            after = float(used[columns[index], row]) + amounts[index]
-            excess = max(after - allocatable[columns[index], row], 0.0) / units[index]
+            column = unsigned(columns[index])
+            after = float(used[column, row]) + amounts[index]
+            excess = max(after - allocatable[column, row], 0.0) / units[index]
             scores[position] -= weight * 10.0 * excess * (1.0 + excess)

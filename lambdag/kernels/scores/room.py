@@ -5,7 +5,7 @@ size is the sum of scale x capacity, and at most 1 for a machine. A move compare
 itself empty.
 """
 
-from lambdag.kernels.jit import Floats, Ints, Usage, helper, inlined
+from lambdag.kernels.jit import Floats, Ints, Usage, helper, inlined, unsigned
 from lambdag.kernels.scores import formulas
 from lambdag.kernels.scores.formulas import ALIGNMENT, BALANCE, STRANDING, Parameters, Sums
 
@@ -52,11 +52,12 @@ def add_usable_room(
     """What `daemons` use is not part of the node, or the room they strand would draw pods to it."""
     allocatable, used, columns, amounts = usage
     for position in range(len(rows)):
-        row, sums = rows[position], (0.0, 0.0, 0.0)
+        row, sums = unsigned(rows[position]), (0.0, 0.0, 0.0)
         for index in range(len(columns)):
-            capacity = allocatable[columns[index], row] - daemons[columns[index], row]
+            column = unsigned(columns[index])
+            capacity = allocatable[column, row] - daemons[column, row]
             if capacity > 0:
-                taken = used[columns[index], row] - daemons[columns[index], row]
+                taken = used[column, row] - daemons[column, row]
                 scale, amount = given[FIRST_SCALE + index], float(amounts[index])
                 sums = add_resource(sums, float(capacity), float(taken), amount, scale)
         if given[FOR_MOVES]:
@@ -75,9 +76,10 @@ def bottleneck_points(usage: Usage, given: Floats, row: int, weight: float) -> f
     shares = strandings = directions = (0.0, 0.0, 0.0)
     size = squares_before = 0.0
     for index in range(len(columns)):
-        capacity = float(allocatable[columns[index], row])
+        column = unsigned(columns[index])
+        capacity = float(allocatable[column, row])
         if capacity > 0.0:
-            taken, amount = float(used[columns[index], row]), float(amounts[index])
+            taken, amount = float(used[column, row]), float(amounts[index])
             share = (taken + amount) / capacity
             size += given[FIRST_SCALE + index] * capacity
             shares = formulas.add_share(BALANCE, by_variance, shares, share)
@@ -100,4 +102,4 @@ def bottleneck_points(usage: Usage, given: Floats, row: int, weight: float) -> f
 @inlined
 def add_bottlenecks(usage: Usage, given: Floats, rows: Ints, weight: float, scores: Floats) -> None:
     for position in range(len(rows)):
-        scores[position] += bottleneck_points(usage, given, rows[position], weight)
+        scores[position] += bottleneck_points(usage, given, unsigned(rows[position]), weight)

@@ -19,7 +19,6 @@ from lambdag.planner.placement import reordering
 from lambdag.planner.placement.failures import FailureHandler
 from lambdag.planner.placement.place_pod import PodPlacer, work_on_nodes
 from lambdag.planner.placement.plan import BatchPlan
-from lambdag.planner.placement.signature_cache import SignatureCache
 from lambdag.planner.preemption.preemption import Preemption
 from lambdag.planner.queue.queue import Queue, QueuedPod, SubQueue
 from lambdag.planner.steps import Budget, Steps, finish
@@ -59,7 +58,6 @@ class BatchScheduler:
         with Transaction(cluster := self.filters.cluster) as transaction:
             is_batch = limit > 1 and self.queue.size(SubQueue.ACTIVE) > 1
             plan = BatchPlan(transaction, self.profiles, self.queue, is_batch=is_batch)
-            cache = SignatureCache(self.filters, self.profiles, plan)
             for queued in itertools.islice(self._lone_pods(priority), limit):
                 if count and budget.is_spent:
                     break
@@ -82,8 +80,6 @@ class BatchScheduler:
                 if may_wait and queued.pod.job and self.placer.put_off_for_owner(queued, now):
                     continue
                 planned += self.placer.begin(queued, now)
-                if is_batch and self.placer.place_from_cache(queued, cache, plan):
-                    continue
                 pod_filters = self.filters.for_pod(queued.pod)
                 budget.left -= _work_of(pod_filters)
                 if self.placer.place(queued, pod_filters, plan):
@@ -179,9 +175,9 @@ class BatchScheduler:
 
 
 def _work_of(pod_filters: PodFilters) -> int:
-    """Beyond that of any pod. It is 0 for those that the signature cache could serve instead."""
-    pod, cluster, others = pod_filters.pod, pod_filters.cluster, len(pod_filters.filters[1:])
-    if not others and pod.uid not in cluster.reservations.by_uid:
+    """Beyond that of a pod whose only filter is its fit."""
+    pod, cluster, others = pod_filters.pod, pod_filters.cluster, len(pod_filters.filters) - 1
+    if others <= 0 and pod.uid not in cluster.reservations.by_uid:
         return 0
     claims = len(pod.pvcs) + (len(pod.resource_claims) or pod_filters.devices is not None)
-    return work_on_nodes(cluster) + _WORK_PER_FILTER * others + _WORK_PER_CLAIM * claims
+    return work_on_nodes(cluster) + _WORK_PER_FILTER * max(others, 0) + _WORK_PER_CLAIM * claims

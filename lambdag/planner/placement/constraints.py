@@ -17,7 +17,7 @@ from lambdag.cluster.changes import PodQuery
 from lambdag.cluster.pods import exclusions
 from lambdag.cluster.pods.match_index import MatchIndex
 from lambdag.cluster.state import Cluster
-from lambdag.kernels.batch.arrays import MoveRanks
+from lambdag.kernels.candidates import MoveRanks
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.model.node import HOSTNAME
 from lambdag.model.pods.inter_pod import Spread

@@ -11,6 +11,7 @@ from lambdag.cluster.state import Cluster
 from lambdag.cluster.transaction import Assignment
 from lambdag.config import dimensions
 from lambdag.filters.pod_filters import PodFilters
+from lambdag.kernels.candidates import MoveRanks
 from lambdag.kernels.jit import Mask
 from lambdag.model.choices import NO_CHOICES, Choices
 from lambdag.model.dra.claims import ResourceClaim
@@ -18,12 +19,12 @@ from lambdag.model.node import ZONE
 from lambdag.model.pods.pod import Pod, SchedulingFailure
 from lambdag.planner import actions
 from lambdag.planner.binding.assume import AssumeCache
+from lambdag.planner.placement import constraints
 from lambdag.planner.placement.plan import BatchPlan, PlannedPod
-from lambdag.planner.placement.signature_cache import SignatureCache
+from lambdag.planner.placement.signature_cache import Shared
 from lambdag.planner.queue.queue import FIRST_BACKOFF, QueuedPod
 from lambdag.scoring.context import ScoreContext
 from lambdag.scoring.profiles import Profiles
-from lambdag.scoring.result import ScheduleResult
 
 _NODES_PER_UNIT = 50
 _COMPILING = (
@@ -94,10 +95,10 @@ class PodPlacer:
     ) -> bool:
         """Add a lone pod to the plan, on the best node, or of `only`. False if it has none."""
         pod, feasible = queued.pod, pod_filters.feasible() if only is None else only
-        if not feasible.any():
+        if not np.count_nonzero(feasible):
             return False
         pipeline = self._profiles.pipeline(pod)
-        context = self._profiles.context(pod, pod_filters.devices)
+        context, shared = plan.signatures.look_up(pod, pod_filters.devices)
         may_move = plan.is_batch and pipeline.moves_per_pod and pod_filters.allows_moves
         if queued.failed_nodes:
             if (others := avoid_failed_nodes(self._cluster, queued, feasible)) is feasible:
@@ -111,28 +112,18 @@ class PodPlacer:
             elif queued.attempts == 1:  # A predecessor chose the node, and may have evicted nobody.
                 queued.reason = "it was already nominated for that node"
         else:
-            row = self._accept(queued, pipeline.best(context, feasible))
-        move_ranks = None
+            result = shared.ranking.best(feasible)
+            row, queued.reason = result.row, f"profile {self._profiles.profile_name(pod)}: {result}"
+        move_ranks, prefers_full_node = None, False
         if may_move and nomination is None:
-            allowed = feasible | (pod_filters.feasible_given_room() & plan.reopenable)
-            move_ranks = pipeline.move_ranks(context, allowed, feasible, row)
-        planned = PlannedPod(queued, row, pipeline, move_ranks, any(map(is_packed, context.load)))
+            move_ranks, prefers_full_node = _move_ranks(shared, pod_filters, plan, feasible, row)
+        if plan.is_batch and shared.constraints is None:
+            spreads = pipeline.replica_spreads(self._cluster, pod)
+            shared.constraints = tuple(constraints.constraints_of(pod, spreads))
+        packs, own = any(map(is_packed, context.load)), shared.constraints or ()
+        planned = PlannedPod(queued, row, pipeline, move_ranks, packs, own, prefers_full_node)
         plan.add(planned, assign(pod_filters, context, row))
         return True
-
-    def place_from_cache(self, queued: QueuedPod, cache: SignatureCache, plan: BatchPlan) -> bool:
-        """Like `place`, for a pod like an earlier one of the batch. False if there is none."""
-        if (found := cache.best(queued)) is None:
-            return False
-        result, move_ranks = found
-        row, pipeline = self._accept(queued, result), self._profiles.pipeline(queued.pod)
-        planned = PlannedPod(queued, row, pipeline, move_ranks, has_constraints=False)
-        plan.add(planned, Assignment(queued.pod, row))
-        return True
-
-    def _accept(self, queued: QueuedPod, result: ScheduleResult) -> int:
-        queued.reason = f"profile {self._profiles.profile_name(queued.pod)}: {result}"
-        return result.row
 
     def _warnings(self, queued: QueuedPod) -> list[actions.Action]:
         """The warnings that the pod has not had yet."""
@@ -144,6 +135,18 @@ class PodPlacer:
         news = {why: text for why, text in problems.items() if text and text not in queued.warned}
         queued.warned = queued.warned.union(news.values())
         return [actions.Warn(pod, why, text) for why, text in news.items()]
+
+
+def _move_ranks(
+    shared: Shared, pod_filters: PodFilters, plan: BatchPlan, feasible: Mask, row: int
+) -> tuple[MoveRanks, bool]:
+    if len(pod_filters.filters) > 1 or shared.ranking.limits_moves:
+        allowed = feasible | (pod_filters.feasible_given_room() & plan.reopenable)
+        return shared.ranking.move_ranks(allowed, feasible, row)
+    # Moves check the fit themselves, so these pods can share one array.
+    if shared.eligible is None:
+        shared.eligible = pod_filters.with_static_result().astype(np.int16)
+    return shared.eligible, False
 
 
 def work_on_nodes(cluster: Cluster) -> int:

@@ -11,13 +11,15 @@ from lambdag.cluster.transaction import Assignment, Transaction
 from lambdag.filters.pod_filters import PodFilters
 from lambdag.kernels import fit
 from lambdag.kernels.batch import annealing, clearing
-from lambdag.kernels.batch.arrays import AS_GOOD, BatchArrays, MoveRanks, promote
+from lambdag.kernels.batch.arrays import BatchArrays, promote
+from lambdag.kernels.candidates import MoveRanks
 from lambdag.kernels.jit import Ints, Mask
 from lambdag.kernels.scores.objective import Objective
 from lambdag.model.choices import NO_CHOICES, Choices
 from lambdag.model.pods.pod import Pod
 from lambdag.model.values import quantity
 from lambdag.planner.placement import constraints
+from lambdag.planner.placement.signature_cache import SignatureCache
 from lambdag.planner.queue.queue import Queue, QueuedPod
 from lambdag.scoring.pipeline import ScoringPipeline
 from lambdag.scoring.profiles import Profiles
@@ -31,8 +33,9 @@ class PlannedPod:
     first_row: int  # Before any move.
     pipeline: ScoringPipeline
     move_ranks: MoveRanks | None  # None if the pod stays where it is.
-    packs: bool = True  # False if it requests nothing that packing scorers count.
-    has_constraints: bool = True  # False if it is known to have no term or spread of its own.
+    packs: bool  # False if it requests nothing that packing scorers count.
+    constraints: Sequence[constraints.InterPodConstraint]
+    prefers_full_node: bool  # Whether some rank is above that of its first node.
 
 
 class BatchPlan:
@@ -51,12 +54,16 @@ class BatchPlan:
         self.can_change = False
         self.reopenable = np.zeros(len(cluster.table), np.bool_)  # Where moves can open room.
         self.closed: Mask | None = None  # Nodes that no pod may move to.
+        self.signatures = SignatureCache(cluster, profiles)
         self._is_on_trial = False
 
     def add(self, planned: PlannedPod, assignment: Assignment) -> None:
         uid = assignment.pod.uid
-        if not self._is_on_trial:
+        if self._is_on_trial:  # The pod still counts as waiting, so the demand grows.
+            self.signatures.clear()
+        else:
             self._queue.remove(uid)
+            self.signatures.note_placement(assignment.row)
         if uid in self._cluster.reservations.by_uid:
             self._transaction.unreserve([uid])
         self._transaction.place(assignment)
@@ -82,6 +89,7 @@ class BatchPlan:
         stays = [each.queued.pod.uid not in reasons for each in self.pods]
         self.pods, self.rows = list(compress(self.pods, stays)), list(compress(self.rows, stays))
         self._is_on_trial, self.closed = True, None
+        self.signatures.clear()
         for planned in pods:
             self._transaction.take_back(planned.queued.pod.uid)
             self._cluster.demand.add_waiting(planned.queued.pod, +1)
@@ -100,6 +108,7 @@ class BatchPlan:
         try:
             yield keep
         finally:
+            self.signatures.clear()
             for planned in pods:
                 self._cluster.demand.add_waiting(planned.queued.pod, -1)
             if self._is_on_trial:
@@ -127,14 +136,14 @@ class BatchPlan:
         batch = self._arrays()
         for part, objective, _, budget in self._by_profile(batch):
             annealing.anneal(part, objective, budget)
-        has_better = (batch.move_ranks.max(axis=1) > AS_GOOD)[batch.lines[batch.movable]]
+        has_better = np.array([each.prefers_full_node for each in self.pods])[batch.movable]
         promote(batch._replace(movable=batch.movable[has_better]))
         return self._adopt(batch)
 
     def has_better_node(self, planned: PlannedPod, row: int) -> bool:
         """Whether a node that the pod prefers to this one has room for it now."""
-        if not planned.has_constraints or (move_ranks := planned.move_ranks) is None:
-            return False  # Nothing has kept `promote` from it.
+        if not planned.prefers_full_node or (move_ranks := planned.move_ranks) is None:
+            return False
         if not (is_better := move_ranks > move_ranks[row]).any():
             return False
         tensors = self._cluster.tensors
@@ -168,6 +177,7 @@ class BatchPlan:
                 yield part, objective, pipeline, pipeline.moves_per_pod * len(movable)
 
     def _adopt(self, batch: BatchArrays) -> bool:
+        self.signatures.clear()
         transaction, rows = self._transaction, list(batch.rows.tolist())
         checkpoint, claimants = transaction.checkpoint(), list[tuple[Pod, int]]()
         moves = [
@@ -236,12 +246,7 @@ class BatchPlan:
 
     def _apply_constraints(self, rows: Ints, move_ranks: list[MoveRanks]) -> Mask:
         pods = [each.queued.pod for each in self.pods]
-        own = [
-            list(constraints.constraints_of(pod, each.pipeline.replica_spreads(self._cluster, pod)))
-            if each.has_constraints
-            else []
-            for pod, each in zip(pods, self.pods, strict=True)
-        ]
+        own = [each.constraints for each in self.pods]
         return constraints.restrict(self._cluster, pods, own, rows, move_ranks)
 
     def _loads(self) -> Ints:

@@ -1,102 +1,74 @@
-"""The fast path through a batch. It gives the same node and reason as the plain path.
+"""What the pods of one batch share if they have one signature: scores, and limits on moves."""
 
-A pod with the signature of an earlier one skips the filters and scorers that were idle for that.
-"""
-
-from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import partial
 
-import numpy as np
-
-from lambdag.filters import signatures
-from lambdag.filters.plugins.resources import Fit
-from lambdag.filters.pod_filters import Filters
-from lambdag.kernels import fit
-from lambdag.kernels.batch.arrays import MoveRanks
-from lambdag.kernels.jit import Ints, Mask
-from lambdag.model.pods.inter_pod import NO_INTER_POD_RULES
+from lambdag.claims.dra import resource_claims
+from lambdag.claims.dra.match import DeviceMatch
+from lambdag.cluster.state import Cluster
+from lambdag.kernels.candidates import MoveRanks
 from lambdag.model.pods.pod import Pod
 from lambdag.model.pods.signature import Signature
-from lambdag.planner.placement.plan import BatchPlan
-from lambdag.planner.queue.queue import QueuedPod
+from lambdag.planner.placement.constraints import InterPodConstraint
 from lambdag.scoring import registry
-from lambdag.scoring.cached import CachedScorer, cached_scorer
+from lambdag.scoring.context import ScoreContext
+from lambdag.scoring.equal_nodes import EqualNodes
+from lambdag.scoring.pipeline import NodeRanking
 from lambdag.scoring.profiles import Profiles
-from lambdag.scoring.result import ScheduleResult
 
-# Preparing a cached scorer costs about as much as placing a pod.
-_PODS_BEFORE_CACHING = 2
-# The cached scorer takes each pod's amounts, so only the names of the resources must agree.
-_SIGNATURE = Signature(
-    signatures.READS | registry.READS, requests=lambda pod: tuple(dict(pod.requests))
-)
+# Each has about ten numbers for each node.
+_MOST_SIGNATURES = 16
+# Scorers take each pod's own amounts and claims. `look_up` adds what must agree of those.
+_SIGNATURE = Signature(registry.READS - {"requests", "resource_claims"})
 
 
 @dataclass(slots=True)
-class _CachedSignature:
-    count: int = 0  # Of the pods that have had it.
-    scorer: CachedScorer | None = None
-    move_ranks: MoveRanks | None = None
-    pods_seen: int = 0  # How many of the plan's pods the scorer knows of.
+class Shared:
+    """One signature's entry."""
+
+    ranking: NodeRanking
+    placements_seen: int
+    # These two are set by the first pod that needs them.
+    constraints: tuple[InterPodConstraint, ...] | None = None
+    eligible: MoveRanks | None = None
 
 
 class SignatureCache:
-    """Scorers by pod signature. They are valid while pods join the plan, and none is moved."""
+    """Entries by signature. It follows placements, and must be cleared after any other change."""
 
-    def __init__(self, filters: Filters, profiles: Profiles, plan: BatchPlan) -> None:
-        self._filters = filters
-        self._cluster = filters.cluster
+    def __init__(self, cluster: Cluster, profiles: Profiles) -> None:
         self._profiles = profiles
-        self._plan = plan
-        self._cached: defaultdict[Hashable, _CachedSignature] = defaultdict(_CachedSignature)
-        self._terms_seen = self._cluster.existing_constraints.terms_recorded
-        self._unreserved: tuple[int, Ints, Mask] | None = None  # With the reservations' clock.
+        self._terms = cluster.existing_constraints.affinity_weights
+        self._claims_of = partial(resource_claims.signature_of, cluster)
+        self._entries: dict[Hashable, Shared] = {}  # The least recently used is first.
+        self._terms_seen = self._terms.generation
+        self._placed_rows: list[int] = []
+        self._equal = EqualNodes(self._placed_rows)
 
-    def best(self, queued: QueuedPod) -> tuple[ScheduleResult, MoveRanks | None] | None:
-        """The pod's node. None if it must take the plain path, as one that fits nowhere does."""
-        pod, cluster = queued.pod, self._cluster
-        has_terms = pod.inter_pod is not NO_INTER_POD_RULES
-        if has_terms or pod.uid in cluster.reservations.by_uid or queued.failed_nodes:
-            return None
-        if self._terms_seen != cluster.existing_constraints.terms_recorded:
-            self._terms_seen = cluster.existing_constraints.terms_recorded
-            self._cached.clear()  # The new terms may select these pods.
-        key, closed = _SIGNATURE(pod), None
-        if cluster.reservations.by_uid and key in self._cached:  # The first is never cached.
-            closed = self._closed_to(pod)
-            key = key, closed.tobytes()
-        cached = self._cached[key]
-        if cached.count == _PODS_BEFORE_CACHING:
-            self._prepare(cached, pod, closed)
-        cached.count += 1
-        if cached.scorer is None or self._profiles.is_watched(pod.uid):
-            return None
-        changed_rows, cached.pods_seen = self._plan.rows[cached.pods_seen :], len(self._plan.rows)
-        result = cached.scorer.best(pod, changed_rows)
-        return result and (result, cached.move_ranks)
+    def note_placement(self, row: int) -> None:
+        """A pod has left the queue for this node. The demand is therefore as it was."""
+        self._placed_rows.append(row)
 
-    def _closed_to(self, pod: Pod) -> Mask:
-        """The nodes with reserved room that the pod does not fit beside. Scorers see only usage."""
-        tensors, reservations = self._cluster.tensors, self._cluster.reservations
-        if self._unreserved is None or self._unreserved[0] != reservations.clock.generation:
-            reserved = reservations.added_to(np.zeros_like(tensors.used), pod.priority)
-            capacity = np.maximum(tensors.allocatable - reserved, -1)
-            has_any = np.asarray(reserved.any(axis=0))[: len(self._cluster.table)]
-            self._unreserved = reservations.clock.generation, capacity, has_any
-        _, capacity, has_any = self._unreserved
-        fitting = has_any.copy()
-        fit.keep_fitting(capacity, tensors.used, *tensors.request(pod.requests), fitting)
-        return has_any ^ fitting
+    def clear(self) -> None:
+        self._entries.clear()
+        self._equal = EqualNodes(self._placed_rows)
 
-    def _prepare(self, cached: _CachedSignature, pod: Pod, closed: Mask | None) -> None:
-        pod_filters, pipeline = self._filters.for_pod(pod), self._profiles.pipeline(pod)
-        if [type(each) for each in pod_filters.filters] != [Fit]:
-            return
-        eligible = pod_filters.with_static_result()
-        allowed = eligible if closed is None else eligible & ~closed
-        if allowed.any() and not pipeline.replica_spreads(self._cluster, pod):
-            cached.scorer = cached_scorer(pipeline, self._profiles.context(pod), allowed)
-            cached.pods_seen = len(self._plan.rows)
-            # These also allow nodes that lack room, where no move of this batch can make any.
-            cached.move_ranks = eligible.astype(np.int16) if pipeline.moves_per_pod else None
+    def look_up(self, pod: Pod, devices: DeviceMatch | None) -> tuple[ScoreContext, Shared]:
+        """The pod's context, and its entry with the ranking turned to this pod."""
+        entries, placed = self._entries, self._placed_rows
+        context = self._profiles.context(pod, devices, is_demand_known=bool(entries))
+        if self._terms_seen != self._terms.generation:  # A new term may select any of them.
+            self._terms_seen = self._terms.generation
+            entries.clear()
+        key = _SIGNATURE(pod), tuple(context.load), pod.resource_claims and self._claims_of(pod)
+        if (entry := entries.pop(key, None)) is None:
+            ranking = NodeRanking(self._profiles.pipeline(pod), context, self._equal)
+            entry = Shared(ranking, len(placed))
+            if len(entries) == _MOST_SIGNATURES:
+                del entries[next(iter(entries))]
+        else:
+            entry.ranking.go_on(context, placed[entry.placements_seen :])
+            entry.placements_seen = len(placed)
+        entries[key] = entry
+        return context, entry

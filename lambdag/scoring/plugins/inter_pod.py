@@ -1,5 +1,8 @@
 """Scorers of where other pods are: preferred pod affinity, and spreading."""
 
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 
 from lambdag.cluster.changes import PodQuery
@@ -7,81 +10,69 @@ from lambdag.cluster.nodes.attributes import MISSING
 from lambdag.cluster.state import Cluster
 from lambdag.config import scorers
 from lambdag.kernels import domains
-from lambdag.kernels.jit import Floats, Ints
+from lambdag.kernels.jit import Codes, Floats, Mask
+from lambdag.kernels.scores import normalizers
 from lambdag.model import node
 from lambdag.model.pods.inter_pod import Spread
 from lambdag.model.pods.pod import Pod
 from lambdag.scoring.context import ScoreContext
-from lambdag.scoring.plugin import Scope, scorer
+from lambdag.scoring.plugin import ByDomain, scorer
 
 # kube-scheduler's system default constraints.
 _REPLICA_SKEWS = {node.HOSTNAME: 3, node.ZONE: 5}
-_EXCESS_OF_NO_LABEL = 100  # Beyond that of any other node. It leaves under one point.
 _SELECTED_BY = ("namespace", "labels")
 _AFFINITY = (*_SELECTED_BY, "inter_pod")
 _COUNTED = (*_SELECTED_BY, "terminating")
 
 
-@scorer(scorers.PodAffinity, Scope.DOMAIN, reads=_AFFINITY, reads_of_others=_AFFINITY)
-def pod_affinity(
-    _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
-) -> bool:
+class _Counted(NamedTuple):
+    """The pods that a spread counts, and its domains."""
+
+    query: PodQuery
+    codes: Codes
+    code_limit: int
+    eligible: Mask | None  # The nodes whose pods count. None if each node is a domain.
+
+
+@scorer(scorers.PodAffinity, reads=_AFFINITY, reads_of_others=_AFFINITY)
+def pod_affinity(_: object, context: ScoreContext) -> ByDomain | None:
     """The pod's own preferences, and those that placed pods have about it."""
     cluster, pod = context.cluster, context.pod
-    pulls = [
-        (w, term, cluster.selector_counts.count(PodQuery((term.pods,))))
-        for w, term in pod.inter_pod.preferred
-    ]
-    pulls += [
-        (1, term, tally)
-        for term, tally in cluster.existing_constraints.affinity_weights.naming(pod)
-    ]
-    if not pulls:
-        return False
-    totals = np.zeros(len(cluster.table), np.int64)
-    for pull, term, tally in pulls:
-        codes, code_limit = cluster.attributes.label(term.topology_key).domains()
-        domains.add_domain_totals(codes, code_limit, tally.rows, tally.counts, pull, totals)
-    totals = totals[rows] - totals[rows].min()
-    scores += weight * np.floor(100 * (totals / max(totals.max(), 1)))
-    return True
+    of_others = cluster.existing_constraints.affinity_weights
+    if not ((parts := of_others.selecting(pod)) or pod.inter_pod.preferred):
+        return None
+    own = [(weight, term, PodQuery((term.pods,))) for weight, term in pod.inter_pod.preferred]
+
+    def count(_: ScoreContext, lines: Floats) -> bool:
+        pulls = [(w, term, cluster.selector_counts.count(query)) for w, term, query in own]
+        pulls += [(1, term, tally) for term, tally in of_others.summed(parts)]
+        totals = np.zeros(len(cluster.table), np.int64)
+        for pull, term, tally in pulls:
+            codes, code_limit = cluster.attributes.label(term.topology_key).domains()
+            domains.add_domain_totals(codes, code_limit, tally.rows, tally.counts, pull, totals)
+        lines[0] = totals
+        return bool(pulls)
+
+    return ByDomain(count, normalizers.OF_RANGE)
 
 
-@scorer(
-    scorers.TopologySpread,
-    Scope.DOMAIN,
-    reads=(*_AFFINITY, "constraints"),
-    reads_of_others=_COUNTED,
-)
-def topology_spread(
-    settings: scorers.TopologySpread,
-    context: ScoreContext,
-    rows: Ints,
-    weight: float,
-    scores: Floats,
-) -> bool:
+@scorer(scorers.TopologySpread, reads=(*_AFFINITY, "constraints"), reads_of_others=_COUNTED)
+def topology_spread(settings: scorers.TopologySpread, context: ScoreContext) -> ByDomain | None:
     """Constraints with ScheduleAnyway. A node that lacks one of their labels ranks last."""
     if not (spreads := context.pod.inter_pod.soft_spread):
-        return False
+        return None
     if settings.form == "skew":
-        excess = _excess_skew(context.cluster, context.pod, rows)
-        # It never reaches 0, so no distance is too great to tell two nodes apart.
-        scores += weight * 100 / (1 + excess - excess.min())
-        return True
-    keys = tuple(spread.topology_key for spread in spreads)
-    label = context.cluster.attributes.label
-    labelled = np.all([label(key).is_present(rows) for key in keys], axis=0)
-    if labelled.any():
-        scores[labelled] += weight * _evenness(context, spreads, keys, rows[labelled])
-    return True
+        return ByDomain(_count_excess, normalizers.SKEW, line_count=2)
+    return _evenness(context, spreads, tuple(spread.topology_key for spread in spreads))
 
 
-def _excess_skew(cluster: Cluster, pod: Pod, rows: Ints) -> Ints:
+def _count_excess(context: ScoreContext, lines: Floats) -> bool:
     """By how many pods each node would fail the soft constraints, if they were hard.
 
     Each is judged alone, so a label that no node has does not switch the others off.
     """
-    excess, missing = np.zeros((2, len(rows)), np.int64)
+    cluster, pod, (excess, missing) = context.cluster, context.pod, lines
+    lines.fill(0)
     for spread in pod.inter_pod.soft_spread:
         tally = cluster.selector_counts.count(PodQuery((spread.pods,), skips_terminating=True))
         eligible = cluster.selection.spread_nodes(spread, pod.constraints, (spread.topology_key,))
@@ -90,11 +81,10 @@ def _excess_skew(cluster: Cluster, pod: Pod, rows: Ints) -> Ints:
         _, lowest, _ = domains.spread_totals(
             codes, code_limit, tally.rows, tally.counts, eligible, totals
         )
-        most = lowest + spread.max_skew - cluster.selector_counts.matches(spread.pods, pod)
-        excess += np.maximum(totals[rows] - most, 0)
-        missing += codes[rows] == MISSING
-    with_missing: Ints = excess + missing * (excess.max() + _EXCESS_OF_NO_LABEL)
-    return with_missing
+        totals -= lowest + spread.max_skew - cluster.selector_counts.matches(spread.pods, pod)
+        excess += np.maximum(totals, 0, out=totals)
+        missing += codes == MISSING
+    return True
 
 
 def replica_spreads(
@@ -114,7 +104,6 @@ def replica_spreads(
 
 @scorer(
     scorers.ReplicaSpread,
-    Scope.DOMAIN,
     reads=(
         *_SELECTED_BY,
         "controller",
@@ -127,45 +116,43 @@ def replica_spreads(
     reads_of_others=_COUNTED,
     spreads=replica_spreads,
 )
-def replica_spread(
-    settings: scorers.ReplicaSpread,
-    context: ScoreContext,
-    rows: Ints,
-    weight: float,
-    scores: Floats,
-) -> bool:
+def replica_spread(settings: scorers.ReplicaSpread, context: ScoreContext) -> ByDomain | None:
     if not (spreads := replica_spreads(settings, context.cluster, context.pod)):
-        return False
-    if settings.enough_nodes:
-        query = PodQuery((spreads[0].pods,), skips_terminating=True)
-        tally = context.cluster.selector_counts.count(query)
-        if np.count_nonzero(tally.counts) >= settings.enough_nodes:
-            return False
-    scores += weight * _evenness(context, spreads, (), rows)
-    return True
+        return None
+    return _evenness(context, spreads, (), settings.enough_nodes)
 
 
 def _evenness(
-    context: ScoreContext, spreads: tuple[Spread, ...], required_keys: tuple[str, ...], rows: Ints
-) -> Floats:
-    cluster = context.cluster
-    crowding = np.zeros(len(rows))
+    context: ScoreContext,
+    spreads: tuple[Spread, ...],
+    required_keys: tuple[str, ...],
+    enough_nodes: int | None = None,
+) -> ByDomain:
+    cluster, counted, given = context.cluster, [], [float(bool(required_keys))]
     for spread in spreads:
-        tally = cluster.selector_counts.count(PodQuery((spread.pods,), skips_terminating=True))
         codes, code_limit = cluster.attributes.label(spread.topology_key).domains()
-        totals, by_node = np.zeros(len(codes), np.int64), spread.topology_key == node.HOSTNAME
-        if by_node:
-            totals[tally.rows] = tally.counts
+        eligible, domain_count = None, 0
+        if spread.topology_key != node.HOSTNAME:
+            constraints = context.pod.constraints
+            eligible = cluster.selection.spread_nodes(spread, constraints, required_keys)
+            domain_count = code_limit - int(np.count_nonzero(codes) == len(codes))
+        query = PodQuery((spread.pods,), skips_terminating=True)
+        counted.append(_Counted(query, codes, code_limit, eligible))
+        given += spread.max_skew, code_limit, domain_count
+    count = partial(_count_spreads, counted, enough_nodes)
+    return ByDomain(count, normalizers.EVENNESS, 2 * len(spreads), given)
+
+
+def _count_spreads(
+    counted: list[_Counted], enough_nodes: int | None, context: ScoreContext, lines: Floats
+) -> bool:
+    for at, (query, codes, code_limit, eligible) in enumerate(counted):
+        tally = context.cluster.selector_counts.count(query)
+        rows, counts = tally.rows, tally.counts
+        if enough_nodes and len(rows) >= enough_nodes:
+            return False
+        if eligible is None:
+            domains.put_spread_by_node(codes, rows, counts, lines[2 * at])
         else:
-            eligible = cluster.selection.spread_nodes(
-                spread, context.pod.constraints, required_keys
-            )
-            domains.spread_totals(codes, code_limit, tally.rows, tally.counts, eligible, totals)
-        domains.add_crowding(codes, code_limit, totals, rows, spread.max_skew, by_node, crowding)
-    crowding += 0.5
-    np.floor(crowding, out=crowding)
-    most, least = crowding.max(), crowding.min()
-    if not most:
-        return np.full(len(rows), 100.0)
-    evenness: Floats = 100 * (most + least - crowding) / most
-    return np.floor(evenness, out=evenness)
+            domains.put_spread(codes, code_limit, rows, counts, eligible, lines[2 * at :])
+    return True

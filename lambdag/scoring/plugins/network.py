@@ -1,6 +1,7 @@
 """Scorers that fill some domains of the network, so that others stay whole."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -12,80 +13,62 @@ from lambdag.kernels import hypernodes
 from lambdag.kernels.jit import Floats, Ints
 from lambdag.model.values.quantity import Resources
 from lambdag.scoring.context import ScoreContext
-from lambdag.scoring.plugin import LOAD, Scope, scorer
+from lambdag.scoring.plugin import LOAD, ByDomain, scorer
 
 _Settings = scorers.BusyDomains | scorers.HypernodeBinpack
+_Put = Callable[[ScoreContext, Floats], bool]
 # Of the expected gangs' members too.
 _READS = (*LOAD, "constraints", "priority")
 _READS_OF_OTHERS = (*LOAD, "constraints", "member", "labels", "scheduler_name")
 
 
-@scorer(scorers.HypernodeBinpack, Scope.DOMAIN, reads=_READS, reads_of_others=_READS_OF_OTHERS)
-def hypernode_binpack(
-    settings: _Settings, context: ScoreContext, rows: Ints, weight: float, scores: Floats
-) -> bool:
-    return _add(_binpack_points, settings, context, rows, weight, scores)
+@scorer(scorers.HypernodeBinpack, reads=_READS, reads_of_others=_READS_OF_OTHERS)
+def hypernode_binpack(settings: _Settings, context: ScoreContext) -> ByDomain | None:
+    return _prepare(_put_binpack, settings, context)
 
 
 @scorer(
     scorers.BusyDomains,
-    Scope.DOMAIN,
     reads=_READS,
     reads_of_others=(*_READS_OF_OTHERS, "controller", "evictable"),
 )
-def busy_domains(
-    settings: _Settings, context: ScoreContext, rows: Ints, weight: float, scores: Floats
-) -> bool:
-    return _add(_busy_points, settings, context, rows, weight, scores)
+def busy_domains(settings: _Settings, context: ScoreContext) -> ByDomain | None:
+    return _prepare(_put_busy, settings, context)
 
 
-def _add(
-    points_of: Callable[[ScoreContext, Ints], Floats | None],
-    settings: _Settings,
-    context: ScoreContext,
-    rows: Ints,
-    weight: float,
-    scores: Floats,
-) -> bool:
-    """With `forGangsOnly`, a node has 100 wherever the pod takes nothing from an expected gang."""
+def _prepare(put: _Put, settings: _Settings, context: ScoreContext) -> ByDomain | None:
     cluster = context.cluster
     is_on = cluster.topology.has_source and cluster.config.topology.binpack.enabled
     if not is_on or len(cluster.topology.tree) == 1:
-        return False
+        return None
     # Accelerators are always kept whole: their first gang may come after days of small pods.
     if not settings.for_gangs_only or cluster.demand.has_accelerator(*context.load):
-        if (points := points_of(context, rows)) is not None:
-            scores += weight * points
-        return points is not None
-    if (is_harmed := context.harmed_nodes) is None:
-        return False
-    scores += weight * 100
-    harmed = np.flatnonzero(is_harmed[rows])
-    if len(harmed) and (points := points_of(context, rows[harmed])) is not None:
-        scores[harmed] -= weight * (100 - points)
+        return ByDomain(put)
+    return None if context.harmed_nodes is None else ByDomain(partial(_put_for_gangs, put))
+
+
+def _put_for_gangs(put: _Put, context: ScoreContext, lines: Floats) -> bool:
+    """A node has 100 wherever the pod takes nothing from an expected gang."""
+    if (is_harmed := context.harmed_nodes) is not None and is_harmed.any() and put(context, lines):
+        lines[0, ~is_harmed] = 100
+    else:
+        lines.fill(100)
     return True
 
 
-def _binpack_points(context: ScoreContext, rows: Ints) -> Floats | None:
+def _put_binpack(context: ScoreContext, lines: Floats) -> bool:
     if (shares := fullness(context.cluster, context.pod.requests)) is None:
-        return None
-    tree, points = context.cluster.topology.tree, np.zeros(len(rows))
-    fading, levels = context.config.topology.binpack.fading, tree.tiers - tree.tiers.min()
-    count = int(levels[0]) + 1  # Every tier up to the root's counts, whether or not it has domains.
-    total = count if fading == 1 else (1 - fading**count) / (1 - fading)
-    tier_weights = np.power(float(fading), levels) / total
-    hypernodes.add_binpack(shares, tier_weights, tree.leaf_of, tree.parents, rows, 1.0, points)
-    return points
+        return False
+    tree, fading = context.cluster.topology.tree, float(context.config.topology.binpack.fading)
+    hypernodes.put_binpack(shares, fading, tree.tiers, tree.leaf_of, tree.parents, lines[0])
+    return True
 
 
-def _busy_points(context: ScoreContext, rows: Ints) -> Floats:
-    """0 in an idle domain. Elsewhere from 50, by the jobs in the domain above the node's own."""
-    cluster, tree = context.cluster, context.cluster.topology.tree
-    jobs = jobs_around(cluster)
-    points: Floats = 50 + 50 * jobs / (jobs.max() + 1)
-    points[tree.totals(cluster.job_counts.pods(len(tree.leaf_of))) == 0] = 0
-    points[ROOT] = 100
-    return points[np.maximum(tree.leaf_of[rows], ROOT)]
+def _put_busy(context: ScoreContext, lines: Floats) -> bool:
+    tree, counts = context.cluster.topology.tree, context.cluster.job_counts
+    pods, jobs = counts.pods(len(tree.leaf_of)), counts.jobs(len(tree.leaf_of))
+    hypernodes.put_busy(pods, jobs, tree.leaf_of, tree.parents, lines[0])
+    return True
 
 
 def jobs_around(cluster: Cluster) -> Ints:

@@ -5,56 +5,44 @@ import numpy as np
 from lambdag.cluster.state import Cluster
 from lambdag.config import scorers
 from lambdag.kernels.jit import Floats, Ints
+from lambdag.kernels.scores import normalizers
 from lambdag.model.api import wire
 from lambdag.model.pods.pod import NodePreferences
 from lambdag.model.values import taints
 from lambdag.scoring.context import ScoreContext
-from lambdag.scoring.plugin import Scope, scorer
+from lambdag.scoring.plugin import ByNode, Scope, scorer
 
 # kube-scheduler's range for the image bytes that a node already has.
 _NEGLIGIBLE_BYTES = 23 * 2**20
 _AMPLE_BYTES_PER_IMAGE = 1000 * 2**20
 
 
-@scorer(scorers.Prefer, Scope.STATIC)
-def prefer(_: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats) -> bool:
+@scorer(scorers.Prefer)
+def prefer(_: object, context: ScoreContext) -> ByNode | None:
     if not (ranked := context.config.prefer):
-        return False
-    scores += context.measures.of(_places_from_last, None)[rows] * (weight * 100 / len(ranked))
-    return True
+        return None
+    places = context.measures.of(_places_from_last, None)
+    return ByNode(lambda _, rows: places[rows] * (100 / len(ranked)), Scope.STATIC)
 
 
-@scorer(scorers.NodeAffinity, Scope.NORMALIZED, reads=("preferred_nodes",))
-def node_affinity(
-    _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
-) -> bool:
+@scorer(scorers.NodeAffinity, reads=("preferred_nodes",))
+def node_affinity(_: object, context: ScoreContext) -> ByNode | None:
     if not context.pod.preferred_nodes:
-        return False
-    weights = context.measures.of(_matched_weights, context.pod.preferred_nodes)[rows]
-    scores += weight * (100 * weights // max(weights.max(), 1))
-    return True
+        return None
+    weights = context.measures.of(_matched_weights, context.pod.preferred_nodes)
+    return ByNode(lambda _, rows: weights[rows], Scope.STATIC, normalizers.OF_HIGHEST)
 
 
-@scorer(scorers.SoftTaints, Scope.NORMALIZED, reads=("constraints",))
-def soft_taints(
-    _: object, context: ScoreContext, rows: Ints, weight: float, scores: Floats
-) -> bool:
+@scorer(scorers.SoftTaints, reads=("constraints",))
+def soft_taints(_: object, context: ScoreContext) -> ByNode | None:
     counts = context.measures.of(_untolerated_soft_taints, context.pod.constraints.tolerations)
     if not np.count_nonzero(counts):
-        return False
-    counts = counts[rows]
-    scores += weight * (100 - 100 * counts // max(counts.max(), 1))
-    return True
+        return None
+    return ByNode(lambda _, rows: counts[rows], Scope.STATIC, normalizers.OF_HIGHEST_REVERSED)
 
 
-@scorer(scorers.ImageLocality, Scope.STATIC, reads=("images", "volume_images"))
-def image_locality(
-    settings: scorers.ImageLocality,
-    context: ScoreContext,
-    rows: Ints,
-    weight: float,
-    scores: Floats,
-) -> bool:
+@scorer(scorers.ImageLocality, reads=("images", "volume_images"))
+def image_locality(settings: scorers.ImageLocality, context: ScoreContext) -> ByNode | None:
     present, images = [], context.pod.images
     if settings.count_volumes:
         images += context.pod.volume_images
@@ -62,12 +50,15 @@ def image_locality(
         sizes = context.measures.of(_image_sizes, image)
         if spread := np.count_nonzero(sizes):
             # A rare image counts for less, or its few nodes would draw every pod that uses it.
-            present.append(np.floor(sizes[rows] * (spread / context.cluster.table.node_count)))
-    if not present:
-        return False
+            present.append((sizes, spread / context.cluster.table.node_count))
     low, high = _NEGLIGIBLE_BYTES, _AMPLE_BYTES_PER_IMAGE * len(images)
-    scores += weight * (100 * (np.clip(np.sum(present, axis=0), low, high) - low) // (high - low))
-    return True
+
+    def score(_: ScoreContext, rows: Ints) -> Floats:
+        total = np.sum([np.floor(sizes[rows] * share) for sizes, share in present], axis=0)
+        points: Floats = 100 * (np.clip(total, low, high) - low) // (high - low)
+        return points
+
+    return ByNode(score, Scope.STATIC) if present else None
 
 
 def _places_from_last(cluster: Cluster, _: None, rows: Ints) -> Ints:

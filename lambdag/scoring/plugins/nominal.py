@@ -1,5 +1,7 @@
 """The scorer for pods that do not say how much CPU or memory they need."""
 
+from functools import partial
+
 import numpy as np
 
 from lambdag.config import scorers
@@ -7,7 +9,7 @@ from lambdag.kernels.jit import Floats, Ints
 from lambdag.model.pods import requests
 from lambdag.model.values import quantity
 from lambdag.scoring.context import ScoreContext
-from lambdag.scoring.plugin import LOAD, Scope, scorer
+from lambdag.scoring.plugin import LOAD, ByNode, Scope, scorer
 
 _NOMINAL = (quantity.CPU, quantity.MEMORY)  # In the order of `Pod.unstated_requests`.
 _LEAST_REQUESTS = dict(quantity.round_up(dict(requests.DEFAULT_REQUESTS)))
@@ -17,18 +19,18 @@ _OVERCOMMIT = 1.1
 _LEAST_FREE = 0.05  # So a node that is all but full does not get the pods of all full ones.
 
 
-@scorer(scorers.NominalRequests, Scope.USAGE, reads=_READS, reads_of_others=_READS)
-def nominal_requests(
-    settings: scorers.NominalRequests,
-    context: ScoreContext,
-    rows: Ints,
-    weight: float,
-    scores: Floats,
-) -> bool:
+@scorer(scorers.NominalRequests, reads=_READS, reads_of_others=_READS)
+def nominal_requests(settings: scorers.NominalRequests, context: ScoreContext) -> ByNode | None:
     """Such a pod costs no room on a full node, so packing alone would send them all there."""
     missing = [name for name in _NOMINAL if name not in context.load]
     if not missing or any(map(context.config.is_accelerator, context.load)):
-        return False
+        return None
+    return ByNode(partial(_score, settings, missing), Scope.USAGE)
+
+
+def _score(
+    settings: scorers.NominalRequests, missing: list[str], context: ScoreContext, rows: Ints
+) -> Floats:
     states_neither = len(missing) == len(_NOMINAL)
     nominal = np.array([_nominal_share(context, name, rows) for name in missing])
     stated = np.array([_stated_share(context, name, rows) for name in missing])
@@ -36,11 +38,9 @@ def nominal_requests(
         # Pod slots count too, or these pods would leave a large node with none.
         free_slots = np.maximum(1 - _stated_share(context, quantity.PODS, rows), _LEAST_FREE)
         burden = (nominal / np.maximum(1 - stated, _LEAST_FREE)).max(axis=0) / free_slots
-        scores += weight * 100 / (1 + burden)
-    else:
-        limit = 1 if states_neither else _OVERCOMMIT
-        scores += weight * 100 * limit / np.maximum((stated + nominal).max(axis=0), limit)
-    return True
+        return np.asarray(100 / (1 + burden))
+    limit = 1 if states_neither else _OVERCOMMIT
+    return np.asarray(100 * limit / np.maximum((stated + nominal).max(axis=0), limit))
 
 
 def _stated_share(context: ScoreContext, resource: str, rows: Ints) -> Floats:

@@ -6,32 +6,20 @@ import numpy as np
 
 from lambdag.cluster.pods.demand import is_packed
 from lambdag.config import scorers
-from lambdag.kernels.jit import Floats, Function, Ints
+from lambdag.kernels.jit import Function
 from lambdag.kernels.scores import formulas, objective, room
 from lambdag.model.values import quantity
 from lambdag.scoring.context import ScoreContext
 from lambdag.scoring.demand import WEIGHTINGS
 from lambdag.scoring.packing import Packing, PackingTerm
-from lambdag.scoring.plugin import LOAD, Scope, scorer
+from lambdag.scoring.plugin import LOAD, scorer
 
 
-def _score_term(
-    settings: scorers.Scorer, context: ScoreContext, rows: Ints, weight: float, scores: Floats
-) -> bool:
-    if (term := context.packing.term(settings)) is None:
-        return False
-    amounts = context.request(term.resources).amounts
-    if not term.is_penalty:
-        context.packing.add(term, amounts, rows, weight, scores)
-        return True
-    if not amounts.any():
-        return False
-    # What counts is how much the pod adds to the penalty, against the node where that is least.
-    change = np.zeros(len(rows))
-    context.packing.add(term, amounts, rows, 1.0, change)
-    context.packing.add(term, np.zeros_like(amounts), rows, -1.0, change)
-    scores += weight * np.maximum(change + (100.0 - change.max()), 0.0)
-    return True
+def _prepare_term(settings: scorers.Scorer, context: ScoreContext) -> PackingTerm | None:
+    term = context.packing.term(settings)
+    if term is not None and term.is_penalty and not any(map(context.load.get, term.resources)):
+        return None  # The pod can add nothing to it.
+    return term
 
 
 def term_scorer(
@@ -41,7 +29,7 @@ def term_scorer(
 
     def register(term: Function) -> Function:
         fields = {"reads": LOAD, "reads_of_others": reads_of_others, "term": term}
-        scorer(settings, Scope.USAGE, **fields)(_score_term)
+        scorer(settings, **fields)(_prepare_term)
         return term
 
     return register
