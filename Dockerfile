@@ -1,6 +1,11 @@
 FROM python:3.11-slim AS build
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
+COPY .dockerignore CHANGELOG.md Dockerfile config.schema.json ./
+COPY charts/lambda-g charts/lambda-g
+COPY docs docs
+COPY examples examples
+COPY manifests manifests
 COPY lambdag lambdag
 # Only the demo needs py-rattler, to install a control plane.
 RUN python3 -m venv /opt/lambdag \

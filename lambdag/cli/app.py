@@ -11,6 +11,7 @@ import io
 import json
 import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -130,6 +131,17 @@ def schema(output: DataFormatOption = DataFormat.JSON) -> None:
 
     text = json.dumps(json_schema(), indent=2)
     print(text if output is DataFormat.JSON else yaml.safe_dump(json.loads(text), sort_keys=False))
+
+
+@app.command()
+def unpack(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new or empty folder.")],
+) -> None:
+    """Write out the Helm chart, the examples, the manual and what builds the image."""
+    from lambdag.cli import bundle, terminal
+
+    bundle.unpack(folder)
+    terminal.say(f"Wrote {folder}. The commands in its README.md and docs/ run from there.")
 
 
 @app.command()

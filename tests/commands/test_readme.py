@@ -6,7 +6,7 @@ import pytest
 
 from lambdag.model.api import server
 from tests.helpers import ROOT
-from tests.manual import PAGES, prose
+from tests.manual import PAGES, broken_links, prose
 
 README = ROOT / "README.md"
 QUALITY, SPEED = "docs/quality/README.md", "docs/speed.md"
@@ -96,21 +96,6 @@ def wrong_figures(readme):
                 wrong.append(f"{shown} should be {rounded_like(shown, source)}")
         text = text.replace(found[0], "", 1)
     return wrong + [f"{each} has no source" for each in re.findall(NUMBER, text)]
-
-
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
-    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
-
-
-def broken_links(page):
-    broken = []
-    for link in re.findall(r"\]\((?!https:)([^)]+)\)", prose(page)):
-        name, _, anchor = link.partition("#")
-        target = page.parent / name if name else page
-        if not target.exists() or (anchor and anchor not in anchors(target)):
-            broken.append(link)
-    return broken
 
 
 def test_every_figure_in_the_readme_agrees_with_its_source():
