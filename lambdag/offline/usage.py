@@ -19,6 +19,12 @@ from lambdag.planner.scheduler import Scheduler
 _MAX_SHARE = 9  # A pod given its node by hand can ask for more than a float holds.
 
 
+def may_idle(resource: str, config: Config) -> bool:
+    """Whether it is a loss if the resource is left over. A spare network device is none."""
+    is_basic = resource in (quantity.CPU, quantity.MEMORY)
+    return is_basic or config.is_accelerator(resource) or quantity.is_declared(resource)
+
+
 def _share(used: int, capacity: int) -> float:
     return min(used, _MAX_SHARE * capacity) / capacity
 
@@ -31,6 +37,7 @@ class NodeUsage:
     pod_count: int
     capacity: dict[str, int]  # Only the counted resources that the node has.
     used: dict[str, int]
+    strandable: frozenset[str]  # The resources that are a loss if they are left over.
 
     def share(self, resource: str) -> float:
         return _share(self.used[resource], self.capacity[resource])
@@ -46,7 +53,7 @@ class NodeUsage:
         return {
             name: capacity - self.used[name]
             for name, capacity in self.capacity.items()
-            if self.share(name) < IDLE_SHARE
+            if name in self.strandable and self.share(name) < IDLE_SHARE
         }
 
 
@@ -109,6 +116,7 @@ def measure(
     for name in used.keys() & devices.keys():
         if cards := devices[name].allocated_cards:
             used[name][DEVICES] = cards
+    strandable = frozenset(name for name in counted if may_idle(name, config))
     nodes = [
         NodeUsage(
             node.name,
@@ -119,6 +127,7 @@ def measure(
                 if name in counted
             },
             used=used[node.name],
+            strandable=strandable,
         )
         for node in snapshot.nodes
     ]

@@ -340,3 +340,10 @@ def test_a_type_with_no_stated_disk_has_the_smallest(write):
     disks = [machine(f"n{n}", offers={"ephemeral-storage": f"{n}Gi"}) for n in (20, 90)]
     waiting = replicas("a", 3, 1, {"ephemeral-storage": "10Gi"})
     assert checked(write, [*full(*disks), waiting], [on_sale("x", 8)])["add"] == {"x": 2}
+
+
+def test_with_node_types_an_input_needs_no_nodes(write):
+    pods, types = write([pod("p", {"cpu": 1})]), EXAMPLES / "capacity/node-types.yaml"
+    done = lambdag("capacity", pods, "--node-types", types)
+    assert ("Add 1 node" in done.stdout, done.stderr) == (True, "")
+    assert "The input has no nodes" in lambdag("capacity", pods).stderr

@@ -41,6 +41,11 @@ def size(cores):
             {"labels": {objects.HOSTNAME: "a", "rack": "2", "disk": "ssd"}},
         ),
         (
+            {},
+            {"metadata": {"labels": {"rack": None, "absent": None, "empty": ""}}},
+            {"labels": {objects.HOSTNAME: "a", "empty": ""}},
+        ),
+        (
             {"taints": [TEAM]},
             {"spec": {"taints": [SPOT]}},
             {"taints": (Taint(**TEAM), Taint(**SPOT))},

@@ -360,3 +360,14 @@ def test_explain_names_the_protection_in_the_way(write):
 )
 def test_explain_is_silent_on_moves_where_room_is_not_the_matter(write, waiting):
     assert as_json("explain", "job-0", write(three_nodes()[:-1] + waiting))["rebalance"] is None
+
+
+def test_mig_slices_are_not_called_gpus_and_those_of_all_sizes_add_up(write):
+    small, large = "nvidia.com/mig-1g.5gb", "nvidia.com/mig-3g.20gb"
+    cluster = [pod("waits", {small: 4})]
+    for name in "ab":
+        cluster += [node(name, {"cpu": 8, small: 4, large: 1})]
+        cluster += [replica(f"{name}-small", {small: 2}, name), replica(name, {large: 1}, name)]
+    text = text_of(write(cluster))
+    assert "Gain: 1 pod and 4 accelerators" in text
+    assert "Accelerators allocated: 60.0% -> 100.0% of 10." in text

@@ -13,3 +13,11 @@ def test_a_node_is_stranded_above_70_and_below_30_percent():
     assert [each.stranded for each in usage.nodes] == [{"memory": 71}, {}, {}, {}]
     assert (usage.stranded_nodes, usage.occupied_nodes) == (1, 4)
     assert usage.share("cpu") == 231 / 400
+
+
+def test_a_spare_network_device_strands_no_node_but_a_spare_gpu_does():
+    extras = {"nic": "rdma/hca", "gpu": "nvidia.com/gpu"}
+    nodes = [node(name, {"cpu": 10, extra: 8}) for name, extra in extras.items()]
+    pods = [pod(name, {"cpu": 9, extra: 1}) for name, extra in extras.items()]
+    usage = measure(Snapshot(nodes, pods), Config(), {f"default/{name}": name for name in extras})
+    assert [each.stranded for each in usage.nodes] == [{}, {"nvidia.com/gpu": 7}]

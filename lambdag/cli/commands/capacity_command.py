@@ -73,7 +73,7 @@ def capacity(
         terminal.say(f"Columns of {node_types} not used: {', '.join(types.unused_columns)}")
     with files.replacing(save) if save else contextlib.nullcontext() as file:
         snapshot, settings, source = inputs.read_inputs(
-            paths, config, kubeconfig, context, release, scheduler=scheduler
+            paths, config, kubeconfig, context, release, scheduler=scheduler, needs_nodes=not types
         )
         with progress.shown() as shown:
             found, nodes = planning.plan(snapshot, settings, market, shown)

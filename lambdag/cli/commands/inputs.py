@@ -39,6 +39,7 @@ def read_inputs(
     pod: str | None = None,
     check: Callable[[Config], object] = lambda _: None,
     warns_of_unseen: bool = True,
+    needs_nodes: bool = True,
 ) -> Inputs:
     """Reads the files or the cluster, with `--config`, else a release's, else the defaults.
 
@@ -58,6 +59,8 @@ def read_inputs(
         with_configs=chosen is None,
         wanted=wanted,
     )
+    if paths and needs_nodes and not snapshot.nodes:
+        terminal.say("The input has no nodes; `kubectl get nodes -o yaml` exports them.")
     if chosen is None:
         chosen = _found_in(snapshot, wanted, pod)
         check(chosen.config)
@@ -131,8 +134,6 @@ def read_snapshot(
         terminal.say(
             f"Unsupported fields, whose devices and claims are not allocated: {unsupported}"
         )
-    if paths and not snapshot.nodes:
-        terminal.say("The input has no nodes; `kubectl get nodes -o yaml` exports them.")
     sizeless = [node.name for node in snapshot.nodes if not (node.allocatable or node.created)]
     if sizeless and any(node.created for node in snapshot.nodes):
         names = terminal.first_of(sizeless)

@@ -8,6 +8,7 @@ from lambdag.cli import terminal
 from lambdag.model.pods.opt_in import OPT_IN_KEY
 from lambdag.model.pods.pod import KUBE_SCHEDULER
 from lambdag.model.values import units
+from lambdag.model.values.quantity import MIG_PREFIX
 from lambdag.model.values.text import counted
 from lambdag.offline.rebalance import report
 from lambdag.offline.rebalance.planning import Wish
@@ -108,8 +109,10 @@ def _why_none(found: report.Rebalance, wish: Wish) -> str:
 def gain(found: report.Rebalance) -> Iterator[str]:
     gain, gpus = found.gain, found.gpus
     parts = [counted(n, noun) for n, noun in ((gain.pods, "pod"), (gain.nodes, "node")) if n]
+    has_slices = any(name.startswith(MIG_PREFIX) for node in found.nodes for name in node.capacity)
+    one, many = ("accelerator", "Accelerators") if has_slices else ("GPU", "GPUs")
     if gain.gpus:
-        parts.append(f"{units.number(gain.gpus)} GPU{'s' * (gain.gpus != 1)}")
+        parts.append(f"{units.number(gain.gpus)} {one}{'s' * (gain.gpus != 1)}")
     money = f"{units.money(gain.monthly_value, gain.currency)} a month"
     prices = "at default prices" if gain.prices == "default" else "at your prices"
     unpriced = f", with no price for {', '.join(gain.unpriced)}" * bool(gain.unpriced)
@@ -121,4 +124,4 @@ def gain(found: report.Rebalance) -> Iterator[str]:
         yield "That is saved once an autoscaler removes the empty nodes."
     elif found.goal == "pending" and gain.gpus:
         shares = f"{gpus.without_moves / gpus.total:.1%} -> {gpus.after / gpus.total:.1%}"
-        yield f"GPUs allocated: {shares} of {units.number(gpus.total)}."
+        yield f"{many} allocated: {shares} of {units.number(gpus.total)}."

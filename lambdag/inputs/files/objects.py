@@ -58,7 +58,7 @@ class Manifests:
         self.unreadable: dict[tuple[ObjectKind[Any], str], str] = {}  # With the cause.
         self.unknown_fields: dict[str, None] = {}
         self.unsupported_fields: dict[str, None] = {}
-        # Hand-written ones, each with its spec as it was written. A dump may yet follow.
+        # Hand-written ones, each also as it was written. A dump may yet follow.
         self._written_nodes: list[tuple[Entry, dict[str, Any]]] = []
         for path in documents.list_files(paths):
             source, self._is_snapshot = documents.source_name(path), False
@@ -163,7 +163,7 @@ class Manifests:
         metadata = entry.found.metadata
         first = self.entries.get((entry.kind, metadata.key))
         if not metadata.uid:
-            self._written_nodes.append((entry, manifest.get("spec") or {}))
+            self._written_nodes.append((entry, manifest))
             self._store(first or entry)
             return
         if first is not None and not first.found.metadata.uid:
@@ -172,12 +172,12 @@ class Manifests:
 
     def _apply_written_nodes(self) -> None:
         """Each applies over its dumped copy, in input order. With none, the copies must agree."""
-        for entry, spec in self._written_nodes:
+        for entry, written in self._written_nodes:
             applied, key = entry.found, entry.found.metadata.key
             stored = self._by_kind[kinds.NODES][key]
             if isinstance(stored, wire.Node) and stored.metadata.uid:
                 assert isinstance(applied, wire.Node)
-                self._store(entry._replace(found=overlaid_node(stored, applied, spec)))
+                self._store(entry._replace(found=overlaid_node(stored, applied, written)))
             else:
                 with errors_at(entry.place):
                     self._keep(entry)

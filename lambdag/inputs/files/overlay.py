@@ -28,11 +28,12 @@ def overlaid(first: wire.Object, second: wire.Object, *, is_job: bool) -> wire.O
     return applied
 
 
-def overlaid_node(stored: wire.Node, applied: wire.Node, spec: dict[str, Any]) -> wire.Node:
+def overlaid_node(stored: wire.Node, applied: wire.Node, written: dict[str, Any]) -> wire.Node:
     """The node with what the manifest states, and with the rest as it was.
 
-    `spec` is the manifest's as it was written, since only that tells `false` from nothing.
+    `written` is the manifest before decoding: only that tells `false` or `null` from nothing.
     """
+    spec, stated = written.get("spec") or {}, written["metadata"]
     cordon, taints = (
         spec.get("unschedulable"),
         [] if spec.get("taints") == [] else stored.spec.taints,
@@ -54,7 +55,12 @@ def overlaid_node(stored: wire.Node, applied: wire.Node, spec: dict[str, Any]) -
         size | new.capacity | (new.allocatable or {}),
         new.declared_features or old.declared_features,
     )
-    return wire.Node(_metadata(stored.metadata, applied.metadata), new_spec, status)
+    metadata = _metadata(stored.metadata, applied.metadata)
+    for name, merged in (("labels", metadata.labels), ("annotations", metadata.annotations)):
+        for key, value in (stated.get(name) or {}).items():
+            if value is None:
+                merged.pop(key, None)
+    return wire.Node(metadata, new_spec, status)
 
 
 def _metadata(stored: wire.Metadata, applied: wire.Metadata) -> wire.Metadata:

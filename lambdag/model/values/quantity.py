@@ -12,6 +12,7 @@ MEMORY = "memory"
 PODS = "pods"
 EPHEMERAL_STORAGE = "ephemeral-storage"
 HUGEPAGES_PREFIX = "hugepages-"
+MIG_PREFIX = "nvidia.com/mig-"  # Slices of a GPU, with a resource for each size.
 # The resource under which scorers and reports count accelerators. No real one has such a name.
 DEVICES = "DRA devices"
 DECLARED_SUFFIX = " (declared)"  # No real resource can have such a name.

@@ -6,9 +6,9 @@ from fractions import Fraction
 from lambdag.config.config import Config
 from lambdag.model.node import Node
 from lambdag.model.prices import Prices, instance_type
-from lambdag.model.values import quantity, units
+from lambdag.model.values import units
 from lambdag.offline.audit import report
-from lambdag.offline.usage import NodeUsage
+from lambdag.offline.usage import NodeUsage, may_idle
 
 
 def assess(
@@ -45,12 +45,6 @@ def assess(
         sum(each.monthly_waste or 0.0 for each in resources.values()),
         [name for name in resources if name not in by_unit],
     )
-
-
-def may_idle(resource: str, config: Config) -> bool:
-    """Whether it is a loss if the resource is left over. A spare network device is none."""
-    is_basic = resource in (quantity.CPU, quantity.MEMORY)
-    return is_basic or config.is_accelerator(resource) or quantity.is_declared(resource)
 
 
 def unit_prices(node: Node, usage: NodeUsage, config: Config, prices: Prices) -> dict[str, float]:

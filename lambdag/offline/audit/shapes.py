@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable, Mapping
 
 from lambdag.model.values import units
 from lambdag.offline.audit import report
-from lambdag.offline.audit.nodes import may_idle
 from lambdag.offline.audit.today import Today
+from lambdag.offline.usage import may_idle
 
 UnitPrices = Mapping[str, Mapping[str, float]]  # By node, and then by resource.
 

@@ -10,7 +10,7 @@ from lambdag.model.moves.plan import Goal
 from lambdag.model.pods.pod import Pod
 from lambdag.model.prices import Prices
 from lambdag.model.values import units
-from lambdag.model.values.quantity import DEVICES
+from lambdag.model.values.quantity import DEVICES, MIG_PREFIX
 
 
 def in_the_way(cluster: Cluster, goal: Goal, row: int) -> list[Pod]:
@@ -39,16 +39,18 @@ def gpus_of(cluster: Cluster, pod: Pod) -> float:
 def gpus(cluster: Cluster) -> tuple[Floats, Floats]:
     """By node: its accelerators, and those of them that are allocated."""
     tensors, size = cluster.tensors, len(cluster.table)
-    total, used = np.zeros(size), np.zeros(size)
+    total, slices, used = np.zeros((3, size))
     capacity, has_cards = cluster.extended.reported_capacity(), cluster.cards.are_claimed
     for name, column in tensors.columns.items():
         if cluster.config.is_accelerator(name) and (name != DEVICES or has_cards):
             unit = units.in_units(name, 1)
-            # A node can offer the same cards under two names.
-            total = np.maximum(total, capacity[column, :size] * unit)
+            if name.startswith(MIG_PREFIX):
+                slices += capacity[column, :size]
+            else:  # A node can offer the same cards under two names.
+                total = np.maximum(total, capacity[column, :size] * unit)
             is_counted = capacity[column, :size] == tensors.allocatable[column, :size]
             used += tensors.used[column, :size] * unit * is_counted
-    return total, used
+    return total + slices, used
 
 
 def monthly_prices(cluster: Cluster, prices: Prices) -> Floats:

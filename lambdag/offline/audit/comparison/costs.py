@@ -5,8 +5,9 @@ import numpy as np
 from lambdag.kernels.jit import Mask
 from lambdag.model.prices import Prices
 from lambdag.offline.audit import report
-from lambdag.offline.audit.nodes import accelerators_of, may_idle
+from lambdag.offline.audit.nodes import accelerators_of
 from lambdag.offline.audit.today import Today
+from lambdag.offline.usage import may_idle
 from lambdag.planner import queries
 
 
