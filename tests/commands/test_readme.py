@@ -1,119 +1,129 @@
 """The README's figures agree with the pages that they come from, and the manual's links resolve."""
 
+import functools
 import re
 
 import pytest
 
+from lambdag import __version__
 from lambdag.model.api import server
+from tests.figures import NUMBER, After, Cell, Says, wrong_figures
 from tests.helpers import ROOT
 from tests.manual import PAGES, broken_links, prose
 
 README = ROOT / "README.md"
-QUALITY, SPEED = "docs/quality/README.md", "docs/speed.md"
-NUMBER = r"\d+(?:[,.]\d+)*"
-
-
-def section(page, heading):
-    return prose(ROOT / page).split(f"\n## {heading}\n")[1].split("\n## ")[0]
-
-
-def cell(page, heading, row, column):
-    """A cell of the section's table. A row with an empty first cell continues the one above."""
-    lines = re.findall(r"^\|(.*)\|$", section(page, heading).replace("**", ""), re.M)
-    header, *rows = ([each.strip() for each in line.split("|")] for line in lines)
-    first = ""
-    for cells in rows:
-        first = cells[0] or first
-        if (first, *cells[1:])[: len(row)] == row:
-            return cells[header.index(column)]
-    raise LookupError(f"{page} has no row {row} under {heading}")
-
-
-def after(words, text):
-    return re.search(f"{re.escape(words)}({NUMBER})", " ".join(text.split()))[1]
+QUALITY, SPEED, BENCHMARKS = "docs/quality/README.md", "docs/speed.md", "docs/benchmarks.md"
+COMPATIBILITY = "docs/compatibility.md"
+CHURN, ARRIVALS = "GPU churn at load 1.0", "CPU and memory, one pod at a time"
+DAY = "An autoscaled day, draining nodes under 50%"
+COLD_START = "`lambdag run`, with an empty [kernel cache](operator.md#kernels)"
 
 
 def quality(heading, column, ours="default"):
     names = (ours, "kube-packing", "kube-default")
-    return [cell(QUALITY, heading, (f"`{each}`",), column) for each in names]
+    return [Cell(QUALITY, heading, (f"`{each}`",), column) for each in names]
 
 
 def speed(heading, column, *workload):
     names = ("lambdag", "kube-scheduler")
-    return [cell(SPEED, heading, (*workload, each), column) for each in names]
+    return [Cell(SPEED, heading, (*workload, each), column) for each in names]
 
 
-def sources():
-    """Passages of the README, with {} for each figure, and what the source of each says."""
-    churn, arrivals = "GPU churn at load 1.0", "CPU and memory, one pod at a time"
-    large, day = "8-GPU pods placed, %", "An autoscaled day, draining nodes under 50%"
-    cold_start = ("`lambdag run`, with an empty [kernel cache](operator.md#kernels)",)
-    rescue = [
-        cell("docs/benchmarks.md", "Rebalancing results", ("300",), column)
-        for column in ("Moves", "GPUs allocated, %")
-    ]
-    return {
-        "{} moves took a cluster from two thirds of its GPUs allocated to {}%": rescue,
-        "come and go | {}% | {}% | {}%": quality(churn, "GPUs allocated, %"),
-        "8-GPU pods placed, on the same trace | {}% | {}% | {}%": quality(churn, large),
-        "does not fit | {}% | {}% | {}%": quality(arrivals, "Allocated at the first refusal, %"),
-        "`pack` | {} | {} | {}": quality(day, "Cost", ours="pack"),
-        "Measured on {} nodes": [after("`plain` has ", section(SPEED, "Throughput"))],
-        "from a backlog | {} | {}": speed("Throughput", "Pods/s", "`plain`"),
-        "zone spread | {} | {}": speed("Throughput", "Pods/s", "`spread`"),
-        "idle cluster | {} ms | {} ms": speed("One pod at a time", "Median"),
-        "with {} running pods | {} MiB | {} MiB": [
-            after("nodes that run ", section(SPEED, "Memory")),
-            *speed("Memory", "Peak memory"),
-        ],
-        "about {} s": [cell(SPEED, "Start-up", cold_start, "Time")],
-        "about {} MB": [after("downloads about ", section("docs/commands.md", "lambdag demo"))],
-        "Python {} or later": [after('python = ">=', (ROOT / "pyproject.toml").read_text())],
-        "constraints of Kubernetes {} to {}": [
-            f"1.{each}" for each in (server.OLDEST_RELEASE, server.NEWEST_RELEASE)
-        ],
-        "never run on Kubernetes {}": [
-            after("never run on ", prose(ROOT / "docs/compatibility.md"))
-        ],
-    }
+def rescue(column):
+    return [Cell(BENCHMARKS, "Rebalancing results", ("300",), column)]
 
 
-def rounded_like(shown, source):
-    value = float(re.search(NUMBER, source)[0].replace(",", ""))
-    return f"{value:,.{len(shown.partition('.')[2])}f}"
+# Passages of the README, with {} for each figure, and where each figure comes from.
+SOURCES = {
+    "{} moves took": rescue("Moves"),
+    "from two thirds of its GPUs": [Says(BENCHMARKS, "leave a third of the GPUs free")],
+    "allocated to {}%": rescue("GPUs allocated, %"),
+    "come and go | {}% | {}% | {}%": quality(CHURN, "GPUs allocated, %"),
+    "8-GPU pods placed, on the same trace | {}% | {}% | {}%": quality(
+        CHURN, "8-GPU pods placed, %"
+    ),
+    "does not fit | {}% | {}% | {}%": quality(ARRIVALS, "Allocated at the first refusal, %"),
+    "`pack` | {} | {} | {}": quality(DAY, "Cost", ours="pack"),
+    "Measured on {} nodes": [After(SPEED, "`plain` has ", "Throughput")],
+    "scoring a tenth": [Says(SPEED, "a tenth of them feasible")],
+    "from a backlog | {} | {}": speed("Throughput", "Pods/s", "`plain`"),
+    "zone spread | {} | {}": speed("Throughput", "Pods/s", "`spread`"),
+    "idle cluster | {} ms | {} ms": speed("One pod at a time", "Median"),
+    "with {} running pods | {} MiB | {} MiB": [
+        After(SPEED, "nodes that run ", "Memory"),
+        *speed("Memory", "Peak memory"),
+    ],
+    "about {} s": [Cell(SPEED, "Start-up", (COLD_START,), "Time")],
+    "about {} MB": [After("docs/commands.md", "downloads about ", "lambdag demo")],
+    "two replicas": [Says("charts/lambda-g/values.yaml", "\nreplicas: 2\n")],
+    "Python {} or later": [After("pyproject.toml", 'python = ">=')],
+    "constraints of Kubernetes {} to {}": [
+        After(COMPATIBILITY, "supports **Kubernetes "),
+        After(COMPATIBILITY, f"supports **Kubernetes 1.{server.OLDEST_RELEASE} to "),
+    ],
+    "never run on Kubernetes {}": [After(COMPATIBILITY, "never run on ")],
+}
 
 
-def wrong_figures(readme):
-    """One line for each figure that differs from its source, is missing, or has no source."""
-    text, wrong = " ".join(readme.split()), []
-    for passage, values in sources().items():
-        pattern = f"({NUMBER})".join(map(re.escape, passage.split("{}")))
-        if (found := re.search(pattern, text)) is None:
-            wrong.append(f"the README lacks: {passage}")
-            continue
-        for shown, source in zip(found.groups(), values, strict=True):
-            if shown != rounded_like(shown, source):
-                wrong.append(f"{shown} should be {rounded_like(shown, source)}")
-        text = text.replace(found[0], "", 1)
-    return wrong + [f"{each} has no source" for each in re.findall(NUMBER, text)]
+@functools.cache
+def read(page):
+    return (ROOT / page).read_text()
+
+
+def wrong(readme=None, changed=None):
+    """`changed` has the text of pages, in place of theirs."""
+    pages = changed or {}
+    return wrong_figures(readme or prose(README), SOURCES, lambda page: pages.get(page, read(page)))
+
+
+def with_next_digit(text, at):
+    return text[:at] + str((int(text[at]) + 1) % 10) + text[at + 1 :]
 
 
 def test_every_figure_in_the_readme_agrees_with_its_source():
-    assert wrong_figures(prose(README)) == []
+    assert wrong() == []
 
 
 def test_a_change_to_any_figure_would_be_noticed():
     text = prose(README)
     figures = list(re.finditer(NUMBER, text))
-    assert len(figures) >= len(sources())
+    assert len(figures) >= len(SOURCES)
     for figure in figures:
-        other_digit = str((int(figure[0][-1]) + 1) % 10)
-        changed = text[: figure.end() - 1] + other_digit + text[figure.end() :]
-        assert wrong_figures(changed), figure[0]
+        assert wrong(with_next_digit(text, figure.end() - 1)), figure[0]
 
 
-def test_a_figure_with_no_source_would_be_noticed():
-    assert "12 has no source" in wrong_figures(prose(README) + "It is 12 times as fast.")
+def test_a_change_to_any_source_would_be_noticed():
+    for place in (place for places in SOURCES.values() for place in places):
+        found = place.find(text := read(place.page))
+        edits = [text[: found.start()] + text[found.end() :]]
+        if not isinstance(place, Says):
+            edits.append(with_next_digit(text, found.start("number")))
+            if found["unit"]:
+                edits.append(text[: found.start("unit")] + "KiB" + text[found.end("unit") :])
+        for edit in edits:
+            assert wrong(changed={place.page: edit}), place
+
+
+@pytest.mark.parametrize("figure", ["12", "three"])
+def test_a_figure_with_no_source_would_be_noticed(figure):
+    assert f"{figure} has no source" in wrong(prose(README) + f"It is {figure} times as fast.")
+
+
+def test_a_cell_is_found_by_its_section_row_and_column():
+    other = "| Who | Time |\n|---|---|\n| a | 1 |\n"
+    table = (
+        "| Work | Who | Rate |\n|---|---|---|\n| a | x | 2 |\n| | y | **3 ms** |\n| b | y | 4 |\n"
+    )
+    text = f"## Before\n{table.replace('3', '5')}\n## Here\n{other}\n{table}"
+    assert Cell("", "Here", ("a", "y"), "Rate").find(text)[0] == "3 ms"
+    assert Cell("", "Before", ("a",), "Time").find(text) is None
+
+
+def test_the_manual_has_the_versions_of_the_code():
+    releases = f"**Kubernetes 1.{server.OLDEST_RELEASE} to 1.{server.NEWEST_RELEASE}**"
+    assert releases in read(COMPATIBILITY)
+    text = "".join(page.read_text() for page in PAGES)
+    assert set(re.findall(rf"lambdag[:-]({NUMBER})", text)) == {__version__}
 
 
 @pytest.mark.parametrize(
