@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from lambdag.cli import bundle
 from lambdag.sandbox.control_plane import open_sandbox
 from lambdag.sandbox.manifests import pod
 from lambdag.sandbox.programs import find_program
@@ -20,7 +21,7 @@ from tests.cluster import namespaces
 from tests.helpers import EXAMPLES, ROOT
 from tests.manual import PAGES, blocks
 
-PLACEHOLDERS = {"REGISTRY": "registry.example.com", ".venv/bin/lambdag": "lambdag"}
+PLACEHOLDERS = {"REGISTRY": "registry.example.com"}
 # `lambdag run` is stopped once it is ready. A webhook may be registered only at a loopback URL.
 # With no container engine, docker keeps a list of images. `make test-image` runs the Dockerfile.
 PRELUDE = """
@@ -62,15 +63,15 @@ def scripts(path):
 @pytest.fixture(scope="module")
 def shell(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
-    for name in ("examples", "charts"):
-        shutil.copytree(ROOT / name, folder / name)
-    for name in ("Makefile", "Dockerfile"):
-        shutil.copy(ROOT / name, folder)
+    bundle.unpack(folder)  # So no page needs a file that a user of the wheel lacks.
+    shutil.rmtree(folder / "lambdag")  # Python would take this copy, and compile its kernels.
+    shutil.copy(ROOT / "Makefile", folder)
     programs = {name: find_program(name) for name in ("helm", "kubectl")}
     programs |= {"python": sys.executable, "bin": Path(sys.executable).parent, "root": ROOT}
     programs = {name: shlex.quote(str(each)) for name, each in programs.items()}
     prelude = PRELUDE.format(**programs)
     (folder / ".venv/bin").mkdir(parents=True)
+    (folder / ".venv/bin/activate").touch()
     for name, command in VIRTUAL_ENV.items():
         (folder / ".venv/bin" / name).write_text(f"#!/bin/sh\n{command.format(**programs)}\n")
         (folder / ".venv/bin" / name).chmod(0o755)
