@@ -1,4 +1,4 @@
-"""Peak memory on a full cluster, from the start until a few hundred more pods are bound."""
+"""A start on a full cluster: its time, and the peak memory until more pods are bound."""
 
 import itertools
 import time
@@ -47,7 +47,9 @@ def compare(setting: Setting) -> Iterator[Target]:
     print(f"{count:,} running pods, of {size / 1000:.1f} kB each as JSON.\n")
     print_table(
         ["Scheduler", "Peak memory", "Time to ready"],
-        ([n, f"{r.peak_mib:,.0f} MiB", f"{r.seconds_to_ready:.0f} s"] for n, r in runs.items()),
+        ([n, f"{r.peak_mib:,.0f} MiB", f"{r.seconds_to_ready:.1f} s"] for n, r in runs.items()),
     )
-    ratio = runs[LAMBDAG].peak_mib / runs[KUBE_SCHEDULER].peak_mib
-    yield Target("Peak memory on a full cluster", ratio, 1, is_ceiling=True)
+    ours, theirs = runs[LAMBDAG], runs[KUBE_SCHEDULER]
+    yield Target("Peak memory on a full cluster", ours.peak_mib / theirs.peak_mib, 1, True)
+    ratio = ours.seconds_to_ready / theirs.seconds_to_ready
+    yield Target("Time to ready on a full cluster", ratio, 1, is_ceiling=True)

@@ -13,6 +13,7 @@ from lambdag.inputs.controllers.volume_claims import VolumeClaims
 from lambdag.inputs.creation_order import waits_among
 from lambdag.inputs.files import kinds
 from lambdag.inputs.files.objects import Manifests
+from lambdag.inputs.files.pod_parts import with_own_spec
 from lambdag.inputs.jobs.workload import Workload
 from lambdag.inputs.progress import Progress, silent
 from lambdag.inputs.snapshot import Snapshot, Values
@@ -46,7 +47,7 @@ def read_files(paths: Sequence[Path], progress: Progress = silent) -> Snapshot:
             if isinstance(found, wire.Node):
                 nodes.append(node_from_wire(found))
             elif isinstance(found, wire.Pod):
-                pod = admission.admit(found)
+                pod = admission.admit(found := with_own_spec(found))
                 if found.metadata.uid and not pod.finished:
                     stated_uids[pod.key] = found.metadata.uid
                 if found.metadata.uid in objects.saved_uids:

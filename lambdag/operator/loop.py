@@ -169,7 +169,8 @@ class Operator:
             self._term = await self._follow(self._elector)
             await self.synced.informers.catch_up_with_schedulers()
         follows_silence = self._term is not None and self._term.follows_silence
-        await self._pending.list_first(rewrites_failures=follows_silence)
+        unbound, version = self.synced.informers.hand_over_unbound()
+        self._pending.begin_with(unbound, version, rewrites_failures=follows_silence)
         await self._rebalancer.start()
         self.synced.mark_ready()
 

@@ -9,7 +9,6 @@ import structlog
 from lambdag.config.config import Config
 from lambdag.config.network_settings import preset_advice
 from lambdag.kube.client.api import Api
-from lambdag.kube.watch import kinds
 from lambdag.model import catalog
 from lambdag.operator import device_kernels
 from lambdag.operator.watch.extra_names import ExtraNames
@@ -40,9 +39,8 @@ class SyncedScheduler:
         self.scheduler = Scheduler(config, avoids_collisions=binds, nominates=binds)
         self.scheduler.handle(events.DeviceKernels(are_ready=False), time.monotonic())
         cluster = self.scheduler.cluster
-        pods = kinds.pods_beside(cluster.answers_to) if binds else kinds.UNFINISHED_PODS
         self._extra_names = ExtraNames(cluster)
-        self.informers = Informers(api, self._inform, pods)
+        self.informers = Informers(api, self._inform, cluster.answers_to)
         self._handle = handle
         self._is_warm = asyncio.Event()
         self._has_devices = asyncio.Event()
@@ -68,7 +66,7 @@ class SyncedScheduler:
     def not_ready_because(self) -> str | None:
         if not self.informers.synced:
             return "not in sync with the API server"
-        return None if self._is_started else "compiling the kernels and listing pending pods"
+        return None if self._is_started else "compiling the kernels"
 
     def still_starting_because(self) -> str | None:
         return "compiling the kernels for devices" if self._starts_without_device_kernels else None

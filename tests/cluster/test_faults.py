@@ -3,6 +3,7 @@
 import itertools
 import json
 import threading
+from urllib.parse import unquote
 
 import pytest
 
@@ -212,6 +213,39 @@ def test_a_pod_whose_whole_life_the_watch_missed_frees_its_room(cluster, proxy):
     assert cluster.wait_for_node("first") == "n"
     cluster.client.delete_now(f"{PODS}/first")
     assert cluster.wait_for_node("second") == "n"
+
+
+def test_the_queue_starts_from_the_informer_with_all_that_changed_since_its_list(cluster, proxy):
+    paths, is_watched, has_seen_all = [], threading.Event(), threading.Event()
+
+    def change_pods_while_nodes_are_listed(request):
+        paths.append(request.path)
+        if request.path.startswith(f"{NODES}?") and not has_seen_all.is_set():
+            is_watched.wait()
+            cluster.client.delete_now(f"{PODS}/gone")
+            cluster.client.request("POST", f"{PODS}/taken/binding", binding)
+            cluster.create(pod("late", {}))
+            has_seen_all.wait()
+        if "watch=true" in request.path and "Failed" in request.path:
+            is_watched.set()
+        request.forward(note_last_change)
+
+    def note_last_change(line):
+        if b'"late"' in line:
+            has_seen_all.set()
+        return line
+
+    binding = {"metadata": {"name": "taken"}, "target": {"name": "n"}}
+    proxy.handle_request_with = change_pods_while_nodes_are_listed
+    cluster.create(node("n", {"cpu": 1}), *(pod(name, {}) for name in ("early", "gone", "taken")))
+    cluster.start(server=proxy.url)
+    cluster.create(pod("watched", {}))
+    eventually(lambda: len(cluster.placements()) == 4)
+    bound = sorted(path.split("/")[-2] for path in paths if path.endswith("/binding"))
+    assert bound == ["early", "late", "watched"]
+    of_pending_pods = [path for path in paths if "spec.schedulerName!" in unquote(path)]
+    assert of_pending_pods
+    assert all("watch=true" in path for path in of_pending_pods)
 
 
 def test_kopf_is_restarted_when_it_exits(cluster, proxy):

@@ -40,3 +40,15 @@ def test_generate_name_makes_distinct_pods(read):
 def test_allocatable_defaults_to_capacity(read):
     node = {"kind": "Node", "metadata": {"name": "n"}, "status": {"capacity": {"cpu": 2}}}
     assert read([node]).nodes[0].allocatable == (("cpu", 2000),)
+
+
+def test_the_defaults_of_one_pod_do_not_reach_another_with_the_same_spec(read):
+    limit_range = {
+        "kind": "LimitRange",
+        "metadata": {"name": "defaults", "namespace": "limited"},
+        "spec": {"limits": [{"type": "Container", "default": {"memory": "1Ki"}}]},
+    }
+    pods = [pod("p", {"cpu": 1}, {"namespace": each}) for each in ("limited", "free")]
+    limited, free = read([limit_range, *pods]).pods
+    assert [dict(each.requests).get("memory") for each in (limited, free)] == [1024, None]
+    assert limited.constraints.tolerations == free.constraints.tolerations

@@ -232,18 +232,18 @@ def test_a_leader_whose_writes_all_hang_gives_way(cluster, proxy):
     eventually(lambda: len(cluster.placements()) == MAX_UNWRITTEN)
 
 
-def test_a_leader_that_cannot_list_waiting_pods_gives_way(cluster, proxy):
-    def refuse_the_list(request):
+def test_a_leader_that_cannot_watch_waiting_pods_gives_way(cluster, proxy):
+    def refuse_them(request):
         selectors = parse_qs(urlsplit(request.path).query).get("fieldSelector")
-        is_list = selectors == [kinds.PENDING_PODS.field_selector]
-        return request.fail(429, "too many requests") if is_list else request.forward()
+        is_for_them = selectors == [kinds.PENDING_PODS.field_selector]
+        return request.fail(429, "too many requests") if is_for_them else request.forward()
 
-    proxy.handle_request_with = refuse_the_list
-    cluster.create(node("n", {"cpu": 1}), pod("p", {"cpu": 1}))
+    proxy.handle_request_with = refuse_them
+    cluster.create(node("n", {"cpu": 2}), pod("early", {"cpu": 1}))
     release = Release(cluster, QUICK | NO_WEBHOOK)
     blind = release.start_replica(server=proxy.url)
-    release.wait_for_leader()
+    assert cluster.wait_for_node("early") == "n"  # Its informer has shown it that one.
+    cluster.create(pod("p", {"cpu": 1}))
     release.start_replica()
     assert cluster.wait_for_node("p") == "n"
-    assert blind.logs("cannot list pending pods")
     assert blind.status("/healthz") == 503

@@ -183,7 +183,7 @@ def test_groups_are_hidden_and_not_gone_until_their_first_list(status, monkeypat
         server.installed = {each.path for each in (kinds.NODES, pods, *map(kinds.of, catalog.ALL))}
         server.answers = {path: [EMPTY] * 9 for path in server.installed}
         server.answers[kinds.of(POD_GROUPS).path].insert(0, ApiError("not now", status))
-        watched = Informers(server, seen.append, pods)
+        watched = Informers(server, seen.append, lambda _: False)
         running = asyncio.create_task(watched.run())
         for _ in range(2):
             for _ in range(200):

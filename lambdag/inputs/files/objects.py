@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from lambdag.config.config import API_VERSION
 from lambdag.inputs.files import documents, kinds, templates
 from lambdag.inputs.files.overlay import overlaid, overlaid_node
+from lambdag.inputs.files.pod_parts import PodParts
 from lambdag.inputs.jobs.workload import Workload
 from lambdag.inputs.progress import Progress
 from lambdag.inputs.skipped import Reason, Skipped
@@ -60,6 +61,7 @@ class Manifests:
         self.unsupported_fields: dict[str, None] = {}
         # Hand-written ones, each also as it was written. A dump may yet follow.
         self._written_nodes: list[tuple[Entry, dict[str, Any]]] = []
+        self._pod_parts = PodParts()
         for path in documents.list_files(paths):
             source, self._is_snapshot = documents.source_name(path), False
             with errors_at(source):
@@ -139,6 +141,7 @@ class Manifests:
         if isinstance(found, wire.Pod):
             found.spec.unknown_constraints, others = fields.unknown_in_pod(manifest)
             ignored = [] if found.spec.node_name else others
+            self._pod_parts.share(found)
         elif isinstance(found, Workload | daemons.WireDaemonSet) or kinds.makes_pods(kind, found):
             ignored += templates.mark_unknown_constraints(found, manifest)
         self.unknown_fields |= dict.fromkeys(ignored)

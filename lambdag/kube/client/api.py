@@ -119,10 +119,12 @@ class Api:
         is_harmless: bool = False,
         is_patient: bool = False,
         accept: str = JSON,
+        on_start: Callable[[bytes], None] | None = None,
     ) -> bytes:
         """Returns the reply's body. A PATCH is a JSON Patch if `body` is a list, else a merge.
 
-        A `body` of bytes is protobuf. `accept` is for a GET.
+        A `body` of bytes is protobuf. `accept` is for a GET. So is `on_start`, which gets the first
+        bytes of a successful reply while the rest is on its way.
         """
         media = "merge-patch+json" if is_custom else "strategic-merge-patch+json"
         media = "json-patch+json" if isinstance(body, list) else media
@@ -149,7 +151,7 @@ class Api:
                     sending = self._send(
                         credentials, method, path, params, timeout, media, data, accept
                     )
-                    reply = await _read(await sending)
+                    reply = await _read(await sending, on_start)
                 if reply.status < HTTPStatus.MULTIPLE_CHOICES:
                     return reply.body
                 if not (patience and await patience.wait(method, reply)):
@@ -277,6 +279,13 @@ def _retry_after(reply: Reply) -> float | None:
     return min(float(seconds), _MAX_RETRY_AFTER) if seconds.isdecimal() else None
 
 
-async def _read(response: aiohttp.ClientResponse) -> Reply:
+async def _read(
+    response: aiohttp.ClientResponse, on_start: Callable[[bytes], None] | None = None
+) -> Reply:
     async with response:
-        return Reply(response.status, response.headers, await response.read())
+        parts: list[bytes] = []
+        async for part in response.content.iter_any():
+            if on_start and not parts and response.status == HTTPStatus.OK:
+                on_start(part)
+            parts.append(part)
+        return Reply(response.status, response.headers, b"".join(parts))

@@ -57,6 +57,7 @@ class Informer(Generic[T]):
         self._discovery = discovery
         self.watching = asyncio.Event()
         self.synced = False  # Unlike `watching`, it holds through a routine renewal.
+        self.version = ""  # The consumer has had every change up to this resource version.
         self._interruption: asyncio.Timeout | None = None
         self._list_begun_at = -math.inf
         self._listed = asyncio.Event()
@@ -103,9 +104,9 @@ class Informer(Generic[T]):
             # It lists even what discovery lacks: that is incomplete while a server starts.
             self._served = await self._find() or self._served
             try:
-                version = await self._list(begun_at)
+                await self._list(begun_at)
                 while True:
-                    version = await self._watch(version)
+                    await self._watch()
             except ApiError as error:
                 if self._kind.may_be_absent and error.status == HTTPStatus.NOT_FOUND:
                     if not await self._is_elsewhere():
@@ -171,8 +172,7 @@ class Informer(Generic[T]):
             await self._until_served()
         await self._refused.wait()
 
-    async def _list(self, begun_at: float) -> str:
-        """Lists, and returns the version to watch from."""
+    async def _list(self, begun_at: float) -> None:
         objects, version = await list_all(self._api, self._served)
         if self._refused is not None:
             async with self._open(version):  # The right to list is of no use by itself.
@@ -180,9 +180,8 @@ class Informer(Generic[T]):
             if self._has_warned:
                 log.info("may now read a kind", kind=self._kind.name)
             self._refused, self._has_warned = None, False
-        self._was_found = True
+        self._was_found, self.version = True, version
         self._deliver(objects, begun_at)
-        return version
 
     def _deliver(self, objects: list[T], begun_at: float) -> None:
         self._on_list(objects, begun_at)
@@ -199,23 +198,22 @@ class Informer(Generic[T]):
         }
         return self._api.stream(self._served.path, params, _LONGEST_SILENCE)
 
-    async def _watch(self, version: str) -> str:
+    async def _watch(self) -> None:
         opened_at = time.monotonic()
-        async with self._open(version) as stream:
+        async with self._open(self.version) as stream:
             self.watching.set()
             self.synced = True
             try:
                 async for lines in stream:
                     for line in lines:
-                        version = self._apply(decode_reply(line, _WatchEvent))
+                        self._apply(decode_reply(line, _WatchEvent))
             finally:
                 if not self._kind.is_custom:  # No Binding waits while such a watch is renewed.
                     self.watching.clear()
         if time.monotonic() - opened_at < _SHORTEST_WATCH_SECONDS:
             raise ApiError("the server ended the watch at once")
-        return version
 
-    def _apply(self, event: _WatchEvent) -> str:
+    def _apply(self, event: _WatchEvent) -> None:
         if event.type == "ERROR":
             status = decode_reply(event.object, Status)
             raise ApiError(status.message, status.code)
@@ -224,7 +222,7 @@ class Informer(Generic[T]):
             self._on_delete(self._served.read(event.object))
         elif event.type != "BOOKMARK":
             self._on_change(self._served.read(event.object))
-        return version
+        self.version = version
 
 
 async def all_watching(*informers: Informer[Any]) -> None:

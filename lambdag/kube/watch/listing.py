@@ -1,7 +1,9 @@
 """A consistent list of one kind, read in pages."""
 
+import asyncio
+import re
 from http import HTTPStatus
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -10,7 +12,10 @@ from lambdag.kube.watch.kinds import Kind
 
 T = TypeVar("T")
 PAGE_SIZE = 500
+_ITEMS_AT_ONCE = 50
 _MAX_RESTARTS = 3
+# The API server writes the metadata of a built-in kind's list before the items.
+_TOKEN_AT_START = re.compile(rb'{[^{}]*"metadata":{[^{}]*"continue":"([\w=-]+)"')
 
 
 class _ListMetadata(msgspec.Struct, rename="camel"):
@@ -35,13 +40,49 @@ async def list_all(api: Api, kind: Kind[T]) -> tuple[list[T], str]:
 
 
 async def _read_pages(api: Api, kind: Kind[T]) -> tuple[list[T], str]:
+    """The API server fetches each page while it encodes the one before, and while we read that."""
     objects: list[T] = []
-    params = {"limit": str(PAGE_SIZE), "fieldSelector": kind.field_selector}
-    while True:
+    current = ahead = _Request(api, kind, "")
+    try:
+        while True:
+            if token := await current.next_page():
+                ahead = _Request(api, kind, token)
+            page = await current.page
+            items = page.items or []
+            for start in range(0, len(items), _ITEMS_AT_ONCE):
+                await asyncio.sleep(0)  # For the next request to go out, and its reply to come in.
+                objects.extend(map(kind.read, items[start : start + _ITEMS_AT_ONCE]))
+            if not token:
+                return objects, page.metadata.resource_version
+            current = ahead
+    finally:
+        current.page.cancel()
+        ahead.page.cancel()
+
+
+class _Request:
+    """The request for one page. It is sent at once."""
+
+    def __init__(self, api: Api, kind: Kind[Any], token: str) -> None:
+        self._next_page = asyncio.Future[str]()
+        self.page = asyncio.create_task(self._send(api, kind, token))
+
+    async def next_page(self) -> str:
+        """The token of the page after it, as soon as that is known. Empty if there is none."""
+        await asyncio.wait([self._next_page, self.page], return_when=asyncio.FIRST_COMPLETED)
+        if self._next_page.done():
+            return self._next_page.result()
+        return self.page.result().metadata.next_page
+
+    async def _send(self, api: Api, kind: Kind[Any], token: str) -> _Page:
+        params = {"limit": str(PAGE_SIZE), "fieldSelector": kind.field_selector}
+        params |= {"continue": token} if token else {}
         # To begin again after each 429, a long list on a busy server might never end.
-        reply = await api.request("GET", kind.path, params=params, is_patient="continue" in params)
-        page = decode_reply(reply, _Page)
-        objects.extend(map(kind.read, page.items or ()))
-        if not page.metadata.next_page:
-            return objects, page.metadata.resource_version
-        params["continue"] = page.metadata.next_page
+        reply = await api.request(
+            "GET", kind.path, params=params, is_patient=bool(token), on_start=self._see_start
+        )
+        return decode_reply(reply, _Page)
+
+    def _see_start(self, start: bytes) -> None:
+        if found := _TOKEN_AT_START.match(start):
+            self._next_page.set_result(found[1].decode())

@@ -8,7 +8,7 @@ from lambdag.model.errors import BadInput
 from lambdag.model.gangs import closeness, sources
 from lambdag.model.gangs.sources import koordinator
 from lambdag.model.gangs.sources.kueue import FAST_ADMISSION, SERVING, KueueSource
-from lambdag.model.gangs.sources.label import LabelSource, UnlabelledSource
+from lambdag.model.gangs.sources.label import KEYS_THAT_NEED_A_GANG, LabelSource, UnlabelledSource
 from lambdag.model.gangs.spec import (
     MAX_SIZE,
     MODE_KEY,
@@ -36,11 +36,14 @@ _SOURCE_KEYS = [key for each in sources.BY_PRECEDENCE for key in (each.key, each
 # All that are read.
 ANNOTATIONS = (*_SOURCE_KEYS, SERVING, FAST_ADMISSION, ROLE_KEY, *RANK_KEYS, *closeness.ANNOTATIONS)
 _UNLABELLED = UnlabelledSource()
+_MARKS = frozenset((*(each.key for each in sources.BY_PRECEDENCE), *KEYS_THAT_NEED_A_GANG))
 
 
 def membership_of(metadata: wire.Metadata, close: tuple[Closeness, ...]) -> Membership | None:
     """The membership that the pod states. model/workloads adds what its controller implies."""
     annotations, either = metadata.annotations, metadata.labels | metadata.annotations
+    if not close and _MARKS.isdisjoint(either):
+        return None
     if (gang := _gang_of(metadata, either) or _UNLABELLED.needed_by(metadata, close)) is None:
         return None
     try:

@@ -3,6 +3,7 @@
 Queues, quotas and preferences are not among them, since a pod runs as it should without those.
 """
 
+import functools
 import re
 from collections.abc import Callable, Iterator
 
@@ -48,6 +49,7 @@ _LABELS: dict[str, Callable[[str], bool]] = {
 _KEYS = frozenset((*_ANNOTATIONS, *koordinator.ANNOTATIONS))
 
 
+@functools.lru_cache(maxsize=1024)
 def is_read(annotation: str) -> bool:
     return annotation in _KEYS or _REQUEST.fullmatch(annotation) is not None
 

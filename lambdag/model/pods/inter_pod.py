@@ -71,6 +71,12 @@ def inter_pod_from_wire(pod: wire.Pod) -> InterPodRules:
     return shared(rules)
 
 
+def reads_labels(spec: wire.PodSpec) -> bool:
+    """Whether the rules depend on the pod's labels. Otherwise its spec and namespace decide."""
+    spreads = spec.topology_spread_constraints
+    return bool(spreads) and any(each.match_label_keys for each in spreads)
+
+
 def _term(term: wire.PodAffinityTerm, owner: wire.Metadata) -> AffinityTerm:
     selector = selectors.from_label_selector(term.label_selector)
     if term.namespace_selector is None:

@@ -16,10 +16,23 @@ from lambdag.model.gangs.membership import membership_of
 from lambdag.model.gangs.native import NativeGroup, SharedClaim
 from lambdag.model.gangs.spec import Closeness, GangId, Membership
 from lambdag.model.node import Node
-from lambdag.model.pods import eviction_mark, exclusive, local_data, requests, unsupported
+from lambdag.model.pods import (
+    eviction_mark,
+    exclusive,
+    foreign_needs,
+    local_data,
+    requests,
+    unsupported,
+)
 from lambdag.model.pods.features import NO_FEATURES, required_features
-from lambdag.model.pods.inter_pod import NO_INTER_POD_RULES, InterPodRules, inter_pod_from_wire
+from lambdag.model.pods.inter_pod import (
+    NO_INTER_POD_RULES,
+    InterPodRules,
+    inter_pod_from_wire,
+    reads_labels,
+)
 from lambdag.model.pods.priority import Priority, allows_preemption
+from lambdag.model.pods.replicas import once_per_spec
 from lambdag.model.pods.sizes import Size, Sizes, sizes_of
 from lambdag.model.storage import attachable
 from lambdag.model.values import quantity, selectors, taints
@@ -265,76 +278,91 @@ def is_later_version(version: str, other: str) -> bool:
 def pod_from_wire(pod: wire.Pod) -> Pod:
     """Read a pod. One that is bound keeps all that is needed to place it again."""
     metadata, spec, status = pod.metadata, pod.spec, pod.status
-    node_affinity = spec.affinity.node_affinity
-    stated = requests.pod_requests(pod)
-    unstated = requests.unstated_requests(pod, stated)
+    alike, annotations = _from_spec(metadata.namespace, spec), metadata.annotations
+    stated, unstated = alike.requests, alike.unstated_requests
     if sizes := sizes_of(pod, stated, unstated) if spec.node_name else None:
         stated, unstated = sizes.largest
     terminating = metadata.deletion_timestamp is not None
-    constraints = NodeConstraints(
-        tuple(spec.tolerations),
-        selectors.from_labels(spec.node_selector),
-        selectors.from_node_selector(node_affinity.required if node_affinity else None),
-        required_features(spec),
-    )
-    gates = tuple(gate.name for gate in spec.scheduling_gates)
-    group, fault = unsupported.native_group(
-        metadata.namespace, spec.scheduling_group, spec.workload_ref
-    )
-    refusal = unsupported.find_unsupported(pod) or fault  # It comes before any need for a gang.
-    close = () if refusal else closeness.stated_in(metadata.annotations, spec.node_selector, gates)
+    has_foreign_needs = any(foreign_needs.found_in(metadata))
+    refusal = unsupported.find_unsupported(pod) if has_foreign_needs else alike.unsupported
+    # A refusal comes before any need for a gang.
+    close = () if refusal else closeness.stated_in(annotations, spec.node_selector, alike.gates)
     member = membership_of(metadata, close)
-    return Pod(
+    return msgspec.structs.replace(
+        alike,
         uid=metadata.uid,
-        namespace=shared(metadata.namespace),
         name=metadata.name,
         version=metadata.resource_version,
         created=metadata.creation_timestamp or "",
         started=status.start_time or "",
         bound_at=status.start_time or (_scheduled_at(status) if spec.node_name else ""),
         labels=_shared_map(tuple(metadata.labels.items())),
-        annotations=_shared_map(
-            tuple(quantity.brief(metadata.annotations, but=REASON_KEY).items())
-        ),
+        annotations=_shared_map(tuple(quantity.brief(annotations, but=REASON_KEY).items())),
         controller=owner_of(metadata),
         member=member,
-        stated_member=member if group else None,
-        group=group,
-        closeness=shared(close),
-        scheduler_name=shared(spec.scheduler_name),
+        stated_member=member if alike.group else None,
+        closeness=close and shared(close),
         node_name=spec.node_name,
         nominated_node=status.nominated_node_name,
-        priority=spec.priority or 0,
-        may_preempt=allows_preemption(spec.preemption_policy),
-        priority_class=shared(spec.priority_class_name),
         # Deleting the mirror of a static pod stops nothing.
-        evictable=MIRROR_POD not in metadata.annotations,
-        requests=shared(stated),
+        evictable=MIRROR_POD not in annotations,
+        requests=shared(stated) if sizes else stated,
         unstated_requests=unstated,
         sizes=sizes,
-        constraints=shared(constraints),
-        preferred_nodes=shared(_preferred_nodes(node_affinity)),
-        inter_pod=inter_pod_from_wire(pod),
-        ports=exclusive.host_ports(spec),
-        disks=exclusive.inline_disks(spec),
-        pvcs=pvc_uses(spec.volumes, metadata.namespace, metadata.name),
+        inter_pod=inter_pod_from_wire(pod) if reads_labels(spec) else alike.inter_pod,
+        pvcs=alike.pvcs and pvc_uses(spec.volumes, metadata.namespace, metadata.name),
         resource_claims=_device_claim_uses(pod) if spec.resource_claims else (),
-        extended_requests=shared(extended.requests_of(spec)) if _has_extended(stated) else (),
         extended_claim=_extended_claim(pod),
-        inline_attachables=tuple(filter(None, map(attachable.from_in_tree, spec.volumes))),
-        images=shared(tuple([_tagged(c.image) for c in spec.init_containers + spec.containers])),
-        volume_images=_volume_images(spec.volumes) if spec.volumes else (),
-        gates=gates,
         unsupported=refusal,
         failure=_failure(status),
-        reason=shared(metadata.annotations.get(REASON_KEY, "")[:1024]),
+        reason=shared(annotations[REASON_KEY][:1024]) if REASON_KEY in annotations else "",
         terminating=terminating,
         preempted=terminating and any(map(_marks_preemption, status.conditions)),
         eviction=None if terminating else eviction_mark.find(status.conditions),
         finished=status.finished,
         ready=_is_ready(status),
         has_status=bool(status.phase or status.conditions),
-        local_volumes=local_data.local_volumes(pod) if spec.volumes else (),
+        local_volumes=alike.local_volumes and local_data.local_volumes(pod),
+    )
+
+
+@once_per_spec
+def _from_spec(pod: wire.Pod) -> Pod:
+    """What follows from a spec and its namespace alone, and so is the same for all replicas."""
+    spec, namespace = pod.spec, pod.metadata.namespace
+    node_affinity = spec.affinity.node_affinity
+    stated = requests.pod_requests(pod)
+    constraints = NodeConstraints(
+        tuple(spec.tolerations),
+        selectors.from_labels(spec.node_selector),
+        selectors.from_node_selector(node_affinity.required if node_affinity else None),
+        required_features(spec),
+    )
+    group, fault = unsupported.native_group(namespace, spec.scheduling_group, spec.workload_ref)
+    return Pod(
+        uid="",
+        namespace=shared(namespace),
+        name="",
+        group=group,
+        scheduler_name=shared(spec.scheduler_name),
+        priority=spec.priority or 0,
+        may_preempt=allows_preemption(spec.preemption_policy),
+        priority_class=shared(spec.priority_class_name),
+        requests=shared(stated),
+        unstated_requests=requests.unstated_requests(pod, stated),
+        constraints=shared(constraints),
+        preferred_nodes=shared(_preferred_nodes(node_affinity)),
+        inter_pod=inter_pod_from_wire(pod),
+        ports=exclusive.host_ports(spec),
+        disks=exclusive.inline_disks(spec),
+        pvcs=pvc_uses(spec.volumes, namespace, ""),
+        extended_requests=shared(extended.requests_of(spec)) if _has_extended(stated) else (),
+        inline_attachables=tuple(filter(None, map(attachable.from_in_tree, spec.volumes))),
+        images=shared(tuple([_tagged(c.image) for c in spec.init_containers + spec.containers])),
+        volume_images=_volume_images(spec.volumes),
+        gates=tuple(gate.name for gate in spec.scheduling_gates),
+        unsupported=unsupported.find_unsupported(pod) or fault,
+        local_volumes=local_data.local_volumes(pod),
     )
 
 

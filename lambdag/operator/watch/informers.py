@@ -24,15 +24,19 @@ _SCHEDULERS_WRITE = (catalog.PVCS, catalog.VOLUMES, catalog.RESOURCE_CLAIMS)
 
 
 class Informers:
-    """The informers of nodes, of unfinished pods, and of every kind in the catalog."""
+    """The informers of nodes, of unfinished pods, and of every kind in the catalog.
+
+    `is_ours` tells the names of the schedulers whose waiting pods kopf will bring.
+    """
 
     def __init__(
-        self, api: Api, handle: Callable[[events.Event], None], pod_kind: kinds.Kind[Pod]
+        self, api: Api, handle: Callable[[events.Event], None], is_ours: Callable[[str], bool]
     ) -> None:
         self._api = api
         self._handle = handle
         self._discovery = Discovery(api, map(kinds.of, catalog.ALL), self._see_server)
         self._caveats: set[str] = set()
+        self._unbound: dict[str, Pod] | None = {}  # By uid, until `hand_over_unbound`.
         nodes = Informer(
             api,
             kinds.NODES,
@@ -43,10 +47,10 @@ class Informers:
         )
         self._pods = pods = Informer(
             api,
-            pod_kind,
+            kinds.pods_beside(lambda name: self._unbound is None and is_ours(name)),
             on_list=self._list_pods,
             on_change=self._see_pod,
-            on_delete=lambda pod: handle(events.BoundPodGone(pod.uid)),
+            on_delete=self._forget_pod,
             discovery=self._discovery,
         )
         self._others = others = {kind: self._informer_of(kind) for kind in catalog.ALL}
@@ -71,6 +75,15 @@ class Informers:
     def ask_for_list_of_pods(self) -> None:
         self._pods.ask_for_list()
 
+    def hand_over_unbound(self) -> tuple[list[Pod], str]:
+        """Gives, once, the pods that have no node and the version from which to watch them.
+
+        A list of only those would make an API server that reads from etcd decode every pod again.
+        """
+        assert self._unbound is not None
+        pods, self._unbound = list(self._unbound.values()), None
+        return pods, self._pods.version
+
     async def run(self) -> None:
         # We plan though a custom kind's first list fails, and its objects must not seem deleted.
         for kind in self._others:
@@ -92,11 +105,24 @@ class Informers:
         self._handle(events.NodesListed(nodes, new_since=clock.timestamp(daemons.RESERVE_SECONDS)))
 
     def _list_pods(self, pods: list[Pod], begun_at: float) -> None:
+        unbound = [pod for pod in pods if not pod.node_name]
+        if self._unbound is not None:
+            self._unbound = {pod.uid: pod for pod in unbound}
         self._handle(events.BoundPodsListed([pod for pod in pods if pod.node_name], begun_at))
-        self._handle(events.UnboundPodsListed([pod for pod in pods if not pod.node_name]))
+        self._handle(events.UnboundPodsListed(unbound))
 
     def _see_pod(self, pod: Pod) -> None:
+        if self._unbound is not None:
+            if pod.node_name:
+                self._unbound.pop(pod.uid, None)
+            else:
+                self._unbound[pod.uid] = pod
         self._handle(events.BoundPodSeen(pod) if pod.node_name else events.UnboundPodSeen(pod))
+
+    def _forget_pod(self, pod: Pod) -> None:
+        if self._unbound is not None:
+            self._unbound.pop(pod.uid, None)
+        self._handle(events.BoundPodGone(pod.uid))
 
     def _informer_of(self, kind: ObjectKind[Any]) -> Informer[tuple[str, Any]]:
         return Informer(

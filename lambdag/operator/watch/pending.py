@@ -1,9 +1,9 @@
-"""Brings the planner its pending pods: a list first, then kopf's watch from that list on."""
+"""Brings the planner its pending pods: those that the informer has, then kopf's watch."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 
 import structlog
@@ -33,13 +33,20 @@ class PendingPods:
         self._handle = handle
         self._first_version = Future[str]()
         self._requests = asyncio.Queue[Future[str]]()
-        self.cannot_begin = False
+        self._filter: WatchFilter | None = None
+
+    @property
+    def cannot_begin(self) -> bool:
+        return self._filter is not None and self._filter.was_only_refused
 
     def ask_for_list(self) -> None:
         self._requests.put_nowait(Future())
 
-    async def list_first(self, *, rewrites_failures: bool) -> None:
-        self._first_version.set_result(await self._list(rewrites=rewrites_failures))
+    def begin_with(self, unbound: list[Pod], version: str, *, rewrites_failures: bool) -> None:
+        """Takes the pods that had no node as of this version, whatever their scheduler."""
+        pods = map(_with_outdated_failure, unbound) if rewrites_failures else unbound
+        self._offer(pods, time.monotonic())
+        self._first_version.set_result(version)
 
     async def watch(
         self, target: credentials.KubeConfig, on_event: Callable[[events.Event], None]
@@ -54,16 +61,16 @@ class PendingPods:
         def deliver(event: events.Event) -> None:
             loop.call_soon_threadsafe(on_event, event)
 
-        watch_filter = WatchFilter(self._is_ours, self._first_version, ask_for_list, self.echoes)
+        self._filter = WatchFilter(self._is_ours, self._first_version, ask_for_list, self.echoes)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(intake.run(target, watch_filter, deliver))
+            tasks.create_task(intake.run(target, self._filter, deliver))
             while True:
                 request = Future[str]()  # Nobody waits for the periodic list.
                 with contextlib.suppress(TimeoutError):
                     request = await asyncio.wait_for(requests.get(), LIST_EVERY_SECONDS)
                 request.set_result(await self._list())
 
-    async def _list(self, *, rewrites: bool = False) -> str:
+    async def _list(self) -> str:
         """Lists until it succeeds, and returns the resource version to watch from."""
         backoff = Backoff(0.5, 15)
         while True:
@@ -72,14 +79,14 @@ class PendingPods:
                 pods, version = await listing.list_all(self._api, kinds.PENDING_PODS)
             except ApiError as error:
                 log.warning("cannot list pending pods", error=error)
-                self.cannot_begin = not self._first_version.done()
                 await backoff.wait(error)
             else:
-                self.cannot_begin = False
-                ours = [pod for pod in pods if self._is_ours(pod.scheduler_name)]
-                ours = list(map(_with_outdated_failure, ours)) if rewrites else ours
-                self._handle(events.PendingPodsListed(ours, begun_at))
+                self._offer(pods, begun_at)
                 return version
+
+    def _offer(self, pods: Iterable[Pod], begun_at: float) -> None:
+        ours = [pod for pod in pods if self._is_ours(pod.scheduler_name)]
+        self._handle(events.PendingPodsListed(ours, begun_at))
 
 
 def _with_outdated_failure(pod: Pod) -> Pod:

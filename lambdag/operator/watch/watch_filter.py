@@ -68,6 +68,12 @@ class WatchFilter:
         self._echoes = echoes
         # The version of a list. It serves every try to watch, until one gives kopf an event.
         self._listed: Future[str] | None = first_version
+        self._was_accepted = self._was_refused = False
+
+    @property
+    def was_only_refused(self) -> bool:
+        """Whether the API server has refused the watch, and has yet to accept it once."""
+        return self._was_refused and not self._was_accepted
 
     async def __call__(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
@@ -83,10 +89,13 @@ class WatchFilter:
             request.url = url.update_query(resourceVersion=version)
         response = await send(request)
         if response.status == HTTPStatus.OK:
+            self._was_accepted = True
             filtered = _FilteredStream(response.content, self._pass_on)
             response.content = cast(aiohttp.StreamReader, filtered)
         elif response.status == HTTPStatus.GONE:
             self._listed = None
+        else:
+            self._was_refused = True
         return response
 
     def _pass_on(self, line: bytes) -> bool:

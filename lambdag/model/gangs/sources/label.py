@@ -16,6 +16,8 @@ from lambdag.model.gangs.spec import (
     GangSpec,
 )
 
+KEYS_THAT_NEED_A_GANG = SIZE_KEY, MODE_KEY, TIER_KEY
+
 
 class LabelSource(GangSource[None]):
     """Our label, on pods that no Job has made."""
@@ -43,5 +45,5 @@ class UnlabelledSource(GangSource[None]):
 
 
 def key_that_needs_a_gang(annotations: Mapping[str, str]) -> str | None:
-    keys = (SIZE_KEY,) if annotations.get(MODE_KEY) == "soft" else (SIZE_KEY, MODE_KEY, TIER_KEY)
+    keys = (SIZE_KEY,) if annotations.get(MODE_KEY) == "soft" else KEYS_THAT_NEED_A_GANG
     return next((each for each in keys if each in annotations), None)
