@@ -371,3 +371,9 @@ def test_mig_slices_are_not_called_gpus_and_those_of_all_sizes_add_up(write):
     text = text_of(write(cluster))
     assert "Gain: 1 pod and 4 accelerators" in text
     assert "Accelerators allocated: 60.0% -> 100.0% of 10." in text
+
+
+def test_a_saved_plan_for_a_pod_of_another_scheduler_ends_with_what_to_do_first(write, tmp_path):
+    theirs = pod("big", {GPU: 4}, {"uid": "u"}, schedulerName="default-scheduler")
+    text = text_of(write([*three_nodes()[:-1], theirs]), "--save", tmp_path / "plan.yaml")
+    assert "To plan again, once those pods are created anew:\n  lambdag rebalance --save" in text

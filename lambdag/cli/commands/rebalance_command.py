@@ -136,6 +136,8 @@ def _next_step(
         return purpose, command("rebalance", (), flags | {"--max-moves": MAX_PODS // 2})
     # A pod that was written by hand has its name for a uid, and no cluster knows it.
     is_real = all(p.uid != p.pod for each in plan.clearings for p in each.moves + each.placements)
-    if saved and is_real and is_ours:
+    if is_real and not is_ours:
+        return "plan again, once those pods are created anew", command("rebalance", (), flags)
+    if saved and is_real:
         return "carry out the plan", command("apply", [saved], access)
     return "save a plan for the live cluster", command("rebalance", (), flags)
