@@ -170,6 +170,6 @@ spec:
         - name: config
           configMap:
             name: "lambda-g"
-        # The compiled kernels outlast a restart of the container.
+        # A processor that the image's kernels do not suit compiles its own into this.
         - name: scratch
           emptyDir: {}

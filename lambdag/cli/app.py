@@ -93,13 +93,14 @@ def topology(
     """Draw the network's domains as a tree, with how full each is."""
     import msgspec
 
-    from lambdag.cli import terminal
+    from lambdag.cli import progress, terminal
     from lambdag.cli.commands import inputs
     from lambdag.cli.reports import config_report, topology_report
     from lambdag.offline.network import describe
 
     given = inputs.read_inputs(paths, config, kubeconfig, context, scheduler=scheduler)
-    network, as_json = describe(given.snapshot, given.config), output is Output.JSON
+    with progress.shown():  # It calls a kernel.
+        network, as_json = describe(given.snapshot, given.config), output is Output.JSON
     config_report.print_source(given.source, given.snapshot, as_json=as_json)
     if as_json:
         terminal.print_json(msgspec.to_builtins(network) | config_report.of_a_release(given.source))
@@ -154,12 +155,17 @@ def completion(shell: Annotated[Shell, typer.Argument(help="The shell.")]) -> No
 @app.command()
 def demo(output: OutputOption = Output.TEXT, config: ConfigOption = None) -> None:
     """Compare lambdag with the real kube-scheduler in a throwaway cluster, then rebalance it."""
-    from lambdag.cli import terminal
+    from lambdag.cli import progress, terminal
     from lambdag.cli.reports import demo_report
     from lambdag.demo.comparison import compare
+    from lambdag.planner.warmup import warm_up
+
+    def compile_kernels() -> None:
+        with progress.shown():
+            warm_up(with_devices=False)
 
     show = demo_report.print_json if output is Output.JSON else demo_report.print_comparison
-    show(compare(config, terminal.say))
+    show(compare(config, terminal.say, compile_kernels))
 
 
 def tune_process() -> None:

@@ -11,6 +11,7 @@ from rich.console import Console
 
 from lambdag.cli import terminal
 from lambdag.inputs.progress import Progress
+from lambdag.kernels import compiling
 from lambdag.kube.client import exec_plugin
 from lambdag.model.values.text import printable
 
@@ -18,10 +19,12 @@ _STARTED_AT = time.monotonic()
 _QUIET_SECONDS = 1.0
 _SECONDS_BETWEEN_FRAMES = 0.1
 _SECONDS_BETWEEN_LINES = 10.0
+_COMPILING = "Compiling kernels on first use"
 
 
 @contextlib.contextmanager
 def shown() -> Iterator[Progress]:
+    """Yields a function to report to. Kernels that compile meanwhile are reported too."""
     console = Console(stderr=True)
     is_drawn = sys.stderr.isatty() and not console.is_dumb_terminal
     next_at = _STARTED_AT + (_QUIET_SECONDS if is_drawn else _SECONDS_BETWEEN_LINES)
@@ -37,6 +40,12 @@ def shown() -> Iterator[Progress]:
                 draw(stage, done, total)
             finally:
                 drawing.release()
+
+    def report_compiling(count: int) -> None:
+        nonlocal next_at
+        if count == 1:  # Nobody expects this wait, so even a pipe hears of it early.
+            next_at = min(next_at, _STARTED_AT + _QUIET_SECONDS)
+        report(_COMPILING, count, None)
 
     def draw(stage: str, done: int, total: int | None) -> None:
         of_total = f" of {total:,}" if total else ""
@@ -60,7 +69,8 @@ def shown() -> Iterator[Progress]:
 
     lent = exec_plugin.lend_terminal.set(hidden)
     try:
-        yield report
+        with compiling.observed(report_compiling):
+            yield report
     finally:
         exec_plugin.lend_terminal.reset(lent)
         erase()

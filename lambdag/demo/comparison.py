@@ -32,7 +32,9 @@ class Comparison(NamedTuple):
     moves: int
 
 
-def compare(config_path: Path | None, say: Callable[[str], None]) -> Comparison:
+def compare(
+    config_path: Path | None, say: Callable[[str], None], compile_kernels: Callable[[], None]
+) -> Comparison:
     config = load_config(config_path)
     (document,) = documents.read_documents(config_path) if config_path else [HEADER]
     say("Starting a sandbox: real etcd and kube-apiserver, on this machine only")
@@ -49,6 +51,7 @@ def compare(config_path: Path | None, say: Callable[[str], None]) -> Comparison:
             for pod in workload.pods(scheduler_name):
                 client.create(pod)
 
+        compile_kernels()  # Or the operator would, with only its log to show for the wait.
         submit("lambdag", config.scheduler_name)
         operator, _ = sandbox.start_lambdag(f"--config={own_config}")
         operator.wait_until(client.all_pods_decided)

@@ -3,8 +3,12 @@
 Tensors are indexed [resource, node], so that a pass over the nodes reads memory in order.
 A scoring kernel adds weight x a score to `scores`, for each of `rows`, as the node would be
 with the amounts of its `Usage` added. It skips a resource that the node lacks.
+
+No option may let the compiler reorder or fuse floating-point operations: results would then depend
+on the processor that it targets.
 """
 
+import contextlib
 import functools
 import hashlib
 import importlib.resources
@@ -13,7 +17,10 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import event
 from numpy.typing import NDArray
+
+from lambdag.kernels import compiling, prebuilt
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -23,15 +30,35 @@ Usage = tuple[Ints, Ints, Ints, Ints]  # Allocatable, used, columns and amounts.
 Function = TypeVar("Function", bound=Callable[..., Any])
 MIXER = 0x2545F4914F6CDD1D  # Multiplying by it spreads a number's bits, for hashing.
 _HELPER = {"_nrt": False, "no_cpython_wrapper": True}
+_USES_PREBUILT = prebuilt.select()
+
+
+class _Announcer(event.Listener):
+    """Passes on numba's word that it is about to compile one of our functions."""
+
+    def on_start(self, started: event.Event) -> None:
+        if started.data["dispatcher"].__module__.startswith(__package__):
+            compiling.announce()
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 
 def kernel(function: Function, **options: object) -> Function:
     """For a function that Python calls. It is cached on disk until any kernel is edited."""
     function.__qualname__ += f"_{_digest()}"  # It names the cache's files.
-    try:
-        return _compile(function, cache=True, nogil=True, **options)
-    except RuntimeError:  # No cache folder is writable, as in a read-only container.
-        return _compile(function, nogil=True, **options)
+    compiled: Any = _compile(function, nogil=True, **options)
+    if compiled is function:  # NUMBA_DISABLE_JIT is set.
+        return function
+    with contextlib.suppress(RuntimeError):  # No cache folder is writable.
+        compiled.enable_caching()
+    if _USES_PREBUILT:
+        with contextlib.suppress(RuntimeError):  # NUMBA_CACHE_LOCATOR_CLASSES finds no folder.
+            compiled._cache = prebuilt.Cache(function, compiled._cache)
+    return cast(Function, compiled)
 
 
 def inlined_kernel(function: Function) -> Function:
@@ -53,8 +80,8 @@ def inlined(function: Function) -> Function:
 
 
 def summing(function: Function) -> Function:
-    """A helper that may add floats in any order, so that its loops can be vectorised."""
-    return _compile(function, fastmath={"reassoc", "nnan", "nsz"}, **_HELPER)
+    """A helper that adds up floats, of which none is NaN. It keeps their order."""
+    return _compile(function, fastmath={"nnan"}, **_HELPER)
 
 
 @functools.cache

@@ -8,11 +8,11 @@ import asyncio
 import os
 import subprocess
 import sys
-import threading
+from typing import NoReturn
 
 import structlog
-from numba.core import event
 
+from lambdag.kernels import compiling
 from lambdag.kernels.dra import search
 from lambdag.planner import warmup
 
@@ -25,7 +25,7 @@ async def load_if_cached() -> bool:
 
     def load() -> bool:
         try:
-            with event.install_listener("numba:compile", _RefuseToCompile()):
+            with compiling.observed(_refuse):
                 warmup.warm_up()
         except _NotCached:
             return False
@@ -69,15 +69,5 @@ class _NotCached(Exception):
     """A kernel is not in the cache."""
 
 
-class _RefuseToCompile(event.Listener):
-    """Stops the thread that made it from compiling. numba tells it of each miss in the cache."""
-
-    def __init__(self) -> None:
-        self._thread = threading.current_thread()
-
-    def on_start(self, _: event.Event) -> None:
-        if threading.current_thread() is self._thread:
-            raise _NotCached
-
-    def on_end(self, _: event.Event) -> None:
-        pass
+def _refuse(_: int) -> NoReturn:
+    raise _NotCached

@@ -12,6 +12,7 @@ from lambdag import __version__
 from lambdag.kube import rbac
 from lambdag.kube.client.api import Api, open_api
 from lambdag.model.errors import LambdagError
+from lambdag.operator import kernel_log
 from lambdag.operator.admission import webhook
 from lambdag.operator.options import Options
 from lambdag.operator.replica import Replica
@@ -29,7 +30,8 @@ def run(options: Options) -> None:
     # waits this long each time, and the default is 5 ms.
     sys.setswitchinterval(0.001)
     try:
-        uvloop.run(_serve(options))
+        with kernel_log.progress_logged():
+            uvloop.run(_serve(options))
     except* LambdagError as errors:
         raise _first(errors) from None
 
@@ -53,6 +55,7 @@ async def _serve(options: Options) -> None:
                 listen=f"{options.listen.host}:{port}",
                 **({"dry_run": True} if options.dry_run else {}),
             )
+            kernel_log.log_prebuilt()
             await replica.run()
 
 

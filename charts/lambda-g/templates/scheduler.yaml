@@ -125,7 +125,7 @@ spec:
           secret:
             secretName: {{ $name }}-webhook-issued
         {{- end }}
-        # The compiled kernels outlast a restart of the container.
+        # A processor that the image's kernels do not suit compiles its own into this.
         - name: scratch
           emptyDir: {}
 ---
