@@ -13,7 +13,7 @@ from lambdag.model.dra.claims import ResourceClaim
 from lambdag.model.dra.requests import spec_from_wire
 from lambdag.model.gangs.sources.label import LabelSource
 from lambdag.model.gangs.spec import GangId, Membership
-from lambdag.model.node import Node
+from lambdag.model.node import HOSTNAME, Node
 from lambdag.model.pods.inter_pod import AffinityTerm, InterPodRules, Spread
 from lambdag.model.pods.mark_keys import MOVABLE
 from lambdag.model.pods.pod import NodeConstraints, Pod, ResourceClaimUse
@@ -47,9 +47,9 @@ def warm_up(*, with_devices: bool = True) -> None:
     nodes = [Node(name, {"zone": name}, (), False, (("cpu", 1), ("gpu", 1))) for name in "ab"]
     scheduler.handle(events.NodesListed(nodes), 0.0)
     nobody = PodMatch(NOTHING, frozenset())
-    spreads = (Spread("zone", nobody, 1),)
+    spreads = Spread("zone", nobody, 1), Spread(HOSTNAME, nobody, 1)
     rules = InterPodRules(
-        anti_affinity=(AffinityTerm("zone", nobody),), hard_spread=spreads, soft_spread=spreads
+        anti_affinity=(AffinityTerm("zone", nobody),), hard_spread=spreads[:1], soft_spread=spreads
     )
     for name, request in (("a", ("cpu", 1)), ("b", ("gpu", 1)), ("left-over", ("cpu", 2))):
         pod = Pod(uid=name, namespace="", name=name, requests=(request,), inter_pod=rules)
@@ -60,8 +60,19 @@ def warm_up(*, with_devices: bool = True) -> None:
     if with_devices:
         _add_claim(scheduler)
     scheduler.handle(events.Plan(5), 0.0)
+    _place_on_equal_nodes()
     _fit_beside_a_nominee(nodes)
     _plan_a_move(nodes)
+
+
+def _place_on_equal_nodes() -> None:
+    """Pods that differ only in their amounts, and enough of them that the nodes are grouped."""
+    scheduler, size = Scheduler(Config()), (("cpu", 99),)
+    scheduler.handle(events.NodesListed([Node(name, {}, (), False, size) for name in "ab"]), 0.0)
+    for cpu, name in enumerate("abcdefgh", start=1):
+        pod = Pod(uid=name, namespace="", name=name, requests=(("cpu", cpu),))
+        scheduler.handle(events.PendingPodSeen(pod), 0.0)
+    scheduler.handle(events.Plan(8), 0.0)
 
 
 def _fit_beside_a_nominee(nodes: list[Node]) -> None:
