@@ -94,17 +94,19 @@ class PodFilters:
 
     def _prepare(self) -> None:
         cluster, pod = self.cluster, self.pod
-        if unbound := [c for use in pod.pvcs if not (c := cluster.storage.claims[use.key]).bound]:
-            self._volumes = VolumeMatch(cluster, unbound)
+        if pod.pvcs:
+            claims = (cluster.storage.claims[use.key] for use in pod.pvcs)
+            if unbound := [each for each in claims if not each.bound]:
+                self._volumes = VolumeMatch(cluster, unbound)
         given = FilterInput(
-            cluster, pod, self._volumes, self._reserved, devices=self.devices, ended=self._ended
+            cluster, pod, self._volumes, self._reserved, (), self.devices, self._ended
         )
         for plugin in registry.concerning(pod):
             for filter_ in plugin.prepare(given):
                 self.allows_moves &= plugin.allows_moves
                 self._today.append(filter_)
                 (self._spanning if plugin.spans_nodes else self._local).append(filter_)
-        if nominees := [group for group in self._reserved if group.is_ours]:
+        if self._reserved and (nominees := [group for group in self._reserved if group.is_ours]):
             self._with_nominees = self._spanning_nodes(nominees)
 
     def with_static_result(self, result: StaticFilterResult = StaticFilterResult.ELIGIBLE) -> Mask:

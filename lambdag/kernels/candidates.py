@@ -11,7 +11,7 @@ MoveRanks = NDArray[np.int16]  # By node: 0 if a pod of a batch may not be moved
 AS_GOOD = 1  # The move rank of a node that the higher tiers like as well as the pod's first.
 BETTER = 2  # The lowest rank of one that they like better.
 _HIGHEST = 2**63 - 1
-_BLOCK = 64
+_BLOCK, _LONG_BLOCK = 64, 512
 
 
 @inlined
@@ -52,6 +52,27 @@ def count_equal(values: Floats, wanted: float, mask: Mask) -> int:
     total = zero()
     for row in range(len(mask)):
         total += mask[row] & (values[row] == wanted)
+    return total
+
+
+@helper
+def are_all_equal(values: Floats, mask: Mask) -> bool:
+    """Among the candidates. It stops soon after the first that differs."""
+    first = 0
+    while first < len(mask) and not mask[first]:
+        first += 1
+    for start in range(first, len(mask), _LONG_BLOCK):
+        stop = min(start + _LONG_BLOCK, len(mask))
+        if _count_unequal(values[start:stop], values[first], mask[start:stop]):
+            return False
+    return True
+
+
+@helper
+def _count_unequal(values: Floats, wanted: float, mask: Mask) -> int:
+    total = zero()
+    for row in range(len(mask)):
+        total += mask[row] & (values[row] != wanted)
     return total
 
 

@@ -90,7 +90,7 @@ class NodeRanking:
     def __init__(
         self, pipeline: ScoringPipeline, context: ScoreContext, equal: EqualNodes | None = None
     ) -> None:
-        self._pipeline = pipeline
+        self.pipeline = pipeline
         self._prepared = prepared = PreparedScorers(pipeline.tiers, context)
         self._every_tier = as_tiers([(steps, t.tolerance, False) for t, steps in prepared.tiers])
         self._equal = equal
@@ -124,7 +124,7 @@ class NodeRanking:
     @functools.cached_property
     def limits_moves(self) -> bool:
         """Whether any tier may keep the pod from a node that its filters allow."""
-        return any(tier.rank in self._pipeline.limiting_ranks for tier, _ in self._prepared.tiers)
+        return any(tier.rank in self.pipeline.limiting_ranks for tier, _ in self._prepared.tiers)
 
     def move_ranks(self, allowed: Mask, feasible: Mask, chosen: int) -> tuple[MoveRanks, bool]:
         """Where the pod may be moved, by the tiers that are not about packing.
@@ -144,12 +144,12 @@ class NodeRanking:
 
     @functools.cached_property
     def _limiting_tiers(self) -> Tiers:
-        packing_rank = self._pipeline.first_packing_rank(self._context)
+        packing_rank = self.pipeline.first_packing_rank(self._context)
         return as_tiers(
             [
                 (steps, tier.tolerance, tier.rank < packing_rank)
                 for tier, steps in self._prepared.tiers
-                if tier.rank in self._pipeline.limiting_ranks
+                if tier.rank in self.pipeline.limiting_ranks
             ]
         )
 

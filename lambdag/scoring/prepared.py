@@ -110,7 +110,7 @@ class PreparedScorers:
 
     def scores(self, steps: range, rows: Ints) -> Floats | None:
         """The sum of these steps' weighted scores, for each row. None if they all skip the pod."""
-        self.run(as_tiers([(steps, 0.0, False)]), mask_of(rows, len(self._unknown)))
+        self.run(as_tiers([(steps, tiers.KEEP_ALL, False)]), mask_of(rows, len(self._unknown)))
         return None if set(steps).issubset(self._skipping) else self.by_tier[0].take(rows)
 
     def _skip(self, step: int) -> None:

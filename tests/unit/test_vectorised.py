@@ -29,6 +29,7 @@ HOT = [
     (candidates.lowest, 1, (FLOATS, MASK)),
     (candidates.count, 1, (MASK,)),
     (candidates.count_equal, 1, (FLOATS, float64, MASK)),
+    (candidates._count_unequal, 1, (FLOATS, float64, MASK)),
     (candidates.keep_near_best, 1, (FLOATS, float64, MASK)),
     (domains.put_spread_by_node, 1, (CODES, INTS, INTS, FLOATS)),
     (dense._add_shares, 2, (int64, GIVEN, INTS, INTS, int64, SUMS)),

@@ -26,17 +26,19 @@ class RowCounts:
 
     @property
     def rows(self) -> Ints:
-        return self._entries[0, : len(self)]
+        return self._entries[0, : len(self._positions)]
 
     @property
     def counts(self) -> Ints:
-        return self._entries[1, : len(self)]
+        return self._entries[1, : len(self._positions)]
 
     def add(self, row: int, amount: int) -> None:
-        total = self[row] + amount
-        position = self._positions.setdefault(row, len(self))
+        size = len(self._positions)
+        if (position := self._positions.setdefault(row, size)) == size:
+            self._entries, total = widened(self._entries, size + 1), amount
+        else:
+            total = self._entries.item(1, position) + amount
         if total:
-            self._entries = widened(self._entries, position + 1)
             self._entries[0, position], self._entries[1, position] = row, total
             return
         del self._positions[row]

@@ -1,6 +1,6 @@
 """Finds which of many selectors match a pod, without trying them all."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 from lambdag.model.pods.pod import Pod
@@ -10,6 +10,7 @@ from lambdag.model.values.selectors import PodMatch
 Item = TypeVar("Item", bound=Hashable)
 _Bucket = tuple[str | None, str, str]  # Namespace or None for any, label key, label value.
 _ANY_LABEL = ("", "")
+_ANY_LABELS = dict([_ANY_LABEL])
 
 
 class MatchIndex(Generic[Item]):
@@ -37,9 +38,11 @@ class MatchIndex(Generic[Item]):
         for bucket in self._filed_in.pop(item, ()):
             unfile(self._buckets, bucket, item)
 
-    def candidates(self, pod: Pod) -> Iterator[Item]:
+    def candidates(self, pod: Pod) -> list[Item]:
         """Every item that matches, once, and some that do not."""
-        if self._buckets:
-            for key, value in dict([_ANY_LABEL, *pod.labels.items()]).items():
-                yield from self._buckets.get((pod.namespace, key, value), ())
-                yield from self._buckets.get((None, key, value), ())
+        found: list[Item] = []
+        if buckets := self._buckets:
+            for key, value in (_ANY_LABELS | pod.labels).items():
+                found += buckets.get((pod.namespace, key, value), ())
+                found += buckets.get((None, key, value), ())
+        return found

@@ -18,6 +18,7 @@ from lambdag.kernels.scores.penalties import Shapes
 
 UNKNOWN = -1e300
 NONE = -1
+KEEP_ALL = math.inf  # The tolerance of a tier that is run only for its scores.
 # The kinds of step that are no packing term. Python computes their lines: before the call, or
 # when the kernel asks.
 COUNTED, ASKED = 100, 101
@@ -138,6 +139,68 @@ def _fill(line: Floats, value: float) -> None:
 
 
 @kernel
+def _open_line(steps: Steps, step: Ints, nodes: Nodes, shapes: Shapes) -> None:
+    """Mark the scores of a blank line as unknown. With no free accelerator, none is stranded."""
+    line, is_fragments = steps.lines[step[LINE]], step[KIND] == objective.FRAGMENTS
+    _fill(line, 0.0 if is_fragments else UNKNOWN)
+    for kind in range(len(shapes.accelerators) if is_fragments else 0):
+        column = steps.columns[step[COLUMN] + shapes.accelerators[kind]]
+        capacity, taken = nodes.allocatable[column], nodes.used[column]
+        for row in range(len(line)):
+            line[row] = UNKNOWN if capacity[row] > taken[row] else line[row]
+    steps.states[step[LINE]] = PARTIAL
+
+
+@kernel
+def _complete(
+    steps: Steps, step: Ints, nodes: Nodes, shapes: Shapes, mask: Mask, left: int, unknown: Ints
+) -> int:
+    """Compute the step's scores for the candidates that lack them.
+
+    If only Python can, it writes those rows to the front of `unknown`, and returns how many.
+    """
+    line, state, needed = steps.lines[step[LINE]], steps.states[step[LINE]], left
+    if state == BLANK and not (dense.can_run(step[KIND]) and left > _DENSE_FROM * len(mask)):
+        _open_line(steps, step, nodes, shapes)
+        state = PARTIAL
+    if state == PARTIAL:
+        needed = candidates.count_equal(line, UNKNOWN, mask)
+    if state == COMPLETE or not needed:
+        return 0
+    if dense.can_run(step[KIND]) and needed > _DENSE_FROM * len(mask):
+        _compute_all(steps, step, (nodes.allocatable, nodes.used, nodes.daemons), line)
+        steps.states[step[LINE]] = COMPLETE
+        return 0
+    candidates.list_equal(line, UNKNOWN, mask, unknown)
+    if step[KIND] == ASKED:
+        return needed
+    _compute_rows(steps, step, nodes, shapes, unknown[:needed])
+    return 0
+
+
+@helper
+def _is_even(steps: Steps, step: Ints, mask: Mask) -> bool:
+    """Whether the step gives all candidates one score."""
+    stride = 2 if step[NORMALIZER] == normalizers.EVENNESS else 1  # It skips the domains' codes.
+    for line in range(step[LINE], step[PAST_LINES], stride):
+        if not candidates.are_all_equal(steps.lines[line], mask):
+            return False
+    return True
+
+
+@kernel
+def _add_step(steps: Steps, number: int, mask: Mask, scratch: Floats, points: Floats) -> None:
+    step, weight = steps.table[number], steps.weights[number]
+    lines = steps.lines[step[LINE] : step[PAST_LINES]]
+    if step[NORMALIZER] == normalizers.EVENNESS:
+        normalizers.add_evenness(lines, _arguments(steps, step)[2], mask, weight, scratch, points)
+    elif step[NORMALIZER] == normalizers.SKEW:
+        normalizers.add_skew(lines, mask, weight, scratch, points)
+    else:
+        normalizers.add_points(step[NORMALIZER], lines[0], mask, weight, points)
+
+
+@kernel
 def _keep_for_moves(
     scores: Floats,
     margin: float,
@@ -197,47 +260,33 @@ def run(
 
     left, deciders = candidates.count(mask), zero()
     for tier in range(start, len(tolerances)):
-        points = scores[0 if chosen == NONE else tier]
-        first, past = table[tier, STEP], table[tier, PAST_STEPS]
-        is_scored = nodes.group_count > 0 and _put_by_groups(steps, first, past, nodes, points)
+        first, past, tolerance = table[tier, STEP], table[tier, PAST_STEPS], tolerances[tier]
+        is_even = tolerance != KEEP_ALL  # Most tiers like all candidates alike, and can be skipped.
         for number in range(first, past):
-            step, weight = steps.table[number], steps.weights[number]
-            if not weight or _is_by_groups(step, nodes):
-                continue
-            lines, state = steps.lines[step[LINE] : step[PAST_LINES]], steps.states[step[LINE]]
-            needed = 0 if state == COMPLETE else left
-            if state == PARTIAL:
-                needed = candidates.count_equal(lines[0], UNKNOWN, mask)
-            if needed > _DENSE_FROM * len(mask) and dense.can_run(step[KIND]):
-                _compute_all(steps, step, (nodes.allocatable, nodes.used, nodes.daemons), lines[0])
-                steps.states[step[LINE]] = COMPLETE
-            elif needed:
-                if state == BLANK:
-                    _fill(lines[0], UNKNOWN)
-                    steps.states[step[LINE]] = PARTIAL
-                candidates.list_equal(lines[0], UNKNOWN, mask, unknown)
-                if step[KIND] == ASKED:
+            step = steps.table[number]
+            if _is_by_groups(step, nodes):
+                is_even = False
+            elif steps.weights[number]:
+                needed = _complete(steps, step, nodes, shapes, mask, left, unknown)
+                if needed:
                     return left, deciders, tier, number, needed
-                _compute_rows(steps, step, nodes, shapes, unknown[:needed])
+                is_even = is_even and _is_even(steps, step, mask)
+        if is_even:
+            continue
 
-            if not is_scored:
-                _fill(points, 0.0)
-                is_scored = True
-            if step[NORMALIZER] == normalizers.EVENNESS:
-                given = _arguments(steps, step)[2]
-                normalizers.add_evenness(lines, given, mask, weight, scratch, points)
-            elif step[NORMALIZER] == normalizers.SKEW:
-                normalizers.add_skew(lines, mask, weight, scratch, points)
-            else:
-                normalizers.add_points(step[NORMALIZER], lines[0], mask, weight, points)
-
-        if is_scored and chosen == NONE:
-            kept = candidates.keep_near_best(points, tolerances[tier], mask)
+        points = scores[0 if chosen == NONE else tier]
+        if not (nodes.group_count and _put_by_groups(steps, first, past, nodes, points)):
+            _fill(points, 0.0)
+        for number in range(first, past):
+            if steps.weights[number] and not _is_by_groups(steps.table[number], nodes):
+                _add_step(steps, number, mask, scratch, points)
+        if chosen == NONE:
+            kept = candidates.keep_near_best(points, tolerance, mask)
             deciders |= (kept < left) << tier
             left = kept
-        elif is_scored:
-            lead = tolerances[tier] if table[tier, OUTRANKS_PACKING] else math.inf
-            left = _keep_for_moves(points, tolerances[tier], lead, chosen, has_room, mask, ranks)
+        else:
+            lead = tolerance if table[tier, OUTRANKS_PACKING] else math.inf
+            left = _keep_for_moves(points, tolerance, lead, chosen, has_room, mask, ranks)
             deciders |= 1 << tier
         if left == 1:
             break

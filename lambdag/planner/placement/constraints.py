@@ -86,8 +86,11 @@ def restrict(
         codes = label(topology_key).codes()
         if scope is not None:
             codes = 2 * codes + cluster.selection.spread_nodes(*scope)
-        for index in np.flatnonzero(stay).tolist():
-            move_ranks[index] = move_ranks[index] * (codes == codes[rows[index]])
+        staying = np.flatnonzero(stay)
+        own_codes = codes[rows[staying]].tolist()
+        inside = {code: (codes == code).astype(np.int16) for code in set(own_codes)}
+        for index, code in zip(staying.tolist(), own_codes, strict=True):
+            move_ranks[index] = move_ranks[index] * inside[code]
     np.fill_diagonal(conflicts, False)
     return conflicts
 

@@ -95,10 +95,10 @@ class PodPlacer:
     ) -> bool:
         """Add a lone pod to the plan, on the best node, or of `only`. False if it has none."""
         pod, feasible = queued.pod, pod_filters.feasible() if only is None else only
-        if not np.count_nonzero(feasible):
+        if not (len(feasible) and feasible[feasible.argmax()]):  # Several times as quick as `any`.
             return False
-        pipeline = self._profiles.pipeline(pod)
         context, shared = plan.signatures.look_up(pod, pod_filters.devices)
+        pipeline = shared.ranking.pipeline
         may_move = plan.is_batch and pipeline.moves_per_pod and pod_filters.allows_moves
         if queued.failed_nodes:
             if (others := avoid_failed_nodes(self._cluster, queued, feasible)) is feasible:
@@ -156,6 +156,8 @@ def work_on_nodes(cluster: Cluster) -> int:
 
 def assign(pod_filters: PodFilters, context: ScoreContext, row: int) -> Assignment:
     """The pod on this node, with the volumes and devices that must be written for it."""
+    if pod_filters.devices is None and not pod_filters.pod.pvcs:
+        return Assignment(pod_filters.pod, row)
     pod, devices = pod_filters.pod, context.devices.choices(row)
     if all(_is_settled(each.claim, pod) for each in devices):
         devices = ()
