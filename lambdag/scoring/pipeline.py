@@ -137,7 +137,7 @@ class NodeRanking:
         if has_better := top == BETTER:
             better = np.flatnonzero(ranks == BETTER)
             tiers = [tier for tier in range(scored.bit_length()) if scored >> tier & 1]
-            by_tier = self._prepared.by_tier[np.ix_(tiers, better)].T
+            by_tier = self._prepared.by_tier[:, better][tiers].T
             order = np.unique(by_tier, axis=0, return_inverse=True)[1]
             ranks[better] = np.minimum(BETTER + order, _HIGHEST)
         return ranks, has_better

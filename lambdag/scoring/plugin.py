@@ -38,7 +38,7 @@ class ByDomain(NamedTuple):
     """A score of what the node's domains hold. One placement can change it for many nodes."""
 
     # For each pod, it writes the lines that the normalizer reads. False skips this pod.
-    count: Callable[[ScoreContext, Floats], bool]
+    write: Callable[[ScoreContext, Floats], bool]
     normalizer: int = normalizers.AS_IS
     line_count: int = 1
     parameters: Sequence[float] = ()

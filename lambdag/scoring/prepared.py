@@ -1,7 +1,7 @@
 """Scorers that are prepared for one signature, with the raw scores that they have given so far."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -85,12 +85,13 @@ class PreparedScorers:
             self._usage_states.fill(BLANK)
         # No line lasts if they vary, so it is quicker to score equal nodes once.
         groups = equal.current(packing) if equal and self._do_amounts_vary else NO_GROUPS
-        self._given = self._plain_steps, packing.tensors + groups, packing.plain_shapes
+        nodes = packing.tensors + groups
+        self._given: tuple[Any, Any, Any] = self._plain_steps, nodes, packing.plain_shapes
         while self._skipping:
             step = self._skipping.pop()
             steps.weights[step] = self.members[step].weight
-        for step, count, lines in self._counted:
-            if not count(context, lines):
+        for step, write, lines in self._counted:
+            if not write(context, lines):
                 self._skip(step)
 
     def run(self, which: Tiers, mask: Mask, moves: Moves = _NO_MOVES) -> tuple[int, int]:
@@ -175,7 +176,7 @@ class PreparedScorers:
         self._unknown, self._skipping = np.empty(size, np.int64), list[int]()
         self._usage_states, self._candidate_states = states[:of_usage], states[of_usage:not_static]
         self._counted = [
-            (step, score.count, lines[table[step][tiers.LINE] : table[step][tiers.PAST_LINES]])
+            (step, score.write, lines[table[step][tiers.LINE] : table[step][tiers.PAST_LINES]])
             for step, score in enumerate(self._scores)
             if isinstance(score, ByDomain)
         ]

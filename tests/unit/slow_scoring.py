@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 
+from lambdag.claims.dra.known_outcomes import KnownOutcomes
 from lambdag.cluster.topology.tree import ROOT
 from lambdag.config import scorers
 from lambdag.kernels.candidates import AS_GOOD, BETTER, ROUNDING
@@ -26,18 +27,19 @@ def install(monkeypatch):
 
     monkeypatch.setattr(SignatureCache, "look_up", look_up)
     monkeypatch.setattr(pipeline, "NodeRanking", SlowRanking)
+    monkeypatch.setattr(KnownOutcomes, "on", lambda _, rows, search: search(rows))
 
 
 class SlowRanking:
     limits_moves = True  # So no two pods share their move ranks.
 
     def __init__(self, profile, context):
-        self.profile, self.context = profile, context
+        self.pipeline, self.context = profile, context
 
     def best(self, feasible, order=None):
         rows = (np.flatnonzero(feasible) if order is None else order).tolist()
         fitting, decider = len(rows), ""
-        for tier in self.profile.tiers:
+        for tier in self.pipeline.tiers:
             if len(rows) > 1 and (scores := self.scores(tier, rows)):
                 least = max(scores.values()) - tier.tolerance - ROUNDING
                 if len(kept := [row for row in rows if scores[row] >= least]) < len(rows):
@@ -50,10 +52,10 @@ class SlowRanking:
     def move_ranks(self, allowed, feasible, chosen):
         rows, better = np.flatnonzero(allowed).tolist(), set()
         history = dict.fromkeys(rows, ())
-        for tier in self.profile.tiers:
-            if tier.rank in self.profile.limiting_ranks and (scores := self.scores(tier, rows)):
+        for tier in self.pipeline.tiers:
+            if tier.rank in self.pipeline.limiting_ranks and (scores := self.scores(tier, rows)):
                 history = {row: (*history[row], scores[row]) for row in rows}
-                if tier.rank < self.profile.first_packing_rank(self.context):
+                if tier.rank < self.pipeline.first_packing_rank(self.context):
                     winning = scores[chosen] + tier.tolerance + ROUNDING
                     better |= {r for r in rows if scores[r] > winning and not feasible[r]}
                 best = max(scores[row] for row in rows if feasible[row])

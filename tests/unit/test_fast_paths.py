@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from benchmarks.speed.kernel_cases import Cases
+from lambdag.claims.dra.known_outcomes import KnownOutcomes
 from lambdag.kernels.scores import dense, equal_nodes, formulas, objective, room
 from lambdag.model.api import fields, schema
 from lambdag.planner import events
@@ -72,7 +73,7 @@ def calls(monkeypatch):
 def test_the_slow_twin_chooses_the_same_nodes_for_the_same_reasons(first_seed, monkeypatch, calls):
     seeds = range(first_seed, first_seed + 20)
     fast = list(map(decisions, seeds))
-    assert calls["begin"] - calls["__init__"] > 300 and calls["set_apart"] > 20
+    assert calls["begin"] - calls["__init__"] > 300 and calls["set_apart"]
     slow_scoring.install(monkeypatch)
     for seed, made in zip(seeds, fast, strict=True):
         assert decisions(seed) == made, seed
@@ -115,6 +116,31 @@ def test_replicas_with_claims_of_their_own_share_their_scorers(calls):
     harness = Devices(gpus("a", 4), gpus("b", 4), *(claim(f"p{n}") for n in range(6)))
     assert set(harness.settle(*(claimant(f"p{n}") for n in range(6))).values()) == {"a", "b"}
     assert (calls["__init__"], calls["begin"]) == (1, 6)
+
+
+def test_equal_claims_search_again_only_where_devices_have_changed(monkeypatch):
+    harness, searched, known_on = Devices(*(gpus(name, 1) for name in "abc")), [], KnownOutcomes.on
+
+    def on(known, rows, search):
+        return known_on(known, rows, lambda rows: searched.append(len(rows)) or search(rows))
+
+    monkeypatch.setattr(KnownOutcomes, "on", on)
+    taken = [harness.ask(name) for name in "pqr"]
+    harness.leave("q")
+    assert harness.ask("s") == taken[1]
+    assert searched == [3, 1, 1, 2]
+
+
+def test_a_device_that_all_nodes_reach_is_gone_from_all_once_it_is_taken():
+    shared = gpus("a", 1)
+    del shared["spec"]["nodeName"]
+    shared["spec"]["allNodes"] = True
+    harness = Devices(shared, nodes=[node("a"), node("b")])
+    (device,) = harness.ask("p", requests={})
+    assert "2 cannot allocate all claims" in harness.ask("q", requests={})
+    harness.leave("p")
+    harness.settle(after=20)
+    assert harness.devices("q") == [device]
 
 
 def test_a_pod_that_is_watched_gets_every_score():

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lambdag.claims.dra.known_outcomes import KnownOutcomes
 from lambdag.cluster.dra.inventory import Layout
 from lambdag.cluster.state import Cluster
 from lambdag.kernels.dra import costs, fragments, search, state
@@ -58,6 +59,7 @@ class CompiledClaims(NamedTuple):
     scratch: state.Scratch
     heeds_features: bool
     wants_all_skipping: bool  # A request for all devices selects some that need a node's feature.
+    known: KnownOutcomes
 
 
 class Findings(NamedTuple):
@@ -167,6 +169,7 @@ class Allocator:
             scratch,
             heeds_features=SKIP_FEATURE not in despite,
             wants_all_skipping=bool(np.isin(tensors.table.types[of_all], skipping).any()),
+            known=KnownOutcomes(self.cluster.inventory),
         )
 
 

@@ -114,6 +114,12 @@ class DeviceMatch:
         outcomes, costs = map(np.concatenate, zip(*parts, strict=True))
         return Findings(outcomes[order], costs[order] if len(costs) else costs)
 
+    def outcomes(self, rows: Ints) -> Ints:
+        """Those of a search of the free devices. Pods with equal claims share them."""
+        if self.has_cases or self.free_devices is not self.cluster.inventory.tensors().free_devices:
+            return self.search(rows).outcomes
+        return self.compiled.known.on(rows, lambda unknown: self.search(unknown).outcomes)
+
     def fits_without(self, rows: Ints, devices: Mask) -> Mask:
         """By row: whether it could do without these devices."""
         free_devices = _without(self.free_devices, devices)
@@ -121,7 +127,7 @@ class DeviceMatch:
 
     def keep_fitting(self, mask: Mask) -> None:
         rows = np.flatnonzero(mask)
-        mask[rows] = self.search(rows).outcomes == state.FOUND
+        mask[rows] = self.outcomes(rows) == state.FOUND
 
     def choices(
         self,

@@ -61,6 +61,7 @@ class Inventory:
         self._layout: Layout | None = None
         self._laid_out_at = -1
         self.clock = RowClock()  # Of the nodes whose own devices were allocated or freed.
+        self.remote_changes = 0  # How often that has happened to any other device.
         self.has_kernels = True  # If not, a call to a kernel for devices would first compile it.
 
     def tensors(self) -> DeviceTensors:
@@ -131,6 +132,8 @@ class Inventory:
     def _note(self, number: int, *, is_freed: bool) -> None:
         if (row := self._nodes.rows.get(self._tensors.local_nodes[number])) is not None:
             self.clock.touch(row)
+        else:
+            self.remote_changes += 1
         if is_freed and row is not None:
             self._changes.opened_rows.append(row)
         elif is_freed:

@@ -92,7 +92,7 @@ class DeviceFit(Filter):
     def failing_row(self, mask: Mask) -> int | None:
         """One of these nodes on which the search meets an error."""
         if len(rows := np.flatnonzero(mask & (self._outcomes == state.UNKNOWN))):
-            self._outcomes[rows] = self._match.search(rows).outcomes
+            self._outcomes[rows] = self._match.outcomes(rows)
         failing = mask & (self._outcomes >= state.SELECTOR_FAILED)
         return int(failing.argmax()) if failing.any() else None
 

@@ -69,7 +69,8 @@ class _Request:
 
     async def next_page(self) -> str:
         """The token of the page after it, as soon as that is known. Empty if there is none."""
-        await asyncio.wait([self._next_page, self.page], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [self._next_page, self.page]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if self._next_page.done():
             return self._next_page.result()
         return self.page.result().metadata.next_page

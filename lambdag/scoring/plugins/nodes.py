@@ -21,8 +21,8 @@ _AMPLE_BYTES_PER_IMAGE = 1000 * 2**20
 def prefer(_: object, context: ScoreContext) -> ByNode | None:
     if not (ranked := context.config.prefer):
         return None
-    places = context.measures.of(_places_from_last, None)
-    return ByNode(lambda _, rows: places[rows] * (100 / len(ranked)), Scope.STATIC)
+    points: Floats = context.measures.of(_places_from_last, None) * (100 / len(ranked))
+    return ByNode(lambda _, rows: points[rows], Scope.STATIC)
 
 
 @scorer(scorers.NodeAffinity, reads=("preferred_nodes",))
