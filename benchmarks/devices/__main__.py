@@ -15,7 +15,7 @@ from lambdag.planner.warmup import warm_up
 PROFILES = ("default", "fgd", "kube-packing")
 MOST_BEHIND = 0.2  # Points, on any list.
 LEAST_AHEAD = 2  # Lists.
-MOST_COST = 5
+MOST_COST = 2
 _COST_REPEATS = 3
 
 Draws = dict[str, list[list[trace.Task]]]

@@ -1,8 +1,6 @@
 """The filter plugins, and what each declares about itself."""
 
-import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -10,7 +8,6 @@ from lambdag.filters.filter import Filter
 from lambdag.filters.inputs import FilterInput
 from lambdag.model.pods.pod import Pod
 
-_ALWAYS = "constraints"  # It is never empty.
 Prepare = Callable[[FilterInput], Iterator[Filter]]
 
 
@@ -25,7 +22,7 @@ class FilterPlugin(NamedTuple):
     # elsewhere in a nominee's domain could make its evictions pointless.
     spans_nodes: bool
     allows_moves: bool  # Whether the batch optimizer keeps it true while it moves the pod.
-    only_with: str  # It is not asked about a pod for which this attribute is empty.
+    concerns: Callable[[Pod], object]  # It is asked only about pods for which this is true.
 
 
 PLUGINS: list[FilterPlugin] = []  # In order. Importing `filters.plugins` fills it.
@@ -38,28 +35,26 @@ def filter_plugin(
     *,
     spans_nodes: bool = False,
     allows_moves: bool = False,
-    only_with: str = _ALWAYS,
+    only_with: str | None = None,
 ) -> Callable[[Prepare], Prepare]:
-    """Register a function as a filter plugin. Every pod signature is derived from its `reads`."""
+    """Register a function as a filter plugin. Every pod signature is derived from its `reads`.
+
+    It is not asked about a pod whose attribute `only_with` is empty.
+    """
+    concerns = attrgetter(only_with) if only_with else lambda _: True
 
     def register(prepare: Prepare) -> Prepare:
         PLUGINS.append(
             FilterPlugin(
-                prepare, order, reads, reads_of_others, spans_nodes, allows_moves, only_with
+                prepare, order, reads, reads_of_others, spans_nodes, allows_moves, concerns
             )
         )
         PLUGINS.sort(key=lambda plugin: plugin.order)
-        _conditions.cache_clear()
         return prepare
 
     return register
 
 
-def concerning(pod: Pod) -> Iterable[FilterPlugin]:
+def concerning(pod: Pod) -> list[FilterPlugin]:
     """The plugins to ask for this pod's filters, in order."""
-    return itertools.compress(PLUGINS, _conditions()(pod))
-
-
-@functools.cache
-def _conditions() -> Callable[[Pod], Iterable[object]]:
-    return attrgetter(*(plugin.only_with for plugin in PLUGINS))
+    return [plugin for plugin in PLUGINS if plugin.concerns(pod)]

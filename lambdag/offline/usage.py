@@ -37,7 +37,7 @@ class NodeUsage:
     pod_count: int
     capacity: dict[str, int]  # Only the counted resources that the node has.
     used: dict[str, int]
-    strandable: frozenset[str]  # The resources that are a loss if they are left over.
+    never_stranded: frozenset[str]  # The resources that are no loss if they are left over.
 
     def share(self, resource: str) -> float:
         return _share(self.used[resource], self.capacity[resource])
@@ -53,7 +53,7 @@ class NodeUsage:
         return {
             name: capacity - self.used[name]
             for name, capacity in self.capacity.items()
-            if name in self.strandable and self.share(name) < IDLE_SHARE
+            if name not in self.never_stranded and self.share(name) < IDLE_SHARE
         }
 
 
@@ -116,7 +116,7 @@ def measure(
     for name in used.keys() & devices.keys():
         if cards := devices[name].allocated_cards:
             used[name][DEVICES] = cards
-    strandable = frozenset(name for name in counted if may_idle(name, config))
+    never_stranded = frozenset(name for name in counted if not may_idle(name, config))
     nodes = [
         NodeUsage(
             node.name,
@@ -127,7 +127,7 @@ def measure(
                 if name in counted
             },
             used=used[node.name],
-            strandable=strandable,
+            never_stranded=never_stranded,
         )
         for node in snapshot.nodes
     ]

@@ -67,9 +67,9 @@ def warm_up(*, with_devices: bool = True) -> None:
 
 def _place_on_equal_nodes() -> None:
     """Pods that differ only in their amounts, and enough of them that the nodes are grouped."""
-    scheduler, size = Scheduler(Config()), (("cpu", 99),)
-    scheduler.handle(events.NodesListed([Node(name, {}, (), False, size) for name in "ab"]), 0.0)
-    for cpu, name in enumerate("abcdefgh", start=1):
+    scheduler, size, names = Scheduler(Config()), (("cpu", 99),), "abcdefgh"
+    scheduler.handle(events.NodesListed([Node(name, {}, (), False, size) for name in names]), 0.0)
+    for cpu, name in enumerate(names, start=1):
         pod = Pod(uid=name, namespace="", name=name, requests=(("cpu", cpu),))
         scheduler.handle(events.PendingPodSeen(pod), 0.0)
     scheduler.handle(events.Plan(8), 0.0)

@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tarfile
 import zipfile
 
 import pytest
@@ -43,8 +42,9 @@ def run_installed(site, *arguments):
 def wheel(tmp_path_factory):
     """Built from the sdist, as pip would."""
     folder = tmp_path_factory.mktemp("built")
-    with tarfile.open(build(ROOT, "sdist", folder / "sdist")) as archive:
-        archive.extractall(folder / "source", filter="data")
+    (folder / "source").mkdir()
+    sdist = build(ROOT, "sdist", folder / "sdist")
+    subprocess.run(["tar", "-xf", sdist], cwd=folder / "source", check=True)
     (source,) = (folder / "source").iterdir()
     built = build(source, "wheel", folder / "wheel")
     shutil.rmtree(source)

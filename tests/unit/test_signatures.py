@@ -77,7 +77,7 @@ def reads_of(plugin, clusters):
             given = FilterInput(cluster, spied, pod_filters._volumes, devices=pod_filters.devices)
             if plugin.prepare.__name__ == "affinity_without_reserved":
                 given = replace(given, reserved=["any"])
-            for filter_ in plugin.prepare(given):
+            for filter_ in plugin.prepare(given) if plugin.concerns(spied) else ():
                 prepared += 1
                 mask = np.ones(len(cluster.table), np.bool_)
                 filter_.keep_passing(mask.copy())

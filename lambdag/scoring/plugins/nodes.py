@@ -21,7 +21,7 @@ _AMPLE_BYTES_PER_IMAGE = 1000 * 2**20
 def prefer(_: object, context: ScoreContext) -> ByNode | None:
     if not (ranked := context.config.prefer):
         return None
-    points: Floats = context.measures.of(_places_from_last, None) * (100 / len(ranked))
+    points = context.measures.of(_places_from_last, None).astype(np.float64) * (100 / len(ranked))
     return ByNode(lambda _, rows: points[rows], Scope.STATIC)
 
 
