@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from lambdag.config.config import Config
-from lambdag.filters import pod_filters
+from lambdag.filters import registry
 from lambdag.filters.plugins import devices
 from lambdag.model import catalog
 from lambdag.offline.api_server.server import load
@@ -54,8 +54,8 @@ def test_lambdag_finds_devices_exactly_where_kube_scheduler_does(recordings):
 
 @pytest.mark.parametrize("plugin", [devices.free_devices, devices.allocated_claims])
 def test_it_fails_with_either_filter_off(recordings, monkeypatch, plugin):
-    others = [each for each in pod_filters.PLUGINS if each.prepare is not plugin]
-    monkeypatch.setattr(pod_filters, "PLUGINS", others)
+    others = [each for each in registry.PLUGINS if each.prepare is not plugin]
+    monkeypatch.setattr(registry, "PLUGINS", others)
     assert any(disagreements(recordings))
 
 

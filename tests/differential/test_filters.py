@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from lambdag.cluster.nodes.selection import Selection
 from lambdag.cluster.state import Cluster
-from lambdag.filters import pod_filters
+from lambdag.filters import registry
 from lambdag.filters.plugins import devices
 from lambdag.filters.registry import PLUGINS
 from lambdag.model import catalog
@@ -47,7 +47,7 @@ OWN_FILTERS = [plugin for plugin in PLUGINS if plugin.prepare.__module__ != devi
 
 @pytest.mark.parametrize("plugin", OWN_FILTERS, ids=lambda plugin: plugin.prepare.__name__)
 def test_it_fails_with_any_one_filter_off(recordings, monkeypatch, plugin):
-    monkeypatch.setattr(pod_filters, "PLUGINS", [each for each in PLUGINS if each is not plugin])
+    monkeypatch.setattr(registry, "PLUGINS", [each for each in PLUGINS if each is not plugin])
     assert any(disagreements(recordings))
 
 
