@@ -29,6 +29,15 @@ def lambdag(sandbox: Sandbox) -> Program:
     return sandbox.start_lambdag()[0]
 
 
+def lambdag_with_election(sandbox: Sandbox) -> Program:
+    """As the chart runs it. In the last one's namespace, it would wait for that one's Lease."""
+    namespace = f"election-{len(sandbox.workspace.programs)}"
+    sandbox.client.create(
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
+    )
+    return sandbox.start_lambdag(f"--namespace={namespace}", elects=True)[0]
+
+
 def lambdag_with_topology(sandbox: Sandbox) -> Program:
     (path := sandbox.workspace.folder / "config.json").write_text(json.dumps(real_workload.CONFIG))
     return sandbox.start_lambdag(f"--config={path}")[0]

@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +16,11 @@ from lambdag.sandbox.client import ALL_PODS
 from lambdag.sandbox.control_plane import open_sandbox
 
 _PODS_PER_NODE = 10
+_STARTS = {
+    LAMBDAG: contenders.lambdag_with_election,
+    "lambdag, with `--no-leader-elect`": contenders.lambdag,
+    KUBE_SCHEDULER: contenders.kube_scheduler,
+}
 
 
 class Run(NamedTuple):
@@ -22,11 +28,15 @@ class Run(NamedTuple):
 
     peak_mib: float
     seconds_to_ready: float
+    seconds_to_first: float
 
 
 def compare(setting: Setting) -> Iterator[Target]:
     count, rounds = _PODS_PER_NODE * setting.nodes, itertools.count()
-    with open_sandbox(saved=backlogs.empty(setting).saved) as sandbox:
+    with (
+        ThreadPoolExecutor(1) as thread,
+        open_sandbox(saved=backlogs.empty(setting).saved) as sandbox,
+    ):
         client, size = sandbox.client, running_pods.fill(sandbox, setting.nodes, count)
         if (stored := watcher.count(client, ALL_PODS)) != count:
             raise SystemExit(f"the cluster has {stored} running pods, not {count}")
@@ -34,20 +44,25 @@ def compare(setting: Setting) -> Iterator[Target]:
         def measure(start: Start) -> Run:
             pods = list(workloads.make_pods(setting.nodes // 10, f"round-{next(rounds)}"))
             client.create_all(pods)
-            events, begun_at = watcher.count_events(client) + len(pods), time.monotonic()
+            events = watcher.count_events(client) + len(pods)
+            seen = watcher.binding_times(client, client.version(ALL_PODS))
+            first, begun_at = thread.submit(next, seen), time.monotonic()
             program = start(sandbox)
             seconds = time.monotonic() - begun_at
             program.wait_until(lambda: watcher.count_events(client) >= events)
-            run = Run(contenders.peak_mib(program), seconds)
+            run = Run(contenders.peak_mib(program), seconds, first.result() - begun_at)
             program.kill()
             return run
 
-        trials = {name: partial(measure, start) for name, start in contenders.BOTH.items()}
+        trials = {name: partial(measure, start) for name, start in _STARTS.items()}
         runs = {name: medians(each) for name, each in in_turn(setting.repeats, trials).items()}
     print(f"{count:,} running pods, of {size / 1000:.1f} kB each as JSON.\n")
     print_table(
-        ["Scheduler", "Peak memory", "Time to ready"],
-        ([n, f"{r.peak_mib:,.0f} MiB", f"{r.seconds_to_ready:.1f} s"] for n, r in runs.items()),
+        ["Scheduler", "Peak memory", "Time to ready", "First binding after"],
+        (
+            [name, f"{run.peak_mib:,.0f} MiB", *(f"{each:.1f} s" for each in run[1:])]
+            for name, run in runs.items()
+        ),
     )
     ours, theirs = runs[LAMBDAG], runs[KUBE_SCHEDULER]
     yield Target("Peak memory on a full cluster", ours.peak_mib / theirs.peak_mib, 1, True)

@@ -60,6 +60,8 @@ class Operator:
         self._metrics = metrics
         self._term = None if elector else LeaderTerm()
         self.synced = SyncedScheduler(api, config, self._inform, binds=True)
+        if elector is not None:
+            self.synced.informers.start_from_cache()
         self._scheduler = self.synced.scheduler
         opt_in_values = options.webhook.opt_in_values if options.webhook else None
         self._scheduler.cluster.origin = Origin(is_live=True, opt_in_values=opt_in_values)

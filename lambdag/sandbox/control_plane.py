@@ -141,11 +141,15 @@ class Sandbox:
         return self.kubelet
 
     def start_lambdag(
-        self, *flags: str, kubeconfig: Path | None = None, entry: Sequence[str] = ("-m", "lambdag")
+        self,
+        *flags: str,
+        kubeconfig: Path | None = None,
+        entry: Sequence[str] = ("-m", "lambdag"),
+        elects: bool = False,
     ) -> tuple[Program, str]:
         """Starts `lambdag run`. Returns it once it is ready, with the URL of its probes."""
         address = f"{LOOPBACK}:{free_ports(1)[0]}"
-        command = [*_PYTHON, *entry, "run", "--no-leader-elect", *flags]
+        command = [*_PYTHON, *entry, "run", *([] if elects else ["--no-leader-elect"]), *flags]
         command += [f"--listen={address}", f"--kubeconfig={kubeconfig or self.kubeconfig}"]
         program = self.workspace.start("lambdag", command)
         program.wait_until(lambda: _answers(f"http://{address}/readyz"))

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import signal
 import threading
 from urllib.parse import parse_qs, urlsplit
@@ -230,6 +231,25 @@ def test_a_leader_whose_writes_all_hang_gives_way(cluster, proxy):
     release.start_replica()
     eventually(lambda: stuck.status("/healthz") == 503)
     eventually(lambda: len(cluster.placements()) == MAX_UNWRITTEN)
+
+
+def test_a_replica_binds_nothing_on_its_first_list_which_may_be_stale(cluster, proxy):
+    stale_lists = []
+
+    def hide_pods_from_the_cache(request):
+        if request.path.startswith("/api/v1/pods?") and "NotOlderThan" in request.path:
+            stale_lists.append(request.path)
+            return request.forward(lambda _: json.dumps(no_pods).encode())
+        return request.forward()
+
+    proxy.handle_request_with = hide_pods_from_the_cache
+    cluster.create(node("n", {"cpu": 2}), pod("running", {"cpu": 1}, nodeName="n"))
+    no_pods = {"metadata": {"resourceVersion": cluster.client.version(PODS)}, "items": []}
+    cluster.create(pod("large", {"cpu": 2}), pod("small", {"cpu": 1}))
+    Release(cluster, QUICK | NO_WEBHOOK).start_replica(server=proxy.url)
+    assert cluster.wait_for_node("small") == "n"
+    assert cluster.placements() == {"running": "n", "small": "n"}
+    assert len(stale_lists) == 2  # Of the unfinished pods, and of those that succeeded.
 
 
 def test_a_leader_that_cannot_watch_waiting_pods_gives_way(cluster, proxy):

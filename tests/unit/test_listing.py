@@ -16,7 +16,8 @@ class Server:
         self.replies, self.log = list(replies), []
 
     async def request(self, _method, _path, params, on_start, **_):
-        self.log.append(f"page {params.get('continue', 'one')}")
+        is_stale = "resourceVersion" in params
+        self.log.append(f"{'stale ' * is_stale}page {params.get('continue', 'one')}")
         if isinstance(reply := self.replies.pop(0), ApiError):
             raise reply
         return await reply(on_start) if callable(reply) else reply
@@ -25,8 +26,8 @@ class Server:
         self.log.append(name := json.loads(bytes(source)))
         return name
 
-    async def list_all(self):
-        return await listing.list_all(self, kinds.Kind("names", "/names", self.read))
+    async def list_all(self, **options):
+        return await listing.list_all(self, kinds.Kind("names", "/names", self.read), **options)
 
 
 def page(*items, then="", version="1"):
@@ -64,6 +65,12 @@ def test_the_next_page_is_asked_for_as_soon_as_a_reply_names_it(start, is_early)
 def test_nothing_is_kept_of_a_list_that_expires_between_pages():
     server = Server(page("gone", then="two"), ApiError("too old", 410), page("b", version="2"))
     assert asyncio.run(server.list_all()) == (["b"], "2")
+
+
+def test_a_stale_list_that_expires_is_followed_by_a_consistent_one():
+    server = Server(page(then="two"), ApiError("too old", 410), page("b", version="2"))
+    assert asyncio.run(server.list_all(may_be_stale=True)) == (["b"], "2")
+    assert server.log == ["stale page one", "page two", "page one", "b"]
 
 
 def test_a_list_that_is_given_up_leaves_no_request_behind():

@@ -58,6 +58,7 @@ class Informer(Generic[T]):
         self.watching = asyncio.Event()
         self.synced = False  # Unlike `watching`, it holds through a routine renewal.
         self.version = ""  # The consumer has had every change up to this resource version.
+        self.may_list_stale = False  # For the next list alone: a later one must not go back.
         self._interruption: asyncio.Timeout | None = None
         self._list_begun_at = -math.inf
         self._listed = asyncio.Event()
@@ -91,8 +92,8 @@ class Informer(Generic[T]):
             self._interruption.reschedule(0)
 
     async def list_again(self) -> None:
-        """Returns once the consumer has a list that began after this call."""
-        asked_at = time.monotonic()
+        """Returns once the consumer has a consistent list that began after this call."""
+        asked_at, self.may_list_stale = time.monotonic(), False
         self.ask_for_list()
         while self._list_begun_at < asked_at:
             self._listed.clear()
@@ -173,7 +174,8 @@ class Informer(Generic[T]):
         await self._refused.wait()
 
     async def _list(self, begun_at: float) -> None:
-        objects, version = await list_all(self._api, self._served)
+        may_be_stale, self.may_list_stale = self.may_list_stale, False
+        objects, version = await list_all(self._api, self._served, may_be_stale=may_be_stale)
         if self._refused is not None:
             async with self._open(version):  # The right to list is of no use by itself.
                 pass

@@ -1,4 +1,4 @@
-"""A consistent list of one kind, read in pages."""
+"""A list of one kind, read in pages."""
 
 import asyncio
 import re
@@ -16,6 +16,8 @@ _ITEMS_AT_ONCE = 50
 _MAX_RESTARTS = 3
 # The API server writes the metadata of a built-in kind's list before the items.
 _TOKEN_AT_START = re.compile(rb'{[^{}]*"metadata":{[^{}]*"continue":"([\w=-]+)"')
+# With the usual version "0", the API server would send all pages as one.
+_FROM_CACHE = {"resourceVersion": "1", "resourceVersionMatch": "NotOlderThan"}
 
 
 class _ListMetadata(msgspec.Struct, rename="camel"):
@@ -28,25 +30,30 @@ class _Page(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
 
 
-async def list_all(api: Api, kind: Kind[T]) -> tuple[list[T], str]:
-    """The objects, and the version to watch from."""
-    for _ in range(_MAX_RESTARTS):
+async def list_all(api: Api, kind: Kind[T], *, may_be_stale: bool = False) -> tuple[list[T], str]:
+    """The objects, and the version to watch from.
+
+    A list that may be stale comes from the API server's watch cache, and never waits for etcd.
+    """
+    for restarts in range(_MAX_RESTARTS):
         try:
-            return await _read_pages(api, kind)
+            return await _read_pages(
+                api, kind, _FROM_CACHE if may_be_stale and not restarts else {}
+            )
         except ApiError as error:
             if error.status != HTTPStatus.GONE:  # The snapshot expired between two pages.
                 raise
-    return await _read_pages(api, kind)
+    return await _read_pages(api, kind, {})
 
 
-async def _read_pages(api: Api, kind: Kind[T]) -> tuple[list[T], str]:
+async def _read_pages(api: Api, kind: Kind[T], first: dict[str, str]) -> tuple[list[T], str]:
     """The API server fetches each page while it encodes the one before, and while we read that."""
     objects: list[T] = []
-    current = ahead = _Request(api, kind, "")
+    current = ahead = _Request(api, kind, first)
     try:
         while True:
             if token := await current.next_page():
-                ahead = _Request(api, kind, token)
+                ahead = _Request(api, kind, {"continue": token})
             page = await current.page
             items = page.items or []
             for start in range(0, len(items), _ITEMS_AT_ONCE):
@@ -63,9 +70,9 @@ async def _read_pages(api: Api, kind: Kind[T]) -> tuple[list[T], str]:
 class _Request:
     """The request for one page. It is sent at once."""
 
-    def __init__(self, api: Api, kind: Kind[Any], token: str) -> None:
+    def __init__(self, api: Api, kind: Kind[Any], which: dict[str, str]) -> None:
         self._next_page = asyncio.Future[str]()
-        self.page = asyncio.create_task(self._send(api, kind, token))
+        self.page = asyncio.create_task(self._send(api, kind, which))
 
     async def next_page(self) -> str:
         """The token of the page after it, as soon as that is known. Empty if there is none."""
@@ -75,12 +82,15 @@ class _Request:
             return self._next_page.result()
         return self.page.result().metadata.next_page
 
-    async def _send(self, api: Api, kind: Kind[Any], token: str) -> _Page:
-        params = {"limit": str(PAGE_SIZE), "fieldSelector": kind.field_selector}
-        params |= {"continue": token} if token else {}
+    async def _send(self, api: Api, kind: Kind[Any], which: dict[str, str]) -> _Page:
+        params = {"limit": str(PAGE_SIZE), "fieldSelector": kind.field_selector} | which
         # To begin again after each 429, a long list on a busy server might never end.
         reply = await api.request(
-            "GET", kind.path, params=params, is_patient=bool(token), on_start=self._see_start
+            "GET",
+            kind.path,
+            params=params,
+            is_patient="continue" in which,
+            on_start=self._see_start,
         )
         return decode_reply(reply, _Page)
 

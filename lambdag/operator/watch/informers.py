@@ -20,7 +20,12 @@ from lambdag.planner import daemons, events
 
 log = structlog.get_logger()
 
-_SCHEDULERS_WRITE = (catalog.PVCS, catalog.VOLUMES, catalog.RESOURCE_CLAIMS)
+_LISTED_AGAIN = (
+    catalog.SUCCEEDED_MEMBERS,
+    catalog.PVCS,
+    catalog.VOLUMES,
+    catalog.RESOURCE_CLAIMS,
+)
 
 
 class Informers:
@@ -55,7 +60,7 @@ class Informers:
         )
         self._others = others = {kind: self._informer_of(kind) for kind in catalog.ALL}
         self._all: list[Informer[Any]] = [nodes, pods, *others.values()]
-        self._written: list[Informer[Any]] = [pods, *(others[each] for each in _SCHEDULERS_WRITE)]
+        self._written: list[Informer[Any]] = [pods, *(others[each] for each in _LISTED_AGAIN)]
 
     @property
     def synced(self) -> bool:
@@ -68,8 +73,13 @@ class Informers:
     async def connected(self) -> None:
         await all_watching(*self._all)
 
+    def start_from_cache(self) -> None:
+        """Lets the first lists be stale where `catch_up_with_schedulers` will repeat them."""
+        for informer in self._written:
+            informer.may_list_stale = True
+
     async def catch_up_with_schedulers(self) -> None:
-        """Lists what schedulers write, since a watch may lag behind the last leader's writes."""
+        """Lists pods, volumes and claims, since a watch may lag behind the last leader's writes."""
         await asyncio.gather(*(informer.list_again() for informer in self._written))
 
     def ask_for_list_of_pods(self) -> None:
