@@ -3,14 +3,16 @@
 import asyncio
 import json
 from concurrent.futures import Future
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
 import uvloop
 from aiohttp import test_utils, web
+from yarl import URL
 
 from lambdag.model.gangs.spec import GANG_KEY, SIZE_KEY
-from lambdag.operator.watch import intake
+from lambdag.operator.watch import intake, watch_filter
 from lambdag.operator.watch.watch_filter import Echoes, WatchFilter
 from lambdag.planner import events
 from tests.device_manifests import claim
@@ -56,13 +58,11 @@ def watch(query, *replies):
 
     async def run():
         app = web.Application()
-        watch_filter = WatchFilter(
-            lambda name: name == "ours", ask_for_list(), ask_for_list, echoes
-        )
+        middleware = WatchFilter("ours".__eq__, ask_for_list(), ask_for_list, echoes)
         app.router.add_get("/api/v1/pods", serve)
         async with (
             test_utils.TestServer(app, host="127.0.0.1") as server,
-            aiohttp.ClientSession(middlewares=[watch_filter]) as session,
+            aiohttp.ClientSession(middlewares=[middleware]) as session,
         ):
             for _ in replies:
                 async with session.get(server.make_url("/api/v1/pods"), params=query) as response:
@@ -96,6 +96,36 @@ def test_only_events_of_our_pods_and_of_the_watch_itself_get_through():
     noise.append(event("MODIFIED", "told", version="5"))
     query = {"watch": "true", "resourceVersion": "7"}
     assert watch(query, [noise[0], *wanted, *noise[1:]]) == ([query], wanted)
+
+
+@pytest.mark.parametrize(
+    ("due", "kinds", "pauses"),
+    [
+        (100, ["DELETED", "DELETED"], 2),
+        (10, ["DELETED", "DELETED"], 0),
+        (100, ["DELETED", "ADDED", "DELETED"], 1),
+    ],
+)
+def test_many_echoes_are_read_in_bulk_unless_kopf_has_a_pod(monkeypatch, due, kinds, pauses):
+    async def chunks():
+        for uid, kind in enumerate(kinds):
+            yield json.dumps(event(kind, str(uid))).encode() + b"\n"
+
+    async def send(_):
+        return SimpleNamespace(status=200, content=SimpleNamespace(iter_any=chunks))
+
+    async def read():
+        request = SimpleNamespace(url=URL("/api/v1/pods?watch=true"))
+        response = await WatchFilter("ours".__eq__, Future(), Future, echoes)(request, send)
+        return [each async for each in response.content.iter_chunked(1024)]
+
+    echoes, slept = Echoes(), []
+    echoes.bindings.update(map(str, range(due)))
+    clock = SimpleNamespace(monotonic=lambda: 0.0, sleep=slept.append)
+    monkeypatch.setattr(watch_filter, "time", clock)
+    assert len(asyncio.run(read())) == kinds.count("ADDED")
+    assert len(slept) == pauses
+    assert len(echoes.bindings) == due - kinds.count("DELETED")
 
 
 def echoes_of(harness):

@@ -5,6 +5,8 @@ rewrites its request and replaces its stream. docs/speed.md says what each of th
 """
 
 import asyncio
+import math
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import Future
 from http import HTTPStatus
@@ -18,6 +20,11 @@ from lambdag.kube.watch.kinds import PartialObject
 from lambdag.planner import actions, events
 
 _INITIAL_LIST_PARAMS = ("sendInitialEvents", "resourceVersionMatch")
+# While more echoes than this are due, they are read in bulk: each read takes the interpreter from
+# the thread that writes the Bindings.
+_MANY_ECHOES = 64
+_SECONDS_BETWEEN_BULK_READS = 0.01
+_SECONDS_TO_HANDLE = 0.1  # Sooner after an event, a pause could hold up kopf's work on it.
 
 
 class _WatchEvent(msgspec.Struct):
@@ -29,7 +36,7 @@ class Echoes:
     """The events that our own writes cause. One that it misses only costs kopf its time."""
 
     def __init__(self) -> None:
-        self.bindings: set[str] = set()  # The uids of pods whose Binding is out.
+        self.bindings: set[str] = set()  # The uids of pods whose Binding has yet to echo.
         self._versions: dict[str, str] = {}  # By uid: the last that the planner was given.
 
     def update_from(self, event: events.Event, planned: Sequence[actions.Action]) -> None:
@@ -48,7 +55,9 @@ class Echoes:
     def include(self, event: _WatchEvent) -> bool:
         metadata = event.object.metadata
         if event.type == "DELETED":  # A pod that we bind leaves this watch as if it were deleted.
-            return metadata.uid in self.bindings
+            is_ours = metadata.uid in self.bindings
+            self.bindings.discard(metadata.uid)
+            return is_ours
         # The reply to a write of its status has already brought this version.
         return self._versions.get(metadata.uid) == metadata.resource_version
 
@@ -90,7 +99,7 @@ class WatchFilter:
         response = await send(request)
         if response.status == HTTPStatus.OK:
             self._was_accepted = True
-            filtered = _FilteredStream(response.content, self._pass_on)
+            filtered = _FilteredStream(response.content, self._pass_on, self._echoes)
             response.content = cast(aiohttp.StreamReader, filtered)
         elif response.status == HTTPStatus.GONE:
             self._listed = None
@@ -114,14 +123,24 @@ class WatchFilter:
 
 
 class _FilteredStream:
-    def __init__(self, content: aiohttp.StreamReader, passes: Callable[[bytes], bool]) -> None:
+    def __init__(
+        self, content: aiohttp.StreamReader, passes: Callable[[bytes], bool], echoes: Echoes
+    ) -> None:
         self._content = content
         self._passes = passes
+        self._echoes = echoes
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._content, name)
 
     async def iter_chunked(self, _size: int) -> AsyncIterator[bytes]:
+        passed_at = -math.inf
         async for lines in lines_of(self._content):
             if passing := list(filter(self._passes, lines)):
                 yield b"\n".join([*passing, b""])
+                passed_at = time.monotonic()
+            elif (
+                len(self._echoes.bindings) > _MANY_ECHOES
+                and time.monotonic() > passed_at + _SECONDS_TO_HANDLE
+            ):
+                time.sleep(_SECONDS_BETWEEN_BULK_READS)  # noqa: ASYNC251 (kopf has its own loop)
