@@ -16,7 +16,7 @@ QUALITY, SPEED, BENCHMARKS = "docs/quality/README.md", "docs/speed.md", "docs/be
 COMPATIBILITY = "docs/compatibility.md"
 CHURN, ARRIVALS = "GPU churn at load 1.0", "CPU and memory, one pod at a time"
 DAY = "An autoscaled day, draining nodes under 50%"
-COLD_START = "`lambdag run`, with an empty [kernel cache](operator.md#kernels)"
+NEW_CONTAINER = "`lambdag run`, as a new container of the image"
 
 
 def quality(heading, column, ours="default"):
@@ -46,14 +46,14 @@ SOURCES = {
     "`pack` | {} | {} | {}": quality(DAY, "Cost", ours="pack"),
     "Measured on {} nodes": [After(SPEED, "`plain` has ", "Throughput")],
     "scoring a tenth": [Says(SPEED, "a tenth of them feasible")],
-    "from a backlog | {} | {}": speed("Throughput", "Pods/s", "`plain`"),
-    "zone spread | {} | {}": speed("Throughput", "Pods/s", "`spread`"),
-    "idle cluster | {} ms | {} ms": speed("One pod at a time", "Median"),
+    "network topology | {} | {}": speed("Throughput", "Pods/s", "`real`"),
+    "plain pods | {} | {}": speed("Throughput", "Pods/s", "`plain`"),
+    "idle cluster | {} ms | {} ms": speed("One pod at a time", "Median", "`real`"),
     "with {} running pods | {} MiB | {} MiB": [
         After(SPEED, "nodes that run ", "Memory"),
         *speed("Memory", "Peak memory"),
     ],
-    "about {} s": [Cell(SPEED, "Start-up", (COLD_START,), "Time")],
+    "ready in {} s": [Cell(SPEED, "Start-up", (NEW_CONTAINER,), "Time")],
     "about {} MB": [After("docs/commands.md", "downloads about ", "lambdag demo")],
     "two replicas": [Says("charts/lambda-g/values.yaml", "\nreplicas: 2\n")],
     "Python {} or later": [After("pyproject.toml", 'python = ">=')],
