@@ -24,7 +24,7 @@ _INITIAL_LIST_PARAMS = ("sendInitialEvents", "resourceVersionMatch")
 # the thread that writes the Bindings.
 _MANY_ECHOES = 64
 _SECONDS_BETWEEN_BULK_READS = 0.01
-_SECONDS_TO_HANDLE = 0.1  # Sooner after an event, a pause could hold up kopf's work on it.
+_QUIET_SECONDS = 1.0  # While pods arrive, a pause would hold them up.
 
 
 class _WatchEvent(msgspec.Struct):
@@ -141,6 +141,6 @@ class _FilteredStream:
                 passed_at = time.monotonic()
             elif (
                 len(self._echoes.bindings) > _MANY_ECHOES
-                and time.monotonic() > passed_at + _SECONDS_TO_HANDLE
+                and time.monotonic() > passed_at + _QUIET_SECONDS
             ):
                 time.sleep(_SECONDS_BETWEEN_BULK_READS)  # noqa: ASYNC251 (kopf has its own loop)
