@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from types import SimpleNamespace
 
 import aiohttp
+import kopf
 import pytest
 import uvloop
 from aiohttp import test_utils, web
@@ -15,6 +16,7 @@ from lambdag.model.gangs.spec import GANG_KEY, SIZE_KEY
 from lambdag.operator.watch import intake, watch_filter
 from lambdag.operator.watch.watch_filter import Echoes, WatchFilter
 from lambdag.planner import events
+from lambdag.sandbox import manifests
 from tests.device_manifests import claim
 from tests.gpus import gpus
 from tests.unit.device_harness import Devices, claimant
@@ -168,3 +170,17 @@ def test_kopf_remembers_no_pod():
     memories = intake._NoMemories()
     asyncio.run(memories.recall(event("ADDED", "new")["object"], noticed_by_listing=False))
     assert not list(memories.iter_all_memories())
+
+
+def test_kopf_keeps_only_the_identity_of_a_pod_that_it_has_delivered(monkeypatch):
+    async def one_event(_target, set_up, *_):
+        set_up(registry := kopf.OperatorRegistry(), kopf.OperatorSettings())
+        (handler,) = registry._watching.get_all_handlers()
+        await handler.fn(event={"type": "ADDED", "object": raw})
+
+    identity = {"namespace": "default", "name": "p", "uid": "u", "resourceVersion": "1"}
+    raw, delivered = manifests.pod("p", {"cpu": 1}, identity | {"labels": {"app": "a"}}), []
+    monkeypatch.setattr(intake.embedded_kopf, "run", one_event)
+    asyncio.run(intake.run(None, None, delivered.append))
+    assert [each.pod.labels for each in delivered] == [{"app": "a"}]
+    assert raw == {"metadata": identity}

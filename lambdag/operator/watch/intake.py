@@ -4,16 +4,19 @@ Only `on.event` is used, and the handler returns nothing: kopf then never writes
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import kopf
 from kopf._core.reactor.inventory import ResourceMemories, ResourceMemory
 
 from lambdag.kube.client import credentials
 from lambdag.kube.watch import kinds
+from lambdag.model.api import wire
 from lambdag.operator import embedded_kopf
 from lambdag.operator.watch.watch_filter import WatchFilter
 from lambdag.planner import events
+
+_IDENTITY = ("namespace", "name", "uid", "resourceVersion")
 
 
 class _NoDiffBase(kopf.DiffBaseStorage):
@@ -36,6 +39,17 @@ class _NoMemories(ResourceMemories):
         return await super().recall(raw_body, ephemeral=True)
 
 
+def _take_contents(raw: wire.Json) -> wire.Json:
+    """Returns the pod, and leaves kopf only its identity.
+
+    kopf holds it in a reference cycle, which in a burst lasts until a full collection.
+    """
+    body = dict(raw)
+    raw.clear()
+    raw["metadata"] = {key: body["metadata"][key] for key in _IDENTITY}
+    return body
+
+
 async def run(
     target: credentials.KubeConfig,
     watch_filter: WatchFilter,
@@ -44,7 +58,7 @@ async def run(
     """Runs kopf until cancelled. `deliver` is called on kopf's thread."""
 
     async def pod_changed(event: kopf.RawEvent, **_: Any) -> None:
-        body: dict[str, Any] = dict(event["object"])
+        body = _take_contents(cast(wire.Json, event["object"]))
         if event["type"] == "DELETED":
             deliver(events.PendingPodGone(body["metadata"]["uid"]))
         else:
