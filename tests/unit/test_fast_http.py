@@ -2,8 +2,10 @@
 
 import asyncio
 import datetime
+import gc
 import json
 import ssl
+import weakref
 
 import pytest
 import uvloop
@@ -111,6 +113,27 @@ def test_a_connection_that_was_closed_or_spoke_out_of_turn_is_not_used_again(scr
 def test_a_connection_that_has_long_been_idle_is_not_used_again(monkeypatch):
     monkeypatch.setattr(fast_http, "_IDLE_SECONDS", 0)
     assert len(exchange([OK], [OK])[1]) == 2
+
+
+@pytest.mark.parametrize("last", [[OK], [OK, CLOSE], [CLOSE], [b"not HTTP"]])
+def test_a_closed_connection_is_freed_with_no_help_from_the_collector(monkeypatch, last):
+    alive, made = weakref.WeakSet(), fast_http._Connection.connection_made
+
+    def note(connection, transport):
+        alive.add(connection)
+        made(connection, transport)
+
+    monkeypatch.setattr(fast_http._Connection, "connection_made", note)
+    gc.disable()
+    try:
+        outcomes, _ = exchange([OK], last)
+        assert outcomes[0].status == 201
+        for error in outcomes[1:]:
+            if isinstance(error, OSError):
+                error.__traceback__ = None  # It holds this test's own list of outcomes.
+        assert not alive
+    finally:
+        gc.enable()
 
 
 def test_writes_and_reads_both_show_the_client_certificate_and_check_the_servers(tmp_path):

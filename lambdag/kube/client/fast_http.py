@@ -41,12 +41,13 @@ class _Connection(asyncio.Protocol):
         self.used_at = 0.0
 
     def send(self, request: bytes) -> asyncio.Future[Reply]:
-        self._reply, self._status = asyncio.get_running_loop().create_future(), 0
+        reply = self._reply = asyncio.get_running_loop().create_future()
+        self._status = 0
         if self.transport.is_closing():
             self.fail(ConnectionResetError("the server closed the connection"))
         else:
             self.transport.write(request)
-        return self._reply
+        return reply
 
     def fail(self, error: Exception) -> None:
         if self._reply is not None and not self._reply.done():
@@ -68,6 +69,10 @@ class _Connection(asyncio.Protocol):
             self.on_message_complete()
         if self._reply is not None and not self._reply.done():
             self._reply.set_exception(ConnectionResetError("the server closed the connection"))
+        # The parser, and the traceback of a failed reply, both refer back to us. Left in a cycle,
+        # the TLS buffers (a quarter of a MiB) would wait for the rare full collection.
+        del self._parser
+        self._reply = None
 
     def on_message_begin(self) -> None:
         self._status, self._headers, self._parts = 0, {}, []
