@@ -28,7 +28,7 @@ def one_line(error: BaseException) -> str:
 
 
 @functools.lru_cache(maxsize=65536)
-def natural_order(name: str) -> tuple[tuple[int, str], ...]:
+def natural_order(name: str) -> str:
     """A sort key under which worker-2 comes before worker-10."""
-    pieces = re.split("([0-9]+)", name)
-    return tuple((len(piece) * (position % 2), piece) for position, piece in enumerate(pieces))
+    # Each number follows its length, so a longer one sorts later. NUL sorts before any letter.
+    return re.sub("[0-9]+", lambda number: f"\0{chr(len(number[0]))}{number[0]}", name)
