@@ -11,6 +11,7 @@ import psutil
 from benchmarks.speed import real_workload
 from lambdag.sandbox.control_plane import Sandbox
 from lambdag.sandbox.processes import Program
+from tests import objects
 
 Start = Callable[[Sandbox], Program]
 LAMBDAG, KUBE_SCHEDULER = "lambdag", "kube-scheduler"
@@ -32,9 +33,7 @@ def lambdag(sandbox: Sandbox) -> Program:
 def lambdag_with_election(sandbox: Sandbox) -> Program:
     """As the chart runs it. In the last one's namespace, it would wait for that one's Lease."""
     namespace = f"election-{len(sandbox.workspace.programs)}"
-    sandbox.client.create(
-        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
-    )
+    sandbox.client.create(objects.namespace(namespace))
     return sandbox.start_lambdag(f"--namespace={namespace}", elects=True)[0]
 
 

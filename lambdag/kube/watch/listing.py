@@ -33,7 +33,7 @@ class _Page(msgspec.Struct):
 async def list_all(api: Api, kind: Kind[T], *, may_be_stale: bool = False) -> tuple[list[T], str]:
     """The objects, and the version to watch from.
 
-    A list that may be stale comes from the API server's watch cache, and never waits for etcd.
+    A list that may be stale starts from the API server's watch cache. Later pages may read etcd.
     """
     for restarts in range(_MAX_RESTARTS):
         try:
