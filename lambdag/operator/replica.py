@@ -12,6 +12,7 @@ from lambdag.kube.client.api import Api
 from lambdag.model import catalog
 from lambdag.model.gangs.native import NativeGroup
 from lambdag.model.pods.pod import Pod
+from lambdag.operator import heap
 from lambdag.operator.admission.webhook import Webhook
 from lambdag.operator.dry_run import DryRun
 from lambdag.operator.election.elector import LeaderElector
@@ -88,6 +89,7 @@ class Replica:
 
     def _helpers(self) -> Iterator[Coroutine[None, None, None]]:
         options = self._options
+        yield heap.keep_trimmed()
         if options.config_path is not None:
             yield Reloader(options.config_path, self._config, self.metrics, self._reconfigure).run()
         if options.webhook is not None:
