@@ -395,7 +395,7 @@ def _device_claim_uses(pod: wire.Pod) -> tuple[ResourceClaimUse, ...]:
     return tuple(dict.fromkeys(uses))
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=1024)
 def _has_extended(stated: quantity.Resources) -> bool:
     return any(extended.is_extended(name) for name, _ in stated)
 

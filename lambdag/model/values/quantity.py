@@ -35,7 +35,7 @@ _MAX_LENGTH = 256
 _MAX_EXPONENT = 2 * _MAX_LENGTH
 
 
-@functools.lru_cache(maxsize=8192)
+@functools.lru_cache(maxsize=1024)
 def parse_thousandths(text: str) -> int:
     return parse_scaled(text, digits=3)
 
