@@ -47,6 +47,22 @@ def wave(number: int) -> Iterator[Json]:
         yield from (manifests.pod(f"{name}-{n}", requests, metadata, **spec) for n in range(GROUP))
 
 
+class Gauge:
+    """A process's resident MiB, with mapped files at their peak.
+
+    The kernel may reclaim those at any time, which would hide as much growth.
+    """
+
+    def __init__(self, pid: int) -> None:
+        self._process, self._mapped = psutil.Process(pid), 0
+
+    def read(self) -> float:
+        memory = self._process.memory_info()
+        mapped = getattr(memory, "shared", 0)  # Only Linux tells.
+        self._mapped = max(self._mapped, mapped)
+        return (memory.rss - mapped + self._mapped) / 2**20
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make soak", description=__doc__)
     parser.add_argument("--pods", type=int, default=100_000)
@@ -63,7 +79,7 @@ def main() -> None:
         release.wait_for_leader()
         follower = release.start_replica()
         release.wait_for_webhook()
-        processes = [psutil.Process(each.program.process.pid) for each in (leader, follower)]
+        gauges = [Gauge(each.program.process.pid) for each in (leader, follower)]
         sizes = []
         for number in range(waves):
             client.create_all(wave(number))
@@ -75,7 +91,7 @@ def main() -> None:
                 client.delete_now(path)
             for claim in client.items(DEVICE_CLAIMS):
                 cluster.release(claim["metadata"]["name"], DEVICE_CLAIMS)
-            sizes.append([each.memory_info().rss / 2**20 for each in processes])
+            sizes.append([each.read() for each in gauges])
             print(f"{(number + 1) * WAVE:,} pods: {sizes[-1]} MiB", file=sys.stderr)
         if not leader.leads():
             raise SystemExit("the leader changed, so its state was not kept throughout")
