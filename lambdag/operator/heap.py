@@ -7,7 +7,7 @@ against the container's memory limit.
 import asyncio
 import ctypes
 
-_EVERY_SECONDS = 30
+_EVERY_SECONDS = 10
 
 
 async def keep_trimmed() -> None:

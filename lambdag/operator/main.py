@@ -23,8 +23,9 @@ log = structlog.get_logger()
 
 def run(options: Options) -> None:
     gc.freeze()  # The collector need never walk what the imports made.
-    # Every collection stops the loop, so they are small. A full one stays rare.
-    gc.set_threshold(10_000, 5, 100)
+    # Every collection stops the loop, so they are small. A full one is rare, but must come: kopf
+    # leaves a reference cycle for each pod, and some of those reach the oldest generation.
+    gc.set_threshold(10_000, 5, 30)
     gc.enable()
     # A new pod passes between kopf's thread and the loop's many times. If one is busy, the other
     # waits this long each time, and the default is 5 ms.
