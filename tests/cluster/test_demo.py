@@ -29,7 +29,7 @@ def test_the_demo_runs_from_the_built_wheel_outside_the_checkout(tmp_path):
     placed, pending, cpu, memory, stranded = zip(*rows, strict=True)
     assert {a + b for a, b in zip(placed, pending, strict=True)} == {len(workload.pods("any"))}
     assert placed[2] > placed[1] > 70
-    assert stranded[1] > stranded[2]
+    assert stranded[2] == 0  # By its random ties, kube-packing too can strand none.
     for ours in (2, 3):
         assert placed[ours] > placed[0] > 90
         assert cpu[ours] + memory[ours] > cpu[0] + memory[0]
